@@ -17,3 +17,11 @@ def private_world(tmp_path_factory, monkeypatch):
         monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", str(dead.getsockname()[1]))
         monkeypatch.setenv("ADBUTILS_ADB_PATH", str(home / "no-adb"))
         yield home
+
+
+@pytest.fixture(autouse=True, scope="module")
+def warm_workers():
+    from configured import WARM
+
+    with WARM.kept():
+        yield

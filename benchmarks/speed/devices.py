@@ -11,9 +11,9 @@ import adbutils
 import numpy as np
 
 from paritop import Engine
-from paritop.devices.store import ROOT
+from paritop.core.wire import Message, MessageKind, encode
 from paritop.events import Finished, Idle
-from paritop.runtimes.wire import Kind, Message, encode
+from paritop.targets.adb.store import ROOT
 from speed.rig import Rig, Row
 
 ROUNDS, SAMPLES = 11, 8
@@ -53,7 +53,7 @@ def _by_hand(serial: str, model: Path) -> float:
     names = "paritop-runner", "libonnxruntime.so"
     runner, library = (adb("shell", f"ls {ROOT}/files/*/{name}").split()[0] for name in names)
     inputs = {"x": np.ones((1, 160), np.float32)}
-    requests = Message(Kind.LOAD, [f"{_REMOTE}.onnx"]), Message(Kind.RUN, ["", "y"], inputs)
+    requests = Message(MessageKind.LOAD, [f"{_REMOTE}.onnx"]), Message(MessageKind.RUN, ["", "y"], inputs)
     (model.parent / "sample").write_bytes(b"".join(part for request in requests for part in encode(request)))
     adb("push", model, f"{_REMOTE}.onnx")
     started = time.perf_counter()

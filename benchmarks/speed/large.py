@@ -8,13 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from paritop.config import schema
-from paritop.judge.comparison import Comparison
-from paritop.judge.layouts import SAME
-from paritop.judge.metrics import Meter
-from paritop.judge.outputs import Link
-from paritop.judge.rules.default import Circumstances
-from paritop.judge.verdict import OutputJudge
-from paritop.models.info import Array, Precision, TensorSpec
+from paritop.core.layouts import SAME
+from paritop.core.model import Precision
+from paritop.core.tensors import Array, TensorSpec
+from paritop.mapping.outputs import OutputMapping
+from paritop.metrics.accumulator import MetricsAccumulator
+from paritop.metrics.comparison import TensorComparison
+from paritop.verdict.default_rule import VerdictContext
+from paritop.verdict.output_checker import OutputChecker
 from speed.rig import Rig, Row
 
 SHAPE = (1, 100, 1000, 1000)
@@ -42,14 +43,16 @@ def measure(_: Rig) -> Iterator[Row]:
 
 
 def _metrics(source: Array, converted: Array) -> dict[str, float]:
-    meter = Meter(class_scores=True)
-    meter.add(0, Comparison(source, converted))
+    meter = MetricsAccumulator(class_scores=True)
+    meter.add(0, TensorComparison(source, converted))
     return vars(meter.metrics())
 
 
 def _paritop(source: Array, converted: Array) -> dict[str, float]:
     spec = TensorSpec(name="y", dtype="float32", shape=SHAPE)
-    judge = OutputJudge(Link(spec, spec, SAME, "name"), schema.Default(), Circumstances(precision=Precision.FP32))
+    judge = OutputChecker(
+        OutputMapping(spec, spec, SAME, "name"), schema.DefaultTolerance(), VerdictContext(precision=Precision.FP32)
+    )
     judge.add(0, ({"y": source}, {"y": converted}), stress=False)
     return vars(judge.result().metrics)
 

@@ -12,7 +12,7 @@ from paritop.config import load, template
 from paritop.engine import Engine, StrPath, require_folder, require_model
 from paritop.errors import ParitopError, UsageError
 from paritop.events import Planned
-from paritop.loop import Loop
+from paritop.live.loop import Loop
 from paritop.recorder import Recorder, recording_config
 from paritop.results import HOST, Report, Result, Verdict
 from paritop.settings import Settings

@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from paritop.checks.terms import DEFAULT_SAMPLES
-from paritop.checks.unrun import unrun
+from paritop.checks.error_results import result_from_error
+from paritop.checks.spec import DEFAULT_SAMPLES
 from paritop.config.schema import Config, PairRule
-from paritop.data.recording import find_recording
 from paritop.errors import ModelError, UsageError
 from paritop.events import Event, Idle
+from paritop.formats.registry import FORMATS
 from paritop.history.keeper import History
-from paritop.loop import Loop
-from paritop.models.scan import identify
+from paritop.inputs.recording import find_recording
+from paritop.live.loop import Loop
 from paritop.results import HOST, Cell, Pair, Report
-from paritop.runtimes.registry import FORMATS
 from paritop.settings import Settings
 from paritop.values import Values
+from paritop.workspace.scan import identify
 
 StrPath = str | os.PathLike[str]
 
@@ -125,13 +125,17 @@ class Engine:
         """The results as of now. A cell with no current result counts as an error."""
         loop, unfinished = self._loop, ModelError("its check has not finished")
         results = [
-            unrun(cell, loop.targets[cell.target].device, self.seed, unfinished) if result is None else result
+            result_from_error(cell, loop.targets[cell.target].device, self.seed, unfinished)
+            if result is None
+            else result
             for cell, result in loop.scheduler.results().items()
         ]
-        results += [unrun(Cell(Pair(name, name), HOST), HOST, self.seed, unfinished) for name in loop.unread]
+        results += [
+            result_from_error(Cell(Pair(name, name), HOST), HOST, self.seed, unfinished) for name in loop.unread
+        ]
         absent = UsageError("there is no such target. Attach its device, or correct the name")
         results += [
-            unrun(Cell(pair, name), name.partition("/")[0], self.seed, absent)
+            result_from_error(Cell(pair, name), name.partition("/")[0], self.seed, absent)
             for pair in loop.pairs
             for name in loop.settings.targets
             if name not in loop.targets

@@ -36,3 +36,19 @@ class MismatchError(ParitopError):
 
 class UnavailableError(ParitopError):
     """A target cannot take a model: the verdict is `skipped`."""
+
+
+class ExcludedError(UnavailableError):
+    """paritop.toml excludes the cell."""
+
+
+class ReferenceTargetError(UnavailableError):
+    """The cell would compare a model with itself on the target that is the reference for the others."""
+
+
+class SwitchedOffError(UnavailableError):
+    """The user switched the target off."""
+
+
+class UnapprovedError(ModelError):
+    """The cell needs a command that the user has not approved."""

@@ -1,8 +1,38 @@
 """Everything that the engine tells its listeners. Later releases may add kinds: ignore those you do not know."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from paritop.results import HOST, Cell, Pair, Result, Run, Unpaired
+
+
+class Stage(StrEnum):
+    """What a cell without a current result is doing, or waiting for. Later releases may add more."""
+
+    WRITING = "writing"
+    """One of its files is still being written."""
+    CONVERTING = "converting"
+    PAUSED = "paused"
+    QUEUED = "queued"
+    BUILDING = "building"
+    """paritop's runner is being compiled for the device."""
+    DOWNLOADING = "downloading"
+    """A runtime is being fetched for the device."""
+    PREPARING = "preparing"
+    """The model is being translated for a vendor's program."""
+    PUSHING = "pushing"
+    LOADING = "loading"
+    RUNNING = "running"
+
+
+class DeviceState(StrEnum):
+    """The states of a device that paritop tells apart. The values are adb's words, and adb has further ones."""
+
+    READY = "device"
+    UNAUTHORIZED = "unauthorized"
+    OFFLINE = "offline"
+    ABSENT = "absent"
+    """It was asked for by serial, and adb does not list it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,7 +41,7 @@ class DeviceStatus:
 
     serial: str
     state: str
-    """adb's word for it ("device", "unauthorized", "offline"), or "absent"."""
+    """A `DeviceState`, or adb's word for another state, such as "recovery"."""
     name: str = ""
     platform: str = ""
     """Such as "Linux aarch64". Empty until the device has been asked."""
@@ -41,14 +71,15 @@ class Pending(Event):
     """A cell has no current result: any earlier one is stale until the next `Finished`."""
 
     cell: Cell
-    stage: str
-    """"writing", "converting", "paused", "queued", "pushing", "loading", "running" and the like."""
+    stage: Stage
     done: int = 0
     total: int = 0
     """Samples done, and to do. Both are 0 before the first has run."""
     partial: Result | None = None
     """The metrics so far. Its verdict is never `pass`, and is not final."""
     device: str = HOST
+    percent: int | None = None
+    """How much of a download is done, where its size is known."""
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import msgspec
 
 from paritop.config import load
 from paritop.config.schema import Config, PairRule
-from paritop.data.files import write_proto
-from paritop.data.recording import MADE_BY
+from paritop.core.paths import expand_glob, natural_order
 from paritop.errors import UsageError
-from paritop.judge.feeds import Sample
-from paritop.judge.outputs import Run
-from paritop.models.scan import DATA_SET, matches, natural
+from paritop.inputs.recording import DATA_SET, MADE_BY
+from paritop.inputs.samples import Sample
+from paritop.inputs.tensor_files import write_proto
+from paritop.mapping.outputs import SampleOutputs
 
 _KEPT = ("generator", "python", "samples", "sequence", "timeout")
 
@@ -23,7 +23,7 @@ def recording_config(folder: Path, model: str) -> Config:
     config = load.load(folder)
     rule = PairRule(source=model, converted=model)
     for each in config.pair:
-        if model in matches(folder, each.source):
+        if model in expand_glob(folder, each.source):
             inputs = {name: msgspec.structs.replace(value, converted=None) for name, value in each.inputs.items()}
             kept = {key: getattr(each, key) or getattr(rule, key) for key in _KEPT}
             rule = msgspec.structs.replace(rule, inputs=rule.inputs | inputs, **kept)
@@ -46,7 +46,7 @@ class Recorder:
         except OSError as problem:
             raise UsageError(f"{destination} cannot be written to: {problem.strerror}. Choose another folder") from None
 
-    def add(self, sample: Sample, run: Run) -> None:
+    def add(self, sample: Sample, run: SampleOutputs) -> None:
         folder = self._staging / f"test_data_set_{sample.index}"
         try:
             folder.mkdir(exist_ok=True)
@@ -57,7 +57,9 @@ class Recorder:
             raise UsageError(f"{self._destination} cannot be written to: {problem.strerror}") from None
 
     def keep(self) -> list[Path]:
-        return [each.rename(self._destination / each.name) for each in sorted(self._staging.iterdir(), key=natural)]
+        return [
+            each.rename(self._destination / each.name) for each in sorted(self._staging.iterdir(), key=natural_order)
+        ]
 
     def close(self) -> None:
         shutil.rmtree(self._staging, ignore_errors=True)

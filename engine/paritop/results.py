@@ -17,6 +17,23 @@ class Verdict(StrEnum):
     SKIPPED = "skipped"
 
 
+class Reason(StrEnum):
+    """Why a verdict is what it is, for the cases that programs treat specially. Later releases may add more."""
+
+    NO_SIGNAL = "no_signal"
+    """`inconclusive`: the output hardly responds to the inputs, so agreement proves nothing."""
+    NOT_FINITE = "not_finite"
+    """`fail`: one side has NaN or infinity where the other has a number."""
+    EXCLUDED = "excluded"
+    """`skipped`: paritop.toml excludes the cell."""
+    REFERENCE_TARGET = "reference_target"
+    """`skipped`: the pair's other targets are compared with this one."""
+    SWITCHED_OFF = "switched_off"
+    """`skipped`: the user switched the target off."""
+    UNAPPROVED = "unapproved"
+    """`error`: the cell needs a command that the user has not approved."""
+
+
 class Pair(NamedTuple):
     """A source and one model converted from it, as paths relative to the folder."""
 
@@ -110,6 +127,7 @@ class OutputResult:
     tolerance: Tolerance | None = None
     snr_by_sample: tuple[float, ...] = ()
     """In dB. Over a sequence it shows drift."""
+    reason: Reason | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,6 +223,7 @@ class Result:
     converted_hash: str = ""
     """Of the content of all a model's files. Empty for what is no model, or could not be read."""
     converted_bytes: int | None = None
+    reason: Reason | None = None
 
     @property
     def cell(self) -> Cell:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from paritop.core.tensors import Array, Tensors
 from paritop.errors import UsageError
-from paritop.models.info import Array, Tensors
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

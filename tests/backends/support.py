@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paritop.runtimes.options import RuntimeOptions
+from paritop.core.runtime_options import RuntimeOptions
 
 IMAGES = np.random.default_rng(1).uniform(0, 255, (2, 8, 8, 3)).astype(np.float32)
 X = np.array([[0.5, 1.0, 1.5, 2.5]], np.float32)

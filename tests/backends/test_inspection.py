@@ -12,8 +12,8 @@ from backends.support import IMAGES, Session, X, close
 from paritop.backends import litert, onnxruntime, openvino, tensorflow
 from paritop.backends.keras_model import keras
 from paritop.backends.onnx_extract import extract
-from paritop.models.graph import Family
-from paritop.runtimes.options import RuntimeOptions
+from paritop.core.graph import OpFamily
+from paritop.core.runtime_options import RuntimeOptions
 
 BACKENDS = {".onnx": onnxruntime, ".tflite": litert, ".xml": openvino}
 SAMPLES = sorted(path for path in tiny.SAMPLES.rglob("*") if path.suffix in BACKENDS)
@@ -90,7 +90,7 @@ def classifiers(tmp_path_factory):
 def test_one_network_in_every_format(classifiers, kind):
     model, paths = classifiers
     inspector, inputs, values = assert_sound(paths[kind])
-    conv, dense = first(inspector, Family.CONV), first(inspector, Family.DENSE)
+    conv, dense = first(inspector, OpFamily.CONV), first(inspector, OpFamily.DENSE)
     assert (conv.attributes["kernel"], conv.attributes["strides"], conv.attributes["groups"]) == ([3, 3], [1, 1], 1)
     for op, layer, order in ((conv, "conv", (3, 2, 0, 1)), (dense, "logits", (1, 0))):
         kernel, expected = inspector.weights(op.name)["kernel"], model.get_layer(layer).kernel.numpy().transpose(order)
@@ -112,7 +112,7 @@ def test_overrides_with_external_data(tmp_path, backend):
         close(values["x"], X)
         close(values["product"], factor * X @ W)
         close(values["y"], np.tanh(-X @ W))
-    close(inspector.weights(first(inspector, Family.DENSE).name)["kernel"], W.T)
+    close(inspector.weights(first(inspector, OpFamily.DENSE).name)["kernel"], W.T)
     assert extract(path, ["product"], {"x": X, "product": X @ W}, tmp_path / "case") == (["x"], ["product"])
     close(InferenceSession(tmp_path / "case/model.onnx").run(None, {"x": X}), [X @ W])
 
@@ -165,12 +165,12 @@ def test_quantized_onnx_operators_and_their_extracts(tmp_path, style):
         chosen = {"quant_format": quantization.QuantFormat[style], "activation_type": quantization.QuantType.QUInt8}
         quantization.quantize_static(source, path, Calibration(inputs), per_channel=True, **chosen)
     inspector, _, values = assert_sound(path)
-    for family, weights, name in ((Family.CONV, kernel, "a"), (Family.DENSE, W.T, "y")):
+    for family, weights, name in ((OpFamily.CONV, kernel, "a"), (OpFamily.DENSE, W.T, "y")):
         op = first(inspector, family)
         alike(inspector.weights(op.name)["kernel"], weights, 0.01)
         alike(values[op.outputs[0]], exact[name], 0.05)
     for op in inspector.graph().ops:
-        assert op.family is not Family.OTHER
+        assert op.family is not OpFamily.OTHER
         reads, results = inspector.extract([op.name], values, tmp_path)
         onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
         (result,) = InferenceSession(tmp_path / "model.onnx").run(results, {name: values[name] for name in reads})
@@ -194,7 +194,7 @@ def test_a_loop_is_one_operator(tmp_path):
     for path in (makers.exported(tmp_path, model), makers.frozen_graph(tmp_path, model)):
         inspector, feed = inspect(path), makers.weights(1, 4, 3)
         ops = inspector.graph().ops
-        assert [op.family for op in ops if op.family in (Family.RECURRENT, Family.DENSE)] == [Family.RECURRENT]
+        assert [op.family for op in ops if op.family in (OpFamily.RECURRENT, OpFamily.DENSE)] == [OpFamily.RECURRENT]
         values = inspector.probe({ops[0].inputs[0]: feed}, {}, [name for op in ops for name in op.outputs])
         close(values[ops[-1].outputs[0]], model(feed))
 

@@ -10,8 +10,8 @@ from backends.support import IMAGES, Session, X, assert_keeps_state_until_reset,
 from paritop.backends import tensorflow as backend
 from paritop.backends.keras_model import keras
 from paritop.backends.tf_setup import tf
-from paritop.models.info import Precision
-from paritop.runtimes.options import RuntimeOptions
+from paritop.core.model import Precision
+from paritop.core.runtime_options import RuntimeOptions
 
 layers = keras.layers
 

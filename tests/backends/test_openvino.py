@@ -6,8 +6,8 @@ from backends import makers
 from backends.support import IMAGES, Session, X, assert_keeps_state_until_reset, close
 from paritop.backends import openvino as backend
 from paritop.backends.openvino_setup import CORE, ov
+from paritop.core.model import Precision
 from paritop.errors import UnavailableError
-from paritop.models.info import Precision
 
 WEIGHTS = makers.weights(4, 64)
 

@@ -8,7 +8,7 @@ from backends import makers
 from backends.support import IMAGES, Session, X, assert_keeps_state_until_reset, close
 from paritop.backends import tensorflow as backend
 from paritop.backends.tf_setup import tf
-from paritop.models.info import Precision
+from paritop.core.model import Precision
 
 v1 = tf.compat.v1
 

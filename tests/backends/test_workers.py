@@ -11,11 +11,11 @@ import pytest
 import tiny
 from backends import makers
 from backends.support import X, close
-from paritop.models.info import ModelInfo
-from paritop.runtimes.options import RuntimeOptions
-from paritop.runtimes.runner import Runner
-from paritop.runtimes.wire import Kind, Message
-from paritop.runtimes.worker_pipe import WorkerPipe
+from paritop.core.model import ModelInfo
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.wire import Message, MessageKind
+from paritop.runners.runner import Runner
+from paritop.runners.worker_pipe import WorkerPipe
 
 
 def keras_tanh(folder):
@@ -36,12 +36,12 @@ async def test_describe_load_run(tmp_path, monkeypatch, runtime, make):
     runner = Runner(runtime, await WorkerPipe.start(runtime))
     try:
         await runner.greet()
-        described = await runner.request(Message(Kind.DESCRIBE, [path]), "reading", 60)
+        described = await runner.request(Message(MessageKind.DESCRIBE, [path]), "reading", 60)
         assert ModelInfo.from_json(json.loads(described.texts[0])).signatures[0].outputs[0].name == "y"
-        load = Message(Kind.LOAD, [path, json.dumps(asdict(RuntimeOptions(threads=1, expose=["x"])))])
+        load = Message(MessageKind.LOAD, [path, json.dumps(asdict(RuntimeOptions(threads=1, expose=["x"])))])
         for _ in range(2):
             await runner.request(load, "loading", 60)
-            reply = await runner.request(Message(Kind.RUN, ["", "y", "x"], {"x": 100 * X}), "running", 60)
+            reply = await runner.request(Message(MessageKind.RUN, ["", "y", "x"], {"x": 100 * X}), "running", 60)
             close([reply.tensors["y"], reply.tensors["x"]], [X**0, 100 * X])
     finally:
         await runner.close()

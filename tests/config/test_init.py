@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from config.support import HOST_ONLY, check, configure, noise, save_proto, verdicts
+from configured import HOST_ONLY, check, configure, noise, save_proto, verdicts
 from paritop import UsageError, api
 from paritop.config.load import load
 from tiny import BAD, digits_folder, unary

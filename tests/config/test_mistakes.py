@@ -4,7 +4,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from config.support import HOST_ONLY, PAIR, check, configure, expect, next_result, only, twins
+from configured import HOST_ONLY, PAIR, check, configure, expect, next_result, only, twins
 from paritop import Engine, UsageError
 from paritop.config import devices, runners, schema
 from paritop.events import Planned

@@ -10,7 +10,7 @@ import pytest
 import paritop
 from paritop import Engine, Pair, Settings, api
 from paritop.events import Finished, Inspected, Pending
-from paritop.layers.side import Side
+from paritop.layers.inspected_model import InspectedModel
 from tiny import BAD, DIGITS, GOOD, Listener, digits_folder, workers, write
 
 RANDOM = np.random.default_rng(0)
@@ -190,7 +190,7 @@ async def test_a_pass_does_not_stand_until_its_layers_are_done(tmp_path):
 
 
 def test_an_inspection_that_crashes_leaves_no_pass(tmp_path, monkeypatch):
-    graph = Side.graph
+    graph = InspectedModel.graph
 
     async def crash(side):
         for worker in workers():
@@ -198,6 +198,6 @@ def test_an_inspection_that_crashes_leaves_no_pass(tmp_path, monkeypatch):
                 worker.kill()
         return await graph(side)
 
-    monkeypatch.setattr(Side, "graph", crash)
+    monkeypatch.setattr(InspectedModel, "graph", crash)
     (result,) = paritop.check(hidden_fault(tmp_path)).results
     assert result.verdict == "inconclusive" and "layers went unchecked" in result.message

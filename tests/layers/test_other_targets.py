@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as tflite
 
 import paritop
 from paritop import Engine
-from paritop.devices.store import Bundle
+from paritop.targets.adb.store import Bundle
 from tiny import DIGITS, GOOD, SAMPLES, Listener, write
 
 

@@ -1,1 +1,1 @@
-from devices.conftest import adbd, device, lab, shared_builds  # noqa: F401
+from targets.adb.conftest import adbd, device, lab, shared_builds  # noqa: F401

@@ -7,10 +7,10 @@ from collections import Counter
 import psutil
 import pytest
 
-from devices.lab.lab import wait_for_exit, wait_until
-from paritop.runtimes.host import SLOTS
+from paritop.runners.workers import SLOTS
 from soak.abuse import Abuse
 from soak.watched import Watched, fresh_check
+from targets.adb.lab.lab import wait_for_exit, wait_until
 
 EVENTS = int(os.environ.get("PARITOP_SOAK", 100))
 ROUND = 50

@@ -11,12 +11,12 @@ from rich.cells import cell_len
 from paritop.events import ConverterOutput, DevicesChanged, Event, Finished, Inspected, Pending, Planned
 from paritop.results import Cell, Divergence, Pair, Report, Result, Unpaired, Verdict
 from paritop_tui.approval_text import revealed
-from paritop_tui.dashboard.board import LOG_LIMIT, Board, CellState
 from paritop_tui.dashboard.cell_text import cell_text
 from paritop_tui.dashboard.drift_text import drift_line
 from paritop_tui.dashboard.fit import elide
 from paritop_tui.dashboard.matrix_text import Columns
 from paritop_tui.dashboard.rows import arrange
+from paritop_tui.dashboard.state.board import LOG_LIMIT, Board, CellState
 from paritop_tui.report_table import report_lines
 from paritop_tui.text import printable
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from textual.worker import WorkerState
 
-from paritop.runtimes.host import Workers
+from paritop.runners.workers import HostWorkers
 from paritop_tui.dashboard.theme import COLOURS
 from paritop_tui.dashboard.widgets.workspace import Workspace
 from paritop_tui.demo import BREAKABLE, Demo
@@ -257,7 +257,7 @@ async def test_the_demo_key_breaks_and_repairs_a_file_on_disk(dashboard, tmp_pat
 
 
 async def test_a_model_that_is_still_being_read_keeps_the_header_from_green(dashboard, models, monkeypatch):
-    describe, go_on = Workers.describe, asyncio.Event()
+    describe, go_on = HostWorkers.describe, asyncio.Event()
 
     async def slowly(*arguments):
         await go_on.wait()
@@ -266,7 +266,7 @@ async def test_a_model_that_is_still_being_read_keeps_the_header_from_green(dash
     models.source(), models.faithful()
     async with dashboard(models.folder) as viewer:
         await viewer.sees("ALL PASS")
-        monkeypatch.setattr(Workers, "describe", slowly)
+        monkeypatch.setattr(HostWorkers, "describe", slowly)
         models.faulty("next.tmp").rename(models.folder / "net_wrong.tflite")
         await viewer.sees("PENDING", "1 pending")
         assert viewer.app.engine.report().exit_status == 3

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from paritop.checks import check
-from paritop_tui.dashboard import board, change_text
+from paritop_tui.dashboard import change_text
+from paritop_tui.dashboard.state import board
 from tiny import write
 
 GRAPH = "(float[1,3,4,4] x) => (float[1,3,4,4] mask) { scaled = Mul(x, gain) cut = Relu(scaled) mask = Add(cut, x) }"

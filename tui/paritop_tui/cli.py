@@ -56,7 +56,7 @@ def _run(argv: Sequence[str]) -> int:
 
 
 async def _command(name: str, args: Namespace) -> int:
-    from paritop.runtimes.worker_pipe import head_start
+    from paritop.runners.worker_pipe import head_start
 
     async with head_start(filter(None, (args.path, args.converted)) if name == "check" else ()):
         exit_status: int = await load(f"paritop_tui.commands.{name}").run(args)

@@ -16,6 +16,7 @@ from paritop.events import (
     Reading,
     Unapproved,
 )
+from paritop_tui.units import stage_text
 
 
 def to_json(event: Event) -> dict[str, Any] | None:
@@ -34,7 +35,7 @@ def to_json(event: Event) -> dict[str, Any] | None:
                 **cell.pair._asdict(),
                 "device": device,
                 "target": cell.target,
-                "stage": stage,
+                "stage": stage_text(stage, event.percent),
                 "done": done,
                 "total": total,
                 # Figures only: a verdict on some of the samples must not be mistaken for a result.

@@ -4,7 +4,8 @@ import math
 
 from rich.filesize import decimal
 
-from paritop.judge.rules.ruling import show_db
+from paritop.events import Stage
+from paritop.metrics.decibels import show_db
 from paritop.results import Result
 
 
@@ -28,3 +29,7 @@ def latency(result: Result) -> str:
     if ms < 0.1:
         return f"{ms * 1000:.0f} µs"
     return f"{ms:.0f} ms" if ms >= 99.5 else f"{ms:.1f} ms" if ms >= 1 else f"{ms:.2g} ms"
+
+
+def stage_text(stage: Stage, percent: int | None) -> str:
+    return str(stage) if percent is None else f"{stage} {percent}%"

@@ -1,6 +1,6 @@
 """The code that runs inside host workers. Nothing else may import it: it loads the runtimes.
 
-Each runtime is a module named in `paritop.runtimes.registry` that defines:
+Each runtime is a module named in `paritop.formats.registry` that defines:
 
     VERSION
     describe(path) -> ModelInfo

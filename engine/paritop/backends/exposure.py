@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from paritop.models.info import Array
-from paritop.runtimes.wire import ELEMENT_TYPES
+from paritop.core.tensors import Array
+from paritop.core.wire import ELEMENT_TYPES
 
 
 def require_known(wanted: Iterable[str], known: Collection[str], kind: str = "tensor") -> None:

@@ -7,7 +7,7 @@ from paritop.backends.tf_safety import check_nodes
 from paritop.backends.tf_setup import tf
 from paritop.backends.tflite_file import TfliteFile
 from paritop.backends.tflite_run import Api, Running, flex_error
-from paritop.runtimes.options import RuntimeOptions
+from paritop.core.runtime_options import RuntimeOptions
 
 _TITLE = f"TensorFlow {tf.__version__}"
 

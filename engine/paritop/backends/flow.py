@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from paritop.models.graph import Family, Op
+from paritop.core.graph import Op, OpFamily
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -72,6 +72,6 @@ class Names(Generic[Key]):
 
     def copies(self) -> list[Op]:
         return [
-            Op(name=alias, type="Identity", family=Family.CAST, inputs=(name,), outputs=(alias,))
+            Op(name=alias, type="Identity", family=OpFamily.CAST, inputs=(name,), outputs=(alias,))
             for alias, name in self.aliases.items()
         ]

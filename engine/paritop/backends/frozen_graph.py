@@ -11,7 +11,7 @@ from paritop.backends.tf_nodes import every_node, to_graph
 from paritop.backends.tf_safety import check_graph
 from paritop.backends.tf_session import Entry, GraphModel
 from paritop.backends.tf_setup import tf
-from paritop.models.info import TensorSpec
+from paritop.core.tensors import TensorSpec
 
 _TRAINING = re.compile("train|learning_phase", re.IGNORECASE)
 _PLUMBING = ("Const", "Placeholder", "PlaceholderWithDefault", "Switch", "Exit", "NextIteration")

@@ -8,7 +8,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from paritop.models.info import Grid, Signature, TensorSpec
+from paritop.core.model import Signature
+from paritop.core.tensors import QuantizationGrid, TensorSpec
 
 
 class Role(Enum):
@@ -36,7 +37,7 @@ class Node:
     outputs: Sequence[Hashable]
     data: Sequence[Hashable] = ()
     number: float = 0.0
-    grid: Grid | None = None
+    grid: QuantizationGrid | None = None
 
 
 def arithmetic(sign: str, inputs: Sequence[Hashable], outputs: Sequence[Hashable], constants: Sequence[float]) -> Node:
@@ -51,11 +52,11 @@ def arithmetic(sign: str, inputs: Sequence[Hashable], outputs: Sequence[Hashable
     return Node(Role.SCALE if sign in "*/" else Role.SHIFT, inputs, outputs, data, number)
 
 
-def grid_between(low: float, high: float, levels: int) -> Grid | None:
+def grid_between(low: float, high: float, levels: int) -> QuantizationGrid | None:
     if levels < 2 or not 0 < high - low < float("inf"):
         return None
     scale = (high - low) / (levels - 1)
-    return Grid(scale, round(-low / scale), 0, levels - 1)
+    return QuantizationGrid(scale, round(-low / scale), 0, levels - 1)
 
 
 class Graph:

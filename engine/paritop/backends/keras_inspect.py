@@ -10,8 +10,8 @@ from paritop.backends.keras_calls import Call, Calls
 from paritop.backends.keras_model import KerasModel, keras
 from paritop.backends.probing import Inspector
 from paritop.backends.tf_setup import eager_context, tf
-from paritop.models.graph import Graph, Op
-from paritop.models.info import Array, Tensors
+from paritop.core.graph import Graph, Op
+from paritop.core.tensors import Array, Tensors
 
 
 class KerasInspector(Inspector):

@@ -7,16 +7,16 @@ import numpy as np
 
 from paritop.backends import kernels
 from paritop.backends.vocabulary import activation, clipping, family_of, resizing
-from paritop.models.graph import Family
-from paritop.models.info import Array
+from paritop.core.graph import OpFamily
+from paritop.core.tensors import Array
 
 _COPIED = ("axis", "epsilon", "alpha", "groups", "go_backwards", "return_sequences", "approximate")
 _RENAMED = {"kernel_size": "kernel", "pool_size": "kernel", "strides": "strides", "dilation_rate": "dilations"}
 
 
-def family(layer: Any) -> Family:
+def family(layer: Any) -> OpFamily:
     kind = type(layer).__name__
-    return Family.SOFTMAX if kind == "Activation" and "softmax" in _function(layer) else family_of(kind)
+    return OpFamily.SOFTMAX if kind == "Activation" and "softmax" in _function(layer) else family_of(kind)
 
 
 def _function(layer: Any) -> str:
@@ -31,16 +31,16 @@ def attributes(layer: Any, rank: int) -> dict[str, Any]:
         for key, value in plain.items()
         if isinstance(value, int | float | tuple | list)
     }
-    if group is Family.SOFTMAX:
+    if group is OpFamily.SOFTMAX:
         return {"axis": -1} | found
-    if group is not Family.RECURRENT:  # Its activation is inside the cell.
-        found |= activation(_function(layer) or (kind if group is Family.ACTIVATION else ""))
+    if group is not OpFamily.RECURRENT:  # Its activation is inside the cell.
+        found |= activation(_function(layer) or (kind if group is OpFamily.ACTIVATION else ""))
     first = getattr(layer, "data_format", "") == "channels_first"
-    if group in (Family.CONV, Family.POOL):
+    if group in (OpFamily.CONV, OpFamily.POOL):
         found |= _window(layer, rank - 2)
     elif kind == "ReLU":
         found |= clipping(layer.threshold, layer.max_value)
-    elif group is Family.RESIZE:
+    elif group is OpFamily.RESIZE:
         mode = getattr(layer, "interpolation", "nearest").removeprefix("bi")
         found |= resizing(mode, False, mode != "nearest" or not kind.startswith("UpSampling"))
     elif kind.startswith("ZeroPadding"):
@@ -94,20 +94,20 @@ def weights(layer: Any) -> dict[str, Array | None]:
         found = getattr(_holder(layer), name, None)
         return None if found is None else np.asarray(found, np.float32)
 
-    if group is Family.NORM:
+    if group is OpFamily.NORM:
         return {"variance": value("moving_variance"), "offset": value("beta")}
     if (stored := _kernel(layer)) is None:
         return {}
     kernel: Array = np.asarray(stored, np.float32)
     if getattr(layer, "quantization_mode", None) == "int8":
-        scale = value("embeddings_scale" if group is Family.LOOKUP else "kernel_scale")
-        kernel = kernel if scale is None else kernel / (scale[:, None] if group is Family.LOOKUP else scale)
+        scale = value("embeddings_scale" if group is OpFamily.LOOKUP else "kernel_scale")
+        kernel = kernel if scale is None else kernel / (scale[:, None] if group is OpFamily.LOOKUP else scale)
     if kind.startswith("Depthwise"):
         kernel = kernels.from_depthwise(kernel)
     elif kind.endswith("Transpose"):
         kernel = kernels.from_spatial_first(kernel).swapaxes(0, 1)
     elif "Conv" in kind:
         kernel = kernels.from_spatial_first(kernel)
-    elif group is not Family.LOOKUP:
+    elif group is not OpFamily.LOOKUP:
         kernel = kernels.from_matrix(kernel, out_first=False)
     return {"kernel": kernel, "bias": value("bias")}

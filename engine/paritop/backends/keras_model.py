@@ -14,8 +14,9 @@ from paritop.backends.keras_safety import EXPORT, inspect
 from paritop.backends.tf_nodes import every_node
 from paritop.backends.tf_safety import check_graph
 from paritop.backends.tf_setup import tf
-from paritop.models.info import Array, ModelInfo, Precision, Tensors
-from paritop.runtimes.options import RuntimeOptions
+from paritop.core.model import ModelInfo, Precision
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.tensors import Array, Tensors
 
 # isort: split
 import keras  # Only once `tf_setup` has chosen its backend.

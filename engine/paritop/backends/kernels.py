@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paritop.models.info import Array
+from paritop.core.tensors import Array
 
 
 def from_spatial_first(kernel: Array) -> Array:

@@ -9,7 +9,7 @@ from paritop.backends.tflite_file import TfliteFile
 from paritop.backends.tflite_info import describe
 from paritop.backends.tflite_inspect import TfliteInspector
 from paritop.backends.tflite_run import Api, Running
-from paritop.runtimes.options import RuntimeOptions
+from paritop.core.runtime_options import RuntimeOptions
 
 __all__ = ["VERSION", "Loaded", "describe", "inspect"]
 

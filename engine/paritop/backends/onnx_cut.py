@@ -6,7 +6,7 @@ import numpy as np
 
 from paritop.backends.onnx_file import CODES, OnnxFile, make_constant, make_node, make_value
 from paritop.backends.onnx_quantized import Coding
-from paritop.data.onnx_schema import schema
+from paritop.core.onnx_schema import schema
 
 
 class Cut:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from paritop.backends.exposure import require_known
-from paritop.data.onnx_schema import schema
+from paritop.core.onnx_schema import schema
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from paritop.backends.onnx_cut import Cut
 from paritop.backends.onnx_file import CODES, make_constant, make_node, make_value, reads
 from paritop.backends.onnx_info import inner_graphs
 from paritop.backends.onnx_inspect import OnnxInspector
-from paritop.data.onnx_schema import schema
-from paritop.models.info import Tensors
+from paritop.core.onnx_schema import schema
+from paritop.core.tensors import Tensors
 
 
 def extract(path: Path, nodes: Sequence[str], values: Tensors, destination: Path) -> tuple[list[str], list[str]]:

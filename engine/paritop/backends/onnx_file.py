@@ -9,9 +9,9 @@ import onnxruntime
 
 from paritop.backends.flow import ordered
 from paritop.backends.onnx_info import inner_graphs
-from paritop.data.onnx_schema import schema, to_array
-from paritop.models.info import Array
-from paritop.runtimes.wire import ELEMENT_TYPES
+from paritop.core.onnx_schema import schema, to_array
+from paritop.core.tensors import Array
+from paritop.core.wire import ELEMENT_TYPES
 
 CODES = {name: code for code, name in ELEMENT_TYPES.items()}
 _INTEGER_SUMS = ("MatMulInteger", "QAttention", "QGemm", "QLinearConv", "QLinearMatMul")

@@ -10,8 +10,8 @@ from paritop.backends.onnx_info import inner_graphs
 from paritop.backends.onnx_quantized import Coding
 from paritop.backends.onnx_weights import kernel_name
 from paritop.backends.vocabulary import activation, clipping, family_of, is_recurrence
-from paritop.data.onnx_schema import schema
-from paritop.models.graph import Family, Op
+from paritop.core.graph import Op, OpFamily
+from paritop.core.onnx_schema import schema
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "ArgMax": {"axis": 0}, "ArgMin": {"axis": 0}, "AveragePool": {"count_include_pad": 0}, "Elu": {"alpha": 1.0},
@@ -35,7 +35,7 @@ def _outline(node: schema.NodeProto) -> Op:
     return Op(
         name=node.name or "".join(outputs[:1]),
         type=kind,
-        family=Family.ARITHMETIC if kind in ("Max", "Mean", "Min", "Sum") else family_of(kind),
+        family=OpFamily.ARITHMETIC if kind in ("Max", "Mean", "Min", "Sum") else family_of(kind),
         inputs=tuple(inputs),
         outputs=outputs[:1] if kind == "DynamicQuantizeLinear" else outputs,
     )
@@ -44,17 +44,17 @@ def _outline(node: schema.NodeProto) -> Op:
 def _detailed(op: Op, file: OnnxFile, coded: dict[str, Coding]) -> Op:
     node, family = file.writers[op.outputs[0]], op.family
     if op.type == "Gather" and node.input[0] not in op.inputs:
-        family = Family.LOOKUP
+        family = OpFamily.LOOKUP
     elif op.type == "Mul" and node.input[0] in coded:
-        family = Family.CAST
+        family = OpFamily.CAST
     elif op.type in ("Loop", "Scan") and is_recurrence([one.op_type for g in inner_graphs(node) for one in g.node]):
-        family = Family.RECURRENT
+        family = OpFamily.RECURRENT
     shape = file.stored_shape(name) if (name := kernel_name(node, file)) else None
     attributes = _attributes(node, family, file, shape or [])
     return replace(op, family=family, attributes=attributes, weights=math.prod(shape) if shape else 0)
 
 
-def _attributes(node: schema.NodeProto, family: Family, file: OnnxFile, kernel: list[int]) -> dict[str, Any]:
+def _attributes(node: schema.NodeProto, family: OpFamily, file: OnnxFile, kernel: list[int]) -> dict[str, Any]:
     kind = node.op_type.removeprefix("QLinear")
     found = _DEFAULTS.get(kind, {}) | settings(node)
 
@@ -63,31 +63,31 @@ def _attributes(node: schema.NodeProto, family: Family, file: OnnxFile, kernel: 
         value = file.constant(operand(node, at)) if kind == node.op_type else None
         return found.pop(key, None) if value is None else value.ravel().tolist()
 
-    if family in (Family.CONV, Family.POOL):
+    if family in (OpFamily.CONV, OpFamily.POOL):
         size = found.pop("kernel_shape", kernel[2:])
         pads = found.pop("pads", [0, 0] * len(size))
         found = {"kernel": size, "strides": [1] * len(size), "dilations": [1] * len(size)} | found
         found["padding"] = _PADDINGS.get(found.pop("auto_pad", ""), pads)
-        if family is Family.CONV:
+        if family is OpFamily.CONV:
             found["groups"] = found.pop("group", 1)
         elif "count_include_pad" in found:
             found["count_include_pad"] = bool(found["count_include_pad"])
     elif kind == "Clip":
         limits = [given("min", 1), given("max", 2)]
         found |= clipping(*(limit[0] if isinstance(limit, list) else limit for limit in limits))
-    elif family is Family.ACTIVATION:
+    elif family is OpFamily.ACTIVATION:
         found |= activation(kind)
-    elif family is Family.SOFTMAX:
+    elif family is OpFamily.SOFTMAX:
         found.setdefault("axis", -1 if file.opset >= 13 else 1)
     elif kind.startswith("Reduce") and (axes := given("axes", 1)):
         found["axis"] = [int(axis) for axis in axes]
-    elif family is Family.PAD:
+    elif family is OpFamily.PAD:
         found["fill"] = found.pop("mode", "constant")
         if pads := given("pads", 1):
             found["padding"] = [int(pad) for pad in pads]
             if axes := given("axes", 3):
                 found["axes"] = [int(axis) for axis in axes]
-    elif family is Family.RESIZE:
+    elif family is OpFamily.RESIZE:
         modern = kind == "Resize" and file.opset >= 11
         coordinates = found.pop("coordinate_transformation_mode", "half_pixel" if modern else "asymmetric")
         rounding = found.pop("nearest_mode", "round_prefer_floor" if modern else "floor")
@@ -95,6 +95,6 @@ def _attributes(node: schema.NodeProto, family: Family, file: OnnxFile, kernel: 
         found["coordinates"] = coordinates.removeprefix("pytorch_")
         if found["mode"] == "nearest":
             found["rounding"] = rounding
-    if family is not Family.ACTIVATION:
+    if family is not OpFamily.ACTIVATION:
         found |= activation(found.pop("activation", ""))
     return found

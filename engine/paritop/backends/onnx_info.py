@@ -7,9 +7,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from paritop.backends.hints import Graph, Node, Role
-from paritop.data.onnx_schema import schema, to_array
-from paritop.models.info import Array, Grid, ModelInfo, Precision, TensorSpec
-from paritop.runtimes.wire import ELEMENT_TYPES
+from paritop.core.model import ModelInfo, Precision
+from paritop.core.onnx_schema import schema, to_array
+from paritop.core.tensors import Array, QuantizationGrid, TensorSpec
+from paritop.core.wire import ELEMENT_TYPES
 
 _MOVES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 _STATIC_OPS = ("QLinear", "QGemm")
@@ -115,13 +116,13 @@ def _reduce(node: schema.NodeProto, constants: _Constants) -> Node:
     return Node(Role.OTHER, inputs + captured, outputs)
 
 
-def _grid(inputs: list[str], constants: _Constants) -> Grid | None:
+def _grid(inputs: list[str], constants: _Constants) -> QuantizationGrid | None:
     scale = constants.small(inputs[1])
     zero = constants.small(inputs[2]) if len(inputs) > 2 and inputs[2] else np.zeros(1, np.uint8)
     if scale is None or zero is None or scale.size != 1 or zero.size != 1 or not 0 < scale.item() < np.inf:
         return None
     limits = np.iinfo(zero.dtype)
-    return Grid(scale.item(), zero.item(), limits.min, limits.max)
+    return QuantizationGrid(scale.item(), zero.item(), limits.min, limits.max)
 
 
 def _is_wide(node: schema.NodeProto, constants: _Constants) -> bool:

@@ -12,10 +12,10 @@ from paritop.backends.exposure import require_known
 from paritop.backends.onnx_cut import Cut
 from paritop.backends.onnx_file import CODES, OnnxFile, make_node, make_value
 from paritop.backends.probing import Inspector, stored_as
-from paritop.data.onnx_schema import schema
-from paritop.models.graph import Graph, Op
-from paritop.models.info import Array, Tensors
-from paritop.runtimes.wire import ELEMENT_TYPES
+from paritop.core.graph import Graph, Op
+from paritop.core.onnx_schema import schema
+from paritop.core.tensors import Array, Tensors
+from paritop.core.wire import ELEMENT_TYPES
 
 _DTYPES = {f"tensor({name})": name for name in CODES} | {"tensor(float)": "float32", "tensor(double)": "float64"}
 

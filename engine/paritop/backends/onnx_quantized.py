@@ -7,9 +7,9 @@ import numpy as np
 
 from paritop.backends.onnx_file import OnnxFile, operand, settings
 from paritop.backends.vocabulary import family_of
-from paritop.data.onnx_schema import schema
-from paritop.models.graph import Family
-from paritop.models.info import Grid
+from paritop.core.graph import OpFamily
+from paritop.core.onnx_schema import schema
+from paritop.core.tensors import QuantizationGrid
 
 _BINARY = ("QLinearAdd", "QLinearMul", "QLinearMatMul", "QLinearConv")
 _KEEP_CODING = ("Identity", "MaxPool", "NhwcMaxPool", "Pad", "Resize", "Relu", "Clip")
@@ -33,7 +33,7 @@ def codings(file: OnnxFile) -> dict[str, Coding]:
         for name, coding in _declared(node, file):
             if name and coding.scale and not file.is_constant(name):
                 found.setdefault(name, coding)
-    movers = [node for node in file.nodes if node.op_type in _KEEP_CODING or family_of(node.op_type) is Family.MOVE]
+    movers = [node for node in file.nodes if node.op_type in _KEEP_CODING or family_of(node.op_type) is OpFamily.MOVE]
     for node in (*movers, *reversed(movers)):
         names = [node.input[0], *(node.output if node.op_type == "Split" else node.output[:1])]
         shared = next((found[name] for name in names if name in found), None)
@@ -67,13 +67,13 @@ def _declared(node: schema.NodeProto, file: OnnxFile) -> Iterator[tuple[str, Cod
             yield from ((name, Coding(inputs[1], accumulator=True)) for name in (inputs[0], cast.input[0]))
 
 
-def grids(file: OnnxFile, coded: dict[str, Coding]) -> dict[str, Grid]:
+def grids(file: OnnxFile, coded: dict[str, Coding]) -> dict[str, QuantizationGrid]:
     found = {}
     for name, coding in coded.items():
         scale = None if coding.accumulator else file.constant(coding.scale)
         zero = file.constant(coding.zero) if coding.zero else np.zeros(1, np.uint8)
         if scale is not None and zero is not None and scale.size == 1 and zero.dtype.kind in "iu" and scale.item() > 0:
             limits = np.iinfo(zero.dtype)
-            found[name] = Grid(scale.item(), zero.item(), limits.min, limits.max)
+            found[name] = QuantizationGrid(scale.item(), zero.item(), limits.min, limits.max)
     decoders = (node for node in file.nodes if node.op_type == "DequantizeLinear" and node.input[0] in found)
     return found | {node.output[0]: found[node.input[0]] for node in decoders}

@@ -6,9 +6,9 @@ from paritop.backends import kernels
 from paritop.backends.onnx_file import OnnxFile, operand, settings
 from paritop.backends.onnx_quantized import Coding
 from paritop.backends.vocabulary import family_of
-from paritop.data.onnx_schema import schema
-from paritop.models.graph import Family
-from paritop.models.info import Array
+from paritop.core.graph import OpFamily
+from paritop.core.onnx_schema import schema
+from paritop.core.tensors import Array
 
 _QUANTIZED = {
     "QLinearConv": (3, 4, 5), "QLinearMatMul": (3, 4, 5), "QGemm": (3, 4, 5), "MatMulInteger": (1, None, 3),
@@ -29,7 +29,7 @@ def kernel_name(node: schema.NodeProto, file: OnnxFile) -> str:
     elif kind in ("Gather", "MatMul", "Gemm"):
         places = [0] if kind == "Gather" else [1, 0]
     else:
-        weighted = family_of(kind) in (Family.CONV, Family.DENSE, Family.RECURRENT)
+        weighted = family_of(kind) in (OpFamily.CONV, OpFamily.DENSE, OpFamily.RECURRENT)
         places = [1] if weighted and kind not in ("MatMulNBits", "Einsum") else []
     return next((name for at in places if file.is_constant(name := operand(node, at))), "")
 
@@ -40,7 +40,7 @@ def weights(node: schema.NodeProto, file: OnnxFile, coded: dict[str, Coding]) ->
     def value(at: int | None) -> Array | None:
         return None if at is None else file.constant(operand(node, at))
 
-    if family is Family.NORM:
+    if family is OpFamily.NORM:
         offset = value(3 if kind.startswith("Skip") else 2)
         return {"offset": offset, "variance": value(4) if kind == "BatchNormalization" else None}
     if (kernel := file.constant(name := kernel_name(node, file))) is None:
@@ -50,10 +50,12 @@ def weights(node: schema.NodeProto, file: OnnxFile, coded: dict[str, Coding]) ->
         _, scale, zero = map(value, _QUANTIZED[kind])
         scale = _product_scale(coded.get(node.output[0]), file) if scale is None else scale
         zero = np.zeros(1) if zero is None else zero
-        if family is Family.RECURRENT:
+        if family is OpFamily.RECURRENT:
             kernel = kernels.dequantized(kernel[0], scale[0], zero[0], -1).T[None]
         else:
-            kernel = kernels.dequantized(kernel, scale, zero, 0 if family is Family.CONV or given.get("transB") else -1)
+            kernel = kernels.dequantized(
+                kernel, scale, zero, 0 if family is OpFamily.CONV or given.get("transB") else -1
+            )
         if bias is not None and bias.dtype.kind == "i":
             bias = None if (step := value(1)) is None else bias * scale * step
     if kind == "Gather" and (coding := coded.get(node.output[0])):
@@ -62,14 +64,14 @@ def weights(node: schema.NodeProto, file: OnnxFile, coded: dict[str, Coding]) ->
             kernel = kernels.dequantized(kernel, step, np.zeros(1) if origin is None else origin, -1)
     elif kind == "ConvTranspose":
         kernel = kernels.from_transposed(kernel, given.get("group", 1))
-    elif family is Family.DENSE:
+    elif family is OpFamily.DENSE:
         out_first = not given.get("transA") if name == node.input[0] else bool(given.get("transB"))
         kernel = kernels.from_matrix(kernel, out_first) * given.get("alpha", 1.0)
         bias = None if bias is None else bias.ravel() * given.get("beta", 1.0)
     elif kind.endswith("LSTM"):
         kernel = kernels.from_gates(kernel[0], "iofc")
         bias = None if bias is None else kernels.from_gates(bias[0].reshape(2, -1).sum(axis=0), "iofc")
-    elif family is Family.RECURRENT:
+    elif family is OpFamily.RECURRENT:
         kernel = kernel[0]
     return {"kernel": kernel, "bias": bias}
 

@@ -14,11 +14,12 @@ from paritop.backends import onnx_info
 from paritop.backends.onnx_expose import with_outputs
 from paritop.backends.onnx_file import make_node, make_value
 from paritop.backends.onnx_inspect import OnnxInspector
-from paritop.data.onnx_schema import schema
+from paritop.core.model import ModelInfo
+from paritop.core.onnx_schema import schema
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.system import cpu_count
+from paritop.core.tensors import Array, Tensors
 from paritop.errors import UnavailableError
-from paritop.models.info import Array, ModelInfo, Tensors
-from paritop.runtimes.options import RuntimeOptions
-from paritop.system import cpu_count
 
 __all__ = ["VERSION", "Loaded", "describe", "inspect"]
 

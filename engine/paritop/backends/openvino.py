@@ -10,8 +10,9 @@ from paritop.backends.exposure import portable, require_known
 from paritop.backends.openvino_device import compile_for, widened
 from paritop.backends.openvino_inspect import OpenVinoInspector
 from paritop.backends.openvino_setup import CORE, ov
-from paritop.models.info import Array, ModelInfo, Tensors
-from paritop.runtimes.options import RuntimeOptions
+from paritop.core.model import ModelInfo
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.tensors import Array, Tensors
 
 __all__ = ["VERSION", "Loaded", "describe", "inspect"]
 

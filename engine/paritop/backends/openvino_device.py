@@ -4,8 +4,8 @@ from typing import Any
 
 from paritop.backends.openvino_info import DTYPES
 from paritop.backends.openvino_setup import CORE, ov
+from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import UnavailableError
-from paritop.runtimes.options import RuntimeOptions
 
 _CAPABILITIES = {"f32": "FP32", "f16": "FP16", "bf16": "BF16"}
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from paritop.backends import openvino_ir
 from paritop.backends.hints import Graph, Node, Role, arithmetic, grid_between
-from paritop.models.info import Grid, ModelInfo, Precision, TensorSpec
+from paritop.core.model import ModelInfo, Precision
+from paritop.core.tensors import QuantizationGrid, TensorSpec
 
 DTYPES = {
     "f16": "float16", "f32": "float32", "f64": "float64", "boolean": "bool", "bf16": "float32",
@@ -102,7 +103,7 @@ def _reduce(op: Any, stored: set[str]) -> Node:
     return Node(Role.OTHER, inputs, outputs)
 
 
-def grid_of(op: Any) -> Grid | None:
+def grid_of(op: Any) -> QuantizationGrid | None:
     limits = op.input_values()[1:3]
     low, high = map(_small, limits)
     if low is None or high is None or any(np.prod(list(port.get_shape())) != 1 for port in limits):

@@ -15,9 +15,9 @@ from paritop.backends.openvino_device import compile_for, widened
 from paritop.backends.openvino_info import DTYPES, grid_of, key_of, stored_layers
 from paritop.backends.openvino_setup import ov
 from paritop.backends.probing import Inspector, stored_as
-from paritop.models.graph import Family, Graph, Op
-from paritop.models.info import Array, Tensors
-from paritop.runtimes.options import RuntimeOptions
+from paritop.core.graph import Graph, Op, OpFamily
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.tensors import Array, Tensors
 
 
 class OpenVinoInspector(Inspector):
@@ -69,7 +69,7 @@ class OpenVinoInspector(Inspector):
     def _weights(self, op: str) -> dict[str, Array | None]:
         require_known([op], self._ops, "operator")
         found = self._ops[op]
-        return {} if found.family is Family.CAST else openvino_operators.weights(self._layer(found), self._stored)
+        return {} if found.family is OpFamily.CAST else openvino_operators.weights(self._layer(found), self._stored)
 
     def _compute(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
         values = {name: inputs[name] for name in names if name in inputs}

@@ -8,8 +8,8 @@ from paritop.backends import kernels
 from paritop.backends.openvino_info import DTYPES
 from paritop.backends.openvino_setup import CORE, ov
 from paritop.backends.vocabulary import activation, clipping, family_of, is_recurrence
-from paritop.models.graph import Family
-from paritop.models.info import Array
+from paritop.core.graph import OpFamily
+from paritop.core.tensors import Array
 
 _COPIED = {
     "axis": "axis", "alpha": "alpha", "eps": "epsilon", "epsilon": "epsilon", "kernel": "kernel",
@@ -35,30 +35,32 @@ def constant(op: Any, at: int, stored: set[str]) -> Array | None:
     return np.array(CORE.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})({})[0])
 
 
-def family(op: Any, stored: set[str]) -> Family:
+def family(op: Any, stored: set[str]) -> OpFamily:
     kind = op.get_type_name()
     if kind == "Gather" and op.input_value(0).get_node().get_name() in stored:
-        return Family.LOOKUP
+        return OpFamily.LOOKUP
     if kind in ("Loop", "TensorIterator") and hasattr(op, "get_function"):
         body = [one.get_type_name() for one in op.get_function().get_ops()]
-        return Family.RECURRENT if is_recurrence(body) or Family.RECURRENT in map(family_of, body) else Family.OTHER
+        return (
+            OpFamily.RECURRENT if is_recurrence(body) or OpFamily.RECURRENT in map(family_of, body) else OpFamily.OTHER
+        )
     return family_of(kind)
 
 
-def attributes(op: Any, group: Family, stored: set[str]) -> dict[str, Any]:
+def attributes(op: Any, group: OpFamily, stored: set[str]) -> dict[str, Any]:
     kind = op.get_type_name()
-    given = {} if group in (Family.OTHER, Family.RECURRENT) else op.get_attributes()
+    given = {} if group in (OpFamily.OTHER, OpFamily.RECURRENT) else op.get_attributes()
     found = {key: given[name] for name, key in _COPIED.items() if name in given}
 
     def listed(at: int) -> list[Any]:
         return [] if (value := constant(op, at, stored)) is None else value.ravel().tolist()
 
-    if group in (Family.CONV, Family.POOL):
+    if group in (OpFamily.CONV, OpFamily.POOL):
         found["padding"] = _PADDINGS.get(given["auto_pad"].lower(), [*given["pads_begin"], *given["pads_end"]])
         found.setdefault("dilations", [1] * len(found["strides"]))
         if kind == "AvgPool":
             found["count_include_pad"] = not given["exclude-pad"]
-        elif group is Family.POOL:
+        elif group is OpFamily.POOL:
             found.pop("axis", None)
         elif (shape := op.get_input_partial_shape(1)).is_static:
             sizes = list(shape.to_shape())
@@ -67,23 +69,23 @@ def attributes(op: Any, group: Family, stored: set[str]) -> dict[str, Any]:
         found |= clipping(given["min"], given["max"])
     elif kind == "PRelu" and len(slope := listed(1)) == 1:
         found |= {"activation": "leaky_relu", "alpha": slope[0]}
-    elif group is Family.ACTIVATION:
+    elif group is OpFamily.ACTIVATION:
         found |= activation(kind)
-    elif group is Family.RESIZE:
+    elif group is OpFamily.RESIZE:
         found["mode"] = given["mode"].lower().partition("_")[0].removeprefix("bi")
         found["coordinates"] = given.get("coordinate_transformation_mode", "asymmetric").removeprefix("pytorch_")
         if found["mode"] == "nearest":
             found["rounding"] = given.get("nearest_mode", "floor")
-    elif group is Family.PAD:
+    elif group is OpFamily.PAD:
         found |= {"fill": given["pad_mode"]} | ({"padding": pads} if (pads := listed(1) + listed(2)) else {})
-    elif (group is Family.REDUCE or kind in ("Transpose", "MVN")) and (axes := listed(1)):
+    elif (group is OpFamily.REDUCE or kind in ("Transpose", "MVN")) and (axes := listed(1)):
         found["perm" if kind == "Transpose" else "axis"] = axes
     return found
 
 
-def kernel_place(op: Any, group: Family, stored: set[str]) -> int | None:
+def kernel_place(op: Any, group: OpFamily, stored: set[str]) -> int | None:
     kind = op.get_type_name()
-    places = {"MatMul": [1, 0], "Gather": [0]}.get(kind, [1] if group is Family.CONV else [])
+    places = {"MatMul": [1, 0], "Gather": [0]}.get(kind, [1] if group is OpFamily.CONV else [])
     places += [_KERNELS[kind]] if kind in _KERNELS else []
     return next((at for at in places if op.input_value(at).get_node().get_name() in stored), None)
 
@@ -95,14 +97,14 @@ def weights(op: Any, stored: set[str]) -> dict[str, Array | None]:
     if (at := kernel_place(op, group, stored)) is None or (kernel := constant(op, at, stored)) is None:
         return {}
     bias = None
-    if group is Family.CONV:
+    if group is OpFamily.CONV:
         groups = len(kernel) if "Group" in kind else 1
         kernel = kernel.reshape(-1, *kernel.shape[2:]) if "Group" in kind else kernel
         kernel = kernels.from_transposed(kernel, groups) if "Backprop" in kind else kernel
     elif kind == "MatMul":
         given = op.get_attributes()
         kernel = kernels.from_matrix(kernel, given["transpose_b"] if at else not given["transpose_a"])
-    elif group is Family.RECURRENT:
+    elif group is OpFamily.RECURRENT:
         kernel = kernel[0] if kernel.ndim == 3 else kernel
         if kind.startswith("LSTM"):
             kernel, bias = kernels.from_gates(kernel, "fico"), constant(op, at + 2, stored)

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from paritop.backends.exposure import portable, require_known
-from paritop.models.graph import Graph
-from paritop.models.info import Array, Tensors
+from paritop.core.graph import Graph
+from paritop.core.tensors import Array, Tensors
 
 _MAX_FAILURES = 48
 

@@ -11,7 +11,7 @@ from paritop.backends.tf_nodes import called, every_node, node_name, upstream
 from paritop.backends.tf_safety import CHECKPOINT_OPS, check_graph, refuse
 from paritop.backends.tf_session import Entry, GraphModel
 from paritop.backends.tf_setup import tf
-from paritop.models.info import TensorSpec
+from paritop.core.tensors import TensorSpec
 
 _INIT = "__saved_model_init_op"
 

@@ -12,8 +12,9 @@ from paritop.backends.tf_session import GraphModel
 from paritop.backends.tf_setup import restart_eager, tf
 from paritop.backends.tflite_file import TfliteFile
 from paritop.backends.tflite_inspect import TfliteInspector
-from paritop.models.info import Array, ModelInfo, Tensors
-from paritop.runtimes.options import RuntimeOptions
+from paritop.core.model import ModelInfo
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.tensors import Array, Tensors
 
 __all__ = ["VERSION", "Loaded", "describe", "inspect"]
 

@@ -8,7 +8,7 @@ from paritop.backends.tf_loops import loops
 from paritop.backends.tf_nodes import called, to_graph, upstream
 from paritop.backends.tf_session import CALL_SCOPES, GraphModel
 from paritop.backends.vocabulary import family_of, is_recurrence
-from paritop.models.graph import Family, Op
+from paritop.core.graph import Op, OpFamily
 
 _SHAPES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 
@@ -50,17 +50,17 @@ class Outline:
         elif op.type == "ReadVariableOp":
             stores = [one for one in op.control_inputs if one.type.startswith("Assign")]
             values = [one.inputs[1] for one in stores if one.inputs[0] is op.inputs[0]]
-            yield self._op(op.name, op.type, Family.OTHER, values, op.outputs)
+            yield self._op(op.name, op.type, OpFamily.OTHER, values, op.outputs)
         elif op.type == "IdentityN":
             for source, result in zip(op.inputs, op.outputs, strict=True):
-                yield self._op(self.names.of[result.name], "Identity", Family.CAST, [source], [result])
+                yield self._op(self.names.of[result.name], "Identity", OpFamily.CAST, [source], [result])
         else:
-            family = Family.OTHER if op.type == "Where" else family_of(op.type)
+            family = OpFamily.OTHER if op.type == "Where" else family_of(op.type)
             if op.type.endswith("While"):
                 family = _loop([node.op for node in called(self._model.flat, [op.node_def])])
             yield self._op(op.name, op.type, family, [] if op.type in _SHAPES else op.inputs, op.outputs)
 
-    def _op(self, name: str, kind: str, family: Family, inputs: Any, outputs: Any) -> Op:
+    def _op(self, name: str, kind: str, family: OpFamily, inputs: Any, outputs: Any) -> Op:
         reads, writes = (tuple(self.names.of[one.name] for one in side) for side in (inputs, outputs))
         return Op(name=_short(name), type=kind, family=family, inputs=reads, outputs=writes)
 
@@ -69,5 +69,5 @@ def _short(name: str) -> str:
     return CALL_SCOPES.sub("", name).removesuffix(":0")
 
 
-def _loop(body: list[str]) -> Family:
-    return Family.RECURRENT if is_recurrence(body) else Family.OTHER
+def _loop(body: list[str]) -> OpFamily:
+    return OpFamily.RECURRENT if is_recurrence(body) else OpFamily.OTHER

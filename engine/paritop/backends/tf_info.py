@@ -8,7 +8,8 @@ import numpy as np
 
 from paritop.backends.hints import Graph, Node, Role, arithmetic, grid_between
 from paritop.backends.tf_setup import tf
-from paritop.models.info import Grid, Precision, TensorSpec
+from paritop.core.model import Precision
+from paritop.core.tensors import QuantizationGrid, TensorSpec
 
 _MOVES = {
     "BroadcastTo", "Cast", "EnsureShape", "ExpandDims", "Identity", "Reshape", "ReverseV2", "Slice", "Squeeze",
@@ -105,7 +106,7 @@ def _rows(op: Any) -> int | None:
     return rows
 
 
-def grid_of(op: Any) -> Grid | None:
+def grid_of(op: Any) -> QuantizationGrid | None:
     limits = [tf.get_static_value(tensor) for tensor in op.inputs[1:]] or [op.get_attr("min"), op.get_attr("max")]
     if any(limit is None for limit in limits):
         return None

@@ -11,9 +11,9 @@ from paritop.backends.probing import Inspector, stored_as
 from paritop.backends.tf_graph import Outline
 from paritop.backends.tf_session import GraphModel, Running
 from paritop.backends.tf_setup import tf
-from paritop.models.graph import Family, Graph, Op
-from paritop.models.info import Array, Tensors
-from paritop.runtimes.options import RuntimeOptions
+from paritop.core.graph import Graph, Op, OpFamily
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.tensors import Array, Tensors
 
 
 class GraphInspector(Inspector):
@@ -47,9 +47,9 @@ class GraphInspector(Inspector):
     def _node(self, op: Op) -> Any:
         return self._outline.tensor(op.outputs[0]).op
 
-    def _family(self, op: Op) -> Family:
+    def _family(self, op: Op) -> OpFamily:
         looks_up = op.type in ("Gather", "GatherV2") and self._outline.is_constant(self._node(op).inputs[0])
-        return Family.LOOKUP if looks_up else op.family
+        return OpFamily.LOOKUP if looks_up else op.family
 
     def _detailed(self, op: Op) -> Op:
         if op.type in ("Identity", "While"):

@@ -5,8 +5,8 @@ from typing import Any
 
 from paritop.backends import kernels
 from paritop.backends.vocabulary import activation, clipping, resizing
-from paritop.models.graph import Family
-from paritop.models.info import Array
+from paritop.core.graph import OpFamily
+from paritop.core.tensors import Array
 
 Constant = Callable[[int], Array | None]
 """The value of the input in this place, if it is a constant."""
@@ -17,9 +17,9 @@ def _setting(op: Any, *names: str, default: Any = None) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def attributes(op: Any, family: Family, constant: Constant, kernel: tuple[int, ...]) -> dict[str, Any]:
+def attributes(op: Any, family: OpFamily, constant: Constant, kernel: tuple[int, ...]) -> dict[str, Any]:
     found = {key: value for key in ("epsilon", "alpha", "axis") if (value := _setting(op, key)) is not None}
-    if family in (Family.CONV, Family.POOL) and (strides := _setting(op, "strides")):
+    if family in (OpFamily.CONV, OpFamily.POOL) and (strides := _setting(op, "strides")):
         spatial = slice(2, None) if _setting(op, "data_format", default="").startswith("NC") else slice(1, -1)
         pads = _setting(op, "explicit_paddings", default=[])
         found |= {
@@ -36,35 +36,35 @@ def attributes(op: Any, family: Family, constant: Constant, kernel: tuple[int, .
             found["groups"] = (channels or kernel[1]) // kernel[1]
     elif op.type == "ClipByValue":
         found |= clipping(*(None if (one := constant(at)) is None or one.size > 1 else one.item() for at in (1, 2)))
-    elif family is Family.ACTIVATION:
+    elif family is OpFamily.ACTIVATION:
         found |= activation(op.type)
-    elif family is Family.RESIZE:
+    elif family is OpFamily.RESIZE:
         mode = {"ResizeBilinear": "linear", "ResizeBicubic": "cubic"}.get(op.type, "nearest")
         found |= resizing(mode, _setting(op, "align_corners"), _setting(op, "half_pixel_centers"))
-    elif family is Family.SOFTMAX or op.type.startswith("TopK"):
+    elif family is OpFamily.SOFTMAX or op.type.startswith("TopK"):
         found["axis"] = -1
-    elif family in (Family.PAD, Family.REDUCE, Family.RANK) or op.type in ("Transpose", "ConcatV2"):
-        if (value := constant(len(op.inputs) - 1 if family is Family.CONCAT else 1)) is not None:
-            key = {Family.PAD: "padding", Family.MOVE: "perm"}.get(family, "axis")
-            found[key] = value.item() if family in (Family.RANK, Family.CONCAT) else value.T.ravel().tolist()
-        if family is Family.PAD:
+    elif family in (OpFamily.PAD, OpFamily.REDUCE, OpFamily.RANK) or op.type in ("Transpose", "ConcatV2"):
+        if (value := constant(len(op.inputs) - 1 if family is OpFamily.CONCAT else 1)) is not None:
+            key = {OpFamily.PAD: "padding", OpFamily.MOVE: "perm"}.get(family, "axis")
+            found[key] = value.item() if family in (OpFamily.RANK, OpFamily.CONCAT) else value.T.ravel().tolist()
+        if family is OpFamily.PAD:
             found["fill"] = _setting(op, "mode", default="constant").lower()
     return found
 
 
-def weights(op: Any, family: Family, constant: Constant) -> dict[str, Array | None]:
+def weights(op: Any, family: OpFamily, constant: Constant) -> dict[str, Array | None]:
     if op.type == "BiasAdd":
         return {"bias": constant(1)}
     if op.type.startswith("FusedBatchNorm"):
         return {"offset": constant(2), "variance": constant(4)}
-    if family is Family.LOOKUP and "Gather" in op.type:
+    if family is OpFamily.LOOKUP and "Gather" in op.type:
         return {"kernel": constant(0)}
     if "MatMul" in op.type:
         if (right := constant(1)) is not None:
             return {"kernel": kernels.from_matrix(right, _setting(op, "transpose_b", "adj_y"))}
         if (left := constant(0)) is not None:
             return {"kernel": kernels.from_matrix(left, not _setting(op, "transpose_a", "adj_x"))}
-    if family is Family.CONV and (kernel := constant(1)) is not None:
+    if family is OpFamily.CONV and (kernel := constant(1)) is not None:
         kernel = kernels.from_depthwise(kernel) if "Depthwise" in op.type else kernels.from_spatial_first(kernel)
         return {"kernel": kernel.swapaxes(0, 1) if "Backprop" in op.type else kernel}
     return {}

@@ -10,8 +10,9 @@ from paritop.backends import tf_info
 from paritop.backends.exposure import portable, require_known
 from paritop.backends.tf_nodes import called, inlined, to_graph, upstream
 from paritop.backends.tf_setup import session_config, tf
-from paritop.models.info import Array, ModelInfo, Tensors, TensorSpec
-from paritop.runtimes.options import RuntimeOptions
+from paritop.core.model import ModelInfo
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.tensors import Array, Tensors, TensorSpec
 
 CALL_SCOPES = re.compile(r"(^|(?<=/))((Stateful)?PartitionedCall(_\d+)?/)+")
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import UnavailableError
-from paritop.runtimes.options import RuntimeOptions
 
 
 def attach(build: Callable[[list[Any]], Any], load: Callable[..., Any], chosen: RuntimeOptions) -> tuple[Any, str]:

@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
 from paritop.backends.exposure import unique
-from paritop.models.info import Array
+from paritop.core.tensors import Array
 
 TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 _OPS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}

@@ -11,7 +11,7 @@ from paritop.backends.tflite_info import grid_of
 from paritop.backends.tflite_subgraph import Subgraph, listed
 from paritop.backends.tflite_weights import kernel_of
 from paritop.backends.vocabulary import activation, clipping, family_of, is_recurrence, resizing
-from paritop.models.graph import Family, Graph, Op
+from paritop.core.graph import Graph, Op, OpFamily
 
 _FUSED = {code: name for name, code in vars(schema.ActivationFunctionType).items() if name.isupper()}
 _CLIPS = {"RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
@@ -43,7 +43,7 @@ def _outline(operator: Any, subgraph: Subgraph) -> Op:
     return Op(
         name=outputs[0],
         type=subgraph.file.custom[operator.opcodeIndex] or kind,
-        family=Family.OTHER if kind == "WHERE" else family_of(kind),
+        family=OpFamily.OTHER if kind == "WHERE" else family_of(kind),
         inputs=tuple(names[index] for index in inputs if index >= 0),
         outputs=outputs,
     )
@@ -52,10 +52,10 @@ def _outline(operator: Any, subgraph: Subgraph) -> Op:
 def _detailed(op: Op, subgraph: Subgraph) -> Op:
     operator, family = subgraph.operators[subgraph.writers[subgraph.names.keys[op.name]]], op.family
     if op.type == "GATHER" and subgraph.names.of[operator.inputs[0]] not in op.inputs:
-        family = Family.LOOKUP
+        family = OpFamily.LOOKUP
     elif op.type == "WHILE":
         body = tables(subgraph.file.graphs[operator.builtinOptions.bodySubgraphIndex], "Operators")
-        family = Family.RECURRENT if is_recurrence([subgraph.file.ops[one.OpcodeIndex()] for one in body]) else family
+        family = OpFamily.RECURRENT if is_recurrence([subgraph.file.ops[one.OpcodeIndex()] for one in body]) else family
     kernel = kernel_of(operator, subgraph)
     attributes = _attributes(op, operator, subgraph, () if kernel is None else kernel.shape)
     return replace(op, family=family, attributes=attributes, weights=0 if kernel is None else kernel.size)
@@ -63,14 +63,14 @@ def _detailed(op: Op, subgraph: Subgraph) -> Op:
 
 def _attributes(op: Op, operator: Any, subgraph: Subgraph, kernel: tuple[int, ...]) -> dict[str, Any]:
     options, inputs = vars(operator.builtinOptions) if operator.builtinOptions else {}, listed(operator.inputs)
-    function = op.type if op.family is Family.ACTIVATION else _FUSED[options.get("fusedActivationFunction", 0)]
+    function = op.type if op.family is OpFamily.ACTIVATION else _FUSED[options.get("fusedActivationFunction", 0)]
     found = clipping(*_CLIPS[function]) if function in _CLIPS else activation(function)
     found |= {key: options[key] for key in ("axis", "alpha", "beta", "approximate") if key in options}
-    if op.family in (Family.CONV, Family.POOL):
+    if op.family in (OpFamily.CONV, OpFamily.POOL):
         axes = "DHW" if "strideD" in options else "HW"
         found |= {
             "kernel": list(kernel[2:])
-            if op.family is Family.CONV
+            if op.family is OpFamily.CONV
             else [options["filterHeight"], options["filterWidth"]],
             "strides": [options[f"stride{axis}"] for axis in axes],
             "dilations": [options.get(f"dilation{axis}Factor", 1) for axis in axes],
@@ -81,15 +81,15 @@ def _attributes(op: Op, operator: Any, subgraph: Subgraph, kernel: tuple[int, ..
         elif kernel:
             shape = listed(subgraph.tensors[inputs[2 if "TRANSPOSE" in op.type else 0]].shape)
             found["groups"] = max(shape[-1] // kernel[1], 1) if shape else 1
-    elif op.family is Family.RESIZE:
+    elif op.family is OpFamily.RESIZE:
         mode = "linear" if op.type == "RESIZE_BILINEAR" else "nearest"
         found |= resizing(mode, options.get("alignCorners", False), options.get("halfPixelCenters", False))
-    elif op.family is Family.SOFTMAX or op.type in ("TOPK_V2", "L2_NORMALIZATION"):
+    elif op.family is OpFamily.SOFTMAX or op.type in ("TOPK_V2", "L2_NORMALIZATION"):
         found["axis"] = -1
-    elif op.family in (Family.PAD, Family.REDUCE, Family.RANK) or op.type == "TRANSPOSE":
+    elif op.family in (OpFamily.PAD, OpFamily.REDUCE, OpFamily.RANK) or op.type == "TRANSPOSE":
         if (value := subgraph.constant(inputs[1])) is not None:
-            key = {Family.PAD: "padding", Family.MOVE: "perm"}.get(op.family, "axis")
-            found[key] = value.item() if op.family is Family.RANK else value.T.ravel().tolist()
-        if op.family is Family.PAD:
+            key = {OpFamily.PAD: "padding", OpFamily.MOVE: "perm"}.get(op.family, "axis")
+            found[key] = value.item() if op.family is OpFamily.RANK else value.T.ravel().tolist()
+        if op.family is OpFamily.PAD:
             found["fill"] = ("reflect", "symmetric")[options["mode"]] if "mode" in options else "constant"
     return found

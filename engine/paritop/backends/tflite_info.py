@@ -8,7 +8,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from paritop.backends.hints import Graph, Node, Role
 from paritop.backends.tflite_file import TYPES, Entry, Port, TfliteFile, numbers, reading, tables
-from paritop.models.info import Grid, ModelInfo, Precision, Signature, TensorSpec
+from paritop.core.model import ModelInfo, Precision, Signature
+from paritop.core.tensors import QuantizationGrid, TensorSpec
 
 _MOVES = {"BROADCAST_TO", "CAST", "EXPAND_DIMS", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE", "UNPACK"}
 _GRID_TYPES = ("int8", "uint8", "int16")
@@ -27,12 +28,12 @@ def describe(path: Path) -> ModelInfo:
         )
 
 
-def grid_of(tensor: Any) -> Grid | None:
+def grid_of(tensor: Any) -> QuantizationGrid | None:
     dtype, parameters = TYPES[tensor.Type()], tensor.Quantization()
     if dtype not in _GRID_TYPES or not parameters or parameters.ScaleLength() != 1 or not parameters.Scale(0) > 0:
         return None
     zero_point = parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0
-    return Grid(parameters.Scale(0), zero_point, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return QuantizationGrid(parameters.Scale(0), zero_point, np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 class _Subgraph:

@@ -9,8 +9,8 @@ from paritop.backends.probing import Inspector
 from paritop.backends.tflite_file import TfliteFile
 from paritop.backends.tflite_run import Running
 from paritop.backends.tflite_subgraph import Subgraph
-from paritop.models.graph import Graph
-from paritop.models.info import Array, Tensors
+from paritop.core.graph import Graph
+from paritop.core.tensors import Array, Tensors
 
 
 class TfliteInspector(Inspector):

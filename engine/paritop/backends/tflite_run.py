@@ -10,10 +10,10 @@ import numpy as np
 from paritop.backends import tflite_delegate
 from paritop.backends.exposure import portable, require_known
 from paritop.backends.tflite_file import TYPES, TfliteFile, numbers
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.system import cpu_count
+from paritop.core.tensors import Array, Tensors
 from paritop.errors import UnavailableError
-from paritop.models.info import Array, Tensors
-from paritop.runtimes.options import RuntimeOptions
-from paritop.system import cpu_count
 
 _BUNDLED_CUSTOM_OPS = {"AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess"}
 

@@ -12,8 +12,8 @@ from paritop.backends.flow import Names, ordered
 from paritop.backends.kernels import dequantized
 from paritop.backends.probing import stored_as
 from paritop.backends.tflite_file import TYPES, TfliteFile, reading, tables, text
-from paritop.models.info import Array
-from paritop.runtimes.wire import ELEMENT_TYPES
+from paritop.core.tensors import Array
+from paritop.core.wire import ELEMENT_TYPES
 
 _RESOURCES = ("VAR_HANDLE", "HASHTABLE")
 _CALLS = ("WHILE", "IF", "CALL", "CALL_ONCE", "STABLEHLO_")

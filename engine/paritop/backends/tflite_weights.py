@@ -7,7 +7,7 @@ import numpy as np
 
 from paritop.backends import kernels
 from paritop.backends.tflite_subgraph import Subgraph, listed
-from paritop.models.info import Array
+from paritop.core.tensors import Array
 
 _LSTMS = ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM")
 _LAYOUTS: dict[str, Callable[[Array], Array]] = {

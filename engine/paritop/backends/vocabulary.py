@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from paritop.models.graph import Family
+from paritop.core.graph import OpFamily
 
 _FUNCTIONS = "celu clip elu gelu mish prelu relu relu6 selu sigmoid silu softplus softsign"
 _ACTIVATIONS = {name: name for name in _FUNCTIONS.split()} | {
@@ -13,49 +13,53 @@ _ACTIVATIONS = {name: name for name in _FUNCTIONS.split()} | {
     "relun1to1": "clip", "swish": "silu", "tanh": "tanh", "thresholdedrelu": "thresholded_relu",
 }  # fmt: skip
 _MEMBERS = {
-    Family.CONV: """conv convbackpropinput convinteger convolution convolutionbackpropdata convtranspose deformconv
+    OpFamily.CONV: """conv convbackpropinput convinteger convolution convolutionbackpropdata convtranspose deformconv
         depthwiseconv depthwiseconvnative fusedconv groupconvolution groupconvolutionbackpropdata nhwcconv
         separableconv transposeconv""",
-    Family.DENSE: """batchmatmul dense dot dynamicquantizematmul einsum einsumdense fullyconnected fusedgemm
+    OpFamily.DENSE: """batchmatmul dense dot dynamicquantizematmul einsum einsumdense fullyconnected fusedgemm
         fusedmatmul gemm matmul matmulinteger matmulintegertofloat matmulnbits qgemm""",
-    Family.RECURRENT: """bidirectional bidirectionalsequencelstm bidirectionalsequencernn blocklstm convlstm
+    OpFamily.RECURRENT: """bidirectional bidirectionalsequencelstm bidirectionalsequencernn blocklstm convlstm
         dynamicquantizelstm gru grucell grusequence lstm lstmcell lstmsequence rnn rnncell rnnsequence simplernn
         unidirectionalsequencelstm unidirectionalsequencernn""",
-    Family.LOOKUP: "embedding embeddinglookup gatherblockquantized onehot resourcegather",
-    Family.POOL: "averagepool averagepooling avgpool l2pool lppool maxpool maxpooling nhwcmaxpool",
-    Family.REDUCE: "all any max mean min prod sum",
-    Family.RESIZE: """interpolate resize resizebicubic resizebilinear resizenearestneighbor resizing upsample
+    OpFamily.LOOKUP: "embedding embeddinglookup gatherblockquantized onehot resourcegather",
+    OpFamily.POOL: "averagepool averagepooling avgpool l2pool lppool maxpool maxpooling nhwcmaxpool",
+    OpFamily.REDUCE: "all any max mean min prod sum",
+    OpFamily.RESIZE: """interpolate resize resizebicubic resizebilinear resizenearestneighbor resizing upsample
         upsampling""",
-    Family.CONCAT: "concat concatenate concatenation pack stack",
-    Family.SOFTMAX: "logsoftmax softmax",
-    Family.RANK: "argmax argmin topk",
-    Family.NORM: "batchnorminference fusedbatchnorm lrn mvn normalizel2",
-    Family.ACTIVATION: " ".join(["activation", *_ACTIVATIONS]),
-    Family.ARITHMETIC: """abs absolute add addn and average biasadd ceil ceiling cos div divide equal erf erfc exp floor
-        floordiv floormod greater greaterequal greaterorequal less lessequal lessorequal log logicaland logicalnot
+    OpFamily.CONCAT: "concat concatenate concatenation pack stack",
+    OpFamily.SOFTMAX: "logsoftmax softmax",
+    OpFamily.RANK: "argmax argmin topk",
+    OpFamily.NORM: "batchnorminference fusedbatchnorm lrn mvn normalizel2",
+    OpFamily.ACTIVATION: " ".join(["activation", *_ACTIVATIONS]),
+    OpFamily.ARITHMETIC: """abs absolute add addn and average biasadd ceil ceiling cos div divide equal erf erfc exp
+        floor floordiv floormod greater greaterequal greaterorequal less lessequal lessorequal log logicaland logicalnot
         logicalor maximum minimum mod mul multiply neg negative not notequal or pow power realdiv reciprocal
         rescaling round rsqrt select sign sin sqrt square squareddifference sub subtract truedivide where xor""",
-    Family.PAD: "mirrorpad pad zeropadding",
-    Family.MOVE: """batchtospace batchtospacend broadcast broadcastto cropping depthtospace expand expanddims flatten
+    OpFamily.PAD: "mirrorpad pad zeropadding",
+    OpFamily.MOVE: """batchtospace batchtospacend broadcast broadcastto cropping depthtospace expand expanddims flatten
         gather gatherelements gathernd getitem permute repeatvector reshape reverse shufflechannels slice
         spacetobatch spacetobatchnd spacetodepth split splitv squeeze stridedslice tile transpose unpack unsqueeze
         variadicsplit""",
-    Family.CAST: """alphadropout cast castlike checknumerics convert convertlike dequantize dequantizelinear dropout
+    OpFamily.CAST: """alphadropout cast castlike checknumerics convert convertlike dequantize dequantizelinear dropout
         dynamicquantizelinear ensureshape gaussiandropout gaussiannoise identity identityn quantize
         quantizeanddequantize quantizelinear spatialdropout stopgradient""",
 }
 _FAMILIES = {name: family for family, names in _MEMBERS.items() for name in names.split()}
-_PATTERNS = {"^(reduce|global)": Family.REDUCE, "normalization$": Family.NORM, "^fake(quant|convert)": Family.CAST}
+_PATTERNS = {
+    "^(reduce|global)": OpFamily.REDUCE,
+    "normalization$": OpFamily.NORM,
+    "^fake(quant|convert)": OpFamily.CAST,
+}
 
 
 def _plain(kind: str) -> str:
     return re.sub(r"^qlinear|[123]d|v\d$", "", kind.lower().replace("_", ""))
 
 
-def family_of(kind: str) -> Family:
+def family_of(kind: str) -> OpFamily:
     name = _plain(kind)
     patterned = (family for pattern, family in _PATTERNS.items() if re.search(pattern, name))
-    return _FAMILIES.get(name) or next(patterned, Family.OTHER)
+    return _FAMILIES.get(name) or next(patterned, OpFamily.OTHER)
 
 
 def activation(kind: str) -> dict[str, Any]:
@@ -79,4 +83,4 @@ def resizing(mode: str, align_corners: bool, half_pixel: bool) -> dict[str, Any]
 
 def is_recurrence(body: list[str]) -> bool:
     """Whether a loop over operators of these types is evidently a recurrent layer."""
-    return Family.DENSE in map(family_of, body) and "tanh" in map(_plain, body)
+    return OpFamily.DENSE in map(family_of, body) and "tanh" in map(_plain, body)

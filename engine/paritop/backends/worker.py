@@ -1,4 +1,4 @@
-"""A host worker: serves one runtime on its standard input and output, in the protocol of `runtimes.wire`."""
+"""A host worker: serves one runtime on its standard input and output, in the protocol of `core.wire`."""
 
 import importlib
 import json
@@ -9,11 +9,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from paritop.core import wire
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.system import die_with_parent, lower_priority, widen_pipe
+from paritop.core.wire import Message, MessageKind
 from paritop.errors import UnavailableError
-from paritop.runtimes import wire
-from paritop.runtimes.options import RuntimeOptions
-from paritop.runtimes.wire import Kind, Message
-from paritop.system import die_with_parent, lower_priority, widen_pipe
 
 
 class Server:
@@ -27,25 +27,27 @@ class Server:
         try:
             return self._do(request)
         except UnavailableError as problem:
-            return Message(Kind.ERROR, [problem.message, wire.UNAVAILABLE])
+            return Message(MessageKind.ERROR, [problem.message, wire.UNAVAILABLE])
 
     def _do(self, request: Message) -> Message:
         subject, *details = request.texts
-        if request.kind is Kind.DESCRIBE:
-            return Message(Kind.OK, [json.dumps(asdict(self.backend.describe(Path(subject))))])
-        if request.kind is Kind.INSPECT:
+        if request.kind is MessageKind.DESCRIBE:
+            return Message(MessageKind.OK, [json.dumps(asdict(self.backend.describe(Path(subject))))])
+        if request.kind is MessageKind.INSPECT:
             return self._inspect(request)
-        if request.kind is Kind.LOAD:
+        if request.kind is MessageKind.LOAD:
             if request.texts == self._request and hasattr(self._loaded, "reset"):
                 self._loaded.reset()
             else:
                 self._loaded, self._request = None, request.texts  # Never hold two models in memory.
                 options = RuntimeOptions(**json.loads(details[0])) if details else RuntimeOptions()
                 self._loaded = self.backend.Loaded(Path(subject), options)
-            return Message(Kind.OK, self._loaded.notes)
+            return Message(MessageKind.OK, self._loaded.notes)
         started = time.perf_counter_ns()
         outputs = self._loaded.run(subject, request.tensors, details)
-        return Message(Kind.OK, [str(time.perf_counter_ns() - started)], dict(zip(details, outputs, strict=True)))
+        return Message(
+            MessageKind.OK, [str(time.perf_counter_ns() - started)], dict(zip(details, outputs, strict=True))
+        )
 
     def _inspect(self, request: Message) -> Message:
         path, signature, options, what, *names = request.texts
@@ -57,17 +59,17 @@ class Server:
             )
         inspector = self._inspectors[key]
         if what == "graph":
-            return Message(Kind.OK, [json.dumps(asdict(inspector.graph()))])
+            return Message(MessageKind.OK, [json.dumps(asdict(inspector.graph()))])
         if what == "extract":
-            return Message(Kind.OK, [json.dumps(inspector.extract(names[1:], request.tensors, Path(names[0])))])
+            return Message(MessageKind.OK, [json.dumps(inspector.extract(names[1:], request.tensors, Path(names[0])))])
         if what == "expose":
             *wiring, given = inspector.expose(request.tensors, names[1:], Path(names[0]))
-            return Message(Kind.OK, [json.dumps(wiring)], given)
+            return Message(MessageKind.OK, [json.dumps(wiring)], given)
         if what == "weights":
-            return Message(Kind.OK, [], inspector.weights(names[0]))
+            return Message(MessageKind.OK, [], inspector.weights(names[0]))
         overrides = {name[1:]: array for name, array in request.tensors.items() if name.startswith("=")}
         inputs = {name: array for name, array in request.tensors.items() if not name.startswith("=")}
-        return Message(Kind.OK, [], inspector.probe(inputs, overrides, names))
+        return Message(MessageKind.OK, [], inspector.probe(inputs, overrides, names))
 
 
 def _start(runtime: str) -> tuple[str, Callable[[Message], Message]]:

@@ -8,14 +8,14 @@ from weakref import WeakValueDictionary
 from blake3 import blake3
 from cachetools import LRUCache
 
-from paritop.judge.feeds import Sample
-from paritop.models.info import Tensors
+from paritop.core.tensors import Tensors
+from paritop.inputs.samples import Sample
 
 OUTPUT_BYTES = 512 << 20
 SAMPLE_BYTES = 128 << 20
 
 
-class Cache:
+class SampleCache:
     def __init__(self) -> None:
         self._outputs: LRUCache[tuple[Hashable, str, bytes], Tensors] = LRUCache(OUTPUT_BYTES, _size)
         self._samples: LRUCache[Hashable, Sample] = LRUCache(

@@ -10,70 +10,75 @@ from functools import partial
 from statistics import median
 from typing import Protocol, TypeVar
 
-from paritop.checks import saturation, supply
-from paritop.checks.blame import blame
-from paritop.checks.bridge import RESIZED_SAMPLE, Bridge, Builder
+from paritop.checks import saturation, user_inputs
 from paritop.checks.declarations import declare
-from paritop.checks.jury import Focus, Jury
-from paritop.checks.permuted import missing_layouts
-from paritop.checks.references import Infer, RecordedReference, Services, reference_for
-from paritop.checks.signatures import SignatureMatch, match_signatures
-from paritop.checks.terms import DEFAULT_SAMPLES, Order
-from paritop.checks.unrun import unrun
+from paritop.checks.error_results import result_from_error
+from paritop.checks.layout_search import missing_layouts
+from paritop.checks.references import CheckResources, RecordedReference, RunSource, reference_for
+from paritop.checks.result_builder import ResultBuilder, WorstSample
+from paritop.checks.runtime_errors import naming_model
+from paritop.checks.spec import DEFAULT_SAMPLES, CheckSpec
+from paritop.checks.tensor_mapping import RESIZED_SAMPLE, MappingSearch, TensorMapping
 from paritop.config import schema
+from paritop.core.layouts import move_between
+from paritop.core.model import Model, Precision, Signature
+from paritop.core.tensors import Tensors
 from paritop.errors import MismatchError, ModelError, ParitopError, RefusedError, RunnerLostError
-from paritop.events import Pending
-from paritop.judge.feeds import Sample, Wanted
-from paritop.judge.inputs import PIXELS, Recipe
-from paritop.judge.layouts import move_between
-from paritop.judge.outputs import Run
-from paritop.judge.rules.default import LIMITS_DB
-from paritop.judge.rules.ruling import NO_SIGNAL
-from paritop.models.info import Model, Precision, Signature, Tensors
-from paritop.results import Cell, Result, Verdict
-from paritop.runtimes.registry import FORMATS
-from paritop.runtimes.target import Session
+from paritop.events import Pending, Stage
+from paritop.formats.registry import FORMATS
+from paritop.inputs.recipes import PIXELS, InputRecipe
+from paritop.inputs.samples import InputOptions, Sample
+from paritop.mapping.outputs import SampleOutputs
+from paritop.mapping.signatures import SignatureMapping, map_signatures
+from paritop.results import Cell, Reason, Result, Verdict
+from paritop.targets.target import Session
+from paritop.verdict.default_rule import LIMITS_DB
 
 T = TypeVar("T")
 _MAX_UPDATES = 32
 """A check of very many samples reports its metrics only this often."""
 
 
-class Converted(Protocol):
+class RunConverted(Protocol):
     async def __call__(self, signature: Signature, sample: Sample, resume: bool = False) -> Tensors: ...
 
 
 class Check:
     def __init__(
-        self, cell: Cell, order: Order, services: Services, leader: "Check | None", report: Callable[[Pending], None]
+        self,
+        cell: Cell,
+        check_spec: CheckSpec,
+        services: CheckResources,
+        leader: "Check | None",
+        report: Callable[[Pending], None],
     ) -> None:
         """The `leader` is the host's check of the same pair, whose way of matching the tensors is adopted."""
-        self.order = order
-        self.decision: tuple[SignatureMatch, list[Bridge]] | None = None
+        self.check_spec = check_spec
+        self.decision: tuple[SignatureMapping, list[TensorMapping]] | None = None
         self.decided = asyncio.Event()
         """Set once `decision` is final, or never will be."""
-        self.focus: Focus | None = None
+        self.focus: WorstSample | None = None
         """Where to look for a fault, once samples have been compared."""
         self.lost: RunnerLostError | None = None
         """Why it could not finish, if a worker or a device is to blame."""
-        self._cell, self._terms, self._services = cell, order.terms, services
+        self._cell, self._options, self._services = cell, check_spec.options, services
         self._leader, self._report = leader, report
-        self.reference = reference_for(order, services)
+        self.reference = reference_for(check_spec, services)
         self._recorded = isinstance(self.reference, RecordedReference)
         self._precision = Precision.FP32
         self._latencies: list[float] = []
-        self._redraw: Callable[[Recipe], Recipe] = lambda recipe: recipe
+        self._redraw: Callable[[InputRecipe], InputRecipe] = lambda recipe: recipe
 
     @property
-    def bridges(self) -> list[Bridge]:
+    def bridges(self) -> list[TensorMapping]:
         """With the inputs that its result comes from."""
         return [bridge.redrawn(self._redraw) for bridge in self.decision[1]] if self.decision else []
 
     async def run(self) -> Result:
         """Every outcome is a result: nothing is raised but cancellation."""
-        started, order = time.monotonic(), self.order
+        started, check_spec = time.monotonic(), self.check_spec
         result = await self._attempt()
-        if not result.passed and (exact := saturation.without_saturation(order, result)):
+        if not result.passed and (exact := saturation.without_saturation(check_spec, result)):
             second = Check(self._cell, exact, self._services, self, lambda _: None)
             self.decided.set()
             result = saturation.weigh(result, await second._attempt())
@@ -81,22 +86,22 @@ class Check:
         return replace(
             result,
             seconds=time.monotonic() - started,
-            source_hash=order.source.digest if isinstance(order.source, Model) else "",
-            converted_hash=order.converted.digest,
-            converted_bytes=order.converted.size,
+            source_hash=check_spec.source.digest if isinstance(check_spec.source, Model) else "",
+            converted_hash=check_spec.converted.digest,
+            converted_bytes=check_spec.converted.size,
         )
 
     async def _attempt(self) -> Result:
-        order = self.order
+        check_spec = self.check_spec
         try:
-            async with order.target.open(order.converted, self._terms.timeout, self._stage) as session:
-                self._stage("loading")
+            async with check_spec.target.open(check_spec.converted, self._options.timeout, self._stage) as session:
+                self._stage(Stage.LOADING)
                 result = await self._compare(session)
         except ParitopError as known:
             result = self._unrun(known)
             self.lost = type(known)(known.message) if isinstance(known, RunnerLostError) else None
         except MemoryError:
-            result = self._unrun(ModelError(f"{order.converted.name}: its tensors do not fit in memory"))
+            result = self._unrun(ModelError(f"{check_spec.converted.name}: its tensors do not fit in memory"))
         except Exception as bug:
             result = self._unrun(
                 ModelError(f"paritop itself failed ({bug!r}). Please report it", traceback.format_exc())
@@ -104,19 +109,19 @@ class Check:
         return result
 
     def _unrun(self, problem: ParitopError) -> Result:
-        return unrun(self._cell, self.order.target.device, self._terms.seed, problem)
+        return result_from_error(self._cell, self.check_spec.target.device, self._options.seed, problem)
 
-    def _stage(self, stage: str) -> None:
-        self._report(Pending(self._cell, stage, device=self.order.target.device))
+    def _stage(self, stage: Stage, percent: int | None = None) -> None:
+        self._report(Pending(self._cell, stage, device=self.check_spec.target.device, percent=percent))
 
     async def _compare(self, session: Session) -> Result:
         async def load() -> None:
-            with blame(self.order.converted):
+            with naming_model(self.check_spec.converted):
                 await session.load()
 
         async def run_converted(signature: Signature, sample: Sample, resume: bool = False) -> Tensors:
             await loading
-            with blame(self.order.converted):
+            with naming_model(self.check_spec.converted):
                 outputs = await session.run(signature, sample.converted, resume)
             if session.latency_ms is not None:
                 self._latencies.append(session.latency_ms)
@@ -124,14 +129,14 @@ class Check:
 
         async with _meanwhile(load()) as loading:  # The source loads too, and runs its first sample.
             interfaces = await self.reference.interfaces()
-            precisions = self.reference.precision, self.order.converted.info.precision, session.precision
+            precisions = self.reference.precision, self.check_spec.converted.info.precision, session.precision
             self._precision = max(precisions, key=lambda each: each.coarseness)
             if self._leader:
                 await self._leader.decided.wait()
                 self.decision, self._leader = self._leader.decision, None
             if self.decision:
                 return await self._judge(session, run_converted, *self.decision, [])
-            outcomes: list[tuple[Result, tuple[SignatureMatch, list[Bridge]] | None]] = []
+            outcomes: list[tuple[Result, tuple[SignatureMapping, list[TensorMapping]] | None]] = []
             for signatures in interfaces:
                 try:
                     result = await self._decide_and_judge(session, run_converted, signatures, len(interfaces) == 1)
@@ -144,28 +149,29 @@ class Check:
             return result
 
     async def _decide_and_judge(
-        self, session: Session, run_converted: Converted, signatures: Sequence[Signature], is_final: bool
+        self, session: Session, run_converted: RunConverted, signatures: Sequence[Signature], is_final: bool
     ) -> Result:
-        converted = self.order.converted
+        converted = self.check_spec.converted
         move = move_between(self.reference.channels_last, FORMATS[converted.format].channels_last)
-        match = match_signatures(signatures, converted.info.signatures, move)
-        yielded = await supply.generated(self._terms, self._services.functions)
+        match = map_signatures(signatures, converted.info.signatures, move)
+        yielded = await user_inputs.generated(self._options, self._services.functions)
         builders = []
         for ours, theirs in match.pairs:
-            declared = declare(self._terms, ours, theirs, move, [other for other in signatures if other is not ours])
+            declared = declare(self._options, ours, theirs, move, [other for other in signatures if other is not ours])
             builders.append(
-                Builder(
+                MappingSearch(
                     declared=declared,
                     converted=theirs,
-                    wanted=Wanted(stress=self._stress(), untouched=self._recorded),
-                    chosen_outputs=self._terms.rule.outputs,
-                    resize=not self._terms.rule.sequence and (self._terms.samples or DEFAULT_SAMPLES) > RESIZED_SAMPLE,
-                    seed=self._terms.seed,
+                    wanted=InputOptions(stress=self._stress(), untouched=self._recorded),
+                    chosen_outputs=self._options.rule.outputs,
+                    resize=not self._options.rule.sequence
+                    and (self._options.samples or DEFAULT_SAMPLES) > RESIZED_SAMPLE,
+                    seed=self._options.seed,
                     cache=self._services.cache,
                     supply_for=partial(
-                        supply.supply_for,
+                        user_inputs.load_user_inputs,
                         declared=declared,
-                        terms=self._terms,
+                        options=self._options,
                         reference=self.reference,
                         yielded=yielded,
                     ),
@@ -187,10 +193,12 @@ class Check:
 
     def _stress(self) -> Precision | None:
         """Only the default rule knows how to weigh a sample of very large values."""
-        plain = all(rule == schema.Default() for rule in self._terms.tolerances)
-        return self._precision if plain and not (self._terms.rule.sequence or self._terms.observer) else None
+        plain = all(rule == schema.DefaultTolerance() for rule in self._options.tolerances)
+        return self._precision if plain and not (self._options.rule.sequence or self._options.observer) else None
 
-    async def _explain(self, result: Result, builder: Builder, known: tuple[Bridge, Run] | None) -> Result:
+    async def _explain(
+        self, result: Result, builder: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None
+    ) -> Result:
         # Merely scraping past a low limit can be chance.
         before = min(link.score for link in known[0].links) if known else 0
         limit = min(max(LIMITS_DB[self._precision], before + 12), 60)
@@ -201,22 +209,27 @@ class Check:
             message = (
                 f"{cause}. The same values are there in another order; if that is meant, add to its [[pair]]: {line}"
             )
-            return replace(result, verdict=Verdict.FAIL, message=message, headline="permuted")
+            return replace(result, verdict=Verdict.FAIL, message=message, headline="permuted", reason=None)
         return result
 
     async def _judge(
-        self, session: Session, run: Converted, match: SignatureMatch, bridges: list[Bridge], done: list[list[Run]]
+        self,
+        session: Session,
+        run: RunConverted,
+        match: SignatureMapping,
+        bridges: list[TensorMapping],
+        done: list[list[SampleOutputs]],
     ) -> Result:
         result = await self._sample(session, run, match, bridges, done)
         focus = self.focus
 
-        async def passes_on(change: Callable[[Recipe], Recipe]) -> Result | None:
+        async def passes_on(change: Callable[[InputRecipe], InputRecipe]) -> Result | None:
             others = [bridge.redrawn(change) for bridge in bridges]
             retry = await self._sample(session, run, match, others, []) if others != bridges else None
             return retry if retry is not None and retry.passed else None
 
         # A model made for pixel values may hardly respond to small ones.
-        if result.headline == NO_SIGNAL and (retry := await passes_on(_as_pixels)):
+        if result.reason is Reason.NO_SIGNAL and (retry := await passes_on(_as_pixels)):
             self._redraw = _as_pixels
             return retry
         if result.verdict is Verdict.FAIL and await passes_on(lambda old: old.gentler or old):
@@ -231,18 +244,18 @@ class Check:
     async def _sample(
         self,
         session: Session,
-        run_converted: Converted,
-        match: SignatureMatch,
-        bridges: list[Bridge],
-        done: list[list[Run]],
+        run_converted: RunConverted,
+        match: SignatureMapping,
+        bridges: list[TensorMapping],
+        done: list[list[SampleOutputs]],
     ) -> Result:
         """`done` holds the runs of each bridge's first samples, where there are any."""
-        terms = self._terms
-        run_source: Infer = self.reference.run
-        jury = Jury(bridges, match, terms, self._precision, self._recorded)
-        total = min(bridge.supply.count or terms.samples or DEFAULT_SAMPLES for bridge in bridges)
+        options = self._options
+        run_source: RunSource = self.reference.run
+        jury = ResultBuilder(bridges, match, options, self._precision, self._recorded)
+        total = min(bridge.supply.count or options.samples or DEFAULT_SAMPLES for bridge in bridges)
         async with AsyncExitStack() as stack:
-            if terms.rule.sequence:
+            if options.rule.sequence:
                 run_source = await stack.enter_async_context(self.reference.sequence([b.source for b in bridges]))
                 done = []
             for index in range(total):
@@ -251,17 +264,17 @@ class Check:
                     if done and index < len(done[position]):
                         run = done[position][index]
                     else:
-                        resume = terms.rule.sequence and (index, position) != (0, 0)
+                        resume = options.rule.sequence and (index, position) != (0, 0)
                         async with _meanwhile(run_source(bridge.source, sample)) as expected:
                             actual = await run_converted(bridge.converted, sample, resume)
                             run = await expected, actual
                     await asyncio.to_thread(jury.add, position, sample, run)
-                    if terms.observer and not position:
-                        terms.observer(sample, run)
+                    if options.observer and not position:
+                        options.observer(sample, run)
                 if index + 1 == total or index % -(-total // _MAX_UPDATES) == 0:
                     result = jury.result(self._blank(session, index + 1))
                     so_far = replace(result, verdict=Verdict.INCONCLUSIVE) if result.passed else result
-                    self._report(Pending(self._cell, "running", index + 1, total, so_far, result.device))
+                    self._report(Pending(self._cell, Stage.RUNNING, index + 1, total, so_far, result.device))
         self.focus = jury.focus()
         return result
 
@@ -276,7 +289,7 @@ class Check:
         )
 
 
-def _as_pixels(recipe: Recipe) -> Recipe:
+def _as_pixels(recipe: InputRecipe) -> InputRecipe:
     return PIXELS if recipe.guessed else recipe
 
 

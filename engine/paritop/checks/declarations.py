@@ -6,23 +6,24 @@ from pathlib import Path
 from typing import TypeVar
 from xml.etree import ElementTree
 
-from paritop.checks.terms import Terms
+from paritop.checks.spec import CheckOptions
 from paritop.config import schema
 from paritop.config.load import suggest
+from paritop.core.layouts import ChannelMove, Layout
+from paritop.core.model import Signature
+from paritop.core.tensors import TensorSpec
 from paritop.errors import ModelError
-from paritop.judge import names
-from paritop.judge.layouts import Layout, Move
-from paritop.judge.matching import Matching
-from paritop.models.info import Signature, TensorSpec
+from paritop.mapping import names
+from paritop.mapping.rules import MappingRules
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Declarations:
+class DeclaredMapping:
     source: Signature
     """With the chosen outputs only, inner tensors among them."""
-    matching: Matching
+    matching: MappingRules
     inputs: Mapping[str, schema.InputRule]
     notes: tuple[str, ...]
 
@@ -33,10 +34,10 @@ def by_tensor(table: Mapping[str, T], specs: Sequence[TensorSpec]) -> dict[str, 
 
 
 def declare(
-    terms: Terms, source: Signature, converted: Signature, move: Move, others: Sequence[Signature]
-) -> Declarations:
+    options: CheckOptions, source: Signature, converted: Signature, move: ChannelMove, others: Sequence[Signature]
+) -> DeclaredMapping:
     """`others` are the source's other signatures, to which a name may belong instead."""
-    rule, notes = terms.rule, []
+    rule, notes = options.rule, []
     elsewhere = [spec for signature in others for spec in (*signature.inputs, *signature.outputs)]
     theirs = [*converted.inputs, *converted.outputs]
     if source.outputs:
@@ -71,21 +72,21 @@ def declare(
     renamed = by_tensor(rule.names, ours)
     require("names", renamed.values(), theirs, (), "conversion")
     if rule.mapping:
-        renamed = by_tensor(_read_mapping(terms.files[rule.mapping], rule.mapping), ours) | renamed
-    inputs = by_tensor(terms.shared.inputs, source.inputs) | by_tensor(rule.inputs, source.inputs)
-    if terms.shared.inputs and not inputs:
+        renamed = by_tensor(_read_mapping(options.files[rule.mapping], rule.mapping), ours) | renamed
+    inputs = by_tensor(options.shared.inputs, source.inputs) | by_tensor(rule.inputs, source.inputs)
+    if options.shared.inputs and not inputs:
         notes.append(
-            f"It has no input named {' or '.join(terms.shared.inputs)}, so paritop.toml's `inputs` do not apply."
+            f"It has no input named {' or '.join(options.shared.inputs)}, so paritop.toml's `inputs` do not apply."
         )
-    general = terms.shared.output_tolerance
+    general = options.shared.output_tolerance
     if general and source.outputs and not by_tensor(general, source.outputs):
         notes.append(f"It has no output named {' or '.join(general)}, so `output_tolerance` does not apply.")
-    matching = Matching(
+    matching = MappingRules(
         move,
         names={name: spec.name for name, value in renamed.items() if (spec := names.find(value, theirs))},
         declared={name: Layout.of_letters(*pair) for name, pair in by_tensor(rule.layouts, ours).items()},
     )
-    return Declarations(source, matching, inputs, tuple(notes))
+    return DeclaredMapping(source, matching, inputs, tuple(notes))
 
 
 def require(

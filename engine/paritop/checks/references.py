@@ -6,37 +6,39 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
-from paritop.checks.blame import blame
-from paritop.checks.cache import Cache
+from paritop.checks.cache import SampleCache
 from paritop.checks.declarations import require
-from paritop.checks.terms import Order
-from paritop.commands.functions import Function, Functions
-from paritop.data.recording import Recording
+from paritop.checks.runtime_errors import naming_model
+from paritop.checks.spec import CheckSpec
+from paritop.core.layouts import Layout
+from paritop.core.model import Model, Precision, Signature
+from paritop.core.tensors import Tensors, TensorSpec, spec_of
 from paritop.errors import ModelError
-from paritop.judge import names
-from paritop.judge.feeds import Sample
-from paritop.judge.layouts import Layout
-from paritop.models.info import Model, Precision, Signature, Tensors, TensorSpec, spec_of
-from paritop.runtimes.registry import FORMATS, format_of
+from paritop.formats.registry import FORMATS, format_of
+from paritop.inputs.recording import Recording
+from paritop.inputs.samples import Sample
+from paritop.mapping import names
+from paritop.runners.functions import FunctionRunners, UserFunction
+from paritop.targets.target import ignore_stage
 
-Infer = Callable[[Signature, Sample], Awaitable[Tensors]]
+RunSource = Callable[[Signature, Sample], Awaitable[Tensors]]
 
 
 @dataclass(frozen=True)
-class Services:
+class CheckResources:
     """What checks share."""
 
-    cache: Cache = field(default_factory=Cache)
-    functions: Functions = field(default_factory=Functions)
+    cache: SampleCache = field(default_factory=SampleCache)
+    functions: FunctionRunners = field(default_factory=FunctionRunners)
 
 
 class Reference(ABC):
     channels_last = False
     precision = Precision.FP32
 
-    def __init__(self, order: Order, services: Services) -> None:
-        self._order, self._services = order, services
-        self._timeout = order.terms.timeout
+    def __init__(self, check_spec: CheckSpec, services: CheckResources) -> None:
+        self._check_spec, self._services = check_spec, services
+        self._timeout = check_spec.options.timeout
 
     @abstractmethod
     async def interfaces(self) -> list[Sequence[Signature]]:
@@ -50,15 +52,15 @@ class Reference(ABC):
         """From its initial state."""
 
     @asynccontextmanager
-    async def sequence(self, signatures: Sequence[Signature]) -> AsyncIterator[Infer]:
+    async def sequence(self, signatures: Sequence[Signature]) -> AsyncIterator[RunSource]:
         """A way to run that starts from the initial state and carries it on."""
         yield self.run
 
 
 class ModelReference(Reference):
-    def __init__(self, model: Model, order: Order, services: Services) -> None:
-        super().__init__(order, services)
-        self._model, self._target = model, order.terms.reference
+    def __init__(self, model: Model, check_spec: CheckSpec, services: CheckResources) -> None:
+        super().__init__(check_spec, services)
+        self._model, self._target = model, check_spec.options.reference
         self.channels_last = FORMATS[model.format].channels_last
         self.precision = model.info.precision
 
@@ -67,21 +69,23 @@ class ModelReference(Reference):
 
     async def run(self, signature: Signature, sample: Sample) -> Tensors:
         async def compute() -> Tensors:
-            with blame(self._model):
-                async with self._target.open(self._model, self._timeout, _quiet, self._inner([signature])) as session:
+            with naming_model(self._model):
+                async with self._target.open(
+                    self._model, self._timeout, ignore_stage, self._inner([signature])
+                ) as session:
                     return await session.run(signature, sample.source)
 
         how = repr((self._target, signature.name, [spec.name for spec in signature.outputs]))
         return await self._services.cache.outputs(self._model, how, sample.source, compute)
 
     @asynccontextmanager
-    async def sequence(self, signatures: Sequence[Signature]) -> AsyncIterator[Infer]:
+    async def sequence(self, signatures: Sequence[Signature]) -> AsyncIterator[RunSource]:
         async def run(signature: Signature, sample: Sample) -> Tensors:
-            with blame(self._model):
+            with naming_model(self._model):
                 return await session.run(signature, sample.source, resume=True)
 
-        async with self._target.open(self._model, self._timeout, _quiet, self._inner(signatures)) as session:
-            with blame(self._model):
+        async with self._target.open(self._model, self._timeout, ignore_stage, self._inner(signatures)) as session:
+            with naming_model(self._model):
                 await session.load()
             yield run
 
@@ -93,12 +97,12 @@ class ModelReference(Reference):
 class FunctionReference(Reference):
     """It takes the conversion's inputs as real values, with channels first as PyTorch has them or else as they are."""
 
-    def __init__(self, function: Function, order: Order, services: Services) -> None:
-        super().__init__(order, services)
+    def __init__(self, function: UserFunction, check_spec: CheckSpec, services: CheckResources) -> None:
+        super().__init__(check_spec, services)
         self._function = function
 
     async def interfaces(self) -> list[Sequence[Signature]]:
-        converted = self._order.converted
+        converted = self._check_spec.converted
         guesses = [
             (
                 Signature(
@@ -110,7 +114,7 @@ class FunctionReference(Reference):
         return list(dict.fromkeys(guesses))
 
     def _input(self, spec: TensorSpec, channels_first: bool) -> TensorSpec:
-        rule = self._order.terms.rule
+        rule = self._check_spec.options.rule
         name = next(
             (ours for ours, theirs in rule.names.items() if names.find(theirs, [spec])), spec.alias or spec.name
         )
@@ -131,18 +135,18 @@ class FunctionReference(Reference):
         outputs = await self._services.cache.outputs(self._function, "", sample.source, compute)
         known = [*signature.inputs, *(spec_of(*item) for item in outputs.items())]
         for key in ("names", "layouts", "output_tolerance"):
-            require(key, getattr(self._order.terms.rule, key), known, (), "function")
+            require(key, getattr(self._check_spec.options.rule, key), known, (), "function")
         return outputs
 
     @asynccontextmanager
-    async def sequence(self, signatures: Sequence[Signature]) -> AsyncIterator[Infer]:
+    async def sequence(self, signatures: Sequence[Signature]) -> AsyncIterator[RunSource]:
         async with self._services.functions.caller(self._function, self._timeout, fresh=True) as call:
             yield lambda _, sample: call(sample.source)
 
 
 class RecordedReference(Reference):
-    def __init__(self, recording: Recording, order: Order, services: Services) -> None:
-        super().__init__(order, services)
+    def __init__(self, recording: Recording, check_spec: CheckSpec, services: CheckResources) -> None:
+        super().__init__(check_spec, services)
         self.recording = recording
         self._last: tuple[int, tuple[Tensors, Tensors]] | None = None
 
@@ -151,7 +155,7 @@ class RecordedReference(Reference):
             raise ModelError(self.recording.problem)
         last = self._last
         if last is None or last[0] != index:
-            model, renamed = self._order.converted.info.signatures[0], self._order.terms.rule.names
+            model, renamed = self._check_spec.converted.info.signatures[0], self._check_spec.options.rule.names
             last = self._last = index, self.recording.read(index, model, renamed)
         return last[1]
 
@@ -171,13 +175,9 @@ class RecordedReference(Reference):
         return outputs
 
 
-def reference_for(order: Order, services: Services) -> Reference:
-    if isinstance(order.source, Recording):
-        return RecordedReference(order.source, order, services)
-    if isinstance(order.source, Function):
-        return FunctionReference(order.source, order, services)
-    return ModelReference(order.source, order, services)
-
-
-def _quiet(stage: str) -> None:
-    pass
+def reference_for(check_spec: CheckSpec, services: CheckResources) -> Reference:
+    if isinstance(check_spec.source, Recording):
+        return RecordedReference(check_spec.source, check_spec, services)
+    if isinstance(check_spec.source, UserFunction):
+        return FunctionReference(check_spec.source, check_spec, services)
+    return ModelReference(check_spec.source, check_spec, services)

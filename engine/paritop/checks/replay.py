@@ -2,30 +2,31 @@
 
 from contextlib import AsyncExitStack
 
-from paritop.checks.blame import blame
 from paritop.checks.check import Check
-from paritop.checks.references import Infer
-from paritop.judge.feeds import Sample
-from paritop.judge.outputs import Link, Run
-from paritop.judge.values import decode
+from paritop.checks.references import RunSource
+from paritop.checks.runtime_errors import naming_model
+from paritop.core.quantization import decode
+from paritop.inputs.samples import Sample
+from paritop.mapping.outputs import OutputMapping, SampleOutputs
+from paritop.targets.target import ignore_stage
 from paritop.values import Compared, Values, channel_axis
 
 
 async def replay(check: Check, index: int) -> Values:
-    order, bridges, in_sequence = check.order, check.bridges, check.order.terms.rule.sequence
-    last: dict[int, tuple[Sample, Run]] = {}
+    check_spec, bridges, in_sequence = check.check_spec, check.bridges, check.check_spec.options.rule.sequence
+    last: dict[int, tuple[Sample, SampleOutputs]] = {}
     async with AsyncExitStack() as stack:
         session = await stack.enter_async_context(
-            order.target.open(order.converted, order.terms.timeout, lambda _: None)
+            check_spec.target.open(check_spec.converted, check_spec.options.timeout, ignore_stage)
         )
-        run_source: Infer = check.reference.run
+        run_source: RunSource = check.reference.run
         if in_sequence:
             run_source = await stack.enter_async_context(check.reference.sequence([each.source for each in bridges]))
         for step in range(0 if in_sequence else index, index + 1):
             for position, bridge in enumerate(bridges):
                 sample = await bridge.sample(step)
                 expected = await run_source(bridge.source, sample)
-                with blame(order.converted):
+                with naming_model(check_spec.converted):
                     actual = await session.run(bridge.converted, sample.converted, in_sequence and bool(last))
                 last[position] = sample, (expected, actual)
     return Values(
@@ -39,7 +40,7 @@ async def replay(check: Check, index: int) -> Values:
     )
 
 
-def _compared(link: Link, run: Run, channels_last: bool) -> Compared:
+def _compared(link: OutputMapping, run: SampleOutputs, channels_last: bool) -> Compared:
     expected, actual = decode(run[0][link.source.name], link.source), None
     if link.converted:
         aligned = link.align(run)

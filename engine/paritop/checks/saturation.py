@@ -5,20 +5,25 @@ Without VNNI, ONNX Runtime's int8 kernels on x86 add pairs of products in 16 bit
 
 from dataclasses import replace
 
-from paritop.checks.terms import Order
+from paritop.checks.spec import CheckSpec
 from paritop.results import Result, Verdict
-from paritop.runtimes.host import HostTarget
+from paritop.targets.host import HostTarget
 
 _CAUSE = "ONNX Runtime's usual int8 kernels saturate on this processor, which lacks VNNI"
 _STEP = "On such processors set session.x64quantprecision to 1, or quantize with reduce_range"
 
 
-def without_saturation(order: Order, result: Result) -> Order | None:
+def without_saturation(check_spec: CheckSpec, result: Result) -> CheckSpec | None:
     """The same check on the slower kernels that add exactly, if the usual ones may have spoilt this result."""
-    target = order.target
+    target = check_spec.target
     suspect = result.outputs and result.runtime == "onnxruntime"
-    if suspect and order.converted.info.may_saturate and isinstance(target, HostTarget) and not order.terms.observer:
-        return replace(order, target=replace(target, options=replace(target.options, exact_sums=True)))
+    if (
+        suspect
+        and check_spec.converted.info.may_saturate
+        and isinstance(target, HostTarget)
+        and not check_spec.options.observer
+    ):
+        return replace(check_spec, target=replace(target, options=replace(target.options, exact_sums=True)))
     return None
 
 
@@ -31,9 +36,10 @@ def weigh(usual: Result, exact: Result) -> Result:
     return replace(
         usual,
         verdict=Verdict.PASS,
+        reason=None,
         outputs_only=exact.outputs_only,
         outputs=tuple(
-            replace(each, verdict=Verdict.PASS, message=own.message)
+            replace(each, verdict=Verdict.PASS, message=own.message, reason=None)
             for each, own in zip(usual.outputs, exact.outputs, strict=True)
         ),
         message=f"{usual.headline} here, and {exact.headline} on exact kernels: {_CAUSE}. {_STEP}",

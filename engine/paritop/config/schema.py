@@ -19,36 +19,36 @@ Samples = Annotated[int, Meta(ge=1, le=MAX_SAMPLES)]
 PrecisionKey = Literal["fp32", "fp16", "int16", "int8_weights", "int8"]
 
 
-class Default(Table, frozen=True, tag_field="rule", tag="default"):
+class DefaultTolerance(Table, frozen=True, tag_field="rule", tag="default"):
     db: Decibels | None = None
 
 
-class AllClose(Table, frozen=True, tag_field="rule", tag="allclose"):
+class AllCloseTolerance(Table, frozen=True, tag_field="rule", tag="allclose"):
     rtol: Size = 1e-5
     atol: Size = 1e-8
 
 
-class OpenVino(Table, frozen=True, tag_field="rule", tag="openvino"):
+class OpenVinoTolerance(Table, frozen=True, tag_field="rule", tag="openvino"):
     eps: Positive | None = None
 
 
-class Decimal(Table, frozen=True, tag_field="rule", tag="decimal"):
+class DecimalTolerance(Table, frozen=True, tag_field="rule", tag="decimal"):
     decimal: Annotated[int, Meta(ge=-9, le=30)]
 
 
-class Snr(Table, frozen=True, tag_field="rule", tag="snr"):
+class SnrTolerance(Table, frozen=True, tag_field="rule", tag="snr"):
     db: Decibels
 
 
-class Cosine(Table, frozen=True, tag_field="rule", tag="cosine"):
+class CosineTolerance(Table, frozen=True, tag_field="rule", tag="cosine"):
     min: Share
 
 
-class Exact(Table, frozen=True, tag_field="rule", tag="exact"):
+class ExactTolerance(Table, frozen=True, tag_field="rule", tag="exact"):
     pass
 
 
-class Detections(Table, frozen=True, tag_field="rule", tag="detections"):
+class DetectionsTolerance(Table, frozen=True, tag_field="rule", tag="detections"):
     iou: Share = 0.9
     score: Share = 0.05
     threshold: Share = 0.25
@@ -66,7 +66,16 @@ class Detections(Table, frozen=True, tag_field="rule", tag="detections"):
             raise ValueError("`box_scale` is one number, or [width, height]")
 
 
-ToleranceRule = Default | AllClose | OpenVino | Decimal | Snr | Cosine | Exact | Detections
+ToleranceRule = (
+    DefaultTolerance
+    | AllCloseTolerance
+    | OpenVinoTolerance
+    | DecimalTolerance
+    | SnrTolerance
+    | CosineTolerance
+    | ExactTolerance
+    | DetectionsTolerance
+)
 
 
 class Preprocessing(Table, frozen=True):
@@ -101,15 +110,15 @@ class InputRule(Preprocessing, frozen=True):
             raise ValueError("`resize` needs `images`. For other inputs, use `shape`")
 
 
-class Dump(Table, frozen=True):
+class TensorDump(Table, frozen=True):
     files: Text
     dtype: DType | None = None
     shape: tuple[Count, ...] | None = None
 
 
-class Recorded(Table, frozen=True):
-    inputs: dict[str, Dump]
-    outputs: Annotated[dict[str, Dump], Meta(min_length=1)]
+class RecordedFiles(Table, frozen=True):
+    inputs: dict[str, TensorDump]
+    outputs: Annotated[dict[str, TensorDump], Meta(min_length=1)]
 
 
 class Exclusion(Table, frozen=True):
@@ -144,7 +153,7 @@ class TargetRule(Table, frozen=True):
         return {runtime for runtime, implied in asked.items() if implied}
 
 
-class Shared(Table, frozen=True):
+class SharedOptions(Table, frozen=True):
     """Keys that apply to the whole folder, and that a pair may override."""
 
     samples: Samples | None = None
@@ -161,7 +170,7 @@ class Shared(Table, frozen=True):
 FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
 
 
-class PairRule(Shared, frozen=True, kw_only=True):
+class PairRule(SharedOptions, frozen=True, kw_only=True):
     source: Text
     converted: str = ""
     reference: str = ""
@@ -170,7 +179,7 @@ class PairRule(Shared, frozen=True, kw_only=True):
     outputs: tuple[Text, ...] = ()
     layouts: dict[str, tuple[Text, Text]] = {}
     generator: str = ""
-    recorded: Recorded | None = None
+    recorded: RecordedFiles | None = None
     sequence: bool = False
     layers: tuple[Text, ...] = ()
     depends: tuple[Text, ...] = ()
@@ -203,7 +212,7 @@ class PairRule(Shared, frozen=True, kw_only=True):
         return any("{precision}" in text for text in (self.converted, self.convert, *self.convert_env.values()))
 
 
-class Config(Shared, frozen=True):
+class Config(SharedOptions, frozen=True):
     seed: Annotated[int, Meta(ge=0)] | None = None
     ignore: tuple[Text, ...] = ()
     target: tuple[TargetRule, ...] = ()

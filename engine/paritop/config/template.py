@@ -3,10 +3,11 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from paritop.judge.layouts import letters, show
-from paritop.models.info import Model, TensorSpec
+from paritop.core.layouts import letters, show_shape
+from paritop.core.model import Model
+from paritop.core.tensors import TensorSpec
+from paritop.formats.registry import FORMATS
 from paritop.results import Pair, Unpaired
-from paritop.runtimes.registry import FORMATS
 
 _HEAD = """\
 # paritop.toml: every key is optional, and the file is read again whenever it is saved.
@@ -62,7 +63,9 @@ def _pair(pair: Pair, models: Mapping[str, Model]) -> str:
 
 
 def _list(specs: Sequence[TensorSpec]) -> str:
-    return ", ".join(f"{spec.alias or spec.name} ({spec.dtype} {show(spec.shape)})" for spec in specs) or "nothing"
+    return (
+        ", ".join(f"{spec.alias or spec.name} ({spec.dtype} {show_shape(spec.shape)})" for spec in specs) or "nothing"
+    )
 
 
 def _quote(text: str) -> str:

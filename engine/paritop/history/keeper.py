@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from paritop.core.home import state_dir
 from paritop.errors import ParitopError
 from paritop.events import Activity, Event, Finished, Inspected, Remembered
 from paritop.history.database import Database, is_locked
-from paritop.home import state_dir
 from paritop.results import Cell, Result, Run, Verdict
 
 T = TypeVar("T")

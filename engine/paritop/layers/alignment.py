@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from paritop.judge.layouts import Shape
-from paritop.layers.sketch import Sketch, channel_moves, ratios, solid
-from paritop.layers.topology import INERT, Segment, Topology
-from paritop.models.info import Array
+from paritop.core.layouts import Shape
+from paritop.core.tensors import Array
+from paritop.layers.graph_index import INERT, GraphIndex, GraphSegment
+from paritop.layers.sketch import TensorSketch, channel_moves, ratios, solid
 
 _ALIKE_DB = 8.0
 _FEW_ELEMENTS, _FEW_ALIKE_DB = 24, 18.0
@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
-class Match:
+class TensorMatch:
     source: str
     converted: str
     axes: Shape
@@ -33,11 +33,11 @@ class Match:
 
 
 @dataclass
-class View:
+class SketchedGraph:
     """One model's graph with the sketches of its tensors."""
 
-    topology: Topology
-    sketches: Mapping[str, Sketch]
+    topology: GraphIndex
+    sketches: Mapping[str, TensorSketch]
     origin: dict[str, str] = field(init=False)
     """For each tensor, the first one that holds the same elements in any order."""
 
@@ -53,15 +53,15 @@ class View:
 
 
 @dataclass
-class Alignment:
-    source: View
-    converted: View
-    matches: dict[str, Match] = field(default_factory=dict)
+class LayerAlignment:
+    source: SketchedGraph
+    converted: SketchedGraph
+    matches: dict[str, TensorMatch] = field(default_factory=dict)
     """By the source's tensor."""
-    twins: dict[str, Match] = field(default_factory=dict)
+    twins: dict[str, TensorMatch] = field(default_factory=dict)
     """The same by the conversion's tensor, with its rearranged copies."""
 
-    def add(self, match: Match) -> None:
+    def add(self, match: TensorMatch) -> None:
         self.matches[match.source] = match
         self.twins.setdefault(match.converted, match)
 
@@ -71,17 +71,17 @@ class Alignment:
         for match in self.matches.values():
             self.twins.setdefault(match.converted, match)
 
-    def in_order(self) -> list[Match]:
+    def in_order(self) -> list[TensorMatch]:
         return sorted(self.matches.values(), key=lambda match: self.source.topology.position[match.source])
 
-    def segments(self, match: Match) -> tuple[Segment, Segment]:
+    def segments(self, match: TensorMatch) -> tuple[GraphSegment, GraphSegment]:
         return (
             self.source.topology.segment(match.source, self.matches),
             self.converted.topology.segment(match.converted, self.twins),
         )
 
 
-def align_by_value(source: View, converted: View) -> Alignment:
+def align_by_value(source: SketchedGraph, converted: SketchedGraph) -> LayerAlignment:
     """Two tensors match if each is the other's best, counting rearranged copies as one."""
     found = _likenesses(source, converted)
     best_for_source: dict[str, tuple[float, str]] = {}
@@ -91,7 +91,7 @@ def align_by_value(source: View, converted: View) -> Alignment:
         for best, key, other in ((best_for_source, ours, theirs), (best_for_converted, theirs, ours)):
             if key not in best or min(snr, _EXACT_DB) > best[key][0]:
                 best[key] = min(snr, _EXACT_DB), other
-    alignment = Alignment(source, converted)
+    alignment = LayerAlignment(source, converted)
     for snr, match in found:
         ours, theirs = source.origin[match.source], converted.origin[match.converted]
         top = max(best_for_source[ours][0], best_for_converted[theirs][0])
@@ -104,17 +104,17 @@ def align_by_value(source: View, converted: View) -> Alignment:
     return alignment
 
 
-def _is_closer_copy(source: View, converted: View, match: Match, earlier: Match) -> bool:
+def _is_closer_copy(source: SketchedGraph, converted: SketchedGraph, match: TensorMatch, earlier: TensorMatch) -> bool:
     """The result of a reshape or a transposition goes with the copy that has its shape."""
     writer, shape = source.topology.writer.get(match.source), source.sketches[match.source].shape
     has_shape = [converted.sketches[each.converted].shape == shape for each in (match, earlier)]
     return writer is not None and writer.family in INERT and has_shape == [True, False]
 
 
-def nearest(alignment: Alignment, name: str, sketch: Sketch) -> tuple[float, Match] | None:
+def nearest(alignment: LayerAlignment, name: str, sketch: TensorSketch) -> tuple[float, TensorMatch] | None:
     """The conversion's tensor that is most like these values for a tensor of the source."""
     options = [
-        (Match(name, other, axes, "value"), view)
+        (TensorMatch(name, other, axes, "value"), view)
         for other, theirs in alignment.converted.sketches.items()
         if theirs.size == sketch.size
         for axes, view in theirs.views.items()
@@ -127,7 +127,7 @@ def nearest(alignment: Alignment, name: str, sketch: Sketch) -> tuple[float, Mat
     return float(fits[best]), options[best][0]
 
 
-def _likenesses(source: View, converted: View) -> list[tuple[float, Match]]:
+def _likenesses(source: SketchedGraph, converted: SketchedGraph) -> list[tuple[float, TensorMatch]]:
     """Every pair that is alike, in its best order of axes. Earlier tensors come first."""
     groups: dict[int, tuple[list[str], list[tuple[str, Shape]]]] = defaultdict(lambda: ([], []))
     for name, sketch in source.sketches.items():
@@ -135,7 +135,7 @@ def _likenesses(source: View, converted: View) -> list[tuple[float, Match]]:
             groups[sketch.size][0].append(name)
     for name, sketch in converted.sketches.items():
         groups[sketch.size][1].extend((name, axes) for axes in sketch.views)
-    best: dict[tuple[str, str], tuple[float, Match]] = {}
+    best: dict[tuple[str, str], tuple[float, TensorMatch]] = {}
     for size, (ours, theirs) in groups.items():
         if not ours or not theirs:
             continue
@@ -150,12 +150,12 @@ def _likenesses(source: View, converted: View) -> list[tuple[float, Match]]:
                     (other, axes), snr = theirs[column], float(table[row, column])
                     fits = may_be(solid(source.sketches[name].shape), converted.sketches[other], axes)
                     if fits and snr > best.get((name, other), (0, None))[0] + 1:
-                        best[name, other] = snr, Match(name, other, axes, "value")
+                        best[name, other] = snr, TensorMatch(name, other, axes, "value")
     positions = source.topology.position, converted.topology.position
     return [best[key] for key in sorted(best, key=lambda key: (positions[0][key[0]], positions[1][key[1]]))]
 
 
-def may_be(dims: Shape, theirs: Sketch, axes: Shape) -> bool:
+def may_be(dims: Shape, theirs: TensorSketch, axes: Shape) -> bool:
     """A transposition or a reshape, but both only if the channels moved, and not for a flatten, whose order counts."""
     unmoved = axes == tuple(sorted(axes))
     return unmoved or theirs.dims(axes) == dims or (len(dims) > 1 and axes in channel_moves(len(axes)))

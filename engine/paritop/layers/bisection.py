@@ -2,22 +2,24 @@
 
 from collections.abc import Mapping
 
-from paritop.layers.gauge import Error
-from paritop.layers.trial import Bench, Reading
+from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.layers.tolerance import TensorError
 
 _WORSE_DB = 10.0
 
 
-async def first_wrong(bench: Bench, readings: Mapping[str, Reading], output: Reading) -> Reading | None:
+async def first_wrong(
+    bench: OperatorTester, readings: Mapping[str, OperatorTest], output: OperatorTest
+) -> OperatorTest | None:
     """The tensor that is wrong as the only output, while those that it is computed from are right."""
     known: dict[str, bool] = {}
 
-    async def is_wrong(reading: Reading) -> bool:
+    async def is_wrong(reading: OperatorTest) -> bool:
         match = reading.match
         if match.source not in known:
             expected = (await bench.source.values([match.source]))[match.source]
             alone = (await bench.converted.probe([match.converted], {}))[match.converted]
-            snr = Error.between(expected, match.to_source(alone, expected.shape)).snr_db
+            snr = TensorError.between(expected, match.to_source(alone, expected.shape)).snr_db
             known[match.source] = snr < min(reading.gauge.limit_db, reading.total.snr_db - _WORSE_DB)
         return known[match.source]
 

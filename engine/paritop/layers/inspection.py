@@ -4,18 +4,18 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from paritop.config.load import suggest
+from paritop.core.graph import Op, OpFamily
 from paritop.errors import RunnerLostError
-from paritop.judge.rules.default import LIMITS_DB
-from paritop.judge.rules.ruling import NO_SIGNAL, show_db
-from paritop.layers.alignment import Match
+from paritop.layers.alignment import TensorMatch
 from paritop.layers.bisection import first_wrong
 from paritop.layers.explain import explain, numerics
-from paritop.layers.explain.case import Case, Explanation
-from paritop.layers.locate import Located
-from paritop.layers.topology import INERT, LIGHT, Segment
-from paritop.layers.trial import Reading
-from paritop.models.graph import Family, Op
-from paritop.results import Divergence, Finding, Layer, Operator, Result, Verdict
+from paritop.layers.explain.case import Explanation, FaultyOperator
+from paritop.layers.graph_index import INERT, LIGHT, GraphSegment
+from paritop.layers.locate import OperatorTests
+from paritop.layers.operator_test import OperatorTest
+from paritop.metrics.decibels import show_db
+from paritop.results import Divergence, Finding, Layer, Operator, Reason, Result, Verdict
+from paritop.verdict.default_rule import LIMITS_DB
 
 _MAX_EXPLAINED_OPS = 40
 _MAX_LISTED_OPS = 12
@@ -24,7 +24,7 @@ _COVERED_SHARE = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inspection:
+class LayerInspection:
     layers: tuple[Layer, ...] = ()
     divergence: Divergence | None = None
     findings: tuple[Finding, ...] = ()
@@ -32,11 +32,11 @@ class Inspection:
     covered: bool = False
     own_db: float = 0.0
     """The own error of the operator at fault."""
-    culprit: Reading | None = None
+    culprit: OperatorTest | None = None
     broke: str = ""
     """Why it ended early, if a worker crashed or hung."""
     lost: RunnerLostError | None = None
-    matches: Mapping[str, Match] = field(default_factory=dict)
+    matches: Mapping[str, TensorMatch] = field(default_factory=dict)
     """For each of `layers`."""
 
     @property
@@ -63,12 +63,14 @@ class Inspection:
             f"{self.divergence.node} ({self.divergence.op}) is wrong: {show_db(self.own_db)} on its own, far beyond "
             f"rounding, which hides it at the outputs ({result.headline})"
         )
-        return replace(result, verdict=Verdict.FAIL, message=message, headline="bad layer", outputs_only=False)
+        return replace(
+            result, verdict=Verdict.FAIL, message=message, headline="bad layer", reason=None, outputs_only=False
+        )
 
 
 async def conclude(
-    located: Located, result: Result, failing_db: float | None, pins: Collection[str], channels_last: bool
-) -> Inspection:
+    located: OperatorTests, result: Result, failing_db: float | None, pins: Collection[str], channels_last: bool
+) -> LayerInspection:
     """`failing_db` is the worst output's figure on the inspected sample, as the verdict saw it."""
     bench, readings, failed = located.bench, located.readings, result.verdict is Verdict.FAIL
     culprit = located.faulty[0] if located.faulty and (failed or bench.precision.quantized) else None
@@ -86,11 +88,11 @@ async def conclude(
         for output in outputs:
             culprit = culprit or await first_wrong(bench, readings, output)
     elif culprit and len(culprit.ours.ops) <= _MAX_EXPLAINED_OPS:
-        explanation = await explain(await Case.open(bench, culprit, channels_last))
+        explanation = await explain(await FaultyOperator.open(bench, culprit, channels_last))
     elif failed and not culprit:
         for reading in outputs:
             if reading.gauge.grid and (
-                explanation := await numerics.coarse_step(await Case.open(bench, reading, channels_last))
+                explanation := await numerics.coarse_step(await FaultyOperator.open(bench, reading, channels_last))
             ):
                 culprit = reading
                 break
@@ -103,12 +105,12 @@ async def conclude(
     elif (
         not result.passed
         and not findings
-        and result.headline != NO_SIGNAL
+        and result.reason is not Reason.NO_SIGNAL
         and (accumulated := _accumulation(list(readings.values()), outputs))
     ):
         findings.append(accumulated)
     layers, notes = _layers(located, culprit, pins)
-    return Inspection(
+    return LayerInspection(
         layers=layers,
         divergence=divergence,
         findings=tuple(findings),
@@ -120,7 +122,7 @@ async def conclude(
     )
 
 
-def _vanished(outputs: Sequence[Reading], failing_db: float, limit: float) -> bool:
+def _vanished(outputs: Sequence[OperatorTest], failing_db: float, limit: float) -> bool:
     return (
         bool(outputs)
         and failing_db < limit
@@ -129,10 +131,10 @@ def _vanished(outputs: Sequence[Reading], failing_db: float, limit: float) -> bo
 
 
 def _main_op(ops: Sequence[Op]) -> Op:
-    return min(ops, key=lambda op: (op.family in LIGHT, op.family in INERT, op.family is Family.CAST))
+    return min(ops, key=lambda op: (op.family in LIGHT, op.family in INERT, op.family is OpFamily.CAST))
 
 
-def _divergence(located: Located, culprit: Reading, explanation: Explanation | None) -> Divergence:
+def _divergence(located: OperatorTests, culprit: OperatorTest, explanation: Explanation | None) -> Divergence:
     ours, alignment = culprit.ours, located.bench.alignment
     op = explanation.op if explanation and explanation.op else _main_op(ours.ops)
     source, converted = culprit.match.source, culprit.match.converted
@@ -151,7 +153,7 @@ def _divergence(located: Located, culprit: Reading, explanation: Explanation | N
     return Divergence(source=source, converted=converted, op=op.type, node=op.name, confirmed=known)
 
 
-def _first_unreached(located: Located) -> Divergence | None:
+def _first_unreached(located: OperatorTests) -> Divergence | None:
     """Where the shapes part ways: the first operators after the last tensors that align."""
     link, alignment = located.unreached[0], located.bench.alignment
     assert link.converted
@@ -165,7 +167,7 @@ def _first_unreached(located: Located) -> Divergence | None:
     )
 
 
-def _accumulation(readings: list[Reading], outputs: Sequence[Reading]) -> Finding | None:
+def _accumulation(readings: list[OperatorTest], outputs: Sequence[OperatorTest]) -> Finding | None:
     ranked = sorted(readings, key=lambda reading: reading.whole.snr_db)[:5]
     if len(readings) < 3 or not outputs or min(each.total.snr_db for each in outputs) > ranked[0].whole.snr_db + 20:
         return None
@@ -178,7 +180,7 @@ def _accumulation(readings: list[Reading], outputs: Sequence[Reading]) -> Findin
     )
 
 
-def _coverage(located: Located) -> float:
+def _coverage(located: OperatorTests) -> float:
     heavy = [op for op in located.bench.alignment.source.topology.ops if op.family not in LIGHT]
     tested = {
         op.name for reading in located.readings.values() if len(reading.ours.heavy) <= 2 for op in reading.ours.heavy
@@ -186,7 +188,7 @@ def _coverage(located: Located) -> float:
     return len(tested) / len(heavy) if heavy else float(bool(located.readings))
 
 
-def _operators(segment: Segment) -> tuple[Operator, ...]:
+def _operators(segment: GraphSegment) -> tuple[Operator, ...]:
     return tuple(
         Operator(name=op.name, type=op.type, attributes={key: str(value) for key, value in op.attributes.items()})
         for op in segment.ops[-_MAX_LISTED_OPS:]
@@ -194,7 +196,7 @@ def _operators(segment: Segment) -> tuple[Operator, ...]:
 
 
 def _layers(
-    located: Located, culprit: Reading | None, pins: Collection[str]
+    located: OperatorTests, culprit: OperatorTest | None, pins: Collection[str]
 ) -> tuple[tuple[Layer, ...], tuple[str, ...]]:
     """Also returns a note for each pin that names nothing."""
     view = located.bench.alignment.source

@@ -7,44 +7,50 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paritop.checks.bridge import Bridge
-from paritop.judge.layouts import Move, Shape
-from paritop.judge.outputs import Link
-from paritop.layers.alignment import Alignment, Match, View, align_by_value, nearest
-from paritop.layers.side import Side
-from paritop.layers.sketch import Sketch, solid
+from paritop.checks.tensor_mapping import TensorMapping
+from paritop.core.layouts import ChannelMove, Shape
+from paritop.core.model import Precision, Signature
+from paritop.core.tensors import Tensors
+from paritop.layers.alignment import LayerAlignment, SketchedGraph, TensorMatch, align_by_value, nearest
+from paritop.layers.graph_index import INERT, GraphIndex
+from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.layers.sketch import TensorSketch, solid
 from paritop.layers.structure import align_by_structure
-from paritop.layers.topology import INERT, Topology
-from paritop.layers.trial import Bench, Reading
-from paritop.models.info import Precision, Signature, Tensors
+from paritop.mapping.outputs import OutputMapping
 
 _RECOVERY_DB = 6.0
 """An error that is real cannot be this much smaller in the whole run than in the operator alone."""
 _ROUNDS = 7
 _MAX_REALIGNED = 50
-_BACK = {Move.TO_LAST: (2, 0, 1), Move.TO_FIRST: (1, 2, 0), Move.NONE: (0, 1, 2)}
+_BACK = {ChannelMove.TO_LAST: (2, 0, 1), ChannelMove.TO_FIRST: (1, 2, 0), ChannelMove.NONE: (0, 1, 2)}
 
 
 @dataclass(frozen=True)
-class Located:
-    bench: Bench
-    readings: dict[str, Reading]
+class OperatorTests:
+    bench: OperatorTester
+    readings: dict[str, OperatorTest]
     """In the source's order."""
-    faulty: list[Reading]
-    unreached: list[Link]
+    faulty: list[OperatorTest]
+    unreached: list[OutputMapping]
     """Outputs whose shapes differ, so that nothing near them could be compared."""
 
 
 async def locate(
-    source: Side, converted: Side, bridge: Bridge, precision: Precision, move: Move, failed: bool
-) -> Located:
+    source: InspectedModel,
+    converted: InspectedModel,
+    bridge: TensorMapping,
+    precision: Precision,
+    move: ChannelMove,
+    failed: bool,
+) -> OperatorTests:
     """Only a model that has `failed` is blamed for clipping, which random inputs cause in good ones too."""
     ours = await _view(source, bridge.source, ())
     theirs = await _view(converted, bridge.converted, {solid(sketch.shape) for sketch in ours.sketches.values()})
     alignment = await asyncio.to_thread(align_by_value, ours, theirs)
     unreached = [link for link in bridge.links if link.converted and not _align_output(alignment, link)]
-    bench = Bench(source, converted, alignment, precision)
-    readings: dict[str, Reading] = {}
+    bench = OperatorTester(source, converted, alignment, precision)
+    readings: dict[str, OperatorTest] = {}
     grown = False
     for round_ in range(_ROUNDS):
         readings = await bench.read(readings)
@@ -60,24 +66,24 @@ async def locate(
             break
         else:
             grown = True
-    return Located(bench, readings, faulty, unreached)
+    return OperatorTests(bench, readings, faulty, unreached)
 
 
-async def _view(side: Side, signature: Signature, wanted: Collection[Shape]) -> View:
+async def _view(side: InspectedModel, signature: Signature, wanted: Collection[Shape]) -> SketchedGraph:
     inputs, outputs = ([spec.name for spec in specs] for specs in (signature.inputs, signature.outputs))
-    topology = Topology(await side.graph(), inputs, outputs)
-    sketches: dict[str, Sketch] = {}
+    topology = GraphIndex(await side.graph(), inputs, outputs)
+    sketches: dict[str, TensorSketch] = {}
     async for batch in side.capture(topology.settled()):
         sketches |= await asyncio.to_thread(_sketch, batch, wanted)
-    return View(topology, sketches)
+    return SketchedGraph(topology, sketches)
 
 
-def _sketch(tensors: Tensors, wanted: Collection[Shape]) -> dict[str, Sketch]:
+def _sketch(tensors: Tensors, wanted: Collection[Shape]) -> dict[str, TensorSketch]:
     with np.errstate(all="ignore"):
-        return {name: Sketch.of(array, wanted) for name, array in tensors.items() if array.size}
+        return {name: TensorSketch.of(array, wanted) for name, array in tensors.items() if array.size}
 
 
-def _align_output(alignment: Alignment, link: Link) -> bool:
+def _align_output(alignment: LayerAlignment, link: OutputMapping) -> bool:
     """Outputs correspond as the verdict took them to, however unlike they are."""
     assert link.converted
     ours, theirs = (
@@ -91,18 +97,18 @@ def _align_output(alignment: Alignment, link: Link) -> bool:
     axes = tuple(kept.index(axis) for axis in back if axis in kept)
     if len(axes) != len(kept) or theirs.dims(axes) != solid(ours.shape):
         return False
-    alignment.add(Match(link.source.name, link.converted.name, axes, "output"))
+    alignment.add(TensorMatch(link.source.name, link.converted.name, axes, "output"))
     return True
 
 
-def _is_faulty(reading: Reading, failed: bool) -> bool:
+def _is_faulty(reading: OperatorTest, failed: bool) -> bool:
     gauge = reading.gauge
     if not gauge.accepts(reading.own):
         return reading.total.snr_db <= reading.own.snr_db + _RECOVERY_DB
     return failed and gauge.saturates(reading.whole)
 
 
-def _realign(alignment: Alignment, faulty: Sequence[Reading]) -> bool:
+def _realign(alignment: LayerAlignment, faulty: Sequence[OperatorTest]) -> bool:
     """Noise from earlier layers can make a neighbour look like the counterpart. Without that noise it shows."""
     changed = False
     for reading in faulty[:_MAX_REALIGNED]:
@@ -118,9 +124,11 @@ def _realign(alignment: Alignment, faulty: Sequence[Reading]) -> bool:
     return changed
 
 
-def _misaligned(faulty: Sequence[Reading], readings: dict[str, Reading], outputs: Collection[str]) -> list[str]:
+def _misaligned(
+    faulty: Sequence[OperatorTest], readings: dict[str, OperatorTest], outputs: Collection[str]
+) -> list[str]:
     """A tensor that only seems to be the other's counterpart spoils what the source computes from it."""
-    following: dict[str, list[Reading]] = defaultdict(list)
+    following: dict[str, list[OperatorTest]] = defaultdict(list)
     for reading in readings.values():
         for name in reading.ours.frontier:
             following[name].append(reading)
@@ -139,11 +147,15 @@ def _misaligned(faulty: Sequence[Reading], readings: dict[str, Reading], outputs
     return mistaken
 
 
-def _refine(alignment: Alignment, faulty: Sequence[Reading], unreached: Sequence[Link], moved: Shape) -> bool:
+def _refine(
+    alignment: LayerAlignment, faulty: Sequence[OperatorTest], unreached: Sequence[OutputMapping], moved: Shape
+) -> bool:
     """Look inside the stretches that are wrong."""
     segments = [(reading.ours, reading.theirs) for reading in faulty]
     segments += [
-        alignment.segments(Match(link.source.name, link.converted.name, (), "")) for link in unreached if link.converted
+        alignment.segments(TensorMatch(link.source.name, link.converted.name, (), ""))
+        for link in unreached
+        if link.converted
     ]
     ours, theirs = ({op.name for pair in segments for op in pair[side].ops} for side in (0, 1))
     return align_by_structure(alignment, ours, theirs, moved)

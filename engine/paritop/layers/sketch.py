@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from paritop.judge.layouts import Shape
-from paritop.models.info import Array
+from paritop.core.layouts import Shape
+from paritop.core.tensors import Array
 
 _ELEMENTS = 2048
 _MAX_PERMUTED_RANK = 5
@@ -29,13 +29,13 @@ def _places(count: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Sketch:
+class TensorSketch:
     shape: Shape
     views: dict[Shape, Array]
     """For each order of its axes, less those of size 1, the elements at fixed places. NaN and markers read as 0."""
 
     @classmethod
-    def of(cls, array: Array, wanted: Collection[Shape] = ()) -> "Sketch":
+    def of(cls, array: Array, wanted: Collection[Shape] = ()) -> "TensorSketch":
         """In its own order, and in the others that could give a shape in `wanted`."""
         core = array.real.squeeze()
         own = tuple(range(core.ndim))

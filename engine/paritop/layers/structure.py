@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from paritop.judge.layouts import Shape
-from paritop.layers.alignment import Alignment, Match, View
+from paritop.core.graph import Op, OpFamily
+from paritop.core.layouts import Shape
+from paritop.layers.alignment import LayerAlignment, SketchedGraph, TensorMatch
+from paritop.layers.graph_index import INERT, LIGHT
 from paritop.layers.sketch import ratios, solid
-from paritop.layers.topology import INERT, LIGHT
-from paritop.models.graph import Family, Op
 
 _MAX_STEPS = 16
 _MAX_ROUNDS = 400
@@ -17,8 +17,8 @@ _HABIT_DB = 3.0
 _NAME_HINT = 1.5
 """What an equal name is worth: less than a missing activation."""
 _NONE = ("linear", "none", "", None)
-_SCALING = (Family.NORM, Family.ARITHMETIC)
-_ALIKE = {Family.DENSE: Family.CONV, Family.REDUCE: Family.POOL}
+_SCALING = (OpFamily.NORM, OpFamily.ARITHMETIC)
+_ALIKE = {OpFamily.DENSE: OpFamily.CONV, OpFamily.REDUCE: OpFamily.POOL}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class _Path:
     ops: tuple[Op, ...] = ()
 
     @property
-    def heavy(self) -> tuple[Family, ...]:
+    def heavy(self) -> tuple[OpFamily, ...]:
         return tuple(_ALIKE.get(op.family, op.family) for op in self.ops if op.family not in LIGHT)
 
     @property
@@ -42,7 +42,7 @@ class _Path:
     def activations(self) -> tuple[int, int]:
         """How many come before its heavy operator, and how many with or after it."""
         turn = next((index for index, op in enumerate(self.ops) if op.family not in LIGHT), 0)
-        found = [op.family is Family.ACTIVATION or op.attributes.get("activation") not in _NONE for op in self.ops]
+        found = [op.family is OpFamily.ACTIVATION or op.attributes.get("activation") not in _NONE for op in self.ops]
         return sum(found[:turn]), sum(found[turn:])
 
     @property
@@ -51,11 +51,11 @@ class _Path:
 
     @property
     def merges(self) -> int:
-        return sum(op.family is Family.ARITHMETIC and len(set(op.inputs)) > 1 for op in self.ops)
+        return sum(op.family is OpFamily.ARITHMETIC and len(set(op.inputs)) > 1 for op in self.ops)
 
 
 def align_by_structure(
-    alignment: Alignment, ours: Collection[str], theirs: Collection[str], moved: Shape | None
+    alignment: LayerAlignment, ours: Collection[str], theirs: Collection[str], moved: Shape | None
 ) -> bool:
     """Add matches among the operators with these names. Returns whether there were any.
 
@@ -99,7 +99,7 @@ def align_by_structure(
     return len(alignment.matches) > count
 
 
-def _paths(ops: list[Op], view: View, start_of: Callable[[str], str | None]) -> dict[str, _Path]:
+def _paths(ops: list[Op], view: SketchedGraph, start_of: Callable[[str], str | None]) -> dict[str, _Path]:
     """The tensors within a few light operators and one heavy one of aligned tensors."""
     paths: dict[str, _Path] = {}
     open_ends = {name for op in ops for name in op.outputs if not start_of(name)}
@@ -120,8 +120,8 @@ def _paths(ops: list[Op], view: View, start_of: Callable[[str], str | None]) -> 
 
 
 def _weigh(
-    alignment: Alignment, name: str, path: _Path, other: str, other_path: _Path, moved: Shape | None
-) -> tuple[float, Match] | None:
+    alignment: LayerAlignment, name: str, path: _Path, other: str, other_path: _Path, moved: Shape | None
+) -> tuple[float, TensorMatch] | None:
     """How unlike the two ways are. Less is better."""
     ours, theirs = alignment.source.sketches[name], alignment.converted.sketches[other]
     dims = solid(ours.shape)
@@ -143,10 +143,10 @@ def _weigh(
     (before, after), (theirs_before, theirs_after) = path.activations, other_path.activations
     theirs_after = max(theirs_after, min(after, rectifies))
     cost = 2.0 * (abs(before - theirs_before) + abs(after - theirs_after) + abs(path.merges - other_path.merges))
-    cost += rectifies and not after and _only_reader(alignment.source, name, Family.ACTIVATION)
+    cost += rectifies and not after and _only_reader(alignment.source, name, OpFamily.ACTIVATION)
     weights = [sum(op.weights for op in each.ops) for each in (path, other_path)]
     cost += 3.0 * (all(weights) and weights[0] != weights[1])
-    if Family.CONV in path.heavy:  # Converters fold what only scales or shifts into the weights before it.
+    if OpFamily.CONV in path.heavy:  # Converters fold what only scales or shifts into the weights before it.
         ours_folds, theirs_folds = (
             _only_reader(view, each, *_SCALING)
             for view, each in ((alignment.source, name), (alignment.converted, other))
@@ -156,10 +156,10 @@ def _weigh(
         cost += 1.0 * (path.scales != other_path.scales)
     cost += -0.2 * len(other_path.ops) if path.inert else 0.01 * (len(path.ops) + len(other_path.ops))
     cost -= _NAME_HINT * (name == other)
-    return cost - 0.05 * min(max(fits[axes], -10), 20), Match(name, other, axes, "structure")
+    return cost - 0.05 * min(max(fits[axes], -10), 20), TensorMatch(name, other, axes, "structure")
 
 
-def _only_reader(view: View, name: str, *families: Family) -> bool:
+def _only_reader(view: SketchedGraph, name: str, *families: OpFamily) -> bool:
     """Whether all that reads the tensor is one operator of these families, which reads nothing else."""
     readers = view.topology.readers[name]
     return len(readers) == 1 and readers[0].family in families and len(readers[0].inputs) == 1

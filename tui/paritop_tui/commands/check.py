@@ -9,14 +9,15 @@ from dataclasses import replace
 from rich.text import Text
 
 from paritop import Cell, Engine, UsageError
-from paritop.events import Activity, ConverterOutput, Finished, Inspected, Pending, Planned
-from paritop.models.scan import is_named
+from paritop.core.paths import matches_any
+from paritop.events import Activity, ConverterOutput, Finished, Inspected, Pending, Planned, Stage
 from paritop_tui import status
 from paritop_tui.commands import settings_from
 from paritop_tui.commands.check_files import Files
 from paritop_tui.console import make_console, progress
 from paritop_tui.report_table import report_lines
 from paritop_tui.text import printable
+from paritop_tui.units import stage_text
 
 
 async def run(args: Namespace) -> int:
@@ -25,7 +26,7 @@ async def run(args: Namespace) -> int:
         await _follow(engine, every_layer=args.model_explorer is not None)
         report = engine.report()
         for pattern in args.only:
-            if not any(is_named(result.converted, [pattern]) for result in report.results):
+            if not any(matches_any(result.converted, [pattern]) for result in report.results):
                 raise UsageError(f"--only {pattern} matches no conversion. Paths are as `paritop check` prints them")
         report = files.held(report, lambda cell: _asked_for(cell, args))
         problems = await files.write(engine, report)
@@ -49,7 +50,7 @@ def _engine(args: Namespace) -> Engine:
 
 def _asked_for(cell: Cell, args: Namespace) -> bool:
     on_target = not args.target or cell.target in args.target
-    return on_target and is_named(cell.pair.converted, args.only or ["*"])
+    return on_target and matches_any(cell.pair.converted, args.only or ["*"])
 
 
 async def _follow(engine: Engine, every_layer: bool) -> None:
@@ -73,12 +74,12 @@ async def _follow(engine: Engine, every_layer: bool) -> None:
                     inspecting = [cell for cell in inspecting if cell != result.cell]
                     doing = f", inspecting the layers of {inspecting[0].pair.converted}" if inspecting else ""
                     show(f"{len(finished)}/{cells} checked{doing}")
-                case Pending(cell, "converting"):
+                case Pending(cell, Stage.CONVERTING):
                     show(f"{len(finished)}/{cells} checked, converting {cell.pair.source}")
                 case ConverterOutput(source, line):
                     show(f"{len(finished)}/{cells} checked, converting {source}: {line.expandtabs(4).strip()}")
-                case Pending(cell, stage, done, total) if stage != "queued":
-                    stage += f" {done}/{total}" if total else ""
-                    show(f"{len(finished)}/{cells} checked, {stage} on {cell.target}: {cell.pair.converted}")
+                case Pending(cell, stage, done, total) if stage != Stage.QUEUED:
+                    doing = stage_text(stage, event.percent) + (f" {done}/{total}" if total else "")
+                    show(f"{len(finished)}/{cells} checked, {doing} on {cell.target}: {cell.pair.converted}")
                 case Activity(text, warning=True):
                     stderr.print(Text(f"paritop: {printable(text)}", "warning"))

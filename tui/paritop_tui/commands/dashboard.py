@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paritop import Settings, UsageError
-from paritop.runtimes.worker_pipe import head_start
+from paritop.runners.worker_pipe import head_start
 from paritop_tui import status
 from paritop_tui.commands import settings_from
 from paritop_tui.demo import Demo

@@ -9,14 +9,15 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from paritop import UsageError
-from paritop.devices.clean import Cleaned, clean
-from paritop.devices.hub import survey
-from paritop.devices.prepare import ABIS, prepare
 from paritop.events import DevicesChanged
+from paritop.targets.adb.clean import Cleaned, clean
+from paritop.targets.adb.hub import survey
+from paritop.targets.adb.prepare import ABIS, prepare
 from paritop_tui import status
 from paritop_tui.console import make_console, progress
 from paritop_tui.device_lines import device_lines
 from paritop_tui.text import printable
+from paritop_tui.units import stage_text
 
 
 async def run(args: Namespace) -> int:
@@ -57,7 +58,7 @@ async def _prepare(abi: str | None, as_json: bool) -> None:
     if abi is None:
         raise UsageError(f"prepare needs --abi with one of: {', '.join(ABIS)}")
     with progress(make_console(stderr=True), f"preparing for {abi}") as show:
-        files = await prepare(abi, lambda stage: show(f"{stage} for {abi}"))
+        files = await prepare(abi, lambda stage, percent=None: show(f"{stage_text(stage, percent)} for {abi}"))
     if as_json:
         print(json.dumps({"schema": 1, "abi": abi, "files": [str(path) for path in files]}, indent=2))
     else:

@@ -16,11 +16,11 @@ from paritop.events import Activity
 from paritop.results import Cell
 from paritop_tui.dashboard import keymap, pace
 from paritop_tui.dashboard.actions.layers import ask_for_layers
-from paritop_tui.dashboard.board import Board
-from paritop_tui.dashboard.cell_state import CellState
 from paritop_tui.dashboard.fit import abbreviate
 from paritop_tui.dashboard.key import Key
 from paritop_tui.dashboard.preferences import Preferences
+from paritop_tui.dashboard.state.board import Board
+from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.theme import LIGHT_THEME, THEME, VARIABLES, rich_theme
 from paritop_tui.dashboard.widgets.demo_hint import DemoHint
 from paritop_tui.dashboard.widgets.key_bar import KeyBar

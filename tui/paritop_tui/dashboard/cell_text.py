@@ -4,13 +4,13 @@ from rich.text import Text
 
 from paritop.events import Pending
 from paritop.results import Result, Verdict
-from paritop_tui.dashboard.cell_state import CellState
 from paritop_tui.dashboard.change_text import arrow, step, trend_line
 from paritop_tui.dashboard.fit import first_fitting, pad
 from paritop_tui.dashboard.headline import DEFAULT, HEADLINES
+from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.skips import intended_skip, switched_off
 from paritop_tui.tally import verdict_word
-from paritop_tui.units import latency
+from paritop_tui.units import latency, stage_text
 
 SYMBOLS = {Verdict.PASS: "✓", Verdict.FAIL: "✗", Verdict.ERROR: "!", Verdict.INCONCLUSIVE: "?", Verdict.SKIPPED: "-"}
 SPIN_SECONDS = 0.125
@@ -47,7 +47,7 @@ def cell_text(state: CellState, width: int, frame: int = 0, headline: str = DEFA
             return first_fitting([badge(result) + Text(f" {why}", "muted"), Text(f" - {why}", "muted")], width)
         return _settled(state, result, figure(result), width)
 
-    stage = f"{pending.done}/{pending.total}" if pending.total else pending.stage
+    stage = f"{pending.done}/{pending.total}" if pending.total else stage_text(pending.stage, pending.percent)
     progress = spinner + Text(stage, "pending")
     if result is not None:
         stale = Text(f"{state.age} {verdict_word(result)}", "stale")

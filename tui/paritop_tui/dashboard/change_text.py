@@ -10,10 +10,10 @@ from rich.text import Text
 from paritop.history.changes import CEILING_DB, Change, Direction
 from paritop.results import Result, Run
 from paritop_tui.dashboard.blocks import LABEL_WIDTH, beside, facts
-from paritop_tui.dashboard.cell_state import CellState, of_outputs
 from paritop_tui.dashboard.comparison import Comparison, LayerChanges
 from paritop_tui.dashboard.headline import lowest_db, median_db
 from paritop_tui.dashboard.numbers_text import decibels, sparkline
+from paritop_tui.dashboard.state.cell_state import CellState, of_outputs
 from paritop_tui.text import printable
 
 _ARROWS = {Direction.BETTER: ("▲", "better"), Direction.WORSE: ("▼", "worse"), Direction.SAME: ("=", "muted")}

@@ -9,9 +9,9 @@ from cachetools import LRUCache
 
 from paritop.history.changes import Change, Changes, Direction, between
 from paritop.results import Result, Run
-from paritop_tui.dashboard.cell_state import CellState, of_outputs
 from paritop_tui.dashboard.headline import worst_sample
 from paritop_tui.dashboard.layer_index import LayerIndex
+from paritop_tui.dashboard.state.cell_state import CellState, of_outputs
 
 _KEPT = 16
 

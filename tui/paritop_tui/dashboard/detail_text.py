@@ -10,7 +10,6 @@ from paritop.events import Pending
 from paritop.results import HOST, Cell, InputMatch, OutputResult, Result, Unpaired
 from paritop_tui.dashboard import numbers_text
 from paritop_tui.dashboard.blocks import LABEL_WIDTH, Heading, beside, facts
-from paritop_tui.dashboard.cell_state import CellState
 from paritop_tui.dashboard.cell_text import SYMBOLS, badge, progress_bar
 from paritop_tui.dashboard.change_text import describe_changes, when
 from paritop_tui.dashboard.comparison import Comparison
@@ -18,9 +17,10 @@ from paritop_tui.dashboard.drift_text import drift_line
 from paritop_tui.dashboard.fault_text import describe_fault, has_fault
 from paritop_tui.dashboard.fit import elide, spread
 from paritop_tui.dashboard.metrics_text import metric_lines, worst_element
+from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.tally import OUTPUTS_ONLY, WORST_FIRST, verdict_word
 from paritop_tui.text import count, model_name, printable
-from paritop_tui.units import latency, size
+from paritop_tui.units import latency, size, stage_text
 
 LIVE_LINES = 6
 
@@ -101,7 +101,7 @@ def _evidence(result: Result, width: int, age: str) -> Iterator[RenderableType]:
 
 
 def _progress(pending: Pending) -> Text:
-    line = Text.assemble((f" {pending.stage} ", "tint.pending"), " ")
+    line = Text.assemble((f" {stage_text(pending.stage, pending.percent)} ", "tint.pending"), " ")
     if pending.total:
         return line + progress_bar(pending, 16) + f" {pending.done} of {count(pending.total, 'sample')}"
     return line + ("press p to resume, or r to check it now" if pending.stage == "paused" else "")

@@ -7,8 +7,8 @@ from itertools import groupby
 
 from paritop.events import Planned
 from paritop.results import Cell, Pair, Result, Unpaired
-from paritop_tui.dashboard.cell_state import CellState
 from paritop_tui.dashboard.headline import DEFAULT, lowest_db
+from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.tally import WORST_FIRST
 
 

@@ -9,10 +9,10 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from paritop.results import Cell, Unpaired
-from paritop_tui.dashboard.board import Board
 from paritop_tui.dashboard.cell_text import AMPLE, COMPACT, FULL, PLAIN, TIMED, cell_text
 from paritop_tui.dashboard.fit import elide, pad, shorten
 from paritop_tui.dashboard.rows import Cursor, Row
+from paritop_tui.dashboard.state.board import Board
 from paritop_tui.text import printable
 
 _MIN_NAME, _GOOD_NAME = 22, 32

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from paritop.results import Cell, Pair, Unpaired, Verdict
-from paritop_tui.dashboard.board import Board
 from paritop_tui.dashboard.comparison import Comparison
 from paritop_tui.dashboard.fault_text import has_fault
+from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.widgets.detail import DetailView
 from paritop_tui.dashboard.widgets.history import HistoryView
 from paritop_tui.dashboard.widgets.layers import LayerView

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paritop.judge.layouts import show
-from paritop.models.info import Array
+from paritop.core.layouts import show_shape
+from paritop.core.tensors import Array
 from paritop_tui.figures.summary import BINS, GRID, HUGE, Channels, Classes, Figures, HeatMap
 from paritop_tui.text import count
 from paritop_tui.units import decibels
@@ -34,7 +34,7 @@ def number(value: float, digits: int = 3) -> str:
 
 def facts(figures: Figures) -> list[tuple[str, bool]]:
     """A few phrases, and whether each is alarming."""
-    phrases = [(show(figures.shape) if figures.shape else "scalar", False)]
+    phrases = [(show_shape(figures.shape) if figures.shape else "scalar", False)]
     if figures.broken:
         phrases.append((f"{figures.broken:,} NaN or inf on one side", True))
     if figures.compared:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paritop.core.layouts import show_shape
+from paritop.core.tensors import Array
 from paritop.errors import ParitopError
-from paritop.judge.comparison import Comparison, Place
-from paritop.judge.layouts import show
-from paritop.judge.metrics import decibels, power
-from paritop.models.info import Array
+from paritop.metrics.comparison import BlockSlice, TensorComparison
+from paritop.metrics.decibels import decibels, power
 from paritop.values import Compared
 
 BINS = 4096
@@ -75,7 +75,7 @@ class Figures:
 class _Part(NamedTuple):
     """A block with all the tensor's axes, and zeros where an element is left out."""
 
-    place: Place
+    place: BlockSlice
     source: Array
     converted: Array
     error: Array
@@ -88,7 +88,7 @@ class _Part(NamedTuple):
 def summarise(tensor: Compared, class_scores: bool = False) -> Figures:
     """Raises ParitopError if there is nothing to draw. It takes time, and little memory."""
     source, converted = _numbers(tensor)
-    shape, comparison = source.shape, Comparison(np.atleast_1d(source), np.atleast_1d(converted), skip_fills=True)
+    shape, comparison = source.shape, TensorComparison(np.atleast_1d(source), np.atleast_1d(converted), skip_fills=True)
     low, high, max_abs = math.inf, -math.inf, 0.0
     for part in _parts(comparison):
         for values in part.source[part.kept], part.converted[part.kept]:
@@ -133,9 +133,11 @@ def _numbers(tensor: Compared) -> tuple[Array, Array]:
     if converted is None:
         raise ParitopError(f"The conversion has no counterpart of {tensor.name}")
     if source.shape != converted.shape:
-        raise ParitopError(f"{tensor.name} is {show(converted.shape)} in the conversion, not {show(source.shape)}")
+        raise ParitopError(
+            f"{tensor.name} is {show_shape(converted.shape)} in the conversion, not {show_shape(source.shape)}"
+        )
     if not source.size:
-        raise ParitopError(f"{tensor.name} is empty on this sample: {show(source.shape)}")
+        raise ParitopError(f"{tensor.name} is empty on this sample: {show_shape(source.shape)}")
     kinds = {source.dtype.kind, converted.dtype.kind}
     if not kinds <= set("biufc"):
         raise ParitopError(f"{tensor.name} does not hold numbers")
@@ -144,7 +146,7 @@ def _numbers(tensor: Compared) -> tuple[Array, Array]:
     return source, converted
 
 
-def _parts(comparison: Comparison) -> Iterator[_Part]:
+def _parts(comparison: TensorComparison) -> Iterator[_Part]:
     """What the default rule leaves out is left out here: what is not finite, and a mask's fill value."""
     for block in comparison.blocks():
         ours, theirs = (side[block.place] for side in comparison.stored)

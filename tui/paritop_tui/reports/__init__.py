@@ -7,7 +7,7 @@ from pathlib import Path
 
 from paritop import Engine, ParitopError, Report, UsageError
 from paritop.config.load import FILE_NAME
-from paritop.runtimes.registry import format_of
+from paritop.formats.registry import format_of
 
 KINDS = ("junit", "markdown", "html", "model_explorer")
 

@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from paritop import Engine, ParitopError, Report, Result
-from paritop.judge.layouts import show
+from paritop.core.layouts import show_shape
 from paritop_tui import tally, text, units
 from paritop_tui.figures import charts, fetch
 from paritop_tui.figures.summary import Figures
@@ -95,7 +95,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         db=units.decibels,
         number=lambda value, digits=3: "n/a" if value is None else charts.number(value, digits),
-        shape=show,
+        shape=show_shape,
         name=lambda name: text.printable(text.model_name(name)),
         error_share=_error_share,
     )

@@ -6,10 +6,10 @@ import numpy as np
 
 from paritop.errors import ModelError
 from paritop.layers.explain import activations, borders, numerics, order, scaling, weights
-from paritop.layers.explain.case import Case, Explanation
+from paritop.layers.explain.case import Explanation, FaultyOperator
 
 # From the particular to the general: a wrong epsilon is also a scale for each channel, and other weights fit anything.
-_HYPOTHESES: list[Callable[[Case], Awaitable[Explanation | None]]] = [
+_HYPOTHESES: list[Callable[[FaultyOperator], Awaitable[Explanation | None]]] = [
     numerics.not_finite,
     numerics.saturation,
     numerics.ties,
@@ -33,7 +33,7 @@ _HYPOTHESES: list[Callable[[Case], Awaitable[Explanation | None]]] = [
 ]
 
 
-async def explain(case: Case) -> Explanation | None:
+async def explain(case: FaultyOperator) -> Explanation | None:
     for hypothesis in _HYPOTHESES:
         try:
             with np.errstate(all="ignore"):

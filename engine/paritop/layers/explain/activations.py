@@ -6,10 +6,10 @@ from functools import cache
 
 import numpy as np
 
-from paritop.layers.explain.case import Case, Explanation, found
-from paritop.layers.topology import INERT
-from paritop.models.graph import Family, Op
-from paritop.models.info import Array
+from paritop.core.graph import Op, OpFamily
+from paritop.core.tensors import Array
+from paritop.layers.explain.case import Explanation, FaultyOperator, found
+from paritop.layers.graph_index import INERT
 
 Function = Callable[[Array], Array]
 _NONE = "no activation"
@@ -84,7 +84,7 @@ def _verdict(ours: str, theirs: str, evidence: str, op: Op) -> Explanation:
     )
 
 
-async def other_activation(case: Case) -> Explanation | None:
+async def other_activation(case: FaultyOperator) -> Explanation | None:
     expected, actual, ops = case.expected, case.actual, case.reading.ours.ops
     if expected.dtype.kind != "f":
         return None
@@ -98,8 +98,10 @@ async def other_activation(case: Case) -> Explanation | None:
             and ours != _NONE
             and (best := case.best((name, function(x)) for name, function in _functions(x, actual)))
         ):
-            return _verdict(ours, *best, case.ops(Family.ACTIVATION)[-1] if case.ops(Family.ACTIVATION) else ops[-1])
-    for op in case.ops(Family.ACTIVATION):
+            return _verdict(
+                ours, *best, case.ops(OpFamily.ACTIVATION)[-1] if case.ops(OpFamily.ACTIVATION) else ops[-1]
+            )
+    for op in case.ops(OpFamily.ACTIVATION):
         x = case.values[op.inputs[0]]
         if op.outputs[0] != case.name and x.shape == case.values[op.outputs[0]].shape:
             names = list(_KNOWN)[:3]
@@ -108,12 +110,12 @@ async def other_activation(case: Case) -> Explanation | None:
     return await _fused_activation(case)
 
 
-async def _fused_activation(case: Case) -> Explanation | None:
+async def _fused_activation(case: FaultyOperator) -> Explanation | None:
     """The source's activation is part of its operator, so what goes into it cannot be seen on that side."""
     expected, actual, op = case.expected, case.actual, case.reading.ours.ops[-1]
     ours = str(op.attributes.get("activation") or "linear").replace("_", " ")
     ours = _NONE if ours in ("linear", "none") else ours
-    if op.family is Family.ACTIVATION:
+    if op.family is OpFamily.ACTIVATION:
         return None
     best = case.best((name, function(expected)) for name, function in _functions(expected, actual))
     if best and (ours == _NONE or "clip" in best[0] or best[0] == "ReLU6"):
@@ -122,7 +124,7 @@ async def _fused_activation(case: Case) -> Explanation | None:
         return None
     last = next((each for each in reversed(case.reading.theirs.ops) if each.family not in INERT), None)
     x = actual
-    if last and last.family is Family.ACTIVATION and last.inputs[0] in case.bench.alignment.converted.sketches:
+    if last and last.family is OpFamily.ACTIVATION and last.inputs[0] in case.bench.alignment.converted.sketches:
         before = (await case.bench.converted.values(last.inputs[:1]))[last.inputs[0]]
         if before.size == actual.size and before.squeeze().ndim == len(case.reading.match.axes):
             x = case.reading.match.to_source(before, actual.shape)
@@ -131,7 +133,7 @@ async def _fused_activation(case: Case) -> Explanation | None:
             best = case.best((other, each(x)) for other, each in _functions(x, actual))
             return _verdict(name, best[0], evidence, op) if best and best[0] != name else None
     # With nothing between two linear layers, a converter may move the first one's bias into the second.
-    bias = (await case.weights(op)).get("bias") if op.family is Family.DENSE else None
+    bias = (await case.weights(op)).get("bias") if op.family is OpFamily.DENSE else None
     if bias is not None and bias.shape == actual.shape[-1:]:
         for name, function in list(_KNOWN.items())[1:]:
             if evidence := case.test(function(actual + bias), against=expected):
@@ -139,8 +141,8 @@ async def _fused_activation(case: Case) -> Explanation | None:
     return None
 
 
-async def other_softmax_axis(case: Case) -> Explanation | None:
-    for op in case.ops(Family.SOFTMAX):
+async def other_softmax_axis(case: FaultyOperator) -> Explanation | None:
+    for op in case.ops(OpFamily.SOFTMAX):
         x = case.values[op.inputs[0]]
         options = []
         for axis in range(x.ndim):
@@ -156,8 +158,8 @@ async def other_softmax_axis(case: Case) -> Explanation | None:
     return None
 
 
-async def missing_operator(case: Case) -> Explanation | None:
-    for op in case.ops(Family.ARITHMETIC, Family.NORM, Family.SOFTMAX)[:6]:
+async def missing_operator(case: FaultyOperator) -> Explanation | None:
+    for op in case.ops(OpFamily.ARITHMETIC, OpFamily.NORM, OpFamily.SOFTMAX)[:6]:
         result = case.values[op.outputs[0]]
         for name in op.inputs:
             value = case.values.get(name)

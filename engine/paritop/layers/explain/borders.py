@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from paritop.layers.explain.case import Case, Explanation, found
-from paritop.models.graph import Family, Op
-from paritop.models.info import Array
+from paritop.core.graph import Op, OpFamily
+from paritop.core.tensors import Array
+from paritop.layers.explain.case import Explanation, FaultyOperator, found
 
 _PADDING_KEYS = ("kernel", "strides", "padding", "mode", "count_include_pad")
 _ROUNDINGS = {
@@ -17,14 +17,14 @@ _ROUNDINGS = {
 }
 
 
-async def padding(case: Case) -> Explanation | None:
-    ops, expected = case.ops(Family.PAD, Family.CONV, Family.POOL), case.expected
+async def padding(case: FaultyOperator) -> Explanation | None:
+    ops, expected = case.ops(OpFamily.PAD, OpFamily.CONV, OpFamily.POOL), case.expected
     if not ops or expected.ndim < 3 or case.values[ops[0].inputs[0]].ndim != expected.ndim:
         return None
     op, x = ops[0], case.values[ops[0].inputs[0]]
     first = 1 if case.channels_last else 2
     axes = [axis for axis in range(first, first + expected.ndim - 2) if expected.shape[axis] > 2]
-    attributes = case.side_by_side(op, _PADDING_KEYS, Family.PAD, Family.CONV, Family.POOL)
+    attributes = case.side_by_side(op, _PADDING_KEYS, OpFamily.PAD, OpFamily.CONV, OpFamily.POOL)
     interiors = [
         tuple(slice(margin, -margin) if axis in axes else slice(None) for axis in range(expected.ndim))
         for margin in (1, 2, 3, 4, 8, 16)
@@ -35,7 +35,7 @@ async def padding(case: Case) -> Explanation | None:
         return next(filter(None, (case.test(predicted, interior) for interior in interiors)), "")
 
     if evidence := inside(expected):
-        if op.family is Family.POOL and "av" in op.type.lower():
+        if op.family is OpFamily.POOL and "av" in op.type.lower():
             message, fix = (
                 "Only the border differs: the average counts the padding differently",
                 "Match count_include_pad",
@@ -66,8 +66,8 @@ def _wider_shifts(op: Op) -> list[int]:
     return [signed for step in sorted(steps) if step > 1 for signed in (-step, step)]
 
 
-async def other_pool(case: Case) -> Explanation | None:
-    ours, theirs = case.ops(Family.POOL), case.counterpart(Family.POOL)
+async def other_pool(case: FaultyOperator) -> Explanation | None:
+    ours, theirs = case.ops(OpFamily.POOL), case.counterpart(OpFamily.POOL)
     if not ours or not theirs or ("max" in ours[0].type.lower()) == ("max" in theirs.type.lower()):
         return None
     takes_max, grid = "max" in theirs.type.lower(), case.reading.gauge.grid
@@ -83,10 +83,10 @@ async def other_pool(case: Case) -> Explanation | None:
     return found("pooling", message, evidence, "Use the source's kind of pooling", ours[0])
 
 
-async def other_resize(case: Case) -> Explanation | None:
-    for op in case.ops(Family.RESIZE):
+async def other_resize(case: FaultyOperator) -> Explanation | None:
+    for op in case.ops(OpFamily.RESIZE):
         x, shape = case.values[op.inputs[0]], case.values[op.outputs[0]].shape
-        other = case.counterpart(Family.RESIZE)
+        other = case.counterpart(OpFamily.RESIZE)
         declared = other.attributes if other else {}
         ways = [
             {"mode": mode, "coordinates": coordinates} | ({"rounding": rounding} if mode == "nearest" else {})

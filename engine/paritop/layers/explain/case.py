@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from paritop.judge.rules.ruling import show_db
-from paritop.layers.gauge import Error
-from paritop.layers.trial import Bench, Reading, floats
-from paritop.models.graph import Family, Op
-from paritop.models.info import Array, Tensors
+from paritop.core.graph import Op, OpFamily
+from paritop.core.tensors import Array, Tensors
+from paritop.layers.operator_test import OperatorTest, OperatorTester, floats
+from paritop.layers.tolerance import TensorError
+from paritop.metrics.decibels import show_db
 from paritop.results import Finding
 
 _GAIN_DB = 10.0
@@ -25,9 +25,9 @@ class Explanation:
 
 
 @dataclass
-class Case:
-    bench: Bench
-    reading: Reading
+class FaultyOperator:
+    bench: OperatorTester
+    reading: OperatorTest
     channels_last: bool
     values: Tensors
     """The source's tensors from the aligned inputs to the faulty one, computed from the conversion's inputs."""
@@ -36,7 +36,7 @@ class Case:
     kernels: dict[tuple[bool, str], Tensors] = field(default_factory=dict)
 
     @classmethod
-    async def open(cls, bench: Bench, reading: Reading, channels_last: bool) -> "Case":
+    async def open(cls, bench: OperatorTester, reading: OperatorTest, channels_last: bool) -> "FaultyOperator":
         name = reading.match.source
         given = await bench.theirs([name, *reading.ours.frontier])
         actual = given.pop(name)
@@ -55,7 +55,7 @@ class Case:
     def channel_axis(self) -> int:
         return self.expected.ndim - 1 if self.channels_last or self.expected.ndim < 3 else 1
 
-    def ops(self, *families: Family) -> list[Op]:
+    def ops(self, *families: OpFamily) -> list[Op]:
         """The source's operators of these families, if their tensors could be read."""
         return [
             op
@@ -63,7 +63,7 @@ class Case:
             if op.family in families and op.inputs and op.inputs[0] in self.values and op.outputs[0] in self.values
         ]
 
-    def counterpart(self, *families: Family) -> Op | None:
+    def counterpart(self, *families: OpFamily) -> Op | None:
         return next((op for op in self.reading.theirs.ops if op.family in families), None)
 
     async def weights(self, op: Op, converted: bool = False) -> Tensors:
@@ -90,11 +90,11 @@ class Case:
         error = (
             gauge.error(predicted[part], observed[part])
             if against is None
-            else Error.between(observed[part], predicted[part])
+            else TensorError.between(observed[part], predicted[part])
         )
         # A prediction for one part must beat the source on that same part.
         on_part = part is not ... and predicted is not self.expected
-        before = (Error.between(self.expected[part], self.actual[part]) if on_part else self.reading.whole).snr_db
+        before = (TensorError.between(self.expected[part], self.actual[part]) if on_part else self.reading.whole).snr_db
         if not gauge.accepts(error) or error.snr_db <= before + _GAIN_DB:
             return ""
         return f"the agreement rises from {show_db(before)} to {show_db(error.snr_db)}"
@@ -109,7 +109,7 @@ class Case:
                     found = snr, option, evidence
         return found[1:] if found else None
 
-    def side_by_side(self, op: Op, keys: Iterable[str], *families: Family) -> str:
+    def side_by_side(self, op: Op, keys: Iterable[str], *families: OpFamily) -> str:
         """These attributes of an operator and of its counterparts."""
         wanted = list(keys)
 

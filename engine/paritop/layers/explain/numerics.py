@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from paritop.layers.explain.case import Case, Explanation, found
-from paritop.layers.gauge import Error
-from paritop.models.graph import Family
-from paritop.models.info import Precision
+from paritop.core.graph import OpFamily
+from paritop.core.model import Precision
+from paritop.layers.explain.case import Explanation, FaultyOperator, found
+from paritop.layers.tolerance import TensorError
 
 _FP16_MAX = 65504.0
 
 
-async def not_finite(case: Case) -> Explanation | None:
+async def not_finite(case: FaultyOperator) -> Explanation | None:
     broken = ~np.isfinite(case.actual) & np.isfinite(case.expected)
     if not broken.any():
         return None
@@ -22,7 +22,7 @@ async def not_finite(case: Case) -> Explanation | None:
                 evidence = f"{counted}; the source reaches {peak:.3g} here, and float16 ends at 65504"
                 return found("overflow", f"{op.type} overflows float16", evidence, "Keep this operator in float32", op)
     kind = "NaN" if np.isnan(case.actual[broken]).any() else "infinity"
-    guard = next((op for op in case.ops(Family.ACTIVATION) if not case.counterpart(Family.ACTIVATION)), None)
+    guard = next((op for op in case.ops(OpFamily.ACTIVATION) if not case.counterpart(OpFamily.ACTIVATION)), None)
     if guard and np.array_equal(
         ~np.isfinite(await case.outcome(guard.outputs[0], case.values[guard.inputs[0]])), ~np.isfinite(case.actual)
     ):
@@ -37,7 +37,7 @@ async def not_finite(case: Case) -> Explanation | None:
     return found("nan", f"The first {kind} is here", counted, op=case.reading.ours.ops[-1])
 
 
-async def saturation(case: Case) -> Explanation | None:
+async def saturation(case: FaultyOperator) -> Explanation | None:
     grid, expected = case.reading.gauge.grid, case.expected
     if not grid or not (evidence := case.test(expected)):
         return None
@@ -53,7 +53,7 @@ async def saturation(case: Case) -> Explanation | None:
     )
 
 
-async def dead_channels(case: Case) -> Explanation | None:
+async def dead_channels(case: FaultyOperator) -> Explanation | None:
     axis = case.channel_axis
     expected, actual = (
         np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1)
@@ -74,7 +74,7 @@ async def dead_channels(case: Case) -> Explanation | None:
     )
 
 
-async def coarse_step(case: Case) -> Explanation | None:
+async def coarse_step(case: FaultyOperator) -> Explanation | None:
     """For a tensor whose error is only rounding, and is too much all the same."""
     grid, expected = case.reading.gauge.grid, case.expected
     for axis, size in enumerate(expected.shape if grid else ()):
@@ -94,8 +94,8 @@ async def coarse_step(case: Case) -> Explanation | None:
     return None
 
 
-async def ties(case: Case) -> Explanation | None:
-    for op in case.ops(Family.RANK):
+async def ties(case: FaultyOperator) -> Explanation | None:
+    for op in case.ops(OpFamily.RANK):
         scores = case.values[op.inputs[0]]
         axis = int(op.attributes.get("axis", -1)) % max(scores.ndim, 1)
         if case.expected.dtype.kind not in "iu" or case.name not in op.outputs:
@@ -107,7 +107,7 @@ async def ties(case: Case) -> Explanation | None:
         if picks[1].min() < 0 or picks[1].max() >= scores.shape[axis]:
             continue
         ours, theirs = (np.take_along_axis(scores, each.astype(np.int64), axis) for each in picks)
-        gap = Error.between(ours, theirs).max_abs
+        gap = TensorError.between(ours, theirs).max_abs
         if gap <= (1e-5 if case.bench.precision is Precision.FP32 else 2e-3) * np.abs(scores).max():
             return found(
                 "ties",

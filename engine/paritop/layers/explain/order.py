@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritop.layers.explain.case import Case, Explanation, found
-from paritop.layers.gauge import Error
+from paritop.core.graph import OpFamily
+from paritop.core.tensors import Array
+from paritop.layers.explain.case import Explanation, FaultyOperator, found
 from paritop.layers.sketch import ratios
-from paritop.models.graph import Family
-from paritop.models.info import Array
+from paritop.layers.tolerance import TensorError
 
 _FLATTEN_FIX = "Transpose back to the source's layout before flattening"
 _MAX_RANK = 5
@@ -17,11 +17,11 @@ _MAX_SLICES = 2048
 _SAME_SET_DB = 110.0
 
 
-def _sorted_error(case: Case) -> Error:
-    return Error.between(np.sort(case.expected, axis=None), np.sort(case.actual, axis=None))
+def _sorted_error(case: FaultyOperator) -> TensorError:
+    return TensorError.between(np.sort(case.expected, axis=None), np.sort(case.actual, axis=None))
 
 
-async def rearranged(case: Case) -> Explanation | None:
+async def rearranged(case: FaultyOperator) -> Explanation | None:
     if case.reading.gauge.accepts(_sorted_error(case)):
         for hypothesis in (_flatten, _operands, _axes, _slices):
             if explanation := hypothesis(case):
@@ -29,7 +29,7 @@ async def rearranged(case: Case) -> Explanation | None:
     return await _inner_order(case) or await _input_order(case)
 
 
-async def same_set(case: Case) -> Explanation | None:
+async def same_set(case: FaultyOperator) -> Explanation | None:
     if case.expected.dtype.kind == "f" and _sorted_error(case).snr_db >= _SAME_SET_DB:
         return found("order", "It holds the same values in another order", "once both are sorted they are equal")
     return None
@@ -41,8 +41,8 @@ def _transposes(array: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
             yield axes, array.transpose(axes)
 
 
-def _flatten(case: Case) -> Explanation | None:
-    for op in case.ops(Family.MOVE):
+def _flatten(case: FaultyOperator) -> Explanation | None:
+    for op in case.ops(OpFamily.MOVE):
         x, shape = case.values[op.inputs[0]], case.expected.shape
         flattens = x.size == case.expected.size and x.ndim > len(shape) and len(shape) <= 3
         if flattens and (best := case.best((axes, moved.reshape(shape)) for axes, moved in _transposes(x))):
@@ -51,8 +51,8 @@ def _flatten(case: Case) -> Explanation | None:
     return None
 
 
-def _operands(case: Case) -> Explanation | None:
-    for op in case.ops(Family.CONCAT):
+def _operands(case: FaultyOperator) -> Explanation | None:
+    for op in case.ops(OpFamily.CONCAT):
         parts, shape = [case.values.get(name) for name in op.inputs], case.values[op.outputs[0]].shape
         if any(part is None for part in parts) or shape != case.expected.shape or len(parts) > 5:
             continue
@@ -83,7 +83,7 @@ def _operands(case: Case) -> Explanation | None:
     return None
 
 
-def _axes(case: Case) -> Explanation | None:
+def _axes(case: FaultyOperator) -> Explanation | None:
     if best := case.best(_transposes(case.expected)):
         return found(
             "layout",
@@ -94,7 +94,7 @@ def _axes(case: Case) -> Explanation | None:
     return None
 
 
-def _slices(case: Case) -> Explanation | None:
+def _slices(case: FaultyOperator) -> Explanation | None:
     expected, actual = case.expected, case.actual
     for axis in sorted(range(expected.ndim), key=lambda axis: axis != case.channel_axis):
         size = expected.shape[axis]
@@ -114,9 +114,9 @@ def _slices(case: Case) -> Explanation | None:
     return None
 
 
-async def _inner_order(case: Case) -> Explanation | None:
+async def _inner_order(case: FaultyOperator) -> Explanation | None:
     """The order went wrong before an operator that mixes the values."""
-    for op in case.ops(Family.ARITHMETIC):
+    for op in case.ops(OpFamily.ARITHMETIC):
         if len(op.inputs) == 2 and op.type.lower().startswith(("sub", "div")) and op.inputs[1] in case.values:
             first, second = (case.values[name] for name in op.inputs)
             swapped = second - first if op.type.lower().startswith("sub") else second / first
@@ -128,7 +128,7 @@ async def _inner_order(case: Case) -> Explanation | None:
                     "Swap them back",
                     op,
                 )
-    for op in case.ops(Family.MOVE)[:2]:
+    for op in case.ops(OpFamily.MOVE)[:2]:
         x, shape = case.values[op.inputs[0]], case.values[op.outputs[0]].shape
         if (
             op.outputs[0] != case.name
@@ -149,7 +149,7 @@ async def _inner_order(case: Case) -> Explanation | None:
     return None
 
 
-async def _input_order(case: Case) -> Explanation | None:
+async def _input_order(case: FaultyOperator) -> Explanation | None:
     """The conversion has the right values for an input, but its operator reads a rearranged copy of them."""
     alignment = case.bench.alignment
     for name, other in itertools.product(case.reading.ours.frontier, case.reading.theirs.frontier):
@@ -162,7 +162,7 @@ async def _input_order(case: Case) -> Explanation | None:
             read = (await case.bench.converted.values([other]))[other]
             if evidence := case.test(await case.outcome(name, read.reshape(x.shape))):
                 evidence = f"with the source reading the conversion's {other}, {evidence}"
-                if writer and writer.family is Family.MOVE and x.ndim == 2:
+                if writer and writer.family is OpFamily.MOVE and x.ndim == 2:
                     return found("flatten_order", "It flattens in another order", evidence, _FLATTEN_FIX, writer)
                 return found("layout", f"It reads {name} in another order, or another tensor in its place", evidence)
     return None

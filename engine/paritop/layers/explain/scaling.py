@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritop.layers.explain.case import Case, Explanation, found
-from paritop.layers.topology import INERT
-from paritop.models.graph import Family, Op
-from paritop.models.info import Array
+from paritop.core.graph import Op, OpFamily
+from paritop.core.tensors import Array
+from paritop.layers.explain.case import Explanation, FaultyOperator, found
+from paritop.layers.graph_index import INERT
 
 _EPSILONS = (1e-3, 1e-5, 1e-2, 1e-4, 1e-1, 1e-6, 1e-12, 1.0)
 _IMAGENET = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
-async def missing_bias(case: Case) -> Explanation | None:
-    for op in case.ops(Family.CONV, Family.DENSE)[:2]:
+async def missing_bias(case: FaultyOperator) -> Explanation | None:
+    for op in case.ops(OpFamily.CONV, OpFamily.DENSE)[:2]:
         bias, y = (await case.weights(op)).get("bias"), case.values[op.outputs[0]]
-        axis = y.ndim - 1 if case.channels_last or op.family is Family.DENSE else 1
+        axis = y.ndim - 1 if case.channels_last or op.family is OpFamily.DENSE else 1
         if bias is not None and y.ndim > 1 and bias.size == y.shape[axis]:
             without = await case.outcome(op.outputs[0], y - bias.reshape(-1, *[1] * (y.ndim - 1 - axis)))
             fused = op.attributes.get("activation") in ("relu", "relu6")
@@ -28,12 +28,12 @@ async def missing_bias(case: Case) -> Explanation | None:
     return None
 
 
-async def other_epsilon(case: Case) -> Explanation | None:
-    for op in case.ops(Family.NORM):
+async def other_epsilon(case: FaultyOperator) -> Explanation | None:
+    for op in case.ops(OpFamily.NORM):
         if not (ours := op.attributes.get("epsilon")):
             continue
         constants, x, y = await case.weights(op), case.values[op.inputs[0]], case.values[op.outputs[0]]
-        other = case.counterpart(Family.NORM)
+        other = case.counterpart(OpFamily.NORM)
         declared = [other.attributes["epsilon"]] if other and "epsilon" in other.attributes else []
         for variance, offset in _statistics(case, op, x, constants):
             options = []
@@ -52,7 +52,7 @@ async def other_epsilon(case: Case) -> Explanation | None:
     return None
 
 
-def _statistics(case: Case, op: Op, x: Array, constants: dict[str, Array]) -> Iterator[tuple[Array, Array]]:
+def _statistics(case: FaultyOperator, op: Op, x: Array, constants: dict[str, Array]) -> Iterator[tuple[Array, Array]]:
     """The variance that a norm may divide by, and the offset that it then adds."""
     offset = constants.get("offset", np.zeros(1, np.float32))
     axis = x.ndim - 1 if case.channels_last else min(1, x.ndim - 1)
@@ -73,7 +73,7 @@ def _statistics(case: Case, op: Op, x: Array, constants: dict[str, Array]) -> It
         yield np.moveaxis(variance.reshape(*variance.shape, *[1] * (x.ndim - 2)), 1, axis), along(offset)
 
 
-async def other_input(case: Case) -> Explanation | None:
+async def other_input(case: FaultyOperator) -> Explanation | None:
     view = case.bench.alignment.source
     for name in case.reading.ours.frontier:
         x = case.values[name]
@@ -105,7 +105,7 @@ async def other_input(case: Case) -> Explanation | None:
     return None
 
 
-async def scale_or_offset(case: Case) -> Explanation | None:
+async def scale_or_offset(case: FaultyOperator) -> Explanation | None:
     expected, actual = (np.atleast_1d(array).astype(np.float64) for array in (case.expected, case.actual))
     grid = case.reading.gauge.grid
     # Where an activation or a range clips, the line cannot be seen.
@@ -120,7 +120,11 @@ async def scale_or_offset(case: Case) -> Explanation | None:
         )
         message, fix = f"It is the source's value {' '.join(parts)}", ""
         copier = next(
-            (op for op in case.reading.theirs.ops if op.family in (Family.RESIZE, Family.POOL, Family.PAD, *INERT)),
+            (
+                op
+                for op in case.reading.theirs.ops
+                if op.family in (OpFamily.RESIZE, OpFamily.POOL, OpFamily.PAD, *INERT)
+            ),
             None,
         )
         before = case.bench.alignment.converted.topology.grids.get(copier.inputs[0]) if copier else None

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritop.judge.rules.ruling import show_db
-from paritop.layers.explain.case import Case, Explanation, found
-from paritop.layers.gauge import Error
-from paritop.models.graph import Family, Op
-from paritop.models.info import Array, Precision
+from paritop.core.graph import Op, OpFamily
+from paritop.core.model import Precision
+from paritop.core.tensors import Array
+from paritop.layers.explain.case import Explanation, FaultyOperator, found
+from paritop.layers.tolerance import TensorError
+from paritop.metrics.decibels import show_db
 
 _SAME_DB = {
     Precision.FP32: 80.0,
@@ -19,10 +20,10 @@ _SAME_DB = {
     Precision.INT8: 25.0,
 }
 _GATES = ("input", "forget", "cell", "output")
-_WEIGHTED = (Family.CONV, Family.DENSE, Family.RECURRENT)
+_WEIGHTED = (OpFamily.CONV, OpFamily.DENSE, OpFamily.RECURRENT)
 
 
-async def _kernels(case: Case) -> tuple[Op, Array, Array, float] | None:
+async def _kernels(case: FaultyOperator) -> tuple[Op, Array, Array, float] | None:
     """The one kernel on each side, and how well they agree, if that is badly."""
     ours, theirs = (
         [op for op in side.ops if op.family in _WEIGHTED] for side in (case.reading.ours, case.reading.theirs)
@@ -44,11 +45,11 @@ def _agreement(ours: Array, theirs: Array) -> float:
     a, b = (array.reshape(len(array), -1) for array in (ours, theirs))
     # A kernel can be gigabytes, and einsum sums in float64 without a copy.
     shared, own = (np.einsum("ij,ij->i", a, other, dtype=np.float64) for other in (b, a))
-    return Error.between(b, a * np.nan_to_num(shared / own)[:, None]).snr_db
+    return TensorError.between(b, a * np.nan_to_num(shared / own)[:, None]).snr_db
 
 
 def _rearrangements(op: Op, kernel: Array) -> Iterator[tuple[str, Array]]:
-    if op.family is Family.RECURRENT and len(kernel) % 4 == 0:
+    if op.family is OpFamily.RECURRENT and len(kernel) % 4 == 0:
         gates = np.split(kernel, 4)
         for order in itertools.permutations(range(4)):
             listed = ", ".join(_GATES[gate] for gate in order)
@@ -67,7 +68,7 @@ def _rearrangements(op: Op, kernel: Array) -> Iterator[tuple[str, Array]]:
             yield "Its kernel is flipped, as a true convolution is against a correlation", np.flip(kernel, axes)
 
 
-async def rearranged(case: Case) -> Explanation | None:
+async def rearranged(case: FaultyOperator) -> Explanation | None:
     if kernels := await _kernels(case):
         op, ours, theirs, before = kernels
         for message, moved in _rearrangements(op, ours):
@@ -79,7 +80,7 @@ async def rearranged(case: Case) -> Explanation | None:
     return None
 
 
-async def shared_scale(case: Case) -> Explanation | None:
+async def shared_scale(case: FaultyOperator) -> Explanation | None:
     weighted = [op for op in case.reading.theirs.ops if op.family in _WEIGHTED]
     if not case.bench.precision.quantized or len(weighted) != 1:
         return None
@@ -99,7 +100,7 @@ async def shared_scale(case: Case) -> Explanation | None:
     return None
 
 
-async def coarsely_rounded(case: Case) -> Explanation | None:
+async def coarsely_rounded(case: FaultyOperator) -> Explanation | None:
     kernels = await _kernels(case) if case.bench.precision.quantized else None
     if not kernels or not 1 < len(levels := np.unique(kernels[2])) <= 256:
         return None
@@ -111,10 +112,10 @@ async def coarsely_rounded(case: Case) -> Explanation | None:
     return found("shared_scale", message, evidence, "Quantize the weights for each channel", op)
 
 
-async def different(case: Case) -> Explanation | None:
+async def different(case: FaultyOperator) -> Explanation | None:
     kernels = await _kernels(case)
     # A converter may rightly permute the weights after a flatten, or reverse them for a transposed convolution.
-    if not kernels or case.ops(Family.MOVE) or "transpose" in kernels[0].type.lower():
+    if not kernels or case.ops(OpFamily.MOVE) or "transpose" in kernels[0].type.lower():
         return None
     evidence = f"they agree to {show_db(kernels[3])}, even with a factor for each output channel"
     return found(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paritop import ParitopError, UsageError
-from paritop.home import state_dir
+from paritop.core.home import state_dir
 from paritop.results import Result
 from paritop_tui.dashboard.actions import selected_result
 from paritop_tui.dashboard.fit import abbreviate

@@ -11,10 +11,10 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static
 
 from paritop import Engine, ParitopError, Result
-from paritop_tui.dashboard.cell_state import CellState
 from paritop_tui.dashboard.pictures import graphs, heat_map, listings
 from paritop_tui.dashboard.pictures.canvas import Painter
 from paritop_tui.dashboard.pictures.frame import Frame
+from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.figures import charts, fetch
 from paritop_tui.figures.summary import Figures
 from paritop_tui.tally import verdict_word

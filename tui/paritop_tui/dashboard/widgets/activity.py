@@ -6,7 +6,7 @@ from typing import ClassVar
 from rich.text import Text
 from textual.binding import BindingType
 
-from paritop_tui.dashboard.board import LogLine
+from paritop_tui.dashboard.state.board import LogLine
 from paritop_tui.dashboard.widgets.lines import Lines
 from paritop_tui.dashboard.widgets.panel import SCROLL_KEYS
 from paritop_tui.text import printable

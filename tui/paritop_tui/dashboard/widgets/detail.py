@@ -10,10 +10,10 @@ from textual.binding import BindingType
 
 from paritop.results import Cell, Result, Unpaired
 from paritop_tui.dashboard.blocks import Heading
-from paritop_tui.dashboard.cell_state import CellState
 from paritop_tui.dashboard.comparison import Comparison
 from paritop_tui.dashboard.detail_text import describe_cell, describe_elsewhere, describe_unpaired
 from paritop_tui.dashboard.fit import as_lines
+from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.widgets.lines import Lines
 from paritop_tui.dashboard.widgets.panel import SCROLL_KEYS
 

@@ -8,13 +8,13 @@ from rich.text import Text
 from paritop.history.changes import Change, Direction, between
 from paritop.results import Cell, Run
 from paritop_tui.dashboard.blocks import facts
-from paritop_tui.dashboard.cell_state import CellState, same_save
 from paritop_tui.dashboard.cell_text import badge, mark
 from paritop_tui.dashboard.change_text import against, step, trend_line, when
 from paritop_tui.dashboard.fault_text import fault_line
 from paritop_tui.dashboard.fit import as_lines, pad
 from paritop_tui.dashboard.headline import lowest_db, median_db
 from paritop_tui.dashboard.numbers_text import decibels
+from paritop_tui.dashboard.state.cell_state import CellState, same_save
 from paritop_tui.dashboard.widgets.row_list import RowList
 from paritop_tui.text import count, printable
 from paritop_tui.units import latency, size

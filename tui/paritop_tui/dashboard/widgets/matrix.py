@@ -12,11 +12,11 @@ from textual.message import Message
 
 from paritop.events import Planned
 from paritop.results import HOST, Cell, Pair, Unpaired
-from paritop_tui.dashboard.board import Board
 from paritop_tui.dashboard.cell_text import SPIN_SECONDS
 from paritop_tui.dashboard.listing import Listing
 from paritop_tui.dashboard.matrix_text import Columns, comfortable_width, header_height, header_text, row_text
 from paritop_tui.dashboard.rows import Cursor, arrange
+from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.widgets.lines import Lines
 from paritop_tui.dashboard.widgets.panel import MOVE_KEYS
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from rich.text import Text
 from textual.widget import Widget
 
-from paritop_tui.dashboard.board import LogLine
 from paritop_tui.dashboard.fit import pad
+from paritop_tui.dashboard.state.board import LogLine
 from paritop_tui.dashboard.widgets.activity import log_text, stamp
 
 

@@ -10,11 +10,11 @@ from textual.message import Message
 
 from paritop.history.changes import CEILING_DB
 from paritop.results import Cell, Pair, Result
-from paritop_tui.dashboard.board import Board
 from paritop_tui.dashboard.cell_text import mark
 from paritop_tui.dashboard.fit import bar, elide, pad
 from paritop_tui.dashboard.headline import lowest_db, snr_text
 from paritop_tui.dashboard.matrix_text import short_precision
+from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.widgets.row_list import RowList
 from paritop_tui.units import latency, size
 

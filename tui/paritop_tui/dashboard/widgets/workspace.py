@@ -10,10 +10,10 @@ from textual.style import Style
 from textual.widget import Widget
 
 from paritop.results import Cell, Unpaired
-from paritop_tui.dashboard.board import Board
 from paritop_tui.dashboard.comparison import Comparer
 from paritop_tui.dashboard.fault_text import has_fault
 from paritop_tui.dashboard.layout import TALL, Layout, Needs, Place, lay_out
+from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.views import detail_view, history_view, layer_view, variants_view
 from paritop_tui.dashboard.widgets.activity import ActivityLog
 from paritop_tui.dashboard.widgets.detail import Detail

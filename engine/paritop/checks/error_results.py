@@ -1,0 +1,37 @@
+"""The result of a check that could not be made."""
+
+from paritop.errors import (
+    ExcludedError,
+    MismatchError,
+    ParitopError,
+    ReferenceTargetError,
+    SwitchedOffError,
+    UnapprovedError,
+    UnavailableError,
+)
+from paritop.formats.registry import format_of
+from paritop.results import Cell, Reason, Result, Verdict
+
+_VERDICTS = {UnavailableError: Verdict.SKIPPED, MismatchError: Verdict.INCONCLUSIVE}
+_REASONS: dict[type[ParitopError], Reason] = {
+    ExcludedError: Reason.EXCLUDED,
+    ReferenceTargetError: Reason.REFERENCE_TARGET,
+    SwitchedOffError: Reason.SWITCHED_OFF,
+    UnapprovedError: Reason.UNAPPROVED,
+}
+
+
+def result_from_error(cell: Cell, device: str, seed: int, problem: ParitopError) -> Result:
+    kind = format_of(cell.pair.converted)
+    return Result(
+        source=cell.pair.source,
+        converted=cell.pair.converted,
+        device=device,
+        target=cell.target,
+        runtime=kind.runtime if kind else None,
+        seed=seed,
+        verdict=next((verdict for cause, verdict in _VERDICTS.items() if isinstance(problem, cause)), Verdict.ERROR),
+        message=problem.message,
+        detail=problem.detail,
+        reason=_REASONS.get(type(problem)),
+    )

@@ -1,0 +1,68 @@
+"""Everything besides the two sides that a check depends on."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from paritop.config import schema
+from paritop.core.model import Model, Precision
+from paritop.core.paths import StampedFiles
+from paritop.inputs.recording import Recording
+from paritop.inputs.samples import Sample
+from paritop.mapping.outputs import SampleOutputs
+from paritop.runners.functions import UserFunction
+from paritop.targets.target import Target
+
+DEFAULT_SAMPLES = 8
+DEFAULT_TIMEOUT = 60.0
+Source = Model | Recording | UserFunction
+SampleObserver = Callable[[Sample, SampleOutputs], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions:
+    rule: schema.PairRule
+    shared: schema.SharedOptions
+    samples: int | None
+    """None if nobody chose: then it is all the given inputs, or the default."""
+    seed: int
+    timeout: float
+    reference: Target
+    """Where a source model runs."""
+    files: Mapping[str, StampedFiles] = field(default_factory=dict)
+    """What each path or glob in the rule names."""
+    generator: UserFunction | None = None
+    observer: SampleObserver | None = None
+    pins: tuple[str, ...] | None = None
+    """Unless it is None the layers are inspected on every run, with these among them."""
+    extract_to: Path | None = None
+
+    @property
+    def tolerances(self) -> list[schema.ToleranceRule]:
+        """All that are declared."""
+        return [
+            rule
+            for level in (self.rule, self.shared)
+            for rule in (level.tolerance, *level.precision_tolerance.values(), *level.output_tolerance.values())
+            if rule is not None
+        ]
+
+    def tolerance(self, precision: Precision) -> schema.ToleranceRule | None:
+        """The nearest that is declared for all outputs."""
+        keys = [precision.value, "int8"] if precision.quantized else [precision.value]
+        for level in (self.rule, self.shared):
+            by_precision = {str(key): rule for key, rule in level.precision_tolerance.items()}
+            for rule in (*map(by_precision.get, keys), level.tolerance):
+                if rule is not None:
+                    return rule
+        return None
+
+
+@dataclass(frozen=True)
+class CheckSpec:
+    """All that a cell's result depends on. Equal orders have equal results."""
+
+    source: Source
+    converted: Model
+    options: CheckOptions
+    target: Target

@@ -1,0 +1,159 @@
+"""The values that the user supplies for a signature's inputs: recordings, a generator, files and images."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from paritop.checks.declarations import DeclaredMapping
+from paritop.checks.references import RecordedReference, Reference
+from paritop.checks.spec import CheckOptions
+from paritop.config.load import suggest
+from paritop.config.schema import InputRule
+from paritop.core.model import Signature
+from paritop.core.tensors import Array, Dim, Tensors
+from paritop.errors import ModelError
+from paritop.inputs import images
+from paritop.inputs.samples import shared_dims
+from paritop.inputs.tensor_files import read_tensor
+from paritop.mapping import names
+from paritop.mapping.inputs import InputMapping
+from paritop.runners.functions import FunctionRunners
+from paritop.settings import MAX_SAMPLES
+
+GENERATED_SAMPLES = 100
+"""How many samples are taken from a generator when nobody chose."""
+
+
+@dataclass(frozen=True)
+class InputSeries:
+    """The samples of one input."""
+
+    count: int
+    read: Callable[[int], Array]
+    origin: str
+
+
+@dataclass(frozen=True)
+class UserInputs:
+    columns: Mapping[str, InputSeries] = field(default_factory=dict)
+    count: int | None = None
+    """None if there is no end to them."""
+    order: Sequence[int] = ()
+    """Which samples come first, when not all are used."""
+
+    def given(self, index: int) -> Tensors:
+        return {name: column.read(self.order[index] if self.order else index) for name, column in self.columns.items()}
+
+
+async def generated(options: CheckOptions, functions: FunctionRunners) -> list[Tensors]:
+    if options.generator is None:
+        return []
+    return await functions.generate(
+        options.generator, options.seed, options.samples or GENERATED_SAMPLES, options.timeout
+    )
+
+
+def load_user_inputs(
+    way: Sequence[InputMapping],
+    declared: DeclaredMapping,
+    options: CheckOptions,
+    reference: Reference,
+    yielded: list[Tensors],
+) -> UserInputs:
+    if isinstance(reference, RecordedReference):
+        count = len(reference.recording.samples)
+        columns = {
+            spec.name: InputSeries(count, partial(_recorded, reference, spec.name), "recorded")
+            for spec in declared.source.inputs
+        }
+        return UserInputs(columns, count)
+    columns = _from_generator(yielded, declared.source, options.rule.generator, way) if yielded else {}
+    for route in way:
+        rule = declared.inputs.get(route.source.name)
+        if rule and (pattern := rule.files or rule.images):
+            paths = [path for path, _ in options.files[pattern]]
+            if not paths:
+                raise ModelError(
+                    f"{pattern} holds no {'images' if rule.images else 'files'}. Correct it in paritop.toml"
+                )
+            dims = rule.shape or shared_dims(route)
+            columns[route.source.name] = (
+                _from_images(paths, dims, rule, reference.channels_last)
+                if rule.images
+                else _from_files(paths, dims, rule, route)
+            )
+    counts = {column.count for column in columns.values()}
+    if len(counts - {1}) > 1:
+        listed = ", ".join(f"{column.count} of {name}" for name, column in columns.items())
+        raise ModelError(f"the inputs differ in number: {listed}. Give each the same number of samples, or one")
+    if not counts or (counts == {1} and len(columns) < len(way)):
+        return UserInputs(columns)
+    count = max(counts)
+    used = min(options.samples or MAX_SAMPLES, count)
+    shuffled = used < count and not options.rule.sequence
+    return UserInputs(
+        columns, used, np.random.default_rng(options.seed).permutation(count)[:used].tolist() if shuffled else ()
+    )
+
+
+def _recorded(reference: RecordedReference, name: str, index: int) -> Array:
+    inputs = reference.read(index)[0]
+    if name not in inputs:
+        raise ModelError(f"sample {index} of {reference.recording.name} lacks the input {name}. Record it again")
+    return inputs[name]
+
+
+def _with_batch(array: Array, dims: Sequence[Dim] | None) -> Array:
+    return array[None] if dims is not None and array.ndim == len(dims) - 1 else array
+
+
+def _from_generator(
+    samples: list[Tensors], source: Signature, origin: str, way: Sequence[InputMapping]
+) -> dict[str, InputSeries]:
+    if any(sample.keys() != samples[0].keys() for sample in samples):
+        raise ModelError(f"{origin} yields different inputs from one sample to the next. Make them alike")
+    dims = {route.source.name: shared_dims(route) for route in way}
+    columns = {}
+    for position, key in enumerate(samples[0]):
+        by_position = key.startswith("#") and position < len(source.inputs)
+        spec = source.inputs[position] if by_position else names.find(key, source.inputs)
+        if spec is None:
+            advice = suggest(key, [each.name for each in source.inputs])
+            raise ModelError(f"{origin} yields {key}, but the source has no such input. {advice}")
+        arrays = [_with_batch(sample[key], dims[spec.name]) for sample in samples]
+        columns[spec.name] = InputSeries(len(arrays), partial(_cycle, arrays), f"from {origin}")
+    return columns
+
+
+def _cycle(arrays: Sequence[Array], index: int) -> Array:
+    return arrays[index % len(arrays)]
+
+
+def _from_images(paths: list[Path], dims: Sequence[Dim] | None, rule: InputRule, channels_last: bool) -> InputSeries:
+    def read(index: int) -> Array:
+        return images.read_image(paths[index % len(paths)], dims, rule.resize, channels_last)
+
+    return InputSeries(len(paths), read, f"images from {rule.images}")
+
+
+def _from_files(paths: list[Path], dims: Sequence[Dim] | None, rule: InputRule, route: InputMapping) -> InputSeries:
+    fixed = [dim for dim in dims or () if isinstance(dim, int)]
+    shape = fixed if dims is not None and len(fixed) == len(dims) else None
+
+    def read(index: int) -> Array:
+        spec = route.source
+        return _with_batch(
+            read_tensor(paths[index % len(paths)], spec.alias or spec.name, rule.dtype or spec.dtype, shape), dims
+        )
+
+    if len(paths) == 1 and dims and (stack := read(0)).ndim and len(stack) > 1:
+        # One file may hold the whole set, as calibration data does.
+        rows = list(stack) if stack.ndim == len(dims) + 1 else []
+        if stack.ndim == len(dims) > 1 and (dims[0] == 1 or not isinstance(dims[0], int)):
+            rows = list(stack[:, None])
+        if rows:
+            return InputSeries(len(rows), partial(_cycle, rows), f"from {rule.files}")
+    return InputSeries(len(paths), read, f"from {rule.files}")

@@ -1,0 +1,86 @@
+"""A model's operators in one vocabulary, whatever its format."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from paritop.core.tensors import QuantizationGrid
+
+
+class OpFamily(StrEnum):
+    CONV = "conv"
+    """Depthwise and transposed ones too."""
+    DENSE = "dense"
+    """Any matrix product, with or without weights."""
+    RECURRENT = "recurrent"
+    LOOKUP = "lookup"
+    POOL = "pool"
+    """Windowed only. Global pooling is REDUCE."""
+    REDUCE = "reduce"
+    RESIZE = "resize"
+    CONCAT = "concat"
+    SOFTMAX = "softmax"
+    RANK = "rank"
+    """ArgMax, ArgMin and TopK."""
+    NORM = "norm"
+    ACTIVATION = "activation"
+    ARITHMETIC = "arithmetic"
+    """Element by element: add, multiply, square root and the like."""
+    PAD = "pad"
+    MOVE = "move"
+    """Reshapes, transposes, slices and splits."""
+    CAST = "cast"
+    """Keeps the meaning of every element: identity, dropout, cast, quantize, dequantize."""
+    OTHER = "other"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Op:
+    name: str
+    """Unique. The node's or layer's name, or else that of its first output."""
+    type: str
+    """In the format's own words: "Conv", "CONV_2D", "Conv2D"."""
+    family: OpFamily
+    inputs: tuple[str, ...]
+    """Only tensors that depend on the values of the model's inputs: no constants and no shapes."""
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Plain JSON values, defaults included. Where these apply they have these keys and meanings:
+
+    kernel, strides, dilations    lists over the spatial axes
+    padding       "same", "valid", or all the starts and then all the ends; for PAD likewise, over every axis
+    groups, count_include_pad, epsilon, axis, alpha, min, max, perm
+    activation    the function that it applies or has fused, in lower case: "relu", "relu6", "leaky_relu"
+    mode          "nearest", "linear" or "cubic"
+    coordinates   "half_pixel", "align_corners" or "asymmetric"
+    rounding      "floor", "ceil", "round_prefer_floor" or "round_prefer_ceil"
+    """
+    weights: int = 0
+    """How many elements its kernel has, if it has one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Graph:
+    """The operators of one signature that depend on its inputs' values, each after those that it reads.
+
+    Its inputs and outputs have the names of the signature's specs.
+    """
+
+    ops: tuple[Op, ...]
+    grids: dict[str, QuantizationGrid] = field(default_factory=dict)
+    """For each tensor that is quantized with one scale, or has just been dequantized from one."""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Graph":
+        ops = (
+            Op(
+                **{
+                    **op,
+                    "family": OpFamily(op["family"]),
+                    "inputs": tuple(op["inputs"]),
+                    "outputs": tuple(op["outputs"]),
+                }
+            )
+            for op in data["ops"]
+        )
+        return cls(ops=tuple(ops), grids={name: QuantizationGrid(**grid) for name, grid in data["grids"].items()})

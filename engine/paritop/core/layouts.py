@@ -1,0 +1,102 @@
+"""The rearrangements that converters make on purpose, and no others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from paritop.core.tensors import Array, Dim
+
+Shape = tuple[int, ...]
+_SPACE = {3: "W", 4: "HW", 5: "DHW"}
+
+
+class ChannelMove(Enum):
+    """Which way the channel axis may have gone between two formats."""
+
+    TO_LAST = auto()
+    TO_FIRST = auto()
+    NONE = auto()
+    """Tools that keep the format keep the layout, so it changed only if the shapes leave no other choice."""
+
+
+def move_between(before: bool, after: bool) -> ChannelMove:
+    """The arguments say whether each side's format has its channels last."""
+    return ChannelMove.NONE if before == after else ChannelMove.TO_LAST if after else ChannelMove.TO_FIRST
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The conversion holds the source's tensor transposed by `axes`, perhaps with other axes of size 1."""
+
+    axes: Shape | None = None
+    label: str = ""
+
+    @classmethod
+    def of_letters(cls, source: str, converted: str) -> "Layout":
+        return cls(tuple(map(source.index, converted)), f"{source} to {converted} as declared")
+
+    def fits(self, source: Sequence[Dim] | None, converted: Sequence[Dim] | None) -> bool:
+        if self.axes and any(dims is not None and len(dims) != len(self.axes) for dims in (source, converted)):
+            return False
+        return source is None or converted is None or fit(self.arrange(source), converted) >= 0
+
+    def to_converted(self, array: Array) -> Array:
+        return array.transpose(self.axes) if self.axes else array
+
+    def to_source(self, array: Array, shape: Shape) -> Array:
+        if not self.axes:
+            return array.reshape(shape)
+        return array.transpose([self.axes.index(axis) for axis in range(array.ndim)])
+
+    def arrange(self, dims: Sequence[Dim]) -> tuple[Dim, ...]:
+        return tuple(dims[axis] for axis in self.axes) if self.axes else tuple(dims)
+
+    def restore(self, dims: Sequence[Dim]) -> tuple[Dim, ...]:
+        """The inverse of `arrange`."""
+        return tuple(dims[self.axes.index(axis)] for axis in range(len(dims))) if self.axes else tuple(dims)
+
+
+SAME = Layout()
+SQUEEZED = Layout(label="axes of size 1 differ")
+
+
+def layouts(source: Sequence[Dim] | None, converted: Sequence[Dim] | None, move: ChannelMove) -> list[Layout]:
+    """Every layout that fits the two shapes, likeliest first."""
+    if source is None or converted is None:
+        return [SAME]
+    options = [SAME]
+    if (rank := len(source)) >= 3:
+        space = _SPACE.get(rank, "." * (rank - 2))
+        last = Layout((0, *range(2, rank), 1), f"NC{space} to N{space}C")
+        first = Layout((0, rank - 1, *range(1, rank - 1)), f"N{space}C to NC{space}")
+        if move is not ChannelMove.NONE:
+            options.insert(0, last if move is ChannelMove.TO_LAST else first)
+        elif fit(source, converted) < 0:
+            options = [last] if rank == 3 else [last, first]
+    fits = {option: fit(option.arrange(source), converted) for option in options}
+    if (best := max(fits.values())) >= 0:
+        found = [option for option, fit in fits.items() if fit == best]
+        return [SAME] if SAME in found and sum(dim != 1 for dim in source[1:]) <= 1 else found
+    solid, solid_converted = ([dim for dim in dims if dim != 1] for dims in (source, converted))
+    return [SQUEEZED] if solid == solid_converted and all(isinstance(dim, int) for dim in solid) else []
+
+
+def fit(source: Sequence[Dim], converted: Sequence[Dim]) -> int:
+    """How many fixed sizes agree, or -1 if the shapes cannot be the same."""
+    if len(source) != len(converted):
+        return -1
+    fixed = [a == b for a, b in zip(source, converted, strict=True) if isinstance(a, int) and isinstance(b, int)]
+    return len(fixed) if all(fixed) else -1
+
+
+def letters(rank: int, channels_last: bool) -> str:
+    """The usual names of the axes."""
+    if rank not in _SPACE:
+        return "ABCDEFGH"[:rank]
+    return f"N{_SPACE[rank]}C" if channels_last else f"NC{_SPACE[rank]}"
+
+
+def show_shape(dims: Sequence[Dim] | None) -> str:
+    if dims is None:
+        return "any shape"
+    return "x".join(str(dim) if isinstance(dim, int) else "?" for dim in dims) or "scalar"

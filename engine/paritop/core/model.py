@@ -1,0 +1,91 @@
+"""What is known about a model without running it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from paritop.core.tensors import QuantizationGrid, TensorSpec
+
+
+class Precision(StrEnum):
+    """The coarsest arithmetic in a model, from fine to coarse."""
+
+    FP32 = "fp32"
+    FP16 = "fp16"
+    INT16 = "int16"
+    WEIGHTS = "int8_weights"
+    INT8 = "int8"
+
+    @property
+    def coarseness(self) -> int:
+        return list(Precision).index(self)
+
+    @property
+    def quantized(self) -> bool:
+        return self in (Precision.WEIGHTS, Precision.INT8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signature:
+    """One way to call a model. Tensors are in the order of the file's graph."""
+
+    name: str = ""
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    signatures: tuple[Signature, ...]
+    precision: Precision = Precision.FP32
+    made_from: tuple[str, ...] = ()
+    """The formats that its recorded producer reads."""
+    stateful: bool = False
+    """A run changes what the next one computes."""
+    runtime: str = ""
+    """The runtime that it needs, if that is not its format's."""
+    companions: tuple[str, ...] = ()
+    """Its other files, relative to the main file's folder."""
+    may_saturate: bool = False
+    """It is quantized, and the host's usual integer kernels do not add exactly."""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "ModelInfo":
+        """The inverse of `dataclasses.asdict` and a trip through JSON."""
+
+        def spec(fields: dict[str, Any]) -> TensorSpec:
+            shape = None if fields["shape"] is None else tuple(fields["shape"])
+            return TensorSpec(
+                **{**fields, "shape": shape, "grid": fields["grid"] and QuantizationGrid(**fields["grid"])}
+            )
+
+        return cls(
+            signatures=tuple(
+                Signature(name=s["name"], inputs=tuple(map(spec, s["inputs"])), outputs=tuple(map(spec, s["outputs"])))
+                for s in data["signatures"]
+            ),
+            precision=Precision(data["precision"]),
+            made_from=tuple(data["made_from"]),
+            stateful=data["stateful"],
+            runtime=data["runtime"],
+            companions=tuple(data["companions"]),
+            may_saturate=data["may_saturate"],
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """A private, unchanging copy of a user's model."""
+
+    name: str
+    """The user's path, for messages."""
+    format: str
+    """A key of `FORMATS`."""
+    digest: str
+    """The hash of all its files."""
+    path: Path = field(compare=False)
+    """The copy of the main file. The copies of `info.companions` are beside it."""
+    info: ModelInfo = field(compare=False)
+    size: int = field(default=0, compare=False)
+    """Of all its files, in bytes."""

@@ -1,0 +1,50 @@
+"""Between real values and what a tensor stores."""
+
+import numpy as np
+
+from paritop.core.tensors import Array, QuantizationGrid, TensorSpec
+
+
+def quantize(real: Array, grid: QuantizationGrid) -> Array:
+    return np.asarray(np.clip(np.rint(real / grid.scale) + grid.zero_point, grid.low, grid.high))
+
+
+def dequantize(stored: Array, grid: QuantizationGrid) -> Array:
+    return np.asarray((stored.astype(np.float32) - np.float32(grid.zero_point)) * np.float32(grid.scale))
+
+
+def encode(real: Array, spec: TensorSpec) -> Array:
+    """What to feed to an input so that it means `real`."""
+    stored = quantize(real, spec.grid) if spec.quantized and spec.grid else real
+    return np.asarray(stored, dtype=spec.dtype, order="C")
+
+
+def decode(stored: Array, spec: TensorSpec) -> Array:
+    """What the contents of a tensor mean."""
+    return dequantize(stored, grid) if (grid := coding(spec)) else stored
+
+
+def coding(spec: TensorSpec) -> QuantizationGrid | None:
+    """The grid whose integers a tensor holds, if it does not hold real values."""
+    return spec.grid if spec.quantized else None
+
+
+def beyond(real: Array, grid: QuantizationGrid) -> Array:
+    """Where values lie outside the range of a grid."""
+    return np.asarray((real < grid.span[0] - grid.scale) | (real > grid.span[1] + grid.scale))
+
+
+def representable(real: Array, specs: list[TensorSpec]) -> Array:
+    """The nearest values that all these inputs can hold, so that every side starts from the same numbers.
+
+    Values outside a calibrated range stay as they are: clipping both sides would hide a range that is too narrow.
+    """
+    grids = [spec.grid for spec in specs if spec.grid]
+    if grids:
+        coarsest = max(grids, key=lambda grid: grid.scale)
+        real = np.where(beyond(real, coarsest), real, dequantize(quantize(real, coarsest), coarsest))
+    if any(spec.dtype == "float16" for spec in specs):
+        real = real.astype(np.float16).astype(np.float32)
+    if any(np.dtype(spec.dtype).kind in "iub" and not spec.quantized for spec in specs):
+        real = np.asarray(np.rint(real)) if real.dtype.kind == "f" else real
+    return real

@@ -1,0 +1,50 @@
+"""Tensors, and what a model declares about its inputs and outputs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Tensors = dict[str, Array]
+Dim = int | str | None
+"""A size, the name of a dynamic size, or a dynamic size with no name."""
+
+
+@dataclass(frozen=True)
+class QuantizationGrid:
+    """The values that a quantized tensor can hold: scale * (q - zero_point), for q from low to high."""
+
+    scale: float
+    zero_point: int
+    low: int
+    high: int
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.scale * (self.low - self.zero_point), self.scale * (self.high - self.zero_point)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorSpec:
+    """An input or an output."""
+
+    name: str
+    dtype: str
+    shape: tuple[Dim, ...] | None
+    alias: str = ""
+    """Its name in the model's signature."""
+    grid: QuantizationGrid | None = None
+    """Its quantization, or for a float tensor that of the operator next to it."""
+    quantized: bool = False
+    """It holds the grid's integers, not real values."""
+    id_limit: int | None = None
+    """An input that indexes a table with this many rows."""
+    pixels: bool = False
+    """An input that the model first scales down from 0..255."""
+    connected: bool = True
+    """An input that reaches an output, or an output that depends on an input's values."""
+
+
+def spec_of(name: str, array: Array) -> TensorSpec:
+    return TensorSpec(name=name, dtype=array.dtype.name, shape=array.shape)

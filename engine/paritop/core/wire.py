@@ -1,0 +1,133 @@
+"""The messages between paritop and a runner, be it a host worker or the C program on a device.
+
+Integers are little-endian, and a text is its u32 length followed by UTF-8:
+
+    message = u32 kind, u32 text count, u32 tensor count, texts, tensors
+    tensor  = text name, u32 ONNX element type, u32 rank, i64 dimensions, u64 byte count, bytes
+
+A runner first says OK [its runtime's version], or ERROR [why] if it cannot start. It then answers each request
+with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, and exits when its input ends.
+
+    LOAD     [path, RuntimeOptions as JSON]        -> OK [notes...]            (options: host only, optional)
+    RUN      [signature, output names...], inputs  -> OK [nanoseconds that it took], outputs
+    DESCRIBE [path]                                -> OK [ModelInfo as JSON]   (host only)
+    INSPECT  [path, signature, options, "graph"]   -> OK [Graph as JSON]       (host only, like the rest)
+    INSPECT  [path, signature, options, "probe", names...], inputs, overrides named "=NAME" -> OK, tensors
+    INSPECT  [path, signature, options, "weights", operator]                   -> OK, tensors
+    INSPECT  [path, signature, options, "expose", new file, names...], inputs   -> OK [its wiring as JSON], tensors
+    INSPECT  [path, signature, options, "extract", folder, operators...], values -> OK [its tensors' names as JSON]
+
+Inputs and outputs are complete and in the order of `Signature`, so a runtime may go by name or by position.
+"""
+
+# Users' own interpreters load this file by itself, so it imports nothing from paritop and runs on Python 3.9.
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from paritop.core.tensors import Tensors
+
+ELEMENT_TYPES = {
+    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool",
+    10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128",
+}  # fmt: skip
+UNAVAILABLE = "unavailable"
+_CODES = {name: code for code, name in ELEMENT_TYPES.items()}
+_MAX_TEXT = 1 << 26
+_MAX_RANK = 32
+
+
+class MessageKind(IntEnum):
+    OK = 1
+    ERROR = 2
+    LOAD = 3
+    RUN = 4
+    DESCRIBE = 5
+    INSPECT = 6
+
+
+@dataclass(frozen=True)
+class Message:
+    kind: MessageKind
+    texts: list[str] = field(default_factory=list)
+    tensors: Tensors = field(default_factory=dict)
+
+
+def encode(message: Message) -> list[bytes | memoryview]:
+    parts: list[bytes | memoryview] = [struct.pack("<III", message.kind, len(message.texts), len(message.tensors))]
+    parts += map(_text, message.texts)
+    for name, array in message.tensors.items():
+        header = struct.pack(f"<II{array.ndim}qQ", _CODES[array.dtype.name], array.ndim, *array.shape, array.nbytes)
+        parts += [_text(name) + header, np.ascontiguousarray(array).reshape(-1).view(np.uint8).data]
+    return parts
+
+
+def decode() -> Generator[int, bytes, Message]:
+    """Parse one message with no I/O: yields how many bytes it needs next. Raises ValueError on nonsense."""
+    number, text_count, tensor_count = struct.unpack("<III", (yield 12))
+    message = Message(MessageKind(number))
+    for _ in range(text_count):
+        message.texts.append((yield from _read_text()))
+    for _ in range(tensor_count):
+        name = yield from _read_text()
+        code, rank = struct.unpack("<II", (yield 8))
+        if code not in ELEMENT_TYPES or rank > _MAX_RANK:
+            raise ValueError(f"a tensor of element type {code} and rank {rank}")
+        *shape, size = struct.unpack(f"<{rank}qQ", (yield 8 * rank + 8))
+        message.tensors[name] = np.frombuffer((yield size), ELEMENT_TYPES[code]).reshape(shape)
+    return message
+
+
+def _text(text: str) -> bytes:
+    data = text.encode(errors="surrogateescape")
+    return struct.pack("<I", len(data)) + data
+
+
+def _read_text() -> Generator[int, bytes, str]:
+    (size,) = struct.unpack("<I", (yield 4))
+    if size > _MAX_TEXT:
+        raise ValueError(f"a text of {size} bytes")
+    return (yield size).decode(errors="surrogateescape")
+
+
+def serve(start: Callable[[], tuple[str, Callable[[Message], Message]]]) -> None:
+    """Be a runner on standard input and output. `start` gives the version and the function that answers requests."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # Whatever a runtime prints is log, not protocol.
+    answer = None
+    while True:
+        try:
+            if answer is None:
+                version, answer = start()
+                parts = encode(Message(MessageKind.OK, [version]))
+            elif request := _read(requests):
+                parts = encode(answer(request))
+            else:
+                return
+        except Exception as problem:
+            parts = encode(Message(MessageKind.ERROR, [str(problem).strip() or type(problem).__name__]))
+        replies.writelines(parts)
+        replies.flush()
+        if answer is None:
+            return
+
+
+def _read(stream: BinaryIO) -> Message | None:
+    parser = decode()
+    try:
+        size = next(parser)
+        while len(data := stream.read(size)) == size:
+            size = parser.send(data)
+    except StopIteration as end:
+        message: Message = end.value
+        return message
+    return None

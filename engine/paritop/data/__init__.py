@@ -1,1 +1,0 @@
-"""Tensors that users keep in files: recordings, dumps and images."""

@@ -1,1 +1,0 @@
-"""The C sources of the runner that `paritop.devices.build` compiles."""

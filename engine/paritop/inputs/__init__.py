@@ -1,0 +1,1 @@
+"""What the models are fed: random samples, tensor files, images and recordings."""

@@ -1,0 +1,172 @@
+"""Seeded inputs that are valid for both models and likely to expose a fault."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from paritop.core.layouts import Shape
+from paritop.core.model import Precision
+from paritop.core.tensors import Array, TensorSpec
+
+DistributionKind = Literal["uniform", "normal", "gaussian", "smooth", "integers", "mask", "positions"]
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """How one input is drawn for one sample. `low` and `high` are both possible."""
+
+    kind: DistributionKind
+    low: float
+    high: float
+    stress: bool = False
+    """Far outside what the model may be meant for, so only a gross difference counts."""
+
+
+@dataclass(frozen=True)
+class InputRecipe:
+    """How one input is drawn: sample after sample takes the next of `draws`."""
+
+    draws: tuple[Distribution, ...]
+    description: str
+    guessed: bool = False
+    """Nothing in the models says what range they expect."""
+    gentler: "InputRecipe | None" = None
+    """What real values may be like, if the ends of the range are rare."""
+
+    def draw(self, sample: int) -> Distribution:
+        return self.draws[sample % len(self.draws)]
+
+
+_TEXTURES: tuple[DistributionKind, ...] = ("uniform", "smooth", "normal", "smooth")
+# No one range shows every fault: a wrong epsilon needs small values, a lost clip large ones.
+_FIRST = (Distribution("uniform", -1, 1), Distribution("smooth", 0, 1), Distribution("normal", -3, 3))
+_LATER = (Distribution("uniform", 0, 1), Distribution("smooth", -2.5, 2.5), Distribution("uniform", -0.1, 0.1))
+_NARROW = InputRecipe(
+    (*_FIRST, *_LATER, Distribution("uniform", -2, 2), Distribution("smooth", -1, 1)), "ranges from ±0.1 to ±3", True
+)
+_WIDE = {
+    Precision.FP32: InputRecipe(
+        (*_FIRST, Distribution("normal", -12, 12), *_LATER, Distribution("smooth", 0, 255, True)),
+        "ranges from ±0.1 to 0..255",
+        True,
+    ),
+    # Pixel values would overflow a faithful float16 model that is not meant for them.
+    Precision.FP16: InputRecipe(
+        (*_FIRST, Distribution("normal", -24, 24, True), *_LATER, Distribution("uniform", -2, 2)),
+        "ranges from ±0.1 to ±24",
+        True,
+    ),
+}
+_TAILS = 2.9
+"""A range beyond this on both sides is taken for that of standardised features, which rarely come near its ends."""
+
+
+def _spread(low: float, high: float, description: str) -> InputRecipe:
+    return InputRecipe(tuple(Distribution(kind, low, high) for kind in _TEXTURES), description)
+
+
+PIXELS = _spread(0, 255, "pixels from 0 to 255")
+
+
+def recipe(
+    specs: Sequence[TensorSpec], shape: Shape, stress: Precision | None, id_shapes: Sequence[Shape], timid: bool
+) -> InputRecipe:
+    """How to draw the input that is `specs` in the two models.
+
+    `stress` is the precision, if very large values are allowed. `id_shapes` are the shapes of the pair's token inputs.
+    With `timid`, integers of unknown meaning are only 0 or 1.
+    """
+    if grids := [spec.grid for spec in specs if spec.grid]:
+        low, high = max(grid.span[0] for grid in grids), min(grid.span[1] for grid in grids)
+        low, high = (low, high) if low < high else grids[0].span
+        return _calibrated(low, high, is_image=len(shape) >= 4)
+    words = " ".join(f"{spec.name} {spec.alias}" for spec in specs).lower()
+    whole = [np.dtype(spec.dtype) for spec in specs if np.dtype(spec.dtype).kind in "iub"]
+    limit = min((spec.id_limit for spec in specs if spec.id_limit), default=None)
+    if limit:
+        top = min([limit - 1, *(np.iinfo(dtype).max for dtype in whole if dtype.kind != "b")])
+        top = min(top, 2048) if any(spec.dtype == "float16" for spec in specs) else top
+        return InputRecipe((Distribution("integers", 0, top),), f"ids from 0 to {top}")
+    if "mask" in words and (whole or "attention" in words or shape in id_shapes):
+        return InputRecipe(
+            (Distribution("mask", 0, 1), Distribution("mask", 0, 1), Distribution("mask", 1, 1)),
+            "a mask: ones, then zeros",
+        )
+    if whole:
+        return _integers(whole, words, shape, id_shapes, timid)
+    if any(spec.pixels for spec in specs):
+        return PIXELS
+    return _WIDE.get(stress, _NARROW) if stress else _NARROW
+
+
+def _calibrated(low: float, high: float, is_image: bool) -> InputRecipe:
+    description = f"the calibrated range, {low:.3g} to {high:.3g}"
+    if is_image or not low < 0 < high:
+        return _spread(low, high, description)
+    middle = InputRecipe((Distribution("normal", 0.7 * low, 0.7 * high),), f"the middle of {description}")
+    return middle if min(-low, high) > _TAILS else replace(_spread(low, high, description), gentler=middle)
+
+
+def _integers(dtypes: list[np.dtype], words: str, shape: Shape, id_shapes: Sequence[Shape], timid: bool) -> InputRecipe:
+    if "position" in words and shape:
+        return InputRecipe((Distribution("positions", 0, shape[-1] - 1),), "positions from 0")
+    if timid or shape in id_shapes or any(dtype.kind == "b" for dtype in dtypes):
+        low, high = int(timid and len(shape) < 2), 1
+    elif re.search(r"len(gth)?s?\b", words):
+        low, high = 1, min((ids[-1] for ids in id_shapes if ids), default=8)
+    else:
+        low = -128 if all(dtype == np.int8 for dtype in dtypes) else 0
+        high = min(255, *(np.iinfo(dtype).max for dtype in dtypes))
+    return InputRecipe((Distribution("integers", low, high),), f"integers from {low} to {high}")
+
+
+def generate(draw: Distribution, shape: Shape, seed: Sequence[int], is_complex: bool = False) -> Array:
+    random = np.random.default_rng(list(seed))
+    if draw.kind == "integers":
+        return np.asarray(random.integers(int(draw.low), int(draw.high), shape, endpoint=True))
+    if draw.kind == "gaussian":
+        return np.asarray(random.standard_normal(shape, np.float32))
+    if draw.kind == "positions":
+        return np.broadcast_to(np.arange(shape[-1]), shape)
+    if draw.kind == "mask":
+        if draw.low or not shape:
+            return np.ones(shape, np.int64)
+        kept = random.integers(-(-shape[-1] // 2), shape[-1], (*shape[:-1], 1), endpoint=True)
+        return np.asarray(np.arange(shape[-1]) < kept, np.int64)
+
+    def values() -> Array:
+        return np.asarray(_UNIT[draw.kind](random, shape) * (draw.high - draw.low) + draw.low, np.float32)
+
+    return np.asarray(values() + 1j * values()) if is_complex else values()
+
+
+def _uniform(random: np.random.Generator, shape: Shape) -> Array:
+    return random.random(shape, np.float32)
+
+
+def _normal(random: np.random.Generator, shape: Shape) -> Array:
+    return np.asarray(np.clip(random.standard_normal(shape, np.float32) / 6 + 0.5, 0, 1))
+
+
+def _smooth(random: np.random.Generator, shape: Shape) -> Array:
+    """Patches of several sizes under noise. A network averages white noise away, and answers the same to all of it."""
+    field = _uniform(random, shape)
+    if field.size < 64:
+        return field
+    for cells in (2, 5, 13):
+        patches = _uniform(random, tuple(size if size <= 4 else min(size, cells) for size in shape))
+        for axis, size in enumerate(shape):
+            patches = patches.take(np.arange(size) * patches.shape[axis] // size, axis)
+        field += patches * random.uniform(0.3, 1.2)
+    field -= field.min()
+    return np.asarray(field / field.max())
+
+
+_UNIT: dict[str, Callable[[np.random.Generator, Shape], Array]] = {
+    "uniform": _uniform,
+    "normal": _normal,
+    "smooth": _smooth,
+}

@@ -1,0 +1,235 @@
+"""Fixing the shapes and values of a routing's inputs, and making the samples."""
+
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from paritop.config.schema import InputRule, Preprocessing
+from paritop.core import quantization
+from paritop.core.layouts import SQUEEZED, Shape, fit, show_shape
+from paritop.core.model import Precision
+from paritop.core.tensors import Array, Dim, Tensors, TensorSpec
+from paritop.errors import ModelError
+from paritop.inputs import recipes
+from paritop.inputs.recipes import Distribution, InputRecipe
+from paritop.mapping.inputs import InputMapping, describe_match
+from paritop.results import InputMatch
+
+MAX_INPUT_ELEMENTS = 1 << 28
+
+
+class DynamicSizes(NamedTuple):
+    """What dynamic axes are set to."""
+
+    batch: int
+    image: int
+    other: int
+
+
+FIRST_SIZES = (
+    DynamicSizes(1, 64, 16),
+    DynamicSizes(1, 224, 128),
+    DynamicSizes(1, 3, 1024),
+    DynamicSizes(1, 640, 16000),
+    DynamicSizes(1, 1, 1),
+)
+"""Tried in turn until the source runs."""
+
+
+def second_sizes(first: DynamicSizes) -> list[DynamicSizes]:
+    """Likewise, for the samples that show whether a size was baked into the conversion."""
+    return [
+        DynamicSizes(2, first.image * 3 // 2, first.other * 3 // 2),
+        first._replace(batch=2),
+        DynamicSizes(1, first.image * 2, first.other * 2),
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputOptions:
+    """What is asked of a signature's inputs. Keys are the source's names."""
+
+    stress: Precision | None = None
+    """The precision, if very large values are welcome."""
+    rules: Mapping[str, InputRule] = field(default_factory=dict)
+    given: Mapping[str, tuple[Shape, str]] = field(default_factory=dict)
+    """For inputs whose values the user supplies: the shape of the first, and where they come from."""
+    untouched: bool = False
+    """The source has already seen the given values, so they may not be rounded."""
+
+
+@dataclass(frozen=True)
+class InputPlan:
+    route: InputMapping
+    shape: Shape
+    recipe: InputRecipe
+    rule: InputRule | None = None
+    untouched: bool = False
+
+    def report(self) -> InputMatch:
+        route = self.route
+        return InputMatch(
+            source=route.source.name,
+            converted=route.converted.name if route.converted else None,
+            shape=self.shape,
+            match=describe_match(route.by, route.layout, route.source, route.converted),
+            values=self.recipe.description + ", preprocessed separately" * bool(self.rule and self.rule.converted),
+        )
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The same real values, as each side takes them."""
+
+    index: int
+    source: Tensors
+    converted: Tensors
+    stress: bool
+    clipped: tuple[str, ...]
+    """Inputs with over 1% of their values outside the conversion's calibrated range."""
+
+
+def feeds(way: Sequence[InputMapping], wanted: InputOptions, sizes: DynamicSizes, timid: bool) -> tuple[InputPlan, ...]:
+    dims = [_dims(route, wanted) for route in way]
+    known = {
+        name: size
+        for route, merged in zip(way, dims, strict=True)
+        for name, size in zip(route.source.shape or (), merged, strict=False)
+        if isinstance(name, str) and isinstance(size, int)
+    }
+    shapes = [_sized(merged, known, sizes) for merged in dims]
+    id_shapes = [shape for route, shape in zip(way, shapes, strict=True) if any(spec.id_limit for spec in route.specs)]
+    result = []
+    for route, shape in zip(way, shapes, strict=True):
+        name = route.source.name
+        if math.prod(shape) > MAX_INPUT_ELEMENTS:
+            raise ModelError(
+                f"the input {name} ({show_shape(shape)}) is past the limit of {MAX_INPUT_ELEMENTS:,} elements. "
+                "Export the model with a smaller input"
+            )
+        rule = wanted.rules.get(name)
+        recipe = InputRecipe((), wanted.given[name][1]) if name in wanted.given else _declared_recipe(rule)
+        recipe = recipe or recipes.recipe(route.specs, shape, wanted.stress, id_shapes, timid)
+        result.append(InputPlan(route, shape, recipe, rule, wanted.untouched))
+    return tuple(result)
+
+
+def _declared_recipe(rule: InputRule | None) -> InputRecipe | None:
+    if rule is None:
+        return None
+    if rule.distribution == "normal":
+        return InputRecipe((Distribution("gaussian", 0, 0),), "normal" + f" times {rule.scale}" * (rule.scale != 1))
+    if rule.distribution and rule.low is not None and rule.high is not None:
+        return InputRecipe(
+            (Distribution(rule.distribution, rule.low, rule.high),),
+            f"{rule.distribution} from {rule.low:g} to {rule.high:g}",
+        )
+    return recipes.PIXELS if rule.converted or (rule.mean, rule.scale, rule.std) != (0, 1, 1) else None
+
+
+def shared_dims(route: InputMapping) -> tuple[Dim, ...] | None:
+    """The source's dimensions, with those that the conversion has fixed filled in."""
+    own, other = route.source.shape, route.converted.shape if route.converted else None
+    if other is None or route.layout is SQUEEZED:
+        return own
+    theirs = route.layout.restore(other)
+    return theirs if own is None else tuple(b if isinstance(b, int) else a for a, b in zip(own, theirs, strict=True))
+
+
+def _dims(route: InputMapping, wanted: InputOptions) -> tuple[Dim, ...]:
+    name, dims = route.source.name, shared_dims(route)
+    rule = wanted.rules.get(name)
+    asked = wanted.given[name][0] if name in wanted.given else rule.shape if rule else None
+    if asked is not None and dims is not None and fit(asked, dims) < 0:
+        raise ModelError(
+            f"{name} is given as {show_shape(asked)}, but the models take {show_shape(dims)}. Correct its shape"
+        )
+    return asked if asked is not None else dims if dims is not None else (None,) * len(route.layout.axes or "..")
+
+
+def _sized(dims: Sequence[Dim], known: dict[str, int], sizes: DynamicSizes) -> Shape:
+    shape = []
+    for axis, dim in enumerate(dims):
+        is_batch = axis == 0 and (len(dims) > 1 or "batch" in str(dim).lower())
+        default = sizes.batch if is_batch else sizes.image if len(dims) >= 4 else sizes.other
+        shape.append(dim if isinstance(dim, int) else known.setdefault(dim, default) if dim else default)
+    return tuple(shape)
+
+
+def sample(all_feeds: Sequence[InputPlan], seed: int, index: int, given: Tensors) -> Sample:
+    source, converted, stress, clipped = {}, {}, False, []
+    for feed in all_feeds:
+        route, name = feed.route, feed.route.source.name
+        if name in given:
+            raw = given[name]
+            if raw.ndim != len(feed.shape):
+                raise ModelError(
+                    f"sample {index} of {name} is {show_shape(raw.shape)}, the first {show_shape(feed.shape)}"
+                )
+            raw = quantization.decode(raw, route.source) if raw.dtype == route.source.dtype else raw
+        else:
+            draw = feed.recipe.draw(index)
+            stream = (seed, index, zlib.crc32(name.encode(errors="replace")))
+            raw = recipes.generate(draw, feed.shape, stream, route.source.dtype.startswith("complex"))
+            stress |= draw.stress
+        ours, theirs = _for_each_side(raw, feed)
+        if name in given or feed.rule:
+            for spec, real in zip(route.specs, (ours, theirs), strict=False):
+                _require_range(real, spec)
+        source[name] = quantization.encode(ours, route.source)
+        if route.converted:
+            arranged = route.layout.to_converted(theirs)
+            if route.layout is SQUEEZED:
+                arranged = arranged.reshape(_sized(route.converted.shape or (), {}, FIRST_SIZES[0]))
+            converted[route.converted.name] = quantization.encode(arranged, route.converted)
+            if route.converted.grid and theirs.size and quantization.beyond(theirs, route.converted.grid).mean() > 0.01:
+                clipped.append(name)
+    return Sample(index, source, converted, stress, tuple(clipped))
+
+
+def _require_range(real: Array, spec: TensorSpec) -> None:
+    """A cast would wrap around without a word."""
+    if real.size and np.dtype(spec.dtype).kind in "iu" and not spec.quantized:
+        limits, low, high = np.iinfo(spec.dtype), real.min().item(), real.max().item()
+        if not limits.min <= low <= high <= limits.max:
+            raise ModelError(
+                f"{spec.name} is {spec.dtype}, which cannot hold values from {low:g} to {high:g}. Correct its inputs"
+            )
+
+
+def _for_each_side(raw: Array, feed: InputPlan) -> tuple[Array, Array]:
+    route, rule = feed.route, feed.rule
+    if feed.untouched:
+        return raw, raw
+    if rule and rule.converted:
+        exact = _preprocess(raw, rule.converted, route.source.name)
+        theirs = quantization.representable(exact, route.specs[1:])
+        if not np.array_equal(theirs, exact):  # The source must start from what the conversion's input can hold.
+            raw = _preprocess(theirs, rule.converted, route.source.name, undo=True)
+        return quantization.representable(_preprocess(raw, rule, route.source.name), route.specs[:1]), theirs
+    real = quantization.representable(_preprocess(raw, rule, route.source.name) if rule else raw, route.specs)
+    return real, real
+
+
+def _preprocess(raw: Array, steps: Preprocessing, name: str, undo: bool = False) -> Array:
+    numbers = [np.asarray(each, np.float32) for each in (steps.mean, steps.scale, steps.std)]
+    if steps.channels == "RGB" and (steps.mean, steps.scale, steps.std) == (0, 1, 1):
+        return raw
+    counts = {each.size for each in numbers if each.ndim} | ({3} if steps.channels == "BGR" else set())
+    axes = [axis for axis in (1, raw.ndim - 1, 0) if 0 <= axis < raw.ndim and {raw.shape[axis]} == counts]
+    if counts and not axes:
+        listed = " or ".join(map(str, sorted(counts)))
+        raise ModelError(
+            f"{name} ({show_shape(raw.shape)}) has no axis of {listed} channels. Correct its preprocessing"
+        )
+    flipped = tuple(axes[:1]) if steps.channels == "BGR" else ()
+    if axes:
+        numbers = [each.reshape(-1, *[1] * (raw.ndim - 1 - axes[0])) for each in numbers]
+    mean, scale, std = numbers
+    if undo:
+        return np.asarray(np.flip(raw * std / np.where(scale == 0, 1, scale) + mean, flipped), np.float32)
+    return np.asarray((np.flip(raw, flipped).astype(np.float32) - mean) * scale / std)

@@ -1,0 +1,130 @@
+"""Reading tensors from files, and writing ONNX's .pb tensors."""
+
+import math
+import re
+import zipfile
+import zlib
+from collections.abc import Sequence
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+
+from paritop.core.layouts import show_shape
+from paritop.core.tensors import Array, Tensors
+from paritop.core.wire import ELEMENT_TYPES
+from paritop.errors import ModelError
+
+MAX_TEXT_BYTES = 1 << 28
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+_COMMENT = re.compile(r"(^|\s)#(\s.*|$)")
+"""Not every #: spreadsheets write #N/A, and old C libraries 1.#INF."""
+_TOKEN = re.compile(r"""[^\s,;\[\]"]+""")
+
+
+def read_tensor(path: Path, name: str, dtype: str | None = None, shape: Sequence[int] | None = None) -> Array:
+    """The tensor in a file. Raw and text files need `dtype` and `shape`; `name` picks from an .npz."""
+    suffix = path.suffix.lower()
+    try:
+        if suffix == ".npz":
+            arrays = read_archive(path)
+            if name not in arrays and len(arrays) != 1:
+                raise ValueError(f"it has no array named {name}, only {', '.join(arrays)}")
+            return arrays.get(name, next(iter(arrays.values())))
+        if suffix == ".npy":
+            return _numeric(np.load(path, mmap_mode="r"))
+        if suffix == ".pb":
+            return read_proto(path)[1]
+        if dtype is None or shape is None:
+            raise ValueError("a raw or text file needs `dtype` and `shape` in paritop.toml")
+        array = _read_text(path, dtype, shape) if suffix in _TEXT_SUFFIXES else _read_raw(path, dtype, shape)
+        return array.reshape(shape)
+    except (OSError, ValueError, EOFError) as problem:
+        raise _unreadable(path, problem) from None
+
+
+def read_archive(path: Path) -> Tensors:
+    try:
+        if not zipfile.is_zipfile(path):
+            raise ValueError("it is cut short, or is not an .npz file")
+        with np.load(path) as archive:
+            return {name: _numeric(archive[name]) for name in archive.files}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as problem:
+        raise _unreadable(path, problem) from None
+
+
+def read_proto(path: Path) -> tuple[str, Array, str]:
+    """The name, values and description of an ONNX TensorProto."""
+    from google.protobuf.message import DecodeError
+
+    from paritop.core.onnx_schema import schema, to_array
+
+    try:
+        tensor = schema.TensorProto.FromString(path.read_bytes())
+        if tensor.data_type not in ELEMENT_TYPES:
+            raise ValueError("it holds no tensor of floats, integers or booleans")
+        return tensor.name, to_array(tensor), tensor.doc_string
+    except DecodeError:
+        raise _unreadable(path, ValueError("it is cut short, or holds no tensor")) from None
+    except (OSError, ValueError, OverflowError) as problem:
+        raise _unreadable(path, problem) from None
+
+
+def write_proto(path: Path, name: str, array: Array, description: str) -> None:
+    from paritop.core.onnx_schema import schema
+
+    code = next(code for code, dtype in ELEMENT_TYPES.items() if dtype == array.dtype.name)
+    tensor = schema.TensorProto(
+        name=name, dims=array.shape, data_type=code, raw_data=array.tobytes(), doc_string=description
+    )
+    path.write_bytes(tensor.SerializeToString())
+
+
+def _numeric(array: Array) -> Array:
+    if not isinstance(array, np.ndarray) or array.dtype.name not in ELEMENT_TYPES.values():
+        raise ValueError("it holds something other than an array of numbers")
+    return np.array(array, array.dtype.name)  # In memory, and in this machine's byte order.
+
+
+def _read_raw(path: Path, dtype: str, shape: Sequence[int]) -> Array:
+    size, wanted = path.stat().st_size, math.prod(shape) * np.dtype(dtype).itemsize
+    if size != wanted:
+        raise ValueError(f"it has {size} bytes, but {show_shape(shape)} of {dtype} takes {wanted}")
+    return np.fromfile(path, dtype)
+
+
+def _read_text(path: Path, dtype: str, shape: Sequence[int]) -> Array:
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise ValueError("it is past the limit of 256 MB for text")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text") from None
+    numbers = []
+    for line, content in enumerate(text.split("\n"), 1):
+        try:
+            numbers += [_number(token, np.dtype(dtype)) for token in _TOKEN.findall(_COMMENT.sub("", content))]
+        except (ValueError, ArithmeticError):
+            raise ValueError(f"line {line} holds something that is not {dtype}: {content.strip()[:40]!r}") from None
+    if len(numbers) != math.prod(shape):
+        commas = len(numbers) > math.prod(shape) and re.search(r"\d,\d", text)
+        hint = ". Commas separate values, so write decimals with a point" if commas else ""
+        raise ValueError(f"it has {len(numbers)} values, but {show_shape(shape)} takes {math.prod(shape)}{hint}")
+    return np.array(numbers, dtype)
+
+
+def _number(token: str, dtype: np.dtype) -> float:
+    if dtype.kind == "f":
+        return float(token)
+    if token.lower() in ("true", "false"):
+        return token.lower() == "true"
+    exact = Decimal(token)  # np.savetxt writes 1 as 1.000e+00, and a float cannot hold every int64.
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if not low <= exact <= high or exact != int(exact):
+        raise ValueError(token)
+    return int(exact)
+
+
+def _unreadable(path: Path, problem: Exception) -> ModelError:
+    cause = problem.strerror if isinstance(problem, OSError) else str(problem).rstrip(".")
+    return ModelError(f"{path.parent.name}/{path.name} cannot be read: {cause}. Save it again, or correct paritop.toml")

@@ -1,1 +1,0 @@
-"""From arrays to verdicts. Everything here is a pure function of its arguments."""

@@ -1,0 +1,52 @@
+"""A conversion under inspection on a device: the host reads its graph, and the device runs copies with more outputs."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+
+from paritop.core.quantization import decode
+from paritop.core.tensors import Tensors
+from paritop.errors import UnavailableError
+from paritop.formats.registry import FORMATS
+from paritop.layers.inspected_model import InspectedModel
+from paritop.runners.workers import HostWorkers
+from paritop.targets.target import RunnerSession, Target, ignore_stage
+
+
+class InspectedDeviceModel(InspectedModel):
+    batch_share = 4
+
+    def __init__(
+        self, host: RunnerSession, signature: str, inputs: Tensors, target: Target, workers: HostWorkers
+    ) -> None:
+        if host.model.format not in ("onnx", "tflite"):
+            raise UnavailableError("only ONNX and TFLite files can be inspected on a device")
+        super().__init__(host, signature, inputs)
+        self._target, self._workers = target, workers
+
+    async def probe(self, names: Sequence[str], overrides: Tensors) -> Tensors:
+        assert not overrides
+        if not names:
+            return {}
+        model, timeout = self._session.model, self._session.timeout
+        path = model.path.with_stem(uuid.uuid4().hex)  # Beside the original, to find the same external data.
+        try:
+            reply = await self._ask(["expose", str(path), *names], self._inputs)
+            fed, positions = json.loads(reply.texts[0])
+            if not positions:
+                return reply.tensors
+            digest = hashlib.sha256(ascii((model.digest, self._signature, fed, positions)).encode()).hexdigest()
+            info = await self._workers.describe(path, FORMATS[model.format], timeout)
+            copy, (signature,) = replace(model, digest=digest, path=path, info=info), info.signatures
+            inputs = {spec.name: self._inputs[name] for spec, name in zip(signature.inputs, fed, strict=True)}
+            async with self._target.open(copy, timeout, ignore_stage) as session:
+                outputs = await session.run(signature, inputs)
+        finally:
+            path.unlink(missing_ok=True)
+        real = [decode(outputs[spec.name], spec) for spec in signature.outputs]
+        return reply.tensors | {
+            name: real[at].astype("float32") if real[at].dtype == "float16" else real[at]
+            for name, at in positions.items()
+        }

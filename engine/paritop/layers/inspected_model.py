@@ -1,0 +1,79 @@
+"""One model under inspection: its graph, and its tensors on one sample, within a bound on memory."""
+
+import json
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+from paritop.core.graph import Graph, Op
+from paritop.core.tensors import Tensors
+from paritop.core.wire import Message, MessageKind
+from paritop.targets.target import RunnerSession
+
+BUDGET_BYTES = 512 << 20
+"""For one batch of tensors, and again for those that are kept."""
+_FIRST_GUESS = 8
+"""Until sizes are known, a tensor is taken to be this many times the inputs."""
+
+
+class InspectedModel:
+    batch_share = 1
+    """The budget is divided by this for one batch."""
+
+    def __init__(self, session: RunnerSession, signature: str, inputs: Tensors) -> None:
+        self._session, self._signature, self._inputs = session, signature, inputs
+        self._kept: Tensors = {}
+        self._kept_bytes = 0
+        self._sizes: dict[str, int] = {}
+
+    async def graph(self) -> Graph:
+        return Graph.from_json(json.loads((await self._ask(["graph"], {})).texts[0]))
+
+    async def weights(self, op: Op) -> Tensors:
+        return (await self._ask(["weights", op.name], {})).tensors
+
+    async def extract(self, ops: Sequence[Op], values: Tensors, destination: str) -> tuple[list[str], list[str]]:
+        """Write these operators as a model. Returns the names of its inputs and of its outputs."""
+        inputs, outputs = json.loads(
+            (await self._ask(["extract", destination, *(op.name for op in ops)], values)).texts[0]
+        )
+        return inputs, outputs
+
+    async def probe(self, names: Sequence[str], overrides: Tensors) -> Tensors:
+        """What these tensors come to when the operators before them read `overrides`."""
+        tensors = self._inputs | {f"={name}": array for name, array in overrides.items()}
+        return (await self._ask(["probe", *names], tensors)).tensors if names else {}
+
+    async def capture(self, names: Sequence[str]) -> AsyncIterator[Tensors]:
+        """Every tensor that can be reached, in batches that are sized by the largest so far."""
+        largest, start = _FIRST_GUESS * sum(array.nbytes for array in self._inputs.values()) + 1, 0
+        while start < len(names):
+            count = max(1, BUDGET_BYTES // self.batch_share // largest)
+            batch = await self.probe(names[start : start + count], {})
+            for name, array in batch.items():
+                self._sizes[name] = array.nbytes
+                if self._kept_bytes + array.nbytes <= BUDGET_BYTES:
+                    self._kept[name] = array
+                    self._kept_bytes += array.nbytes
+            largest, start = max(self._sizes.values(), default=largest) + 1, start + count
+            yield batch
+
+    async def values(self, names: Sequence[str]) -> Tensors:
+        missing = [name for name in dict.fromkeys(names) if name not in self._kept]
+        return {name: self._kept[name] for name in names if name in self._kept} | await self.probe(missing, {})
+
+    def batches(self, names: Sequence[str]) -> Iterator[list[str]]:
+        """Captured tensors in groups small enough to hold three times over, with their inputs."""
+        batch: list[str] = []
+        size = 0
+        for name in names:
+            if batch and size + self._sizes[name] > BUDGET_BYTES // 4:
+                yield batch
+                batch, size = [], 0
+            batch.append(name)
+            size += self._sizes[name]
+        if batch:
+            yield batch
+
+    async def _ask(self, texts: list[str], tensors: Tensors) -> Message:
+        session = self._session
+        message = Message(MessageKind.INSPECT, [session.path, self._signature, session.options.text, *texts], tensors)
+        return await session.runner.request(message, "inspecting", session.timeout)

@@ -1,0 +1,1 @@
+"""The live loop: watching the folder, planning and scheduling checks, rerunning converters and publishing events."""

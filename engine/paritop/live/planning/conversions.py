@@ -1,0 +1,68 @@
+"""A [[pair]]'s `convert` as the command to run, the text to approve, and what its output depends on."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from paritop.config.schema import PairRule, split_command
+from paritop.core.paths import FileStamp, StampedFiles, stamp
+from paritop.live.converters import Conversion
+
+
+def fill(text: str, values: Mapping[str, str]) -> str:
+    return re.sub(r"\{(\w+)\}", lambda found: values.get(found[1], found[0]), text)
+
+
+def conversion(
+    rule: PairRule,
+    source: str,
+    values: Mapping[str, str],
+    own: Sequence[Path],
+    extra: StampedFiles,
+    made: Sequence[Path],
+) -> Conversion:
+    """`values` fill the placeholders. `own` are the source model's files, and `extra` the others that it reads."""
+    label, output = values["precision"], values["converted"]
+    values = {**values, **{key: f"./{values[key]}" for key in ("source", "converted") if values[key].startswith("-")}}
+    words = split_command(rule.convert) + split_command(rule.convert_args.get(label, ""))
+    command = tuple(fill(word, values) for word in words)
+    environment = {name: fill(value, values) for name, value in rule.convert_env.items()}
+    stamps = (*map(stamp, own), *(seen for _, seen in extra))
+    return Conversion(
+        source=source,
+        output=output,
+        command=command,
+        environment=environment,
+        timeout=rule.convert_timeout,
+        text=_approval_text(rule, label),
+        recipe=hashlib.sha256(ascii((command, environment, [_hash(*entry) for entry in extra])).encode()).hexdigest(),
+        of_a_model=bool(own),
+        newest_input=max((seen.modified for seen in stamps if seen), default=0),
+        made={file: stamp(file) for file in made},
+    )
+
+
+def _approval_text(rule: PairRule, label: str) -> str:
+    """All that decides what runs, so that no edit to paritop.toml slips past an approval."""
+    text = "".join(f"{name}={value!r} " for name, value in rule.convert_env.items()) + rule.convert
+    text += "".join(f" [{key}: {arguments}]" for key, arguments in rule.convert_args.items())
+    used = text + rule.converted * ("{converted}" in text)
+    meanings = {
+        "{source}": f"= {rule.source}",
+        "{converted}": f"= {rule.converted}",
+        "{precision}": f"= {label}",
+        "{stem}": f"of {rule.source}",
+    }
+    context = ", ".join(f"{key} {meaning}" for key, meaning in meanings.items() if key in used)
+    return f"`{text}`" + (context and f" with {context}")
+
+
+@lru_cache(4096)
+def _hash(path: Path, seen: FileStamp | None) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return ""

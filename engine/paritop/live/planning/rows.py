@@ -1,0 +1,114 @@
+"""From the models that exist and the rules that name them to the rows that are shown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+import msgspec
+
+from paritop.config.schema import PairRule
+from paritop.inputs.recording import Recording
+from paritop.live.planning.survey import Claim, Survey
+from paritop.results import Pair, Unpaired
+from paritop.workspace.catalog import CatalogEntry
+from paritop.workspace.pairing import LONELY, PairingCandidate, find_pairs
+
+_SETTLED = ("source", "converted", "convert", "convert_args", "convert_env", "convert_timeout")
+"""Keys that the survey has applied already, and that no check reads."""
+
+
+@dataclass(frozen=True)
+class Row:
+    rule: PairRule
+    """Every [[pair]] that names it, merged."""
+    recording: Recording | None = None
+    label: str = ""
+    converter: tuple[str, str] | None = None
+    """The key of the converter that makes it."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: Mapping[Pair, Row] = field(default_factory=dict)
+    unpaired: tuple[Unpaired, ...] = ()
+
+
+def plan(entries: Mapping[str, CatalogEntry], found: Survey) -> Plan:
+    declared = [
+        Pair(claim.source, name) for claim in found.claims if claim.output for name in claim.converted or [claim.output]
+    ]
+    candidates = [
+        PairingCandidate(name, entry.found.kind.name, entry.model.info if entry.model else None)
+        for name, entry in sorted(entries.items())
+    ]
+    between_models = [pair for pair in declared if pair.source in entries and pair.source != pair.converted]
+    pairs, lonely = find_pairs(candidates, between_models)
+    recorded, unclaimed = _pair_recordings(found, list(entries), {pair.converted for pair in pairs}, declared)
+    pairs = list({*pairs, *declared, *recorded})
+    paired = {name for pair in pairs for name in pair}
+    unpaired = []
+    for model in lonely:
+        entry = entries[model.path]
+        if model.path in paired and model.reason == LONELY:
+            continue
+        if entry.model:
+            unpaired.append(model)
+        elif entry.found.kind.shared_suffix and not model.path.lower().endswith(".keras"):
+            unpaired.append(
+                Unpaired(path=model.path, reason=entry.problem.message if entry.problem else "being written")
+            )
+        else:  # It might have been a failing conversion, so it gets a row of its own and never goes unnoticed.
+            pairs.append(Pair(model.path, model.path))
+    # A misspelt source would otherwise leave its pair to pass under the defaults.
+    pairs += [Pair(name, name) for name in {claim.source for claim in found.claims} - paired - entries.keys()]
+    pairs += [Pair(name, name) for name in found.unreadable]
+    return Plan(_rows(sorted(pairs), found), (*unpaired, *unclaimed))
+
+
+def reapply(earlier: Plan, found: Survey) -> Plan:
+    """The same pairs under the present rules."""
+    return Plan(_rows(list(earlier.rows), found), earlier.unpaired)
+
+
+def _rows(pairs: Sequence[Pair], found: Survey) -> dict[Pair, Row]:
+    by_source: dict[str, list[Claim]] = {}
+    for claim in found.claims:
+        by_source.setdefault(claim.source, []).append(claim)
+    return {pair: _row(pair, by_source.get(pair.source, []), found) for pair in pairs}
+
+
+def _pair_recordings(
+    found: Survey, models: Sequence[str], conversions: set[str], declared: Sequence[Pair]
+) -> tuple[list[Pair], list[Unpaired]]:
+    """Recordings belong to the model beside them that is no conversion, unless they say which model made them."""
+    by_folder: dict[PurePosixPath, list[PurePosixPath]] = {}
+    for model in map(PurePosixPath, models):
+        by_folder.setdefault(model.parent, []).append(model)
+    pairs, unpaired = [], []
+    claimed = {each for pair in declared for each in (pair.source, str(PurePosixPath(pair.source, "test_data_set_0")))}
+    for name in found.recordings.keys() - claimed:
+        beside = by_folder.get(PurePosixPath(name).parent, [])
+        originals = [model for model in beside if str(model) not in conversions] or beside
+        owners = [model for model in beside if model.name == found.recorded_from[name]]
+        owners = owners or [model for model in originals if model.name == "model.onnx"] or originals
+        if len(owners) == 1:
+            pairs.append(Pair(name, str(owners[0])))
+        else:
+            problem = "several models are beside it" if owners else "no model is beside it"
+            unpaired.append(Unpaired(path=name, reason=f"{problem}. Name it as a `source` in paritop.toml"))
+    return pairs, sorted(unpaired, key=lambda each: each.path)
+
+
+def _row(pair: Pair, claims: Sequence[Claim], found: Survey) -> Row:
+    rule = plain = PairRule(source=pair.source, converted=pair.converted)
+    recording, label, converter = found.recordings.get(pair.source), "", None
+    for claim in claims:
+        if not claim.output or pair.converted in (*claim.converted, claim.output):
+            changes = {}
+            for key, value in msgspec.structs.asdict(claim.rule).items():
+                if value != getattr(plain, key) and key not in _SETTLED:
+                    changes[key] = getattr(rule, key) | value if isinstance(value, dict) else value
+            rule = msgspec.structs.replace(rule, **changes)
+            recording, label = claim.recording or recording, claim.label or label
+            converter = (claim.source, claim.output) if claim.rule.convert else converter
+    return Row(rule, recording, label, converter)

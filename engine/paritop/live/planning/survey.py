@@ -1,0 +1,169 @@
+"""One look at the disk: the models, the recordings, and whatever paritop.toml names. It blocks."""
+
+import glob
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+
+from pathspec import GitIgnoreSpec
+
+from paritop.config.load import ignore_spec
+from paritop.config.schema import FUNCTION, Config, PairRule
+from paritop.core.paths import FileStamp, StampedFiles, expand_glob, is_skipped, natural_order, stamp, tidy_name
+from paritop.inputs import images
+from paritop.inputs.recording import Recording, find_recording
+from paritop.live.converters import Conversion
+from paritop.live.planning.conversions import conversion, fill
+from paritop.workspace.scan import ListingCache, ModelFiles, find_models, identify
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A [[pair]] for one source and one precision."""
+
+    rule: PairRule
+    source: str
+    recording: Recording | None
+    label: str
+    """Its entry of `precisions`."""
+    output: str
+    """`converted` with its placeholders filled. If it is empty, the rule is for whatever pairs by itself."""
+    converted: tuple[str, ...]
+    """The models that `output` names now."""
+
+
+@dataclass
+class Survey:
+    models: dict[str, ModelFiles] = field(default_factory=dict)
+    recordings: dict[str, Recording] = field(default_factory=dict)
+    """Those in ONNX's layout, which need no configuration."""
+    recorded_from: dict[str, str] = field(default_factory=dict)
+    claims: list[Claim] = field(default_factory=list)
+    files: dict[str, StampedFiles] = field(default_factory=dict)
+    """What each other path or glob in paritop.toml names."""
+    conversions: list[Conversion] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+
+    def distant_stamps(self, folder: Path) -> dict[Path, FileStamp | None]:
+        """Files whose changes no event reports, because they are outside the folder or hidden in it."""
+        recordings = [claim.recording for claim in self.claims if claim.recording]
+        parts = [(part.path, part.stamp) for each in recordings for sample in each.samples for part in sample]
+        every = [*parts, *(entry for files in self.files.values() for entry in files)]
+        return {
+            path: seen
+            for path, seen in every
+            if not path.is_relative_to(folder) or any(map(is_skipped, path.relative_to(folder).parts))
+        }
+
+
+def survey(folder: Path, config: Config, search: bool, known: ListingCache | None = None) -> Survey:
+    """Without `search`, only what `config` names is looked at."""
+    found, ignored = Survey(), ignore_spec(config.ignore)
+    if search:
+        listing = find_models(folder, ignored.match_file, {} if known is None else known)
+        found.models, found.unreadable = listing.models, listing.unreadable
+        for name in listing.recordings:
+            if recording := find_recording(folder, name):
+                found.recordings[name], found.recorded_from[name] = recording, _made_from(recording)
+    for level in (config, *config.pair):
+        for each in level.inputs.values():
+            if pattern := each.files or each.images:
+                found.files[pattern] = _files(folder, pattern, images.SUFFIXES if each.images else ("",))
+    for pattern in (*config.devices.files, *(file for runner in config.runner for file in runner.files)):
+        found.files[pattern] = _files(folder, pattern, ("",))
+    conversions = {}
+    for rule in config.pair:
+        for pattern in (
+            *rule.depends,
+            rule.mapping,
+            script_of(tidy_name(folder, rule.source)),
+            script_of(rule.generator),
+        ):
+            if pattern:
+                found.files[pattern] = _files(folder, pattern, ("",))
+        for claim in _claims(folder, rule, rule.precisions or config.precisions, ignored, found.models):
+            found.claims.append(claim)
+            if rule.convert and (claim.source in found.models or claim.recording or script_of(claim.source)):
+                conversions[claim.source, claim.output] = _conversion(claim, found)  # A later rule wins.
+    found.conversions = list(conversions.values())
+    return found
+
+
+def script_of(function: str) -> str:
+    parts = FUNCTION.fullmatch(function)
+    return parts["file"] if parts else ""
+
+
+_made_from = lru_cache(4096)(Recording.made_from)
+
+
+def _files(folder: Path, pattern: str, suffixes: tuple[str, ...]) -> StampedFiles:
+    """A folder stands for all the files in it."""
+    paths = []
+    for path in (folder / name for name in expand_glob(folder, pattern)):
+        inside = sorted(path.rglob("*"), key=natural_order) if path.is_dir() else []
+        paths += [each for each in inside if not any(map(is_skipped, each.relative_to(path).parts))] or [path]
+    return tuple((path, seen) for path in paths if path.name.lower().endswith(suffixes) and (seen := stamp(path)))
+
+
+def _stem(source: str) -> str:
+    return PurePosixPath(script_of(source) or source).stem
+
+
+def _claims(
+    folder: Path, rule: PairRule, precisions: tuple[str, ...], ignored: GitIgnoreSpec, models: dict[str, ModelFiles]
+) -> Iterator[Claim]:
+    """Also adds to `models` those that the search passed over."""
+
+    def models_at(literal: str, pattern: str) -> list[str]:
+        is_literal = os.path.lexists(folder / tidy_name(folder, literal))
+        names = [
+            name
+            for name in expand_glob(folder, literal if is_literal else pattern)
+            if is_literal or not ignored.match_file(name)
+        ]
+        found = {tidy_name(folder, str(model.path)): model for name in names if (model := identify(folder / name))}
+        models.update(found)
+        return list(found)
+
+    given = tidy_name(folder, rule.source)
+    sources = [] if rule.recorded or script_of(given) else models_at(given, given)
+    recording = None if sources else find_recording(folder, given, rule.recorded)
+    outputs = [
+        tidy_name(folder, fill(rule.converted, {"stem": glob.escape(_stem(s)), "precision": "*"})) for s in sources
+    ]
+    if len(sources) > 1 and rule.converted:  # A glob of sources may catch their own conversions.
+        sources = [
+            s for s in sources if not any(fnmatchcase(s, o) for t, o in zip(sources, outputs, strict=True) if t != s)
+        ] or sources
+    for source in sources or [given]:
+        for label in precisions if rule.uses_precision else [""]:
+            values = {"stem": _stem(source), "precision": label}
+            literal = fill(rule.converted, values)
+            pattern = fill(rule.converted, {key: glob.escape(value) for key, value in values.items()})
+            output = tidy_name(folder, literal) if literal else ""
+            converted = (
+                [name for name in models_at(literal, pattern) if name != source or name == output] if literal else []
+            )
+            yield Claim(rule, source, recording, label, output, tuple(converted))
+
+
+def _conversion(claim: Claim, found: Survey) -> Conversion:
+    script = script_of(claim.source)
+    values = {
+        "source": script or claim.source,
+        "converted": claim.output,
+        "stem": _stem(claim.source),
+        "precision": claim.label,
+    }
+    return conversion(
+        claim.rule,
+        claim.source,
+        values,
+        own=found.models[claim.source].files if claim.source in found.models else (),
+        extra=tuple(entry for pattern in (*claim.rule.depends, script) for entry in found.files.get(pattern, ())),
+        made=[file for name in claim.converted for file in found.models[name].files],
+    )

@@ -1,0 +1,200 @@
+"""Keeping each cell's result in step with what it should be computed from."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from paritop.checks.check import Check
+from paritop.checks.references import CheckResources
+from paritop.checks.replay import replay
+from paritop.checks.spec import CheckSpec
+from paritop.errors import ParitopError, RunnerHungError, RunnerLostError, UsageError
+from paritop.events import Event, Finished, Inspected, Pending, Stage
+from paritop.layers import inspector
+from paritop.layers.inspector import LayerInspector
+from paritop.live.planning.wishes import Wish
+from paritop.live.scheduling.job import Job
+from paritop.live.scheduling.turns import Turns
+from paritop.results import HOST, Cell, Pair, Result, Verdict
+from paritop.targets.target import Target
+from paritop.values import Values
+
+T = TypeVar("T")
+_COURTESY_SECONDS = 2.0
+"""How long an inspection lets other verdicts go first. One of them may hang."""
+_RETRY_SECONDS = (1, 3, 10)
+"""A lost worker may have been killed from outside. One that hung gets only the first of these."""
+_BORROWED = "The fault is in the file itself: the layers shown are those of its run on the host."
+
+
+class Scheduler:
+    def __init__(
+        self,
+        services: CheckResources,
+        inspector: LayerInspector,
+        emit: Callable[[Event], None],
+        on_change: Callable[[], None],
+        on_retry: Callable[[], None] | None,
+    ) -> None:
+        """`on_retry` asks for an `update`. Without it nothing is tried twice."""
+        self.first: Pair | None = None
+        """Its checks go before all others. After them, the latest to be wished for go first."""
+        self._emit, self._on_change, self._on_retry = emit, on_change, on_retry
+        self._updates = 0
+        self._services, self._inspector = services, inspector
+        self._jobs: dict[Cell, Job] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._slots: dict[str, Turns] = {}
+
+    @property
+    def busy(self) -> bool:
+        return any(job.task or (job.inspecting and not job.waiting) for job in self._jobs.values())
+
+    @property
+    def cells(self) -> list[Cell]:
+        return list(self._jobs)
+
+    def results(self) -> dict[Cell, Result | None]:
+        """None where there is no current result."""
+        return {cell: job.result if job.current else None for cell, job in self._jobs.items()}
+
+    def check_specs(self) -> list[CheckSpec]:
+        """Those that the cells' results come from, or will."""
+        return [job.check.check_spec for job in self._jobs.values() if job.check]
+
+    async def values(self, cell: Cell, sample: int, layer: str | None) -> Values:
+        job = self._jobs.get(cell)
+        if job is None or job.result is None or job.task or job.waiting:
+            raise ParitopError(f"{cell.pair.converted} has no current result on {cell.target}. Wait for its check")
+        if not job.check or not job.result.outputs:
+            raise ParitopError(f"Nothing was compared: {job.result.message}")
+        if not 0 <= sample < job.result.samples:
+            raise UsageError(f"there is no sample {sample}. Choose one from 0 to {job.result.samples - 1}")
+        if layer is None:
+            return await replay(job.check, sample)
+        if not (job.found and job.inspected and layer in job.found.matches):
+            raise ParitopError(f"{layer} has no known counterpart in {cell.pair.converted}. Choose an aligned layer")
+        return await self._inspector.values(job.inspected, job.found.matches[layer], sample)
+
+    def force(self, cells: Iterable[Cell]) -> None:
+        """Run these again at the next `update`, both sides, even if nothing changed or watching is paused."""
+        jobs = list(filter(None, map(self._jobs.get, cells)))
+        self._services.cache.forget({job.check.check_spec.source for job in jobs if job.check})
+        for job in jobs:
+            job.discard()
+            job.basis, job.result, job.forced = None, None, True
+
+    def update(self, wishes: Mapping[Cell, Wish], targets: Mapping[str, Target], paused: bool) -> None:
+        """`wishes` lists each pair's host cell before its others."""
+        self._updates += 1
+        for cell in self._jobs.keys() - wishes.keys():
+            self._jobs[cell].discard()
+        self._jobs = {cell: self._jobs.get(cell) or Job() for cell in wishes}
+        for cell, wish in wishes.items():
+            job, device = self._jobs[cell], targets[cell.target].device
+            if isinstance(wish, Stage):
+                self._hold(job, Pending(cell, wish, device=device))
+                continue
+            if wish == job.basis:
+                if job.waiting and job.result is not None:
+                    job.waiting = ""
+                    self._emit(Finished(job.result, unchanged=True, inspecting=job.inspecting))
+            elif paused and not job.forced:
+                self._hold(job, Pending(cell, Stage.PAUSED, device=device))
+            else:
+                self._hold(job, Pending(cell, Stage.QUEUED, device=device))
+                job.discard()
+                if job.forced or job.check is None or job.check.check_spec != wish:
+                    job.mishaps = 0
+                job.basis, job.check, job.result, job.waiting, job.forced = wish, None, None, "", False
+                if isinstance(wish, CheckSpec):
+                    self._start(cell, job, wish)
+                else:
+                    self._finish(job, wish)
+
+    async def close(self) -> None:
+        for job in self._jobs.values():
+            job.discard()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _hold(self, job: Job, why: Pending) -> None:
+        job.cancel()
+        if job.waiting != why.stage:
+            job.waiting = why.stage
+            self._emit(why)
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: self._on_change())
+        return task
+
+    def _start(self, cell: Cell, job: Job, check_spec: CheckSpec) -> None:
+        def report(event: Pending) -> None:
+            if job.check is check and job.task:
+                self._emit(event)
+
+        async def work() -> None:
+            if leading and check_spec.target.device == HOST:
+                await leading.decided.wait()  # Not while holding the turn that it needs.
+            turns = self._slots.setdefault(check_spec.target.device, Turns(check_spec.target.slots))
+            async with turns.take(lambda: (cell.pair != self.first, -update)):
+                result = await check.run()
+            if job.task is task:  # An old result never overwrites a newer one.
+                if inspector.wanted(check, result):
+                    job.inspection = self._spawn(self._inspect(job, check, result, leader))
+                self._finish(job, result)
+                self._consider_retry(cell, job, check.lost)
+
+        leader, update = self._leader(cell, check_spec), self._updates
+        leading = leader.check if leader else None
+        check = job.check = Check(cell, check_spec, self._services, leading, report)
+        task = job.task = self._spawn(work())
+        task.add_done_callback(lambda _: check.decided.set())
+
+    async def _inspect(self, job: Job, check: Check, result: Result, leader: Job | None) -> None:
+        """A fault that the host finds in the file holds for all targets. Another target looks for one of its own."""
+        while leader and not leader.settled.is_set():
+            await leader.settled.wait()
+        fails_alone = result.verdict is Verdict.FAIL and not (leader and leader.failed)
+        if leader and leader.found and leader.found.in_file:
+            job.found, job.inspected = replace(leader.found, covered=False, notes=(_BORROWED,)), leader.check
+        elif result.target == HOST or fails_alone or check.check_spec.options.pins is not None:
+            device = check.check_spec.target.device
+            if running := [each.task for each in self._jobs.values() if each.task and each.device == device]:
+                await asyncio.wait(running, timeout=_COURTESY_SECONDS)
+            job.found, job.inspected = await self._inspector.inspect(check, result), check
+            self._consider_retry(result.cell, job, job.found.lost)
+        job.settled.set()
+        job.result = job.found.applied_to(result) if job.found else result
+        if not job.waiting:
+            self._emit(Inspected(job.result))
+
+    def _consider_retry(self, cell: Cell, job: Job, lost: RunnerLostError | None) -> None:
+        def retry(update: Callable[[], None]) -> None:
+            for other, each in self._jobs.items():
+                if each is job or (cell.target == HOST and other.pair == cell.pair):  # They build on the host's.
+                    each.discard()
+                    each.basis = None
+            update()
+
+        delays = _RETRY_SECONDS[:1] if isinstance(lost, RunnerHungError) else _RETRY_SECONDS
+        if lost and self._on_retry and job.mishaps < len(delays):
+            job.retry = asyncio.get_running_loop().call_later(delays[job.mishaps], retry, self._on_retry)
+            job.mishaps += 1
+
+    def _leader(self, cell: Cell, check_spec: CheckSpec) -> Job | None:
+        host = self._jobs.get(Cell(cell.pair, HOST)) if cell.target != HOST else None
+        if host and isinstance(host.basis, CheckSpec) and replace(host.basis, target=check_spec.target) == check_spec:
+            return host
+        return None
+
+    def _finish(self, job: Job, result: Result) -> None:
+        job.task, job.result = None, result
+        if not job.inspecting:
+            job.settled.set()
+        self._emit(Finished(result, inspecting=job.inspecting))

@@ -1,0 +1,123 @@
+"""Which output of the conversion answers to which output of the source, and in what layout."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from paritop.core import quantization
+from paritop.core.layouts import SAME, Layout
+from paritop.core.model import Signature
+from paritop.core.tensors import Array, Tensors, TensorSpec
+from paritop.mapping import names
+from paritop.mapping.inputs import share_grid
+from paritop.mapping.rules import MappingRules
+from paritop.metrics.comparison import BLOCK, block_slices
+from paritop.metrics.decibels import decibels, power
+
+SampleOutputs = tuple[Tensors, Tensors]
+"""The source's outputs and the conversion's, for one sample."""
+_WORST_DB, _BEST_DB = -20.0, 140.0
+
+
+@dataclass(frozen=True)
+class OutputMapping:
+    """An output of the source and its counterpart."""
+
+    source: TensorSpec
+    converted: TensorSpec | None
+    layout: Layout
+    by: str
+    score: float = _WORST_DB
+    """How well the values agreed when it was chosen, in dB."""
+
+    def align(self, run: SampleOutputs) -> Array | None:
+        """The conversion's output as it stores it, in the source's layout. None if the shapes do not fit."""
+        assert self.converted
+        reference, stored = run[0][self.source.name], run[1][self.converted.name]
+        if self.layout.axes:
+            fits = reference.ndim == len(self.layout.axes) and self.layout.arrange(reference.shape) == stored.shape
+        else:
+            fits = reference.squeeze().shape == stored.squeeze().shape
+        return self.layout.to_source(stored, reference.shape) if fits else None
+
+
+def _options(
+    source: Signature, converted: Signature, run: SampleOutputs, matching: MappingRules
+) -> Iterator[tuple[bool, OutputMapping]]:
+    """Every link that names and shapes allow, and whether its two names are alike."""
+    bound = matching.bind(source.outputs, converted.outputs)
+    free = [spec for spec in converted.outputs if spec not in bound.values()]
+    for spec in source.outputs:
+        candidates = [bound[spec.name]] if spec.name in bound else free
+        shape = run[0][spec.name].shape
+        fitting = {
+            other: found
+            for other in candidates
+            if (found := matching.layouts(spec.name, shape, run[1][other.name].shape))
+        }
+        by = "name" if spec.name in bound else "shape" if len(fitting) == 1 else "value"
+        for other, found in fitting.items():
+            for layout in found:
+                yield names.resemble(spec, other), OutputMapping(*share_grid(spec, other), layout, by)
+
+
+def values_decide(source: Signature, converted: Signature, run: SampleOutputs, matching: MappingRules) -> bool:
+    """Whether names and shapes leave a choice."""
+    links = [option for _, option in _options(source, converted, run, matching)]
+    ours, theirs = {each.source.name for each in links}, {each.converted.name for each in links if each.converted}
+    return min(len(ours), len(theirs)) < len(links)
+
+
+def map_outputs(
+    source: Signature, converted: Signature, runs: Sequence[SampleOutputs], matching: MappingRules
+) -> tuple[OutputMapping, ...]:
+    """Match by name, then by shape, then by value. Each output of the conversion is used once."""
+    bound = matching.bind(source.outputs, converted.outputs)
+    free = [spec for spec in converted.outputs if spec not in bound.values()]
+    options = [(_score(each, runs), alike, each) for alike, each in _options(source, converted, runs[0], matching)]
+    chosen: dict[str, OutputMapping] = {}
+    used = {spec.name for spec in bound.values()}
+    for score, _, option in sorted(options, key=lambda entry: entry[:2], reverse=True):
+        assert option.converted
+        if option.source.name not in chosen and (option.by == "name" or option.converted.name not in used):
+            chosen[option.source.name] = OutputMapping(option.source, option.converted, option.layout, option.by, score)
+            used.add(option.converted.name)
+    lost = [spec for spec in source.outputs if spec.name not in chosen and spec.name not in bound]
+    spare = [spec for spec in free if spec.name not in used]
+    if len(lost) == len(spare) == 1:
+        chosen[lost[0].name] = OutputMapping(
+            lost[0], spare[0], matching.declared.get(lost[0].name, SAME), "elimination"
+        )
+    return tuple(
+        chosen.get(spec.name)
+        or OutputMapping(
+            spec,
+            bound.get(spec.name),
+            matching.declared.get(spec.name, SAME),
+            "name" if spec.name in bound else "missing",
+        )
+        for spec in source.outputs
+    )
+
+
+def _finite(real: Array) -> Array:
+    wide = real.real.astype(np.float64)
+    wide[~np.isfinite(wide)] = 0
+    return wide
+
+
+def _score(option: OutputMapping, runs: Sequence[SampleOutputs]) -> float:
+    assert option.converted
+    signal = noise = 0.0
+    for run in runs:
+        stored = option.align(run)
+        if stored is None:
+            return _WORST_DB
+        sides = (np.atleast_1d(run[0][option.source.name]), option.source), (np.atleast_1d(stored), option.converted)
+        with np.errstate(all="ignore"):
+            for place in block_slices(sides[0][0].shape, BLOCK):
+                expected, actual = (_finite(quantization.decode(array[place], spec)) for array, spec in sides)
+                signal += power(expected)
+                noise += power(expected - actual)
+    return min(max(decibels(signal, noise), _WORST_DB), _BEST_DB)

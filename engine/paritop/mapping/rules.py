@@ -1,0 +1,44 @@
+"""What may be matched with what: the converters' habits, overruled by whatever the user has declared."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from paritop.core.layouts import ChannelMove, Layout, fit, layouts
+from paritop.core.tensors import Dim, TensorSpec
+from paritop.mapping import names
+
+MAX_SEARCHED_RANK = 6
+
+
+@dataclass(frozen=True)
+class MappingRules:
+    move: ChannelMove
+    names: Mapping[str, str] = field(default_factory=dict)
+    """The conversion's name for a tensor of the source."""
+    declared: Mapping[str, Layout] = field(default_factory=dict)
+    any_order: frozenset[str] = frozenset()
+    """Tensors for which every order of the axes is tried. That only ever serves to explain a failure."""
+
+    def bind(self, sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> dict[str, TensorSpec]:
+        """The counterparts that names settle, by source name."""
+        by_name = {spec.name: spec for spec in converted}
+        given = {spec.name: by_name[self.names[spec.name]] for spec in sources if self.names.get(spec.name) in by_name}
+        rest = [spec for spec in sources if spec.name not in given]
+        return given | names.bind(rest, [spec for spec in converted if spec not in given.values()])
+
+    def layouts(self, name: str, source: Sequence[Dim] | None, converted: Sequence[Dim] | None) -> list[Layout]:
+        if layout := self.declared.get(name):
+            return [layout] if layout.fits(source, converted) else []
+        usual = layouts(source, converted, self.move)
+        if name in self.any_order and source is not None and converted is not None:
+            return usual + permutations(source, converted)
+        return usual
+
+
+def permutations(source: Sequence[Dim], converted: Sequence[Dim]) -> list[Layout]:
+    """Every order of the source's axes that gives the conversion's shape."""
+    if not 2 <= len(source) <= MAX_SEARCHED_RANK:
+        return []
+    every = (Layout(axes, "permuted") for axes in itertools.permutations(range(len(source))))
+    return [layout for layout in every if fit(layout.arrange(source), converted) >= 0]

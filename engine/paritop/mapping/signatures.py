@@ -1,0 +1,50 @@
+"""Which signature of the conversion answers to which of the source."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from paritop.core.layouts import ChannelMove
+from paritop.core.model import Signature
+from paritop.mapping import names
+from paritop.mapping.inputs import inputs_fit
+from paritop.mapping.rules import MappingRules
+
+
+@dataclass(frozen=True)
+class SignatureMapping:
+    pairs: list[tuple[Signature, Signature]]
+    missing: list[str]
+    """Signatures of the source that the conversion should have, and has not."""
+    notes: list[str]
+
+
+def map_signatures(source: Sequence[Signature], converted: Sequence[Signature], move: ChannelMove) -> SignatureMapping:
+    source, converted = _without_twin(source), _without_twin(converted)
+    theirs = {signature.name: signature for signature in converted}
+    pairs = [(signature, theirs[signature.name]) for signature in source if signature.name in theirs]
+    if not pairs:
+        every = [(first, second) for first in source for second in converted]
+        every.sort(key=lambda pair: (-_namesakes(*pair), all(each.name != "serving_default" for each in pair)))
+        pairs = [next((pair for pair in every if inputs_fit(*pair, MappingRules(move))), every[0])]
+    left, extra = (
+        [signature.name for signature in signatures if all(signature is not pair[side] for pair in pairs)]
+        for side, signatures in enumerate((source, converted))
+    )
+    missing = [] if "" in theirs else left  # A format with no signatures can hold only one.
+    unchecked = [name for name in left + extra if name not in missing]
+    notes = [f"Signatures that only one side has went unchecked: {', '.join(unchecked)}."] if unchecked else []
+    return SignatureMapping(pairs, missing, notes)
+
+
+def _namesakes(source: Signature, converted: Signature) -> int:
+    return len(names.bind(source.outputs, converted.outputs))
+
+
+def _without_twin(signatures: Sequence[Signature]) -> Sequence[Signature]:
+    """Keras exports its one function twice, as `serve` and as `serving_default`."""
+    default = next((each for each in signatures if each.name == "serving_default"), None)
+    return [each for each in signatures if not (default and each.name == "serve" and _shapes(each) == _shapes(default))]
+
+
+def _shapes(signature: Signature) -> list[object]:
+    return [(spec.alias or spec.name, spec.shape) for spec in (*signature.inputs, *signature.outputs)]

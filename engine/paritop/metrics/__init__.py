@@ -1,0 +1,1 @@
+"""Measuring the error between two tensors. These are pure functions on arrays."""

@@ -1,0 +1,32 @@
+"""Signal-to-noise ratios in dB."""
+
+import math
+
+import numpy as np
+
+from paritop.core.tensors import Array
+
+
+def decibels(signal: float, noise: float) -> float:
+    """The ratio of two powers. No noise is infinitely good, and NaN is infinitely bad."""
+    if noise == 0:
+        return math.inf
+    return 10 * math.log10(ratio) if (ratio := signal / noise) > 0 else -math.inf
+
+
+def dot(first: Array, second: Array) -> float:
+    """BLAS is quickest, but a long vector makes it wake threads that the runtimes need."""
+    if first.ndim and first.shape == second.shape and 32 <= first.shape[-1] <= 8192:
+        return float(np.vecdot(first, second).sum())
+    return float(np.einsum("i,i", first.ravel(), second.ravel()))
+
+
+def power(array: Array) -> float:
+    return dot(array, array)
+
+
+def show_db(value: float) -> str:
+    """Rounded down, so that a figure under a limit never reads as the limit."""
+    if math.isinf(value):
+        return "exact" if value > 0 else "-inf dB"
+    return f"{math.floor(value * 10) / 10:.1f} dB"

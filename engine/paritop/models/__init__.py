@@ -1,1 +1,0 @@
-"""Models on disk: finding them, copying them, describing them and pairing them."""

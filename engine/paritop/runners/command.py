@@ -1,0 +1,76 @@
+"""Running a converter, with no shell, and streaming what it prints."""
+
+import asyncio
+import json
+import os
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from paritop.errors import ModelError
+from paritop.formats.registry import QUIET_ENVIRONMENT
+from paritop.runners.pipe import describe_exit
+
+_KEPT_LINES = 60
+_LINE_BYTES = 2000
+_SIGNALS = range(1, 32)
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+async def run_command(
+    command: Sequence[str], folder: Path, environment: Mapping[str, str], timeout: float, on_line: Callable[[str], None]
+) -> None:
+    """Raises ModelError, with the end of the output as its detail, unless the command succeeds."""
+    pipe = asyncio.subprocess.PIPE
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "paritop.runners.supervisor", *command),
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            cwd=folder,
+            env={**os.environ, **QUIET_ENVIRONMENT, "PYTHONUNBUFFERED": "1"},
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as problem:
+        raise ModelError(f"{command[0]} cannot be started: {problem}") from None
+    assert process.stdin and process.stdout and process.stderr
+    expanded = {name: os.path.expandvars(value) for name, value in environment.items()}
+    process.stdin.write(f"{json.dumps(expanded)}\n".encode())
+    output: deque[str] = deque(maxlen=_KEPT_LINES)
+    errors: deque[str] = deque(maxlen=_KEPT_LINES)
+    readers = asyncio.gather(_relay(process.stdout, output, on_line), _relay(process.stderr, errors, on_line))
+    try:
+        async with asyncio.timeout(timeout):
+            await asyncio.shield(readers)
+            status = await process.wait()
+        ending = describe_exit(128 - status if status - 128 in _SIGNALS else status) if status else ""
+    except TimeoutError:
+        ending = f"was stopped after {timeout:g} s (raise `convert_timeout`)"
+    finally:
+        process.stdin.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(readers, process.wait()), 5)
+    if ending:
+        last = f": {(errors or output)[-1][:300]}" if errors or output else ""
+        raise ModelError(f"{command[0]} {ending}{last}", "\n".join([*output, *errors]))
+
+
+async def _relay(stream: asyncio.StreamReader, kept: deque[str], on_line: Callable[[str], None]) -> None:
+    rest = b""
+    while True:
+        data = await stream.read(1 << 16)
+        *lines, rest = (rest + (data or b"\n")).split(b"\n")
+        rest = rest[-_LINE_BYTES:]
+        for line in lines[-_KEPT_LINES:]:
+            # A progress bar redraws its line: keep the last drawing.
+            text = _ESCAPES.sub("", line[-_LINE_BYTES:].decode(errors="replace")).rstrip().rpartition("\r")[2]
+            if text:
+                kept.append(text)
+                on_line(text)
+        if not data:
+            return
+        await asyncio.sleep(0.02)  # A flood must not starve the dashboard.

@@ -1,0 +1,51 @@
+"""The byte stream to a runner process, and its log."""
+
+import signal
+from collections.abc import Sequence
+from typing import Protocol
+
+_LOG_BYTES = 4000
+
+
+class LogTail:
+    """The end of what a runner printed. A flood costs no memory."""
+
+    def __init__(self) -> None:
+        self._tail = b""
+
+    def add(self, data: bytes) -> None:
+        self._tail = (self._tail + data)[-_LOG_BYTES:]
+
+    def take(self) -> str:
+        text, self._tail = self._tail.decode(errors="replace").strip(), b""
+        return text
+
+
+class Pipe(Protocol):
+    """The byte stream to a runner process."""
+
+    log: LogTail
+
+    @property
+    def ended(self) -> bool:
+        """Whether the process is known to be gone."""
+
+    async def send(self, parts: Sequence[bytes | memoryview]) -> None:
+        """Raises OSError once the process is gone."""
+
+    async def receive(self, size: int) -> bytes:
+        """Exactly `size` bytes. Raises EOFError or OSError once the process is gone."""
+
+    async def ending(self) -> str:
+        """How the process ended, to follow its name in a sentence: "crashed (SIGSEGV)"."""
+
+    async def close(self) -> None:
+        """End the process, even if it hangs. Never raises, and may be called again."""
+
+
+def describe_exit(status: int) -> str:
+    """Words for an exit status, which is negative for a signal."""
+    if status >= 0:
+        return f"exited with status {status}"
+    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    return "was killed (out of memory?)" if name == "SIGKILL" else f"crashed ({name})"

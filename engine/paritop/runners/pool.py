@@ -1,0 +1,78 @@
+"""Warm runners, each lent to one user at a time so that a crash or a hang costs one check."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+from paritop.runners.pipe import Pipe
+from paritop.runners.runner import Runner
+
+_GRACE_SECONDS = 1.0
+"""How long a cancelled request may go on before its runner is killed rather than kept warm."""
+IDLE_SECONDS = 900.0
+"""A runner that nobody has used for this long is closed."""
+
+
+class RunnerPool:
+    def __init__(self, runtime: str, start: Callable[[], Awaitable[Pipe]], keep: int) -> None:
+        self._runtime = runtime
+        self._start = start
+        self._keep = keep
+        self._idle: dict[Runner, asyncio.TimerHandle] = {}
+        self._all: set[Runner] = set()
+        self._chores: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def lease(self, key: str | None = None) -> AsyncIterator[Runner]:
+        """A runner, by preference one that already holds the model with this key."""
+        runner = await self._take(key)
+        try:
+            if not runner.version:
+                await runner.greet()
+            yield runner
+        finally:
+            if not self._shelve(runner):
+                self._later(self._recover(runner))
+
+    async def close(self) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        while self._idle:
+            self._idle.popitem()[1].cancel()
+        await asyncio.gather(*self._chores, *(runner.close() for runner in self._all), return_exceptions=True)
+        self._all.clear()
+
+    async def _take(self, key: str | None) -> Runner:
+        for dead in [idle for idle in self._idle if not idle.ready]:
+            self._release(dead)
+        if not self._idle:
+            runner = Runner(self._runtime, await self._start())
+            self._all.add(runner)
+            return runner
+        runner = min(self._idle, key=lambda idle: (idle.loaded != key, idle.loaded is not None))
+        self._idle.pop(runner).cancel()
+        return runner
+
+    def _shelve(self, runner: Runner) -> bool:
+        if wanted := runner.ready and len(self._idle) < self._keep:
+            self._idle[runner] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._release, runner)
+        return wanted
+
+    def _release(self, runner: Runner) -> None:
+        self._idle.pop(runner).cancel()
+        self._later(self._end(runner))
+
+    def _later(self, work: Coroutine[Any, Any, None]) -> None:
+        chore = asyncio.create_task(work)
+        self._chores.add(chore)
+        chore.add_done_callback(self._chores.discard)
+
+    async def _recover(self, runner: Runner) -> None:
+        await runner.settle(_GRACE_SECONDS)
+        if not self._shelve(runner):
+            await self._end(runner)
+
+    async def _end(self, runner: Runner) -> None:
+        await runner.close()
+        self._all.discard(runner)

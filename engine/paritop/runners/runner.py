@@ -1,0 +1,103 @@
+"""Talking to one runner process, wherever it is: load, run, close."""
+
+import asyncio
+
+from paritop.core import wire
+from paritop.core.model import Signature
+from paritop.core.tensors import Tensors
+from paritop.core.wire import Message, MessageKind
+from paritop.errors import ModelError, RunnerHungError, RunnerLostError, UnavailableError
+from paritop.runners.pipe import Pipe
+
+_START_SECONDS = 120.0
+
+
+class Runner:
+    """One process with one runtime. Not for two users at once: lease it from a `RunnerPool`."""
+
+    def __init__(self, runtime: str, pipe: Pipe) -> None:
+        self.runtime = runtime
+        self.version = ""
+        self.loaded: str | None = None
+        """The key of the model that is loaded and in its initial state."""
+        self.notes: list[str] = []
+        """What the runtime said about how it runs that model."""
+        self.latency_ms: float | None = None
+        self._pipe = pipe
+        self._exchange: asyncio.Task[Message] | None = None
+
+    async def greet(self) -> None:
+        self.version = (await self.request(None, "starting", _START_SECONDS)).texts[0]
+
+    async def load(self, key: str, texts: list[str], timeout: float) -> None:
+        if self.loaded != key:
+            self.loaded = None
+            self.notes = (await self.request(Message(MessageKind.LOAD, texts), "loading", timeout)).texts
+            self.loaded = key
+
+    async def run(self, signature: Signature, inputs: Tensors, timeout: float, stateful: bool) -> Tensors:
+        key, self.loaded = self.loaded, None  # A run that fails may leave the model unusable.
+        names = [spec.name for spec in signature.outputs]
+        ordered = {spec.name: inputs[spec.name] for spec in signature.inputs}
+        reply = await self.request(Message(MessageKind.RUN, [signature.name, *names], ordered), "running", timeout)
+        self.loaded = None if stateful else key
+        self.latency_ms = int(reply.texts[0]) / 1e6 if reply.texts and reply.texts[0].isdecimal() else None
+        if list(reply.tensors) != names:
+            raise ModelError(f"{self.runtime} returned the outputs {list(reply.tensors)} in place of {names}")
+        return reply.tensors
+
+    async def request(self, message: Message | None, doing: str, timeout: float) -> Message:
+        """Send a request and return its OK. If the caller is cancelled the exchange goes on: see `settle`."""
+        self._exchange = asyncio.create_task(self._ask(message, doing, timeout))
+        self._exchange.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._exchange)
+
+    @property
+    def ready(self) -> bool:
+        """Started, still there, and not working on a request."""
+        return bool(self.version) and not self._pipe.ended and (self._exchange is None or self._exchange.done())
+
+    async def settle(self, seconds: float) -> None:
+        """Give an abandoned request a moment to end."""
+        if self._exchange:
+            await asyncio.wait([self._exchange], timeout=seconds)
+
+    async def close(self) -> None:
+        if self._exchange:
+            self._exchange.cancel()
+        await self._pipe.close()
+
+    async def _ask(self, message: Message | None, doing: str, timeout: float) -> Message:
+        loss = RunnerLostError
+        try:
+            async with asyncio.timeout(timeout):
+                if message:
+                    self._pipe.log.take()
+                    await self._pipe.send(wire.encode(message))
+                reply = await self._receive()
+        except TimeoutError:
+            loss = RunnerHungError
+            problem = (
+                f"gave no answer in {timeout:g} s while {doing} and was stopped. For a slow model, raise --timeout"
+            )
+        except (EOFError, OSError):
+            problem = f"{await self._pipe.ending()} while {doing}. Rerun, and if it recurs convert the model again"
+        except ValueError as nonsense:
+            problem = f"sent a garbled answer while {doing}: {nonsense}"
+        else:
+            if reply.kind is MessageKind.ERROR:
+                kind = UnavailableError if wire.UNAVAILABLE in reply.texts[1:] else ModelError
+                raise kind(reply.texts[0], self._pipe.log.take())
+            return reply
+        await self._pipe.close()
+        raise loss(f"{self.runtime} {problem}", self._pipe.log.take())
+
+    async def _receive(self) -> Message:
+        parser = wire.decode()
+        try:
+            size = next(parser)
+            while True:
+                size = parser.send(await self._pipe.receive(size))
+        except StopIteration as end:
+            message: Message = end.value
+            return message

@@ -1,0 +1,47 @@
+"""The host's worker processes: a pool of warm runners for each runtime."""
+
+import asyncio
+import json
+from functools import partial
+from pathlib import Path
+
+from paritop.core.model import ModelInfo
+from paritop.core.system import cpu_count
+from paritop.core.wire import Message, MessageKind
+from paritop.formats.registry import Format
+from paritop.runners.pool import RunnerPool
+from paritop.runners.worker_pipe import WorkerPipe
+
+SLOTS = max(2, min(cpu_count() // 2, 4))
+"""Checks at once on the host: at least two, so that one hung model holds up nothing else."""
+
+
+class HostWorkers:
+    """The host's pools, one for each runtime. None starts before it is needed."""
+
+    def __init__(self, background_of: "HostWorkers | None" = None) -> None:
+        """Background workers have a low priority. They borrow TensorFlow, which is too heavy to start twice."""
+        self._foreground = background_of
+        self._pools: dict[str, RunnerPool] = {}
+        self._describing: dict[str, asyncio.Semaphore] = {}
+
+    def pool(self, runtime: str) -> RunnerPool:
+        if self._foreground and runtime == "tensorflow":
+            return self._foreground.pool(runtime)
+        if runtime not in self._pools:
+            start = partial(WorkerPipe.start, runtime, background=self._foreground is not None)
+            self._pools[runtime] = RunnerPool(runtime, start, keep=2 * SLOTS)
+        return self._pools[runtime]
+
+    async def describe(self, path: Path, kind: Format, timeout: float) -> ModelInfo:
+        """Parse a file in a worker, where a damaged one can do no harm."""
+        # Waiting for one TensorFlow is quicker than starting a second.
+        turn = self._describing.setdefault(
+            kind.runtime, asyncio.Semaphore(1 if kind.runtime == "tensorflow" else SLOTS)
+        )
+        async with turn, self.pool(kind.runtime).lease() as runner:
+            reply = await runner.request(Message(MessageKind.DESCRIBE, [str(path)]), "reading it", timeout)
+        return ModelInfo.from_json(json.loads(reply.texts[0]))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(pool.close() for pool in self._pools.values()))

@@ -1,1 +1,0 @@
-"""Running models in other processes, on the host or on a device."""

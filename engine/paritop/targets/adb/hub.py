@@ -1,0 +1,115 @@
+"""Following adb devices as they come and go, and offering each as a target."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import aclosing, suppress
+from typing import Any
+
+from paritop.errors import ParitopError
+from paritop.events import DevicesChanged, DeviceStatus
+from paritop.targets.adb.server import Listing, Server, listings
+from paritop.targets.adb.supplies import Supplies
+from paritop.targets.adb.target import DeviceTarget
+
+
+class DeviceHub:
+    """`on_change` is called on the event loop after any of the four attributes changes."""
+
+    def __init__(self, wanted: Sequence[str] | None, on_change: Callable[[], None]) -> None:
+        self.listed = False
+        """The first list of devices, or the absence of a server, is known."""
+        self.targets: dict[str, DeviceTarget] = {}
+        """By serial. A device gets a new one when it reconnects, recovers from a silence or changes state."""
+        self.statuses: tuple[DeviceStatus, ...] = ()
+        self.hint = ""
+        """Why no device is attached."""
+        self._wanted = wanted
+        self._on_change = on_change
+        self._devices: dict[str, DeviceTarget] = {}
+        self._hint = ""
+        self._supplies = Supplies()
+        self._chores: set[asyncio.Task[None]] = set()
+
+    async def run(self) -> None:
+        """Follow devices until cancelled, then close every runner and connection."""
+        try:
+            await self._follow()
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.gather(self._supplies.close(), *(device.close() for device in self._devices.values()))
+            await asyncio.gather(*self._chores)
+
+    async def _follow(self) -> None:
+        """Returns only when there is nothing to follow."""
+        nowhere = Server("", 0)
+        if self._wanted is not None and not self._wanted:
+            return self._update(nowhere, Listing(hint="Devices are turned off"))
+        try:
+            server = Server.from_environment()
+        except ValueError as error:
+            return self._update(nowhere, Listing(hint=str(error)))
+        async with aclosing(listings(server)) as updates:
+            async for listing in updates:
+                self._update(server, listing)
+
+    def _update(self, server: Server, listing: Listing) -> None:
+        serials = sorted(listing.states) if self._wanted is None else self._wanted
+        states = {serial: listing.states.get(serial, "absent") for serial in serials}
+        previous, self._devices = self._devices, {}
+        for serial, state in states.items():
+            if serial in previous and previous[serial].status.state == state:
+                self._devices[serial] = previous.pop(serial)
+            else:
+                self._connect(server, serial, state)
+        for gone in previous.values():
+            self._spawn(gone.close())
+        self._hint = listing.hint
+        self._publish()
+
+    def _connect(self, server: Server, serial: str, state: str) -> None:
+        device = self._devices[serial] = DeviceTarget(server, serial, state, self._supplies, self._publish)
+        self._spawn(_identify(device))
+        if state == "device":
+            self._spawn(self._renew_after_silence(server, device))
+
+    async def _renew_after_silence(self, server: Server, device: DeviceTarget) -> None:
+        """A new target has every check run again."""
+        with suppress(ParitopError):
+            await device.recovery()
+            if self._devices.get(device.name) is device and not device.link.closed:
+                self._connect(server, device.name, "device")
+                self._publish()
+                await device.close()
+
+    def _publish(self) -> None:
+        current = (True, dict(self._devices), tuple(d.status for d in self._devices.values()), self._hint)
+        if current != (self.listed, self.targets, self.statuses, self.hint):
+            self.listed, self.targets, self.statuses, self.hint = current
+            self._on_change()
+
+    def _spawn(self, chore: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(chore)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+
+
+async def _identify(device: DeviceTarget) -> None:
+    with suppress(ParitopError):  # Its status says why, and the next check asks again.
+        await device.identify()
+
+
+async def survey() -> DevicesChanged:
+    """List and identify each device once. Nothing is built, downloaded or pushed."""
+    done = asyncio.Event()
+
+    def on_change() -> None:
+        if all(status.platform or status.problem for status in hub.statuses):
+            done.set()
+
+    hub = DeviceHub(None, on_change)
+    async with asyncio.TaskGroup() as group:
+        following = group.create_task(hub.run())
+        await done.wait()
+        found = DevicesChanged(hub.statuses, hub.hint)
+        following.cancel()
+    return found

@@ -1,0 +1,137 @@
+"""Choosing the native code for a runtime on a device: the user's own where they name any, else the official."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from paritop.config.devices import COORDINATES
+from paritop.errors import ModelError, UnavailableError
+from paritop.targets.adb import archives
+from paritop.targets.adb.archives import Native
+from paritop.targets.adb.background import offload
+from paritop.targets.adb.maven import PINNED, Artifact
+from paritop.targets.adb.platforms import Platform
+from paritop.targets.adb.probe import NEWER_LITERT, Identity
+from paritop.targets.adb.setups import Accelerator, Setup, Source
+from paritop.targets.adb.store import Bundle
+from paritop.targets.adb.supplies import Supplies
+from paritop.targets.target import ReportStage
+
+_NNAPI_SDK = 29
+"""Before it, NNAPI may run a model on its own CPU kernels and cannot be told not to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kit:
+    arguments: tuple[str, ...]
+    """The runner's. The first is the C interface that it is to use."""
+    bundles: tuple[Bundle, ...]
+    notes: tuple[str, ...] = ()
+
+
+async def assemble(supplies: Supplies, identity: Identity, runtime: str, setup: Setup, stage: ReportStage) -> Kit:
+    platform, accelerator = identity.platform, setup.accelerator
+    assert platform
+    if accelerator:
+        _require_possible(accelerator, runtime, identity)
+    own = {native: source for source in setup.libraries for native in await _natives(supplies, source, platform, stage)}
+    chosen = _choose(list(own), runtime, platform)
+    interface, version = "tflite" if runtime == "litert" else runtime, "unknown"
+    if chosen:
+        library = await _bundle(supplies, chosen, list(own))
+    else:
+        library, version = await supplies.library(runtime, platform, stage)
+        interface = interface if platform.android else runtime
+    bundles, arguments = [library], [interface, library.main, version]
+    if accelerator and interface == "litert":
+        raise UnavailableError(
+            "LiteRT's library for Linux takes no delegate, and applies XNNPACK by itself. "
+            "Name a libtensorflowlite_c.so in `libraries` under [devices]"
+        )
+    if accelerator:
+        arguments += [accelerator.provider if runtime == "onnxruntime" else accelerator.kind, accelerator.title]
+    if accelerator and accelerator.is_gpu:
+        if gpu := _choose(list(own), "gpu", platform):
+            bundles.append(await _bundle(supplies, gpu, list(own)))
+        elif chosen:  # One of another version might work, but is not what the user ships.
+            raise UnavailableError(f"{own[chosen].text} comes with no GPU delegate. Add its own to `libraries`")
+        else:
+            bundles.append((await supplies.library("gpu", platform, stage))[0])
+        arguments.append(bundles[-1].main)
+    elif accelerator and accelerator.sources:
+        if files := _delegate_files(accelerator.sources):
+            bundles.append(await supplies.copies(files))
+        arguments.append(bundles[-1].main if accelerator.sources[0].files else accelerator.sources[0].text)
+        arguments += [word for option in accelerator.options for word in option]
+    if identity.page_size > 4096:
+        await offload(lambda: _require_alignment(bundles, identity.page_size, official=not chosen))
+    notes = (f"{chosen.name} from {own[chosen].text}",) if chosen else ()
+    return Kit(arguments=tuple(arguments), bundles=tuple(bundles), notes=notes)
+
+
+def _require_possible(accelerator: Accelerator, runtime: str, identity: Identity) -> None:
+    if runtime == "onnxruntime" and not accelerator.provider:
+        raise UnavailableError(f"{accelerator.title} runs TFLite models only")
+    if accelerator.kind == "nnapi" and identity.sdk < _NNAPI_SDK:
+        why = "cannot be kept from falling back to the CPU before Android 10" if identity.sdk else "is part of Android"
+        raise UnavailableError(f"NNAPI {why}. Use a device with Android 10 or newer")
+
+
+async def _natives(supplies: Supplies, source: Source, platform: Platform, stage: ReportStage) -> list[Native]:
+    if not COORDINATES.fullmatch(source.text):
+        files = _existing(source)
+    elif platform.android:
+        artifact = next((each for each in PINNED.values() if each.coordinates == source.text), Artifact(source.text))
+        files = [await supplies.archive(artifact, platform, stage)]
+    else:
+        return []
+    natives = [native for file in files for native in await supplies.natives(file)]
+    if not natives:
+        raise ModelError(
+            f"{source.text} holds no library of a runtime, such as libonnxruntime.so or libtensorflowlite_jni.so. "
+            "Correct `libraries` under [devices]"
+        )
+    return natives
+
+
+def _choose(own: Sequence[Native], role: str, platform: Platform) -> Native | None:
+    """A build for another processor is a reason to skip: the official one must not pass in its place."""
+    meant = [each for each in own if each.role == role and each.abi.startswith("linux-") != platform.android]
+    fitting = [each for each in meant if each.abi == platform.abi]
+    if meant and not fitting:
+        raise UnavailableError(
+            f"{meant[0].file.name} has {meant[0].name} for {', '.join(sorted({each.abi for each in meant}))}, "
+            f"and this device needs {platform.abi}. Add such a build to `libraries` under [devices]"
+        )
+    return fitting[0] if fitting else None
+
+
+async def _bundle(supplies: Supplies, chosen: Native, own: Sequence[Native]) -> Bundle:
+    support = [each for each in own if each.role == "c++" and each.abi == chosen.abi]
+    return await supplies.copies([(each.file, each.member) for each in (chosen, *support[:1])])
+
+
+def _delegate_files(sources: Sequence[Source]) -> list[tuple[Path, str]]:
+    library, *others = sources
+    if len(library.files) > 1:
+        raise ModelError(f"{library.text} names several files. Name the delegate's own, and the rest in `files`")
+    paths = [*(path for path, _ in library.files), *(path for source in others for path in _existing(source))]
+    return [(path, "") for path in dict.fromkeys(paths)]
+
+
+def _existing(source: Source) -> list[Path]:
+    if not source.files:
+        raise ModelError(f"there is no file at {source.text}. Build it, or correct [devices] in paritop.toml")
+    return [path for path, _ in source.files]
+
+
+def _require_alignment(bundles: Sequence[Bundle], page_size: int, official: bool) -> None:
+    for bundle in bundles:
+        name, path = next(iter(bundle.files.items()))
+        if (largest := archives.largest_page(path)) and largest < page_size:
+            step = f"Link it with -Wl,-z,max-page-size={page_size}"
+            if "tensorflowlite" in name:
+                step = NEWER_LITERT if official else f"Use LiteRT 1.4 or newer, or l{step[1:]}"
+            raise UnavailableError(
+                f"{name} is built for {largest // 1024} KB pages, and this device has {page_size // 1024} KB. {step}"
+            )

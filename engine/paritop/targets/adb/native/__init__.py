@@ -1,0 +1,1 @@
+"""The C sources of the runner that `paritop.targets.adb.build` compiles."""

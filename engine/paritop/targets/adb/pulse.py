@@ -1,0 +1,39 @@
+"""Noticing that a device which adb still lists has stopped answering, and that it is back."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from paritop.errors import RunnerLostError
+from paritop.targets.adb.link import Link
+from paritop.targets.adb.shell import Shell
+
+BEAT_SECONDS = 2.0
+ALARM_SECONDS = 10.0
+
+
+async def watch_for_recovery(link: Link, on_silence: Callable[[bool], None]) -> None:
+    """Returns when the device answers after a silence that made work fail."""
+    shell, loop = Shell(link, "paritop-pulse"), asyncio.get_running_loop()
+    while not link.missed_work:
+        link.asked_at = time.monotonic()
+        alarm = loop.call_later(ALARM_SECONDS, on_silence, True)
+        try:
+            while not await _answers(shell):
+                if link.closed:
+                    raise link.lost("being watched")
+                await asyncio.sleep(BEAT_SECONDS)
+        finally:
+            alarm.cancel()
+        link.asked_at = None
+        on_silence(False)
+        if not link.missed_work:
+            await asyncio.sleep(BEAT_SECONDS)
+
+
+async def _answers(shell: Shell) -> bool:
+    with suppress(RunnerLostError):
+        await shell.ask("", "being watched", None)
+        return True
+    return False

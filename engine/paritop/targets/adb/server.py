@@ -1,0 +1,130 @@
+"""Finding the adb server, starting one when that could help, and following its list of devices."""
+
+import asyncio
+import os
+import socket
+import sys
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from paritop.targets.adb.background import offload, run_tool
+
+RETRY_SECONDS = 2.0
+USB_DEVICES = Path("/sys/bus/usb/devices")
+_ANSWER_SECONDS = 3.0
+_ADB_INTERFACE = {"bInterfaceClass": "ff", "bInterfaceSubClass": "42", "bInterfaceProtocol": "01"}
+_ATTACH = "Plug in a device, or run `adb connect HOST:PORT`"
+
+
+@dataclass(frozen=True)
+class Server:
+    host: str
+    port: int
+
+    @classmethod
+    def from_environment(cls) -> "Server":
+        """The server that adbutils would use. Raises ValueError for a bad port."""
+        port = os.environ.get("ANDROID_ADB_SERVER_PORT") or "5037"
+        if not (port.strip().isdecimal() and 0 < int(port) < 65536):
+            raise ValueError(f"ANDROID_ADB_SERVER_PORT is {port!r}. Set it to a port number, or unset it")
+        return cls(os.environ.get("ANDROID_ADB_SERVER_HOST") or "127.0.0.1", int(port))
+
+    @property
+    def local(self) -> bool:
+        return self.host in ("127.0.0.1", "localhost")
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Listing:
+    states: dict[str, str] = field(default_factory=dict)
+    """adb's word for each device, by serial."""
+    hint: str = ""
+    """Why there are none."""
+
+
+async def listings(server: Server) -> AsyncGenerator[Listing]:
+    """The devices now and after every change, for ever, across restarts of the server."""
+    start_failure: str | None = None  # None until a start is tried; empty if it worked.
+    while True:
+        answered = False
+        try:
+            async with aclosing(_track(server)) as updates:
+                async for states in updates:
+                    answered, start_failure = True, None
+                    yield Listing(states, "" if states else f"No device is attached. {_ATTACH}")
+        except (OSError, EOFError, ValueError) as error:
+            if answered:
+                hint = f"The adb server at {server} stopped. Start it, and `adb connect` any network device again"
+            elif not server.local:
+                hint = f"No adb server answers at {server}. Start one there, or unset ANDROID_ADB_SERVER_HOST"
+            elif not isinstance(error, ConnectionRefusedError):
+                hint = f"What listens at {server} does not answer as adb does. Run `adb kill-server`, or free the port"
+            elif start_failure is None and await offload(_server_could_matter):
+                start_failure = await _start(server)
+                continue
+            else:
+                hint = start_failure or f"No adb server is running. {_ATTACH}"
+            yield Listing(hint=hint)
+        await asyncio.sleep(RETRY_SECONDS)
+
+
+async def _track(server: Server) -> AsyncGenerator[dict[str, str]]:
+    # adbutils' own tracker cannot be stopped, and says nothing when the first list is empty.
+    address = (server.host, server.port)
+    connection = await offload(lambda: socket.create_connection(address, _ANSWER_SECONDS), socket.socket.close)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    reader, writer = await asyncio.open_connection(sock=connection)
+
+    async def read_states() -> dict[str, str]:
+        text = (await reader.readexactly(int(await reader.readexactly(4), 16))).decode(errors="replace")
+        rows = (line.partition("\t") for line in text.splitlines())
+        return {serial: state.split(" (")[0].split(";")[0] for serial, _, state in rows if state}
+
+    try:
+        request = b"host:track-devices"
+        writer.write(b"%04x%s" % (len(request), request))
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            if await reader.readexactly(4) != b"OKAY":
+                raise ValueError("not an adb server")
+            states = await read_states()
+        while True:
+            yield states
+            states = await read_states()
+    finally:
+        writer.transport.abort()
+
+
+def _server_could_matter() -> bool:
+    """Only Linux can tell without a server whether an adb device is plugged in."""
+    return sys.platform != "linux" or any(map(_is_adb_interface, USB_DEVICES.glob("*:*")))
+
+
+def _is_adb_interface(folder: Path) -> bool:
+    try:
+        return all((folder / name).read_text().strip() == value for name, value in _ADB_INTERFACE.items())
+    except OSError:
+        return False
+
+
+async def _start(server: Server) -> str:
+    """Returns why the server did not start, or nothing."""
+    adb = await offload(_find_adb)
+    if not adb:
+        return "adb is not installed. Install Android's platform tools, or set ADBUTILS_ADB_PATH"
+    started, output = await run_tool(adb, "-P", str(server.port), "start-server", timeout=20)
+    last_line = output.rpartition("\n")[2]
+    return "" if started else f"The adb server did not start ({last_line}). Run `adb start-server` to see why"
+
+
+def _find_adb() -> str:
+    import adbutils
+
+    try:
+        return str(adbutils.adb_path())
+    except adbutils.AdbError:
+        return ""

@@ -1,0 +1,102 @@
+"""A model on a device's runner, with failures put in the user's terms."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from paritop.core.model import ModelInfo, Precision, Signature
+from paritop.core.tensors import Tensors
+from paritop.core.wire import Message, MessageKind
+from paritop.errors import ModelError, RunnerLostError, UnavailableError
+from paritop.targets.adb.kits import Kit
+from paritop.targets.adb.link import Link
+from paritop.targets.adb.setups import Setup
+from paritop.targets.adb.stream import DISCONNECTED
+from paritop.targets.target import RunnerSession
+
+_OUT_OF_REACH = re.compile(r"is out of reach|set custom allocation for output|allocation_type == kTfLiteCustom")
+"""The runner's words, and LiteRT's, for an output that an operator keeps in memory of its own."""
+_STATUS = re.compile(r" \(status \d+\)$")
+_LOGGED_CAUSE = re.compile(r"^ERROR: (?:\[.*?\] )?(.+?)\.?$", re.MULTILINE)
+_TOO_NEW = {
+    r"Unsupported model IR version: (\d+)": "IR version {}",
+    r"Opset (\d+) is under development": "opset {}",
+    r"Didn't find op for builtin opcode '(\w+)' version '(\d+)'": "version {1} of {0}",
+    r"Op builtin_code out of range: (\d+)": "operator number {}",
+    r"Unsupported data type (\d+) in tensor": "tensor type {}",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceSession(RunnerSession):
+    link: Link
+    kit: Kit
+    setup: Setup
+    _told: set[str] = field(default_factory=set)
+    """The signatures whose notes have been asked for."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return (*self.kit.notes, *self.runner.notes)
+
+    @property
+    def precision(self) -> Precision:
+        return self.setup.accelerator.precision if self.setup.accelerator else Precision.FP32
+
+    async def load(self) -> None:
+        with self._explaining("loading"):
+            await super().load()
+
+    async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
+        if not resume:
+            await self.load()
+        with self._explaining("running"):
+            outputs = await super().run(signature, inputs, resume=True)
+            # This interface applies its delegates when it first sees the inputs' shapes.
+            if self.kit.arguments[0] == "tflite" and not (self.runner.notes and signature.name in self._told):
+                self.runner.notes = (
+                    await self.runner.request(Message(MessageKind.LOAD), "running", self.timeout)
+                ).texts
+                self._told.add(signature.name)
+            return outputs
+
+    @contextmanager
+    def _explaining(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except RunnerLostError as error:
+            raise explain_loss(self.link, error, f"{doing} {self.model.name}") from None
+        except ModelError as error:
+            said = f"{error.message}\n{error.detail}".strip().replace(self.path, self.model.name)
+            if _OUT_OF_REACH.search(said):
+                raise UnavailableError(
+                    "LiteRT's C interface cannot return an output whose size depends on the data. "
+                    "Give the outputs fixed sizes to check this model on a device",
+                    error.detail,
+                ) from None
+            if feature := _too_new(said, self.model.info):
+                raise UnavailableError(
+                    f"{self.model.name} needs a newer {self.runtime} than the device's {self.version}, for {feature}. "
+                    "Name a newer build in `libraries` under [devices], or convert for this one",
+                    said,
+                ) from None
+            message = error.message.replace(self.path, self.model.name)
+            # LiteRT returns only a number, and logs the cause.
+            if _STATUS.search(message) and (cause := _LOGGED_CAUSE.search(error.detail)):
+                message = f"{_STATUS.sub('', message)}: {cause[1]}"
+            raise ModelError(message, error.detail) from None
+
+
+def explain_loss(link: Link, error: RunnerLostError, doing: str) -> RunnerLostError:
+    """Blames the device, where it is to blame for a lost runner."""
+    if DISCONNECTED in error.message:
+        return link.lost(doing, error.detail)
+    return link.stalled(doing) if link.silent else error
+
+
+def _too_new(said: str, info: ModelInfo) -> str:
+    if "failed to prepare" in said and any(spec.dtype == "float16" for each in info.signatures for spec in each.inputs):
+        return "operators that compute in float16"
+    found = ((re.search(pattern, said), words) for pattern, words in _TOO_NEW.items())
+    return next((words.format(*match.groups()) for match, words in found if match), "")

@@ -1,0 +1,163 @@
+"""paritop's files on a device: one folder for each content hash, filled once, and evicted when least recently used."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from secrets import token_hex
+from shlex import join, quote
+
+from paritop.core.model import Model
+from paritop.errors import ModelError
+from paritop.events import Stage
+from paritop.formats.registry import FORMATS
+from paritop.targets.adb import link as links
+from paritop.targets.adb.background import SharedWork, offload
+from paritop.targets.adb.leases import Leases
+from paritop.targets.target import ReportStage
+
+ROOT = "/data/local/tmp/paritop"
+MAX_BYTES = 1 << 30
+MAX_BUNDLES = 200
+_FILES = f"{ROOT}/files"
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Files that belong in one folder."""
+
+    digest: str
+    files: Mapping[str, Path]
+    """The copies on the host, by name within the folder. The main file is first."""
+    shared: bool = False
+    """Later checks need it too, so its push outlives the check that began it."""
+
+    @classmethod
+    def of_model(cls, model: Model) -> "Bundle":
+        files = {model.digest + FORMATS[model.format].suffixes[0]: model.path}
+        for companion in model.info.companions:
+            name = PurePosixPath(companion)
+            if name.is_absolute() or ".." in name.parts:
+                raise ModelError(f"{model.name} refers to {companion}, outside its folder. Save its data beside it")
+            files[str(name)] = model.path.parent / companion
+        return cls(model.digest, files)
+
+    @property
+    def main(self) -> str:
+        """The main file's path on a device."""
+        return self.remote(next(iter(self.files)))
+
+    @property
+    def folder(self) -> str:
+        return f"{_FILES}/{self.digest}"
+
+    def remote(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+
+class Store:
+    def __init__(self, link: links.Link) -> None:
+        self._link = link
+        self._leases = Leases(link, f"{ROOT}/leases")
+        self._pushes: SharedWork[None] = SharedWork()
+        self._held: list[Sequence[Bundle]] = []
+        self._latest: list[str] = []
+
+    @asynccontextmanager
+    async def holding(self, bundles: Sequence[Bundle], stage: ReportStage) -> AsyncIterator[None]:
+        """`provide`, and no paritop removes them before the block ends."""
+        self._held.append(bundles)
+        try:
+            await self.provide(bundles, stage)
+            yield
+        finally:
+            self._held.remove(bundles)
+
+    async def provide(self, bundles: Sequence[Bundle], stage: ReportStage) -> None:
+        """Push whatever the device lacks. It is asked, since others share it. They stay until the next call."""
+        files = [(bundle, name) for bundle in bundles for name in bundle.files]
+        script = [f"[ -f {quote(bundle.remote(name))} ] && echo {n}" for n, (bundle, name) in enumerate(files)]
+        if (folders := [bundle.folder for bundle in bundles]) != self._latest:
+            script.append(f"touch -c {join(folders)}")
+        self._latest = folders
+        leased = {bundle.digest for group in (bundles, *self._held) for bundle in group}
+        present = (await self._leases.take(leased, "\n".join(script))).split()
+        missing = [file for n, file in enumerate(files) if str(n) not in present]
+        if not missing:
+            return
+        stage(Stage.PUSHING)
+        await self._make_room(bundles, MAX_BYTES)
+        for bundle, name in missing:
+            try:
+                await self._send(bundle, name)
+            except ModelError as error:
+                if links.FULL not in error.detail:
+                    raise
+                await self._leases.take(leased, "")  # There may have been no room for that either.
+                await self._make_room(bundles, 0)
+                await self._send(bundle, name)
+
+    async def clean(self) -> tuple[int, int]:
+        """Remove all that no running paritop is using. Returns the bytes freed, and those kept."""
+        size = f"du -sk {ROOT} || echo 0"
+        script = f"""
+            {size}; remove {_FILES}/*
+            if [ -n "$(leased)" ]; then
+                find {ROOT}/runs -mindepth 1 -maxdepth 1 -mmin +60 -exec rm -rf {{}} +; echo busy
+            else
+                find {ROOT} -mindepth 1 -maxdepth 1 ! -name files ! -name leases -exec rm -rf {{}} +
+                rmdir {_FILES} {ROOT}/leases {ROOT}
+            fi
+            {size}
+        """
+        lines = (await self._leases.ask(script, "removing its files")).splitlines()
+        sizes = [int(word) * 1024 for line in lines if (word := line.partition("\t")[0]).isdecimal()]
+        if sizes[-1] and "busy" not in lines:
+            raise ModelError(f"{self._link.serial} would not remove all of {ROOT}. Remove it as the user who made it")
+        return max(sizes[0] - sizes[-1], 0), sizes[-1]
+
+    async def close(self) -> None:
+        await self._pushes.close()
+
+    async def _make_room(self, needed: Sequence[Bundle], max_bytes: int) -> None:
+        script = f'(cd {_FILES} && ls -1t | while read -r name; do du -sk "./$name"; done)'
+        rows = (line.partition("\t./") for line in (await self._leases.ask(script, "listing its files")).splitlines())
+        sizes = {name: int(size) * 1024 for size, _, name in rows if name and size.isdecimal()}  # Newest first.
+        sizes |= {bundle.digest: sum(path.stat().st_size for path in bundle.files.values()) for bundle in needed}
+        keep = await self._leases.held() | {bundle.digest for bundle in needed}
+        count, total, evicted = len(keep), sum(sizes.get(name, 0) for name in keep), []
+        for name, size in sizes.items():
+            if name not in keep:
+                count, total = count + 1, total + size
+                if count > MAX_BUNDLES or total > max_bytes:
+                    evicted.append(f"{_FILES}/{name}")
+        if evicted:
+            await self._leases.remove(evicted)
+
+    async def _send(self, bundle: Bundle, name: str) -> None:
+        push = partial(self._push, bundle.files[name], bundle.remote(name))
+        await (self._pushes.join(bundle.remote(name), push) if bundle.shared else push())
+
+    async def _push(self, source: Path, destination: str) -> None:
+        # Through the shell, since adbutils' sync can neither time out nor be cancelled, and is not atomic.
+        # A lost connection looks to `cat` like the end of the file: only the size tells them apart.
+        # After a failure the rest is read and dropped, so that the reason reaches the host.
+        folder = destination.rpartition("/")[0]
+        script = f"""
+            part={quote(f"{folder}/.{token_hex(8)}.part")}
+            trap 'rm -f "$part"' EXIT; trap '' HUP PIPE; trap 'exit 1' TERM; umask 022
+            mkdir -p {quote(folder)} && cat >"$part" || {{ cat >/dev/null; exit 1; }}
+            [ $(wc -c <"$part") -eq {source.stat().st_size} ] && chmod 755 "$part" || exit 1
+            sync "$part" 2>/dev/null
+            mv -f "$part" {quote(destination)}
+        """
+        with source.open("rb") as file:
+            async with self._link.command(script, f"receiving {source.name}") as stream:
+                while chunk := await offload(lambda: file.read(_CHUNK_BYTES)):
+                    async with asyncio.timeout(links.STALL_SECONDS):
+                        await stream.send([chunk])
+                async with asyncio.timeout(4 * links.STALL_SECONDS):  # Slow flash has yet to take it all.
+                    await stream.finish()

@@ -1,0 +1,138 @@
+"""One connection of one device, as a place to run models."""
+
+import asyncio
+import shlex
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from functools import partial
+
+from paritop.core.model import Model
+from paritop.errors import ModelError, ParitopError, RunnerLostError, UnavailableError
+from paritop.events import DeviceStatus
+from paritop.formats.registry import FORMATS, QUIET_ENVIRONMENT
+from paritop.runners.pool import RunnerPool
+from paritop.targets.adb.background import SharedWork
+from paritop.targets.adb.kits import Kit, assemble
+from paritop.targets.adb.libraries import RUNTIMES
+from paritop.targets.adb.link import Link
+from paritop.targets.adb.probe import Identity, probe, state_problem
+from paritop.targets.adb.pulse import watch_for_recovery
+from paritop.targets.adb.server import Server
+from paritop.targets.adb.session import DeviceSession, explain_loss
+from paritop.targets.adb.setups import Setup
+from paritop.targets.adb.store import ROOT, Bundle, Store
+from paritop.targets.adb.supplies import Supplies
+from paritop.targets.target import ReportStage, Session
+
+
+class DeviceTarget:
+    """The CPU column, and what the others share. It lasts for as long as the device stays in one adb state."""
+
+    def __init__(self, server: Server, serial: str, state: str, supplies: Supplies, on_change: Callable[[], None]):
+        self.name = self.device = serial
+        self.slots, self.approval = 1, ""
+        problem = "" if state == "device" else state_problem(serial, state)
+        self.status = DeviceStatus(serial=serial, state=state, problem=problem)
+        self._identity = Identity(problem=problem) if problem else None
+        self._supplies = supplies
+        self._on_change = on_change
+        self.link = Link(server, serial)
+        self.store = Store(self.link)
+        self._probing: SharedWork[Identity] = SharedWork()
+        self._watching: SharedWork[None] = SharedWork()
+        self._pools: dict[str, RunnerPool] = {}
+        """By the command that starts their runners."""
+        self._commands: dict[tuple[str, str], str] = {}
+        """The latest for each column and runtime."""
+        self._sessions = 0
+
+    async def identify(self) -> Identity:
+        """Ask the device what it is, unless it has already answered. The outcome shows in `status`."""
+        return self._identity or await self._probing.join(None, self._probe)
+
+    async def recovery(self) -> None:
+        """Returns when the device answers again after failing checks by its silence. Raises once it is closed."""
+        await self._watching.join(None, lambda: watch_for_recovery(self.link, self._show_silence))
+
+    def open(
+        self, model: Model, timeout: float, stage: ReportStage, expose: Sequence[str] = ()
+    ) -> AbstractAsyncContextManager[Session]:
+        return self.open_as(self.name, Setup(), model, timeout, stage)
+
+    @asynccontextmanager
+    async def open_as(
+        self, column: str, setup: Setup, model: Model, timeout: float, stage: ReportStage
+    ) -> AsyncIterator[Session]:
+        identity = await self.identify()
+        if identity.platform is None:
+            raise UnavailableError(identity.problem)
+        runtime = model.info.runtime or FORMATS[model.format].runtime
+        if runtime not in RUNTIMES:
+            raise UnavailableError(f"{model.name} needs {runtime}, which runs on the host only")
+        bundle = Bundle.of_model(model)
+        kit = await assemble(self._supplies, identity, runtime, setup, stage)
+        program = await self._supplies.runner(identity.platform, stage)
+        self._sessions += 1
+        try:
+            async with AsyncExitStack() as stack:
+                try:
+                    await stack.enter_async_context(self.store.holding([program, *kit.bundles, bundle], stage))
+                except OSError as error:
+                    raise ModelError(f"A file for {self.name} could not be read ({error}). Rerun") from None
+                pool = self._pool(column, runtime, program, kit)
+                try:
+                    runner = await stack.enter_async_context(pool.lease(model.digest))
+                except RunnerLostError as error:
+                    raise explain_loss(self.link, error, "starting its runner") from None
+                except ModelError as refusal:
+                    raise UnavailableError(refusal.message, refusal.detail) from None
+                yield DeviceSession(runner, model, bundle.main, timeout, link=self.link, kit=kit, setup=setup)
+        finally:
+            self._sessions -= 1
+            await self._close_unused_pools()
+
+    async def close(self) -> None:
+        """End all work on the device. A check in progress gets a RunnerLostError."""
+        await self.link.close()
+        work = (self._probing, self._watching, self.store)
+        await asyncio.gather(*(each.close() for each in work), self._close_unused_pools())
+
+    def _pool(self, column: str, runtime: str, program: Bundle, kit: Kit) -> RunnerPool:
+        environment = shlex.join(f"{name}={value}" for name, value in QUIET_ENVIRONMENT.items())
+        search = ":".join(bundle.folder for bundle in kit.bundles) + "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        arguments = shlex.join([program.main, *kit.arguments])
+        command = f'export {environment} LD_LIBRARY_PATH="{search}"; ulimit -c 0; cd {ROOT} && exec {arguments}'
+        if command not in self._pools:
+            start = partial(self.link.start, command, f"starting {runtime}")
+            self._pools[command] = RunnerPool(runtime, start, keep=1)
+        self._commands[column, runtime] = command
+        return self._pools[command]
+
+    async def _close_unused_pools(self) -> None:
+        # Closing a pool under a session would cancel its request, where the check needs to see a failure.
+        if not self._sessions:
+            unused = [each for each in self._pools if self.link.closed or each not in self._commands.values()]
+            await asyncio.gather(*[self._pools.pop(command).close() for command in unused])
+
+    def _show_silence(self, silent: bool) -> None:
+        warning = f"{self.name} is not answering. Wake it, or reconnect it"
+        if silent != (self.status.problem == warning):
+            usual = self._identity.problem if self._identity else ""
+            self.status = replace(self.status, problem=warning if silent else usual)
+            self._on_change()
+
+    async def _probe(self) -> Identity:
+        try:
+            identity = await probe(self.link)
+            runtimes = await self._supplies.versions(identity.platform) if identity.platform else ()
+        except ParitopError as error:
+            self.status = replace(self.status, problem=error.message)
+            self._on_change()
+            raise
+        self._identity = identity
+        self.status = replace(
+            self.status, name=identity.name, platform=identity.title, runtimes=runtimes, problem=identity.problem
+        )
+        self._on_change()
+        return identity

@@ -1,0 +1,42 @@
+"""The host as a target: each runtime in warm child processes."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+
+from paritop.core.model import Model
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.errors import UnavailableError
+from paritop.formats.registry import FORMATS
+from paritop.results import HOST
+from paritop.runners.workers import SLOTS, HostWorkers
+from paritop.targets.target import ReportStage, RunnerSession
+
+
+@dataclass
+class HostTarget:
+    workers: HostWorkers = field(repr=False)
+    name: str = HOST
+    runtime: str = ""
+    """Empty for each model's usual one."""
+    options: RuntimeOptions = field(default_factory=RuntimeOptions)
+    device: str = HOST
+    slots: int = SLOTS
+
+    @property
+    def approval(self) -> str:
+        """A delegate is native code, and so needs approval as a command does."""
+        settings = "".join(f" {name}={value}" for name, value in self.options.delegate_options.items())
+        return self.options.delegate and f"the delegate `{self.options.delegate}{settings}`"
+
+    @asynccontextmanager
+    async def open(
+        self, model: Model, timeout: float, stage: ReportStage, expose: Sequence[str] = ()
+    ) -> AsyncIterator[RunnerSession]:
+        kind = FORMATS[model.format]
+        if self.runtime and self.runtime not in kind.runtimes:
+            raise UnavailableError(f"{self.name} runs {self.runtime}, which does not take {kind.title}")
+        options = replace(self.options, expose=tuple(expose))
+        pool = self.workers.pool(self.runtime or model.info.runtime or kind.runtime)
+        async with pool.lease(model.digest + options.text) as runner:
+            yield RunnerSession(runner, model, str(model.path), timeout, options)

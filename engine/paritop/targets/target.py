@@ -1,0 +1,119 @@
+"""The one interface that a check needs from the host or from a device."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from paritop.core.model import Model, Precision, Signature
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.tensors import Tensors
+from paritop.events import Stage
+from paritop.runners.runner import Runner
+
+
+class ReportStage(Protocol):
+    """Tells the user what is taking time."""
+
+    def __call__(self, stage: Stage, percent: int | None = None, /) -> None: ...
+
+
+def ignore_stage(stage: Stage, percent: int | None = None, /) -> None:
+    """The `ReportStage` for work that no cell shows."""
+
+
+class Session(Protocol):
+    """A model that is ready to be loaded and run. What it says of itself is read after a run."""
+
+    @property
+    def runtime(self) -> str: ...
+
+    @property
+    def version(self) -> str: ...
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What really runs the model, where that is worth telling."""
+
+    @property
+    def precision(self) -> Precision:
+        """What the runtime computes in, where it is told. This one is read first."""
+
+    @property
+    def latency_ms(self) -> float | None:
+        """How long the last inference took by the runner's own clock, if it has one."""
+
+    async def load(self) -> None:
+        """Bring the model to its initial state."""
+
+    async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
+        """One inference: from the model's initial state, or with `resume` from where the last one left it."""
+
+
+@dataclass(frozen=True)
+class RunnerSession:
+    """A model on a leased runner."""
+
+    runner: Runner
+    model: Model
+    path: str
+    """Where the runner finds the model."""
+    timeout: float
+    options: RuntimeOptions = field(default_factory=RuntimeOptions)
+
+    @property
+    def runtime(self) -> str:
+        return self.runner.runtime
+
+    @property
+    def version(self) -> str:
+        return self.runner.version
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self.runner.notes
+
+    @property
+    def precision(self) -> Precision:
+        return Precision.FP16 if self.runtime == "openvino" and self.options.precision != "f32" else Precision.FP32
+
+    @property
+    def latency_ms(self) -> float | None:
+        return self.runner.latency_ms
+
+    async def load(self) -> None:
+        texts = [self.path, *filter(None, [self.options.text])]
+        await self.runner.load(self.model.digest + self.options.text, texts, self.timeout)
+
+    async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
+        if not resume:
+            await self.load()
+        return await self.runner.run(signature, inputs, self.timeout, self.model.info.stateful)
+
+
+class Target(Protocol):
+    """Where and how a model runs. Targets that are equal give equal results."""
+
+    @property
+    def name(self) -> str:
+        """One of "host", the name of a [[target]], an adb serial, or SERIAL/NAME for another way to run there."""
+
+    @property
+    def device(self) -> str:
+        """Either "host" or an adb serial."""
+
+    @property
+    def slots(self) -> int:
+        """How many checks may run on its device at once."""
+
+    @property
+    def approval(self) -> str:
+        """The commands or native code that paritop.toml has it run, in words for the user to approve. Often empty."""
+
+    def open(
+        self, model: Model, timeout: float, stage: ReportStage, expose: Sequence[str] = ()
+    ) -> AbstractAsyncContextManager[Session]:
+        """Bring the model to a runner, without loading it yet. `expose` names inner tensors to make readable.
+
+        Raises UnavailableError if this target cannot take the model, and ModelError if it broke while trying.
+        """

@@ -1,0 +1,206 @@
+"""One run of a program on a device, in a folder of its own.
+
+A shell there reads paritop's requests, and never waits for the program. So it always sees its input end, whether
+paritop finished, was killed or lost the connection, and then it kills the program and removes the folder.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from secrets import token_hex
+from shlex import join, quote
+
+from paritop.runners.pipe import describe_exit
+from paritop.targets.adb import link as links
+from paritop.targets.adb.store import ROOT
+from paritop.targets.adb.stream import ShellStream
+
+MAX_OUTPUT_BYTES = 1 << 28
+_RUNS, _LOCK = f"{ROOT}/runs", f"{ROOT}/runs.lock"
+_CHUNK_BYTES = 1 << 20
+_EXCERPT = "{ head -n 200 .log; tail -n 2200 .log | tail -n +201; } | cut -c 1-400"
+"""The start and the end of what the program printed."""
+_SIGNALS = range(1, 32)
+_HINTS = {
+    126: "Check that it was built for this device",
+    127: "Check that `push` names it and its libraries, and that it was built for this device",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    command: Callable[[str], Sequence[str]]
+    """The arguments, given the folder."""
+    environment: Mapping[str, str]
+    libraries: str
+    """A folder that goes first on the library path, or nothing."""
+    inputs: Mapping[str, bytes]
+    outputs: Sequence[str]
+    """An absolute path is the same for every paritop, so such jobs take turns."""
+    timeout: float
+
+    @property
+    def shared(self) -> list[str]:
+        return [file for file in self.outputs if file.startswith("/")]
+
+    def kept_as(self, file: str) -> str:
+        """Where an output is once the program has ended."""
+        return f".shared-{self.shared.index(file)}" if file in self.shared else f"./{file}"
+
+
+@dataclass
+class Outcome:
+    problem: str = ""
+    """What went wrong, to follow the program's name in a sentence."""
+    advice: str = ""
+    log: str = ""
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+async def execute(link: links.Link, job: Job, title: str) -> Outcome:
+    """Raises ModelError only for faults of the device or of the connection."""
+    doing, outcome = f"running {title}", None
+    async with link.command("exec sh", doing) as stream:
+        with suppress(EOFError):  # The link tells why the shell ended.
+            shell, token = _Shell(stream), token_hex(8)
+            folder = f"{_RUNS}/{await shell.ask(_opening(job, token))}-{token}"
+            for file, data in job.inputs.items():
+                await _put(link, f"{folder}/{file}", data)
+            outcome = await _run(shell, job, folder)
+            await shell.tell("exit 0")
+            async with asyncio.timeout(links.STALL_SECONDS):
+                await stream.finish()
+    if outcome is None:
+        raise link.lost(doing)
+    return outcome
+
+
+def _opening(job: Job, token: str) -> str:
+    parents = {f"./{PurePosixPath(file).parent}" for file in (*job.inputs, *job.outputs) if file not in job.shared}
+    tidy = f"(flock -n 0 && rm -f {join(job.shared)}) <{_LOCK}" if job.shared else ":"
+    needed = "setsid flock" if job.shared else "setsid"
+    return f"""
+        for program in {needed}; do command -v $program >/dev/null || {{ echo "it has no $program" >&2; exit 1; }}; done
+        mkdir -p {_RUNS} && cd {_RUNS} && {f"touch {_LOCK}" if job.shared else ":"} || exit 1
+        for old in [0-9]*-*; do [ -d "/proc/${{old%%-*}}" ] || rm -rf "./$old"; done
+        folder={_RUNS}/$$-{token} job=
+        stop() {{
+            [ -z "$job" ] || {{ kill -s KILL $job; kill -s KILL -- -$job; wait $job; }} 2>/dev/null
+            job=
+        }}
+        leave() {{ stop; cd /; rm -rf $folder; {tidy}; }}
+        trap leave EXIT; trap : HUP PIPE
+        mkdir $folder && cd $folder && mkdir -p . {join(sorted(parents))} || exit 1
+        echo $$
+    """
+
+
+def _launch(job: Job, folder: str) -> str:
+    """The program and its keeper get a process group of their own. The keeper's input is the lock."""
+    settings = [join(["export", f"{name}={value}"]) for name, value in job.environment.items()]
+    if job.libraries:
+        settings.append(f"export LD_LIBRARY_PATH={quote(job.libraries)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}")
+    lines = ["trap : TERM; ulimit -c 0"]
+    if job.shared:
+        gone = " && ".join(f"[ ! -e {quote(file)} ]" for file in job.shared)
+        lines.append(f"flock 0 && rm -f {join(job.shared)} && {gone} || {{ echo stale; exit; }}")
+    lines += [
+        # The host keeps the time. This is for a connection that hangs without ending.
+        f"(sleep {math.ceil(job.timeout) + 1}; kill -s KILL -- -$$) </dev/null >/dev/null &",
+        "echo started",
+        f"({'; '.join([*settings, join(['exec', *job.command(folder)])])}) </dev/null >.log 2>&1",
+        "status=$?",
+        *(f"[ -f {quote(file)} ] && mv {quote(file)} {job.kept_as(file)}" for file in job.shared),
+        "echo $status; kill -s KILL -- -$$",
+    ]
+    script = quote("\n".join(lines))
+    return f"setsid sh -c {script} <{_LOCK if job.shared else '/dev/null'} 2>.log & job=$!"
+
+
+async def _run(shell: "_Shell", job: Job, folder: str) -> Outcome:
+    await shell.tell(_launch(job, folder))
+    outcome, shared = Outcome(), ", ".join(job.shared)
+    start = await shell.line_within(job.timeout + links.STALL_SECONDS)
+    if start is None and shared:
+        outcome = Outcome(f"could not start, since another paritop keeps {shared} in use", "Rerun later")
+    elif start is None:
+        raise TimeoutError
+    elif start != "started":
+        outcome = Outcome(f"could not start, since the old {shared} cannot be removed", "Remove it")
+    elif (ending := await shell.line_within(job.timeout)) is None:
+        outcome = Outcome(f"was stopped after {job.timeout:g} s", "Raise `timeout` if it needs longer")
+    elif status := int(ending):
+        described = describe_exit(128 - status if status - 128 in _SIGNALS else status)
+        outcome = Outcome(described, _HINTS.get(status, "Check its command and its output"))
+    await shell.tell(f"stop; {_EXCERPT} >.excerpt; echo stopped")
+    while not (await shell.line()).endswith("stopped"):  # The keeper may have spoken just too late.
+        pass
+    outcome.log = (await shell.read(".excerpt", await shell.size(".excerpt") or 0)).decode(errors="replace").strip()
+    for file in () if outcome.problem else job.outputs:
+        size = await shell.size(job.kept_as(file))
+        if size is None:
+            return Outcome(f"exited with status 0 but wrote no {file}", "Check its command and its output", outcome.log)
+        if size > MAX_OUTPUT_BYTES:
+            return Outcome(f"wrote {size} bytes to {file}, past the limit of 256 MB", "Use smaller inputs", outcome.log)
+        outcome.files[file] = await shell.read(job.kept_as(file), size)
+    return outcome
+
+
+async def _put(link: links.Link, path: str, data: bytes) -> None:
+    # After a failure the rest is read and dropped, so that the reason reaches the host.
+    async with link.command(f"cat >{quote(path)} || {{ cat >/dev/null; exit 1; }}", "receiving an input") as stream:
+        for start in range(0, len(data), _CHUNK_BYTES):
+            async with asyncio.timeout(links.STALL_SECONDS):
+                await stream.send([data[start : start + _CHUNK_BYTES]])
+        async with asyncio.timeout(links.STALL_SECONDS):
+            await stream.finish()
+
+
+class _Shell:
+    """Its methods raise TimeoutError when the device stalls, and EOFError when the shell has ended."""
+
+    def __init__(self, stream: ShellStream) -> None:
+        self._stream = stream
+
+    async def tell(self, script: str) -> None:
+        # In braces, a request that is cut short does not run.
+        async with asyncio.timeout(links.STALL_SECONDS):
+            await self._stream.send([f"{{ {script}\n}}\n".encode(errors="surrogateescape")])
+
+    async def ask(self, script: str) -> str:
+        await self.tell(script)
+        return await self.line()
+
+    async def line(self) -> str:
+        if (line := await self.line_within(links.STALL_SECONDS)) is None:
+            raise TimeoutError
+        return line
+
+    async def line_within(self, seconds: float) -> str | None:
+        line = b""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not line.endswith(b"\n"):
+                    line += await self._stream.receive(1)
+                return line.decode(errors="replace").strip()
+        return None
+
+    async def size(self, file: str) -> int | None:
+        answer = await self.ask(f"[ -f {quote(file)} ] && wc -c <{quote(file)} || echo none")
+        return int(answer) if answer.isdecimal() else None
+
+    async def read(self, file: str, size: int) -> bytes:
+        """The file must still have that size: the next line would be out of step otherwise."""
+        await self.tell(f"cat {quote(file)} || exit 1; echo end")
+        chunks = []
+        for start in range(0, size, _CHUNK_BYTES):
+            async with asyncio.timeout(links.STALL_SECONDS):
+                chunks.append(await self._stream.receive(min(_CHUNK_BYTES, size - start)))
+        if await self.line() != "end":
+            await self.tell("echo 'an output was still being written' >&2; exit 1")
+            await self._stream.finish()
+            raise EOFError
+        return b"".join(chunks)

@@ -1,0 +1,76 @@
+"""What paritop knows of a program. This class knows only what a [[runner]] declares, and presets add to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from paritop.config.runners import RunnerRule, TensorRule
+from paritop.core.model import Model, Precision
+from paritop.core.tensors import TensorSpec
+from paritop.errors import UnavailableError
+from paritop.formats.registry import FORMATS
+from paritop.targets.vendors.ports import Port
+from paritop.targets.vendors.words import Values
+
+
+class ToolError(Exception):
+    """A run that proves nothing. The text follows the program's name in a sentence, and ends with the next step."""
+
+
+@dataclass(frozen=True)
+class Account:
+    """What a program said about one run."""
+
+    version: str = ""
+    latency_ms: float | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Tool:
+    program = ""
+    """The usual name of the program, for a rule with no `command`."""
+    arguments: tuple[str, ...] = ()
+    """They follow those of the rule."""
+    formats: tuple[str, ...] = ("onnx", "tflite")
+    input = output = TensorRule()
+    takes_batches = True
+    """If not, a batch is run one item at a time."""
+
+    def __init__(self, rule: RunnerRule) -> None:
+        self.rule = rule
+        self.command = [*(rule.command_words or [self.program]), *self.arguments]
+        self.prepare, self.prepared = rule.prepare_words, rule.prepared
+        self.title = PurePosixPath(self.program or self.command[0]).name
+
+    @property
+    def precision(self) -> Precision:
+        """What its command implies that it computes in."""
+        return Precision.FP32
+
+    def admit(self, model: Model) -> None:
+        """Raises UnavailableError for a model that it cannot take."""
+        if model.format not in self.formats:
+            taken = " and ".join(FORMATS[name].title for name in self.formats)
+            raise UnavailableError(f"{self.title} is given only {taken} files")
+        if len(model.info.signatures) > 1 and not any("{signature" in word for word in self.command):
+            raise UnavailableError(f"{self.title} cannot be told which of this model's signatures to run")
+
+    def gather(self, folder: Path, scratch: Path) -> Values:
+        """Read the other files that `prepare` needs, and return its further placeholders. It blocks."""
+        return {}
+
+    def storage(self, spec: TensorSpec, is_input: bool) -> TensorRule:
+        """How it stores this tensor, where that is particular to the tensor."""
+        return TensorRule()
+
+    def values(self, model: Model, signature: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> Values:
+        """Further placeholders for one run. Raises UnavailableError if that run cannot be asked for."""
+        return {}
+
+    def read_log(self, log: str) -> Account:
+        """Raises ToolError or UnavailableError if it shows that a run with status 0 went wrong."""
+        return Account()
+
+    def unwrap(self, files: Mapping[str, bytes], outputs: Sequence[Port]) -> Mapping[str, bytes]:
+        """The values alone, each under the file name of their own port."""
+        return files

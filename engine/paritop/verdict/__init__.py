@@ -1,0 +1,1 @@
+"""From measured errors to a verdict. Nothing here runs a model or reads a file."""

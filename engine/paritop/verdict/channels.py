@@ -1,0 +1,99 @@
+"""Judging each channel on its own scale, since pooled figures hide a dead or a small one."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from paritop.core.layouts import Shape
+from paritop.core.tensors import Array
+from paritop.metrics.comparison import BlockDifference
+
+_MAX_CHANNELS = 4096
+_GAP = 20.0
+"""Channels this many times smaller than the next larger one are quantities of another kind."""
+_ENOUGH_VALUES = 32
+"""Fewer small values than this may be small by chance, unless they all look like probabilities."""
+_NEGLIGIBLE = 0.02
+"""No channel is held to a scale below this share of 1, or of the whole tensor if that is smaller."""
+_COARSE_STEP = 0.25
+"""A quantization step above this cannot hold a probability, however small the ones seen so far."""
+
+
+@dataclass(frozen=True)
+class WorstChannel:
+    axis: int
+    index: int
+    snr_db: float
+
+
+class _Axis:
+    def __init__(self, size: int) -> None:
+        self.signal, self.noise = np.zeros(size), np.zeros(size)
+        self.low, self.high = np.full(size, np.inf), np.full(size, -np.inf)
+        self.count = 0.0
+
+
+class ChannelErrors:
+    """Any axis may be the channel axis, so all are followed. That also exposes an error on one border."""
+
+    def __init__(self) -> None:
+        self._axes: dict[tuple[int, int], _Axis] = {}
+
+    def add(self, block: BlockDifference, shape: Shape) -> None:
+        expected, found = block.expected, tuple[Array, ...]()
+        for axis, size in enumerate(shape):
+            if 2 <= size <= _MAX_CHANNELS and expected.size and (axis, size) not in self._axes:
+                self._axes[axis, size] = _Axis(size)
+        for axis, part in reversed(list(enumerate(block.place))):
+            if expected.size and (sums := self._axes.get((axis, size := shape[axis]))):
+                if found and expected.shape[axis] == 1:  # The whole block is one channel, so another axis has it all.
+                    found = found[0].sum(), found[1].sum(), found[2].min(), found[3].max()
+                else:
+                    folded = math.prod(expected.shape[:axis]), expected.shape[axis], -1
+                    found = _by_channel(expected.reshape(folded), block.error.reshape(folded))
+                signal, noise, low, high = found
+                sums.signal[part] += signal
+                sums.noise[part] += noise
+                np.minimum(sums.low[part], low, out=sums.low[part])
+                np.maximum(sums.high[part], high, out=sums.high[part])
+                sums.count += expected.size / size
+
+    def worst(self, step: float) -> WorstChannel | None:
+        found = []
+        for (axis, _), sums in self._axes.items():
+            noise = np.sqrt(sums.noise / sums.count)
+            snr = np.where(noise > 0, 20 * np.log10(_scales(sums, step) / noise), np.inf)
+            snr = np.where(np.isnan(snr), -np.inf, snr)
+            found.append(WorstChannel(axis, int(snr.argmin()), float(snr.min())))
+        return min(found, key=lambda channel: channel.snr_db, default=None)
+
+
+def _by_channel(signal: Array, error: Array) -> tuple[Array, ...]:
+    powers = (np.einsum("acb,acb->c", array, array) for array in (signal, error))
+    return (*powers, signal.min(axis=(0, 2)), signal.max(axis=(0, 2)))
+
+
+def _scales(sums: _Axis, step: float) -> Array:
+    """What each channel's error is measured against: its own size, or that of the channels of its kind."""
+    sizes = np.sqrt(sums.signal / sums.count)
+    unit = (sums.low >= 0) & (sums.high <= 1)
+    if unit.all():  # Probabilities share one scale, however unequal they are.
+        return np.full_like(sizes, sizes.max())
+    order = np.argsort(-sizes)
+    groups: list[Array] = []
+    for group in np.split(order, np.flatnonzero(sizes[order[:-1]] > _GAP * sizes[order[1:]]) + 1):
+        if groups and round(len(group) * sums.count) < _ENOUGH_VALUES and not unit[group].all():
+            groups[-1] = np.concatenate([groups[-1], group])
+        else:
+            groups.append(group)
+    least = _NEGLIGIBLE * min(_rms(sizes), 1)
+    scales = sizes.copy()
+    for group in groups:
+        unrepresentable = step > _COARSE_STEP and unit[group].all() and sizes[group].any()
+        scales[group] = np.maximum(sizes[group], max(_rms(sizes[group]), 0 if unrepresentable else least))
+    return scales
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.square(values).mean()))

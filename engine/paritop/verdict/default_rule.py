@@ -1,0 +1,142 @@
+"""The default rule: one figure in dB for each output, against a limit that follows the precision."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+import numpy as np
+
+from paritop.core.layouts import Shape
+from paritop.core.model import Precision
+from paritop.metrics.accumulator import MetricsAccumulator
+from paritop.metrics.comparison import BlockDifference
+from paritop.metrics.decibels import decibels, show_db
+from paritop.results import Tolerance
+from paritop.verdict.channels import ChannelErrors
+from paritop.verdict.outcome import NO_SIGNAL, RuleOutcome
+
+# Each lies between the faithful and the faulty conversions that docs/verdicts.md gives for that precision.
+LIMITS_DB = {
+    Precision.FP32: 90.0,
+    Precision.FP16: 40.0,
+    Precision.INT16: 40.0,
+    Precision.WEIGHTS: 22.0,
+    Precision.INT8: 15.0,
+}
+_FAULTY_DB = 12.0
+"""A quantized model between this and its limit may only be unused to random inputs."""
+# How much worse than the limit a part may be.
+_CHANNEL_SLACK_DB = 10.0
+_ELEMENT_SLACK_DB = 20.0
+_ROUNDING_STEPS = 1.5
+
+
+def stress_slack(precision: Precision) -> float:
+    """How much worse than the limit the sample of very large inputs may be."""
+    return 60.0 if precision is Precision.FP32 else 20.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictContext:
+    """What a verdict depends on, besides the values."""
+
+    precision: Precision
+    real_inputs: bool = False
+    range_is_guessed: bool = False
+    recorded: bool = False
+
+
+class DefaultRule:
+    def __init__(
+        self,
+        meters: tuple[MetricsAccumulator, MetricsAccumulator],
+        where: VerdictContext,
+        limit: float | None,
+        step: float,
+        discrete: bool,
+    ) -> None:
+        """`meters` hold the ordinary and the stress samples. `step` is that of the output's quantization, or 0.
+
+        A `discrete` output holds labels or indices, which are either equal or not.
+        """
+        self._meter, self._stress_meter = meters
+        self._where, self._step, self._discrete = where, step, discrete
+        self._is_default = limit is None
+        self._limit = limit or LIMITS_DB[where.precision]
+        self._channels = ChannelErrors()
+        self._unequal = 0
+
+    def add(self, difference: BlockDifference, shape: Shape) -> None:
+        """One block of a tensor of this shape."""
+        if self._discrete:
+            self._unequal += int(np.count_nonzero(difference.error))
+        else:
+            self._channels.add(difference, shape)
+
+    def ruling(self) -> RuleOutcome:
+        if self._discrete:
+            total = sum(sample.compared for sample in self._meter.samples)
+            allowed = math.floor(total * 10 ** (-self._limit / 20))
+            reached = decibels(total**2, self._unequal**2)
+            reason = f"{self._unequal} of {total} values differ, and {allowed} may"
+            headline = f"{self._unequal} differ" if self._unequal else "exact"
+            return RuleOutcome(reached >= self._limit, headline, reason, self._tolerance(reached))
+        # A sample whose error is only the output's own rounding says nothing, unless it is within the limit anyway.
+        telling = [
+            (sample, snr)
+            for sample, snr in zip(self._meter.samples, self._meter.snr_by_sample(), strict=True)
+            if snr >= self._limit or sample.max_abs > _ROUNDING_STEPS * self._step
+        ]
+        some_agree = any(snr >= self._limit and sample.signal for sample, snr in telling)
+        whole = min((snr for _, snr in telling), default=math.inf)
+        if whole >= self._limit and not some_agree and len(telling) < len(self._meter.samples):
+            unproven = f"its values are too small to tell from its quantization step of {self._step:.3g}"
+            return RuleOutcome(
+                False, NO_SIGNAL, "", self._tolerance(min(self._meter.snr_by_sample())), unproven, no_signal=True
+            )
+        parts = self._parts()
+        stress = min(self._stress_meter.snr_by_sample(), default=math.inf)
+        reached = min(whole, stress + stress_slack(self._where.precision), *(figure for figure, _ in parts))
+        tolerance = self._tolerance(reached)
+        if reached >= self._limit:
+            return RuleOutcome(True, show_db(whole), "", tolerance)
+        if whole < self._limit:
+            reason = f"{show_db(whole)}, needs {self._limit:g}"
+            return RuleOutcome(False, show_db(whole), reason, tolerance, self._doubt(reason, reached, some_agree))
+        if (part := min(parts))[0] < self._limit:
+            return RuleOutcome(False, "in part", part[1], tolerance, self._doubt(part[1], reached, False))
+        reason = (
+            f"{show_db(stress)} on very large inputs, needs {self._limit - stress_slack(self._where.precision):g} there"
+        )
+        return RuleOutcome(False, show_db(stress), reason, tolerance, on_stress=True)
+
+    def _parts(self) -> list[tuple[float, str]]:
+        """The worst element and the worst channel, each as the limit that it would just meet."""
+        parts = [(math.inf, "")]
+        typical = statistics.median(sample.peak for sample in self._meter.samples)
+        for sample in self._meter.samples:
+            if sample.max_abs > _ROUNDING_STEPS * self._step:
+                figure = 2 * decibels(max(sample.peak, typical), sample.max_abs) + _ELEMENT_SLACK_DB
+                parts.append(
+                    (figure, f"one element is off by {sample.max_abs:.3g}, where the largest is {sample.peak:.3g}")
+                )
+        if channel := self._channels.worst(self._step):
+            needs = self._limit - _CHANNEL_SLACK_DB
+            reason = f"index {channel.index} of axis {channel.axis} has {show_db(channel.snr_db)} on its own scale"
+            parts.append((channel.snr_db + _CHANNEL_SLACK_DB, f"{reason}, needs {needs:g}"))
+        return parts
+
+    def _doubt(self, reason: str, reached: float, some_agree: bool) -> str:
+        where = self._where
+        if where.real_inputs or not where.precision.quantized or not self._is_default:
+            return ""
+        if where.precision is Precision.INT8 and where.range_is_guessed and some_agree:
+            return f"some inputs agree and some do not ({reason}), and its calibrated range is unknown"
+        if reached >= _FAULTY_DB:
+            return f"{reason}, but a faithful quantized model can lose that much on random inputs"
+        return ""
+
+    def _tolerance(self, reached: float) -> Tolerance:
+        needs = f"needs {self._limit:g} dB" + (f" ({self._where.precision})" if self._is_default else "")
+        description = f"{needs}, " + ("is exact" if reached == math.inf else f"reaches {show_db(reached)}")
+        return Tolerance(rule="default", limit=self._limit, tightest=reached, description=description)

@@ -1,0 +1,127 @@
+"""Detections, matched by class, overlap and score in any order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from paritop.config import schema
+from paritop.core.layouts import show_shape
+from paritop.core.tensors import Array
+from paritop.errors import ModelError
+from paritop.results import Tolerance
+from paritop.verdict.outcome import RuleOutcome
+
+_MAX_DETECTIONS = 3000
+
+
+@dataclass(frozen=True)
+class DetectedBoxes:
+    corners: Array
+    scores: Array
+    classes: Array
+
+    def above(self, score: float) -> "DetectedBoxes":
+        kept = np.flatnonzero(self.scores >= score)
+        if len(kept) > _MAX_DETECTIONS:
+            raise ModelError(f"{len(kept)} detections are past the limit of {_MAX_DETECTIONS}. Raise `threshold`")
+        return DetectedBoxes(self.corners[kept], self.scores[kept], self.classes[kept])
+
+
+def parse(
+    rule: schema.DetectionsTolerance, tensors: Sequence[Array], transposed: bool, scale: Array
+) -> list[DetectedBoxes]:
+    """One `DetectedBoxes` for each image, from one output of rows or from the outputs that the rule names.
+
+    `scale` multiplies x and y.
+    """
+    first = np.asarray(tensors[0], np.float64)
+    first = first.swapaxes(-1, -2) if transposed else first
+    least = 4 if rule.boxes else 6 if rule.columns == "objectness,class_scores" else 5
+    if first.ndim not in (2, 3) or first.shape[-1] < least or (rule.boxes and first.shape[-1] != 4):
+        raise ModelError(
+            f"an output of shape {show_shape(tensors[0].shape)} does not hold boxes. Correct its `tolerance`"
+        )
+    if rule.columns == "score,class" and first.shape[-1] > 6:  # Keypoints or masks would go unchecked.
+        raise ModelError(
+            f"an output of shape {show_shape(tensors[0].shape)} has more columns than a box, a score and a class. "
+            "Set `columns` in its `tolerance`, or choose another rule"
+        )
+    rows = first if first.ndim == 3 else first[None]
+    classes = np.zeros(rows.shape[:2])
+    if not rows.size:
+        scores = classes
+    elif rule.boxes:
+        if not tensors[1].size or tensors[1].size % classes.size or (rule.classes and tensors[2].size != classes.size):
+            raise ModelError("the boxes, scores and classes differ in number. Correct the `tolerance`")
+        by_class = tensors[1].ndim == 3 and tensors[1].shape[1] != rows.shape[1]
+        each = (tensors[1].swapaxes(1, 2) if by_class else tensors[1]).reshape(*classes.shape, -1)
+        scores, classes = each.max(-1), tensors[2].reshape(classes.shape) if rule.classes else each.argmax(-1)
+    elif rule.columns == "score,class":
+        scores, classes = rows[..., 4], np.rint(rows[..., 5]) if rows.shape[-1] > 5 else classes
+    else:
+        each = rows[..., 4:] if rule.columns == "class_scores" else rows[..., 5:] * rows[..., 4:5]
+        scores, classes = each.max(-1), each.argmax(-1)
+    start, extent = rows[..., :2] * scale, rows[..., 2:4] * scale
+    if rule.box_format != "xyxy":
+        start = start - extent / 2 if rule.box_format == "cxcywh" else start
+        extent = start + extent
+    corners = np.concatenate([np.minimum(start, extent), np.maximum(start, extent)], -1)
+    return [DetectedBoxes(*image) for image in zip(corners, scores, classes, strict=True)]
+
+
+def _overlaps(first: Array, second: Array) -> Array:
+    a, b = first[:, None], second[None]
+    shared = np.clip(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0, None).prod(-1)
+    union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared
+    return np.asarray(np.where(union > 0, shared / union, (a == b).all(-1)))
+
+
+class DetectionsRule:
+    def __init__(self, rule: schema.DetectionsTolerance) -> None:
+        self._rule = rule
+        self._transposed: bool | None = None
+        self._matched = self._missing = self._extra = self._broken = 0
+        self._least_overlap = 1.0
+
+    def add(self, expected: Sequence[Array], actual: Sequence[Array]) -> None:
+        rule = self._rule
+        if self._transposed is None:  # Raw heads often put their thousands of candidates on the last axis.
+            shape = expected[0].shape
+            is_head = rule.columns != "score,class" and not rule.boxes
+            self._transposed = is_head and len(shape) > 1 and 4 < shape[-2] < shape[-1]
+        self._broken += any(
+            (~np.isfinite(b)).sum() > (~np.isfinite(a)).sum() for a, b in zip(expected, actual, strict=True)
+        )
+        first = parse(rule, expected, self._transposed, np.ones(2))
+        second = parse(rule, actual, self._transposed, np.asarray(rule.box_scale))
+        if len(first) != len(second):
+            raise ModelError(f"it gives detections for {len(second)} images, the source for {len(first)}")
+        # A detection just under the threshold may answer to one just over it, and needs no partner itself.
+        floor = max(rule.threshold - rule.score, 1e-9)
+        for ours, theirs in zip(first, second, strict=True):
+            self._match(ours.above(floor), theirs.above(floor))
+
+    def _match(self, ours: DetectedBoxes, theirs: DetectedBoxes) -> None:
+        rule = self._rule
+        overlap, gap = _overlaps(ours.corners, theirs.corners), np.abs(ours.scores[:, None] - theirs.scores)
+        allowed = (overlap >= rule.iou) & (gap <= rule.score) & (ours.classes[:, None] == theirs.classes)
+        lonely, unclaimed = np.ones(len(ours.scores), bool), np.ones(len(theirs.scores), bool)
+        for row, column in np.argwhere(allowed)[np.argsort((gap - overlap)[allowed], kind="stable")]:
+            if lonely[row] and unclaimed[column]:
+                lonely[row] = unclaimed[column] = False
+                self._matched += bool(ours.scores[row] >= rule.threshold)
+                self._least_overlap = min(self._least_overlap, float(overlap[row, column]))
+        self._missing += int((lonely & (ours.scores >= rule.threshold)).sum())
+        self._extra += int((unclaimed & (theirs.scores >= rule.threshold)).sum())
+
+    def ruling(self) -> RuleOutcome:
+        rule, total = self._rule, self._matched + self._missing
+        passed = not (self._missing or self._extra or self._broken)
+        text = f"{self._matched} of {total} detections match within IoU {rule.iou:g} and score ±{rule.score:g}"
+        text += f", and {self._extra} are extra" * bool(self._extra) + ", and some are NaN" * bool(self._broken)
+        tolerance = Tolerance(
+            rule="detections", limit=rule.iou, tightest=self._least_overlap if passed else None, description=text
+        )
+        unproven = f"the source detects nothing above {rule.threshold:g}" if passed and not total else ""
+        return RuleOutcome(passed, f"{self._matched}/{total + self._extra} boxes", text, tolerance, unproven)

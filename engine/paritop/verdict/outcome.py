@@ -1,0 +1,23 @@
+"""What a rule makes of the samples so far."""
+
+from dataclasses import dataclass
+
+from paritop.results import Tolerance
+
+NO_SIGNAL = "no signal"
+"""The headline of an output that showed nothing to compare."""
+
+
+@dataclass(frozen=True)
+class RuleOutcome:
+    passed: bool
+    headline: str
+    message: str
+    """Why not, if it did not pass."""
+    tolerance: Tolerance
+    unproven: str = ""
+    """Why it proves nothing either way."""
+    no_signal: bool = False
+    """The output showed nothing to compare."""
+    on_stress: bool = False
+    """Only the sample of very large inputs failed."""

@@ -1,0 +1,213 @@
+"""The current state of every model file: being written, being read, ready, or broken."""
+
+import asyncio
+import time
+import traceback
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from blake3 import blake3
+
+from paritop.core.model import Model
+from paritop.core.paths import FileStamp, copy_hashed, stamp
+from paritop.core.system import open_for_writing
+from paritop.errors import ModelError, ParitopError, RunnerLostError
+from paritop.formats.registry import Format
+from paritop.runners.workers import HostWorkers
+from paritop.workspace.scan import ModelFiles, identify
+from paritop.workspace.snapshots import SnapshotStore, refuse_foreign
+
+_RETRY_SECONDS = (1, 3, 10)
+"""After a full disk the last is repeated, and after a lost worker it is not."""
+_FIRST_PAUSE = 0.002
+_QUIET_SECONDS = 0.5
+"""Where the system cannot say whether a file is open, it is complete once it has not changed for this long.
+A file that vanishes also gets this long to come back, since converters delete before they write."""
+_ABANDONED_SECONDS = 10.0
+"""A single pass gives up on a file that stays open and unchanged for this long."""
+_DESCRIBE_SECONDS = 120.0
+
+
+@dataclass
+class CatalogEntry:
+    """One model. While `task` runs, `model` and `problem` still describe its previous content."""
+
+    name: str
+    found: ModelFiles
+    stamps: dict[Path, FileStamp | None] = field(default_factory=dict)
+    """Its files, as they were when last looked at."""
+    model: Model | None = None
+    problem: ParitopError | None = None
+    task: asyncio.Task[None] | None = None
+    writing: bool = False
+    folder: Path | None = None
+    """Where `task` is making its copy."""
+    touched: asyncio.Event = field(default_factory=asyncio.Event)
+    """Something happened in the folder, such as a file being closed."""
+    retry: asyncio.TimerHandle | None = None
+
+    @property
+    def content(self) -> str:
+        """Equal for equal outcomes, and empty before the first."""
+        return self.model.digest if self.model else self.problem.message if self.problem else ""
+
+    def stop(self) -> None:
+        if self.retry:
+            self.retry.cancel()
+        if self.task and self.task is not asyncio.current_task():
+            self.task.cancel()
+
+
+class ModelCatalog:
+    def __init__(self, workers: HostWorkers, store: SnapshotStore, on_change: Callable[[], None], live: bool) -> None:
+        self.entries: dict[str, CatalogEntry] = {}
+        self.stamps: dict[Path, FileStamp | None] = {}
+        """Every file of every model as last read. It is replaced, never changed, so other threads may look."""
+        self._workers, self._store, self._on_change, self._live = workers, store, on_change, live
+
+    async def refresh(self, models: Mapping[str, ModelFiles]) -> None:
+        """Start reading whatever differs from what is known. `models` are all that exist, by name."""
+        for name, found in models.items():
+            self.entries.setdefault(name, CatalogEntry(name, found))
+        known = self.stamps
+        now = await asyncio.to_thread(lambda: {path: stamp(path) for path in known})
+        for entry in list(self.entries.values()):
+            if entry.name not in models and entry.found.files[0].is_file():
+                self._forget(entry)  # It is still there, but no longer wanted.
+            elif not entry.task and (models.get(entry.name) != entry.found or _differs(entry.stamps, now)):
+                self.reread(entry)
+
+    def reread(self, entry: CatalogEntry, mishaps: int = 0) -> None:
+        if not entry.task:
+            entry.stop()
+            entry.task = asyncio.create_task(self._read(entry, mishaps))
+            entry.task.add_done_callback(lambda _: self._on_change())
+
+    def touch(self) -> None:
+        for entry in self.entries.values():
+            if entry.writing:
+                entry.touched.set()
+
+    def tidy(self, in_use: Collection[Model]) -> None:
+        """Delete the copies that neither an entry nor a running check needs."""
+        models = [*in_use, *(entry.model for entry in self.entries.values() if entry.model)]
+        reading = {entry.folder for entry in self.entries.values() if entry.folder}
+        self._store.keep_only({model.path.parent for model in models} | reading)
+
+    async def close(self) -> None:
+        tasks = [entry.task for entry in self.entries.values() if entry.task]
+        for entry in self.entries.values():
+            entry.stop()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _forget(self, entry: CatalogEntry) -> None:
+        del self.entries[entry.name]
+        self.stamps = {path: seen for each in self.entries.values() for path, seen in each.stamps.items()}
+        entry.stop()
+
+    async def _read(self, entry: CatalogEntry, mishaps: int) -> None:
+        while True:
+            model, problem, retry = None, None, False
+            try:
+                entry.stamps = {}
+                main = entry.found.files[0]
+                await self._await_complete(entry, main)
+                if self._live and entry.stamps[main] is None and not main.is_symlink():
+                    self._forget(entry)
+                    return
+                entry.found = identify(entry.found.path) or entry.found
+                model = await self._snapshot(entry)
+            except ParitopError as error:
+                problem, retry = error, isinstance(error, RunnerLostError) and mishaps < len(_RETRY_SECONDS)
+            except OSError as error:
+                mine = retry = error.filename is None or Path(error.filename) not in entry.stamps
+                step = "Free some space, or set PARITOP_HOME" if mine else "Check that it exists and can be read"
+                problem = ModelError(
+                    f"{entry.name} could not be {'copied' if mine else 'read'}: {error.strerror}. {step}"
+                )
+            except Exception as bug:
+                problem = ModelError(
+                    f"paritop itself failed on {entry.name} ({bug!r}). Please report it", traceback.format_exc()
+                )
+            same_files = identify(entry.found.path) in (entry.found, None)
+            if same_files and all(stamp(path) == seen for path, seen in entry.stamps.items()):
+                break
+        entry.model, entry.problem = model, problem
+        entry.task, entry.folder, entry.writing = None, None, False
+        self.stamps = self.stamps | entry.stamps
+        if retry and self._live:
+            delay = _RETRY_SECONDS[min(mishaps, len(_RETRY_SECONDS) - 1)]
+            entry.retry = asyncio.get_running_loop().call_later(delay, self.reread, entry, mishaps + 1)
+
+    async def _await_complete(self, entry: CatalogEntry, path: Path) -> None:
+        """Wait until nobody is writing the file, and record its stamp."""
+        entry.stamps[path], since = stamp(path), time.monotonic()
+        pause = _FIRST_PAUSE
+        while True:
+            entry.touched.clear()
+            seen, quiet = entry.stamps[path], time.monotonic() - since
+            is_open = open_for_writing(path) if seen else None
+            if is_open is False or (is_open is None and quiet >= _QUIET_SECONDS):
+                break
+            if not self._live and quiet >= _ABANDONED_SECONDS:
+                raise ModelError(f"{entry.name} is still open for writing. Check it again once its converter has ended")
+            if not entry.writing:
+                entry.writing = True
+                self._on_change()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(entry.touched.wait(), pause)
+            # The event for a close comes a moment before the file is let go, and a linked file sends none.
+            pause = _FIRST_PAUSE if entry.touched.is_set() else min(2 * pause, max(0.05, quiet / 10), 1)
+            if (now := stamp(path)) != seen:
+                entry.stamps[path], since = now, time.monotonic()
+
+    async def _snapshot(self, entry: CatalogEntry) -> Model:
+        found, kind = entry.found, entry.found.kind
+        entry.folder = self._store.new_folder()
+        copy = entry.folder / f"paritop-model{found.path.suffix.lower() if kind.suffixes else ''}"
+        digest = ""
+        for original in found.files:
+            if original not in entry.stamps:
+                await self._await_complete(entry, original)
+            place = (
+                copy.with_suffix(original.suffix.lower()) if kind.suffixes else copy / original.relative_to(found.path)
+            )
+            digest = _chain(digest, await asyncio.to_thread(copy_hashed, original, place))
+            if original == found.files[0]:
+                refuse_foreign(place, entry.name, kind)
+        if entry.model and entry.model.digest == digest:
+            return entry.model
+        try:
+            info = await self._workers.describe(copy, kind, _DESCRIBE_SECONDS)
+        except ModelError as problem:
+            raise _unreadable(entry.name, kind, problem, copy) from None
+        for companion in map(PurePosixPath, info.companions):
+            if companion.is_absolute() or ".." in companion.parts or "\\" in str(companion) or ":" in str(companion):
+                raise ModelError(f"{entry.name} keeps weights outside its folder, in {companion}. Export it again")
+            original = found.path.parent / companion
+            await self._await_complete(entry, original)
+            if entry.stamps[original] is None:
+                raise ModelError(f"{entry.name} keeps its weights in {companion}, which is missing. Put it beside it")
+            digest = _chain(digest, await asyncio.to_thread(copy_hashed, original, entry.folder / companion))
+        size = sum(file.stat().st_size for file in entry.folder.rglob("*") if file.is_file())
+        return Model(name=entry.name, format=kind.name, digest=digest, path=copy, info=info, size=size)
+
+
+def _chain(digest: str, part: str) -> str:
+    return blake3(f"{digest}{part}".encode()).hexdigest() if digest else part
+
+
+def _differs(stamps: dict[Path, FileStamp | None], now: dict[Path, FileStamp | None]) -> bool:
+    return not stamps or any(now.get(path, seen) != seen for path, seen in stamps.items())
+
+
+def _unreadable(name: str, kind: Format, problem: ModelError, copy: Path) -> ModelError:
+    said, printed = (
+        text.replace(str(copy.with_suffix("")), str(Path(name).with_suffix("")))
+        for text in (problem.message, problem.detail)
+    )
+    cause = " ".join(said.split())[:400].rstrip(".")
+    step = "" if ". " in cause else ". Convert or download it again"  # A second sentence is already a next step.
+    return type(problem)(f"{name} cannot be read as {kind.title}: {cause}{step}", f"{said}\n{printed}".strip())

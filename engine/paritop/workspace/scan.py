@@ -1,0 +1,126 @@
+"""Finding the models in a folder."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from paritop.core.paths import is_skipped, natural_order, stamp
+from paritop.formats.registry import FORMATS, Format, format_of
+from paritop.inputs.recording import DATA_SET
+
+_SUFFIXES = tuple(suffix for kind in FORMATS.values() for suffix in kind.suffixes)
+_CLOCK_SECONDS = 3.0
+"""A folder that changed more recently might change again under the same time stamp."""
+_NO_MODEL = re.compile(r"(saved_model|fingerprint|keras_metadata|(in|out)put_\d+)\.pb|.*\.weights\.h5", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A model on disk."""
+
+    kind: Format
+    path: Path
+    """Its main file, or a SavedModel's folder."""
+    files: tuple[Path, ...]
+    """All its files that can be known without reading it, the main one first."""
+
+
+@dataclass
+class FolderListing:
+    """Everything is named by its path in the folder, with forward slashes."""
+
+    models: dict[str, ModelFiles] = field(default_factory=dict)
+    recordings: list[str] = field(default_factory=list)
+    """The first test_data_set_N of each folder that has any."""
+    unreadable: list[str] = field(default_factory=list)
+
+
+class FolderContents(NamedTuple):
+    """What matters in one folder."""
+
+    version: tuple[int, int, int] | None
+    folders: list[str]
+    models: dict[str, ModelFiles | None]
+    """By name, which is empty for the folder itself. None if that can change while the folder does not."""
+    is_environment: bool
+
+
+ListingCache = dict[str, FolderContents]
+
+
+def identify(path: Path) -> ModelFiles | None:
+    """The model at a path, judged by names alone."""
+    if path.name == "saved_model.pb":
+        path = path.parent
+    if stamp(path / "saved_model.pb"):
+        rest = sorted(file for part in ("variables", "assets") for file in (path / part).rglob("*") if file.is_file())
+        return ModelFiles(FORMATS["saved_model"], path, (path / "saved_model.pb", *rest))
+    kind = format_of(path.name)
+    if kind is None or os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
+        return None
+    weights = [path.with_suffix(suffix) for suffix in (".bin", ".BIN")] if kind.name == "openvino" else []
+    return ModelFiles(kind, path, (path, *[file for file in weights if stamp(file)][:1]))
+
+
+def find_models(folder: Path, ignored: Callable[[str], bool], known: ListingCache) -> FolderListing:
+    """Hidden entries, virtual environments and links to folders are passed over. `known` is brought up to date."""
+    listing, before, pending = FolderListing(), known.copy(), [""]
+    known.clear()
+    while pending:
+        here = pending.pop()
+        try:
+            contents = known[here] = _contents(folder / here, before.get(here))
+        except OSError as problem:
+            if isinstance(problem, PermissionError):
+                listing.unreadable.append(here.rstrip("/") or ".")
+            continue
+        if contents.is_environment and here:
+            continue
+        folders = [name for name in contents.folders if not ignored(f"{here}{name}/")]
+        if sets := sorted(filter(DATA_SET.fullmatch, folders), key=natural_order):
+            listing.recordings.append(here + sets[0])
+        pending += [f"{here}{name}/" for name in reversed(folders) if not DATA_SET.fullmatch(name)]
+        for name, found in contents.models.items():
+            place = here + name if name else here.rstrip("/") or "."
+            if not ignored(place) and (current := found or identify(folder / place)):
+                listing.models[place] = current
+    return listing
+
+
+def _contents(path: Path, before: FolderContents | None) -> FolderContents:
+    """A folder is listed again only if a name in it has changed, so a data set beside the models costs nothing."""
+    status = path.stat()
+    version = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+    if before and before.version == version:
+        return before
+    settled = time.time() - max(status.st_mtime, status.st_ctime) > _CLOCK_SECONDS
+    folders, models, is_environment = [], dict[str, ModelFiles | None](), False
+    with os.scandir(path) as entries:
+        for entry in entries:
+            name = entry.name
+            if entry.is_dir(follow_symlinks=False):
+                if not is_skipped(name):
+                    folders.append(name)
+            elif name == "saved_model.pb":
+                models[""] = None
+            elif name.lower().endswith(_SUFFIXES) and _looks_like_a_model(path / name):
+                models[name] = None if entry.is_symlink() or name.lower().endswith(".xml") else identify(path / name)
+            is_environment |= name == "pyvenv.cfg"
+    return FolderContents(version if settled else None, sorted(folders), models, is_environment)
+
+
+def _looks_like_a_model(path: Path) -> bool:
+    if is_skipped(path.name) or _NO_MODEL.fullmatch(path.name):
+        return False
+    if path.suffix.lower() != ".xml" or path.with_suffix(".bin").exists():
+        return True
+    with suppress(OSError):  # Data sets hold annotations in XML.
+        if path.is_file():
+            with path.open("rb") as file:
+                return b"<net " in file.read(512)
+    return False

@@ -1,0 +1,229 @@
+import asyncio
+import os
+import select
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+from configured import PAIR, TRUSTING, check, configure, expect, next_result, only, shifted, verdicts
+from paritop import Engine
+from paritop.events import ConverterOutput, Finished, Idle
+from tiny import Listener, unary
+
+PRELUDE = """
+import os, shutil, signal, subprocess, sys
+source, converted = sys.argv[1:3]
+data = open(source, "rb").read()
+print(converted, *sys.argv[3:], file=open(".runs", "a"), flush=True)
+def copy():
+    open(converted, "wb").write(data)
+def rewrite():
+    open(source, "ab").write(b"2\\x01x")  # One more doc_string: other bytes, the same network.
+def wait():
+    print("waiting")
+    open(".gate").read()
+"""
+CONVERT = f"convert = '''{shlex.quote(sys.executable)} -S tool.py {{source}} {{converted}}'''\n"
+
+
+def tool(folder, body="copy()"):
+    (folder / "tool.py").write_text(PRELUDE + body)
+
+
+def runs(folder):
+    return (folder / ".runs").read_text().splitlines() if (folder / ".runs").exists() else []
+
+
+def save(folder, op, shape="1,4"):
+    unary(folder / ".next.onnx", op, shape).replace(folder / "net.onnx")
+
+
+async def settled(listener, engine):
+    await next_result(listener)
+    await listener.until(Idle)
+    return engine.report()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    unary(tmp_path / "net.onnx")
+    tool(tmp_path)
+    configure(tmp_path, PAIR + CONVERT)
+    return tmp_path
+
+
+def test_it_runs_when_its_output_is_missing_or_stale_and_not_otherwise(folder):
+    (folder / "table.txt").write_text("1")
+    configure(folder, PAIR + CONVERT + "depends = ['table.txt']")
+    steps = [
+        (lambda: None, 1),
+        (lambda: None, 1),
+        (lambda: save(folder, "Tanh"), 1),
+        (lambda: save(folder, "Sin"), 2),
+        (lambda: (folder / "table.txt").write_text("2"), 3),
+        (lambda: (folder / "out.onnx").unlink(), 4),
+    ]
+    for step, count in steps:
+        step()
+        assert (only(folder).verdict, len(runs(folder))) == ("pass", count)
+
+
+@pytest.mark.parametrize(("age", "verdict", "count"), [(-60, "pass", 1), (60, "fail", 0)])
+def test_with_nothing_remembered_the_times_decide(folder, age, verdict, count):
+    os.utime(unary(folder / "out.onnx", "Sin"), ((folder / "net.onnx").stat().st_mtime + age,) * 2)
+    assert (only(folder).verdict, len(runs(folder))) == (verdict, count)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("sys.exit('Unsupported op')", "Unsupported op"),
+        ("copy(); sys.exit(255)", "exited with status 255"),
+        ("os.kill(os.getpid(), signal.SIGTERM)", "SIGTERM"),
+        ("pass", "did not write out.onnx"),
+        ("signal.pause()", "convert_timeout"),
+    ],
+)
+def test_a_failure_is_an_error_and_never_the_stale_pass(folder, body, words):
+    expect(only(folder), "pass")
+    shifted(folder / "net.onnx")  # The stale file would still pass.
+    tool(folder, body)
+    for _ in range(2):
+        expect(only(folder, PAIR + CONVERT + "convert_timeout = 1" * ("pause" in body)), "error", words)
+
+
+def test_a_missing_program_is_an_error(folder):
+    expect(only(folder, PAIR + "convert = 'no-such-converter {source}'"), "error", "no-such-converter", "started")
+
+
+def test_precisions_arguments_and_environment(folder):
+    tool(folder, "assert os.environ['MODE'] == converted[:4] + os.environ['PARITOP_HOME']; copy()")
+    text = PAIR.replace("out", "{precision}") + CONVERT
+    text += "precisions = ['fp32', 'fp16']\nconvert_args.fp16 = '--half'\nexclude = [{ precision = 'fp32' }]\n"
+    report = check(folder, text + "convert_env.MODE = '{precision}$PARITOP_HOME'")
+    assert verdicts(report) == {"fp32.onnx": "skipped", "fp16.onnx": "pass"}
+    assert runs(folder) == ["fp32.onnx", "fp16.onnx --half"]
+
+
+def test_the_environment_is_the_converters_alone(folder):
+    expect(only(folder, PAIR + "convert = 'cp {source} {converted}'\nconvert_env.PYTHONHOME = 'elsewhere'"), "pass")
+
+
+@pytest.mark.parametrize("name", ["my net; $(x) 'a'", "-n"])
+def test_a_file_name_is_one_argument(tmp_path, name):
+    unary(tmp_path / f"{name}.onnx")
+    text = "[[pair]]\nsource = '*.onnx'\nconverted = '{stem} 2.onnx'\nconvert = 'cp {source} {converted}'"
+    assert verdicts(check(tmp_path, text)) == {f"{name} 2.onnx": "pass"}
+
+
+def test_of_two_rules_for_one_output_the_later_converts(folder):
+    expect(only(folder, PAIR + "convert = 'false'\n" + PAIR + CONVERT), "pass")
+
+
+def test_a_model_is_made_for_a_recording(folder):
+    np.savez(folder / "data.npz", x=np.float32([[0] * 4]), y=np.float32([[0] * 4]))
+    text = PAIR.replace("net.onnx", "data.npz") + "convert = 'cp net.onnx {converted}'"
+    expect(only(folder, text), "pass")
+
+
+@pytest.mark.parametrize(("body", "verdict"), [("copy()", "pass"), ("shutil.copy('.wrong', converted)", "fail")])
+async def test_two_converters_that_rewrite_their_source_run_once_for_each_save(folder, body, verdict):
+    unary(folder / ".wrong", "Exp")
+    tool(folder, f"rewrite(); {body}")
+    configure(folder, PAIR + CONVERT + PAIR.replace("out", "other") + CONVERT)
+    async with Engine(folder, TRUSTING) as engine:
+        listener = Listener(engine)
+        for count, op in enumerate(["Sin", "Cos"], 1):
+            assert verdicts(await settled(listener, engine)) == {"out.onnx": verdict, "other.onnx": verdict}
+            assert runs(folder) == ["out.onnx", "other.onnx"] * count
+            if count == 1:
+                save(folder, op)
+    check(folder)
+    assert len(runs(folder)) == 4
+
+
+def test_a_converter_that_keeps_changing_its_source_does_not_loop(folder):
+    for index in range(1, 9):
+        shifted(folder / f".{index}", float(index))
+    tool(folder, "copy(); shutil.copy(f'.{len(open(\".runs\").readlines())}', source)")
+    assert (only(folder).verdict, len(runs(folder))) == ("fail", 4)
+
+
+def test_a_rewritten_source_that_cannot_run_is_converted_once(folder):
+    unary(folder / "net.onnx", "acme.Magic")
+    tool(folder, "rewrite(); copy()")
+    assert (only(folder).verdict, len(runs(folder))) == ("error", 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "op", "shape"), [("copy()", "Sin", "1,4"), ("copy()", "Tanh", "1,5"), ("sys.exit(1)", "Sin", "1,4")]
+)
+async def test_a_save_during_a_run_is_not_lost(folder, first, op, shape):
+    os.mkfifo(folder / ".gate")
+    tool(folder, f"wait(); {first}")
+    async with Engine(folder, TRUSTING) as engine:
+        listener = Listener(engine)
+        assert await listener.until(ConverterOutput) == ConverterOutput("net.onnx", "waiting")
+        assert engine.report().exit_status == 3
+        save(folder, op, shape)
+        tool(folder)
+        await asyncio.to_thread((folder / ".gate").write_text, "go")
+        expect(await next_result(listener), "pass")
+    assert len(runs(folder)) == 2
+
+
+async def test_on_demand_and_after_a_failure(folder):
+    tool(folder, "sys.exit('no licence')")
+    async with Engine(folder, TRUSTING) as engine:
+        listener = Listener(engine)
+        (result,) = await listener.round()
+        assert (result.verdict, result.detail) == ("error", "no licence")
+        tool(folder)
+        for count in (2, 3):
+            assert engine.convert() == 1
+            await listener.until(Finished)
+            await listener.until(Idle)
+            assert (engine.report().exit_status, len(runs(folder))) == (0, count)
+
+
+LEAVES_A_CHILD = """
+helper = subprocess.run("sleep 600 >/dev/null & echo $!", shell=True, stdout=subprocess.PIPE, text=True)
+open(".pids", "w").write(f"{os.getpid()} {helper.stdout}")
+"""
+
+
+def assert_all_end(folder):
+    for pid in map(int, (folder / ".pids").read_text().split()):
+        with suppress(ProcessLookupError), os.fdopen(os.pidfd_open(pid)) as process:
+            assert select.select([process], [], [], 10)[0]
+
+
+def test_what_a_converter_leaves_running_ends_with_it(folder):
+    tool(folder, LEAVES_A_CHILD + "copy()")
+    expect(only(folder), "pass")
+    assert_all_end(folder)
+
+
+async def test_closing_ends_a_converter(folder):
+    tool(folder, LEAVES_A_CHILD + "print('started'); signal.pause()")
+    async with Engine(folder, TRUSTING) as engine:
+        await Listener(engine).until(ConverterOutput)
+    assert_all_end(folder)
+
+
+def test_sigkill_ends_a_converter_and_its_output_is_not_trusted(folder):
+    os.mkfifo(folder / ".gate")
+    tool(folder, LEAVES_A_CHILD + "copy(); open('.gate', 'w').close(); signal.pause()")
+    code = "import paritop; paritop.check('.', paritop.Settings(devices=(), allow_commands=True))"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=folder) as process:
+        try:
+            (folder / ".gate").read_text()
+        finally:
+            process.kill()
+    assert_all_end(folder)
+    tool(folder)
+    assert (only(folder).verdict, len(runs(folder))) == ("pass", 2)

@@ -1,0 +1,194 @@
+"""A delegate's column passes only if that delegate ran something."""
+
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from paritop import Engine, Settings, UsageError
+from paritop.config.load import load
+from paritop.core.model import Precision
+from paritop.errors import ModelError, UnavailableError
+from paritop.targets.adb.setups import Accelerator, Setup
+from targets.adb.lab.android import attach_phone, userland
+from targets.adb.models import adder, subtractor, tflite_model, two_signatures
+from targets.adb.support import columns, following, official, run_on
+from tiny import Listener, unary
+
+A, B = np.float32([[5, 7, 9]]), np.float32([[1, 2, 3]])
+SUB, TANH = 41, 28
+
+
+def compile_library(source, output, *flags):
+    """With no libc of its own, so that it loads on Android's."""
+    output.parent.mkdir(exist_ok=True)
+    command = ["gcc", "-shared", "-fPIC", "-nostdlib", "-fno-stack-protector", "-w", source, "-o", output, *flags]
+    subprocess.run(command, check=True)
+
+
+@pytest.fixture
+def skip_delegate(tmp_path):
+    compile_library(Path(__file__).parents[2] / "backends/skip_delegate.c", tmp_path / "libs/libskip.so")
+    return '[[devices.delegate]]\nname = "skip"\nlibrary = "libs/libskip.so"\n'
+
+
+async def run_noting(column, model, inputs, signature=0):
+    async with column.open(model, 60, print) as session:
+        outputs = await session.run(model.info.signatures[signature], inputs)
+        return list(outputs.values()), list(session.notes)
+
+
+async def test_xnnpack_says_how_much_it_took_and_is_skipped_for_nothing(phone_target, tmp_path):
+    cpu, xnnpack = columns(phone_target, tmp_path, accelerators=["xnnpack"]).values()
+    tensors = dict.fromkeys("abcd", ("float32", (1, 3)))
+    model = tflite_model(tmp_path / "part.tflite", tensors, [("ADD", "ab", "c"), ("SIGN", "c", "d")], "ab", "cd")
+    for column, note in ((cpu, "XNNPACK off"), (xnnpack, "XNNPACK took 1 of 2 nodes")):
+        for _ in range(2):
+            outputs, notes = await run_noting(column, model, {"a": A, "b": B})
+            assert_array_equal(outputs, [A + B, np.ones((1, 3))])
+            assert notes == [note]
+    model = tflite_model(tmp_path / "none.tflite", tensors, [("SIGN", "a", "b")], "a", "b")
+    for _ in range(2):
+        with pytest.raises(UnavailableError, match="XNNPACK took none of the model's 1 nodes"):
+            await run_on(xnnpack, model, {"a": A})
+
+
+async def test_the_share_is_that_of_the_signature_and_the_shape_that_ran(phone_target, tmp_path):
+    xnnpack = columns(phone_target, tmp_path, accelerators=["xnnpack"])["xnnpack"]
+    model = two_signatures(tmp_path / "m.tflite")
+    for batch in (1, 3):
+        outputs, notes = await run_noting(xnnpack, model, {"a": A.repeat(batch, 0), "b": B.repeat(batch, 0)}, 1)
+        assert_array_equal(outputs[0], (A - B).repeat(batch, 0))
+        assert notes == ["XNNPACK took 2 of 2 nodes"]
+    with pytest.raises(UnavailableError, match="took none"):
+        await run_on(xnnpack, model, {"x": A})
+    # This version of XNNPACK fails on tensors of more than 6 axes.
+    model = subtractor(tmp_path / "m.tflite")
+    await run_on(xnnpack, model, {"a": A, "b": B})
+    with pytest.raises(UnavailableError, match="XNNPACK refused the model"):
+        await run_on(xnnpack, model, dict.fromkeys("ab", np.ones([1] * 7, np.float32)))
+
+
+async def test_accelerators_that_the_phone_lacks_are_skipped(phone, phone_target, tmp_path):
+    library = await official("gpu", "x86_64")
+    found = columns(phone_target, tmp_path, '[devices]\naccelerators = ["gpu-fp16", "nnapi"]', ["gpu", "nnapi"])
+    assert list(found) == ["", "gpu", "gpu-fp16", "nnapi"]
+    model, inputs = subtractor(tmp_path / "m.tflite"), {"a": A, "b": B}
+    with pytest.raises(UnavailableError, match="NNAPI took none"):
+        await run_on(found["nnapi"], model, inputs)
+    with pytest.raises(UnavailableError, match=r"GPU delegate does not load .*libGLESv3"):
+        await run_on(found["gpu"], model, inputs)
+    with pytest.raises(UnavailableError, match="TFLite models only"):
+        await run_on(found["gpu"], adder(tmp_path / "m.onnx"), {})
+    if userland("x86_64"):  # With drivers that fail every call, the delegate itself starts.
+        names = re.findall(r" (e?gl\w+)", subprocess.check_output(["nm", "-Du", library], text=True))
+        (tmp_path / "gl.c").write_text("".join(f"long {name}() {{ return 0; }}\n" for name in names))
+        for name in ("libGLESv3.so", "libEGL.so"):
+            compile_library(tmp_path / "gl.c", phone.root / "system/lib64" / name)
+        for name, precision in (("gpu", Precision.FP32), ("gpu-fp16", Precision.FP16)):
+            async with found[name].open(model, 60, print) as session:
+                assert session.precision is precision
+                with pytest.raises(UnavailableError, match="refused the model"):
+                    await session.run(model.info.signatures[0], inputs)
+
+
+async def test_nnapi_is_skipped_where_it_could_use_the_cpu_unnoticed(lab, android_system, tmp_path):
+    phone = attach_phone(lab, android_system, sdk=28)
+    async with following() as hub:
+        nnapi = columns(hub.targets[phone.serial], tmp_path, accelerators=["nnapi"])["nnapi"]
+        with pytest.raises(UnavailableError, match="before Android 10"):
+            await run_on(nnapi, subtractor(tmp_path / "m.tflite"), {})
+
+
+async def test_an_external_delegate_computes_and_gets_its_options(phone, phone_target, tmp_path, skip_delegate):
+    model, inputs = subtractor(tmp_path / "m.tflite"), {"a": A, "b": B}
+
+    def column(toml):
+        return columns(phone_target, tmp_path, toml)["skip"]
+
+    outputs, notes = await run_noting(column(f"{skip_delegate}options.op = {SUB}"), model, inputs)
+    assert_array_equal(outputs, [A, A + B])
+    assert notes == ["the delegate skip took 1 of 2 nodes"]
+    for toml, why in {
+        f"{skip_delegate}options.op = {TANH}": "took none of the model's 2 nodes",
+        skip_delegate: r"did not start \(the option op is required\)",
+        skip_delegate.replace("libskip", "libabsent"): "does not load .*libabsent",
+        skip_delegate.replace("libs/libskip", "libm"): "lacks tflite_plugin_create_delegate",
+    }.items():
+        with pytest.raises(UnavailableError, match=why):
+            await run_on(column(toml), model, inputs)
+    with pytest.raises(ModelError, match="no file at absent"):
+        await run_on(column(f'{skip_delegate}files = ["absent"]'), model, inputs)
+    shutil.move(tmp_path / "libs/libskip.so", phone.root / "system/lib64")
+    on_device = column(skip_delegate.replace("libs/", "") + f'options.op = {SUB}\nprecision = "fp16"')
+    assert_array_equal((await run_noting(on_device, model, inputs))[0][0], A)
+    async with on_device.open(model, 60, print) as session:
+        assert session.precision is Precision.FP16
+
+
+async def test_a_delegate_finds_the_libraries_that_were_pushed_with_it(phone_target, tmp_path, skip_delegate):
+    (tmp_path / "empty.c").touch()
+    compile_library(tmp_path / "empty.c", tmp_path / "sdk/libhelper.so", "-Wl,-soname,libhelper.so")
+    source = Path(__file__).parents[2] / "backends/skip_delegate.c"
+    compile_library(source, tmp_path / "libs/libskip.so", "-Wl,--no-as-needed", tmp_path / "sdk/libhelper.so")
+    toml, model = f"{skip_delegate}options.op = {SUB}\n", subtractor(tmp_path / "m.tflite")
+    with pytest.raises(UnavailableError, match="libhelper"):
+        await run_on(columns(phone_target, tmp_path, toml)["skip"], model, {})
+    column = columns(phone_target, tmp_path, toml + 'files = ["sdk/*.so"]')["skip"]
+    assert_array_equal((await run_on(column, model, {"a": A, "b": B}))["out0"], A)
+
+
+async def test_a_provider_of_onnxruntime_passes_only_with_nodes_of_its_own(target, tmp_path):
+    """The library for Linux has two providers: the CPU's, which takes every node, and Azure's, which takes none."""
+    found = columns(target, tmp_path, accelerators=["xnnpack", "nnapi"])
+    model, inputs = adder(tmp_path / "m.onnx"), {"x": np.float32([1])}
+
+    def column(provider):
+        return replace(found["xnnpack"], setup=Setup((), Accelerator(kind="", title="it", provider=provider)))
+
+    assert await run_noting(column("CPU"), model, inputs) == ([2], ["it took 1 of 1 nodes"])
+    for place, why in (
+        (column("AZURE"), "it took none of the model's 1 nodes"),
+        (column("NNAPI"), "lacks OrtSessionOptionsAppendExecutionProvider_Nnapi"),
+        (found["xnnpack"], "onnxruntime lacks XNNPACK here"),
+        (found["nnapi"], "part of Android"),
+    ):
+        with pytest.raises(UnavailableError, match=why):
+            await run_on(place, model, inputs)
+    with pytest.raises(UnavailableError, match="takes no delegate"):
+        await run_on(found["xnnpack"], subtractor(tmp_path / "m.tflite"), {})
+
+
+async def test_a_delegate_needs_approval_and_then_fails_its_own_column(phone, tmp_path, skip_delegate):
+    unary(tmp_path / "net.onnx")
+    tensors = dict.fromkeys("xty", ("float32", (1, 4))) | {"zero": np.zeros(4, np.float32)}
+    tflite_model(tmp_path / "net.tflite", tensors, [("TANH", "x", "t"), ("ADD", ["t", "zero"], "y")], "x", "y")
+    (tmp_path / "paritop.toml").write_text(f"{skip_delegate}options.op = {TANH}")
+    async with Engine(tmp_path, Settings(accelerators=["xnnpack"])) as engine:
+        listener = Listener(engine)
+        verdicts = {result.target: result.verdict for result in await listener.round()}
+        assert verdicts.pop(f"{phone.serial}/skip") != "pass"
+        assert verdicts == dict.fromkeys(("host", phone.serial, f"{phone.serial}/xnnpack"), "pass")
+        assert not any(phone.storage.rglob("libskip.so"))
+        engine.approve([f"the delegate `libs/libskip.so op={TANH}` on devices"])
+        (result,) = await listener.round()
+        assert (result.target, result.verdict) == (f"{phone.serial}/skip", "fail")
+
+
+@pytest.mark.parametrize(
+    ("toml", "message"),
+    [
+        ('[devices]\naccelerators = ["npu"]', "line 2.*'npu' is not known"),
+        ('[[devices.delegate]]\nname = "gpu"\nlibrary = "a.so"', "line 2.*built-in"),
+        ('[[devices.delegate]]\nname = "a"\nlibrary = "a.so"\n' * 2, "given twice"),
+    ],
+)
+def test_a_mistake_in_the_table_is_named(tmp_path, toml, message):
+    (tmp_path / "paritop.toml").write_text(toml)
+    with pytest.raises(UsageError, match=message):
+        load(tmp_path)

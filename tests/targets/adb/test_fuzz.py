@@ -1,0 +1,57 @@
+"""The runner's parsers under AddressSanitizer, for a short seeded run. fuzz.c says how to make a long one."""
+
+import os
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from paritop.core import wire
+from paritop.core.wire import Message, MessageKind
+from paritop.targets.adb.build import SOURCES
+from targets.adb.models import two_signatures
+from targets.adb.support import cannot_run
+
+OPTIONS = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=64"}
+
+
+def write_examples(folder):
+    tensors = {"a": np.float32([[1, 2, 3]]), "scalar": np.array(7), "empty": np.zeros((0, 2), np.int8)}
+    requests = [
+        Message(MessageKind.LOAD, ["m"]),
+        Message(MessageKind.RUN, ["serve", "p", "q"], tensors),
+        Message(MessageKind.LOAD),
+    ]
+    (folder / "stream").write_bytes(b"".join(part for request in requests * 2 for part in wire.encode(request)))
+    return [folder / "stream", two_signatures(folder / "model.tflite").path]
+
+
+def build(output, *flags):
+    if not shutil.which("gcc"):
+        cannot_run("the fuzzer needs gcc")
+    sources = [
+        Path(__file__).with_name("fuzz.c"),
+        *(SOURCES / f"{name}.c" for name in ("wire", "serve", "tflite_file")),
+    ]
+    subprocess.run(["gcc", "-g", "-w", f"-I{SOURCES}", *flags, *sources, "-o", output], check=True)
+    return output
+
+
+def test_damaged_requests_and_models_do_no_harm(tmp_path):
+    fuzzer = build(tmp_path / "fuzz", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    command = [fuzzer, "1", "5000", *write_examples(tmp_path)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | OPTIONS, timeout=100)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert all(int(reached) > 500 for reached in done.stdout.split())
+
+
+@pytest.mark.skipif(not hasattr(os, "wait4"), reason="it reads a child's peak memory")
+def test_a_tensor_that_is_announced_and_never_sent_costs_no_memory(tmp_path):
+    request = struct.pack("<IIIIIIqQ", MessageKind.RUN, 0, 1, 0, 2, 1, 2**31, 2**31)
+    (tmp_path / "stream").write_bytes(request + bytes(4000))
+    child = subprocess.Popen([build(tmp_path / "fuzz"), "1", "5", tmp_path / "stream"], stdout=subprocess.DEVNULL)
+    _, child.returncode, usage = os.wait4(child.pid, 0)
+    assert child.returncode == 0 and usage.ru_maxrss * 1024 < 2**30 * 1.5

@@ -1,0 +1,1 @@
+"""What the dashboard knows, built from the engine's events. Nothing here draws."""

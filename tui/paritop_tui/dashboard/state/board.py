@@ -1,0 +1,209 @@
+"""What the dashboard knows: a plain class, fed by engine events."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from datetime import datetime
+from posixpath import basename
+
+from paritop.events import (
+    Activity,
+    ConverterOutput,
+    DevicesChanged,
+    Event,
+    Finished,
+    Inspected,
+    Pending,
+    Planned,
+    Reading,
+    Remembered,
+    Stage,
+    Unapproved,
+)
+from paritop.history.changes import Direction
+from paritop.results import HOST, Cell, Pair, Result, Unpaired, Verdict
+from paritop_tui.dashboard.fault_text import fault_line
+from paritop_tui.dashboard.layer_index import NO_LAYERS, LayerIndex
+from paritop_tui.dashboard.state.cell_state import CellState
+from paritop_tui.dashboard.state.census import Census
+from paritop_tui.tally import Tally, verdict_word
+from paritop_tui.text import model_name
+
+LOG_LIMIT = 500
+CONVERTER_LIMIT = 200
+_NOTHING = CellState()
+
+
+@dataclass(frozen=True, eq=False)
+class LogLine:
+    time: datetime
+    text: str
+    style: str = ""
+    verdict: str = ""
+    """Such as "fail" or "pass → fail". The style then colours this and not the text."""
+    live: bool = False
+    """A converter's latest line, which its next one replaces."""
+
+
+class Board:
+    def __init__(self) -> None:
+        self.plan: Planned | None = None
+        self.unread = 0
+        """None until the first scan is over."""
+        self.cells: dict[Cell, CellState] = {}
+        self.census = Census()
+        self.revision = 0
+        """It rises when a cell gets another result, and not as a check advances."""
+        self.devices: DevicesChanged | None = None
+        self.log: deque[LogLine] = deque(maxlen=LOG_LIMIT)
+        self.unapproved: tuple[str, ...] = ()
+        self.converter_output: dict[str, deque[str]] = {}
+        """For each source, the end of what its last conversion printed."""
+        self.pins: dict[Pair, dict[str, bool]] = {}
+        """The pairs whose layers the user has asked for, and the tensors that they have pinned or unpinned."""
+        self.unseen_fault: Cell | None = None
+        """The latest fault, if it was found since the selection last moved."""
+        self.history_problem = ""
+        self.turns = 0
+        """How many times a verdict has changed."""
+        self._remembered: dict[Cell, Remembered] = {}
+        self._recalled: Planned | None = None
+        self._verdicts: dict[Cell, Verdict] = {}
+        self._live_lines: dict[str, LogLine] = {}
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case Planned():
+                self.plan = event
+                self._lay_out(event)
+            case Remembered(cell, saves, baseline):
+                self._remembered[cell], self._recalled = event, None
+                if self.plan is not None and cell in self.cells:
+                    self._put(cell, replace(self.cells[cell], saves=saves, baseline=baseline))
+            case Pending(cell, stage) if cell in self.cells:
+                if stage == "converting":
+                    self._begin_conversion(cell.pair.source)
+                self._put(cell, replace(self.cells[cell], pending=event, inspecting=False))
+            case Finished(result, unchanged, inspecting) if result.cell in self.cells:
+                self._take(result, ran=not unchanged, inspecting=inspecting)
+            case Inspected(result) if result.cell in self.cells and not self.cells[result.cell].pending:
+                self._take(result, ran=False, inspecting=False)
+            case DevicesChanged():
+                self.devices = event
+            case Activity(text, warning):
+                self.log.append(LogLine(datetime.now(), text, "warning" if warning else ""))
+            case ConverterOutput(source, line):
+                self._add_converter_line(source, line.expandtabs(4))
+            case Reading(paths):
+                self.unread = len(paths)
+            case Unapproved(texts):
+                self.unapproved = texts
+
+    def outline(self) -> Planned:
+        """The plan. Until the first scan is over, the cells of the history stand in for it."""
+        if self.plan is not None:
+            return self.plan
+        if self._recalled is None:
+            pairs = dict.fromkeys(cell.pair for cell in self._remembered)
+            targets = sorted({HOST, *(cell.target for cell in self._remembered)}, key=lambda name: (name != HOST, name))
+            self._recalled = Planned(tuple(pairs), tuple(targets), ())
+            self._lay_out(self._recalled)
+        return self._recalled
+
+    def state(self, cell: Cell | Unpaired | None) -> CellState:
+        return self.cells.get(cell, _NOTHING) if isinstance(cell, Cell) else _NOTHING
+
+    @property
+    def config_problem(self) -> str:
+        return self.plan.config_problem if self.plan else ""
+
+    @property
+    def working(self) -> bool:
+        return bool(self.census.moving)
+
+    def only_advances(self, event: Event) -> bool:
+        """Whether the event is just one more sample of a check that already shows figures, or one more line."""
+        if isinstance(event, ConverterOutput):
+            return self.working
+        if not isinstance(event, Pending) or event.partial is None:
+            return False
+        shown = self.state(event.cell).pending
+        return shown is not None and shown.partial is not None
+
+    def tally(self) -> Tally:
+        tally = self.census.tally(unpaired=len(self.plan.unpaired) if self.plan else 0)
+        return replace(
+            tally,
+            pending=tally.pending + self.unread,
+            config_problem=bool(self.config_problem),
+            awaiting_devices=self.devices is None,
+        )
+
+    def _put(self, cell: Cell, state: CellState) -> None:
+        before, self.cells[cell] = self.cells[cell], state
+        self.census.count(cell, before, -1)
+        self.census.count(cell, state, 1)
+        self.revision += state.result is not before.result
+
+    def _lay_out(self, plan: Planned) -> None:
+        cells = (Cell(pair, target) for pair in plan.pairs for target in plan.targets)
+        self.cells = {cell: self._state_at_first(cell) for cell in cells}
+        self.census, self.revision = Census(), self.revision + 1
+        for cell, state in self.cells.items():
+            self.census.count(cell, state, 1)
+
+    def _state_at_first(self, cell: Cell) -> CellState:
+        known, past = self.cells.get(cell), self._remembered.get(cell)
+        if known and (known.saves or known.result is not None or not past):
+            return known
+        if not past or not past.saves:
+            return CellState(None, Pending(cell, Stage.QUEUED))
+        result = past.saves[-1].result
+        self._verdicts.setdefault(cell, result.verdict)
+        return CellState(result, Pending(cell, Stage.QUEUED), old=True, saves=past.saves, baseline=past.baseline)
+
+    def _take(self, result: Result, *, ran: bool, inspecting: bool) -> None:
+        """An inspection that ends while its file is being saved again is told only with the `Finished` after that."""
+        before = self.cells[result.cell]
+        if result.layers and result.layers is not before.layers:
+            inspection = LayerIndex(result.layers)
+        else:
+            inspection = before.inspection if result.layers or inspecting else NO_LAYERS
+        state = replace(before, result=result, pending=None, inspecting=inspecting, inspection=inspection, old=False)
+        self._put(result.cell, state)
+        turned = self._verdicts.get(result.cell) is not result.verdict
+        if (ran or turned or before.provisional) and not state.provisional:
+            self._log_verdict(result)
+        if result is not before.result:
+            self._note_fault(result)
+
+    def _begin_conversion(self, source: str) -> None:
+        """Forget the last run's output, unless this is one more cell joining a run that is under way."""
+        if source in self.converter_output and not self.census.converting[source]:
+            del self.converter_output[source], self._live_lines[source]
+
+    def _add_converter_line(self, source: str, line: str) -> None:
+        """A run takes one line of the log however much it prints, so it pushes no verdict out."""
+        self.converter_output.setdefault(source, deque(maxlen=CONVERTER_LIMIT)).append(line)
+        if (previous := self._live_lines.get(source)) and previous in self.log:
+            self.log.remove(previous)
+        self._live_lines[source] = LogLine(datetime.now(), f"{source} │ {line}", "muted", live=True)
+        self.log.append(self._live_lines[source])
+
+    def _log_verdict(self, result: Result) -> None:
+        verdict, previous = verdict_word(result), self._verdicts.get(result.cell, result.verdict)
+        if previous is not result.verdict:
+            verdict = f"{previous} → {verdict}"
+            self.turns += Verdict.SKIPPED not in (previous, result.verdict)
+        self._verdicts[result.cell] = result.verdict
+        text = f"{model_name(result.converted)} on {result.cell.target} · {result.headline or result.message}"
+        if (trend := self.cells[result.cell].trend) and trend.direction is not Direction.SAME:
+            text += f" · {trend.direction} than the previous save"
+        self.log.append(LogLine(datetime.now(), text, result.verdict.value, verdict))
+
+    def _note_fault(self, result: Result) -> None:
+        """A fault in the file shows on every target, and is logged for the host alone."""
+        line, host = fault_line(result), self.state(Cell(result.cell.pair, HOST)).result
+        if line and (result.cell.target == HOST or host is None or fault_line(host) != line):
+            where = "" if result.cell.target == HOST else f" on {result.cell.target}"
+            self.log.append(LogLine(datetime.now(), f"{basename(result.converted)}{where} · {line}", "fail"))
+            self.unseen_fault = result.cell

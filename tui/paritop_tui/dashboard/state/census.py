@@ -1,0 +1,46 @@
+"""Running counts of the cells, so that no frame has to visit them all."""
+
+from collections import Counter
+
+from paritop.results import Cell, Verdict
+from paritop_tui.dashboard.fault_text import has_fault
+from paritop_tui.dashboard.state.cell_state import CellState
+from paritop_tui.skips import intended_skip
+from paritop_tui.tally import Tally
+
+
+class Census:
+    def __init__(self) -> None:
+        self.moving = 0
+        self.faults = 0
+        self.failed: set[Cell] = set()
+        self.converting: Counter[str] = Counter()
+        """For each source, how many cells await its converter."""
+        self.samples: Counter[int] = Counter()
+        """How many results were found on each number of samples."""
+        self._verdicts: Counter[Verdict] = Counter()
+        self._pending = self._outputs_only = self._intended_skips = 0
+
+    def count(self, cell: Cell, state: CellState, times: int) -> None:
+        """Once as a cell enters a state, and minus once as it leaves."""
+        self.moving += times * state.moving
+        self.faults += times * has_fault(state.result)
+        self.converting[cell.pair.source] += times * state.converting
+        if state.failed:
+            (self.failed.add if times > 0 else self.failed.discard)(cell)
+        if (result := state.current) is None:
+            self._pending += times
+            return
+        self._verdicts[result.verdict] += times
+        self._outputs_only += times * (result.passed and result.outputs_only)
+        self._intended_skips += times * bool(intended_skip(result))
+        self.samples[result.samples] += times * bool(result.samples)
+
+    def tally(self, unpaired: int) -> Tally:
+        return Tally(
+            verdicts=+self._verdicts,
+            outputs_only=self._outputs_only,
+            pending=self._pending,
+            unpaired=unpaired,
+            intended_skips=self._intended_skips,
+        )
