@@ -1,1 +1,1 @@
-"""The model file formats, and the runtimes that run them. No runtime is imported here."""
+"""One description for each model file format and for each runtime. This imports no runtime, and not NumPy."""

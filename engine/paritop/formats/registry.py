@@ -1,42 +1,84 @@
-"""The formats and the runtimes that read them. Adding a runtime takes one backend file and one line here."""
+"""The formats that paritop knows, and the questions that are asked of them all.
 
-from dataclasses import dataclass
+Every answer is worked out from `FORMATS` when it is asked for, so `register` is all that a new format needs.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from paritop.formats import frozen_graph, keras, onnx, openvino_ir, saved_model, tflite
+from paritop.formats.description import Format, Runtime
 
 QUIET_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 """Set in every runner, on the host and on devices, before a runtime loads."""
 
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    title: str
-    suffixes: tuple[str, ...]
-    runtimes: tuple[str, ...]
-    """Modules of `paritop.backends`. The first is the usual one."""
-    channels_last: bool = False
-    """The layout that converters give to models of this format."""
-    shared_suffix: bool = False
-    """Files that are no models end like this too."""
-
-    @property
-    def runtime(self) -> str:
-        return self.runtimes[0]
+FORMATS: dict[str, Format] = {}
+"""By name, in the order in which they are listed to users."""
 
 
-# Unless a file's producer says otherwise, conversion goes down this list.
-FORMATS = {
-    entry.name: entry
-    for entry in (
-        Format("onnx", "ONNX", (".onnx",), ("onnxruntime", "openvino")),
-        Format("keras", "Keras", (".keras", ".h5", ".hdf5"), ("tensorflow",), channels_last=True, shared_suffix=True),
-        Format("saved_model", "SavedModel", (), ("tensorflow",), channels_last=True),
-        Format("frozen_graph", "a frozen graph", (".pb",), ("tensorflow",), channels_last=True, shared_suffix=True),
-        Format("tflite", "TFLite", (".tflite",), ("litert", "tensorflow"), channels_last=True),
-        Format("openvino", "OpenVINO IR", (".xml",), ("openvino",)),
-    )
-}
+def register(format: Format) -> None:
+    """Make a format known, and with it the runtimes that it runs on."""
+    FORMATS[format.name] = format
+
+
+register(onnx.FORMAT)
+register(tflite.FORMAT)
+register(keras.FORMAT)
+register(saved_model.FORMAT)
+register(frozen_graph.FORMAT)
+register(openvino_ir.FORMAT)
+
+
+def runtimes() -> dict[str, Runtime]:
+    """Every runtime, by name."""
+    return {runtime.name: runtime for format in FORMATS.values() for runtime in format.runs_on}
 
 
 def format_of(path: str) -> Format | None:
-    """By suffix alone."""
-    return next((entry for entry in FORMATS.values() if path.lower().endswith(entry.suffixes)), None)
+    """The format of a file, by its suffix alone."""
+    name = path.lower()
+    return next((format for format in FORMATS.values() if name.endswith(format.suffixes)), None)
+
+
+def format_of_model(path: str) -> Format:
+    """The format of what is known to be a model, and may be gone. Without a known suffix it was a folder."""
+    return format_of(path) or folder_formats()[0]
+
+
+def folder_formats() -> list[Format]:
+    """The formats whose models are folders."""
+    return [format for format in FORMATS.values() if format.folder_marker]
+
+
+def known_suffixes() -> tuple[str, ...]:
+    """The suffixes of all main files, in the order of conversion."""
+    ordered = sorted(FORMATS.values(), key=lambda format: format.conversion_order)
+    return tuple(suffix for format in ordered for suffix in format.suffixes)
+
+
+def may_belong_to_model(path: Path) -> bool:
+    """Whether a change to this file may change a model, judged by its path alone."""
+    return format_of(path.name) is not None or any(
+        path.suffix.lower() in format.companion_suffixes
+        or path.name == format.folder_marker != ""
+        or path.parent.name in format.folder_parts
+        for format in FORMATS.values()
+    )
+
+
+def is_model_name(path: Path) -> bool:
+    """Whether writing to this path would replace a model, or make a file that is taken for one."""
+    format = format_of(path.name)
+    return format is not None and not format.needs_content_marker(path)
+
+
+def suggested_converter(source: str, converted: str) -> str | None:
+    """The usual command that converts between the formats of these names."""
+    commands = (format.converters.get((source, converted)) for format in FORMATS.values())
+    return next(filter(None, commands), None)
+
+
+def list_formats(wanted: Callable[[Format], bool] = lambda format: True) -> str:
+    """Formats for a sentence, such as "ONNX, TFLite and Keras"."""
+    titles = [format.plural or format.title for format in FORMATS.values() if wanted(format)]
+    return " and ".join(filter(None, [", ".join(titles[:-1]), *titles[-1:]]))

@@ -8,7 +8,7 @@ from pathlib import Path
 from paritop.core.model import ModelInfo
 from paritop.core.system import cpu_count
 from paritop.core.wire import Message, MessageKind
-from paritop.formats.registry import Format
+from paritop.formats.description import Format
 from paritop.runners.pool import RunnerPool
 from paritop.runners.worker_pipe import WorkerPipe
 

@@ -14,7 +14,7 @@ from paritop.core.model import Model
 from paritop.core.paths import FileStamp, copy_hashed, stamp
 from paritop.core.system import open_for_writing
 from paritop.errors import ModelError, ParitopError, RunnerLostError
-from paritop.formats.registry import Format
+from paritop.formats.description import Format
 from paritop.runners.workers import HostWorkers
 from paritop.workspace.scan import ModelFiles, identify
 from paritop.workspace.snapshots import SnapshotStore, refuse_foreign

@@ -135,7 +135,7 @@ def _is_upstream(source: PairingCandidate, model: PairingCandidate) -> bool:
     forward, backward = source.format in model.made_from, model.format in source.made_from
     if forward != backward:
         return forward
-    return list(FORMATS).index(source.format) < list(FORMATS).index(model.format)
+    return FORMATS[source.format].conversion_order < FORMATS[model.format].conversion_order
 
 
 def _originals(

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paritop.core.paths import is_skipped, natural_order, stamp
-from paritop.formats.registry import FORMATS, Format, format_of
+from paritop.formats.description import Format
+from paritop.formats.registry import FORMATS, format_of
 from paritop.inputs.recording import DATA_SET
 
 _SUFFIXES = tuple(suffix for kind in FORMATS.values() for suffix in kind.suffixes)

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from paritop.core.home import cache_dir
 from paritop.errors import ModelError, UsageError
-from paritop.formats.registry import Format
+from paritop.formats.description import Format
 
 _ZIP, _HDF5 = b"PK\x03\x04", b"\x89HDF"
 _FOREIGN = {

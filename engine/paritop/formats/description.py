@@ -1,0 +1,117 @@
+"""What the rest of paritop needs to know about a format or a runtime, so that it never has to go by a name."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+
+from paritop.core.runtime_options import RuntimeOptions
+
+ZIP_MAGIC = b"PK\x03\x04"
+HDF5_MAGIC = b"\x89HDF"
+
+
+class StartCost(Enum):
+    """What it takes to start a worker for a runtime."""
+
+    CHEAP = auto()
+    """It is started as soon as a file's name suggests that it will be needed."""
+    MODERATE = auto()
+    """It is started when it is needed."""
+    HEAVY = auto()
+    """Waiting for a worker is quicker than starting another, so reading files and inspecting layers share them."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Runtime:
+    """A library that runs models."""
+
+    name: str
+    """As in results, and in a [[target]] of paritop.toml."""
+    title: str
+    """As in a sentence."""
+    backend: str
+    """The module that a host worker imports. It defines `BACKEND`."""
+    package: str
+    """The top-level module of the library itself."""
+    extra: str = ""
+    """The extra of paritop that installs the package, or empty if it is always installed."""
+    start_cost: StartCost = StartCost.MODERATE
+    own_options: tuple[str, ...] = ()
+    """The keys of a [[target]] that imply this runtime once they differ from their defaults."""
+    computes_in_fp16: Callable[[RuntimeOptions], bool] = lambda options: False
+    """Whether these options make it compute with 16-bit floats, whatever the model's own types are."""
+    has_exact_int8_kernels: bool = False
+    """Its usual int8 kernels can saturate, and `RuntimeOptions.exact_sums` chooses ones that cannot."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Format:
+    """A way to store a model in files."""
+
+    name: str
+    title: str
+    """As in "cannot be read as ..."."""
+    plural: str = ""
+    """As in a list of formats, if that is not the title."""
+    runs_on: tuple[Runtime, ...]
+    """The first is the usual one, which also reads the file."""
+    conversion_order: int
+    """Unless a file's producer says otherwise, models are converted from a lower number to a higher one."""
+    channels_last: bool = False
+    """The layout that converters give to models of this format."""
+
+    suffixes: tuple[str, ...] = ()
+    """How the name of the main file ends, in lower case. A format whose models are folders has none."""
+    shared_suffixes: tuple[str, ...] = ()
+    """Those of `suffixes` that other files have too, so that an unreadable file is not taken for a broken model."""
+    companion_suffixes: tuple[str, ...] = ()
+    """Files with the main file's stem and these suffixes are part of the model."""
+    folder_marker: str = ""
+    """The main file of a model that is a folder."""
+    folder_parts: tuple[str, ...] = ()
+    """The folders beside `folder_marker` that are part of the model."""
+    lookalikes: str = ""
+    """A regular expression for the names of files that have one of the suffixes and are no models."""
+    content_marker: bytes = b""
+    """If given, a file with no companion is a model only when its first bytes contain this."""
+    containers: tuple[bytes, ...] = ()
+    """The magic bytes of the general file types that it is stored in, such as `ZIP_MAGIC`."""
+    identifier: tuple[int, bytes] | None = None
+    """An offset and the bytes there that mark a file as of this format, whatever it starts with."""
+
+    inspectable_on_devices: bool = False
+    """Its backend can write a copy with inner tensors as outputs, for a device to run."""
+    extractable: bool = False
+    """Its backend can write some of a model's operators as a model of their own."""
+    shown_name: Callable[[str], str] = lambda tensor: tensor
+    """The name by which users know a tensor of a source model."""
+    explorer_finds_operators: bool = False
+    """Model Explorer finds a node by the operator's name, and not by that of its output."""
+    converters: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """Commands that `paritop init` suggests, by the names of the source's format and of the converted one."""
+
+    @property
+    def runtimes(self) -> tuple[str, ...]:
+        return tuple(runtime.name for runtime in self.runs_on)
+
+    @property
+    def runtime(self) -> str:
+        return self.runs_on[0].name
+
+    @property
+    def shared_suffix(self) -> bool:
+        return bool(self.shared_suffixes)
+
+    def is_surely_model(self, name: str) -> bool:
+        """Whether a file of this name is meant to be a model, even if it cannot be read."""
+        return not name.lower().endswith(self.shared_suffixes)
+
+    def is_lookalike(self, name: str) -> bool:
+        return bool(self.lookalikes and re.fullmatch(self.lookalikes, name, re.IGNORECASE))
+
+    def needs_content_marker(self, path: Path) -> bool:
+        """Whether only its content can tell that this file is a model."""
+        companions = (path.with_suffix(suffix) for suffix in self.companion_suffixes)
+        return bool(self.content_marker) and not any(companion.exists() for companion in companions)

@@ -1,0 +1,12 @@
+"""LiteRT, the runtime of TFLite files."""
+
+from paritop.formats.description import Runtime, StartCost
+
+LITERT = Runtime(
+    name="litert",
+    title="LiteRT",
+    backend="paritop.backends.litert",
+    package="ai_edge_litert",
+    start_cost=StartCost.CHEAP,
+    own_options=("xnnpack", "reference_kernels", "delegate"),
+)

@@ -1,0 +1,13 @@
+"""ONNX Runtime."""
+
+from paritop.formats.description import Runtime, StartCost
+
+ONNXRUNTIME = Runtime(
+    name="onnxruntime",
+    title="ONNX Runtime",
+    backend="paritop.backends.onnxruntime",
+    package="onnxruntime",
+    start_cost=StartCost.CHEAP,
+    own_options=("providers",),
+    has_exact_int8_kernels=True,
+)

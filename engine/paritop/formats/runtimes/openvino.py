@@ -1,0 +1,13 @@
+"""OpenVINO."""
+
+from paritop.formats.description import Runtime
+
+OPENVINO = Runtime(
+    name="openvino",
+    title="OpenVINO",
+    backend="paritop.backends.openvino",
+    package="openvino",
+    extra="openvino",
+    own_options=("device", "precision"),
+    computes_in_fp16=lambda options: options.precision != "f32",
+)

@@ -1,0 +1,11 @@
+"""TensorFlow, with Keras."""
+
+from paritop.formats.description import Runtime, StartCost
+
+TENSORFLOW = Runtime(
+    name="tensorflow",
+    title="TensorFlow",
+    backend="paritop.backends.tensorflow",
+    package="tensorflow",
+    start_cost=StartCost.HEAVY,
+)
