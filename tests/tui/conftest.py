@@ -15,7 +15,7 @@ from textual.widgets import Input
 
 from paritop import Engine, Settings
 from paritop_tui.dashboard.app import Dashboard
-from paritop_tui.dashboard.widgets.prompt import Prompt
+from paritop_tui.dashboard.dialogs.prompt import PromptDialog
 from paritop_tui.demo import BREAKABLE, SAMPLES
 
 PATIENCE = 30
@@ -65,7 +65,7 @@ class Viewer:
 
     async def type(self, text):
         """Answer the open prompt."""
-        await self.until(lambda: isinstance(self.app.screen, Prompt))
+        await self.until(lambda: isinstance(self.app.screen, PromptDialog))
         await self.press("end", "ctrl+u")
         self.app.screen.query_one(Input).insert_text_at_cursor(text)
         await self.press("enter")

@@ -10,15 +10,15 @@ from rich.cells import cell_len
 
 from paritop.events import ConverterOutput, DevicesChanged, Event, Finished, Inspected, Pending, Planned
 from paritop.results import Cell, Divergence, Pair, Report, Result, Unpaired, Verdict
-from paritop_tui.approval_text import revealed
-from paritop_tui.dashboard.cell_text import cell_text
-from paritop_tui.dashboard.drift_text import drift_line
-from paritop_tui.dashboard.fit import elide
-from paritop_tui.dashboard.matrix_text import Columns
-from paritop_tui.dashboard.rows import arrange
+from paritop_tui.dashboard.panels.matrix.lines import MatrixColumns
+from paritop_tui.dashboard.panels.matrix.rows import arrange
 from paritop_tui.dashboard.state.board import LOG_LIMIT, Board, CellState
-from paritop_tui.report_table import report_lines
-from paritop_tui.text import printable
+from paritop_tui.dashboard.text.cell import cell_text
+from paritop_tui.dashboard.text.drift import drift_line
+from paritop_tui.formatting.approval import revealed
+from paritop_tui.formatting.fit import elide
+from paritop_tui.formatting.text import printable
+from paritop_tui.reports.terminal import report_lines
 
 A, B = Pair("net.onnx", "a.tflite"), Pair("net.onnx", "b.tflite")
 
@@ -158,7 +158,7 @@ def test_an_unreadable_file_with_no_partner_is_one_row():
 
 
 def test_any_of_many_targets_can_be_brought_on_screen():
-    columns = Columns.fitting(arrange(Planned((A,), (), ()), gaps=False), 9, 78)
+    columns = MatrixColumns.fitting(arrange(Planned((A,), (), ()), gaps=False), 9, 78)
     for target in (*range(9), *reversed(range(9))):
         columns = columns.showing(target)
         assert target in columns.shown

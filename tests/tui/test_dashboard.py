@@ -9,8 +9,8 @@ import pytest
 from textual.worker import WorkerState
 
 from paritop.runners.workers import HostWorkers
+from paritop_tui.dashboard.panels.area import PanelArea
 from paritop_tui.dashboard.theme import COLOURS
-from paritop_tui.dashboard.widgets.workspace import Workspace
 from paritop_tui.demo import BREAKABLE, Demo
 
 SMALL, LARGE = (80, 24), (160, 48)
@@ -68,10 +68,10 @@ async def test_figures_stream_in_while_a_check_runs(dashboard, models):
 async def test_events_during_shutdown_paint_nothing(dashboard, models, monkeypatch):
     async def linger(self):
         viewer.app.engine.paused = True
-        viewer.app.on_workspace_changed()
+        viewer.app.on_panel_area_selection_changed()
         await painter.wait()  # holds the shutdown open until the painter has woken, and ended or crashed
 
-    monkeypatch.setattr(Workspace, "on_unmount", linger, raising=False)
+    monkeypatch.setattr(PanelArea, "on_unmount", linger, raising=False)
     async with dashboard(models.folder) as viewer:
         await viewer.sees("No models here yet")
         painter = next(worker for worker in viewer.app.workers if worker.name == "paint")

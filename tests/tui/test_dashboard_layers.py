@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from paritop.events import Inspected
-from paritop_tui.dashboard.widgets.layers import Layers
+from paritop_tui.dashboard.panels.layers import LayersPanel
 
 SMALL, LARGE = (80, 24), (160, 48)
 FAULT = "down_conv/Conv (Conv)", "The padding is on the wrong side", "Pad explicitly", "shifted by one pixel"
@@ -84,8 +84,8 @@ async def test_only_the_visible_of_5000_layers_are_drawn(dashboard, models, monk
     models.source(), models.faulty()
     async with dashboard(models.folder) as viewer:
         await viewer.sees("first divergence")
-        result, drawn, row = viewer.board.cells[viewer.selection].result, set(), Layers.row
-        monkeypatch.setattr(Layers, "row", lambda self, index: drawn.add(index) or row(self, index))
+        result, drawn, row = viewer.board.cells[viewer.selection].result, set(), LayersPanel.row
+        monkeypatch.setattr(LayersPanel, "row", lambda self, index: drawn.add(index) or row(self, index))
         many = (replace(result.layers[0], source=f"[b]層{n}", at_fault=n == 3210) for n in range(5000))
         viewer.board.apply(Inspected(replace(result, layers=tuple(many))))
         await viewer.press("3", "G")

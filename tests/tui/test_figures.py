@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 from paritop import ParitopError
 from paritop.values import Compared, channel_axis
-from paritop_tui.dashboard.pictures.canvas import Canvas, Palette
+from paritop_tui.dashboard.pictures.canvas import Canvas, PlotColours
 from paritop_tui.dashboard.pictures.screen import painters
 from paritop_tui.dashboard.theme import THEME
 from paritop_tui.figures import charts
@@ -104,7 +104,7 @@ def test_any_tensor_is_drawn_within_any_size(pair, width, height, plain, scores)
     assert bool(found.worst) == (not np.array_equal(*pair, equal_nan=pair[0].dtype.kind in "fc")) or (
         found.compared < math.prod(found.shape)
     )
-    palette = Palette.of({**THEME.variables, "background": "#000", "foreground": "#fff"}, plain)
+    palette = PlotColours.of({**THEME.variables, "background": "#000", "foreground": "#fff"}, plain)
     for painter in filter(None, painters(found)):
         assert painter(found, Canvas(width, height, palette)).body.plain.count("\n") < max(height, 2)
     outlines = svg.dots(found) + (svg.bars(charts.histogram(found, 61).heights) if found.max_abs else "")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from paritop_tui.dashboard import keymap
-from paritop_tui.dashboard.layout import Place
+from paritop_tui.dashboard.panels.layout import PanelId
 from paritop_tui.dashboard.theme import LIGHT_THEME, THEME
 from tiny import write
 
@@ -117,7 +117,7 @@ async def test_variants_stand_side_by_side_and_select(three):
     await three.until(lambda: "Activity ─" in three.text and "this computer" not in three.text)
     assert re.search(rf"{INT8} +int8 +[\d.]+ dB .* kB .* ms", three.text)
     await three.press("G", "z")
-    assert three.selection.pair.converted == WRONG and three.app.workspace.active is Place.VARIANTS
+    assert three.selection.pair.converted == WRONG and three.app.workspace.active is PanelId.VARIANTS
 
 
 async def test_the_copied_command_gives_the_same_result(three, command):

@@ -17,8 +17,9 @@ from markdown_it import MarkdownIt
 from paritop import Engine, ParitopError, Report, Result, Settings, Verdict
 from paritop.history.baseline import Departure, HeldReport
 from paritop.results import Divergence, Finding, Layer, Operator, OutputResult, Unpaired
-from paritop_tui import reports, reproduce
-from paritop_tui.text import printable
+from paritop_tui.formatting.text import printable
+from paritop_tui.reports import reproduce
+from paritop_tui.reports.files import REPORT_KINDS, write_reports
 from tiny import unary
 
 PASS = Result(source="a.onnx", converted="a.tflite", verdict=Verdict.PASS, message="fine")
@@ -41,9 +42,9 @@ class Page(HTMLParser):
 
 
 async def written(folder, report):
-    paths = {kind: folder / kind for kind in reports.KINDS[: 3 + any(result.layers for result in report.results)]}
+    paths = {kind: folder / kind for kind in REPORT_KINDS[: 3 + any(result.layers for result in report.results)]}
     async with Engine(folder, Settings(devices=()), watch=False) as engine:
-        await reports.write(engine, report, paths)
+        await write_reports(engine, report, paths)
     markdown = MarkdownIt("commonmark").enable("table").render(paths["markdown"].read_text("utf-8"))
     return ElementTree.parse(paths["junit"]).getroot(), Page(markdown), Page(paths["html"].read_text("utf-8"))
 
@@ -141,7 +142,7 @@ async def test_markdown_fits_a_comment_and_keeps_the_failure(tmp_path):
 async def test_a_report_that_cannot_be_written_does_not_stop_the_rest(tmp_path):
     paths = {"junit": tmp_path, "model_explorer": tmp_path / "n.json", "markdown": tmp_path / "r.md"}
     with pytest.raises(ParitopError, match=r"cannot be written.*no layers"):
-        await reports.write(Engine(tmp_path), Report(results=(PASS,)), paths)
+        await write_reports(Engine(tmp_path), Report(results=(PASS,)), paths)
     assert "PASSED" in paths["markdown"].read_text("utf-8")
 
 

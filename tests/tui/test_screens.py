@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from paritop.checks import check
-from paritop_tui.dashboard import change_text
 from paritop_tui.dashboard.state import board
+from paritop_tui.dashboard.text import changes
 from tiny import write
 
 GRAPH = "(float[1,3,4,4] x) => (float[1,3,4,4] mask) { scaled = Mul(x, gain) cut = Relu(scaled) mask = Add(cut, x) }"
@@ -37,7 +37,7 @@ def steady(viewer):
 @pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
 async def test_snapshots(dashboard, models, size, snapshot, monkeypatch):
     monkeypatch.setattr(check, "median", lambda latencies: 1.5)
-    for module, name in (board, "datetime"), (change_text, "datetime"), (change_text, "date"):
+    for module, name in (board, "datetime"), (changes, "datetime"), (changes, "date"):
         monkeypatch.setattr(module, name, Stopped)
     ramp = (np.arange(48) * 37 % 101 - 40).reshape(1, 3, 4, 4) / 64
     np.save(models.folder / "x.npy", np.float32([ramp, ramp * 2, -ramp]))

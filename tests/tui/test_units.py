@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from paritop_tui.units import latency, size
+from paritop_tui.formatting.units import latency, size
 
 
 @pytest.mark.parametrize(

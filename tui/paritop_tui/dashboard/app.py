@@ -14,21 +14,21 @@ from textual.screen import ModalScreen, Screen
 from paritop import ParitopError, UsageError
 from paritop.events import Activity
 from paritop.results import Cell
-from paritop_tui.dashboard import keymap, pace
+from paritop_tui.dashboard import keymap, paint_loop
 from paritop_tui.dashboard.actions.layers import ask_for_layers
-from paritop_tui.dashboard.fit import abbreviate
-from paritop_tui.dashboard.key import Key
+from paritop_tui.dashboard.bars.demo_hint import DemoHint
+from paritop_tui.dashboard.bars.header import HeaderBar, HeaderView
+from paritop_tui.dashboard.bars.key_bar import KeyBar
+from paritop_tui.dashboard.bars.notices import NoticeBar
+from paritop_tui.dashboard.key import KeyAction
+from paritop_tui.dashboard.panels.area import PanelArea
 from paritop_tui.dashboard.preferences import Preferences
 from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.theme import LIGHT_THEME, THEME, VARIABLES, rich_theme
-from paritop_tui.dashboard.widgets.demo_hint import DemoHint
-from paritop_tui.dashboard.widgets.key_bar import KeyBar
-from paritop_tui.dashboard.widgets.notices import Notices
-from paritop_tui.dashboard.widgets.summary import Overview, Summary
-from paritop_tui.dashboard.widgets.workspace import Workspace
 from paritop_tui.demo import Demo
-from paritop_tui.text import printable
+from paritop_tui.formatting.fit import abbreviate
+from paritop_tui.formatting.text import printable
 
 if TYPE_CHECKING:
     from paritop import Engine
@@ -57,9 +57,9 @@ class Dashboard(App[None]):
         super().__init__()
         self.demo = demo
         self.board = Board()
-        self.summary = Summary()
-        self.notices = Notices()
-        self.workspace = Workspace(self.board)
+        self.summary = HeaderBar()
+        self.notices = NoticeBar()
+        self.workspace = PanelArea(self.board)
         self.key_bar = KeyBar()
         self.folder_label = abbreviate(folder)
         self.pictures: PicturesScreen | None = None
@@ -96,7 +96,7 @@ class Dashboard(App[None]):
     def on_mount(self) -> None:
         if self.demo is not None:
             self.board.apply(Activity("Two of the segmenter's conversions are faulty on purpose"))
-        self.summary.overview = Overview(folder=self.folder_label)
+        self.summary.overview = HeaderView(folder=self.folder_label)
         self._show_keys()
         self.run_worker(self._listen())
         self.run_worker(self._paint(), name="paint")
@@ -110,10 +110,10 @@ class Dashboard(App[None]):
         if unbound and self.screen is self.pictures:
             self.say("That key is for the panels. Esc closes the pictures.", "warning")
 
-    def on_workspace_changed(self) -> None:
+    def on_panel_area_selection_changed(self) -> None:
         self._outdated.set()
 
-    def on_workspace_layers_opened(self) -> None:
+    def on_panel_area_layers_opened(self) -> None:
         ask_for_layers(self)
 
     def watch_terminal_title(self, title: str) -> None:
@@ -126,13 +126,13 @@ class Dashboard(App[None]):
         self.console.push_theme(rich_theme(theme))
         self.theme = theme.name
 
-    def offers(self, key: Key) -> bool:
+    def offers(self, key: KeyAction) -> bool:
         return key.scope != ("folder" if self.demo else "demo")
 
-    def key_groups(self) -> dict[str, list[Key]]:
+    def key_groups(self) -> dict[str, list[KeyAction]]:
         return {title: list(filter(self.offers, keys)) for title, keys in keymap.GROUPS.items()}
 
-    def applies(self, key: Key) -> bool:
+    def applies(self, key: KeyAction) -> bool:
         """On the screen that is on top."""
         return len(self.screen_stack) == 1 or (key.scope == "anywhere" and not isinstance(self.screen, ModalScreen))
 
@@ -164,7 +164,7 @@ class Dashboard(App[None]):
         self.board.apply(Activity(text))
         self.say(text)
 
-    async def _act(self, key: Key, ready: asyncio.Event) -> None:
+    async def _act(self, key: KeyAction, ready: asyncio.Event) -> None:
         try:
             if not self.offers(key):
                 raise UsageError(f"{key.label} {'does not work' if self.demo else 'works only'} in `paritop demo`.")
@@ -189,13 +189,13 @@ class Dashboard(App[None]):
 
     async def _paint(self) -> None:
         await self._attached.wait()
-        await pace.paint(
+        await paint_loop.paint(
             self._outdated, lambda: self.is_running, lambda: self.board.working, self._draw_verdicts, self._draw_panels
         )
 
     def _draw_verdicts(self) -> None:
         board, engine = self.board, self.engine
-        overview = self.summary.overview = Overview(
+        overview = self.summary.overview = HeaderView(
             folder=self.folder_label,
             tally=board.tally() if board.plan else None,
             samples=tuple(sorted(+board.census.samples)) or (engine.samples,),

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Key:
+class KeyAction:
     keys: str
     """As Textual names them, with commas between."""
     label: str

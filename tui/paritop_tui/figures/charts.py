@@ -7,15 +7,15 @@ import numpy as np
 
 from paritop.core.layouts import show_shape
 from paritop.core.tensors import Array
-from paritop_tui.figures.summary import BINS, GRID, HUGE, Channels, Classes, Figures, HeatMap
-from paritop_tui.text import count
-from paritop_tui.units import decibels
+from paritop_tui.figures.summary import BINS, GRID, HUGE, ChannelFigures, HeatMap, TensorFigures, TopClasses
+from paritop_tui.formatting.text import count
+from paritop_tui.formatting.units import decibels
 
 Ticks = list[tuple[float, str]]
 NOTHING_FINITE = "No element is finite on both sides"
 
 
-class Bars(NamedTuple):
+class BarChart(NamedTuple):
     heights: Array
     """Infinite for a broken one."""
     x_ticks: Ticks
@@ -32,7 +32,7 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value + 0.0:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
-def facts(figures: Figures) -> list[tuple[str, bool]]:
+def facts(figures: TensorFigures) -> list[tuple[str, bool]]:
     """A few phrases, and whether each is alarming."""
     phrases = [(show_shape(figures.shape) if figures.shape else "scalar", False)]
     if figures.broken:
@@ -47,7 +47,7 @@ def facts(figures: Figures) -> list[tuple[str, bool]]:
     return phrases
 
 
-def without_errors(figures: Figures) -> str:
+def without_errors(figures: TensorFigures) -> str:
     """Why no error has a size to draw. Empty if some have."""
     if figures.max_abs:
         return ""
@@ -57,7 +57,7 @@ def without_errors(figures: Figures) -> str:
     return "No error: every element is equal" if whole else "No error in the elements that can be compared"
 
 
-def histogram(figures: Figures, most: int) -> Bars:
+def histogram(figures: TensorFigures, most: int) -> BarChart:
     """An odd number of bars, so that one is centred on zero. Heights are logarithmic, so that one outlier shows."""
     bars = min(most, max(int(2 * math.sqrt(figures.compared)), 15), BINS) - 1 | 1
     counts = np.add.reduceat(figures.histogram, np.round(np.arange(bars) * BINS / bars).astype(int))
@@ -65,23 +65,23 @@ def histogram(figures: Figures, most: int) -> Bars:
     powers = [10**power for power in range(int(math.log10(counts.max())) + 1)]
     y_ticks = [(math.log1p(each) / top, _rounded(each)) for each in (powers if len(powers) > 1 else {1, counts.max()})]
     limit = number(figures.max_abs, 2)
-    return Bars(np.log1p(counts) / top, [(0, f"-{limit}"), (0.5, "0"), (1, limit)], y_ticks)
+    return BarChart(np.log1p(counts) / top, [(0, f"-{limit}"), (0.5, "0"), (1, limit)], y_ticks)
 
 
 def _rounded(amount: int) -> str:
     return f"{amount // 10**6}M" if amount >= 10**6 else f"{amount // 1000}k" if amount >= 1000 else str(amount)
 
 
-def channel_bars(channels: Channels, most: int) -> Bars:
+def channel_bars(channels: ChannelFigures, most: int) -> BarChart:
     """Where channels share a bar, it shows the worst of them."""
     errors, size = channels.rms_error, len(channels.rms_error)
     top = float(errors[np.isfinite(errors)].max(initial=0))
     x_ticks = [((at + 0.5) / size, str(at)) for at in dict.fromkeys((0, size // 2, size - 1))]
     y_ticks = [(share, number(top * share, 2)) for share in ((0, 0.5, 1) if top else (0,))]
-    return Bars(_resized(errors, min(most, size), 0) / (top or 1), x_ticks, y_ticks)
+    return BarChart(_resized(errors, min(most, size), 0) / (top or 1), x_ticks, y_ticks)
 
 
-def channel_captions(channels: Channels) -> list[str]:
+def channel_captions(channels: ChannelFigures) -> list[str]:
     """From the longest to the shortest."""
     if (broken := np.flatnonzero(np.isinf(channels.rms_error))).size:
         return [f"× NaN or inf in {count(broken.size, 'channel')}, first in {broken[0]}", "× NaN or inf"]
@@ -90,14 +90,14 @@ def channel_captions(channels: Channels) -> list[str]:
     return [f"RMS along axis {channels.axis} · {full}", full, f"most in {largest}"]
 
 
-def points(figures: Figures, columns: int, rows: int) -> tuple[Array, Array]:
+def points(figures: TensorFigures, columns: int, rows: int) -> tuple[Array, Array]:
     """Source values across and converted values up, with one point for each dot of the picture that has any."""
     columns, rows = min(columns, GRID), min(rows, GRID)
     across, up = np.nonzero(_resized(_resized(figures.pairs, columns, 0), rows, 1))
     return (across + 0.5) / columns, (up + 0.5) / rows
 
 
-def value_ticks(figures: Figures) -> Ticks:
+def value_ticks(figures: TensorFigures) -> Ticks:
     low, high = figures.span
     middle = -low / (high - low) if low < 0 < high and 0.3 < -low / (high - low) < 0.7 else 0.5
     values = low, 0.0 if middle != 0.5 else (low + high) / 2, high
@@ -112,12 +112,12 @@ def heat(heat_map: HeatMap, rows: int, columns: int) -> tuple[Array, float]:
     return _resized(_resized(heat_map.error, rows, 0), columns, 1) / (top or 1), top
 
 
-def heat_caption(figures: Figures, heat_map: HeatMap) -> str:
+def heat_caption(figures: TensorFigures, heat_map: HeatMap) -> str:
     down, across = heat_map.axes
     return f"axis {down} ({figures.shape[down]}) down, {across} ({figures.shape[across]}) across"
 
 
-def class_caption(classes: Classes) -> str:
+def class_caption(classes: TopClasses) -> str:
     row = "" if classes.row is None else f"row {classes.row}: "
     return row + ("the first agrees" if classes.source[0][0] == classes.converted[0][0] else "the first differs")
 

@@ -6,7 +6,7 @@ from paritop import Engine, ParitopError, Result, Verdict
 from paritop.history.changes import figure_of
 from paritop.results import OutputResult
 from paritop.values import Values
-from paritop_tui.figures.summary import Figures, summarise
+from paritop_tui.figures.summary import TensorFigures, summarise
 
 _SEARCHED_SAMPLES = 16
 
@@ -21,14 +21,14 @@ def worst_first(result: Result) -> list[int]:
     return sorted(range(len(result.outputs)), key=lambda position: rank(result.outputs[position]))
 
 
-class Source:
+class FigureLoader:
     """The figures of a result's outputs, or of one of its layers. It keeps the tensors of one sample."""
 
     def __init__(self, engine: Engine, result: Result, layer: str | None = None) -> None:
         self._engine, self._result, self._layer = engine, result, layer
         self._kept: tuple[int, Values] | None = None
 
-    async def figures(self, sample: int, position: int = 0) -> Figures:
+    async def figures(self, sample: int, position: int = 0) -> TensorFigures:
         """Raises ParitopError with the reason if there are none."""
         if self._kept is None or self._kept[0] != sample:
             self._kept = None
@@ -44,7 +44,7 @@ class Source:
         """The sample with this output's largest error, or an early one with its NaN, which has no size."""
         output = self._result.outputs[position]
         if output.headline in ("NaN", "inf"):
-            outputs = Source(self._engine, self._result) if self._layer else self
+            outputs = FigureLoader(self._engine, self._result) if self._layer else self
             for sample in range(min(self._result.samples, _SEARCHED_SAMPLES)):
                 if (await outputs.figures(sample, position)).broken:
                     return sample

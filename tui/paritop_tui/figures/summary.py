@@ -23,7 +23,7 @@ HUGE = 1e140
 """Larger values are drawn as this, so that sums of their squares stay finite."""
 
 
-class Element(NamedTuple):
+class ElementError(NamedTuple):
     place: tuple[int, ...]
     source: float
     converted: float
@@ -31,7 +31,7 @@ class Element(NamedTuple):
     """Absolute, and infinite where only one side is finite."""
 
 
-class Channels(NamedTuple):
+class ChannelFigures(NamedTuple):
     axis: int
     rms_error: Array
     """Infinite for a channel with a broken element."""
@@ -44,7 +44,7 @@ class HeatMap(NamedTuple):
     """The largest at each place, or in each block of places. Infinite where an element is broken."""
 
 
-class Classes(NamedTuple):
+class TopClasses(NamedTuple):
     row: int | None
     """Of a batch, the one with the largest error."""
     source: list[tuple[int, float]]
@@ -52,7 +52,7 @@ class Classes(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Figures:
+class TensorFigures:
     name: str
     shape: tuple[int, ...]
     compared: int
@@ -66,13 +66,13 @@ class Figures:
     """Of the values on both sides."""
     pairs: Array
     """Over `span` in `GRID` steps: whether any element has this source value (row) and converted value (column)."""
-    channels: Channels | None
+    channels: ChannelFigures | None
     heat_map: HeatMap | None
-    classes: Classes | None
-    worst: list[Element]
+    classes: TopClasses | None
+    worst: list[ElementError]
 
 
-class _Part(NamedTuple):
+class _TensorBlock(NamedTuple):
     """A block with all the tensor's axes, and zeros where an element is left out."""
 
     place: BlockSlice
@@ -85,12 +85,12 @@ class _Part(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def summarise(tensor: Compared, class_scores: bool = False) -> Figures:
+def summarise(tensor: Compared, class_scores: bool = False) -> TensorFigures:
     """Raises ParitopError if there is nothing to draw. It takes time, and little memory."""
     source, converted = _numbers(tensor)
     shape, comparison = source.shape, TensorComparison(np.atleast_1d(source), np.atleast_1d(converted), skip_fills=True)
     low, high, max_abs = math.inf, -math.inf, 0.0
-    for part in _parts(comparison):
+    for part in _blocks(comparison):
         for values in part.source[part.kept], part.converted[part.kept]:
             low, high = values.min(initial=low), values.max(initial=high)
         max_abs = float(part.error[part.kept].max(initial=max_abs))
@@ -100,9 +100,9 @@ def summarise(tensor: Compared, class_scores: bool = False) -> Figures:
 
     histogram, pairs = np.zeros(BINS, np.int64), np.zeros((GRID, GRID), bool)
     classes = _classes(source, converted) if class_scores else None
-    channels, heat = _ChannelSums(shape, tensor.channel_axis), _Heat(shape, tensor.channel_axis)
-    worst, compared, broken, signal, noise = _Worst(), 0, 0, 0.0, 0.0
-    for part in _parts(comparison):
+    channels, heat = _ChannelFiguresBuilder(shape, tensor.channel_axis), _HeatMapBuilder(shape, tensor.channel_axis)
+    worst, compared, broken, signal, noise = _WorstElements(), 0, 0, 0.0, 0.0
+    for part in _blocks(comparison):
         ours, theirs, error = (each[part.kept].ravel() for each in (part.source, part.converted, part.error))
         signed = np.copysign(error, theirs - ours)
         histogram += np.bincount(_steps(signed, -(max_abs or 1), max_abs or 1, BINS), minlength=BINS)
@@ -111,7 +111,7 @@ def summarise(tensor: Compared, class_scores: bool = False) -> Figures:
         signal, noise = signal + power(ours), noise + power(error)
         for each in (channels, heat, worst):
             each.add(part)
-    return Figures(
+    return TensorFigures(
         name=tensor.name,
         shape=shape,
         compared=compared,
@@ -146,7 +146,7 @@ def _numbers(tensor: Compared) -> tuple[Array, Array]:
     return source, converted
 
 
-def _parts(comparison: TensorComparison) -> Iterator[_Part]:
+def _blocks(comparison: TensorComparison) -> Iterator[_TensorBlock]:
     """What the default rule leaves out is left out here: what is not finite, and a mask's fill value."""
     for block in comparison.blocks():
         ours, theirs = (side[block.place] for side in comparison.stored)
@@ -154,11 +154,11 @@ def _parts(comparison: TensorComparison) -> Iterator[_Part]:
         if max(ours.itemsize, theirs.itemsize) > 4:
             source, converted, error = (each.clip(-HUGE, HUGE) for each in (source, converted, error))
         if block.compared == error.size:
-            yield _Part(block.place, source, converted, error, ...)
+            yield _TensorBlock(block.place, source, converted, error, ...)
             continue
         finite = np.isfinite(ours) & np.isfinite(theirs)
         broken = ~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
-        yield _Part(
+        yield _TensorBlock(
             block.place, source, converted, np.where(broken, math.inf, error), finite & (block.expected == ours)
         )
 
@@ -168,27 +168,29 @@ def _steps(values: Array, low: float, high: float, count: int) -> Array:
     return steps
 
 
-def _other_axes(part: _Part, *axes: int) -> tuple[int, ...]:
+def _other_axes(part: _TensorBlock, *axes: int) -> tuple[int, ...]:
     return tuple(axis for axis in range(part.error.ndim) if axis not in axes)
 
 
-class _ChannelSums:
+class _ChannelFiguresBuilder:
     def __init__(self, shape: tuple[int, ...], axis: int | None) -> None:
         self._axis, self._elements = axis or 0, math.prod(shape)
         self._size = shape[axis] if axis is not None and 1 < shape[axis] <= _MAX_CHANNELS else 0
         self._signal, self._noise = np.zeros((2, self._size))
 
-    def add(self, part: _Part) -> None:
+    def add(self, part: _TensorBlock) -> None:
         if self._size:
             for sums, values in (self._signal, part.source), (self._noise, part.error):
                 sums[part.place[self._axis]] += np.square(values).sum(_other_axes(part, self._axis))
 
-    def result(self) -> Channels | None:
+    def result(self) -> ChannelFigures | None:
         snr = np.where(self._noise > 0, 10 * np.log10(self._signal / self._noise), math.inf)
-        return Channels(self._axis, np.sqrt(self._noise * self._size / self._elements), snr) if self._size else None
+        return (
+            ChannelFigures(self._axis, np.sqrt(self._noise * self._size / self._elements), snr) if self._size else None
+        )
 
 
-class _Heat:
+class _HeatMapBuilder:
     """Over the last two axes that are neither batch nor channel, or failing that the last two longer than 1."""
 
     def __init__(self, shape: tuple[int, ...], channel_axis: int | None) -> None:
@@ -197,7 +199,7 @@ class _Heat:
         self._shape, self._axes = shape, (spatial if len(spatial) > 1 else long if len(long) > 1 else [])[-2:]
         self._error = np.zeros([min(shape[axis], GRID) for axis in self._axes])
 
-    def add(self, part: _Part) -> None:
+    def add(self, part: _TensorBlock) -> None:
         if self._axes:
             rows, columns = (
                 np.arange(part.place[axis].start, part.place[axis].stop) * size // self._shape[axis]
@@ -212,11 +214,11 @@ class _Heat:
         return HeatMap((self._axes[0], self._axes[1]), self._error) if self._axes else None
 
 
-class _Worst:
+class _WorstElements:
     def __init__(self) -> None:
         self._found: list[tuple[float, tuple[int, ...]]] = []
 
-    def add(self, part: _Part) -> None:
+    def add(self, part: _TensorBlock) -> None:
         bar, errors = self._found[-1][0] if len(self._found) == LISTED else 0, part.error.ravel()
         if (above := np.flatnonzero(errors > bar)).size:
             chosen = above[_largest(errors[above])]
@@ -224,9 +226,9 @@ class _Worst:
             self._found += zip(errors[chosen].tolist(), map(tuple, places.tolist()), strict=True)
             self._found = sorted(self._found, key=lambda each: -each[0])[:LISTED]
 
-    def result(self, source: Array, converted: Array) -> list[Element]:
+    def result(self, source: Array, converted: Array) -> list[ElementError]:
         found = ((error, place[: source.ndim]) for error, place in self._found)
-        return [Element(place, source[place].item(), converted[place].item(), error) for error, place in found]
+        return [ElementError(place, source[place].item(), converted[place].item(), error) for error, place in found]
 
 
 def _largest(values: Array) -> Array:
@@ -237,10 +239,10 @@ def _largest(values: Array) -> Array:
     return places[np.argsort(-values[places], kind="stable")[:LISTED]]
 
 
-def _classes(source: Array, converted: Array) -> Classes | None:
+def _classes(source: Array, converted: Array) -> TopClasses | None:
     if source.squeeze().ndim not in (1, 2):
         return None
     ours, theirs = np.atleast_2d(source.squeeze(), converted.squeeze())
     row = int(np.abs(np.subtract(theirs, ours, dtype=np.float32)).max(axis=1).argmax())
     ranked = ([(int(at), float(side[row, at])) for at in _largest(side[row])] for side in (ours, theirs))
-    return Classes(row if len(ours) > 1 else None, *ranked)
+    return TopClasses(row if len(ours) > 1 else None, *ranked)

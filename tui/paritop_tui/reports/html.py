@@ -10,21 +10,21 @@ from markupsafe import Markup
 
 from paritop import Engine, ParitopError, Report, Result
 from paritop.core.layouts import show_shape
-from paritop_tui import tally, text, units
 from paritop_tui.figures import charts, fetch
-from paritop_tui.figures.summary import Figures
-from paritop_tui.reports import svg, words
-from paritop_tui.reports.outcome import Outcome, worst_first
+from paritop_tui.figures.summary import TensorFigures
+from paritop_tui.formatting import tally, text, units
+from paritop_tui.reports import diagnosis, svg
+from paritop_tui.reports.summary import ReportSummary, worst_first
 
 PLOTTED_RESULTS = 40
 PLOTTED_OUTPUTS = 4
 _FULL_BAR_DB = 140
 
 
-class Picture(NamedTuple):
+class PlotSection(NamedTuple):
     title: str
     sample: int
-    figures: Figures | None
+    figures: TensorFigures | None
     problem: str = ""
 
 
@@ -33,14 +33,14 @@ async def render(engine: Engine, report: Report) -> str:
     plotted = [result for result in results if result.outputs and result.samples]
     pictures = {result.cell: await _pictures(engine, result) for result in plotted[:PLOTTED_RESULTS]}
     for result in plotted[PLOTTED_RESULTS:]:
-        pictures[result.cell] = [Picture("Plots", 0, None, f"Only the {PLOTTED_RESULTS} worst results have them")]
+        pictures[result.cell] = [PlotSection("Plots", 0, None, f"Only the {PLOTTED_RESULTS} worst results have them")]
     return await asyncio.to_thread(
         lambda: (
             _environment()
             .get_template("page.jinja")
             .render(
                 folder=engine.folder.name,
-                outcome=Outcome.of(report),
+                outcome=ReportSummary.of(report),
                 results=results,
                 unpaired=report.unpaired,
                 pictures=pictures,
@@ -50,11 +50,11 @@ async def render(engine: Engine, report: Report) -> str:
     )
 
 
-async def _pictures(engine: Engine, result: Result) -> list[Picture]:
+async def _pictures(engine: Engine, result: Result) -> list[PlotSection]:
     """The layer at fault and the worst outputs, on the sample that shows the most."""
-    outputs, positions = fetch.Source(engine, result), fetch.worst_first(result)[:PLOTTED_OUTPUTS]
+    outputs, positions = fetch.FigureLoader(engine, result), fetch.worst_first(result)[:PLOTTED_OUTPUTS]
     subjects = [
-        (f"Layer {layer.source}, at fault", fetch.Source(engine, result, layer.source), 0)
+        (f"Layer {layer.source}, at fault", fetch.FigureLoader(engine, result, layer.source), 0)
         for layer in result.layers
         if layer.at_fault
     ]
@@ -62,13 +62,13 @@ async def _pictures(engine: Engine, result: Result) -> list[Picture]:
     try:
         sample = await outputs.telling_sample(positions[0])
     except ParitopError as problem:
-        return [Picture("Plots", 0, None, problem.message)]
+        return [PlotSection("Plots", 0, None, problem.message)]
     pictures = []
     for title, source, position in subjects:
         try:
-            pictures.append(Picture(title, sample, await source.figures(sample, position)))
+            pictures.append(PlotSection(title, sample, await source.figures(sample, position)))
         except ParitopError as problem:
-            pictures.append(Picture(title, sample, None, problem.message))
+            pictures.append(PlotSection(title, sample, None, problem.message))
     return pictures
 
 
@@ -91,7 +91,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(charts=charts, svg=svg, units=units, words=words, verdict_word=tally.verdict_word)
+    environment.globals.update(
+        charts=charts, svg=svg, units=units, diagnosis=diagnosis, verdict_word=tally.verdict_word
+    )
     environment.filters.update(
         db=units.decibels,
         number=lambda value, digits=3: "n/a" if value is None else charts.number(value, digits),

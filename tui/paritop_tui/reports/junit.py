@@ -4,10 +4,10 @@ from itertools import groupby
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from paritop.results import Report, Result, Verdict
-from paritop_tui.reports.outcome import Outcome, Remark
-from paritop_tui.reports.words import culprit, diagnosis
-from paritop_tui.tally import OUTPUTS_ONLY
-from paritop_tui.text import printable
+from paritop_tui.formatting.tally import OUTPUTS_ONLY
+from paritop_tui.formatting.text import printable
+from paritop_tui.reports.diagnosis import culprit, diagnosis
+from paritop_tui.reports.summary import ReportRemark, ReportSummary
 
 _TAGS = {Verdict.FAIL: "failure", Verdict.ERROR: "error", Verdict.INCONCLUSIVE: "error", Verdict.SKIPPED: "skipped"}
 _NOT_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
@@ -15,7 +15,7 @@ _NOT_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 
 
 def render(report: Report) -> str:
-    root, outcome = Element("testsuites", name="paritop"), Outcome.of(report)
+    root, outcome = Element("testsuites", name="paritop"), ReportSummary.of(report)
     for source, results in groupby(sorted(report.results, key=lambda each: each.cell), lambda each: each.source):
         suite = SubElement(root, "testsuite", name=printable(source))
         for result in results:
@@ -56,7 +56,7 @@ def _result(suite: Element, result: Result) -> None:
     SubElement(case, _TAGS[result.verdict], kind, message=". ".join(brief)).text = text
 
 
-def _remarks(suite: Element, remarks: list[Remark]) -> None:
+def _remarks(suite: Element, remarks: list[ReportRemark]) -> None:
     first, text = remarks[0], "\n".join(remark.message for remark in remarks)
     case, tag = _case(suite, f"{first.label}: {first.subject}"), "failure" if first.style == "fail" else "error"
     SubElement(case, tag, type=first.label, message=first.message).text = text

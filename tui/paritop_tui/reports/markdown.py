@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from paritop.results import Report, Result, Verdict
-from paritop_tui.reports.outcome import Outcome, worst_first
-from paritop_tui.reports.words import LABEL_WIDTH, diagnosis
-from paritop_tui.tally import verdict_word
-from paritop_tui.text import model_name, printable
-from paritop_tui.units import latency, size
+from paritop_tui.formatting.tally import verdict_word
+from paritop_tui.formatting.text import model_name, printable
+from paritop_tui.formatting.units import latency, size
+from paritop_tui.reports.diagnosis import LABEL_WIDTH, diagnosis
+from paritop_tui.reports.summary import ReportSummary, worst_first
 
 _PART_LIMIT = 15_000
 """Characters for each of four parts. GitHub takes 65,536 in a comment."""
@@ -20,7 +20,7 @@ _RULE = "| --- | --- | --- | --- | --- | ---: | ---: | ---: |\n"
 
 
 def render(report: Report) -> str:
-    outcome, results = Outcome.of(report), worst_first(report)
+    outcome, results = ReportSummary.of(report), worst_first(report)
     remarks = [
         f"- {_SIGNS[each.style]} {each.label} {_code(each.subject)}: {_code(each.message)}\n"
         for each in outcome.remarks

@@ -9,9 +9,9 @@ from typing import Any
 
 from paritop import ParitopError
 from paritop.results import Layer, Operator, Pair, Report, Result
-from paritop_tui.reports.outcome import worst_first
-from paritop_tui.text import printable
-from paritop_tui.units import decibels
+from paritop_tui.formatting.text import printable
+from paritop_tui.formatting.units import decibels
+from paritop_tui.reports.summary import worst_first
 
 _AT_FAULT = "#d1242f"
 _THRESHOLDS = ((10, "#f59e42"), (20, "#fbc56d"), (40, "#fde9b0"), (80, "#e2f2e4"), (10_000, "#b7e4c1"))

@@ -6,7 +6,7 @@ import numpy as np
 
 from paritop.core.tensors import Array
 from paritop_tui.figures import charts
-from paritop_tui.figures.summary import Figures, HeatMap
+from paritop_tui.figures.summary import HeatMap, TensorFigures
 
 SIZE = 1000
 _DOTS = 110, 70
@@ -24,12 +24,12 @@ def bars(heights: Array, broken: bool = False) -> str:
     )
 
 
-def dots(figures: Figures) -> str:
+def dots(figures: TensorFigures) -> str:
     across, up = charts.points(figures, *_DOTS)
     return "".join(f"M{x * SIZE:.0f} {(1 - y) * SIZE:.0f}h.1" for x, y in zip(across, up, strict=True))
 
 
-class Heat(NamedTuple):
+class HeatMapOutlines(NamedTuple):
     rows: int
     columns: int
     top: float
@@ -38,12 +38,12 @@ class Heat(NamedTuple):
     broken: str
 
 
-def heat(heat_map: HeatMap) -> Heat:
+def heat(heat_map: HeatMap) -> HeatMapOutlines:
     rows, columns = (min(size, _CELLS) for size in heat_map.error.shape)
     shares, top = charts.heat(heat_map, rows, columns)
     levels = np.ceil(shares * _LEVELS)
     outlines = [(((level - 0.7) / (_LEVELS - 0.7)), _cells(levels == level)) for level in range(1, _LEVELS + 1)]
-    return Heat(rows, columns, top, [each for each in outlines if each[1]], _cells(np.isinf(shares)))
+    return HeatMapOutlines(rows, columns, top, [each for each in outlines if each[1]], _cells(np.isinf(shares)))
 
 
 def _cells(chosen: Array) -> str:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from paritop import UsageError
 from paritop.settings import MAX_SAMPLES
 from paritop_tui.dashboard.actions import selected_cell
-from paritop_tui.dashboard.widgets.approval import Approval
-from paritop_tui.dashboard.widgets.demo_hint import DemoHint
+from paritop_tui.dashboard.bars.demo_hint import DemoHint
+from paritop_tui.dashboard.dialogs.approval import ApprovalDialog
 from paritop_tui.demo import BREAKABLE
-from paritop_tui.text import count
+from paritop_tui.formatting.text import count
 
 if TYPE_CHECKING:
     from paritop_tui.dashboard.app import Dashboard
@@ -69,7 +69,7 @@ async def approve(app: Dashboard) -> None:
     shown = app.board.unapproved  # paritop.toml may change while the dialog is open
     if not shown:
         raise UsageError("Nothing needs approval.")
-    if await app.ask(Approval(shown)):
+    if await app.ask(ApprovalDialog(shown)):
         app.engine.approve(shown)
 
 

@@ -12,9 +12,9 @@ from paritop import ParitopError, UsageError
 from paritop.core.home import state_dir
 from paritop.results import Result
 from paritop_tui.dashboard.actions import selected_result
-from paritop_tui.dashboard.fit import abbreviate
-from paritop_tui.dashboard.layout import Place
-from paritop_tui.dashboard.widgets.prompt import Prompt
+from paritop_tui.dashboard.dialogs.prompt import PromptDialog
+from paritop_tui.dashboard.panels.layout import PanelId
+from paritop_tui.formatting.fit import abbreviate
 
 if TYPE_CHECKING:
     from paritop_tui.dashboard.app import Dashboard
@@ -31,7 +31,7 @@ async def pictures(app: Dashboard) -> None:
 
 def copy_command(app: Dashboard) -> None:
     """It is shown too, since some terminals let no program set the clipboard."""
-    from paritop_tui import reproduce
+    from paritop_tui.reports import reproduce
 
     command = reproduce.command(app.engine, selected_result(app, "copy"))
     app.copy_to_clipboard(command)
@@ -45,14 +45,14 @@ async def save_tensors(app: Dashboard) -> None:
     what = f"the layer {layer}" if layer else "the outputs"
     hint = f"The inputs, and {what} of both sides, on the worst sample."
     if path := await _ask_path(app, "Save as", Path(result.converted).stem, ".npz", hint):
-        sample = await fetch.Source(app.engine, result, layer).telling_sample(fetch.worst_first(result)[0])
+        sample = await fetch.FigureLoader(app.engine, result, layer).telling_sample(fetch.worst_first(result)[0])
         values = await app.engine.values(result.cell, sample, layer)
         await asyncio.to_thread(values.save, path)
         app.tell(f"Saved {what} of sample {sample} in {abbreviate(path)}")
 
 
 async def write_reports(app: Dashboard) -> None:
-    from paritop_tui import reports
+    from paritop_tui.reports import files
 
     if not app.board.cells:
         raise UsageError("Nothing to report: there are no pairs yet.")
@@ -64,7 +64,7 @@ async def write_reports(app: Dashboard) -> None:
     kinds = [kind for kind in REPORTS if kind != "model_explorer" or any(each.layers for each in report.results)]
     app.say("Writing the reports…")
     try:
-        await reports.write(app.engine, report, {kind: folder / REPORTS[kind] for kind in kinds})
+        await files.write_reports(app.engine, report, {kind: folder / REPORTS[kind] for kind in kinds})
     except ParitopError as problem:
         raise ParitopError(f"{problem.message}. Any other reports are in {abbreviate(folder)}") from problem
     app.tell(f"Wrote the reports in {abbreviate(folder)}")
@@ -75,7 +75,7 @@ def _tensors(app: Dashboard, verb: str) -> tuple[Result, str | None]:
     result = selected_result(app, verb)
     if not result.outputs:
         raise UsageError(f"Nothing to {verb}: {result.message}")
-    layer = app.workspace.layer_list.selection if app.workspace.active is Place.LAYERS else None
+    layer = app.workspace.layer_list.selection if app.workspace.active is PanelId.LAYERS else None
     return result, layer.source if layer else None
 
 
@@ -100,5 +100,5 @@ async def _ask_path(app: Dashboard, label: str, stem: str, suffix: str, hint: st
         folder = Path.home()
     names = (folder / f"{stem}{f'-{number}' * (number > 1)}{suffix}" for number in count(1))
     free = next(path for path in names if not os.path.lexists(path))
-    text = await app.ask(Prompt(label, abbreviate(free), hint=hint, objection=objection))
+    text = await app.ask(PromptDialog(label, abbreviate(free), hint=hint, objection=objection))
     return None if text is None else meant(text)

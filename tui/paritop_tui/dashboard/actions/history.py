@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from paritop import UsageError
 from paritop.results import Run
 from paritop_tui.dashboard.actions import selected_cell
-from paritop_tui.dashboard.change_text import when
-from paritop_tui.dashboard.layout import Place
-from paritop_tui.dashboard.widgets.prompt import Prompt
+from paritop_tui.dashboard.dialogs.prompt import PromptDialog
+from paritop_tui.dashboard.panels.layout import PanelId
+from paritop_tui.dashboard.text.changes import when
 
 if TYPE_CHECKING:
     from paritop_tui.dashboard.app import Dashboard
@@ -19,7 +19,7 @@ async def annotate(app: Dashboard) -> None:
     from paritop.history.keeper import MAX_NOTE  # not before the first paint
 
     run = _selected_run(app, "annotate")
-    note = await app.ask(Prompt(f"Note on the save of {when(run)}", run.note, limit=MAX_NOTE))
+    note = await app.ask(PromptDialog(f"Note on the save of {when(run)}", run.note, limit=MAX_NOTE))
     if note is not None:
         app.engine.history.annotate(run, note)
 
@@ -37,4 +37,4 @@ def _selected_run(app: Dashboard, verb: str) -> Run:
         raise UsageError(problem)
     if not saves:
         raise UsageError(f"Nothing to {verb}: the selected cell has no result in the history.")
-    return in_panel if in_panel and app.workspace.active is Place.HISTORY else saves[-1]
+    return in_panel if in_panel and app.workspace.active is PanelId.HISTORY else saves[-1]

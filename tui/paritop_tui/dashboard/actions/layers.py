@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from paritop import UsageError
 from paritop.results import Cell, Pair
 from paritop_tui.dashboard.actions import selected_cell
-from paritop_tui.dashboard.layout import Place
-from paritop_tui.dashboard.widgets.layers import Layers
-from paritop_tui.dashboard.widgets.prompt import Prompt
+from paritop_tui.dashboard.dialogs.prompt import PromptDialog
+from paritop_tui.dashboard.panels.layers import LayersPanel
+from paritop_tui.dashboard.panels.layout import PanelId
 
 if TYPE_CHECKING:
     from paritop_tui.dashboard.app import Dashboard
@@ -35,7 +35,7 @@ def go_to_divergence(app: Dashboard) -> None:
         )
     if culprit is None:
         raise UsageError("No layer of the selected cell is at fault.")
-    app.workspace.activate(Place.LAYERS, zoom=app.workspace.zoomed)
+    app.workspace.activate(PanelId.LAYERS, zoom=app.workspace.zoomed)
     app.workspace.layer_list.go_to(culprit)
 
 
@@ -46,7 +46,7 @@ async def search(app: Dashboard) -> None:
         panel.find(text.strip())
         app.workspace.sync()
 
-    find(await app.ask(Prompt("Search layers", panel.search, changed=find)) or "")
+    find(await app.ask(PromptDialog("Search layers", panel.search, changed=find)) or "")
 
 
 def toggle_order(app: Dashboard) -> None:
@@ -64,7 +64,7 @@ def toggle_pin(app: Dashboard) -> None:
     _pin(app, pair, {**pins, layer.source: not panel.is_pinned(layer)})
 
 
-def _filled_panel(app: Dashboard, verb: str) -> Layers:
+def _filled_panel(app: Dashboard, verb: str) -> LayersPanel:
     if not app.workspace.layer_list.view.layers:
         raise UsageError(f"Nothing to {verb}: the selected cell has no layers.")
     return app.workspace.layer_list

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from paritop import UsageError
-from paritop_tui.dashboard.headline import HEADLINES
-from paritop_tui.dashboard.listing import ORDERS
-from paritop_tui.dashboard.widgets.prompt import Prompt
+from paritop_tui.dashboard.dialogs.prompt import PromptDialog
+from paritop_tui.dashboard.panels.matrix.options import ORDERS
+from paritop_tui.dashboard.text.cell_metrics import CELL_METRICS
 
 if TYPE_CHECKING:
     from paritop_tui.dashboard.app import Dashboard
@@ -34,7 +34,7 @@ async def filter_models(app: Dashboard) -> None:
         matrix.relist(replace(matrix.listing, text=text.strip()))
 
     hint = "Each word must be in the name of a model, its source, its precision or its target."
-    apply(await app.ask(Prompt("Filter", matrix.listing.text, hint=hint, changed=apply)) or "")
+    apply(await app.ask(PromptDialog("Filter", matrix.listing.text, hint=hint, changed=apply)) or "")
 
 
 def toggle_failures(app: Dashboard) -> None:
@@ -53,7 +53,7 @@ def next_order(app: Dashboard) -> None:
 def next_headline(app: Dashboard) -> None:
     _require_models(app, "measure")
     matrix = app.workspace.matrix
-    matrix.relist(replace(matrix.listing, headline=_after(matrix.listing.headline, list(HEADLINES))))
+    matrix.relist(replace(matrix.listing, headline=_after(matrix.listing.headline, list(CELL_METRICS))))
 
 
 def _after(choice: str, choices: list[str]) -> str:

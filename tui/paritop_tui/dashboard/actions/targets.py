@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from paritop.results import HOST
 from paritop.settings import ACCELERATORS
-from paritop_tui.dashboard.widgets.switches import Switch, Switches
+from paritop_tui.dashboard.dialogs.switches import Switch, SwitchDialog
 
 if TYPE_CHECKING:
     from paritop import Engine
@@ -18,7 +18,7 @@ async def choose(app: Dashboard) -> None:
     devices = app.board.devices.devices if app.board.devices else ()
     remark = "a column on each device" if devices else "a column on each device: none is attached"
     switches = [*_columns(app), *(_accelerator(app.engine, name, remark) for name in ACCELERATORS)]
-    await app.ask(Switches("Targets", "Where checks run. A target that is off counts as a gap.", switches))
+    await app.ask(SwitchDialog("Targets", "Where checks run. A target that is off counts as a gap.", switches))
 
 
 def _columns(app: Dashboard) -> Iterator[Switch]:

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 from rich.text import Text
 from textual.color import Color
 
-from paritop_tui.figures.summary import Figures
+from paritop_tui.figures.summary import TensorFigures
 
 
-class Palette(NamedTuple):
+class PlotColours(NamedTuple):
     background: Color
     foreground: Color
     ink: Color
@@ -31,7 +31,7 @@ class Palette(NamedTuple):
 class Canvas(NamedTuple):
     width: int
     height: int
-    palette: Palette
+    palette: PlotColours
 
 
 class Drawing(NamedTuple):
@@ -41,11 +41,11 @@ class Drawing(NamedTuple):
     """The first that fits is shown."""
 
 
-Painter = Callable[[Figures, Canvas], Drawing]
+Painter = Callable[[TensorFigures, Canvas], Drawing]
 """A pure function, which is run off the event loop."""
 
 
-def words(title: str, sentence: str, canvas: Canvas) -> Drawing:
+def sentence_drawing(title: str, sentence: str, canvas: Canvas) -> Drawing:
     """A sentence in place of a plot."""
     above = "\n" * max(canvas.height // 2 - 1, 0)
     return Drawing(title, Text(above + sentence, canvas.palette.muted.hex, justify="center"))

@@ -5,39 +5,39 @@ from rich.text import Text
 from textual_plotext import Plot
 
 from paritop.core.tensors import Array
-from paritop_tui.dashboard.pictures.canvas import Canvas, Drawing, words
+from paritop_tui.dashboard.pictures.canvas import Canvas, Drawing, sentence_drawing
 from paritop_tui.figures import charts
-from paritop_tui.figures.charts import Bars, Ticks
-from paritop_tui.figures.summary import Figures
+from paritop_tui.figures.charts import BarChart, Ticks
+from paritop_tui.figures.summary import TensorFigures
 
 _LEAST = 16, 5
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
-def histogram(figures: Figures, canvas: Canvas) -> Drawing:
+def histogram(figures: TensorFigures, canvas: Canvas) -> Drawing:
     title = "Error histogram"
     if why := charts.without_errors(figures) or _cramped(canvas):
-        return words(title, why, canvas)
+        return sentence_drawing(title, why, canvas)
     axes = _Axes(canvas, charts.histogram(figures, canvas.width).y_ticks)
     bars = charts.histogram(figures, axes.columns)
     body = _bars(_Axes(canvas, bars.y_ticks, axes.margin), bars)
     return Drawing(title, body, ["↑ log count, converted − source →", "↑ log count"])
 
 
-def channels(figures: Figures, canvas: Canvas) -> Drawing:
+def channels(figures: TensorFigures, canvas: Canvas) -> Drawing:
     assert figures.channels
     title = "Error by channel"
     if why := _cramped(canvas) if figures.worst else charts.without_errors(figures):
-        return words(title, why, canvas)
+        return sentence_drawing(title, why, canvas)
     axes = _Axes(canvas, charts.channel_bars(figures.channels, 1).y_ticks)
     bars = charts.channel_bars(figures.channels, axes.columns)
     return Drawing(title, _bars(axes, bars), charts.channel_captions(figures.channels))
 
 
-def scatter(figures: Figures, canvas: Canvas) -> Drawing:
+def scatter(figures: TensorFigures, canvas: Canvas) -> Drawing:
     title = "Values"
     if why := _cramped(canvas) if figures.compared else charts.NOTHING_FINITE:
-        return words(title, why, canvas)
+        return sentence_drawing(title, why, canvas)
     ticks = charts.value_ticks(figures)
     axes = _Axes(canvas, ticks)
     diagonal = np.linspace(0, 1, max(axes.columns // 3, 2))
@@ -87,7 +87,7 @@ class _Axes:
         return Text.from_ansi(self._plot.build().rstrip("\n"), no_wrap=True)
 
 
-def _bars(axes: _Axes, bars: Bars) -> Text:
+def _bars(axes: _Axes, bars: BarChart) -> Text:
     count = len(bars.heights)
     columns = axes.columns // count * count if axes.columns >= 2 * count else axes.columns  # bars of one width
     owner = ((np.arange(columns) + 0.5) * count / columns).astype(int)

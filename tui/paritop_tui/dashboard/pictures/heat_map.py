@@ -7,19 +7,19 @@ from rich.style import Style
 from rich.text import Text
 from textual.color import Color, Gradient
 
-from paritop_tui.dashboard.pictures.canvas import Canvas, Drawing, Palette, words
+from paritop_tui.dashboard.pictures.canvas import Canvas, Drawing, PlotColours, sentence_drawing
 from paritop_tui.figures import charts
-from paritop_tui.figures.summary import Figures
+from paritop_tui.figures.summary import TensorFigures
 
 _LEVELS = 16
 _SHADES = "·░▒▓█"
 _TITLE = "Heat map: largest error"
 
 
-def heat_map(figures: Figures, canvas: Canvas) -> Drawing:
+def heat_map(figures: TensorFigures, canvas: Canvas) -> Drawing:
     assert figures.heat_map
     if not figures.worst or canvas.height < 2:
-        return words(_TITLE, "Enter zooms" if figures.worst else charts.without_errors(figures), canvas)
+        return sentence_drawing(_TITLE, "Enter zooms" if figures.worst else charts.without_errors(figures), canvas)
     palette = canvas.palette
     lines, columns = _fitted(figures.heat_map.error.shape, canvas.height - 1, canvas.width)
     shares, top = charts.heat(figures.heat_map, lines if palette.plain else 2 * lines, columns)
@@ -52,7 +52,7 @@ def _fitted(shape: tuple[int, ...], lines: int, columns: int) -> tuple[int, int]
     return max(math.ceil(shape[0] * scale / 2 - 1e-9), 1), max(round(shape[1] * scale), 1)
 
 
-def _ramp(palette: Palette) -> list[Color]:
+def _ramp(palette: PlotColours) -> list[Color]:
     """From just off the background to far from it, and last the colour of what is broken."""
     dark = palette.background.brightness < 0.5
     stops = (

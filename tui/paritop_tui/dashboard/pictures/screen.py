@@ -11,14 +11,14 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static
 
 from paritop import Engine, ParitopError, Result
-from paritop_tui.dashboard.pictures import graphs, heat_map, listings
+from paritop_tui.dashboard.pictures import graphs, heat_map, tables
 from paritop_tui.dashboard.pictures.canvas import Painter
-from paritop_tui.dashboard.pictures.frame import Frame
+from paritop_tui.dashboard.pictures.plot_widget import PlotWidget
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.figures import charts, fetch
-from paritop_tui.figures.summary import Figures
-from paritop_tui.tally import verdict_word
-from paritop_tui.text import printable
+from paritop_tui.figures.summary import TensorFigures
+from paritop_tui.formatting.tally import verdict_word
+from paritop_tui.formatting.text import printable
 
 _ABSENT = {3: "There are no channels to tell apart.", 4: "There are no classes, and no two axes to draw a map over."}
 
@@ -38,7 +38,7 @@ class PicturesScreen(Screen[None]):
         Footer.-compact FooterKey { margin-right: 2; }
         #problem { height: 1fr; padding: 0 4; content-align: center middle; text-align: center; color: $parity-muted; }
         .plots { height: 1fr; display: none; }
-        Frame.-words { text-wrap: wrap; text-align: center; }
+        PlotWidget.-words { text-wrap: wrap; text-align: center; }
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -61,8 +61,8 @@ class PicturesScreen(Screen[None]):
         self.cell = result.cell
         self._engine, self._result, self._layer = engine, result, layer
         self._state: CellState | None = None
-        self._source = fetch.Source(engine, result, layer)
-        self._frames = [Frame(number) for number in range(1, 6)]
+        self._source = fetch.FigureLoader(engine, result, layer)
+        self._frames = [PlotWidget(number) for number in range(1, 6)]
         self._output = next(iter(fetch.worst_first(result)), 0)
         self._sample: int | None = None
         """None asks for the one with the largest error."""
@@ -92,18 +92,18 @@ class PicturesScreen(Screen[None]):
         if result is not None and state.pending is None and result is not self._result:
             before, self._result = self._result, result
             if result.outputs is not before.outputs or self._layer:  # an inspection leaves the outputs as they were
-                self._source = fetch.Source(self._engine, result, self._layer)
+                self._source = fetch.FigureLoader(self._engine, result, self._layer)
                 self._output = min(self._output, max(len(result.outputs) - 1, 0))
                 self._sample = self._sample if (self._sample or 0) < result.samples else None
                 self._load()
         self._name_cell()
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
-        if isinstance(event.widget, Frame):
+        if isinstance(event.widget, PlotWidget):
             self._active = event.widget
 
     def on_click(self, event: events.Click) -> None:
-        if event.chain == 2 and isinstance(event.widget, Frame):
+        if event.chain == 2 and isinstance(event.widget, PlotWidget):
             self.action_zoom(event.widget.number)
 
     def action_sample(self, step: int) -> None:
@@ -156,7 +156,7 @@ class PicturesScreen(Screen[None]):
         self._loading = False
         self._show(outcome)
 
-    async def _fetch(self) -> Figures | str | None:
+    async def _fetch(self) -> TensorFigures | str | None:
         """The figures, or why there are none, or None once the sample has been chosen."""
         if not self._result.outputs:
             return f"Nothing was compared: {self._result.message}"
@@ -168,7 +168,7 @@ class PicturesScreen(Screen[None]):
             return problem.message
         return None
 
-    def _show(self, outcome: Figures | str) -> None:
+    def _show(self, outcome: TensorFigures | str) -> None:
         figures = None if isinstance(outcome, str) else outcome
         self._place(" ")
         self._say("problem", Content(printable(outcome) if isinstance(outcome, str) else ""))
@@ -217,8 +217,8 @@ class PicturesScreen(Screen[None]):
         self.notify(why, severity="warning", timeout=4, markup=False)
 
 
-def painters(figures: Figures | None) -> list[Painter | None]:
+def painters(figures: TensorFigures | None) -> list[Painter | None]:
     if figures is None:
         return [None] * 5
-    fourth = listings.classes if figures.classes else heat_map.heat_map if figures.heat_map else None
-    return [graphs.histogram, graphs.scatter, graphs.channels if figures.channels else None, fourth, listings.worst]
+    fourth = tables.classes if figures.classes else heat_map.heat_map if figures.heat_map else None
+    return [graphs.histogram, graphs.scatter, graphs.channels if figures.channels else None, fourth, tables.worst]

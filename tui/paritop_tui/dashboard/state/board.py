@@ -21,12 +21,12 @@ from paritop.events import (
 )
 from paritop.history.changes import Direction
 from paritop.results import HOST, Cell, Pair, Result, Unpaired, Verdict
-from paritop_tui.dashboard.fault_text import fault_line
-from paritop_tui.dashboard.layer_index import NO_LAYERS, LayerIndex
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.census import Census
-from paritop_tui.tally import Tally, verdict_word
-from paritop_tui.text import model_name
+from paritop_tui.dashboard.state.layer_index import NO_LAYERS, LayerIndex
+from paritop_tui.formatting.faults import fault_line
+from paritop_tui.formatting.tally import VerdictTally, verdict_word
+from paritop_tui.formatting.text import model_name
 
 LOG_LIMIT = 500
 CONVERTER_LIMIT = 200
@@ -129,7 +129,7 @@ class Board:
         shown = self.state(event.cell).pending
         return shown is not None and shown.partial is not None
 
-    def tally(self) -> Tally:
+    def tally(self) -> VerdictTally:
         tally = self.census.tally(unpaired=len(self.plan.unpaired) if self.plan else 0)
         return replace(
             tally,

@@ -6,7 +6,7 @@ from functools import cached_property
 from paritop.events import Pending
 from paritop.history.changes import Changes, between
 from paritop.results import Layer, Result, Run, Verdict
-from paritop_tui.dashboard.layer_index import NO_LAYERS, LayerIndex
+from paritop_tui.dashboard.state.layer_index import NO_LAYERS, LayerIndex
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from paritop.results import Cell, Verdict
-from paritop_tui.dashboard.fault_text import has_fault
 from paritop_tui.dashboard.state.cell_state import CellState
-from paritop_tui.skips import intended_skip
-from paritop_tui.tally import Tally
+from paritop_tui.formatting.faults import has_fault
+from paritop_tui.formatting.skips import intended_skip
+from paritop_tui.formatting.tally import VerdictTally
 
 
 class Census:
@@ -36,8 +36,8 @@ class Census:
         self._intended_skips += times * bool(intended_skip(result))
         self.samples[result.samples] += times * bool(result.samples)
 
-    def tally(self, unpaired: int) -> Tally:
-        return Tally(
+    def tally(self, unpaired: int) -> VerdictTally:
+        return VerdictTally(
             verdicts=+self._verdicts,
             outputs_only=self._outputs_only,
             pending=self._pending,

@@ -1,1 +1,1 @@
-"""One widget a file. Widgets draw what they are given, and do no I/O."""
+"""The base widgets that panels and dialogs are built on."""

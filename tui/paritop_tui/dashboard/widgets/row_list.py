@@ -6,12 +6,12 @@ from rich.text import Text
 from textual import events
 from textual.binding import BindingType
 
-from paritop_tui.dashboard.fit import pad
-from paritop_tui.dashboard.widgets.lines import Lines
-from paritop_tui.dashboard.widgets.panel import MOVE_KEYS
+from paritop_tui.dashboard.widgets.line_panel import LinePanel
+from paritop_tui.dashboard.widgets.scroll_panel import MOVE_KEYS
+from paritop_tui.formatting.fit import pad
 
 
-class RowList(Lines, inherit_bindings=False):
+class RowList(LinePanel, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = MOVE_KEYS
 
     def __init__(self) -> None:

@@ -1,0 +1,1 @@
+"""One module for each command, with `async def run(args) -> int`. Only the one that runs is imported."""

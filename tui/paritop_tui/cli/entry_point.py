@@ -1,0 +1,63 @@
+"""The entry point: runs one command, and turns however it ends into an exit status."""
+
+import gc
+import io
+import sys
+import traceback
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import suppress
+
+from paritop_tui.cli import status
+from paritop_tui.cli.arguments import parse
+from paritop_tui.cli.fast_import import fast_import
+from paritop_tui.formatting.text import printable
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            return _run(sys.argv[1:] if argv is None else argv)
+        finally:
+            sys.stdout.flush()
+            gc.freeze()  # Nothing is worth collecting on the way out.
+    except KeyboardInterrupt:
+        return status.INTERRUPTED
+    except BrokenPipeError:
+        from paritop_tui.cli.shutdown import discard_output
+
+        discard_output()
+        return status.CLOSED_PIPE
+    except SystemExit:
+        raise
+    except BaseException:  # Python would exit with 1, which scripts read as a failed check
+        with suppress(OSError):
+            print(printable(traceback.format_exc(), lines=True), end="", file=sys.stderr)
+            print("paritop: stopped by the unexpected error above, which is no verdict on any model", file=sys.stderr)
+        return status.INTERNAL
+
+
+def _run(argv: Sequence[str]) -> int:
+    name, args = parse(argv)
+
+    # Imported only now, so that --help and a mistyped flag wait for neither NumPy nor Textual.
+    from paritop.errors import ParitopError, UsageError
+    from paritop_tui.cli.shutdown import run_until_stopped
+
+    try:
+        return run_until_stopped(_command(name, args))
+    except ParitopError as error:
+        print(f"paritop: {printable(error.message)}", file=sys.stderr)
+        if error.detail:
+            print(printable(error.detail, lines=True), file=sys.stderr)
+        return status.USAGE if isinstance(error, UsageError) else status.UNPROVEN
+
+
+async def _command(name: str, args: Namespace) -> int:
+    from paritop.runners.worker_pipe import head_start
+
+    async with head_start(filter(None, (args.path, args.converted)) if name == "check" else ()):
+        exit_status: int = await fast_import(f"paritop_tui.cli.commands.{name}").run(args)
+        return exit_status

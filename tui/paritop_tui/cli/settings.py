@@ -1,0 +1,28 @@
+"""The engine's settings, from the flags that were given."""
+
+from argparse import Namespace
+from dataclasses import replace
+
+from paritop import Settings, UsageError
+
+
+def running_settings(args: Namespace) -> Settings:
+    """The flags of every command that runs a model."""
+    return Settings(samples=args.samples, seed=args.seed, timeout=args.timeout, allow_commands=args.allow_commands)
+
+
+def settings_from(args: Namespace) -> Settings:
+    """The flags that the checking commands share."""
+    if args.no_devices and args.device:
+        raise UsageError("--device and --no-devices contradict each other: give one of them")
+    if "" in (args.device or ()):
+        raise UsageError("--device needs a serial: `paritop devices` lists them")
+    if args.no_devices and args.accelerator:
+        raise UsageError("--accelerator runs on devices, which --no-devices turns off: give one of them")
+    return replace(
+        running_settings(args),
+        devices=() if args.no_devices else args.device and tuple(dict.fromkeys(args.device)),
+        poll=args.poll,
+        layers=tuple(dict.fromkeys(args.layer)),
+        accelerators=tuple(dict.fromkeys(name.lower() for name in args.accelerator)),
+    )

@@ -1,0 +1,74 @@
+"""The header: the overall answer, the counts, and what is being watched."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from rich.text import Text
+from textual.reactive import reactive
+from textual.widget import Widget
+
+from paritop.results import Verdict
+from paritop_tui.formatting.fit import elide, first_fitting, spread
+from paritop_tui.formatting.tally import WORST_FIRST, StyledPhrase, VerdictTally
+from paritop_tui.formatting.text import count, printable
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeaderView:
+    folder: str
+    tally: VerdictTally | None = None
+    """None until the first scan is over."""
+    samples: tuple[int, ...] = ()
+    """The numbers that the results were found on, in order. Empty until the engine runs."""
+    seed: int = 0
+    paused: bool = False
+
+    @property
+    def title(self) -> str:
+        """For the terminal's tab, of which only the start may show."""
+        answer = self.tally.overall().words.lower() if self.tally else "scanning"
+        if self.tally and (failures := self.tally.verdicts[Verdict.FAIL]):
+            answer = f"{failures} failing"
+        return f"{answer} · paritop · {printable(PurePath(self.folder).name)}"
+
+
+class HeaderBar(Widget):
+    overview: reactive[HeaderView | None] = reactive(None)
+
+    def render(self) -> Text:
+        if self.overview is None:
+            return Text()
+        return Text("\n").join([_title(self.overview, self.size.width), _answer(self.overview.tally, self.size.width)])
+
+
+def _title(overview: HeaderView, width: int) -> Text:
+    mode = (" PAUSED ", "badge.inconclusive") if overview.paused else ("● watching", "accent")
+    right = Text()
+    if samples := overview.samples:
+        numbers = f"{samples[0]}–" * (len(samples) > 1) + count(samples[-1], "sample")
+        right = Text.assemble((f"  {numbers} · seed {overview.seed}  ", "muted"), mode)
+    name = Text.assemble(("pari", "bold"), ("top", "accent"), "  ")
+    name.stylize("bold")
+    return spread(name + elide(overview.folder, width - name.cell_len - right.cell_len), right, width)
+
+
+def _answer(tally: VerdictTally | None, width: int) -> Text:
+    overall = tally.overall() if tally else StyledPhrase("SCANNING", "pending")
+    line = Text.assemble((f" {overall.words} ", f"badge.{overall.style}"), "  ")
+    if tally is None:
+        return line
+    counts = [Text(*phrase) for phrase in tally.counts()]
+    line += first_fitting([Text(gap, "faint").join(counts) for gap in (" · ", " ")], width - line.cell_len)
+    room = width - line.cell_len - 2
+    return spread(line, _bar(tally, min(room, width // 3)) if room >= 12 else Text(), width)
+
+
+def _bar(tally: VerdictTally, width: int) -> Text:
+    """Each kind's share of the cells. One failure among hundreds still shows."""
+    shares = {verdict.value: tally.verdicts[verdict] for verdict in WORST_FIRST} | {"pending": tally.pending}
+    total = sum(shares.values())
+    if not total:
+        return Text()
+    lengths = {style: max(1, width * share // total) for style, share in shares.items() if share}
+    lengths[max(lengths, key=lengths.__getitem__)] += width - sum(lengths.values())
+    return Text.assemble(*(("━" * length, style) for style, length in lengths.items()))

@@ -1,0 +1,82 @@
+"""How a cell reads. Verdict colours are for current results only: whatever is stale is grey, and says so."""
+
+from rich.text import Text
+
+from paritop.events import Pending
+from paritop.results import Result, Verdict
+from paritop_tui.dashboard.state.cell_state import CellState
+from paritop_tui.dashboard.text.cell_metrics import CELL_METRICS, DEFAULT_METRIC
+from paritop_tui.dashboard.text.changes import arrow, step, trend_line
+from paritop_tui.formatting.fit import first_fitting, pad
+from paritop_tui.formatting.skips import intended_skip, switched_off
+from paritop_tui.formatting.tally import verdict_word
+from paritop_tui.formatting.units import latency, stage_text
+
+SYMBOLS = {Verdict.PASS: "✓", Verdict.FAIL: "✗", Verdict.ERROR: "!", Verdict.INCONCLUSIVE: "?", Verdict.SKIPPED: "-"}
+SPIN_SECONDS = 0.125
+COMPACT, PLAIN, TIMED, FULL, AMPLE = 13, 20, 28, 34, 38
+"""Widths. They add in turn: the verdict's word, the latency, a sparkline, and the size of the change."""
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+
+
+def badge(result: Result) -> Text:
+    return Text.assemble((f" {SYMBOLS[result.verdict]} {verdict_word(result):<5} ", f"tint.{result.verdict}"))
+
+
+def mark(result: Result) -> Text:
+    """The badge without its word."""
+    star = "*" if verdict_word(result).endswith("*") else " "
+    return Text.assemble((f" {SYMBOLS[result.verdict]}{star}", f"tint.{result.verdict}"))
+
+
+def progress_bar(pending: Pending, width: int) -> Text:
+    filled = width * pending.done // max(pending.total, 1)
+    return Text.assemble(("━" * filled, "pending"), ("─" * (width - filled), "faint"))
+
+
+def cell_text(state: CellState, width: int, frame: int = 0, headline: str = DEFAULT_METRIC) -> Text:
+    """As much about the cell as fits."""
+    result, pending, figure = state.result, state.pending, CELL_METRICS[headline]
+    spinner = Text.assemble((f" {_SPINNER[frame % len(_SPINNER)] if state.moving else '·'} ", "pending"))
+    if pending is None:
+        assert result is not None
+        if state.provisional:
+            waiting = spinner + Text("layers", "pending")
+            return first_fitting([waiting + Text(f"{figure(result):>9}", "muted"), waiting], width)
+        if why := intended_skip(result) or "off" * switched_off(result):
+            return first_fitting([badge(result) + Text(f" {why}", "muted"), Text(f" - {why}", "muted")], width)
+        return _settled(state, result, figure(result), width)
+
+    stage = f"{pending.done}/{pending.total}" if pending.total else stage_text(pending.stage, pending.percent)
+    progress = spinner + Text(stage, "pending")
+    if result is not None:
+        stale = Text(f"{state.age} {verdict_word(result)}", "stale")
+        in_full = stale + Text(f" {figure(result)}".rstrip(), "stale")
+        choices = [progress + " " + in_full, *[spinner + in_full] * state.old, progress + " " + stale, spinner + stale]
+        return first_fitting([*choices, spinner + Text(state.age, "stale")], width)
+    if not pending.total:
+        return progress
+    bar = progress + " " + progress_bar(pending, 6)
+    so_far = Text(figure(pending.partial) if pending.partial is not None else "", "muted")
+    return first_fitting([bar + " " + so_far, bar, progress], width)
+
+
+def _settled(state: CellState, result: Result, figure: str, width: int) -> Text:
+    """Each part has its place for a given width, so that a column reads as a table."""
+    trend = state.trend
+    turn = Text(" ") + (arrow(trend.direction) if trend else " ")
+    if width < PLAIN:
+        words = pad(Text(f"{figure or result.verdict:>8}"), width - 5)
+        if len(figure) > words.cell_len:  # "bad layer", "no signal"
+            return mark(result) + figure
+        return mark(result) + words + turn
+    line = badge(result) + f"{figure:>9}"
+    if not result.outputs or line.cell_len + turn.cell_len > PLAIN:
+        return first_fitting([badge(result) + f" {figure}".rstrip() + turn, badge(result) + turn], width)
+    line += pad(Text(" ") + step(trend.lowest, trend.direction) if trend else turn, 6) if width >= AMPLE else turn
+    if width >= TIMED:
+        line.append(f"{latency(result):>8}", "muted")
+    if width >= FULL and state.earlier:
+        saves = [run.result for run in state.earlier[line.cell_len + 2 - width :]]
+        line.append(f" {trend_line([*saves, result])}", "accent")
+    return line

@@ -1,0 +1,105 @@
+"""Better or worse, in arrows and in words. Neither is the green of a pass: a fail can get better too."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, datetime
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from paritop.history.changes import CEILING_DB, Change, Direction
+from paritop.results import Result, Run
+from paritop_tui.dashboard.state.cell_state import CellState, of_outputs
+from paritop_tui.dashboard.state.comparison import LayerChanges, RunComparison
+from paritop_tui.formatting.blocks import LABEL_WIDTH, beside, facts
+from paritop_tui.formatting.numbers import decibels, sparkline
+from paritop_tui.formatting.snr import lowest_db, median_db
+from paritop_tui.formatting.text import printable
+
+_ARROWS = {Direction.BETTER: ("▲", "better"), Direction.WORSE: ("▼", "worse"), Direction.SAME: ("=", "muted")}
+_MIN_SPAN_DB = 6
+_LISTED_LAYERS = 4
+
+
+def arrow(direction: Direction) -> Text:
+    return Text.assemble(_ARROWS[direction])
+
+
+def step(change: Change | None, direction: Direction | None = None) -> Text:
+    """An arrow, and by how many dB. A `direction` overrules the figure, which is then left out if it disagrees."""
+    if change is None:
+        return Text()
+    direction = direction or change.direction
+    symbol, style = _ARROWS[direction]
+    delta = _distance(change)
+    if direction is Direction.SAME or direction is not change.direction or math.isinf(delta):
+        return Text.assemble((symbol, style))
+    return Text.assemble((f"{symbol}{delta:.{int(delta < 99.95)}f}", style))
+
+
+def _distance(change: Change) -> float:
+    """Between the figures as they are shown, with no ceiling."""
+    if change.after is None or change.before is None:
+        return 0
+    if math.isinf(change.after) or math.isinf(change.before):
+        return math.inf
+    return abs(float(decibels(change.after)) - float(decibels(change.before)))
+
+
+def trend_line(results: Sequence[Result]) -> str:
+    """A bar for each save: the taller, the closer to the source. None touches the line above."""
+    snrs = map(lowest_db, results)
+    bars = sparkline([-math.inf if snr is None else min(snr, CEILING_DB) for snr in snrs], _MIN_SPAN_DB)
+    return bars.replace("█", "▇")
+
+
+def when(run: Run) -> str:
+    time = datetime.fromtimestamp(run.time)
+    return f"{time:%H:%M:%S}" if time.date() == date.today() else f"{time:%b %d %H:%M}"
+
+
+def describe_changes(state: CellState, comparison: RunComparison | None) -> Iterator[RenderableType]:
+    """Against the previous save, and then against the baseline."""
+    if state.result is None:
+        return
+    if state.earlier and (comparison is None or comparison.run.id != state.earlier[-1].id):
+        yield from against(state.result, state.earlier[-1], "the previous save")
+    if comparison is not None:
+        name = "the baseline" if comparison.is_baseline else "the previous save"
+        yield from against(state.result, comparison.run, name)
+        yield _own_errors(comparison.layers)
+    if state.at_baseline:
+        yield facts(baseline="this save")
+
+
+def against(result: Result, run: Run, name: str) -> Iterator[RenderableType]:
+    changes = of_outputs(run.result, result)
+    median = Change("of the samples", median_db(run.result), median_db(result))
+    symbol, style = _ARROWS[changes.direction]
+    line = Text(f"{'as' if changes.direction is Direction.SAME else 'than'} {name}")
+    line.append(f" ({', '.join(filter(None, (when(run), printable(run.note))))})", "muted")
+    if not changes.same_inputs and changes.lowest.delta_db is not None:
+        line.append(", but on other inputs", "warning")
+    elif {changes.direction, median.direction} == {Direction.BETTER, Direction.WORSE}:
+        line.append(f", but the median sample is {median.direction}: try more samples, or real ones", "warning")
+    yield beside(Text(f"{symbol} {changes.direction}".ljust(LABEL_WIDTH - 1), style), line)
+    yield facts(
+        outputs=Text("\n").join(_movements(changes.outputs)),
+        median=Text().join(_movements([median] * (median.delta_db is not None))),
+    )
+
+
+def _own_errors(changes: LayerChanges) -> RenderableType:
+    lines, more = list(_movements(changes.moved[:_LISTED_LAYERS])), len(changes.moved) - _LISTED_LAYERS
+    if more > 0:
+        lines.append(Text(f"and {more} more", "muted"))
+    if lines and not changes.same_sample:
+        lines.append(Text("but the layers ran on another sample", "warning"))
+    return facts(own_error=Text("\n").join(lines))
+
+
+def _movements(changes: Iterable[Change]) -> Iterator[Text]:
+    for change in changes:
+        unit = " dB" * (change.after is not None and math.isfinite(change.after))
+        figures = f" {decibels(change.before)} → {decibels(change.after)}{unit} "
+        yield Text.assemble(printable(change.name), (figures, "muted"), step(change))

@@ -1,0 +1,72 @@
+"""The one-line answer to "is my conversion right, everywhere?"."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from paritop.results import Result, Verdict
+from paritop_tui.formatting.skips import intended_skip
+
+OUTPUTS_ONLY = "outputs only: rounding in a quantized model can hide a fault in a layer"
+WORST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.PASS)
+
+
+class StyledPhrase(NamedTuple):
+    words: str
+    style: str
+
+
+def verdict_word(result: Result) -> str:
+    """The verdict, with a star on a pass that covers the outputs only."""
+    return "pass*" if result.passed and result.outputs_only else result.verdict.value
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictTally:
+    """Counts of current results. A stale result counts as pending, and as nothing else."""
+
+    verdicts: Counter[Verdict]
+    outputs_only: int
+    pending: int
+    unpaired: int
+    intended_skips: int
+    config_problem: bool = False
+    """The results follow an earlier paritop.toml than the one on disk."""
+    awaiting_devices: bool = False
+    """adb has not answered yet, so columns may be missing."""
+
+    @classmethod
+    def of(cls, results: Iterable[Result], *, pending: int = 0, unpaired: int = 0) -> Self:
+        results = list(results)
+        return cls(
+            verdicts=Counter(result.verdict for result in results),
+            outputs_only=sum(result.passed and result.outputs_only for result in results),
+            pending=pending,
+            unpaired=unpaired,
+            intended_skips=sum(bool(intended_skip(result)) for result in results),
+        )
+
+    def overall(self) -> StyledPhrase:
+        """Green only when every model was checked on every target that is meant for it, and passed."""
+        if self.verdicts[Verdict.FAIL]:
+            return StyledPhrase("FAILING", "fail")
+        if self.verdicts[Verdict.ERROR]:
+            return StyledPhrase("UNPROVEN", "error")
+        if self.verdicts[Verdict.INCONCLUSIVE]:
+            return StyledPhrase("UNPROVEN", "inconclusive")
+        if self.config_problem:
+            return StyledPhrase("BAD CONFIG", "error")
+        if self.pending or self.awaiting_devices:
+            return StyledPhrase("PENDING", "pending")
+        if not self.verdicts[Verdict.PASS]:
+            return StyledPhrase("NOTHING CHECKED", "skipped")
+        if self.verdicts[Verdict.SKIPPED] > self.intended_skips or self.unpaired:
+            return StyledPhrase("PASS, WITH GAPS", "inconclusive")
+        return StyledPhrase("ALL PASS*" if self.outputs_only else "ALL PASS", "pass")
+
+    def counts(self) -> list[StyledPhrase]:
+        """The counts that are not zero, worst first."""
+        counts = [(self.verdicts[verdict], verdict.value, verdict.value) for verdict in WORST_FIRST]
+        counts += [(self.pending, "pending", "pending"), (self.unpaired, "unpaired", "muted")]
+        return [StyledPhrase(f"{number} {word}", style) for number, word, style in counts if number]

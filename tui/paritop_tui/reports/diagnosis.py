@@ -1,0 +1,46 @@
+"""The sentences that the terminal and every report share. All of them are printable."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from paritop.results import Divergence, Layer, Result
+from paritop_tui.formatting.text import printable
+from paritop_tui.formatting.units import decibels
+
+LABEL_WIDTH = 10
+EMPHASISED = ("at fault", "cause")
+
+
+def culprit(divergence: Divergence) -> str:
+    doubt = "" if divergence.confirmed else ", not tested apart from its neighbours"
+    return printable(f"{divergence.node} ({divergence.op}){doubt}")
+
+
+def explanation(result: Result) -> Iterator[tuple[str, str]]:
+    """What the layers showed, as labels and sentences."""
+    if divergence := result.first_divergence:
+        yield "at fault", culprit(divergence)
+        yield "seen at", printable(f"{divergence.source} in the source, {divergence.converted} in the conversion")
+    for finding in result.findings:
+        yield "cause", printable(finding.message)
+        yield "evidence", printable(finding.evidence)
+        if finding.fix:
+            yield "fix", printable(finding.fix)
+    yield from (("pinned", _pinned(layer)) for layer in result.layers if layer.pinned)
+
+
+def diagnosis(result: Result) -> Iterator[Text]:
+    """The explanation as aligned lines. A pass keeps its notes to itself, unless they are about its layers."""
+    rows = list(explanation(result))
+    rows += [("note", printable(note)) for note in result.notes if not result.passed or "layer" in note.lower()]
+    for label, sentence in rows:
+        style = "bold" if label in EMPHASISED else "muted" if label == "note" else ""
+        yield Text.assemble((label.ljust(LABEL_WIDTH), "muted"), (sentence, style))
+
+
+def _pinned(layer: Layer) -> str:
+    if layer.converted is None:
+        return printable(f"{layer.source} ({layer.op}): no counterpart in the conversion")
+    own = "" if layer.own_snr_db is None else f", {decibels(layer.own_snr_db)} on its own"
+    return printable(f"{layer.source} ({layer.op}): {decibels(layer.snr_db)}{own}")

@@ -1,0 +1,56 @@
+"""Writing the reports to files."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from paritop import Engine, ParitopError, Report, UsageError
+from paritop.config.load import FILE_NAME
+from paritop.formats.registry import format_of
+
+REPORT_KINDS = ("junit", "markdown", "html", "model_explorer")
+
+
+async def write_reports(engine: Engine, report: Report, paths: Mapping[str, str | os.PathLike[str]]) -> list[Path]:
+    """Write a report of each kind in `paths`, and return the files. One that fails does not stop the others."""
+    written: list[Path] = []
+    problems: list[str] = []
+    for kind, path in paths.items():
+        try:
+            for file, text in (await _render(kind, engine, report, Path(path))).items():
+                await asyncio.to_thread(write_file, file, text)
+                written.append(file)
+        except ParitopError as problem:
+            problems.append(problem.message)
+    if problems:
+        raise ParitopError(". ".join(problems))
+    return written
+
+
+async def _render(kind: str, engine: Engine, report: Report, path: Path) -> Mapping[Path, str]:
+    from paritop_tui.reports import html, junit, markdown, model_explorer  # `check` seldom needs them
+
+    match kind:
+        case "junit":
+            return {path: await asyncio.to_thread(junit.render, report)}
+        case "markdown":
+            return {path: await asyncio.to_thread(markdown.render, report)}
+        case "html":
+            return {path: await html.render(engine, report)}
+        case "model_explorer":
+            return await asyncio.to_thread(model_explorer.render, report, path)
+    raise UsageError(f"there is no report of the kind {kind}. Choose from: {', '.join(REPORT_KINDS)}")
+
+
+def write_file(path: Path, text: str) -> None:
+    """Refuses a model's name, as `paritop check --html net.onnx net.tflite` gives by mistake."""
+    if format_of(path.name) and (path.suffix.lower() != ".xml" or path.with_suffix(".bin").exists()):
+        raise UsageError(f"{path} is a model's name, and a report would replace it. Choose another name")
+    if path.name == FILE_NAME:
+        raise UsageError(f"{path} is the configuration, and a report would replace it. Choose another name")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode(errors="backslashreplace"))
+    except OSError as problem:
+        raise UsageError(f"{path} cannot be written: {problem.strerror}. Choose another name") from None

@@ -1,0 +1,37 @@
+"""The shell command that checks one cell again."""
+
+import glob
+import os
+import shlex
+
+from paritop import Engine, Result
+from paritop.results import HOST
+from paritop.settings import ACCELERATORS
+from paritop_tui.formatting.text import printable
+
+
+def command(engine: Engine, result: Result) -> str:
+    """For a POSIX shell, from any folder. It never consents to a folder's commands on its reader's behalf."""
+    target = result.cell.target
+    options = [("--only", glob.escape(result.converted).replace("\\", "?")), ("--target", target)]
+    if target != HOST and result.first_divergence:  # the fault may have been found in the host's layers
+        options.append(("--target", HOST))
+    if result.device != HOST:
+        options.append(("--device", result.device))
+        if (column := target.removeprefix(f"{result.device}/")) in ACCELERATORS:
+            options.append(("--accelerator", column))
+    options.append(("--seed", str(result.seed)))
+    if result.samples:
+        options.append(("--samples", str(result.samples)))
+    options += [("--layer", layer.source) for layer in result.layers if layer.pinned]
+    # Apart from its flag, a value that starts with a dash would be taken for another flag.
+    flags = (f"{flag}{'=' if value.startswith('-') else ' '}{_quote(value)}" for flag, value in options)
+    return " ".join(["paritop check", _quote(str(engine.folder)), *flags, *["--no-devices"] * (result.device == HOST)])
+
+
+def _quote(word: str) -> str:
+    """Control characters are written as escapes, since a terminal would act on them when the line is pasted."""
+    if printable(word) == word:
+        return shlex.quote(word)
+    escaped = (chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\{byte:03o}" for byte in os.fsencode(word))
+    return f"$'{''.join(escaped)}'"

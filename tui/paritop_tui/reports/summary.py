@@ -1,0 +1,79 @@
+"""What a whole run comes to. Every report starts from this, so none is greener than the exit status."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+from paritop.history.baseline import Departure, HeldReport
+from paritop.results import Report, Result, Verdict
+from paritop_tui.formatting.tally import OUTPUTS_ONLY, WORST_FIRST, StyledPhrase, VerdictTally
+from paritop_tui.formatting.text import count, printable
+
+_WORDS = {
+    0: StyledPhrase("PASSED", "pass"),
+    1: StyledPhrase("FAILED", "fail"),
+    3: StyledPhrase("UNPROVEN", "inconclusive"),
+}
+_LABELS = {"worse": "regression", "missing": "regression", "other_inputs": "unproven", "left_out": "left out"}
+
+
+class ReportRemark(NamedTuple):
+    """Something that the results' own verdicts do not say. Its strings are printable."""
+
+    style: Literal["fail", "inconclusive", "muted"]
+    label: str
+    subject: str
+    message: str
+
+
+@dataclass(frozen=True)
+class ReportSummary:
+    word: StyledPhrase
+    counts: list[StyledPhrase]
+    gaps: list[ReportRemark]
+    baseline: list[ReportRemark] | None
+    """None without a baseline."""
+    footnote: str
+
+    @classmethod
+    def of(cls, report: Report) -> Self:
+        tally = VerdictTally.of(report.results, unpaired=len(report.unpaired))
+        counts, baseline = tally.counts() or [StyledPhrase("no models found", "")], None
+        if isinstance(report, HeldReport):
+            baseline = [_departure(each) for each in sorted(report.departures, key=lambda each: not each.regression)]
+            if regressions := sum(each.regression for each in report.departures):
+                counts.insert(0, StyledPhrase(count(regressions, "regression"), "fail"))
+        footnote = f"* {OUTPUTS_ONLY}" if tally.outputs_only else ""
+        return cls(_WORDS[report.exit_status], counts, list(_gaps(report)), baseline, footnote)
+
+    @property
+    def remarks(self) -> list[ReportRemark]:
+        return [*self.gaps, *(self.baseline or ())]
+
+    @property
+    def summary(self) -> str:
+        return f"{self.word.words}: {', '.join(phrase.words for phrase in self.counts)}"
+
+
+def worst_first(report: Report) -> list[Result]:
+    """Skips come last, since they have nothing to show."""
+    order = [*(verdict for verdict in WORST_FIRST if verdict is not Verdict.SKIPPED), Verdict.SKIPPED]
+    return sorted(report.results, key=lambda result: (order.index(result.verdict), result.cell))
+
+
+def _gaps(report: Report) -> Iterator[ReportRemark]:
+    ran = {result.device for result in report.results if result.verdict is not Verdict.SKIPPED}
+    for serial in (printable(serial) for serial in report.required_devices if serial not in ran):
+        message = f"Nothing ran on {serial}, which --device asked for. See `paritop devices`."
+        yield ReportRemark("inconclusive", "unproven", serial, message)
+    if not ran:
+        yield ReportRemark("inconclusive", "unproven", "this run", "Nothing was checked.")
+
+
+def _departure(departure: Departure) -> ReportRemark:
+    return ReportRemark(
+        "fail" if departure.regression else "inconclusive" if departure.kind == "other_inputs" else "muted",
+        _LABELS.get(departure.kind, departure.kind),
+        printable(f"{departure.converted} on {departure.target}"),
+        printable(departure.message),
+    )
