@@ -13,6 +13,7 @@ from paritop.core.layouts import SAME
 from paritop.core.model import Precision
 from paritop.core.tensors import spec_of
 from paritop.mapping.outputs import OutputMapping
+from paritop.mapping.rules import MatchedBy
 from paritop.metrics.accumulator import MetricsAccumulator
 from paritop.metrics.comparison import BlockDifference, TensorComparison
 from paritop.verdict.default_rule import VerdictContext
@@ -90,7 +91,9 @@ def test_the_size_of_the_blocks_changes_no_figure(monkeypatch, rule, shape, odd)
 
     def judged():
         spec = spec_of("y", references[0])
-        judge = OutputChecker(OutputMapping(spec, spec, SAME, "name"), rule, VerdictContext(precision=Precision.FP16))
+        judge = OutputChecker(
+            OutputMapping(spec, spec, SAME, MatchedBy.NAME), rule, VerdictContext(precision=Precision.FP16)
+        )
         for index, pair in enumerate(zip(references, converted, strict=True)):
             judge.add(index, ({"y": pair[0]}, {"y": pair[1]}), False)
         return numbers(asdict(judge.result()))

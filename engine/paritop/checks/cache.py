@@ -16,6 +16,8 @@ SAMPLE_BYTES = 128 << 20
 
 
 class SampleCache:
+    """Keeps generated samples and a source's outputs on them, so that other checks need not compute them again."""
+
     def __init__(self) -> None:
         self._outputs: LRUCache[tuple[Hashable, str, bytes], Tensors] = LRUCache(OUTPUT_BYTES, _size)
         self._samples: LRUCache[Hashable, Sample] = LRUCache(

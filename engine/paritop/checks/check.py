@@ -40,15 +40,19 @@ _MAX_UPDATES = 32
 
 
 class RunConverted(Protocol):
+    """Runs the conversion on one sample and returns its outputs."""
+
     async def __call__(self, signature: Signature, sample: Sample, resume: bool = False) -> Tensors: ...
 
 
 class Check:
+    """Runs one pair on one target and produces its result."""
+
     def __init__(
         self,
         cell: Cell,
         check_spec: CheckSpec,
-        services: CheckResources,
+        resources: CheckResources,
         leader: "Check | None",
         report: Callable[[Pending], None],
     ) -> None:
@@ -57,29 +61,29 @@ class Check:
         self.decision: tuple[SignatureMapping, list[TensorMapping]] | None = None
         self.decided = asyncio.Event()
         """Set once `decision` is final, or never will be."""
-        self.focus: WorstSample | None = None
+        self.worst_sample: WorstSample | None = None
         """Where to look for a fault, once samples have been compared."""
         self.lost: RunnerLostError | None = None
         """Why it could not finish, if a worker or a device is to blame."""
-        self._cell, self._options, self._services = cell, check_spec.options, services
+        self._cell, self._options, self._resources = cell, check_spec.options, resources
         self._leader, self._report = leader, report
-        self.reference = reference_for(check_spec, services)
+        self.reference = reference_for(check_spec, resources)
         self._recorded = isinstance(self.reference, RecordedReference)
         self._precision = Precision.FP32
         self._latencies: list[float] = []
         self._redraw: Callable[[InputRecipe], InputRecipe] = lambda recipe: recipe
 
     @property
-    def bridges(self) -> list[TensorMapping]:
+    def mappings(self) -> list[TensorMapping]:
         """With the inputs that its result comes from."""
-        return [bridge.redrawn(self._redraw) for bridge in self.decision[1]] if self.decision else []
+        return [mapping.redrawn(self._redraw) for mapping in self.decision[1]] if self.decision else []
 
     async def run(self) -> Result:
         """Every outcome is a result: nothing is raised but cancellation."""
         started, check_spec = time.monotonic(), self.check_spec
         result = await self._attempt()
         if not result.passed and (exact := saturation.without_saturation(check_spec, result)):
-            second = Check(self._cell, exact, self._services, self, lambda _: None)
+            second = Check(self._cell, exact, self._resources, self, lambda _: None)
             self.decided.set()
             result = saturation.weigh(result, await second._attempt())
             self.lost = second.lost
@@ -98,17 +102,17 @@ class Check:
                 self._stage(Stage.LOADING)
                 result = await self._compare(session)
         except ParitopError as known:
-            result = self._unrun(known)
+            result = self._error_result(known)
             self.lost = type(known)(known.message) if isinstance(known, RunnerLostError) else None
         except MemoryError:
-            result = self._unrun(ModelError(f"{check_spec.converted.name}: its tensors do not fit in memory"))
+            result = self._error_result(ModelError(f"{check_spec.converted.name}: its tensors do not fit in memory"))
         except Exception as bug:
-            result = self._unrun(
+            result = self._error_result(
                 ModelError(f"paritop itself failed ({bug!r}). Please report it", traceback.format_exc())
             )
         return result
 
-    def _unrun(self, problem: ParitopError) -> Result:
+    def _error_result(self, problem: ParitopError) -> Result:
         return result_from_error(self._cell, self.check_spec.target.device, self._options.seed, problem)
 
     def _stage(self, stage: Stage, percent: int | None = None) -> None:
@@ -141,7 +145,7 @@ class Check:
                 try:
                     result = await self._decide_and_judge(session, run_converted, signatures, len(interfaces) == 1)
                 except RefusedError as refusal:
-                    result = self._unrun(refusal)
+                    result = self._error_result(refusal)
                 if result.passed:
                     return result
                 outcomes.append((result, self.decision))
@@ -154,21 +158,23 @@ class Check:
         converted = self.check_spec.converted
         move = move_between(self.reference.channels_last, FORMATS[converted.format].channels_last)
         match = map_signatures(signatures, converted.info.signatures, move)
-        yielded = await user_inputs.generated(self._options, self._services.functions)
-        builders = []
-        for ours, theirs in match.pairs:
-            declared = declare(self._options, ours, theirs, move, [other for other in signatures if other is not ours])
-            builders.append(
+        yielded = await user_inputs.generated(self._options, self._resources.functions)
+        searches = []
+        for source, in_converted in match.pairs:
+            declared = declare(
+                self._options, source, in_converted, move, [other for other in signatures if other is not source]
+            )
+            searches.append(
                 MappingSearch(
                     declared=declared,
-                    converted=theirs,
+                    converted=in_converted,
                     wanted=InputOptions(stress=self._stress(), untouched=self._recorded),
                     chosen_outputs=self._options.rule.outputs,
                     resize=not self._options.rule.sequence
                     and (self._options.samples or DEFAULT_SAMPLES) > RESIZED_SAMPLE,
                     seed=self._options.seed,
-                    cache=self._services.cache,
-                    supply_for=partial(
+                    cache=self._resources.cache,
+                    load_user_inputs=partial(
                         user_inputs.load_user_inputs,
                         declared=declared,
                         options=self._options,
@@ -180,15 +186,15 @@ class Check:
                 )
             )
         try:
-            built = [await builder.build() for builder in builders]
+            built = [await search.build() for search in searches]
         except MismatchError as mismatch:
-            return await self._explain(self._unrun(mismatch), builders[0], None)
-        self.decision = match, [bridge for bridge, _ in built]
+            return await self._explain(self._error_result(mismatch), searches[0], None)
+        self.decision = match, [mapping for mapping, _ in built]
         if is_final:
             self.decided.set()
         result = await self._judge(session, run_converted, *self.decision, [runs for _, runs in built])
         if result.verdict is Verdict.FAIL:
-            return await self._explain(result, builders[0], (built[0][0], built[0][1][0]))
+            return await self._explain(result, searches[0], (built[0][0], built[0][1][0]))
         return result
 
     def _stress(self) -> Precision | None:
@@ -197,14 +203,14 @@ class Check:
         return self._precision if plain and not (self._options.rule.sequence or self._options.observer) else None
 
     async def _explain(
-        self, result: Result, builder: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None
+        self, result: Result, search: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None
     ) -> Result:
         # Merely scraping past a low limit can be chance.
-        before = min(link.score for link in known[0].links) if known else 0
+        before = min(output.score for output in known[0].output_mappings) if known else 0
         limit = min(max(LIMITS_DB[self._precision], before + 12), 60)
         if known and before >= min(LIMITS_DB[self._precision], 60):
             return result
-        if line := await missing_layouts(builder, known, limit, self.reference.channels_last):
+        if line := await missing_layouts(search, known, limit, self.reference.channels_last):
             cause = result.message if known else "the inputs have their axes in another order"
             message = (
                 f"{cause}. The same values are there in another order; if that is meant, add to its [[pair]]: {line}"
@@ -217,15 +223,15 @@ class Check:
         session: Session,
         run: RunConverted,
         match: SignatureMapping,
-        bridges: list[TensorMapping],
+        mappings: list[TensorMapping],
         done: list[list[SampleOutputs]],
     ) -> Result:
-        result = await self._sample(session, run, match, bridges, done)
-        focus = self.focus
+        result = await self._sample(session, run, match, mappings, done)
+        worst_sample = self.worst_sample
 
         async def passes_on(change: Callable[[InputRecipe], InputRecipe]) -> Result | None:
-            others = [bridge.redrawn(change) for bridge in bridges]
-            retry = await self._sample(session, run, match, others, []) if others != bridges else None
+            others = [mapping.redrawn(change) for mapping in mappings]
+            retry = await self._sample(session, run, match, others, []) if others != mappings else None
             return retry if retry is not None and retry.passed else None
 
         # A model made for pixel values may hardly respond to small ones.
@@ -238,7 +244,7 @@ class Check:
                 "all that it needs. Give it real inputs in paritop.toml"
             )
             return replace(result, verdict=Verdict.INCONCLUSIVE, message=message)
-        self.focus = focus
+        self.worst_sample = worst_sample
         return result
 
     async def _sample(
@@ -246,41 +252,41 @@ class Check:
         session: Session,
         run_converted: RunConverted,
         match: SignatureMapping,
-        bridges: list[TensorMapping],
+        mappings: list[TensorMapping],
         done: list[list[SampleOutputs]],
     ) -> Result:
-        """`done` holds the runs of each bridge's first samples, where there are any."""
+        """`done` holds the runs of each mapping's first samples, where there are any."""
         options = self._options
         run_source: RunSource = self.reference.run
-        jury = ResultBuilder(bridges, match, options, self._precision, self._recorded)
-        total = min(bridge.supply.count or options.samples or DEFAULT_SAMPLES for bridge in bridges)
+        result_builder = ResultBuilder(mappings, match, options, self._precision, self._recorded)
+        total = min(mapping.user_inputs.count or options.samples or DEFAULT_SAMPLES for mapping in mappings)
         async with AsyncExitStack() as stack:
             if options.rule.sequence:
-                run_source = await stack.enter_async_context(self.reference.sequence([b.source for b in bridges]))
+                run_source = await stack.enter_async_context(self.reference.sequence([b.source for b in mappings]))
                 done = []
             for index in range(total):
-                for position, bridge in enumerate(bridges):
-                    sample = await bridge.sample(index)
+                for position, mapping in enumerate(mappings):
+                    sample = await mapping.sample(index)
                     if done and index < len(done[position]):
                         run = done[position][index]
                     else:
                         resume = options.rule.sequence and (index, position) != (0, 0)
-                        async with _meanwhile(run_source(bridge.source, sample)) as expected:
-                            actual = await run_converted(bridge.converted, sample, resume)
+                        async with _meanwhile(run_source(mapping.source, sample)) as expected:
+                            actual = await run_converted(mapping.converted, sample, resume)
                             run = await expected, actual
-                    await asyncio.to_thread(jury.add, position, sample, run)
+                    await asyncio.to_thread(result_builder.add, position, sample, run)
                     if options.observer and not position:
                         options.observer(sample, run)
                 if index + 1 == total or index % -(-total // _MAX_UPDATES) == 0:
-                    result = jury.result(self._blank(session, index + 1))
+                    result = result_builder.result(self._blank(session, index + 1))
                     so_far = replace(result, verdict=Verdict.INCONCLUSIVE) if result.passed else result
                     self._report(Pending(self._cell, Stage.RUNNING, index + 1, total, so_far, result.device))
-        self.focus = jury.focus()
+        self.worst_sample = result_builder.worst_sample()
         return result
 
     def _blank(self, session: Session, samples: int) -> Result:
         return replace(
-            self._unrun(ModelError("")),
+            self._error_result(ModelError("")),
             runtime=session.runtime,
             runtime_version=session.version,
             samples=samples,

@@ -21,9 +21,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class DeclaredMapping:
+    """What paritop.toml says about the inputs and outputs of one signature."""
+
     source: Signature
     """With the chosen outputs only, inner tensors among them."""
-    matching: MappingRules
+    rules: MappingRules
     inputs: Mapping[str, schema.InputRule]
     notes: tuple[str, ...]
 
@@ -39,7 +41,7 @@ def declare(
     """`others` are the source's other signatures, to which a name may belong instead."""
     rule, notes = options.rule, []
     elsewhere = [spec for signature in others for spec in (*signature.inputs, *signature.outputs)]
-    theirs = [*converted.inputs, *converted.outputs]
+    in_converted = [*converted.inputs, *converted.outputs]
     if source.outputs:
         known = [*source.inputs, *source.outputs]
         asked = [*rule.outputs, *(key for key, value in rule.names.items() if names.find(value, converted.outputs))]
@@ -62,17 +64,17 @@ def declare(
         ):
             require(key, table, [*known, *inner], elsewhere, "source")
     require("inputs", rule.inputs, source.inputs, elsewhere, "source")
-    ours = [*source.inputs, *source.outputs]
+    in_source = [*source.inputs, *source.outputs]
     if not source.outputs:  # A function's outputs have no names until it runs, so take the user's word.
-        ours += [
+        in_source += [
             TensorSpec(name=key, dtype="", shape=None)
             for key in {*rule.names, *rule.layouts}
-            if not names.find(key, ours)
+            if not names.find(key, in_source)
         ]
-    renamed = by_tensor(rule.names, ours)
-    require("names", renamed.values(), theirs, (), "conversion")
+    renamed = by_tensor(rule.names, in_source)
+    require("names", renamed.values(), in_converted, (), "conversion")
     if rule.mapping:
-        renamed = by_tensor(_read_mapping(options.files[rule.mapping], rule.mapping), ours) | renamed
+        renamed = by_tensor(_read_mapping(options.files[rule.mapping], rule.mapping), in_source) | renamed
     inputs = by_tensor(options.shared.inputs, source.inputs) | by_tensor(rule.inputs, source.inputs)
     if options.shared.inputs and not inputs:
         notes.append(
@@ -81,12 +83,12 @@ def declare(
     general = options.shared.output_tolerance
     if general and source.outputs and not by_tensor(general, source.outputs):
         notes.append(f"It has no output named {' or '.join(general)}, so `output_tolerance` does not apply.")
-    matching = MappingRules(
+    rules = MappingRules(
         move,
-        names={name: spec.name for name, value in renamed.items() if (spec := names.find(value, theirs))},
-        declared={name: Layout.of_letters(*pair) for name, pair in by_tensor(rule.layouts, ours).items()},
+        names={name: spec.name for name, value in renamed.items() if (spec := names.find(value, in_converted))},
+        declared={name: Layout.of_letters(*pair) for name, pair in by_tensor(rule.layouts, in_source).items()},
     )
-    return DeclaredMapping(source, matching, inputs, tuple(notes))
+    return DeclaredMapping(source, rules, inputs, tuple(notes))
 
 
 def require(
@@ -106,8 +108,8 @@ def _read_mapping(files: Sequence[tuple[Path, object]], name: str) -> dict[str, 
         cause = "it does not exist" if isinstance(problem, IndexError) else problem
         raise ModelError(f"{name} cannot be read: {cause}. Convert the model again, or correct `mapping`") from None
     return {
-        ours.attrib[key]: theirs.get("name", "")
-        for ours, theirs in entries
+        source.attrib[key]: converted.get("name", "")
+        for source, converted in entries
         for key in ("name", "output_port_id")
-        if ours is not None and theirs is not None and key in ours.attrib
+        if source is not None and converted is not None and key in source.attrib
     }

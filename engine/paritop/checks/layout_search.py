@@ -14,65 +14,75 @@ from paritop.errors import MismatchError, ModelError
 from paritop.mapping import outputs
 from paritop.mapping.inputs import candidate_mappings
 from paritop.mapping.outputs import OutputMapping, SampleOutputs
-from paritop.mapping.rules import MAX_SEARCHED_RANK
+from paritop.mapping.rules import MAX_SEARCHED_RANK, permuted
 
 _MAX_TRIES = 8
 _MAX_SEARCHED_ELEMENTS = 1 << 22
 
 
 async def missing_layouts(
-    builder: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None, limit_db: float, channels_last: bool
+    search: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None, limit_db: float, channels_last: bool
 ) -> str:
     """The line for paritop.toml that would make the first sample agree, if there is one.
 
-    `known` is the bridge that failed with its first run, or None if the inputs did not fit at all.
+    `known` is the mapping that failed with its first run, or None if the inputs did not fit at all.
     """
-    matching = builder.declared.matching
-    if known and all(link.score >= limit_db for link in known[0].links):
+    rules = search.declared.rules
+    if known and all(output.score >= limit_db for output in known[0].output_mappings):
         return ""  # The order of the axes is not what is wrong.
     if known and sum(array.size for array in known[1][0].values()) > _MAX_SEARCHED_ELEMENTS:
         return ""
 
-    async def line(inputs: dict[str, Layout], bridge: TensorMapping, run: SampleOutputs) -> str:
-        anything = replace(matching, any_order=frozenset(spec.name for spec in bridge.source.outputs))
-        links: tuple[OutputMapping, ...] = await asyncio.to_thread(
-            outputs.map_outputs, bridge.source, bridge.converted, [run], anything
+    async def line(inputs: dict[str, Layout], mapping: TensorMapping, run: SampleOutputs) -> str:
+        anything = replace(rules, any_order=frozenset(spec.name for spec in mapping.source.outputs))
+        output_mappings: tuple[OutputMapping, ...] = await asyncio.to_thread(
+            outputs.map_outputs, mapping.source, mapping.converted, [run], anything
         )
-        if any(link.score < limit_db for link in links):
+        if any(output.score < limit_db for output in output_mappings):
             return ""
-        found = inputs | {link.source.name: link.layout for link in links if link.layout.label == "permuted"}
-        entries = [_entry(name, layout, channels_last) for name, layout in {**matching.declared, **found}.items()]
+        found = inputs | {
+            output.source.name: output.layout
+            for output in output_mappings
+            if output.layout == permuted(output.layout.axes)
+        }
+        entries = [_entry(name, layout, channels_last) for name, layout in {**rules.declared, **found}.items()]
         return f"layouts = {{ {', '.join(entries)} }}" if found else ""
 
     if known and (answer := await line({}, *known)):
         return answer
-    for guess in itertools.islice(_input_guesses(builder, known[0] if known else None), _MAX_TRIES):
-        declared = replace(builder.declared, matching=replace(matching, declared={**matching.declared, **guess}))
+    for guess in itertools.islice(_input_guesses(search, known[0] if known else None), _MAX_TRIES):
+        declared = replace(search.declared, rules=replace(rules, declared={**rules.declared, **guess}))
         try:
-            bridge, runs = await replace(builder, declared=declared, resize=False).build(probes=1)
+            mapping, runs = await replace(search, declared=declared, resize=False).build(probes=1)
         except ModelError:
             continue
-        if answer := await line(guess, bridge, runs[0]):
+        if answer := await line(guess, mapping, runs[0]):
             return answer
     return ""
 
 
-def _input_guesses(builder: MappingSearch, failed: TensorMapping | None) -> Iterator[dict[str, Layout]]:
+def _input_guesses(search: MappingSearch, failed: TensorMapping | None) -> Iterator[dict[str, Layout]]:
     """One order for all the undeclared inputs of a rank, or for one of them. Orders that move no value count once."""
-    declared = builder.declared
-    free = [spec for spec in declared.source.inputs if spec.shape and spec.name not in declared.matching.declared]
-    seen = {tuple(_effect(feed.route.source, feed.route.layout) for feed in failed.feeds)} if failed else set()
+    declared = search.declared
+    free = [spec for spec in declared.source.inputs if spec.shape and spec.name not in declared.rules.declared]
+    seen = (
+        {tuple(_effect(plan.input_mapping.source, plan.input_mapping.layout) for plan in failed.feeds)}
+        if failed
+        else set()
+    )
     for rank in range(2, MAX_SEARCHED_RANK + 1):
         alike = [spec for spec in free if len(spec.shape or ()) == rank]
         for group in [alike, *([spec] for spec in alike)] if len(alike) > 1 else filter(None, [alike]):
             for axes in itertools.permutations(range(rank)):
-                guess = {spec.name: Layout(axes, "permuted") for spec in group}
-                matching = replace(declared.matching, declared={**declared.matching.declared, **guess})
+                guess = {spec.name: permuted(axes) for spec in group}
+                rules = replace(declared.rules, declared={**declared.rules.declared, **guess})
                 try:
-                    way = candidate_mappings(declared.source, builder.converted, matching)[0]
+                    candidate = candidate_mappings(declared.source, search.converted, rules)[0]
                 except MismatchError:
                     continue
-                if (effect := tuple(_effect(route.source, route.layout) for route in way)) not in seen:
+                if (
+                    effect := tuple(_effect(input_mapping.source, input_mapping.layout) for input_mapping in candidate)
+                ) not in seen:
                     seen.add(effect)
                     yield guess
 
@@ -85,6 +95,6 @@ def _effect(spec: TensorSpec, layout: Layout) -> tuple[int, ...]:
 
 def _entry(name: str, layout: Layout, channels_last: bool) -> str:
     axes = layout.axes or ()
-    ours = letters(len(axes), channels_last)
+    source = letters(len(axes), channels_last)
     key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
-    return f'{key} = ["{ours}", "{"".join(ours[axis] for axis in axes)}"]'
+    return f'{key} = ["{source}", "{"".join(source[axis] for axis in axes)}"]'

@@ -33,11 +33,13 @@ class CheckResources:
 
 
 class Reference(ABC):
+    """What a conversion is compared with: a model, a Python function or a recording."""
+
     channels_last = False
     precision = Precision.FP32
 
-    def __init__(self, check_spec: CheckSpec, services: CheckResources) -> None:
-        self._check_spec, self._services = check_spec, services
+    def __init__(self, check_spec: CheckSpec, resources: CheckResources) -> None:
+        self._check_spec, self._resources = check_spec, resources
         self._timeout = check_spec.options.timeout
 
     @abstractmethod
@@ -58,8 +60,10 @@ class Reference(ABC):
 
 
 class ModelReference(Reference):
-    def __init__(self, model: Model, check_spec: CheckSpec, services: CheckResources) -> None:
-        super().__init__(check_spec, services)
+    """A source model, run on the host."""
+
+    def __init__(self, model: Model, check_spec: CheckSpec, resources: CheckResources) -> None:
+        super().__init__(check_spec, resources)
         self._model, self._target = model, check_spec.options.reference
         self.channels_last = FORMATS[model.format].channels_last
         self.precision = model.info.precision
@@ -76,7 +80,7 @@ class ModelReference(Reference):
                     return await session.run(signature, sample.source)
 
         how = repr((self._target, signature.name, [spec.name for spec in signature.outputs]))
-        return await self._services.cache.outputs(self._model, how, sample.source, compute)
+        return await self._resources.cache.outputs(self._model, how, sample.source, compute)
 
     @asynccontextmanager
     async def sequence(self, signatures: Sequence[Signature]) -> AsyncIterator[RunSource]:
@@ -97,8 +101,8 @@ class ModelReference(Reference):
 class FunctionReference(Reference):
     """It takes the conversion's inputs as real values, with channels first as PyTorch has them or else as they are."""
 
-    def __init__(self, function: UserFunction, check_spec: CheckSpec, services: CheckResources) -> None:
-        super().__init__(check_spec, services)
+    def __init__(self, function: UserFunction, check_spec: CheckSpec, resources: CheckResources) -> None:
+        super().__init__(check_spec, resources)
         self._function = function
 
     async def interfaces(self) -> list[Sequence[Signature]]:
@@ -116,7 +120,8 @@ class FunctionReference(Reference):
     def _input(self, spec: TensorSpec, channels_first: bool) -> TensorSpec:
         rule = self._check_spec.options.rule
         name = next(
-            (ours for ours, theirs in rule.names.items() if names.find(theirs, [spec])), spec.alias or spec.name
+            (source for source, converted in rule.names.items() if names.find(converted, [spec])),
+            spec.alias or spec.name,
         )
         shape = spec.shape
         if shape and len((declared := rule.layouts.get(name, ("", "")))[0]) == len(shape):
@@ -129,10 +134,10 @@ class FunctionReference(Reference):
 
     async def run(self, signature: Signature, sample: Sample) -> Tensors:
         async def compute() -> Tensors:
-            async with self._services.functions.caller(self._function, self._timeout) as call:
+            async with self._resources.functions.caller(self._function, self._timeout) as call:
                 return await call(sample.source)
 
-        outputs = await self._services.cache.outputs(self._function, "", sample.source, compute)
+        outputs = await self._resources.cache.outputs(self._function, "", sample.source, compute)
         known = [*signature.inputs, *(spec_of(*item) for item in outputs.items())]
         for key in ("names", "layouts", "output_tolerance"):
             require(key, getattr(self._check_spec.options.rule, key), known, (), "function")
@@ -140,13 +145,15 @@ class FunctionReference(Reference):
 
     @asynccontextmanager
     async def sequence(self, signatures: Sequence[Signature]) -> AsyncIterator[RunSource]:
-        async with self._services.functions.caller(self._function, self._timeout, fresh=True) as call:
+        async with self._resources.functions.caller(self._function, self._timeout, fresh=True) as call:
             yield lambda _, sample: call(sample.source)
 
 
 class RecordedReference(Reference):
-    def __init__(self, recording: Recording, check_spec: CheckSpec, services: CheckResources) -> None:
-        super().__init__(check_spec, services)
+    """Outputs that were recorded earlier, read from files in place of running a source."""
+
+    def __init__(self, recording: Recording, check_spec: CheckSpec, resources: CheckResources) -> None:
+        super().__init__(check_spec, resources)
         self.recording = recording
         self._last: tuple[int, tuple[Tensors, Tensors]] | None = None
 
@@ -175,9 +182,9 @@ class RecordedReference(Reference):
         return outputs
 
 
-def reference_for(check_spec: CheckSpec, services: CheckResources) -> Reference:
+def reference_for(check_spec: CheckSpec, resources: CheckResources) -> Reference:
     if isinstance(check_spec.source, Recording):
-        return RecordedReference(check_spec.source, check_spec, services)
+        return RecordedReference(check_spec.source, check_spec, resources)
     if isinstance(check_spec.source, UserFunction):
-        return FunctionReference(check_spec.source, check_spec, services)
-    return ModelReference(check_spec.source, check_spec, services)
+        return FunctionReference(check_spec.source, check_spec, resources)
+    return ModelReference(check_spec.source, check_spec, resources)

@@ -13,7 +13,7 @@ from paritop.values import Compared, Values, channel_axis
 
 
 async def replay(check: Check, index: int) -> Values:
-    check_spec, bridges, in_sequence = check.check_spec, check.bridges, check.check_spec.options.rule.sequence
+    check_spec, mappings, in_sequence = check.check_spec, check.mappings, check.check_spec.options.rule.sequence
     last: dict[int, tuple[Sample, SampleOutputs]] = {}
     async with AsyncExitStack() as stack:
         session = await stack.enter_async_context(
@@ -21,29 +21,29 @@ async def replay(check: Check, index: int) -> Values:
         )
         run_source: RunSource = check.reference.run
         if in_sequence:
-            run_source = await stack.enter_async_context(check.reference.sequence([each.source for each in bridges]))
+            run_source = await stack.enter_async_context(check.reference.sequence([each.source for each in mappings]))
         for step in range(0 if in_sequence else index, index + 1):
-            for position, bridge in enumerate(bridges):
-                sample = await bridge.sample(step)
-                expected = await run_source(bridge.source, sample)
+            for position, mapping in enumerate(mappings):
+                sample = await mapping.sample(step)
+                expected = await run_source(mapping.source, sample)
                 with naming_model(check_spec.converted):
-                    actual = await session.run(bridge.converted, sample.converted, in_sequence and bool(last))
+                    actual = await session.run(mapping.converted, sample.converted, in_sequence and bool(last))
                 last[position] = sample, (expected, actual)
     return Values(
         inputs={name: array for sample, _ in last.values() for name, array in sample.source.items()},
         converted_inputs={name: array for sample, _ in last.values() for name, array in sample.converted.items()},
         tensors=tuple(
-            _compared(link, run, check.reference.channels_last)
-            for bridge, (_, run) in zip(bridges, last.values(), strict=True)
-            for link in bridge.links
+            _compared(output, run, check.reference.channels_last)
+            for mapping, (_, run) in zip(mappings, last.values(), strict=True)
+            for output in mapping.output_mappings
         ),
     )
 
 
-def _compared(link: OutputMapping, run: SampleOutputs, channels_last: bool) -> Compared:
-    expected, actual = decode(run[0][link.source.name], link.source), None
-    if link.converted:
-        aligned = link.align(run)
-        actual = decode(run[1][link.converted.name] if aligned is None else aligned, link.converted)
+def _compared(output: OutputMapping, run: SampleOutputs, channels_last: bool) -> Compared:
+    expected, actual = decode(run[0][output.source.name], output.source), None
+    if output.converted:
+        aligned = output.align(run)
+        actual = decode(run[1][output.converted.name] if aligned is None else aligned, output.converted)
     axis = channel_axis(expected.ndim, channels_last)
-    return Compared(name=link.source.name, source=expected, converted=actual, channel_axis=axis)
+    return Compared(name=output.source.name, source=expected, converted=actual, channel_axis=axis)

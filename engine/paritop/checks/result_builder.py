@@ -25,7 +25,7 @@ from paritop.verdict.output_checker import OutputChecker, worst
 class WorstSample(NamedTuple):
     """The sample that shows the most, and how the worst output does on it."""
 
-    bridge: TensorMapping
+    mapping: TensorMapping
     sample: int
     snr_db: float
     alone: bool
@@ -33,96 +33,106 @@ class WorstSample(NamedTuple):
 
 
 class ResultBuilder:
+    """Folds the outputs of a check's samples into its result."""
+
     def __init__(
         self,
-        bridges: Sequence[TensorMapping],
+        mappings: Sequence[TensorMapping],
         signatures: SignatureMapping,
         options: CheckOptions,
         precision: Precision,
         recorded: bool,
     ) -> None:
-        self._bridges, self._signatures, self._options = bridges, signatures, options
+        self._mappings, self._signatures, self._options = mappings, signatures, options
         self._precision, self._recorded = precision, recorded
-        self._judges = [self._panel(bridge) for bridge in bridges]
+        self._checkers = [self._checkers_for(mapping) for mapping in mappings]
         self._clipped: set[str] = set()
 
-    def _panel(self, bridge: TensorMapping) -> list[OutputChecker]:
-        options, specs = self._options, bridge.source.outputs
-        where = VerdictContext(
+    def _checkers_for(self, mapping: TensorMapping) -> list[OutputChecker]:
+        options, specs = self._options, mapping.source.outputs
+        context = VerdictContext(
             precision=self._precision,
-            real_inputs=bool(bridge.supply.columns),
-            range_is_guessed=any(feed.recipe.guessed for feed in bridge.feeds),
+            real_inputs=bool(mapping.user_inputs.series),
+            range_is_guessed=any(plan.recipe.guessed for plan in mapping.feeds),
             recorded=self._recorded,
         )
         fallback = ONNX_RULE if self._recorded else schema.DefaultTolerance()
         general = options.tolerance(self._precision) or fallback
         special = by_tensor(options.shared.output_tolerance, specs) | by_tensor(options.rule.output_tolerance, specs)
-        judges = []
-        for link in bridge.links:
-            rule = special.get(link.source.name, general)
-            group = _group(rule, bridge.links) if isinstance(rule, schema.DetectionsTolerance) else []
-            judges.append(
-                OutputChecker(link, rule, where, group)
-                if link in group or not group
-                else OutputChecker(link, fallback, where)
+        checkers = []
+        for output in mapping.output_mappings:
+            rule = special.get(output.source.name, general)
+            group = _group(rule, mapping.output_mappings) if isinstance(rule, schema.DetectionsTolerance) else []
+            checkers.append(
+                OutputChecker(output, rule, context, group)
+                if output in group or not group
+                else OutputChecker(output, fallback, context)
             )
-        return judges
+        return checkers
 
-    def add(self, bridge: int, sample: Sample, run: SampleOutputs) -> None:
+    def add(self, mapping: int, sample: Sample, run: SampleOutputs) -> None:
         self._clipped.update(sample.clipped)
-        for judge in self._judges[bridge]:
-            judge.add(sample.index, run, sample.stress)
+        for checker in self._checkers[mapping]:
+            checker.add(sample.index, run, sample.stress)
 
-    def focus(self) -> WorstSample:
+    def worst_sample(self) -> WorstSample:
         (snr, index), position = min(
-            (judge.worst_sample, at) for at, panel in enumerate(self._judges) for judge in panel
+            (checker.worst_sample, at)
+            for at, checkers_of_signature in enumerate(self._checkers)
+            for checker in checkers_of_signature
         )
-        return WorstSample(self._bridges[position], index, snr, len(self._bridges) == 1)
+        return WorstSample(self._mappings[position], index, snr, len(self._mappings) == 1)
 
     def result(self, blank: Result) -> Result:
         """`blank` has the fields that do not depend on the values."""
-        judges = [judge for panel in self._judges for judge in panel]
+        checkers = [checker for checkers_of_signature in self._checkers for checker in checkers_of_signature]
         outputs = []
-        for bridge, panel in zip(self._bridges, self._judges, strict=True):
-            prefix = f"{bridge.source.name}: " if len(self._bridges) > 1 else ""
+        for mapping, checkers_of_signature in zip(self._mappings, self._checkers, strict=True):
+            prefix = f"{mapping.source.name}: " if len(self._mappings) > 1 else ""
             outputs += [
-                replace(output, message=prefix + output.message) for output in (judge.result() for judge in panel)
+                replace(output, message=prefix + output.message)
+                for output in (checker.result() for checker in checkers_of_signature)
             ]
-        speaker = worst(outputs)
-        verdict, message, headline, reason = speaker.verdict, speaker.message, speaker.headline, speaker.reason
+        worst_output = worst(outputs)
+        verdict, message, headline, reason = (
+            worst_output.verdict,
+            worst_output.message,
+            worst_output.headline,
+            worst_output.reason,
+        )
         if missing := self._signatures.missing:
             verdict, message, headline, reason = Verdict.FAIL, f"the signature {missing[0]} is missing", "missing", None
-        elif verdict is Verdict.PASS and not any(judge.link.source.connected for judge in judges):
+        elif verdict is Verdict.PASS and not any(checker.output.source.connected for checker in checkers):
             verdict, message, headline = Verdict.INCONCLUSIVE, "no output depends on an input's values", NO_SIGNAL
             reason = Reason.NO_SIGNAL
-        notes = [*blank.notes, *self._signatures.notes, *(note for bridge in self._bridges for note in bridge.notes)]
-        if undefined := sum(judge.undefined for judge in judges):
+        notes = [*blank.notes, *self._signatures.notes, *(note for mapping in self._mappings for note in mapping.notes)]
+        if undefined := sum(checker.undefined for checker in checkers):
             notes.append(f"{undefined} values were left out: the source gives NaN or infinity, the conversion not.")
         if self._clipped:
             notes.append(
                 f"The values of {', '.join(sorted(self._clipped))} go beyond its calibrated range, and were clipped."
             )
-        if self._options.rule.sequence and (drift := speaker.snr_by_sample):
+        if self._options.rule.sequence and (drift := worst_output.snr_by_sample):
             notes.append(f"State was carried over: {show_db(drift[0])} at first, {show_db(drift[-1])} at the end.")
         return replace(
             blank,
             precision=self._precision.value,
             verdict=verdict,
-            message="; ".join([message, *filter(None, (bridge.caveat for bridge in self._bridges))]),
+            message="; ".join([message, *filter(None, (mapping.caveat for mapping in self._mappings))]),
             headline=headline,
             reason=reason,
             outputs_only=verdict is Verdict.PASS and self._precision.quantized and not self._recorded,
             notes=tuple(notes),
-            inputs=tuple(feed.report() for bridge in self._bridges for feed in bridge.feeds),
+            inputs=tuple(plan.report() for mapping in self._mappings for plan in mapping.feeds),
             outputs=tuple(outputs),
         )
 
 
-def _group(rule: schema.DetectionsTolerance, links: Sequence[OutputMapping]) -> list[OutputMapping]:
+def _group(rule: schema.DetectionsTolerance, output_mappings: Sequence[OutputMapping]) -> list[OutputMapping]:
     """The outputs that the rule names: boxes, scores, and perhaps classes."""
-    specs, group = [link.source for link in links], []
+    specs, group = [output.source for output in output_mappings], []
     for name in filter(None, (rule.boxes, rule.scores, rule.classes)):
         if (spec := names.find(name, specs)) is None:
             raise ModelError(f"paritop.toml: the source has no output {name}, only {', '.join(s.name for s in specs)}")
-        group.append(links[specs.index(spec)])
+        group.append(output_mappings[specs.index(spec)])
     return group

@@ -21,6 +21,8 @@ SampleObserver = Callable[[Sample, SampleOutputs], None]
 
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions:
+    """The settings of one check, gathered from the command line and paritop.toml."""
+
     rule: schema.PairRule
     shared: schema.SharedOptions
     samples: int | None

@@ -17,7 +17,7 @@ from paritop.errors import ModelError, RefusedError
 from paritop.inputs import samples
 from paritop.inputs.recipes import InputRecipe
 from paritop.inputs.samples import InputOptions, InputPlan, Sample
-from paritop.mapping import inputs as routes
+from paritop.mapping import inputs as input_mapping
 from paritop.mapping import outputs
 from paritop.mapping.inputs import InputMapping
 from paritop.mapping.outputs import OutputMapping, SampleOutputs
@@ -29,15 +29,17 @@ RESIZED_SAMPLE = 2
 
 @dataclass(frozen=True)
 class TensorMapping:
+    """Which input and output of the conversion is which of the source, with the means to make samples for them."""
+
     source: Signature
     converted: Signature
     feeds: tuple[InputPlan, ...]
     resized: tuple[InputPlan, ...]
     """The same, with dynamic axes at a second size where the source allows one."""
-    supply: UserInputs
+    user_inputs: UserInputs
     seed: int
     cache: SampleCache
-    links: tuple[OutputMapping, ...] = ()
+    output_mappings: tuple[OutputMapping, ...] = ()
     notes: tuple[str, ...] = ()
     caveat: str = ""
     """What a pass does not cover."""
@@ -46,22 +48,22 @@ class TensorMapping:
         chosen = self.resized if index % 4 == RESIZED_SAMPLE else self.feeds
 
         def make() -> Sample:
-            return samples.sample(chosen, self.seed, index, self.supply.given(index))
+            return samples.sample(chosen, self.seed, index, self.user_inputs.given(index))
 
         return await (
-            asyncio.to_thread(make) if self.supply.columns else self.cache.sample((chosen, self.seed, index), make)
+            asyncio.to_thread(make) if self.user_inputs.series else self.cache.sample((chosen, self.seed, index), make)
         )
 
     def redrawn(self, change: Callable[[InputRecipe], InputRecipe]) -> "TensorMapping":
         first, second = (
-            tuple(replace(feed, recipe=change(feed.recipe)) for feed in each) for each in (self.feeds, self.resized)
+            tuple(replace(plan, recipe=change(plan.recipe)) for plan in each) for each in (self.feeds, self.resized)
         )
         return replace(self, feeds=first, resized=second)
 
 
 @dataclass(frozen=True, kw_only=True)
 class MappingSearch:
-    """Finds the bridge between two signatures, running both sides where names and shapes leave a choice."""
+    """Finds the mapping between two signatures, running both sides where names and shapes leave a choice."""
 
     declared: DeclaredMapping
     converted: Signature
@@ -70,12 +72,12 @@ class MappingSearch:
     resize: bool
     seed: int
     cache: SampleCache
-    supply_for: Callable[[Sequence[InputMapping]], UserInputs]
+    load_user_inputs: Callable[[Sequence[InputMapping]], UserInputs]
     run_source: RunSource
     run_converted: RunSource
 
     async def build(self, probes: int = 2) -> tuple[TensorMapping, list[SampleOutputs]]:
-        """The bridge, and the runs of its first samples."""
+        """The mapping, and the runs of its first samples."""
         source = self.declared.source
         for spec in (*source.inputs, *source.outputs, *self.converted.inputs, *self.converted.outputs):
             if spec.dtype not in ELEMENT_TYPES.values():
@@ -83,46 +85,48 @@ class MappingSearch:
                     f"{spec.name} is of type {spec.dtype}, which paritop cannot compare. "
                     "Export the model with float, integer or boolean tensors as its inputs and outputs"
                 )
-        ways = routes.candidate_mappings(source, self.converted, self.declared.matching)
+        candidates = input_mapping.candidate_mappings(source, self.converted, self.declared.rules)
         best: tuple[float, TensorMapping, list[SampleOutputs]] | None = None
         refusals = []
-        for way in ways[: routes.MAX_CANDIDATES]:
+        for candidate in candidates[: input_mapping.MAX_CANDIDATES]:
             try:
-                bridge, runs = await self._try(way, probes, rivals=len(ways) > 1)
+                mapping, runs = await self._try(candidate, probes, rivals=len(candidates) > 1)
             except RefusedError as refusal:
                 refusals.append(refusal)
                 continue
-            score = statistics.fmean(link.score for link in bridge.links)
+            score = statistics.fmean(output.score for output in mapping.output_mappings)
             if best is None or score > best[0]:
-                best = score, bridge, runs
+                best = score, mapping, runs
             if score >= _BEYOND_DOUBT_DB:
                 break
         if best is None:
             raise refusals[0]
-        score, bridge, runs = best
-        if len(ways) > routes.MAX_CANDIDATES and score < _BEYOND_DOUBT_DB:
+        score, mapping, runs = best
+        if len(candidates) > input_mapping.MAX_CANDIDATES and score < _BEYOND_DOUBT_DB:
             note = (
-                f"The inputs could correspond in more ways than the {routes.MAX_CANDIDATES} tried. "
+                f"The inputs could correspond in more ways than the {input_mapping.MAX_CANDIDATES} tried. "
                 "Declare their `names`."
             )
-            bridge = replace(bridge, notes=(*bridge.notes, note))
-        return await self._confirm_second_size(bridge), runs
+            mapping = replace(mapping, notes=(*mapping.notes, note))
+        return await self._confirm_second_size(mapping), runs
 
     async def _try(
-        self, way: Sequence[InputMapping], probes: int, rivals: bool
+        self, candidate: Sequence[InputMapping], probes: int, rivals: bool
     ) -> tuple[TensorMapping, list[SampleOutputs]]:
-        bridge = await self._accepted_by_source(way)
+        mapping = await self._accepted_by_source(candidate)
         runs = []
-        for index in range(min(probes, bridge.supply.count or probes)):
-            sample = await bridge.sample(index)
-            expected = await self.run_source(bridge.source, sample)
+        for index in range(min(probes, mapping.user_inputs.count or probes)):
+            sample = await mapping.sample(index)
+            expected = await self.run_source(mapping.source, sample)
             runs.append((expected, await self.run_converted(self.converted, sample)))
-            source = self._as_run(bridge.source, runs[0][0])
-            if not (rivals or outputs.values_decide(source, self.converted, runs[0], self.declared.matching)):
+            source = self._as_run(mapping.source, runs[0][0])
+            if not (rivals or outputs.values_decide(source, self.converted, runs[0], self.declared.rules)):
                 break
-        links = await asyncio.to_thread(outputs.map_outputs, source, self.converted, runs, self.declared.matching)
-        notes = (*self.declared.notes, *self._notes(bridge.feeds, links))
-        return replace(bridge, source=source, links=links, notes=notes), runs
+        output_mappings = await asyncio.to_thread(
+            outputs.map_outputs, source, self.converted, runs, self.declared.rules
+        )
+        notes = (*self.declared.notes, *self._notes(mapping.feeds, output_mappings))
+        return replace(mapping, source=source, output_mappings=output_mappings, notes=notes), runs
 
     def _as_run(self, source: Signature, expected: Tensors) -> Signature:
         """Fill in what only a run tells: a function's outputs, and the type of an inner tensor."""
@@ -138,52 +142,55 @@ class MappingSearch:
             raise ModelError(f"the function returns {', '.join(expected) or 'nothing'}. Correct it, or `outputs`")
         return replace(source, outputs=tuple(spec for spec in specs if spec.name in chosen or not chosen))
 
-    async def _accepted_by_source(self, way: Sequence[InputMapping]) -> TensorMapping:
+    async def _accepted_by_source(self, candidate: Sequence[InputMapping]) -> TensorMapping:
         """With the first sizes and values that the source accepts, and the same at a second size."""
         source, refusals = self.declared.source, dict[tuple[InputPlan, ...], RefusedError]()
-        supply = await asyncio.to_thread(self.supply_for, way)
-        first_given = await asyncio.to_thread(supply.given, 0)
-        given = {name: (array.shape, supply.columns[name].origin) for name, array in first_given.items()}
+        user_inputs = await asyncio.to_thread(self.load_user_inputs, candidate)
+        first_given = await asyncio.to_thread(user_inputs.given, 0)
+        given = {name: (array.shape, user_inputs.series[name].origin) for name, array in first_given.items()}
         wanted = replace(self.wanted, rules=self.declared.inputs, given=given)
 
-        async def accepts(bridge: TensorMapping, index: int) -> bool:
-            if bridge.resized not in refusals:
+        async def accepts(mapping: TensorMapping, index: int) -> bool:
+            if mapping.resized not in refusals:
                 try:
-                    await self.run_source(source, await bridge.sample(index))
+                    await self.run_source(source, await mapping.sample(index))
                 except RefusedError as refusal:
-                    refusals[bridge.resized] = refusal
-            return bridge.resized not in refusals
+                    refusals[mapping.resized] = refusal
+            return mapping.resized not in refusals
 
         for sizes in samples.FIRST_SIZES:
-            for timid in (False, True):
-                first = samples.feeds(way, wanted, sizes, timid)
+            for only_zero_and_one in (False, True):
+                first = samples.feeds(candidate, wanted, sizes, only_zero_and_one)
                 if await accepts(
-                    bridge := TensorMapping(source, self.converted, first, first, supply, self.seed, self.cache), 0
+                    mapping := TensorMapping(source, self.converted, first, first, user_inputs, self.seed, self.cache),
+                    0,
                 ):
                     for other_sizes in samples.second_sizes(sizes) if self.resize and not given else ():
-                        resized = replace(bridge, resized=samples.feeds(way, wanted, other_sizes, timid))
+                        resized = replace(
+                            mapping, resized=samples.feeds(candidate, wanted, other_sizes, only_zero_and_one)
+                        )
                         if resized.resized != first and await accepts(resized, RESIZED_SAMPLE):
                             return resized
-                    return bridge
+                    return mapping
         raise next(iter(refusals.values()))
 
-    async def _confirm_second_size(self, bridge: TensorMapping) -> TensorMapping:
+    async def _confirm_second_size(self, mapping: TensorMapping) -> TensorMapping:
         """Converters often mark an axis as dynamic and bake its size in. A refusal is no wrong answer: it is noted."""
-        changed = [second for first, second in zip(bridge.feeds, bridge.resized, strict=True) if first != second]
+        changed = [second for first, second in zip(mapping.feeds, mapping.resized, strict=True) if first != second]
         if not changed:
-            return bridge
-        sizes = ", ".join(f"{feed.route.source.name} {show_shape(feed.shape)}" for feed in changed)
+            return mapping
+        sizes = ", ".join(f"{plan.input_mapping.source.name} {show_shape(plan.shape)}" for plan in changed)
         try:
-            await self.run_converted(self.converted, await bridge.sample(RESIZED_SAMPLE))
+            await self.run_converted(self.converted, await mapping.sample(RESIZED_SAMPLE))
         except RefusedError:
             caveat = f"it declares dynamic axes but cannot run at a second size ({sizes})"
-            return replace(bridge, resized=bridge.feeds, caveat=caveat)
-        return replace(bridge, notes=(*bridge.notes, f"Every fourth sample has a second size: {sizes}."))
+            return replace(mapping, resized=mapping.feeds, caveat=caveat)
+        return replace(mapping, notes=(*mapping.notes, f"Every fourth sample has a second size: {sizes}."))
 
-    def _notes(self, first: Sequence[InputPlan], links: Sequence[OutputMapping]) -> Iterator[str]:
+    def _notes(self, first: Sequence[InputPlan], output_mappings: Sequence[OutputMapping]) -> Iterator[str]:
         sides = (
-            ("inputs", [feed.route.converted for feed in first], self.converted.inputs),
-            ("outputs", [link.converted for link in links], self.converted.outputs),
+            ("inputs", [plan.input_mapping.converted for plan in first], self.converted.inputs),
+            ("outputs", [output.converted for output in output_mappings], self.converted.outputs),
         )
         for side, matched, declared in sides:
             order = [spec.name for spec in matched if spec]

@@ -38,14 +38,16 @@ class InputSeries:
 
 @dataclass(frozen=True)
 class UserInputs:
-    columns: Mapping[str, InputSeries] = field(default_factory=dict)
+    """The input values that the user gave, as files, images, a generator or a recording."""
+
+    series: Mapping[str, InputSeries] = field(default_factory=dict)
     count: int | None = None
     """None if there is no end to them."""
     order: Sequence[int] = ()
     """Which samples come first, when not all are used."""
 
     def given(self, index: int) -> Tensors:
-        return {name: column.read(self.order[index] if self.order else index) for name, column in self.columns.items()}
+        return {name: column.read(self.order[index] if self.order else index) for name, column in self.series.items()}
 
 
 async def generated(options: CheckOptions, functions: FunctionRunners) -> list[Tensors]:
@@ -57,7 +59,7 @@ async def generated(options: CheckOptions, functions: FunctionRunners) -> list[T
 
 
 def load_user_inputs(
-    way: Sequence[InputMapping],
+    candidate: Sequence[InputMapping],
     declared: DeclaredMapping,
     options: CheckOptions,
     reference: Reference,
@@ -65,37 +67,37 @@ def load_user_inputs(
 ) -> UserInputs:
     if isinstance(reference, RecordedReference):
         count = len(reference.recording.samples)
-        columns = {
+        series = {
             spec.name: InputSeries(count, partial(_recorded, reference, spec.name), "recorded")
             for spec in declared.source.inputs
         }
-        return UserInputs(columns, count)
-    columns = _from_generator(yielded, declared.source, options.rule.generator, way) if yielded else {}
-    for route in way:
-        rule = declared.inputs.get(route.source.name)
+        return UserInputs(series, count)
+    series = _from_generator(yielded, declared.source, options.rule.generator, candidate) if yielded else {}
+    for input_mapping in candidate:
+        rule = declared.inputs.get(input_mapping.source.name)
         if rule and (pattern := rule.files or rule.images):
             paths = [path for path, _ in options.files[pattern]]
             if not paths:
                 raise ModelError(
                     f"{pattern} holds no {'images' if rule.images else 'files'}. Correct it in paritop.toml"
                 )
-            dims = rule.shape or shared_dims(route)
-            columns[route.source.name] = (
+            dims = rule.shape or shared_dims(input_mapping)
+            series[input_mapping.source.name] = (
                 _from_images(paths, dims, rule, reference.channels_last)
                 if rule.images
-                else _from_files(paths, dims, rule, route)
+                else _from_files(paths, dims, rule, input_mapping)
             )
-    counts = {column.count for column in columns.values()}
+    counts = {column.count for column in series.values()}
     if len(counts - {1}) > 1:
-        listed = ", ".join(f"{column.count} of {name}" for name, column in columns.items())
+        listed = ", ".join(f"{column.count} of {name}" for name, column in series.items())
         raise ModelError(f"the inputs differ in number: {listed}. Give each the same number of samples, or one")
-    if not counts or (counts == {1} and len(columns) < len(way)):
-        return UserInputs(columns)
+    if not counts or (counts == {1} and len(series) < len(candidate)):
+        return UserInputs(series)
     count = max(counts)
     used = min(options.samples or MAX_SAMPLES, count)
     shuffled = used < count and not options.rule.sequence
     return UserInputs(
-        columns, used, np.random.default_rng(options.seed).permutation(count)[:used].tolist() if shuffled else ()
+        series, used, np.random.default_rng(options.seed).permutation(count)[:used].tolist() if shuffled else ()
     )
 
 
@@ -111,12 +113,12 @@ def _with_batch(array: Array, dims: Sequence[Dim] | None) -> Array:
 
 
 def _from_generator(
-    samples: list[Tensors], source: Signature, origin: str, way: Sequence[InputMapping]
+    samples: list[Tensors], source: Signature, origin: str, candidate: Sequence[InputMapping]
 ) -> dict[str, InputSeries]:
     if any(sample.keys() != samples[0].keys() for sample in samples):
         raise ModelError(f"{origin} yields different inputs from one sample to the next. Make them alike")
-    dims = {route.source.name: shared_dims(route) for route in way}
-    columns = {}
+    dims = {input_mapping.source.name: shared_dims(input_mapping) for input_mapping in candidate}
+    series = {}
     for position, key in enumerate(samples[0]):
         by_position = key.startswith("#") and position < len(source.inputs)
         spec = source.inputs[position] if by_position else names.find(key, source.inputs)
@@ -124,8 +126,8 @@ def _from_generator(
             advice = suggest(key, [each.name for each in source.inputs])
             raise ModelError(f"{origin} yields {key}, but the source has no such input. {advice}")
         arrays = [_with_batch(sample[key], dims[spec.name]) for sample in samples]
-        columns[spec.name] = InputSeries(len(arrays), partial(_cycle, arrays), f"from {origin}")
-    return columns
+        series[spec.name] = InputSeries(len(arrays), partial(_cycle, arrays), f"from {origin}")
+    return series
 
 
 def _cycle(arrays: Sequence[Array], index: int) -> Array:
@@ -139,12 +141,14 @@ def _from_images(paths: list[Path], dims: Sequence[Dim] | None, rule: InputRule,
     return InputSeries(len(paths), read, f"images from {rule.images}")
 
 
-def _from_files(paths: list[Path], dims: Sequence[Dim] | None, rule: InputRule, route: InputMapping) -> InputSeries:
+def _from_files(
+    paths: list[Path], dims: Sequence[Dim] | None, rule: InputRule, input_mapping: InputMapping
+) -> InputSeries:
     fixed = [dim for dim in dims or () if isinstance(dim, int)]
     shape = fixed if dims is not None and len(fixed) == len(dims) else None
 
     def read(index: int) -> Array:
-        spec = route.source
+        spec = input_mapping.source
         return _with_batch(
             read_tensor(paths[index % len(paths)], spec.alias or spec.name, rule.dtype or spec.dtype, shape), dims
         )

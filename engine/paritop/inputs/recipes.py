@@ -27,17 +27,17 @@ class Distribution:
 
 @dataclass(frozen=True)
 class InputRecipe:
-    """How one input is drawn: sample after sample takes the next of `draws`."""
+    """How one input is drawn: sample after sample takes the next of `distributions`."""
 
-    draws: tuple[Distribution, ...]
+    distributions: tuple[Distribution, ...]
     description: str
     guessed: bool = False
     """Nothing in the models says what range they expect."""
     gentler: "InputRecipe | None" = None
     """What real values may be like, if the ends of the range are rare."""
 
-    def draw(self, sample: int) -> Distribution:
-        return self.draws[sample % len(self.draws)]
+    def distribution(self, sample: int) -> Distribution:
+        return self.distributions[sample % len(self.distributions)]
 
 
 _TEXTURES: tuple[DistributionKind, ...] = ("uniform", "smooth", "normal", "smooth")
@@ -72,7 +72,11 @@ PIXELS = _spread(0, 255, "pixels from 0 to 255")
 
 
 def recipe(
-    specs: Sequence[TensorSpec], shape: Shape, stress: Precision | None, id_shapes: Sequence[Shape], timid: bool
+    specs: Sequence[TensorSpec],
+    shape: Shape,
+    stress: Precision | None,
+    id_shapes: Sequence[Shape],
+    only_zero_and_one: bool,
 ) -> InputRecipe:
     """How to draw the input that is `specs` in the two models.
 
@@ -96,7 +100,7 @@ def recipe(
             "a mask: ones, then zeros",
         )
     if whole:
-        return _integers(whole, words, shape, id_shapes, timid)
+        return _integers(whole, words, shape, id_shapes, only_zero_and_one)
     if any(spec.pixels for spec in specs):
         return PIXELS
     return _WIDE.get(stress, _NARROW) if stress else _NARROW
@@ -110,11 +114,13 @@ def _calibrated(low: float, high: float, is_image: bool) -> InputRecipe:
     return middle if min(-low, high) > _TAILS else replace(_spread(low, high, description), gentler=middle)
 
 
-def _integers(dtypes: list[np.dtype], words: str, shape: Shape, id_shapes: Sequence[Shape], timid: bool) -> InputRecipe:
+def _integers(
+    dtypes: list[np.dtype], words: str, shape: Shape, id_shapes: Sequence[Shape], only_zero_and_one: bool
+) -> InputRecipe:
     if "position" in words and shape:
         return InputRecipe((Distribution("positions", 0, shape[-1] - 1),), "positions from 0")
-    if timid or shape in id_shapes or any(dtype.kind == "b" for dtype in dtypes):
-        low, high = int(timid and len(shape) < 2), 1
+    if only_zero_and_one or shape in id_shapes or any(dtype.kind == "b" for dtype in dtypes):
+        low, high = int(only_zero_and_one and len(shape) < 2), 1
     elif re.search(r"len(gth)?s?\b", words):
         low, high = 1, min((ids[-1] for ids in id_shapes if ids), default=8)
     else:
@@ -123,22 +129,25 @@ def _integers(dtypes: list[np.dtype], words: str, shape: Shape, id_shapes: Seque
     return InputRecipe((Distribution("integers", low, high),), f"integers from {low} to {high}")
 
 
-def generate(draw: Distribution, shape: Shape, seed: Sequence[int], is_complex: bool = False) -> Array:
+def generate(distribution: Distribution, shape: Shape, seed: Sequence[int], is_complex: bool = False) -> Array:
     random = np.random.default_rng(list(seed))
-    if draw.kind == "integers":
-        return np.asarray(random.integers(int(draw.low), int(draw.high), shape, endpoint=True))
-    if draw.kind == "gaussian":
+    if distribution.kind == "integers":
+        return np.asarray(random.integers(int(distribution.low), int(distribution.high), shape, endpoint=True))
+    if distribution.kind == "gaussian":
         return np.asarray(random.standard_normal(shape, np.float32))
-    if draw.kind == "positions":
+    if distribution.kind == "positions":
         return np.broadcast_to(np.arange(shape[-1]), shape)
-    if draw.kind == "mask":
-        if draw.low or not shape:
+    if distribution.kind == "mask":
+        if distribution.low or not shape:
             return np.ones(shape, np.int64)
         kept = random.integers(-(-shape[-1] // 2), shape[-1], (*shape[:-1], 1), endpoint=True)
         return np.asarray(np.arange(shape[-1]) < kept, np.int64)
 
     def values() -> Array:
-        return np.asarray(_UNIT[draw.kind](random, shape) * (draw.high - draw.low) + draw.low, np.float32)
+        return np.asarray(
+            _UNIT[distribution.kind](random, shape) * (distribution.high - distribution.low) + distribution.low,
+            np.float32,
+        )
 
     return np.asarray(values() + 1j * values()) if is_complex else values()
 

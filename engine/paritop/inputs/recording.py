@@ -39,6 +39,8 @@ class RecordedFile:
 
 @dataclass(frozen=True)
 class Recording:
+    """A folder or a set of files with a model's inputs and outputs, one set for each sample."""
+
     name: str
     samples: tuple[tuple[RecordedFile, ...], ...]
     problem: str = ""
@@ -104,12 +106,12 @@ def _numbered(folder: Path) -> tuple[RecordedFile, ...]:
 
 
 def _declared(name: str, folder: Path, declared: RecordedFiles) -> Recording:
-    columns: dict[str, list[RecordedFile]] = {}
+    series: dict[str, list[RecordedFile]] = {}
     for role, dumps in (("input", declared.inputs), ("output", declared.outputs)):
         for tensor, dump in dumps.items():
             paths = [folder / file for file in expand_glob(folder, dump.files)]
-            columns[f"{role} {tensor} ({dump.files})"] = [RecordedFile(role, p, stamp(p), tensor, dump) for p in paths]
-    if len({len(parts) for parts in columns.values()}) > 1 or not all(columns.values()):
-        counts = ", ".join(f"{len(parts)} for {label}" for label, parts in columns.items())
+            series[f"{role} {tensor} ({dump.files})"] = [RecordedFile(role, p, stamp(p), tensor, dump) for p in paths]
+    if len({len(parts) for parts in series.values()}) > 1 or not all(series.values()):
+        counts = ", ".join(f"{len(parts)} for {label}" for label, parts in series.items())
         return Recording(name, (), f"{name} needs one file for each tensor and sample, but has {counts}")
-    return Recording(name, tuple(zip(*columns.values(), strict=True)))
+    return Recording(name, tuple(zip(*series.values(), strict=True)))

@@ -1,4 +1,4 @@
-"""Fixing the shapes and values of a routing's inputs, and making the samples."""
+"""Fixing the shapes and values of a pair's inputs, and making the samples."""
 
 import math
 import zlib
@@ -64,19 +64,21 @@ class InputOptions:
 
 @dataclass(frozen=True)
 class InputPlan:
-    route: InputMapping
+    """The shape of one input and how its values are made."""
+
+    input_mapping: InputMapping
     shape: Shape
     recipe: InputRecipe
     rule: InputRule | None = None
     untouched: bool = False
 
     def report(self) -> InputMatch:
-        route = self.route
+        input_mapping = self.input_mapping
         return InputMatch(
-            source=route.source.name,
-            converted=route.converted.name if route.converted else None,
+            source=input_mapping.source.name,
+            converted=input_mapping.converted.name if input_mapping.converted else None,
             shape=self.shape,
-            match=describe_match(route.by, route.layout, route.source, route.converted),
+            match=describe_match(input_mapping.by, input_mapping.layout, input_mapping.source, input_mapping.converted),
             values=self.recipe.description + ", preprocessed separately" * bool(self.rule and self.rule.converted),
         )
 
@@ -93,19 +95,25 @@ class Sample:
     """Inputs with over 1% of their values outside the conversion's calibrated range."""
 
 
-def feeds(way: Sequence[InputMapping], wanted: InputOptions, sizes: DynamicSizes, timid: bool) -> tuple[InputPlan, ...]:
-    dims = [_dims(route, wanted) for route in way]
+def feeds(
+    candidate: Sequence[InputMapping], wanted: InputOptions, sizes: DynamicSizes, only_zero_and_one: bool
+) -> tuple[InputPlan, ...]:
+    dims = [_dims(input_mapping, wanted) for input_mapping in candidate]
     known = {
         name: size
-        for route, merged in zip(way, dims, strict=True)
-        for name, size in zip(route.source.shape or (), merged, strict=False)
+        for input_mapping, merged in zip(candidate, dims, strict=True)
+        for name, size in zip(input_mapping.source.shape or (), merged, strict=False)
         if isinstance(name, str) and isinstance(size, int)
     }
     shapes = [_sized(merged, known, sizes) for merged in dims]
-    id_shapes = [shape for route, shape in zip(way, shapes, strict=True) if any(spec.id_limit for spec in route.specs)]
+    id_shapes = [
+        shape
+        for input_mapping, shape in zip(candidate, shapes, strict=True)
+        if any(spec.id_limit for spec in input_mapping.specs)
+    ]
     result = []
-    for route, shape in zip(way, shapes, strict=True):
-        name = route.source.name
+    for input_mapping, shape in zip(candidate, shapes, strict=True):
+        name = input_mapping.source.name
         if math.prod(shape) > MAX_INPUT_ELEMENTS:
             raise ModelError(
                 f"the input {name} ({show_shape(shape)}) is past the limit of {MAX_INPUT_ELEMENTS:,} elements. "
@@ -113,8 +121,8 @@ def feeds(way: Sequence[InputMapping], wanted: InputOptions, sizes: DynamicSizes
             )
         rule = wanted.rules.get(name)
         recipe = InputRecipe((), wanted.given[name][1]) if name in wanted.given else _declared_recipe(rule)
-        recipe = recipe or recipes.recipe(route.specs, shape, wanted.stress, id_shapes, timid)
-        result.append(InputPlan(route, shape, recipe, rule, wanted.untouched))
+        recipe = recipe or recipes.recipe(input_mapping.specs, shape, wanted.stress, id_shapes, only_zero_and_one)
+        result.append(InputPlan(input_mapping, shape, recipe, rule, wanted.untouched))
     return tuple(result)
 
 
@@ -131,24 +139,28 @@ def _declared_recipe(rule: InputRule | None) -> InputRecipe | None:
     return recipes.PIXELS if rule.converted or (rule.mean, rule.scale, rule.std) != (0, 1, 1) else None
 
 
-def shared_dims(route: InputMapping) -> tuple[Dim, ...] | None:
+def shared_dims(input_mapping: InputMapping) -> tuple[Dim, ...] | None:
     """The source's dimensions, with those that the conversion has fixed filled in."""
-    own, other = route.source.shape, route.converted.shape if route.converted else None
-    if other is None or route.layout is SQUEEZED:
+    own, other = input_mapping.source.shape, input_mapping.converted.shape if input_mapping.converted else None
+    if other is None or input_mapping.layout is SQUEEZED:
         return own
-    theirs = route.layout.restore(other)
-    return theirs if own is None else tuple(b if isinstance(b, int) else a for a, b in zip(own, theirs, strict=True))
+    converted = input_mapping.layout.restore(other)
+    return (
+        converted if own is None else tuple(b if isinstance(b, int) else a for a, b in zip(own, converted, strict=True))
+    )
 
 
-def _dims(route: InputMapping, wanted: InputOptions) -> tuple[Dim, ...]:
-    name, dims = route.source.name, shared_dims(route)
+def _dims(input_mapping: InputMapping, wanted: InputOptions) -> tuple[Dim, ...]:
+    name, dims = input_mapping.source.name, shared_dims(input_mapping)
     rule = wanted.rules.get(name)
     asked = wanted.given[name][0] if name in wanted.given else rule.shape if rule else None
     if asked is not None and dims is not None and fit(asked, dims) < 0:
         raise ModelError(
             f"{name} is given as {show_shape(asked)}, but the models take {show_shape(dims)}. Correct its shape"
         )
-    return asked if asked is not None else dims if dims is not None else (None,) * len(route.layout.axes or "..")
+    return (
+        asked if asked is not None else dims if dims is not None else (None,) * len(input_mapping.layout.axes or "..")
+    )
 
 
 def _sized(dims: Sequence[Dim], known: dict[str, int], sizes: DynamicSizes) -> Shape:
@@ -160,33 +172,37 @@ def _sized(dims: Sequence[Dim], known: dict[str, int], sizes: DynamicSizes) -> S
     return tuple(shape)
 
 
-def sample(all_feeds: Sequence[InputPlan], seed: int, index: int, given: Tensors) -> Sample:
+def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) -> Sample:
     source, converted, stress, clipped = {}, {}, False, []
-    for feed in all_feeds:
-        route, name = feed.route, feed.route.source.name
+    for plan in plans:
+        input_mapping, name = plan.input_mapping, plan.input_mapping.source.name
         if name in given:
             raw = given[name]
-            if raw.ndim != len(feed.shape):
+            if raw.ndim != len(plan.shape):
                 raise ModelError(
-                    f"sample {index} of {name} is {show_shape(raw.shape)}, the first {show_shape(feed.shape)}"
+                    f"sample {index} of {name} is {show_shape(raw.shape)}, the first {show_shape(plan.shape)}"
                 )
-            raw = quantization.decode(raw, route.source) if raw.dtype == route.source.dtype else raw
+            raw = quantization.decode(raw, input_mapping.source) if raw.dtype == input_mapping.source.dtype else raw
         else:
-            draw = feed.recipe.draw(index)
+            distribution = plan.recipe.distribution(index)
             stream = (seed, index, zlib.crc32(name.encode(errors="replace")))
-            raw = recipes.generate(draw, feed.shape, stream, route.source.dtype.startswith("complex"))
-            stress |= draw.stress
-        ours, theirs = _for_each_side(raw, feed)
-        if name in given or feed.rule:
-            for spec, real in zip(route.specs, (ours, theirs), strict=False):
+            raw = recipes.generate(distribution, plan.shape, stream, input_mapping.source.dtype.startswith("complex"))
+            stress |= distribution.stress
+        in_source, in_converted = _for_each_side(raw, plan)
+        if name in given or plan.rule:
+            for spec, real in zip(input_mapping.specs, (in_source, in_converted), strict=False):
                 _require_range(real, spec)
-        source[name] = quantization.encode(ours, route.source)
-        if route.converted:
-            arranged = route.layout.to_converted(theirs)
-            if route.layout is SQUEEZED:
-                arranged = arranged.reshape(_sized(route.converted.shape or (), {}, FIRST_SIZES[0]))
-            converted[route.converted.name] = quantization.encode(arranged, route.converted)
-            if route.converted.grid and theirs.size and quantization.beyond(theirs, route.converted.grid).mean() > 0.01:
+        source[name] = quantization.encode(in_source, input_mapping.source)
+        if input_mapping.converted:
+            arranged = input_mapping.layout.to_converted(in_converted)
+            if input_mapping.layout is SQUEEZED:
+                arranged = arranged.reshape(_sized(input_mapping.converted.shape or (), {}, FIRST_SIZES[0]))
+            converted[input_mapping.converted.name] = quantization.encode(arranged, input_mapping.converted)
+            if (
+                input_mapping.converted.grid
+                and in_converted.size
+                and quantization.beyond(in_converted, input_mapping.converted.grid).mean() > 0.01
+            ):
                 clipped.append(name)
     return Sample(index, source, converted, stress, tuple(clipped))
 
@@ -201,17 +217,21 @@ def _require_range(real: Array, spec: TensorSpec) -> None:
             )
 
 
-def _for_each_side(raw: Array, feed: InputPlan) -> tuple[Array, Array]:
-    route, rule = feed.route, feed.rule
-    if feed.untouched:
+def _for_each_side(raw: Array, plan: InputPlan) -> tuple[Array, Array]:
+    input_mapping, rule = plan.input_mapping, plan.rule
+    if plan.untouched:
         return raw, raw
     if rule and rule.converted:
-        exact = _preprocess(raw, rule.converted, route.source.name)
-        theirs = quantization.representable(exact, route.specs[1:])
-        if not np.array_equal(theirs, exact):  # The source must start from what the conversion's input can hold.
-            raw = _preprocess(theirs, rule.converted, route.source.name, undo=True)
-        return quantization.representable(_preprocess(raw, rule, route.source.name), route.specs[:1]), theirs
-    real = quantization.representable(_preprocess(raw, rule, route.source.name) if rule else raw, route.specs)
+        exact = _preprocess(raw, rule.converted, input_mapping.source.name)
+        converted = quantization.representable(exact, input_mapping.specs[1:])
+        if not np.array_equal(converted, exact):  # The source must start from what the conversion's input can hold.
+            raw = _preprocess(converted, rule.converted, input_mapping.source.name, undo=True)
+        return quantization.representable(
+            _preprocess(raw, rule, input_mapping.source.name), input_mapping.specs[:1]
+        ), converted
+    real = quantization.representable(
+        _preprocess(raw, rule, input_mapping.source.name) if rule else raw, input_mapping.specs
+    )
     return real, real
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 
 import numpy as np
 
@@ -20,13 +21,23 @@ _EXACT_DB = 110.0
 _ROWS_AT_ONCE = 256
 
 
+class AlignedBy(Enum):
+    """What showed that two inner tensors are counterparts."""
+
+    VALUE = "by value"
+    STRUCTURE = "by structure"
+    OUTPUT = "as an output"
+
+
 @dataclass(frozen=True)
 class TensorMatch:
+    """A tensor of the source and its counterpart in the conversion."""
+
     source: str
     converted: str
     axes: Shape
     """The order in which the conversion's axes, without those of size 1, give the source's."""
-    by: str
+    by: AlignedBy
 
     def to_source(self, converted: Array, shape: Shape) -> Array:
         return converted.squeeze().transpose(self.axes).reshape(shape)
@@ -36,7 +47,7 @@ class TensorMatch:
 class SketchedGraph:
     """One model's graph with the sketches of its tensors."""
 
-    topology: GraphIndex
+    graph: GraphIndex
     sketches: Mapping[str, TensorSketch]
     origin: dict[str, str] = field(init=False)
     """For each tensor, the first one that holds the same elements in any order."""
@@ -44,8 +55,8 @@ class SketchedGraph:
     def __post_init__(self) -> None:
         self.origin = {}
         sizes: dict[str, int] = {}
-        for name in self.topology.position:
-            op, sketch = self.topology.writer.get(name), self.sketches.get(name)
+        for name in self.graph.position:
+            op, sketch = self.graph.writer.get(name), self.sketches.get(name)
             before = op.inputs[0] if op and op.family in INERT and len(op.inputs) == 1 else ""
             sizes[name] = sketch.size if sketch else sizes.get(before, -1)
             same = before in self.origin and sizes[before] in (sizes[name], -1)
@@ -54,6 +65,8 @@ class SketchedGraph:
 
 @dataclass
 class LayerAlignment:
+    """Which inner tensor of the conversion is which inner tensor of the source."""
+
     source: SketchedGraph
     converted: SketchedGraph
     matches: dict[str, TensorMatch] = field(default_factory=dict)
@@ -72,12 +85,12 @@ class LayerAlignment:
             self.twins.setdefault(match.converted, match)
 
     def in_order(self) -> list[TensorMatch]:
-        return sorted(self.matches.values(), key=lambda match: self.source.topology.position[match.source])
+        return sorted(self.matches.values(), key=lambda match: self.source.graph.position[match.source])
 
     def segments(self, match: TensorMatch) -> tuple[GraphSegment, GraphSegment]:
         return (
-            self.source.topology.segment(match.source, self.matches),
-            self.converted.topology.segment(match.converted, self.twins),
+            self.source.graph.segment(match.source, self.matches),
+            self.converted.graph.segment(match.converted, self.twins),
         )
 
 
@@ -87,15 +100,18 @@ def align_by_value(source: SketchedGraph, converted: SketchedGraph) -> LayerAlig
     best_for_source: dict[str, tuple[float, str]] = {}
     best_for_converted: dict[str, tuple[float, str]] = {}
     for snr, match in found:
-        ours, theirs = source.origin[match.source], converted.origin[match.converted]
-        for best, key, other in ((best_for_source, ours, theirs), (best_for_converted, theirs, ours)):
+        in_source, in_converted = source.origin[match.source], converted.origin[match.converted]
+        for best, key, other in (
+            (best_for_source, in_source, in_converted),
+            (best_for_converted, in_converted, in_source),
+        ):
             if key not in best or min(snr, _EXACT_DB) > best[key][0]:
                 best[key] = min(snr, _EXACT_DB), other
     alignment = LayerAlignment(source, converted)
     for snr, match in found:
-        ours, theirs = source.origin[match.source], converted.origin[match.converted]
-        top = max(best_for_source[ours][0], best_for_converted[theirs][0])
-        mutual = best_for_source[ours][1] == theirs and best_for_converted[theirs][1] == ours
+        in_source, in_converted = source.origin[match.source], converted.origin[match.converted]
+        top = max(best_for_source[in_source][0], best_for_converted[in_converted][0])
+        mutual = best_for_source[in_source][1] == in_converted and best_for_converted[in_converted][1] == in_source
         if snr >= _EXACT_DB or (mutual and snr >= top - _SAME_DB):
             earlier = alignment.matches.get(match.source)
             if not earlier or _is_closer_copy(source, converted, match, earlier):
@@ -106,7 +122,7 @@ def align_by_value(source: SketchedGraph, converted: SketchedGraph) -> LayerAlig
 
 def _is_closer_copy(source: SketchedGraph, converted: SketchedGraph, match: TensorMatch, earlier: TensorMatch) -> bool:
     """The result of a reshape or a transposition goes with the copy that has its shape."""
-    writer, shape = source.topology.writer.get(match.source), source.sketches[match.source].shape
+    writer, shape = source.graph.writer.get(match.source), source.sketches[match.source].shape
     has_shape = [converted.sketches[each.converted].shape == shape for each in (match, earlier)]
     return writer is not None and writer.family in INERT and has_shape == [True, False]
 
@@ -114,11 +130,11 @@ def _is_closer_copy(source: SketchedGraph, converted: SketchedGraph, match: Tens
 def nearest(alignment: LayerAlignment, name: str, sketch: TensorSketch) -> tuple[float, TensorMatch] | None:
     """The conversion's tensor that is most like these values for a tensor of the source."""
     options = [
-        (TensorMatch(name, other, axes, "value"), view)
-        for other, theirs in alignment.converted.sketches.items()
-        if theirs.size == sketch.size
-        for axes, view in theirs.views.items()
-        if may_be(solid(sketch.shape), theirs, axes)
+        (TensorMatch(name, other, axes, AlignedBy.VALUE), view)
+        for other, converted in alignment.converted.sketches.items()
+        if converted.size == sketch.size
+        for axes, view in converted.views.items()
+        if may_be(solid(sketch.shape), converted, axes)
     ]
     if not options:
         return None
@@ -136,26 +152,26 @@ def _likenesses(source: SketchedGraph, converted: SketchedGraph) -> list[tuple[f
     for name, sketch in converted.sketches.items():
         groups[sketch.size][1].extend((name, axes) for axes in sketch.views)
     best: dict[tuple[str, str], tuple[float, TensorMatch]] = {}
-    for size, (ours, theirs) in groups.items():
-        if not ours or not theirs:
+    for size, (in_source, in_converted) in groups.items():
+        if not in_source or not in_converted:
             continue
-        views = np.stack([converted.sketches[name].views[axes] for name, axes in theirs])
-        for start in range(0, len(ours), _ROWS_AT_ONCE):
-            rows = ours[start : start + _ROWS_AT_ONCE]
+        views = np.stack([converted.sketches[name].views[axes] for name, axes in in_converted])
+        for start in range(0, len(in_source), _ROWS_AT_ONCE):
+            rows = in_source[start : start + _ROWS_AT_ONCE]
             table = ratios(np.stack([source.sketches[name].own for name in rows]), views)
             least = _ALIKE_DB if size >= _FEW_ELEMENTS else _FEW_ALIKE_DB
             for row, name in enumerate(rows):
                 alike = np.flatnonzero(table[row] >= least)
                 for column in np.sort(alike[np.argsort(-table[row, alike], kind="stable")[:32]]):
-                    (other, axes), snr = theirs[column], float(table[row, column])
+                    (other, axes), snr = in_converted[column], float(table[row, column])
                     fits = may_be(solid(source.sketches[name].shape), converted.sketches[other], axes)
                     if fits and snr > best.get((name, other), (0, None))[0] + 1:
-                        best[name, other] = snr, TensorMatch(name, other, axes, "value")
-    positions = source.topology.position, converted.topology.position
+                        best[name, other] = snr, TensorMatch(name, other, axes, AlignedBy.VALUE)
+    positions = source.graph.position, converted.graph.position
     return [best[key] for key in sorted(best, key=lambda key: (positions[0][key[0]], positions[1][key[1]]))]
 
 
-def may_be(dims: Shape, theirs: TensorSketch, axes: Shape) -> bool:
+def may_be(dims: Shape, converted: TensorSketch, axes: Shape) -> bool:
     """A transposition or a reshape, but both only if the channels moved, and not for a flatten, whose order counts."""
     unmoved = axes == tuple(sorted(axes))
-    return unmoved or theirs.dims(axes) == dims or (len(dims) > 1 and axes in channel_moves(len(axes)))
+    return unmoved or converted.dims(axes) == dims or (len(dims) > 1 and axes in channel_moves(len(axes)))

@@ -23,6 +23,8 @@ class GraphSegment(NamedTuple):
 
 
 class GraphIndex:
+    """A graph with lookups: which operator writes or reads a tensor, and in what order."""
+
     def __init__(self, graph: Graph, inputs: Sequence[str], outputs: Collection[str]) -> None:
         self.ops, self.grids, self.inputs = graph.ops, graph.grids, inputs
         self.writer = {name: op for op in graph.ops for name in op.outputs}

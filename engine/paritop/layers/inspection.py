@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from paritop.config.load import suggest
 from paritop.core.graph import Op, OpFamily
 from paritop.errors import RunnerLostError
-from paritop.layers.alignment import TensorMatch
+from paritop.layers.alignment import AlignedBy, TensorMatch
 from paritop.layers.bisection import first_wrong
 from paritop.layers.explain import explain, numerics
-from paritop.layers.explain.case import Explanation, FaultyOperator
+from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator
 from paritop.layers.graph_index import INERT, LIGHT, GraphSegment
 from paritop.layers.locate import OperatorTests
 from paritop.layers.operator_test import OperatorTest
@@ -25,6 +25,8 @@ _COVERED_SHARE = 0.8
 
 @dataclass(frozen=True, kw_only=True)
 class LayerInspection:
+    """What the second run of a check found in its layers."""
+
     layers: tuple[Layer, ...] = ()
     divergence: Divergence | None = None
     findings: tuple[Finding, ...] = ()
@@ -69,14 +71,19 @@ class LayerInspection:
 
 
 async def conclude(
-    located: OperatorTests, result: Result, failing_db: float | None, pins: Collection[str], channels_last: bool
+    operator_tests: OperatorTests, result: Result, failing_db: float | None, pins: Collection[str], channels_last: bool
 ) -> LayerInspection:
     """`failing_db` is the worst output's figure on the inspected sample, as the verdict saw it."""
-    bench, readings, failed = located.bench, located.readings, result.verdict is Verdict.FAIL
-    culprit = located.faulty[0] if located.faulty and (failed or bench.precision.quantized) else None
+    tester, tests, failed = operator_tests.tester, operator_tests.tests, result.verdict is Verdict.FAIL
+    culprit = operator_tests.faulty[0] if operator_tests.faulty and (failed or tester.precision.quantized) else None
     explanation, divergence, findings = None, None, []
-    outputs = [reading for reading in readings.values() if reading.match.by == "output"]
-    if failed and failing_db is not None and not culprit and _vanished(outputs, failing_db, LIMITS_DB[bench.precision]):
+    outputs = [test for test in tests.values() if test.match.by is AlignedBy.OUTPUT]
+    if (
+        failed
+        and failing_db is not None
+        and not culprit
+        and _vanished(outputs, failing_db, LIMITS_DB[tester.precision])
+    ):
         findings.append(
             Finding(
                 kind="vanishes",
@@ -86,39 +93,39 @@ async def conclude(
             )
         )
         for output in outputs:
-            culprit = culprit or await first_wrong(bench, readings, output)
-    elif culprit and len(culprit.ours.ops) <= _MAX_EXPLAINED_OPS:
-        explanation = await explain(await FaultyOperator.open(bench, culprit, channels_last))
+            culprit = culprit or await first_wrong(tester, tests, output)
+    elif culprit and len(culprit.source_segment.ops) <= _MAX_EXPLAINED_OPS:
+        explanation = await explain(await FaultyOperator.open(tester, culprit, channels_last))
     elif failed and not culprit:
-        for reading in outputs:
-            if reading.gauge.grid and (
-                explanation := await numerics.coarse_step(await FaultyOperator.open(bench, reading, channels_last))
+        for test in outputs:
+            if test.tolerance.grid and (
+                explanation := await numerics.coarse_step(await FaultyOperator.open(tester, test, channels_last))
             ):
-                culprit = reading
+                culprit = test
                 break
     if culprit:
-        divergence = _divergence(located, culprit, explanation)
+        divergence = _divergence(operator_tests, culprit, explanation)
         divergence = replace(divergence, confirmed=False) if findings else divergence
         findings += [explanation.finding] if explanation else []
-    elif located.unreached:
-        divergence = _first_unreached(located)
+    elif operator_tests.unreached:
+        divergence = _first_unreached(operator_tests)
     elif (
         not result.passed
         and not findings
         and result.reason is not Reason.NO_SIGNAL
-        and (accumulated := _accumulation(list(readings.values()), outputs))
+        and (accumulated := _accumulation(list(tests.values()), outputs))
     ):
         findings.append(accumulated)
-    layers, notes = _layers(located, culprit, pins)
+    layers, notes = _layers(operator_tests, culprit, pins)
     return LayerInspection(
         layers=layers,
         divergence=divergence,
         findings=tuple(findings),
         notes=notes,
-        covered=_coverage(located) >= _COVERED_SHARE,
+        covered=_coverage(operator_tests) >= _COVERED_SHARE,
         own_db=culprit.whole.snr_db if culprit else 0,
         culprit=culprit,
-        matches={name: reading.match for name, reading in readings.items()},
+        matches={name: test.match for name, test in tests.items()},
     )
 
 
@@ -134,58 +141,63 @@ def _main_op(ops: Sequence[Op]) -> Op:
     return min(ops, key=lambda op: (op.family in LIGHT, op.family in INERT, op.family is OpFamily.CAST))
 
 
-def _divergence(located: OperatorTests, culprit: OperatorTest, explanation: Explanation | None) -> Divergence:
-    ours, alignment = culprit.ours, located.bench.alignment
-    op = explanation.op if explanation and explanation.op else _main_op(ours.ops)
+def _divergence(operator_tests: OperatorTests, culprit: OperatorTest, explanation: Explanation | None) -> Divergence:
+    in_source, alignment = culprit.source_segment, operator_tests.tester.alignment
+    op = explanation.op if explanation and explanation.op else _main_op(in_source.ops)
     source, converted = culprit.match.source, culprit.match.converted
-    known = bool(explanation and explanation.op) or len(ours.heavy) <= 1
-    if op not in ours.ops or any(later.family not in LIGHT for later in ours.ops[ours.ops.index(op) + 1 :]):
+    known = bool(explanation and explanation.op) or len(in_source.heavy) <= 1
+    if op not in in_source.ops or any(
+        later.family not in LIGHT for later in in_source.ops[in_source.ops.index(op) + 1 :]
+    ):
         # Nothing in the conversion stands for its result, so name what comes nearest.
         source = op.outputs[0]
-        if op not in ours.ops:
-            converted = culprit.theirs.frontier[0]
+        if op not in in_source.ops:
+            converted = culprit.converted_segment.frontier[0]
         elif known and (before := alignment.matches.get(op.inputs[0])):
             converted = before.converted
-        elif culprit.theirs.ops:
-            converted = _main_op(culprit.theirs.ops).outputs[0]
+        elif culprit.converted_segment.ops:
+            converted = _main_op(culprit.converted_segment.ops).outputs[0]
     elif explanation and explanation.op and source not in op.outputs:
         source = op.outputs[0]
     return Divergence(source=source, converted=converted, op=op.type, node=op.name, confirmed=known)
 
 
-def _first_unreached(located: OperatorTests) -> Divergence | None:
+def _first_unreached(operator_tests: OperatorTests) -> Divergence | None:
     """Where the shapes part ways: the first operators after the last tensors that align."""
-    link, alignment = located.unreached[0], located.bench.alignment
-    assert link.converted
-    ours = alignment.source.topology.segment(link.source.name, alignment.matches)
-    theirs = alignment.converted.topology.segment(link.converted.name, alignment.twins)
-    if not ours.ops or not theirs.ops:
+    output, alignment = operator_tests.unreached[0], operator_tests.tester.alignment
+    assert output.converted
+    source = alignment.source.graph.segment(output.source.name, alignment.matches)
+    converted = alignment.converted.graph.segment(output.converted.name, alignment.twins)
+    if not source.ops or not converted.ops:
         return None
-    op = _main_op(ours.ops)
+    op = _main_op(source.ops)
     return Divergence(
-        source=op.outputs[0], converted=_main_op(theirs.ops).outputs[0], op=op.type, node=op.name, confirmed=False
+        source=op.outputs[0], converted=_main_op(converted.ops).outputs[0], op=op.type, node=op.name, confirmed=False
     )
 
 
-def _accumulation(readings: list[OperatorTest], outputs: Sequence[OperatorTest]) -> Finding | None:
-    ranked = sorted(readings, key=lambda reading: reading.whole.snr_db)[:5]
-    if len(readings) < 3 or not outputs or min(each.total.snr_db for each in outputs) > ranked[0].whole.snr_db + 20:
+def _accumulation(tests: list[OperatorTest], outputs: Sequence[OperatorTest]) -> Finding | None:
+    ranked = sorted(tests, key=lambda test: test.whole.snr_db)[:5]
+    if len(tests) < 3 or not outputs or min(each.total.snr_db for each in outputs) > ranked[0].whole.snr_db + 20:
         return None
-    listed = ", ".join(f"{_main_op(reading.ours.ops).name} ({show_db(reading.whole.snr_db)})" for reading in ranked)
+    listed = ", ".join(f"{_main_op(test.source_segment.ops).name} ({show_db(test.whole.snr_db)})" for test in ranked)
     return Finding(
         kind="accumulates",
         message="No single operator is at fault: the error accumulates",
-        evidence=f"each of {len(readings)} layers is within rounding when tested alone. These add most: {listed}",
+        evidence=f"each of {len(tests)} layers is within rounding when tested alone. These add most: {listed}",
         fix="Keep those in higher precision, or judge it on real inputs with a tolerance of your own",
     )
 
 
-def _coverage(located: OperatorTests) -> float:
-    heavy = [op for op in located.bench.alignment.source.topology.ops if op.family not in LIGHT]
+def _coverage(operator_tests: OperatorTests) -> float:
+    heavy = [op for op in operator_tests.tester.alignment.source.graph.ops if op.family not in LIGHT]
     tested = {
-        op.name for reading in located.readings.values() if len(reading.ours.heavy) <= 2 for op in reading.ours.heavy
+        op.name
+        for test in operator_tests.tests.values()
+        if len(test.source_segment.heavy) <= 2
+        for op in test.source_segment.heavy
     }
-    return len(tested) / len(heavy) if heavy else float(bool(located.readings))
+    return len(tested) / len(heavy) if heavy else float(bool(operator_tests.tests))
 
 
 def _operators(segment: GraphSegment) -> tuple[Operator, ...]:
@@ -196,32 +208,31 @@ def _operators(segment: GraphSegment) -> tuple[Operator, ...]:
 
 
 def _layers(
-    located: OperatorTests, culprit: OperatorTest | None, pins: Collection[str]
+    operator_tests: OperatorTests, culprit: OperatorTest | None, pins: Collection[str]
 ) -> tuple[tuple[Layer, ...], tuple[str, ...]]:
     """Also returns a note for each pin that names nothing."""
-    view = located.bench.alignment.source
-    by_op = {op.name: op.outputs[0] for op in view.topology.ops}
-    pinned = {name if name in view.topology.position else by_op.get(name, "") for name in pins}
+    view = operator_tests.tester.alignment.source
+    by_op = {op.name: op.outputs[0] for op in view.graph.ops}
+    pinned = {name if name in view.graph.position else by_op.get(name, "") for name in pins}
     layers = []
-    for name, op in view.topology.writer.items():
+    for name, op in view.graph.writer.items():
         shape = view.sketches[name].shape if name in view.sketches else ()
-        if reading := located.readings.get(name):
-            axes = reading.match.axes
+        if test := operator_tests.tests.get(name):
+            axes = test.match.axes
             layers.append(
                 Layer(
                     source=name,
-                    converted=reading.match.converted,
-                    op=_main_op(reading.ours.ops).type,
+                    converted=test.match.converted,
+                    op=_main_op(test.source_segment.ops).type,
                     shape=shape,
-                    match=("as an output" if reading.match.by == "output" else f"by {reading.match.by}")
-                    + ", transposed" * (axes != tuple(sorted(axes))),
-                    snr_db=reading.total.snr_db,
-                    own_snr_db=reading.whole.snr_db,
-                    max_abs=reading.total.max_abs,
-                    at_fault=reading is culprit,
+                    match=test.match.by.value + ", transposed" * (axes != tuple(sorted(axes))),
+                    snr_db=test.total.snr_db,
+                    own_snr_db=test.whole.snr_db,
+                    max_abs=test.total.max_abs,
+                    at_fault=test is culprit,
                     pinned=name in pinned,
-                    source_ops=_operators(reading.ours),
-                    converted_ops=_operators(reading.theirs),
+                    source_ops=_operators(test.source_segment),
+                    converted_ops=_operators(test.converted_segment),
                 )
             )
         elif name in pinned:
@@ -235,7 +246,7 @@ def _layers(
                     pinned=True,
                 )
             )
-    unknown = [name for name in pins if name not in view.topology.position and name not in by_op]
+    unknown = [name for name in pins if name not in view.graph.position and name not in by_op]
     return tuple(layers), tuple(
-        f"The source has no layer {name}. {suggest(name, view.topology.writer)}" for name in unknown
+        f"The source has no layer {name}. {suggest(name, view.graph.writer)}" for name in unknown
     )

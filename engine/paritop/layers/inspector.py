@@ -40,13 +40,15 @@ _REPEATABLE_DB = 80.0
 
 def wanted(check: Check, result: Result) -> bool:
     """After a failure, for a quantized model whatever its outputs say, and wherever layers are pinned."""
-    if check.focus is None or not isinstance(check.check_spec.source, Model):
+    if check.worst_sample is None or not isinstance(check.check_spec.source, Model):
         return False
     quantized = Precision(result.precision or "fp32").quantized
     return result.verdict is Verdict.FAIL or quantized or check.check_spec.options.pins is not None
 
 
 class LayerInspector:
+    """Makes the second run of a check, which tests its operators one by one."""
+
     def __init__(self, workers: HostWorkers) -> None:
         self._workers = HostWorkers(background_of=workers)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -70,37 +72,39 @@ class LayerInspector:
         await self._workers.close()
 
     async def _inspect(self, check: Check, result: Result) -> LayerInspection:
-        check_spec, focus = check.check_spec, check.focus
+        check_spec, worst_sample = check.check_spec, check.worst_sample
         source, converted = check_spec.source, check_spec.converted
-        assert isinstance(source, Model) and focus
-        bridge = focus.bridge
-        sample = await bridge.sample(focus.sample)
-        if result.verdict is Verdict.FAIL and (finding := await _unrepeatable(check, focus, sample)):
+        assert isinstance(source, Model) and worst_sample
+        mapping = worst_sample.mapping
+        sample = await mapping.sample(worst_sample.sample)
+        if result.verdict is Verdict.FAIL and (finding := await _unrepeatable(check, worst_sample, sample)):
             return LayerInspection(findings=(finding,))
         channels_last = FORMATS[source.format].channels_last
         move = move_between(channels_last, FORMATS[converted.format].channels_last)
         if result.verdict is not Verdict.FAIL:  # Only a fault in the file may overturn the outputs.
             check_spec = without_saturation(check_spec, result) or check_spec
-        async with self._sides(check_spec, bridge, sample) as sides:
-            located = await locate(
-                *sides, bridge, Precision(result.precision or "fp32"), move, result.verdict is Verdict.FAIL
+        async with self._sides(check_spec, mapping, sample) as sides:
+            operator_tests = await locate(
+                *sides, mapping, Precision(result.precision or "fp32"), move, result.verdict is Verdict.FAIL
             )
-            failing_db = None if check_spec.options.rule.sequence else focus.snr_db
-            inspection = await conclude(located, result, failing_db, check_spec.options.pins or (), channels_last)
+            failing_db = None if check_spec.options.rule.sequence else worst_sample.snr_db
+            inspection = await conclude(
+                operator_tests, result, failing_db, check_spec.options.pins or (), channels_last
+            )
             if check_spec.options.extract_to and inspection.culprit:
-                await _extract(located, inspection.culprit, check_spec.options.extract_to)
+                await _extract(operator_tests, inspection.culprit, check_spec.options.extract_to)
         if (found := inspection.divergence) and source.format == "saved_model" and found.source.count("/") >= 2:
             # Its nodes are named model/layer/operator, and users know the layers.
             inspection = replace(inspection, divergence=replace(found, source=found.source.split("/")[1]))
-        return replace(inspection, covered=inspection.covered and focus.alone)
+        return replace(inspection, covered=inspection.covered and worst_sample.alone)
 
     async def values(self, check: Check, match: TensorMatch, index: int) -> Values:
         """One aligned tensor on any sample."""
-        assert check.focus
-        sample = await check.focus.bridge.sample(index)
-        async with self._sides(check.check_spec, check.focus.bridge, sample) as (ours, theirs):
-            expected = (await ours.values([match.source])).get(match.source)
-            actual = (await theirs.values([match.converted])).get(match.converted)
+        assert check.worst_sample
+        sample = await check.worst_sample.mapping.sample(index)
+        async with self._sides(check.check_spec, check.worst_sample.mapping, sample) as (source, converted):
+            expected = (await source.values([match.source])).get(match.source)
+            actual = (await converted.values([match.converted])).get(match.converted)
         if expected is None:
             raise ParitopError(f"{match.source} is not computed for this sample. Choose another")
         with suppress(ValueError):  # At another size, other axes may be of size 1.
@@ -111,21 +115,23 @@ class LayerInspector:
 
     @asynccontextmanager
     async def _sides(
-        self, check_spec: CheckSpec, bridge: TensorMapping, sample: Sample
+        self, check_spec: CheckSpec, mapping: TensorMapping, sample: Sample
     ) -> AsyncIterator[tuple[InspectedModel, InspectedModel]]:
         assert isinstance(check_spec.source, Model)
         async with (
             self._own(check_spec.options.reference).open(
                 check_spec.source, check_spec.options.timeout, ignore_stage
-            ) as ours,
-            self._own(check_spec.target).open(check_spec.converted, check_spec.options.timeout, ignore_stage) as theirs,
+            ) as source,
+            self._own(check_spec.target).open(
+                check_spec.converted, check_spec.options.timeout, ignore_stage
+            ) as converted,
         ):
             yield (
-                InspectedModel(ours, bridge.source.name, sample.source),
-                InspectedModel(theirs, bridge.converted.name, sample.converted)
+                InspectedModel(source, mapping.source.name, sample.source),
+                InspectedModel(converted, mapping.converted.name, sample.converted)
                 if isinstance(check_spec.target, HostTarget)
                 else InspectedDeviceModel(
-                    theirs, bridge.converted.name, sample.converted, check_spec.target, self._workers
+                    converted, mapping.converted.name, sample.converted, check_spec.target, self._workers
                 ),
             )
 
@@ -134,14 +140,14 @@ class LayerInspector:
         return replace(target, workers=self._workers) if isinstance(target, HostTarget) else HostTarget(self._workers)
 
 
-async def _unrepeatable(check: Check, focus: WorstSample, sample: Sample) -> Finding | None:
+async def _unrepeatable(check: Check, worst_sample: WorstSample, sample: Sample) -> Finding | None:
     """Run one sample twice on the normal kernels. Layers mean nothing while the answer keeps changing."""
-    check_spec, bridge = check.check_spec, focus.bridge
+    check_spec, mapping = check.check_spec, worst_sample.mapping
     assert isinstance(check_spec.source, Model)
     ordinary = {spec.name for each in check_spec.source.info.signatures for spec in each.outputs}
-    source = replace(bridge.source, outputs=tuple(spec for spec in bridge.source.outputs if spec.name in ordinary))
+    source = replace(mapping.source, outputs=tuple(spec for spec in mapping.source.outputs if spec.name in ordinary))
     sides: list[tuple[str, Target, Model, Signature, Tensors]] = [
-        ("conversion", check_spec.target, check_spec.converted, bridge.converted, sample.converted),
+        ("conversion", check_spec.target, check_spec.converted, mapping.converted, sample.converted),
         ("source", check_spec.options.reference, check_spec.source, source, sample.source),
     ]
     for side, target, model, signature, inputs in sides if source.outputs else sides[:1]:
@@ -160,14 +166,14 @@ async def _unrepeatable(check: Check, focus: WorstSample, sample: Sample) -> Fin
     return None
 
 
-async def _extract(located: OperatorTests, culprit: OperatorTest, destination: Path) -> None:
+async def _extract(operator_tests: OperatorTests, culprit: OperatorTest, destination: Path) -> None:
     """Write the operators at fault with the source's own values for them, in the layout of ONNX's test data."""
-    source = located.bench.source
-    names = [name for op in culprit.ours.ops for name in (*op.inputs, *op.outputs)]
+    source = operator_tests.tester.source
+    names = [name for op in culprit.source_segment.ops for name in (*op.inputs, *op.outputs)]
     values = await source.values(list(dict.fromkeys(names)))
     (folder := destination / "test_data_set_0").mkdir(parents=True, exist_ok=True)
     for role, tensors in zip(
-        ("input", "output"), await source.extract(culprit.ours.ops, values, str(destination)), strict=True
+        ("input", "output"), await source.extract(culprit.source_segment.ops, values, str(destination)), strict=True
     ):
         for position, name in enumerate(tensors):
             write_proto(folder / f"{role}_{position}.pb", name, values[name], "")

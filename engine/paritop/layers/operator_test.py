@@ -18,9 +18,9 @@ class OperatorTest:
     """What one aligned tensor shows."""
 
     match: TensorMatch
-    ours: GraphSegment
-    theirs: GraphSegment
-    gauge: OperatorTolerance
+    source_segment: GraphSegment
+    converted_segment: GraphSegment
+    tolerance: OperatorTolerance
     total: TensorError
     """With all that has built up before it."""
     own: TensorError
@@ -32,12 +32,14 @@ class OperatorTest:
 
 @dataclass(frozen=True)
 class OperatorTester:
+    """Runs the source's operators on the inputs that their counterparts had, and measures the difference."""
+
     source: InspectedModel
     converted: InspectedModel
     alignment: LayerAlignment
     precision: Precision
 
-    async def theirs(self, names: Iterable[str]) -> Tensors:
+    async def converted_values(self, names: Iterable[str]) -> Tensors:
         """The conversion's values for these tensors of the source, in the source's layout."""
         matches = [self.alignment.matches[name] for name in dict.fromkeys(names)]
         values = await self.converted.values([match.converted for match in matches])
@@ -47,34 +49,37 @@ class OperatorTester:
     async def read(self, known: dict[str, OperatorTest]) -> dict[str, OperatorTest]:
         """Every aligned tensor in order. One in `known` is run again only if its alignment or its inputs' changed."""
         alignment = self.alignment
-        matches = [match for match in alignment.in_order() if match.source in alignment.source.topology.writer]
+        matches = [match for match in alignment.in_order() if match.source in alignment.source.graph.writer]
         segments = await asyncio.to_thread(lambda: {match.source: alignment.segments(match) for match in matches})
         moved = {name for name, old in known.items() if old.match != alignment.matches.get(name)}
-        readings = {
+        tests = {
             name: old
             for name, old in known.items()
-            if (old.ours, old.theirs) == segments.get(name) and not moved.intersection((name, *old.ours.frontier))
+            if (old.source_segment, old.converted_segment) == segments.get(name)
+            and not moved.intersection((name, *old.source_segment.frontier))
         }
-        for batch in self.source.batches([name for name in segments if name not in readings]):
+        for batch in self.source.batches([name for name in segments if name not in tests]):
             cuts = [name for each in batch for name in segments[each][0].frontier]
-            actual, original = await self.theirs([*batch, *cuts]), await self.source.values(batch)
+            actual, original = await self.converted_values([*batch, *cuts]), await self.source.values(batch)
             alone = await self.source.probe(batch, floats({name: actual[name] for name in cuts}))
-            readings |= await asyncio.to_thread(self._measure, {n: segments[n] for n in batch}, original, alone, actual)
-        return {name: readings[name] for name in segments}
+            tests |= await asyncio.to_thread(self._measure, {n: segments[n] for n in batch}, original, alone, actual)
+        return {name: tests[name] for name in segments}
 
     def _measure(
         self, segments: dict[str, tuple[GraphSegment, GraphSegment]], original: Tensors, alone: Tensors, actual: Tensors
     ) -> dict[str, OperatorTest]:
-        readings = {}
-        for name, (ours, theirs) in segments.items():
+        tests = {}
+        for name, (source, converted) in segments.items():
             match, observed = self.alignment.matches[name], actual[name]
-            grid = self.alignment.converted.topology.grids.get(match.converted)
-            gauge = OperatorTolerance.of(self.precision, grid, ours, theirs, observed)
+            grid = self.alignment.converted.graph.grids.get(match.converted)
+            tolerance = OperatorTolerance.of(self.precision, grid, source, converted, observed)
             expected = alone[name] if name in alone and alone[name].shape == observed.shape else original[name]
             whole, total = TensorError.between(expected, observed), TensorError.between(original[name], observed)
-            own = gauge.error(expected, observed) if grid else whole
-            readings[name] = OperatorTest(match, ours, theirs, gauge, total, own, whole, TensorSketch.of(expected))
-        return readings
+            own = tolerance.error(expected, observed) if grid else whole
+            tests[name] = OperatorTest(
+                match, source, converted, tolerance, total, own, whole, TensorSketch.of(expected)
+            )
+        return tests
 
 
 def floats(tensors: Tensors) -> Tensors:

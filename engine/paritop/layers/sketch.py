@@ -30,6 +30,8 @@ def _places(count: int) -> Array:
 
 @dataclass(frozen=True)
 class TensorSketch:
+    """A fixed sample of a tensor's elements, enough to recognise it in the other model."""
+
     shape: Shape
     views: dict[Shape, Array]
     """For each order of its axes, less those of size 1, the elements at fixed places. NaN and markers read as 0."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from paritop.core.graph import Op, OpFamily
 from paritop.core.layouts import Shape
-from paritop.layers.alignment import LayerAlignment, SketchedGraph, TensorMatch
+from paritop.layers.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
 from paritop.layers.graph_index import INERT, LIGHT
 from paritop.layers.sketch import ratios, solid
 
@@ -55,15 +55,15 @@ class _Path:
 
 
 def align_by_structure(
-    alignment: LayerAlignment, ours: Collection[str], theirs: Collection[str], moved: Shape | None
+    alignment: LayerAlignment, in_source: Collection[str], in_converted: Collection[str], moved: Shape | None
 ) -> bool:
     """Add matches among the operators with these names. Returns whether there were any.
 
     `moved` is how the channels of an image usually go back to the source's place, in three axes.
     """
     source, converted = alignment.source, alignment.converted
-    source_ops = [op for op in source.topology.ops if op.name in ours]
-    converted_ops = [op for op in converted.topology.ops if op.name in theirs]
+    source_ops = [op for op in source.graph.ops if op.name in in_source]
+    converted_ops = [op for op in converted.graph.ops if op.name in in_converted]
     count = len(alignment.matches)
     for _ in range(_MAX_ROUNDS):
         first = _paths(source_ops, source, lambda name: source.origin[name] if name in alignment.matches else None)
@@ -123,22 +123,24 @@ def _weigh(
     alignment: LayerAlignment, name: str, path: _Path, other: str, other_path: _Path, moved: Shape | None
 ) -> tuple[float, TensorMatch] | None:
     """How unlike the two ways are. Less is better."""
-    ours, theirs = alignment.source.sketches[name], alignment.converted.sketches[other]
-    dims = solid(ours.shape)
+    source, converted = alignment.source.sketches[name], alignment.converted.sketches[other]
+    dims = solid(source.shape)
     if path.heavy != other_path.heavy or path.inert != other_path.inert:
         return None
     flatten = path.inert and len(dims) == 1
-    orders = [axes for axes in theirs.views if theirs.dims(axes) == dims or (flatten and axes == tuple(sorted(axes)))]
+    orders = [
+        axes for axes in converted.views if converted.dims(axes) == dims or (flatten and axes == tuple(sorted(axes)))
+    ]
     if not orders or not (other_path.ops or flatten):
         return None
     twin = alignment.twins[other_path.first]
     rearranges = any(op.attributes.get("perm") for op in (*path.ops, *other_path.ops))
     habits = [moved] if rearranges else [twin.axes, moved]
     habit = next((axes for axes in habits if axes in orders), orders[0])
-    fits = {axes: float(ratios(ours.own[None], theirs.views[axes][None])[0, 0]) for axes in orders}
+    fits = {axes: float(ratios(source.own[None], converted.views[axes][None])[0, 0]) for axes in orders}
     axes = max(orders, key=lambda axes: fits[axes] + _HABIT_DB * (axes == habit))
     # A quantizer drops a ReLU in favour of a range that starts at zero.
-    grid = alignment.converted.topology.grids.get(other)
+    grid = alignment.converted.graph.grids.get(other)
     rectifies = grid is not None and not grid.span[0]
     (before, after), (theirs_before, theirs_after) = path.activations, other_path.activations
     theirs_after = max(theirs_after, min(after, rectifies))
@@ -156,10 +158,10 @@ def _weigh(
         cost += 1.0 * (path.scales != other_path.scales)
     cost += -0.2 * len(other_path.ops) if path.inert else 0.01 * (len(path.ops) + len(other_path.ops))
     cost -= _NAME_HINT * (name == other)
-    return cost - 0.05 * min(max(fits[axes], -10), 20), TensorMatch(name, other, axes, "structure")
+    return cost - 0.05 * min(max(fits[axes], -10), 20), TensorMatch(name, other, axes, AlignedBy.STRUCTURE)
 
 
 def _only_reader(view: SketchedGraph, name: str, *families: OpFamily) -> bool:
     """Whether all that reads the tensor is one operator of these families, which reads nothing else."""
-    readers = view.topology.readers[name]
+    readers = view.graph.readers[name]
     return len(readers) == 1 and readers[0].family in families and len(readers[0].inputs) == 1

@@ -36,6 +36,8 @@ def _has_weights(op: Op) -> bool:
 
 @dataclass(frozen=True)
 class TensorError:
+    """The difference between two tensors, in three figures."""
+
     snr_db: float
     max_abs: float
     rms: float
@@ -54,6 +56,8 @@ class TensorError:
 
 @dataclass(frozen=True)
 class OperatorTolerance:
+    """How much error of its own an operator may add."""
+
     limit_db: float
     grid: QuantizationGrid | None
     """That of the conversion's tensor."""
@@ -65,19 +69,19 @@ class OperatorTolerance:
         cls,
         precision: Precision,
         grid: QuantizationGrid | None,
-        ours: GraphSegment,
-        theirs: GraphSegment,
+        source: GraphSegment,
+        converted: GraphSegment,
         observed: Array,
     ) -> "OperatorTolerance":
         limit = _LIMITS_DB[precision]
-        weightless = not any(map(_has_weights, (*ours.ops, *theirs.ops)))
+        weightless = not any(map(_has_weights, (*source.ops, *converted.ops)))
         if precision.quantized and weightless:
-            if precision is Precision.WEIGHTS and not any(op.family is OpFamily.CAST for op in theirs.ops):
+            if precision is Precision.WEIGHTS and not any(op.family is OpFamily.CAST for op in converted.ops):
                 limit = _LIMITS_DB[Precision.FP16]  # This stretch is not quantized at all.
-            elif all(sum(op.family not in INERT for op in side.ops) <= 1 for side in (ours, theirs)):
+            elif all(sum(op.family not in INERT for op in side.ops) <= 1 for side in (source, converted)):
                 limit = _WEIGHTLESS_INT8_DB
         step = grid.scale if grid else 0.0
-        if not grid and theirs.ops and theirs.ops[-1].type == "DynamicQuantizeLinear":
+        if not grid and converted.ops and converted.ops[-1].type == "DynamicQuantizeLinear":
             step = float(np.nan_to_num(max(observed.max(), 0) - min(observed.min(), 0), posinf=0)) / 255
         few = observed.size < _FEW_ELEMENTS and precision is not Precision.FP32
         return cls(limit - _FEW_SLACK_DB * few, grid, step)

@@ -9,7 +9,7 @@ from paritop.core.model import Signature
 from paritop.core.tensors import TensorSpec
 from paritop.errors import MismatchError
 from paritop.mapping import names
-from paritop.mapping.rules import MappingRules
+from paritop.mapping.rules import MappingRules, MatchedBy
 
 MAX_CANDIDATES = 48
 
@@ -21,16 +21,16 @@ class InputMapping:
     source: TensorSpec
     converted: TensorSpec | None
     layout: Layout
-    by: str
+    by: MatchedBy
 
     @property
     def specs(self) -> list[TensorSpec]:
         return [self.source, self.converted] if self.converted else [self.source]
 
 
-def describe_match(by: str, layout: Layout, source: TensorSpec, converted: TensorSpec | None) -> str:
+def describe_match(by: MatchedBy, layout: Layout, source: TensorSpec, converted: TensorSpec | None) -> str:
     if converted is None:
-        return by
+        return by.value
     types = f"{source.dtype} to {converted.dtype}" if source.dtype != converted.dtype else ""
     return ", ".join(filter(None, (f"by {by}", layout.label, types)))
 
@@ -43,16 +43,17 @@ def share_grid(source: TensorSpec, converted: TensorSpec) -> tuple[TensorSpec, T
     return replace(source, grid=grid, quantized=True), replace(converted, grid=grid, quantized=True)
 
 
-def candidate_mappings(
-    source: Signature, converted: Signature, matching: MappingRules
-) -> list[tuple[InputMapping, ...]]:
-    """Every routing that names and shapes allow, likeliest first. One more than MAX_WAYS means there are more."""
-    bound = matching.bind(source.inputs, converted.inputs)
+def candidate_mappings(source: Signature, converted: Signature, rules: MappingRules) -> list[tuple[InputMapping, ...]]:
+    """Every mapping of the inputs that names and shapes allow, likeliest first.
+
+    One more than MAX_CANDIDATES means there are more.
+    """
+    bound = rules.bind(source.inputs, converted.inputs)
     free = [spec for spec in converted.inputs if spec not in bound.values()]
     choices = [
-        _mappings_of(spec, [bound[spec.name]], matching, "name")
+        _mappings_of(spec, [bound[spec.name]], rules, MatchedBy.NAME)
         if spec.name in bound
-        else _mappings_of(spec, free, matching, "shape")
+        else _mappings_of(spec, free, rules, MatchedBy.SHAPE)
         for spec in source.inputs
     ]
     found = []
@@ -65,56 +66,64 @@ def candidate_mappings(
             "Convert it again with the same inputs, or declare `layouts` or its real `source` in paritop.toml"
         )
     # Converters usually treat all inputs alike, so try that before the mixtures.
-    alike = [tuple(_with_layout(route, matching, pick) for route in found[0]) for pick in (0, -1)]
+    alike = [tuple(_with_layout(input_mapping, rules, pick) for input_mapping in found[0]) for pick in (0, -1)]
     found = list(dict.fromkeys([*alike, *found]))[: MAX_CANDIDATES + 1]
-    settled = [len({way[i].converted for way in found}) == 1 for i in range(len(choices))]
+    settled = [len({candidate[i].converted for candidate in found}) == 1 for i in range(len(choices))]
     return [
-        tuple(route if known else replace(route, by="value") for route, known in zip(way, settled, strict=True))
-        for way in found
+        tuple(
+            input_mapping if known else replace(input_mapping, by=MatchedBy.VALUE)
+            for input_mapping, known in zip(candidate, settled, strict=True)
+        )
+        for candidate in found
     ]
 
 
 def _mappings_of(
-    source: TensorSpec, candidates: list[TensorSpec], matching: MappingRules, by: str
+    source: TensorSpec, candidates: list[TensorSpec], rules: MappingRules, by: MatchedBy
 ) -> list[InputMapping]:
     candidates = sorted(candidates, key=lambda spec: (not names.resemble(source, spec), _kind(spec) != _kind(source)))
-    routes = [
+    input_mappings = [
         InputMapping(*share_grid(source, spec), layout, by)
         for spec in candidates
-        for layout in matching.layouts(source.name, source.shape, spec.shape)
+        for layout in rules.layouts(source.name, source.shape, spec.shape)
     ]
-    if by != "name" and not source.connected:
-        routes.append(InputMapping(source, None, SAME, "unused, and dropped"))
-    return routes
+    if by is not MatchedBy.NAME and not source.connected:
+        input_mappings.append(InputMapping(source, None, SAME, MatchedBy.UNUSED))
+    return input_mappings
 
 
 def _kind(spec: TensorSpec) -> bool:
     return spec.quantized or spec.dtype.startswith("float")
 
 
-def _with_layout(route: InputMapping, matching: MappingRules, pick: int) -> InputMapping:
-    if route.converted is None:
-        return route
-    return replace(route, layout=matching.layouts(route.source.name, route.source.shape, route.converted.shape)[pick])
+def _with_layout(input_mapping: InputMapping, rules: MappingRules, pick: int) -> InputMapping:
+    if input_mapping.converted is None:
+        return input_mapping
+    return replace(
+        input_mapping,
+        layout=rules.layouts(input_mapping.source.name, input_mapping.source.shape, input_mapping.converted.shape)[
+            pick
+        ],
+    )
 
 
 def _combine(choices: list[list[InputMapping]], needed: int) -> Iterator[tuple[InputMapping, ...]]:
-    """Routings that feed each of the conversion's `needed` inputs once. The search is bounded."""
+    """Mappings that feed each of the conversion's `needed` inputs once. The search is bounded."""
     budget = 20_000
 
-    def extend(way: tuple[InputMapping, ...], taken: frozenset[str]) -> Iterator[tuple[InputMapping, ...]]:
+    def extend(candidate: tuple[InputMapping, ...], taken: frozenset[str]) -> Iterator[tuple[InputMapping, ...]]:
         nonlocal budget
         budget -= 1
-        if budget < 0 or len(taken) + len(choices) - len(way) < needed:
+        if budget < 0 or len(taken) + len(choices) - len(candidate) < needed:
             return
-        if len(way) == len(choices):
-            yield way
+        if len(candidate) == len(choices):
+            yield candidate
             return
-        for route in choices[len(way)]:
-            if route.converted is None:
-                yield from extend((*way, route), taken)
-            elif route.converted.name not in taken:
-                yield from extend((*way, route), taken | {route.converted.name})
+        for input_mapping in choices[len(candidate)]:
+            if input_mapping.converted is None:
+                yield from extend((*candidate, input_mapping), taken)
+            elif input_mapping.converted.name not in taken:
+                yield from extend((*candidate, input_mapping), taken | {input_mapping.converted.name})
 
     return extend((), frozenset())
 
@@ -123,9 +132,9 @@ def _list(specs: Sequence[TensorSpec]) -> str:
     return ", ".join(f"{spec.name} ({show_shape(spec.shape)})" for spec in specs) or "nothing"
 
 
-def inputs_fit(source: Signature, converted: Signature, matching: MappingRules) -> bool:
+def inputs_fit(source: Signature, converted: Signature, rules: MappingRules) -> bool:
     try:
-        candidate_mappings(source, converted, matching)
+        candidate_mappings(source, converted, rules)
     except MismatchError:
         return False
     return True

@@ -32,9 +32,11 @@ def resemble(source: TensorSpec, converted: TensorSpec) -> bool:
 
 def _numbered_alike(sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> dict[str, TensorSpec]:
     """The counterparts, if both sides are called input_1, input_2 and so on: people choose such names too."""
-    ours, theirs = ({_plain(spec.alias or spec.name): spec for spec in side} for side in (sources, converted))
-    same = len(sources) == len(ours) == len(converted) and ours.keys() == theirs.keys()
-    return {ours[key].name: theirs[key] for key in ours} if same and all(map(_CHOSEN.fullmatch, ours)) else {}
+    source, in_converted = ({_plain(spec.alias or spec.name): spec for spec in side} for side in (sources, converted))
+    same = len(sources) == len(source) == len(converted) and source.keys() == in_converted.keys()
+    return (
+        {source[key].name: in_converted[key] for key in source} if same and all(map(_CHOSEN.fullmatch, source)) else {}
+    )
 
 
 def bind(sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> dict[str, TensorSpec]:

@@ -11,7 +11,7 @@ from paritop.core.model import Signature
 from paritop.core.tensors import Array, Tensors, TensorSpec
 from paritop.mapping import names
 from paritop.mapping.inputs import share_grid
-from paritop.mapping.rules import MappingRules
+from paritop.mapping.rules import MappingRules, MatchedBy
 from paritop.metrics.comparison import BLOCK, block_slices
 from paritop.metrics.decibels import decibels, power
 
@@ -27,7 +27,7 @@ class OutputMapping:
     source: TensorSpec
     converted: TensorSpec | None
     layout: Layout
-    by: str
+    by: MatchedBy
     score: float = _WORST_DB
     """How well the values agreed when it was chosen, in dB."""
 
@@ -43,59 +43,60 @@ class OutputMapping:
 
 
 def _options(
-    source: Signature, converted: Signature, run: SampleOutputs, matching: MappingRules
+    source: Signature, converted: Signature, run: SampleOutputs, rules: MappingRules
 ) -> Iterator[tuple[bool, OutputMapping]]:
-    """Every link that names and shapes allow, and whether its two names are alike."""
-    bound = matching.bind(source.outputs, converted.outputs)
+    """Every mapping that names and shapes allow, and whether its two names are alike."""
+    bound = rules.bind(source.outputs, converted.outputs)
     free = [spec for spec in converted.outputs if spec not in bound.values()]
     for spec in source.outputs:
         candidates = [bound[spec.name]] if spec.name in bound else free
         shape = run[0][spec.name].shape
         fitting = {
-            other: found
-            for other in candidates
-            if (found := matching.layouts(spec.name, shape, run[1][other.name].shape))
+            other: found for other in candidates if (found := rules.layouts(spec.name, shape, run[1][other.name].shape))
         }
-        by = "name" if spec.name in bound else "shape" if len(fitting) == 1 else "value"
+        by = MatchedBy.NAME if spec.name in bound else MatchedBy.SHAPE if len(fitting) == 1 else MatchedBy.VALUE
         for other, found in fitting.items():
             for layout in found:
                 yield names.resemble(spec, other), OutputMapping(*share_grid(spec, other), layout, by)
 
 
-def values_decide(source: Signature, converted: Signature, run: SampleOutputs, matching: MappingRules) -> bool:
+def values_decide(source: Signature, converted: Signature, run: SampleOutputs, rules: MappingRules) -> bool:
     """Whether names and shapes leave a choice."""
-    links = [option for _, option in _options(source, converted, run, matching)]
-    ours, theirs = {each.source.name for each in links}, {each.converted.name for each in links if each.converted}
-    return min(len(ours), len(theirs)) < len(links)
+    output_mappings = [option for _, option in _options(source, converted, run, rules)]
+    in_source, in_converted = (
+        {each.source.name for each in output_mappings},
+        {each.converted.name for each in output_mappings if each.converted},
+    )
+    return min(len(in_source), len(in_converted)) < len(output_mappings)
 
 
 def map_outputs(
-    source: Signature, converted: Signature, runs: Sequence[SampleOutputs], matching: MappingRules
+    source: Signature, converted: Signature, runs: Sequence[SampleOutputs], rules: MappingRules
 ) -> tuple[OutputMapping, ...]:
     """Match by name, then by shape, then by value. Each output of the conversion is used once."""
-    bound = matching.bind(source.outputs, converted.outputs)
+    bound = rules.bind(source.outputs, converted.outputs)
     free = [spec for spec in converted.outputs if spec not in bound.values()]
-    options = [(_score(each, runs), alike, each) for alike, each in _options(source, converted, runs[0], matching)]
+    options = [(_score(each, runs), alike, each) for alike, each in _options(source, converted, runs[0], rules)]
     chosen: dict[str, OutputMapping] = {}
     used = {spec.name for spec in bound.values()}
     for score, _, option in sorted(options, key=lambda entry: entry[:2], reverse=True):
         assert option.converted
-        if option.source.name not in chosen and (option.by == "name" or option.converted.name not in used):
+        if option.source.name not in chosen and (option.by is MatchedBy.NAME or option.converted.name not in used):
             chosen[option.source.name] = OutputMapping(option.source, option.converted, option.layout, option.by, score)
             used.add(option.converted.name)
     lost = [spec for spec in source.outputs if spec.name not in chosen and spec.name not in bound]
     spare = [spec for spec in free if spec.name not in used]
     if len(lost) == len(spare) == 1:
         chosen[lost[0].name] = OutputMapping(
-            lost[0], spare[0], matching.declared.get(lost[0].name, SAME), "elimination"
+            lost[0], spare[0], rules.declared.get(lost[0].name, SAME), MatchedBy.ELIMINATION
         )
     return tuple(
         chosen.get(spec.name)
         or OutputMapping(
             spec,
             bound.get(spec.name),
-            matching.declared.get(spec.name, SAME),
-            "name" if spec.name in bound else "missing",
+            rules.declared.get(spec.name, SAME),
+            MatchedBy.NAME if spec.name in bound else MatchedBy.MISSING,
         )
         for spec in source.outputs
     )

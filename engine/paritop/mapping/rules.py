@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from paritop.core.layouts import ChannelMove, Layout, fit, layouts
 from paritop.core.tensors import Dim, TensorSpec
@@ -11,8 +12,23 @@ from paritop.mapping import names
 MAX_SEARCHED_RANK = 6
 
 
+class MatchedBy(StrEnum):
+    """What decided that two tensors are counterparts. The values are the words that results show."""
+
+    NAME = "name"
+    SHAPE = "shape"
+    VALUE = "value"
+    ELIMINATION = "elimination"
+    MISSING = "missing"
+    """An output that has no counterpart."""
+    UNUSED = "unused, and dropped"
+    """An input that has no counterpart, and needs none."""
+
+
 @dataclass(frozen=True)
 class MappingRules:
+    """Which names and layouts may be matched, given the two formats and paritop.toml."""
+
     move: ChannelMove
     names: Mapping[str, str] = field(default_factory=dict)
     """The conversion's name for a tensor of the source."""
@@ -36,9 +52,14 @@ class MappingRules:
         return usual
 
 
+def permuted(axes: tuple[int, ...] | None) -> Layout:
+    """An order of the axes that no converter chooses on purpose."""
+    return Layout(axes, "permuted")
+
+
 def permutations(source: Sequence[Dim], converted: Sequence[Dim]) -> list[Layout]:
     """Every order of the source's axes that gives the conversion's shape."""
     if not 2 <= len(source) <= MAX_SEARCHED_RANK:
         return []
-    every = (Layout(axes, "permuted") for axes in itertools.permutations(range(len(source))))
+    every = (permuted(axes) for axes in itertools.permutations(range(len(source))))
     return [layout for layout in every if fit(layout.arrange(source), converted) >= 0]

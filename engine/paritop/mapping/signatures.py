@@ -12,6 +12,8 @@ from paritop.mapping.rules import MappingRules
 
 @dataclass(frozen=True)
 class SignatureMapping:
+    """Which signature of the conversion is compared with which of the source."""
+
     pairs: list[tuple[Signature, Signature]]
     missing: list[str]
     """Signatures of the source that the conversion should have, and has not."""
@@ -20,8 +22,8 @@ class SignatureMapping:
 
 def map_signatures(source: Sequence[Signature], converted: Sequence[Signature], move: ChannelMove) -> SignatureMapping:
     source, converted = _without_twin(source), _without_twin(converted)
-    theirs = {signature.name: signature for signature in converted}
-    pairs = [(signature, theirs[signature.name]) for signature in source if signature.name in theirs]
+    in_converted = {signature.name: signature for signature in converted}
+    pairs = [(signature, in_converted[signature.name]) for signature in source if signature.name in in_converted]
     if not pairs:
         every = [(first, second) for first in source for second in converted]
         every.sort(key=lambda pair: (-_namesakes(*pair), all(each.name != "serving_default" for each in pair)))
@@ -30,7 +32,7 @@ def map_signatures(source: Sequence[Signature], converted: Sequence[Signature], 
         [signature.name for signature in signatures if all(signature is not pair[side] for pair in pairs)]
         for side, signatures in enumerate((source, converted))
     )
-    missing = [] if "" in theirs else left  # A format with no signatures can hold only one.
+    missing = [] if "" in in_converted else left  # A format with no signatures can hold only one.
     unchecked = [name for name in left + extra if name not in missing]
     notes = [f"Signatures that only one side has went unchecked: {', '.join(unchecked)}."] if unchecked else []
     return SignatureMapping(pairs, missing, notes)

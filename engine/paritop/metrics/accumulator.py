@@ -32,6 +32,8 @@ class SampleError:
 
 
 class MetricsAccumulator:
+    """Gathers the error metrics of one output over the samples."""
+
     def __init__(self, class_scores: bool) -> None:
         self.samples: list[SampleError] = []
         self._class_scores = class_scores

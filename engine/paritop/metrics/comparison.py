@@ -77,6 +77,8 @@ class BlockDifference:
 
 
 class TensorComparison:
+    """Two tensors of one shape, compared block by block."""
+
     def __init__(
         self,
         reference: Array,

@@ -22,12 +22,16 @@ _COARSE_STEP = 0.25
 
 @dataclass(frozen=True)
 class WorstChannel:
+    """The channel with the lowest signal-to-noise ratio."""
+
     axis: int
     index: int
     snr_db: float
 
 
 class _Axis:
+    """Running sums for each index of one axis."""
+
     def __init__(self, size: int) -> None:
         self.signal, self.noise = np.zeros(size), np.zeros(size)
         self.low, self.high = np.full(size, np.inf), np.full(size, -np.inf)

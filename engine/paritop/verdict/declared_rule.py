@@ -26,8 +26,10 @@ DeclaredTolerance = (
 
 
 class DeclaredRule:
-    def __init__(self, rule: DeclaredTolerance, meter: MetricsAccumulator, precision: Precision) -> None:
-        self._rule, self._meter, self._precision = rule, meter, precision
+    """Holds one output to a tolerance from paritop.toml, such as `allclose`."""
+
+    def __init__(self, rule: DeclaredTolerance, accumulator: MetricsAccumulator, precision: Precision) -> None:
+        self._rule, self._metrics, self._precision = rule, accumulator, precision
         self._worst = self._worst_atol = 0.0
         self._undefined = self._elements = 0
 
@@ -44,8 +46,8 @@ class DeclaredRule:
             magnitude = np.maximum(np.maximum(np.abs(difference.expected), np.abs(difference.actual)), 1)
             self._worst = max(self._worst, float((error / magnitude).max(initial=0)))
 
-    def ruling(self) -> RuleOutcome:
-        metrics, rule = self._meter.metrics(), self._rule
+    def outcome(self) -> RuleOutcome:
+        metrics, rule = self._metrics.metrics(), self._rule
         largest = metrics.max_abs or 0.0
         headline = f"±{largest:.1e}" if largest else "exact"
         tightest: float
@@ -62,11 +64,11 @@ class DeclaredRule:
             tightest = math.ceil(-math.log10(largest / 1.5)) - 1 if largest else math.inf
             text = f"needs {limit} decimals and no NaN, reaches {tightest:g} with {metrics.nan_source} NaN"
         elif isinstance(rule, schema.SnrTolerance):
-            limit, tightest = rule.db, min(decibels(sample.signal, sample.noise) for sample in self._meter.samples)
+            limit, tightest = rule.db, min(decibels(sample.signal, sample.noise) for sample in self._metrics.samples)
             passed, headline = tightest >= limit, show_db(tightest)
             text = f"needs {limit:g} dB, reaches {headline}"
         elif isinstance(rule, schema.CosineTolerance):
-            one_sided = any(bool(each.signal) != bool(each.converted_signal) for each in self._meter.samples)
+            one_sided = any(bool(each.signal) != bool(each.converted_signal) for each in self._metrics.samples)
             limit = rule.min
             tightest = 0 if one_sided else 1 if metrics.cosine is None or not largest else metrics.cosine
             passed, headline = tightest >= limit, f"cos {math.floor(tightest * 1e4) / 1e4:.4f}"

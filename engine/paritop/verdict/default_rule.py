@@ -47,10 +47,12 @@ class VerdictContext:
 
 
 class DefaultRule:
+    """Holds one output to the default tolerance."""
+
     def __init__(
         self,
-        meters: tuple[MetricsAccumulator, MetricsAccumulator],
-        where: VerdictContext,
+        accumulators: tuple[MetricsAccumulator, MetricsAccumulator],
+        context: VerdictContext,
         limit: float | None,
         step: float,
         discrete: bool,
@@ -59,10 +61,10 @@ class DefaultRule:
 
         A `discrete` output holds labels or indices, which are either equal or not.
         """
-        self._meter, self._stress_meter = meters
-        self._where, self._step, self._discrete = where, step, discrete
+        self._metrics, self._stress_metrics = accumulators
+        self._context, self._step, self._discrete = context, step, discrete
         self._is_default = limit is None
-        self._limit = limit or LIMITS_DB[where.precision]
+        self._limit = limit or LIMITS_DB[context.precision]
         self._channels = ChannelErrors()
         self._unequal = 0
 
@@ -73,9 +75,9 @@ class DefaultRule:
         else:
             self._channels.add(difference, shape)
 
-    def ruling(self) -> RuleOutcome:
+    def outcome(self) -> RuleOutcome:
         if self._discrete:
-            total = sum(sample.compared for sample in self._meter.samples)
+            total = sum(sample.compared for sample in self._metrics.samples)
             allowed = math.floor(total * 10 ** (-self._limit / 20))
             reached = decibels(total**2, self._unequal**2)
             reason = f"{self._unequal} of {total} values differ, and {allowed} may"
@@ -84,19 +86,19 @@ class DefaultRule:
         # A sample whose error is only the output's own rounding says nothing, unless it is within the limit anyway.
         telling = [
             (sample, snr)
-            for sample, snr in zip(self._meter.samples, self._meter.snr_by_sample(), strict=True)
+            for sample, snr in zip(self._metrics.samples, self._metrics.snr_by_sample(), strict=True)
             if snr >= self._limit or sample.max_abs > _ROUNDING_STEPS * self._step
         ]
         some_agree = any(snr >= self._limit and sample.signal for sample, snr in telling)
         whole = min((snr for _, snr in telling), default=math.inf)
-        if whole >= self._limit and not some_agree and len(telling) < len(self._meter.samples):
+        if whole >= self._limit and not some_agree and len(telling) < len(self._metrics.samples):
             unproven = f"its values are too small to tell from its quantization step of {self._step:.3g}"
             return RuleOutcome(
-                False, NO_SIGNAL, "", self._tolerance(min(self._meter.snr_by_sample())), unproven, no_signal=True
+                False, NO_SIGNAL, "", self._tolerance(min(self._metrics.snr_by_sample())), unproven, no_signal=True
             )
         parts = self._parts()
-        stress = min(self._stress_meter.snr_by_sample(), default=math.inf)
-        reached = min(whole, stress + stress_slack(self._where.precision), *(figure for figure, _ in parts))
+        stress = min(self._stress_metrics.snr_by_sample(), default=math.inf)
+        reached = min(whole, stress + stress_slack(self._context.precision), *(figure for figure, _ in parts))
         tolerance = self._tolerance(reached)
         if reached >= self._limit:
             return RuleOutcome(True, show_db(whole), "", tolerance)
@@ -105,16 +107,15 @@ class DefaultRule:
             return RuleOutcome(False, show_db(whole), reason, tolerance, self._doubt(reason, reached, some_agree))
         if (part := min(parts))[0] < self._limit:
             return RuleOutcome(False, "in part", part[1], tolerance, self._doubt(part[1], reached, False))
-        reason = (
-            f"{show_db(stress)} on very large inputs, needs {self._limit - stress_slack(self._where.precision):g} there"
-        )
+        needs = self._limit - stress_slack(self._context.precision)
+        reason = f"{show_db(stress)} on very large inputs, needs {needs:g} there"
         return RuleOutcome(False, show_db(stress), reason, tolerance, on_stress=True)
 
     def _parts(self) -> list[tuple[float, str]]:
         """The worst element and the worst channel, each as the limit that it would just meet."""
         parts = [(math.inf, "")]
-        typical = statistics.median(sample.peak for sample in self._meter.samples)
-        for sample in self._meter.samples:
+        typical = statistics.median(sample.peak for sample in self._metrics.samples)
+        for sample in self._metrics.samples:
             if sample.max_abs > _ROUNDING_STEPS * self._step:
                 figure = 2 * decibels(max(sample.peak, typical), sample.max_abs) + _ELEMENT_SLACK_DB
                 parts.append(
@@ -127,16 +128,16 @@ class DefaultRule:
         return parts
 
     def _doubt(self, reason: str, reached: float, some_agree: bool) -> str:
-        where = self._where
-        if where.real_inputs or not where.precision.quantized or not self._is_default:
+        context = self._context
+        if context.real_inputs or not context.precision.quantized or not self._is_default:
             return ""
-        if where.precision is Precision.INT8 and where.range_is_guessed and some_agree:
+        if context.precision is Precision.INT8 and context.range_is_guessed and some_agree:
             return f"some inputs agree and some do not ({reason}), and its calibrated range is unknown"
         if reached >= _FAULTY_DB:
             return f"{reason}, but a faithful quantized model can lose that much on random inputs"
         return ""
 
     def _tolerance(self, reached: float) -> Tolerance:
-        needs = f"needs {self._limit:g} dB" + (f" ({self._where.precision})" if self._is_default else "")
+        needs = f"needs {self._limit:g} dB" + (f" ({self._context.precision})" if self._is_default else "")
         description = f"{needs}, " + ("is exact" if reached == math.inf else f"reaches {show_db(reached)}")
         return Tolerance(rule="default", limit=self._limit, tightest=reached, description=description)

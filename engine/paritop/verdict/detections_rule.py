@@ -17,6 +17,8 @@ _MAX_DETECTIONS = 3000
 
 @dataclass(frozen=True)
 class DetectedBoxes:
+    """The detections in one image."""
+
     corners: Array
     scores: Array
     classes: Array
@@ -78,6 +80,8 @@ def _overlaps(first: Array, second: Array) -> Array:
 
 
 class DetectionsRule:
+    """Holds a detector's outputs to a `detections` tolerance."""
+
     def __init__(self, rule: schema.DetectionsTolerance) -> None:
         self._rule = rule
         self._transposed: bool | None = None
@@ -99,23 +103,23 @@ class DetectionsRule:
             raise ModelError(f"it gives detections for {len(second)} images, the source for {len(first)}")
         # A detection just under the threshold may answer to one just over it, and needs no partner itself.
         floor = max(rule.threshold - rule.score, 1e-9)
-        for ours, theirs in zip(first, second, strict=True):
-            self._match(ours.above(floor), theirs.above(floor))
+        for source, converted in zip(first, second, strict=True):
+            self._match(source.above(floor), converted.above(floor))
 
-    def _match(self, ours: DetectedBoxes, theirs: DetectedBoxes) -> None:
+    def _match(self, source: DetectedBoxes, converted: DetectedBoxes) -> None:
         rule = self._rule
-        overlap, gap = _overlaps(ours.corners, theirs.corners), np.abs(ours.scores[:, None] - theirs.scores)
-        allowed = (overlap >= rule.iou) & (gap <= rule.score) & (ours.classes[:, None] == theirs.classes)
-        lonely, unclaimed = np.ones(len(ours.scores), bool), np.ones(len(theirs.scores), bool)
+        overlap, gap = _overlaps(source.corners, converted.corners), np.abs(source.scores[:, None] - converted.scores)
+        allowed = (overlap >= rule.iou) & (gap <= rule.score) & (source.classes[:, None] == converted.classes)
+        lonely, unclaimed = np.ones(len(source.scores), bool), np.ones(len(converted.scores), bool)
         for row, column in np.argwhere(allowed)[np.argsort((gap - overlap)[allowed], kind="stable")]:
             if lonely[row] and unclaimed[column]:
                 lonely[row] = unclaimed[column] = False
-                self._matched += bool(ours.scores[row] >= rule.threshold)
+                self._matched += bool(source.scores[row] >= rule.threshold)
                 self._least_overlap = min(self._least_overlap, float(overlap[row, column]))
-        self._missing += int((lonely & (ours.scores >= rule.threshold)).sum())
-        self._extra += int((unclaimed & (theirs.scores >= rule.threshold)).sum())
+        self._missing += int((lonely & (source.scores >= rule.threshold)).sum())
+        self._extra += int((unclaimed & (converted.scores >= rule.threshold)).sum())
 
-    def ruling(self) -> RuleOutcome:
+    def outcome(self) -> RuleOutcome:
         rule, total = self._rule, self._matched + self._missing
         passed = not (self._missing or self._extra or self._broken)
         text = f"{self._matched} of {total} detections match within IoU {rule.iou:g} and score ±{rule.score:g}"

@@ -10,6 +10,8 @@ NO_SIGNAL = "no signal"
 
 @dataclass(frozen=True)
 class RuleOutcome:
+    """Whether an output meets its tolerance, and why not."""
+
     passed: bool
     headline: str
     message: str

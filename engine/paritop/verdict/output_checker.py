@@ -33,46 +33,46 @@ class OutputChecker:
 
     def __init__(
         self,
-        link: OutputMapping,
+        output: OutputMapping,
         rule: schema.ToleranceRule,
-        where: VerdictContext,
+        context: VerdictContext,
         group: Sequence[OutputMapping] = (),
     ) -> None:
         """Detections may be spread over a `group` of outputs: boxes, scores and perhaps classes."""
-        self.link = link
+        self.output = output
         self.undefined = 0
         """Elements that were left out because the reference is not finite there and the conversion is."""
         self.worst_sample = (math.inf, 0)
         """The lowest signal-to-noise ratio of a sample, and that sample."""
-        self._where, self._group = where, group or [link]
-        source = link.source
+        self._context, self._group = context, group or [output]
+        source = output.source
         self._discrete = discrete = np.dtype(source.dtype).kind in "iub" and not source.quantized
         scores = not discrete and not _NOT_CLASSES.search(f"{source.name} {source.alias}")
-        self._meter, self._stress_meter = MetricsAccumulator(scores), MetricsAccumulator(scores)
+        self._metrics, self._stress_metrics = MetricsAccumulator(scores), MetricsAccumulator(scores)
         self._rule: DefaultRule | DeclaredRule | DetectionsRule
         if isinstance(rule, schema.DefaultTolerance):
-            step = max((spec.grid.scale for spec in (source, link.converted) if spec and spec.grid), default=0.0)
-            self._rule = DefaultRule((self._meter, self._stress_meter), where, rule.db, step, discrete)
+            step = max((spec.grid.scale for spec in (source, output.converted) if spec and spec.grid), default=0.0)
+            self._rule = DefaultRule((self._metrics, self._stress_metrics), context, rule.db, step, discrete)
         elif isinstance(rule, schema.DetectionsTolerance):
             self._rule = DetectionsRule(rule)
         else:
-            self._rule = DeclaredRule(rule, self._meter, where.precision)
-        self._response = InputSensitivity(where.precision if rule == schema.DefaultTolerance() else None)
+            self._rule = DeclaredRule(rule, self._metrics, context.precision)
+        self._sensitivity = InputSensitivity(context.precision if rule == schema.DefaultTolerance() else None)
         self._shape: tuple[int, ...] = ()
         self._misfit = ""
         self._broken = {False: 0, True: 0}
 
     def add(self, index: int, run: SampleOutputs, stress: bool) -> None:
-        source, converted = self.link.source, self.link.converted
+        source, converted = self.output.source, self.output.converted
         reference = run[0][source.name]
         stress = stress and not self._discrete
         self._shape = self._shape or reference.shape
-        if converted is None or not all(link.converted for link in self._group):
+        if converted is None or not all(output.converted for output in self._group):
             return
-        stored = self.link.align(run)
+        stored = self.output.align(run)
         with np.errstate(all="ignore"):
             if isinstance(self._rule, DetectionsRule):
-                self._rule.add(*zip(*(_real(link, run) for link in self._group), strict=True))
+                self._rule.add(*zip(*(_real(output, run) for output in self._group), strict=True))
             elif stored is None:
                 self._misfit = (
                     f"its shape is {show_shape(run[1][converted.name].shape)}, "
@@ -84,80 +84,82 @@ class OutputChecker:
             comparison = TensorComparison(reference, stored, grids, skip_fills=isinstance(self._rule, DefaultRule))
             rule = self._rule
             also = None if stress or isinstance(rule, DetectionsRule) else partial(rule.add, shape=comparison.shape)
-            last = (self._stress_meter if stress else self._meter).add(index, comparison, also)
-            self._response.add(comparison, last)
+            last = (self._stress_metrics if stress else self._metrics).add(index, comparison, also)
+            self._sensitivity.add(comparison, last)
         snr = -math.inf if last.broken else decibels(last.signal, last.noise)
-        self.worst_sample = min(self.worst_sample, (snr + stress_slack(self._where.precision) * stress, index))
+        self.worst_sample = min(self.worst_sample, (snr + stress_slack(self._context.precision) * stress, index))
         self._broken[stress] += last.broken
         self.undefined += last.undefined
 
     def result(self) -> OutputResult:
-        link = self.link
+        output = self.output
         if not all(each.converted for each in self._group):
             return self._say(Verdict.FAIL, "missing", f"no output of the conversion fits {show_shape(self._shape)}")
         if self._misfit:
             return self._say(Verdict.FAIL, "shape", self._misfit)
         with np.errstate(all="ignore"):
-            ruling = self._rule.ruling()
-        on_stress = ruling.on_stress or (ruling.passed and not self._broken[False] and self._broken[True] > 0)
-        meter = self._stress_meter if on_stress else self._meter
-        metrics = meter.metrics()
-        unproven = ruling.unproven
+            outcome = self._rule.outcome()
+        on_stress = outcome.on_stress or (outcome.passed and not self._broken[False] and self._broken[True] > 0)
+        accumulator = self._stress_metrics if on_stress else self._metrics
+        metrics = accumulator.metrics()
+        unproven = outcome.unproven
         if (
-            ruling.passed
-            and link.source.connected
-            and not self._where.recorded
+            outcome.passed
+            and output.source.connected
+            and not self._context.recorded
             and not isinstance(self._rule, DetectionsRule)
         ):
-            unproven = self._response.lacking()
+            unproven = self._sensitivity.lacking()
         if broken := self._broken[on_stress]:
             reason = f"{broken} values are NaN or infinite on one side only" + " on very large inputs" * on_stress
             headline = "NaN" if metrics.nan_converted > metrics.nan_source else "inf"
             result = replace(self._say(Verdict.FAIL, headline, reason), reason=Reason.NOT_FINITE)
         elif unproven:
-            advice = "other inputs" if self._where.real_inputs else "real inputs"
-            headline = NO_SIGNAL if ruling.passed else ruling.headline
+            advice = "other inputs" if self._context.real_inputs else "real inputs"
+            headline = NO_SIGNAL if outcome.passed else outcome.headline
             result = self._say(Verdict.INCONCLUSIVE, headline, f"{unproven}. Give it {advice} in paritop.toml")
-            result = replace(result, reason=Reason.NO_SIGNAL if ruling.passed or ruling.no_signal else None)
-        elif ruling.passed:
-            result = self._say(Verdict.PASS, ruling.headline, self._praise(ruling, metrics.top1))
+            result = replace(result, reason=Reason.NO_SIGNAL if outcome.passed or outcome.no_signal else None)
+        elif outcome.passed:
+            result = self._say(Verdict.PASS, outcome.headline, self._praise(outcome, metrics.top1))
         else:
-            result = self._say(Verdict.FAIL, ruling.headline, ruling.message + self._top1(metrics.top1))
-        return replace(result, metrics=metrics, tolerance=ruling.tolerance, snr_by_sample=tuple(meter.snr_by_sample()))
+            result = self._say(Verdict.FAIL, outcome.headline, outcome.message + self._top1(metrics.top1))
+        return replace(
+            result, metrics=metrics, tolerance=outcome.tolerance, snr_by_sample=tuple(accumulator.snr_by_sample())
+        )
 
-    def _praise(self, ruling: RuleOutcome, top1: float | None) -> str:
-        return ruling.tolerance.description + self._top1(top1)
+    def _praise(self, outcome: RuleOutcome, top1: float | None) -> str:
+        return outcome.tolerance.description + self._top1(top1)
 
     def _top1(self, share: float | None) -> str:
-        if share is None or not self._where.real_inputs or self._where.recorded:
+        if share is None or not self._context.real_inputs or self._context.recorded:
             return ""
-        return f"; top-1 agrees on {share:.1%} of {len(self._meter.samples)} inputs"
+        return f"; top-1 agrees on {share:.1%} of {len(self._metrics.samples)} inputs"
 
     def _say(self, verdict: Verdict, headline: str, reason: str) -> OutputResult:
-        link = self.link
+        output = self.output
         return OutputResult(
-            source=link.source.name,
-            converted=link.converted.name if link.converted else None,
+            source=output.source.name,
+            converted=output.converted.name if output.converted else None,
             shape=self._shape,
-            match=describe_match(link.by, link.layout, link.source, link.converted),
+            match=describe_match(output.by, output.layout, output.source, output.converted),
             verdict=verdict,
-            message=f"{link.source.alias or link.source.name}: {reason}",
+            message=f"{output.source.alias or output.source.name}: {reason}",
             headline=headline,
         )
 
 
-def _real(link: OutputMapping, run: SampleOutputs) -> tuple[Array, Array]:
+def _real(output: OutputMapping, run: SampleOutputs) -> tuple[Array, Array]:
     """Both sides' real values in the source's layout, whether or not their sizes agree."""
-    assert link.converted
-    expected, stored = run[0][link.source.name], run[1][link.converted.name]
-    aligned = link.align(run)
+    assert output.converted
+    expected, stored = run[0][output.source.name], run[1][output.converted.name]
+    aligned = output.align(run)
     if aligned is None:
         if stored.ndim != expected.ndim:
             raise ModelError(
-                f"{link.converted.name} is {show_shape(stored.shape)}, the source's {show_shape(expected.shape)}"
+                f"{output.converted.name} is {show_shape(stored.shape)}, the source's {show_shape(expected.shape)}"
             )
-        aligned = link.layout.to_source(stored, stored.shape)
-    return quantization.decode(expected, link.source), quantization.decode(aligned, link.converted)
+        aligned = output.layout.to_source(stored, stored.shape)
+    return quantization.decode(expected, output.source), quantization.decode(aligned, output.converted)
 
 
 def worst(outputs: Sequence[OutputResult]) -> OutputResult:

@@ -12,6 +12,8 @@ flatters every other ratio."""
 
 
 class InputSensitivity:
+    """Measures how much an output changes from one sample to the next."""
+
     def __init__(self, precision: Precision | None) -> None:
         """`precision` is None under a tolerance of the user's own."""
         self._needed = _RESPONSE_DB.get(precision, _LEAST_RESPONSE_DB) if precision else _LEAST_RESPONSE_DB

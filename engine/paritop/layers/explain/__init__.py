@@ -6,7 +6,7 @@ import numpy as np
 
 from paritop.errors import ModelError
 from paritop.layers.explain import activations, borders, numerics, order, scaling, weights
-from paritop.layers.explain.case import Explanation, FaultyOperator
+from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator
 
 # From the particular to the general: a wrong epsilon is also a scale for each channel, and other weights fit anything.
 _HYPOTHESES: list[Callable[[FaultyOperator], Awaitable[Explanation | None]]] = [
@@ -33,11 +33,11 @@ _HYPOTHESES: list[Callable[[FaultyOperator], Awaitable[Explanation | None]]] = [
 ]
 
 
-async def explain(case: FaultyOperator) -> Explanation | None:
+async def explain(fault: FaultyOperator) -> Explanation | None:
     for hypothesis in _HYPOTHESES:
         try:
             with np.errstate(all="ignore"):
-                if explanation := await hypothesis(case):
+                if explanation := await hypothesis(fault):
                     return explanation
         except ModelError:
             continue  # The source refused the experiment, which therefore shows nothing.

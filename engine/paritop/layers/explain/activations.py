@@ -8,7 +8,7 @@ import numpy as np
 
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Array
-from paritop.layers.explain.case import Explanation, FaultyOperator, found
+from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
 from paritop.layers.graph_index import INERT
 
 Function = Callable[[Array], Array]
@@ -65,106 +65,106 @@ def _name(x: Array, y: Array) -> str:
     return next((name for name, function in _functions(x, y) if np.allclose(function(x), y, 1e-4, 1e-5)), "")
 
 
-def _verdict(ours: str, theirs: str, evidence: str, op: Op) -> Explanation:
-    if theirs == _NONE:
+def _verdict(source: str, converted: str, evidence: str, op: Op) -> Explanation:
+    if converted == _NONE:
         return found(
             "activation",
-            f"The activation is missing: the source applies {ours}",
+            f"The activation is missing: the source applies {source}",
             f"allowing for that, {evidence}",
             "Restore the activation",
             op,
         )
-    fix = "Remove it" if ours == _NONE else f"Use {ours}"
+    fix = "Remove it" if source == _NONE else f"Use {source}"
     return found(
         "activation",
-        f"The conversion applies {theirs} where the source applies {ours}",
+        f"The conversion applies {converted} where the source applies {source}",
         f"with that {evidence}",
         fix,
         op,
     )
 
 
-async def other_activation(case: FaultyOperator) -> Explanation | None:
-    expected, actual, ops = case.expected, case.actual, case.reading.ours.ops
+async def other_activation(fault: FaultyOperator) -> Explanation | None:
+    expected, actual, ops = fault.expected, fault.actual, fault.test.source_segment.ops
     if expected.dtype.kind != "f":
         return None
     # An activation may be several operators, so try every tensor of the same shape that it could start from.
-    starts = [name for name, array in case.values.items() if array.shape == expected.shape and array.dtype.kind == "f"]
-    for start in [name for name in starts if name != case.name]:
-        x = case.values[start]
-        ours = _name(x, expected)
+    starts = [name for name, array in fault.values.items() if array.shape == expected.shape and array.dtype.kind == "f"]
+    for start in [name for name in starts if name != fault.name]:
+        x = fault.values[start]
+        source = _name(x, expected)
         if (
-            ours
-            and ours != _NONE
-            and (best := case.best((name, function(x)) for name, function in _functions(x, actual)))
+            source
+            and source != _NONE
+            and (best := fault.best((name, function(x)) for name, function in _functions(x, actual)))
         ):
             return _verdict(
-                ours, *best, case.ops(OpFamily.ACTIVATION)[-1] if case.ops(OpFamily.ACTIVATION) else ops[-1]
+                source, *best, fault.ops(OpFamily.ACTIVATION)[-1] if fault.ops(OpFamily.ACTIVATION) else ops[-1]
             )
-    for op in case.ops(OpFamily.ACTIVATION):
-        x = case.values[op.inputs[0]]
-        if op.outputs[0] != case.name and x.shape == case.values[op.outputs[0]].shape:
+    for op in fault.ops(OpFamily.ACTIVATION):
+        x = fault.values[op.inputs[0]]
+        if op.outputs[0] != fault.name and x.shape == fault.values[op.outputs[0]].shape:
             names = list(_KNOWN)[:3]
-            if best := case.best([(name, await case.outcome(op.outputs[0], _KNOWN[name](x))) for name in names]):
-                return _verdict(_name(x, case.values[op.outputs[0]]) or op.type, *best, op)
-    return await _fused_activation(case)
+            if best := fault.best([(name, await fault.outcome(op.outputs[0], _KNOWN[name](x))) for name in names]):
+                return _verdict(_name(x, fault.values[op.outputs[0]]) or op.type, *best, op)
+    return await _fused_activation(fault)
 
 
-async def _fused_activation(case: FaultyOperator) -> Explanation | None:
+async def _fused_activation(fault: FaultyOperator) -> Explanation | None:
     """The source's activation is part of its operator, so what goes into it cannot be seen on that side."""
-    expected, actual, op = case.expected, case.actual, case.reading.ours.ops[-1]
-    ours = str(op.attributes.get("activation") or "linear").replace("_", " ")
-    ours = _NONE if ours in ("linear", "none") else ours
+    expected, actual, op = fault.expected, fault.actual, fault.test.source_segment.ops[-1]
+    source = str(op.attributes.get("activation") or "linear").replace("_", " ")
+    source = _NONE if source in ("linear", "none") else source
     if op.family is OpFamily.ACTIVATION:
         return None
-    best = case.best((name, function(expected)) for name, function in _functions(expected, actual))
-    if best and (ours == _NONE or "clip" in best[0] or best[0] == "ReLU6"):
-        return _verdict(ours, *best, op)
-    if ours == _NONE:
+    best = fault.best((name, function(expected)) for name, function in _functions(expected, actual))
+    if best and (source == _NONE or "clip" in best[0] or best[0] == "ReLU6"):
+        return _verdict(source, *best, op)
+    if source == _NONE:
         return None
-    last = next((each for each in reversed(case.reading.theirs.ops) if each.family not in INERT), None)
+    last = next((each for each in reversed(fault.test.converted_segment.ops) if each.family not in INERT), None)
     x = actual
-    if last and last.family is OpFamily.ACTIVATION and last.inputs[0] in case.bench.alignment.converted.sketches:
-        before = (await case.bench.converted.values(last.inputs[:1]))[last.inputs[0]]
-        if before.size == actual.size and before.squeeze().ndim == len(case.reading.match.axes):
-            x = case.reading.match.to_source(before, actual.shape)
+    if last and last.family is OpFamily.ACTIVATION and last.inputs[0] in fault.tester.alignment.converted.sketches:
+        before = (await fault.tester.converted.values(last.inputs[:1]))[last.inputs[0]]
+        if before.size == actual.size and before.squeeze().ndim == len(fault.test.match.axes):
+            x = fault.test.match.to_source(before, actual.shape)
     for name, function in _functions(x, expected):
-        if evidence := case.test(function(x), against=expected):
-            best = case.best((other, each(x)) for other, each in _functions(x, actual))
+        if evidence := fault.evidence(function(x), against=expected):
+            best = fault.best((other, each(x)) for other, each in _functions(x, actual))
             return _verdict(name, best[0], evidence, op) if best and best[0] != name else None
     # With nothing between two linear layers, a converter may move the first one's bias into the second.
-    bias = (await case.weights(op)).get("bias") if op.family is OpFamily.DENSE else None
+    bias = (await fault.weights(op)).get("bias") if op.family is OpFamily.DENSE else None
     if bias is not None and bias.shape == actual.shape[-1:]:
         for name, function in list(_KNOWN.items())[1:]:
-            if evidence := case.test(function(actual + bias), against=expected):
+            if evidence := fault.evidence(function(actual + bias), against=expected):
                 return _verdict(name, _NONE, evidence, op)
     return None
 
 
-async def other_softmax_axis(case: FaultyOperator) -> Explanation | None:
-    for op in case.ops(OpFamily.SOFTMAX):
-        x = case.values[op.inputs[0]]
+async def other_softmax_axis(fault: FaultyOperator) -> Explanation | None:
+    for op in fault.ops(OpFamily.SOFTMAX):
+        x = fault.values[op.inputs[0]]
         options = []
         for axis in range(x.ndim):
             weights = np.exp(x - x.max(axis, keepdims=True))
             shares = weights / weights.sum(axis, keepdims=True)
             options.append(
-                (axis, await case.outcome(op.outputs[0], np.log(shares) if "log" in op.type.lower() else shares))
+                (axis, await fault.outcome(op.outputs[0], np.log(shares) if "log" in op.type.lower() else shares))
             )
-        if best := case.best(options):
-            ours = int(op.attributes.get("axis", -1)) % x.ndim
-            message = f"{op.type} runs over axis {best[0]} where the source's runs over axis {ours}"
+        if best := fault.best(options):
+            source = int(op.attributes.get("axis", -1)) % x.ndim
+            message = f"{op.type} runs over axis {best[0]} where the source's runs over axis {source}"
             return found("axis", message, f"with that axis {best[1]}", "Move the axis along with the layout", op)
     return None
 
 
-async def missing_operator(case: FaultyOperator) -> Explanation | None:
-    for op in case.ops(OpFamily.ARITHMETIC, OpFamily.NORM, OpFamily.SOFTMAX)[:6]:
-        result = case.values[op.outputs[0]]
+async def missing_operator(fault: FaultyOperator) -> Explanation | None:
+    for op in fault.ops(OpFamily.ARITHMETIC, OpFamily.NORM, OpFamily.SOFTMAX)[:6]:
+        result = fault.values[op.outputs[0]]
         for name in op.inputs:
-            value = case.values.get(name)
+            value = fault.values.get(name)
             fits = value is not None and value.dtype.kind == "f" and value.shape == result.shape
-            if fits and (evidence := case.test(await case.outcome(op.outputs[0], case.values[name]))):
+            if fits and (evidence := fault.evidence(await fault.outcome(op.outputs[0], fault.values[name]))):
                 evidence = f"with {name} passed straight through it, {evidence}"
                 return found("missing", f"The {op.type} is missing", evidence, "Restore it", op)
     return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from paritop.core.graph import OpFamily
 from paritop.core.tensors import Array
-from paritop.layers.explain.case import Explanation, FaultyOperator, found
+from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
 from paritop.layers.sketch import ratios
 from paritop.layers.tolerance import TensorError
 
@@ -17,20 +17,20 @@ _MAX_SLICES = 2048
 _SAME_SET_DB = 110.0
 
 
-def _sorted_error(case: FaultyOperator) -> TensorError:
-    return TensorError.between(np.sort(case.expected, axis=None), np.sort(case.actual, axis=None))
+def _sorted_error(fault: FaultyOperator) -> TensorError:
+    return TensorError.between(np.sort(fault.expected, axis=None), np.sort(fault.actual, axis=None))
 
 
-async def rearranged(case: FaultyOperator) -> Explanation | None:
-    if case.reading.gauge.accepts(_sorted_error(case)):
+async def rearranged(fault: FaultyOperator) -> Explanation | None:
+    if fault.test.tolerance.accepts(_sorted_error(fault)):
         for hypothesis in (_flatten, _operands, _axes, _slices):
-            if explanation := hypothesis(case):
+            if explanation := hypothesis(fault):
                 return explanation
-    return await _inner_order(case) or await _input_order(case)
+    return await _inner_order(fault) or await _input_order(fault)
 
 
-async def same_set(case: FaultyOperator) -> Explanation | None:
-    if case.expected.dtype.kind == "f" and _sorted_error(case).snr_db >= _SAME_SET_DB:
+async def same_set(fault: FaultyOperator) -> Explanation | None:
+    if fault.expected.dtype.kind == "f" and _sorted_error(fault).snr_db >= _SAME_SET_DB:
         return found("order", "It holds the same values in another order", "once both are sorted they are equal")
     return None
 
@@ -41,27 +41,27 @@ def _transposes(array: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
             yield axes, array.transpose(axes)
 
 
-def _flatten(case: FaultyOperator) -> Explanation | None:
-    for op in case.ops(OpFamily.MOVE):
-        x, shape = case.values[op.inputs[0]], case.expected.shape
-        flattens = x.size == case.expected.size and x.ndim > len(shape) and len(shape) <= 3
-        if flattens and (best := case.best((axes, moved.reshape(shape)) for axes, moved in _transposes(x))):
+def _flatten(fault: FaultyOperator) -> Explanation | None:
+    for op in fault.ops(OpFamily.MOVE):
+        x, shape = fault.values[op.inputs[0]], fault.expected.shape
+        flattens = x.size == fault.expected.size and x.ndim > len(shape) and len(shape) <= 3
+        if flattens and (best := fault.best((axes, moved.reshape(shape)) for axes, moved in _transposes(x))):
             message = f"It flattens in another order: its input's axes go as {best[0]}"
             return found("flatten_order", message, f"in that order {best[1]}", _FLATTEN_FIX, op)
     return None
 
 
-def _operands(case: FaultyOperator) -> Explanation | None:
-    for op in case.ops(OpFamily.CONCAT):
-        parts, shape = [case.values.get(name) for name in op.inputs], case.values[op.outputs[0]].shape
-        if any(part is None for part in parts) or shape != case.expected.shape or len(parts) > 5:
+def _operands(fault: FaultyOperator) -> Explanation | None:
+    for op in fault.ops(OpFamily.CONCAT):
+        parts, shape = [fault.values.get(name) for name in op.inputs], fault.values[op.outputs[0]].shape
+        if any(part is None for part in parts) or shape != fault.expected.shape or len(parts) > 5:
             continue
         arrays = [part for part in parts if part is not None]
         axis = next((axis for axis, size in enumerate(shape) if arrays[0].shape[axis] != size), 0)
         if sum(part.shape[axis] for part in arrays) != shape[axis]:
             continue
         orders = itertools.permutations(range(len(arrays)))
-        if best := case.best((order, np.concatenate([arrays[i] for i in order], axis)) for order in orders):
+        if best := fault.best((order, np.concatenate([arrays[i] for i in order], axis)) for order in orders):
             listed = ", ".join(op.inputs[i] for i in best[0])
             return found(
                 "operand_order",
@@ -76,15 +76,15 @@ def _operands(case: FaultyOperator) -> Explanation | None:
             for axes, moved in _transposes(part)
             if moved.shape == part.shape
         )
-        if best := case.best(options):
+        if best := fault.best(options):
             message = f"The operand {op.inputs[best[0][0]]} is transposed by {best[0][1]}"
             fix = "Equal sizes hid its layout from the converter. Declare the layout there, or change a size"
             return found("layout", message, f"with that {best[1]}", fix, op)
     return None
 
 
-def _axes(case: FaultyOperator) -> Explanation | None:
-    if best := case.best(_transposes(case.expected)):
+def _axes(fault: FaultyOperator) -> Explanation | None:
+    if best := fault.best(_transposes(fault.expected)):
         return found(
             "layout",
             f"It holds the same values with the axes in the order {best[0]}",
@@ -94,16 +94,16 @@ def _axes(case: FaultyOperator) -> Explanation | None:
     return None
 
 
-def _slices(case: FaultyOperator) -> Explanation | None:
-    expected, actual = case.expected, case.actual
-    for axis in sorted(range(expected.ndim), key=lambda axis: axis != case.channel_axis):
+def _slices(fault: FaultyOperator) -> Explanation | None:
+    expected, actual = fault.expected, fault.actual
+    for axis in sorted(range(expected.ndim), key=lambda axis: axis != fault.channel_axis):
         size = expected.shape[axis]
         if 1 < size <= _MAX_SLICES and expected.size >= 4 * size:
-            ours, theirs = (np.moveaxis(array, axis, 0).reshape(size, -1) for array in (expected, actual))
-            step = 1 + ours.shape[1] // 2048
-            nearest = ratios(theirs[:, ::step], ours[:, ::step]).argmax(axis=1)
-            if len(set(nearest)) > 0.7 * size and (evidence := case.test(expected.take(nearest, axis))):
-                what = "channels" if axis == case.channel_axis else f"entries of axis {axis}"
+            source, converted = (np.moveaxis(array, axis, 0).reshape(size, -1) for array in (expected, actual))
+            step = 1 + source.shape[1] // 2048
+            nearest = ratios(converted[:, ::step], source[:, ::step]).argmax(axis=1)
+            if len(set(nearest)) > 0.7 * size and (evidence := fault.evidence(expected.take(nearest, axis))):
+                what = "channels" if axis == fault.channel_axis else f"entries of axis {axis}"
                 listed = ", ".join(map(str, nearest[:12])) + ", …" * (size > 12)
                 message = (
                     "The channels are reversed, as RGB is against BGR"
@@ -114,13 +114,13 @@ def _slices(case: FaultyOperator) -> Explanation | None:
     return None
 
 
-async def _inner_order(case: FaultyOperator) -> Explanation | None:
+async def _inner_order(fault: FaultyOperator) -> Explanation | None:
     """The order went wrong before an operator that mixes the values."""
-    for op in case.ops(OpFamily.ARITHMETIC):
-        if len(op.inputs) == 2 and op.type.lower().startswith(("sub", "div")) and op.inputs[1] in case.values:
-            first, second = (case.values[name] for name in op.inputs)
+    for op in fault.ops(OpFamily.ARITHMETIC):
+        if len(op.inputs) == 2 and op.type.lower().startswith(("sub", "div")) and op.inputs[1] in fault.values:
+            first, second = (fault.values[name] for name in op.inputs)
             swapped = second - first if op.type.lower().startswith("sub") else second / first
-            if evidence := case.test(await case.outcome(op.outputs[0], swapped)):
+            if evidence := fault.evidence(await fault.outcome(op.outputs[0], swapped)):
                 return found(
                     "operand_order",
                     f"The operands of {op.type} are swapped",
@@ -128,17 +128,17 @@ async def _inner_order(case: FaultyOperator) -> Explanation | None:
                     "Swap them back",
                     op,
                 )
-    for op in case.ops(OpFamily.MOVE)[:2]:
-        x, shape = case.values[op.inputs[0]], case.values[op.outputs[0]].shape
+    for op in fault.ops(OpFamily.MOVE)[:2]:
+        x, shape = fault.values[op.inputs[0]], fault.values[op.outputs[0]].shape
         if (
-            op.outputs[0] != case.name
+            op.outputs[0] != fault.name
             and x.dtype.kind == "f"
             and x.ndim >= 3
             and len(shape) == 2
             and x.size == np.prod(shape)
         ):
             for moved in (np.moveaxis(x, 1, -1), np.moveaxis(x, -1, 1)):
-                if evidence := case.test(await case.outcome(op.outputs[0], moved.reshape(shape))):
+                if evidence := fault.evidence(await fault.outcome(op.outputs[0], moved.reshape(shape))):
                     return found(
                         "flatten_order",
                         "It flattens with the channels on the other side",
@@ -149,18 +149,18 @@ async def _inner_order(case: FaultyOperator) -> Explanation | None:
     return None
 
 
-async def _input_order(case: FaultyOperator) -> Explanation | None:
+async def _input_order(fault: FaultyOperator) -> Explanation | None:
     """The conversion has the right values for an input, but its operator reads a rearranged copy of them."""
-    alignment = case.bench.alignment
-    for name, other in itertools.product(case.reading.ours.frontier, case.reading.theirs.frontier):
-        x, writer = case.values[name], alignment.source.topology.writer.get(name)
+    alignment = fault.tester.alignment
+    for name, other in itertools.product(fault.test.source_segment.frontier, fault.test.converted_segment.frontier):
+        x, writer = fault.values[name], alignment.source.graph.writer.get(name)
         if (
             x.dtype.kind == "f"
             and other != alignment.matches[name].converted
             and alignment.converted.sketches[other].size == x.size
         ):
-            read = (await case.bench.converted.values([other]))[other]
-            if evidence := case.test(await case.outcome(name, read.reshape(x.shape))):
+            read = (await fault.tester.converted.values([other]))[other]
+            if evidence := fault.evidence(await fault.outcome(name, read.reshape(x.shape))):
                 evidence = f"with the source reading the conversion's {other}, {evidence}"
                 if writer and writer.family is OpFamily.MOVE and x.ndim == 2:
                     return found("flatten_order", "It flattens in another order", evidence, _FLATTEN_FIX, writer)

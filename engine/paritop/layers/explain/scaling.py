@@ -6,56 +6,56 @@ import numpy as np
 
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Array
-from paritop.layers.explain.case import Explanation, FaultyOperator, found
+from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
 from paritop.layers.graph_index import INERT
 
 _EPSILONS = (1e-3, 1e-5, 1e-2, 1e-4, 1e-1, 1e-6, 1e-12, 1.0)
 _IMAGENET = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
-async def missing_bias(case: FaultyOperator) -> Explanation | None:
-    for op in case.ops(OpFamily.CONV, OpFamily.DENSE)[:2]:
-        bias, y = (await case.weights(op)).get("bias"), case.values[op.outputs[0]]
-        axis = y.ndim - 1 if case.channels_last or op.family is OpFamily.DENSE else 1
+async def missing_bias(fault: FaultyOperator) -> Explanation | None:
+    for op in fault.ops(OpFamily.CONV, OpFamily.DENSE)[:2]:
+        bias, y = (await fault.weights(op)).get("bias"), fault.values[op.outputs[0]]
+        axis = y.ndim - 1 if fault.channels_last or op.family is OpFamily.DENSE else 1
         if bias is not None and y.ndim > 1 and bias.size == y.shape[axis]:
-            without = await case.outcome(op.outputs[0], y - bias.reshape(-1, *[1] * (y.ndim - 1 - axis)))
+            without = await fault.outcome(op.outputs[0], y - bias.reshape(-1, *[1] * (y.ndim - 1 - axis)))
             fused = op.attributes.get("activation") in ("relu", "relu6")
-            part = (case.expected > 0) & (case.actual != 0) if fused else ...
-            if (not fused or case.actual.min() >= 0) and (evidence := case.test(without, part)):
+            part = (fault.expected > 0) & (fault.actual != 0) if fused else ...
+            if (not fused or fault.actual.min() >= 0) and (evidence := fault.evidence(without, part)):
                 return found(
                     "missing", f"The bias of the {op.type} is missing", f"without it {evidence}", "Restore it", op
                 )
     return None
 
 
-async def other_epsilon(case: FaultyOperator) -> Explanation | None:
-    for op in case.ops(OpFamily.NORM):
-        if not (ours := op.attributes.get("epsilon")):
+async def other_epsilon(fault: FaultyOperator) -> Explanation | None:
+    for op in fault.ops(OpFamily.NORM):
+        if not (source := op.attributes.get("epsilon")):
             continue
-        constants, x, y = await case.weights(op), case.values[op.inputs[0]], case.values[op.outputs[0]]
-        other = case.counterpart(OpFamily.NORM)
+        constants, x, y = await fault.weights(op), fault.values[op.inputs[0]], fault.values[op.outputs[0]]
+        other = fault.counterpart(OpFamily.NORM)
         declared = [other.attributes["epsilon"]] if other and "epsilon" in other.attributes else []
-        for variance, offset in _statistics(case, op, x, constants):
+        for variance, offset in _statistics(fault, op, x, constants):
             options = []
             for epsilon in (*declared, *_EPSILONS):
-                renormalised = (y - offset) * np.sqrt((variance + ours) / (variance + epsilon)) + offset
-                options.append((epsilon, await case.outcome(op.outputs[0], renormalised)))
-            if best := case.best(options):
-                message = f"{op.type} has an epsilon of {best[0]:.3g} where the source's is {ours:.3g}"
+                renormalised = (y - offset) * np.sqrt((variance + source) / (variance + epsilon)) + offset
+                options.append((epsilon, await fault.outcome(op.outputs[0], renormalised)))
+            if best := fault.best(options):
+                message = f"{op.type} has an epsilon of {best[0]:.3g} where the source's is {source:.3g}"
                 return found(
                     "epsilon",
                     message,
                     f"with that epsilon {best[1]}",
-                    f"Set it to {ours:.3g}: the default differs between frameworks",
+                    f"Set it to {source:.3g}: the default differs between frameworks",
                     op,
                 )
     return None
 
 
-def _statistics(case: FaultyOperator, op: Op, x: Array, constants: dict[str, Array]) -> Iterator[tuple[Array, Array]]:
+def _statistics(fault: FaultyOperator, op: Op, x: Array, constants: dict[str, Array]) -> Iterator[tuple[Array, Array]]:
     """The variance that a norm may divide by, and the offset that it then adds."""
     offset = constants.get("offset", np.zeros(1, np.float32))
-    axis = x.ndim - 1 if case.channels_last else min(1, x.ndim - 1)
+    axis = x.ndim - 1 if fault.channels_last else min(1, x.ndim - 1)
 
     def along(values: Array) -> Array:
         return values.reshape(-1, *[1] * (x.ndim - 1 - axis))
@@ -73,11 +73,11 @@ def _statistics(case: FaultyOperator, op: Op, x: Array, constants: dict[str, Arr
         yield np.moveaxis(variance.reshape(*variance.shape, *[1] * (x.ndim - 2)), 1, axis), along(offset)
 
 
-async def other_input(case: FaultyOperator) -> Explanation | None:
-    view = case.bench.alignment.source
-    for name in case.reading.ours.frontier:
-        x = case.values[name]
-        if view.origin[name] not in view.topology.inputs or x.dtype.kind != "f":
+async def other_input(fault: FaultyOperator) -> Explanation | None:
+    view = fault.tester.alignment.source
+    for name in fault.test.source_segment.frontier:
+        x = fault.values[name]
+        if view.origin[name] not in view.graph.inputs or x.dtype.kind != "f":
             continue
         changes = {
             "divides its input by 255": x / 255,
@@ -94,7 +94,7 @@ async def other_input(case: FaultyOperator) -> Explanation | None:
                 "normalises its input with ImageNet's mean and deviation": (x - mean) / std,
                 "takes its input as already normalised with ImageNet's mean and deviation": x * std + mean,
             }
-        if best := case.best([(text, await case.outcome(name, value)) for text, value in changes.items()]):
+        if best := fault.best([(text, await fault.outcome(name, value)) for text, value in changes.items()]):
             fix = "If that is meant, declare it in paritop.toml under the input's `converted`"
             return found(
                 "input",
@@ -105,15 +105,15 @@ async def other_input(case: FaultyOperator) -> Explanation | None:
     return None
 
 
-async def scale_or_offset(case: FaultyOperator) -> Explanation | None:
-    expected, actual = (np.atleast_1d(array).astype(np.float64) for array in (case.expected, case.actual))
-    grid = case.reading.gauge.grid
+async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
+    expected, actual = (np.atleast_1d(array).astype(np.float64) for array in (fault.expected, fault.actual))
+    grid = fault.test.tolerance.grid
     # Where an activation or a range clips, the line cannot be seen.
     free = (expected != 0) & (actual != 0) & (actual > actual.min()) & (actual < actual.max())
     if free.sum() < max(8, free.size / 10):
         return None
     scale, offset = _line(expected, actual, free, None)
-    if evidence := case.test(expected * scale + offset, free):
+    if evidence := fault.evidence(expected * scale + offset, free):
         spread = float(expected[free].std())
         parts = [f"times {scale.item():.4g}"] * (abs(scale.item() - 1) > 1e-4) + [f"plus {offset.item():.4g}"] * (
             abs(offset.item()) > 0.01 * abs(scale.item() - 1) * spread + (grid.scale if grid else 0)
@@ -122,28 +122,28 @@ async def scale_or_offset(case: FaultyOperator) -> Explanation | None:
         copier = next(
             (
                 op
-                for op in case.reading.theirs.ops
+                for op in fault.test.converted_segment.ops
                 if op.family in (OpFamily.RESIZE, OpFamily.POOL, OpFamily.PAD, *INERT)
             ),
             None,
         )
-        before = case.bench.alignment.converted.topology.grids.get(copier.inputs[0]) if copier else None
+        before = fault.tester.alignment.converted.graph.grids.get(copier.inputs[0]) if copier else None
         if copier and grid and before and abs(scale.item() * before.scale / grid.scale - 1) < 0.03:
             message += f": {copier.type} copies bytes, but its output has another scale or zero point than its input"
             evidence += f"; scale {before.scale:.4g} and zero point {before.zero_point} "
             evidence += f"become {grid.scale:.4g} and {grid.zero_point}"
             fix = "Give its output the quantization of its input"
         return found("scale", message, f"on that line {evidence}", fix)
-    axis = case.channel_axis
+    axis = fault.channel_axis
     if expected.ndim < 2 or free.sum() < 8 * expected.shape[axis]:
         return None
     others = tuple(each for each in range(expected.ndim) if each != axis)
     shift = ((actual - expected) * free).sum(others, keepdims=True) / np.maximum(free.sum(others, keepdims=True), 1)
-    if evidence := case.test(expected + shift, free):
+    if evidence := fault.evidence(expected + shift, free):
         message = f"Each channel is off by a constant, up to {np.abs(shift).max():.3g}: a bias is missing or differs"
         return found("offset", message, f"with those constants {evidence}")
     scale, offset = _line(expected, actual, free, others)
-    if evidence := case.test(expected * scale + offset, free):
+    if evidence := fault.evidence(expected * scale + offset, free):
         return found(
             "scale",
             "Each channel has a scale and an offset of its own, as a wrongly folded norm gives",

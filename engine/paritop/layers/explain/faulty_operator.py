@@ -19,6 +19,8 @@ Part = Any
 
 @dataclass(frozen=True)
 class Explanation:
+    """A cause that was tested and holds."""
+
     finding: Finding
     op: Op | None = None
     """The source's operator that it is about."""
@@ -26,8 +28,10 @@ class Explanation:
 
 @dataclass
 class FaultyOperator:
-    bench: OperatorTester
-    reading: OperatorTest
+    """An operator that failed its test, with the means to try out causes on it."""
+
+    tester: OperatorTester
+    test: OperatorTest
     channels_last: bool
     values: Tensors
     """The source's tensors from the aligned inputs to the faulty one, computed from the conversion's inputs."""
@@ -36,16 +40,16 @@ class FaultyOperator:
     kernels: dict[tuple[bool, str], Tensors] = field(default_factory=dict)
 
     @classmethod
-    async def open(cls, bench: OperatorTester, reading: OperatorTest, channels_last: bool) -> "FaultyOperator":
-        name = reading.match.source
-        given = await bench.theirs([name, *reading.ours.frontier])
+    async def open(cls, tester: OperatorTester, test: OperatorTest, channels_last: bool) -> "FaultyOperator":
+        name = test.match.source
+        given = await tester.converted_values([name, *test.source_segment.frontier])
         actual = given.pop(name)
-        inner = [name for op in reading.ours.ops for name in op.outputs]
-        return cls(bench, reading, channels_last, given | await bench.source.probe(inner, floats(given)), actual)
+        inner = [name for op in test.source_segment.ops for name in op.outputs]
+        return cls(tester, test, channels_last, given | await tester.source.probe(inner, floats(given)), actual)
 
     @property
     def name(self) -> str:
-        return self.reading.match.source
+        return self.test.match.source
 
     @property
     def expected(self) -> Array:
@@ -59,43 +63,43 @@ class FaultyOperator:
         """The source's operators of these families, if their tensors could be read."""
         return [
             op
-            for op in self.reading.ours.ops
+            for op in self.test.source_segment.ops
             if op.family in families and op.inputs and op.inputs[0] in self.values and op.outputs[0] in self.values
         ]
 
     def counterpart(self, *families: OpFamily) -> Op | None:
-        return next((op for op in self.reading.theirs.ops if op.family in families), None)
+        return next((op for op in self.test.converted_segment.ops if op.family in families), None)
 
     async def weights(self, op: Op, converted: bool = False) -> Tensors:
         if (converted, op.name) not in self.kernels:
-            self.kernels[converted, op.name] = await (self.bench.converted if converted else self.bench.source).weights(
-                op
-            )
+            self.kernels[converted, op.name] = await (
+                self.tester.converted if converted else self.tester.source
+            ).weights(op)
         return self.kernels[converted, op.name]
 
     async def outcome(self, tensor: str, value: Array) -> Array:
         """What the faulty tensor would be if `tensor` had this value."""
         if tensor == self.name:
             return value
-        given = floats({name: self.values[name] for name in self.reading.ours.frontier})
-        return (await self.bench.source.probe([self.name], given | {tensor: value.astype(self.values[tensor].dtype)}))[
+        given = floats({name: self.values[name] for name in self.test.source_segment.frontier})
+        return (await self.tester.source.probe([self.name], given | {tensor: value.astype(self.values[tensor].dtype)}))[
             self.name
         ]
 
-    def test(self, predicted: Array, part: Part = ..., against: Array | None = None) -> str:
+    def evidence(self, predicted: Array, part: Part = ..., against: Array | None = None) -> str:
         """The evidence, if the prediction is right on this part of the conversion's tensor (or of `against`)."""
-        observed, gauge = self.actual if against is None else against, self.reading.gauge
+        observed, tolerance = self.actual if against is None else against, self.test.tolerance
         if predicted.shape != observed.shape or not observed[part].any():
             return ""
         error = (
-            gauge.error(predicted[part], observed[part])
+            tolerance.error(predicted[part], observed[part])
             if against is None
             else TensorError.between(observed[part], predicted[part])
         )
         # A prediction for one part must beat the source on that same part.
         on_part = part is not ... and predicted is not self.expected
-        before = (TensorError.between(self.expected[part], self.actual[part]) if on_part else self.reading.whole).snr_db
-        if not gauge.accepts(error) or error.snr_db <= before + _GAIN_DB:
+        before = (TensorError.between(self.expected[part], self.actual[part]) if on_part else self.test.whole).snr_db
+        if not tolerance.accepts(error) or error.snr_db <= before + _GAIN_DB:
             return ""
         return f"the agreement rises from {show_db(before)} to {show_db(error.snr_db)}"
 
@@ -103,8 +107,8 @@ class FaultyOperator:
         """The option whose prediction is nearest, with the evidence, if it is right. The first wins a near tie."""
         found = None
         for option, predicted in options:
-            if evidence := self.test(predicted):
-                snr = min(self.reading.gauge.error(predicted, self.actual).snr_db, 110)
+            if evidence := self.evidence(predicted):
+                snr = min(self.test.tolerance.error(predicted, self.actual).snr_db, 110)
                 if found is None or snr > found[0] + 1:
                     found = snr, option, evidence
         return found[1:] if found else None
@@ -116,10 +120,10 @@ class FaultyOperator:
         def describe(each: Op) -> str:
             return " ".join([each.type, *(f"{key}={each.attributes[key]}" for key in wanted if key in each.attributes)])
 
-        theirs = " then ".join(
-            describe(each) for each in self.reading.theirs.ops if each.family in (op.family, *families)
+        converted = " then ".join(
+            describe(each) for each in self.test.converted_segment.ops if each.family in (op.family, *families)
         )
-        return f"source: {describe(op)}" + (theirs and f"; conversion: {theirs}")
+        return f"source: {describe(op)}" + (converted and f"; conversion: {converted}")
 
 
 def found(kind: str, message: str, evidence: str, fix: str = "", op: Op | None = None) -> Explanation:
