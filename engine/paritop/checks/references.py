@@ -14,7 +14,7 @@ from paritop.core.layouts import Layout
 from paritop.core.model import Model, Precision, Signature
 from paritop.core.tensors import Tensors, TensorSpec, spec_of
 from paritop.errors import ModelError
-from paritop.formats.registry import FORMATS, format_of
+from paritop.formats.registry import FORMATS, format_of_model
 from paritop.inputs.recording import Recording
 from paritop.inputs.samples import Sample
 from paritop.mapping import names
@@ -171,7 +171,7 @@ class RecordedReference(Reference):
             tuple(spec_of(*item) for item in side.items()) for side in await asyncio.to_thread(self.read, 0)
         )
         made_from = await asyncio.to_thread(self.recording.made_from)
-        self.channels_last = bool(made_from) and (format_of(made_from) or FORMATS["saved_model"]).channels_last
+        self.channels_last = bool(made_from) and format_of_model(made_from).channels_last
         # Nothing says whether the model uses a recorded input, so it may be left out.
         return [(Signature(inputs=tuple(replace(spec, connected=False) for spec in inputs), outputs=outputs),)]
 

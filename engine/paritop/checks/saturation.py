@@ -6,6 +6,7 @@ Without VNNI, ONNX Runtime's int8 kernels on x86 add pairs of products in 16 bit
 from dataclasses import replace
 
 from paritop.checks.spec import CheckSpec
+from paritop.formats.registry import runtimes
 from paritop.results import Result, Verdict
 from paritop.targets.host import HostTarget
 
@@ -16,7 +17,8 @@ _STEP = "On such processors set session.x64quantprecision to 1, or quantize with
 def without_saturation(check_spec: CheckSpec, result: Result) -> CheckSpec | None:
     """The same check on the slower kernels that add exactly, if the usual ones may have spoilt this result."""
     target = check_spec.target
-    suspect = result.outputs and result.runtime == "onnxruntime"
+    runtime = runtimes().get(result.runtime or "")
+    suspect = result.outputs and runtime and runtime.has_exact_int8_kernels
     if (
         suspect
         and check_spec.converted.info.may_saturate

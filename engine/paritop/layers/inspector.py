@@ -93,9 +93,9 @@ class LayerInspector:
             )
             if check_spec.options.extract_to and inspection.culprit:
                 await _extract(operator_tests, inspection.culprit, check_spec.options.extract_to)
-        if (found := inspection.divergence) and source.format == "saved_model" and found.source.count("/") >= 2:
-            # Its nodes are named model/layer/operator, and users know the layers.
-            inspection = replace(inspection, divergence=replace(found, source=found.source.split("/")[1]))
+        if found := inspection.divergence:
+            shown = FORMATS[source.format].shown_name(found.source)
+            inspection = replace(inspection, divergence=replace(found, source=shown))
         return replace(inspection, covered=inspection.covered and worst_sample.alone)
 
     async def values(self, check: Check, match: TensorMatch, index: int) -> Values:
