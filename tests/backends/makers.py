@@ -11,20 +11,20 @@ import numpy as np
 
 
 def _keras():
-    from paritop.backends.keras_model import keras
+    from paritop.backends.tensorflow.keras.model import keras
 
     keras.utils.set_random_seed(0)
     return keras
 
 
 def _tf():
-    from paritop.backends.tf_setup import tf
+    from paritop.backends.tensorflow.startup import tf
 
     return tf
 
 
 def _openvino():
-    from paritop.backends.openvino_setup import ov
+    from paritop.backends.openvino.startup import ov
 
     return ov
 

@@ -11,7 +11,7 @@ X = np.array([[0.5, 1.0, 1.5, 2.5]], np.float32)
 class Session:
     def __init__(self, backend, path, **options):
         self.info = backend.describe(path)
-        self.loaded = backend.Loaded(path, RuntimeOptions(**options))
+        self.loaded = backend.load(path, RuntimeOptions(**options))
         self.inputs, self.outputs = self.info.signatures[0].inputs, self.info.signatures[0].outputs
 
     def __call__(self, *arrays, names=None, signature=None):

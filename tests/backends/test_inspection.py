@@ -9,9 +9,11 @@ from onnxruntime import InferenceSession, quantization
 import tiny
 from backends import makers
 from backends.support import IMAGES, Session, X, close
-from paritop.backends import litert, onnxruntime, openvino, tensorflow
-from paritop.backends.keras_model import keras
-from paritop.backends.onnx_extract import extract
+from paritop.backends.litert.backend import BACKEND as litert
+from paritop.backends.onnxruntime.backend import BACKEND as onnxruntime
+from paritop.backends.openvino.backend import BACKEND as openvino
+from paritop.backends.tensorflow.backend import BACKEND as tensorflow
+from paritop.backends.tensorflow.keras.model import keras
 from paritop.core.graph import OpFamily
 from paritop.core.runtime_options import RuntimeOptions
 
@@ -113,7 +115,7 @@ def test_overrides_with_external_data(tmp_path, backend):
         close(values["product"], factor * X @ W)
         close(values["y"], np.tanh(-X @ W))
     close(inspector.weights(first(inspector, OpFamily.DENSE).name)["kernel"], W.T)
-    assert extract(path, ["product"], {"x": X, "product": X @ W}, tmp_path / "case") == (["x"], ["product"])
+    assert inspect(path).extract(["product"], {"x": X, "product": X @ W}, tmp_path / "case") == (["x"], ["product"])
     close(InferenceSession(tmp_path / "case/model.onnx").run(None, {"x": X}), [X @ W])
 
 
@@ -131,7 +133,7 @@ def test_shapes_bodies_and_sequences(tmp_path):
     values = inspector.probe({"x": X}, {"joined": X}, list(reads))
     assert list(values) == ["negative", "flat", "joined", "y"]
     close(values["y"], np.exp(X))
-    assert extract(path, ["flat"], {"negative": -X, "flat": -X}, tmp_path) == (["negative"], ["flat"])
+    assert inspect(path).extract(["flat"], {"negative": -X, "flat": -X}, tmp_path) == (["negative"], ["flat"])
     close(InferenceSession(tmp_path / "model.onnx").run(None, {"negative": X}), [X])
 
 

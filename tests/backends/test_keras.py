@@ -7,9 +7,9 @@ import pytest
 
 from backends import makers
 from backends.support import IMAGES, Session, X, assert_keeps_state_until_reset, close
-from paritop.backends import tensorflow as backend
-from paritop.backends.keras_model import keras
-from paritop.backends.tf_setup import tf
+from paritop.backends.tensorflow.backend import BACKEND as backend
+from paritop.backends.tensorflow.keras.model import keras
+from paritop.backends.tensorflow.startup import tf
 from paritop.core.model import Precision
 from paritop.core.runtime_options import RuntimeOptions
 
@@ -122,7 +122,7 @@ def test_a_lambda_is_refused_and_never_runs(tmp_path, name):
     touch = layers.Lambda(lambda x, path: (open(path, "w").close(), x)[1], arguments={"path": str(marker)}, name="own")  # noqa: PTH123
     path = sequence(tmp_path, touch, name=name)
     marker.unlink()
-    for opening in (backend.describe, lambda path: backend.Loaded(path, RuntimeOptions())):
+    for opening in (backend.describe, lambda path: backend.load(path, RuntimeOptions())):
         with pytest.raises(ValueError, match=r"Lambda own would run code.*model\.export"):
             opening(path)
     assert not marker.exists()

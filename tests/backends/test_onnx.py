@@ -1,11 +1,13 @@
 import numpy as np
 import onnx
 import pytest
+from onnxruntime import get_available_providers
 
 import tiny
 from backends import makers
 from backends.support import Session, X, close
-from paritop.backends import onnxruntime, openvino
+from paritop.backends.onnxruntime.backend import BACKEND as onnxruntime
+from paritop.backends.openvino.backend import BACKEND as openvino
 from paritop.errors import UnavailableError
 
 GRAPH = "(float[N,4] x, float[1] spare) => (float[N,3] y) { product = MatMul(x, w) y = Tanh(product) }"
@@ -41,16 +43,16 @@ def test_providers_are_never_replaced_silently(tmp_path):
 
 
 def test_a_provider_that_takes_no_node(tmp_path):
-    if "AzureExecutionProvider" not in onnxruntime.onnxruntime.get_available_providers():
+    if "AzureExecutionProvider" not in get_available_providers():
         pytest.skip("this build has no provider that runs no standard operator")
     with pytest.raises(UnavailableError, match="took none"):
         Session(onnxruntime, tiny.unary(tmp_path / "net.onnx"), providers=["azure", "cpu"])
 
 
 def test_a_provider_that_does_not_start(tmp_path, monkeypatch):
-    listed = onnxruntime.onnxruntime.get_available_providers()
+    listed = get_available_providers()
     if "CUDAExecutionProvider" in listed:
         pytest.skip("this build may really have a GPU")
-    monkeypatch.setattr(onnxruntime.onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider", *listed])
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CUDAExecutionProvider", *listed])
     with pytest.raises(UnavailableError, match="did not start"), pytest.warns(UserWarning):
         Session(onnxruntime, tiny.unary(tmp_path / "net.onnx"), providers=["cuda", "cpu"])

@@ -4,8 +4,8 @@ import pytest
 import tiny
 from backends import makers
 from backends.support import IMAGES, Session, X, assert_keeps_state_until_reset, close
-from paritop.backends import openvino as backend
-from paritop.backends.openvino_setup import CORE, ov
+from paritop.backends.openvino.backend import BACKEND as backend
+from paritop.backends.openvino.startup import CORE, ov
 from paritop.core.model import Precision
 from paritop.errors import UnavailableError
 

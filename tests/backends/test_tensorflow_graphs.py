@@ -6,8 +6,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from backends import makers
 from backends.support import IMAGES, Session, X, assert_keeps_state_until_reset, close
-from paritop.backends import tensorflow as backend
-from paritop.backends.tf_setup import tf
+from paritop.backends.tensorflow.backend import BACKEND as backend
+from paritop.backends.tensorflow.startup import tf
 from paritop.core.model import Precision
 
 v1 = tf.compat.v1

@@ -7,9 +7,10 @@ from ai_edge_litert.schema_py_generated import BuiltinOperator
 import tiny
 from backends import makers
 from backends.support import IMAGES, Session, X, assert_keeps_state_until_reset, close
-from paritop.backends import litert, tensorflow
-from paritop.backends.tf_setup import tf
-from paritop.backends.tflite_file import TfliteFile
+from paritop.backends.litert.backend import BACKEND as litert
+from paritop.backends.litert.model_file import TfliteFile
+from paritop.backends.tensorflow.backend import BACKEND as tensorflow
+from paritop.backends.tensorflow.startup import tf
 from paritop.errors import UnavailableError
 
 HALVES = tiny.SAMPLES / "digits/saved_model/digits_float16.tflite"

@@ -19,7 +19,7 @@ from paritop.runners.worker_pipe import WorkerPipe
 
 
 def keras_tanh(folder):
-    from paritop.backends.keras_model import keras
+    from paritop.backends.tensorflow.keras.model import keras
 
     stack = [keras.Input((4,), name="x"), keras.layers.Activation("tanh", name="y")]
     return makers.keras_file(folder, keras.Sequential(stack))
@@ -55,7 +55,7 @@ def block(event, arguments):
         attempts.append(event)
         raise OSError("blocked")
 sys.addaudithook(block)
-import paritop.backends.openvino, openvino_telemetry
+import paritop.backends.openvino.backend, openvino_telemetry
 print(openvino_telemetry.Telemetry().consent, attempts)
 """
 

@@ -30,7 +30,7 @@ def programs(tmp_path, monkeypatch):
 
 
 def convert_function(path, function, **shapes):
-    from paritop.backends.tf_setup import tf
+    from paritop.backends.tensorflow.startup import tf
 
     specs = [tf.TensorSpec(shape, name=name) for name, shape in shapes.items()]
     traced = tf.function(function, autograph=False).get_concrete_function(*specs)
@@ -55,7 +55,7 @@ def test_onnx2tf(tmp_path):
 
 def test_ultralytics(tmp_path):
     """A head of that shape, not a real export."""
-    from paritop.backends.tf_setup import tf
+    from paritop.backends.tensorflow.startup import tf
 
     kernel, unit = 3 * noise(3, 6), np.float32([[640]] * 4 + [[1]] * 2)
     graph = """(float[1,3,4,4] images) => (float[1,6,16] output0) {

@@ -16,9 +16,9 @@ from paritop.core.wire import Message, MessageKind
 from paritop.errors import UnavailableError
 
 
-class Server:
+class BackendServer:
     def __init__(self, runtime: str) -> None:
-        self.backend = importlib.import_module(f"paritop.backends.{runtime}")
+        self.backend = importlib.import_module(f"paritop.backends.{runtime}.backend").BACKEND
         self._loaded: Any = None
         self._request: list[str] = []
         self._inspectors: dict[tuple[str, ...], Any] = {}
@@ -41,7 +41,7 @@ class Server:
             else:
                 self._loaded, self._request = None, request.texts  # Never hold two models in memory.
                 options = RuntimeOptions(**json.loads(details[0])) if details else RuntimeOptions()
-                self._loaded = self.backend.Loaded(Path(subject), options)
+                self._loaded = self.backend.load(Path(subject), options)
             return Message(MessageKind.OK, self._loaded.notes)
         started = time.perf_counter_ns()
         outputs = self._loaded.run(subject, request.tensors, details)
@@ -74,10 +74,10 @@ class Server:
 
 def _start(runtime: str) -> tuple[str, Callable[[Message], Message]]:
     try:
-        server = Server(runtime)
+        server = BackendServer(runtime)
     except Exception as problem:
         raise RuntimeError(f"{runtime} cannot start ({problem}). Install paritop again") from None
-    return server.backend.VERSION, server.answer
+    return server.backend.version, server.answer
 
 
 if __name__ == "__main__":

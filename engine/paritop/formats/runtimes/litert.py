@@ -5,7 +5,7 @@ from paritop.formats.description import Runtime, StartCost
 LITERT = Runtime(
     name="litert",
     title="LiteRT",
-    backend="paritop.backends.litert",
+    backend="paritop.backends.litert.backend",
     package="ai_edge_litert",
     start_cost=StartCost.CHEAP,
     own_options=("xnnpack", "reference_kernels", "delegate"),

@@ -5,7 +5,7 @@ from paritop.formats.description import Runtime, StartCost
 ONNXRUNTIME = Runtime(
     name="onnxruntime",
     title="ONNX Runtime",
-    backend="paritop.backends.onnxruntime",
+    backend="paritop.backends.onnxruntime.backend",
     package="onnxruntime",
     start_cost=StartCost.CHEAP,
     own_options=("providers",),

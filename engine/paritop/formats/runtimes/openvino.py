@@ -5,7 +5,7 @@ from paritop.formats.description import Runtime
 OPENVINO = Runtime(
     name="openvino",
     title="OpenVINO",
-    backend="paritop.backends.openvino",
+    backend="paritop.backends.openvino.backend",
     package="openvino",
     extra="openvino",
     own_options=("device", "precision"),

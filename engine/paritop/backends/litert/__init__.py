@@ -1,0 +1,1 @@
+"""Reading, running and inspecting TFLite files with LiteRT."""

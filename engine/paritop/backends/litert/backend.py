@@ -1,0 +1,34 @@
+"""TFLite on LiteRT, by default with its normal kernels (XNNPACK where it applies)."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
+
+from paritop.backends.litert import model_info
+from paritop.backends.litert.inspector import TfliteInspector
+from paritop.backends.litert.interpreter import InterpreterApi, LoadedTfliteModel
+from paritop.backends.litert.model_file import TfliteFile
+from paritop.core.backend import Backend
+from paritop.core.model import ModelInfo
+from paritop.core.runtime_options import RuntimeOptions
+
+_VERSION = version("ai-edge-litert")
+_API = InterpreterApi(f"LiteRT {_VERSION}", Interpreter, OpResolverType, load_delegate)
+
+
+class LiteRtBackend:
+    version: str = _VERSION
+
+    def describe(self, path: Path) -> ModelInfo:
+        return model_info.describe(path)
+
+    def load(self, path: Path, options: RuntimeOptions) -> LoadedTfliteModel:
+        return LoadedTfliteModel(_API, TfliteFile(path), options)
+
+    def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> TfliteInspector:
+        file = TfliteFile(path)
+        return TfliteInspector(file, signature, lambda content: LoadedTfliteModel(_API, file, options, content))
+
+
+BACKEND: Backend = LiteRtBackend()

@@ -1,0 +1,126 @@
+"""Reading a TFLite file's interface and precision."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from paritop.backends.litert.model_file import (
+    TYPES,
+    TfliteEndpoint,
+    TfliteEntryPoint,
+    TfliteFile,
+    numbers,
+    reading,
+    tables,
+)
+from paritop.backends.shared.interface_hints import HintGraph, HintNode, HintRole
+from paritop.core.model import ModelInfo, Precision, Signature
+from paritop.core.tensors import QuantizationGrid, TensorSpec
+
+_MOVES = {"BROADCAST_TO", "CAST", "EXPAND_DIMS", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE", "UNPACK"}
+_GRID_TYPES = ("int8", "uint8", "int16")
+
+
+def describe(path: Path) -> ModelInfo:
+    file = TfliteFile(path)
+    with reading():
+        graphs = [_Subgraph(file.model, graph, file.ops) for graph in file.graphs]
+        return ModelInfo(
+            signatures=tuple(graphs[entry.subgraph].signature(name, entry) for name, entry in file.entries.items()),
+            precision=max((graph.precision() for graph in graphs), key=lambda precision: precision.coarseness),
+            made_from=("onnx",) if b"onnx2tf" in (file.model.Description() or b"") else (),
+            stateful="VAR_HANDLE" in file.ops or any(one.IsVariable() for graph in graphs for one in graph.tensors),
+            runtime="tensorflow" if file.flex_ops else "",
+        )
+
+
+def grid_of(tensor: Any) -> QuantizationGrid | None:
+    dtype, parameters = TYPES[tensor.Type()], tensor.Quantization()
+    if dtype not in _GRID_TYPES or not parameters or parameters.ScaleLength() != 1 or not parameters.Scale(0) > 0:
+        return None
+    zero_point = parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0
+    return QuantizationGrid(parameters.Scale(0), zero_point, np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+class _Subgraph:
+    def __init__(self, model: Any, graph: Any, ops: list[str]) -> None:
+        self._model, self._graph, self._ops = model, graph, ops
+        self.tensors = tables(graph, "Tensors")
+
+    def precision(self) -> Precision:
+        found = Precision.FP32
+        for tensor in self.tensors:
+            dtype = TYPES[tensor.Type()]
+            if dtype.startswith(("int", "uint")) and tensor.Quantization() and tensor.Quantization().ScaleLength():
+                if dtype in ("int8", "uint8") and not self._is_constant(tensor):
+                    return Precision.INT8
+                found = Precision.WEIGHTS
+            elif dtype in ("float16", "bfloat16") and found is Precision.FP32:
+                found = Precision.FP16
+        return found
+
+    def signature(self, name: str, entry: TfliteEntryPoint) -> Signature:
+        graph = HintGraph(map(self._reduce, tables(self._graph, "Operators")))
+        inputs, outputs = ([(port.index, self._spec(port)) for port in side] for side in (entry.inputs, entry.outputs))
+        return graph.signature(name, inputs, outputs)
+
+    def _spec(self, port: TfliteEndpoint) -> TensorSpec:
+        tensor = self.tensors[port.index]
+        dims = numbers(tensor, "ShapeSignature") or numbers(tensor, "Shape")
+        grid = grid_of(tensor)
+        return TensorSpec(
+            name=port.name,
+            alias=port.alias,
+            dtype=TYPES[tensor.Type()],
+            shape=tuple(dim if dim >= 0 else None for dim in dims),
+            grid=grid,
+            quantized=grid is not None,
+        )
+
+    def _reduce(self, operator: Any) -> HintNode:
+        op, inputs, outputs = (
+            self._ops[operator.OpcodeIndex()],
+            numbers(operator, "Inputs"),
+            numbers(operator, "Outputs"),
+        )
+        if op in _MOVES:
+            return HintNode(HintRole.MOVE, inputs, outputs, inputs[:1])
+        if op in ("SELECT", "SELECT_V2", "CONCATENATION"):
+            return HintNode(HintRole.MOVE, inputs, outputs, inputs[op != "CONCATENATION" :])
+        if op in ("SHAPE", "RANK"):
+            return HintNode(HintRole.SHAPE, inputs, outputs)
+        if op == "GATHER":
+            options = schema.GatherOptions()
+            if table := operator.BuiltinOptions():
+                options.Init(table.Bytes, table.Pos)
+            rows = numbers(self.tensors[inputs[0]], "Shape")
+            return HintNode(
+                HintRole.LOOKUP, inputs, outputs, inputs[1:2], rows[options.Axis() if table else 0] if rows else 1
+            )
+        if op == "EMBEDDING_LOOKUP":
+            return HintNode(HintRole.LOOKUP, inputs, outputs, inputs[:1], self.tensors[inputs[1]].Shape(0))
+        if op == "QUANTIZE":
+            return HintNode(HintRole.QUANTIZE, inputs, outputs, inputs, grid=grid_of(self.tensors[outputs[0]]))
+        if op == "DEQUANTIZE":
+            return HintNode(HintRole.DEQUANTIZE, inputs, outputs, inputs, grid=grid_of(self.tensors[inputs[0]]))
+        if op in ("MUL", "DIV", "ADD", "SUB") and (value := self._small(self.tensors[inputs[1]])):
+            number = {"MUL": value, "DIV": 1 / value, "ADD": value, "SUB": -value}[op]
+            return HintNode(
+                HintRole.SCALE if op in ("MUL", "DIV") else HintRole.SHIFT, inputs, outputs, inputs[:1], number
+            )
+        if op == "ASSIGN_VARIABLE":
+            return HintNode(HintRole.OTHER, inputs, inputs[:1])
+        return HintNode(HintRole.OTHER, inputs, outputs)
+
+    def _is_constant(self, tensor: Any) -> bool:
+        buffer = self._model.Buffers(tensor.Buffer())
+        return bool(buffer.DataLength() or buffer.Size())
+
+    def _small(self, tensor: Any) -> float:
+        """The mean of a float constant that has at most one value for each colour, else 0."""
+        buffer, dtype = self._model.Buffers(tensor.Buffer()), TYPES[tensor.Type()]
+        if dtype not in ("float32", "float16") or not 0 < buffer.DataLength() <= 16:
+            return 0.0
+        return float(buffer.DataAsNumpy().view(dtype).mean())

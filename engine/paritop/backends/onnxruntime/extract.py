@@ -1,0 +1,103 @@
+"""Writing a few operators of an ONNX model as a model of their own."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import onnx
+
+from paritop.backends.onnxruntime.graph_cut import GraphCut
+from paritop.backends.onnxruntime.model_file import CODES, OnnxFile, make_constant, make_node, make_value, reads
+from paritop.backends.onnxruntime.model_info import inner_graphs
+from paritop.backends.onnxruntime.quantization import TensorQuantization
+from paritop.backends.shared.graph_walk import ordered
+from paritop.backends.shared.tensors import require_known
+from paritop.core.graph import Op
+from paritop.core.onnx_schema import schema
+from paritop.core.tensors import Tensors
+
+
+class InspectedOnnxModel(Protocol):
+    """What extraction needs from the model's inspector."""
+
+    file: OnnxFile
+    coded: dict[str, TensorQuantization]
+    last_inputs: Tensors
+
+    @property
+    def ops(self) -> dict[str, Op]: ...
+
+    def dtypes(self, names: Collection[str]) -> dict[str, str]: ...
+
+    def probe(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors: ...
+
+
+def write(
+    inspector: InspectedOnnxModel, nodes: Sequence[str], values: Tensors, destination: Path
+) -> tuple[list[str], list[str]]:
+    """Write `model.onnx`, which takes and gives real values, and return the names of its inputs and its outputs."""
+    require_known(nodes, inspector.ops, "operator")
+    file, ops = inspector.file, [op for name, op in inspector.ops.items() if name in nodes]
+    read, written = [name for op in ops for name in op.inputs], [name for op in ops for name in op.outputs]
+    inputs = [name for name in dict.fromkeys(read) if name not in written]
+    outputs = [name for name in written if name not in read]
+    if missing := [name for name in (*inputs, *outputs) if name not in values]:
+        raise ValueError(f"the values of {', '.join(missing)} are missing. Capture them first")
+    cut, dtypes = GraphCut(file, inspector.coded), inspector.dtypes([*inputs, *outputs])
+    adapted = {name for name, dtype in dtypes.items() if name in inspector.coded or dtype != values[name].dtype.name}
+    outer = {name: name for name in (*inputs, *outputs)}
+    for name in inputs:
+        if name in adapted:
+            outer[name] = cut.feed(name, dtypes[name], values[name].dtype.name)
+        else:
+            cut.writers.pop(name, None)
+    for name in adapted.intersection(outputs):
+        outer[name] = f"{name}#given"
+        cut.add(make_node("Cast", [cut.real(name)], outer[name], to=CODES[values[name].dtype.name]))
+    ends = [outer[name] for name in outputs]
+    _fold(inspector, cut, ends, {*inputs, *written}, values)
+
+    def ports(names: list[str]) -> list[schema.ValueInfoProto]:
+        return [make_value(outer[name], values[name].dtype.name, values[name].shape) for name in names]
+
+    model = file.part(file.upstream(ends, cut.writers), ports(inputs), ports(outputs))
+    _rename(model.graph, {name: f"{name}#stored" for name in adapted} | {outer[name]: name for name in adapted})
+    onnx.load_external_data_for_model(model, str(file.path.parent))
+    destination.mkdir(parents=True, exist_ok=True)
+    (destination / "model.onnx").write_bytes(model.SerializeToString())
+    return [value.name for value in model.graph.input], outputs
+
+
+def _fold(inspector: InspectedOnnxModel, cut: GraphCut, ends: list[str], inside: set[str], values: Tensors) -> None:
+    """Make constants of the shapes and scales that come from tensors which the extract does not have."""
+    file = inspector.file
+    outside = {*file.inputs, *(name for op in inspector.ops.values() for name in op.outputs)} - inside
+
+    def sources(name: str) -> list[str]:
+        return reads(cut.writers[name]) if name in cut.writers else []
+
+    needed = ordered(ends, lambda name: sources(name) if outside.isdisjoint(sources(name)) else ())
+    if folded := [name for name in needed if not outside.isdisjoint(sources(name))]:
+        known = {name: value for name, value in values.items() if name in outside or name in inside}
+        for name, value in inspector.probe(inspector.last_inputs or _blanks(inspector, values), known, folded).items():
+            cut.add(make_constant(name, value))
+
+
+def _blanks(inspector: InspectedOnnxModel, values: Tensors) -> Tensors:
+    """Inputs that give the right shapes, as far as the file or the values tell them."""
+    blanks = {}
+    for name, dtype in inspector.dtypes(inspector.file.inputs).items():
+        dims = [dim.dim_value for dim in inspector.file.inputs[name].type.tensor_type.shape.dim]
+        if name in values or all(size > 0 for size in dims):
+            blanks[name] = np.zeros(values[name].shape if name in values else dims, dtype)
+    return blanks
+
+
+def _rename(graph: schema.GraphProto, names: dict[str, str]) -> None:
+    for part in (graph, *(inner for node in graph.node for inner in inner_graphs(node))):
+        for value in (*part.input, *part.output):
+            value.name = names.get(value.name, value.name)
+        for node in part.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+            node.output[:] = [names.get(name, name) for name in node.output]

@@ -1,0 +1,115 @@
+"""Inspecting an ONNX model on ONNX Runtime."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paritop.backends.onnxruntime import graph as onnx_graph
+from paritop.backends.onnxruntime import quantization, weights
+from paritop.backends.onnxruntime.graph_cut import GraphCut
+from paritop.backends.onnxruntime.model_file import CODES, OnnxFile, make_node, make_value
+from paritop.backends.shared.inspector import BaseInspector, stored_as
+from paritop.backends.shared.tensors import require_known
+from paritop.core.graph import Graph, Op
+from paritop.core.onnx_schema import schema
+from paritop.core.tensors import Array, Tensors
+from paritop.core.wire import ELEMENT_TYPES
+
+_DTYPES = {f"tensor({name})": name for name in CODES} | {"tensor(float)": "float32", "tensor(double)": "float64"}
+
+
+class OnnxInspector(BaseInspector):
+    def __init__(
+        self, path: Path, options: Callable[[], Any] = lambda: None, providers: Sequence[str] = (), exact: bool = False
+    ) -> None:
+        self.file, self._options, self._providers, self._exact = OnnxFile(path), options, providers, exact
+        self.coded = quantization.codings(self.file)
+        self.last_inputs: Tensors = {}
+        self._dtypes = {
+            name: ELEMENT_TYPES.get(value.type.tensor_type.elem_type, "") for name, value in self.file.inputs.items()
+        }
+        self._last: dict[tuple[frozenset[str], frozenset[str]], _Probe] = {}
+        super().__init__(self.file.inputs.keys() | self.file.writers.keys(), {})
+
+    @cached_property
+    def ops(self) -> dict[str, Op]:
+        return {op.name: op for op in onnx_graph.operators(self.file, self.coded)}
+
+    def graph(self) -> Graph:
+        return Graph(ops=tuple(self.ops.values()), grids=quantization.grids(self.file, self.coded))
+
+    def extract(self, operators: Sequence[str], values: Tensors, folder: Path) -> tuple[list[str], list[str]]:
+        from paritop.backends.onnxruntime.extract import (
+            write,  # It needs the whole onnx package, which is slow to import.
+        )
+
+        return write(self, operators, values, folder)
+
+    def dtypes(self, names: Collection[str]) -> dict[str, str]:
+        """The types that these tensors are stored in. Those of no plain type are left out."""
+        if unknown := [name for name in names if name not in self._dtypes]:
+            self._learn(self._session(GraphCut(self.file, {}), unknown), dict(zip(unknown, unknown, strict=True)))
+        return {name: self._dtypes[name] for name in names if self._dtypes[name]}
+
+    def _weights(self, op: str) -> dict[str, Array | None]:
+        require_known([op], self.ops, "operator")
+        return weights.weights(self.file.writers[self.ops[op].outputs[0]], self.file, self.coded)
+
+    def _compute(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
+        self.last_inputs = inputs
+        if (key := (frozenset(names), frozenset(overrides))) not in self._last:
+            self._last.clear()
+            self._last[key] = self._prepare(overrides, names)
+        return self._last[key](inputs, overrides)
+
+    def _expose(self, names: list[str], path: Path) -> tuple[list[str], list[str]]:
+        cut = GraphCut(self.file, self.coded)
+        ends = {cut.real(name): name for name in names}
+        typed = [
+            make_value(one.name, _DTYPES[one.type])
+            for one in self._session(cut, ends).get_outputs()
+            if _DTYPES.get(one.type)
+        ]
+        model = self.file.part(self.file.upstream(ends, cut.writers), cut.inputs.values(), typed)
+        path.write_bytes(model.SerializeToString())
+        return [value.name for value in model.graph.input], [ends[value.name] for value in typed]
+
+    def _prepare(self, overridden: Collection[str], names: list[str]) -> "_Probe":
+        cut, feeds = GraphCut(self.file, self.coded), {}
+        for name, dtype in self.dtypes(overridden).items():
+            fed_dtype = "float32" if name in self.coded else dtype
+            feeds[cut.feed(name, dtype, fed_dtype)] = name, np.dtype(fed_dtype)
+        ends = {name: cut.real(name) for name in names}
+        for name, end in ends.items():
+            if end in cut.inputs:
+                ends[name] = f"{name}#real"
+                cut.add(make_node("Identity", [end], ends[name]))
+        stored = {name: cut.own(name) for name in names if name not in self._dtypes}
+        session = self._session(cut, dict.fromkeys([*ends.values(), *stored.values()]))
+        self._learn(session, stored)
+        plain = {one.name for one in session.get_outputs() if one.type in _DTYPES}
+        ends = {name: end for name, end in ends.items() if end in plain}
+        needed = {one.name for one in session.get_inputs()}
+
+        def run(inputs: Tensors, overrides: Tensors) -> Tensors:
+            given = {own: value for name, value in inputs.items() if (own := cut.own(name)) in needed}
+            given |= {fed: stored_as(overrides[name], dtype) for fed, (name, dtype) in feeds.items() if fed in needed}
+            return dict(zip(ends, session.run(list(ends.values()), given), strict=True)) if ends else {}
+
+        return run
+
+    def _session(self, cut: GraphCut, ends: Collection[str]) -> Any:
+        nodes = self.file.upstream(ends, cut.writers)
+        model = self.file.part(nodes, cut.inputs.values(), [schema.ValueInfoProto(name=end) for end in ends])
+        return self.file.session(model, self._options(), self._providers, self._exact)
+
+    def _learn(self, session: Any, ends: dict[str, str]) -> None:
+        """The runtime knows the types that its own operators give, unlike ONNX's inference."""
+        types = {one.name: one.type for one in session.get_outputs()}
+        self._dtypes |= {name: _DTYPES.get(types[end], "") for name, end in ends.items()}
+
+
+_Probe = Callable[[Tensors, Tensors], Tensors]

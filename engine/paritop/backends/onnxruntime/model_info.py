@@ -1,0 +1,149 @@
+"""Reading an ONNX file's interface and precision."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from paritop.backends.shared.interface_hints import HintGraph, HintNode, HintRole
+from paritop.core.model import ModelInfo, Precision
+from paritop.core.onnx_schema import schema, to_array
+from paritop.core.tensors import Array, QuantizationGrid, TensorSpec
+from paritop.core.wire import ELEMENT_TYPES
+
+_MOVES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+_STATIC_OPS = ("QLinear", "QGemm")
+_WEIGHT_OPS = ("DequantizeLinear", "DynamicQuantize", "MatMulInteger", "ConvInteger", "MatMulNBits", "QAttention")
+_HALVES = (schema.TensorProto.FLOAT16, schema.TensorProto.BFLOAT16)
+_PRODUCERS = {
+    "tf2onnx": ("tflite", "keras", "saved_model", "frozen_graph"),
+    "tflite2onnx": ("tflite",),
+    "keras2onnx": ("keras",),
+}
+
+
+def describe(path: Path) -> ModelInfo:
+    try:
+        model = schema.ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        raise ValueError("it is cut short, or is not an ONNX file") from None
+    if not model.graph.output or not model.opset_import:
+        raise ValueError("it is cut short, or is not an ONNX file: it declares no outputs or no operator set")
+    graphs = list(_graphs(model.graph))
+    nodes = [node for graph in graphs for node in graph.node]
+    nodes += [node for function in model.functions for node in function.node]
+    constants = _Constants(graphs, nodes)
+    inputs = [(value.name, _spec(value)) for value in model.graph.input if value.name not in constants.tensors]
+    outputs = {value.name: _spec(value) for value in model.graph.output}
+    graph = HintGraph(_reduce(node, constants) for graph in graphs for node in graph.node)
+    stored = [*constants.tensors.values(), *(field.t for node in nodes for field in node.attribute)]
+    external = {entry.value for tensor in stored for entry in tensor.external_data if entry.key == "location"}
+    return ModelInfo(
+        signatures=(graph.signature("", inputs, list(outputs.items())),),
+        precision=_precision(model, nodes, constants),
+        made_from=_PRODUCERS.get(model.producer_name, ()),
+        companions=tuple(sorted(external)),
+    )
+
+
+class _Constants:
+    def __init__(self, graphs: list[schema.GraphProto], nodes: list[schema.NodeProto]) -> None:
+        self.tensors = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
+        self._origin: dict[str, str] = {}
+        for node in nodes:
+            if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+                self.tensors[node.output[0]] = node.attribute[0].t
+            elif node.op_type in ("Cast", "Identity", "DequantizeLinear", "QuantizeLinear"):
+                self._origin[node.output[0]] = self._origin.get(node.input[0], node.input[0])
+
+    def stored(self, name: str) -> schema.TensorProto | None:
+        """The constant behind a name, perhaps in another precision."""
+        return self.tensors.get(self._origin.get(name, name))
+
+    def small(self, name: str) -> Array | None:
+        """The values of a constant that has at most one for each colour."""
+        tensor = self.tensors.get(name)
+        if tensor is None or tensor.external_data or tensor.data_type not in ELEMENT_TYPES:
+            return None
+        return to_array(tensor) if 1 <= np.prod(tensor.dims) <= 4 else None
+
+
+def _graphs(graph: schema.GraphProto) -> Iterator[schema.GraphProto]:
+    yield graph
+    for node in graph.node:
+        yield from inner_graphs(node)
+
+
+def inner_graphs(node: schema.NodeProto) -> Iterator[schema.GraphProto]:
+    for field in node.attribute:
+        if field.HasField("g"):
+            yield from _graphs(field.g)
+
+
+def _spec(value: schema.ValueInfoProto) -> TensorSpec:
+    kind = value.type.WhichOneof("value") or "tensor_type"
+    if kind != "tensor_type":
+        return TensorSpec(name=value.name, dtype=kind.removesuffix("_type"), shape=None)
+    tensor = value.type.tensor_type
+    dtype = ELEMENT_TYPES.get(tensor.elem_type) or schema.TensorProto.DataType.Name(tensor.elem_type).lower()
+    dims = [dim.dim_value if dim.dim_value > 0 else dim.dim_param or None for dim in tensor.shape.dim]
+    return TensorSpec(name=value.name, dtype=dtype, shape=tuple(dims) if tensor.HasField("shape") else None)
+
+
+def _reduce(node: schema.NodeProto, constants: _Constants) -> HintNode:
+    op, inputs, outputs = node.op_type, list(node.input), [name for name in node.output if name]
+    if op in _MOVES:
+        return HintNode(HintRole.MOVE, inputs, outputs, inputs[:1])
+    if op in ("Where", "Concat"):
+        return HintNode(HintRole.MOVE, inputs, outputs, inputs[op == "Where" :])
+    if op in ("Shape", "Size"):
+        return HintNode(HintRole.SHAPE, inputs, outputs)
+    if op in ("Gather", "GatherBlockQuantized") and (table := constants.stored(inputs[0])) is not None:
+        axis = next((field.i for field in node.attribute if field.name in ("axis", "gather_axis")), 0)
+        return HintNode(HintRole.LOOKUP, inputs, outputs, inputs[1:2], table.dims[axis])
+    if op == "Gather":
+        return HintNode(HintRole.MOVE, inputs, outputs, inputs[:1])
+    if op in ("QuantizeLinear", "DequantizeLinear"):
+        role = HintRole.QUANTIZE if op == "QuantizeLinear" else HintRole.DEQUANTIZE
+        return HintNode(role, inputs, outputs, inputs[:1], grid=_grid(inputs, constants))
+    if op in ("Mul", "Div", "Add", "Sub") and (operand := constants.small(inputs[1])) is not None:
+        value = float(operand.real.mean())
+        number = {"Mul": value, "Div": value and 1 / value, "Add": value, "Sub": -value}[op]
+        return HintNode(HintRole.SCALE if op in ("Mul", "Div") else HintRole.SHIFT, inputs, outputs, inputs[:1], number)
+    # A branch or a loop body may read any tensor of the graph around it.
+    captured = [name for graph in inner_graphs(node) for inner in graph.node for name in inner.input]
+    return HintNode(HintRole.OTHER, inputs + captured, outputs)
+
+
+def _grid(inputs: list[str], constants: _Constants) -> QuantizationGrid | None:
+    scale = constants.small(inputs[1])
+    zero = constants.small(inputs[2]) if len(inputs) > 2 and inputs[2] else np.zeros(1, np.uint8)
+    if scale is None or zero is None or scale.size != 1 or zero.size != 1 or not 0 < scale.item() < np.inf:
+        return None
+    limits = np.iinfo(zero.dtype)
+    return QuantizationGrid(scale.item(), zero.item(), limits.min, limits.max)
+
+
+def _is_wide(node: schema.NodeProto, constants: _Constants) -> bool:
+    """Whether it dequantizes integers of 16 bits or more."""
+    tensors = [constants.tensors.get(name) for name in (node.input[0], *node.input[2:3])]
+    return any(tensor and ELEMENT_TYPES.get(tensor.data_type) in ("int16", "uint16", "int32") for tensor in tensors)
+
+
+def _precision(model: schema.ModelProto, nodes: list[schema.NodeProto], constants: _Constants) -> Precision:
+    for node in nodes:
+        if node.op_type == "QuantizeLinear" and constants.stored(node.input[0]) is None:
+            grid = _grid(list(node.input), constants)
+            if grid and grid.high - grid.low < 256:
+                return Precision.INT8
+        elif node.op_type.startswith(_STATIC_OPS):
+            return Precision.INT8
+    if quantizing := [node for node in nodes if node.op_type.startswith(_WEIGHT_OPS)]:
+        wide = [node.op_type == "DequantizeLinear" and _is_wide(node, constants) for node in quantizing]
+        return Precision.INT16 if all(wide) else Precision.WEIGHTS
+    read = {name for node in nodes for name in node.input}
+    types = {tensor.data_type for name, tensor in constants.tensors.items() if name in read}
+    types |= {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}
+    types |= {field.i for node in nodes if node.op_type == "Cast" for field in node.attribute if field.name == "to"}
+    return Precision.FP16 if types.intersection(_HALVES) else Precision.FP32

@@ -1,0 +1,1 @@
+"""Reading, running and inspecting OpenVINO IR and ONNX files with OpenVINO."""

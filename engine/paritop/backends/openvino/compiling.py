@@ -1,0 +1,50 @@
+"""Compiling for an OpenVINO device in exactly the precision that was asked for."""
+
+from typing import Any
+
+from paritop.backends.openvino.model_info import DTYPES
+from paritop.backends.openvino.startup import CORE, ov
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.errors import UnavailableError
+
+_CAPABILITIES = {"f32": "FP32", "f16": "FP16", "bf16": "BF16"}
+
+
+def compile_for(model: Any, chosen: RuntimeOptions) -> tuple[Any, list[str]]:
+    """The compiled model, and notes on what runs it."""
+    device, precision = chosen.device.upper(), chosen.precision
+    # Listing the devices loads every plugin. AUTO and its like are not listed: they fall back without a word.
+    if device != "CPU" and not any(device in (name, name.partition(".")[0]) for name in CORE.available_devices):
+        raise UnavailableError(
+            f"OpenVINO has no device {chosen.device} here, only {', '.join(CORE.available_devices)}. "
+            "Name one of those, or install the device's driver"
+        )
+    capabilities = CORE.get_property(device, "OPTIMIZATION_CAPABILITIES")
+    offered = [name for name, capability in _CAPABILITIES.items() if capability in capabilities]
+    if precision not in offered:
+        raise UnavailableError(f"OpenVINO's {device} cannot compute in {precision} here. Use {' or '.join(offered)}")
+    wanted = {
+        "INFERENCE_PRECISION_HINT": precision,
+        # By default, activations that meet compressed weights and attention caches are both rounded to 8 bits.
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+        "KV_CACHE_PRECISION": precision,
+        "INFERENCE_NUM_THREADS": str(chosen.threads or 0),
+        # The other side of the comparison runs at the same time, and needs the cores.
+        "ENABLE_CPU_PINNING": "NO",
+    }
+    supported = CORE.get_property(device, "SUPPORTED_PROPERTIES")
+    compiled = CORE.compile_model(model, device, {key: value for key, value in wanted.items() if key in supported})
+    if (used := compiled.get_property("INFERENCE_PRECISION_HINT").to_string()) != precision:
+        raise UnavailableError(f"OpenVINO's {device} computes in {used} when asked for {precision}. Use {used}")
+    return compiled, [f"{device} ({CORE.get_property(device, 'FULL_DEVICE_NAME').strip()}), computing in {used}"]
+
+
+def widened(model: Any) -> Any:
+    """The model with float32 at its ends in place of the types that NumPy lacks."""
+    steps = ov.preprocess.PrePostProcessor(model)
+    for ports, end in ((model.inputs, steps.input), (model.outputs, steps.output)):
+        for index, port in enumerate(ports):
+            kind = port.get_element_type().to_string()
+            if kind == "bf16" or kind not in (*DTYPES, "string", "dynamic"):
+                end(index).tensor().set_element_type(ov.Type.f32)
+    return steps.build()

@@ -1,0 +1,1 @@
+"""What the backends of all runtimes share. Nothing here imports a runtime."""

@@ -1,0 +1,1 @@
+"""Reading, running and inspecting SavedModels, frozen graphs and Keras files with TensorFlow."""

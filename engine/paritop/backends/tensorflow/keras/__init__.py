@@ -1,0 +1,1 @@
+"""The part of the TensorFlow backend that handles Keras files."""

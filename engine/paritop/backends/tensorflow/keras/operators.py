@@ -1,0 +1,113 @@
+"""What a Keras layer does, in the common vocabulary, and its weights in the canonical layout."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from paritop.backends.shared import kernel_layout
+from paritop.backends.shared.operator_families import activation, clipping, family_of, resizing
+from paritop.core.graph import OpFamily
+from paritop.core.tensors import Array
+
+_COPIED = ("axis", "epsilon", "alpha", "groups", "go_backwards", "return_sequences", "approximate")
+_RENAMED = {"kernel_size": "kernel", "pool_size": "kernel", "strides": "strides", "dilation_rate": "dilations"}
+
+
+def family(layer: Any) -> OpFamily:
+    kind = type(layer).__name__
+    return OpFamily.SOFTMAX if kind == "Activation" and "softmax" in _function(layer) else family_of(kind)
+
+
+def _function(layer: Any) -> str:
+    return getattr(getattr(layer, "activation", None), "__name__", "")
+
+
+def attributes(layer: Any, rank: int) -> dict[str, Any]:
+    kind, group = type(layer).__name__, family(layer)
+    plain = {key: getattr(layer, key, None) for key in _COPIED}
+    found: dict[str, Any] = {
+        key: list(value) if isinstance(value, tuple | list) else value
+        for key, value in plain.items()
+        if isinstance(value, int | float | tuple | list)
+    }
+    if group is OpFamily.SOFTMAX:
+        return {"axis": -1} | found
+    if group is not OpFamily.RECURRENT:  # Its activation is inside the cell.
+        found |= activation(_function(layer) or (kind if group is OpFamily.ACTIVATION else ""))
+    first = getattr(layer, "data_format", "") == "channels_first"
+    if group in (OpFamily.CONV, OpFamily.POOL):
+        found |= _window(layer, rank - 2)
+    elif kind == "ReLU":
+        found |= clipping(layer.threshold, layer.max_value)
+    elif group is OpFamily.RESIZE:
+        mode = getattr(layer, "interpolation", "nearest").removeprefix("bi")
+        found |= resizing(mode, False, mode != "nearest" or not kind.startswith("UpSampling"))
+    elif kind.startswith("ZeroPadding"):
+        spatial = np.reshape(layer.padding, (-1, 2)).tolist()
+        pairs = [[0, 0], [0, 0], *spatial] if first else [[0, 0], *spatial, [0, 0]]
+        found |= {"padding": np.transpose(pairs).ravel().tolist(), "fill": "constant"}
+    elif kind == "Permute":
+        found["perm"] = [0, *layer.dims]
+    elif kind.startswith("Global"):
+        found["axis"] = list(range(2, rank) if first else range(1, rank - 1))
+    if slope := getattr(layer, "negative_slope", 0.2 if _function(layer) == "leaky_relu" else 0):
+        found |= {"activation": "leaky_relu", "alpha": float(slope)}
+    return found
+
+
+def _window(layer: Any, axes: int) -> dict[str, Any]:
+    found: dict[str, Any] = {"dilations": [1] * axes, "padding": getattr(layer, "padding", "valid")}
+    for setting, key in _RENAMED.items():
+        if (value := getattr(layer, setting, None)) is not None:
+            found[key] = np.broadcast_to(value, axes).tolist()
+    if found["padding"] == "causal":
+        found["padding"] = [found["dilations"][0] * (found["kernel"][0] - 1), 0]
+    kind = type(layer).__name__
+    if kind.startswith("Average"):
+        found["count_include_pad"] = False
+    elif kind.startswith("Depthwise") and hasattr(layer, "kernel"):
+        found["groups"] = layer.kernel.shape[-2]
+    elif "Conv" in kind:
+        found["groups"] = getattr(layer, "groups", 1)
+    return found
+
+
+def _holder(layer: Any) -> Any:
+    layer = getattr(layer, "forward_layer", layer)
+    return getattr(layer, "cell", layer)
+
+
+def _kernel(layer: Any) -> Any:
+    found = (getattr(_holder(layer), name, None) for name in ("kernel", "pointwise_kernel", "embeddings"))
+    return next((one for one in found if one is not None), None)
+
+
+def kernel_size(layer: Any) -> int:
+    return 0 if (kernel := _kernel(layer)) is None else math.prod(kernel.shape)
+
+
+def weights(layer: Any) -> dict[str, Array | None]:
+    kind, group = type(_holder(layer)).__name__, family(layer)
+
+    def value(name: str) -> Array | None:
+        found = getattr(_holder(layer), name, None)
+        return None if found is None else np.asarray(found, np.float32)
+
+    if group is OpFamily.NORM:
+        return {"variance": value("moving_variance"), "offset": value("beta")}
+    if (stored := _kernel(layer)) is None:
+        return {}
+    kernel: Array = np.asarray(stored, np.float32)
+    if getattr(layer, "quantization_mode", None) == "int8":
+        scale = value("embeddings_scale" if group is OpFamily.LOOKUP else "kernel_scale")
+        kernel = kernel if scale is None else kernel / (scale[:, None] if group is OpFamily.LOOKUP else scale)
+    if kind.startswith("Depthwise"):
+        kernel = kernel_layout.from_depthwise(kernel)
+    elif kind.endswith("Transpose"):
+        kernel = kernel_layout.from_spatial_first(kernel).swapaxes(0, 1)
+    elif "Conv" in kind:
+        kernel = kernel_layout.from_spatial_first(kernel)
+    elif group is not OpFamily.LOOKUP:
+        kernel = kernel_layout.from_matrix(kernel, out_first=False)
+    return {"kernel": kernel, "bias": value("bias")}
