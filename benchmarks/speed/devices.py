@@ -13,7 +13,7 @@ import numpy as np
 from paritop import Engine
 from paritop.core.wire import Message, MessageKind, encode
 from paritop.events import Finished, Idle
-from paritop.targets.adb.store import ROOT
+from paritop.targets.adb.storage.device_storage import DEVICE_ROOT
 from speed.rig import Rig, Row
 
 ROUNDS, SAMPLES = 11, 8
@@ -51,7 +51,7 @@ def _by_hand(serial: str, model: Path) -> float:
         return subprocess.run(command, cwd=model.parent, check=True, capture_output=True, text=True).stdout
 
     names = "paritop-runner", "libonnxruntime.so"
-    runner, library = (adb("shell", f"ls {ROOT}/files/*/{name}").split()[0] for name in names)
+    runner, library = (adb("shell", f"ls {DEVICE_ROOT}/files/*/{name}").split()[0] for name in names)
     inputs = {"x": np.ones((1, 160), np.float32)}
     requests = Message(MessageKind.LOAD, [f"{_REMOTE}.onnx"]), Message(MessageKind.RUN, ["", "y"], inputs)
     (model.parent / "sample").write_bytes(b"".join(part for request in requests for part in encode(request)))

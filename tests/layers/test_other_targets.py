@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as tflite
 
 import paritop
 from paritop import Engine
-from paritop.targets.adb.store import Bundle
+from paritop.targets.adb.storage.device_storage import FileBundle
 from tiny import DIGITS, GOOD, SAMPLES, Listener, write
 
 
@@ -36,8 +36,8 @@ def miscompute(monkeypatch, tmp_path_factory):
             path.write_bytes(change(model.path.read_bytes()))
             return faithful(replace(model, path=path))
 
-        faithful = Bundle.of_model
-        monkeypatch.setattr(Bundle, "of_model", of_model)
+        faithful = FileBundle.of_model
+        monkeypatch.setattr(FileBundle, "of_model", of_model)
 
     return install
 

@@ -30,7 +30,7 @@ from paritop.runners import pool
 from paritop.runners.approvals import Approvals
 from paritop.runners.workers import HostWorkers
 from paritop.settings import Settings
-from paritop.targets.adb.hub import DeviceHub
+from paritop.targets.adb.monitor import DeviceMonitor
 from paritop.targets.adb.target import DeviceTarget
 from paritop.targets.target import Target
 from paritop.workspace.catalog import ModelCatalog
@@ -66,7 +66,7 @@ class Loop:
             self._services, self._inspector, self._emit, self._wake.set, self.changed if watch else None
         )
         self._converters = Converters(folder, self.approvals, self._emit, self.rescan, self._workers)
-        self._hub = DeviceHub(settings.devices, self.changed)
+        self._hub = DeviceMonitor(settings.devices, self.changed)
         self.history = Keeper(folder, self.announcer.emit, self._wake.set, live=watch)
         self._devices: list[DeviceTarget] | None = None
         self._found = Survey()

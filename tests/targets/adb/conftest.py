@@ -8,7 +8,7 @@ import pytest
 from targets.adb.lab.adbd import LabUnavailableError, obtain_adbd
 from targets.adb.lab.android import attach_phone, stand_in, userland
 from targets.adb.lab.lab import Lab
-from targets.adb.support import cannot_run, following, official
+from targets.adb.support import cannot_run, monitoring, official
 
 
 def pytest_itemcollected(item):
@@ -68,8 +68,8 @@ def device(lab):
 @pytest.fixture
 async def target(device):
     """`device`, as a running hub offers it."""
-    async with following() as hub:
-        yield hub.targets[device.serial]
+    async with monitoring() as monitor:
+        yield monitor.targets[device.serial]
 
 
 @pytest.fixture
@@ -97,5 +97,5 @@ def phone(lab, android_system):
 
 @pytest.fixture
 async def phone_target(phone):
-    async with following() as hub:
-        yield hub.targets[phone.serial]
+    async with monitoring() as monitor:
+        yield monitor.targets[phone.serial]

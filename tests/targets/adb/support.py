@@ -9,10 +9,10 @@ import pytest
 from paritop.config.load import load
 from paritop.errors import UnavailableError
 from paritop.live.planning.survey import survey
-from paritop.targets.adb.columns import device_columns
-from paritop.targets.adb.hub import DeviceHub
+from paritop.targets.adb.cache.runtime_cache import RuntimeCache
+from paritop.targets.adb.configured_target import builtin_targets
+from paritop.targets.adb.monitor import DeviceMonitor
 from paritop.targets.adb.platforms import PLATFORMS
-from paritop.targets.adb.supplies import Supplies
 
 
 def cannot_run(reason: str):
@@ -22,7 +22,7 @@ def cannot_run(reason: str):
     pytest.skip(reason)
 
 
-class WatchedHub(DeviceHub):
+class WatchedMonitor(DeviceMonitor):
     def __init__(self, wanted):
         self._changed = asyncio.Event()
         super().__init__(wanted, self._changed.set)
@@ -38,13 +38,13 @@ class WatchedHub(DeviceHub):
 
 
 @asynccontextmanager
-async def following(wanted=None):
+async def monitoring(wanted=None):
     """A running hub that has had its first list."""
-    hub = WatchedHub(wanted)
-    task = asyncio.create_task(hub.run())
+    monitor = WatchedMonitor(wanted)
+    task = asyncio.create_task(monitor.run())
     try:
-        await hub.until(lambda: hub.listed)
-        yield hub
+        await monitor.until(lambda: monitor.listed)
+        yield monitor
     finally:
         task.cancel()
         await asyncio.wait([task], timeout=5)
@@ -59,7 +59,7 @@ async def run_on(target, model, inputs, stage=lambda word: None, timeout=60, sig
 async def official(name, abi):
     """The path of an official Android library."""
     try:
-        bundle, _ = await Supplies().library(name, PLATFORMS[abi], lambda stage: None)
+        bundle, _ = await RuntimeCache().library(name, PLATFORMS[abi], lambda stage: None)
     except UnavailableError as error:
         cannot_run(error.message)
     return next(iter(bundle.files.values()))
@@ -69,5 +69,5 @@ def columns(target, folder, toml="", accelerators=()):
     """A device's columns under this paritop.toml, by the last part of their names. The CPU's is ""."""
     (folder / "paritop.toml").write_text(toml)
     config = load(folder)
-    found = device_columns(target, config.devices, folder, survey(folder, config, False).files, accelerators)
+    found = builtin_targets(target, config.devices, folder, survey(folder, config, False).files, accelerators)
     return {column.name.partition("/")[2]: column for column in found}

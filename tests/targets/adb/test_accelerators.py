@@ -14,10 +14,10 @@ from paritop import Engine, Settings, UsageError
 from paritop.config.load import load
 from paritop.core.model import Precision
 from paritop.errors import ModelError, UnavailableError
-from paritop.targets.adb.setups import Accelerator, Setup
+from paritop.targets.adb.options import Accelerator, DeviceOptions
 from targets.adb.lab.android import attach_phone, userland
 from targets.adb.models import adder, subtractor, tflite_model, two_signatures
-from targets.adb.support import columns, following, official, run_on
+from targets.adb.support import columns, monitoring, official, run_on
 from tiny import Listener, unary
 
 A, B = np.float32([[5, 7, 9]]), np.float32([[1, 2, 3]])
@@ -99,8 +99,8 @@ async def test_accelerators_that_the_phone_lacks_are_skipped(phone, phone_target
 
 async def test_nnapi_is_skipped_where_it_could_use_the_cpu_unnoticed(lab, android_system, tmp_path):
     phone = attach_phone(lab, android_system, sdk=28)
-    async with following() as hub:
-        nnapi = columns(hub.targets[phone.serial], tmp_path, accelerators=["nnapi"])["nnapi"]
+    async with monitoring() as monitor:
+        nnapi = columns(monitor.targets[phone.serial], tmp_path, accelerators=["nnapi"])["nnapi"]
         with pytest.raises(UnavailableError, match="before Android 10"):
             await run_on(nnapi, subtractor(tmp_path / "m.tflite"), {})
 
@@ -149,7 +149,7 @@ async def test_a_provider_of_onnxruntime_passes_only_with_nodes_of_its_own(targe
     model, inputs = adder(tmp_path / "m.onnx"), {"x": np.float32([1])}
 
     def column(provider):
-        return replace(found["xnnpack"], setup=Setup((), Accelerator(kind="", title="it", provider=provider)))
+        return replace(found["xnnpack"], setup=DeviceOptions((), Accelerator(kind="", title="it", provider=provider)))
 
     assert await run_noting(column("CPU"), model, inputs) == ([2], ["it took 1 of 1 nodes"])
     for place, why in (

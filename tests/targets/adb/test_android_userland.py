@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import paritop
-from paritop.targets.adb.maven import PINNED
+from paritop.targets.adb.cache.maven import PINNED
+from paritop.targets.adb.cache.runtime_cache import RuntimeCache
 from paritop.targets.adb.platforms import PLATFORMS
-from paritop.targets.adb.supplies import Supplies
 from targets.adb.bare import assert_it_computes, emulated_board
 from targets.adb.lab.android import VARIABLE, userland
 from targets.adb.support import official
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(not userland("x86_64"), reason=f"{VARIABLE} name
 async def test_the_arm64_runner_computes(shared_builds, tmp_path, suffix):
     runtime, emulator = RUNTIMES[suffix], emulated_board(tmp_path / "root")
     (tmp_path / "root/system").symlink_to(userland("arm64").absolute())
-    (runner,) = (await Supplies().runner(PLATFORMS["arm64-v8a"], lambda stage: None)).files.values()
+    (runner,) = (await RuntimeCache().runner(PLATFORMS["arm64-v8a"], lambda stage: None)).files.values()
     library = await official(runtime, "arm64-v8a")
     command = [runner, runtime.replace("litert", "tflite"), library, PINNED[runtime].version]
     assert_it_computes(emulator, command, runtime, tmp_path)

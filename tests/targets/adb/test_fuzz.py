@@ -11,7 +11,7 @@ import pytest
 
 from paritop.core import wire
 from paritop.core.wire import Message, MessageKind
-from paritop.targets.adb.build import SOURCES
+from paritop.targets.adb.cache.build import SOURCES
 from targets.adb.models import two_signatures
 from targets.adb.support import cannot_run
 

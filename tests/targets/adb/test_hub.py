@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 from paritop.errors import RunnerLostError, UnavailableError
-from paritop.targets.adb import server
-from paritop.targets.adb.hub import survey
-from paritop.targets.adb.link import Link
+from paritop.targets.adb.connection import server
+from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.monitor import list_devices
 from paritop.targets.adb.probe import identify
 from targets.adb.models import adder
-from targets.adb.support import following, run_on
+from targets.adb.support import monitoring, run_on
 
 ONE = {"x": np.float32([1])}
 
@@ -39,7 +39,7 @@ async def test_a_server_is_started_quietly_and_only_for_an_adb_interface(adb_cal
     interface.mkdir(parents=True)
     for name, value in {"Class": "ff", "SubClass": subclass, "Protocol": "01"}.items():
         (interface / f"bInterface{name}").write_text(f"{value}\n")
-    found = await survey()
+    found = await list_devices()
     assert found.devices == ()
     assert adb_calls.exists() == started
     if started:
@@ -50,13 +50,13 @@ async def test_a_server_is_started_quietly_and_only_for_an_adb_interface(adb_cal
 
 async def test_a_failed_connection_does_not_let_adbutils_start_a_server(adb_calls):
     with pytest.raises(RunnerLostError, match="Reconnect"):
-        await Link(server.Server.from_environment(), "board").run("true", "testing")
+        await DeviceConnection(server.AdbServer.from_environment(), "board").run("true", "testing")
     assert not adb_calls.exists()
 
 
 async def test_a_bad_port_or_a_foreign_server_is_a_hint(monkeypatch):
     monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", "fifty")
-    assert "ANDROID_ADB_SERVER_PORT is 'fifty'" in (await survey()).hint
+    assert "ANDROID_ADB_SERVER_PORT is 'fifty'" in (await list_devices()).hint
 
     def babble(reader, writer):
         writer.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
@@ -64,14 +64,14 @@ async def test_a_bad_port_or_a_foreign_server_is_a_hint(monkeypatch):
 
     async with await asyncio.start_server(babble, "127.0.0.1", 0) as foreign:
         monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", str(foreign.sockets[0].getsockname()[1]))
-        assert "does not answer as adb does" in (await survey()).hint
+        assert "does not answer as adb does" in (await list_devices()).hint
 
 
 async def test_an_empty_list_of_serials_never_touches_adb(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", str(listener.getsockname()[1]))
-        async with following([]) as hub:
-            assert hub.targets == {}
+        async with monitoring([]) as monitor:
+            assert monitor.targets == {}
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
@@ -88,11 +88,11 @@ async def test_devices_that_adb_cannot_use_say_what_to_do(tmp_path, monkeypatch)
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as scripted:
         monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", str(scripted.sockets[0].getsockname()[1]))
-        async with following() as hub:
+        async with monitoring() as monitor:
             for serial, advice in {"a": "accept", "b": "Reconnect", "c": "udev", "d": "recovery mode"}.items():
                 with pytest.raises(UnavailableError, match=advice):
-                    await run_on(hub.targets[serial], adder(tmp_path / "m.onnx"), ONE)
-            assert all(status.problem for status in hub.statuses)
+                    await run_on(monitor.targets[serial], adder(tmp_path / "m.onnx"), ONE)
+            assert all(status.problem for status in monitor.statuses)
 
 
 @pytest.mark.parametrize(
@@ -132,54 +132,56 @@ def test_what_stands_in_a_phones_way(change, problem, usable):
 
 
 async def test_survey_describes_each_device_and_writes_nothing(lab, tmp_path):
-    assert "No device is attached" in (await survey()).hint
+    assert "No device is attached" in (await list_devices()).hint
     board = lab.attach()
     getprop = "case $1 in *sdk) echo 34;; *release) echo 14;; *abi) echo armeabi-v7a;; *model) echo Phone;; esac"
     phone = lab.attach(programs={"getprop": getprop})
-    linux, android = (await survey()).devices
+    linux, android = (await list_devices()).devices
     assert (linux.serial, linux.platform, linux.problem) == (board.serial, f"Linux {os.uname().machine}", "")
     assert [runtime.split()[0] for runtime in linux.runtimes] == ["onnxruntime", "litert"]
     assert (android.name, android.platform, android.runtimes) == ("Phone", "Android 14 armeabi-v7a", ())
-    async with following() as hub:
+    async with monitoring() as monitor:
         with pytest.raises(UnavailableError, match="has the ABI armeabi-v7a, so there is no runner"):
-            await run_on(hub.targets[phone.serial], adder(tmp_path / "m.onnx"), ONE)
+            await run_on(monitor.targets[phone.serial], adder(tmp_path / "m.onnx"), ONE)
     assert not board.storage.exists() and not phone.storage.exists()
 
 
 async def test_a_target_lasts_as_long_as_its_connection(lab, device, tmp_path):
     model = adder(tmp_path / "m.onnx")
-    async with following() as hub:
-        first = hub.targets[device.serial]
+    async with monitoring() as monitor:
+        first = monitor.targets[device.serial]
         other = lab.attach()
-        await hub.until(lambda: hub.states().get(other.serial) == "device")
-        assert hub.targets[device.serial] is first
+        await monitor.until(lambda: monitor.states().get(other.serial) == "device")
+        assert monitor.targets[device.serial] is first
         device.drop()
         device.attach()
-        await hub.until(lambda: hub.states().get(device.serial) == "device" and hub.targets[device.serial] is not first)
-        assert (await run_on(hub.targets[device.serial], model, ONE))["y"] == 2
+        await monitor.until(
+            lambda: monitor.states().get(device.serial) == "device" and monitor.targets[device.serial] is not first
+        )
+        assert (await run_on(monitor.targets[device.serial], model, ONE))["y"] == 2
         with pytest.raises(RunnerLostError, match="disconnected"):
             await run_on(first, model, ONE)
 
 
 async def test_only_wanted_serials_take_part_even_when_absent(lab, device, tmp_path):
     lab.attach()
-    async with following([device.serial, "missing"]) as hub:
-        assert hub.states() == {device.serial: "device", "missing": "absent"}
+    async with monitoring([device.serial, "missing"]) as monitor:
+        assert monitor.states() == {device.serial: "device", "missing": "absent"}
         with pytest.raises(UnavailableError, match="missing is not attached"):
-            await run_on(hub.targets["missing"], adder(tmp_path / "m.onnx"), ONE)
+            await run_on(monitor.targets["missing"], adder(tmp_path / "m.onnx"), ONE)
 
 
 async def test_a_server_may_come_late_and_be_restarted(lab, device, tmp_path, monkeypatch):
     monkeypatch.setattr(server, "RETRY_SECONDS", 0.05)
     lab.stop_server()
-    async with following() as hub:
+    async with monitoring() as monitor:
         for _ in range(2):
-            await hub.until(lambda: not hub.targets)
-            assert "adb server" in hub.hint
+            await monitor.until(lambda: not monitor.targets)
+            assert "adb server" in monitor.hint
             lab.start_server()
             device.attach()
-            await hub.until(lambda: hub.states() == {device.serial: "device"})
-            assert (await run_on(hub.targets[device.serial], adder(tmp_path / "m.onnx"), ONE))["y"] == 2
+            await monitor.until(lambda: monitor.states() == {device.serial: "device"})
+            assert (await run_on(monitor.targets[device.serial], adder(tmp_path / "m.onnx"), ONE))["y"] == 2
             lab.stop_server()
 
 
@@ -189,11 +191,11 @@ async def test_a_server_on_another_host_is_used_and_never_started(lab, tmp_path,
     lab.stop_server()
     lab.host = "127.0.0.2"
     monkeypatch.setenv("ANDROID_ADB_SERVER_HOST", lab.host)
-    assert f"No adb server answers at 127.0.0.2:{lab.port}" in (await survey()).hint
+    assert f"No adb server answers at 127.0.0.2:{lab.port}" in (await list_devices()).hint
     lab.start_server()
     device = lab.attach()
-    async with following() as hub:
-        assert (await run_on(hub.targets[device.serial], adder(tmp_path / "m.onnx"), ONE))["y"] == 2
+    async with monitoring() as monitor:
+        assert (await run_on(monitor.targets[device.serial], adder(tmp_path / "m.onnx"), ONE))["y"] == 2
     assert not adb_calls.exists()
 
 
@@ -201,10 +203,10 @@ def test_a_frozen_device_does_not_hold_up_the_exit(device):
     device.freeze()
     script = """if True:
         import asyncio, sys, threading
-        from paritop.targets.adb.hub import DeviceHub
+        from paritop.targets.adb.monitor import DeviceMonitor
         async def main():
-            task = asyncio.create_task(DeviceHub(None, lambda: None).run())
-            while "paritop.targets.adb.client" not in sys.modules:
+            task = asyncio.create_task(DeviceMonitor(None, lambda: None).run())
+            while "paritop.targets.adb.connection.client" not in sys.modules:
                 await asyncio.sleep(0.01)
             task.cancel()
         asyncio.run(main())

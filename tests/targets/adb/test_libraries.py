@@ -14,14 +14,14 @@ import numpy as np
 import pytest
 
 from paritop.errors import ModelError, UnavailableError
-from paritop.targets.adb import archives, libraries, maven
+from paritop.targets.adb.cache import archives, maven, wheels
+from paritop.targets.adb.cache.runtime_cache import RuntimeCache
 from paritop.targets.adb.platforms import PLATFORMS
 from paritop.targets.adb.prepare import prepare
-from paritop.targets.adb.supplies import Supplies
 from targets.adb.lab.android import attach_phone
 from targets.adb.lab.lab import wait_for_exit
 from targets.adb.models import adder, subtractor
-from targets.adb.support import columns, following, run_on
+from targets.adb.support import columns, monitoring, run_on
 
 ARM64, X86_64 = PLATFORMS["arm64-v8a"], PLATFORMS["x86_64"]
 INPUTS = dict.fromkeys("ab", np.ones((1, 3), np.float32))
@@ -53,7 +53,7 @@ def mirror(tmp_path, monkeypatch):
     }.items():
         members = {f"jni/{abi}/{name}": f"{role} {abi}".ljust(50_000) for abi in ("x86", "arm64-v8a", "x86_64")}
         file = server.files[role] = archive(tmp_path / f"maven/org/acme/{role}/1.0/{role}-1.0.aar", members)
-        monkeypatch.setitem(maven.PINNED, role, maven.Artifact(f"org.acme:{role}:1.0", archives.digest_of(file)))
+        monkeypatch.setitem(maven.PINNED, role, maven.MavenArtifact(f"org.acme:{role}:1.0", archives.digest_of(file)))
     monkeypatch.setenv(maven.MIRROR, f"http://user:secret@127.0.0.1:{server.server_port}/")
     monkeypatch.setenv("GRADLE_USER_HOME", str(tmp_path / "gradle"))
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -64,7 +64,7 @@ def mirror(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("platform", [ARM64, X86_64], ids=lambda platform: platform.abi)
 async def test_the_runner_needs_only_androids_libc_and_suits_16_kb_pages(shared_builds, platform):
-    (runner,) = (await Supplies().runner(platform, print)).files.values()
+    (runner,) = (await RuntimeCache().runner(platform, print)).files.values()
     assert archives.largest_page(runner) == 16384
     facts = subprocess.run(["readelf", "-lWhd", runner], capture_output=True, text=True, check=True).stdout
     assert re.findall(r"NEEDED.*\[(.*)\]", facts) == ["libc.so", "libdl.so"]
@@ -76,7 +76,7 @@ async def test_prepare_downloads_once_with_progress_and_then_works_offline(mirro
     async def no_runner(*_):
         return type("Empty", (), {"files": {}})
 
-    monkeypatch.setattr(Supplies, "runner", no_runner)
+    monkeypatch.setattr(RuntimeCache, "runner", no_runner)
     stages = []
     files = await prepare("ARM64-v8a", lambda *progress: stages.append(progress))
     assert [file.read_text().strip() for file in files] == [f"{role} arm64-v8a" for role in maven.PINNED]
@@ -90,7 +90,7 @@ async def test_prepare_downloads_once_with_progress_and_then_works_offline(mirro
 async def test_a_download_that_fails_says_why_and_leaves_nothing(mirror, private_world, capfd):
     async def refusal():
         with pytest.raises(UnavailableError) as caught:
-            await Supplies().library("litert", ARM64, lambda stage: None)
+            await RuntimeCache().library("litert", ARM64, lambda stage: None)
         assert "secret" not in caught.value.message + caught.value.detail
         assert not [path for path in private_world.rglob("*") if path.is_file()]
         return caught.value.message
@@ -112,7 +112,7 @@ async def test_gradles_copy_is_used_if_it_has_the_checksum(mirror, tmp_path, int
     archive(copy, {f"jni/x86_64/{TFLITE}": "forged"})
     if intact:
         shutil.copy(mirror.files["litert"], copy)
-    bundle, _ = await Supplies().library("litert", X86_64, print)
+    bundle, _ = await RuntimeCache().library("litert", X86_64, print)
     assert bundle.files[TFLITE].read_text().strip() == "litert x86_64"
     assert bool(mirror.asked) != intact
 
@@ -169,7 +169,7 @@ async def test_a_build_that_does_not_fit_is_never_replaced_by_the_official_one(p
 
 async def test_a_board_takes_a_library_for_linux_and_ignores_those_for_android(target, tmp_path):
     host = next(platform for platform in PLATFORMS.values() if platform.is_host)
-    installed = libraries.locate(libraries.RUNTIMES["onnxruntime"], host).path
+    installed = wheels.locate(wheels.RUNTIMES["onnxruntime"], host).path
     (tmp_path / installed.name).symlink_to(installed)
     archive(tmp_path / "app.apk", {"lib/x86_64/libonnxruntime.so": "android"})
     for entries, notes in ((["app.apk"], 0), (["app.apk", installed.name], 1)):
@@ -190,7 +190,7 @@ async def test_columns_are_equal_until_a_library_an_option_or_the_connection_cha
     first = columns(target, tmp_path, toml, ["xnnpack"])
     assert changed(first, columns(target, tmp_path, toml, ["xnnpack"])) == []
     assert changed(first, columns(target, tmp_path, toml + "0", ["xnnpack"])) == ["d"]
-    async with following() as other:
+    async with monitoring() as other:
         assert changed(first, columns(other.targets[target.name], tmp_path, toml, ["xnnpack"])) == list(first)
     for name, expected in (("d.so", ["d"]), ("app.apk", list(first))):
         os.utime(tmp_path / name, (1, 1))
@@ -201,8 +201,8 @@ async def test_columns_are_equal_until_a_library_an_option_or_the_connection_cha
 async def test_16_kb_pages_are_checked_against_the_librarys_own_alignment(lab, android_system, tmp_path):
     phone, model = attach_phone(lab, android_system, page_size=16384), subtractor(tmp_path / "m.tflite")
     (tmp_path / "empty.c").touch()
-    async with following() as hub:
-        target = hub.targets[phone.serial]
+    async with monitoring() as monitor:
+        target = monitor.targets[phone.serial]
         with pytest.raises(UnavailableError, match=r"built for 4 KB pages, and this device has 16 KB.*litert:1\.4\.0"):
             await run_on(target, model, INPUTS)
         assert "16 KB pages" in target.status.problem and not phone.files()

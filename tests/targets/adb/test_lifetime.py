@@ -13,7 +13,7 @@ from paritop.errors import RunnerLostError
 from paritop.formats.registry import QUIET_ENVIRONMENT
 from targets.adb.lab.lab import wait_for_exit, wait_until
 from targets.adb.models import adder, endless, subtractor
-from targets.adb.support import following, run_on
+from targets.adb.support import monitoring, run_on
 
 ONE = {"x": np.float32([1])}
 BRIEFLY, FOR_EVER = ({"turns": np.array(turns), **ONE} for turns in (1, 2**62))
@@ -35,8 +35,8 @@ async def hang(device, target, tmp_path):
 
 
 async def test_runners_stay_warm_and_end_with_the_hub(device, tmp_path):
-    async with following() as hub:
-        target = hub.targets[device.serial]
+    async with monitoring() as monitor:
+        target = monitor.targets[device.serial]
         await run_on(target, adder(tmp_path / "a.onnx"), ONE)
         await run_on(target, subtractor(tmp_path / "m.tflite"), dict.fromkeys("ab", np.ones((1, 3), np.float32)))
         runners = device.runners()
@@ -91,13 +91,13 @@ async def test_a_cancelled_check_does_not_leave_its_runner_spinning(device, targ
 def test_a_hung_runner_ends_when_paritop_is_killed(device, tmp_path):
     script = """if True:
         import asyncio, pickle, sys
-        from paritop.targets.adb.hub import DeviceHub
+        from paritop.targets.adb.monitor import DeviceMonitor
         async def main(model, briefly, for_ever):
             listed = asyncio.Event()
-            hub = DeviceHub(None, listed.set)
-            following = asyncio.create_task(hub.run())
+            monitor = DeviceMonitor(None, listed.set)
+            following = asyncio.create_task(monitor.run())
             await listed.wait()
-            async with next(iter(hub.targets.values())).open(model, 600, lambda stage: None) as session:
+            async with next(iter(monitor.targets.values())).open(model, 600, lambda stage: None) as session:
                 await session.run(model.info.signatures[0], briefly)
                 print(*{"onnx", "onnxruntime", "ai_edge_litert", "tensorflow"} & set(sys.modules), "up", flush=True)
                 await session.run(model.info.signatures[0], for_ever)

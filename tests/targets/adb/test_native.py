@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import UnavailableError
-from paritop.targets.adb.libraries import RUNTIMES, locate
+from paritop.targets.adb.cache.wheels import RUNTIMES, locate
 from paritop.targets.adb.platforms import PLATFORMS
 from paritop.targets.adb.prepare import prepare
 from targets.adb.bare import assert_it_computes, converse, emulated_board

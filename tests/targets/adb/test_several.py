@@ -9,24 +9,28 @@ import pytest
 from paritop import Engine
 from paritop.errors import RunnerLostError
 from paritop.events import DevicesChanged, Finished
-from paritop.targets.adb import link, pulse
-from paritop.targets.adb.stream import ShellStream
+from paritop.targets.adb.connection import device_connection, heartbeat
+from paritop.targets.adb.connection.stream import ShellStream
 from targets.adb.models import adder
-from targets.adb.support import following, run_on
+from targets.adb.support import monitoring, run_on
 from tiny import BAD, Listener, digits_folder
 
 ONE = {"x": np.float32([1])}
 
 
 @pytest.fixture
-def quick_pulse(monkeypatch):
-    for module, name in ((pulse, "BEAT_SECONDS"), (pulse, "ALARM_SECONDS"), (link, "LATE_SECONDS")):
+def quick_heartbeat(monkeypatch):
+    for module, name in (
+        (heartbeat, "BEAT_SECONDS"),
+        (heartbeat, "ALARM_SECONDS"),
+        (device_connection, "LATE_SECONDS"),
+    ):
         monkeypatch.setattr(module, name, 0.05)
 
 
 def in_mid_push(monkeypatch, actions):
     """Calls each device's action, by serial, between the first and the second megabyte of a push."""
-    start, send, serials, counts = link.Link.start, ShellStream.send, {}, {}
+    start, send, serials, counts = device_connection.DeviceConnection.start, ShellStream.send, {}, {}
 
     async def starting(self, *arguments):
         stream = await start(self, *arguments)
@@ -39,7 +43,7 @@ def in_mid_push(monkeypatch, actions):
             actions.pop(serials[stream])()
         await send(stream, parts)
 
-    monkeypatch.setattr(link.Link, "start", starting)
+    monkeypatch.setattr(device_connection.DeviceConnection, "start", starting)
     monkeypatch.setattr(ShellStream, "send", sending)
 
 
@@ -66,35 +70,35 @@ async def test_one_device_is_killed_and_one_stopped_in_mid_push(lab, tmp_path, m
         assert {result.device for result in engine.report().results} == {"host", stopped.serial, healthy.serial}
 
 
-async def test_a_device_that_was_given_up_on_catches_up_when_it_answers(device, tmp_path, monkeypatch, quick_pulse):
+async def test_a_device_that_was_given_up_on_catches_up_when_it_answers(device, tmp_path, monkeypatch, quick_heartbeat):
     async with Engine(digits_folder(tmp_path)) as engine:
         listener = Listener(engine)
         await listener.round()
         with monkeypatch.context() as patch:
             device.freeze()
             await listener.until(DevicesChanged, lambda event: "not answering" in event.devices[0].problem)
-            patch.setattr(link, "STALL_SECONDS", 0.3)
+            patch.setattr(device_connection, "STALL_SECONDS", 0.3)
             shutil.copy(BAD, tmp_path / "net.tflite")
             await verdict_on(listener, device.serial, lambda verdict: verdict == "error")
         device.thaw()
         await verdict_on(listener, device.serial, lambda verdict: verdict == "fail")
 
 
-async def test_a_silent_device_is_waited_for_only_once(device, tmp_path, quick_pulse):
+async def test_a_silent_device_is_waited_for_only_once(device, tmp_path, quick_heartbeat):
     model = adder(tmp_path / "m.onnx")
-    async with following() as hub:
-        target = hub.targets[device.serial]
+    async with monitoring() as monitor:
+        target = monitor.targets[device.serial]
         await run_on(target, model, ONE)
         async with target.open(model, 0.3, print) as session:
             device.freeze()
-            await hub.until(lambda: hub.statuses[0].problem)
+            await monitor.until(lambda: monitor.statuses[0].problem)
             with pytest.raises(RunnerLostError, match=f"{device.serial} did not answer while running"):
                 await session.run(model.info.signatures[0], ONE)
         with pytest.raises(RunnerLostError, match="did not answer"):
-            await asyncio.wait_for(run_on(target, model, ONE), link.STALL_SECONDS / 2)
+            await asyncio.wait_for(run_on(target, model, ONE), device_connection.STALL_SECONDS / 2)
         device.thaw()
-        await hub.until(lambda: hub.targets[device.serial] is not target)
-        assert (await run_on(hub.targets[device.serial], model, ONE))["y"] == 2
+        await monitor.until(lambda: monitor.targets[device.serial] is not target)
+        assert (await run_on(monitor.targets[device.serial], model, ONE))["y"] == 2
 
 
 async def test_checks_go_on_after_the_adb_server_restarts(lab, device, tmp_path):

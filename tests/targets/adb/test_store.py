@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 
 from paritop.errors import ModelError, RunnerLostError
-from paritop.targets.adb import link, store
 from paritop.targets.adb.clean import clean
-from paritop.targets.adb.stream import ShellStream
+from paritop.targets.adb.connection import device_connection
+from paritop.targets.adb.connection.stream import ShellStream
+from paritop.targets.adb.storage import device_storage
 from targets.adb.lab.lab import wait_until
 from targets.adb.models import adder
-from targets.adb.support import following, run_on
+from targets.adb.support import monitoring, run_on
 
 ONE = {"x": np.float32([1])}
 
@@ -43,8 +44,8 @@ async def test_each_file_is_pushed_once_even_across_runs(device, tmp_path):
     model, runs = adder(tmp_path / "m.onnx"), []
     for _ in range(2):
         stages = []
-        async with following() as hub:
-            assert (await run_on(hub.targets[device.serial], model, ONE, stages.append))["y"] == 2
+        async with monitoring() as monitor:
+            assert (await run_on(monitor.targets[device.serial], model, ONE, stages.append))["y"] == 2
         runs.append(("pushing" in stages, device.files()))
     assert len(runs[0][1]) == 3
     assert runs == [(True, runs[0][1]), (False, runs[0][1])]
@@ -52,7 +53,7 @@ async def test_each_file_is_pushed_once_even_across_runs(device, tmp_path):
 
 async def test_a_wiped_device_is_filled_again(device, target, tmp_path):
     await run_on(target, adder(tmp_path / "a.onnx"), ONE)
-    await device.shell(f"rm -r {store.ROOT}")
+    await device.shell(f"rm -r {device_storage.DEVICE_ROOT}")
     assert not device.storage.exists()
     assert (await run_on(target, adder(tmp_path / "b.onnx", 2), ONE))["y"] == 3
 
@@ -68,7 +69,7 @@ async def test_external_data_lands_beside_the_model_whatever_its_name(device, ta
 def test_external_data_outside_the_models_folder_is_refused(tmp_path, companion):
     model = adder(tmp_path / "m.onnx")
     with pytest.raises(ModelError, match="outside its folder"):
-        store.Bundle.of_model(replace(model, info=replace(model.info, companions=(companion,))))
+        device_storage.FileBundle.of_model(replace(model, info=replace(model.info, companions=(companion,))))
 
 
 @pytest.mark.parametrize("limit", ["MAX_BUNDLES", "MAX_BYTES"])
@@ -77,7 +78,7 @@ async def test_the_least_recently_used_model_is_evicted(device, target, tmp_path
     for model in (first, second, first):
         await run_on(target, model, ONE)
     used = sum(path.stat().st_size for path in device.files())
-    monkeypatch.setattr(store, limit, 4 if limit == "MAX_BUNDLES" else used + 500_000)
+    monkeypatch.setattr(device_storage, limit, 4 if limit == "MAX_BUNDLES" else used + 500_000)
     await run_on(target, third, ONE)
     assert [bool(copies(device, model)) for model in (first, second, third)] == [True, False, True]
     assert len(device.files()) == 4
@@ -85,10 +86,10 @@ async def test_the_least_recently_used_model_is_evicted(device, target, tmp_path
 
 async def test_a_full_device_says_so_and_keeps_no_partial_file(lab, tmp_path):
     device = lab.attach(storage_bytes=2 << 20)
-    async with following() as hub:
+    async with monitoring() as monitor:
         with pytest.raises(ModelError, match="No space left on device"):
-            await run_on(hub.targets[device.serial], adder(tmp_path / "m.onnx"), ONE)
-    assert await device.shell(f"find {store.ROOT}/files -type f -printf %f") == "paritop-runner"
+            await run_on(monitor.targets[device.serial], adder(tmp_path / "m.onnx"), ONE)
+    assert await device.shell(f"find {device_storage.DEVICE_ROOT}/files -type f -printf %f") == "paritop-runner"
 
 
 async def test_a_push_cut_short_never_becomes_the_model(device, tmp_path, monkeypatch):
@@ -98,17 +99,17 @@ async def test_a_push_cut_short_never_becomes_the_model(device, tmp_path, monkey
         await asyncio.to_thread(wait_until, lambda: copies(device, model), "the push to begin")
         device.drop()
 
-    async with following() as hub:
-        old = hub.targets[device.serial]
+    async with monitoring() as monitor:
+        old = monitor.targets[device.serial]
         await run_on(old, adder(tmp_path / "small.onnx"), ONE)
         interrupt_push(monkeypatch, drop)
         with pytest.raises(RunnerLostError, match="disconnected while receiving"):
             await run_on(old, model, ONE)
         wait_until(lambda: not copies(device, model), "the partial file to go")
-        await hub.until(lambda: not hub.targets)
+        await monitor.until(lambda: not monitor.targets)
         device.attach()
-        await hub.until(lambda: hub.states() == {device.serial: "device"})
-        assert (await run_on(hub.targets[device.serial], model, ONE))["y"] == 4
+        await monitor.until(lambda: monitor.states() == {device.serial: "device"})
+        assert (await run_on(monitor.targets[device.serial], model, ONE))["y"] == 4
 
 
 async def test_a_stalled_push_times_out_and_the_device_can_recover(device, target, tmp_path, monkeypatch):
@@ -116,7 +117,7 @@ async def test_a_stalled_push_times_out_and_the_device_can_recover(device, targe
     with monkeypatch.context() as patch:
 
         async def freeze():
-            patch.setattr(link, "STALL_SECONDS", 0.2)
+            patch.setattr(device_connection, "STALL_SECONDS", 0.2)
             device.freeze()
 
         interrupt_push(patch, freeze)
@@ -139,9 +140,9 @@ async def test_the_push_of_a_runtime_outlives_a_cancelled_check(device, target, 
 
 async def test_what_another_paritop_is_using_is_neither_evicted_nor_cleaned(device, tmp_path, monkeypatch):
     used, idle, new, newer = (adder(tmp_path / f"{n}.onnx", n) for n in range(4))
-    monkeypatch.setattr(store, "MAX_BUNDLES", 1)
-    async with following() as other:
-        async with following() as one, one.targets[device.serial].open(used, 60, print) as session:
+    monkeypatch.setattr(device_storage, "MAX_BUNDLES", 1)
+    async with monitoring() as other:
+        async with monitoring() as one, one.targets[device.serial].open(used, 60, print) as session:
             await run_on(one.targets[device.serial], adder(tmp_path / "meanwhile.onnx", 9), ONE)
             for model in (idle, new):
                 await run_on(other.targets[device.serial], model, ONE)
@@ -162,9 +163,9 @@ async def test_a_lease_waits_for_a_removal_that_is_under_way(device, tmp_path):
     )
     (device.root / "data/bin/rm").chmod(0o755)
     os.mkfifo(device.root / "data/gate")
-    bundle = store.Bundle.of_model(model)
-    async with following() as one, following() as other:
-        remover, user = (hub.targets[device.serial].store for hub in (one, other))
+    bundle = device_storage.FileBundle.of_model(model)
+    async with monitoring() as one, monitoring() as other:
+        remover, user = (monitor.targets[device.serial].storage for monitor in (one, other))
         await remover.provide([bundle], print)
         await remover.provide([], print)
         removal = asyncio.create_task(remover.clean())
@@ -179,11 +180,11 @@ async def test_a_lease_waits_for_a_removal_that_is_under_way(device, tmp_path):
 
 async def test_a_full_device_first_loses_what_nobody_is_using(lab, tmp_path):
     device = lab.attach(storage_bytes=3 << 20)
-    old, new = (store.Bundle.of_model(adder(tmp_path / f"{n}.onnx", n, size=500_000)) for n in range(2))
-    async with following() as hub:
+    old, new = (device_storage.FileBundle.of_model(adder(tmp_path / f"{n}.onnx", n, size=500_000)) for n in range(2))
+    async with monitoring() as monitor:
         for bundle in (old, new):
-            await hub.targets[device.serial].store.provide([bundle], print)
-    assert (await device.shell(f"ls {store.ROOT}/files")).split() == [new.digest]
+            await monitor.targets[device.serial].storage.provide([bundle], print)
+    assert (await device.shell(f"ls {device_storage.DEVICE_ROOT}/files")).split() == [new.digest]
 
 
 async def test_clean_removes_everything_from_the_devices_named(lab, device, phone, tmp_path):
@@ -192,7 +193,9 @@ async def test_clean_removes_everything_from_the_devices_named(lab, device, phon
         return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
     for each in (device, phone):
-        await each.shell(f"mkdir -p {store.ROOT}/runs/1 {store.ROOT}/files/a; cp /bin/ls {store.ROOT}/files/a")
+        await each.shell(
+            f"mkdir -p {device_storage.DEVICE_ROOT}/runs/1 {device_storage.DEVICE_ROOT}/files/a; cp /bin/ls {device_storage.DEVICE_ROOT}/files/a"
+        )
     (report,) = json.loads(paritop("--device", phone.serial, "--json").stdout)["devices"]
     assert report["freed_bytes"] > 50_000 and (report["kept_bytes"], report["problem"]) == (0, "")
     assert (device.storage.exists(), phone.storage.exists()) == (True, False)
@@ -205,7 +208,9 @@ async def test_clean_removes_everything_from_the_devices_named(lab, device, phon
 
 async def test_two_paritops_can_fill_one_device_at_once(device, tmp_path):
     model = adder(tmp_path / "m.onnx", size=500_000)
-    async with following() as one, following() as other:
-        results = await asyncio.gather(*(run_on(hub.targets[device.serial], model, ONE) for hub in (one, other)))
+    async with monitoring() as one, monitoring() as other:
+        results = await asyncio.gather(
+            *(run_on(monitor.targets[device.serial], model, ONE) for monitor in (one, other))
+        )
     assert [result["y"] for result in results] == [2, 2]
     assert len(device.files()) == 3

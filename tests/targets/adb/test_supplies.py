@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from paritop.errors import UnavailableError, UsageError
-from paritop.targets.adb import build, libraries
-from paritop.targets.adb.background import run_tool
+from paritop.targets.adb.background import run_on_host
+from paritop.targets.adb.cache import build, wheels
+from paritop.targets.adb.cache.runtime_cache import RuntimeCache
 from paritop.targets.adb.platforms import PLATFORMS
 from paritop.targets.adb.prepare import prepare
-from paritop.targets.adb.supplies import Supplies
 from targets.adb.lab.lab import wait_for_exit, wait_until
 
 HOST = next((platform for platform in PLATFORMS.values() if platform.is_host), None)
@@ -36,9 +36,9 @@ async def test_the_hosts_platform_needs_no_network_and_one_build(shared_builds, 
 
 
 def test_a_library_whose_interface_is_unknown_is_not_used():
-    litert = libraries.RUNTIMES["litert"]
-    assert libraries.locate(replace(litert, usable=">0"), FOREIGN).version == metadata.version("ai-edge-litert")
-    library = libraries.locate(replace(litert, usable="<1", fallback="0.9"), HOST or FOREIGN)
+    litert = wheels.RUNTIMES["litert"]
+    assert wheels.locate(replace(litert, usable=">0"), FOREIGN).version == metadata.version("ai-edge-litert")
+    library = wheels.locate(replace(litert, usable="<1", fallback="0.9"), HOST or FOREIGN)
     assert library.version == "0.9" and not library.path.exists()
 
 
@@ -46,7 +46,7 @@ async def test_a_failed_download_says_how_to_prepare_and_leaves_nothing(private_
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
     with pytest.raises(UnavailableError, match=f"paritop devices prepare --abi {FOREIGN.abi}") as caught:
-        await Supplies().library("litert", FOREIGN, print)
+        await RuntimeCache().library("litert", FOREIGN, print)
     assert "No matching distribution" in caught.value.detail
     assert not [path for path in private_world.rglob("*") if path.is_file()]
 
@@ -57,7 +57,7 @@ async def test_a_changed_source_is_built_anew_and_its_errors_are_shown(tmp_path,
     (tmp_path / "main.c").write_text("#error unfinished\n")
     assert build.runner_path(FOREIGN) != before
     with pytest.raises(UnavailableError, match="did not build") as caught:
-        await Supplies().runner(FOREIGN, print)
+        await RuntimeCache().runner(FOREIGN, print)
     assert "unfinished" in caught.value.detail
 
 
@@ -79,12 +79,12 @@ async def test_a_build_is_shared_and_survives_a_cancelled_check(monkeypatch):
         destination.write_bytes(b"runner")
 
     monkeypatch.setattr(build, "build_runner", slow_build)
-    supplies = Supplies()
-    cancelled = asyncio.create_task(supplies.runner(FOREIGN, print))
+    cache = RuntimeCache()
+    cancelled = asyncio.create_task(cache.runner(FOREIGN, print))
     await started.wait()
     cancelled.cancel()
     await asyncio.wait([cancelled])
-    bundle = await supplies.runner(FOREIGN, lambda stage: release.set())
+    bundle = await cache.runner(FOREIGN, lambda stage: release.set())
     assert bundle.files["paritop-runner"].read_bytes() == b"runner"
     assert builds == [FOREIGN]
 
@@ -92,7 +92,7 @@ async def test_a_build_is_shared_and_survives_a_cancelled_check(monkeypatch):
 async def test_a_cancelled_tool_takes_its_children_along():
     before = set(psutil.Process().children(recursive=True))
     script = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import time; time.sleep(600)'])"
-    tool = asyncio.create_task(run_tool(sys.executable, "-c", script, timeout=600))
+    tool = asyncio.create_task(run_on_host(sys.executable, "-c", script, timeout=600))
 
     def started():
         return list(set(psutil.Process().children(recursive=True)) - before)

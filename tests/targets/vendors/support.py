@@ -14,7 +14,7 @@ from paritop.config.load import load
 from paritop.core.model import Model, ModelInfo, Signature
 from paritop.core.paths import expand_glob, stamp
 from paritop.core.tensors import TensorSpec
-from paritop.targets.vendors.columns import runner_columns
+from paritop.targets.vendors.target import vendor_targets
 from targets.adb.support import cannot_run, run_on
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -55,7 +55,7 @@ def columns(target, folder, text):
         paths = [folder / name for name in expand_glob(folder, pattern)]
         return tuple((file, stamp(file)) for path in paths for file in sorted(path.glob("*")) or [path])
 
-    return runner_columns(target, rules, folder, {pattern: named(pattern) for rule in rules for pattern in rule.files})
+    return vendor_targets(target, rules, folder, {pattern: named(pattern) for rule in rules for pattern in rule.files})
 
 
 def spec(name, shape, dtype="float32", grid=None):

@@ -11,7 +11,7 @@ from configured import configure, expect, noise
 from paritop.errors import ModelError, RefusedError, RunnerLostError, UnavailableError
 from paritop.events import Finished
 from targets.adb.lab.lab import wait_until
-from targets.adb.support import following, run_on
+from targets.adb.support import monitoring, run_on
 from targets.vendors.support import (
     TRUSTING,
     columns,
@@ -55,8 +55,8 @@ async def either(request, lab):
         used = ["cat", "cut", "flock", "head", "mkdir", "mv", "rm", "setsid", "tail", "touch", "wc"]
         programs = {"sh": 'exec mksh "$@"'} | {name: f'exec toybox {name} "$@"' for name in used}
     device = lab.attach(programs=programs)
-    async with following() as hub:
-        yield device, hub.targets[device.serial]
+    async with monitoring() as monitor:
+        yield device, monitor.targets[device.serial]
 
 
 async def hanging(lab, target, folder, model, timeout=60):
@@ -217,11 +217,11 @@ async def test_names_stay_single_arguments(either, tmp_path):
 async def test_a_device_that_paritops_runner_does_not_fit_still_runs_it(lab, tmp_path, model):
     device = lab.attach(programs={"uname": "echo riscv64"})
     script(tmp_path / "tool", 'cp "$2" "$3"')
-    async with following([device.serial, "unplugged"]) as hub:
-        assert (await hub.targets[device.serial].identify()).platform is None
-        assert np.array_equal((await run(hub.targets[device.serial], tmp_path, RUNNER, model, x=X))["y"], X)
+    async with monitoring([device.serial, "unplugged"]) as monitor:
+        assert (await monitor.targets[device.serial].identify()).platform is None
+        assert np.array_equal((await run(monitor.targets[device.serial], tmp_path, RUNNER, model, x=X))["y"], X)
         with pytest.raises(UnavailableError, match="not attached"):
-            await run(hub.targets["unplugged"], tmp_path, RUNNER, model, x=X)
+            await run(monitor.targets["unplugged"], tmp_path, RUNNER, model, x=X)
 
 
 async def test_only_a_scale_that_applies_loosens_the_tolerance(target, tmp_path, model):

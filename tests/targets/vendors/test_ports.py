@@ -7,7 +7,7 @@ from configured import noise
 from paritop.config.runners import TensorRule
 from paritop.core.tensors import QuantizationGrid
 from paritop.errors import UnavailableError
-from paritop.targets.vendors.ports import Port, bind_sizes, read_outputs
+from paritop.targets.vendors.tensor_file import TensorFile, bind_sizes, read_outputs
 from targets.vendors.support import spec
 
 GRID = QuantizationGrid(0.5, -3, -128, 127)
@@ -15,7 +15,7 @@ TEXT = {"encoding": "text"}
 
 
 def port(tensor, given=None, **rule):
-    return Port.of(tensor, [TensorRule(**rule)], "tensor", 0, {} if given is None else {tensor.name: given})
+    return TensorFile.of(tensor, [TensorRule(**rule)], "tensor", 0, {} if given is None else {tensor.name: given})
 
 
 def read(folder, data, *ports):

@@ -9,7 +9,7 @@ from ai_edge_litert.schema_py_generated import ConcatenationOptionsT
 from configured import expect, noise
 from paritop.config.runners import RunnerRule
 from paritop.errors import ModelError, UnavailableError
-from paritop.targets.vendors.presets import tool_for
+from paritop.targets.vendors.presets import program_for
 from targets.adb.models import tflite_model
 from targets.vendors.support import columns, described, example, install, leftovers, require, results, run, script, spec
 from tiny import BAD, SAMPLES, digits_folder, write
@@ -165,4 +165,4 @@ async def test_benchmark_model_joins_its_outputs_and_tells_what_ran(device, targ
     ],
 )
 def test_flags_imply_the_precision(keys, precision):
-    assert tool_for(RunnerRule(name="r", **keys)).precision == precision
+    assert program_for(RunnerRule(name="r", **keys)).precision == precision

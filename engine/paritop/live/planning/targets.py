@@ -8,11 +8,11 @@ from paritop.core.paths import StampedFiles
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.results import HOST
 from paritop.runners.workers import HostWorkers
-from paritop.targets.adb.columns import device_columns
+from paritop.targets.adb.configured_target import builtin_targets
 from paritop.targets.adb.target import DeviceTarget
 from paritop.targets.host import HostTarget
 from paritop.targets.target import Target
-from paritop.targets.vendors.columns import runner_columns
+from paritop.targets.vendors.target import vendor_targets
 
 
 def host_targets(config: Config, folder: Path, workers: HostWorkers) -> dict[str, HostTarget]:
@@ -31,8 +31,8 @@ def device_targets(
         target.name: target
         for device in devices
         for target in (
-            *device_columns(device, config.devices, folder, files, accelerators),
-            *runner_columns(device, config.runner, folder, files),
+            *builtin_targets(device, config.devices, folder, files, accelerators),
+            *vendor_targets(device, config.runner, folder, files),
         )
     }
 

@@ -17,7 +17,7 @@ T = TypeVar("T")
 _OUTPUT_BYTES = 4000
 
 
-async def offload(call: Callable[[], T], discard: Callable[[T], object] | None = None) -> T:
+async def run_in_thread(call: Callable[[], T], discard: Callable[[T], object] | None = None) -> T:
     """Like `asyncio.to_thread`, whose threads the exit waits for. `discard` gets a result that came too late."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[T] = loop.create_future()
@@ -45,7 +45,7 @@ async def offload(call: Callable[[], T], discard: Callable[[T], object] | None =
     return await future
 
 
-async def run_tool(*command: str, timeout: float, env: Mapping[str, str] | None = None) -> tuple[bool, str]:
+async def run_on_host(*command: str, timeout: float, env: Mapping[str, str] | None = None) -> tuple[bool, str]:
     """Run a program out of the user's sight. Returns whether it succeeded, and the end of its output."""
     # A file, since a pipe stays open for as long as any daemon that the program starts.
     with tempfile.TemporaryFile() as output:
@@ -81,7 +81,7 @@ def _kill_tree(pid: int) -> None:
                 process.kill()
 
 
-class SharedWork(Generic[T]):
+class SharedTasks(Generic[T]):
     """Jobs that run once for all who want them at the same time, and go on when a waiter is cancelled."""
 
     def __init__(self) -> None:

@@ -5,14 +5,14 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from paritop.errors import ParitopError, UsageError
-from paritop.targets.adb.link import Link
+from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.connection.server import AdbServer, watch_device_lists
 from paritop.targets.adb.probe import state_problem
-from paritop.targets.adb.server import Server, listings
-from paritop.targets.adb.store import Store
+from paritop.targets.adb.storage.device_storage import DeviceStorage
 
 
 @dataclass(frozen=True)
-class Cleaned:
+class CleanupResult:
     serial: str
     freed_bytes: int = 0
     kept_bytes: int = 0
@@ -20,24 +20,26 @@ class Cleaned:
     problem: str = ""
 
 
-async def clean(serial: str | None = None) -> list[Cleaned]:
+async def clean(serial: str | None = None) -> list[CleanupResult]:
     """One device, or all that are attached."""
     try:
-        server = Server.from_environment()
+        server = AdbServer.from_environment()
     except ValueError as error:
         raise UsageError(str(error)) from None
-    async with aclosing(listings(server)) as updates:
+    async with aclosing(watch_device_lists(server)) as updates:
         states = (await anext(updates)).states
     serials = sorted(states) if serial is None else [serial]
-    return await asyncio.gather(*(_clean(Link(server, each), states.get(each, "absent")) for each in serials))
+    return await asyncio.gather(
+        *(_clean(DeviceConnection(server, each), states.get(each, "absent")) for each in serials)
+    )
 
 
-async def _clean(link: Link, state: str) -> Cleaned:
+async def _clean(connection: DeviceConnection, state: str) -> CleanupResult:
     if state != "device":
-        return Cleaned(link.serial, problem=state_problem(link.serial, state))
+        return CleanupResult(connection.serial, problem=state_problem(connection.serial, state))
     try:
-        return Cleaned(link.serial, *await Store(link).clean())
+        return CleanupResult(connection.serial, *await DeviceStorage(connection).clean())
     except ParitopError as error:
-        return Cleaned(link.serial, problem=error.message)
+        return CleanupResult(connection.serial, problem=error.message)
     finally:
-        await link.close()
+        await connection.close()

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from paritop.errors import UnavailableError, UsageError
-from paritop.targets.adb.libraries import RUNTIMES
-from paritop.targets.adb.maven import PINNED
+from paritop.targets.adb.cache.maven import PINNED
+from paritop.targets.adb.cache.runtime_cache import RuntimeCache
+from paritop.targets.adb.cache.wheels import RUNTIMES
 from paritop.targets.adb.platforms import PLATFORMS
-from paritop.targets.adb.supplies import Supplies
 from paritop.targets.target import ReportStage
 
 ABIS = tuple(PLATFORMS)
@@ -17,16 +17,16 @@ async def prepare(abi: str, stage: ReportStage) -> list[Path]:
     platform = PLATFORMS.get(abi.strip().lower())
     if platform is None:
         raise UsageError(f"There is no runner for the ABI {abi!r}. Choose from: {', '.join(ABIS)}")
-    supplies, problems = Supplies(), []
+    cache, problems = RuntimeCache(), []
     try:
-        bundles = [await supplies.runner(platform, stage)]
+        bundles = [await cache.runner(platform, stage)]
         for name in PINNED if platform.android else RUNTIMES:
             try:
-                bundles.append((await supplies.library(name, platform, stage))[0])
+                bundles.append((await cache.library(name, platform, stage))[0])
             except UnavailableError as problem:  # The others are still of use.
                 problems.append(problem)
     finally:
-        await supplies.close()
+        await cache.close()
     if problems:
         raise problems[0]
     return [path for bundle in bundles for path in bundle.files.values()]

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from paritop.targets.adb.link import Link
+from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.platforms import OLDEST_GLIBC, OLDEST_SDK, PLATFORMS, Platform
-from paritop.targets.adb.store import ROOT
+from paritop.targets.adb.storage.device_storage import DEVICE_ROOT
 
 NEWER_LITERT = (
     'Name a newer LiteRT under [devices] in paritop.toml, as in libraries = ["com.google.ai.edge.litert:litert:1.4.0"] '
@@ -24,7 +24,7 @@ echo "model=$(getprop ro.product.model)"
 echo "libc=$(getconf GNU_LIBC_VERSION)"
 echo "page=$(getconf PAGESIZE)"
 for loader in {" ".join({entry.loader for entry in PLATFORMS.values()})}; do [ -e $loader ] && echo "$loader=yes"; done
-folder={ROOT}
+folder={DEVICE_ROOT}
 while [ ! -e "$folder/" ]; do folder=${{folder%/*}}; done
 [ -w "$folder/" ] && echo writable=yes
 exit 0
@@ -40,7 +40,7 @@ _STATE_PROBLEMS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Identity:
+class DeviceInfo:
     name: str = ""
     title: str = ""
     """Such as "Linux aarch64"."""
@@ -57,14 +57,18 @@ def state_problem(serial: str, state: str) -> str:
     return f"{serial} " + _STATE_PROBLEMS.get(state, f"is in {state} mode. Start it normally")
 
 
-async def probe(link: Link) -> Identity:
-    if "shell_v2" not in await link.features():
-        return Identity(problem=f"{link.serial} has an adbd without the shell v2 protocol (2016). Update its adbd")
-    lines = (await link.run(_SCRIPT, "being identified")).splitlines()
-    return identify(link.serial, {key: value.strip() for key, _, value in (line.partition("=") for line in lines)})
+async def probe(connection: DeviceConnection) -> DeviceInfo:
+    if "shell_v2" not in await connection.features():
+        return DeviceInfo(
+            problem=f"{connection.serial} has an adbd without the shell v2 protocol (2016). Update its adbd"
+        )
+    lines = (await connection.run(_SCRIPT, "being identified")).splitlines()
+    return identify(
+        connection.serial, {key: value.strip() for key, _, value in (line.partition("=") for line in lines)}
+    )
 
 
-def identify(serial: str, facts: dict[str, str]) -> Identity:
+def identify(serial: str, facts: dict[str, str]) -> DeviceInfo:
     sdk, page_size = _number(facts.get("sdk", "")), _number(facts.get("page", "")) or 4096
     if sdk:
         name, title = facts.get("model", ""), f"Android {facts.get('android', '')} {facts.get('abi', '')}".strip()
@@ -76,13 +80,13 @@ def identify(serial: str, facts: dict[str, str]) -> Identity:
         platform = PLATFORMS.get(f"{facts.get('system', '')}-{facts.get('machine', '')}".lower())
         problem = _linux_problem(platform, title, facts)
     if not problem and "writable" not in facts:
-        problem = f"does not let adb write to {ROOT}. Create that folder for adbd's user, and reconnect"
+        problem = f"does not let adb write to {DEVICE_ROOT}. Create that folder for adbd's user, and reconnect"
     if problem:
         platform = None
     elif sdk and page_size > 4096:
         problem = f"has {page_size // 1024} KB pages, with which the built-in TFLite cannot load. {NEWER_LITERT}"
     problem = problem and f"{serial} {problem}"
-    return Identity(name=name, title=title, platform=platform, problem=problem, sdk=sdk, page_size=page_size)
+    return DeviceInfo(name=name, title=title, platform=platform, problem=problem, sdk=sdk, page_size=page_size)
 
 
 def _android_problem(platform: Platform | None, sdk: int, facts: dict[str, str]) -> str:

@@ -9,10 +9,10 @@ from paritop.core.model import ModelInfo, Precision, Signature
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import ModelError, RunnerLostError, UnavailableError
-from paritop.targets.adb.kits import Kit
-from paritop.targets.adb.link import Link
-from paritop.targets.adb.setups import Setup
-from paritop.targets.adb.stream import DISCONNECTED
+from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.connection.stream import DISCONNECTED
+from paritop.targets.adb.options import DeviceOptions
+from paritop.targets.adb.runner_package import RunnerPackage
 from paritop.targets.target import RunnerSession
 
 _OUT_OF_REACH = re.compile(r"is out of reach|set custom allocation for output|allocation_type == kTfLiteCustom")
@@ -30,15 +30,15 @@ _TOO_NEW = {
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceSession(RunnerSession):
-    link: Link
-    kit: Kit
-    setup: Setup
+    connection: DeviceConnection
+    package: RunnerPackage
+    setup: DeviceOptions
     _told: set[str] = field(default_factory=set)
     """The signatures whose notes have been asked for."""
 
     @property
     def notes(self) -> Sequence[str]:
-        return (*self.kit.notes, *self.runner.notes)
+        return (*self.package.notes, *self.runner.notes)
 
     @property
     def precision(self) -> Precision:
@@ -54,7 +54,7 @@ class DeviceSession(RunnerSession):
         with self._explaining("running"):
             outputs = await super().run(signature, inputs, resume=True)
             # This interface applies its delegates when it first sees the inputs' shapes.
-            if self.kit.arguments[0] == "tflite" and not (self.runner.notes and signature.name in self._told):
+            if self.package.arguments[0] == "tflite" and not (self.runner.notes and signature.name in self._told):
                 self.runner.notes = (
                     await self.runner.request(Message(MessageKind.LOAD), "running", self.timeout)
                 ).texts
@@ -62,11 +62,11 @@ class DeviceSession(RunnerSession):
             return outputs
 
     @contextmanager
-    def _explaining(self, doing: str) -> Iterator[None]:
+    def _explaining(self, activity: str) -> Iterator[None]:
         try:
             yield
         except RunnerLostError as error:
-            raise explain_loss(self.link, error, f"{doing} {self.model.name}") from None
+            raise explain_loss(self.connection, error, f"{activity} {self.model.name}") from None
         except ModelError as error:
             said = f"{error.message}\n{error.detail}".strip().replace(self.path, self.model.name)
             if _OUT_OF_REACH.search(said):
@@ -88,11 +88,11 @@ class DeviceSession(RunnerSession):
             raise ModelError(message, error.detail) from None
 
 
-def explain_loss(link: Link, error: RunnerLostError, doing: str) -> RunnerLostError:
+def explain_loss(connection: DeviceConnection, error: RunnerLostError, activity: str) -> RunnerLostError:
     """Blames the device, where it is to blame for a lost runner."""
     if DISCONNECTED in error.message:
-        return link.lost(doing, error.detail)
-    return link.stalled(doing) if link.silent else error
+        return connection.lost(activity, error.detail)
+    return connection.stalled(activity) if connection.silent else error
 
 
 def _too_new(said: str, info: ModelInfo) -> str:

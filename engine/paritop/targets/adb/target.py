@@ -12,57 +12,57 @@ from paritop.errors import ModelError, ParitopError, RunnerLostError, Unavailabl
 from paritop.events import DeviceStatus
 from paritop.formats.registry import FORMATS, QUIET_ENVIRONMENT
 from paritop.runners.pool import RunnerPool
-from paritop.targets.adb.background import SharedWork
-from paritop.targets.adb.kits import Kit, assemble
-from paritop.targets.adb.libraries import RUNTIMES
-from paritop.targets.adb.link import Link
-from paritop.targets.adb.probe import Identity, probe, state_problem
-from paritop.targets.adb.pulse import watch_for_recovery
-from paritop.targets.adb.server import Server
+from paritop.targets.adb.background import SharedTasks
+from paritop.targets.adb.cache.runtime_cache import RuntimeCache
+from paritop.targets.adb.cache.wheels import RUNTIMES
+from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.connection.heartbeat import watch_for_recovery
+from paritop.targets.adb.connection.server import AdbServer
+from paritop.targets.adb.options import DeviceOptions
+from paritop.targets.adb.probe import DeviceInfo, probe, state_problem
+from paritop.targets.adb.runner_package import RunnerPackage, assemble_package
 from paritop.targets.adb.session import DeviceSession, explain_loss
-from paritop.targets.adb.setups import Setup
-from paritop.targets.adb.store import ROOT, Bundle, Store
-from paritop.targets.adb.supplies import Supplies
+from paritop.targets.adb.storage.device_storage import DEVICE_ROOT, DeviceStorage, FileBundle
 from paritop.targets.target import ReportStage, Session
 
 
 class DeviceTarget:
     """The CPU column, and what the others share. It lasts for as long as the device stays in one adb state."""
 
-    def __init__(self, server: Server, serial: str, state: str, supplies: Supplies, on_change: Callable[[], None]):
+    def __init__(self, server: AdbServer, serial: str, state: str, cache: RuntimeCache, on_change: Callable[[], None]):
         self.name = self.device = serial
         self.slots, self.approval = 1, ""
         problem = "" if state == "device" else state_problem(serial, state)
         self.status = DeviceStatus(serial=serial, state=state, problem=problem)
-        self._identity = Identity(problem=problem) if problem else None
-        self._supplies = supplies
+        self._identity = DeviceInfo(problem=problem) if problem else None
+        self._cache = cache
         self._on_change = on_change
-        self.link = Link(server, serial)
-        self.store = Store(self.link)
-        self._probing: SharedWork[Identity] = SharedWork()
-        self._watching: SharedWork[None] = SharedWork()
+        self.connection = DeviceConnection(server, serial)
+        self.storage = DeviceStorage(self.connection)
+        self._probing: SharedTasks[DeviceInfo] = SharedTasks()
+        self._watching: SharedTasks[None] = SharedTasks()
         self._pools: dict[str, RunnerPool] = {}
         """By the command that starts their runners."""
         self._commands: dict[tuple[str, str], str] = {}
         """The latest for each column and runtime."""
         self._sessions = 0
 
-    async def identify(self) -> Identity:
+    async def identify(self) -> DeviceInfo:
         """Ask the device what it is, unless it has already answered. The outcome shows in `status`."""
         return self._identity or await self._probing.join(None, self._probe)
 
     async def recovery(self) -> None:
         """Returns when the device answers again after failing checks by its silence. Raises once it is closed."""
-        await self._watching.join(None, lambda: watch_for_recovery(self.link, self._show_silence))
+        await self._watching.join(None, lambda: watch_for_recovery(self.connection, self._show_silence))
 
     def open(
         self, model: Model, timeout: float, stage: ReportStage, expose: Sequence[str] = ()
     ) -> AbstractAsyncContextManager[Session]:
-        return self.open_as(self.name, Setup(), model, timeout, stage)
+        return self.open_as(self.name, DeviceOptions(), model, timeout, stage)
 
     @asynccontextmanager
     async def open_as(
-        self, column: str, setup: Setup, model: Model, timeout: float, stage: ReportStage
+        self, column: str, setup: DeviceOptions, model: Model, timeout: float, stage: ReportStage
     ) -> AsyncIterator[Session]:
         identity = await self.identify()
         if identity.platform is None:
@@ -70,41 +70,43 @@ class DeviceTarget:
         runtime = model.info.runtime or FORMATS[model.format].runtime
         if runtime not in RUNTIMES:
             raise UnavailableError(f"{model.name} needs {runtime}, which runs on the host only")
-        bundle = Bundle.of_model(model)
-        kit = await assemble(self._supplies, identity, runtime, setup, stage)
-        program = await self._supplies.runner(identity.platform, stage)
+        bundle = FileBundle.of_model(model)
+        package = await assemble_package(self._cache, identity, runtime, setup, stage)
+        program = await self._cache.runner(identity.platform, stage)
         self._sessions += 1
         try:
             async with AsyncExitStack() as stack:
                 try:
-                    await stack.enter_async_context(self.store.holding([program, *kit.bundles, bundle], stage))
+                    await stack.enter_async_context(self.storage.holding([program, *package.bundles, bundle], stage))
                 except OSError as error:
                     raise ModelError(f"A file for {self.name} could not be read ({error}). Rerun") from None
-                pool = self._pool(column, runtime, program, kit)
+                pool = self._pool(column, runtime, program, package)
                 try:
                     runner = await stack.enter_async_context(pool.lease(model.digest))
                 except RunnerLostError as error:
-                    raise explain_loss(self.link, error, "starting its runner") from None
+                    raise explain_loss(self.connection, error, "starting its runner") from None
                 except ModelError as refusal:
                     raise UnavailableError(refusal.message, refusal.detail) from None
-                yield DeviceSession(runner, model, bundle.main, timeout, link=self.link, kit=kit, setup=setup)
+                yield DeviceSession(
+                    runner, model, bundle.main, timeout, connection=self.connection, package=package, setup=setup
+                )
         finally:
             self._sessions -= 1
             await self._close_unused_pools()
 
     async def close(self) -> None:
         """End all work on the device. A check in progress gets a RunnerLostError."""
-        await self.link.close()
-        work = (self._probing, self._watching, self.store)
+        await self.connection.close()
+        work = (self._probing, self._watching, self.storage)
         await asyncio.gather(*(each.close() for each in work), self._close_unused_pools())
 
-    def _pool(self, column: str, runtime: str, program: Bundle, kit: Kit) -> RunnerPool:
+    def _pool(self, column: str, runtime: str, program: FileBundle, package: RunnerPackage) -> RunnerPool:
         environment = shlex.join(f"{name}={value}" for name, value in QUIET_ENVIRONMENT.items())
-        search = ":".join(bundle.folder for bundle in kit.bundles) + "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-        arguments = shlex.join([program.main, *kit.arguments])
-        command = f'export {environment} LD_LIBRARY_PATH="{search}"; ulimit -c 0; cd {ROOT} && exec {arguments}'
+        search = ":".join(bundle.folder for bundle in package.bundles) + "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        arguments = shlex.join([program.main, *package.arguments])
+        command = f'export {environment} LD_LIBRARY_PATH="{search}"; ulimit -c 0; cd {DEVICE_ROOT} && exec {arguments}'
         if command not in self._pools:
-            start = partial(self.link.start, command, f"starting {runtime}")
+            start = partial(self.connection.start, command, f"starting {runtime}")
             self._pools[command] = RunnerPool(runtime, start, keep=1)
         self._commands[column, runtime] = command
         return self._pools[command]
@@ -112,7 +114,7 @@ class DeviceTarget:
     async def _close_unused_pools(self) -> None:
         # Closing a pool under a session would cancel its request, where the check needs to see a failure.
         if not self._sessions:
-            unused = [each for each in self._pools if self.link.closed or each not in self._commands.values()]
+            unused = [each for each in self._pools if self.connection.closed or each not in self._commands.values()]
             await asyncio.gather(*[self._pools.pop(command).close() for command in unused])
 
     def _show_silence(self, silent: bool) -> None:
@@ -122,10 +124,10 @@ class DeviceTarget:
             self.status = replace(self.status, problem=warning if silent else usual)
             self._on_change()
 
-    async def _probe(self) -> Identity:
+    async def _probe(self) -> DeviceInfo:
         try:
-            identity = await probe(self.link)
-            runtimes = await self._supplies.versions(identity.platform) if identity.platform else ()
+            identity = await probe(self.connection)
+            runtimes = await self._cache.versions(identity.platform) if identity.platform else ()
         except ParitopError as error:
             self.status = replace(self.status, problem=error.message)
             self._on_change()

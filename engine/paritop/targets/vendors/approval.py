@@ -5,13 +5,13 @@ from pathlib import Path
 
 from paritop.config.runners import RunnerRule
 from paritop.core.paths import StampedFiles, tidy_name
-from paritop.targets.vendors.presets import tool_for
-from paritop.targets.vendors.words import spell
+from paritop.targets.vendors.placeholders import spell
+from paritop.targets.vendors.presets import program_for
 
 
 def approval_text(rule: RunnerRule, folder: Path, files: Mapping[str, StampedFiles]) -> str:
     """It names no device, so one approval holds for all."""
-    tool = tool_for(rule)
+    tool = program_for(rule)
     text = f"`{spell(tool.command)}` on each device"
     if rule.env:
         text += f", setting `{spell(f'{name}={value}' for name, value in rule.env.items())}`"

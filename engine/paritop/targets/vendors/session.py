@@ -12,26 +12,39 @@ from paritop.core.model import Model, Precision, Signature
 from paritop.core.tensors import Tensors, TensorSpec
 from paritop.errors import ModelError, RunnerLostError, UnavailableError
 from paritop.formats.registry import QUIET_ENVIRONMENT
-from paritop.targets.adb.link import Link
-from paritop.targets.adb.store import ROOT, Bundle
-from paritop.targets.vendors.job import Job, execute
-from paritop.targets.vendors.ports import Port, bind_sizes, is_batched, read_outputs
-from paritop.targets.vendors.tool import Tool, ToolError
-from paritop.targets.vendors.words import expand, fill
+from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.storage.device_storage import DEVICE_ROOT, FileBundle
+from paritop.targets.vendors.invocation import Invocation, execute
+from paritop.targets.vendors.placeholders import expand, fill
+from paritop.targets.vendors.program import VendorProgram, VendorProgramError
+from paritop.targets.vendors.tensor_file import TensorFile, bind_sizes, is_batched, read_outputs
 
 _DETAIL_LINES = 60
-_OWN_FOLDERS = re.compile(rf"{ROOT}/\w+/[\w-]+/")
+_OWN_FOLDERS = re.compile(rf"{DEVICE_ROOT}/\w+/[\w-]+/")
 _COMPLAINT = re.compile(r"^.*(?:error|fatal|what\(\)).*", re.IGNORECASE | re.MULTILINE)
 """The line that is likelier than the last to give the cause."""
 
 
-class CommandSession:
+class VendorSession:
     def __init__(
-        self, link: Link, tool: Tool, model: Model, path: str, program: Bundle | None, timeout: float, scratch: Path
+        self,
+        connection: DeviceConnection,
+        tool: VendorProgram,
+        model: Model,
+        path: str,
+        program: FileBundle | None,
+        timeout: float,
+        scratch: Path,
     ) -> None:
         self.runtime, self.version = tool.rule.preset or tool.title, ""
         self.latency_ms: float | None = None
-        self._link, self._tool, self._model, self._timeout, self._scratch = link, tool, model, timeout, scratch
+        self._connection, self._tool, self._model, self._timeout, self._scratch = (
+            connection,
+            tool,
+            model,
+            timeout,
+            scratch,
+        )
         self._files = program.folder if program else ""
         self._places = {"model": [path], "files": [self._files or "."]}
         first, *rest = tool.command
@@ -68,19 +81,21 @@ class CommandSession:
         tool, log = self._tool, ""
         try:
             job, outputs = await asyncio.to_thread(self._job, signature, inputs)
-            outcome = await execute(self._link, job, tool.title)
+            outcome = await execute(self._connection, job, tool.title)
             log = "\n".join(outcome.log.splitlines()[-_DETAIL_LINES:])
             if outcome.problem:
                 line = (_COMPLAINT.findall(log) or [log.rpartition("\n")[2]])[-1]
                 cause = _OWN_FOLDERS.sub("", line)[:200].strip(". ")
-                raise ToolError(f"{outcome.problem}{cause and f': {cause}'}. {outcome.advice}")
+                raise VendorProgramError(f"{outcome.problem}{cause and f': {cause}'}. {outcome.advice}")
             account = tool.read_log(outcome.log)
             files = tool.unwrap(outcome.files, outputs)
             try:
                 tensors = await asyncio.to_thread(read_outputs, files, outputs, self._scratch)
             except ValueError as problem:
-                raise ToolError(f"ran, but {problem}. Check `output` and `tensors` in its [[runner]]") from None
-        except ToolError as problem:
+                raise VendorProgramError(
+                    f"ran, but {problem}. Check `output` and `tensors` in its [[runner]]"
+                ) from None
+        except VendorProgramError as problem:
             raise RunnerLostError(f"{tool.title} {problem}", log) from None
         except ModelError as problem:
             raise RunnerLostError(problem.message, problem.detail) from None
@@ -88,7 +103,7 @@ class CommandSession:
         self._notes += [note for note in account.notes if note not in self._notes]
         return tensors
 
-    def _job(self, signature: Signature, tensors: Tensors) -> tuple[Job, list[Port]]:
+    def _job(self, signature: Signature, tensors: Tensors) -> tuple[Invocation, list[TensorFile]]:
         tool = self._tool
         try:
             inputs = [self._port(spec, index, tensors) for index, spec in enumerate(signature.inputs)]
@@ -99,7 +114,7 @@ class CommandSession:
             for port in inputs:
                 contents[port.file] += port.write(tensors[port.spec.name])
         except ValueError as problem:
-            raise ToolError(f"cannot be run: {problem}. Correct its [[runner]] in paritop.toml") from None
+            raise VendorProgramError(f"cannot be run: {problem}. Correct its [[runner]] in paritop.toml") from None
         for port in inputs:
             if port.stored.grid != port.spec.grid and port.stored.grid and port.clips(tensors[port.spec.name]):
                 span = "{:g} to {:g}".format(*port.stored.grid.span)
@@ -118,7 +133,7 @@ class CommandSession:
             return expand(self._command, {**self._places, **values, **extras})
 
         environment = QUIET_ENVIRONMENT | {name: fill(text, self._places) for name, text in tool.rule.env.items()}
-        job = Job(
+        job = Invocation(
             command=command,
             environment=environment,
             libraries=self._files,
@@ -128,15 +143,15 @@ class CommandSession:
         )
         return job, outputs
 
-    def _port(self, spec: TensorSpec, index: int, given: Tensors) -> Port:
+    def _port(self, spec: TensorSpec, index: int, given: Tensors) -> TensorFile:
         tool, rule = self._tool, self._tool.rule
         usual, declared = (tool.input, rule.input) if given else (tool.output, rule.output)
         own = rule.tensors.get(spec.name) or rule.tensors.get(spec.alias) or TensorRule()
         rules = [usual, tool.storage(spec, bool(given)), declared, own]
-        return Port.of(spec, rules, "input" if given else "output", index, given)
+        return TensorFile.of(spec, rules, "input" if given else "output", index, given)
 
 
-def _precision(tool: Tool, names: Collection[str]) -> Precision:
+def _precision(tool: VendorProgram, names: Collection[str]) -> Precision:
     """A scale that is meant for another model's tensor must not loosen this one's tolerance."""
     rule = tool.rule
     if rule.precision:
@@ -146,7 +161,7 @@ def _precision(tool: Tool, names: Collection[str]) -> Precision:
     return max([tool.precision, *implied], key=lambda each: each.coarseness)
 
 
-def _check_files(inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+def _check_files(inputs: Sequence[TensorFile], outputs: Sequence[TensorFile]) -> None:
     for port in inputs:
         if port.file.startswith("/"):
             raise ValueError(f"the `file` of the input {port.spec.name} must be a relative path")

@@ -11,20 +11,20 @@ from paritop.core.model import Model
 from paritop.core.paths import StampedFiles, matches_any
 from paritop.errors import ModelError, UnavailableError
 from paritop.events import Stage
-from paritop.targets.adb.background import offload
-from paritop.targets.adb.store import Bundle
+from paritop.targets.adb.background import run_in_thread
+from paritop.targets.adb.storage.device_storage import FileBundle
 from paritop.targets.adb.target import DeviceTarget
-from paritop.targets.target import ReportStage, Session
+from paritop.targets.target import ReportStage, Session, Target
 from paritop.targets.vendors.approval import approval_text
-from paritop.targets.vendors.presets import tool_for
-from paritop.targets.vendors.session import CommandSession
-from paritop.targets.vendors.supplies import prepared_model, pushed_files, snapshot
+from paritop.targets.vendors.presets import program_for
+from paritop.targets.vendors.session import VendorSession
+from paritop.targets.vendors.staging import prepared_model, pushed_files, snapshot
 from paritop.workspace.snapshots import SnapshotStore
 
 
 @dataclass(frozen=True)
-class CommandTarget:
-    connection: DeviceTarget
+class VendorTarget:
+    device_target: DeviceTarget
     rule: RunnerRule = field(hash=False)
     folder: Path
     files: Mapping[str, StampedFiles] = field(hash=False)
@@ -36,11 +36,11 @@ class CommandTarget:
 
     @property
     def device(self) -> str:
-        return self.connection.device
+        return self.device_target.device
 
     @property
     def slots(self) -> int:
-        return self.connection.slots
+        return self.device_target.slots
 
     @cached_property
     def approval(self) -> str:
@@ -50,7 +50,7 @@ class CommandTarget:
     async def open(
         self, model: Model, timeout: float, stage: ReportStage, expose: Sequence[str] = ()
     ) -> AsyncIterator[Session]:
-        rule, tool, device = self.rule, tool_for(self.rule), self.connection
+        rule, tool, device = self.rule, program_for(self.rule), self.device_target
         if expose:
             raise UnavailableError(f"{tool.title} returns no inner tensors")
         if rule.models and not matches_any(model.name.lower(), map(str.lower, rule.models)):
@@ -65,17 +65,28 @@ class CommandTarget:
                     stage(Stage.PREPARING)
                     bundle = await prepared_model(tool, model, self.folder, scratch)
                 else:
-                    bundle = Bundle.of_model(model)
-                program = await offload(lambda: snapshot(pushed, scratch / "program")) if pushed else None
-                await stack.enter_async_context(device.store.holding([program, bundle] if program else [bundle], stage))
+                    bundle = FileBundle.of_model(model)
+                program = await run_in_thread(lambda: snapshot(pushed, scratch / "program")) if pushed else None
+                await stack.enter_async_context(
+                    device.storage.holding([program, bundle] if program else [bundle], stage)
+                )
             except OSError as error:
                 raise ModelError(f"A file for {self.name} could not be copied ({error}). Rerun") from None
-            yield CommandSession(device.link, tool, model, bundle.main, program, rule.timeout or timeout, scratch)
+            yield VendorSession(device.connection, tool, model, bundle.main, program, rule.timeout or timeout, scratch)
 
     async def _require_shell(self) -> None:
         """That is all it takes: whether paritop's own runner fits the device does not matter."""
-        status = self.connection.status
+        status = self.device_target.status
         if status.state != "device":
             raise UnavailableError(status.problem)
-        if "shell_v2" not in await self.connection.link.features():
-            raise UnavailableError((await self.connection.identify()).problem)
+        if "shell_v2" not in await self.device_target.connection.features():
+            raise UnavailableError((await self.device_target.identify()).problem)
+
+
+def vendor_targets(
+    device: DeviceTarget, rules: Sequence[RunnerRule], folder: Path, files: Mapping[str, StampedFiles]
+) -> list[Target]:
+    return [
+        VendorTarget(device, rule, folder, {pattern: files.get(pattern, ()) for pattern in rule.files})
+        for rule in rules
+    ]

@@ -13,10 +13,10 @@ from pathlib import Path
 import adbutils
 import psutil
 
-from paritop.targets.adb.client import QuietClient
-from paritop.targets.adb.link import Link
-from paritop.targets.adb.server import Server
-from paritop.targets.adb.store import ROOT
+from paritop.targets.adb.connection.client import QuietClient
+from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.connection.server import AdbServer
+from paritop.targets.adb.storage.device_storage import DEVICE_ROOT
 from targets.adb.lab.adbd import PROGRAM, LabUnavailableError
 
 PATIENCE_SECONDS = 30
@@ -98,7 +98,7 @@ class Device:
     def __init__(self, lab: Lab, port: int, storage_bytes: int | None, programs: dict[str, str]):
         self.serial = f"127.0.0.1:{port}"
         self.root = lab.folder / f"device-{port}"
-        self.storage = self.root / ROOT.lstrip("/")
+        self.storage = self.root / DEVICE_ROOT.lstrip("/")
         """Its /data/local/tmp/paritop, which outlasts `drop`."""
         self._lab = lab
         self._request = {"port": port, "storage_bytes": storage_bytes, "adbd": str(lab.adbd), "program": PROGRAM}
@@ -131,7 +131,9 @@ class Device:
         self._daemon.resume()
 
     async def shell(self, script: str) -> str:
-        return await Link(Server(self._lab.host, self._lab.port), self.serial).run(script, "running a test's script")
+        return await DeviceConnection(AdbServer(self._lab.host, self._lab.port), self.serial).run(
+            script, "running a test's script"
+        )
 
     def runners(self) -> list[psutil.Process]:
         """paritop's live runner processes on this device."""

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from paritop import UsageError
 from paritop.events import DevicesChanged
-from paritop.targets.adb.clean import Cleaned, clean
-from paritop.targets.adb.hub import survey
+from paritop.targets.adb.clean import CleanupResult, clean
+from paritop.targets.adb.monitor import list_devices
 from paritop.targets.adb.prepare import ABIS, prepare
 from paritop_tui.cli import status
 from paritop_tui.cli.console import make_console, progress
@@ -36,7 +36,7 @@ async def run(args: Namespace) -> int:
 
 async def _list(as_json: bool) -> None:
     with progress(make_console(stderr=True), "asking adb"):
-        found = await survey()
+        found = await list_devices()
     if as_json:
         print(json.dumps({"schema": 1, **asdict(found)}, indent=2))
     else:
@@ -75,6 +75,6 @@ async def _clean(serial: str | None, as_json: bool) -> int:
     return status.UNPROVEN if any(each.problem for each in outcomes) else status.OK
 
 
-def _cleaned(outcome: Cleaned) -> str:
+def _cleaned(outcome: CleanupResult) -> str:
     kept = f", and kept {decimal(outcome.kept_bytes)} that a running paritop is using" if outcome.kept_bytes else ""
     return outcome.problem or f"{outcome.serial}: removed {decimal(outcome.freed_bytes)}{kept}"

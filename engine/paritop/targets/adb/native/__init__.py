@@ -1,1 +1,1 @@
-"""The C sources of the runner that `paritop.targets.adb.build` compiles."""
+"""The C sources of the runner that `paritop.targets.adb.cache.build` compiles."""

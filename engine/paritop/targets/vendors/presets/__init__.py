@@ -4,10 +4,10 @@ from paritop.config.runners import RunnerRule
 from paritop.targets.vendors.presets.armnn import ExecuteNetwork
 from paritop.targets.vendors.presets.benchmark_model import BenchmarkModel
 from paritop.targets.vendors.presets.dnnlibrary import DnnLibrary, EarlyDnnLibrary
-from paritop.targets.vendors.tool import Tool
+from paritop.targets.vendors.program import VendorProgram
 
-_PRESETS: dict[str | None, type[Tool]] = {
-    None: Tool,
+_PRESETS: dict[str | None, type[VendorProgram]] = {
+    None: VendorProgram,
     "armnn": ExecuteNetwork,
     "benchmark_model": BenchmarkModel,
     "dnnlibrary": DnnLibrary,
@@ -15,5 +15,5 @@ _PRESETS: dict[str | None, type[Tool]] = {
 }
 
 
-def tool_for(rule: RunnerRule) -> Tool:
+def program_for(rule: RunnerRule) -> VendorProgram:
     return _PRESETS[rule.preset](rule)

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from paritop.config.runners import RunnerRule, TensorRule
 from paritop.core.model import Model, Precision
 from paritop.errors import UnavailableError
-from paritop.targets.vendors.ports import Port
-from paritop.targets.vendors.tool import Account, Tool, ToolError
-from paritop.targets.vendors.words import Values
+from paritop.targets.vendors.placeholders import PlaceholderValues
+from paritop.targets.vendors.program import LogSummary, VendorProgram, VendorProgramError
+from paritop.targets.vendors.tensor_file import TensorFile
 
 _TYPES = {"float32": "float", "int32": "int", "uint8": "qasymm8", "int8": "qasymms8"}
 _COMPLAINT = re.compile(r"^(?:Error|Fatal): (.*?)\.?$", re.MULTILINE)
@@ -16,7 +16,7 @@ _VERSION = re.compile(r"ArmNN v([\d.]+)")
 _TIME = re.compile(r"Inference time: (\d+\.\d+) ms")
 
 
-class ExecuteNetwork(Tool):
+class ExecuteNetwork(VendorProgram):
     program = "ExecuteNetwork"
     # Early releases need the format, the names and the types. Later ones find them out, and only warn.
     arguments = (
@@ -36,7 +36,9 @@ class ExecuteNetwork(Tool):
     def precision(self) -> Precision:
         return Precision.FP16 if {"--fp16-turbo-mode", "--fp16-turbo-mode=true"} & {*self.command} else Precision.FP32
 
-    def values(self, model: Model, signature: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> Values:
+    def values(
+        self, model: Model, signature: str, inputs: Sequence[TensorFile], outputs: Sequence[TensorFile]
+    ) -> PlaceholderValues:
         for port in (*inputs, *outputs):
             if port.stored.dtype not in _TYPES:
                 raise UnavailableError(f"{self.title} has no files of {port.stored.dtype}, as {port.spec.name} needs")
@@ -52,20 +54,20 @@ class ExecuteNetwork(Tool):
             "output_types": [_TYPES[port.stored.dtype] for port in outputs],
         }
 
-    def read_log(self, log: str) -> Account:
+    def read_log(self, log: str) -> LogSummary:
         # It carries on after an input that it could not read.
         if complaint := _COMPLAINT.search(log):
-            raise ToolError(f"exited with status 0 after an error: {complaint[1]}. Check its output")
+            raise VendorProgramError(f"exited with status 0 after an error: {complaint[1]}. Check its output")
         version, time = _VERSION.search(log), _TIME.search(log)
         notes = (f"Arm NN computed on {self.rule.backend}, and printed floats with six digits.",)
-        return Account(version[1] if version else "", float(time[1]) if time else None, notes)
+        return LogSummary(version[1] if version else "", float(time[1]) if time else None, notes)
 
-    def unwrap(self, files: Mapping[str, bytes], outputs: Sequence[Port]) -> Mapping[str, bytes]:
+    def unwrap(self, files: Mapping[str, bytes], outputs: Sequence[TensorFile]) -> Mapping[str, bytes]:
         """Later releases fill the files in the order of the names, whatever was asked. Each starts with its name."""
         labelled = {}
         for data in files.values():
             label, _, values = data.rpartition(b": ")
             labelled[re.sub(r", \w+ $", "", label.decode(errors="replace"))] = values
         if lacking := [port.spec.name for port in outputs if port.spec.name not in labelled]:
-            raise ToolError(f"wrote no file that starts with the name {lacking[0]}. Check its output")
+            raise VendorProgramError(f"wrote no file that starts with the name {lacking[0]}. Check its output")
         return {port.file: labelled[port.spec.name] for port in outputs}

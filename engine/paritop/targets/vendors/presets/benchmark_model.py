@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from paritop.config.runners import TensorRule
 from paritop.core.model import Model, Precision
 from paritop.errors import UnavailableError
-from paritop.targets.vendors.ports import Port
-from paritop.targets.vendors.tool import Account, Tool, ToolError
-from paritop.targets.vendors.words import Values
+from paritop.targets.vendors.placeholders import PlaceholderValues
+from paritop.targets.vendors.program import LogSummary, VendorProgram, VendorProgramError
+from paritop.targets.vendors.tensor_file import TensorFile
 
 _SWITCHES = ("use_gpu", "use_nnapi", "use_hexagon", "use_xnnpack", "use_coreml")
 _PATHS = ("external_delegate_path", "stable_delegate_settings_file")
@@ -18,7 +18,7 @@ _UNKNOWN = re.compile(r"Unconsumed cmdline flags: (.*)")
 _TIME = re.compile(r"Inference \(avg\): (\d+(?:\.\d+)?(?:e[+-]\d+)?)")
 
 
-class BenchmarkModel(Tool):
+class BenchmarkModel(VendorProgram):
     program = "benchmark_model"
     arguments = (
         *("--graph={model}", "{signature_flag}", "--input_layer={layers}", "--input_layer_shape={input_shapes::}"),
@@ -33,7 +33,9 @@ class BenchmarkModel(Tool):
         halved_gpu = self._is_on("use_gpu") and self._is_on("gpu_precision_loss_allowed", "true")
         return Precision.FP16 if halved_gpu or any(map(self._is_on, _HALF)) else Precision.FP32
 
-    def values(self, model: Model, signature: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> Values:
+    def values(
+        self, model: Model, signature: str, inputs: Sequence[TensorFile], outputs: Sequence[TensorFile]
+    ) -> PlaceholderValues:
         # It binds inputs by position, so they get names that need none of its escapes.
         layers = [f"input_{index}" for index in range(len(inputs))]
         return {
@@ -42,10 +44,10 @@ class BenchmarkModel(Tool):
             "signature_flag": [f"--signature_to_run_for={signature}"] if len(model.info.signatures) > 1 else [],
         }
 
-    def read_log(self, log: str) -> Account:
+    def read_log(self, log: str) -> LogSummary:
         # It carries on, on the CPU, after a flag that it does not know or a delegate that it does not have.
         if unknown := _UNKNOWN.search(log):
-            raise ToolError(f"ignored {unknown[1].strip()}. Correct `command`, or use a newer build")
+            raise VendorProgramError(f"ignored {unknown[1].strip()}. Correct `command`, or use a newer build")
         asked = [*filter(self._is_on, _SWITCHES), *filter(self._flag, _PATHS)]
         applied = _APPLIED.findall(log)
         if len(applied) < len(asked):
@@ -56,7 +58,7 @@ class BenchmarkModel(Tool):
         notes = tuple(f"The {name} delegate ran {'all' if how == 'completely' else 'only part'} of the model."
                       for name, how in applied)  # fmt: skip
         time = _TIME.search(log)
-        return Account(latency_ms=float(time[1]) / 1000 if time else None, notes=notes)
+        return LogSummary(latency_ms=float(time[1]) / 1000 if time else None, notes=notes)
 
     def _flag(self, name: str, default: str = "") -> str:
         return next((word.partition("=")[2] for word in self.command if word.startswith(f"--{name}=")), default)

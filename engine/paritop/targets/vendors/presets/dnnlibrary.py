@@ -10,15 +10,15 @@ from paritop.core.model import Model, Precision
 from paritop.core.paths import stamp, tidy_name
 from paritop.core.tensors import TensorSpec
 from paritop.errors import ModelError, UnavailableError
-from paritop.targets.vendors.ports import Port
-from paritop.targets.vendors.tool import Account, Tool
-from paritop.targets.vendors.words import Values
+from paritop.targets.vendors.placeholders import PlaceholderValues
+from paritop.targets.vendors.program import LogSummary, VendorProgram
+from paritop.targets.vendors.tensor_file import TensorFile
 
 MAX_TABLE_BYTES = 1 << 24
 _DEQUANTIZE = "dequantize after:"
 
 
-class DnnLibrary(Tool):
+class DnnLibrary(VendorProgram):
     program = "dnn_retrieve_result"
     arguments: tuple[str, ...] = ("{model}", "{quant_flags}", "{inputs}")
     formats = ("onnx",)
@@ -47,7 +47,7 @@ class DnnLibrary(Tool):
             if spec.shape is None or not all(isinstance(dim, int) for dim in spec.shape):
                 raise UnavailableError(f"onnx2daq takes only fixed sizes. Export the model with them for {spec.name}")
 
-    def gather(self, folder: Path, scratch: Path) -> Values:
+    def gather(self, folder: Path, scratch: Path) -> PlaceholderValues:
         """onnx2daq gets a clean copy of the table: it misreads a byte order mark, CRLF and blank lines."""
         if not self.rule.table:
             return {}
@@ -91,14 +91,18 @@ class DnnLibrary(Tool):
             f"Write it like `{spec.name} 1 0.0078 1 128 quant8_asymm`"
         )
 
-    def values(self, model: Model, signature: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> Values:
+    def values(
+        self, model: Model, signature: str, inputs: Sequence[TensorFile], outputs: Sequence[TensorFile]
+    ) -> PlaceholderValues:
         if len({port.stored.quantized for port in inputs}) > 1:
             raise UnavailableError(f"{self.title} takes inputs that are all quantized, or none of them")
         sides = {"--quant_input": inputs, "--quant_output": outputs}
         return {"quant_flags": [flag for flag, ports in sides.items() if any(p.stored.quantized for p in ports)]}
 
-    def read_log(self, log: str) -> Account:
-        return Account(notes=("NNAPI chose the processor, which may be the CPU. Floats were printed with six digits.",))
+    def read_log(self, log: str) -> LogSummary:
+        return LogSummary(
+            notes=("NNAPI chose the processor, which may be the CPU. Floats were printed with six digits.",)
+        )
 
 
 class EarlyDnnLibrary(DnnLibrary):
@@ -111,7 +115,9 @@ class EarlyDnnLibrary(DnnLibrary):
         if [len(spec.shape or ()) for spec in model.info.signatures[0].inputs] != [4]:
             raise UnavailableError(f"this release of {self.title} takes one input, of four axes")
 
-    def values(self, model: Model, signature: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> Values:
+    def values(
+        self, model: Model, signature: str, inputs: Sequence[TensorFile], outputs: Sequence[TensorFile]
+    ) -> PlaceholderValues:
         (given,), (result,) = inputs, outputs
         is_dequantized = result.spec.name in self._dequantized and not result.stored.quantized
         return {

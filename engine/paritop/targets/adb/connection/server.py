@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from paritop.targets.adb.background import offload, run_tool
+from paritop.targets.adb.background import run_in_thread, run_on_host
 
 RETRY_SECONDS = 2.0
 USB_DEVICES = Path("/sys/bus/usb/devices")
@@ -19,12 +19,12 @@ _ATTACH = "Plug in a device, or run `adb connect HOST:PORT`"
 
 
 @dataclass(frozen=True)
-class Server:
+class AdbServer:
     host: str
     port: int
 
     @classmethod
-    def from_environment(cls) -> "Server":
+    def from_environment(cls) -> "AdbServer":
         """The server that adbutils would use. Raises ValueError for a bad port."""
         port = os.environ.get("ANDROID_ADB_SERVER_PORT") or "5037"
         if not (port.strip().isdecimal() and 0 < int(port) < 65536):
@@ -40,14 +40,14 @@ class Server:
 
 
 @dataclass(frozen=True)
-class Listing:
+class DeviceList:
     states: dict[str, str] = field(default_factory=dict)
     """adb's word for each device, by serial."""
     hint: str = ""
     """Why there are none."""
 
 
-async def listings(server: Server) -> AsyncGenerator[Listing]:
+async def watch_device_lists(server: AdbServer) -> AsyncGenerator[DeviceList]:
     """The devices now and after every change, for ever, across restarts of the server."""
     start_failure: str | None = None  # None until a start is tried; empty if it worked.
     while True:
@@ -56,7 +56,7 @@ async def listings(server: Server) -> AsyncGenerator[Listing]:
             async with aclosing(_track(server)) as updates:
                 async for states in updates:
                     answered, start_failure = True, None
-                    yield Listing(states, "" if states else f"No device is attached. {_ATTACH}")
+                    yield DeviceList(states, "" if states else f"No device is attached. {_ATTACH}")
         except (OSError, EOFError, ValueError) as error:
             if answered:
                 hint = f"The adb server at {server} stopped. Start it, and `adb connect` any network device again"
@@ -64,19 +64,19 @@ async def listings(server: Server) -> AsyncGenerator[Listing]:
                 hint = f"No adb server answers at {server}. Start one there, or unset ANDROID_ADB_SERVER_HOST"
             elif not isinstance(error, ConnectionRefusedError):
                 hint = f"What listens at {server} does not answer as adb does. Run `adb kill-server`, or free the port"
-            elif start_failure is None and await offload(_server_could_matter):
+            elif start_failure is None and await run_in_thread(_server_could_matter):
                 start_failure = await _start(server)
                 continue
             else:
                 hint = start_failure or f"No adb server is running. {_ATTACH}"
-            yield Listing(hint=hint)
+            yield DeviceList(hint=hint)
         await asyncio.sleep(RETRY_SECONDS)
 
 
-async def _track(server: Server) -> AsyncGenerator[dict[str, str]]:
+async def _track(server: AdbServer) -> AsyncGenerator[dict[str, str]]:
     # adbutils' own tracker cannot be stopped, and says nothing when the first list is empty.
     address = (server.host, server.port)
-    connection = await offload(lambda: socket.create_connection(address, _ANSWER_SECONDS), socket.socket.close)
+    connection = await run_in_thread(lambda: socket.create_connection(address, _ANSWER_SECONDS), socket.socket.close)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     reader, writer = await asyncio.open_connection(sock=connection)
 
@@ -111,12 +111,12 @@ def _is_adb_interface(folder: Path) -> bool:
         return False
 
 
-async def _start(server: Server) -> str:
+async def _start(server: AdbServer) -> str:
     """Returns why the server did not start, or nothing."""
-    adb = await offload(_find_adb)
+    adb = await run_in_thread(_find_adb)
     if not adb:
         return "adb is not installed. Install Android's platform tools, or set ADBUTILS_ADB_PATH"
-    started, output = await run_tool(adb, "-P", str(server.port), "start-server", timeout=20)
+    started, output = await run_on_host(adb, "-P", str(server.port), "start-server", timeout=20)
     last_line = output.rpartition("\n")[2]
     return "" if started else f"The adb server did not start ({last_line}). Run `adb start-server` to see why"
 

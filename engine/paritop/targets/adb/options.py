@@ -7,7 +7,7 @@ from paritop.core.paths import StampedFiles
 
 
 @dataclass(frozen=True)
-class Source:
+class ConfiguredPath:
     """A path, a glob or Maven coordinates from paritop.toml, with the files that it names now."""
 
     text: str
@@ -22,7 +22,7 @@ class Accelerator:
     provider: str = ""
     """ONNX Runtime's word for its counterpart, if it has one."""
     precision: Precision = Precision.FP32
-    sources: tuple[Source, ...] = ()
+    sources: tuple[ConfiguredPath, ...] = ()
     """An external delegate's library, then the files that it needs. A library with no file is the device's own."""
     options: tuple[tuple[str, str], ...] = ()
 
@@ -31,7 +31,7 @@ class Accelerator:
         return self.kind.startswith("gpu")
 
 
-BUILT_IN = {
+BUILT_IN_ACCELERATORS = {
     entry.kind: entry
     for entry in (
         Accelerator(kind="xnnpack", title="XNNPACK", provider="XNNPACK"),
@@ -43,8 +43,8 @@ BUILT_IN = {
 
 
 @dataclass(frozen=True)
-class Setup:
+class DeviceOptions:
     """The default is the official runtime on the CPU."""
 
-    libraries: tuple[Source, ...] = ()
+    libraries: tuple[ConfiguredPath, ...] = ()
     accelerator: Accelerator | None = None

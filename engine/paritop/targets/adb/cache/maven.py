@@ -12,7 +12,7 @@ from zipfile import is_zipfile
 
 from paritop.core.home import cache_dir
 from paritop.errors import UnavailableError
-from paritop.targets.adb.archives import digest_of
+from paritop.targets.adb.cache.archives import digest_of
 
 MIRROR = "PARITOP_MAVEN_MIRROR"
 """A variable and not a key of paritop.toml, so that opening a stranger's folder contacts nobody."""
@@ -20,7 +20,7 @@ _READ_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Artifact:
+class MavenArtifact:
     coordinates: str
     sha256: str = ""
 
@@ -39,20 +39,20 @@ class Artifact:
 
 
 PINNED = {
-    "onnxruntime": Artifact(
+    "onnxruntime": MavenArtifact(
         "com.microsoft.onnxruntime:onnxruntime-android:1.28.0",
         "f351a0638696f54b35184290dbc001d66daae17281ad0b548d2c70347d53b8a9",
     ),
-    "litert": Artifact(
+    "litert": MavenArtifact(
         "org.tensorflow:tensorflow-lite:2.16.1", "34b065817e294e7dd3569504e8b9454938ceae453b6a459da54d5f6e45d3c94e"
     ),
-    "gpu": Artifact(
+    "gpu": MavenArtifact(
         "org.tensorflow:tensorflow-lite-gpu:2.16.1", "4440e44d295e0e13964d4fe9d9e8c3d2c3f870b92fcb7b945e45036acdfcd459"
     ),
 }
 
 
-def fetch(artifact: Artifact, abi: str, progress: Callable[[int], object]) -> None:
+def fetch(artifact: MavenArtifact, abi: str, progress: Callable[[int], object]) -> None:
     """Blocks, and reports each new percentage. The file appears whole or not at all."""
     artifact.path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=artifact.path.parent, ignore_cleanup_errors=True) as scratch:
@@ -67,12 +67,12 @@ def fetch(artifact: Artifact, abi: str, progress: Callable[[int], object]) -> No
         downloaded.replace(artifact.path)
 
 
-def _in_gradle_cache(artifact: Artifact) -> list[Path]:
+def _in_gradle_cache(artifact: MavenArtifact) -> list[Path]:
     home = Path(os.environ.get("GRADLE_USER_HOME") or "~/.gradle").expanduser()
     return sorted(home.joinpath("caches/modules-2/files-2.1", *artifact.coordinates.split(":")).glob("*/*.aar"))
 
 
-def _download(artifact: Artifact, abi: str, folder: Path, progress: Callable[[int], object]) -> Path:
+def _download(artifact: MavenArtifact, abi: str, folder: Path, progress: Callable[[int], object]) -> Path:
     from jgo.maven import MavenContext, PythonResolver  # It takes 0.2 s.
 
     @contextmanager

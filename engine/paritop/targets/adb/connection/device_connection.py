@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from paritop.errors import ModelError, RunnerLostError
-from paritop.targets.adb.background import offload
-from paritop.targets.adb.server import Server
-from paritop.targets.adb.stream import ShellStream
+from paritop.targets.adb.background import run_in_thread
+from paritop.targets.adb.connection.server import AdbServer
+from paritop.targets.adb.connection.stream import ShellStream
 
 T = TypeVar("T")
 FULL = "No space left on device"
@@ -20,8 +20,8 @@ LATE_SECONDS = 2.0
 """A device that has owed the pulse an answer for so long is itself to blame for any timeout."""
 
 
-class Link:
-    def __init__(self, server: Server, serial: str) -> None:
+class DeviceConnection:
+    def __init__(self, server: AdbServer, serial: str) -> None:
         self.serial = serial
         self.closed = False
         self.asked_at: float | None = None
@@ -31,27 +31,27 @@ class Link:
         self._server = server
         self._streams: set[ShellStream] = set()
 
-    def lost(self, doing: str, detail: str = "") -> RunnerLostError:
-        return RunnerLostError(f"{self.serial} was disconnected while {doing}. Reconnect it", detail)
+    def lost(self, activity: str, detail: str = "") -> RunnerLostError:
+        return RunnerLostError(f"{self.serial} was disconnected while {activity}. Reconnect it", detail)
 
     @property
     def silent(self) -> bool:
         return self.asked_at is not None and time.monotonic() - self.asked_at > LATE_SECONDS
 
-    def stalled(self, doing: str) -> RunnerLostError:
+    def stalled(self, activity: str) -> RunnerLostError:
         self.missed_work |= self.silent
-        return RunnerLostError(f"{self.serial} did not answer while {doing}. Wake it, or reconnect it")
+        return RunnerLostError(f"{self.serial} did not answer while {activity}. Wake it, or reconnect it")
 
-    def require_awake(self, doing: str) -> None:
+    def require_awake(self, activity: str) -> None:
         """A silent device is waited for once, and not by every check."""
         if self.missed_work and self.silent:
-            raise self.stalled(doing)
+            raise self.stalled(activity)
 
     async def features(self) -> list[str]:
         self.require_awake("being identified")
         return str(await self._call(lambda device: device.get_features(), "being identified")).split(",")
 
-    async def start(self, command: str, doing: str) -> ShellStream:
+    async def start(self, command: str, activity: str) -> ShellStream:
         """Start a command whose stream the caller will close."""
 
         def connect(device: Any) -> socket.socket:
@@ -63,38 +63,40 @@ class Link:
             finally:
                 connection.conn.close()
 
-        stream = ShellStream(*await asyncio.open_connection(sock=await self._call(connect, doing, socket.socket.close)))
+        stream = ShellStream(
+            *await asyncio.open_connection(sock=await self._call(connect, activity, socket.socket.close))
+        )
         if self.closed:
             await stream.close()
-            raise self.lost(doing)
+            raise self.lost(activity)
         self._streams = {stream, *(other for other in self._streams if not other.ended)}
         return stream
 
     @asynccontextmanager
-    async def command(self, command: str, doing: str) -> AsyncIterator[ShellStream]:
+    async def command(self, command: str, activity: str) -> AsyncIterator[ShellStream]:
         """A command that must have succeeded by the end of the block."""
-        self.require_awake(doing)
-        stream = await self.start(command, doing)
+        self.require_awake(activity)
+        stream = await self.start(command, activity)
         try:
             yield stream
         except TimeoutError:
-            raise self.stalled(doing) from None
+            raise self.stalled(activity) from None
         except ConnectionError:
             await stream.ending()
         finally:
             await stream.close()
         detail = stream.log.take()
         if stream.status is None:
-            raise self.lost(doing, detail)
+            raise self.lost(activity, detail)
         if stream.status:
             cause = detail.rpartition(": ")[2] or await stream.ending()
             step = "Free some space on it" if FULL in detail else "Check its storage and permissions"
-            raise ModelError(f"{self.serial} failed while {doing}: {cause}. {step}", detail)
+            raise ModelError(f"{self.serial} failed while {activity}: {cause}. {step}", detail)
 
-    async def run(self, script: str, doing: str) -> str:
+    async def run(self, script: str, activity: str) -> str:
         """The output of a shell script. It goes in on stdin, since adb limits the length of a command."""
         output = b""
-        async with self.command("exec sh", doing) as stream, asyncio.timeout(STALL_SECONDS):
+        async with self.command("exec sh", activity) as stream, asyncio.timeout(STALL_SECONDS):
             await stream.send([script.encode(errors="surrogateescape") + b"\n"])
             output = await stream.finish()
         return output.decode(errors="replace")
@@ -104,17 +106,17 @@ class Link:
         self.closed = True
         await asyncio.gather(*(stream.close() for stream in self._streams))
 
-    async def _call(self, call: Callable[[Any], T], doing: str, discard: Callable[[T], object] | None = None) -> T:
+    async def _call(self, call: Callable[[Any], T], activity: str, discard: Callable[[T], object] | None = None) -> T:
         def work() -> T:
-            from paritop.targets.adb import client  # It takes 0.2 s, so not on the event loop.
+            from paritop.targets.adb.connection import client  # It takes 0.2 s, so not on the event loop.
 
             try:
                 return call(client.QuietClient(self._server.host, self._server.port).device(self.serial))
             except (client.AdbTimeout, TimeoutError):
-                raise self.stalled(doing) from None
+                raise self.stalled(activity) from None
             except (client.AdbError, OSError, EOFError, ValueError) as error:
-                raise self.lost(doing, f"adb: {error}") from None
+                raise self.lost(activity, f"adb: {error}") from None
 
         if self.closed:
-            raise self.lost(doing)
-        return await offload(work, discard)
+            raise self.lost(activity)
+        return await run_in_thread(work, discard)

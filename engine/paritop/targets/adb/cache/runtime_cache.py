@@ -9,30 +9,30 @@ from pathlib import Path
 from paritop.core.paths import stamp
 from paritop.errors import ModelError, UnavailableError
 from paritop.events import Stage
-from paritop.targets.adb import archives, build, libraries, maven
-from paritop.targets.adb.archives import Native
-from paritop.targets.adb.background import SharedWork, offload
+from paritop.targets.adb.background import SharedTasks, run_in_thread
+from paritop.targets.adb.cache import archives, build, maven, wheels
+from paritop.targets.adb.cache.archives import NativeLibrary
 from paritop.targets.adb.platforms import Platform
-from paritop.targets.adb.store import Bundle
+from paritop.targets.adb.storage.device_storage import FileBundle
 from paritop.targets.target import ReportStage
 
 
-class Supplies:
+class RuntimeCache:
     def __init__(self) -> None:
-        self._work: SharedWork[Bundle] = SharedWork()
-        self._downloads: SharedWork[None] = SharedWork()
-        self._audiences: dict[maven.Artifact, list[ReportStage]] = {}
-        self._ready: dict[Hashable, Bundle] = {}
-        self._contents: dict[Hashable, list[Native]] = {}
+        self._work: SharedTasks[FileBundle] = SharedTasks()
+        self._downloads: SharedTasks[None] = SharedTasks()
+        self._audiences: dict[maven.MavenArtifact, list[ReportStage]] = {}
+        self._ready: dict[Hashable, FileBundle] = {}
+        self._contents: dict[Hashable, list[NativeLibrary]] = {}
 
-    async def runner(self, platform: Platform, stage: ReportStage) -> Bundle:
+    async def runner(self, platform: Platform, stage: ReportStage) -> FileBundle:
         with _file_errors():
-            path = await offload(lambda: build.runner_path(platform))
+            path = await run_in_thread(lambda: build.runner_path(platform))
             return await self._made(
                 path, path.name, lambda: build.build_runner(platform, path), lambda: stage(Stage.BUILDING)
             )
 
-    async def library(self, runtime: str, platform: Platform, stage: ReportStage) -> tuple[Bundle, str]:
+    async def library(self, runtime: str, platform: Platform, stage: ReportStage) -> tuple[FileBundle, str]:
         """A runtime's official library, and its version. On Android, "gpu" is the GPU delegate's."""
         if platform.android:
             artifact = maven.PINNED[runtime]
@@ -42,11 +42,11 @@ class Supplies:
                     return await self.copies([(file, native.member)]), artifact.version
             raise UnavailableError(f"{artifact.coordinates} has no library for {platform.abi}. Use another device")
         with _file_errors():
-            found = await offload(lambda: libraries.locate(libraries.RUNTIMES[runtime], platform))
+            found = await run_in_thread(lambda: wheels.locate(wheels.RUNTIMES[runtime], platform))
             bundle = await self._made(
                 found.path,
                 found.runtime.filename,
-                lambda: libraries.download(found, platform),
+                lambda: wheels.download(found, platform),
                 lambda: stage(Stage.DOWNLOADING),
             )
             return bundle, found.version
@@ -54,12 +54,12 @@ class Supplies:
     async def versions(self, platform: Platform) -> tuple[str, ...]:
         """The runtimes that a device would get, such as "litert 2.4.1". Nothing is fetched."""
         if platform.android:
-            return tuple(f"{name} {maven.PINNED[name].version}" for name in libraries.RUNTIMES)
+            return tuple(f"{name} {maven.PINNED[name].version}" for name in wheels.RUNTIMES)
         with _file_errors():
-            found = await offload(lambda: [libraries.locate(each, platform) for each in libraries.RUNTIMES.values()])
+            found = await run_in_thread(lambda: [wheels.locate(each, platform) for each in wheels.RUNTIMES.values()])
         return tuple(f"{library.runtime.name} {library.version}" for library in found)
 
-    async def archive(self, artifact: maven.Artifact, platform: Platform, stage: ReportStage) -> Path:
+    async def archive(self, artifact: maven.MavenArtifact, platform: Platform, stage: ReportStage) -> Path:
         loop, audience = asyncio.get_running_loop(), self._audiences.setdefault(artifact, [])
 
         def tell(percent: int) -> None:
@@ -74,19 +74,19 @@ class Supplies:
                 stage(Stage.DOWNLOADING)
                 audience.append(stage)
                 try:
-                    await self._downloads.join(artifact, lambda: offload(fetch))
+                    await self._downloads.join(artifact, lambda: run_in_thread(fetch))
                 finally:
                     audience.remove(stage)
             return artifact.path
 
-    async def natives(self, file: Path) -> list[Native]:
+    async def natives(self, file: Path) -> list[NativeLibrary]:
         key = file, stamp(file)
         if key not in self._contents:
             with _file_errors():
-                self._contents[key] = await offload(lambda: archives.natives_in(file))
+                self._contents[key] = await run_in_thread(lambda: archives.natives_in(file))
         return self._contents[key]
 
-    async def copies(self, parts: Sequence[tuple[Path, str]]) -> Bundle:
+    async def copies(self, parts: Sequence[tuple[Path, str]]) -> FileBundle:
         """Files, or members of archives, side by side in one folder."""
 
         def gather() -> dict[str, Path]:
@@ -96,14 +96,14 @@ class Supplies:
             return files
 
         with _file_errors():
-            return await self._bundle(tuple((*part, stamp(part[0])) for part in parts), lambda: offload(gather))
+            return await self._bundle(tuple((*part, stamp(part[0])) for part in parts), lambda: run_in_thread(gather))
 
     async def close(self) -> None:
         await asyncio.gather(self._work.close(), self._downloads.close())
 
     async def _made(
         self, path: Path, name: str, make: Callable[[], Awaitable[None]], announce: Callable[[], None]
-    ) -> Bundle:
+    ) -> FileBundle:
         async def produce() -> dict[str, Path]:
             if not path.exists():
                 await make()
@@ -113,10 +113,10 @@ class Supplies:
             announce()
         return await self._bundle(path, produce)
 
-    async def _bundle(self, key: Hashable, produce: Callable[[], Awaitable[dict[str, Path]]]) -> Bundle:
-        async def make() -> Bundle:
+    async def _bundle(self, key: Hashable, produce: Callable[[], Awaitable[dict[str, Path]]]) -> FileBundle:
+        async def make() -> FileBundle:
             files = await produce()
-            self._ready[key] = Bundle(await offload(lambda: _digest(files)), files, shared=True)
+            self._ready[key] = FileBundle(await run_in_thread(lambda: _digest(files)), files, shared=True)
             return self._ready[key]
 
         if key in self._ready and all(path.exists() for path in self._ready[key].files.values()):

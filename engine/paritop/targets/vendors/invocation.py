@@ -14,12 +14,13 @@ from secrets import token_hex
 from shlex import join, quote
 
 from paritop.runners.pipe import describe_exit
-from paritop.targets.adb import link as links
-from paritop.targets.adb.store import ROOT
-from paritop.targets.adb.stream import ShellStream
+from paritop.targets.adb.connection import device_connection
+from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.connection.stream import ShellStream
+from paritop.targets.adb.storage.device_storage import DEVICE_ROOT
 
 MAX_OUTPUT_BYTES = 1 << 28
-_RUNS, _LOCK = f"{ROOT}/runs", f"{ROOT}/runs.lock"
+_RUNS, _LOCK = f"{DEVICE_ROOT}/runs", f"{DEVICE_ROOT}/runs.lock"
 _CHUNK_BYTES = 1 << 20
 _EXCERPT = "{ head -n 200 .log; tail -n 2200 .log | tail -n +201; } | cut -c 1-400"
 """The start and the end of what the program printed."""
@@ -31,7 +32,7 @@ _HINTS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class Invocation:
     command: Callable[[str], Sequence[str]]
     """The arguments, given the folder."""
     environment: Mapping[str, str]
@@ -52,7 +53,7 @@ class Job:
 
 
 @dataclass
-class Outcome:
+class InvocationResult:
     problem: str = ""
     """What went wrong, to follow the program's name in a sentence."""
     advice: str = ""
@@ -60,25 +61,25 @@ class Outcome:
     files: dict[str, bytes] = field(default_factory=dict)
 
 
-async def execute(link: links.Link, job: Job, title: str) -> Outcome:
+async def execute(connection: DeviceConnection, job: Invocation, title: str) -> InvocationResult:
     """Raises ModelError only for faults of the device or of the connection."""
-    doing, outcome = f"running {title}", None
-    async with link.command("exec sh", doing) as stream:
+    activity, outcome = f"running {title}", None
+    async with connection.command("exec sh", activity) as stream:
         with suppress(EOFError):  # The link tells why the shell ended.
-            shell, token = _Shell(stream), token_hex(8)
+            shell, token = _ControlShell(stream), token_hex(8)
             folder = f"{_RUNS}/{await shell.ask(_opening(job, token))}-{token}"
             for file, data in job.inputs.items():
-                await _put(link, f"{folder}/{file}", data)
+                await _put(connection, f"{folder}/{file}", data)
             outcome = await _run(shell, job, folder)
             await shell.tell("exit 0")
-            async with asyncio.timeout(links.STALL_SECONDS):
+            async with asyncio.timeout(device_connection.STALL_SECONDS):
                 await stream.finish()
     if outcome is None:
-        raise link.lost(doing)
+        raise connection.lost(activity)
     return outcome
 
 
-def _opening(job: Job, token: str) -> str:
+def _opening(job: Invocation, token: str) -> str:
     parents = {f"./{PurePosixPath(file).parent}" for file in (*job.inputs, *job.outputs) if file not in job.shared}
     tidy = f"(flock -n 0 && rm -f {join(job.shared)}) <{_LOCK}" if job.shared else ":"
     needed = "setsid flock" if job.shared else "setsid"
@@ -98,7 +99,7 @@ def _opening(job: Job, token: str) -> str:
     """
 
 
-def _launch(job: Job, folder: str) -> str:
+def _launch(job: Invocation, folder: str) -> str:
     """The program and its keeper get a process group of their own. The keeper's input is the lock."""
     settings = [join(["export", f"{name}={value}"]) for name, value in job.environment.items()]
     if job.libraries:
@@ -120,21 +121,21 @@ def _launch(job: Job, folder: str) -> str:
     return f"setsid sh -c {script} <{_LOCK if job.shared else '/dev/null'} 2>.log & job=$!"
 
 
-async def _run(shell: "_Shell", job: Job, folder: str) -> Outcome:
+async def _run(shell: "_ControlShell", job: Invocation, folder: str) -> InvocationResult:
     await shell.tell(_launch(job, folder))
-    outcome, shared = Outcome(), ", ".join(job.shared)
-    start = await shell.line_within(job.timeout + links.STALL_SECONDS)
+    outcome, shared = InvocationResult(), ", ".join(job.shared)
+    start = await shell.line_within(job.timeout + device_connection.STALL_SECONDS)
     if start is None and shared:
-        outcome = Outcome(f"could not start, since another paritop keeps {shared} in use", "Rerun later")
+        outcome = InvocationResult(f"could not start, since another paritop keeps {shared} in use", "Rerun later")
     elif start is None:
         raise TimeoutError
     elif start != "started":
-        outcome = Outcome(f"could not start, since the old {shared} cannot be removed", "Remove it")
+        outcome = InvocationResult(f"could not start, since the old {shared} cannot be removed", "Remove it")
     elif (ending := await shell.line_within(job.timeout)) is None:
-        outcome = Outcome(f"was stopped after {job.timeout:g} s", "Raise `timeout` if it needs longer")
+        outcome = InvocationResult(f"was stopped after {job.timeout:g} s", "Raise `timeout` if it needs longer")
     elif status := int(ending):
         described = describe_exit(128 - status if status - 128 in _SIGNALS else status)
-        outcome = Outcome(described, _HINTS.get(status, "Check its command and its output"))
+        outcome = InvocationResult(described, _HINTS.get(status, "Check its command and its output"))
     await shell.tell(f"stop; {_EXCERPT} >.excerpt; echo stopped")
     while not (await shell.line()).endswith("stopped"):  # The keeper may have spoken just too late.
         pass
@@ -142,24 +143,30 @@ async def _run(shell: "_Shell", job: Job, folder: str) -> Outcome:
     for file in () if outcome.problem else job.outputs:
         size = await shell.size(job.kept_as(file))
         if size is None:
-            return Outcome(f"exited with status 0 but wrote no {file}", "Check its command and its output", outcome.log)
+            return InvocationResult(
+                f"exited with status 0 but wrote no {file}", "Check its command and its output", outcome.log
+            )
         if size > MAX_OUTPUT_BYTES:
-            return Outcome(f"wrote {size} bytes to {file}, past the limit of 256 MB", "Use smaller inputs", outcome.log)
+            return InvocationResult(
+                f"wrote {size} bytes to {file}, past the limit of 256 MB", "Use smaller inputs", outcome.log
+            )
         outcome.files[file] = await shell.read(job.kept_as(file), size)
     return outcome
 
 
-async def _put(link: links.Link, path: str, data: bytes) -> None:
+async def _put(connection: DeviceConnection, path: str, data: bytes) -> None:
     # After a failure the rest is read and dropped, so that the reason reaches the host.
-    async with link.command(f"cat >{quote(path)} || {{ cat >/dev/null; exit 1; }}", "receiving an input") as stream:
+    async with connection.command(
+        f"cat >{quote(path)} || {{ cat >/dev/null; exit 1; }}", "receiving an input"
+    ) as stream:
         for start in range(0, len(data), _CHUNK_BYTES):
-            async with asyncio.timeout(links.STALL_SECONDS):
+            async with asyncio.timeout(device_connection.STALL_SECONDS):
                 await stream.send([data[start : start + _CHUNK_BYTES]])
-        async with asyncio.timeout(links.STALL_SECONDS):
+        async with asyncio.timeout(device_connection.STALL_SECONDS):
             await stream.finish()
 
 
-class _Shell:
+class _ControlShell:
     """Its methods raise TimeoutError when the device stalls, and EOFError when the shell has ended."""
 
     def __init__(self, stream: ShellStream) -> None:
@@ -167,7 +174,7 @@ class _Shell:
 
     async def tell(self, script: str) -> None:
         # In braces, a request that is cut short does not run.
-        async with asyncio.timeout(links.STALL_SECONDS):
+        async with asyncio.timeout(device_connection.STALL_SECONDS):
             await self._stream.send([f"{{ {script}\n}}\n".encode(errors="surrogateescape")])
 
     async def ask(self, script: str) -> str:
@@ -175,7 +182,7 @@ class _Shell:
         return await self.line()
 
     async def line(self) -> str:
-        if (line := await self.line_within(links.STALL_SECONDS)) is None:
+        if (line := await self.line_within(device_connection.STALL_SECONDS)) is None:
             raise TimeoutError
         return line
 
@@ -197,7 +204,7 @@ class _Shell:
         await self.tell(f"cat {quote(file)} || exit 1; echo end")
         chunks = []
         for start in range(0, size, _CHUNK_BYTES):
-            async with asyncio.timeout(links.STALL_SECONDS):
+            async with asyncio.timeout(device_connection.STALL_SECONDS):
                 chunks.append(await self._stream.receive(min(_CHUNK_BYTES, size - start)))
         if await self.line() != "end":
             await self.tell("echo 'an output was still being written' >&2; exit 1")

@@ -9,16 +9,16 @@ from paritop.core.model import Model, Precision
 from paritop.core.tensors import TensorSpec
 from paritop.errors import UnavailableError
 from paritop.formats.registry import FORMATS
-from paritop.targets.vendors.ports import Port
-from paritop.targets.vendors.words import Values
+from paritop.targets.vendors.placeholders import PlaceholderValues
+from paritop.targets.vendors.tensor_file import TensorFile
 
 
-class ToolError(Exception):
+class VendorProgramError(Exception):
     """A run that proves nothing. The text follows the program's name in a sentence, and ends with the next step."""
 
 
 @dataclass(frozen=True)
-class Account:
+class LogSummary:
     """What a program said about one run."""
 
     version: str = ""
@@ -26,7 +26,7 @@ class Account:
     notes: tuple[str, ...] = ()
 
 
-class Tool:
+class VendorProgram:
     program = ""
     """The usual name of the program, for a rule with no `command`."""
     arguments: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ class Tool:
         if len(model.info.signatures) > 1 and not any("{signature" in word for word in self.command):
             raise UnavailableError(f"{self.title} cannot be told which of this model's signatures to run")
 
-    def gather(self, folder: Path, scratch: Path) -> Values:
+    def gather(self, folder: Path, scratch: Path) -> PlaceholderValues:
         """Read the other files that `prepare` needs, and return its further placeholders. It blocks."""
         return {}
 
@@ -63,14 +63,16 @@ class Tool:
         """How it stores this tensor, where that is particular to the tensor."""
         return TensorRule()
 
-    def values(self, model: Model, signature: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> Values:
+    def values(
+        self, model: Model, signature: str, inputs: Sequence[TensorFile], outputs: Sequence[TensorFile]
+    ) -> PlaceholderValues:
         """Further placeholders for one run. Raises UnavailableError if that run cannot be asked for."""
         return {}
 
-    def read_log(self, log: str) -> Account:
+    def read_log(self, log: str) -> LogSummary:
         """Raises ToolError or UnavailableError if it shows that a run with status 0 went wrong."""
-        return Account()
+        return LogSummary()
 
-    def unwrap(self, files: Mapping[str, bytes], outputs: Sequence[Port]) -> Mapping[str, bytes]:
+    def unwrap(self, files: Mapping[str, bytes], outputs: Sequence[TensorFile]) -> Mapping[str, bytes]:
         """The values alone, each under the file name of their own port."""
         return files

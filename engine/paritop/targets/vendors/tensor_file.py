@@ -22,7 +22,7 @@ _CAUSE = re.compile(r"cannot be read: (.*)\. Save it again", re.DOTALL)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Port:
+class TensorFile:
     """One tensor's way into or out of a file."""
 
     spec: TensorSpec
@@ -36,7 +36,7 @@ class Port:
     """Its sizes in this run, in the model's order, as far as they are known."""
 
     @classmethod
-    def of(cls, spec: TensorSpec, rules: Sequence[TensorRule], side: str, index: int, given: Tensors) -> "Port":
+    def of(cls, spec: TensorSpec, rules: Sequence[TensorRule], side: str, index: int, given: Tensors) -> "TensorFile":
         """Later rules are the more particular. `given` holds the array if this is an input."""
         rule = TensorRule()
         for each in rules:
@@ -92,7 +92,7 @@ class Port:
         return _convert(array, self.stored, self.spec)
 
 
-def bind_sizes(outputs: Sequence[Port], inputs: Sequence[Port]) -> list[Port]:
+def bind_sizes(outputs: Sequence[TensorFile], inputs: Sequence[TensorFile]) -> list[TensorFile]:
     """Give the outputs the sizes that the inputs imply. At most one size in each file is left to its length."""
     named: dict[Dim, Dim] = {}
     for port in inputs:
@@ -122,7 +122,7 @@ def is_batched(spec: TensorSpec) -> bool:
     return bool(spec.shape and not isinstance(spec.shape[0], int))
 
 
-def read_outputs(files: Mapping[str, bytes], outputs: Sequence[Port], scratch: Path) -> Tensors:
+def read_outputs(files: Mapping[str, bytes], outputs: Sequence[TensorFile], scratch: Path) -> Tensors:
     """Outputs that share a file follow each other in it. Raises ValueError unless each file is used up exactly."""
     tensors = {}
     for file, data in files.items():
@@ -137,7 +137,7 @@ def read_outputs(files: Mapping[str, bytes], outputs: Sequence[Port], scratch: P
     return {port.spec.name: tensors[port.spec.name] for port in outputs}
 
 
-def _shapes(data: bytes, ports: Sequence[Port]) -> list[tuple[int, ...]]:
+def _shapes(data: bytes, ports: Sequence[TensorFile]) -> list[tuple[int, ...]]:
     def shapes(size: int) -> list[tuple[int, ...]]:
         return [tuple(dim if isinstance(dim, int) else size for dim in port.dims or ()) for port in ports]
 
@@ -154,7 +154,7 @@ def _shapes(data: bytes, ports: Sequence[Port]) -> list[tuple[int, ...]]:
     return shapes(size)
 
 
-def _width(port: Port) -> int:
+def _width(port: TensorFile) -> int:
     return 1 if port.is_text else np.dtype(port.stored.dtype).itemsize
 
 

@@ -6,33 +6,33 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from paritop.errors import RunnerLostError
-from paritop.targets.adb.link import Link
-from paritop.targets.adb.shell import Shell
+from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.connection.shell import PersistentShell
 
 BEAT_SECONDS = 2.0
 ALARM_SECONDS = 10.0
 
 
-async def watch_for_recovery(link: Link, on_silence: Callable[[bool], None]) -> None:
+async def watch_for_recovery(connection: DeviceConnection, on_silence: Callable[[bool], None]) -> None:
     """Returns when the device answers after a silence that made work fail."""
-    shell, loop = Shell(link, "paritop-pulse"), asyncio.get_running_loop()
-    while not link.missed_work:
-        link.asked_at = time.monotonic()
+    shell, loop = PersistentShell(connection, "paritop-pulse"), asyncio.get_running_loop()
+    while not connection.missed_work:
+        connection.asked_at = time.monotonic()
         alarm = loop.call_later(ALARM_SECONDS, on_silence, True)
         try:
             while not await _answers(shell):
-                if link.closed:
-                    raise link.lost("being watched")
+                if connection.closed:
+                    raise connection.lost("being watched")
                 await asyncio.sleep(BEAT_SECONDS)
         finally:
             alarm.cancel()
-        link.asked_at = None
+        connection.asked_at = None
         on_silence(False)
-        if not link.missed_work:
+        if not connection.missed_work:
             await asyncio.sleep(BEAT_SECONDS)
 
 
-async def _answers(shell: Shell) -> bool:
+async def _answers(shell: PersistentShell) -> bool:
     with suppress(RunnerLostError):
         await shell.ask("", "being watched", None)
         return True

@@ -7,12 +7,12 @@ from typing import Any
 
 from paritop.errors import ParitopError
 from paritop.events import DevicesChanged, DeviceStatus
-from paritop.targets.adb.server import Listing, Server, listings
-from paritop.targets.adb.supplies import Supplies
+from paritop.targets.adb.cache.runtime_cache import RuntimeCache
+from paritop.targets.adb.connection.server import AdbServer, DeviceList, watch_device_lists
 from paritop.targets.adb.target import DeviceTarget
 
 
-class DeviceHub:
+class DeviceMonitor:
     """`on_change` is called on the event loop after any of the four attributes changes."""
 
     def __init__(self, wanted: Sequence[str] | None, on_change: Callable[[], None]) -> None:
@@ -27,7 +27,7 @@ class DeviceHub:
         self._on_change = on_change
         self._devices: dict[str, DeviceTarget] = {}
         self._hint = ""
-        self._supplies = Supplies()
+        self._cache = RuntimeCache()
         self._chores: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -36,23 +36,23 @@ class DeviceHub:
             await self._follow()
             await asyncio.Event().wait()
         finally:
-            await asyncio.gather(self._supplies.close(), *(device.close() for device in self._devices.values()))
+            await asyncio.gather(self._cache.close(), *(device.close() for device in self._devices.values()))
             await asyncio.gather(*self._chores)
 
     async def _follow(self) -> None:
         """Returns only when there is nothing to follow."""
-        nowhere = Server("", 0)
+        nowhere = AdbServer("", 0)
         if self._wanted is not None and not self._wanted:
-            return self._update(nowhere, Listing(hint="Devices are turned off"))
+            return self._update(nowhere, DeviceList(hint="Devices are turned off"))
         try:
-            server = Server.from_environment()
+            server = AdbServer.from_environment()
         except ValueError as error:
-            return self._update(nowhere, Listing(hint=str(error)))
-        async with aclosing(listings(server)) as updates:
+            return self._update(nowhere, DeviceList(hint=str(error)))
+        async with aclosing(watch_device_lists(server)) as updates:
             async for listing in updates:
                 self._update(server, listing)
 
-    def _update(self, server: Server, listing: Listing) -> None:
+    def _update(self, server: AdbServer, listing: DeviceList) -> None:
         serials = sorted(listing.states) if self._wanted is None else self._wanted
         states = {serial: listing.states.get(serial, "absent") for serial in serials}
         previous, self._devices = self._devices, {}
@@ -66,17 +66,17 @@ class DeviceHub:
         self._hint = listing.hint
         self._publish()
 
-    def _connect(self, server: Server, serial: str, state: str) -> None:
-        device = self._devices[serial] = DeviceTarget(server, serial, state, self._supplies, self._publish)
+    def _connect(self, server: AdbServer, serial: str, state: str) -> None:
+        device = self._devices[serial] = DeviceTarget(server, serial, state, self._cache, self._publish)
         self._spawn(_identify(device))
         if state == "device":
             self._spawn(self._renew_after_silence(server, device))
 
-    async def _renew_after_silence(self, server: Server, device: DeviceTarget) -> None:
+    async def _renew_after_silence(self, server: AdbServer, device: DeviceTarget) -> None:
         """A new target has every check run again."""
         with suppress(ParitopError):
             await device.recovery()
-            if self._devices.get(device.name) is device and not device.link.closed:
+            if self._devices.get(device.name) is device and not device.connection.closed:
                 self._connect(server, device.name, "device")
                 self._publish()
                 await device.close()
@@ -98,18 +98,18 @@ async def _identify(device: DeviceTarget) -> None:
         await device.identify()
 
 
-async def survey() -> DevicesChanged:
+async def list_devices() -> DevicesChanged:
     """List and identify each device once. Nothing is built, downloaded or pushed."""
     done = asyncio.Event()
 
     def on_change() -> None:
-        if all(status.platform or status.problem for status in hub.statuses):
+        if all(status.platform or status.problem for status in monitor.statuses):
             done.set()
 
-    hub = DeviceHub(None, on_change)
+    monitor = DeviceMonitor(None, on_change)
     async with asyncio.TaskGroup() as group:
-        following = group.create_task(hub.run())
+        monitoring = group.create_task(monitor.run())
         await done.wait()
-        found = DevicesChanged(hub.statuses, hub.hint)
-        following.cancel()
+        found = DevicesChanged(monitor.statuses, monitor.hint)
+        monitoring.cancel()
     return found

@@ -13,20 +13,21 @@ from paritop.core.model import Model
 from paritop.errors import ModelError
 from paritop.events import Stage
 from paritop.formats.registry import FORMATS
-from paritop.targets.adb import link as links
-from paritop.targets.adb.background import SharedWork, offload
-from paritop.targets.adb.leases import Leases
+from paritop.targets.adb.background import SharedTasks, run_in_thread
+from paritop.targets.adb.connection import device_connection
+from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.storage.leases import StorageLeases
 from paritop.targets.target import ReportStage
 
-ROOT = "/data/local/tmp/paritop"
+DEVICE_ROOT = "/data/local/tmp/paritop"
 MAX_BYTES = 1 << 30
 MAX_BUNDLES = 200
-_FILES = f"{ROOT}/files"
+_FILES = f"{DEVICE_ROOT}/files"
 _CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Bundle:
+class FileBundle:
     """Files that belong in one folder."""
 
     digest: str
@@ -36,7 +37,7 @@ class Bundle:
     """Later checks need it too, so its push outlives the check that began it."""
 
     @classmethod
-    def of_model(cls, model: Model) -> "Bundle":
+    def of_model(cls, model: Model) -> "FileBundle":
         files = {model.digest + FORMATS[model.format].suffixes[0]: model.path}
         for companion in model.info.companions:
             name = PurePosixPath(companion)
@@ -58,16 +59,16 @@ class Bundle:
         return f"{self.folder}/{name}"
 
 
-class Store:
-    def __init__(self, link: links.Link) -> None:
-        self._link = link
-        self._leases = Leases(link, f"{ROOT}/leases")
-        self._pushes: SharedWork[None] = SharedWork()
-        self._held: list[Sequence[Bundle]] = []
+class DeviceStorage:
+    def __init__(self, connection: DeviceConnection) -> None:
+        self._connection = connection
+        self._leases = StorageLeases(connection, f"{DEVICE_ROOT}/leases")
+        self._pushes: SharedTasks[None] = SharedTasks()
+        self._held: list[Sequence[FileBundle]] = []
         self._latest: list[str] = []
 
     @asynccontextmanager
-    async def holding(self, bundles: Sequence[Bundle], stage: ReportStage) -> AsyncIterator[None]:
+    async def holding(self, bundles: Sequence[FileBundle], stage: ReportStage) -> AsyncIterator[None]:
         """`provide`, and no paritop removes them before the block ends."""
         self._held.append(bundles)
         try:
@@ -76,7 +77,7 @@ class Store:
         finally:
             self._held.remove(bundles)
 
-    async def provide(self, bundles: Sequence[Bundle], stage: ReportStage) -> None:
+    async def provide(self, bundles: Sequence[FileBundle], stage: ReportStage) -> None:
         """Push whatever the device lacks. It is asked, since others share it. They stay until the next call."""
         files = [(bundle, name) for bundle in bundles for name in bundle.files]
         script = [f"[ -f {quote(bundle.remote(name))} ] && echo {n}" for n, (bundle, name) in enumerate(files)]
@@ -94,7 +95,7 @@ class Store:
             try:
                 await self._send(bundle, name)
             except ModelError as error:
-                if links.FULL not in error.detail:
+                if device_connection.FULL not in error.detail:
                     raise
                 await self._leases.take(leased, "")  # There may have been no room for that either.
                 await self._make_room(bundles, 0)
@@ -102,27 +103,29 @@ class Store:
 
     async def clean(self) -> tuple[int, int]:
         """Remove all that no running paritop is using. Returns the bytes freed, and those kept."""
-        size = f"du -sk {ROOT} || echo 0"
+        size = f"du -sk {DEVICE_ROOT} || echo 0"
         script = f"""
             {size}; remove {_FILES}/*
             if [ -n "$(leased)" ]; then
-                find {ROOT}/runs -mindepth 1 -maxdepth 1 -mmin +60 -exec rm -rf {{}} +; echo busy
+                find {DEVICE_ROOT}/runs -mindepth 1 -maxdepth 1 -mmin +60 -exec rm -rf {{}} +; echo busy
             else
-                find {ROOT} -mindepth 1 -maxdepth 1 ! -name files ! -name leases -exec rm -rf {{}} +
-                rmdir {_FILES} {ROOT}/leases {ROOT}
+                find {DEVICE_ROOT} -mindepth 1 -maxdepth 1 ! -name files ! -name leases -exec rm -rf {{}} +
+                rmdir {_FILES} {DEVICE_ROOT}/leases {DEVICE_ROOT}
             fi
             {size}
         """
         lines = (await self._leases.ask(script, "removing its files")).splitlines()
         sizes = [int(word) * 1024 for line in lines if (word := line.partition("\t")[0]).isdecimal()]
         if sizes[-1] and "busy" not in lines:
-            raise ModelError(f"{self._link.serial} would not remove all of {ROOT}. Remove it as the user who made it")
+            raise ModelError(
+                f"{self._connection.serial} would not remove all of {DEVICE_ROOT}. Remove it as the user who made it"
+            )
         return max(sizes[0] - sizes[-1], 0), sizes[-1]
 
     async def close(self) -> None:
         await self._pushes.close()
 
-    async def _make_room(self, needed: Sequence[Bundle], max_bytes: int) -> None:
+    async def _make_room(self, needed: Sequence[FileBundle], max_bytes: int) -> None:
         script = f'(cd {_FILES} && ls -1t | while read -r name; do du -sk "./$name"; done)'
         rows = (line.partition("\t./") for line in (await self._leases.ask(script, "listing its files")).splitlines())
         sizes = {name: int(size) * 1024 for size, _, name in rows if name and size.isdecimal()}  # Newest first.
@@ -137,7 +140,7 @@ class Store:
         if evicted:
             await self._leases.remove(evicted)
 
-    async def _send(self, bundle: Bundle, name: str) -> None:
+    async def _send(self, bundle: FileBundle, name: str) -> None:
         push = partial(self._push, bundle.files[name], bundle.remote(name))
         await (self._pushes.join(bundle.remote(name), push) if bundle.shared else push())
 
@@ -155,9 +158,9 @@ class Store:
             mv -f "$part" {quote(destination)}
         """
         with source.open("rb") as file:
-            async with self._link.command(script, f"receiving {source.name}") as stream:
-                while chunk := await offload(lambda: file.read(_CHUNK_BYTES)):
-                    async with asyncio.timeout(links.STALL_SECONDS):
+            async with self._connection.command(script, f"receiving {source.name}") as stream:
+                while chunk := await run_in_thread(lambda: file.read(_CHUNK_BYTES)):
+                    async with asyncio.timeout(device_connection.STALL_SECONDS):
                         await stream.send([chunk])
-                async with asyncio.timeout(4 * links.STALL_SECONDS):  # Slow flash has yet to take it all.
+                async with asyncio.timeout(4 * device_connection.STALL_SECONDS):  # Slow flash has yet to take it all.
                     await stream.finish()

@@ -10,10 +10,10 @@ from paritop.core.model import Model
 from paritop.core.paths import StampedFiles, copy_hashed
 from paritop.errors import ModelError
 from paritop.runners.command import run_command
-from paritop.targets.adb.background import offload
-from paritop.targets.adb.store import Bundle
-from paritop.targets.vendors.tool import Tool
-from paritop.targets.vendors.words import expand
+from paritop.targets.adb.background import run_in_thread
+from paritop.targets.adb.storage.device_storage import FileBundle
+from paritop.targets.vendors.placeholders import expand
+from paritop.targets.vendors.program import VendorProgram
 
 
 def pushed_files(patterns: Sequence[str], files: Mapping[str, StampedFiles]) -> dict[str, Path]:
@@ -28,16 +28,16 @@ def pushed_files(patterns: Sequence[str], files: Mapping[str, StampedFiles]) -> 
     return found
 
 
-def snapshot(files: Mapping[str, Path], scratch: Path) -> Bundle:
+def snapshot(files: Mapping[str, Path], scratch: Path) -> FileBundle:
     """It blocks."""
     digest = hashlib.sha256()
     scratch.mkdir()
     for name, path in sorted(files.items()):
         digest.update(os.fsencode(f"{name}\0{copy_hashed(path, scratch / name)}\0"))
-    return Bundle(digest.hexdigest(), {name: scratch / name for name in files})
+    return FileBundle(digest.hexdigest(), {name: scratch / name for name in files})
 
 
-async def prepared_model(tool: Tool, model: Model, folder: Path, scratch: Path) -> Bundle:
+async def prepared_model(tool: VendorProgram, model: Model, folder: Path, scratch: Path) -> FileBundle:
     """Run the tool's step on the host. It writes into an empty folder, so its result is never a stale one."""
     source, target = scratch / "source" / model.path.name, scratch / "prepared" / tool.prepared
 
@@ -47,8 +47,8 @@ async def prepared_model(tool: Tool, model: Model, folder: Path, scratch: Path) 
             (source.parent / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(model.path.parent / name, source.parent / name)
 
-    await offload(copy_model)
-    others = await offload(lambda: tool.gather(folder, scratch))
+    await run_in_thread(copy_model)
+    others = await run_in_thread(lambda: tool.gather(folder, scratch))
     command = expand(tool.prepare, {"model": [str(source)], "prepared": [str(target)], **others})
     try:
         await run_command(command, folder, {}, tool.rule.prepare_timeout, lambda line: None)
@@ -57,4 +57,4 @@ async def prepared_model(tool: Tool, model: Model, folder: Path, scratch: Path) 
         raise ModelError(f"{model.name}: {said.rstrip('.')}. Check `prepare` in paritop.toml", problem.detail) from None
     if not target.is_file() or not target.stat().st_size:
         raise ModelError(f"{model.name}: {command[0]} exited with status 0 but wrote no model. Check `prepare`")
-    return await offload(lambda: snapshot({target.name: target}, scratch / "model"))
+    return await run_in_thread(lambda: snapshot({target.name: target}, scratch / "model"))

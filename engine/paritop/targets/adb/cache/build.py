@@ -8,10 +8,10 @@ from pathlib import Path
 
 from paritop.core.home import cache_dir
 from paritop.errors import UnavailableError
-from paritop.targets.adb.background import run_tool
+from paritop.targets.adb.background import run_on_host
 from paritop.targets.adb.platforms import Platform
 
-SOURCES = Path(__file__).with_name("native")
+SOURCES = Path(__file__).parents[1] / "native"
 _BUILD_SECONDS = 900.0
 
 
@@ -31,7 +31,7 @@ async def build_runner(platform: Platform, destination: Path) -> None:
         output = Path(scratch, destination.name)
         for step in _steps(platform, SOURCES, output):
             command = (sys.executable, "-P", "-m", "ziglang", *map(str, step))
-            built, log = await run_tool(*command, env=caches, timeout=_BUILD_SECONDS)
+            built, log = await run_on_host(*command, env=caches, timeout=_BUILD_SECONDS)
             if not built:
                 advice = "Check the free disk space, and reinstall ziglang"
                 raise UnavailableError(f"The runner for {platform.abi} did not build. {advice}", log)

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from paritop.config.devices import COORDINATES
 from paritop.errors import ModelError, UnavailableError
-from paritop.targets.adb import archives
-from paritop.targets.adb.archives import Native
-from paritop.targets.adb.background import offload
-from paritop.targets.adb.maven import PINNED, Artifact
+from paritop.targets.adb.background import run_in_thread
+from paritop.targets.adb.cache import archives
+from paritop.targets.adb.cache.archives import NativeLibrary
+from paritop.targets.adb.cache.maven import PINNED, MavenArtifact
+from paritop.targets.adb.cache.runtime_cache import RuntimeCache
+from paritop.targets.adb.options import Accelerator, ConfiguredPath, DeviceOptions
 from paritop.targets.adb.platforms import Platform
-from paritop.targets.adb.probe import NEWER_LITERT, Identity
-from paritop.targets.adb.setups import Accelerator, Setup, Source
-from paritop.targets.adb.store import Bundle
-from paritop.targets.adb.supplies import Supplies
+from paritop.targets.adb.probe import NEWER_LITERT, DeviceInfo
+from paritop.targets.adb.storage.device_storage import FileBundle
 from paritop.targets.target import ReportStage
 
 _NNAPI_SDK = 29
@@ -22,25 +22,27 @@ _NNAPI_SDK = 29
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kit:
+class RunnerPackage:
     arguments: tuple[str, ...]
     """The runner's. The first is the C interface that it is to use."""
-    bundles: tuple[Bundle, ...]
+    bundles: tuple[FileBundle, ...]
     notes: tuple[str, ...] = ()
 
 
-async def assemble(supplies: Supplies, identity: Identity, runtime: str, setup: Setup, stage: ReportStage) -> Kit:
+async def assemble_package(
+    cache: RuntimeCache, identity: DeviceInfo, runtime: str, setup: DeviceOptions, stage: ReportStage
+) -> RunnerPackage:
     platform, accelerator = identity.platform, setup.accelerator
     assert platform
     if accelerator:
         _require_possible(accelerator, runtime, identity)
-    own = {native: source for source in setup.libraries for native in await _natives(supplies, source, platform, stage)}
+    own = {native: source for source in setup.libraries for native in await _natives(cache, source, platform, stage)}
     chosen = _choose(list(own), runtime, platform)
     interface, version = "tflite" if runtime == "litert" else runtime, "unknown"
     if chosen:
-        library = await _bundle(supplies, chosen, list(own))
+        library = await _bundle(cache, chosen, list(own))
     else:
-        library, version = await supplies.library(runtime, platform, stage)
+        library, version = await cache.library(runtime, platform, stage)
         interface = interface if platform.android else runtime
     bundles, arguments = [library], [interface, library.main, version]
     if accelerator and interface == "litert":
@@ -52,24 +54,24 @@ async def assemble(supplies: Supplies, identity: Identity, runtime: str, setup: 
         arguments += [accelerator.provider if runtime == "onnxruntime" else accelerator.kind, accelerator.title]
     if accelerator and accelerator.is_gpu:
         if gpu := _choose(list(own), "gpu", platform):
-            bundles.append(await _bundle(supplies, gpu, list(own)))
+            bundles.append(await _bundle(cache, gpu, list(own)))
         elif chosen:  # One of another version might work, but is not what the user ships.
             raise UnavailableError(f"{own[chosen].text} comes with no GPU delegate. Add its own to `libraries`")
         else:
-            bundles.append((await supplies.library("gpu", platform, stage))[0])
+            bundles.append((await cache.library("gpu", platform, stage))[0])
         arguments.append(bundles[-1].main)
     elif accelerator and accelerator.sources:
         if files := _delegate_files(accelerator.sources):
-            bundles.append(await supplies.copies(files))
+            bundles.append(await cache.copies(files))
         arguments.append(bundles[-1].main if accelerator.sources[0].files else accelerator.sources[0].text)
         arguments += [word for option in accelerator.options for word in option]
     if identity.page_size > 4096:
-        await offload(lambda: _require_alignment(bundles, identity.page_size, official=not chosen))
+        await run_in_thread(lambda: _require_alignment(bundles, identity.page_size, official=not chosen))
     notes = (f"{chosen.name} from {own[chosen].text}",) if chosen else ()
-    return Kit(arguments=tuple(arguments), bundles=tuple(bundles), notes=notes)
+    return RunnerPackage(arguments=tuple(arguments), bundles=tuple(bundles), notes=notes)
 
 
-def _require_possible(accelerator: Accelerator, runtime: str, identity: Identity) -> None:
+def _require_possible(accelerator: Accelerator, runtime: str, identity: DeviceInfo) -> None:
     if runtime == "onnxruntime" and not accelerator.provider:
         raise UnavailableError(f"{accelerator.title} runs TFLite models only")
     if accelerator.kind == "nnapi" and identity.sdk < _NNAPI_SDK:
@@ -77,15 +79,19 @@ def _require_possible(accelerator: Accelerator, runtime: str, identity: Identity
         raise UnavailableError(f"NNAPI {why}. Use a device with Android 10 or newer")
 
 
-async def _natives(supplies: Supplies, source: Source, platform: Platform, stage: ReportStage) -> list[Native]:
+async def _natives(
+    cache: RuntimeCache, source: ConfiguredPath, platform: Platform, stage: ReportStage
+) -> list[NativeLibrary]:
     if not COORDINATES.fullmatch(source.text):
         files = _existing(source)
     elif platform.android:
-        artifact = next((each for each in PINNED.values() if each.coordinates == source.text), Artifact(source.text))
-        files = [await supplies.archive(artifact, platform, stage)]
+        artifact = next(
+            (each for each in PINNED.values() if each.coordinates == source.text), MavenArtifact(source.text)
+        )
+        files = [await cache.archive(artifact, platform, stage)]
     else:
         return []
-    natives = [native for file in files for native in await supplies.natives(file)]
+    natives = [native for file in files for native in await cache.natives(file)]
     if not natives:
         raise ModelError(
             f"{source.text} holds no library of a runtime, such as libonnxruntime.so or libtensorflowlite_jni.so. "
@@ -94,7 +100,7 @@ async def _natives(supplies: Supplies, source: Source, platform: Platform, stage
     return natives
 
 
-def _choose(own: Sequence[Native], role: str, platform: Platform) -> Native | None:
+def _choose(own: Sequence[NativeLibrary], role: str, platform: Platform) -> NativeLibrary | None:
     """A build for another processor is a reason to skip: the official one must not pass in its place."""
     meant = [each for each in own if each.role == role and each.abi.startswith("linux-") != platform.android]
     fitting = [each for each in meant if each.abi == platform.abi]
@@ -106,12 +112,12 @@ def _choose(own: Sequence[Native], role: str, platform: Platform) -> Native | No
     return fitting[0] if fitting else None
 
 
-async def _bundle(supplies: Supplies, chosen: Native, own: Sequence[Native]) -> Bundle:
+async def _bundle(cache: RuntimeCache, chosen: NativeLibrary, own: Sequence[NativeLibrary]) -> FileBundle:
     support = [each for each in own if each.role == "c++" and each.abi == chosen.abi]
-    return await supplies.copies([(each.file, each.member) for each in (chosen, *support[:1])])
+    return await cache.copies([(each.file, each.member) for each in (chosen, *support[:1])])
 
 
-def _delegate_files(sources: Sequence[Source]) -> list[tuple[Path, str]]:
+def _delegate_files(sources: Sequence[ConfiguredPath]) -> list[tuple[Path, str]]:
     library, *others = sources
     if len(library.files) > 1:
         raise ModelError(f"{library.text} names several files. Name the delegate's own, and the rest in `files`")
@@ -119,13 +125,13 @@ def _delegate_files(sources: Sequence[Source]) -> list[tuple[Path, str]]:
     return [(path, "") for path in dict.fromkeys(paths)]
 
 
-def _existing(source: Source) -> list[Path]:
+def _existing(source: ConfiguredPath) -> list[Path]:
     if not source.files:
         raise ModelError(f"there is no file at {source.text}. Build it, or correct [devices] in paritop.toml")
     return [path for path, _ in source.files]
 
 
-def _require_alignment(bundles: Sequence[Bundle], page_size: int, official: bool) -> None:
+def _require_alignment(bundles: Sequence[FileBundle], page_size: int, official: bool) -> None:
     for bundle in bundles:
         name, path = next(iter(bundle.files.items()))
         if (largest := archives.largest_page(path)) and largest < page_size:

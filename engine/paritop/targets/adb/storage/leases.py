@@ -8,8 +8,9 @@ Whoever removes announces that and then reads the leases. So one of the two alwa
 from collections.abc import Iterable
 from shlex import quote
 
-from paritop.targets.adb import link as links
-from paritop.targets.adb.shell import Shell
+from paritop.targets.adb.connection import device_connection
+from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.connection.shell import PersistentShell
 
 _TAG = "paritop-lease"
 _FUNCTIONS = f"""
@@ -29,10 +30,10 @@ remove() {{
 """
 
 
-class Leases:
-    def __init__(self, link: links.Link, folder: str) -> None:
-        self._link = link
-        self._shell = Shell(link, _TAG, f"leases={quote(folder)}{_FUNCTIONS}")
+class StorageLeases:
+    def __init__(self, connection: DeviceConnection, folder: str) -> None:
+        self._connection = connection
+        self._shell = PersistentShell(connection, _TAG, f"leases={quote(folder)}{_FUNCTIONS}")
 
     async def take(self, names: Iterable[str], then: str) -> str:
         """Lease these folders and no others, and return the output of a script that can rely on that."""
@@ -46,6 +47,6 @@ class Leases:
         """Except those that are leased."""
         await self.ask(f"remove {' '.join(map(quote, paths))}", "removing old files")
 
-    async def ask(self, script: str, doing: str) -> str:
-        self._link.require_awake(doing)
-        return await self._shell.ask(script, doing, links.STALL_SECONDS)
+    async def ask(self, script: str, activity: str) -> str:
+        self._connection.require_awake(activity)
+        return await self._shell.ask(script, activity, device_connection.STALL_SECONDS)

@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from paritop.core.home import cache_dir
 from paritop.errors import UnavailableError
-from paritop.targets.adb.background import offload, run_tool
+from paritop.targets.adb.background import run_in_thread, run_on_host
 from paritop.targets.adb.platforms import Platform
 
 _DOWNLOAD_SECONDS = 1800.0
@@ -23,7 +23,7 @@ _FALLBACK_PYTHON = "3.12"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Runtime:
+class WheelRuntime:
     name: str
     distribution: str
     pattern: str
@@ -38,7 +38,7 @@ class Runtime:
 RUNTIMES = {
     entry.name: entry
     for entry in (
-        Runtime(
+        WheelRuntime(
             name="onnxruntime",
             distribution="onnxruntime",
             pattern="onnxruntime/capi/libonnxruntime.so*",
@@ -46,7 +46,7 @@ RUNTIMES = {
             usable=">=1.26,<2",  # Its table of functions is versioned, and only ever grows.
             fallback="1.32.0",
         ),
-        Runtime(
+        WheelRuntime(
             name="litert",
             distribution="ai-edge-litert",
             pattern="ai_edge_litert/libLiteRt.so",
@@ -59,15 +59,15 @@ RUNTIMES = {
 
 
 @dataclass(frozen=True)
-class Library:
-    runtime: Runtime
+class WheelLibrary:
+    runtime: WheelRuntime
     version: str
     path: Path
     """It does not exist if it has yet to be downloaded."""
     same_as_host: bool
 
 
-def locate(runtime: Runtime, platform: Platform) -> Library:
+def locate(runtime: WheelRuntime, platform: Platform) -> WheelLibrary:
     """The library that a device of this platform gets. It reads package metadata, and imports no runtime."""
     version, same_as_host = runtime.fallback, False
     installed = next(iter(metadata.distributions(name=runtime.distribution)), None)
@@ -75,17 +75,17 @@ def locate(runtime: Runtime, platform: Platform) -> Library:
         version, same_as_host = Version(installed.version).public, True
         if platform.is_host:
             for path in sorted(Path(str(installed.locate_file(""))).glob(runtime.pattern)):
-                return Library(runtime, version, path, same_as_host)
+                return WheelLibrary(runtime, version, path, same_as_host)
     folder = cache_dir("runtimes") / f"{runtime.name}-{version}-{platform.abi}"
-    return Library(runtime, version, folder / runtime.filename, same_as_host)
+    return WheelLibrary(runtime, version, folder / runtime.filename, same_as_host)
 
 
-async def download(library: Library, platform: Platform) -> None:
+async def download(library: WheelLibrary, platform: Platform) -> None:
     """The file appears whole or not at all. pip's own configuration chooses the index."""
     requirement = f"{library.runtime.distribution}=={library.version}"
     library.path.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=library.path.parent, ignore_cleanup_errors=True) as scratch:
-        fetched, log = await run_tool(
+        fetched, log = await run_on_host(
             *(sys.executable, "-P", "-m", "pip", "download", requirement, "--dest", scratch),
             *("--only-binary", ":all:", "--no-deps", "--no-input", "--disable-pip-version-check", "--retries", "2"),
             *(f"--platform={tag}" for tag in platform.wheel_tags),
@@ -99,10 +99,10 @@ async def download(library: Library, platform: Platform) -> None:
                 f"Go online and rerun, or run `paritop devices prepare --abi {platform.abi}` while online",
                 log,
             )
-        (await offload(lambda: _extract(wheel, library.runtime))).replace(library.path)
+        (await run_in_thread(lambda: _extract(wheel, library.runtime))).replace(library.path)
 
 
-def _extract(wheel: Path, runtime: Runtime) -> Path:
+def _extract(wheel: Path, runtime: WheelRuntime) -> Path:
     output = wheel.with_name(runtime.filename)
     try:
         with zipfile.ZipFile(wheel) as archive:

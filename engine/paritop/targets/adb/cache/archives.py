@@ -30,7 +30,7 @@ _MACHINES = {62: ("x86_64", "linux-x86_64"), 183: ("arm64-v8a", "linux-aarch64")
 
 
 @dataclass(frozen=True)
-class Native:
+class NativeLibrary:
     """A library of a runtime, where the user or a repository put it."""
 
     role: str
@@ -43,18 +43,18 @@ class Native:
         return self.member.rpartition("/")[2] or self.file.name
 
 
-def natives_in(file: Path) -> list[Native]:
+def natives_in(file: Path) -> list[NativeLibrary]:
     if role := _role(file.name):
         data = file.read_bytes()
         android, linux = _MACHINES.get(int.from_bytes(data[18:20], "little"), ("another ABI",) * 2)
         if not data.startswith(b"\x7fELF"):
             raise ModelError(f"{file.name} is not a shared library. Build it again")
-        return [Native(role, linux if b"\0libc.so.6\0" in data else android, file)]
+        return [NativeLibrary(role, linux if b"\0libc.so.6\0" in data else android, file)]
     if file.suffix.lower() not in (".aar", ".apk"):
         return []
     with _archive(file) as archive:
         members = filter(None, map(_MEMBER.fullmatch, archive.namelist()))
-        return [Native(role, each[1], file, each[0]) for each in members if (role := _role(each[2]))]
+        return [NativeLibrary(role, each[1], file, each[0]) for each in members if (role := _role(each[2]))]
 
 
 def private_copy(file: Path, member: str = "") -> Path:

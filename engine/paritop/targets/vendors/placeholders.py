@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from paritop.config.runners import PLACEHOLDER
 
-Values = Mapping[str, Sequence[str]]
+PlaceholderValues = Mapping[str, Sequence[str]]
 _PLAIN = re.compile(r"[\w@%+=:,./{}-]+", re.ASCII)
 
 
-def expand(words: Iterable[str], values: Values) -> list[str]:
+def expand(words: Iterable[str], values: PlaceholderValues) -> list[str]:
     """A placeholder that is a whole word, and names no separator, gives one argument for each of its values."""
     arguments: list[str] = []
     for word in words:
@@ -19,7 +19,7 @@ def expand(words: Iterable[str], values: Values) -> list[str]:
     return arguments
 
 
-def fill(text: str, values: Values) -> str:
+def fill(text: str, values: PlaceholderValues) -> str:
     return PLACEHOLDER.sub(lambda found: (found["separator"] or ",").join(values[found["name"]]), text)
 
 

@@ -8,24 +8,24 @@ from pathlib import Path
 from paritop.config.devices import DelegateRule, DevicesRule
 from paritop.core.model import Model, Precision
 from paritop.core.paths import StampedFiles
-from paritop.targets.adb.setups import BUILT_IN, Accelerator, Setup, Source
+from paritop.targets.adb.options import BUILT_IN_ACCELERATORS, Accelerator, ConfiguredPath, DeviceOptions
 from paritop.targets.adb.target import DeviceTarget
 from paritop.targets.target import ReportStage, Session, Target
 
 
 @dataclass(frozen=True)
-class Column:
-    connection: DeviceTarget
+class ConfiguredDeviceTarget:
+    device_target: DeviceTarget
     name: str
-    setup: Setup
+    setup: DeviceOptions
 
     @property
     def device(self) -> str:
-        return self.connection.device
+        return self.device_target.device
 
     @property
     def slots(self) -> int:
-        return self.connection.slots
+        return self.device_target.slots
 
     @property
     def approval(self) -> str:
@@ -35,7 +35,7 @@ class Column:
     def open(
         self, model: Model, timeout: float, stage: ReportStage, expose: Sequence[str] = ()
     ) -> AbstractAsyncContextManager[Session]:
-        return self.connection.open_as(self.name, self.setup, model, timeout, stage)
+        return self.device_target.open_as(self.name, self.setup, model, timeout, stage)
 
     def _native_code(self) -> Iterator[str]:
         if (accelerator := self.setup.accelerator) and accelerator.sources:
@@ -46,7 +46,7 @@ class Column:
             yield f"the libraries {', '.join(f'`{source.text}`' for source in self.setup.libraries)} on devices"
 
 
-def device_columns(
+def builtin_targets(
     device: DeviceTarget,
     rule: DevicesRule,
     folder: Path,
@@ -54,12 +54,17 @@ def device_columns(
     accelerators: Collection[str],
 ) -> list[Target]:
     """The first is the CPU. `accelerators` are asked for besides those of `rule`."""
-    own = tuple(Source(text, files.get(text, ())) for text in rule.libraries)
-    chosen = {name: each for name, each in BUILT_IN.items() if name in accelerators or name in rule.accelerators}
+    own = tuple(ConfiguredPath(text, files.get(text, ())) for text in rule.libraries)
+    chosen = {
+        name: each for name, each in BUILT_IN_ACCELERATORS.items() if name in accelerators or name in rule.accelerators
+    }
     chosen |= {each.name: _external(each, files) for each in rule.delegate}
     return [
-        Column(device, device.name, Setup(own)) if own else device,
-        *(Column(device, f"{device.name}/{name}", Setup(own, each)) for name, each in chosen.items()),
+        ConfiguredDeviceTarget(device, device.name, DeviceOptions(own)) if own else device,
+        *(
+            ConfiguredDeviceTarget(device, f"{device.name}/{name}", DeviceOptions(own, each))
+            for name, each in chosen.items()
+        ),
     ]
 
 
@@ -68,7 +73,7 @@ def _external(rule: DelegateRule, files: Mapping[str, StampedFiles]) -> Accelera
         kind="external",
         title=f"the delegate {rule.name}",
         precision=Precision(rule.precision),
-        sources=tuple(Source(text, files.get(text, ())) for text in (rule.library, *rule.files)),
+        sources=tuple(ConfiguredPath(text, files.get(text, ())) for text in (rule.library, *rule.files)),
         options=tuple(
             (name, str(value).lower() if isinstance(value, bool) else str(value))
             for name, value in rule.options.items()

@@ -1,0 +1,1 @@
+"""paritop's files on a device: pushing them once, sharing them, and evicting them."""
