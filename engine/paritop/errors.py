@@ -26,6 +26,10 @@ class RunnerHungError(RunnerLostError):
     """It gave no answer in time."""
 
 
+class RunnerDisconnectedError(RunnerLostError):
+    """The connection to its device broke, so how it ended is not known."""
+
+
 class RefusedError(ModelError):
     """A runtime would not load or run a model, and is still in good order."""
 

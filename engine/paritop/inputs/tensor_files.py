@@ -22,6 +22,13 @@ _COMMENT = re.compile(r"(^|\s)#(\s.*|$)")
 _TOKEN = re.compile(r"""[^\s,;\[\]"]+""")
 
 
+class UnreadableTensorError(ModelError):
+    """A file does not hold the tensor that it should."""
+
+    cause = ""
+    """What is wrong with the file, without its name or any advice."""
+
+
 def read_tensor(path: Path, name: str, dtype: str | None = None, shape: Sequence[int] | None = None) -> Array:
     """The tensor in a file. Raw and text files need `dtype` and `shape`; `name` picks from an .npz."""
     suffix = path.suffix.lower()
@@ -127,4 +134,7 @@ def _number(token: str, dtype: np.dtype) -> float:
 
 def _unreadable(path: Path, problem: Exception) -> ModelError:
     cause = problem.strerror if isinstance(problem, OSError) else str(problem).rstrip(".")
-    return ModelError(f"{path.parent.name}/{path.name} cannot be read: {cause}. Save it again, or correct paritop.toml")
+    message = f"{path.parent.name}/{path.name} cannot be read: {cause}. Save it again, or correct paritop.toml"
+    error = UnreadableTensorError(message)
+    error.cause = str(cause)
+    return error

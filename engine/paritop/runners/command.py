@@ -21,9 +21,17 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 async def run_command(
-    command: Sequence[str], folder: Path, environment: Mapping[str, str], timeout: float, on_line: Callable[[str], None]
+    command: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    timeout: float,
+    on_line: Callable[[str], None],
+    timeout_key: str = "convert_timeout",
 ) -> None:
-    """Raises ModelError, with the end of the output as its detail, unless the command succeeds."""
+    """Raises ModelError, with the end of the output as its detail, unless the command succeeds.
+
+    `timeout_key` is the key of paritop.toml that sets the timeout.
+    """
     pipe = asyncio.subprocess.PIPE
     try:
         process = await asyncio.create_subprocess_exec(
@@ -49,7 +57,7 @@ async def run_command(
             status = await process.wait()
         ending = describe_exit(128 - status if status - 128 in _SIGNALS else status) if status else ""
     except TimeoutError:
-        ending = f"was stopped after {timeout:g} s (raise `convert_timeout`)"
+        ending = f"was stopped after {timeout:g} s (raise `{timeout_key}`)"
     finally:
         process.stdin.close()
         with suppress(TimeoutError):

@@ -36,8 +36,11 @@ class Pipe(Protocol):
     async def receive(self, size: int) -> bytes:
         """Exactly `size` bytes. Raises EOFError or OSError once the process is gone."""
 
-    async def ending(self) -> str:
-        """How the process ended, to follow its name in a sentence: "crashed (SIGSEGV)"."""
+    async def ending(self) -> str | None:
+        """How the process ended, to follow its name in a sentence: "crashed (SIGSEGV)".
+
+        It is None if the connection to the process broke first.
+        """
 
     async def close(self) -> None:
         """End the process, even if it hangs. Never raises, and may be called again."""

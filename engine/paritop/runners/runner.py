@@ -6,7 +6,7 @@ from paritop.core import wire
 from paritop.core.model import Signature
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
-from paritop.errors import ModelError, RunnerHungError, RunnerLostError, UnavailableError
+from paritop.errors import ModelError, RunnerDisconnectedError, RunnerHungError, RunnerLostError, UnavailableError
 from paritop.runners.pipe import Pipe
 
 _START_SECONDS = 120.0
@@ -81,7 +81,9 @@ class Runner:
                 f"gave no answer in {timeout:g} s while {doing} and was stopped. For a slow model, raise --timeout"
             )
         except (EOFError, OSError):
-            problem = f"{await self._pipe.ending()} while {doing}. Rerun, and if it recurs convert the model again"
+            if (ending := await self._pipe.ending()) is None:
+                loss, ending = RunnerDisconnectedError, "lost its connection to the device"
+            problem = f"{ending} while {doing}. Rerun, and if it recurs convert the model again"
         except ValueError as nonsense:
             problem = f"sent a garbled answer while {doing}: {nonsense}"
         else:

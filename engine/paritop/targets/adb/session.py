@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from paritop.core.model import ModelInfo, Precision, Signature
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
-from paritop.errors import ModelError, RunnerLostError, UnavailableError
+from paritop.errors import ModelError, RunnerDisconnectedError, RunnerLostError, UnavailableError
 from paritop.targets.adb.connection.device_connection import DeviceConnection
-from paritop.targets.adb.connection.stream import DISCONNECTED
 from paritop.targets.adb.options import DeviceOptions
 from paritop.targets.adb.runner_package import RunnerPackage
 from paritop.targets.target import RunnerSession
@@ -90,7 +89,7 @@ class DeviceSession(RunnerSession):
 
 def explain_loss(connection: DeviceConnection, error: RunnerLostError, activity: str) -> RunnerLostError:
     """Blames the device, where it is to blame for a lost runner."""
-    if DISCONNECTED in error.message:
+    if isinstance(error, RunnerDisconnectedError):
         return connection.lost(activity, error.detail)
     return connection.stalled(activity) if connection.silent else error
 

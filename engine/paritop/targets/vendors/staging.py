@@ -51,9 +51,9 @@ async def prepared_model(tool: VendorProgram, model: Model, folder: Path, scratc
     others = await run_in_thread(lambda: tool.gather(folder, scratch))
     command = expand(tool.prepare, {"model": [str(source)], "prepared": [str(target)], **others})
     try:
-        await run_command(command, folder, {}, tool.rule.prepare_timeout, lambda line: None)
+        await run_command(command, folder, {}, tool.rule.prepare_timeout, lambda line: None, "prepare_timeout")
     except ModelError as problem:
-        said = problem.message.replace("`convert_timeout`", "`prepare_timeout`").replace(str(source), model.name)
+        said = problem.message.replace(str(source), model.name)
         raise ModelError(f"{model.name}: {said.rstrip('.')}. Check `prepare` in paritop.toml", problem.detail) from None
     if not target.is_file() or not target.stat().st_size:
         raise ModelError(f"{model.name}: {command[0]} exited with status 0 but wrote no model. Check `prepare`")

@@ -13,12 +13,11 @@ from paritop.config.runners import TensorRule
 from paritop.core.layouts import SAME, Layout, show_shape
 from paritop.core.quantization import beyond, decode, quantize
 from paritop.core.tensors import Array, Dim, QuantizationGrid, Tensors, TensorSpec
-from paritop.errors import ModelError, UnavailableError
-from paritop.inputs.tensor_files import read_tensor
+from paritop.errors import UnavailableError
+from paritop.inputs.tensor_files import UnreadableTensorError, read_tensor
 
 _NO_VALUE = re.compile(rb'\A\xef\xbb\xbf|#.*|[,;\[\]"]')
 """Only for a first count of the values in a text. `read_tensor` has the last word."""
-_CAUSE = re.compile(r"cannot be read: (.*)\. Save it again", re.DOTALL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +81,8 @@ class TensorFile:
         path.write_bytes(data)
         try:
             array = read_tensor(path, "", self.stored.dtype, _whole(self.layout.arrange(shape)))
-        except ModelError as problem:
-            cause = _CAUSE.search(problem.message)
-            raise ValueError(cause[1] if cause else problem.message) from None
+        except UnreadableTensorError as problem:
+            raise ValueError(problem.cause) from None
         array, grid = self.layout.to_source(array, shape), self.spec.grid
         # Clipping could make a wrong value equal to a saturated one.
         if self.spec.quantized and grid and beyond(decode(array, self.stored), grid).any():

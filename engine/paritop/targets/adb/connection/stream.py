@@ -7,7 +7,6 @@ from enum import IntEnum
 
 from paritop.runners.pipe import LogTail, describe_exit
 
-DISCONNECTED = "lost its connection to the device"
 _HEADER = struct.Struct("<BI")
 _PACKET_BYTES = 1 << 18
 _ANSWER_BYTES = 1 << 24
@@ -61,10 +60,11 @@ class ShellStream:
             await self._write(_Channel.CLOSE_STDIN, b"")
         return await self._stdout.read()
 
-    async def ending(self) -> str:
+    async def ending(self) -> str | None:
+        """How the command ended, or None if the connection broke first."""
         await asyncio.wait([self._pump], timeout=_ENDING_SECONDS)
         if self.status is None:
-            return DISCONNECTED
+            return None
         return describe_exit(128 - self.status if self.status > 128 else self.status)
 
     async def close(self) -> None:
