@@ -12,7 +12,7 @@ from paritop.config.schema import Config, PairRule
 from paritop.errors import ModelError, UsageError
 from paritop.events import Event, Idle
 from paritop.formats.registry import FORMATS
-from paritop.history.keeper import History
+from paritop.history.store import History
 from paritop.inputs.recording import find_recording
 from paritop.live.loop import Loop
 from paritop.results import HOST, Cell, Pair, Report

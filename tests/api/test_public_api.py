@@ -10,7 +10,7 @@ import pytest
 
 import paritop
 from paritop import events, results, values
-from paritop.history.keeper import History
+from paritop.history.store import History
 from tiny import DIGITS, GOOD, digits_folder
 
 FIELDS = {

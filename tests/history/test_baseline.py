@@ -39,7 +39,7 @@ def result(tmp_path_factory):
 
 def test_format_1_is_read_and_written(result, tmp_path):
     report = Report(results=(replace(result, target="off", verdict=Verdict.SKIPPED), result))
-    assert baseline.hold(report, baseline.load(FIXTURE)).departures == ()
+    assert baseline.compare_with_baseline(report, baseline.load(FIXTURE)).differences == ()
     baseline.save(report, tmp_path / "new/baseline.json")
     assert (tmp_path / "new/baseline.json").read_bytes() == FIXTURE.read_bytes()
 
@@ -86,16 +86,16 @@ def moved(result, snr_db):
         (lambda r: replace(r, samples=2), ["other_inputs"], 3),
     ],
 )
-def test_departures(result, change, kinds, status):
-    held = baseline.hold(Report(results=(change(result),)), baseline.load(FIXTURE))
-    assert ([each.kind for each in held.departures], held.exit_status) == (kinds, status)
+def test_differences_from_the_baseline(result, change, kinds, status):
+    compared = baseline.compare_with_baseline(Report(results=(change(result),)), baseline.load(FIXTURE))
+    assert ([each.kind for each in compared.differences], compared.exit_status) == (kinds, status)
 
 
 def test_a_known_failure_still_fails_and_any_name_survives(result, tmp_path):
     report = Report(results=(replace(moved(result, float("-inf")), converted='\udcff\n"', verdict=Verdict.FAIL),))
     baseline.save(report, tmp_path / "b.json")
-    held = baseline.hold(report, baseline.load(tmp_path / "b.json"))
-    assert (held.departures, held.exit_status) == ((), 1)
+    compared = baseline.compare_with_baseline(report, baseline.load(tmp_path / "b.json"))
+    assert (compared.differences, compared.exit_status) == ((), 1)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -3,7 +3,7 @@ import math
 import pytest
 
 import paritop
-from paritop.history.changes import Change, between
+from paritop.history.changes import SnrChange, compare_results
 from tiny import BAD, DIGITS, GOOD, write
 
 
@@ -23,15 +23,19 @@ from tiny import BAD, DIGITS, GOOD, write
     ],
 )
 def test_a_change_must_be_more_than_rounding(before, after, direction):
-    assert Change("y", before, after).direction == direction
+    assert SnrChange("y", before, after).direction == direction
 
 
 def test_the_verdict_decides_and_layers_say_where():
     good, bad = paritop.compare(DIGITS, GOOD, layers=["none"]), paritop.compare(DIGITS, BAD)
-    changes = between(good, bad)
-    assert (changes.direction, between(bad, good).direction, between(bad, bad).direction) == ("worse", "better", "same")
+    changes = compare_results(good, bad)
+    assert (changes.direction, compare_results(bad, good).direction, compare_results(bad, bad).direction) == (
+        "worse",
+        "better",
+        "same",
+    )
     assert [each.name for each in changes.own_layers if each.direction == "worse"] == ["down_relu"]
-    assert changes.same_inputs and not between(good, paritop.compare(DIGITS, GOOD, seed=1)).same_inputs
+    assert changes.same_inputs and not compare_results(good, paritop.compare(DIGITS, GOOD, seed=1)).same_inputs
 
 
 def test_with_outputs_that_move_both_ways_the_worst_decides(tmp_path):
@@ -42,6 +46,6 @@ def test_with_outputs_that_move_both_ways_the_worst_decides(tmp_path):
         )
 
     first = result(1.1, 1.001)
-    assert between(first, result(1.01, 1.002)).direction == "better"
-    assert between(first, result(1.1, 1.002)).direction == "worse"
-    assert between(first, result(float("nan"), 1.0)).lowest.after == -math.inf
+    assert compare_results(first, result(1.01, 1.002)).direction == "better"
+    assert compare_results(first, result(1.1, 1.002)).direction == "worse"
+    assert compare_results(first, result(float("nan"), 1.0)).lowest.after == -math.inf

@@ -15,8 +15,8 @@ import paritop
 from paritop import Cell, Engine, Pair, Result, Verdict
 from paritop.events import Activity, Finished, Remembered
 from paritop.history import database
-from paritop.history.database import Database
-from paritop.history.keeper import Keeper
+from paritop.history.database import HistoryDatabase
+from paritop.history.store import HistoryStore
 from tiny import BAD, GOOD, Listener, digits_folder
 
 CELL = Cell(Pair("net.onnx", "net.tflite"), "host")
@@ -92,7 +92,7 @@ async def test_two_engines_share_it(folder):
 
 def test_folders_are_kept_apart_and_any_name_is_kept(file):
     odd = made_up(1, converted="n\udcffet 'ü\".tflite")
-    with closing(Database(file, Path("a\udcff"))) as first, closing(Database(file, Path("b"))) as second:
+    with closing(HistoryDatabase(file, Path("a\udcff"))) as first, closing(HistoryDatabase(file, Path("b"))) as second:
         first.add(odd, final=True)
         assert (first.cells(), second.cells()) == ([odd.cell], [])
         assert first.read(odd.cell)[0][0].result == odd
@@ -100,23 +100,23 @@ def test_folders_are_kept_apart_and_any_name_is_kept(file):
 
 def test_a_kill_in_the_middle_of_a_write_loses_nothing_older(folder, file):
     paritop.check(folder)
-    with closing(Database(file, folder)) as history:
+    with closing(HistoryDatabase(file, folder)) as history:
         before = history.read(CELL)
     shutil.copy(BAD, folder / "net.tflite")
     # With so small a cache the new row has reached the file, uncommitted, by the time of the kill.
     script = """
 import os, signal, sys, paritop
-from paritop.history.database import Database
+from paritop.history.database import HistoryDatabase
 def die(self, key):
     self._sql.execute("PRAGMA cache_size = 1")
     self._sql.execute("UPDATE runs SET layers = randomblob(1000000), result = 'torn'")
     os.kill(os.getpid(), signal.SIGKILL)
-Database._prune = die
+HistoryDatabase._prune = die
 paritop.check(sys.argv[1])
 """
     assert subprocess.run([sys.executable, "-c", script, folder]).returncode == -signal.SIGKILL
     assert file.stat().st_size > 1_000_000 and Path(f"{file}-journal").exists()
-    with closing(Database(file, folder)) as history:
+    with closing(HistoryDatabase(file, folder)) as history:
         assert history.read(CELL) == before
     with closing(sqlite3.connect(file)) as sql:
         assert sql.execute("PRAGMA integrity_check").fetchone() == ("ok",)
@@ -155,7 +155,7 @@ async def test_a_target_that_ran_nothing_leaves_no_trace(folder):
 @pytest.mark.parametrize(("limit", "value"), [("MAX_RUNS", 5), ("MAX_BYTES", 150_000)])
 def test_growth_is_bounded_and_spares_what_the_user_marked(file, monkeypatch, limit, value):
     monkeypatch.setattr(database, limit, value)
-    with closing(Database(file, Path("models"))) as history:
+    with closing(HistoryDatabase(file, Path("models"))) as history:
         for number in range(3):
             history.add(made_up(number), final=True)
         first, second, _ = history.read(CELL)[0]
@@ -170,7 +170,7 @@ def test_growth_is_bounded_and_spares_what_the_user_marked(file, monkeypatch, li
 
 def test_format_1_opens_whole(file):
     shutil.copy(Path(__file__).with_name("format-1.sqlite3"), file)
-    with closing(Database(file, Path("/models"))) as history:
+    with closing(HistoryDatabase(file, Path("/models"))) as history:
         assert history.cells() == [CELL]
         (good, bad), baseline = history.read(CELL)
         layers = history.layers(bad)
@@ -183,24 +183,24 @@ def test_format_1_opens_whole(file):
 async def test_layers_that_arrive_with_an_unchanged_result_are_kept(folder):
     events, outputs_only = [], made_up(1, verdict=Verdict.PASS, outputs_only=True)
     inspected = replace(outputs_only, verdict=Verdict.FAIL, layers=paritop.compare(folder / "net.onnx", BAD).layers)
-    keeper = Keeper(folder, events.append, lambda: None, live=True)
-    keeper.observe(Finished(outputs_only, inspecting=True))
-    keeper.observe(Finished(inspected, unchanged=True))
-    await keeper.close()
+    store = HistoryStore(folder, events.append, lambda: None, live=True)
+    store.observe(Finished(outputs_only, inspecting=True))
+    store.observe(Finished(inspected, unchanged=True))
+    await store.close()
     assert [run.result.verdict for run in events[-1].saves] == ["fail"]
 
 
 async def test_a_lock_is_named_and_waited_for_only_once(folder, file, monkeypatch):
     monkeypatch.setattr(database, "_WAIT_SECONDS", 0.05)
-    keeper = Keeper(folder, lambda event: None, lambda: None, live=False)
+    store = HistoryStore(folder, lambda event: None, lambda: None, live=False)
 
     async def patience_after_a_write():
-        await keeper.ask(lambda opened: opened.add(made_up(1), True))
-        return keeper.problem, await keeper.ask(lambda opened: opened._pragma("busy_timeout"))
+        await store.query(lambda opened: opened.add(made_up(1), True))
+        return store.problem, await store.query(lambda opened: opened._pragma("busy_timeout"))
 
     with closing(sqlite3.connect(file, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         problem, milliseconds = await patience_after_a_write()
         assert "Close the program that holds it" in problem and milliseconds == 0
     assert await patience_after_a_write() == ("", 50)
-    await keeper.close()
+    await store.close()

@@ -15,7 +15,7 @@ from ai_edge_litert.interpreter import Interpreter
 from markdown_it import MarkdownIt
 
 from paritop import Engine, ParitopError, Report, Result, Settings, Verdict
-from paritop.history.baseline import Departure, HeldReport
+from paritop.history.baseline import BaselineDifference, BaselineReport
 from paritop.results import Divergence, Finding, Layer, Operator, OutputResult, Unpaired
 from paritop_tui.formatting.text import printable
 from paritop_tui.reports import reproduce
@@ -91,11 +91,11 @@ async def test_names_stay_text(tmp_path):
         findings=(Finding(kind=ODD, message=ODD, evidence=ODD, fix=ODD),),
         layers=(replace(layer, snr_db=float("nan"), source_ops=(operator,), converted_ops=(operator,)),),
     )
-    report = HeldReport(
+    report = BaselineReport(
         results=(result,),
         unpaired=(Unpaired(path=ODD, reason=ODD),),
         required_devices=[ODD],
-        departures=(Departure(source=ODD, converted=ODD, target=ODD, kind="worse", message=ODD),),
+        differences=(BaselineDifference(source=ODD, converted=ODD, target=ODD, kind="worse", message=ODD),),
     )
     junit, markdown, page = await written(tmp_path, report)
     assert junit[0].get("name") == printable(ODD).replace("\uffff", "\\uffff")
@@ -105,19 +105,19 @@ async def test_names_stay_text(tmp_path):
     assert json.loads((tmp_path / "model_explorer").read_text(), parse_constant=pytest.fail)["results"][ODD]
 
 
-def held(kind):
-    departure = Departure(source="a.onnx", converted="a.tflite", target="host", kind=kind, message="why")
-    return HeldReport(results=(PASS,), departures=(departure,))
+def compared(kind):
+    difference = BaselineDifference(source="a.onnx", converted="a.tflite", target="host", kind=kind, message="why")
+    return BaselineReport(results=(PASS,), differences=(difference,))
 
 
 @pytest.mark.parametrize(
     ("report", "status"),
     [
         (Report(results=(PASS,)), 0),
-        (held("better"), 0),
-        (held("worse"), 1),
-        (held("missing"), 1),
-        (held("other_inputs"), 3),
+        (compared("better"), 0),
+        (compared("worse"), 1),
+        (compared("missing"), 1),
+        (compared("other_inputs"), 3),
         (Report(results=()), 3),
         (Report(results=(replace(PASS, verdict=Verdict.SKIPPED),)), 3),
         (Report(results=(PASS, replace(PASS, target="b", verdict=Verdict.INCONCLUSIVE))), 3),

@@ -11,16 +11,16 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from paritop.errors import UsageError
-from paritop.history.changes import CEILING_DB, Change, Direction, between, figure_of
+from paritop.history.changes import CEILING_DB, Direction, SnrChange, compare_results, output_snr_db
 from paritop.results import Cell, Pair, Report, Result, Verdict
 
 VERSION = 1
 MAX_BYTES = 16 << 20
-_MARK = "paritop_baseline"
-_Figure = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)] | Literal["broken"] | None
+_VERSION_KEY = "paritop_baseline"
+_StoredSnr = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)] | Literal["broken"] | None
 
 
-class Expected(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class BaselineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One cell as it was. It holds nothing that differs from one run or one machine to the next."""
 
     source: str
@@ -29,30 +29,30 @@ class Expected(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     verdict: Literal["pass", "fail", "inconclusive", "error"]
     seed: int
     samples: int
-    snr_db: dict[str, _Figure]
+    snr_db: dict[str, _StoredSnr]
 
     @property
     def cell(self) -> Cell:
         return Cell(Pair(self.source, self.converted), self.target)
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
+class _BaselineFile(msgspec.Struct, forbid_unknown_fields=True):
     paritop_baseline: Literal[1]
-    results: Annotated[list[Expected], msgspec.Meta(min_length=1)]
+    results: Annotated[list[BaselineEntry], msgspec.Meta(min_length=1)]
 
 
-Baseline = Mapping[Cell, Expected]
-Kind = Literal["worse", "missing", "other_inputs", "better", "new", "left_out"]
+Baseline = Mapping[Cell, BaselineEntry]
+DifferenceKind = Literal["worse", "missing", "other_inputs", "better", "new", "left_out"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Departure:
+class BaselineDifference:
     """One way in which a run is not as its baseline says."""
 
     source: str
     converted: str
     target: str
-    kind: Kind
+    kind: DifferenceKind
     message: str
 
     @property
@@ -61,51 +61,57 @@ class Departure:
 
 
 @dataclass(frozen=True, kw_only=True)
-class HeldReport(Report):
+class BaselineReport(Report):
     """A baseline can make a report worse, and never better."""
 
-    departures: tuple[Departure, ...]
+    differences: tuple[BaselineDifference, ...]
 
     @property
     def regressed(self) -> bool:
-        return any(each.regression for each in self.departures)
+        return any(each.regression for each in self.differences)
 
     @property
     def incomparable(self) -> bool:
-        return any(each.kind == "other_inputs" for each in self.departures)
+        return any(each.kind == "other_inputs" for each in self.differences)
 
     @property
     def exit_status(self) -> int:
         return 1 if self.regressed else super().exit_status or (3 if self.incomparable else 0)
 
     def to_json(self) -> dict[str, Any]:
-        return {**super().to_json(), "baseline": [asdict(each) for each in self.departures]}
+        return {**super().to_json(), "baseline": [asdict(each) for each in self.differences]}
 
 
-def hold(report: Report, baseline: Baseline, asked_for: Callable[[Cell], bool] = lambda _: True) -> HeldReport:
+def compare_with_baseline(
+    report: Report, baseline: Baseline, asked_for: Callable[[Cell], bool] = lambda _: True
+) -> BaselineReport:
     """A cell that the run lacks is a regression, unless the run was narrowed so as not to ask for it."""
     results = {result.cell: result for result in report.results}
-    found: list[tuple[Cell, Kind, str]] = []
+    found: list[tuple[Cell, DifferenceKind, str]] = []
     for cell in sorted(baseline.keys() | results.keys()):
         before, now = baseline.get(cell), results.get(cell)
         if now is not None and now.verdict is not Verdict.SKIPPED:
-            found += [(cell, *each) for each in _compare(before, now)] if before else [(cell, "new", "not in it yet")]
+            found += (
+                [(cell, *each) for each in _differences(before, now)] if before else [(cell, "new", "not in it yet")]
+            )
         elif before and now is not None:
             found.append((cell, "missing", f"was {before.verdict}, and is now skipped: {now.message}"))
         elif before and asked_for(cell):
             found.append((cell, "missing", f"was {before.verdict}, and this run does not have it"))
         elif before:
             found.append((cell, "left_out", "left out of this run by --only or --target"))
-    departures = tuple(
-        Departure(**cell.pair._asdict(), target=cell.target, kind=kind, message=message)
+    differences = tuple(
+        BaselineDifference(**cell.pair._asdict(), target=cell.target, kind=kind, message=message)
         for cell, kind, message in found
     )
-    return HeldReport(**{field.name: getattr(report, field.name) for field in fields(Report)}, departures=departures)
+    return BaselineReport(
+        **{field.name: getattr(report, field.name) for field in fields(Report)}, differences=differences
+    )
 
 
-def _compare(before: Expected, now: Result) -> Iterator[tuple[Kind, str]]:
-    kinds: dict[Direction, Kind] = {Direction.WORSE: "worse", Direction.BETTER: "better"}
-    if kind := kinds.get(between(replace(now, verdict=Verdict(before.verdict)), now).direction):
+def _differences(before: BaselineEntry, now: Result) -> Iterator[tuple[DifferenceKind, str]]:
+    kinds: dict[Direction, DifferenceKind] = {Direction.WORSE: "worse", Direction.BETTER: "better"}
+    if kind := kinds.get(compare_results(replace(now, verdict=Verdict(before.verdict)), now).direction):
         yield kind, f"was {before.verdict}, and is now {now.verdict}"
     if not (now.outputs and before.snr_db):
         if before.snr_db and not kind:
@@ -113,44 +119,44 @@ def _compare(before: Expected, now: Result) -> Iterator[tuple[Kind, str]]:
         return
     if (before.seed, before.samples) != (now.seed, now.samples):
         yield "other_inputs", f"its figures are for other inputs: --seed {before.seed} --samples {before.samples}"
-    figures = _figures(now)
+    snrs = _stored_snrs(now)
     for name, old in before.snr_db.items():
-        new = figures.get(name)
-        if name not in figures or (new is None and old is not None):
-            yield "missing", f"{name} was {_shown(old)}, and is no longer compared"
-        elif kind := kinds.get(Change(name, _decibels(old), _decibels(new)).direction):
-            yield kind, f"{name} was {_shown(old)}, and is now {_shown(new)}"
-    yield from (("new", f"{name} is not in it yet") for name in figures if name not in before.snr_db)
+        new = snrs.get(name)
+        if name not in snrs or (new is None and old is not None):
+            yield "missing", f"{name} was {_snr_text(old)}, and is no longer compared"
+        elif kind := kinds.get(SnrChange(name, _decibels(old), _decibels(new)).direction):
+            yield kind, f"{name} was {_snr_text(old)}, and is now {_snr_text(new)}"
+    yield from (("new", f"{name} is not in it yet") for name in snrs if name not in before.snr_db)
 
 
-def _figures(result: Result) -> dict[str, _Figure]:
-    figures: dict[str, _Figure] = {}
+def _stored_snrs(result: Result) -> dict[str, _StoredSnr]:
+    snrs: dict[str, _StoredSnr] = {}
     for output in result.outputs:
-        name, figure = output.source, figure_of(output)
-        while name in figures:  # signatures may share an output's name
+        name, snr = output.source, output_snr_db(output)
+        while name in snrs:  # signatures may share an output's name
             name += "'"
-        if figure is None:
-            figures[name] = None
+        if snr is None:
+            snrs[name] = None
         else:  # rounded down, as everywhere else
-            figures[name] = math.floor(min(figure, CEILING_DB) * 10) / 10 if figure > -math.inf else "broken"
-    return figures
+            snrs[name] = math.floor(min(snr, CEILING_DB) * 10) / 10 if snr > -math.inf else "broken"
+    return snrs
 
 
-def _decibels(figure: _Figure) -> float | None:
-    return -math.inf if isinstance(figure, str) else figure
+def _decibels(snr: _StoredSnr) -> float | None:
+    return -math.inf if isinstance(snr, str) else snr
 
 
-def _shown(figure: _Figure) -> str:
-    if figure is None or isinstance(figure, str):
-        return figure or "without a figure"
-    return f"{CEILING_DB:.0f} dB or more" if figure >= CEILING_DB else f"{figure:.1f} dB"
+def _snr_text(snr: _StoredSnr) -> str:
+    if snr is None or isinstance(snr, str):
+        return snr or "without a figure"
+    return f"{CEILING_DB:.0f} dB or more" if snr >= CEILING_DB else f"{snr:.1f} dB"
 
 
 def load(path: Path) -> Baseline:
     try:
         data = json.loads(_read(path), object_pairs_hook=_without_repeats)
         _refuse_newer(path, data)
-        results = msgspec.convert(data, _File).results
+        results = msgspec.convert(data, _BaselineFile).results
         return _without_repeats([(each.cell, each) for each in results])
     except FileNotFoundError:
         raise UsageError(f"{path} does not exist. Make it with --save-baseline") from None
@@ -167,7 +173,7 @@ def require_replaceable(path: Path) -> None:
         if not os.access(next(filter(Path.exists, path.resolve().parents), path), os.W_OK):
             raise UsageError(f"{path} cannot be written: its folder is read-only. Choose another")
         content = _read(path)
-        if content.strip() and _MARK.encode() not in content.replace(b"\0", b""):
+        if content.strip() and _VERSION_KEY.encode() not in content.replace(b"\0", b""):
             raise UsageError(f"{path} exists and is no baseline, so it is left alone. Choose another name")
         _refuse_newer(path, json.loads(content))
     except (FileNotFoundError, ValueError, RecursionError):
@@ -180,13 +186,13 @@ def save(report: Report, path: Path) -> None:
     """Write the whole file, or leave it as it was."""
     results = [
         {**result.cell.pair._asdict(), "target": result.cell.target, "verdict": result.verdict.value}
-        | {"seed": result.seed, "samples": result.samples, "snr_db": _figures(result)}
+        | {"seed": result.seed, "samples": result.samples, "snr_db": _stored_snrs(result)}
         for result in sorted(report.results, key=lambda result: result.cell)
         if result.verdict is not Verdict.SKIPPED
     ]
     if not results:
         raise UsageError(f"{path} was not written, since nothing was checked")
-    text = json.dumps({_MARK: VERSION, "results": results}, indent=2, ensure_ascii=False) + "\n"
+    text = json.dumps({_VERSION_KEY: VERSION, "results": results}, indent=2, ensure_ascii=False) + "\n"
     real = path.resolve()
     draft = real.with_name(f".paritop-baseline-{os.getpid()}")
     try:
@@ -209,7 +215,7 @@ def _read(path: Path) -> bytes:
 
 
 def _refuse_newer(path: Path, data: object) -> None:
-    if isinstance(data, dict) and isinstance(version := data.get(_MARK), int) and version > VERSION:
+    if isinstance(data, dict) and isinstance(version := data.get(_VERSION_KEY), int) and version > VERSION:
         raise UsageError(f"{path} has format {version}, and this paritop reads format {VERSION}. Upgrade paritop")
 
 

@@ -11,7 +11,7 @@ MARGIN_DB = 0.5
 """A smaller difference is no change."""
 CEILING_DB = 100.0
 """Above this there is only float32's rounding, which differs from one processor to the next."""
-_RANKS = {Verdict.ERROR: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 2, Verdict.PASS: 3}
+_VERDICT_RANKS = {Verdict.ERROR: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 2, Verdict.PASS: 3}
 
 
 class Direction(StrEnum):
@@ -21,7 +21,7 @@ class Direction(StrEnum):
 
 
 @dataclass(frozen=True)
-class Change:
+class SnrChange:
     """One output or layer, in dB. Infinity is exact, minus infinity is broken, and None is absent on that side."""
 
     name: str
@@ -42,47 +42,51 @@ class Change:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Changes:
+class ResultChanges:
     direction: Direction
-    lowest: Change
+    lowest: SnrChange
     """The worst output before against the worst output after."""
-    outputs: tuple[Change, ...]
-    layers: tuple[Change, ...]
+    outputs: tuple[SnrChange, ...]
+    layers: tuple[SnrChange, ...]
     """Those that both results have, with the error that has built up until each."""
-    own_layers: tuple[Change, ...]
+    own_layers: tuple[SnrChange, ...]
     """The same, with only what each adds itself."""
     same_inputs: bool
     """If not, a small difference may be chance."""
 
 
-def between(before: Result, after: Result) -> Changes:
+def compare_results(before: Result, after: Result) -> ResultChanges:
     """The verdict decides first. Where outputs move both ways, it is better only if the worst one is."""
     old, new = (
-        {each.source: figure for each in result.outputs if (figure := figure_of(each)) is not None}
+        {each.source: snr for each in result.outputs if (snr := output_snr_db(each)) is not None}
         for result in (before, after)
     )
-    outputs = tuple(Change(name, old.get(name), new.get(name)) for name in new | old)
-    lowest = Change("", min(old.values(), default=None), min(new.values(), default=None))
+    outputs = tuple(SnrChange(name, old.get(name), new.get(name)) for name in new | old)
+    lowest = SnrChange("", min(old.values(), default=None), min(new.values(), default=None))
     moves = {change.direction for change in outputs}
     if Verdict.SKIPPED in (before.verdict, after.verdict):
         direction = Direction.SAME
     elif before.verdict is not after.verdict:
-        direction = Direction.BETTER if _RANKS[after.verdict] > _RANKS[before.verdict] else Direction.WORSE
+        direction = (
+            Direction.BETTER if _VERDICT_RANKS[after.verdict] > _VERDICT_RANKS[before.verdict] else Direction.WORSE
+        )
     elif Direction.WORSE in moves and lowest.direction is not Direction.BETTER:
         direction = Direction.WORSE
     else:
         direction = Direction.BETTER if Direction.BETTER in moves else Direction.SAME
-    return Changes(
+    return ResultChanges(
         direction=direction,
         lowest=lowest,
         outputs=outputs,
-        layers=_shared(*({layer.source: layer.snr_db for layer in each.layers} for each in (before, after))),
-        own_layers=_shared(*({layer.source: layer.own_snr_db for layer in each.layers} for each in (before, after))),
+        layers=_layer_changes(*({layer.source: layer.snr_db for layer in each.layers} for each in (before, after))),
+        own_layers=_layer_changes(
+            *({layer.source: layer.own_snr_db for layer in each.layers} for each in (before, after))
+        ),
         same_inputs=(before.seed, before.samples, before.inputs) == (after.seed, after.samples, after.inputs),
     )
 
 
-def figure_of(output: OutputResult) -> float | None:
+def output_snr_db(output: OutputResult) -> float | None:
     """Its signal-to-noise ratio, or minus infinity if it is missing, misshapen or NaN where the source is not."""
     metrics = output.metrics
     if output.verdict is Verdict.FAIL and (metrics is None or output.headline in ("NaN", "inf")):
@@ -92,6 +96,6 @@ def figure_of(output: OutputResult) -> float | None:
     return math.inf if metrics.max_abs == 0 else metrics.snr_db
 
 
-def _shared(before: Mapping[str, float | None], after: Mapping[str, float | None]) -> tuple[Change, ...]:
-    changes = (Change(name, before.get(name), figure) for name, figure in after.items())
+def _layer_changes(before: Mapping[str, float | None], after: Mapping[str, float | None]) -> tuple[SnrChange, ...]:
+    changes = (SnrChange(name, before.get(name), snr) for name, snr in after.items())
     return tuple(change for change in changes if change.delta_db is not None)

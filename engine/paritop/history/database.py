@@ -33,15 +33,15 @@ _TABLES = (
         folder TEXT NOT NULL, pair TEXT NOT NULL, source_hash TEXT NOT NULL, converted_hash TEXT NOT NULL,
         note TEXT NOT NULL, PRIMARY KEY (folder, pair, source_hash, converted_hash))""",
 )
-_NOTED = "runs LEFT JOIN notes USING (folder, pair, source_hash, converted_hash)"
+_RUNS_WITH_NOTES = "runs LEFT JOIN notes USING (folder, pair, source_hash, converted_hash)"
 _OF_CELL = "folder = ? AND pair = ? AND target = ?"
-_RUNS = f"SELECT source_hash, converted_hash, id, time, result, note FROM {_NOTED} WHERE {_OF_CELL}"
-_DISPENSABLE = f"""SELECT id FROM {_NOTED} WHERE NOT baseline AND id NOT IN (
+_RUNS = f"SELECT source_hash, converted_hash, id, time, result, note FROM {_RUNS_WITH_NOTES} WHERE {_OF_CELL}"
+_PRUNABLE_RUNS = f"""SELECT id FROM {_RUNS_WITH_NOTES} WHERE NOT baseline AND id NOT IN (
     SELECT max(id) FROM runs JOIN notes USING (folder, pair, source_hash, converted_hash)
     GROUP BY folder, pair, target, source_hash, converted_hash)"""
 
 
-class Database:
+class HistoryDatabase:
     """One folder's part of it. Names are stored as JSON, which can hold a file name that is no valid UTF-8."""
 
     def __init__(self, path: Path, folder: Path) -> None:
@@ -61,9 +61,9 @@ class Database:
         """The latest run of each of its last saves, oldest first, and its baseline."""
         key = self._key(cell)
         with self._transaction(), closing(self._sql.execute(f"{_RUNS} ORDER BY id DESC", key)) as rows:
-            saves = [_run(*next(runs)[2:]) for _, runs in islice(groupby(rows, lambda row: row[:2]), MAX_SAVES)]
+            saves = [_decode_run(*next(runs)[2:]) for _, runs in islice(groupby(rows, lambda row: row[:2]), MAX_SAVES)]
             baseline = self._sql.execute(f"{_RUNS} AND baseline", key).fetchone()
-        return tuple(reversed(saves)), _run(*baseline[2:]) if baseline else None
+        return tuple(reversed(saves)), _decode_run(*baseline[2:]) if baseline else None
 
     def layers(self, run: Run) -> tuple[Layer, ...]:
         with self._transaction():
@@ -72,7 +72,7 @@ class Database:
 
     def add(self, result: Result, final: bool) -> None:
         """A result that only repeats the cell's last one takes its place. One that is not `final` awaits its layers."""
-        key, outcome = self._key(result.cell), _outcome(result)
+        key, outcome = self._key(result.cell), _outcome_hash(result)
         text = json.dumps(asdict(replace(result, layers=())))
         layers = zlib.compress(json.dumps(list(map(asdict, result.layers))).encode()) if result.layers else None
         with self._transaction(writing=True):
@@ -103,9 +103,9 @@ class Database:
         return self._folder, json.dumps(cell.pair), json.dumps(cell.target)
 
     def _prune(self, key: tuple[str, str, str]) -> None:
-        surplus = f"{_DISPENSABLE} AND {_OF_CELL} ORDER BY id DESC LIMIT -1 OFFSET {MAX_RUNS}"
+        surplus = f"{_PRUNABLE_RUNS} AND {_OF_CELL} ORDER BY id DESC LIMIT -1 OFFSET {MAX_RUNS}"
         self._sql.execute(f"DELETE FROM runs WHERE id IN ({surplus})", key)
-        oldest = f"DELETE FROM runs WHERE id IN ({_DISPENSABLE} ORDER BY id LIMIT 20)"
+        oldest = f"DELETE FROM runs WHERE id IN ({_PRUNABLE_RUNS} ORDER BY id LIMIT 20)"
         while self._used_bytes() > MAX_BYTES and self._sql.execute(oldest).rowcount:
             pass
 
@@ -147,11 +147,11 @@ def is_locked(problem: Exception) -> bool:
     return getattr(problem, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
 
 
-def _run(number: int, when: float, result: str, note: str | None) -> Run:
+def _decode_run(number: int, when: float, result: str, note: str | None) -> Run:
     return Run(id=number, time=when, result=msgspec.convert(json.loads(result), Result), note=json.loads(note or '""'))
 
 
-def _outcome(result: Result) -> str:
+def _outcome_hash(result: Result) -> str:
     """Equal for a rerun that found the same, before and after its layers are inspected."""
     how = result.source_hash, result.converted_hash, result.runtime, result.runtime_version, result.seed, result.samples
     return hashlib.sha256(ascii((how, result.inputs, result.outputs or result.message)).encode()).hexdigest()

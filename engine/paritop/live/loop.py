@@ -15,7 +15,7 @@ from paritop.core.paths import FileStamp, stamp
 from paritop.errors import UsageError
 from paritop.events import Activity, DevicesChanged, Event, Finished, Idle, Planned, Reading, Unapproved
 from paritop.formats.registry import format_of
-from paritop.history.keeper import Keeper
+from paritop.history.store import HistoryStore
 from paritop.layers.inspector import LayerInspector
 from paritop.live.converters import Converters
 from paritop.live.event_queue import EventQueue
@@ -67,7 +67,7 @@ class Loop:
         )
         self._converters = Converters(folder, self.approvals, self._emit, self.rescan, self._workers)
         self._hub = DeviceMonitor(settings.devices, self.changed)
-        self.history = Keeper(folder, self.announcer.emit, self._wake.set, live=watch)
+        self.history = HistoryStore(folder, self.announcer.emit, self._wake.set, live=watch)
         self._devices: list[DeviceTarget] | None = None
         self._found = Survey()
         self._partly_watched = False
@@ -177,7 +177,7 @@ class Loop:
         return self._partly_watched or any(stamp(path) != seen for path, seen in stamps.items())
 
     async def _run(self) -> None:
-        await self.history.recall()
+        await self.history.publish_stored()
         while True:
             self._wake.clear()
             if self._must_scan:

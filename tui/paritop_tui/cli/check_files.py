@@ -30,12 +30,12 @@ class CheckFiles:
             baseline.require_replaceable(self._save_to)
 
     def held(self, report: Report, asked_for: Callable[[Cell], bool]) -> Report:
-        return baseline.hold(report, self._baseline, asked_for) if self._baseline else report
+        return baseline.compare_with_baseline(report, self._baseline, asked_for) if self._baseline else report
 
     async def write(self, engine: Engine, report: Report) -> list[str]:
         """Returns what could not be done, so that the results are still printed."""
         problems = []
-        if self._save_to and isinstance(report, baseline.HeldReport) and (report.regressed or report.incomparable):
+        if self._save_to and isinstance(report, baseline.BaselineReport) and (report.regressed or report.incomparable):
             why = "over a regression" if report.regressed else "from other inputs"
             problems.append(f"{self._save_to} was not saved {why}. To accept it, leave out --baseline")
         elif self._save_to:

@@ -198,7 +198,7 @@ class Dashboard(App[None]):
         overview = self.summary.overview = HeaderView(
             folder=self.folder_label,
             tally=board.tally() if board.plan else None,
-            samples=tuple(sorted(+board.census.samples)) or (engine.samples,),
+            samples=tuple(sorted(+board.counts.samples)) or (engine.samples,),
             seed=engine.seed,
             paused=engine.paused,
         )

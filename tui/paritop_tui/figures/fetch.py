@@ -3,7 +3,7 @@
 import asyncio
 
 from paritop import Engine, ParitopError, Result, Verdict
-from paritop.history.changes import figure_of
+from paritop.history.changes import output_snr_db
 from paritop.results import OutputResult
 from paritop.values import Values
 from paritop_tui.figures.summary import TensorFigures, summarise
@@ -15,7 +15,7 @@ def worst_first(result: Result) -> list[int]:
     """Positions in `result.outputs`."""
 
     def rank(output: OutputResult) -> tuple[bool, bool, float]:
-        figure = figure_of(output)
+        figure = output_snr_db(output)
         return output.metrics is None, output.verdict is not Verdict.FAIL, 0 if figure is None else figure
 
     return sorted(range(len(result.outputs)), key=lambda position: rank(result.outputs[position]))

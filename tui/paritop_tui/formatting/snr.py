@@ -4,13 +4,13 @@ import math
 import statistics
 from collections.abc import Callable
 
-from paritop.history.changes import figure_of
+from paritop.history.changes import output_snr_db
 from paritop.results import OutputResult, Result
 from paritop_tui.formatting.numbers import decibels
 
 
 def lowest_db(result: Result) -> float | None:
-    return min((snr for snr in map(figure_of, result.outputs) if snr is not None), default=None)
+    return min((snr for snr in map(output_snr_db, result.outputs) if snr is not None), default=None)
 
 
 def median_db(result: Result) -> float | None:

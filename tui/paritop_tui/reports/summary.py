@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
-from paritop.history.baseline import Departure, HeldReport
+from paritop.history.baseline import BaselineDifference, BaselineReport
 from paritop.results import Report, Result, Verdict
 from paritop_tui.formatting.tally import OUTPUTS_ONLY, WORST_FIRST, StyledPhrase, VerdictTally
 from paritop_tui.formatting.text import count, printable
@@ -39,9 +39,9 @@ class ReportSummary:
     def of(cls, report: Report) -> Self:
         tally = VerdictTally.of(report.results, unpaired=len(report.unpaired))
         counts, baseline = tally.counts() or [StyledPhrase("no models found", "")], None
-        if isinstance(report, HeldReport):
-            baseline = [_departure(each) for each in sorted(report.departures, key=lambda each: not each.regression)]
-            if regressions := sum(each.regression for each in report.departures):
+        if isinstance(report, BaselineReport):
+            baseline = [_difference(each) for each in sorted(report.differences, key=lambda each: not each.regression)]
+            if regressions := sum(each.regression for each in report.differences):
                 counts.insert(0, StyledPhrase(count(regressions, "regression"), "fail"))
         footnote = f"* {OUTPUTS_ONLY}" if tally.outputs_only else ""
         return cls(_WORDS[report.exit_status], counts, list(_gaps(report)), baseline, footnote)
@@ -70,10 +70,10 @@ def _gaps(report: Report) -> Iterator[ReportRemark]:
         yield ReportRemark("inconclusive", "unproven", "this run", "Nothing was checked.")
 
 
-def _departure(departure: Departure) -> ReportRemark:
+def _difference(difference: BaselineDifference) -> ReportRemark:
     return ReportRemark(
-        "fail" if departure.regression else "inconclusive" if departure.kind == "other_inputs" else "muted",
-        _LABELS.get(departure.kind, departure.kind),
-        printable(f"{departure.converted} on {departure.target}"),
-        printable(departure.message),
+        "fail" if difference.regression else "inconclusive" if difference.kind == "other_inputs" else "muted",
+        _LABELS.get(difference.kind, difference.kind),
+        printable(f"{difference.converted} on {difference.target}"),
+        printable(difference.message),
     )

@@ -28,7 +28,7 @@ def rerun_all(app: Dashboard) -> None:
 
 
 def rerun_failed(app: Dashboard) -> None:
-    if not (failed := sorted(app.board.census.failed)):
+    if not (failed := sorted(app.board.counts.failed)):
         raise UsageError("Nothing to rerun: no check has failed.")
     app.engine.rerun(failed)
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 async def annotate(app: Dashboard) -> None:
-    from paritop.history.keeper import MAX_NOTE  # not before the first paint
+    from paritop.history.store import MAX_NOTE  # not before the first paint
 
     run = _selected_run(app, "annotate")
     note = await app.ask(PromptDialog(f"Note on the save of {when(run)}", run.note, limit=MAX_NOTE))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def next_failure(app: Dashboard, step: int) -> None:
     """In reading order, and round again. A fault that the detail has just announced comes first."""
-    matrix, failed = app.workspace.matrix, app.board.census.failed
+    matrix, failed = app.workspace.matrix, app.board.counts.failed
     cursor, announced = matrix.cursor, app.workspace.detail.view.elsewhere
     if (step > 0 and announced is not None and (place := cursor.place_of(announced.cell))) or (
         place := next((place for place, cell in cursor.onward(step) if cell in failed), None) if failed else None
@@ -39,7 +39,7 @@ async def filter_models(app: Dashboard) -> None:
 
 def toggle_failures(app: Dashboard) -> None:
     matrix = app.workspace.matrix
-    if not matrix.listing.failures_only and not app.board.census.failed:
+    if not matrix.listing.failures_only and not app.board.counts.failed:
         raise UsageError("Nothing would be left: no check has failed.")
     matrix.relist(replace(matrix.listing, failures_only=not matrix.listing.failures_only))
 

@@ -125,7 +125,7 @@ class PanelArea(Container):
             companions=self._companions(),
             models_height=self.matrix.full_height,
             models_width=self.matrix.full_width,
-            fault=bool(self.board.census.faults),
+            fault=bool(self.board.counts.faults),
         )
         remarks = self._remarks()
         if (area, needs, remarks) == self._arranged:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from paritop.history.changes import Change, Direction, between
+from paritop.history.changes import Direction, SnrChange, compare_results
 from paritop.results import Cell, Run
 from paritop_tui.dashboard.state.cell_state import CellState, same_save
 from paritop_tui.dashboard.text.cell import badge, mark
@@ -72,7 +72,7 @@ class HistoryPanel(RowList):
         """The newest save is grey unless it is the cell's current result."""
         run, before = self._runs[index], self._before(index)
         result, snr, median = run.result, lowest_db(run.result), median_db(run.result)
-        changes = between(before.result, result) if before else None
+        changes = compare_results(before.result, result) if before else None
         verdict = badge(result) if self._badge > _SYMBOL else mark(result)
         current = self.view.state.current
         if not index and (current is None or not same_save(result, current) or result.verdict is not current.verdict):
@@ -133,10 +133,10 @@ class HistoryPanel(RowList):
 
 def _best(runs: list[Run]) -> Run | None:
     """The closest to the source of the saves that had the newest one's inputs, among three or more that differ."""
-    alike = (run for run in runs if between(run.result, runs[0].result).same_inputs)
+    alike = (run for run in runs if compare_results(run.result, runs[0].result).same_inputs)
     ranked = sorted(
         ((run.result.passed, snr, run) for run in alike if (snr := lowest_db(run.result)) is not None),
         key=lambda entry: entry[:2],
     )
-    ahead = len(ranked) > 2 and Change("", ranked[0][1], ranked[-1][1]).direction is Direction.BETTER
+    ahead = len(ranked) > 2 and SnrChange("", ranked[0][1], ranked[-1][1]).direction is Direction.BETTER
     return ranked[-1][2] if ahead else None

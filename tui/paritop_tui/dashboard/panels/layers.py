@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
-from paritop.history.changes import Change
+from paritop.history.changes import SnrChange
 from paritop.results import Cell, Layer
 from paritop_tui.dashboard.state.comparison import RunComparison
 from paritop_tui.dashboard.state.layer_index import NO_LAYERS, LayerIndex
@@ -30,7 +30,7 @@ class LayersView:
         return self.inspection.layers
 
     @property
-    def changes(self) -> Mapping[str, tuple[Change | None, Change | None]]:
+    def changes(self) -> Mapping[str, tuple[SnrChange | None, SnrChange | None]]:
         return self.comparison.layers.by_layer if self.comparison else {}
 
 

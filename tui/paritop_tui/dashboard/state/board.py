@@ -21,8 +21,8 @@ from paritop.events import (
 )
 from paritop.history.changes import Direction
 from paritop.results import HOST, Cell, Pair, Result, Unpaired, Verdict
+from paritop_tui.dashboard.state.cell_counts import CellCounts
 from paritop_tui.dashboard.state.cell_state import CellState
-from paritop_tui.dashboard.state.census import Census
 from paritop_tui.dashboard.state.layer_index import NO_LAYERS, LayerIndex
 from paritop_tui.formatting.faults import fault_line
 from paritop_tui.formatting.tally import VerdictTally, verdict_word
@@ -50,7 +50,7 @@ class Board:
         self.unread = 0
         """None until the first scan is over."""
         self.cells: dict[Cell, CellState] = {}
-        self.census = Census()
+        self.counts = CellCounts()
         self.revision = 0
         """It rises when a cell gets another result, and not as a check advances."""
         self.devices: DevicesChanged | None = None
@@ -118,7 +118,7 @@ class Board:
 
     @property
     def working(self) -> bool:
-        return bool(self.census.moving)
+        return bool(self.counts.moving)
 
     def only_advances(self, event: Event) -> bool:
         """Whether the event is just one more sample of a check that already shows figures, or one more line."""
@@ -130,7 +130,7 @@ class Board:
         return shown is not None and shown.partial is not None
 
     def tally(self) -> VerdictTally:
-        tally = self.census.tally(unpaired=len(self.plan.unpaired) if self.plan else 0)
+        tally = self.counts.tally(unpaired=len(self.plan.unpaired) if self.plan else 0)
         return replace(
             tally,
             pending=tally.pending + self.unread,
@@ -140,16 +140,16 @@ class Board:
 
     def _put(self, cell: Cell, state: CellState) -> None:
         before, self.cells[cell] = self.cells[cell], state
-        self.census.count(cell, before, -1)
-        self.census.count(cell, state, 1)
+        self.counts.count(cell, before, -1)
+        self.counts.count(cell, state, 1)
         self.revision += state.result is not before.result
 
     def _lay_out(self, plan: Planned) -> None:
         cells = (Cell(pair, target) for pair in plan.pairs for target in plan.targets)
         self.cells = {cell: self._state_at_first(cell) for cell in cells}
-        self.census, self.revision = Census(), self.revision + 1
+        self.counts, self.revision = CellCounts(), self.revision + 1
         for cell, state in self.cells.items():
-            self.census.count(cell, state, 1)
+            self.counts.count(cell, state, 1)
 
     def _state_at_first(self, cell: Cell) -> CellState:
         known, past = self.cells.get(cell), self._remembered.get(cell)
@@ -178,7 +178,7 @@ class Board:
 
     def _begin_conversion(self, source: str) -> None:
         """Forget the last run's output, unless this is one more cell joining a run that is under way."""
-        if source in self.converter_output and not self.census.converting[source]:
+        if source in self.converter_output and not self.counts.converting[source]:
             del self.converter_output[source], self._live_lines[source]
 
     def _add_converter_line(self, source: str, line: str) -> None:

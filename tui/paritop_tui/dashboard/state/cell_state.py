@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from paritop.events import Pending
-from paritop.history.changes import Changes, between
+from paritop.history.changes import ResultChanges, compare_results
 from paritop.results import Layer, Result, Run, Verdict
 from paritop_tui.dashboard.state.layer_index import NO_LAYERS, LayerIndex
 
@@ -62,7 +62,7 @@ class CellState:
         return self.saves[:-1] if self.saves and same_save(self.saves[-1].result, self.result) else self.saves
 
     @cached_property
-    def trend(self) -> Changes | None:
+    def trend(self) -> ResultChanges | None:
         """Since the save before."""
         return of_outputs(self.earlier[-1].result, self.result) if self.earlier and self.result is not None else None
 
@@ -80,9 +80,9 @@ class CellState:
         return previous if self.baseline is None or self.at_baseline else self.baseline
 
 
-def of_outputs(before: Result, after: Result) -> Changes:
+def of_outputs(before: Result, after: Result) -> ResultChanges:
     """Without the layers, of which there may be thousands."""
-    return between(replace(before, layers=()), replace(after, layers=()))
+    return compare_results(replace(before, layers=()), replace(after, layers=()))
 
 
 def same_save(one: Result, other: Result) -> bool:

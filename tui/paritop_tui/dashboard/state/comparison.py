@@ -7,7 +7,7 @@ from typing import Self
 
 from cachetools import LRUCache
 
-from paritop.history.changes import Change, Changes, Direction, between
+from paritop.history.changes import Direction, ResultChanges, SnrChange, compare_results
 from paritop.results import Result, Run
 from paritop_tui.dashboard.state.cell_state import CellState, of_outputs
 from paritop_tui.dashboard.state.layer_index import LayerIndex
@@ -18,16 +18,16 @@ _KEPT = 16
 
 @dataclass(frozen=True, eq=False)
 class LayerChanges:
-    by_layer: Mapping[str, tuple[Change | None, Change | None]] = field(default_factory=dict)
+    by_layer: Mapping[str, tuple[SnrChange | None, SnrChange | None]] = field(default_factory=dict)
     """The change of the total error, and of the layer's own."""
-    moved: tuple[Change, ...] = ()
+    moved: tuple[SnrChange, ...] = ()
     """The changes of own error that count, largest first."""
     same_sample: bool = True
     """Each inspection runs on its result's worst sample. On another, the figures differ by chance too."""
 
     @classmethod
     def between(cls, before: Result, after: Result) -> Self:
-        changes = between(before, after)
+        changes = compare_results(before, after)
         total, own = ({each.name: each for each in kind} for kind in (changes.layers, changes.own_layers))
         moved = [change for change in changes.own_layers if change.direction is not Direction.SAME]
         return cls(
@@ -43,7 +43,7 @@ _UNKNOWN = LayerChanges()
 @dataclass(frozen=True)
 class RunComparison:
     run: Run
-    changes: Changes
+    changes: ResultChanges
     """Of the outputs."""
     is_baseline: bool
     layers: LayerChanges

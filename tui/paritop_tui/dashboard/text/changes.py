@@ -7,7 +7,7 @@ from datetime import date, datetime
 from rich.console import RenderableType
 from rich.text import Text
 
-from paritop.history.changes import CEILING_DB, Change, Direction
+from paritop.history.changes import CEILING_DB, Direction, SnrChange
 from paritop.results import Result, Run
 from paritop_tui.dashboard.state.cell_state import CellState, of_outputs
 from paritop_tui.dashboard.state.comparison import LayerChanges, RunComparison
@@ -25,7 +25,7 @@ def arrow(direction: Direction) -> Text:
     return Text.assemble(_ARROWS[direction])
 
 
-def step(change: Change | None, direction: Direction | None = None) -> Text:
+def step(change: SnrChange | None, direction: Direction | None = None) -> Text:
     """An arrow, and by how many dB. A `direction` overrules the figure, which is then left out if it disagrees."""
     if change is None:
         return Text()
@@ -37,7 +37,7 @@ def step(change: Change | None, direction: Direction | None = None) -> Text:
     return Text.assemble((f"{symbol}{delta:.{int(delta < 99.95)}f}", style))
 
 
-def _distance(change: Change) -> float:
+def _distance(change: SnrChange) -> float:
     """Between the figures as they are shown, with no ceiling."""
     if change.after is None or change.before is None:
         return 0
@@ -74,7 +74,7 @@ def describe_changes(state: CellState, comparison: RunComparison | None) -> Iter
 
 def against(result: Result, run: Run, name: str) -> Iterator[RenderableType]:
     changes = of_outputs(run.result, result)
-    median = Change("of the samples", median_db(run.result), median_db(result))
+    median = SnrChange("of the samples", median_db(run.result), median_db(result))
     symbol, style = _ARROWS[changes.direction]
     line = Text(f"{'as' if changes.direction is Direction.SAME else 'than'} {name}")
     line.append(f" ({', '.join(filter(None, (when(run), printable(run.note))))})", "muted")
@@ -98,7 +98,7 @@ def _own_errors(changes: LayerChanges) -> RenderableType:
     return facts(own_error=Text("\n").join(lines))
 
 
-def _movements(changes: Iterable[Change]) -> Iterator[Text]:
+def _movements(changes: Iterable[SnrChange]) -> Iterator[Text]:
     for change in changes:
         unit = " dB" * (change.after is not None and math.isfinite(change.after))
         figures = f" {decibels(change.before)} → {decibels(change.after)}{unit} "

@@ -9,7 +9,7 @@ from typing import Self
 from rich.console import Console
 from rich.text import Text
 
-from paritop.history.changes import Change
+from paritop.history.changes import SnrChange
 from paritop.results import Layer, Operator
 from paritop_tui.dashboard.state.layer_index import LayerIndex
 from paritop_tui.dashboard.text.changes import step
@@ -48,7 +48,7 @@ def heading(columns: LayerColumns) -> Text:
 
 
 def layer_line(
-    layer: Layer, columns: LayerColumns, changes: Sequence[Change | None], *, pinned: bool, downstream: bool
+    layer: Layer, columns: LayerColumns, changes: Sequence[SnrChange | None], *, pinned: bool, downstream: bool
 ) -> Text:
     """`changes` are those of its total error and of its own. `downstream` layers come after the first divergence."""
     line = Text.assemble(" ", ("✗" if layer.at_fault else " ", "fail"), ("◆" if pinned else " ", "accent"), " ")

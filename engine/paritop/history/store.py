@@ -12,7 +12,7 @@ from typing import TypeVar
 from paritop.core.home import state_dir
 from paritop.errors import ParitopError
 from paritop.events import Activity, Event, Finished, Inspected, Remembered
-from paritop.history.database import Database, is_locked
+from paritop.history.database import HistoryDatabase, is_locked
 from paritop.results import Cell, Result, Run, Verdict
 
 T = TypeVar("T")
@@ -20,13 +20,13 @@ FILE_NAME = "history.sqlite3"
 MAX_NOTE = 200
 
 
-class Keeper:
+class HistoryStore:
     def __init__(self, folder: Path, emit: Callable[[Event], None], on_change: Callable[[], None], live: bool) -> None:
         """Only a `live` one tells what it remembers."""
         self.problem = ""
         self._folder, self._emit, self._on_change, self._live = folder, emit, on_change, live
         self._path = state_dir() / FILE_NAME
-        self._database: Database | None = None
+        self._database: HistoryDatabase | None = None
         self._thread = ThreadPoolExecutor(1, "history")
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -35,33 +35,35 @@ class Keeper:
     def busy(self) -> bool:
         return bool(self._tasks)
 
-    async def recall(self) -> None:
+    async def publish_stored(self) -> None:
         if self._live:
-            await self._tell(Database.cells)
+            await self._publish(HistoryDatabase.cells)
 
     def observe(self, event: Event) -> None:
         """An unchanged result may bring layers that were found while its cell was waiting."""
         if isinstance(event, Inspected | Finished) and event.result.verdict is not Verdict.SKIPPED:
             result, final = event.result, isinstance(event, Inspected) or not event.inspecting
             if isinstance(event, Inspected) or not event.unchanged or result.layers:
-                self.change(lambda database: database.add(result, final), lambda _: [result.cell])
+                self.write(lambda database: database.add(result, final), lambda _: [result.cell])
 
-    def change(self, write: Callable[[Database], None], affected: Callable[[Database], Iterable[Cell]]) -> None:
-        def work(database: Database) -> Iterable[Cell]:
-            write(database)
+    def write(
+        self, update: Callable[[HistoryDatabase], None], affected: Callable[[HistoryDatabase], Iterable[Cell]]
+    ) -> None:
+        def work(database: HistoryDatabase) -> Iterable[Cell]:
+            update(database)
             return affected(database) if self._live else ()
 
         if not self._closed:
-            task = asyncio.create_task(self._tell(work))
+            task = asyncio.create_task(self._publish(work))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
             task.add_done_callback(lambda _: self._on_change())
 
-    async def ask(self, work: Callable[[Database], T]) -> T | None:
+    async def query(self, work: Callable[[HistoryDatabase], T]) -> T | None:
         """None if the file cannot be used, which `problem` then explains."""
 
         def opened() -> T:
-            self._database = self._database or Database(self._path, self._folder.resolve())
+            self._database = self._database or HistoryDatabase(self._path, self._folder.resolve())
             return work(self._database)
 
         try:
@@ -88,8 +90,8 @@ class Keeper:
             await asyncio.wrap_future(self._thread.submit(self._database.close))
         self._thread.shutdown()
 
-    async def _tell(self, work: Callable[[Database], Iterable[Cell]]) -> None:
-        events = await self.ask(lambda database: [Remembered(cell, *database.read(cell)) for cell in work(database)])
+    async def _publish(self, work: Callable[[HistoryDatabase], Iterable[Cell]]) -> None:
+        events = await self.query(lambda database: [Remembered(cell, *database.read(cell)) for cell in work(database)])
         for event in events or ():
             self._emit(event)
 
@@ -97,25 +99,25 @@ class Keeper:
 class History:
     """What a user may do with it. Each change is answered with `Remembered`."""
 
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper = keeper
+    def __init__(self, store: HistoryStore) -> None:
+        self._store = store
 
     @property
     def problem(self) -> str:
         """Why no history is being kept. Empty if it is."""
-        return self._keeper.problem
+        return self._store.problem
 
     def annotate(self, run: Run, note: str) -> None:
         """Put one line of at most 200 characters on the save of this run, for every target. Empty removes it."""
         line, pair = " ".join(note.split())[:MAX_NOTE], run.result.cell.pair
-        self._keeper.change(
+        self._store.write(
             lambda database: database.annotate(run, line),
             lambda database: [cell for cell in database.cells() if cell.pair == pair],
         )
 
     def set_baseline(self, cell: Cell, run: Run | None) -> None:
-        self._keeper.change(lambda database: database.set_baseline(cell, run), lambda _: [cell])
+        self._store.write(lambda database: database.set_baseline(cell, run), lambda _: [cell])
 
     async def whole(self, run: Run) -> Result:
         """Its result with its layers, if they were inspected."""
-        return replace(run.result, layers=await self._keeper.ask(lambda database: database.layers(run)) or ())
+        return replace(run.result, layers=await self._store.query(lambda database: database.layers(run)) or ())

@@ -9,7 +9,7 @@ from paritop_tui.formatting.skips import intended_skip
 from paritop_tui.formatting.tally import VerdictTally
 
 
-class Census:
+class CellCounts:
     def __init__(self) -> None:
         self.moving = 0
         self.faults = 0
