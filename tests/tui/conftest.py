@@ -53,7 +53,7 @@ class Viewer:
 
     @property
     def selection(self):
-        return self.app.workspace.matrix.cursor.selection
+        return self.app.panels.matrix.cursor.selection
 
     def colours(self):
         styles = (segment.style for strip in self.strips for segment in strip if segment.text.strip())
@@ -72,7 +72,7 @@ class Viewer:
 
     def listed(self):
         """The conversions that the matrix lists, from the top."""
-        return [pair.converted for pair in self.app.workspace.matrix.listed.pairs if pair.converted in self.text]
+        return [pair.converted for pair in self.app.panels.matrix.listed.pairs if pair.converted in self.text]
 
     async def click(self, text):
         y, line = next((y, strip.text) for y, strip in enumerate(self.strips) if text in strip.text)
@@ -96,12 +96,12 @@ class Viewer:
         """Wait until so many cells have a current result, and the screen says so."""
 
         def done():
-            overview, tally = self.app.summary.overview, self.board.tally()
+            overview, tally = self.app.header_bar.view, self.board.tally()
             idle = not tally.pending and not self.board.working
             return overview and overview.tally == tally and idle and len(self.board.cells) == cells
 
         await self.until(done)
-        self.app.workspace.sync()  # The other panels follow a frame later.
+        self.app.panels.sync()  # The other panels follow a frame later.
         await self.pilot.pause()
 
     async def reruns(self, key):

@@ -10,6 +10,7 @@ from importlib.metadata import version
 import pytest
 
 from paritop_tui.demo import SAMPLES
+from paritop_tui.formatting.formats import formats_text
 
 
 def strict(text):
@@ -221,6 +222,10 @@ def test_help_imports_nothing_slow():
     assert {"paritop_tui", "paritop", "numpy", "rich", "textual", "asyncio"} & set(run.stderr.split()) == {
         "paritop_tui"
     }
+
+
+def test_help_lists_the_formats_that_are_described(paritop):
+    assert formats_text() in paritop("--help").stdout
 
 
 def test_check_imports_neither_textual_nor_a_runtime(models):

@@ -13,7 +13,7 @@ FAULT = "down_conv/Conv (Conv)", "The padding is on the wrong side", "Pad explic
 
 
 def layer(viewer):
-    return viewer.app.workspace.layer_list.selection
+    return viewer.app.panels.layer_list.selection
 
 
 def pinned(viewer):

@@ -117,7 +117,7 @@ async def test_variants_stand_side_by_side_and_select(three):
     await three.until(lambda: "Activity ─" in three.text and "this computer" not in three.text)
     assert re.search(rf"{INT8} +int8 +[\d.]+ dB .* kB .* ms", three.text)
     await three.press("G", "z")
-    assert three.selection.pair.converted == WRONG and three.app.workspace.active is PanelId.VARIANTS
+    assert three.selection.pair.converted == WRONG and three.app.panels.active is PanelId.VARIANTS
 
 
 async def test_the_copied_command_gives_the_same_result(three, command):

@@ -13,7 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from paritop_tui.cli import status
-from paritop_tui.formatting.text import FORMATS, printable
+from paritop_tui.formatting.text import printable
+
+_FORMATS = (
+    "Reads ONNX, TFLite, Keras, SavedModel, frozen graphs and\nOpenVINO IR, and recordings in test_data_set_N folders."
+)
+"""A copy of `formats_text()`, so that --help imports nothing of the engine. A test keeps the two equal."""
 
 
 class CommandParser(argparse.ArgumentParser):
@@ -172,7 +177,7 @@ def _main_parser() -> CommandParser:
     parser = CommandParser(
         "paritop",
         "Watch a folder of models, and show whether each conversion still computes the same.\n\n"
-        f"{FORMATS}\n\ncommands:\n{commands}",
+        f"{_FORMATS}\n\ncommands:\n{commands}",
         usage="%(prog)s [options] [DIR]\n       %(prog)s COMMAND [options]",
         epilog="New here? Run `paritop demo`. Each command has its own --help.",
     )

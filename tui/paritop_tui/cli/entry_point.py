@@ -7,10 +7,11 @@ import traceback
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 
 from paritop_tui.cli import status
 from paritop_tui.cli.arguments import parse
-from paritop_tui.cli.fast_import import fast_import
+from paritop_tui.cli.fast_import import fast_imports
 from paritop_tui.formatting.text import printable
 
 
@@ -56,8 +57,10 @@ def _run(argv: Sequence[str]) -> int:
 
 
 async def _command(name: str, args: Namespace) -> int:
-    from paritop.runners.worker_pipe import head_start
+    from paritop.frontend import head_start
 
     async with head_start(filter(None, (args.path, args.converted)) if name == "check" else ()):
-        exit_status: int = await fast_import(f"paritop_tui.cli.commands.{name}").run(args)
+        with fast_imports():
+            command = import_module(f"paritop_tui.cli.commands.{name}")
+        exit_status: int = await command.run(args)
         return exit_status

@@ -1,21 +1,22 @@
-"""Importing a large part of the program."""
+"""Speeds up the import of a large part of the program."""
 
 import gc
 import os
-from importlib import import_module
-from types import ModuleType
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _THREADS = "OPENBLAS_NUM_THREADS"
-"""NumPy's own would spin on the cores that the workers need. Users' converters must not inherit the setting."""
+"""NumPy's threads would spin on the cores that the workers need. Users' converters must not inherit the setting."""
 
 
-def fast_import(name: str) -> ModuleType:
-    """What it defines lives for ever, so the collector neither runs meanwhile nor looks at it afterwards."""
+@contextmanager
+def fast_imports() -> Iterator[None]:
+    """What the block imports lives for ever, so the collector neither runs meanwhile nor looks at it afterwards."""
     before = os.environ.get(_THREADS)
     os.environ[_THREADS] = "1"
     gc.disable()
     try:
-        return import_module(name)
+        yield
     finally:
         gc.freeze()
         gc.enable()

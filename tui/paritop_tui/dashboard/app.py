@@ -13,19 +13,22 @@ from textual.screen import ModalScreen, Screen
 
 from paritop import ParitopError, UsageError
 from paritop.events import Activity
-from paritop.results import Cell
+from paritop.results import Cell, Result
 from paritop_tui.dashboard import keymap, paint_loop
 from paritop_tui.dashboard.actions.layers import ask_for_layers
+from paritop_tui.dashboard.actions.panels import show_palette
 from paritop_tui.dashboard.bars.demo_hint import DemoHint
 from paritop_tui.dashboard.bars.header import HeaderBar, HeaderView
 from paritop_tui.dashboard.bars.key_bar import KeyBar
 from paritop_tui.dashboard.bars.notices import NoticeBar
-from paritop_tui.dashboard.key import KeyAction
+from paritop_tui.dashboard.dialogs.help import HelpDialog
+from paritop_tui.dashboard.key import KeyAction, with_tooltips
 from paritop_tui.dashboard.panels.area import PanelArea
 from paritop_tui.dashboard.preferences import Preferences
 from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.theme import LIGHT_THEME, THEME, VARIABLES, rich_theme
+from paritop_tui.dashboard.widgets.scroll_panel import MOVE_KEYS
 from paritop_tui.demo import Demo
 from paritop_tui.formatting.fit import abbreviate
 from paritop_tui.formatting.text import printable
@@ -38,7 +41,10 @@ T = TypeVar("T")
 
 
 class Dashboard(App[None]):
-    """Shows an engine that the caller starts, attaches and stops. It paints first, since an engine loads slowly."""
+    """Shows an engine that the caller starts, attaches and stops. It paints first, since an engine loads slowly.
+
+    It is the `ActionContext` of the keys' actions, and that protocol describes the methods that they call.
+    """
 
     engine: "Engine"
     terminal_title = var("", init=False)
@@ -57,9 +63,9 @@ class Dashboard(App[None]):
         super().__init__()
         self.demo = demo
         self.board = Board()
-        self.summary = HeaderBar()
+        self.header_bar = HeaderBar()
         self.notices = NoticeBar()
-        self.workspace = PanelArea(self.board)
+        self.panels = PanelArea(self.board)
         self.key_bar = KeyBar()
         self.folder_label = abbreviate(folder)
         self.pictures: PicturesScreen | None = None
@@ -82,11 +88,11 @@ class Dashboard(App[None]):
         return VARIABLES
 
     def compose(self) -> ComposeResult:
-        yield self.summary
+        yield self.header_bar
         yield self.notices
         if self.demo is not None:
             yield DemoHint()
-        yield self.workspace
+        yield self.panels
         yield self.key_bar
 
     def on_load(self) -> None:
@@ -96,7 +102,7 @@ class Dashboard(App[None]):
     def on_mount(self) -> None:
         if self.demo is not None:
             self.board.apply(Activity("Two of the segmenter's conversions are faulty on purpose"))
-        self.summary.overview = HeaderView(folder=self.folder_label)
+        self.header_bar.view = HeaderView(folder=self.folder_label)
         self._show_keys()
         self.run_worker(self._listen())
         self.run_worker(self._paint(), name="paint")
@@ -108,7 +114,7 @@ class Dashboard(App[None]):
         """The pictures cover the panels, and with them most keys."""
         unbound = event.key in keymap.NAMES and event.key not in self.screen.active_bindings
         if unbound and self.screen is self.pictures:
-            self.say("That key is for the panels. Esc closes the pictures.", "warning")
+            self.show_message("That key is for the panels. Esc closes the pictures.", "warning")
 
     def on_panel_area_selection_changed(self) -> None:
         self._outdated.set()
@@ -144,25 +150,47 @@ class Dashboard(App[None]):
         await self._attached.wait()
         self._key_done = ready = asyncio.Event()
         self.clear_notifications()
-        self.workspace.sync()
+        self.panels.sync()
         self.run_worker(self._act(keymap.KEYS[name], ready))
         await ready.wait()
 
     async def ask(self, dialog: Screen[T]) -> T | None:
-        """None if it is cancelled."""
         answer: asyncio.Future[T | None] = asyncio.Future()
         await self.push_screen(dialog, answer.set_result)
         self._key_done.set()
         return await answer
 
-    def say(self, text: str, severity: SeverityLevel = "information") -> None:
+    def show_message(self, text: str, severity: SeverityLevel = "information") -> None:
         self.clear_notifications()
         self.notify(printable(text), severity=severity, timeout=4 + len(text) / 30, markup=False)
 
-    def tell(self, text: str) -> None:
-        """Say it, and keep it in the log."""
+    def show_and_log(self, text: str) -> None:
         self.board.apply(Activity(text))
-        self.say(text)
+        self.show_message(text)
+
+    def update_demo_hint(self) -> None:
+        self.screen_stack[0].query_one(DemoHint).broken = self.demo is not None and self.demo.broken
+
+    async def open_pictures(self, result: Result, layer: str | None) -> None:
+        from paritop_tui.dashboard.pictures import PicturesScreen  # not before the first paint
+
+        self.pictures = PicturesScreen(self.engine, result, layer)
+        await self.push_screen(self.pictures)
+
+    async def open_help(self) -> None:
+        from paritop_tui.dashboard.pictures import PicturesScreen
+
+        groups = {title: [key.binding() for key in keys] for title, keys in self.key_groups().items()}
+        groups["Move"] = with_tooltips(MOVE_KEYS)
+        pictures = {"In the pictures": with_tooltips(PicturesScreen.BINDINGS)}
+        await self.push_screen(HelpDialog(pictures | groups if self.screen is self.pictures else groups | pictures))
+
+    async def open_palette(self) -> None:
+        from paritop_tui.dashboard.dialogs.command_palette import command_palette
+
+        keys = (key for group in self.key_groups().values() for key in group if key.run is not show_palette)
+        bindings = [*with_tooltips(self.screen.BINDINGS), *(key.binding() for key in keys if self.applies(key))]
+        await self.push_screen(command_palette(self.screen, bindings))
 
     async def _act(self, key: KeyAction, ready: asyncio.Event) -> None:
         try:
@@ -171,7 +199,7 @@ class Dashboard(App[None]):
             if rest := key.run(self):
                 await rest
         except ParitopError as why:
-            self.say(why.message, "warning")
+            self.show_message(why.message, "warning")
         finally:
             ready.set()
             self._outdated.set()
@@ -184,7 +212,7 @@ class Dashboard(App[None]):
             self.board.apply(event)
 
     async def _recall(self, state: CellState) -> None:
-        await self.workspace.comparer.read(state, self.engine.history.whole)
+        await self.panels.comparer.read(state, self.engine.history.whole)
         self._outdated.set()
 
     async def _paint(self) -> None:
@@ -195,32 +223,32 @@ class Dashboard(App[None]):
 
     def _draw_verdicts(self) -> None:
         board, engine = self.board, self.engine
-        overview = self.summary.overview = HeaderView(
+        header = self.header_bar.view = HeaderView(
             folder=self.folder_label,
             tally=board.tally() if board.plan else None,
             samples=tuple(sorted(+board.counts.samples)) or (engine.samples,),
             seed=engine.seed,
             paused=engine.paused,
         )
-        self.terminal_title = overview.title
+        self.terminal_title = header.title
         if board.turns > self._turns and self.preferences.bell:
             self.bell()
         self._turns, board.history_problem = board.turns, engine.history.problem
         self.notices.show(board.config_problem, len(board.unapproved))
-        self.workspace.matrix.sync()
+        self.panels.matrix.sync()
         if self.pictures is not None and self.pictures in self.screen_stack:
             self.pictures.follow(board.state(self.pictures.cell))
         else:
             self.pictures = None
 
     def _draw_panels(self) -> None:
-        board, engine, workspace = self.board, self.engine, self.workspace
-        workspace.sync()
+        board, engine, panels = self.board, self.engine, self.panels
+        panels.sync()
         self._show_keys()
-        selection = workspace.selection
+        selection = panels.selection
         engine.prefer(selection.pair if isinstance(selection, Cell) else None)
-        if workspace.comparer.claim(state := board.state(selection)):
+        if panels.comparer.claim(state := board.state(selection)):
             self.run_worker(self._recall(state))
 
     def _show_keys(self) -> None:
-        self.key_bar.keys = list(filter(self.offers, keymap.hints(self.workspace.active)))
+        self.key_bar.keys = list(filter(self.offers, keymap.hints(self.panels.active)))

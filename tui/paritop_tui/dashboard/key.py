@@ -1,14 +1,13 @@
 """What a key is. The bindings, the key bar, the help and the command palette are all made from these."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from textual.binding import Binding
+from textual.binding import Binding, BindingType
 from textual.keys import format_key
 
-if TYPE_CHECKING:
-    from paritop_tui.dashboard.app import Dashboard
+from paritop_tui.dashboard.action_context import ActionContext
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class KeyAction:
     """As Textual names them, with commas between."""
     label: str
     tooltip: str
-    run: Callable[["Dashboard"], Awaitable[None] | None]
+    run: Callable[[ActionContext], Awaitable[None] | None]
     """Raises ParitopError with the reason if it does not apply."""
     scope: Literal["panels", "demo", "folder", "anywhere"] = "panels"
     """In the demo only, outside it only, or also on the screen of pictures."""
@@ -37,6 +36,11 @@ class KeyAction:
     def binding(self) -> Binding:
         # With priority, keys that arrive in a burst act one by one, each on what the one before has opened.
         return Binding(self.keys, self.action, self.label, show=False, tooltip=self.tooltip, priority=True)
+
+
+def with_tooltips(bindings: Iterable[BindingType]) -> list[Binding]:
+    """The bindings that the help and the command palette list."""
+    return [binding for binding in bindings if isinstance(binding, Binding) and binding.tooltip]
 
 
 def key_display(keys: str) -> str:

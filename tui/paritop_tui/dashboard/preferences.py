@@ -6,7 +6,7 @@ from typing import Self
 import msgspec
 
 from paritop import ParitopError
-from paritop.core.home import state_dir
+from paritop.frontend import state_dir
 
 
 class Preferences(msgspec.Struct):

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paritop.core.layouts import show_shape
-from paritop.core.tensors import Array
+from paritop.frontend import Array, show_shape
 from paritop_tui.figures.summary import BINS, GRID, HUGE, ChannelFigures, HeatMap, TensorFigures, TopClasses
 from paritop_tui.formatting.text import count
 from paritop_tui.formatting.units import decibels

@@ -4,7 +4,7 @@ import asyncio
 
 from paritop import Engine, ParitopError, Result, Verdict
 from paritop.history.changes import output_snr_db
-from paritop.results import OutputResult
+from paritop.results import OutputResult, Reason
 from paritop.values import Values
 from paritop_tui.figures.summary import TensorFigures, summarise
 
@@ -43,7 +43,7 @@ class FigureLoader:
     async def telling_sample(self, position: int) -> int:
         """The sample with this output's largest error, or an early one with its NaN, which has no size."""
         output = self._result.outputs[position]
-        if output.headline in ("NaN", "inf"):
+        if output.reason is Reason.NOT_FINITE:
             outputs = FigureLoader(self._engine, self._result) if self._layer else self
             for sample in range(min(self._result.samples, _SEARCHED_SAMPLES)):
                 if (await outputs.figures(sample, position)).broken:

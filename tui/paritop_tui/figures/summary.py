@@ -8,11 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paritop.core.layouts import show_shape
-from paritop.core.tensors import Array
 from paritop.errors import ParitopError
-from paritop.metrics.comparison import BlockSlice, TensorComparison
-from paritop.metrics.decibels import decibels, power
+from paritop.frontend import Array, BlockSlice, TensorComparison, decibels, power, show_shape
 from paritop.values import Compared
 
 BINS = 4096

@@ -1,15 +1,19 @@
-"""Telling the skips that paritop.toml asks for from those that leave a gap."""
+"""Tells the skips that paritop.toml asks for from those that leave a gap."""
 
 from paritop.results import Reason, Result
 
-_INTENDED: dict[Reason | None, str] = {Reason.EXCLUDED: "excluded", Reason.REFERENCE_TARGET: "reference"}
+_LABELS: dict[Reason | None, str] = {
+    Reason.EXCLUDED: "excluded",
+    Reason.REFERENCE_TARGET: "reference",
+    Reason.SWITCHED_OFF: "off",
+}
 
 
-def intended_skip(result: Result) -> str:
-    """One word, "excluded" or "reference", for a cell that is not meant to run. Otherwise empty."""
-    return _INTENDED.get(result.reason, "")
+def is_intended_skip(result: Result) -> bool:
+    """Whether the cell is not meant to run. Switching a target off is soon forgotten, so that does leave a gap."""
+    return result.reason in (Reason.EXCLUDED, Reason.REFERENCE_TARGET)
 
 
-def switched_off(result: Result) -> bool:
-    """A key did it, and is soon forgotten, so it does leave a gap."""
-    return result.reason is Reason.SWITCHED_OFF
+def skip_label(result: Result) -> str:
+    """One word for why the user's own choice skipped the cell. It is empty for any other result."""
+    return _LABELS.get(result.reason, "")

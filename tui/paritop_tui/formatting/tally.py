@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from paritop.results import Result, Verdict
-from paritop_tui.formatting.skips import intended_skip
+from paritop_tui.formatting.skips import is_intended_skip
 
 OUTPUTS_ONLY = "outputs only: rounding in a quantized model can hide a fault in a layer"
 WORST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.PASS)
@@ -44,7 +44,7 @@ class VerdictTally:
             outputs_only=sum(result.passed and result.outputs_only for result in results),
             pending=pending,
             unpaired=unpaired,
-            intended_skips=sum(bool(intended_skip(result)) for result in results),
+            intended_skips=sum(is_intended_skip(result) for result in results),
         )
 
     def overall(self) -> StyledPhrase:

@@ -2,10 +2,6 @@
 
 import re
 
-FORMATS = (
-    "Reads ONNX, TFLite, Keras, SavedModel, frozen graphs and\nOpenVINO IR, and recordings in test_data_set_N folders."
-)
-
 # Control characters, line separators, marks that reorder text, and the surrogates of undecodable file names.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")

@@ -5,7 +5,7 @@ import math
 from rich.filesize import decimal
 
 from paritop.events import Stage
-from paritop.metrics.decibels import show_db
+from paritop.frontend import show_db
 from paritop.results import Result
 
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from paritop import Engine, ParitopError, Report, UsageError
-from paritop.config.load import FILE_NAME
-from paritop.formats.registry import format_of
+from paritop.frontend import FILE_NAME, is_model_name
 
 REPORT_KINDS = ("junit", "markdown", "html", "model_explorer")
 
@@ -45,7 +44,7 @@ async def _render(kind: str, engine: Engine, report: Report, path: Path) -> Mapp
 
 def write_file(path: Path, text: str) -> None:
     """Refuses a model's name, as `paritop check --html net.onnx net.tflite` gives by mistake."""
-    if format_of(path.name) and (path.suffix.lower() != ".xml" or path.with_suffix(".bin").exists()):
+    if is_model_name(path):
         raise UsageError(f"{path} is a model's name, and a report would replace it. Choose another name")
     if path.name == FILE_NAME:
         raise UsageError(f"{path} is the configuration, and a report would replace it. Choose another name")

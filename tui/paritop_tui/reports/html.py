@@ -8,8 +8,9 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from paritop import Engine, ParitopError, Report, Result
-from paritop.core.layouts import show_shape
+from paritop import Engine, ParitopError, Report, Result, Verdict
+from paritop.frontend import show_shape
+from paritop.results import Reason
 from paritop_tui.figures import charts, fetch
 from paritop_tui.figures.summary import TensorFigures
 from paritop_tui.formatting import tally, text, units
@@ -94,6 +95,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         charts=charts, svg=svg, units=units, diagnosis=diagnosis, verdict_word=tally.verdict_word
     )
+    environment.globals.update(Reason=Reason, Verdict=Verdict)
     environment.filters.update(
         db=units.decibels,
         number=lambda value, digits=3: "n/a" if value is None else charts.number(value, digits),

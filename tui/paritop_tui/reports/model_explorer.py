@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from paritop import ParitopError
+from paritop.frontend import format_of
 from paritop.results import Layer, Operator, Pair, Report, Result
 from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import decibels
@@ -52,7 +53,7 @@ def _node_data(result: Result) -> dict[str, Any]:
 
 def _keys(model: str, tensor: str, operators: tuple[Operator, ...]) -> Iterator[str]:
     """The built-in adapters find a node by its output tensor. The ONNX adapter knows only the node's own name."""
-    if model.lower().endswith(".onnx"):
+    if (format := format_of(model)) and format.explorer_finds_operators:
         yield from (operator.name for operator in operators if operator.name)
     else:
         yield tensor

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paritop.core.tensors import Array
+from paritop.frontend import Array
 from paritop_tui.figures import charts
 from paritop_tui.figures.summary import HeatMap, TensorFigures
 

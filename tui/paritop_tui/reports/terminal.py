@@ -6,8 +6,8 @@ from itertools import groupby
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from paritop.results import Report, Result
-from paritop_tui.formatting.skips import intended_skip
+from paritop.results import Reason, Report, Result
+from paritop_tui.formatting.skips import is_intended_skip, skip_label
 from paritop_tui.formatting.tally import verdict_word
 from paritop_tui.formatting.text import model_name, printable
 from paritop_tui.formatting.units import latency
@@ -34,7 +34,7 @@ def report_lines(report: Report) -> Iterator[Text]:
 
 
 def _columns(result: Result) -> list[str]:
-    headline = result.headline or intended_skip(result)
+    headline = result.headline or (skip_label(result) if is_intended_skip(result) else "")
     texts = verdict_word(result), headline, latency(result), result.precision or "", result.cell.target
     return [printable(text) for text in texts]
 
@@ -47,7 +47,7 @@ def _result_lines(result: Result, widths: list[int]) -> Iterator[Text]:
             line.append(set_cell_size(text, width), style).append("  ")
     yield line.append(printable(model_name(result.converted)))
     indent = " " * (widths[0] + 4)
-    if not result.passed and intended_skip(result) != "reference":
+    if not result.passed and result.reason is not Reason.REFERENCE_TARGET:
         yield from (Text(indent) + line for line in _reason(result))
     yield from (Text(indent) + line for line in diagnosis(result))
 

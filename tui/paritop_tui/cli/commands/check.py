@@ -9,8 +9,8 @@ from dataclasses import replace
 from rich.text import Text
 
 from paritop import Cell, Engine, UsageError
-from paritop.core.paths import matches_any
 from paritop.events import Activity, ConverterOutput, Finished, Inspected, Pending, Planned, Stage
+from paritop.frontend import matches_any
 from paritop_tui.cli import status
 from paritop_tui.cli.check_files import CheckFiles
 from paritop_tui.cli.console import make_console, progress

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paritop import Settings, UsageError
-from paritop.runners.worker_pipe import head_start
+from paritop.frontend import head_start
 from paritop_tui.cli import status
-from paritop_tui.cli.fast_import import fast_import
+from paritop_tui.cli.fast_import import fast_imports
 from paritop_tui.cli.settings import settings_from
 from paritop_tui.demo import Demo
 
 if TYPE_CHECKING:
+    from paritop import Engine
     from paritop_tui.dashboard.app import Dashboard
 
 _KEEP_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
@@ -34,7 +35,9 @@ async def show(folder: Path, settings: Settings, demo: Demo | None = None) -> in
         raise UsageError("the dashboard needs a terminal: use `paritop check DIR` or `paritop watch DIR --jsonl`")
     if os.environ.get("TERM") == "dumb":
         raise UsageError("the dashboard cannot draw with TERM=dumb: use `paritop check DIR`")
-    app: Dashboard = fast_import("paritop_tui.dashboard.app").Dashboard(folder, demo)
+    with fast_imports():
+        from paritop_tui.dashboard.app import Dashboard
+    app = Dashboard(folder, demo)
     sys.setswitchinterval(2e-4)  # The thread that copies a model would wait 5 ms behind a paint, for each chunk.
     print(_KEEP_TITLE, end="", flush=True)
     running = asyncio.create_task(app.run_async())
@@ -52,13 +55,19 @@ async def _serve(app: "Dashboard", running: asyncio.Task[None], folder: Path, se
     """The engine is imported only once the screen is up."""
     await app.painted.wait()
     async with head_start([folder]):
-        module = await asyncio.to_thread(fast_import, "paritop.engine")
-        async with module.Engine(folder, settings) as engine:
+        engine_class = await asyncio.to_thread(_import_engine)
+        async with engine_class(folder, settings) as engine:
             app.attach(engine)
             try:
                 await asyncio.shield(running)
             finally:
                 await _close(app, running)
+
+
+def _import_engine() -> type["Engine"]:
+    with fast_imports():
+        from paritop import Engine
+    return Engine
 
 
 async def _close(app: "Dashboard", running: asyncio.Task[None]) -> None:

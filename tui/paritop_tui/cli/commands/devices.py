@@ -10,9 +10,7 @@ from rich.text import Text
 
 from paritop import UsageError
 from paritop.events import DevicesChanged
-from paritop.targets.adb.clean import CleanupResult, clean
-from paritop.targets.adb.monitor import list_devices
-from paritop.targets.adb.prepare import ABIS, prepare
+from paritop.frontend import ABIS, CleanupResult, clean, list_devices, prepare
 from paritop_tui.cli import status
 from paritop_tui.cli.console import make_console, progress
 from paritop_tui.formatting.devices import device_lines

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from rich.text import Text
 
-from paritop.api import extract
+from paritop.frontend import extract
 from paritop_tui.cli import status
 from paritop_tui.cli.console import make_console, progress
 from paritop_tui.cli.settings import running_settings

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from paritop.api import init
+from paritop.frontend import init
 from paritop_tui.cli import status
 from paritop_tui.cli.console import make_console, progress
 from paritop_tui.formatting.text import printable

@@ -3,8 +3,7 @@
 from argparse import Namespace
 
 from paritop import UsageError
-from paritop.api import record
-from paritop.config.load import load, suggest
+from paritop.frontend import load, record, suggest
 from paritop.results import HOST
 from paritop_tui.cli import status
 from paritop_tui.cli.console import make_console, progress

@@ -1,87 +1,82 @@
 """Keys that say what to check, and when."""
 
-from __future__ import annotations
-
 import asyncio
-from typing import TYPE_CHECKING
 
 from paritop import UsageError
+from paritop.results import Reason
 from paritop.settings import MAX_SAMPLES
-from paritop_tui.dashboard.actions import selected_cell
-from paritop_tui.dashboard.bars.demo_hint import DemoHint
+from paritop_tui.dashboard.action_context import ActionContext
+from paritop_tui.dashboard.actions.selection import selected_cell
 from paritop_tui.dashboard.dialogs.approval import ApprovalDialog
 from paritop_tui.demo import BREAKABLE
 from paritop_tui.formatting.text import count
 
-if TYPE_CHECKING:
-    from paritop_tui.dashboard.app import Dashboard
+
+def rerun(context: ActionContext) -> None:
+    context.engine.rerun([selected_cell(context, "rerun")])
 
 
-def rerun(app: Dashboard) -> None:
-    app.engine.rerun([selected_cell(app, "rerun")])
-
-
-def rerun_all(app: Dashboard) -> None:
-    if not app.board.cells:
+def rerun_all(context: ActionContext) -> None:
+    if not context.board.cells:
         raise UsageError("Nothing to rerun: there are no pairs yet.")
-    app.engine.rerun()
+    context.engine.rerun()
 
 
-def rerun_failed(app: Dashboard) -> None:
-    if not (failed := sorted(app.board.counts.failed)):
+def rerun_failed(context: ActionContext) -> None:
+    if not (failed := sorted(context.board.counts.failed)):
         raise UsageError("Nothing to rerun: no check has failed.")
-    app.engine.rerun(failed)
+    context.engine.rerun(failed)
 
 
-def new_inputs(app: Dashboard) -> None:
-    if not app.board.cells:
+def new_inputs(context: ActionContext) -> None:
+    if not context.board.cells:
         raise UsageError("Nothing to feed new inputs to: there are no pairs yet.")
-    app.engine.new_inputs()
+    context.engine.new_inputs()
 
 
-def scale_samples(app: Dashboard, factor: float) -> None:
+def scale_samples(context: ActionContext, factor: float) -> None:
     """From the selected cell's number, since a set of real inputs brings its own."""
-    result = app.board.state(app.workspace.selection).current
-    before = (result.samples if result is not None else 0) or app.engine.samples
+    result = context.board.state(context.panels.selection).current
+    before = (result.samples if result is not None else 0) or context.engine.samples
     samples = max(1, min(int(before * factor), MAX_SAMPLES))
     if samples == before:
         raise UsageError(f"There can be no {'more' if factor > 1 else 'fewer'} than {count(samples, 'sample')}.")
-    if result is not None and result.samples and samples == app.engine.settings.samples:
+    if result is not None and result.samples and samples == context.engine.settings.samples:
         raise UsageError(
             f"The selected cell keeps its {count(before, 'sample')}, which come from files or a recording."
         )
-    app.engine.samples = samples
+    context.engine.samples = samples
 
 
-def convert(app: Dashboard) -> None:
-    cell = selected_cell(app, "convert")
-    result, unapproved = app.board.state(cell).current, app.board.unapproved
-    if app.engine.convert([cell]):
+def convert(context: ActionContext) -> None:
+    cell = selected_cell(context, "convert")
+    result, unapproved = context.board.state(cell).current, context.board.unapproved
+    if context.engine.convert([cell]):
         return
-    if result is not None and any(text in result.message for text in unapproved):
+    if result is not None and result.reason is Reason.UNAPPROVED:
         raise UsageError("This model needs a command that is not approved: press a to review it.")
     if unapproved:  # the engine does not say which converter a text belongs to
         raise UsageError("It converts only if its command is approved: press a to review those that are not.")
     raise UsageError(f"Nothing to convert: no [[pair]] in paritop.toml has a `convert` for {cell.pair.converted}.")
 
 
-async def approve(app: Dashboard) -> None:
-    shown = app.board.unapproved  # paritop.toml may change while the dialog is open
+async def approve(context: ActionContext) -> None:
+    shown = context.board.unapproved  # paritop.toml may change while the dialog is open
     if not shown:
         raise UsageError("Nothing needs approval.")
-    if await app.ask(ApprovalDialog(shown)):
-        app.engine.approve(shown)
+    if await context.ask(ApprovalDialog(shown)):
+        context.engine.approve(shown)
 
 
-def pause(app: Dashboard) -> None:
-    app.engine.paused = not app.engine.paused
+def pause(context: ActionContext) -> None:
+    context.engine.paused = not context.engine.paused
 
 
-async def toggle_fault(app: Dashboard) -> None:
-    assert app.demo is not None
+async def toggle_fault(context: ActionContext) -> None:
+    assert context.demo is not None
     try:
-        await asyncio.to_thread(app.demo.toggle)
+        await asyncio.to_thread(context.demo.toggle)
     except OSError as error:
         raise UsageError(f"Could not overwrite {BREAKABLE}: {error.strerror}.") from error
-    app.screen_stack[0].query_one(DemoHint).broken = app.demo.broken
-    app.workspace.matrix.select(BREAKABLE)
+    context.update_demo_hint()
+    context.panels.matrix.select(BREAKABLE)

@@ -1,30 +1,24 @@
 """Keys for the layers."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from paritop import UsageError
 from paritop.results import Cell, Pair
-from paritop_tui.dashboard.actions import selected_cell
+from paritop_tui.dashboard.action_context import ActionContext
+from paritop_tui.dashboard.actions.selection import selected_cell
 from paritop_tui.dashboard.dialogs.prompt import PromptDialog
 from paritop_tui.dashboard.panels.layers import LayersPanel
 from paritop_tui.dashboard.panels.layout import PanelId
 
-if TYPE_CHECKING:
-    from paritop_tui.dashboard.app import Dashboard
 
-
-def ask_for_layers(app: Dashboard) -> None:
+def ask_for_layers(context: ActionContext) -> None:
     """A pair that passes has none, until they are asked for."""
-    if isinstance(cell := app.workspace.selection, Cell) and cell.pair not in app.board.pins:
-        state = app.board.state(cell)
+    if isinstance(cell := context.panels.selection, Cell) and cell.pair not in context.board.pins:
+        state = context.board.state(cell)
         if not state.inspecting and (state.result is None or not state.result.layers):
-            _pin(app, cell.pair, {})
+            _pin(context, cell.pair, {})
 
 
-def go_to_divergence(app: Dashboard) -> None:
-    state = app.board.state(selected_cell(app, "go to"))
+def go_to_divergence(context: ActionContext) -> None:
+    state = context.board.state(selected_cell(context, "go to"))
     found = state.result.first_divergence if state.result is not None else None
     culprit = next((layer.source for layer in state.layers if layer.at_fault), None)
     if culprit is None and state.inspecting:
@@ -35,41 +29,41 @@ def go_to_divergence(app: Dashboard) -> None:
         )
     if culprit is None:
         raise UsageError("No layer of the selected cell is at fault.")
-    app.workspace.activate(PanelId.LAYERS, zoom=app.workspace.zoomed)
-    app.workspace.layer_list.go_to(culprit)
+    context.panels.activate(PanelId.LAYERS, zoom=context.panels.zoomed)
+    context.panels.layer_list.go_to(culprit)
 
 
-async def search(app: Dashboard) -> None:
-    panel = _filled_panel(app, "search")
+async def search(context: ActionContext) -> None:
+    panel = _filled_panel(context, "search")
 
     def find(text: str) -> None:
         panel.find(text.strip())
-        app.workspace.sync()
+        context.panels.sync()
 
-    find(await app.ask(PromptDialog("Search layers", panel.search, changed=find)) or "")
-
-
-def toggle_order(app: Dashboard) -> None:
-    _filled_panel(app, "sort").toggle_order()
+    find(await context.ask(PromptDialog("Search layers", panel.search, changed=find)) or "")
 
 
-def toggle_pin(app: Dashboard) -> None:
-    panel, pair = app.workspace.layer_list, selected_cell(app, "pin").pair
+def toggle_order(context: ActionContext) -> None:
+    _filled_panel(context, "sort").toggle_order()
+
+
+def toggle_pin(context: ActionContext) -> None:
+    panel, pair = context.panels.layer_list, selected_cell(context, "pin").pair
     if (layer := panel.selection) is None:
         raise UsageError("Nothing to pin: no layer is selected.")
-    pins = app.board.pins.get(pair, {})
+    pins = context.board.pins.get(pair, {})
     if layer.pinned and not pins.get(layer.source) and not panel.view.stale:
         raise UsageError(f"{layer.source} is pinned by paritop.toml or by --layer. Unpin it there.")
     panel.chosen()
-    _pin(app, pair, {**pins, layer.source: not panel.is_pinned(layer)})
+    _pin(context, pair, {**pins, layer.source: not panel.is_pinned(layer)})
 
 
-def _filled_panel(app: Dashboard, verb: str) -> LayersPanel:
-    if not app.workspace.layer_list.view.layers:
+def _filled_panel(context: ActionContext, verb: str) -> LayersPanel:
+    if not context.panels.layer_list.view.layers:
         raise UsageError(f"Nothing to {verb}: the selected cell has no layers.")
-    return app.workspace.layer_list
+    return context.panels.layer_list
 
 
-def _pin(app: Dashboard, pair: Pair, pins: dict[str, bool]) -> None:
-    app.board.pins[pair] = pins
-    app.engine.pin(pair, [name for name, pinned in pins.items() if pinned])
+def _pin(context: ActionContext, pair: Pair, pins: dict[str, bool]) -> None:
+    context.board.pins[pair] = pins
+    context.engine.pin(pair, [name for name, pinned in pins.items() if pinned])

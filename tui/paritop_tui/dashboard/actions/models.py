@@ -1,23 +1,18 @@
 """Keys for finding one's way among the models."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from paritop import UsageError
+from paritop_tui.dashboard.action_context import ActionContext
 from paritop_tui.dashboard.dialogs.prompt import PromptDialog
 from paritop_tui.dashboard.panels.matrix.options import ORDERS
 from paritop_tui.dashboard.text.cell_metrics import CELL_METRICS
 
-if TYPE_CHECKING:
-    from paritop_tui.dashboard.app import Dashboard
 
-
-def next_failure(app: Dashboard, step: int) -> None:
+def next_failure(context: ActionContext, step: int) -> None:
     """In reading order, and round again. A fault that the detail has just announced comes first."""
-    matrix, failed = app.workspace.matrix, app.board.counts.failed
-    cursor, announced = matrix.cursor, app.workspace.detail.view.elsewhere
+    matrix, failed = context.panels.matrix, context.board.counts.failed
+    cursor, announced = matrix.cursor, context.panels.detail.view.elsewhere
     if (step > 0 and announced is not None and (place := cursor.place_of(announced.cell))) or (
         place := next((place for place, cell in cursor.onward(step) if cell in failed), None) if failed else None
     ):
@@ -26,33 +21,33 @@ def next_failure(app: Dashboard, step: int) -> None:
         raise UsageError("The filter hides every failure." if failed else "No check has failed.")
 
 
-async def filter_models(app: Dashboard) -> None:
-    matrix = app.workspace.matrix
-    _require_models(app, "filter")
+async def filter_models(context: ActionContext) -> None:
+    matrix = context.panels.matrix
+    _require_models(context, "filter")
 
     def apply(text: str) -> None:
         matrix.relist(replace(matrix.listing, text=text.strip()))
 
     hint = "Each word must be in the name of a model, its source, its precision or its target."
-    apply(await app.ask(PromptDialog("Filter", matrix.listing.text, hint=hint, changed=apply)) or "")
+    apply(await context.ask(PromptDialog("Filter", matrix.listing.text, hint=hint, changed=apply)) or "")
 
 
-def toggle_failures(app: Dashboard) -> None:
-    matrix = app.workspace.matrix
-    if not matrix.listing.failures_only and not app.board.counts.failed:
+def toggle_failures(context: ActionContext) -> None:
+    matrix = context.panels.matrix
+    if not matrix.listing.failures_only and not context.board.counts.failed:
         raise UsageError("Nothing would be left: no check has failed.")
     matrix.relist(replace(matrix.listing, failures_only=not matrix.listing.failures_only))
 
 
-def next_order(app: Dashboard) -> None:
-    _require_models(app, "sort")
-    matrix = app.workspace.matrix
+def next_order(context: ActionContext) -> None:
+    _require_models(context, "sort")
+    matrix = context.panels.matrix
     matrix.relist(replace(matrix.listing, order=_after(matrix.listing.order, list(ORDERS))))
 
 
-def next_headline(app: Dashboard) -> None:
-    _require_models(app, "measure")
-    matrix = app.workspace.matrix
+def next_headline(context: ActionContext) -> None:
+    _require_models(context, "measure")
+    matrix = context.panels.matrix
     matrix.relist(replace(matrix.listing, headline=_after(matrix.listing.headline, list(CELL_METRICS))))
 
 
@@ -60,6 +55,6 @@ def _after(choice: str, choices: list[str]) -> str:
     return choices[(choices.index(choice) + 1) % len(choices)]
 
 
-def _require_models(app: Dashboard, verb: str) -> None:
-    if not app.workspace.matrix.full_height:
+def _require_models(context: ActionContext, verb: str) -> None:
+    if not context.panels.matrix.full_height:
         raise UsageError(f"Nothing to {verb}: there are no models yet.")

@@ -7,32 +7,32 @@ from typing import TYPE_CHECKING
 
 from paritop.results import HOST
 from paritop.settings import ACCELERATORS
+from paritop_tui.dashboard.action_context import ActionContext
 from paritop_tui.dashboard.dialogs.switches import Switch, SwitchDialog
 
 if TYPE_CHECKING:
     from paritop import Engine
-    from paritop_tui.dashboard.app import Dashboard
 
 
-async def choose(app: Dashboard) -> None:
-    devices = app.board.devices.devices if app.board.devices else ()
+async def choose(context: ActionContext) -> None:
+    devices = context.board.devices.devices if context.board.devices else ()
     remark = "a column on each device" if devices else "a column on each device: none is attached"
-    switches = [*_columns(app), *(_accelerator(app.engine, name, remark) for name in ACCELERATORS)]
-    await app.ask(SwitchDialog("Targets", "Where checks run. A target that is off counts as a gap.", switches))
+    switches = [*_columns(context), *(_accelerator(context.engine, name, remark) for name in ACCELERATORS)]
+    await context.ask(SwitchDialog("Targets", "Where checks run. A target that is off counts as a gap.", switches))
 
 
-def _columns(app: Dashboard) -> Iterator[Switch]:
-    targets = app.board.plan.targets if app.board.plan else (HOST,)
-    devices = {device.serial: device for device in app.board.devices.devices} if app.board.devices else {}
+def _columns(context: ActionContext) -> Iterator[Switch]:
+    targets = context.board.plan.targets if context.board.plan else (HOST,)
+    devices = {device.serial: device for device in context.board.devices.devices} if context.board.devices else {}
     for name in targets:
         own = [each for each in targets if each.startswith(f"{name}/")]
         if name in devices:
             future = [f"{name}/{accelerator}" for accelerator in ACCELERATORS]
-            yield _target(app.engine, name, devices[name].name or "device", [name, *own], future)
+            yield _target(context.engine, name, devices[name].name or "device", [name, *own], future)
             for each in (name, *own) if own else ():
-                yield _target(app.engine, each.removeprefix(name)[1:] or "cpu", "", [each], indent=2)
+                yield _target(context.engine, each.removeprefix(name)[1:] or "cpu", "", [each], indent=2)
         elif not any(name.startswith(f"{serial}/") for serial in devices if serial in targets):
-            yield _target(app.engine, name, "this computer", [name])
+            yield _target(context.engine, name, "this computer", [name])
 
 
 def _target(

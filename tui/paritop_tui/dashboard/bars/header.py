@@ -33,23 +33,23 @@ class HeaderView:
 
 
 class HeaderBar(Widget):
-    overview: reactive[HeaderView | None] = reactive(None)
+    view: reactive[HeaderView | None] = reactive(None)
 
     def render(self) -> Text:
-        if self.overview is None:
+        if self.view is None:
             return Text()
-        return Text("\n").join([_title(self.overview, self.size.width), _answer(self.overview.tally, self.size.width)])
+        return Text("\n").join([_title(self.view, self.size.width), _answer(self.view.tally, self.size.width)])
 
 
-def _title(overview: HeaderView, width: int) -> Text:
-    mode = (" PAUSED ", "badge.inconclusive") if overview.paused else ("● watching", "accent")
+def _title(view: HeaderView, width: int) -> Text:
+    mode = (" PAUSED ", "badge.inconclusive") if view.paused else ("● watching", "accent")
     right = Text()
-    if samples := overview.samples:
+    if samples := view.samples:
         numbers = f"{samples[0]}–" * (len(samples) > 1) + count(samples[-1], "sample")
-        right = Text.assemble((f"  {numbers} · seed {overview.seed}  ", "muted"), mode)
+        right = Text.assemble((f"  {numbers} · seed {view.seed}  ", "muted"), mode)
     name = Text.assemble(("pari", "bold"), ("top", "accent"), "  ")
     name.stylize("bold")
-    return spread(name + elide(overview.folder, width - name.cell_len - right.cell_len), right, width)
+    return spread(name + elide(view.folder, width - name.cell_len - right.cell_len), right, width)
 
 
 def _answer(tally: VerdictTally | None, width: int) -> Text:

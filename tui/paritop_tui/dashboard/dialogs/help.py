@@ -14,8 +14,8 @@ from textual.widgets import Static
 from paritop_tui.dashboard.key import key_display
 from paritop_tui.dashboard.widgets.scroll_panel import ScrollPanel
 from paritop_tui.formatting.blocks import SectionHeading
+from paritop_tui.formatting.formats import formats_text
 from paritop_tui.formatting.tally import OUTPUTS_ONLY
-from paritop_tui.formatting.text import FORMATS
 
 _LEGEND = (
     ("pass", "pass", "Every output is within tolerance on every sample"),
@@ -54,7 +54,7 @@ class HelpDialog(ModalScreen[None]):
                 table = _table((key_display(each.key), "key", each.tooltip) for each in keys)
                 yield Static(Group(SectionHeading(title), table, Text()))
             yield Static(
-                Group(SectionHeading("Cells"), _table(_LEGEND), Text(), SectionHeading("Formats"), Text(FORMATS))
+                Group(SectionHeading("Cells"), _table(_LEGEND), Text(), SectionHeading("Formats"), Text(formats_text()))
             )
 
 

@@ -6,7 +6,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.widgets import Static
 
-from paritop.events import DevicesChanged
+from paritop.events import DevicesChanged, DeviceState
 from paritop_tui.dashboard.widgets.scroll_panel import ScrollPanel
 from paritop_tui.formatting.devices import device_lines
 from paritop_tui.formatting.text import printable
@@ -28,7 +28,7 @@ def _describe(found: DevicesChanged) -> Group:
     lines: list[RenderableType] = [Text.assemble(("● ", "accent"), ("host", "bold"), ("  this computer", "muted"))]
     for device in found.devices:
         heading, *rest = device_lines(device)
-        ready = device.state == "device" and not device.problem
+        ready = device.state == DeviceState.READY and not device.problem
         lines.append(Text.assemble(("● ", "accent") if ready else ("○ ", "warning"), heading))
         lines += [Padding(line, (0, 0, 0, 2)) for line in rest]
     if not found.devices:

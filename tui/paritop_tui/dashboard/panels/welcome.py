@@ -4,7 +4,7 @@ from rich.text import Text
 from textual.reactive import reactive
 from textual.widget import Widget
 
-from paritop_tui.formatting.text import FORMATS
+from paritop_tui.formatting.formats import formats_text
 
 
 class WelcomeMessage(Widget):
@@ -22,7 +22,7 @@ class WelcomeMessage(Widget):
             ("net_int8.onnx\n", "accent"),
             ("  └ ", "faint"),
             ("saved_model/net_float32.tflite\n\n", "accent"),
-            f"{FORMATS}\n\n",
+            f"{formats_text()}\n\n",
             ("To see it work first, press q and run ", "muted"),
             ("paritop demo", "bold"),
         )

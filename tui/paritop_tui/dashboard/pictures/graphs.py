@@ -4,7 +4,7 @@ import numpy as np
 from rich.text import Text
 from textual_plotext import Plot
 
-from paritop.core.tensors import Array
+from paritop.frontend import Array
 from paritop_tui.dashboard.pictures.canvas import Canvas, Drawing, sentence_drawing
 from paritop_tui.figures import charts
 from paritop_tui.figures.charts import BarChart, Ticks

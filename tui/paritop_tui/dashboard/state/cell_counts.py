@@ -5,7 +5,7 @@ from collections import Counter
 from paritop.results import Cell, Verdict
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.formatting.faults import has_fault
-from paritop_tui.formatting.skips import intended_skip
+from paritop_tui.formatting.skips import is_intended_skip
 from paritop_tui.formatting.tally import VerdictTally
 
 
@@ -33,7 +33,7 @@ class CellCounts:
             return
         self._verdicts[result.verdict] += times
         self._outputs_only += times * (result.passed and result.outputs_only)
-        self._intended_skips += times * bool(intended_skip(result))
+        self._intended_skips += times * is_intended_skip(result)
         self.samples[result.samples] += times * bool(result.samples)
 
     def tally(self, unpaired: int) -> VerdictTally:

@@ -8,7 +8,7 @@ from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.text.cell_metrics import CELL_METRICS, DEFAULT_METRIC
 from paritop_tui.dashboard.text.changes import arrow, step, trend_line
 from paritop_tui.formatting.fit import first_fitting, pad
-from paritop_tui.formatting.skips import intended_skip, switched_off
+from paritop_tui.formatting.skips import skip_label
 from paritop_tui.formatting.tally import verdict_word
 from paritop_tui.formatting.units import latency, stage_text
 
@@ -25,7 +25,7 @@ def badge(result: Result) -> Text:
 
 def mark(result: Result) -> Text:
     """The badge without its word."""
-    star = "*" if verdict_word(result).endswith("*") else " "
+    star = "*" if result.passed and result.outputs_only else " "
     return Text.assemble((f" {SYMBOLS[result.verdict]}{star}", f"tint.{result.verdict}"))
 
 
@@ -43,7 +43,7 @@ def cell_text(state: CellState, width: int, frame: int = 0, headline: str = DEFA
         if state.provisional:
             waiting = spinner + Text("layers", "pending")
             return first_fitting([waiting + Text(f"{figure(result):>9}", "muted"), waiting], width)
-        if why := intended_skip(result) or "off" * switched_off(result):
+        if why := skip_label(result):
             return first_fitting([badge(result) + Text(f" {why}", "muted"), Text(f" - {why}", "muted")], width)
         return _settled(state, result, figure(result), width)
 

@@ -6,8 +6,8 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from paritop.events import Pending
-from paritop.results import HOST, Cell, InputMatch, OutputResult, Result, Unpaired
+from paritop.events import Pending, Stage
+from paritop.results import HOST, Cell, InputMatch, OutputResult, Result, Unpaired, Verdict
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.comparison import RunComparison
 from paritop_tui.dashboard.text.cell import SYMBOLS, badge, progress_bar
@@ -104,7 +104,7 @@ def _progress(pending: Pending) -> Text:
     line = Text.assemble((f" {stage_text(pending.stage, pending.percent)} ", "tint.pending"), " ")
     if pending.total:
         return line + progress_bar(pending, 16) + f" {pending.done} of {count(pending.total, 'sample')}"
-    return line + ("press p to resume, or r to check it now" if pending.stage == "paused" else "")
+    return line + ("press p to resume, or r to check it now" if pending.stage is Stage.PAUSED else "")
 
 
 def _output(output: OutputResult, result: Result, width: int, *, final: bool) -> Iterator[RenderableType]:
@@ -119,7 +119,7 @@ def _output(output: OutputResult, result: Result, width: int, *, final: bool) ->
         yield from metric_lines(output.metrics, width, LABEL_WIDTH, "" if final else "stale")
     said_above = output.message in result.message
     yield facts(
-        problem=output.message if final and output.verdict != "pass" and not said_above else "",
+        problem=output.message if final and output.verdict is not Verdict.PASS and not said_above else "",
         by_sample=_drift(output, width),
         worst=worst_element(output.metrics),
         tolerance=output.tolerance.description if output.tolerance else "",

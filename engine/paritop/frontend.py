@@ -1,0 +1,78 @@
+"""What the command line and the dashboard need from the engine beyond its public API.
+
+A name is imported when it is first used, so a command loads only the parts of the engine that it needs. The dashboard
+relies on that to paint before the engine has loaded. To offer another name, add it to the imports, to `_MODULES`
+and to `__all__`. Unlike the public API, these names may change in any release.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from paritop.api import extract, init, record
+    from paritop.config.load import FILE_NAME, load, suggest
+    from paritop.core.home import state_dir
+    from paritop.core.layouts import show_shape
+    from paritop.core.paths import matches_any
+    from paritop.core.tensors import Array
+    from paritop.formats.registry import format_of, is_model_name, list_formats
+    from paritop.history.store import MAX_NOTE
+    from paritop.metrics.comparison import BlockSlice, TensorComparison
+    from paritop.metrics.decibels import decibels, power, show_db
+    from paritop.runners.worker_pipe import head_start
+    from paritop.targets.adb.clean import CleanupResult, clean
+    from paritop.targets.adb.monitor import list_devices
+    from paritop.targets.adb.prepare import ABIS, prepare
+
+__all__ = [
+    "ABIS",
+    "FILE_NAME",
+    "MAX_NOTE",
+    "Array",
+    "BlockSlice",
+    "CleanupResult",
+    "TensorComparison",
+    "clean",
+    "decibels",
+    "extract",
+    "format_of",
+    "head_start",
+    "init",
+    "is_model_name",
+    "list_devices",
+    "list_formats",
+    "load",
+    "matches_any",
+    "power",
+    "prepare",
+    "record",
+    "show_db",
+    "show_shape",
+    "state_dir",
+    "suggest",
+]
+
+_MODULES = {
+    "paritop.api": ("extract", "init", "record"),
+    "paritop.config.load": ("FILE_NAME", "load", "suggest"),
+    "paritop.core.home": ("state_dir",),
+    "paritop.core.layouts": ("show_shape",),
+    "paritop.core.paths": ("matches_any",),
+    "paritop.core.tensors": ("Array",),
+    "paritop.formats.registry": ("format_of", "is_model_name", "list_formats"),
+    "paritop.history.store": ("MAX_NOTE",),
+    "paritop.metrics.comparison": ("BlockSlice", "TensorComparison"),
+    "paritop.metrics.decibels": ("decibels", "power", "show_db"),
+    "paritop.runners.worker_pipe": ("head_start",),
+    "paritop.targets.adb.clean": ("CleanupResult", "clean"),
+    "paritop.targets.adb.monitor": ("list_devices",),
+    "paritop.targets.adb.prepare": ("ABIS", "prepare"),
+}
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
+
+    def __getattr__(name):
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(importlib.import_module(module), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
