@@ -11,10 +11,12 @@ from paritop.checks.spec import DEFAULT_SAMPLES
 from paritop.config.schema import Config, PairRule
 from paritop.errors import ModelError, UsageError
 from paritop.events import Event, Idle
-from paritop.formats.registry import FORMATS
+from paritop.formats.registry import known_suffixes
 from paritop.history.store import History
 from paritop.inputs.recording import find_recording
-from paritop.live.loop import Loop
+from paritop.live.loop import LiveLoop
+from paritop.live.planning.controls import Controls
+from paritop.live.planning.models_folder import ModelsFolder
 from paritop.results import HOST, Cell, Pair, Report
 from paritop.settings import Settings
 from paritop.values import Values
@@ -30,91 +32,83 @@ class Engine:
     """
 
     def __init__(self, folder: StrPath, settings: Settings | None = None, *, watch: bool = True) -> None:
-        self._loop = Loop(require_folder(folder), settings or Settings(), watch)
+        self._set_up(ModelsFolder(require_folder(folder)), settings, watch)
 
     @classmethod
     def for_pair(cls, source: StrPath, converted: StrPath, settings: Settings | None = None) -> Self:
         """An engine that checks these two once, whatever their names. The source may be a recording."""
-        try:
-            here = Path.cwd()
-        except FileNotFoundError:
-            raise UsageError("the current folder has been deleted. Change to one that exists") from None
-        if not find_recording(here, str(source)):
-            require_model(source)
-        require_model(converted)
-        config = Config(pair=(PairRule(source=str(source), converted=str(converted)),))
-        return cls._around(Loop(here, settings or Settings(), watch=False, fixed=config))
-
-    @classmethod
-    def _around(cls, loop: Loop) -> Self:
         engine = cls.__new__(cls)
-        engine._loop = loop
+        engine._set_up(folder_of_pair(source, converted), settings, watch=False)
         return engine
+
+    def _set_up(self, folder: ModelsFolder, settings: Settings | None, watch: bool) -> None:
+        self._folder, self._controls = folder, Controls(settings or Settings())
+        self._loop = LiveLoop(folder, self._controls, watch)
 
     @property
     def folder(self) -> Path:
-        return self._loop.folder
+        return self._folder.path
 
     @property
     def settings(self) -> Settings:
         """As given, with what has been set since."""
-        return self._loop.settings
+        return self._controls.settings
 
     @property
     def samples(self) -> int:
         """For a pair that sets no number of its own and has no set of real inputs."""
-        return self._loop.settings.samples or self._loop.config.samples or DEFAULT_SAMPLES
+        return self._controls.settings.samples or self._folder.config.samples or DEFAULT_SAMPLES
 
     @samples.setter
     def samples(self, value: int) -> None:
-        self._loop.settings = replace(self._loop.settings, samples=value)
+        self._controls.settings = replace(self._controls.settings, samples=value)
         self._loop.changed()
 
     @property
     def accelerators(self) -> tuple[str, ...]:
         """As in `Settings`."""
-        return tuple(self._loop.settings.accelerators)
+        return tuple(self._controls.settings.accelerators)
 
     @accelerators.setter
     def accelerators(self, value: Sequence[str]) -> None:
-        self._loop.settings = replace(self._loop.settings, accelerators=value)
+        self._controls.settings = replace(self._controls.settings, accelerators=value)
         self._loop.changed()
 
     @property
     def switched_off(self) -> frozenset[str]:
         """The targets that run nothing for now. Their cells are `skipped`."""
-        return self._loop.switched_off
+        return self._controls.switched_off
 
     @switched_off.setter
     def switched_off(self, value: Iterable[str]) -> None:
-        self._loop.switched_off = frozenset(value)
+        self._controls.switched_off = frozenset(value)
         self._loop.changed()
 
     @property
     def seed(self) -> int:
-        return self._loop.seed
+        return self._controls.seed(self._folder.config)
 
     @property
     def paused(self) -> bool:
         """While paused, a change only marks its cells as pending. `rerun` and `convert` still work."""
-        return self._loop.paused
+        return self._controls.paused
 
     @paused.setter
     def paused(self, value: bool) -> None:
-        self._loop.paused = value
+        self._controls.paused = value
         self._loop.changed()
 
     async def __aenter__(self) -> Self:
-        self._loop.start()
+        await self._loop.start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._loop.stop()
-        self._loop.announcer.queue.put_nowait(StopAsyncIteration())
+        self._loop.events.queue.put_nowait(StopAsyncIteration())
 
     async def events(self) -> AsyncIterator[Event]:
         """Every event since the start, for one listener. Without `watch` they end with the first `Idle`."""
-        while not isinstance(event := await self._loop.announcer.queue.get(), StopAsyncIteration):
+        while not isinstance(event := await self._loop.events.queue.get(), StopAsyncIteration):
             if isinstance(event, BaseException):
                 raise event
             yield event
@@ -125,22 +119,26 @@ class Engine:
         """The results as of now. A cell with no current result counts as an error."""
         loop, unfinished = self._loop, ModelError("its check has not finished")
         results = [
-            result_from_error(cell, loop.targets[cell.target].device, self.seed, unfinished)
+            result_from_error(cell, loop.targets.current[cell.target].device, self.seed, unfinished)
             if result is None
             else result
             for cell, result in loop.scheduler.results().items()
         ]
         results += [
-            result_from_error(Cell(Pair(name, name), HOST), HOST, self.seed, unfinished) for name in loop.unread
+            result_from_error(Cell(Pair(name, name), HOST), HOST, self.seed, unfinished) for name in self._folder.unread
         ]
         absent = UsageError("there is no such target. Attach its device, or correct the name")
         results += [
             result_from_error(Cell(pair, name), name.partition("/")[0], self.seed, absent)
             for pair in loop.pairs
-            for name in loop.settings.targets
-            if name not in loop.targets
+            for name in self._controls.settings.targets
+            if name not in loop.targets.current
         ]
-        return Report(results=tuple(results), unpaired=loop.plan.unpaired, required_devices=loop.settings.devices or ())
+        return Report(
+            results=tuple(results),
+            unpaired=self._folder.plan.unpaired,
+            required_devices=self._controls.settings.devices or (),
+        )
 
     @property
     def history(self) -> History:
@@ -163,7 +161,7 @@ class Engine:
 
     def new_inputs(self) -> None:
         """Run everything again with the next seed."""
-        self._loop.reseeds += 1
+        self._controls.reseeds += 1
         self.rerun()
 
     def convert(self, cells: Iterable[Cell] | None = None) -> int:
@@ -176,9 +174,9 @@ class Engine:
         The pins of paritop.toml and of `Settings` hold in any case.
         """
         if layers is None:
-            self._loop.pins.pop(pair, None)
+            self._controls.pins.pop(pair, None)
         else:
-            self._loop.pins[pair] = tuple(layers)
+            self._controls.pins[pair] = tuple(layers)
         self._loop.changed()
 
     def approve(self, texts: Iterable[str]) -> None:
@@ -186,6 +184,18 @@ class Engine:
         for text in texts:
             self._loop.approvals.grant(text)
         self._loop.changed()
+
+
+def folder_of_pair(source: StrPath, converted: StrPath) -> ModelsFolder:
+    """The current folder, with these two as its only pair."""
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:
+        raise UsageError("the current folder has been deleted. Change to one that exists") from None
+    if not find_recording(here, str(source)):
+        require_model(source)
+    require_model(converted)
+    return ModelsFolder(here, Config(pair=(PairRule(source=str(source), converted=str(converted)),)))
 
 
 def require_folder(folder: StrPath) -> Path:
@@ -198,7 +208,7 @@ def require_model(path: StrPath) -> None:
     if not Path(path).exists():
         raise UsageError(f"{path} does not exist. Check the path")
     if not identify(Path(path)):
-        suffixes = ", ".join(suffix for kind in FORMATS.values() for suffix in kind.suffixes)
+        suffixes = ", ".join(known_suffixes())
         raise UsageError(
             f"{path} is not a model that paritop reads. Name a SavedModel, or a file that ends in {suffixes}"
         )

@@ -9,7 +9,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from paritop.api import extract, init, record
+    from paritop.commands import extract, init, record
     from paritop.config.load import FILE_NAME, load, suggest
     from paritop.core.home import state_dir
     from paritop.core.layouts import show_shape
@@ -53,7 +53,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "paritop.api": ("extract", "init", "record"),
+    "paritop.commands": ("extract", "init", "record"),
     "paritop.config.load": ("FILE_NAME", "load", "suggest"),
     "paritop.core.home": ("state_dir",),
     "paritop.core.layouts": ("show_shape",),

@@ -12,6 +12,7 @@ import tiny
 from backends import makers
 from backends.support import X, close
 from paritop.core.model import ModelInfo
+from paritop.core.requests import from_text
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.wire import Message, MessageKind
 from paritop.runners.runner import Runner
@@ -37,7 +38,7 @@ async def test_describe_load_run(tmp_path, monkeypatch, runtime, make):
     try:
         await runner.greet()
         described = await runner.request(Message(MessageKind.DESCRIBE, [path]), "reading", 60)
-        assert ModelInfo.from_json(json.loads(described.texts[0])).signatures[0].outputs[0].name == "y"
+        assert from_text(described.texts[0], ModelInfo).signatures[0].outputs[0].name == "y"
         load = Message(MessageKind.LOAD, [path, json.dumps(asdict(RuntimeOptions(threads=1, expose=["x"])))])
         for _ in range(2):
             await runner.request(load, "loading", 60)

@@ -1,5 +1,6 @@
 """What is kept from one start to the next, whatever ends the first."""
 
+import json
 import shutil
 import signal
 import sqlite3
@@ -15,7 +16,7 @@ import paritop
 from paritop import Cell, Engine, Pair, Result, Verdict
 from paritop.events import Activity, Finished, Remembered
 from paritop.history import database
-from paritop.history.database import HistoryDatabase
+from paritop.history.database import HistoryDatabase, stored_result
 from paritop.history.store import HistoryStore
 from tiny import BAD, GOOD, Listener, digits_folder
 
@@ -204,3 +205,10 @@ async def test_a_lock_is_named_and_waited_for_only_once(folder, file, monkeypatc
         assert "Close the program that holds it" in problem and milliseconds == 0
     assert await patience_after_a_write() == ("", 50)
     await store.close()
+
+
+def test_a_run_that_was_stored_without_a_reason_gets_one():
+    output = {"source": "y", "converted": "y", "shape": [1], "match": "", "verdict": "fail", "message": ""}
+    outputs = [output | {"headline": headline} for headline in ("NaN", "inf", "3 dB")]
+    stored = {"source": "a", "converted": "b", "verdict": "fail", "message": "", "outputs": outputs}
+    assert [each.reason for each in stored_result(json.dumps(stored)).outputs] == ["not_finite", "not_finite", None]

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from configured import PAIR, TRUSTING, configure, expect, noise, only, twins
-from paritop import api
+from paritop import commands
 from tiny import unary, write
 
 IMAGE = "1,3,4,6"
@@ -14,7 +14,7 @@ async def fed(folder, text, shape="1,4"):
     """The inputs that a model gets under this configuration."""
     unary(folder / "net.onnx", shape=shape)
     configure(folder, text)
-    sets = await api.record(folder / "net.onnx", folder / "seen", "host", TRUSTING)
+    sets = await commands.record(folder / "net.onnx", folder / "seen", "host", TRUSTING)
     return np.stack([onnx.numpy_helper.to_array(onnx.load_tensor(each / "input_0.pb")) for each in sets])
 
 

@@ -1,11 +1,12 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import paritop
 from configured import HOST_ONLY, check, configure, expect, next_result, noise, only, save_proto, verdicts
-from paritop import Engine, ParitopError, UsageError, api
+from paritop import Engine, ParitopError, UsageError, commands
 from tiny import BAD, DIGITS, GOOD, SAMPLES, Listener, unary, write
 
 X = [noise(1, 4, seed=seed) for seed in range(3)]
@@ -132,7 +133,7 @@ def test_a_recording_needs_its_model_named(folder):
 
 async def test_onnx_is_recorded_and_later_compared(tmp_path):
     model = shutil.copy(DIGITS, tmp_path / "net.onnx")
-    sets = await api.record(model, None, "host", HOST_ONLY)
+    sets = await commands.record(model, None, "host", HOST_ONLY)
     assert [each.name for each in sets] == [f"test_data_set_{index}" for index in range(8)]
     assert sorted(each.name for each in sets[0].iterdir()) == ["input_0.pb", "output_0.pb"]
     shutil.copy(GOOD, tmp_path / "net.tflite")
@@ -143,12 +144,12 @@ async def test_onnx_is_recorded_and_later_compared(tmp_path):
     shutil.copy(SAMPLES / "digits/digits_int8.onnx", model)
     expect(paritop.compare(sets[0], model), "fail")
     with pytest.raises(UsageError, match="already has recordings"):
-        await api.record(model, None, "host", HOST_ONLY)
+        await commands.record(model, None, "host", HOST_ONLY)
 
 
 async def test_quantized_tflite_is_recorded_as_it_is_stored(tmp_path):
     model = shutil.copy(SAMPLES / "digits/saved_model/digits_full_integer_quant.tflite", tmp_path / "net.tflite")
-    await api.record(model, tmp_path / "golden", "host", HOST_ONLY)
+    await commands.record(model, tmp_path / "golden", "host", HOST_ONLY)
     text = '[[pair]]\nsource = "golden"\nconverted = "net.tflite"\ntolerance = { rule = "exact" }'
     result = only(tmp_path, text)
     expect(result, "pass")
@@ -160,13 +161,13 @@ async def test_quantized_tflite_is_recorded_as_it_is_stored(tmp_path):
 async def test_recording_takes_the_declared_inputs_and_no_tolerance(folder):
     np.save(folder / "real.npy", np.concatenate(X))
     configure(folder, 'inputs.x.files = "real.npy"\ntolerance = { rule = "detections" }')
-    assert len(await api.record(folder / "model.onnx", None, "host", HOST_ONLY)) == 3
+    assert len(await commands.record(folder / "model.onnx", None, "host", HOST_ONLY)) == 3
 
 
 async def test_a_model_that_cannot_run_leaves_no_recording(folder):
     unary(folder / "model.onnx", "acme.Magic")
     with pytest.raises(ParitopError, match="Nothing was recorded"):
-        await api.record(folder / "model.onnx", folder / "data", "host", HOST_ONLY)
+        await commands.record(folder / "model.onnx", folder / "data", "host", HOST_ONLY)
     assert not list((folder / "data").iterdir())
 
 
@@ -179,3 +180,13 @@ def test_recordings_of_format_1_stay_readable(folder):
         (folder / "test_data_set_0" / file).write_bytes(data)
     unary(folder / "other.onnx", shape="2,2")
     assert verdicts(check(folder)) == {"model.onnx": "pass"}
+
+
+def test_a_recording_of_format_1_is_read(tmp_path):
+    """`paritop record` of 955aadc wrote it, from y = tanh(x)."""
+    shutil.copytree(Path(__file__).with_name("recording-1"), tmp_path, dirs_exist_ok=True)
+    unary(tmp_path / "model.onnx")
+    result = only(tmp_path)
+    assert (result.verdict, result.samples) == ("pass", 2)
+    unary(tmp_path / "model.onnx", "Sin")
+    assert only(tmp_path).verdict == "fail"

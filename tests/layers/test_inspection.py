@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import paritop
-from paritop import Engine, Pair, Settings, api
+from paritop import Engine, Pair, Settings, commands
 from paritop.events import Finished, Inspected, Pending
 from paritop.layers.inspected_model import InspectedModel
 from tiny import BAD, DIGITS, GOOD, Listener, digits_folder, workers, write
@@ -162,7 +162,7 @@ def test_a_wrong_shape_is_traced_to_where_it_starts(judge):
 
 
 async def test_extract_writes_a_case_that_runs_and_checks(tmp_path):
-    result = await api.extract(DIGITS, BAD, tmp_path / "case", Settings())
+    result = await commands.extract(DIGITS, BAD, tmp_path / "case", Settings())
     model = onnx.load(tmp_path / "case/model.onnx")
     onnx.checker.check_model(model)
     assert result.first_divergence.node in [node.name for node in model.graph.node] and len(model.graph.node) <= 3
@@ -173,9 +173,9 @@ async def test_extract_writes_a_case_that_runs_and_checks(tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "case/model.onnx")
     np.testing.assert_allclose(session.run(None, {session.get_inputs()[0].name: data[0]})[0], data[1], 1e-4, 1e-4)
     with pytest.raises(paritop.UsageError, match="exists already"):
-        await api.extract(DIGITS, BAD, tmp_path / "case", Settings())
+        await commands.extract(DIGITS, BAD, tmp_path / "case", Settings())
     with pytest.raises(paritop.ParitopError, match="no operator was found at fault"):
-        await api.extract(DIGITS, GOOD, tmp_path / "none", Settings())
+        await commands.extract(DIGITS, GOOD, tmp_path / "none", Settings())
 
 
 async def test_a_pass_does_not_stand_until_its_layers_are_done(tmp_path):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from paritop import Settings
-from paritop.api import record
+from paritop.commands import record
 from paritop_tui.dashboard.theme import COLOURS
 
 SMALL = (80, 24)

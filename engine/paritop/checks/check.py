@@ -17,7 +17,7 @@ from paritop.checks.layout_search import missing_layouts
 from paritop.checks.references import CheckResources, RecordedReference, RunSource, reference_for
 from paritop.checks.result_builder import ResultBuilder, WorstSample
 from paritop.checks.runtime_errors import naming_model
-from paritop.checks.spec import DEFAULT_SAMPLES, CheckSpec
+from paritop.checks.spec import DEFAULT_SAMPLES, CheckSpec, SampleObserver
 from paritop.checks.tensor_mapping import RESIZED_SAMPLE, MappingSearch, TensorMapping
 from paritop.config import schema
 from paritop.core.layouts import move_between
@@ -55,8 +55,12 @@ class Check:
         resources: CheckResources,
         leader: "Check | None",
         report: Callable[[Pending], None],
+        observer: SampleObserver | None = None,
     ) -> None:
-        """The `leader` is the host's check of the same pair, whose way of matching the tensors is adopted."""
+        """The `leader` is the host's check of the same pair, whose way of matching the tensors is adopted.
+
+        An `observer` is shown the run of each sample.
+        """
         self.check_spec = check_spec
         self.decision: tuple[SignatureMapping, list[TensorMapping]] | None = None
         self.decided = asyncio.Event()
@@ -66,7 +70,7 @@ class Check:
         self.lost: RunnerLostError | None = None
         """Why it could not finish, if a worker or a device is to blame."""
         self._cell, self._options, self._resources = cell, check_spec.options, resources
-        self._leader, self._report = leader, report
+        self._leader, self._report, self._observer = leader, report, observer
         self.reference = reference_for(check_spec, resources)
         self._recorded = isinstance(self.reference, RecordedReference)
         self._precision = Precision.FP32
@@ -82,7 +86,7 @@ class Check:
         """Every outcome is a result: nothing is raised but cancellation."""
         started, check_spec = time.monotonic(), self.check_spec
         result = await self._attempt()
-        if not result.passed and (exact := saturation.without_saturation(check_spec, result)):
+        if not (result.passed or self._observer) and (exact := saturation.without_saturation(check_spec, result)):
             second = Check(self._cell, exact, self._resources, self, lambda _: None)
             self.decided.set()
             result = saturation.weigh(result, await second._attempt())
@@ -200,7 +204,7 @@ class Check:
     def _stress(self) -> Precision | None:
         """Only the default rule knows how to weigh a sample of very large values."""
         plain = all(rule == schema.DefaultTolerance() for rule in self._options.tolerances)
-        return self._precision if plain and not (self._options.rule.sequence or self._options.observer) else None
+        return self._precision if plain and not (self._options.rule.sequence or self._observer) else None
 
     async def _explain(
         self, result: Result, search: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None
@@ -275,8 +279,8 @@ class Check:
                             actual = await run_converted(mapping.converted, sample, resume)
                             run = await expected, actual
                     await asyncio.to_thread(result_builder.add, position, sample, run)
-                    if options.observer and not position:
-                        options.observer(sample, run)
+                    if self._observer and not position:
+                        self._observer(sample, run)
                 if index + 1 == total or index % -(-total // _MAX_UPDATES) == 0:
                     result = result_builder.result(self._blank(session, index + 1))
                     so_far = replace(result, verdict=Verdict.INCONCLUSIVE) if result.passed else result

@@ -19,12 +19,7 @@ def without_saturation(check_spec: CheckSpec, result: Result) -> CheckSpec | Non
     target = check_spec.target
     runtime = runtimes().get(result.runtime or "")
     suspect = result.outputs and runtime and runtime.has_exact_int8_kernels
-    if (
-        suspect
-        and check_spec.converted.info.may_saturate
-        and isinstance(target, HostTarget)
-        and not check_spec.options.observer
-    ):
+    if suspect and check_spec.converted.info.may_saturate and isinstance(target, HostTarget):
         return replace(check_spec, target=replace(target, options=replace(target.options, exact_sums=True)))
     return None
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from paritop.config import schema
 from paritop.core.model import Model, Precision
@@ -34,10 +33,8 @@ class CheckOptions:
     files: Mapping[str, StampedFiles] = field(default_factory=dict)
     """What each path or glob in the rule names."""
     generator: UserFunction | None = None
-    observer: SampleObserver | None = None
     pins: tuple[str, ...] | None = None
     """Unless it is None the layers are inspected on every run, with these among them."""
-    extract_to: Path | None = None
 
     @property
     def tolerances(self) -> list[schema.ToleranceRule]:
@@ -62,7 +59,7 @@ class CheckOptions:
 
 @dataclass(frozen=True)
 class CheckSpec:
-    """All that a cell's result depends on. Equal orders have equal results."""
+    """All that a cell's result depends on. Equal specs have equal results."""
 
     source: Source
     converted: Model

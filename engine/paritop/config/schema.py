@@ -5,11 +5,12 @@ import re
 import shlex
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from paritop.config.devices import DevicesRule
 from paritop.config.runners import RunnerRule
 from paritop.config.table import Count, DType, Positive, Table, Text
+from paritop.formats.registry import runtimes
 from paritop.settings import MAX_SAMPLES
 
 Size = Annotated[float, Meta(ge=0, le=1e30)]
@@ -130,7 +131,7 @@ class Exclusion(Table, frozen=True):
 
 class TargetRule(Table, frozen=True):
     name: Text
-    runtime: Literal["onnxruntime", "litert", "openvino", "tensorflow"] | None = None
+    runtime: str | None = None
     threads: Annotated[int, Meta(ge=1, le=1024)] | None = None
     providers: tuple[Text, ...] = ()
     xnnpack: bool = True
@@ -141,16 +142,14 @@ class TargetRule(Table, frozen=True):
     precision: Literal["f32", "f16", "bf16"] = "f32"
 
     def __post_init__(self) -> None:
+        if self.runtime is not None and self.runtime not in runtimes():
+            raise ValueError(f"There is no runtime {self.runtime!r}. Choose one of {', '.join(runtimes())}")
         if len(self.implied_runtimes() | ({self.runtime} - {None})) > 1 and self.name != "host":
             raise ValueError("These options belong to different runtimes. Give each its own [[target]]")
 
     def implied_runtimes(self) -> set[str]:
-        asked = {
-            "onnxruntime": self.providers,
-            "litert": not self.xnnpack or self.reference_kernels or self.delegate,
-            "openvino": self.device != "CPU" or self.precision != "f32",
-        }
-        return {runtime for runtime, implied in asked.items() if implied}
+        changed = {field.name for field in structs.fields(self) if getattr(self, field.name) != field.default}
+        return {name for name, runtime in runtimes().items() if changed.intersection(runtime.own_options)}
 
 
 class SharedOptions(Table, frozen=True):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from paritop.core.layouts import letters, show_shape
 from paritop.core.model import Model
 from paritop.core.tensors import TensorSpec
-from paritop.formats.registry import FORMATS
+from paritop.formats.registry import FORMATS, suggested_converter
 from paritop.results import Pair, Unpaired
 
 _HEAD = """\
@@ -25,10 +25,6 @@ _HEAD = """\
 # name = "no-xnnpack"
 # xnnpack = false
 """
-_CONVERTERS = {
-    ("onnx", "tflite"): "onnx2tf -i {source} -o saved_model",
-    ("onnx", "openvino"): "ovc {source} --output_model {converted}",
-}
 
 
 def render(pairs: Sequence[Pair], unpaired: Sequence[Unpaired], models: Mapping[str, Model]) -> str:
@@ -45,19 +41,19 @@ def _pair(pair: Pair, models: Mapping[str, Model]) -> str:
     if source and converted:
         signature = source.info.signatures[0]
         lines += [f"It takes {_list(signature.inputs)}, and gives {_list(signature.outputs)}."]
-        command = _CONVERTERS.get((source.format, converted.format), "python convert.py {source} {converted}")
+        command = suggested_converter(source.format, converted.format) or "python convert.py {source} {converted}"
         lines += [f"convert = {_quote(command)}", 'tolerance = { rule = "snr", db = 30 }']
         for spec in signature.inputs:
             rank, key = len(spec.shape or ()), _quote(spec.alias or spec.name)
-            ours, theirs = (letters(rank, FORMATS[model.format].channels_last) for model in (source, converted))
+            layout, new_layout = (letters(rank, FORMATS[model.format].channels_last) for model in (source, converted))
             if rank == 4:
                 lines.append(f'inputs.{key} = {{ images = "photos", std = 255 }}')
             elif spec.dtype.startswith("float"):
                 lines.append(f'inputs.{key} = {{ distribution = "uniform", low = -1, high = 1 }}')
             else:
                 lines.append(f'inputs.{key} = {{ files = "inputs/*.npy" }}')
-            if ours != theirs:
-                lines.append(f'layouts.{key} = ["{ours}", "{theirs}"]')
+            if layout != new_layout:
+                lines.append(f'layouts.{key} = ["{layout}", "{new_layout}"]')
     head = f"[[pair]]\nsource = {_quote(pair.source)}\nconverted = {_quote(pair.converted)}\n"
     return head + "".join(map(_comment, lines))
 

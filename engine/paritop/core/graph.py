@@ -69,18 +69,3 @@ class Graph:
     ops: tuple[Op, ...]
     grids: dict[str, QuantizationGrid] = field(default_factory=dict)
     """For each tensor that is quantized with one scale, or has just been dequantized from one."""
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Graph":
-        ops = (
-            Op(
-                **{
-                    **op,
-                    "family": OpFamily(op["family"]),
-                    "inputs": tuple(op["inputs"]),
-                    "outputs": tuple(op["outputs"]),
-                }
-            )
-            for op in data["ops"]
-        )
-        return cls(ops=tuple(ops), grids={name: QuantizationGrid(**grid) for name, grid in data["grids"].items()})

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
 
-from paritop.core.tensors import QuantizationGrid, TensorSpec
+from paritop.core.tensors import TensorSpec
 
 
 class Precision(StrEnum):
@@ -49,29 +48,6 @@ class ModelInfo:
     """Its other files, relative to the main file's folder."""
     may_saturate: bool = False
     """It is quantized, and the host's usual integer kernels do not add exactly."""
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "ModelInfo":
-        """The inverse of `dataclasses.asdict` and a trip through JSON."""
-
-        def spec(fields: dict[str, Any]) -> TensorSpec:
-            shape = None if fields["shape"] is None else tuple(fields["shape"])
-            return TensorSpec(
-                **{**fields, "shape": shape, "grid": fields["grid"] and QuantizationGrid(**fields["grid"])}
-            )
-
-        return cls(
-            signatures=tuple(
-                Signature(name=s["name"], inputs=tuple(map(spec, s["inputs"])), outputs=tuple(map(spec, s["outputs"])))
-                for s in data["signatures"]
-            ),
-            precision=Precision(data["precision"]),
-            made_from=tuple(data["made_from"]),
-            stateful=data["stateful"],
-            runtime=data["runtime"],
-            companions=tuple(data["companions"]),
-            may_saturate=data["may_saturate"],
-        )
 
 
 @dataclass(frozen=True, kw_only=True)

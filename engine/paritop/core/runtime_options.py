@@ -1,9 +1,7 @@
 """How a runtime is asked to run a model."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +26,3 @@ class RuntimeOptions:
     """OpenVINO's inference precision: f32, f16 or bf16."""
     expose: Sequence[str] = ()
     """Inner tensors that `run` may name as outputs: layer names for Keras."""
-
-    @cached_property
-    def text(self) -> str:
-        """As JSON, and empty for the defaults."""
-        return "" if self == RuntimeOptions() else json.dumps(asdict(self))

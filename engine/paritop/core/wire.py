@@ -11,11 +11,7 @@ with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, a
     LOAD     [path, RuntimeOptions as JSON]        -> OK [notes...]            (options: host only, optional)
     RUN      [signature, output names...], inputs  -> OK [nanoseconds that it took], outputs
     DESCRIBE [path]                                -> OK [ModelInfo as JSON]   (host only)
-    INSPECT  [path, signature, options, "graph"]   -> OK [Graph as JSON]       (host only, like the rest)
-    INSPECT  [path, signature, options, "probe", names...], inputs, overrides named "=NAME" -> OK, tensors
-    INSPECT  [path, signature, options, "weights", operator]                   -> OK, tensors
-    INSPECT  [path, signature, options, "expose", new file, names...], inputs   -> OK [its wiring as JSON], tensors
-    INSPECT  [path, signature, options, "extract", folder, operators...], values -> OK [its tensors' names as JSON]
+    INSPECT  [a request of `core.requests`], tensors -> OK [its answer as JSON], tensors   (host only)
 
 Inputs and outputs are complete and in the order of `Signature`, so a runtime may go by name or by position.
 """

@@ -100,10 +100,6 @@ class Format:
     def runtime(self) -> str:
         return self.runs_on[0].name
 
-    @property
-    def shared_suffix(self) -> bool:
-        return bool(self.shared_suffixes)
-
     def is_surely_model(self, name: str) -> bool:
         """Whether a file of this name is meant to be a model, even if it cannot be read."""
         return not name.lower().endswith(self.shared_suffixes)

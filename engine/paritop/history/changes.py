@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from paritop.results import OutputResult, Result, Verdict
+from paritop.results import OutputResult, Reason, Result, Verdict
 
 MARGIN_DB = 0.5
 """A smaller difference is no change."""
@@ -89,7 +89,7 @@ def compare_results(before: Result, after: Result) -> ResultChanges:
 def output_snr_db(output: OutputResult) -> float | None:
     """Its signal-to-noise ratio, or minus infinity if it is missing, misshapen or NaN where the source is not."""
     metrics = output.metrics
-    if output.verdict is Verdict.FAIL and (metrics is None or output.headline in ("NaN", "inf")):
+    if output.verdict is Verdict.FAIL and (metrics is None or output.reason is Reason.NOT_FINITE):
         return -math.inf
     if metrics is None:
         return None

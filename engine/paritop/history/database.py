@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from paritop.errors import ParitopError
-from paritop.results import Cell, Layer, Pair, Result, Run
+from paritop.results import Cell, Layer, Pair, Reason, Result, Run
 
 VERSION = 1
 MAX_RUNS = 200
@@ -148,7 +148,16 @@ def is_locked(problem: Exception) -> bool:
 
 
 def _decode_run(number: int, when: float, result: str, note: str | None) -> Run:
-    return Run(id=number, time=when, result=msgspec.convert(json.loads(result), Result), note=json.loads(note or '""'))
+    return Run(id=number, time=when, result=stored_result(result), note=json.loads(note or '""'))
+
+
+def stored_result(text: str) -> Result:
+    """Results of 955aadc have no `reason`, and tell of NaN and infinity only in their headlines."""
+    fields = json.loads(text)
+    for output in fields.get("outputs", ()):
+        if output["headline"] in ("NaN", "inf"):
+            output.setdefault("reason", Reason.NOT_FINITE)
+    return msgspec.convert(fields, Result)
 
 
 def _outcome_hash(result: Result) -> str:

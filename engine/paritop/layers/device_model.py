@@ -1,15 +1,15 @@
 """A conversion under inspection on a device: the host reads its graph, and the device runs copies with more outputs."""
 
 import hashlib
-import json
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 
+from paritop.core import requests
 from paritop.core.quantization import decode
 from paritop.core.tensors import Tensors
 from paritop.errors import UnavailableError
-from paritop.formats.registry import FORMATS
+from paritop.formats.registry import FORMATS, list_formats
 from paritop.layers.inspected_model import InspectedModel
 from paritop.runners.workers import HostWorkers
 from paritop.targets.target import RunnerSession, Target, ignore_stage
@@ -21,8 +21,9 @@ class InspectedDeviceModel(InspectedModel):
     def __init__(
         self, host: RunnerSession, signature: str, inputs: Tensors, target: Target, workers: HostWorkers
     ) -> None:
-        if host.model.format not in ("onnx", "tflite"):
-            raise UnavailableError("only ONNX and TFLite files can be inspected on a device")
+        if not FORMATS[host.model.format].inspectable_on_devices:
+            able = list_formats(lambda format: format.inspectable_on_devices)
+            raise UnavailableError(f"only {able} files can be inspected on a device")
         super().__init__(host, signature, inputs)
         self._target, self._workers = target, workers
 
@@ -33,8 +34,9 @@ class InspectedDeviceModel(InspectedModel):
         model, timeout = self._session.model, self._session.timeout
         path = model.path.with_stem(uuid.uuid4().hex)  # Beside the original, to find the same external data.
         try:
-            reply = await self._ask(["expose", str(path), *names], self._inputs)
-            fed, positions = json.loads(reply.texts[0])
+            reply = await self._ask(requests.Expose(list(names), str(path)), self._inputs)
+            exposed = requests.from_text(reply.texts[0], requests.Exposed)
+            fed, positions = exposed.inputs, exposed.positions
             if not positions:
                 return reply.tensors
             digest = hashlib.sha256(ascii((model.digest, self._signature, fed, positions)).encode()).hexdigest()

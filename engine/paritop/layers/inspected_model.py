@@ -1,11 +1,12 @@
 """One model under inspection: its graph, and its tensors on one sample, within a bound on memory."""
 
-import json
 from collections.abc import AsyncIterator, Iterator, Sequence
 
+from paritop.core import requests
 from paritop.core.graph import Graph, Op
+from paritop.core.requests import from_text
 from paritop.core.tensors import Tensors
-from paritop.core.wire import Message, MessageKind
+from paritop.core.wire import Message
 from paritop.targets.target import RunnerSession
 
 BUDGET_BYTES = 512 << 20
@@ -25,22 +26,20 @@ class InspectedModel:
         self._sizes: dict[str, int] = {}
 
     async def graph(self) -> Graph:
-        return Graph.from_json(json.loads((await self._ask(["graph"], {})).texts[0]))
+        return from_text((await self._ask(requests.GetGraph())).texts[0], Graph)
 
     async def weights(self, op: Op) -> Tensors:
-        return (await self._ask(["weights", op.name], {})).tensors
+        return (await self._ask(requests.GetWeights(op.name))).tensors
 
     async def extract(self, ops: Sequence[Op], values: Tensors, destination: str) -> tuple[list[str], list[str]]:
         """Write these operators as a model. Returns the names of its inputs and of its outputs."""
-        inputs, outputs = json.loads(
-            (await self._ask(["extract", destination, *(op.name for op in ops)], values)).texts[0]
-        )
-        return inputs, outputs
+        reply = await self._ask(requests.Extract([op.name for op in ops], destination), values)
+        written = from_text(reply.texts[0], requests.Extracted)
+        return written.inputs, written.outputs
 
     async def probe(self, names: Sequence[str], overrides: Tensors) -> Tensors:
         """What these tensors come to when the operators before them read `overrides`."""
-        tensors = self._inputs | {f"={name}": array for name, array in overrides.items()}
-        return (await self._ask(["probe", *names], tensors)).tensors if names else {}
+        return (await self._ask(requests.Probe(list(names)), self._inputs, overrides)).tensors if names else {}
 
     async def capture(self, names: Sequence[str]) -> AsyncIterator[Tensors]:
         """Every tensor that can be reached, in batches that are sized by the largest so far."""
@@ -73,7 +72,7 @@ class InspectedModel:
         if batch:
             yield batch
 
-    async def _ask(self, texts: list[str], tensors: Tensors) -> Message:
+    async def _ask(self, question: requests.Question, *tensors: Tensors) -> Message:
         session = self._session
-        message = Message(MessageKind.INSPECT, [session.path, self._signature, session.options.text, *texts], tensors)
+        message = requests.Inspect(session.path, self._signature, session.options, question).message(*tensors)
         return await session.runner.request(message, "inspecting", session.timeout)

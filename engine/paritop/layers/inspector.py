@@ -54,11 +54,11 @@ class LayerInspector:
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """One at a time on each device, so that a slow one holds up no other."""
 
-    async def inspect(self, check: Check, result: Result) -> LayerInspection:
+    async def inspect(self, check: Check, result: Result, extract_to: Path | None = None) -> LayerInspection:
         """Every outcome is an inspection, if only one that says why it saw nothing."""
         async with self._turns[check.check_spec.target.device]:
             try:
-                return await self._inspect(check, result)
+                return await self._inspect(check, result, extract_to)
             except ParitopError as problem:
                 note = f"Its layers could not be inspected: {problem.message}"
                 if isinstance(problem, RunnerLostError):
@@ -68,10 +68,10 @@ class LayerInspector:
                 note = f"paritop itself failed on its layers. Please report it: {traceback.format_exc()}"
                 return LayerInspection(notes=(note,), broke=f"paritop itself failed ({bug!r})")
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._workers.close()
 
-    async def _inspect(self, check: Check, result: Result) -> LayerInspection:
+    async def _inspect(self, check: Check, result: Result, extract_to: Path | None) -> LayerInspection:
         check_spec, worst_sample = check.check_spec, check.worst_sample
         source, converted = check_spec.source, check_spec.converted
         assert isinstance(source, Model) and worst_sample
@@ -91,8 +91,8 @@ class LayerInspector:
             inspection = await conclude(
                 operator_tests, result, failing_db, check_spec.options.pins or (), channels_last
             )
-            if check_spec.options.extract_to and inspection.culprit:
-                await _extract(operator_tests, inspection.culprit, check_spec.options.extract_to)
+            if extract_to and inspection.culprit:
+                await _extract(operator_tests, inspection.culprit, extract_to)
         if found := inspection.divergence:
             shown = FORMATS[source.format].shown_name(found.source)
             inspection = replace(inspection, divergence=replace(found, source=shown))

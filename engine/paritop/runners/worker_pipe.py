@@ -11,11 +11,10 @@ from pathlib import Path
 
 from paritop.core.system import is_halted
 from paritop.errors import RunnerLostError, UnavailableError
-from paritop.formats.registry import QUIET_ENVIRONMENT, format_of
+from paritop.formats.description import StartCost
+from paritop.formats.registry import QUIET_ENVIRONMENT, format_of, runtimes
 from paritop.runners.pipe import LogTail, describe_exit
 
-_CHEAP = {"onnxruntime", "litert"}
-"""The runtimes that are worth starting on a guess."""
 _GLANCE_FOLDERS = 10
 _early: dict[str, "WorkerPipe"] = {}
 
@@ -31,10 +30,11 @@ class WorkerPipe:
     async def start(cls, runtime: str, background: bool = False) -> "WorkerPipe":
         if runtime in _early and not background:
             return _early.pop(runtime)
-        if runtime == "openvino" and importlib.util.find_spec(runtime) is None:
-            raise UnavailableError("OpenVINO is not installed. Install paritop with its extra, [openvino]")
+        known = runtimes()[runtime]
+        if known.extra and importlib.util.find_spec(known.package) is None:
+            raise UnavailableError(f"{known.title} is not installed. Install paritop with its extra, [{known.extra}]")
         # -P keeps the current folder off the import path: opening a stranger's folder runs nothing from it.
-        command = [sys.executable, "-P", "-m", "paritop.backends.worker", runtime, str(os.getpid())]
+        command = [sys.executable, "-P", "-m", "paritop.backends.worker", runtime, known.backend, str(os.getpid())]
         return await cls.spawn(command + ["background"] * background)
 
     @classmethod
@@ -91,7 +91,8 @@ class WorkerPipe:
 async def head_start(paths: Iterable[Path]) -> AsyncIterator[None]:
     """Start the workers that these files and folders seem to need, for an engine within the block to take over."""
     try:
-        for runtime in _CHEAP.intersection(kind.runtime for kind in map(format_of, _glance(paths)) if kind):
+        likely = {kind.runs_on[0] for kind in map(format_of, _glance(paths)) if kind}
+        for runtime in (each.name for each in likely if each.start_cost is StartCost.CHEAP):
             with suppress(RunnerLostError):  # The engine will try again, and report it.
                 _early[runtime] = await WorkerPipe.start(runtime)
         yield

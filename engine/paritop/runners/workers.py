@@ -1,14 +1,15 @@
 """The host's worker processes: a pool of warm runners for each runtime."""
 
 import asyncio
-import json
 from functools import partial
 from pathlib import Path
 
 from paritop.core.model import ModelInfo
+from paritop.core.requests import from_text
 from paritop.core.system import cpu_count
 from paritop.core.wire import Message, MessageKind
-from paritop.formats.description import Format
+from paritop.formats.description import Format, StartCost
+from paritop.formats.registry import runtimes
 from paritop.runners.pool import RunnerPool
 from paritop.runners.worker_pipe import WorkerPipe
 
@@ -16,17 +17,21 @@ SLOTS = max(2, min(cpu_count() // 2, 4))
 """Checks at once on the host: at least two, so that one hung model holds up nothing else."""
 
 
+def _is_heavy(runtime: str) -> bool:
+    return runtimes()[runtime].start_cost is StartCost.HEAVY
+
+
 class HostWorkers:
     """The host's pools, one for each runtime. None starts before it is needed."""
 
     def __init__(self, background_of: "HostWorkers | None" = None) -> None:
-        """Background workers have a low priority. They borrow TensorFlow, which is too heavy to start twice."""
+        """Background workers have a low priority. They borrow the runtimes that are too heavy to start twice."""
         self._foreground = background_of
         self._pools: dict[str, RunnerPool] = {}
         self._describing: dict[str, asyncio.Semaphore] = {}
 
     def pool(self, runtime: str) -> RunnerPool:
-        if self._foreground and runtime == "tensorflow":
+        if self._foreground and _is_heavy(runtime):
             return self._foreground.pool(runtime)
         if runtime not in self._pools:
             start = partial(WorkerPipe.start, runtime, background=self._foreground is not None)
@@ -35,13 +40,10 @@ class HostWorkers:
 
     async def describe(self, path: Path, kind: Format, timeout: float) -> ModelInfo:
         """Parse a file in a worker, where a damaged one can do no harm."""
-        # Waiting for one TensorFlow is quicker than starting a second.
-        turn = self._describing.setdefault(
-            kind.runtime, asyncio.Semaphore(1 if kind.runtime == "tensorflow" else SLOTS)
-        )
+        turn = self._describing.setdefault(kind.runtime, asyncio.Semaphore(1 if _is_heavy(kind.runtime) else SLOTS))
         async with turn, self.pool(kind.runtime).lease() as runner:
             reply = await runner.request(Message(MessageKind.DESCRIBE, [str(path)]), "reading it", timeout)
-        return ModelInfo.from_json(json.loads(reply.texts[0]))
+        return from_text(reply.texts[0], ModelInfo)
 
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self._pools.values()))

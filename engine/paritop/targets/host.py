@@ -10,7 +10,7 @@ from paritop.errors import UnavailableError
 from paritop.formats.registry import FORMATS
 from paritop.results import HOST
 from paritop.runners.workers import SLOTS, HostWorkers
-from paritop.targets.target import ReportStage, RunnerSession
+from paritop.targets.target import ReportStage, RunnerSession, load_key
 
 
 @dataclass
@@ -38,5 +38,5 @@ class HostTarget:
             raise UnavailableError(f"{self.name} runs {self.runtime}, which does not take {kind.title}")
         options = replace(self.options, expose=tuple(expose))
         pool = self.workers.pool(self.runtime or model.info.runtime or kind.runtime)
-        async with pool.lease(model.digest + options.text) as runner:
+        async with pool.lease(load_key(model, options)) as runner:
             yield RunnerSession(runner, model, str(model.path), timeout, options)

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from paritop.core.model import Model, Precision, Signature
+from paritop.core.requests import to_text
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
 from paritop.events import Stage
+from paritop.formats.registry import runtimes
 from paritop.runners.runner import Runner
 
 
@@ -50,6 +52,11 @@ class Session(Protocol):
         """One inference: from the model's initial state, or with `resume` from where the last one left it."""
 
 
+def load_key(model: Model, options: RuntimeOptions) -> str:
+    """What a runner is known by while it has this model loaded."""
+    return model.digest if options == RuntimeOptions() else model.digest + to_text(options)
+
+
 @dataclass(frozen=True)
 class RunnerSession:
     """A model on a leased runner."""
@@ -75,15 +82,16 @@ class RunnerSession:
 
     @property
     def precision(self) -> Precision:
-        return Precision.FP16 if self.runtime == "openvino" and self.options.precision != "f32" else Precision.FP32
+        return Precision.FP16 if runtimes()[self.runtime].computes_in_fp16(self.options) else Precision.FP32
 
     @property
     def latency_ms(self) -> float | None:
         return self.runner.latency_ms
 
     async def load(self) -> None:
-        texts = [self.path, *filter(None, [self.options.text])]
-        await self.runner.load(self.model.digest + self.options.text, texts, self.timeout)
+        # A runner on a device knows no options, and is never given any.
+        texts = [self.path] if self.options == RuntimeOptions() else [self.path, to_text(self.options)]
+        await self.runner.load(load_key(self.model, self.options), texts, self.timeout)
 
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         if not resume:

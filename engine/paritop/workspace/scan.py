@@ -1,7 +1,6 @@
 """Finding the models in a folder."""
 
 import os
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,13 +10,11 @@ from typing import NamedTuple
 
 from paritop.core.paths import is_skipped, natural_order, stamp
 from paritop.formats.description import Format
-from paritop.formats.registry import FORMATS, format_of
+from paritop.formats.registry import folder_formats, format_of
 from paritop.inputs.recording import DATA_SET
 
-_SUFFIXES = tuple(suffix for kind in FORMATS.values() for suffix in kind.suffixes)
 _CLOCK_SECONDS = 3.0
 """A folder that changed more recently might change again under the same time stamp."""
-_NO_MODEL = re.compile(r"(saved_model|fingerprint|keras_metadata|(in|out)put_\d+)\.pb|.*\.weights\.h5", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -56,16 +53,17 @@ ListingCache = dict[str, FolderContents]
 
 def identify(path: Path) -> ModelFiles | None:
     """The model at a path, judged by names alone."""
-    if path.name == "saved_model.pb":
-        path = path.parent
-    if stamp(path / "saved_model.pb"):
-        rest = sorted(file for part in ("variables", "assets") for file in (path / part).rglob("*") if file.is_file())
-        return ModelFiles(FORMATS["saved_model"], path, (path / "saved_model.pb", *rest))
+    for each in folder_formats():
+        folder = path.parent if path.name == each.folder_marker else path
+        if stamp(folder / each.folder_marker):
+            rest = sorted(file for part in each.folder_parts for file in (folder / part).rglob("*") if file.is_file())
+            return ModelFiles(each, folder, (folder / each.folder_marker, *rest))
     kind = format_of(path.name)
     if kind is None or os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
         return None
-    weights = [path.with_suffix(suffix) for suffix in (".bin", ".BIN")] if kind.name == "openvino" else []
-    return ModelFiles(kind, path, (path, *[file for file in weights if stamp(file)][:1]))
+    spellings = [(path.with_suffix(suffix), path.with_suffix(suffix.upper())) for suffix in kind.companion_suffixes]
+    companions = [next(filter(stamp, either), None) for either in spellings]
+    return ModelFiles(kind, path, (path, *filter(None, companions)))
 
 
 def find_models(folder: Path, ignored: Callable[[str], bool], known: ListingCache) -> FolderListing:
@@ -101,27 +99,28 @@ def _contents(path: Path, before: FolderContents | None) -> FolderContents:
         return before
     settled = time.time() - max(status.st_mtime, status.st_ctime) > _CLOCK_SECONDS
     folders, models, is_environment = [], dict[str, ModelFiles | None](), False
+    markers = {kind.folder_marker for kind in folder_formats()}
     with os.scandir(path) as entries:
         for entry in entries:
             name = entry.name
             if entry.is_dir(follow_symlinks=False):
                 if not is_skipped(name):
                     folders.append(name)
-            elif name == "saved_model.pb":
+            elif name in markers:
                 models[""] = None
-            elif name.lower().endswith(_SUFFIXES) and _looks_like_a_model(path / name):
-                models[name] = None if entry.is_symlink() or name.lower().endswith(".xml") else identify(path / name)
+            elif (kind := format_of(name)) and _looks_like_a_model(path / name, kind):
+                models[name] = None if entry.is_symlink() or kind.companion_suffixes else identify(path / name)
             is_environment |= name == "pyvenv.cfg"
     return FolderContents(version if settled else None, sorted(folders), models, is_environment)
 
 
-def _looks_like_a_model(path: Path) -> bool:
-    if is_skipped(path.name) or _NO_MODEL.fullmatch(path.name):
+def _looks_like_a_model(path: Path, kind: Format) -> bool:
+    if is_skipped(path.name) or kind.is_lookalike(path.name):
         return False
-    if path.suffix.lower() != ".xml" or path.with_suffix(".bin").exists():
+    if not kind.needs_content_marker(path):
         return True
-    with suppress(OSError):  # Data sets hold annotations in XML.
+    with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return b"<net " in file.read(512)
+                return kind.content_marker in file.read(512)
     return False

@@ -10,13 +10,12 @@ from filelock import FileLock, Timeout
 
 from paritop.core.home import cache_dir
 from paritop.errors import ModelError, UsageError
-from paritop.formats.description import Format
+from paritop.formats.description import HDF5_MAGIC, ZIP_MAGIC, Format
 
-_ZIP, _HDF5 = b"PK\x03\x04", b"\x89HDF"
 _FOREIGN = {
     b"version https://git-lfs": "is a Git LFS pointer, not the model itself. Run `git lfs pull`",
-    _ZIP: "is a zip archive, such as a PyTorch or Keras checkpoint, not {title}. Export it to {title}",
-    _HDF5: "is an HDF5 file, not {title}. Export it to {title}",
+    ZIP_MAGIC: "is a zip archive, such as a PyTorch or Keras checkpoint, not {title}. Export it to {title}",
+    HDF5_MAGIC: "is an HDF5 file, not {title}. Export it to {title}",
     b"\x80\x02": "is a Python pickle, not {title}. Export it to {title}",
     b"<!doctype html": "is a web page, not {title}. Download the model again from its raw link",
     b"<html": "is a web page, not {title}. Download the model again from its raw link",
@@ -61,11 +60,12 @@ def _sweep(parent: Path) -> None:
 def refuse_foreign(copy: Path, name: str, kind: Format) -> None:
     """Name what a file really is, when that is something that people often have in a model's place."""
     with copy.open("rb") as file:
-        head = file.read(256).lstrip().lower()
+        start = file.read(256)
+    head = start.lstrip().lower()
     if not head:
         raise ModelError(f"{name} is empty. Convert or download it again")
+    if kind.identifier and start.startswith(kind.identifier[1], kind.identifier[0]):
+        return
     for magic, problem in _FOREIGN.items():
-        if kind.name == "keras" and magic in (_ZIP, _HDF5):
-            continue
-        if head.startswith(magic.lower()) and head[4:8] != b"tfl3":
+        if magic not in kind.containers and head.startswith(magic.lower()):
             raise ModelError(f"{name} {problem.format(title=kind.title)}")

@@ -193,9 +193,8 @@ async def test_clean_removes_everything_from_the_devices_named(lab, device, phon
         return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
     for each in (device, phone):
-        await each.shell(
-            f"mkdir -p {device_storage.DEVICE_ROOT}/runs/1 {device_storage.DEVICE_ROOT}/files/a; cp /bin/ls {device_storage.DEVICE_ROOT}/files/a"
-        )
+        root = device_storage.DEVICE_ROOT
+        await each.shell(f"mkdir -p {root}/runs/1 {root}/files/a; cp /bin/ls {root}/files/a")
     (report,) = json.loads(paritop("--device", phone.serial, "--json").stdout)["devices"]
     assert report["freed_bytes"] > 50_000 and (report["kept_bytes"], report["problem"]) == (0, "")
     assert (device.storage.exists(), phone.storage.exists()) == (True, False)

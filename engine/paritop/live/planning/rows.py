@@ -53,7 +53,7 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey) -> Plan:
             continue
         if entry.model:
             unpaired.append(model)
-        elif entry.found.kind.shared_suffix and not model.path.lower().endswith(".keras"):
+        elif not entry.found.kind.is_surely_model(model.path):
             unpaired.append(
                 Unpaired(path=model.path, reason=entry.problem.message if entry.problem else "being written")
             )

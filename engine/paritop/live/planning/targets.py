@@ -1,18 +1,40 @@
 """The columns of the matrix: the host's targets, then each device's."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from paritop.config.schema import Config, TargetRule
 from paritop.core.paths import StampedFiles
 from paritop.core.runtime_options import RuntimeOptions
+from paritop.live.planning.controls import Controls
 from paritop.results import HOST
 from paritop.runners.workers import HostWorkers
 from paritop.targets.adb.configured_target import builtin_targets
+from paritop.targets.adb.monitor import DeviceMonitor
 from paritop.targets.adb.target import DeviceTarget
 from paritop.targets.host import HostTarget
 from paritop.targets.target import Target
 from paritop.targets.vendors.target import vendor_targets
+
+
+class TargetList:
+    """The targets as of the last `update`, and the monitor that finds the devices among them."""
+
+    def __init__(self, workers: HostWorkers, controls: Controls, on_change: Callable[[], None], follow: bool) -> None:
+        """Without `follow` the first list of devices stands, so that one which drops out keeps its cells."""
+        self.monitor = DeviceMonitor(controls.settings.devices, on_change)
+        self.current: dict[str, Target] = {}
+        self._workers, self._controls, self._follow = workers, controls, follow
+        self._devices: list[DeviceTarget] | None = None
+
+    def update(self, config: Config, folder: Path, files: Mapping[str, StampedFiles]) -> dict[str, Target]:
+        if self.monitor.listed and (self._follow or self._devices is None):
+            self._devices = [device for _, device in sorted(self.monitor.targets.items())]
+        self.current = {
+            **host_targets(config, folder, self._workers),
+            **device_targets(self._devices or (), config, folder, files, self._controls.settings.accelerators),
+        }
+        return self.current
 
 
 def host_targets(config: Config, folder: Path, workers: HostWorkers) -> dict[str, HostTarget]:

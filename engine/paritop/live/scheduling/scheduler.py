@@ -13,7 +13,7 @@ from paritop.errors import ParitopError, RunnerHungError, RunnerLostError, Usage
 from paritop.events import Event, Finished, Inspected, Pending, Stage
 from paritop.layers import inspector
 from paritop.layers.inspector import LayerInspector
-from paritop.live.planning.wishes import Wish
+from paritop.live.planning.cells import CellPlan
 from paritop.live.scheduling.job import Job
 from paritop.live.scheduling.turns import Turns
 from paritop.results import HOST, Cell, Pair, Result, Verdict
@@ -31,7 +31,7 @@ _BORROWED = "The fault is in the file itself: the layers shown are those of its 
 class Scheduler:
     def __init__(
         self,
-        services: CheckResources,
+        resources: CheckResources,
         inspector: LayerInspector,
         emit: Callable[[Event], None],
         on_change: Callable[[], None],
@@ -39,10 +39,10 @@ class Scheduler:
     ) -> None:
         """`on_retry` asks for an `update`. Without it nothing is tried twice."""
         self.first: Pair | None = None
-        """Its checks go before all others. After them, the latest to be wished for go first."""
+        """Its checks go before all others. After them, the latest to be planned go first."""
         self._emit, self._on_change, self._on_retry = emit, on_change, on_retry
         self._updates = 0
-        self._services, self._inspector = services, inspector
+        self._resources, self._inspector = resources, inspector
         self._jobs: dict[Cell, Job] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._slots: dict[str, Turns] = {}
@@ -80,23 +80,23 @@ class Scheduler:
     def force(self, cells: Iterable[Cell]) -> None:
         """Run these again at the next `update`, both sides, even if nothing changed or watching is paused."""
         jobs = list(filter(None, map(self._jobs.get, cells)))
-        self._services.cache.forget({job.check.check_spec.source for job in jobs if job.check})
+        self._resources.cache.forget({job.check.check_spec.source for job in jobs if job.check})
         for job in jobs:
             job.discard()
             job.basis, job.result, job.forced = None, None, True
 
-    def update(self, wishes: Mapping[Cell, Wish], targets: Mapping[str, Target], paused: bool) -> None:
-        """`wishes` lists each pair's host cell before its others."""
+    def update(self, plans: Mapping[Cell, CellPlan], targets: Mapping[str, Target], paused: bool) -> None:
+        """`plans` lists each pair's host cell before its others."""
         self._updates += 1
-        for cell in self._jobs.keys() - wishes.keys():
+        for cell in self._jobs.keys() - plans.keys():
             self._jobs[cell].discard()
-        self._jobs = {cell: self._jobs.get(cell) or Job() for cell in wishes}
-        for cell, wish in wishes.items():
+        self._jobs = {cell: self._jobs.get(cell) or Job() for cell in plans}
+        for cell, planned in plans.items():
             job, device = self._jobs[cell], targets[cell.target].device
-            if isinstance(wish, Stage):
-                self._hold(job, Pending(cell, wish, device=device))
+            if isinstance(planned, Stage):
+                self._hold(job, Pending(cell, planned, device=device))
                 continue
-            if wish == job.basis:
+            if planned == job.basis:
                 if job.waiting and job.result is not None:
                     job.waiting = ""
                     self._emit(Finished(job.result, unchanged=True, inspecting=job.inspecting))
@@ -105,13 +105,13 @@ class Scheduler:
             else:
                 self._hold(job, Pending(cell, Stage.QUEUED, device=device))
                 job.discard()
-                if job.forced or job.check is None or job.check.check_spec != wish:
+                if job.forced or job.check is None or job.check.check_spec != planned:
                     job.mishaps = 0
-                job.basis, job.check, job.result, job.waiting, job.forced = wish, None, None, "", False
-                if isinstance(wish, CheckSpec):
-                    self._start(cell, job, wish)
+                job.basis, job.check, job.result, job.waiting, job.forced = planned, None, None, "", False
+                if isinstance(planned, CheckSpec):
+                    self._start(cell, job, planned)
                 else:
-                    self._finish(job, wish)
+                    self._finish(job, planned)
 
     async def close(self) -> None:
         for job in self._jobs.values():
@@ -152,7 +152,7 @@ class Scheduler:
 
         leader, update = self._leader(cell, check_spec), self._updates
         leading = leader.check if leader else None
-        check = job.check = Check(cell, check_spec, self._services, leading, report)
+        check = job.check = Check(cell, check_spec, self._resources, leading, report)
         task = job.task = self._spawn(work())
         task.add_done_callback(lambda _: check.decided.set())
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from paritop.events import Pending
+from paritop.events import Pending, Stage
 from paritop.history.changes import ResultChanges, compare_results
 from paritop.results import Layer, Result, Run, Verdict
 from paritop_tui.dashboard.state.layer_index import NO_LAYERS, LayerIndex
@@ -43,11 +43,11 @@ class CellState:
 
     @property
     def converting(self) -> bool:
-        return self.pending is not None and self.pending.stage == "converting"
+        return self.pending is not None and self.pending.stage is Stage.CONVERTING
 
     @property
     def moving(self) -> bool:
-        return self.inspecting or (self.pending is not None and self.pending.stage not in ("queued", "paused"))
+        return self.inspecting or (self.pending is not None and self.pending.stage not in (Stage.QUEUED, Stage.PAUSED))
 
     @property
     def age(self) -> str:

@@ -1,0 +1,68 @@
+"""The commands that write files: `paritop record`, `extract` and `init`."""
+
+from contextlib import aclosing, closing
+from dataclasses import replace
+from pathlib import Path
+
+from paritop.config import load, template
+from paritop.engine import StrPath, folder_of_pair, require_folder, require_model
+from paritop.errors import ParitopError, UsageError
+from paritop.formats.registry import format_of, list_formats
+from paritop.layers.inspector import LayerInspector, wanted
+from paritop.live.planning.models_folder import ModelsFolder
+from paritop.live.single_pass import single_pass
+from paritop.recorder import Recorder, recording_config
+from paritop.results import HOST, Result, Verdict
+from paritop.settings import Settings
+
+
+async def record(model: StrPath, destination: StrPath | None, target: str, settings: Settings) -> list[Path]:
+    """Save a model's inputs and outputs on a target, beside it or in `destination`. Returns the new folders."""
+    require_model(model)
+    path = Path(model).absolute()
+    config = recording_config(path.parent, path.name)
+    on_host = target in (HOST, *(each.name for each in config.target))
+    settings = replace(settings, devices=() if on_host else [target])
+    with closing(Recorder(Path(destination or path.parent), path.name)) as recorder:
+        async with single_pass(ModelsFolder(path.parent, config), settings) as once:
+            check = once.check(target, recorder.add)
+            result = check if isinstance(check, Result) else await check.run()
+        if result.verdict in (Verdict.ERROR, Verdict.SKIPPED) or not result.samples:
+            raise ParitopError(f"Nothing was recorded: {result.message}", result.detail)
+        return recorder.keep()
+
+
+async def extract(source: StrPath, converted: StrPath, destination: StrPath, settings: Settings) -> Result:
+    """Write the operator at fault to a new folder, as model.onnx and test_data_set_0. Returns the check's result."""
+    if not ((kind := format_of(str(source))) and kind.extractable):
+        able = list_formats(lambda format: format.extractable)
+        raise UsageError(f"{source} is not an {able} file, and only those can be cut. Name an {able} source")
+    folder = Path(destination).absolute()
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise UsageError(f"{destination} exists already. Remove it, or choose another folder")
+    async with single_pass(folder_of_pair(source, converted), replace(settings, devices=())) as once:
+        check = once.check(HOST)
+        result = check if isinstance(check, Result) else await check.run()
+        if not isinstance(check, Result) and wanted(check, result):
+            async with aclosing(LayerInspector(once.workers)) as inspector:
+                result = (await inspector.inspect(check, result, folder)).applied_to(result)
+    if not (folder / "model.onnx").exists():
+        why = "; ".join([f"the verdict is {result.verdict} ({result.message})", *result.notes])
+        raise ParitopError(f"Nothing was written, since no operator was found at fault: {why}", result.detail)
+    return result
+
+
+async def init(folder: StrPath) -> Path:
+    """Write a commented paritop.toml for the models in a folder."""
+    path = require_folder(folder) / load.FILE_NAME
+    if path.exists():
+        raise UsageError(f"{path} exists already. Edit it, or remove it first")
+    models = ModelsFolder(path.parent)
+    async with single_pass(models, Settings(devices=())) as once:
+        text = template.render(once.planner.pairs(), models.plan.unpaired, models.models)
+    try:
+        with path.open("x", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+    except OSError as problem:
+        raise UsageError(f"{path} cannot be written: {problem.strerror}. Check the folder's permissions") from None
+    return path

@@ -1,0 +1,88 @@
+"""The requests that only a host worker answers, as typed messages inside those of `core.wire`."""
+
+import json
+from typing import TypeVar
+
+import msgspec
+
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.tensors import Tensors
+from paritop.core.wire import Message, MessageKind
+
+T = TypeVar("T")
+
+
+class _Tagged(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class GetGraph(_Tagged, frozen=True):
+    """Answered with a `Graph`."""
+
+
+class GetWeights(_Tagged, frozen=True):
+    """Answered with tensors."""
+
+    operator: str
+
+
+class Probe(_Tagged, frozen=True):
+    """Sent with the model's inputs and then the overrides, and answered with the tensors of these names."""
+
+    names: list[str]
+
+
+class Expose(_Tagged, frozen=True):
+    """Sent with the model's inputs, and answered with `Exposed` and those of the tensors that are inputs."""
+
+    names: list[str]
+    new_file: str
+
+
+class Extract(_Tagged, frozen=True):
+    """Sent with the tensors that the operators read and write, and answered with `Extracted`."""
+
+    operators: list[str]
+    folder: str
+
+
+Question = GetGraph | GetWeights | Probe | Expose | Extract
+
+
+class Inspect(msgspec.Struct, frozen=True):
+    """A question about one signature of a model."""
+
+    path: str
+    signature: str
+    options: RuntimeOptions
+    question: Question
+
+    def message(self, *groups: Tensors) -> Message:
+        tensors = {f"{at}:{name}": array for at, group in enumerate(groups) for name, array in group.items()}
+        return Message(MessageKind.INSPECT, [to_text(self)], tensors)
+
+
+class Exposed(msgspec.Struct, frozen=True):
+    inputs: list[str]
+    positions: dict[str, int]
+    """Each tensor's place among the outputs of the new file."""
+
+
+class Extracted(msgspec.Struct, frozen=True):
+    inputs: list[str]
+    outputs: list[str]
+
+
+def tensor_group(message: Message, index: int) -> Tensors:
+    """One of the groups that were given to `Inspect.message`."""
+    prefix = f"{index}:"
+    return {name.removeprefix(prefix): array for name, array in message.tensors.items() if name.startswith(prefix)}
+
+
+# The standard library writes the JSON, since it keeps infinite attributes and file names that are not UTF-8.
+def to_text(value: object) -> str:
+    return json.dumps(msgspec.to_builtins(value))
+
+
+def from_text(text: str, kind: type[T]) -> T:
+    return msgspec.convert(json.loads(text), kind)

@@ -1,0 +1,118 @@
+"""The models folder as it was last scanned: its configuration, its models and their pairs."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+
+from paritop.config import load
+from paritop.config.schema import Config
+from paritop.core.model import Model
+from paritop.core.paths import FileStamp, stamp
+from paritop.errors import UsageError
+from paritop.events import Activity
+from paritop.formats.registry import may_belong_to_model
+from paritop.live.planning.rows import Plan, plan, reapply
+from paritop.live.planning.survey import Survey, script_of, survey
+from paritop.runners.workers import HostWorkers
+from paritop.workspace.catalog import ModelCatalog
+from paritop.workspace.scan import ListingCache
+from paritop.workspace.snapshots import SnapshotStore
+
+
+class ModelsFolder:
+    catalog: ModelCatalog
+    """From `open` on."""
+
+    def __init__(self, path: Path, fixed: Config | None = None) -> None:
+        """With a `fixed` configuration only what it names is checked, and paritop.toml is not read."""
+        self.path, self.fixed = path, fixed is not None
+        self.config = fixed or load.load(path)
+        self.config_problem = ""
+        self.survey = Survey()
+        self.plan = Plan()
+        self.unread: tuple[str, ...] = ()
+        """New models. Pairing needs to know each, so until they are read the pairs stay as they were."""
+        self._listings: ListingCache = {}
+        self._distant: dict[Path, FileStamp | None] = {}
+        self._partly_watched = False
+        self._plan_basis: object = None
+        self._pairing_basis: object = None
+
+    def open(self, workers: HostWorkers, on_read: Callable[[], None], live: bool) -> None:
+        self._snapshots = SnapshotStore()
+        self.catalog = ModelCatalog(workers, self._snapshots, on_read, live=live)
+
+    def delete_copies(self) -> None:
+        """The last step of all, once no worker has a copy open."""
+        self._snapshots.close()
+
+    @property
+    def models(self) -> dict[str, Model]:
+        return {name: entry.model for name, entry in self.catalog.entries.items() if entry.model}
+
+    @property
+    def planned(self) -> bool:
+        """Whether the pairs have been worked out at least once."""
+        return self._plan_basis is not None
+
+    def content(self, source: str) -> str | None:
+        """What a converter's source is now: empty if it is missing, and None while it is being read."""
+        if entry := self.catalog.entries.get(source):
+            return None if entry.task else entry.model.digest if entry.model else ""
+        return "function" if script_of(source) else ""
+
+    def matters(self, path: Path) -> bool:
+        """Whether a change to this file calls for a scan. It runs on the watcher's thread."""
+        return (
+            may_belong_to_model(path)
+            or path.name == load.FILE_NAME
+            or path in self.catalog.stamps
+            or path.suffix.lower() == ".npy"
+            or bool(self.survey.files)
+            or any(claim.recording or not claim.converted for claim in self.survey.claims)
+        )
+
+    def has_unseen_changes(self) -> bool:
+        stamps = self.catalog.stamps | self._distant
+        return self._partly_watched or any(stamp(path) != seen for path, seen in stamps.items())
+
+    def reload_config(self) -> Activity | None:
+        """Read paritop.toml again, and return what there is to say about it."""
+        if self.fixed:
+            return None
+        before, known_problem = self.config, self.config_problem
+        try:
+            self.config, self.config_problem = load.load(self.path), ""
+        except UsageError as error:
+            self.config_problem = error.message
+        if self.config_problem not in ("", known_problem):
+            return Activity(f"The last good configuration stays in use. {self.config_problem}", warning=True)
+        return Activity(f"{load.FILE_NAME} changed") if self.config != before else None
+
+    async def scan(self, trust_folder_times: bool = True) -> None:
+        """Find the models, and start reading those that changed."""
+        listings = self._listings if trust_folder_times else None
+        found = await asyncio.to_thread(survey, self.path, self.config, not self.fixed, listings)
+        self._partly_watched |= bool(found.unreadable)  # Such a folder gets no watch, even once it can be read.
+        self.survey, self._distant = found, found.distant_stamps(self.path)
+        await self.catalog.refresh(found.models)
+
+    def replan(self) -> dict[str, object] | None:
+        """Bring the pairs up to date. If any file has changed, return the content of each, by name."""
+        entries, found = self.catalog.entries, self.survey
+        self.unread = tuple(name for name, entry in entries.items() if not (entry.content or entry.writing))
+        if self.unread:
+            if self.planned:
+                self.plan = reapply(self.plan, found)
+            return None
+        contents: dict[str, object] = {name: entry.content for name, entry in entries.items()}
+        basis = contents, found.claims, found.recordings, found.files, found.unreadable
+        if basis == self._plan_basis:
+            return None
+        # Pairs depend on what the models take and give, which most saves leave as it was.
+        outlines = {name: entry.model.info if entry.model else entry.content for name, entry in entries.items()}
+        if (pairing_basis := (outlines, *basis[1:])) != self._pairing_basis:
+            self.plan = plan(entries, found)
+        self._plan_basis, self._pairing_basis = basis, pairing_basis
+        declared = {claim.source: claim.recording for claim in found.claims if claim.recording}
+        return {**found.files, **found.recordings, **declared, **contents}

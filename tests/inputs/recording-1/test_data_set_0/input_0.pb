@@ -1,0 +1,1 @@
+BxJ„O~¿.À|¿t?¶ÿe?b'paritop record, format 1, from net.onnx

@@ -1,0 +1,1 @@
+ByJJAB¿—A¿<A??-7?b'paritop record, format 1, from net.onnx

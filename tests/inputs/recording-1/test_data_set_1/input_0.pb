@@ -1,0 +1,1 @@
+BxJß`g?X-9>H×>Æ	?b'paritop record, format 1, from net.onnx

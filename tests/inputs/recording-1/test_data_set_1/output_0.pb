@@ -1,0 +1,1 @@
+ByJìØ7?B/7>/Í>“ú>b'paritop record, format 1, from net.onnx
