@@ -91,5 +91,5 @@ async def test_tensorflow_starts_only_when_needed(tmp_path):
     async with Engine(digits_folder(tmp_path), HOST_ONLY) as engine:
         await Listener(engine).round()
         started = set(workers()) - earlier
-        assert {worker.cmdline()[-2] for worker in started} == {"onnxruntime", "litert"}
+        assert {worker.cmdline()[-3] for worker in started} == {"onnxruntime", "litert"}
         assert not any("libtensorflow" in each.path for worker in started for each in worker.memory_maps())

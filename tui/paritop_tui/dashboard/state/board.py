@@ -80,7 +80,7 @@ class Board:
                 if self.plan is not None and cell in self.cells:
                     self._put(cell, replace(self.cells[cell], saves=saves, baseline=baseline))
             case Pending(cell, stage) if cell in self.cells:
-                if stage is Stage.CONVERTING:
+                if stage == Stage.CONVERTING:
                     self._begin_conversion(cell.pair.source)
                 self._put(cell, replace(self.cells[cell], pending=event, inspecting=False))
             case Finished(result, unchanged, inspecting) if result.cell in self.cells:

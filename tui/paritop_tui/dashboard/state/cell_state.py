@@ -43,7 +43,7 @@ class CellState:
 
     @property
     def converting(self) -> bool:
-        return self.pending is not None and self.pending.stage is Stage.CONVERTING
+        return self.pending is not None and self.pending.stage == Stage.CONVERTING
 
     @property
     def moving(self) -> bool:
