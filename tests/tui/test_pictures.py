@@ -105,7 +105,7 @@ async def test_keys_and_the_mouse_zoom_one_plot(folder):
         assert await shown("shift+tab", "right") == [2]
         assert await shown("z") == [1, 2, 3, 4, 5]
         assert [await shown(key) for key in "123455"] == [[1], [2], [3], [4], [5], [1, 2, 3, 4, 5]]
-        await app.pilot.double_click(app.screen.query("")[3], offset=(5, 5))
+        await app.pilot.double_click(app.screen.query("PlotWidget")[3], offset=(5, 5))
         assert await shown() == [4]
 
 

@@ -48,10 +48,9 @@ class CheckOptions:
 
     def tolerance(self, precision: Precision) -> schema.ToleranceRule | None:
         """The nearest that is declared for all outputs."""
-        keys = [precision.value, "int8"] if precision.quantized else [precision.value]
         for level in (self.rule, self.shared):
             by_precision = {str(key): rule for key, rule in level.precision_tolerance.items()}
-            for rule in (*map(by_precision.get, keys), level.tolerance):
+            for rule in (*map(by_precision.get, precision.keys), level.tolerance):
                 if rule is not None:
                     return rule
         return None

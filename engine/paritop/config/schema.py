@@ -17,7 +17,7 @@ Size = Annotated[float, Meta(ge=0, le=1e30)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Decibels = Annotated[float, Meta(gt=0, le=400)]
 Samples = Annotated[int, Meta(ge=1, le=MAX_SAMPLES)]
-PrecisionKey = Literal["fp32", "fp16", "int16", "int8_weights", "int8"]
+PrecisionKey = Literal["fp32", "fp16", "int16", "int8_weights", "int8_dynamic", "int8"]
 
 
 class DefaultTolerance(Table, frozen=True, tag_field="rule", tag="default"):

@@ -37,12 +37,15 @@ class ModelInspector(Protocol):
     def graph(self) -> Graph:
         """Return the operators, in an order in which they can run."""
 
-    def probe(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
+    def probe(
+        self, inputs: Tensors, overrides: Tensors, names: Sequence[str], kernels: Tensors | None = None
+    ) -> Tensors:
         """Run from the initial state, and return the real values of the tensors of these names.
 
         Quantized tensors are dequantized. Those that are no plain tensors, or cannot be reached, are left out.
         Whatever reads a tensor in `overrides` gets that real value instead, while the value that is returned for it
-        is still the one that its own operator computes.
+        is still the one that its own operator computes. `kernels` are used in place of those of the operators that
+        they are named after, in the layout of `weights`. They are given only where `Graph.takes_kernels`.
         """
 
     def weights(self, op: str) -> Tensors:

@@ -1,5 +1,6 @@
 """A model's operators in one vocabulary, whatever its format."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -34,6 +35,46 @@ class OpFamily(StrEnum):
     OTHER = "other"
 
 
+class FloatType(StrEnum):
+    """From fine to coarse."""
+
+    FP32 = "fp32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+
+
+def coarsest(types: Iterable[FloatType]) -> FloatType:
+    return max(types, key=list(FloatType).index, default=FloatType.FP32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpNumerics:
+    """The roundings that an operator's own types ask for. Those of its quantized tensors are in `Graph.grids`."""
+
+    arithmetic: FloatType | None = None
+    """What it computes with, where that is floats. None if its inside cannot be seen, as with a loop."""
+    constants: FloatType = FloatType.FP32
+    """The coarsest type that a float constant of it is stored in."""
+    kernel_step: float = 0.0
+    """The largest quantization step of its kernel, if that is stored as integers."""
+    per_channel: bool = False
+    """Its kernel has a step for each output channel, or for each block of one."""
+    constant_step: float = 0.0
+    """The largest quantization step of its other constants."""
+    quantizes_input: bool = False
+    """It rounds its input to 8 bits over whatever range that has."""
+
+
+@dataclass(frozen=True)
+class ChannelGrids:
+    """The quantization of a tensor that has a range for each channel. `shape` broadcasts against the tensor's."""
+
+    shape: tuple[int, ...]
+    low: list[float]
+    high: list[float]
+    levels: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Op:
     name: str
@@ -57,6 +98,7 @@ class Op:
     """
     weights: int = 0
     """How many elements its kernel has, if it has one."""
+    numerics: OpNumerics = field(default_factory=OpNumerics)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,3 +111,6 @@ class Graph:
     ops: tuple[Op, ...]
     grids: dict[str, QuantizationGrid] = field(default_factory=dict)
     """For each tensor that is quantized with one scale, or has just been dequantized from one."""
+    channel_grids: dict[str, ChannelGrids] = field(default_factory=dict)
+    takes_kernels: tuple[str, ...] = ()
+    """The operators that can be probed with another kernel in place of their own."""

@@ -14,15 +14,23 @@ class Precision(StrEnum):
     FP16 = "fp16"
     INT16 = "int16"
     WEIGHTS = "int8_weights"
+    DYNAMIC = "int8_dynamic"
+    """Weights in int8, and activations rounded to 8 bits on the fly."""
     INT8 = "int8"
 
     @property
     def coarseness(self) -> int:
-        return list(Precision).index(self)
+        return list(Precision).index(Precision.WEIGHTS if self is Precision.DYNAMIC else self)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The names in paritop.toml that cover it, the nearest first."""
+        broader = {Precision.DYNAMIC: ("int8_weights", "int8"), Precision.WEIGHTS: ("int8",)}
+        return self.value, *broader.get(self, ())
 
     @property
     def quantized(self) -> bool:
-        return self in (Precision.WEIGHTS, Precision.INT8)
+        return self in (Precision.WEIGHTS, Precision.DYNAMIC, Precision.INT8)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,7 @@ class GetWeights(_Tagged, frozen=True):
 
 
 class Probe(_Tagged, frozen=True):
-    """Sent with the model's inputs and then the overrides, and answered with the tensors of these names."""
+    """Sent with the model's inputs, the overrides and the kernels, and answered with the tensors of these names."""
 
     names: list[str]
 

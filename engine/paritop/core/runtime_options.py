@@ -13,6 +13,8 @@ class RuntimeOptions:
     """onnxruntime's execution providers, in order of preference."""
     exact_sums: bool = False
     """onnxruntime's int8 kernels that never saturate."""
+    optimise: bool = True
+    """Let the runtime rewrite the graph, as it usually does."""
     xnnpack: bool = True
     """LiteRT's default delegate."""
     reference_kernels: bool = False

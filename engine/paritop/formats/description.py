@@ -42,6 +42,8 @@ class Runtime:
     """The keys of a [[target]] that imply this runtime once they differ from their defaults."""
     computes_in_fp16: Callable[[RuntimeOptions], bool] = lambda options: False
     """Whether these options make it compute with 16-bit floats, whatever the model's own types are."""
+    has_optimiser: bool = False
+    """It rewrites graphs before it runs them, unless `RuntimeOptions.optimise` is off."""
     has_exact_int8_kernels: bool = False
     """Its usual int8 kernels can saturate, and `RuntimeOptions.exact_sums` chooses ones that cannot."""
 

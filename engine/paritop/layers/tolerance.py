@@ -17,6 +17,7 @@ _LIMITS_DB = {
     Precision.FP16: 42.0,
     Precision.INT16: 42.0,
     Precision.WEIGHTS: 18.0,
+    Precision.DYNAMIC: 18.0,
     Precision.INT8: 18.0,
 }
 _WEIGHTLESS_INT8_DB = 27.0

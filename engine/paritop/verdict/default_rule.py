@@ -21,6 +21,7 @@ LIMITS_DB = {
     Precision.FP16: 40.0,
     Precision.INT16: 40.0,
     Precision.WEIGHTS: 22.0,
+    Precision.DYNAMIC: 22.0,
     Precision.INT8: 15.0,
 }
 _FAULTY_DB = 12.0

@@ -7,6 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from paritop.backends.litert.model_file import tables
 from paritop.backends.litert.model_info import grid_of
+from paritop.backends.litert.numerics import numerics
 from paritop.backends.litert.subgraph import TfliteSubgraph, listed
 from paritop.backends.litert.weights import kernel_of
 from paritop.backends.shared.graph_walk import trimmed
@@ -58,7 +59,8 @@ def _detailed(op: Op, subgraph: TfliteSubgraph) -> Op:
         family = OpFamily.RECURRENT if is_recurrence([subgraph.file.ops[one.OpcodeIndex()] for one in body]) else family
     kernel = kernel_of(operator, subgraph)
     attributes = _attributes(op, operator, subgraph, () if kernel is None else kernel.shape)
-    return replace(op, family=family, attributes=attributes, weights=0 if kernel is None else kernel.size)
+    op = replace(op, family=family, attributes=attributes, weights=0 if kernel is None else kernel.size)
+    return replace(op, numerics=numerics(op, operator, subgraph))
 
 
 def _attributes(op: Op, operator: Any, subgraph: TfliteSubgraph, kernel: tuple[int, ...]) -> dict[str, Any]:

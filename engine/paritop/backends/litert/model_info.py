@@ -16,6 +16,8 @@ from paritop.backends.litert.model_file import (
     tables,
 )
 from paritop.backends.shared.interface_hints import HintGraph, HintNode, HintRole
+from paritop.backends.shared.operator_families import family_of
+from paritop.core.graph import OpFamily
 from paritop.core.model import ModelInfo, Precision, Signature
 from paritop.core.tensors import QuantizationGrid, TensorSpec
 
@@ -59,7 +61,15 @@ class _Subgraph:
                 found = Precision.WEIGHTS
             elif dtype in ("float16", "bfloat16") and found is Precision.FP32:
                 found = Precision.FP16
-        return found
+        hybrid = found is Precision.WEIGHTS and any(map(self._is_hybrid, tables(self._graph, "Operators")))
+        return Precision.DYNAMIC if hybrid else found
+
+    def _is_hybrid(self, operator: Any) -> bool:
+        """Whether it multiplies floats by integer weights, for which it rounds the floats too."""
+        if family_of(self._ops[operator.OpcodeIndex()]) not in (OpFamily.CONV, OpFamily.DENSE, OpFamily.RECURRENT):
+            return False
+        types = {TYPES[self.tensors[index].Type()] for index in numbers(operator, "Inputs") if index >= 0}
+        return "float32" in types and not types.isdisjoint(("int8", "uint8", "int4"))
 
     def signature(self, name: str, entry: TfliteEntryPoint) -> Signature:
         graph = HintGraph(map(self._reduce, tables(self._graph, "Operators")))

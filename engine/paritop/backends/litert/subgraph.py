@@ -16,7 +16,7 @@ from paritop.core.tensors import Array
 from paritop.core.wire import ELEMENT_TYPES
 
 _RESOURCES = ("VAR_HANDLE", "HASHTABLE")
-_CALLS = ("WHILE", "IF", "CALL", "CALL_ONCE", "STABLEHLO_")
+CALLS = ("WHILE", "IF", "CALL", "CALL_ONCE", "STABLEHLO_")
 
 
 def listed(indices: Any) -> list[int]:
@@ -99,7 +99,7 @@ class TfliteSubgraph:
         inputs = [(index, cut) for index, cut in places if cut or index in declared]
         graph.inputs = [places[key] for key in inputs]
         graph.tensors = [copy(self.tensors[index]) for index, _ in places]
-        calls = any(self.kind(operator).startswith(_CALLS) for operator in operators)
+        calls = any(self.kind(operator).startswith(CALLS) for operator in operators)
         others = [schema.SubGraphT.InitFromObj(other) for other in self.file.graphs[1:]] if calls else []
         for at in graph.inputs:
             graph.tensors[at].buffer = 0

@@ -64,6 +64,8 @@ def _session_options(options: RuntimeOptions) -> Any:
     settings.intra_op_num_threads = options.threads or min(cpu_count(), 8)
     # The other side of the comparison runs at the same time, and needs the cores.
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not options.optimise:
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if options.exact_sums:
         settings.add_session_config_entry("session.x64quantprecision", "1")
     return settings

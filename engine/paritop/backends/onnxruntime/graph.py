@@ -50,6 +50,8 @@ def _detailed(op: Op, file: OnnxFile, coded: dict[str, TensorQuantization]) -> O
     elif op.type in ("Loop", "Scan") and is_recurrence([one.op_type for g in inner_graphs(node) for one in g.node]):
         family = OpFamily.RECURRENT
     shape = file.stored_shape(name) if (name := kernel_name(node, file)) else None
+    if op.type == "MatMulNBits":
+        shape = [settings(node)[key] for key in "NK"]
     attributes = _attributes(node, family, file, shape or [])
     return replace(op, family=family, attributes=attributes, weights=math.prod(shape) if shape else 0)
 

@@ -48,6 +48,16 @@ class GraphCut:
             self._recode("QuantizeLinear", [fed, self._scale(name, coding.scale), coding.zero or f"{name}#zero"], name)
         return fed
 
+    def feed_constant(self, result: str, constant: str, dtype: str) -> str:
+        """Make a new float32 input, which only the node that writes `result` reads in place of a constant."""
+        fed, typed, node = f"{result}#kernel", f"{result}#typed kernel", schema.NodeProto()
+        node.CopyFrom(self.writers[result])
+        node.input[:] = [typed if name == constant else name for name in node.input]
+        self.inputs[fed] = make_value(fed, "float32")
+        self.add(make_node("Cast", [fed], typed, to=CODES[dtype]))
+        self.add(node)
+        return fed
+
     def real(self, name: str) -> str:
         """The tensor that holds the real value which the graph gives this one."""
         own, real, coding = self.own(name), f"{name}#real", self._coded.get(name)

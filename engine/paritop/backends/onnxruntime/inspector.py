@@ -1,7 +1,8 @@
 """Inspecting an ONNX model on ONNX Runtime."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from paritop.backends.onnxruntime import graph as onnx_graph
 from paritop.backends.onnxruntime import quantization, weights
 from paritop.backends.onnxruntime.graph_cut import GraphCut
 from paritop.backends.onnxruntime.model_file import CODES, OnnxFile, make_node, make_value
+from paritop.backends.onnxruntime.numerics import OnnxNumerics
+from paritop.backends.shared import kernel_layout
 from paritop.backends.shared.inspector import BaseInspector, stored_as
 from paritop.backends.shared.tensors import require_known
 from paritop.core.graph import Graph, Op
@@ -19,6 +22,7 @@ from paritop.core.tensors import Array, Tensors
 from paritop.core.wire import ELEMENT_TYPES
 
 _DTYPES = {f"tensor({name})": name for name in CODES} | {"tensor(float)": "float32", "tensor(double)": "float64"}
+_FLOAT_PRODUCTS = ("Conv", "ConvTranspose", "FusedConv", "FusedGemm", "Gemm", "MatMul")
 
 
 class OnnxInspector(BaseInspector):
@@ -28,10 +32,11 @@ class OnnxInspector(BaseInspector):
         self.file, self._options, self._providers, self._exact = OnnxFile(path), options, providers, exact
         self.coded = quantization.codings(self.file)
         self.last_inputs: Tensors = {}
+        self._kernel_shapes: dict[str, tuple[int, ...]] = {}
         self._dtypes = {
             name: ELEMENT_TYPES.get(value.type.tensor_type.elem_type, "") for name, value in self.file.inputs.items()
         }
-        self._last: dict[tuple[frozenset[str], frozenset[str]], _Probe] = {}
+        self._last: dict[tuple[frozenset[str], ...], _Probe] = {}
         super().__init__(self.file.inputs.keys() | self.file.writers.keys(), {})
 
     @cached_property
@@ -39,7 +44,14 @@ class OnnxInspector(BaseInspector):
         return {op.name: op for op in onnx_graph.operators(self.file, self.coded)}
 
     def graph(self) -> Graph:
-        return Graph(ops=tuple(self.ops.values()), grids=quantization.grids(self.file, self.coded))
+        grids = quantization.grids(self.file, self.coded)
+        numerics = OnnxNumerics(self.file, self.coded, grids)
+        ops = tuple(replace(op, numerics=numerics.of(op)) for op in self.ops.values())
+        return Graph(ops=ops, grids=grids, takes_kernels=tuple(op.name for op in ops if self._takes_kernel(op)))
+
+    def _takes_kernel(self, op: Op) -> bool:
+        scaled = op.attributes.get("alpha", 1.0) != 1.0
+        return op.type in _FLOAT_PRODUCTS and bool(op.weights) and not scaled
 
     def extract(self, operators: Sequence[str], values: Tensors, folder: Path) -> tuple[list[str], list[str]]:
         from paritop.backends.onnxruntime.extract import (
@@ -60,7 +72,7 @@ class OnnxInspector(BaseInspector):
 
     def _compute(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
         self.last_inputs = inputs
-        if (key := (frozenset(names), frozenset(overrides))) not in self._last:
+        if (key := (frozenset(names), frozenset(overrides), frozenset(self._kernels))) not in self._last:
             self._last.clear()
             self._last[key] = self._prepare(overrides, names)
         return self._last[key](inputs, overrides)
@@ -82,6 +94,7 @@ class OnnxInspector(BaseInspector):
         for name, dtype in self.dtypes(overridden).items():
             fed_dtype = "float32" if name in self.coded else dtype
             feeds[cut.feed(name, dtype, fed_dtype)] = name, np.dtype(fed_dtype)
+        kernels = {op: self._cut_kernel(cut, op) for op in self._kernels}
         ends = {name: cut.real(name) for name in names}
         for name, end in ends.items():
             if end in cut.inputs:
@@ -97,9 +110,20 @@ class OnnxInspector(BaseInspector):
         def run(inputs: Tensors, overrides: Tensors) -> Tensors:
             given = {own: value for name, value in inputs.items() if (own := cut.own(name)) in needed}
             given |= {fed: stored_as(overrides[name], dtype) for fed, (name, dtype) in feeds.items() if fed in needed}
+            given |= {fed: store(self._kernels[op]) for op, (fed, store) in kernels.items() if fed in needed}
             return dict(zip(ends, session.run(list(ends.values()), given), strict=True)) if ends else {}
 
         return run
+
+    def _cut_kernel(self, cut: GraphCut, op: str) -> tuple[str, Callable[[Array], Array]]:
+        """The input that now feeds an operator's kernel, and what brings a canonical kernel into its layout."""
+        node = self.file.writers[self.ops[op].outputs[0]]
+        name = weights.kernel_name(node, self.file)
+        if op not in self._kernel_shapes:
+            self._kernel_shapes[op] = np.shape(self.file.constant(name))  # type: ignore[arg-type]
+        fed = cut.feed_constant(cut.own(node.output[0]), name, self.dtypes(self.ops[op].outputs)[node.output[0]])
+        canonical = partial(weights.canonical, node=node, file=self.file)
+        return fed, lambda kernel: kernel_layout.to_stored(kernel, self._kernel_shapes[op], canonical)
 
     def _session(self, cut: GraphCut, ends: Collection[str]) -> Any:
         nodes = self.file.upstream(ends, cut.writers)

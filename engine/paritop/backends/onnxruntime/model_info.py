@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from paritop.backends.shared.graph_walk import ordered
 from paritop.backends.shared.interface_hints import HintGraph, HintNode, HintRole
 from paritop.core.model import ModelInfo, Precision
 from paritop.core.onnx_schema import schema, to_array
@@ -132,6 +133,11 @@ def _is_wide(node: schema.NodeProto, constants: _Constants) -> bool:
 
 
 def _precision(model: schema.ModelProto, nodes: list[schema.NodeProto], constants: _Constants) -> Precision:
+    live = {value.name for graph in _graphs(model.graph) for value in graph.output}
+    live.update(name for function in model.functions for name in function.output)
+    writers = {name: node for node in nodes for name in node.output}
+    live.update(ordered(live, lambda name: writers[name].input if name in writers else ()))
+    nodes = [node for node in nodes if not live.isdisjoint(node.output)]  # What nothing reads rounds nothing.
     for node in nodes:
         if node.op_type == "QuantizeLinear" and constants.stored(node.input[0]) is None:
             grid = _grid(list(node.input), constants)
@@ -141,6 +147,8 @@ def _precision(model: schema.ModelProto, nodes: list[schema.NodeProto], constant
             return Precision.INT8
     if quantizing := [node for node in nodes if node.op_type.startswith(_WEIGHT_OPS)]:
         wide = [node.op_type == "DequantizeLinear" and _is_wide(node, constants) for node in quantizing]
+        if any(node.op_type.startswith(("DynamicQuantize", "QAttention")) for node in quantizing):
+            return Precision.DYNAMIC
         return Precision.INT16 if all(wide) else Precision.WEIGHTS
     read = {name for node in nodes for name in node.input}
     types = {tensor.data_type for name, tensor in constants.tensors.items() if name in read}

@@ -11,11 +11,12 @@ import numpy as np
 from paritop.backends.openvino import model_file, operators
 from paritop.backends.openvino.compiling import compile_for, widened
 from paritop.backends.openvino.model_info import DTYPES, grid_of, key_of, stored_layers
+from paritop.backends.openvino.numerics import FLOAT_TYPES, channel_grids, numerics
 from paritop.backends.openvino.startup import ov
 from paritop.backends.shared.graph_walk import TensorNames, trimmed
 from paritop.backends.shared.inspector import BaseInspector, stored_as
 from paritop.backends.shared.tensors import require_known
-from paritop.core.graph import Graph, Op, OpFamily
+from paritop.core.graph import FloatType, Graph, Op, OpFamily
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
 
@@ -46,7 +47,9 @@ class OpenVinoInspector(BaseInspector):
     def graph(self) -> Graph:
         ops = tuple(op if op.name in self._aliases else self._detailed(op) for op in self._ops.values())
         grids = {op.outputs[0]: one for op in ops if op.type == "FakeQuantize" and (one := grid_of(self._layer(op)))}
-        return Graph(ops=ops, grids=grids)
+        others = [op for op in ops if op.type == "FakeQuantize" and op.outputs[0] not in grids]
+        channels = {op.outputs[0]: each for op in others if (each := channel_grids(self._layer(op), self._stored))}
+        return Graph(ops=ops, grids=grids, channel_grids=channels)
 
     def _outline(self, layer: Any) -> Op:
         kind, names = layer.get_type_name(), self._names.of
@@ -66,7 +69,13 @@ class OpenVinoInspector(BaseInspector):
         layer = self._layer(op)
         at = operators.kernel_place(layer, op.family, self._stored)
         size = 0 if at is None else math.prod(layer.get_input_shape(at))
-        return replace(op, attributes=operators.attributes(layer, op.family, self._stored), weights=size)
+        computes_in = FLOAT_TYPES.get(self._chosen.precision, FloatType.FP32)
+        return replace(
+            op,
+            attributes=operators.attributes(layer, op.family, self._stored),
+            weights=size,
+            numerics=numerics(layer, op.family, self._stored, computes_in),
+        )
 
     def _weights(self, op: str) -> dict[str, Array | None]:
         require_known([op], self._ops, "operator")

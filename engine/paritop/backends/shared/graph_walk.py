@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from paritop.core.graph import Op, OpFamily
+from paritop.core.graph import FloatType, Op, OpFamily, OpNumerics
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -71,7 +71,8 @@ class TensorNames(Generic[Key]):
         self.keys = {name: key for key, name in self.of.items()}
 
     def copies(self) -> list[Op]:
+        exact = OpNumerics(arithmetic=FloatType.FP32)
         return [
-            Op(name=alias, type="Identity", family=OpFamily.CAST, inputs=(name,), outputs=(alias,))
+            Op(name=alias, type="Identity", family=OpFamily.CAST, inputs=(name,), outputs=(alias,), numerics=exact)
             for alias, name in self.aliases.items()
         ]

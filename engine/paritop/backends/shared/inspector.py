@@ -16,6 +16,8 @@ _MAX_FAILURES = 48
 class BaseInspector(ABC):
     def __init__(self, tensors: Collection[str], aliases: Mapping[str, str]) -> None:
         self._tensors, self._aliases = tensors, aliases
+        self._kernels: Tensors = {}
+        """Those of the probe under way, by operator."""
 
     @abstractmethod
     def graph(self) -> Graph: ...
@@ -42,7 +44,10 @@ class BaseInspector(ABC):
         found = {} if op in self._aliases else self._weights(op)
         return {key: np.ascontiguousarray(value, np.float32) for key, value in found.items() if value is not None}
 
-    def probe(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
+    def probe(
+        self, inputs: Tensors, overrides: Tensors, names: Sequence[str], kernels: Tensors | None = None
+    ) -> Tensors:
+        self._kernels = kernels or {}
         overrides = {name: value for name, value in overrides.items() if name not in self._aliases}
         require_known(overrides, self._tensors)
         sources = {name: self._aliases.get(name, name) for name in names}

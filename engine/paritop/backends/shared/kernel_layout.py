@@ -1,5 +1,7 @@
 """Bringing kernels into the canonical layout: [out, in / groups, *spatial]."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from paritop.core.tensors import Array
@@ -33,6 +35,14 @@ def from_gates(rows: Array, order: str) -> Array:
     """From an LSTM's gates in this order of their initials."""
     gates = dict(zip(order, np.split(rows, 4), strict=True))
     return np.concatenate([gates[gate] for gate in "ifco"])
+
+
+def to_stored(kernel: Array, shape: Sequence[int], to_canonical: Callable[[Array], Array]) -> Array:
+    """The inverse of any of these: a canonical kernel in the layout in which its operator stores it."""
+    places = to_canonical(np.arange(kernel.size, dtype=np.uint32).reshape(shape))
+    stored = np.empty(kernel.size, np.float32)
+    stored[places] = kernel
+    return stored.reshape(shape)
 
 
 def dequantized(values: Array, scale: Array, zero: Array, axis: int) -> Array:

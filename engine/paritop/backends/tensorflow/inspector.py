@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from paritop.backends.shared import kernel_layout
 from paritop.backends.shared.inspector import BaseInspector, stored_as
 from paritop.backends.shared.tensors import require_known
 from paritop.backends.tensorflow import model_info, operators
@@ -24,7 +25,7 @@ class TensorFlowInspector(BaseInspector):
         self._plain = {name: one for name in names if (one := outline.tensor(name)).dtype.is_numpy_compatible}
         self._taps = {one.name: f"paritop_tap/{at}" for at, one in enumerate(self._plain.values())}
         tapped = replace(model, graph_def=self._tapped(model.flat))
-        self._running = LoadedGraphModel(tapped, RuntimeOptions(threads=chosen.threads), optimise=False)
+        self._running = LoadedGraphModel(tapped, RuntimeOptions(threads=chosen.threads, optimise=False))
         super().__init__(self._plain, outline.names.aliases)
 
     def _tapped(self, graph_def: Any) -> Any:
@@ -42,7 +43,8 @@ class TensorFlowInspector(BaseInspector):
         ops = tuple(map(self._detailed, self._outline.ops.values()))
         rounders = (op for op in ops if op.type in model_info.FAKE_QUANT)
         grids = {op.outputs[0]: grid for op in rounders if (grid := model_info.grid_of(self._node(op)))}
-        return Graph(ops=ops, grids=grids)
+        products = (op for op in ops if op.weights and op.family in (OpFamily.CONV, OpFamily.DENSE))
+        return Graph(ops=ops, grids=grids, takes_kernels=tuple(op.name for op in products))
 
     def _node(self, op: Op) -> Any:
         return self._outline.tensor(op.outputs[0]).op
@@ -76,10 +78,24 @@ class TensorFlowInspector(BaseInspector):
         node = self._node(found)
         return operators.weights(node, self._family(found), lambda at: self._constant(node, at))
 
+    def _fed_kernel(self, op: str, kernel: Array) -> tuple[str, Array]:
+        """The tensor that holds an operator's kernel, and a canonical kernel in its layout and type."""
+        found = self._outline.ops[op]
+        node = self._node(found)
+        place = 1 if self._outline.is_constant(node.inputs[1]) else 0
+
+        def canonical(stored: Array) -> Array:
+            return np.asarray(operators.weights(node, found.family, {place: stored}.get)["kernel"])
+
+        tensor = node.inputs[place]
+        stored = kernel_layout.to_stored(kernel, np.shape(np.asarray(self._constant(node, place))), canonical)
+        return tensor.name, stored.astype(tensor.dtype.as_numpy_dtype)
+
     def _compute(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
         feeds = {self._plain[name].name: value for name, value in inputs.items()}
         for name, value in overrides.items():
             tensor = self._plain[name]
             feeds[f"{self._taps[tensor.name]}:0"] = stored_as(value, np.dtype(tensor.dtype.as_numpy_dtype))
+        feeds |= dict(self._fed_kernel(op, kernel) for op, kernel in self._kernels.items())
         self._running.reset()
         return dict(zip(names, self._running.fetch([self._plain[name].name for name in names], feeds), strict=True))

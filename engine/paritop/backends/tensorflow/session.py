@@ -69,10 +69,10 @@ class GraphModel:
 
 
 class LoadedGraphModel:
-    def __init__(self, model: GraphModel, chosen: RuntimeOptions, optimise: bool = True) -> None:
+    def __init__(self, model: GraphModel, chosen: RuntimeOptions) -> None:
         self.notes: list[str] = []
         self._model, self._config = model, session_config(chosen.threads)
-        self._config.graph_options.rewrite_options.disable_meta_optimizer = not optimise
+        self._config.graph_options.rewrite_options.disable_meta_optimizer = not chosen.optimise
         self._stateful = model_info.mutates(model.serving)
         self._graph = to_graph(model.flat if chosen.expose else model.graph_def)
         self._fetches = {

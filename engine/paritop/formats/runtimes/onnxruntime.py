@@ -9,5 +9,6 @@ ONNXRUNTIME = Runtime(
     package="onnxruntime",
     start_cost=StartCost.CHEAP,
     own_options=("providers",),
+    has_optimiser=True,
     has_exact_int8_kernels=True,
 )

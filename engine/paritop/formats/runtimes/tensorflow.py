@@ -7,5 +7,6 @@ TENSORFLOW = Runtime(
     title="TensorFlow",
     backend="paritop.backends.tensorflow.backend",
     package="tensorflow",
+    has_optimiser=True,
     start_cost=StartCost.HEAVY,
 )

@@ -17,6 +17,7 @@ _SAME_DB = {
     Precision.FP16: 45.0,
     Precision.INT16: 45.0,
     Precision.WEIGHTS: 25.0,
+    Precision.DYNAMIC: 25.0,
     Precision.INT8: 25.0,
 }
 _GATES = ("input", "forget", "cell", "output")

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import product
 
 from paritop.checks.error_results import result_from_error
 from paritop.checks.spec import DEFAULT_TIMEOUT, CheckOptions, CheckSpec, Source
 from paritop.config.schema import SharedOptions
-from paritop.core.model import Model
+from paritop.core.model import Model, Precision
 from paritop.core.paths import matches_any
 from paritop.errors import (
     ExcludedError,
@@ -113,8 +114,11 @@ class CellPlanner:
 
     def _refuse_excluded(self, pair: Pair, row: Row, target: Target) -> None:
         entry = self.folder.catalog.entries.get(pair.converted)
-        precision = row.label or (entry.model.info.precision.value if entry and entry.model else "")
-        for rule in (*row.rule.exclude, *self.folder.config.exclude):
+        found = entry.model.info.precision if entry and entry.model else None
+        labels = [row.label or (found.value if found else "")]
+        if found is Precision.DYNAMIC and not row.label:
+            labels.append(Precision.WEIGHTS.value)
+        for rule, precision in product((*row.rule.exclude, *self.folder.config.exclude), labels):
             tests = (
                 (target.name, rule.target),
                 (precision.lower(), rule.precision.lower()),

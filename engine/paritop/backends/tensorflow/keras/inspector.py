@@ -29,7 +29,12 @@ class KerasInspector(BaseInspector):
 
     def graph(self) -> Graph:
         ops = [*map(self._op, self._live().all), *self._calls.names.copies()]
-        return Graph(ops=tuple(trimmed(ops, self._opened.inputs, self._opened.outputs)))
+        plain = (
+            op.name
+            for op, call in zip(ops, self._calls.all, strict=False)
+            if operators.takes_kernel(call.node.operation)
+        )
+        return Graph(ops=tuple(trimmed(ops, self._opened.inputs, self._opened.outputs)), takes_kernels=tuple(plain))
 
     def _op(self, call: LayerCall) -> Op:
         layer, names = call.node.operation, self._calls.names.of
@@ -65,7 +70,9 @@ class KerasInspector(BaseInspector):
             operands = [cuts[tensor] if tensor in cuts else own[tensor] for tensor in call.inputs]
             by_symbol = dict(zip(map(id, call.node.input_tensors), operands, strict=True))
             arguments, options = call.node.arguments.fill_in(by_symbol)
-            own.update(zip(call.outputs, keras.tree.flatten(call.node.operation(*arguments, **options)), strict=False))
+            with operators.with_kernel(call.node.operation, self._kernels.get(calls.names.of[call.outputs[0]])):
+                results = call.node.operation(*arguments, **options)
+            own.update(zip(call.outputs, keras.tree.flatten(results), strict=False))
             for tensor in call.inputs:
                 if last_reader[tensor] == at and tensor not in kept:
                     own.pop(tensor, None)

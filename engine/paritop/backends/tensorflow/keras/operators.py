@@ -1,6 +1,8 @@
 """What a Keras layer does, in the common vocabulary, and its weights in the canonical layout."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -88,7 +90,7 @@ def kernel_size(layer: Any) -> int:
 
 
 def weights(layer: Any) -> dict[str, Array | None]:
-    kind, group = type(_holder(layer)).__name__, family(layer)
+    group = family(layer)
 
     def value(name: str) -> Array | None:
         found = getattr(_holder(layer), name, None)
@@ -102,12 +104,36 @@ def weights(layer: Any) -> dict[str, Array | None]:
     if getattr(layer, "quantization_mode", None) == "int8":
         scale = value("embeddings_scale" if group is OpFamily.LOOKUP else "kernel_scale")
         kernel = kernel if scale is None else kernel / (scale[:, None] if group is OpFamily.LOOKUP else scale)
+    return {"kernel": _canonical(kernel, layer), "bias": value("bias")}
+
+
+def _canonical(kernel: Array, layer: Any) -> Array:
+    kind = type(_holder(layer)).__name__
     if kind.startswith("Depthwise"):
-        kernel = kernel_layout.from_depthwise(kernel)
-    elif kind.endswith("Transpose"):
-        kernel = kernel_layout.from_spatial_first(kernel).swapaxes(0, 1)
-    elif "Conv" in kind:
-        kernel = kernel_layout.from_spatial_first(kernel)
-    elif group is not OpFamily.LOOKUP:
-        kernel = kernel_layout.from_matrix(kernel, out_first=False)
-    return {"kernel": kernel, "bias": value("bias")}
+        return kernel_layout.from_depthwise(kernel)
+    if kind.endswith("Transpose"):
+        return kernel_layout.from_spatial_first(kernel).swapaxes(0, 1)
+    if "Conv" in kind:
+        return kernel_layout.from_spatial_first(kernel)
+    return kernel if family(layer) is OpFamily.LOOKUP else kernel_layout.from_matrix(kernel, out_first=False)
+
+
+def takes_kernel(layer: Any) -> bool:
+    """Whether its kernel is one plain float variable."""
+    is_product = family(layer) in (OpFamily.CONV, OpFamily.DENSE)
+    return is_product and hasattr(_kernel(layer), "assign") and not getattr(layer, "quantization_mode", None)
+
+
+@contextmanager
+def with_kernel(layer: Any, kernel: Array | None) -> Iterator[None]:
+    """Within the block the layer has this canonical kernel, if one is given."""
+    if kernel is None:
+        yield
+        return
+    variable = _kernel(layer)
+    own = variable.numpy()
+    variable.assign(kernel_layout.to_stored(kernel, own.shape, lambda stored: _canonical(stored, layer)))
+    try:
+        yield
+    finally:
+        variable.assign(own)
