@@ -1,4 +1,4 @@
-"""How long naming the layer at fault takes, as a multiple of the time to the verdict.
+"""How long naming the layer at fault takes, as a multiple of the time to the outputs' figures.
 
     python benchmarks/layers.py SOURCE FAULTY_CONVERSION
 
@@ -15,21 +15,21 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from paritop import Engine, Settings
-from paritop.events import Event, Finished, Inspected
+from paritop.events import Event, Finished, Inspected, Pending, Stage
 
 ROUNDS = 7
 
 
 async def one_round(events: AsyncIterator[Event], started: float) -> tuple[float, float]:
-    """Seconds to the verdict, and to the layer with its explanation."""
-    verdict = 0.0
+    """Seconds until all samples have run, and to the layer with its explanation."""
+    outputs = 0.0
     async for event in events:
-        if isinstance(event, Finished):
-            verdict = time.perf_counter() - started
+        if isinstance(event, Finished) or (isinstance(event, Pending) and event.stage is Stage.TESTING):
+            outputs = outputs or time.perf_counter() - started
         elif isinstance(event, Inspected):
             if event.result.first_divergence is None:
                 break
-            return verdict, time.perf_counter() - started
+            return outputs, time.perf_counter() - started
     sys.exit("No layer was found at fault, so there is nothing to measure")
 
 
@@ -47,8 +47,8 @@ async def main(source: Path, converted: Path) -> None:
                 Path(saved).write_bytes(Path(saved).read_bytes() + b"\x32\x00")
                 times["warm"].append(await one_round(events, time.perf_counter()))
     for name, rounds in times.items():
-        verdict, layer = (statistics.median(column) for column in zip(*rounds, strict=True))
-        print(f"{name}: verdict {verdict:.2f} s, layer {layer:.2f} s, {layer / verdict:.1f} times")
+        outputs, layer = (statistics.median(column) for column in zip(*rounds, strict=True))
+        print(f"{name}: outputs {outputs:.2f} s, layer {layer:.2f} s, {layer / outputs:.1f} times")
 
 
 if __name__ == "__main__":

@@ -43,9 +43,9 @@ async def extract(source: StrPath, converted: StrPath, destination: StrPath, set
     async with single_pass(folder_of_pair(source, converted), replace(settings, devices=())) as once:
         check = once.check(HOST)
         result = check if isinstance(check, Result) else await check.run()
-        if not isinstance(check, Result) and wanted(check, result):
+        if not isinstance(check, Result) and wanted(check):
             async with aclosing(LayerInspector(once.workers)) as inspector:
-                result = (await inspector.inspect(check, result, folder)).applied_to(result)
+                result = (await inspector.inspect(check, folder)).result(check.outputs.evidence)
     if not (folder / "model.onnx").exists():
         why = "; ".join([f"the verdict is {result.verdict} ({result.message})", *result.notes])
         raise ParitopError(f"Nothing was written, since no operator was found at fault: {why}", result.detail)

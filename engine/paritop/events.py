@@ -23,6 +23,8 @@ class Stage(StrEnum):
     PUSHING = "pushing"
     LOADING = "loading"
     RUNNING = "running"
+    TESTING = "testing operators"
+    """The outputs are in and are not conclusive, so the verdict waits for the operators."""
 
 
 class DeviceState(StrEnum):
@@ -95,7 +97,7 @@ class Finished(Event):
 
 @dataclass(frozen=True)
 class Inspected(Event):
-    """A cell's result again, now with its layers. A quantized model's `pass` may have become a `fail`."""
+    """A cell's result again, now with its layers. Its verdict is the same."""
 
     result: Result
 

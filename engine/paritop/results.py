@@ -24,6 +24,8 @@ class Reason(StrEnum):
     """`inconclusive`: the output hardly responds to the inputs, so agreement proves nothing."""
     NOT_FINITE = "not_finite"
     """`fail`: one side has NaN or infinity where the other has a number."""
+    COSTLY = "costly"
+    """`inconclusive` or `fail`: no operator is wrong, but its rounding costs much."""
     EXCLUDED = "excluded"
     """`skipped`: paritop.toml excludes the cell."""
     REFERENCE_TARGET = "reference_target"
@@ -208,7 +210,7 @@ class Result:
     detail: str = ""
     """The full text of an error."""
     outputs_only: bool = False
-    """A quantized model passed, but rounding may hide a fault in a layer that was not inspected."""
+    """It passed, but rounding or saturation may hide a fault in an operator that could not be tested."""
     notes: tuple[str, ...] = ()
     inputs: tuple[InputMatch, ...] = ()
     outputs: tuple[OutputResult, ...] = ()

@@ -9,7 +9,7 @@ import pytest
 
 import paritop
 from paritop import Engine, Pair, Settings, commands
-from paritop.events import Finished, Inspected, Pending
+from paritop.events import Finished, Inspected, Pending, Stage
 from paritop.layers.inspected_model import InspectedModel
 from tiny import BAD, DIGITS, GOOD, Listener, digits_folder, workers, write
 
@@ -36,12 +36,13 @@ def hidden_fault(folder, activation="Sin"):
     return folder
 
 
-async def test_inspection_turns_a_quantized_pass_into_a_fail(tmp_path):
+async def test_a_cell_says_that_it_awaits_its_operators_and_is_not_green_before(tmp_path):
     async with Engine(hidden_fault(tmp_path), watch=False) as engine:
         listener = Listener(engine)
-        first = await listener.until(Finished)
-        assert first.inspecting and first.result.passed and first.result.outputs_only
-        second = (await listener.until(Inspected)).result
+        waiting = await listener.until(Pending, lambda event: event.stage is Stage.TESTING)
+        assert waiting.partial.verdict == "inconclusive" and waiting.partial.outputs[0].metrics.snr_db > 20
+        first, second = await listener.until(Finished), (await listener.until(Inspected)).result
+        assert first.inspecting and first.result == second
     assert (second.verdict, second.first_divergence.source) == ("fail", "branch")
     assert paritop.check(tmp_path).exit_status == 1
 
@@ -60,7 +61,7 @@ async def test_a_newer_save_ends_the_inspection_of_the_older(tmp_path):
     shutil.copy(BAD, digits_folder(tmp_path) / "net.tflite")
     async with Engine(tmp_path) as engine:
         listener = Listener(engine)
-        assert (await listener.until(Finished)).inspecting
+        await listener.until(Pending, lambda event: event.stage is Stage.TESTING)
         shutil.copy(GOOD, tmp_path / "net.tflite")
         await listener.until(Pending)
         start = len(listener.seen)
@@ -101,12 +102,13 @@ def test_overflow_in_float16(judge):
     assert (result.first_divergence.source, result.findings[0].kind) == ("square", "overflow")
 
 
-def test_ties(judge):
+def test_a_tie_may_fall_either_way(judge):
     graph = (
         "(float[40,9] x) => (int64[40] y) {{ r = Round(x) y = ArgMax<axis=1, keepdims=0, select_last_index={}>(r) }}"
     )
     result = judge(graph.format(0), graph.format(1))
-    assert (result.verdict, result.findings[0].kind) == ("fail", "ties")
+    assert (result.verdict, result.first_divergence, result.findings) == ("pass", None, ())
+    assert judge(graph.format(0), graph.format(1).replace("ArgMax", "ArgMin")).first_divergence.op == "ArgMax"
 
 
 def test_one_scale_for_boxes_and_scores(judge):
@@ -122,7 +124,8 @@ def test_weights_that_one_scale_rounds_too_coarsely_are_not_called_other_weights
     head = "(float[8,64] x) => (float[8,64] y) { "
     quantized = "r = DequantizeLinear(q, step) y = MatMul(x, r) }"
     result = judge(head + "y = MatMul(x, w) }", head + quantized, w=w, q=np.int8(np.rint(w / 0.012)), step=0.012)
-    assert result.findings[0].kind == "shared_scale" and "steps of 0.012" in result.findings[0].evidence
+    assert (result.verdict, result.reason, result.first_divergence) == ("inconclusive", "costly", None)
+    assert result.findings[0].kind == "cost" and "for each channel" in result.findings[0].fix
 
 
 def test_dead_channels(judge):
@@ -143,8 +146,8 @@ def test_error_that_accumulates_blames_nobody(judge):
 
     weights = {f"w{step}": RANDOM.normal(0, 0.22, (64, 64)).astype("f") for step in range(24)}
     result = judge(chain(False), chain(True), **weights)
-    assert (result.verdict, result.first_divergence) == ("fail", None)
-    assert result.findings[0].kind == "accumulates" and "add most" in result.findings[0].evidence
+    assert (result.verdict, result.first_divergence) == ("inconclusive", None)
+    assert result.findings[0].kind == "accumulates" and "lose most" in result.findings[0].evidence
 
 
 def test_no_explanation_is_offered_when_none_holds(judge):
@@ -182,9 +185,9 @@ async def test_a_pass_does_not_stand_until_its_layers_are_done(tmp_path):
     (hidden_fault(tmp_path) / "paritop.toml").write_text('[[target]]\nname = "one"\nthreads = 1\n')
     async with Engine(tmp_path) as engine:
         listener = Listener(engine)
-        first, second = await listener.until(Finished), await listener.until(Finished)
+        waiting = [await listener.until(Pending, lambda event: event.stage is Stage.TESTING) for _ in range(2)]
         assert engine.report().exit_status == 3
-        engine.rerun([each.result.cell for each in (first, second) if each.result.target == "host"])
+        engine.rerun([each.cell for each in waiting if each.cell.target == "host"])
         await listener.round()
         assert [result.verdict for result in engine.report().results] == ["fail", "fail"]
 

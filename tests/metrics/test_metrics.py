@@ -12,6 +12,7 @@ from paritop.core import wire
 from paritop.core.layouts import SAME
 from paritop.core.model import Precision
 from paritop.core.tensors import spec_of
+from paritop.inputs.masks import AttentionMask
 from paritop.mapping.outputs import OutputMapping
 from paritop.mapping.rules import MatchedBy
 from paritop.metrics.accumulator import MetricsAccumulator
@@ -95,8 +96,8 @@ def test_the_size_of_the_blocks_changes_no_figure(monkeypatch, rule, shape, odd)
             OutputMapping(spec, spec, SAME, MatchedBy.NAME), rule, VerdictContext(precision=Precision.FP16)
         )
         for index, pair in enumerate(zip(references, converted, strict=True)):
-            judge.add(index, ({"y": pair[0]}, {"y": pair[1]}), False)
-        return numbers(asdict(judge.result()))
+            judge.add(index, ({"y": pair[0]}, {"y": pair[1]}), False, AttentionMask())
+        return numbers(asdict(judge.judged("").alone))
 
     whole = judged()
     for module in ("comparison", "accumulator"):

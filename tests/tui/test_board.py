@@ -65,12 +65,15 @@ def test_a_fault_in_the_layers_turns_a_pass():
 
 def test_a_quantized_pass_is_not_green_until_its_layers_are_done():
     partly = replace(result(B, Verdict.PASS), outputs_only=True)
-    board = board_after(Finished(partly, inspecting=True))
+    board = board_after(
+        Pending(partly.cell, "testing operators", partial=replace(partly, verdict=Verdict.INCONCLUSIVE))
+    )
     assert board.tally().overall().words == "PENDING"
     for width in range(10, 50):
         text = cell_text(board.cells[partly.cell], width)
         assert "pass" not in text.plain + str(text.spans)
     assert len(board.log) == 1
+    board.apply(Finished(result(B, Verdict.PASS), inspecting=True))
     board.apply(Inspected(result(B, Verdict.PASS)))
     assert board.tally().overall().words == "ALL PASS"
     assert [line.verdict for line in board.log] == ["pass", "pass"]
@@ -81,7 +84,7 @@ def test_a_fault_found_during_a_save_of_the_same_bytes_is_logged():
     where = Divergence(source="y", converted="y", op="Conv", node="stem", confirmed=True)
     faulty = replace(result(A, Verdict.FAIL), first_divergence=where)
     saved = Pending(partly.cell, "writing"), Finished(faulty, unchanged=True)
-    board = board_after(Finished(partly, inspecting=True), *saved, *saved)
+    board = board_after(Pending(partly.cell, "testing operators"), *saved, *saved)
     assert [line.verdict or line.text for line in board.log] == ["pass", "pass → fail", "a.tflite · stem (Conv)"]
 
 

@@ -77,7 +77,7 @@ def test_watch_reports_the_layers_of_a_failure(watch, models):
     until_idle(watch)
     models.faulty("net.tflite")
     result, layers = (event for event in until_idle(watch) if "verdict" in event)
-    assert (result["event"], result["inspecting"], result["first_divergence"]) == ("result", True, None)
+    assert (result["event"], result["inspecting"], result["verdict"]) == ("result", True, "fail")
     assert (layers["event"], layers["verdict"]) == ("layers", "fail")
     assert layers["first_divergence"]["node"] == "down_conv/Conv"
     assert [layer["source"] for layer in layers["layers"] if layer["at_fault"]] == ["down_relu"]

@@ -11,6 +11,7 @@ from paritop.config import schema
 from paritop.core.layouts import SAME
 from paritop.core.model import Precision
 from paritop.core.tensors import spec_of
+from paritop.inputs.masks import AttentionMask
 from paritop.mapping.outputs import OutputMapping
 from paritop.mapping.rules import MatchedBy
 from paritop.verdict.default_rule import VerdictContext
@@ -82,8 +83,8 @@ def test_no_rule_passes_a_constant(tmp_path):
 def passes(rule, a, b, precision=Precision.FP32):
     link = OutputMapping(spec_of("y", a), spec_of("y", b), SAME, MatchedBy.NAME)
     judge = OutputChecker(link, rule, VerdictContext(precision=precision, recorded=True))
-    judge.add(0, ({"y": a}, {"y": b}), False)
-    return judge.result().verdict == "pass"
+    judge.add(0, ({"y": a}, {"y": b}), False, AttentionMask())
+    return judge.judged("").alone.verdict == "pass"
 
 
 @st.composite

@@ -58,7 +58,9 @@ class BackendServer:
             raise ValueError("no model is loaded")
         signature, *names = request.texts
         started = time.perf_counter_ns()
+        loaded_by, self._loaded_by = self._loaded_by, []  # A reset does not mend what a failed run leaves behind.
         outputs = self._loaded.run(signature, request.tensors, names)
+        self._loaded_by = loaded_by
         return Message(MessageKind.OK, [str(time.perf_counter_ns() - started)], dict(zip(names, outputs, strict=True)))
 
     def _inspect(self, message: Message) -> Message:

@@ -2,27 +2,34 @@
 
 import asyncio
 import time
-import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
 from typing import Protocol, TypeVar
 
 from paritop.checks import saturation, user_inputs
 from paritop.checks.declarations import declare
-from paritop.checks.error_results import result_from_error
+from paritop.checks.error_results import own_bug, result_from_error
 from paritop.checks.layout_search import missing_layouts
-from paritop.checks.references import CheckResources, RecordedReference, RunSource, reference_for
-from paritop.checks.result_builder import ResultBuilder, WorstSample
+from paritop.checks.references import (
+    CheckResources,
+    FunctionReference,
+    ModelReference,
+    RecordedReference,
+    RunSource,
+    reference_for,
+)
+from paritop.checks.result_builder import RankedSample, ResultBuilder
 from paritop.checks.runtime_errors import naming_model
+from paritop.checks.sensitivity import source_sensitivity
 from paritop.checks.spec import DEFAULT_SAMPLES, CheckSpec, SampleObserver
 from paritop.checks.tensor_mapping import RESIZED_SAMPLE, MappingSearch, TensorMapping
 from paritop.config import schema
 from paritop.core.layouts import move_between
-from paritop.core.model import Model, Precision, Signature
-from paritop.core.tensors import Tensors
+from paritop.core.model import Model, Precision, Precisions, Signature
+from paritop.core.tensors import Array, Tensors
 from paritop.errors import MismatchError, ModelError, ParitopError, RefusedError, RunnerLostError
 from paritop.events import Pending, Stage
 from paritop.formats.registry import FORMATS
@@ -32,9 +39,12 @@ from paritop.mapping.outputs import SampleOutputs
 from paritop.mapping.signatures import SignatureMapping, map_signatures
 from paritop.results import Cell, Reason, Result, Verdict
 from paritop.targets.target import Session
+from paritop.verdict.decision import decide, so_far
 from paritop.verdict.default_rule import LIMITS_DB
+from paritop.verdict.evidence import OutputEvidence
 
 T = TypeVar("T")
+_FEW_VALUES = 8
 _MAX_UPDATES = 32
 """A check of very many samples reports its metrics only this often."""
 
@@ -43,6 +53,24 @@ class RunConverted(Protocol):
     """Runs the conversion on one sample and returns its outputs."""
 
     async def __call__(self, signature: Signature, sample: Sample, resume: bool = False) -> Tensors: ...
+
+
+@dataclass(frozen=True)
+class SampledOutputs:
+    """What a check knows once its samples have run."""
+
+    evidence: OutputEvidence
+    samples: Sequence[RankedSample] = ()
+    """The one that shows the most comes first. There are none if nothing was compared."""
+    converted_values: dict[tuple[int, int, str], Array] = field(default_factory=dict)
+    """See `ResultBuilder.converted_values`."""
+    redraw: Callable[[InputRecipe], InputRecipe] = lambda recipe: recipe
+    """From the mapping's own inputs to those that were fed."""
+
+    @property
+    def verdict(self) -> Verdict:
+        """By the outputs alone."""
+        return decide(self.evidence).verdict
 
 
 class Check:
@@ -65,64 +93,73 @@ class Check:
         self.decision: tuple[SignatureMapping, list[TensorMapping]] | None = None
         self.decided = asyncio.Event()
         """Set once `decision` is final, or never will be."""
-        self.worst_sample: WorstSample | None = None
-        """Where to look for a fault, once samples have been compared."""
+        self.over = asyncio.Event()
+        """Set once its samples have run, or never will."""
+        self.precisions = Precisions()
         self.lost: RunnerLostError | None = None
         """Why it could not finish, if a worker or a device is to blame."""
         self._cell, self._options, self._resources = cell, check_spec.options, resources
         self._leader, self._report, self._observer = leader, report, observer
         self.reference = reference_for(check_spec, resources)
         self._recorded = isinstance(self.reference, RecordedReference)
-        self._precision = Precision.FP32
         self._latencies: list[float] = []
-        self._redraw: Callable[[InputRecipe], InputRecipe] = lambda recipe: recipe
+        self.outputs = self._unable(ModelError("it has not run yet"))
 
     @property
     def mappings(self) -> list[TensorMapping]:
         """With the inputs that its result comes from."""
-        return [mapping.redrawn(self._redraw) for mapping in self.decision[1]] if self.decision else []
+        return [mapping.redrawn(self.outputs.redraw) for mapping in self.decision[1]] if self.decision else []
+
+    def release_waiters(self) -> None:
+        self.decided.set()
+        self.over.set()
 
     async def run(self) -> Result:
-        """Every outcome is a result: nothing is raised but cancellation."""
+        """The result by the outputs alone. Every outcome is a result: nothing is raised but cancellation."""
         started, check_spec = time.monotonic(), self.check_spec
-        result = await self._attempt()
-        if not (result.passed or self._observer) and (exact := saturation.without_saturation(check_spec, result)):
-            second = Check(self._cell, exact, self._resources, self, lambda _: None)
-            self.decided.set()
-            result = saturation.weigh(result, await second._attempt())
-            self.lost = second.lost
-        return replace(
-            result,
+        outputs = await self._attempt()
+        evidence = outputs.evidence
+        if evidence.outputs and (exact := saturation.without_saturation(check_spec, evidence.base.runtime)):
+            evidence = replace(evidence, may_saturate=True)
+            if outputs.verdict is not Verdict.PASS and not self._observer:
+                second = Check(self._cell, exact, self._resources, self, lambda _: None)
+                self.decided.set()
+                evidence = replace(evidence, on_exact_kernels=(await second._attempt()).evidence)
+                self.lost = second.lost
+        base = replace(
+            evidence.base,
             seconds=time.monotonic() - started,
             source_hash=check_spec.source.digest if isinstance(check_spec.source, Model) else "",
             converted_hash=check_spec.converted.digest,
             converted_bytes=check_spec.converted.size,
         )
+        self.outputs = replace(outputs, evidence=replace(evidence, base=base))
+        return decide(self.outputs.evidence)
 
-    async def _attempt(self) -> Result:
+    async def _attempt(self) -> SampledOutputs:
         check_spec = self.check_spec
         try:
             async with check_spec.target.open(check_spec.converted, self._options.timeout, self._stage) as session:
                 self._stage(Stage.LOADING)
-                result = await self._compare(session)
+                return await self._compare(session)
         except ParitopError as known:
-            result = self._error_result(known)
             self.lost = type(known)(known.message) if isinstance(known, RunnerLostError) else None
+            return self._unable(known)
         except MemoryError:
-            result = self._error_result(ModelError(f"{check_spec.converted.name}: its tensors do not fit in memory"))
+            return self._unable(ModelError(f"{check_spec.converted.name}: its tensors do not fit in memory"))
         except Exception as bug:
-            result = self._error_result(
-                ModelError(f"paritop itself failed ({bug!r}). Please report it", traceback.format_exc())
-            )
-        return result
+            return self._unable(own_bug(bug))
 
-    def _error_result(self, problem: ParitopError) -> Result:
+    def _unable(self, problem: ParitopError) -> SampledOutputs:
+        return SampledOutputs(OutputEvidence(base=self.error_result(problem)))
+
+    def error_result(self, problem: ParitopError) -> Result:
         return result_from_error(self._cell, self.check_spec.target.device, self._options.seed, problem)
 
     def _stage(self, stage: Stage, percent: int | None = None) -> None:
         self._report(Pending(self._cell, stage, device=self.check_spec.target.device, percent=percent))
 
-    async def _compare(self, session: Session) -> Result:
+    async def _compare(self, session: Session) -> SampledOutputs:
         async def load() -> None:
             with naming_model(self.check_spec.converted):
                 await session.load()
@@ -137,28 +174,28 @@ class Check:
 
         async with _meanwhile(load()) as loading:  # The source loads too, and runs its first sample.
             interfaces = await self.reference.interfaces()
-            precisions = self.reference.precision, self.check_spec.converted.info.precision, session.precision
-            self._precision = max(precisions, key=lambda each: each.coarseness)
+            converted = self.check_spec.converted.info.precision
+            self.precisions = Precisions(self.reference.precision, converted, session.precision)
             if self._leader:
                 await self._leader.decided.wait()
                 self.decision, self._leader = self._leader.decision, None
             if self.decision:
                 return await self._judge(session, run_converted, *self.decision, [])
-            outcomes: list[tuple[Result, tuple[SignatureMapping, list[TensorMapping]] | None]] = []
+            outcomes: list[tuple[SampledOutputs, tuple[SignatureMapping, list[TensorMapping]] | None]] = []
             for signatures in interfaces:
                 try:
-                    result = await self._decide_and_judge(session, run_converted, signatures, len(interfaces) == 1)
+                    outputs = await self._decide_and_judge(session, run_converted, signatures, len(interfaces) == 1)
                 except RefusedError as refusal:
-                    result = self._error_result(refusal)
-                if result.passed:
-                    return result
-                outcomes.append((result, self.decision))
-            result, self.decision = min(outcomes, key=lambda outcome: outcome[0].verdict is Verdict.ERROR)
-            return result
+                    outputs = self._unable(refusal)
+                if outputs.verdict is Verdict.PASS:
+                    return outputs
+                outcomes.append((outputs, self.decision))
+            outputs, self.decision = min(outcomes, key=lambda outcome: outcome[0].verdict is Verdict.ERROR)
+            return outputs
 
     async def _decide_and_judge(
         self, session: Session, run_converted: RunConverted, signatures: Sequence[Signature], is_final: bool
-    ) -> Result:
+    ) -> SampledOutputs:
         converted = self.check_spec.converted
         move = move_between(self.reference.channels_last, FORMATS[converted.format].channels_last)
         match = map_signatures(signatures, converted.info.signatures, move)
@@ -192,35 +229,32 @@ class Check:
         try:
             built = [await search.build() for search in searches]
         except MismatchError as mismatch:
-            return await self._explain(self._error_result(mismatch), searches[0], None)
+            return await self._explain(self._unable(mismatch), searches[0], None)
         self.decision = match, [mapping for mapping, _ in built]
         if is_final:
             self.decided.set()
-        result = await self._judge(session, run_converted, *self.decision, [runs for _, runs in built])
-        if result.verdict is Verdict.FAIL:
-            return await self._explain(result, searches[0], (built[0][0], built[0][1][0]))
-        return result
+        outputs = await self._judge(session, run_converted, *self.decision, [runs for _, runs in built])
+        if outputs.verdict is Verdict.FAIL:
+            return await self._explain(outputs, searches[0], (built[0][0], built[0][1][0]))
+        return outputs
 
     def _stress(self) -> Precision | None:
         """Only the default rule knows how to weigh a sample of very large values."""
-        plain = all(rule == schema.DefaultTolerance() for rule in self._options.tolerances)
-        return self._precision if plain and not (self._options.rule.sequence or self._observer) else None
+        plain = all(rule == schema.DefaultTolerance() for rule in self._options.tolerances(self.precisions.coarsest))
+        return self.precisions.coarsest if plain and not (self._options.rule.sequence or self._observer) else None
 
     async def _explain(
-        self, result: Result, search: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None
-    ) -> Result:
+        self, outputs: SampledOutputs, search: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None
+    ) -> SampledOutputs:
         # Merely scraping past a low limit can be chance.
         before = min(output.score for output in known[0].output_mappings) if known else 0
-        limit = min(max(LIMITS_DB[self._precision], before + 12), 60)
-        if known and before >= min(LIMITS_DB[self._precision], 60):
-            return result
-        if line := await missing_layouts(search, known, limit, self.reference.channels_last):
-            cause = result.message if known else "the inputs have their axes in another order"
-            message = (
-                f"{cause}. The same values are there in another order; if that is meant, add to its [[pair]]: {line}"
-            )
-            return replace(result, verdict=Verdict.FAIL, message=message, headline="permuted", reason=None)
-        return result
+        usual = min(LIMITS_DB[self.precisions.coarsest], 60)
+        if known and before >= usual:
+            return outputs
+        few = known is not None and sum(each.size for each in known[1][0].values()) < _FEW_VALUES
+        limit = 60 if few else min(max(usual, before + 12), 60)
+        line = await missing_layouts(search, known, limit, self.reference.channels_last)
+        return replace(outputs, evidence=replace(outputs.evidence, reordering=line))
 
     async def _judge(
         self,
@@ -229,27 +263,22 @@ class Check:
         match: SignatureMapping,
         mappings: list[TensorMapping],
         done: list[list[SampleOutputs]],
-    ) -> Result:
-        result = await self._sample(session, run, match, mappings, done)
-        worst_sample = self.worst_sample
-
-        async def passes_on(change: Callable[[InputRecipe], InputRecipe]) -> Result | None:
-            others = [mapping.redrawn(change) for mapping in mappings]
-            retry = await self._sample(session, run, match, others, []) if others != mappings else None
-            return retry if retry is not None and retry.passed else None
-
+    ) -> SampledOutputs:
+        outputs = await self._sample(session, run, match, mappings, done)
+        # On one runtime, the optimiser may also have spoilt both sides alike.
+        if isinstance(self.reference, ModelReference) and (
+            outputs.verdict is Verdict.FAIL or session.runtime == self.reference.runtime
+        ):
+            worst = outputs.samples[0]
+            if await self.reference.distrust_optimiser(worst.mapping.source, await worst.sample()):
+                outputs = await self._sample(session, run, match, mappings, [])
         # A model made for pixel values may hardly respond to small ones.
-        if result.reason is Reason.NO_SIGNAL and (retry := await passes_on(_as_pixels)):
-            self._redraw = _as_pixels
-            return retry
-        if result.verdict is Verdict.FAIL and await passes_on(lambda old: old.gentler or old):
-            message = (
-                f"{result.message}, but it agrees on inputs from the middle of its calibrated range, which may be "
-                "all that it needs. Give it real inputs in paritop.toml"
-            )
-            return replace(result, verdict=Verdict.INCONCLUSIVE, message=message)
-        self.worst_sample = worst_sample
-        return result
+        as_pixels = [mapping.redrawn(_as_pixels) for mapping in mappings]
+        if decide(outputs.evidence).reason is Reason.NO_SIGNAL and as_pixels != mappings:
+            retry = await self._sample(session, run, match, as_pixels, [])
+            if retry.verdict is Verdict.PASS:
+                return replace(retry, redraw=_as_pixels)
+        return outputs
 
     async def _sample(
         self,
@@ -258,11 +287,11 @@ class Check:
         match: SignatureMapping,
         mappings: list[TensorMapping],
         done: list[list[SampleOutputs]],
-    ) -> Result:
+    ) -> SampledOutputs:
         """`done` holds the runs of each mapping's first samples, where there are any."""
-        options = self._options
+        options, device = self._options, self.check_spec.target.device
         run_source: RunSource = self.reference.run
-        result_builder = ResultBuilder(mappings, match, options, self._precision, self._recorded)
+        result_builder = ResultBuilder(mappings, match, options, self.precisions.coarsest, self._recorded)
         total = min(mapping.user_inputs.count or options.samples or DEFAULT_SAMPLES for mapping in mappings)
         async with AsyncExitStack() as stack:
             if options.rule.sequence:
@@ -282,19 +311,22 @@ class Check:
                     if self._observer and not position:
                         self._observer(sample, run)
                 if index + 1 == total or index % -(-total // _MAX_UPDATES) == 0:
-                    result = result_builder.result(self._blank(session, index + 1))
-                    so_far = replace(result, verdict=Verdict.INCONCLUSIVE) if result.passed else result
-                    self._report(Pending(self._cell, Stage.RUNNING, index + 1, total, so_far, result.device))
-        self.worst_sample = result_builder.worst_sample()
-        return result
+                    evidence = result_builder.evidence(self._blank(session, index + 1))
+                    self._report(Pending(self._cell, Stage.RUNNING, index + 1, total, so_far(evidence), device))
+        outputs = SampledOutputs(evidence, result_builder.ranked_samples(), result_builder.converted_values)
+        may_be_unseen = isinstance(self.reference, FunctionReference) or self.precisions.target is Precision.FP16
+        if may_be_unseen and outputs.verdict is Verdict.FAIL and not (options.rule.sequence or self._recorded):
+            sensitivity = await source_sensitivity(run_source, outputs.samples[0], self.precisions.coarsest)
+            return replace(outputs, evidence=result_builder.evidence(self._blank(session, total), sensitivity))
+        return outputs
 
     def _blank(self, session: Session, samples: int) -> Result:
         return replace(
-            self._error_result(ModelError("")),
+            self.error_result(ModelError("")),
             runtime=session.runtime,
             runtime_version=session.version,
             samples=samples,
-            notes=tuple(session.notes),
+            notes=(*session.notes, *self.reference.notes),
             latency_ms=median(self._latencies) if self._latencies else None,
         )
 

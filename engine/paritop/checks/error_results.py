@@ -1,8 +1,11 @@
 """The result of a check that could not be made."""
 
+import traceback
+
 from paritop.errors import (
     ExcludedError,
     MismatchError,
+    ModelError,
     ParitopError,
     ReferenceTargetError,
     SwitchedOffError,
@@ -19,6 +22,10 @@ _REASONS: dict[type[ParitopError], Reason] = {
     SwitchedOffError: Reason.SWITCHED_OFF,
     UnapprovedError: Reason.UNAPPROVED,
 }
+
+
+def own_bug(bug: BaseException) -> ModelError:
+    return ModelError(f"paritop itself failed ({bug!r}). Please report it", "".join(traceback.format_exception(bug)))
 
 
 def result_from_error(cell: Cell, device: str, seed: int, problem: ParitopError) -> Result:

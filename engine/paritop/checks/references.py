@@ -1,6 +1,7 @@
 """The three kinds of reference behind one interface: a model, a Python function, and recorded data."""
 
 import asyncio
+import math
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -13,15 +14,21 @@ from paritop.checks.spec import CheckSpec
 from paritop.core.layouts import Layout
 from paritop.core.model import Model, Precision, Signature
 from paritop.core.tensors import Tensors, TensorSpec, spec_of
-from paritop.errors import ModelError
-from paritop.formats.registry import FORMATS, format_of_model
+from paritop.errors import ModelError, RefusedError
+from paritop.formats.registry import FORMATS, format_of_model, runtimes
 from paritop.inputs.recording import Recording
 from paritop.inputs.samples import Sample
 from paritop.mapping import names
+from paritop.metrics.decibels import show_db
+from paritop.metrics.tensor_error import TensorError, agreement_db
 from paritop.runners.functions import FunctionRunners, UserFunction
-from paritop.targets.target import ignore_stage
+from paritop.targets.host import HostTarget
+from paritop.targets.target import Target, ignore_stage
+from paritop.verdict.default_rule import LIMITS_DB
 
 RunSource = Callable[[Signature, Sample], Awaitable[Tensors]]
+_CHANGED_DB, _CURVE_ERROR = 80.0, 1e-6
+"""Fused kernels add in another order, and differ where a sigmoid is all but zero. Neither is a change."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class Reference(ABC):
 
     channels_last = False
     precision = Precision.FP32
+    notes: tuple[str, ...] = ()
 
     def __init__(self, check_spec: CheckSpec, resources: CheckResources) -> None:
         self._check_spec, self._resources = check_spec, resources
@@ -59,6 +67,10 @@ class Reference(ABC):
         yield self.run
 
 
+class _LoadRefusedError(RefusedError):
+    """The runtime refused the model itself, and not an input."""
+
+
 class ModelReference(Reference):
     """A source model, run on the host."""
 
@@ -68,18 +80,71 @@ class ModelReference(Reference):
         self.channels_last = FORMATS[model.format].channels_last
         self.precision = model.info.precision
 
+    @property
+    def runtime(self) -> str:
+        chosen = self._target.runtime if isinstance(self._target, HostTarget) else ""
+        return chosen or self._model.info.runtime or FORMATS[self._model.format].runtime
+
     async def interfaces(self) -> list[Sequence[Signature]]:
         return [self._model.info.signatures]
 
     async def run(self, signature: Signature, sample: Sample) -> Tensors:
-        async def compute() -> Tensors:
-            with naming_model(self._model):
-                async with self._target.open(
-                    self._model, self._timeout, ignore_stage, self._inner([signature])
-                ) as session:
-                    return await session.run(signature, sample.source)
+        target = self._target
+        try:
+            return await self._run_on(target, signature, sample)
+        except _LoadRefusedError as refusal:
+            if not (plain := self._plain(target)):
+                raise
+            try:
+                outputs = await self._run_on(plain, signature, sample)
+            except _LoadRefusedError:
+                raise refusal from None
+            self._use(plain, "cannot load it")
+            return outputs
 
-        how = repr((self._target, signature.name, [spec.name for spec in signature.outputs]))
+    async def distrust_optimiser(self, signature: Signature, sample: Sample) -> bool:
+        """If the optimised source disagrees with its plain self on this sample, use the plain one from now on."""
+        if not (plain := self._plain(self._target)):
+            return False
+        try:
+            usual, own = await self.run(signature, sample), await self._run_on(plain, signature, sample)
+        except RefusedError:
+            return False
+        changed = [
+            agreement_db(own[name], usual[name])
+            for name in own
+            if own[name].shape != usual[name].shape
+            or TensorError.between(own[name], usual[name]).max_abs > _CURVE_ERROR
+        ]
+        if (agreement := min(changed, default=math.inf)) < min(LIMITS_DB[self.precision], _CHANGED_DB):
+            self._use(plain, f"changes its outputs, which then agree to {show_db(agreement)}")
+        return self._target == plain
+
+    def _plain(self, target: Target) -> Target | None:
+        """The same target with its runtime's optimiser off, if it has one."""
+        if not isinstance(target, HostTarget) or not target.options.optimise:
+            return None
+        runtime = runtimes()[self.runtime]
+        return replace(target, options=replace(target.options, optimise=False)) if runtime.has_optimiser else None
+
+    def _use(self, plain: Target, why: str) -> None:
+        self._target, self.notes = plain, (f"The source ran with its runtime's optimiser off, since that {why}.",)
+
+    async def _run_on(self, target: Target, signature: Signature, sample: Sample) -> Tensors:
+        async def compute() -> Tensors:
+            loaded = False
+            try:
+                with naming_model(self._model):
+                    async with target.open(
+                        self._model, self._timeout, ignore_stage, self._inner([signature])
+                    ) as session:
+                        await session.load()
+                        loaded = True
+                        return await session.run(signature, sample.source, resume=True)
+            except RefusedError as refusal:
+                raise refusal if loaded else _LoadRefusedError(refusal.message, refusal.detail) from None
+
+        how = repr((target, signature.name, [spec.name for spec in signature.outputs]))
         return await self._resources.cache.outputs(self._model, how, sample.source, compute)
 
     @asynccontextmanager
@@ -88,6 +153,7 @@ class ModelReference(Reference):
             with naming_model(self._model):
                 return await session.run(signature, sample.source, resume=True)
 
+        # The mapping has run it by now, and so has found out whether its optimiser can load it.
         async with self._target.open(self._model, self._timeout, ignore_stage, self._inner(signatures)) as session:
             with naming_model(self._model):
                 await session.load()

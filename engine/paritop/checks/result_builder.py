@@ -1,6 +1,7 @@
-"""From the runs of a pair's samples to its result."""
+"""From the runs of a pair's samples to the evidence of its outputs."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,31 +10,38 @@ from paritop.checks.spec import CheckOptions
 from paritop.checks.tensor_mapping import TensorMapping
 from paritop.config import schema
 from paritop.core.model import Precision
+from paritop.core.quantization import decode
+from paritop.core.tensors import Array
 from paritop.errors import ModelError
+from paritop.inputs.masks import AttentionMask
 from paritop.inputs.samples import Sample
 from paritop.mapping import names
 from paritop.mapping.outputs import OutputMapping, SampleOutputs
 from paritop.mapping.signatures import SignatureMapping
 from paritop.metrics.decibels import show_db
-from paritop.results import Reason, Result, Verdict
+from paritop.results import Result
 from paritop.verdict.declared_rule import ONNX_RULE
-from paritop.verdict.default_rule import VerdictContext
-from paritop.verdict.outcome import NO_SIGNAL
-from paritop.verdict.output_checker import OutputChecker, worst
+from paritop.verdict.default_rule import VerdictContext, stress_slack
+from paritop.verdict.evidence import OutputEvidence
+from paritop.verdict.output_checker import OutputChecker
+
+_KEPT_SAMPLES, _KEPT_ELEMENTS = 8, 1 << 14
 
 
-class WorstSample(NamedTuple):
-    """The sample that shows the most, and how the worst output does on it."""
+class RankedSample(NamedTuple):
+    """A sample that has been run, and how each of the source's outputs did on it."""
 
     mapping: TensorMapping
-    sample: int
-    snr_db: float
-    alone: bool
-    """The pair has no other signature."""
+    position: int
+    snr_db: dict[str, float]
+    stress: bool
+
+    async def sample(self) -> Sample:
+        return await self.mapping.sample(self.position)
 
 
 class ResultBuilder:
-    """Folds the outputs of a check's samples into its result."""
+    """Folds the outputs of a check's samples into evidence."""
 
     def __init__(
         self,
@@ -47,6 +55,9 @@ class ResultBuilder:
         self._precision, self._recorded = precision, recorded
         self._checkers = [self._checkers_for(mapping) for mapping in mappings]
         self._clipped: set[str] = set()
+        self._stress: dict[tuple[int, int], bool] = {}
+        self.converted_values: dict[tuple[int, int, str], Array] = {}
+        """Some of the conversion's values, by signature, sample and output, to compare one target with another."""
 
     def _checkers_for(self, mapping: TensorMapping) -> list[OutputChecker]:
         options, specs = self._options, mapping.source.outputs
@@ -72,39 +83,39 @@ class ResultBuilder:
 
     def add(self, mapping: int, sample: Sample, run: SampleOutputs) -> None:
         self._clipped.update(sample.clipped)
+        self._stress[mapping, sample.index] = sample.stress
+        mask = AttentionMask.of(self._mappings[mapping].source, sample.source)
         for checker in self._checkers[mapping]:
-            checker.add(sample.index, run, sample.stress)
+            checker.add(sample.index, run, sample.stress, mask)
+            if sample.index < _KEPT_SAMPLES and not sample.stress and (spec := checker.output.converted):
+                values = run[1][spec.name].ravel()
+                kept = decode(values[:: values.size // _KEPT_ELEMENTS | 1].copy(), spec)
+                self.converted_values[mapping, sample.index, checker.output.source.name] = kept
 
-    def worst_sample(self) -> WorstSample:
-        (snr, index), position = min(
-            (checker.worst_sample, at)
-            for at, checkers_of_signature in enumerate(self._checkers)
-            for checker in checkers_of_signature
-        )
-        return WorstSample(self._mappings[position], index, snr, len(self._mappings) == 1)
+    def ranked_samples(self) -> list[RankedSample]:
+        """The sample that shows the most comes first."""
 
-    def result(self, blank: Result) -> Result:
+        def figure(sample: RankedSample) -> float:
+            return min(sample.snr_db.values(), default=math.inf) + stress_slack(self._precision) * sample.stress
+
+        samples = []
+        for (at, index), stress in self._stress.items():
+            checkers = [each for each in self._checkers[at] if index in each.snr_of_sample]
+            figures = {each.output.source.name: each.snr_of_sample[index] for each in checkers}
+            samples.append(RankedSample(self._mappings[at], index, figures, stress))
+        return sorted(samples, key=figure)
+
+    def evidence(self, blank: Result, sensitivity_db: Mapping[str, float] | None = None) -> OutputEvidence:
         """`blank` has the fields that do not depend on the values."""
-        checkers = [checker for checkers_of_signature in self._checkers for checker in checkers_of_signature]
-        outputs = []
-        for mapping, checkers_of_signature in zip(self._mappings, self._checkers, strict=True):
-            prefix = f"{mapping.source.name}: " if len(self._mappings) > 1 else ""
-            outputs += [
-                replace(output, message=prefix + output.message)
-                for output in (checker.result() for checker in checkers_of_signature)
-            ]
-        worst_output = worst(outputs)
-        verdict, message, headline, reason = (
-            worst_output.verdict,
-            worst_output.message,
-            worst_output.headline,
-            worst_output.reason,
-        )
-        if missing := self._signatures.missing:
-            verdict, message, headline, reason = Verdict.FAIL, f"the signature {missing[0]} is missing", "missing", None
-        elif verdict is Verdict.PASS and not any(checker.output.source.connected for checker in checkers):
-            verdict, message, headline = Verdict.INCONCLUSIVE, "no output depends on an input's values", NO_SIGNAL
-            reason = Reason.NO_SIGNAL
+        checkers = [checker for of_signature in self._checkers for checker in of_signature]
+        outputs = [
+            checker.judged(
+                f"{mapping.source.name}: " if len(self._mappings) > 1 else "",
+                (sensitivity_db or {}).get(checker.output.source.name, math.inf),
+            )
+            for mapping, of_signature in zip(self._mappings, self._checkers, strict=True)
+            for checker in of_signature
+        ]
         notes = [*blank.notes, *self._signatures.notes, *(note for mapping in self._mappings for note in mapping.notes)]
         if undefined := sum(checker.undefined for checker in checkers):
             notes.append(f"{undefined} values were left out: the source gives NaN or infinity, the conversion not.")
@@ -112,19 +123,20 @@ class ResultBuilder:
             notes.append(
                 f"The values of {', '.join(sorted(self._clipped))} go beyond its calibrated range, and were clipped."
             )
-        if self._options.rule.sequence and (drift := worst_output.snr_by_sample):
+        drifts = [output.alone.snr_by_sample for output in outputs if output.alone.snr_by_sample]
+        if self._options.rule.sequence and drifts:
+            drift = min(drifts, key=min)
             notes.append(f"State was carried over: {show_db(drift[0])} at first, {show_db(drift[-1])} at the end.")
-        return replace(
-            blank,
-            precision=self._precision.value,
-            verdict=verdict,
-            message="; ".join([message, *filter(None, (mapping.caveat for mapping in self._mappings))]),
-            headline=headline,
-            reason=reason,
-            outputs_only=verdict is Verdict.PASS and self._precision.quantized and not self._recorded,
-            notes=tuple(notes),
-            inputs=tuple(plan.report() for mapping in self._mappings for plan in mapping.feeds),
+        inputs = tuple(plan.report() for mapping in self._mappings for plan in mapping.feeds)
+        return OutputEvidence(
+            base=replace(blank, precision=self._precision.value, notes=tuple(notes), inputs=inputs),
             outputs=tuple(outputs),
+            precision=self._precision,
+            real_inputs=all(mapping.user_inputs.series for mapping in self._mappings),
+            recorded=self._recorded,
+            responds=any(checker.output.source.connected for checker in checkers),
+            missing_signature=next(iter(self._signatures.missing), None),
+            caveats=tuple(mapping.caveat for mapping in self._mappings if mapping.caveat),
         )
 
 

@@ -36,15 +36,10 @@ class CheckOptions:
     pins: tuple[str, ...] | None = None
     """Unless it is None the layers are inspected on every run, with these among them."""
 
-    @property
-    def tolerances(self) -> list[schema.ToleranceRule]:
-        """All that are declared."""
-        return [
-            rule
-            for level in (self.rule, self.shared)
-            for rule in (level.tolerance, *level.precision_tolerance.values(), *level.output_tolerance.values())
-            if rule is not None
-        ]
+    def tolerances(self, precision: Precision) -> list[schema.ToleranceRule]:
+        """Those that are declared for a pair of this precision, for all of its outputs or for one."""
+        by_output = [rule for level in (self.rule, self.shared) for rule in level.output_tolerance.values()]
+        return [rule for rule in (self.tolerance(precision), *by_output) if rule is not None]
 
     def tolerance(self, precision: Precision) -> schema.ToleranceRule | None:
         """The nearest that is declared for all outputs."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import NamedTuple
 
 from paritop.core.tensors import TensorSpec
 
@@ -31,6 +32,19 @@ class Precision(StrEnum):
     @property
     def quantized(self) -> bool:
         return self in (Precision.WEIGHTS, Precision.DYNAMIC, Precision.INT8)
+
+
+class Precisions(NamedTuple):
+    """Those of the three parties to a check."""
+
+    source: Precision = Precision.FP32
+    converted: Precision = Precision.FP32
+    target: Precision = Precision.FP32
+    """What the target computes in, whatever the file says."""
+
+    @property
+    def coarsest(self) -> Precision:
+        return max(self.converted, self.source, self.target, key=lambda each: each.coarseness)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -33,8 +33,6 @@ class InputRecipe:
     description: str
     guessed: bool = False
     """Nothing in the models says what range they expect."""
-    gentler: "InputRecipe | None" = None
-    """What real values may be like, if the ends of the range are rare."""
 
     def distribution(self, sample: int) -> Distribution:
         return self.distributions[sample % len(self.distributions)]
@@ -81,7 +79,7 @@ def recipe(
     """How to draw the input that is `specs` in the two models.
 
     `stress` is the precision, if very large values are allowed. `id_shapes` are the shapes of the pair's token inputs.
-    With `timid`, integers of unknown meaning are only 0 or 1.
+    With `only_zero_and_one`, integers of unknown meaning are only 0 or 1.
     """
     if grids := [spec.grid for spec in specs if spec.grid]:
         low, high = max(grid.span[0] for grid in grids), min(grid.span[1] for grid in grids)
@@ -111,7 +109,7 @@ def _calibrated(low: float, high: float, is_image: bool) -> InputRecipe:
     if is_image or not low < 0 < high:
         return _spread(low, high, description)
     middle = InputRecipe((Distribution("normal", 0.7 * low, 0.7 * high),), f"the middle of {description}")
-    return middle if min(-low, high) > _TAILS else replace(_spread(low, high, description), gentler=middle)
+    return middle if min(-low, high) > _TAILS else _spread(low, high, description)
 
 
 def _integers(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from paritop.layers.operator_test import OperatorTest, OperatorTester
-from paritop.layers.tolerance import TensorError
+from paritop.metrics.tensor_error import TensorError
 
 _WORSE_DB = 10.0
 

@@ -21,9 +21,14 @@ class InspectedModel:
 
     def __init__(self, session: RunnerSession, signature: str, inputs: Tensors) -> None:
         self._session, self._signature, self._inputs = session, signature, inputs
+        self._forced: Tensors = {}
         self._kept: Tensors = {}
         self._kept_bytes = 0
         self._sizes: dict[str, int] = {}
+
+    @property
+    def captured_bytes(self) -> int:
+        return sum(self._sizes.values())
 
     async def graph(self) -> Graph:
         return from_text((await self._ask(requests.GetGraph())).texts[0], Graph)
@@ -37,9 +42,18 @@ class InspectedModel:
         written = from_text(reply.texts[0], requests.Extracted)
         return written.inputs, written.outputs
 
-    async def probe(self, names: Sequence[str], overrides: Tensors) -> Tensors:
-        """What these tensors come to when the operators before them read `overrides`."""
-        return (await self._ask(requests.Probe(list(names)), self._inputs, overrides)).tensors if names else {}
+    async def probe(self, names: Sequence[str], overrides: Tensors, kernels: Tensors | None = None) -> Tensors:
+        """What these tensors come to when the operators before them read `overrides`, and use these `kernels`."""
+        if not names:
+            return {}
+        given = self._inputs, self._forced | overrides, kernels or {}
+        return (await self._ask(requests.Probe(list(names)), *given)).tensors
+
+    def forcing(self, values: Tensors) -> "InspectedModel":
+        """The same model on the host, with these tensors set to these values in every run."""
+        forced = InspectedModel(self._session, self._signature, self._inputs)
+        forced._forced, forced._kept, forced._sizes = values, dict(values), self._sizes
+        return forced
 
     async def capture(self, names: Sequence[str]) -> AsyncIterator[Tensors]:
         """Every tensor that can be reached, in batches that are sized by the largest so far."""
@@ -58,6 +72,11 @@ class InspectedModel:
     async def values(self, names: Sequence[str]) -> Tensors:
         missing = [name for name in dict.fromkeys(names) if name not in self._kept]
         return {name: self._kept[name] for name in names if name in self._kept} | await self.probe(missing, {})
+
+    async def values_of_one_run(self, names: Sequence[str]) -> Tensors:
+        """With nothing else exposed. A runtime picks its kernels by what is, so two runs may differ."""
+        forced = {name: self._forced[name] for name in names if name in self._forced}
+        return forced | await self.probe([name for name in dict.fromkeys(names) if name not in forced], {})
 
     def batches(self, names: Sequence[str]) -> Iterator[list[str]]:
         """Captured tensors in groups small enough to hold three times over, with their inputs."""

@@ -1,252 +1,214 @@
-"""The second run of a check: what its layers show, and what that does to its result."""
+"""What the tests of a pair's operators come to: evidence for the verdict, and what the user is told."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from paritop.config.load import suggest
-from paritop.core.graph import Op, OpFamily
+from paritop.checks.result_builder import RankedSample
 from paritop.errors import RunnerLostError
-from paritop.layers.alignment import AlignedBy, TensorMatch
+from paritop.layers import head
+from paritop.layers.alignment import TensorMatch
 from paritop.layers.bisection import first_wrong
-from paritop.layers.explain import explain, numerics
+from paritop.layers.blame import divergence_at, first_fault, first_unreached, main_op
+from paritop.layers.explain import explain, ranges
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator
-from paritop.layers.graph_index import INERT, LIGHT, GraphSegment
+from paritop.layers.graph_index import LIGHT, is_selection
+from paritop.layers.listing import list_layers
 from paritop.layers.locate import OperatorTests
 from paritop.layers.operator_test import OperatorTest
 from paritop.metrics.decibels import show_db
-from paritop.results import Divergence, Finding, Layer, Operator, Reason, Result, Verdict
+from paritop.results import Divergence, Finding, Layer, Reason, Result, Verdict
+from paritop.verdict.decision import decide, is_settled
 from paritop.verdict.default_rule import LIMITS_DB
+from paritop.verdict.evidence import OperatorEvidence, OutputEvidence
 
 _MAX_EXPLAINED_OPS = 40
-_MAX_LISTED_OPS = 12
 _COVERED_SHARE = 0.8
-"""How much of the source must have been tested one heavy operator at a time for a pass to cover the layers."""
+"""How much of a quantized model must have been tested in short stretches. A long one's allowance proves little."""
+_COSTLY_DB = 20.0
+"""A faithful operator whose own rounding leaves less than this is worth naming."""
+_LISTED_COSTS = 5
+_BEYOND_SENSITIVITY_DB = 20.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerInspection:
     """What the second run of a check found in its layers."""
 
+    evidence: OperatorEvidence = field(default_factory=OperatorEvidence)
     layers: tuple[Layer, ...] = ()
     divergence: Divergence | None = None
     findings: tuple[Finding, ...] = ()
+    cost: Finding | None = None
+    """Where faithful rounding loses most."""
     notes: tuple[str, ...] = ()
-    covered: bool = False
-    own_db: float = 0.0
-    """The own error of the operator at fault."""
-    culprit: OperatorTest | None = None
-    broke: str = ""
-    """Why it ended early, if a worker crashed or hung."""
+    in_file: bool = False
+    """A fault was found that does not depend on how the model is run."""
     lost: RunnerLostError | None = None
     matches: Mapping[str, TensorMatch] = field(default_factory=dict)
     """For each of `layers`."""
 
+    def result(self, outputs: OutputEvidence) -> Result:
+        result = decide(outputs, self.evidence)
+        findings, notes = self.findings, (*result.notes, *self.notes)
+        if self.cost and not result.passed and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE):
+            findings += (self.cost,)
+        elif self.cost and self.cost.kind == "cost":
+            notes += (f"{self.cost.message}.",)
+        return replace(result, layers=self.layers, first_divergence=self.divergence, findings=findings, notes=notes)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An operator that is not faithful."""
+
+    tested: OperatorTests
+    test: OperatorTest
+    explanation: Explanation | None = None
+
+
+@dataclass(frozen=True)
+class SampleInspection:
+    """Draws the conclusions from the tests of one sample."""
+
+    tested: OperatorTests
+    sample: RankedSample
+    outputs: OutputEvidence
+    channels_last: bool
+    proved_heads: set[str]
+    """The outputs whose heads are known to be right. It is shared by a check's samples, and `fault` adds to it."""
+
     @property
-    def in_file(self) -> bool:
-        """A fault was found that does not depend on how the model is run."""
-        return self.divergence is not None and not any(finding.kind == "vanishes" for finding in self.findings)
+    def judged_outputs(self) -> list[str]:
+        """A float output that meets the user's own tolerance is what the user asked for, whatever computes it."""
+        if is_settled(self.outputs) and decide(self.outputs).passed:
+            return []
+        quantized = self.outputs.precision.quantized
+        accepted = {
+            each.alone.source
+            for each in self.outputs.outputs
+            if each.declared and each.alone.verdict is not Verdict.FAIL and not quantized
+        }
+        return [each.source.name for each in self.sample.mapping.output_mappings if each.source.name not in accepted]
 
-    def applied_to(self, result: Result) -> Result:
-        """Inspection can turn a quantized model's pass into a fail, and never the other way."""
-        result = replace(
-            result,
-            layers=self.layers,
-            first_divergence=self.divergence,
-            findings=self.findings,
-            notes=(*result.notes, *self.notes),
-            outputs_only=result.outputs_only and not self.covered,
-        )
-        if self.broke and result.outputs_only:
-            message = f"its outputs agree, but rounding can hide a fault, and its layers went unchecked: {self.broke}"
-            return replace(result, verdict=Verdict.INCONCLUSIVE, message=message, outputs_only=False)
-        if not self.divergence or result.verdict is Verdict.FAIL:
-            return result
-        message = (
-            f"{self.divergence.node} ({self.divergence.op}) is wrong: {show_db(self.own_db)} on its own, far beyond "
-            f"rounding, which hides it at the outputs ({result.headline})"
-        )
+    @property
+    def heads(self) -> list[head.Head]:
+        return head.find_heads(self.tested, self.judged_outputs)
+
+    async def fault(self, excite_heads: bool) -> Fault | None:
+        tested, test = self.tested, await first_fault(self.tested, self.judged_outputs)
+        for each in self.heads if excite_heads else ():
+            if not test and (excited := await head.excite(self.tested, each)):
+                tested, test = excited, await first_fault(excited, [each.output])
+                self.proved_heads.update([each.output] * head.is_proved(excited, each))
+        self.proved_heads.update(each.output for each in self.heads if head.is_proved(self.tested, each))
+        if not test:
+            return None
+        if len(test.source_segment.ops) > _MAX_EXPLAINED_OPS:
+            return Fault(tested, test)
+        return Fault(tested, test, await explain(await FaultyOperator.open(tested.tester, test, self.channels_last)))
+
+    async def ruinous_range(self) -> Fault | None:
+        """Calibration is part of the conversion, so a range that cannot hold its tensor on any input is a fault."""
+        if all(each.as_cost.verdict is not Verdict.FAIL for each in self.outputs.outputs):
+            return None
+        for test, hypothesis in ranges.candidates(self.tested, self.judged_outputs, self.outputs.real_inputs):
+            if explanation := await hypothesis(await FaultyOperator.open(self.tested.tester, test, self.channels_last)):
+                return Fault(self.tested, test, explanation)
+        return None
+
+    def blaming(self, fault: Fault, pins: Collection[str]) -> LayerInspection:
+        divergence = divergence_at(fault.tested, fault.test, fault.explanation)
+        culprit = f"{divergence.node} ({divergence.op})"
+        if not divergence.confirmed:
+            culprit = f"The stretch from {culprit} to {fault.test.source_segment.ops[-1].name}"
         return replace(
-            result, verdict=Verdict.FAIL, message=message, headline="bad layer", reason=None, outputs_only=False
+            self._listing(fault.test, pins),
+            evidence=OperatorEvidence(fault=f"{culprit} is wrong: {_how_wrong(fault)}"),
+            divergence=divergence,
+            findings=(fault.explanation.finding,) if fault.explanation else (),
+            in_file=True,
         )
 
+    def misshapen(self, pins: Collection[str]) -> LayerInspection:
+        """For an output of another shape, before which no operator that could be tested is wrong."""
+        divergence = first_unreached(self.tested)
+        return replace(self._listing(None, pins), divergence=divergence, in_file=divergence is not None)
 
-async def conclude(
-    operator_tests: OperatorTests, result: Result, failing_db: float | None, pins: Collection[str], channels_last: bool
-) -> LayerInspection:
-    """`failing_db` is the worst output's figure on the inspected sample, as the verdict saw it."""
-    tester, tests, failed = operator_tests.tester, operator_tests.tests, result.verdict is Verdict.FAIL
-    culprit = operator_tests.faulty[0] if operator_tests.faulty and (failed or tester.precision.quantized) else None
-    explanation, divergence, findings = None, None, []
-    outputs = [test for test in tests.values() if test.match.by is AlignedBy.OUTPUT]
-    if (
-        failed
-        and failing_db is not None
-        and not culprit
-        and _vanished(outputs, failing_db, LIMITS_DB[tester.precision])
-    ):
-        findings.append(
-            Finding(
+    async def vanishing(self, pins: Collection[str]) -> LayerInspection | None:
+        """If an output was wrong in the normal run, and is right with the inner tensors exposed."""
+        tester, tests, limit = self.tested.tester, self.tested.tests, LIMITS_DB[self.outputs.precision]
+        for name in self.judged_outputs:
+            normal = self.sample.snr_db.get(name, limit)
+            if name not in tests or normal >= limit or tests[name].total.snr_db < max(limit, normal + 10):
+                continue
+            if any(map(is_selection, tests[name].source_segment.ops)) and normal == -math.inf:
+                continue  # It picked another number of elements.
+            if normal >= await tester.sensitivity_db(name) - _BEYOND_SENSITIVITY_DB:
+                continue  # Other kernels round otherwise, and this output magnifies that.
+            finding = Finding(
                 kind="vanishes",
                 message="The fault vanishes under inspection",
-                evidence=f"with its inner tensors exposed the outputs agree, where they had {show_db(failing_db)}",
+                evidence=f"With its inner tensors exposed the outputs agree, where they had {show_db(normal)}",
                 fix="Suspect the runtime's fusions or its delegate: add a [[target]] with other kernels",
             )
+            culprit = await first_wrong(tester, tests, tests[name])
+            return replace(
+                self._listing(culprit, pins),
+                evidence=OperatorEvidence(fault="Its normal run differs from the run with its inner tensors exposed"),
+                divergence=replace(divergence_at(self.tested, culprit, None), confirmed=False) if culprit else None,
+                findings=(finding,),
+            )
+        return None
+
+    def faithful(self, pins: Collection[str]) -> LayerInspection:
+        tests = [test for test in self.tested.tests.values() if test.faithful and test.source_segment.ops]
+        measurable = [test for test in tests if test.whole.snr_db > -math.inf] or tests  # Not a mask's lost fill value.
+        ranked = sorted(measurable, key=lambda test: test.whole.snr_db)[:_LISTED_COSTS]
+        names = tuple(dict.fromkeys(main_op(test.source_segment.ops).name for test in ranked))
+        covered = bool(tests) and (not self.outputs.precision.quantized or self._coverage() >= _COVERED_SHARE)
+        cost = _cost(ranked, len(tests)) if covered and self.outputs.precision.coarseness else None
+        return replace(
+            self._listing(None, pins),
+            evidence=OperatorEvidence(covered=covered, in_part=bool(tests) and not covered, costliest=names),
+            cost=cost,
         )
-        for output in outputs:
-            culprit = culprit or await first_wrong(tester, tests, output)
-    elif culprit and len(culprit.source_segment.ops) <= _MAX_EXPLAINED_OPS:
-        explanation = await explain(await FaultyOperator.open(tester, culprit, channels_last))
-    elif failed and not culprit:
-        for test in outputs:
-            if test.tolerance.grid and (
-                explanation := await numerics.coarse_step(await FaultyOperator.open(tester, test, channels_last))
-            ):
-                culprit = test
-                break
-    if culprit:
-        divergence = _divergence(operator_tests, culprit, explanation)
-        divergence = replace(divergence, confirmed=False) if findings else divergence
-        findings += [explanation.finding] if explanation else []
-    elif operator_tests.unreached:
-        divergence = _first_unreached(operator_tests)
-    elif (
-        not result.passed
-        and not findings
-        and result.reason is not Reason.NO_SIGNAL
-        and (accumulated := _accumulation(list(tests.values()), outputs))
-    ):
-        findings.append(accumulated)
-    layers, notes = _layers(operator_tests, culprit, pins)
-    return LayerInspection(
-        layers=layers,
-        divergence=divergence,
-        findings=tuple(findings),
-        notes=notes,
-        covered=_coverage(operator_tests) >= _COVERED_SHARE,
-        own_db=culprit.whole.snr_db if culprit else 0,
-        culprit=culprit,
-        matches={name: test.match for name, test in tests.items()},
-    )
+
+    def _coverage(self) -> float:
+        heavy = [op for op in self.tested.tester.alignment.source.graph.ops if op.family not in LIGHT]
+        close = (test for test in self.tested.tests.values() if not test.is_rough)
+        tested = {op.name for test in close for op in test.source_segment.heavy}
+        return len(tested) / len(heavy) if heavy else 1.0
+
+    def _listing(self, culprit: OperatorTest | None, pins: Collection[str]) -> LayerInspection:
+        layers, notes = list_layers(self.tested, culprit, pins)
+        matches = {name: test.match for name, test in self.tested.tests.items()}
+        return LayerInspection(layers=layers, notes=notes, matches=matches)
 
 
-def _vanished(outputs: Sequence[OperatorTest], failing_db: float, limit: float) -> bool:
-    return (
-        bool(outputs)
-        and failing_db < limit
-        and min(each.total.snr_db for each in outputs) >= max(limit, failing_db + 10)
-    )
+def _how_wrong(fault: Fault) -> str:
+    test = fault.test
+    if test.faithful:
+        return f"its quantization range leaves {show_db(test.whole.snr_db)}"
+    if test.own.snr_db == -math.inf and test.own.max_abs == math.inf:
+        return "its values are not finite where the source's are"
+    if test.excess.where:
+        return f"{test.excess.where} is off by {test.excess.worst:.2g} times what its rounding explains"
+    allowed = show_db(test.tolerance.allowed_db)
+    return f"on its own it reaches {show_db(test.own.snr_db)}, where its rounding would leave {allowed}"
 
 
-def _main_op(ops: Sequence[Op]) -> Op:
-    return min(ops, key=lambda op: (op.family in LIGHT, op.family in INERT, op.family is OpFamily.CAST))
-
-
-def _divergence(operator_tests: OperatorTests, culprit: OperatorTest, explanation: Explanation | None) -> Divergence:
-    in_source, alignment = culprit.source_segment, operator_tests.tester.alignment
-    op = explanation.op if explanation and explanation.op else _main_op(in_source.ops)
-    source, converted = culprit.match.source, culprit.match.converted
-    known = bool(explanation and explanation.op) or len(in_source.heavy) <= 1
-    if op not in in_source.ops or any(
-        later.family not in LIGHT for later in in_source.ops[in_source.ops.index(op) + 1 :]
-    ):
-        # Nothing in the conversion stands for its result, so name what comes nearest.
-        source = op.outputs[0]
-        if op not in in_source.ops:
-            converted = culprit.converted_segment.frontier[0]
-        elif known and (before := alignment.matches.get(op.inputs[0])):
-            converted = before.converted
-        elif culprit.converted_segment.ops:
-            converted = _main_op(culprit.converted_segment.ops).outputs[0]
-    elif explanation and explanation.op and source not in op.outputs:
-        source = op.outputs[0]
-    return Divergence(source=source, converted=converted, op=op.type, node=op.name, confirmed=known)
-
-
-def _first_unreached(operator_tests: OperatorTests) -> Divergence | None:
-    """Where the shapes part ways: the first operators after the last tensors that align."""
-    output, alignment = operator_tests.unreached[0], operator_tests.tester.alignment
-    assert output.converted
-    source = alignment.source.graph.segment(output.source.name, alignment.matches)
-    converted = alignment.converted.graph.segment(output.converted.name, alignment.twins)
-    if not source.ops or not converted.ops:
-        return None
-    op = _main_op(source.ops)
-    return Divergence(
-        source=op.outputs[0], converted=_main_op(converted.ops).outputs[0], op=op.type, node=op.name, confirmed=False
-    )
-
-
-def _accumulation(tests: list[OperatorTest], outputs: Sequence[OperatorTest]) -> Finding | None:
-    ranked = sorted(tests, key=lambda test: test.whole.snr_db)[:5]
-    if len(tests) < 3 or not outputs or min(each.total.snr_db for each in outputs) > ranked[0].whole.snr_db + 20:
-        return None
-    listed = ", ".join(f"{_main_op(test.source_segment.ops).name} ({show_db(test.whole.snr_db)})" for test in ranked)
-    return Finding(
-        kind="accumulates",
-        message="No single operator is at fault: the error accumulates",
-        evidence=f"each of {len(tests)} layers is within rounding when tested alone. These add most: {listed}",
-        fix="Keep those in higher precision, or judge it on real inputs with a tolerance of your own",
-    )
-
-
-def _coverage(operator_tests: OperatorTests) -> float:
-    heavy = [op for op in operator_tests.tester.alignment.source.graph.ops if op.family not in LIGHT]
-    tested = {
-        op.name
-        for test in operator_tests.tests.values()
-        if len(test.source_segment.heavy) <= 2
-        for op in test.source_segment.heavy
-    }
-    return len(tested) / len(heavy) if heavy else float(bool(operator_tests.tests))
-
-
-def _operators(segment: GraphSegment) -> tuple[Operator, ...]:
-    return tuple(
-        Operator(name=op.name, type=op.type, attributes={key: str(value) for key, value in op.attributes.items()})
-        for op in segment.ops[-_MAX_LISTED_OPS:]
-    )
-
-
-def _layers(
-    operator_tests: OperatorTests, culprit: OperatorTest | None, pins: Collection[str]
-) -> tuple[tuple[Layer, ...], tuple[str, ...]]:
-    """Also returns a note for each pin that names nothing."""
-    view = operator_tests.tester.alignment.source
-    by_op = {op.name: op.outputs[0] for op in view.graph.ops}
-    pinned = {name if name in view.graph.position else by_op.get(name, "") for name in pins}
-    layers = []
-    for name, op in view.graph.writer.items():
-        shape = view.sketches[name].shape if name in view.sketches else ()
-        if test := operator_tests.tests.get(name):
-            axes = test.match.axes
-            layers.append(
-                Layer(
-                    source=name,
-                    converted=test.match.converted,
-                    op=_main_op(test.source_segment.ops).type,
-                    shape=shape,
-                    match=test.match.by.value + ", transposed" * (axes != tuple(sorted(axes))),
-                    snr_db=test.total.snr_db,
-                    own_snr_db=test.whole.snr_db,
-                    max_abs=test.total.max_abs,
-                    at_fault=test is culprit,
-                    pinned=name in pinned,
-                    source_ops=_operators(test.source_segment),
-                    converted_ops=_operators(test.converted_segment),
-                )
-            )
-        elif name in pinned:
-            layers.append(
-                Layer(
-                    source=name,
-                    converted=None,
-                    op=op.type,
-                    shape=shape,
-                    match="fused away in the conversion",
-                    pinned=True,
-                )
-            )
-    unknown = [name for name in pins if name not in view.graph.position and name not in by_op]
-    return tuple(layers), tuple(
-        f"The source has no layer {name}. {suggest(name, view.graph.writer)}" for name in unknown
-    )
+def _cost(ranked: Sequence[OperatorTest], count: int) -> Finding:
+    listed = ", ".join(f"{main_op(test.source_segment.ops).name} ({show_db(test.whole.snr_db)})" for test in ranked)
+    evidence = f"Each of {count} layers is within its own rounding when tested alone. These lose most: {listed}"
+    fix = "Keep those in higher precision, or judge it on real inputs with a tolerance of your own"
+    if ranked[0].whole.snr_db >= _COSTLY_DB:
+        message = "No operator is wrong: this is the cost of many small roundings"
+        return Finding(kind="accumulates", message=message, evidence=evidence, fix=fix)
+    op = main_op(ranked[0].source_segment.ops)
+    if ranked[0].tolerance.grid and ranked[0].whole.snr_db < ranked[0].own.snr_db - 10:
+        fix = "These inputs go beyond its calibrated range. If real ones do too, calibrate on more of them"
+    elif any(each.numerics.kernel_step and not each.numerics.per_channel for each in ranked[0].converted_segment.ops):
+        fix = "Its weights share one scale: quantize them for each channel, or keep it in float"
+    message = f"{op.name} ({op.type}) is faithful, and the cost of its rounding is high: it keeps "
+    return Finding(kind="cost", message=message + show_db(ranked[0].whole.snr_db), evidence=evidence, fix=fix)

@@ -1,39 +1,52 @@
-"""From two models on one sample to their aligned tensors, and the first whose own operator is at fault."""
+"""From two models on one sample to their aligned tensors, and the test of each."""
 
 import asyncio
+import itertools
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from paritop.checks.tensor_mapping import TensorMapping
+from paritop.core.graph import OpFamily
 from paritop.core.layouts import ChannelMove, Shape
-from paritop.core.model import Precision, Signature
+from paritop.core.model import Precisions, Signature
 from paritop.core.tensors import Tensors
-from paritop.layers.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch, align_by_value, nearest
-from paritop.layers.graph_index import INERT, GraphIndex
+from paritop.inputs.masks import AttentionMask
+from paritop.layers.alignment import (
+    ALIKE_DB,
+    AlignedBy,
+    LayerAlignment,
+    SketchedGraph,
+    TensorMatch,
+    align_by_value,
+    is_as_alike,
+    nearest,
+)
+from paritop.layers.graph_index import INERT, GraphIndex, GraphSegment, is_selection
 from paritop.layers.inspected_model import InspectedModel
-from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.layers.omissions import align_omission
+from paritop.layers.operator_test import RECOVERY_DB, OperatorTest, OperatorTester
+from paritop.layers.rounding.trial import run_on
 from paritop.layers.sketch import TensorSketch, solid
 from paritop.layers.structure import align_by_structure
 from paritop.mapping.outputs import OutputMapping
 
-_RECOVERY_DB = 6.0
-"""An error that is real cannot be this much smaller in the whole run than in the operator alone."""
-_ROUNDS = 7
-_MAX_REALIGNED = 50
+_ROUNDS = 6
+_NOISE_ROUNDS = 12
+_MAX_REALIGNED = 200
+_NEARER_DB = 1.0
 _BACK = {ChannelMove.TO_LAST: (2, 0, 1), ChannelMove.TO_FIRST: (1, 2, 0), ChannelMove.NONE: (0, 1, 2)}
 
 
 @dataclass(frozen=True)
 class OperatorTests:
-    """The test of every aligned operator of a pair, and those that failed."""
+    """The test of every aligned operator of a pair, on one sample."""
 
     tester: OperatorTester
     tests: dict[str, OperatorTest]
     """In the source's order."""
-    faulty: list[OperatorTest]
     unreached: list[OutputMapping]
     """Outputs whose shapes differ, so that nothing near them could be compared."""
 
@@ -42,11 +55,10 @@ async def locate(
     source: InspectedModel,
     converted: InspectedModel,
     mapping: TensorMapping,
-    precision: Precision,
+    precisions: Precisions,
+    mask: AttentionMask,
     move: ChannelMove,
-    failed: bool,
 ) -> OperatorTests:
-    """Only a model that has `failed` is blamed for clipping, which random inputs cause in good ones too."""
     in_source = await _view(source, mapping.source, ())
     in_converted = await _view(
         converted, mapping.converted, {solid(sketch.shape) for sketch in in_source.sketches.values()}
@@ -55,24 +67,83 @@ async def locate(
     unreached = [
         output for output in mapping.output_mappings if output.converted and not _align_output(alignment, output)
     ]
-    tester = OperatorTester(source, converted, alignment, precision)
-    tests: dict[str, OperatorTest] = {}
-    grown = False
-    for round_ in range(_ROUNDS):
-        tests = await tester.read(tests)
-        faulty = [test for test in tests.values() if _is_faulty(test, failed)]
-        if round_ == _ROUNDS - 1:
-            break
-        if await asyncio.to_thread(_realign, alignment, faulty):
-            continue
-        if mistaken := _misaligned(faulty, tests, {output.source.name for output in mapping.output_mappings}):
+    tester = OperatorTester(source, converted, alignment, precisions, mask)
+    await _align_without_noise(tester)
+    unreached = [output for output in unreached if not await _align_selection(tester, output)]
+    outputs = {output.source.name for output in mapping.output_mappings}
+    tests = await tester.read({})
+    if await align_omission(tester, tests):
+        await _align_without_noise(tester)
+    tests = await _corrected(tester, tests, outputs)
+    coarse = [
+        test for test in tests.values() if test.is_suspect or _is_coarse(test.source_segment, test.converted_segment)
+    ]
+    if await asyncio.to_thread(_refine, alignment, coarse, unreached, _BACK[move]):
+        tests = await _corrected(tester, tests, outputs)
+    tests |= await tester.test([name for name, test in tests.items() if not test.measured])
+    return OperatorTests(tester, tests, unreached)
+
+
+async def _corrected(
+    tester: OperatorTester, known: Mapping[str, OperatorTest], outputs: Collection[str]
+) -> dict[str, OperatorTest]:
+    """The tests, once the alignments that they contradict have been changed or dropped."""
+    alignment, tests = tester.alignment, await tester.read(known)
+    for _ in range(_ROUNDS):
+        suspects = [test for test in tests.values() if test.is_suspect]
+        if not (await asyncio.to_thread(_realign, alignment, tests) or _follow_reads(alignment, suspects)):
+            if not (mistaken := _misaligned(suspects, tests, outputs)):
+                break
             for name in mistaken:
                 alignment.remove(name)
-        elif grown or not await asyncio.to_thread(_refine, alignment, faulty, unreached, _BACK[move]):
-            break
-        else:
-            grown = True
-    return OperatorTests(tester, tests, faulty, unreached)
+        tests = await tester.read(tests)
+    return tests
+
+
+def _is_coarse(source: GraphSegment, converted: GraphSegment) -> bool:
+    """The allowance of a long stretch can hide a fault."""
+    return len(source.heavy) > 1 and len(converted.heavy) > 1
+
+
+async def _align_without_noise(tester: OperatorTester) -> None:
+    """Where built-up error hides the likeness, start the source anew from the conversion's last aligned tensors."""
+    alignment = tester.alignment
+    for _ in range(_NOISE_ROUNDS):
+        segments = await asyncio.to_thread(lambda: [alignment.segments(each) for each in alignment.in_order()])
+        coarse = [pair for pair in segments if _is_coarse(*pair)]
+        source = _unaligned(alignment.source, [pair[0] for pair in coarse], alignment.matches)
+        converted = _unaligned(alignment.converted, [pair[1] for pair in coarse], alignment.twins)
+        if not source or not converted:
+            return
+        given = await tester.converted_values([name for pair in coarse for name in pair[0].frontier], one_run=False)
+        anew: dict[str, TensorSketch] = {}
+        for batch in tester.source.batches(list(source)):
+            anew |= await asyncio.to_thread(_sketch, await run_on(tester.source, batch, given), ())
+        anew = {name: sketch for name, sketch in anew.items() if sketch.shape == source[name].shape}
+        views = SketchedGraph(alignment.source.graph, anew), SketchedGraph(alignment.converted.graph, converted)
+        found = await asyncio.to_thread(align_by_value, *views)
+        if not found.matches:
+            return
+        alignment.matches |= found.matches
+        alignment.twins = found.twins | alignment.twins
+
+
+async def _align_selection(tester: OperatorTester, output: OutputMapping) -> bool:
+    """How many boxes NMS keeps depends on the scores, so the shapes are compared with the source given the same."""
+    alignment, name = tester.alignment, output.source.name
+    segment = alignment.source.graph.segment(name, alignment.matches)
+    if not any(map(is_selection, segment.ops)):
+        return False
+    anew = _sketch(await run_on(tester.source, [name], await tester.converted_values(segment.frontier)), ())
+    alignment.source.sketches = {**alignment.source.sketches, **anew}
+    return _align_output(alignment, output)
+
+
+def _unaligned(
+    view: SketchedGraph, segments: Sequence[GraphSegment], aligned: Collection[str]
+) -> dict[str, TensorSketch]:
+    names = (name for segment in segments for op in segment.ops for name in op.outputs)
+    return {name: view.sketches[name] for name in names if name in view.sketches and name not in aligned}
 
 
 async def _view(side: InspectedModel, signature: Signature, wanted: Collection[Shape]) -> SketchedGraph:
@@ -107,57 +178,96 @@ def _align_output(alignment: LayerAlignment, output: OutputMapping) -> bool:
     return True
 
 
-def _is_faulty(test: OperatorTest, failed: bool) -> bool:
-    tolerance = test.tolerance
-    if not tolerance.accepts(test.own):
-        return test.total.snr_db <= test.own.snr_db + _RECOVERY_DB
-    return failed and tolerance.saturates(test.whole)
-
-
-def _realign(alignment: LayerAlignment, faulty: Sequence[OperatorTest]) -> bool:
+def _realign(alignment: LayerAlignment, tests: Mapping[str, OperatorTest]) -> bool:
     """Noise from earlier layers can make a neighbour look like the counterpart. Without that noise it shows."""
+    failed = [test for test in tests.values() if not test.faithful]
+    before = {name: tests[name] for test in failed for name in test.source_segment.frontier if name in tests}
     changed = False
-    for test in faulty[:_MAX_REALIGNED]:
+    for test in [*failed, *(each for each in before.values() if each.faithful)][:_MAX_REALIGNED]:
         old = test.match
         if old.by is not AlignedBy.OUTPUT and (found := nearest(alignment, old.source, test.alone)):
             snr, match = found
-            is_other = (match.converted, match.axes) != (old.converted, old.axes)
+            origin = alignment.converted.origin
+            is_copy = origin[match.converted] == origin[old.converted]
+            is_other = not is_copy if test.faithful else (match.converted, match.axes) != (old.converted, old.axes)
             moves = all(op.family in INERT for op in test.source_segment.ops)  # These match their own input.
-            if is_other and not moves and snr >= max(test.tolerance.limit_db, test.whole.snr_db + _RECOVERY_DB):
+            gain = _NEARER_DB if test.faithful else RECOVERY_DB
+            ops = (*test.source_segment.ops, *test.converted_segment.ops)
+            # Where nothing moves an element, another order of the axes can only be the alignment's own mistake.
+            is_reordered = is_copy and all(op.family is not OpFamily.MOVE for op in ops)
+            needed = ALIKE_DB if is_reordered else max(ALIKE_DB, test.tolerance.limit_db)
+            is_nearer = snr >= max(needed, test.whole.snr_db + gain)
+            if is_other and is_nearer and not moves and not alignment.is_out_of_step(match):
                 alignment.remove(old.source)
                 alignment.add(match)
+                changed = True
+                if is_reordered:
+                    _pass_on_order(alignment, old, match.axes)
+    return changed
+
+
+def _pass_on_order(alignment: LayerAlignment, wrong: TensorMatch, axes: Shape) -> None:
+    """Tensors that were aligned by structure took their order of the axes from those before them."""
+    for name in alignment.source.graph.descendants([wrong.source]) & alignment.matches.keys():
+        match = alignment.matches[name]
+        sketch = alignment.converted.sketches[match.converted]
+        inherited = match.by is AlignedBy.STRUCTURE and match.axes == wrong.axes
+        if inherited and axes in sketch.views and sketch.dims(axes) == sketch.dims(wrong.axes):
+            alignment.remove(name)
+            alignment.add(replace(match, axes=axes))
+
+
+def _follow_reads(alignment: LayerAlignment, suspects: Sequence[OperatorTest]) -> bool:
+    """Of two tensors that are all but equal, the counterpart is the one that the conversion's operator reads."""
+    origin, changed = alignment.converted.origin, False
+    for test in suspects:
+        given = {origin[alignment.matches[name].converted]: name for name in test.source_segment.frontier}
+        read = {origin[name]: name for name in test.converted_segment.frontier}
+        for unread, other in itertools.product(given.keys() - read.keys(), read.keys() - given.keys()):
+            old = alignment.matches[given[unread]]
+            new = replace(old, converted=read[other])
+            if old.by is not AlignedBy.OUTPUT and is_as_alike(alignment, new, old):
+                alignment.add(new)
                 changed = True
     return changed
 
 
-def _misaligned(faulty: Sequence[OperatorTest], tests: dict[str, OperatorTest], outputs: Collection[str]) -> list[str]:
+def _misaligned(
+    suspects: Sequence[OperatorTest], tests: dict[str, OperatorTest], outputs: Collection[str]
+) -> list[str]:
     """A tensor that only seems to be the other's counterpart spoils what the source computes from it."""
     following: dict[str, list[OperatorTest]] = defaultdict(list)
     for test in tests.values():
         for name in test.source_segment.frontier:
             following[name].append(test)
-    wrong = {test.match.source for test in faulty}
+    wrong = {test.match.source for test in suspects}
     mistaken = []
-    for test in faulty:
+    for test in suspects:
         name = test.match.source
         after = [
             each for each in following[name] if not all(op.family in INERT for op in each.source_segment.ops)
         ] or following[name]
-        spoiled = any(each.total.snr_db > each.own.snr_db + _RECOVERY_DB for each in after)
+        spoiled = any(each.total.snr_db > each.own.snr_db + RECOVERY_DB for each in after)
         guessed_move = test.match.by is AlignedBy.STRUCTURE and all(
             op.family in INERT for op in test.source_segment.ops
         )
         unhelpful = guessed_move and after and all(each.match.source in wrong for each in after)
-        if name not in outputs and (spoiled or unhelpful):
+        if name not in outputs and (spoiled or unhelpful or _is_past_a_norm(test)):
             mistaken.append(name)
     return mistaken
 
 
+def _is_past_a_norm(test: OperatorTest) -> bool:
+    """A tensor whose spread is about 1 is like its own normalised self, but no converter makes a norm of nothing."""
+    may_be_norm = any(op.family in (OpFamily.NORM, OpFamily.REDUCE) for op in test.source_segment.ops)
+    return not may_be_norm and any(op.family is OpFamily.NORM for op in test.converted_segment.ops[-2:])
+
+
 def _refine(
-    alignment: LayerAlignment, faulty: Sequence[OperatorTest], unreached: Sequence[OutputMapping], moved: Shape
+    alignment: LayerAlignment, suspects: Sequence[OperatorTest], unreached: Sequence[OutputMapping], moved: Shape
 ) -> bool:
-    """Look inside the stretches that are wrong."""
-    segments = [(test.source_segment, test.converted_segment) for test in faulty]
+    """Look inside these stretches."""
+    segments = [(test.source_segment, test.converted_segment) for test in suspects]
     segments += [
         alignment.segments(TensorMatch(output.source.name, output.converted.name, (), AlignedBy.OUTPUT))
         for output in unreached

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from paritop.core.graph import Op, OpFamily
 from paritop.core.layouts import Shape
-from paritop.layers.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
+from paritop.layers.alignment import ALIKE_DB, AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
 from paritop.layers.graph_index import INERT, LIGHT
 from paritop.layers.sketch import ratios, solid
 
@@ -49,9 +49,9 @@ class _Path:
     def scales(self) -> bool:
         return any(op.family in _SCALING and len(op.inputs) == 1 for op in self.ops)
 
-    @property
-    def merges(self) -> int:
-        return sum(op.family is OpFamily.ARITHMETIC and len(set(op.inputs)) > 1 for op in self.ops)
+    def merges(self, view: SketchedGraph) -> int:
+        joins = (op for op in self.ops if op.family is OpFamily.ARITHMETIC and len(set(op.inputs)) > 1)
+        return sum(view.graph.inside_activations.isdisjoint(op.inputs) for op in joins)
 
 
 def align_by_structure(
@@ -127,6 +127,12 @@ def _weigh(
     dims = solid(source.shape)
     if path.heavy != other_path.heavy or path.inert != other_path.inert:
         return None
+    if not path.scales and any(op.family is OpFamily.NORM for op in other_path.ops) and not path.heavy:
+        return None  # No converter makes a norm out of nothing.
+    if _feeds_batch_norm(alignment.source, name) and not _feeds_batch_norm(alignment.converted, other) and path.heavy:
+        return None  # The norm is folded into the weights, so the source's tensor no longer exists.
+    if name in alignment.source.graph.inside_activations and other not in alignment.converted.graph.inside_activations:
+        return None  # The activation is fused, so the source's tensor no longer exists.
     flatten = path.inert and len(dims) == 1
     orders = [
         axes for axes in converted.views if converted.dims(axes) == dims or (flatten and axes == tuple(sorted(axes)))
@@ -138,27 +144,34 @@ def _weigh(
     habits = [moved] if rearranges else [twin.axes, moved]
     habit = next((axes for axes in habits if axes in orders), orders[0])
     fits = {axes: float(ratios(source.own[None], converted.views[axes][None])[0, 0]) for axes in orders}
-    axes = max(orders, key=lambda axes: fits[axes] + _HABIT_DB * (axes == habit))
+    axes = max(orders, key=lambda axes: max(fits[axes], ALIKE_DB) + _HABIT_DB * (axes == habit))
     # A quantizer drops a ReLU in favour of a range that starts at zero.
     grid = alignment.converted.graph.grids.get(other)
     rectifies = grid is not None and not grid.span[0]
-    (before, after), (theirs_before, theirs_after) = path.activations, other_path.activations
-    theirs_after = max(theirs_after, min(after, rectifies))
-    cost = 2.0 * (abs(before - theirs_before) + abs(after - theirs_after) + abs(path.merges - other_path.merges))
+    (before, after), (other_before, other_after) = path.activations, other_path.activations
+    other_after = max(other_after, min(after, rectifies))
+    merges = path.merges(alignment.source) - other_path.merges(alignment.converted)
+    cost = 2.0 * (abs(before - other_before) + abs(after - other_after) + abs(merges))
     cost += rectifies and not after and _only_reader(alignment.source, name, OpFamily.ACTIVATION)
     weights = [sum(op.weights for op in each.ops) for each in (path, other_path)]
     cost += 3.0 * (all(weights) and weights[0] != weights[1])
     if OpFamily.CONV in path.heavy:  # Converters fold what only scales or shifts into the weights before it.
-        ours_folds, theirs_folds = (
+        source_folds, converted_folds = (
             _only_reader(view, each, *_SCALING)
             for view, each in ((alignment.source, name), (alignment.converted, other))
         )
-        cost += (0.5 + _NAME_HINT * (name == other)) * (ours_folds != theirs_folds)  # The result may keep the name.
+        cost += (0.5 + _NAME_HINT * (name == other)) * (
+            source_folds != converted_folds
+        )  # The result may keep the name.
     else:
         cost += 1.0 * (path.scales != other_path.scales)
     cost += -0.2 * len(other_path.ops) if path.inert else 0.01 * (len(path.ops) + len(other_path.ops))
     cost -= _NAME_HINT * (name == other)
     return cost - 0.05 * min(max(fits[axes], -10), 20), TensorMatch(name, other, axes, AlignedBy.STRUCTURE)
+
+
+def _feeds_batch_norm(view: SketchedGraph, name: str) -> bool:
+    return _only_reader(view, name, OpFamily.NORM) and "batch" in view.graph.readers[name][0].type.lower()
 
 
 def _only_reader(view: SketchedGraph, name: str, *families: OpFamily) -> bool:

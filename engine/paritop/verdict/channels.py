@@ -63,6 +63,13 @@ class ChannelErrors:
                 np.maximum(sums.high[part], high, out=sums.high[part])
                 sums.count += expected.size / size
 
+    def all_move(self, least_db: float) -> bool:
+        """Whether each channel's values spread this far beyond its error. Those of a saturated one do not."""
+        return all(
+            (sums.high - sums.low > 10 ** (least_db / 20) * np.sqrt(sums.noise / sums.count)).all()
+            for sums in self._axes.values()
+        )
+
     def worst(self, step: float) -> WorstChannel | None:
         found = []
         for (axis, _), sums in self._axes.items():

@@ -1,4 +1,4 @@
-"""The default rule: one figure in dB for each output, against a limit that follows the precision."""
+"""The default rule for one output: its signal-to-noise ratio, whole and in parts, against a limit in dB."""
 
 import math
 import statistics
@@ -15,7 +15,13 @@ from paritop.results import Tolerance
 from paritop.verdict.channels import ChannelErrors
 from paritop.verdict.outcome import NO_SIGNAL, RuleOutcome
 
-# Each lies between the faithful and the faulty conversions that docs/verdicts.md gives for that precision.
+COST_LIMIT_DB = 18.0
+"""What the rounding of faithful operators may cost."""
+RUINOUS_DB = 12.0
+"""No task survives less."""
+_EXACT_DB, _EXACT_PART_DB = 100.0, 80.0
+"""Outputs that agree this well differ by fp32's own rounding alone."""
+# Where operators cannot be seen. Each lies between the faithful and the faulty conversions in docs/verdicts.md.
 LIMITS_DB = {
     Precision.FP32: 90.0,
     Precision.FP16: 40.0,
@@ -24,8 +30,6 @@ LIMITS_DB = {
     Precision.DYNAMIC: 22.0,
     Precision.INT8: 15.0,
 }
-_FAULTY_DB = 12.0
-"""A quantized model between this and its limit may only be unused to random inputs."""
 # How much worse than the limit a part may be.
 _CHANNEL_SLACK_DB = 10.0
 _ELEMENT_SLACK_DB = 20.0
@@ -47,6 +51,20 @@ class VerdictContext:
     recorded: bool = False
 
 
+@dataclass(frozen=True)
+class Limit:
+    """The least signal-to-noise ratio that an output must reach."""
+
+    db: float
+    basis: str = ""
+    """Where it comes from, unless the user set it."""
+    is_cost: bool = False
+    """The operators are known to be faithful, on very large inputs too."""
+
+
+COST_LIMIT = Limit(COST_LIMIT_DB, "every operator is faithful", is_cost=True)
+
+
 class DefaultRule:
     """Holds one output to the default tolerance."""
 
@@ -54,18 +72,15 @@ class DefaultRule:
         self,
         accumulators: tuple[MetricsAccumulator, MetricsAccumulator],
         context: VerdictContext,
-        limit: float | None,
         step: float,
         discrete: bool,
     ) -> None:
-        """`meters` hold the ordinary and the stress samples. `step` is that of the output's quantization, or 0.
+        """`accumulators` hold the ordinary and the stress samples. `step` is that of the output's quantization, or 0.
 
         A `discrete` output holds labels or indices, which are either equal or not.
         """
         self._metrics, self._stress_metrics = accumulators
         self._context, self._step, self._discrete = context, step, discrete
-        self._is_default = limit is None
-        self._limit = limit or LIMITS_DB[context.precision]
         self._channels = ChannelErrors()
         self._unequal = 0
 
@@ -76,43 +91,57 @@ class DefaultRule:
         else:
             self._channels.add(difference, shape)
 
-    def outcome(self) -> RuleOutcome:
+    @property
+    def exact(self) -> bool:
+        """Whether every part of the output moves, and agrees on the scale of that movement as only fp32 can."""
+        if self._discrete or min(self._stress_metrics.snr_by_sample(), default=math.inf) < _EXACT_PART_DB:
+            return False
+        return self.outcome(Limit(_EXACT_DB)).passed and self._channels.all_move(_EXACT_PART_DB)
+
+    def outcome(self, limit: Limit) -> RuleOutcome:
         if self._discrete:
             total = sum(sample.compared for sample in self._metrics.samples)
-            allowed = math.floor(total * 10 ** (-self._limit / 20))
+            allowed = math.floor(total * 10 ** (-limit.db / 20))
             reached = decibels(total**2, self._unequal**2)
             reason = f"{self._unequal} of {total} values differ, and {allowed} may"
             headline = f"{self._unequal} differ" if self._unequal else "exact"
-            return RuleOutcome(reached >= self._limit, headline, reason, self._tolerance(reached))
+            return RuleOutcome(reached >= limit.db, headline, reason, self._tolerance(limit, reached))
         # A sample whose error is only the output's own rounding says nothing, unless it is within the limit anyway.
         telling = [
             (sample, snr)
             for sample, snr in zip(self._metrics.samples, self._metrics.snr_by_sample(), strict=True)
-            if snr >= self._limit or sample.max_abs > _ROUNDING_STEPS * self._step
+            if snr >= limit.db or sample.max_abs > _ROUNDING_STEPS * self._step
         ]
-        some_agree = any(snr >= self._limit and sample.signal for sample, snr in telling)
+        some_agree = any(snr >= limit.db and sample.signal for sample, snr in telling)
         whole = min((snr for _, snr in telling), default=math.inf)
-        if whole >= self._limit and not some_agree and len(telling) < len(self._metrics.samples):
+        if whole >= limit.db and not some_agree and len(telling) < len(self._metrics.samples):
             unproven = f"its values are too small to tell from its quantization step of {self._step:.3g}"
             return RuleOutcome(
-                False, NO_SIGNAL, "", self._tolerance(min(self._metrics.snr_by_sample())), unproven, no_signal=True
+                False,
+                NO_SIGNAL,
+                "",
+                self._tolerance(limit, min(self._metrics.snr_by_sample())),
+                unproven,
+                no_signal=True,
             )
-        parts = self._parts()
-        stress = min(self._stress_metrics.snr_by_sample(), default=math.inf)
+        parts = self._parts(limit)
+        stress = math.inf if limit.is_cost else min(self._stress_metrics.snr_by_sample(), default=math.inf)
         reached = min(whole, stress + stress_slack(self._context.precision), *(figure for figure, _ in parts))
-        tolerance = self._tolerance(reached)
-        if reached >= self._limit:
+        tolerance = self._tolerance(limit, reached)
+        if reached >= limit.db:
             return RuleOutcome(True, show_db(whole), "", tolerance)
-        if whole < self._limit:
-            reason = f"{show_db(whole)}, needs {self._limit:g}"
-            return RuleOutcome(False, show_db(whole), reason, tolerance, self._doubt(reason, reached, some_agree))
-        if (part := min(parts))[0] < self._limit:
-            return RuleOutcome(False, "in part", part[1], tolerance, self._doubt(part[1], reached, False))
-        needs = self._limit - stress_slack(self._context.precision)
+        if whole < limit.db:
+            reason = f"{show_db(whole)}, needs {limit.db:g}"
+            return RuleOutcome(
+                False, show_db(whole), reason, tolerance, self._doubt(limit, reason, reached, some_agree)
+            )
+        if (part := min(parts))[0] < limit.db:
+            return RuleOutcome(False, "in part", part[1], tolerance, self._doubt(limit, part[1], reached, False))
+        needs = limit.db - stress_slack(self._context.precision)
         reason = f"{show_db(stress)} on very large inputs, needs {needs:g} there"
         return RuleOutcome(False, show_db(stress), reason, tolerance, on_stress=True)
 
-    def _parts(self) -> list[tuple[float, str]]:
+    def _parts(self, limit: Limit) -> list[tuple[float, str]]:
         """The worst element and the worst channel, each as the limit that it would just meet."""
         parts = [(math.inf, "")]
         typical = statistics.median(sample.peak for sample in self._metrics.samples)
@@ -123,22 +152,25 @@ class DefaultRule:
                     (figure, f"one element is off by {sample.max_abs:.3g}, where the largest is {sample.peak:.3g}")
                 )
         if channel := self._channels.worst(self._step):
-            needs = self._limit - _CHANNEL_SLACK_DB
+            needs = limit.db - _CHANNEL_SLACK_DB
             reason = f"index {channel.index} of axis {channel.axis} has {show_db(channel.snr_db)} on its own scale"
             parts.append((channel.snr_db + _CHANNEL_SLACK_DB, f"{reason}, needs {needs:g}"))
         return parts
 
-    def _doubt(self, reason: str, reached: float, some_agree: bool) -> str:
+    def _doubt(self, limit: Limit, reason: str, reached: float, some_agree: bool) -> str:
         context = self._context
-        if context.real_inputs or not context.precision.quantized or not self._is_default:
+        if context.real_inputs or not context.precision.quantized or not limit.basis or limit.is_cost:
             return ""
         if context.precision is Precision.INT8 and context.range_is_guessed and some_agree:
             return f"some inputs agree and some do not ({reason}), and its calibrated range is unknown"
-        if reached >= _FAULTY_DB:
+        if reached >= RUINOUS_DB:
             return f"{reason}, but a faithful quantized model can lose that much on random inputs"
         return ""
 
-    def _tolerance(self, reached: float) -> Tolerance:
-        needs = f"needs {self._limit:g} dB" + (f" ({self._context.precision})" if self._is_default else "")
-        description = f"{needs}, " + ("is exact" if reached == math.inf else f"reaches {show_db(reached)}")
-        return Tolerance(rule="default", limit=self._limit, tightest=reached, description=description)
+    def _tolerance(self, limit: Limit, reached: float) -> Tolerance:
+        needs = f"needs {limit.db:g} dB" + (limit.basis and f" ({limit.basis})")
+        reaches = "is exact" if reached == math.inf else f"reaches {show_db(reached)}"
+        description = (
+            f"{limit.basis}, and it {reaches} (needs {limit.db:g})" if limit.is_cost else f"{needs}, {reaches}"
+        )
+        return Tolerance(rule="default", limit=limit.db, tightest=reached, description=description)

@@ -1,4 +1,4 @@
-"""The verdict on one output, and on a pair."""
+"""One output over the samples, judged by its rule."""
 
 import math
 import re
@@ -11,8 +11,10 @@ import numpy as np
 from paritop.config import schema
 from paritop.core import quantization
 from paritop.core.layouts import show_shape
+from paritop.core.model import Precision
 from paritop.core.tensors import Array
 from paritop.errors import ModelError
+from paritop.inputs.masks import AttentionMask
 from paritop.mapping.inputs import describe_match
 from paritop.mapping.outputs import OutputMapping, SampleOutputs
 from paritop.metrics.accumulator import MetricsAccumulator
@@ -20,8 +22,9 @@ from paritop.metrics.comparison import TensorComparison
 from paritop.metrics.decibels import decibels
 from paritop.results import OutputResult, Reason, Verdict
 from paritop.verdict.declared_rule import DeclaredRule
-from paritop.verdict.default_rule import DefaultRule, VerdictContext, stress_slack
+from paritop.verdict.default_rule import COST_LIMIT, LIMITS_DB, DefaultRule, Limit, VerdictContext
 from paritop.verdict.detections_rule import DetectionsRule
+from paritop.verdict.evidence import JudgedOutput
 from paritop.verdict.outcome import NO_SIGNAL, RuleOutcome
 from paritop.verdict.sensitivity import InputSensitivity
 
@@ -42,8 +45,7 @@ class OutputChecker:
         self.output = output
         self.undefined = 0
         """Elements that were left out because the reference is not finite there and the conversion is."""
-        self.worst_sample = (math.inf, 0)
-        """The lowest signal-to-noise ratio of a sample, and that sample."""
+        self.snr_of_sample: dict[int, float] = {}
         self._context, self._group = context, group or [output]
         source = output.source
         self._discrete = discrete = np.dtype(source.dtype).kind in "iub" and not source.quantized
@@ -52,17 +54,19 @@ class OutputChecker:
         self._rule: DefaultRule | DeclaredRule | DetectionsRule
         if isinstance(rule, schema.DefaultTolerance):
             step = max((spec.grid.scale for spec in (source, output.converted) if spec and spec.grid), default=0.0)
-            self._rule = DefaultRule((self._metrics, self._stress_metrics), context, rule.db, step, discrete)
+            self._rule = DefaultRule((self._metrics, self._stress_metrics), context, step, discrete)
         elif isinstance(rule, schema.DetectionsTolerance):
             self._rule = DetectionsRule(rule)
         else:
             self._rule = DeclaredRule(rule, self._metrics, context.precision)
-        self._sensitivity = InputSensitivity(context.precision if rule == schema.DefaultTolerance() else None)
+        self._declared = rule != schema.DefaultTolerance()
+        self._declared_db = rule.db if isinstance(rule, schema.DefaultTolerance) else None
+        self._sensitivity = InputSensitivity()
         self._shape: tuple[int, ...] = ()
         self._misfit = ""
         self._broken = {False: 0, True: 0}
 
-    def add(self, index: int, run: SampleOutputs, stress: bool) -> None:
+    def add(self, index: int, run: SampleOutputs, stress: bool, mask: AttentionMask) -> None:
         source, converted = self.output.source, self.output.converted
         reference = run[0][source.name]
         stress = stress and not self._discrete
@@ -74,6 +78,7 @@ class OutputChecker:
             if isinstance(self._rule, DetectionsRule):
                 self._rule.add(*zip(*(_real(output, run) for output in self._group), strict=True))
             elif stored is None:
+                self.snr_of_sample[index] = -math.inf
                 self._misfit = (
                     f"its shape is {show_shape(run[1][converted.name].shape)}, "
                     f"the source's {show_shape(reference.shape)}"
@@ -81,24 +86,47 @@ class OutputChecker:
             if stored is None:
                 return
             grids = quantization.coding(source), quantization.coding(converted)
+            if not self._declared and (hidden := mask.hidden(reference)) is not None:
+                reference, stored = (
+                    np.where(hidden, each.dtype.type(grid.zero_point if grid else 0), each)
+                    for each, grid in zip((reference, stored), grids, strict=True)
+                )
             comparison = TensorComparison(reference, stored, grids, skip_fills=isinstance(self._rule, DefaultRule))
             rule = self._rule
             also = None if stress or isinstance(rule, DetectionsRule) else partial(rule.add, shape=comparison.shape)
             last = (self._stress_metrics if stress else self._metrics).add(index, comparison, also)
             self._sensitivity.add(comparison, last)
-        snr = -math.inf if last.broken else decibels(last.signal, last.noise)
-        self.worst_sample = min(self.worst_sample, (snr + stress_slack(self._context.precision) * stress, index))
+        self.snr_of_sample[index] = -math.inf if last.broken else decibels(last.signal, last.noise)
         self._broken[stress] += last.broken
         self.undefined += last.undefined
 
-    def result(self) -> OutputResult:
+    def judged(self, prefix: str, sensitivity_db: float = math.inf) -> JudgedOutput:
+        """`prefix` starts its messages. `sensitivity_db` is all that the source can reach against itself."""
+        precision = self._context.precision
+        limit = Limit(self._declared_db) if self._declared_db else Limit(LIMITS_DB[precision], precision)
+        if not self._declared and sensitivity_db < limit.db:
+            limit = Limit(max(sensitivity_db, COST_LIMIT.db), "the source's own sensitivity")
+        alone = self._result(limit)
+        as_cost = alone if self._declared else self._result(COST_LIMIT)
+        with np.errstate(all="ignore"):
+            exact = alone.verdict is Verdict.PASS and isinstance(self._rule, DefaultRule) and self._rule.exact
+        return JudgedOutput(
+            alone=replace(alone, message=prefix + alone.message),
+            as_cost=replace(as_cost, message=prefix + as_cost.message),
+            label=prefix + (self.output.source.alias or self.output.source.name),
+            declared=self._declared,
+            exact=exact and precision is Precision.FP32,
+            broken=any(self._broken.values()) or not all(each.converted for each in self._group),
+        )
+
+    def _result(self, limit: Limit) -> OutputResult:
         output = self.output
         if not all(each.converted for each in self._group):
             return self._say(Verdict.FAIL, "missing", f"no output of the conversion fits {show_shape(self._shape)}")
         if self._misfit:
             return self._say(Verdict.FAIL, "shape", self._misfit)
         with np.errstate(all="ignore"):
-            outcome = self._rule.outcome()
+            outcome = self._rule.outcome(limit) if isinstance(self._rule, DefaultRule) else self._rule.outcome()
         on_stress = outcome.on_stress or (outcome.passed and not self._broken[False] and self._broken[True] > 0)
         accumulator = self._stress_metrics if on_stress else self._metrics
         metrics = accumulator.metrics()
@@ -109,7 +137,7 @@ class OutputChecker:
             and not self._context.recorded
             and not isinstance(self._rule, DetectionsRule)
         ):
-            unproven = self._sensitivity.lacking()
+            unproven = self._sensitivity.lacking(None if self._declared or limit.is_cost else self._context.precision)
         if broken := self._broken[on_stress]:
             reason = f"{broken} values are NaN or infinite on one side only" + " on very large inputs" * on_stress
             headline = "NaN" if metrics.nan_converted > metrics.nan_source else "inf"
@@ -160,14 +188,3 @@ def _real(output: OutputMapping, run: SampleOutputs) -> tuple[Array, Array]:
             )
         aligned = output.layout.to_source(stored, stored.shape)
     return quantization.decode(expected, output.source), quantization.decode(aligned, output.converted)
-
-
-def worst(outputs: Sequence[OutputResult]) -> OutputResult:
-    """The output that speaks for the pair."""
-
-    def badness(output: OutputResult) -> tuple[int, float]:
-        snr = output.metrics.snr_db if output.metrics else None
-        rank = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS].index(output.verdict)
-        return rank, -np.inf if snr is None else snr
-
-    return min(outputs, key=badness)

@@ -14,9 +14,7 @@ flatters every other ratio."""
 class InputSensitivity:
     """Measures how much an output changes from one sample to the next."""
 
-    def __init__(self, precision: Precision | None) -> None:
-        """`precision` is None under a tolerance of the user's own."""
-        self._needed = _RESPONSE_DB.get(precision, _LEAST_RESPONSE_DB) if precision else _LEAST_RESPONSE_DB
+    def __init__(self) -> None:
         self._shapes: set[tuple[int, ...]] = set()
         self._previous: dict[tuple[int, ...], TensorComparison] = {}
         """The last sample, for each of the last two shapes."""
@@ -38,8 +36,9 @@ class InputSensitivity:
             self._varies = any((block.expected != first).any() for block in comparison.blocks())
         self._previous = dict([*self._previous.items()][-1:]) | {comparison.shape: comparison}
 
-    def lacking(self) -> str:
-        """What is missing for a proof, if anything."""
+    def lacking(self, precision: Precision | None) -> str:
+        """What is missing for a proof, if anything. `precision` is given where the outputs are all that there is."""
+        needed = _RESPONSE_DB.get(precision, _LEAST_RESPONSE_DB) if precision else _LEAST_RESPONSE_DB
         if not self._previous:
             return "the reference is empty, NaN or infinite on every input tried"
         if not self._mirrored:
@@ -47,6 +46,6 @@ class InputSensitivity:
         # Inputs come in two sizes at most, so a third size of output comes from their values.
         if len(self._shapes) < 3 and not (self._change if self._repeated else self._varies):
             return "the reference is constant on every input tried"
-        if decibels(self._change, self._change_in_error) < self._needed:
+        if decibels(self._change, self._change_in_error) < needed:
             return "the reference changes too little from input to input to tell from the error"
         return ""

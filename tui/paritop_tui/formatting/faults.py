@@ -31,7 +31,8 @@ def describe_fault(result: Result, *, airy: bool) -> Iterator[RenderableType]:
         yield facts(at_fault=operator)
     for finding in result.findings:
         evidence = Text(("\n" if airy else "; ").join(map(printable, finding.evidence.split("; "))), "muted")
-        yield facts(cause=Text(printable(finding.message), "bold"), fix=finding.fix, evidence=evidence)
+        label = "cost" if finding.kind in ("cost", "accumulates") else "cause"
+        yield facts(**{label: Text(printable(finding.message), "bold")}, fix=finding.fix, evidence=evidence)
     if found:
         cause = "" if result.findings else "none of the known causes explains it"
         yield facts(cause=cause, seen_at=f"{found.source} → {found.converted}")

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from paritop.results import Result, Verdict
 from paritop_tui.formatting.skips import is_intended_skip
 
-OUTPUTS_ONLY = "outputs only: rounding in a quantized model can hide a fault in a layer"
+OUTPUTS_ONLY = "outputs only: its operators were not tested there, and rounding can hide a fault in one"
 WORST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.PASS)
 
 

@@ -14,7 +14,8 @@ _HALVES: dict[int, FloatType] = {
     schema.TensorProto.FLOAT16: FloatType.FP16,
     schema.TensorProto.BFLOAT16: FloatType.BF16,
 }
-_NO_FLOAT_RESULT = ("Shape", "Size", "ArgMax", "ArgMin", "NonZero", "Equal", "Greater", "Less", "QuantizeLinear")
+_SHAPES = ("Shape", "Size")
+_NO_FLOAT_RESULT = (*_SHAPES, "ArgMax", "ArgMin", "NonZero", "Equal", "Greater", "Less", "QuantizeLinear")
 _OPERAND_SCALES = {"QLinearAdd": (0, 3), "QLinearMul": (0, 3)}
 _INT8_ACCURACY_LEVEL = 4
 _BIAS_TYPE = schema.TensorProto.INT32
@@ -27,6 +28,8 @@ class OnnxNumerics:
     ) -> None:
         self._file, self._coded, self._grids = file, coded, grids
         graph = file.model.graph
+        self._value_writers = {name: node for name, node in file.writers.items() if node.op_type not in _SHAPES}
+        """A table that is cut to an input's length is still a constant."""
         declared = {value.name: value.type.tensor_type.elem_type for value in graph.input}
         self._stored = {tensor.name: tensor.data_type for tensor in graph.initializer}
         self._stored |= {
@@ -44,7 +47,8 @@ class OnnxNumerics:
 
     def of(self, op: Op) -> OpNumerics:
         file, node = self._file, self._file.writers[op.outputs[0]]
-        constants = [name for name in reads(node) if file.is_constant(name)]
+        operands = reads(node)[: 1 if node.op_type == "CastLike" else None]
+        constants = [name for name in operands if name not in op.inputs]
         parts = {part for name in constants for part in self._parts(name)}
         kernel = kernel_name(node, file)
         scale = kernel_scale(node, file, self._coded) if kernel else None
@@ -80,12 +84,12 @@ class OnnxNumerics:
 
     def _parts(self, constant: str) -> list[str]:
         """A constant, and all that it is computed from."""
-        nodes = self._file.upstream([constant], self._file.writers)
+        nodes = self._file.upstream([constant], self._value_writers)
         return [constant, *(name for node in nodes for name in node.input)]
 
     def _decoding_scale(self, constant: str) -> Array | None:
         """The scale of the integers that it is dequantized from. Those of a bias are too fine to matter."""
-        for node in self._file.upstream([constant], self._file.writers):
+        for node in self._file.upstream([constant], self._value_writers):
             if node.op_type == "DequantizeLinear" and self._stored.get(node.input[0]) != _BIAS_TYPE:
                 return self._file.constant(node.input[1])
         return None

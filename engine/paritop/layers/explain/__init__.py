@@ -1,6 +1,8 @@
 """Why an operator is wrong. A hypothesis predicts the conversion's values, and is offered only if it is right."""
 
+import math
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,11 +10,11 @@ from paritop.errors import ModelError
 from paritop.layers.explain import activations, borders, numerics, order, scaling, weights
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator
 
+_BETTER_DB, _EXACT_DB = 10.0, 100.0
 # From the particular to the general: a wrong epsilon is also a scale for each channel, and other weights fit anything.
 _HYPOTHESES: list[Callable[[FaultyOperator], Awaitable[Explanation | None]]] = [
     numerics.not_finite,
-    numerics.saturation,
-    numerics.ties,
+    numerics.constant,
     borders.other_resize,
     order.rearranged,
     activations.other_activation,
@@ -21,24 +23,31 @@ _HYPOTHESES: list[Callable[[FaultyOperator], Awaitable[Explanation | None]]] = [
     borders.padding,
     borders.other_pool,
     order.same_set,
-    weights.coarsely_rounded,  # It also shifts each channel, as a missing bias does.
     scaling.missing_bias,
     scaling.other_epsilon,
     scaling.other_input,
     weights.rearranged,
-    scaling.scale_or_offset,
-    weights.shared_scale,
+    weights.scaled,
     numerics.dead_channels,
+    scaling.scale_or_offset,
     weights.different,
 ]
 
 
 async def explain(fault: FaultyOperator) -> Explanation | None:
+    """The first cause that holds, unless a later one predicts the conversion's values far better."""
+    best, best_db = None, -math.inf
     for hypothesis in _HYPOTHESES:
+        trial = replace(fault, predictions_db=[])
         try:
             with np.errstate(all="ignore"):
-                if explanation := await hypothesis(fault):
-                    return explanation
+                explanation = await hypothesis(trial)
         except ModelError:
             continue  # The source refused the experiment, which therefore shows nothing.
-    return None
+        if explanation and not best and not trial.predictions_db:
+            return explanation  # It was read from the values or the weights themselves.
+        if explanation and (reached := max(trial.predictions_db, default=-math.inf)) > best_db + _BETTER_DB:
+            best, best_db = explanation, reached
+            if best_db >= min(fault.test.tolerance.allowed_db + _BETTER_DB, _EXACT_DB):
+                break
+    return best

@@ -15,6 +15,8 @@ Function = Callable[[Array], Array]
 _NONE = "no activation"
 _KNOTS = np.linspace(-6, 6, 48001)
 _MAX_ELEMENTS = 1 << 16
+_ENOUGH_TO_FIT = 4
+_MAX_OMITTED = 6
 
 
 def _sigmoid(x: Array) -> Array:
@@ -55,8 +57,17 @@ def _functions(x: Array, y: Array) -> Iterator[tuple[str, Function]]:
         negative = x < 0
         slope = float((x[negative] * y[negative]).sum() / (np.square(x[negative]).sum() or 1))
         low, high = float(y.min()), float(y.max())
-        yield f"a leaky ReLU of slope {slope:.2g}", lambda x: np.where(x < 0, slope * x, x)
-        yield f"a clip from {low:.3g} to {high:.3g}", lambda x: np.clip(x, low, high)
+        if 0 < slope < 1 and min(negative.sum(), (~negative).sum()) >= _ENOUGH_TO_FIT:
+            yield f"a leaky ReLU of slope {slope:.2g}", lambda x: np.where(x < 0, slope * x, x)
+        if ((y > low) & (y < high)).sum() >= _ENOUGH_TO_FIT:
+            yield f"a clip from {low:.3g} to {high:.3g}", lambda x: np.clip(x, low, high)
+
+
+def _possible(fault: FaultyOperator, x: Array) -> Iterator[tuple[str, Array]]:
+    """What each activation that the conversion's operators could apply would make of x."""
+    able = (OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.OTHER)
+    has_one = any(op.family in able or op.attributes.get("activation") for op in fault.test.converted_segment.ops)
+    return ((name, function(x)) for name, function in _functions(x, fault.actual) if has_one or name == _NONE)
 
 
 def _name(x: Array, y: Array) -> str:
@@ -78,14 +89,14 @@ def _verdict(source: str, converted: str, evidence: str, op: Op) -> Explanation:
     return found(
         "activation",
         f"The conversion applies {converted} where the source applies {source}",
-        f"with that {evidence}",
+        f"allowing for that, {evidence}",
         fix,
         op,
     )
 
 
 async def other_activation(fault: FaultyOperator) -> Explanation | None:
-    expected, actual, ops = fault.expected, fault.actual, fault.test.source_segment.ops
+    expected, ops = fault.expected, fault.test.source_segment.ops
     if expected.dtype.kind != "f":
         return None
     # An activation may be several operators, so try every tensor of the same shape that it could start from.
@@ -93,11 +104,7 @@ async def other_activation(fault: FaultyOperator) -> Explanation | None:
     for start in [name for name in starts if name != fault.name]:
         x = fault.values[start]
         source = _name(x, expected)
-        if (
-            source
-            and source != _NONE
-            and (best := fault.best((name, function(x)) for name, function in _functions(x, actual)))
-        ):
+        if source and source != _NONE and (best := fault.best(_possible(fault, x))):
             return _verdict(
                 source, *best, fault.ops(OpFamily.ACTIVATION)[-1] if fault.ops(OpFamily.ACTIVATION) else ops[-1]
             )
@@ -117,7 +124,7 @@ async def _fused_activation(fault: FaultyOperator) -> Explanation | None:
     source = _NONE if source in ("linear", "none") else source
     if op.family is OpFamily.ACTIVATION:
         return None
-    best = fault.best((name, function(expected)) for name, function in _functions(expected, actual))
+    best = fault.best(_possible(fault, expected))
     if best and (source == _NONE or "clip" in best[0] or best[0] == "ReLU6"):
         return _verdict(source, *best, op)
     if source == _NONE:
@@ -154,12 +161,13 @@ async def other_softmax_axis(fault: FaultyOperator) -> Explanation | None:
         if best := fault.best(options):
             source = int(op.attributes.get("axis", -1)) % x.ndim
             message = f"{op.type} runs over axis {best[0]} where the source's runs over axis {source}"
-            return found("axis", message, f"with that axis {best[1]}", "Move the axis along with the layout", op)
+            return found("axis", message, f"with that axis, {best[1]}", "Move the axis along with the layout", op)
     return None
 
 
 async def missing_operator(fault: FaultyOperator) -> Explanation | None:
-    for op in fault.ops(OpFamily.ARITHMETIC, OpFamily.NORM, OpFamily.SOFTMAX)[:6]:
+    ops = fault.ops(OpFamily.ARITHMETIC, OpFamily.NORM, OpFamily.SOFTMAX)
+    for op in (*ops[:_MAX_OMITTED], *ops[_MAX_OMITTED:][-1:]):  # The last may be the sum that a lost branch fed.
         result = fault.values[op.outputs[0]]
         for name in op.inputs:
             value = fault.values.get(name)

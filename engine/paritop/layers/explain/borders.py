@@ -42,7 +42,7 @@ async def padding(fault: FaultyOperator) -> Explanation | None:
             )
         else:
             message, fix = "Only the border differs: it is padded with other values", "Pad in the source's way"
-        return found("padding", message, f"without the border {evidence}; {attributes}", fix, op)
+        return found("padding", message, f"without the border, {evidence}; {attributes}", fix, op)
     shifts = [dict.fromkeys(axes, step) for step in (-1, 1)]
     shifts += [{axis: step} for axis, step in itertools.product(axes, (-1, 1)) if len(axes) > 1]
     shifts += [dict.fromkeys(axes, step) for step in _wider_shifts(op)]
@@ -53,7 +53,7 @@ async def padding(fault: FaultyOperator) -> Explanation | None:
             side = "less" if step < 0 else "more"
             message = f"The padding is on the wrong side: the conversion pads {pixels} {side} at the start"
             fix = "Pad explicitly before the operator: SAME padding puts the odd pixel at the end"
-            return found("padding", message, f"with the input shifted by {pixels} {evidence}; {attributes}", fix, op)
+            return found("padding", message, f"with the input shifted by {pixels}, {evidence}; {attributes}", fix, op)
     return None
 
 
@@ -110,7 +110,7 @@ async def other_resize(fault: FaultyOperator) -> Explanation | None:
                 return found(
                     "resize",
                     message,
-                    f"resized that way {evidence}; {attributes}",
+                    f"resized that way, {evidence}; {attributes}",
                     "Use the source's mode and coordinates",
                     op,
                 )

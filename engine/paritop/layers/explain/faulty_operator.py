@@ -6,9 +6,10 @@ from typing import Any
 
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Array, Tensors
-from paritop.layers.operator_test import OperatorTest, OperatorTester, floats
-from paritop.layers.tolerance import TensorError
+from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.layers.rounding.trial import floats
 from paritop.metrics.decibels import show_db
+from paritop.metrics.tensor_error import TensorError
 from paritop.results import Finding
 
 _GAIN_DB = 10.0
@@ -38,6 +39,8 @@ class FaultyOperator:
     actual: Array
     """The conversion's tensor, in the source's layout."""
     kernels: dict[tuple[bool, str], Tensors] = field(default_factory=dict)
+    predictions_db: list[float] = field(default_factory=list)
+    """How well each prediction that held agrees with the conversion."""
 
     @classmethod
     async def open(cls, tester: OperatorTester, test: OperatorTest, channels_last: bool) -> "FaultyOperator":
@@ -101,7 +104,8 @@ class FaultyOperator:
         before = (TensorError.between(self.expected[part], self.actual[part]) if on_part else self.test.whole).snr_db
         if not tolerance.accepts(error) or error.snr_db <= before + _GAIN_DB:
             return ""
-        return f"the agreement rises from {show_db(before)} to {show_db(error.snr_db)}"
+        self.predictions_db.append(error.snr_db)
+        return f"its agreement with the source rises from {show_db(before)} to {show_db(error.snr_db)}"
 
     def best(self, options: Iterable[tuple[Any, Array]]) -> tuple[Any, str] | None:
         """The option whose prediction is nearest, with the evidence, if it is right. The first wins a near tie."""
@@ -123,8 +127,8 @@ class FaultyOperator:
         converted = " then ".join(
             describe(each) for each in self.test.converted_segment.ops if each.family in (op.family, *families)
         )
-        return f"source: {describe(op)}" + (converted and f"; conversion: {converted}")
+        return f"the source has {describe(op)}" + (converted and f"; the conversion has {converted}")
 
 
 def found(kind: str, message: str, evidence: str, fix: str = "", op: Op | None = None) -> Explanation:
-    return Explanation(Finding(kind=kind, message=message, evidence=evidence, fix=fix), op)
+    return Explanation(Finding(kind=kind, message=message, evidence=evidence[:1].upper() + evidence[1:], fix=fix), op)

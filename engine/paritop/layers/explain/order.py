@@ -9,7 +9,7 @@ from paritop.core.graph import OpFamily
 from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
 from paritop.layers.sketch import ratios
-from paritop.layers.tolerance import TensorError
+from paritop.metrics.tensor_error import TensorError
 
 _FLATTEN_FIX = "Transpose back to the source's layout before flattening"
 _MAX_RANK = 5
@@ -47,7 +47,7 @@ def _flatten(fault: FaultyOperator) -> Explanation | None:
         flattens = x.size == fault.expected.size and x.ndim > len(shape) and len(shape) <= 3
         if flattens and (best := fault.best((axes, moved.reshape(shape)) for axes, moved in _transposes(x))):
             message = f"It flattens in another order: its input's axes go as {best[0]}"
-            return found("flatten_order", message, f"in that order {best[1]}", _FLATTEN_FIX, op)
+            return found("flatten_order", message, f"in that order, {best[1]}", _FLATTEN_FIX, op)
     return None
 
 
@@ -66,7 +66,7 @@ def _operands(fault: FaultyOperator) -> Explanation | None:
             return found(
                 "operand_order",
                 f"The operands are swapped: it joins {listed}",
-                f"in that order {best[1]}",
+                f"in that order, {best[1]}",
                 "Join them in the source's order",
                 op,
             )
@@ -79,7 +79,7 @@ def _operands(fault: FaultyOperator) -> Explanation | None:
         if best := fault.best(options):
             message = f"The operand {op.inputs[best[0][0]]} is transposed by {best[0][1]}"
             fix = "Equal sizes hid its layout from the converter. Declare the layout there, or change a size"
-            return found("layout", message, f"with that {best[1]}", fix, op)
+            return found("layout", message, f"with that, {best[1]}", fix, op)
     return None
 
 
@@ -110,7 +110,7 @@ def _slices(fault: FaultyOperator) -> Explanation | None:
                     if list(nearest) == [2, 1, 0]
                     else f"The {what} are in another order: {listed}"
                 )
-                return found("channel_order", message, f"in that order {evidence}")
+                return found("channel_order", message, f"in that order, {evidence}")
     return None
 
 
@@ -124,7 +124,7 @@ async def _inner_order(fault: FaultyOperator) -> Explanation | None:
                 return found(
                     "operand_order",
                     f"The operands of {op.type} are swapped",
-                    f"the other way round {evidence}",
+                    f"the other way round, {evidence}",
                     "Swap them back",
                     op,
                 )
@@ -142,7 +142,7 @@ async def _inner_order(fault: FaultyOperator) -> Explanation | None:
                     return found(
                         "flatten_order",
                         "It flattens with the channels on the other side",
-                        f"in that order {evidence}",
+                        f"in that order, {evidence}",
                         _FLATTEN_FIX,
                         op,
                     )

@@ -17,13 +17,17 @@ async def missing_bias(fault: FaultyOperator) -> Explanation | None:
     for op in fault.ops(OpFamily.CONV, OpFamily.DENSE)[:2]:
         bias, y = (await fault.weights(op)).get("bias"), fault.values[op.outputs[0]]
         axis = y.ndim - 1 if fault.channels_last or op.family is OpFamily.DENSE else 1
-        if bias is not None and y.ndim > 1 and bias.size == y.shape[axis]:
+        if bias is not None and bias.any() and y.ndim > 1 and bias.size == y.shape[axis]:
             without = await fault.outcome(op.outputs[0], y - bias.reshape(-1, *[1] * (y.ndim - 1 - axis)))
             fused = op.attributes.get("activation") in ("relu", "relu6")
             part = (fault.expected > 0) & (fault.actual != 0) if fused else ...
             if (not fused or fault.actual.min() >= 0) and (evidence := fault.evidence(without, part)):
                 return found(
-                    "missing", f"The bias of the {op.type} is missing", f"without it {evidence}", "Restore it", op
+                    "missing",
+                    f"The bias of the {op.type} is missing",
+                    f"without the source's bias, {evidence}",
+                    "Restore it",
+                    op,
                 )
     return None
 
@@ -45,7 +49,7 @@ async def other_epsilon(fault: FaultyOperator) -> Explanation | None:
                 return found(
                     "epsilon",
                     message,
-                    f"with that epsilon {best[1]}",
+                    f"with that epsilon, {best[1]}",
                     f"Set it to {source:.3g}: the default differs between frameworks",
                     op,
                 )
@@ -99,7 +103,7 @@ async def other_input(fault: FaultyOperator) -> Explanation | None:
             return found(
                 "input",
                 f"Compared with the source, the conversion {best[0]}",
-                f"with the source fed likewise {best[1]}",
+                f"with the source fed likewise, {best[1]}",
                 fix,
             )
     return None
@@ -133,21 +137,24 @@ async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
             evidence += f"; scale {before.scale:.4g} and zero point {before.zero_point} "
             evidence += f"become {grid.scale:.4g} and {grid.zero_point}"
             fix = "Give its output the quantization of its input"
-        return found("scale", message, f"on that line {evidence}", fix)
+        return found("scale", message, f"on that line, {evidence}", fix)
     axis = fault.channel_axis
     if expected.ndim < 2 or free.sum() < 8 * expected.shape[axis]:
         return None
     others = tuple(each for each in range(expected.ndim) if each != axis)
     shift = ((actual - expected) * free).sum(others, keepdims=True) / np.maximum(free.sum(others, keepdims=True), 1)
     if evidence := fault.evidence(expected + shift, free):
-        message = f"Each channel is off by a constant, up to {np.abs(shift).max():.3g}: a bias is missing or differs"
-        return found("offset", message, f"with those constants {evidence}")
+        message = f"Each channel is off by a constant, up to {np.abs(shift).max():.3g}"
+        biases = [(await fault.weights(op)).get("bias") for op in fault.ops(OpFamily.CONV, OpFamily.DENSE)[:2]]
+        message += ": its bias differs from the source's" * any(each is not None and each.any() for each in biases)
+        return found("offset", message, f"with those constants, {evidence}")
     scale, offset = _line(expected, actual, free, others)
     if evidence := fault.evidence(expected * scale + offset, free):
         return found(
             "scale",
-            "Each channel has a scale and an offset of its own, as a wrongly folded norm gives",
-            f"with those {evidence}",
+            "Each channel is the source's with a scale and an offset of its own"
+            + ", as a wrongly folded norm gives" * bool(fault.ops(OpFamily.NORM)),
+            f"with those, {evidence}",
         )
     return None
 

@@ -1,45 +1,49 @@
-"""Weights that are rearranged, rounded away, or simply others."""
+"""Weights that are rearranged, scaled, or simply others."""
 
 import itertools
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from paritop.core.graph import Op, OpFamily
-from paritop.core.model import Precision
 from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
-from paritop.layers.tolerance import TensorError
-from paritop.metrics.decibels import show_db
+from paritop.layers.rounding.kernels import row_steps
+from paritop.metrics.decibels import decibels, dot, power, show_db
+from paritop.metrics.tensor_error import TensorError
 
-_SAME_DB = {
-    Precision.FP32: 80.0,
-    Precision.FP16: 45.0,
-    Precision.INT16: 45.0,
-    Precision.WEIGHTS: 25.0,
-    Precision.DYNAMIC: 25.0,
-    Precision.INT8: 25.0,
-}
+_SAME_DB = 80.0
 _GATES = ("input", "forget", "cell", "output")
+_FOLDED = (OpFamily.NORM, OpFamily.ARITHMETIC)
 _WEIGHTED = (OpFamily.CONV, OpFamily.DENSE, OpFamily.RECURRENT)
 
 
-async def _kernels(fault: FaultyOperator) -> tuple[Op, Array, Array, float] | None:
-    """The one kernel on each side, and how well they agree, if that is badly."""
+class _Kernels(NamedTuple):
+    op: Op
+    source: Array
+    converted: Array
+    same_db: float
+    """The least agreement that rounding to the conversion's own steps leaves."""
+
+
+async def _kernels(fault: FaultyOperator) -> _Kernels | None:
+    """The one kernel on each side."""
     source, converted = (
         [op for op in side.ops if op.family in _WEIGHTED]
         for side in (fault.test.source_segment, fault.test.converted_segment)
     )
     if len(source) != 1 or len(converted) != 1:
         return None
-    first, second = (
-        (await fault.weights(source[0])).get("kernel"),
-        (await fault.weights(converted[0], converted=True)).get("kernel"),
-    )
+    first = (await fault.weights(source[0])).get("kernel")
+    second = (await fault.weights(converted[0], converted=True)).get("kernel")
     if first is None or second is None or first.squeeze().shape != second.squeeze().shape:
         return None
-    agreement = _agreement(first, second := second.reshape(first.shape))
-    return (source[0], first, second, agreement) if agreement < _SAME_DB[fault.tester.precision] else None
+    second = second.reshape(first.shape)
+    half_steps = row_steps(second, converted[0].numerics) / 2
+    same_db = decibels(power(second) / second.size, power(half_steps) / half_steps.size)
+    return _Kernels(source[0], first, second, min(same_db, _SAME_DB))
 
 
 def _agreement(source: Array, converted: Array) -> float:
@@ -71,58 +75,46 @@ def _rearrangements(op: Op, kernel: Array) -> Iterator[tuple[str, Array]]:
 
 
 async def rearranged(fault: FaultyOperator) -> Explanation | None:
-    if kernels := await _kernels(fault):
-        op, source, converted, before = kernels
-        for message, moved in _rearrangements(op, source):
-            if (
-                moved.shape == converted.shape
-                and (after := _agreement(moved, converted)) >= _SAME_DB[fault.tester.precision]
-            ):
-                evidence = f"the weights agree to {show_db(before)} as they are, and to {show_db(after)} rearranged so"
-                return found(
-                    "weights_order", message, evidence, "Store the weights in the order that the runtime expects", op
-                )
+    if not (kernels := await _kernels(fault)):
+        return None
+    before = _agreement(kernels.source, kernels.converted)
+    for message, moved in _rearrangements(kernels.op, kernels.source) if before < kernels.same_db else ():
+        after = _agreement(moved, kernels.converted) if moved.shape == kernels.converted.shape else -math.inf
+        if after >= max(kernels.same_db, before + 10):
+            evidence = (
+                f"they agree with the source's to {show_db(before)} as they are, and to {show_db(after)} so rearranged"
+            )
+            fix = "Store the weights in the order that the runtime expects"
+            return found("weights_order", message, evidence, fix, kernels.op)
     return None
 
 
-async def shared_scale(fault: FaultyOperator) -> Explanation | None:
-    weighted = [op for op in fault.test.converted_segment.ops if op.family in _WEIGHTED]
-    if not fault.tester.precision.quantized or len(weighted) != 1:
+async def scaled(fault: FaultyOperator) -> Explanation | None:
+    kernels = await _kernels(fault)
+    segments = fault.test.source_segment, fault.test.converted_segment
+    may_be_folded = any(op.family in _FOLDED and "add" not in op.type.lower() for each in segments for op in each.ops)
+    if not kernels or may_be_folded or not kernels.source.any():
         return None
-    kernel = (await fault.weights(weighted[0], converted=True)).get("kernel")
-    if kernel is None or not kernel.any() or len(np.unique(kernel)) > 256:
+    factor = dot(kernels.source, kernels.converted) / power(kernels.source)
+    before, after = (TensorError.between(kernels.source * each, kernels.converted).snr_db for each in (1, factor))
+    if before >= kernels.same_db or after < max(kernels.same_db, before + 10):
         return None
-    peaks = np.abs(kernel.reshape(len(kernel), -1)).max(axis=1) / np.abs(kernel[kernel != 0]).min()
-    starved, axis = peaks < 8, fault.channel_axis
-    if not starved.any() or starved.all() or fault.expected.shape[axis : axis + 1] != starved.shape:
-        return None
-    healthy = tuple(~starved if each == axis else slice(None) for each in range(fault.expected.ndim))
-    if evidence := fault.evidence(fault.expected, healthy):
-        message = f"One scale for all its weights leaves {starved.sum()} of {len(starved)} channels under 8 steps"
-        return found(
-            "shared_scale", message, f"without those channels {evidence}", "Quantize the weights for each channel"
-        )
-    return None
-
-
-async def coarsely_rounded(fault: FaultyOperator) -> Explanation | None:
-    kernels = await _kernels(fault) if fault.tester.precision.quantized else None
-    if not kernels or not 1 < len(levels := np.unique(kernels[2])) <= 256:
-        return None
-    op, source, converted, agreement = kernels
-    if np.abs(converted - source).max() > 0.51 * (step := float(np.diff(levels).min())):
-        return None
-    evidence = f"they are the source's, rounded to steps of {step:.3g}, and agree to {show_db(agreement)}"
-    message = "One scale for all its weights rounds them too coarsely"
-    return found("shared_scale", message, evidence, "Quantize the weights for each channel", op)
+    evidence = (
+        f"they agree with the source's to {show_db(before)} as they are, and to {show_db(after)} with that factor"
+    )
+    return found("weights", f"Its weights are the source's times {factor:.4g}", evidence, op=kernels.op)
 
 
 async def different(fault: FaultyOperator) -> Explanation | None:
     kernels = await _kernels(fault)
     # A converter may rightly permute the weights after a flatten, or reverse them for a transposed convolution.
-    if not kernels or fault.ops(OpFamily.MOVE) or "transpose" in kernels[0].type.lower():
+    if not kernels or fault.ops(OpFamily.MOVE) or "transpose" in kernels.op.type.lower():
         return None
-    evidence = f"they agree to {show_db(kernels[3])}, even with a factor for each output channel"
-    return found(
-        "weights", "Its weights differ from the source's", evidence, "Convert from the same checkpoint", kernels[0]
+    if (agreement := _agreement(kernels.source, kernels.converted)) >= kernels.same_db:
+        return None
+    evidence = (
+        f"they agree to {show_db(agreement)}, even with a factor for each output channel, "
+        f"where rounding would leave {show_db(kernels.same_db)}"
     )
+    fix = "Convert from the same checkpoint"
+    return found("weights", "Its weights differ from the source's", evidence, fix, kernels.op)

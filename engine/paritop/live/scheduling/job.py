@@ -2,29 +2,46 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from paritop.checks.check import Check
 from paritop.checks.spec import CheckSpec
+from paritop.events import Stage
 from paritop.layers.inspection import LayerInspection
-from paritop.results import Result, Verdict
+from paritop.results import Result
+
+
+class Phase(Enum):
+    """How far the work on a cell has come. It goes down this list, and may skip the two inspections."""
+
+    NEW = auto()
+    CHECKING = auto()
+    """Its samples are waiting for their turn, or running."""
+    TESTING = auto()
+    """Its outputs are not conclusive, so the verdict waits for the tests of its operators."""
+    EXPLAINING = auto()
+    """It has its verdict, and its layers are being inspected to explain that."""
+    DONE = auto()
 
 
 @dataclass
 class Job:
     basis: CheckSpec | Result | None = None
     """What `task` or `result` comes from."""
-    check: Check | None = None
+    phase: Phase = Phase.NEW
     task: asyncio.Task[None] | None = None
+    check: Check | None = None
     result: Result | None = None
-    waiting: str = ""
-    """Why `result` is not current, while no task is running."""
+    announced: bool = False
+    """Whether listeners have been told `result`."""
+    held: Stage | None = None
+    """Why it is not current whatever its phase, such as a file that is being written."""
     forced: bool = False
-    inspection: asyncio.Task[None] | None = None
     found: LayerInspection | None = None
     inspected: Check | None = None
-    """The check that `found` comes from: its own, or the host's."""
-    settled: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set once `found` is final for `basis`. The pair's other targets wait for it, through any rerun."""
+    """The check that the layers of `found` come from: its own, or the host's."""
+    done: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set in the last phase. The pair's other targets wait for it, through any rerun."""
     retry: asyncio.TimerHandle | None = None
     mishaps: int = 0
     """How often in a row a worker or a device was lost for this `basis`."""
@@ -34,32 +51,24 @@ class Job:
         return self.basis.target.device if isinstance(self.basis, CheckSpec) else None
 
     @property
-    def failed(self) -> bool:
-        return self.result is not None and self.result.verdict is Verdict.FAIL
+    def current(self) -> Result | None:
+        return None if self.held else self.result
 
     @property
-    def current(self) -> bool:
-        """Whether `result` stands. A quantized model's pass does not until its layers are done."""
-        overturnable = self.inspecting and self.result is not None and self.result.outputs_only
-        return not (self.task or self.waiting or overturnable)
+    def busy(self) -> bool:
+        return self.phase not in (Phase.NEW, Phase.DONE) and not self.held
 
-    @property
-    def inspecting(self) -> bool:
-        return self.inspection is not None and not self.inspection.done()
-
-    def cancel(self) -> None:
-        """Stop its check, if that is running."""
-        if self.task:
-            self.task.cancel()
-            self.task = self.basis = None
+    def hold(self, why: Stage) -> None:
+        """An inspection goes on, since a file is often saved with the same content."""
+        self.held = why
+        if self.phase is Phase.CHECKING:
+            self.discard()
 
     def discard(self) -> None:
-        """Stop all that is being done for it."""
-        self.cancel()
-        self.found = self.inspected = None
-        self.settled.clear()
-        if self.inspection:
-            self.inspection.cancel()
-        if self.retry:
-            self.retry.cancel()
-        self.inspection = self.retry = None
+        """Stop all that is being done for it, so that it starts anew."""
+        for work in (self.task, self.retry):
+            if work:
+                work.cancel()
+        self.basis = self.task = self.retry = self.result = self.found = self.inspected = None
+        self.phase, self.announced = Phase.NEW, False
+        self.done.clear()

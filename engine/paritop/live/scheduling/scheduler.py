@@ -2,30 +2,33 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from paritop.checks.check import Check
+from paritop.checks.error_results import own_bug
 from paritop.checks.references import CheckResources
 from paritop.checks.replay import replay
 from paritop.checks.spec import CheckSpec
 from paritop.errors import ParitopError, RunnerHungError, RunnerLostError, UsageError
 from paritop.events import Event, Finished, Inspected, Pending, Stage
-from paritop.layers import inspector
+from paritop.layers import inspector, other_targets
+from paritop.layers.inspection import LayerInspection
 from paritop.layers.inspector import LayerInspector
 from paritop.live.planning.cells import CellPlan
-from paritop.live.scheduling.job import Job
+from paritop.live.scheduling.job import Job, Phase
 from paritop.live.scheduling.turns import Turns
-from paritop.results import HOST, Cell, Pair, Result, Verdict
+from paritop.results import HOST, Cell, Pair, Result
 from paritop.targets.target import Target
 from paritop.values import Values
+from paritop.verdict.decision import is_settled, so_far
 
 T = TypeVar("T")
 _COURTESY_SECONDS = 2.0
 """How long an inspection lets other verdicts go first. One of them may hang."""
 _RETRY_SECONDS = (1, 3, 10)
 """A lost worker may have been killed from outside. One that hung gets only the first of these."""
-_BORROWED = "The fault is in the file itself: the layers shown are those of its run on the host."
 
 
 class Scheduler:
@@ -49,7 +52,7 @@ class Scheduler:
 
     @property
     def busy(self) -> bool:
-        return any(job.task or (job.inspecting and not job.waiting) for job in self._jobs.values())
+        return any(job.busy for job in self._jobs.values())
 
     @property
     def cells(self) -> list[Cell]:
@@ -57,7 +60,7 @@ class Scheduler:
 
     def results(self) -> dict[Cell, Result | None]:
         """None where there is no current result."""
-        return {cell: job.result if job.current else None for cell, job in self._jobs.items()}
+        return {cell: job.current for cell, job in self._jobs.items()}
 
     def check_specs(self) -> list[CheckSpec]:
         """Those that the cells' results come from, or will."""
@@ -65,7 +68,7 @@ class Scheduler:
 
     async def values(self, cell: Cell, sample: int, layer: str | None) -> Values:
         job = self._jobs.get(cell)
-        if job is None or job.result is None or job.task or job.waiting:
+        if job is None or job.result is None or job.held:
             raise ParitopError(f"{cell.pair.converted} has no current result on {cell.target}. Wait for its check")
         if not job.check or not job.result.outputs:
             raise ParitopError(f"Nothing was compared: {job.result.message}")
@@ -83,7 +86,7 @@ class Scheduler:
         self._resources.cache.forget({job.check.check_spec.source for job in jobs if job.check})
         for job in jobs:
             job.discard()
-            job.basis, job.result, job.forced = None, None, True
+            job.forced = True
 
     def update(self, plans: Mapping[Cell, CellPlan], targets: Mapping[str, Target], paused: bool) -> None:
         """`plans` lists each pair's host cell before its others."""
@@ -97,9 +100,9 @@ class Scheduler:
                 self._hold(job, Pending(cell, planned, device=device))
                 continue
             if planned == job.basis:
-                if job.waiting and job.result is not None:
-                    job.waiting = ""
-                    self._emit(Finished(job.result, unchanged=True, inspecting=job.inspecting))
+                if job.held:
+                    job.held = None
+                    self._publish(job, cell)
             elif paused and not job.forced:
                 self._hold(job, Pending(cell, Stage.PAUSED, device=device))
             else:
@@ -107,11 +110,11 @@ class Scheduler:
                 job.discard()
                 if job.forced or job.check is None or job.check.check_spec != planned:
                     job.mishaps = 0
-                job.basis, job.check, job.result, job.waiting, job.forced = planned, None, None, "", False
+                job.basis, job.check, job.held, job.forced = planned, None, None, False
                 if isinstance(planned, CheckSpec):
                     self._start(cell, job, planned)
                 else:
-                    self._finish(job, planned)
+                    self._advance(job, cell, Phase.DONE, planned)
 
     async def close(self) -> None:
         for job in self._jobs.values():
@@ -121,9 +124,9 @@ class Scheduler:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _hold(self, job: Job, why: Pending) -> None:
-        job.cancel()
-        if job.waiting != why.stage:
-            job.waiting = why.stage
+        is_news = job.held != why.stage
+        job.hold(why.stage)
+        if is_news:
             self._emit(why)
 
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -135,7 +138,7 @@ class Scheduler:
 
     def _start(self, cell: Cell, job: Job, check_spec: CheckSpec) -> None:
         def report(event: Pending) -> None:
-            if job.check is check and job.task:
+            if job.task is task:
                 self._emit(event)
 
         async def work() -> None:
@@ -144,42 +147,57 @@ class Scheduler:
             turns = self._slots.setdefault(check_spec.target.device, Turns(check_spec.target.slots))
             async with turns.take(lambda: (cell.pair != self.first, -update)):
                 result = await check.run()
-            if job.task is task:  # An old result never overwrites a newer one.
-                if inspector.wanted(check, result):
-                    job.inspection = self._spawn(self._inspect(job, check, result, leader))
-                self._finish(job, result)
-                self._consider_retry(cell, job, check.lost)
+            check.release_waiters()
+            if job.task is not task:  # An old result never overwrites a newer one.
+                return
+            found = inspected = None
+            if inspector.wanted(check):
+                settled = is_settled(check.outputs.evidence)
+                self._advance(job, cell, *((Phase.EXPLAINING, result) if settled else (Phase.TESTING, None)))
+                self._on_change()
+                found, inspected = await self._inspect(check, leader)
+                result = found.result(check.outputs.evidence)
+            if job.task is task:
+                job.found, job.inspected = found, inspected
+                self._advance(job, cell, Phase.DONE, result)
+                self._consider_retry(cell, job, check.lost or (found.lost if found else None))
+
+        def report_bug(ended: asyncio.Task[None]) -> None:
+            if not ended.cancelled() and (bug := ended.exception()) and job.task is ended:
+                self._advance(job, cell, Phase.DONE, check.error_result(own_bug(bug)))
 
         leader, update = self._leader(cell, check_spec), self._updates
         leading = leader.check if leader else None
         check = job.check = Check(cell, check_spec, self._resources, leading, report)
+        job.phase = Phase.CHECKING
         task = job.task = self._spawn(work())
-        task.add_done_callback(lambda _: check.decided.set())
+        task.add_done_callback(lambda _: check.release_waiters())
+        task.add_done_callback(report_bug)
 
-    async def _inspect(self, job: Job, check: Check, result: Result, leader: Job | None) -> None:
-        """A fault that the host finds in the file holds for all targets. Another target looks for one of its own."""
-        while leader and not leader.settled.is_set():
-            await leader.settled.wait()
-        fails_alone = result.verdict is Verdict.FAIL and not (leader and leader.failed)
-        if leader and leader.found and leader.found.in_file:
-            job.found, job.inspected = replace(leader.found, covered=False, notes=(_BORROWED,)), leader.check
-        elif result.target == HOST or fails_alone or check.check_spec.options.pins is not None:
-            device = check.check_spec.target.device
-            if running := [each.task for each in self._jobs.values() if each.task and each.device == device]:
-                await asyncio.wait(running, timeout=_COURTESY_SECONDS)
-            job.found, job.inspected = await self._inspector.inspect(check, result), check
-            self._consider_retry(result.cell, job, job.found.lost)
-        job.settled.set()
-        job.result = job.found.applied_to(result) if job.found else result
-        if not job.waiting:
-            self._emit(Inspected(job.result))
+    async def _inspect(self, check: Check, leader: Job | None) -> tuple[LayerInspection, Check]:
+        """Also returns the check that the layers come from. Another target is inspected only if it must be."""
+        while leader and not leader.done.is_set():
+            await leader.done.wait()
+        host = leader.check if leader and leader.check and leader.check.outputs.samples else None
+        if leader and host and (borrowed := other_targets.from_host(check, host, leader.found)):
+            return borrowed, host
+        device = check.check_spec.target.device
+        checking = [each for each in self._jobs.values() if each.phase is Phase.CHECKING and each.device == device]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_COURTESY_SECONDS):
+                for each in checking:
+                    if each.check:
+                        await each.check.over.wait()
+        found = await self._inspector.inspect(check)
+        if leader and host and not (found.layers or found.findings or found.evidence.broke):
+            found = other_targets.unproven_here(check, host, leader.found, found)
+        return found, check
 
     def _consider_retry(self, cell: Cell, job: Job, lost: RunnerLostError | None) -> None:
         def retry(update: Callable[[], None]) -> None:
             for other, each in self._jobs.items():
                 if each is job or (cell.target == HOST and other.pair == cell.pair):  # They build on the host's.
                     each.discard()
-                    each.basis = None
             update()
 
         delays = _RETRY_SECONDS[:1] if isinstance(lost, RunnerHungError) else _RETRY_SECONDS
@@ -193,8 +211,26 @@ class Scheduler:
             return host
         return None
 
-    def _finish(self, job: Job, result: Result) -> None:
-        job.task, job.result = None, result
-        if not job.inspecting:
-            job.settled.set()
-        self._emit(Finished(result, inspecting=job.inspecting))
+    def _advance(self, job: Job, cell: Cell, phase: Phase, result: Result | None) -> None:
+        explained, tested = job.phase is Phase.EXPLAINING, job.phase is Phase.TESTING
+        job.phase, job.result = phase, result
+        if phase is Phase.DONE:
+            job.done.set()
+        if job.held:
+            return
+        if result is None or not (explained or tested):
+            self._publish(job, cell)
+            return
+        if tested:  # Listeners look for layers in an `Inspected`.
+            job.announced = True
+            self._emit(Finished(result, inspecting=True))
+        self._emit(Inspected(result))
+
+    def _publish(self, job: Job, cell: Cell) -> None:
+        """Tell the state of a cell whose samples have run."""
+        if job.result is not None:
+            self._emit(Finished(job.result, unchanged=job.announced, inspecting=job.phase is Phase.EXPLAINING))
+            job.announced = True
+        elif job.check:
+            partial = so_far(job.check.outputs.evidence)
+            self._emit(Pending(cell, Stage.TESTING, partial=partial, device=partial.device))

@@ -13,7 +13,7 @@ def ask_for_layers(context: ActionContext) -> None:
     """A pair that passes has none, until they are asked for."""
     if isinstance(cell := context.panels.selection, Cell) and cell.pair not in context.board.pins:
         state = context.board.state(cell)
-        if not state.inspecting and (state.result is None or not state.result.layers):
+        if not state.awaits_layers and (state.result is None or not state.result.layers):
             _pin(context, cell.pair, {})
 
 
@@ -21,7 +21,7 @@ def go_to_divergence(context: ActionContext) -> None:
     state = context.board.state(selected_cell(context, "go to"))
     found = state.result.first_divergence if state.result is not None else None
     culprit = next((layer.source for layer in state.layers if layer.at_fault), None)
-    if culprit is None and state.inspecting:
+    if culprit is None and state.awaits_layers:
         raise UsageError("Its layers are still being inspected.")
     if culprit is None and found:
         raise UsageError(

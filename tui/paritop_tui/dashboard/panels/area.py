@@ -148,7 +148,7 @@ class PanelArea(Container):
         return (
             *[PanelId.LAYERS] * (has_fault(state.result) and bool(state.layers)),
             *filter(None, [self._companion]),
-            *[PanelId.LAYERS] * (bool(state.layers) or state.inspecting),
+            *[PanelId.LAYERS] * (bool(state.layers) or state.awaits_layers),
             *[PanelId.HISTORY] * (len(state.saves) > 1),
             PanelId.VARIANTS,
         )

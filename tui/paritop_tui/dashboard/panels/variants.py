@@ -75,8 +75,7 @@ class VariantsPanel(RowList):
         line = Text.assemble(" ", sign, " ", pad(Text(elide(cell.pair.converted, name_width - 1)), name_width))
         if result is None or not result.outputs:
             return line + Text(result.verdict.value if result is not None and final else "waiting", "muted")
-        waiting = "layers" if state.provisional else state.age
-        line += pad(Text(short_precision(result.precision or "") if final else waiting, "muted"), _PRECISION)
+        line += pad(Text(short_precision(result.precision or "") if final else state.age, "muted"), _PRECISION)
         texts = snr_text(result), size(result), latency(result)
         for text, cost, most in zip(texts, _costs(result), self._measured().costs, strict=True):
             line += Text(f"{text:>{_FIGURE}} ") + bar(cost / (most or 1), length, "pending")

@@ -51,14 +51,14 @@ def variants_view(
 
 def _why_no_layers(board: Board, cell: Cell) -> str:
     state = board.state(cell)
-    if state.inspecting:
+    if state.awaits_layers:
         return "Inspecting the layers…"
     if (result := state.current) is None:
         return "Waiting for the verdict…"
     if result.verdict in (Verdict.ERROR, Verdict.SKIPPED):
         return "It did not run, so it has no layers."
     if result.passed and cell.pair not in board.pins:
-        return "Layers are compared after a fail, and for quantized models. Press 3 to compare these too."
+        return "Its outputs were conclusive, so its layers were not compared. Press 3 to compare them."
     return (
         "No layers could be compared. The detail has any notes on why. A recording or a function has none to compare."
     )

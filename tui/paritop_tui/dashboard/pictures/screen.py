@@ -188,7 +188,7 @@ class PicturesScreen(Screen[None]):
         result, state = self._result, self._state
         verdict = verdict_word(result), f"bold $parity-{result.verdict.value}"
         if state is not None and state.current is not result:
-            verdict = "inspecting" if state.provisional else f"stale {verdict[0]}", "italic $parity-muted"
+            verdict = f"stale {verdict[0]}", "italic $parity-muted"
         target = f" on {printable(result.cell.target)}", "$parity-muted"
         self._say("cell", Content.assemble(verdict, " ", (printable(result.converted), "bold"), target))
 

@@ -127,7 +127,7 @@ class Board:
         if not isinstance(event, Pending) or event.partial is None:
             return False
         shown = self.state(event.cell).pending
-        return shown is not None and shown.partial is not None
+        return shown is not None and shown.partial is not None and shown.stage == event.stage
 
     def tally(self) -> VerdictTally:
         tally = self.counts.tally(unpaired=len(self.plan.unpaired) if self.plan else 0)
@@ -171,7 +171,7 @@ class Board:
         state = replace(before, result=result, pending=None, inspecting=inspecting, inspection=inspection, old=False)
         self._put(result.cell, state)
         turned = self._verdicts.get(result.cell) is not result.verdict
-        if (ran or turned or before.provisional) and not state.provisional:
+        if ran or turned:
             self._log_verdict(result)
         if result is not before.result:
             self._note_fault(result)

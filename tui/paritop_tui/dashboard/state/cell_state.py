@@ -28,13 +28,12 @@ class CellState:
         return self.inspection.layers
 
     @property
-    def provisional(self) -> bool:
-        """It is a pass that the inspection under way may yet overturn."""
-        return self.inspecting and self.result is not None and self.result.outputs_only
+    def awaits_layers(self) -> bool:
+        return self.inspecting or (self.pending is not None and self.pending.stage == Stage.TESTING)
 
     @property
     def current(self) -> Result | None:
-        return self.result if self.pending is None and not self.provisional else None
+        return self.result if self.pending is None else None
 
     @property
     def failed(self) -> bool:

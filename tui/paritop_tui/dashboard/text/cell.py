@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from paritop.events import Pending
+from paritop.events import Pending, Stage
 from paritop.results import Result, Verdict
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.text.cell_metrics import CELL_METRICS, DEFAULT_METRIC
@@ -40,13 +40,13 @@ def cell_text(state: CellState, width: int, frame: int = 0, headline: str = DEFA
     spinner = Text.assemble((f" {_SPINNER[frame % len(_SPINNER)] if state.moving else '·'} ", "pending"))
     if pending is None:
         assert result is not None
-        if state.provisional:
-            waiting = spinner + Text("layers", "pending")
-            return first_fitting([waiting + Text(f"{figure(result):>9}", "muted"), waiting], width)
         if why := skip_label(result):
             return first_fitting([badge(result) + Text(f" {why}", "muted"), Text(f" - {why}", "muted")], width)
         return _settled(state, result, figure(result), width)
 
+    if pending.stage == Stage.TESTING and pending.partial is not None:
+        waiting = spinner + Text("layers", "pending")
+        return first_fitting([waiting + Text(f"{figure(pending.partial):>9}", "muted"), waiting], width)
     stage = f"{pending.done}/{pending.total}" if pending.total else stage_text(pending.stage, pending.percent)
     progress = spinner + Text(stage, "pending")
     if result is not None:

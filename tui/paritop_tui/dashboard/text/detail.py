@@ -23,6 +23,10 @@ from paritop_tui.formatting.text import count, model_name, printable
 from paritop_tui.formatting.units import latency, size, stage_text
 
 LIVE_LINES = 6
+_WAITING = {
+    Stage.PAUSED: "press p to resume, or r to check it now",
+    Stage.TESTING: "The outputs alone cannot tell a fault from rounding.",
+}
 
 
 def describe_unpaired(model: Unpaired) -> Iterator[RenderableType]:
@@ -56,9 +60,6 @@ def describe_cell(
             yield Text(f"{age}: {verdict_word(result)}, {printable(result.message)}", "stale")
         if state.pending.partial is not None:
             result = state.pending.partial
-    elif state.provisional:
-        waiting = "The outputs agree. Rounding can hide a fault, so the verdict waits for the layers."
-        yield beside(Text(" inspecting ", "tint.pending"), Text(waiting))
     elif result is not None:
         yield beside(badge(result), Text(printable(result.message), "bold"))
         if result.passed and result.outputs_only:
@@ -104,7 +105,7 @@ def _progress(pending: Pending) -> Text:
     line = Text.assemble((f" {stage_text(pending.stage, pending.percent)} ", "tint.pending"), " ")
     if pending.total:
         return line + progress_bar(pending, 16) + f" {pending.done} of {count(pending.total, 'sample')}"
-    return line + ("press p to resume, or r to check it now" if pending.stage is Stage.PAUSED else "")
+    return line + _WAITING.get(pending.stage, "")
 
 
 def _output(output: OutputResult, result: Result, width: int, *, final: bool) -> Iterator[RenderableType]:

@@ -1,0 +1,33 @@
+"""How much a source magnifies rounding from its inputs to its outputs, for pairs whose operators cannot be seen."""
+
+import numpy as np
+
+from paritop.checks.references import RunSource
+from paritop.checks.result_builder import RankedSample
+from paritop.core.model import Precision
+from paritop.inputs.samples import Sample
+from paritop.metrics.decibels import decibels, power
+
+_ROUNDOFF = {Precision.FP32: 1e-5, Precision.FP16: 2.0**-9}
+
+
+async def source_sensitivity(run_source: RunSource, worst: RankedSample, precision: Precision) -> dict[str, float]:
+    """For each output, the agreement in dB that is left when the float inputs move by as much as rounding would."""
+    if precision not in _ROUNDOFF:
+        return {}
+    sample, random = await worst.sample(), np.random.default_rng(0)
+    moved = {
+        name: (values * (1 + _ROUNDOFF[precision] * random.standard_normal(values.shape))).astype(values.dtype)
+        if values.dtype.kind == "f"
+        else values
+        for name, values in sample.source.items()
+    }
+    before = await run_source(worst.mapping.source, sample)
+    after = await run_source(worst.mapping.source, Sample(sample.index, moved, sample.converted, False, ()))
+    found = {}
+    for name, values in before.items():
+        if name in after and after[name].shape == values.shape and values.dtype.kind == "f":
+            finite = np.isfinite(values) & np.isfinite(after[name])
+            first, second = (each[finite].astype(np.float64) for each in (values, after[name]))
+            found[name] = decibels(power(first), power(second - first))
+    return found

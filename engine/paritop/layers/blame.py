@@ -1,0 +1,118 @@
+"""From the operators that failed their tests to the one that is named."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from paritop.core.graph import Op, OpFamily
+from paritop.layers.explain.faulty_operator import Explanation
+from paritop.layers.graph_index import INERT, LIGHT
+from paritop.layers.head import is_magnifier
+from paritop.layers.locate import OperatorTests
+from paritop.layers.operator_test import OperatorTest
+from paritop.layers.rounding.declared import FP32_ROUNDOFF
+from paritop.results import Divergence
+
+_SHRUNK = 0.95
+_BEYOND_A_ROUGH_ESTIMATE = 4.0
+"""A stretch that is too long to be proved right is too long to be condemned by a narrow margin."""
+_MAX_DEPTH = 3
+"""How many operators further on a converter may make up for what it changed."""
+
+
+async def first_fault(tested: OperatorTests, outputs: Collection[str]) -> OperatorTest | None:
+    """The first operator before one of these outputs that is not faithful, alone or together with those after it."""
+    matters = tested.tester.alignment.source.graph.ancestors(outputs)
+    excused: set[str] = set()
+    for name, test in tested.tests.items():
+        if test.is_rough and test.excess.worst < _BEYOND_A_ROUGH_ESTIMATE:
+            continue
+        if test.is_suspect and name in matters and name not in excused and not await _began_earlier(tested, test):
+            if not (stretch := await _made_up_for(tested, test, outputs)):
+                return test
+            excused |= stretch
+    return None
+
+
+async def _began_earlier(tested: OperatorTests, suspect: OperatorTest) -> bool:
+    """Whether it is faithful together with the operators before it, and nearer the source's than alone.
+
+    A real error can only grow with more roundings before it. One that shrinks comes from an input wrongly aligned.
+    """
+    alignment = tested.tester.alignment
+    origins = {alignment.source.origin[name] for name in suspect.source_segment.frontier}
+    dropped = {name for name in tested.tests if alignment.source.origin[name] in origins} - {suspect.name}
+    if not dropped:
+        return False
+    (merged,) = (await replace(tested.tester, alignment=alignment.without(dropped)).test([suspect.name])).values()
+    return merged.faithful and merged.whole.rms < _SHRUNK * suspect.whole.rms
+
+
+async def _made_up_for(tested: OperatorTests, suspect: OperatorTest, outputs: Collection[str]) -> set[str]:
+    """The tensors of a stretch that begins with the suspect and is faithful as a whole, if there is one.
+
+    Converters move scales and shifts from one operator to the next, and drop what the next one ignores.
+    """
+    tests, alignment = tested.tests, tested.tester.alignment
+    origin = alignment.source.origin
+    dropped: set[str] = set()
+    wrong, undone = [suspect.name], False
+    for _ in range(_MAX_DEPTH):
+        origins = {origin[name] for name in wrong}
+        dropped |= {name for name in tests if origin[name] in origins}
+        after = [
+            name for name, test in tests.items() if name not in dropped and dropped & {*test.source_segment.frontier}
+        ]
+        if not after or not dropped.isdisjoint(outputs):
+            break
+        merged = await replace(tested.tester, alignment=alignment.without(dropped)).test(after)
+        undone = undone or any(not tests[name].faithful for name in after)
+        if not (wrong := [name for name, test in merged.items() if not test.faithful]):
+            ignored = all(_ignores(tests[name], test) for name, test in merged.items())
+            return dropped | set(after) if undone or ignored else set()
+    return set()
+
+
+def _ignores(alone: OperatorTest, merged: OperatorTest) -> bool:
+    """Whether an operator's result is as good with the difference before it as without, and not by saturation."""
+    floor = FP32_ROUNDOFF * merged.excess.signal_rms
+    hides = any(is_magnifier(op) and op.family is not OpFamily.SOFTMAX for op in alone.source_segment.ops)
+    return merged.whole.rms <= 1.1 * alone.whole.rms + floor and not hides
+
+
+def main_op(ops: Sequence[Op]) -> Op:
+    return min(ops, key=lambda op: (op.family in LIGHT, op.family in INERT, op.family is OpFamily.CAST))
+
+
+def divergence_at(tested: OperatorTests, culprit: OperatorTest, explanation: Explanation | None) -> Divergence:
+    in_source, alignment = culprit.source_segment, tested.tester.alignment
+    op = explanation.op if explanation and explanation.op else main_op(in_source.ops)
+    source, converted = culprit.match.source, culprit.match.converted
+    known = bool(explanation and explanation.op) or len(in_source.heavy) <= 1
+    if op not in in_source.ops or any(
+        later.family not in LIGHT for later in in_source.ops[in_source.ops.index(op) + 1 :]
+    ):
+        # Nothing in the conversion stands for its result, so name what comes nearest.
+        source = op.outputs[0]
+        if op not in in_source.ops:
+            converted = culprit.converted_segment.frontier[0]
+        elif known and (before := alignment.matches.get(op.inputs[0])):
+            converted = before.converted
+        elif culprit.converted_segment.ops:
+            converted = main_op(culprit.converted_segment.ops).outputs[0]
+    elif explanation and explanation.op and source not in op.outputs:
+        source = op.outputs[0]
+    return Divergence(source=source, converted=converted, op=op.type, node=op.name, confirmed=known)
+
+
+def first_unreached(tested: OperatorTests) -> Divergence | None:
+    """Where the shapes part ways: the first operators after the last tensors that align."""
+    output, alignment = tested.unreached[0], tested.tester.alignment
+    assert output.converted
+    source = alignment.source.graph.segment(output.source.name, alignment.matches)
+    converted = alignment.converted.graph.segment(output.converted.name, alignment.twins)
+    if not source.ops or not converted.ops:
+        return None
+    op = main_op(source.ops)
+    return Divergence(
+        source=op.outputs[0], converted=main_op(converted.ops).outputs[0], op=op.type, node=op.name, confirmed=False
+    )

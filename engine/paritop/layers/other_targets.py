@@ -1,0 +1,81 @@
+"""What the host's proof of a file says about the same file on another target."""
+
+import math
+from dataclasses import replace
+
+from paritop.checks.check import Check
+from paritop.core.model import Precision
+from paritop.layers.inspection import LayerInspection
+from paritop.metrics.decibels import show_db
+from paritop.metrics.tensor_error import agreement_db
+from paritop.results import Reason, Verdict
+from paritop.verdict.decision import decide, is_settled
+from paritop.verdict.evidence import OperatorEvidence
+
+_IN_FILE = "The fault is in the file itself: the layers shown are those of its run on the host."
+_NO_WORSE_DB = 6.0
+_SAME_DB = {Precision.FP32: 90.0, Precision.FP16: 50.0}
+"""By the target's arithmetic. One that quantizes a model for itself rounds too much for agreement to prove anything."""
+
+
+def from_host(check: Check, host: Check, found: LayerInspection | None) -> LayerInspection | None:
+    """The host's inspection, if it holds for this target: it found a fault in the file, or the two runs agree."""
+    if found and found.in_file:
+        return replace(found, notes=(_IN_FILE,))
+    evidence = _host_evidence(host, found)
+    if evidence.fault or evidence.broke or check.check_spec.options.pins is not None:
+        return None
+    if (agreement := _agreement(check, host)) is None:
+        return None
+    note = f"It agrees with the same file on the host ({show_db(agreement)}), where its operators were tested."
+    return LayerInspection(evidence=evidence, cost=found.cost if found else None, notes=(note,) * evidence.covered)
+
+
+def unproven_here(check: Check, host: Check, found: LayerInspection | None, own: LayerInspection) -> LayerInspection:
+    """For a target whose operators cannot be seen: the file's are faithful, and its outputs here are no worse."""
+    evidence = _host_evidence(host, found)
+    lowest = [
+        min(min(each.snr_db.values(), default=math.inf) for each in side.outputs.samples) for side in (check, host)
+    ]
+    if not evidence.covered or lowest[0] < lowest[1] - _NO_WORSE_DB or _fails_alone(check, host):
+        return own
+    note = f"Its limit comes from the same file on the host, which is faithful and reaches {show_db(lowest[1])}."
+    return replace(own, evidence=replace(evidence, only_on_host=True), notes=(*own.notes, note))
+
+
+def _host_evidence(host: Check, found: LayerInspection | None) -> OperatorEvidence:
+    outputs = host.outputs.evidence
+    if is_settled(outputs):
+        return OperatorEvidence(covered=bool(outputs.outputs) and all(each.exact for each in outputs.outputs))
+    return found.evidence if found else OperatorEvidence()
+
+
+def _fails_alone(check: Check, host: Check) -> bool:
+    """Whether an output misses the limit on outputs here, and meets it on the host."""
+    on_host = {each.label: each.alone.verdict for each in host.outputs.evidence.outputs}
+    return any(
+        each.alone.verdict is Verdict.FAIL and on_host.get(each.label) is not Verdict.FAIL
+        for each in check.outputs.evidence.outputs
+    )
+
+
+def _agreement(check: Check, host: Check) -> float | None:
+    """How well the two targets' outputs agree, if that is within what their arithmetic explains."""
+    here, there = check.outputs.converted_values, host.outputs.converted_values
+    if check.precisions.target not in _SAME_DB:
+        return None
+    if not here or here.keys() != there.keys() or _fails_alone(check, host):
+        return None
+    if decide(check.outputs.evidence).reason in (Reason.NO_SIGNAL, Reason.NOT_FINITE):
+        return None
+    lowest = math.inf
+    for (signature, position, output), values in here.items():
+        needed = _SAME_DB[check.precisions.target]
+        if check.precisions.converted.coarseness:
+            # Kernels differ in how they round, so they may be as far from each other as the host's are from the source.
+            needed = min([needed, *(each.snr_db.get(output, math.inf) for each in host.outputs.samples)])
+        agreement = agreement_db(there[signature, position, output], values)
+        if agreement < needed:
+            return None
+        lowest = min(lowest, agreement)
+    return lowest

@@ -1,0 +1,221 @@
+"""Measuring how far rounding moves a result, by moving the tensors before it by as much, once up and once down.
+
+That finds whatever magnifies rounding without knowing of it: a cancellation, a logarithm near zero, a threshold, a tie.
+"""
+
+import asyncio
+import math
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from paritop.core.tensors import Array, Tensors
+from paritop.errors import ModelError, RunnerLostError
+from paritop.layers.alignment import LayerAlignment
+from paritop.layers.graph_index import INERT, is_selection
+from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.rounding.integer_noise import TensorNoise, integer_noise
+from paritop.layers.rounding.trial import Trial, compatible_groups, floats, run_on
+from paritop.verdict.allowance import Allowance
+
+_DRAWS = (2, 10)
+"""A few are enough to clear most operators. One that is still in doubt gets more."""
+_HOPELESS = 10.0
+"""An error this many times its allowance is not down to too few draws."""
+_MAX_TENSORS = 8
+"""Of a longer stretch only so many are moved, and they stand for the rest."""
+_MOVED = 30.0
+"""A pick has changed if its value moves this many times more than the scores were moved."""
+
+
+@dataclass(frozen=True)
+class _Nudge:
+    """One cause of error in one trial: the tensors to move together, in one of the two models."""
+
+    noises: Sequence[TensorNoise]
+    weight: float = 1.0
+    """How many like it this one stands for."""
+    moves_kernels: bool = False
+
+
+@dataclass(eq=False)
+class _Spread:
+    trial: Trial
+    in_source: list[_Nudge]
+    in_converted: list[_Nudge]
+    variance: Array | float = 0.0
+    moved: Array | None = None
+    base: Allowance = field(default_factory=Allowance)
+
+    @property
+    def allowance(self) -> Allowance:
+        return self.base.widened(np.sqrt(self.variance)).excusing(self.moved)
+
+
+@dataclass(frozen=True)
+class Jitter:
+    source: InspectedModel
+    converted: InspectedModel
+    alignment: LayerAlignment
+
+    async def widen(self, trials: Sequence[Trial], until_cleared: bool = True) -> None:
+        """Add the measured spread to each trial's allowance. Usually that ends as soon as the trial is within it."""
+        for group in compatible_groups(trials):
+            spreads = await self._plan(group)
+            doubtful = spreads
+            for draws in _DRAWS if until_cleared else _DRAWS[:1]:
+                for spread in doubtful:
+                    spread.variance = 0.0
+                for turn in range(2 * _MAX_TENSORS + 1):
+                    for in_source in (False, True):
+                        open_ = [each for each in doubtful if not (until_cleared and each.trial.excess.within)]
+                        await self._measure(open_, in_source, turn, draws)
+                doubtful = [each for each in doubtful if each.trial.excess.worst > 1]
+                doubtful = [each for each in doubtful if each.trial.excess.overall < _HOPELESS]
+            for spread in spreads:
+                spread.trial.allowance = spread.allowance
+
+    async def _plan(self, trials: Sequence[Trial]) -> list[_Spread]:
+        inner = {trial: _inner_tensors(trial) for trial in trials}
+        names = [name for each in inner.values() for name in each]
+        values = await run_on(self.source, list(dict.fromkeys(names)), _given(trials), _kernels(trials, 0))
+        spreads = []
+        for trial in trials:
+            rounding, base = trial.rounding, trial.allowance
+            scores = {name for op in trial.source_segment.ops if is_selection(op) for name in op.inputs}
+
+            def noises(tensors: Tensors, trial: Trial = trial, scores: set[str] = scores) -> list[TensorNoise]:
+                found = (_float_noise(name, each, trial, name in scores) for name, each in floats(tensors).items())
+                return list(filter(None, found))
+
+            own = noises({name: values[name] for name in inner[trial] if name in values})
+            own_grids = await integer_noise(self.source, self.alignment.source.graph, rounding.source, ())
+            grids = await integer_noise(
+                self.converted, self.alignment.converted.graph, rounding.converted, trial.replayed
+            )
+            for noise in (each for each in grids if each.name == trial.match.converted):
+                deviation = np.broadcast_to(noise.deviation, noise.values.shape)
+                base = base.widened(trial.match.to_source(deviation, trial.actual.shape))
+            trial.judge(base)
+            in_source = [_Nudge(noises(trial.inputs), moves_kernels=True), *_some(own, scores), *_some(own_grids, ())]
+            in_converted = _some([each for each in grids if each.name != trial.match.converted], ())
+            spreads.append(_Spread(trial, in_source, in_converted, base=base))
+        return spreads
+
+    async def _measure(self, spreads: Sequence[_Spread], in_source: bool, turn: int, draws: int) -> None:
+        """Make each trial's nudge of this turn. They share the runs, since each starts from its own inputs."""
+        nudges = {
+            each: own[turn] for each in spreads if turn < len(own := each.in_source if in_source else each.in_converted)
+        }
+        if not nudges:
+            return
+        run = self._run_source if in_source else self._run_converted
+        for draw in range(draws):
+            try:
+                up, down = await run(nudges, draw, 1), await run(nudges, draw, -1)
+            except RunnerLostError:
+                raise
+            except ModelError:
+                return  # The model refused the experiment, which therefore excuses nothing.
+            for spread, nudge in nudges.items():
+                results = up.get(spread.trial.name), down.get(spread.trial.name)
+                await asyncio.to_thread(_add, spread, *results, nudge.weight / draws)
+        for spread in nudges:
+            await asyncio.to_thread(spread.trial.judge, spread.allowance)
+
+    async def _run_source(self, nudges: dict[_Spread, _Nudge], draw: int, sign: int) -> Tensors:
+        def moved() -> Tensors:
+            given: Tensors = {}
+            for spread, nudge in nudges.items():
+                given |= spread.trial.as_read(spread.trial.inputs | _moved(nudge, draw, sign))
+            return given
+
+        trials = [spread.trial for spread in nudges]
+        shifts = any(nudge.moves_kernels for nudge in nudges.values())
+        given = await asyncio.to_thread(moved)
+        return await run_on(self.source, [each.name for each in trials], given, _kernels(trials, sign * shifts))
+
+    async def _run_converted(self, nudges: dict[_Spread, _Nudge], draw: int, sign: int) -> Tensors:
+        trials = [spread.trial for spread in nudges]
+        nudged = {noise.name for nudge in nudges.values() for noise in nudge.noises}
+        inputs = [name for each in trials for name in each.converted_segment.frontier]
+        copies = self.alignment.converted.graph.copies_before
+        given = await self.converted.values([name for name in inputs if nudged.isdisjoint(copies(name))])
+        for nudge in nudges.values():
+            given |= await asyncio.to_thread(_moved, nudge, draw, sign)
+        results = await run_on(self.converted, list({each.match.converted: None for each in trials}), given)
+        return {
+            each.name: each.match.to_source(result, each.actual.shape)
+            for each in trials
+            if (result := results.get(each.match.converted)) is not None and result.size == each.actual.size
+        }
+
+
+def _given(trials: Sequence[Trial]) -> Tensors:
+    return {name: value for trial in trials for name, value in trial.as_read(trial.inputs).items()}
+
+
+def _kernels(trials: Sequence[Trial], sign: int) -> Tensors:
+    return {
+        op: kernel.values if kernel.doubt is None or not sign else (kernel.values * (1 + sign * kernel.doubt))
+        for trial in trials
+        for op, kernel in trial.kernels.items()
+    }
+
+
+def _inner_tensors(trial: Trial) -> list[str]:
+    ops = trial.source_segment.ops
+    scores = {name for op in ops if is_selection(op) for name in op.inputs}
+    return [
+        name for op in ops for name in op.outputs if name != trial.name and (op.family not in INERT or name in scores)
+    ]
+
+
+def _some(noises: Sequence[TensorNoise], needed: Sequence[str] | set[str]) -> list[_Nudge]:
+    """One nudge for each, since a moved tensor hides what was done to those before it."""
+    stride = math.ceil(len(noises) / _MAX_TENSORS) or 1
+    chosen = [each for at, each in enumerate(noises) if at % stride == 0 or each.name in needed]
+    return [_Nudge([each], stride) for each in sorted(chosen, key=lambda each: each.name not in needed)[:_MAX_TENSORS]]
+
+
+def _float_noise(name: str, values: Array, trial: Trial, is_score: bool) -> TensorNoise | None:
+    with np.errstate(all="ignore"):
+        sizes = np.nan_to_num(np.abs(values), posinf=0)
+        typical = float(np.median(sizes[sizes > 0])) if (is_score or trial.rounding.unseen) and sizes.any() else 0.0
+        if is_score:  # Even scores that are equal, or zero, may be taken in any order.
+            return TensorNoise(name, values, trial.rounding.roundoff * (sizes + (typical or 1e-20)))
+        if values.dtype.kind == "f" and np.array_equal(values, np.rint(values)) and not trial.rounding.has_halves:
+            return None  # Masks, counts and ids are exact in any float type.
+        if ((sizes == 0) | (sizes == 1)).all():
+            return None
+    return TensorNoise(name, values, trial.rounding.roundoff * sizes + trial.rounding.unseen * typical)
+
+
+def _moved(nudge: _Nudge, draw: int, sign: int) -> Tensors:
+    """Half of the noise is the same for all elements, as the rounding of a constant or of equal values is."""
+    moved = {}
+    for noise in nudge.noises:
+        random = np.random.default_rng([draw, zlib.crc32(noise.name.encode(errors="replace"))])
+        unit = random.standard_normal(noise.values.shape, np.float32) + np.float32(random.choice((-1, 1)))
+        moved[noise.name] = np.asarray(noise.values + sign * noise.deviation * unit, noise.values.dtype)
+    return moved
+
+
+def _add(spread: _Spread, up: Array | None, down: Array | None, weight: float) -> None:
+    trial = spread.trial
+    if up is None or down is None or not up.shape == down.shape == trial.actual.shape:
+        return
+    widen: Callable[[Array], Array] = lambda each: each.astype(np.result_type(each, np.float32))  # noqa: E731
+    with np.errstate(all="ignore"):
+        half = np.abs(widen(up) - widen(down)) / 2
+        moved = ~np.isfinite(half) & np.isfinite(trial.expected)
+        half = np.nan_to_num(half, posinf=0)
+        if any(map(is_selection, trial.source_segment.ops)):
+            sizes = np.abs(trial.expected) + trial.excess.signal_rms if up.dtype.kind == "f" else 0
+            moved |= half > _MOVED * trial.rounding.roundoff * sizes
+            half = np.where(moved, 0, half)
+        spread.variance = spread.variance + weight * np.square(half, dtype=np.float64)
+    if moved.any():
+        spread.moved = moved if spread.moved is None else spread.moved | moved

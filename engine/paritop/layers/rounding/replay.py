@@ -1,0 +1,114 @@
+"""Making the source round as the conversion does, where that can be done exactly: its kernels and its inputs."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from paritop.core.graph import FloatType, Op, OpFamily
+from paritop.core.tensors import Array, Tensors
+from paritop.layers.alignment import LayerAlignment, TensorMatch
+from paritop.layers.graph_index import GraphIndex
+from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.rounding.bias_correction import allow_shifted_bias, largest_shifts
+from paritop.layers.rounding.declared import Grid
+from paritop.layers.rounding.integer_noise import by_channel
+from paritop.layers.rounding.kernels import RoundedKernel, accumulator_overflow, as_rounded
+from paritop.layers.rounding.trial import Trial, compatible_groups, run_on
+
+_MAX_KERNELS = 4
+"""A longer stretch is not yet aligned as finely as it can be."""
+
+
+def grid_in_source_layout(alignment: LayerAlignment, tensor: str, match: TensorMatch, values: Array) -> Grid:
+    """The grid of a copy of the conversion's tensor in `match`, whose `values` are in the source's layout."""
+    grid = Grid.of(alignment.converted.graph, tensor, values)
+    if not grid.step.ndim:
+        return grid
+    sketches = alignment.converted.sketches
+    shape = sketches[match.converted].shape
+    if tensor in sketches and sketches[tensor].shape != shape:  # Its channels have moved since.
+        return Grid(grid.low.min(), grid.high.max(), grid.step.max())
+    return Grid(*(match.to_source(np.broadcast_to(each, shape), values.shape) for each in grid))
+
+
+async def replay(
+    source: InspectedModel, converted: InspectedModel, alignment: LayerAlignment, trials: Sequence[Trial]
+) -> None:
+    """Bring each trial's `expected` as near to the conversion as its declared roundings can."""
+    for trial in trials:
+        for name, way in trial.rounding.on_the_way.items():
+            if trial.inputs[name].dtype.kind == "f":
+                trial.requantize[name] = partial(_requantized, alignment, alignment.matches[name], way)
+        await _find_kernels(source, converted, alignment, trial)
+    for group in compatible_groups([trial for trial in trials if trial.kernels or trial.requantize]):
+        given = {name: value for trial in group for name, value in trial.as_read(trial.inputs).items()}
+        kernels = {op: kernel.values for trial in group for op, kernel in trial.kernels.items()}
+        results = await run_on(source, [trial.name for trial in group], given, kernels)
+        for trial in group:
+            if trial.name in results and results[trial.name].shape == trial.actual.shape:
+                trial.expected = results[trial.name]
+                await asyncio.to_thread(_judge, trial)
+
+
+def _requantized(alignment: LayerAlignment, match: TensorMatch, way: Sequence[str], values: Array) -> Array:
+    for tensor in way:
+        values = grid_in_source_layout(alignment, tensor, match, values).round(values)
+    return values
+
+
+def _judge(trial: Trial) -> None:
+    if trial.bias_shifts is not None and trial.plain.dtype.kind == "f":
+        allow_shifted_bias(trial, trial.bias_shifts)
+    else:
+        trial.judge()
+
+
+async def _find_kernels(
+    source: InspectedModel, converted: InspectedModel, alignment: LayerAlignment, trial: Trial
+) -> None:
+    graph = alignment.converted.graph
+    rounded = [op for op in trial.converted_segment.ops if _has_rounded_kernel(op)]
+    for op in rounded if len(rounded) <= _MAX_KERNELS else ():
+        for own in trial.source_segment.ops:
+            fits = own.weights == op.weights and own.name in alignment.source.graph.takes_kernels
+            if fits and own.name not in trial.kernels and op.name not in trial.replayed:
+                constants = await source.weights(own), await converted.weights(op)
+                first, second = (each.get("kernel") for each in constants)
+                if first is None or second is None:
+                    continue
+                if np.array_equal(first, second):  # The rounding that both share excuses nothing.
+                    trial.replayed.add(op.name)
+                elif kernel := await asyncio.to_thread(_as_rounded, first, second, op):
+                    trial.kernels[own.name] = kernel
+                    if (shifts := largest_shifts(graph, op, *constants)) is not None:
+                        trial.bias_shifts = shifts
+                    trial.replayed.update([op.name] * kernel.whole)
+                    _allow_overflow(trial, graph, op, constants[1])
+                    _allow_rounded_bias(trial, constants)
+
+
+def _allow_overflow(trial: Trial, graph: GraphIndex, op: Op, constants: Tensors) -> None:
+    """Like what a calibrated range cuts off, this is a cost of the operator's types."""
+    grid = next((graph.grids[name] for name in graph.copies_before(op.inputs[0]) if name in graph.grids), None)
+    kernel, bias = constants["kernel"], constants.get("bias")
+    if grid and op.numerics.per_channel and bias is not None and bias.size == len(kernel):
+        jumps = accumulator_overflow(kernel, bias, grid.scale)
+        trial.allowance = trial.allowance.widened(by_channel(jumps, trial.actual))
+
+
+def _allow_rounded_bias(trial: Trial, constants: Sequence[Tensors]) -> None:
+    """Its rounding is in proportion to the bias, which may be far larger than the result that it is added to."""
+    if biases := [each["bias"] for each in constants if "bias" in each]:
+        trial.allowance = trial.allowance.widened(trial.rounding.roundoff * by_channel(abs(biases[-1]), trial.actual))
+
+
+def _as_rounded(source: Array, converted: Array, op: Op) -> RoundedKernel | None:
+    with np.errstate(all="ignore"):
+        return as_rounded(source, converted, op.numerics)
+
+
+def _has_rounded_kernel(op: Op) -> bool:
+    rounded = bool(op.numerics.kernel_step) or op.numerics.constants is not FloatType.FP32
+    return rounded and bool(op.weights) and op.family in (OpFamily.CONV, OpFamily.DENSE)

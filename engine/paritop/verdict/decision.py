@@ -1,0 +1,161 @@
+"""The verdict on a pair, from the evidence. Nothing else decides one.
+
+A conversion passes if every operator is faithful and its rounding costs little. docs/verdicts.md explains both.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+from paritop.metrics.decibels import show_db
+from paritop.results import OutputResult, Reason, Result, Verdict
+from paritop.verdict.default_rule import COST_LIMIT_DB, RUINOUS_DB
+from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence
+from paritop.verdict.outcome import NO_SIGNAL
+
+_SATURATES = "ONNX Runtime's usual int8 kernels saturate on this processor, which lacks VNNI"
+_SATURATES_STEP = "On such processors set session.x64quantprecision to 1, or quantize with reduce_range"
+_NAMED_OPERATORS = 3
+
+
+def is_settled(outputs: OutputEvidence) -> bool:
+    """Whether the outputs are conclusive, so that no test of the operators could change the verdict."""
+    if not outputs.outputs or outputs.missing_signature is not None or outputs.reordering or not outputs.responds:
+        return True
+    if _breaks_tolerance(outputs):
+        return not outputs.on_exact_kernels
+    return all(each.exact or (each.declared and not outputs.precision.quantized) for each in outputs.outputs)
+
+
+def _breaks_tolerance(outputs: OutputEvidence) -> bool:
+    """Whether an output fails in a way that faithful operators would not excuse."""
+    return any(each.broken or (each.declared and each.alone.verdict is Verdict.FAIL) for each in outputs.outputs)
+
+
+def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
+    """`operators` is None where they were not tested."""
+    result = _on_these_kernels(outputs, operators or OperatorEvidence())
+    if not result.passed and outputs.on_exact_kernels:
+        by_outputs = _on_these_kernels(outputs, OperatorEvidence())
+        result = _beside_exact_kernels(result, by_outputs, decide(outputs.on_exact_kernels, operators))
+    elif result.passed and outputs.may_saturate:
+        result = replace(
+            result, notes=(*result.notes, f"{_SATURATES}, so other processors may differ. {_SATURATES_STEP}.")
+        )
+    return result
+
+
+def so_far(outputs: OutputEvidence) -> Result:
+    """The figures of a check that is not over. They neither pass it nor condemn it."""
+    return replace(decide(outputs), verdict=Verdict.INCONCLUSIVE)
+
+
+def _on_these_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
+    if not outputs.outputs:
+        return _reordered(outputs.base, "the inputs have their axes in another order", outputs.reordering)
+    alone = _speak_for(outputs, [each.alone for each in outputs.outputs])
+    if is_settled(outputs):
+        return _reordered(alone, alone.message, outputs.reordering)
+    if operators.fault and alone.verdict is Verdict.FAIL:
+        return replace(alone, message=f"{alone.message}. {operators.fault}")
+    if operators.fault:
+        message = f"{operators.fault}. The outputs hide it ({alone.headline})"
+        return replace(alone, verdict=Verdict.FAIL, message=message, headline="bad layer", reason=None)
+    if operators.covered:
+        result = _speak_for(outputs, [_by_cost(each, outputs, operators) for each in outputs.outputs])
+        return replace(result, outputs_only=result.passed and operators.only_on_host)
+    if (
+        operators.in_part
+        and alone.verdict is Verdict.FAIL
+        and not outputs.real_inputs
+        and not _breaks_tolerance(outputs)
+    ):
+        message = (
+            f"{alone.message}. Only some of its operators could be tested. None of those is wrong, and rounding can "
+            "cost that much on generated inputs. Give it real inputs in paritop.toml"
+        )
+        return replace(alone, verdict=Verdict.INCONCLUSIVE, message=message)
+    if operators.broke and alone.passed:
+        message = f"its outputs agree, but rounding can hide a fault, and its layers went unchecked: {operators.broke}"
+        return replace(alone, verdict=Verdict.INCONCLUSIVE, message=message)
+    return replace(alone, outputs_only=alone.passed and not outputs.recorded)
+
+
+def _by_cost(output: JudgedOutput, outputs: OutputEvidence, operators: OperatorEvidence) -> OutputResult:
+    """The verdict on an output that faithful operators have computed."""
+    result = output.as_cost
+    if output.declared or result.verdict is Verdict.PASS:
+        return result
+    before = operators.before_head.get(result.source)
+    if before and before.snr_db >= COST_LIMIT_DB:
+        headline = show_db(before.snr_db)
+        reaches = "is exact" if before.snr_db == math.inf else f"reaches {headline}"
+        message = (
+            f"{output.label}: every operator is faithful, and it {reaches} before the last {before.operator}, "
+            f"which magnifies or hides rounding ({result.headline} after it)"
+        )
+        return replace(result, verdict=Verdict.PASS, message=message, headline=headline, reason=None)
+    if result.verdict is not Verdict.FAIL or not result.snr_by_sample:
+        return result
+    message = f"{result.message}. No operator is wrong: this is what its rounding costs"
+    if not outputs.real_inputs:
+        message += " on generated inputs. Give it real inputs in paritop.toml"
+        return replace(result, verdict=Verdict.INCONCLUSIVE, message=message, reason=Reason.COSTLY)
+    if statistics.median(result.snr_by_sample) >= RUINOUS_DB:
+        message += ". If the task can bear that, set a tolerance in paritop.toml"
+        return replace(result, verdict=Verdict.INCONCLUSIVE, message=message, reason=Reason.COSTLY)
+    if operators.costliest:
+        message += f". Keep {', '.join(operators.costliest[:_NAMED_OPERATORS])} in float"
+    return replace(result, message=message, reason=Reason.COSTLY)
+
+
+def _speak_for(outputs: OutputEvidence, results: Sequence[OutputResult]) -> Result:
+    """The worst output speaks for the pair."""
+
+    def badness(output: OutputResult) -> tuple[int, float]:
+        snr = output.metrics.snr_db if output.metrics else None
+        rank = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS].index(output.verdict)
+        return rank, -math.inf if snr is None else snr
+
+    worst = min(results, key=badness)
+    verdict, message, headline, reason = worst.verdict, worst.message, worst.headline, worst.reason
+    if outputs.missing_signature is not None:
+        message = f"the signature {outputs.missing_signature} is missing"
+        verdict, headline, reason = Verdict.FAIL, "missing", None
+    elif verdict is Verdict.PASS and not outputs.responds:
+        verdict, message = Verdict.INCONCLUSIVE, "no output depends on an input's values"
+        headline, reason = NO_SIGNAL, Reason.NO_SIGNAL
+    message = "; ".join([message, *outputs.caveats])
+    return replace(
+        outputs.base, verdict=verdict, message=message, headline=headline, reason=reason, outputs=tuple(results)
+    )
+
+
+def _reordered(result: Result, cause: str, line: str) -> Result:
+    if not line:
+        return result
+    message = f"{cause}. The same values are there in another order; if that is meant, add to its [[pair]]: {line}"
+    return replace(result, verdict=Verdict.FAIL, message=message, headline="permuted", reason=None)
+
+
+def _beside_exact_kernels(usual: Result, by_outputs: Result, exact: Result) -> Result:
+    """The exact kernels settle a doubt. A failure stands, since that is what this computer makes of the model."""
+    if not exact.passed:
+        return usual
+    if by_outputs.verdict is Verdict.FAIL:
+        message = f"{by_outputs.message}. {_SATURATES}: exact ones give {exact.headline}. {_SATURATES_STEP}"
+        return replace(by_outputs, message=message)
+    outputs = [
+        replace(each, verdict=Verdict.PASS, message=own.message, reason=None)
+        for each, own in zip(usual.outputs, exact.outputs, strict=True)
+    ]
+    message = f"{usual.headline} here, and {exact.headline} on exact kernels: {_SATURATES}. {_SATURATES_STEP}"
+    return replace(
+        usual,
+        verdict=Verdict.PASS,
+        reason=None,
+        outputs_only=exact.outputs_only,
+        outputs=tuple(outputs),
+        message=message,
+    )
