@@ -1,0 +1,79 @@
+"""Export the three trained networks of docs/verdicts.md, each as NAME.onnx with real inputs in NAME.npz.
+
+    python benchmarks/faults/networks.py FOLDER
+
+It downloads them from Hugging Face, and needs torch, onnxscript, timm, transformers and scikit-image.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import skimage
+import timm
+import torch
+import transformers
+
+_PHOTOS = ("astronaut", "coffee", "chelsea", "rocket")
+_SENTENCES = (
+    "The second act drags, but the ending is worth the wait.",
+    "I would not lend this kettle to my worst enemy.",
+    "Everything arrived on time and nothing was broken.",
+    "A dull script wastes a fine cast.",
+    "The garden is at its best in early June.",
+    "Our train was cancelled twice in one morning.",
+    "She plays the slow movement with great tenderness.",
+    "The manual is wrong about almost every button.",
+)
+
+
+class _FirstOutput(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.model(*inputs)[0]
+
+
+def photos(size: int) -> dict[str, np.ndarray]:
+    """Each photo whole, and its four quarters."""
+    made = []
+    for name in _PHOTOS:
+        photo = getattr(skimage.data, name)()
+        quarters = [each for half in np.array_split(photo, 2) for each in np.array_split(half, 2, axis=1)]
+        made += [skimage.transform.resize(each, (size, size)) for each in (photo, *quarters)]
+    normalised = (np.array(made) - timm.data.IMAGENET_DEFAULT_MEAN) / timm.data.IMAGENET_DEFAULT_STD
+    return {"image": normalised.transpose(0, 3, 1, 2)[:, None].astype(np.float32)}
+
+
+def sentences(repository: str) -> dict[str, np.ndarray]:
+    tokens = transformers.AutoTokenizer.from_pretrained(repository)(list(_SENTENCES), padding=True, return_tensors="np")
+    return {name: tokens[name][:, None].astype(np.int64) for name in ("input_ids", "attention_mask")}
+
+
+def export(model: torch.nn.Module, inputs: dict[str, np.ndarray], path: Path) -> None:
+    example = tuple(torch.from_numpy(each[0]) for each in inputs.values())
+    torch.onnx.export(model.eval(), example, path, input_names=list(inputs), opset_version=20, external_data=False)
+    exported = onnx.load(path)
+    exported.graph.ClearField("value_info")  # ONNX Runtime's quantizer infers shapes of its own.
+    onnx.save(exported, path)
+    np.savez(path.with_suffix(".npz"), **inputs)
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    mobilenet = timm.create_model("mobilenetv3_small_100.lamb_in1k", pretrained=True)
+    export(mobilenet, photos(224), folder / "mobilenet_v3.onnx")
+    dino = transformers.AutoModel.from_pretrained("facebook/dinov2-small", attn_implementation="eager")
+    export(_FirstOutput(dino), photos(98), folder / "dino_v2.onnx")
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    bert = transformers.AutoModelForSequenceClassification.from_pretrained(name, attn_implementation="eager")
+    export(_FirstOutput(bert), sentences(name), folder / "distilbert.onnx")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]))
