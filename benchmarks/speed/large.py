@@ -11,7 +11,9 @@ from paritop.config import schema
 from paritop.core.layouts import SAME
 from paritop.core.model import Precision
 from paritop.core.tensors import Array, TensorSpec
+from paritop.inputs.masks import AttentionMask
 from paritop.mapping.outputs import OutputMapping
+from paritop.mapping.rules import MatchedBy
 from paritop.metrics.accumulator import MetricsAccumulator
 from paritop.metrics.comparison import TensorComparison
 from paritop.verdict.default_rule import VerdictContext
@@ -51,10 +53,12 @@ def _metrics(source: Array, converted: Array) -> dict[str, float]:
 def _paritop(source: Array, converted: Array) -> dict[str, float]:
     spec = TensorSpec(name="y", dtype="float32", shape=SHAPE)
     judge = OutputChecker(
-        OutputMapping(spec, spec, SAME, "name"), schema.DefaultTolerance(), VerdictContext(precision=Precision.FP32)
+        OutputMapping(spec, spec, SAME, MatchedBy.NAME),
+        schema.DefaultTolerance(),
+        VerdictContext(precision=Precision.FP32),
     )
-    judge.add(0, ({"y": source}, {"y": converted}), stress=False)
-    return vars(judge.result().metrics)
+    judge.add(0, ({"y": source}, {"y": converted}), stress=False, mask=AttentionMask())
+    return vars(judge.judged("").alone.metrics)
 
 
 def _plain(source: Array, converted: Array) -> dict[str, float]:

@@ -20,9 +20,10 @@ def compare(
     seed: int | None = None,
     timeout: float | None = None,
     layers: Sequence[str] = (),
+    probes: bool | None = None,
 ) -> Result:
     """Check one conversion on the host. A broken model is an `error` result; a wrong argument raises UsageError."""
-    settings = Settings(samples=samples, seed=seed, timeout=timeout, devices=(), layers=layers)
+    settings = Settings(samples=samples, seed=seed, timeout=timeout, devices=(), layers=layers, probes=probes)
     return _block(_once(Engine.for_pair(source, converted, settings))).results[0]
 
 

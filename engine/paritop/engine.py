@@ -9,6 +9,7 @@ from typing import Self
 from paritop.checks.error_results import result_from_error
 from paritop.checks.spec import DEFAULT_SAMPLES
 from paritop.config.schema import Config, PairRule
+from paritop.core.paths import matches_any
 from paritop.errors import ModelError, UsageError
 from paritop.events import Event, Idle
 from paritop.formats.registry import known_suffixes
@@ -127,6 +128,7 @@ class Engine:
         results += [
             result_from_error(Cell(Pair(name, name), HOST), HOST, self.seed, unfinished) for name in self._folder.unread
         ]
+        only = self._controls.settings.only
         absent = UsageError("there is no such target. Attach its device, or correct the name")
         results += [
             result_from_error(Cell(pair, name), name.partition("/")[0], self.seed, absent)
@@ -136,7 +138,7 @@ class Engine:
         ]
         return Report(
             results=tuple(results),
-            unpaired=self._folder.plan.unpaired,
+            unpaired=tuple(each for each in self._folder.plan.unpaired if not only or matches_any(each.path, only)),
             required_devices=self._controls.settings.devices or (),
         )
 

@@ -34,6 +34,10 @@ class RefusedError(ModelError):
     """A runtime would not load or run a model, and is still in good order."""
 
 
+class LoadRefusedError(RefusedError):
+    """It refused the model itself, and not an input."""
+
+
 class MismatchError(ParitopError):
     """The two models cannot be given the same inputs: the verdict is `inconclusive`."""
 

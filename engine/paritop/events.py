@@ -23,6 +23,8 @@ class Stage(StrEnum):
     PUSHING = "pushing"
     LOADING = "loading"
     RUNNING = "running"
+    PROBING = "probing"
+    """The samples are in, and the inputs that are read off the graphs are being tried."""
     TESTING = "testing operators"
     """The outputs are in and are not conclusive, so the verdict waits for the operators."""
 

@@ -56,6 +56,8 @@ class Unpaired:
 
     path: str
     reason: str
+    is_conversion: bool = False
+    """It is a conversion, whose source is gone or unclear. That leaves its folder unproven."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,6 +191,16 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FailingInput:
+    """The input that shows a failure."""
+
+    description: str
+    """Such as "all zeros" or "a batch of 2"."""
+    sample: int
+    """What `Engine.values` knows it by. A probe comes after the ordinary samples."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """The verdict on one pair on one target."""
 
@@ -226,6 +238,18 @@ class Result:
     """Of the content of all a model's files. Empty for what is no model, or could not be read."""
     converted_bytes: int | None = None
     reason: Reason | None = None
+    probes: int = 0
+    """How many probes were compared, besides the samples."""
+    failing_input: FailingInput | None = None
+    untested: tuple[str, ...] = ()
+    """The branches, signatures and outputs that never ran or never moved."""
+    assumptions: tuple[str, ...] = ()
+    """The layouts and the orders of tensors that were bridged, and that the verdict therefore rests on."""
+
+    @property
+    def starred(self) -> bool:
+        """It passed, but something was not tested."""
+        return self.passed and (self.outputs_only or bool(self.untested))
 
     @property
     def cell(self) -> Cell:
@@ -273,7 +297,7 @@ class Report:
             return 1
         ran = {result.device for result in self.results if result.verdict is not Verdict.SKIPPED}
         proven = verdicts - {Verdict.SKIPPED} == {Verdict.PASS} and ran.issuperset(self.required_devices)
-        return 0 if proven else 3
+        return 0 if proven and not any(model.is_conversion for model in self.unpaired) else 3
 
     def __bool__(self) -> bool:
         return self.exit_status == 0

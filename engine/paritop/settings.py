@@ -34,6 +34,8 @@ class Settings:
     """Check only the conversions whose paths match one of these globs."""
     targets: Sequence[str] = ()
     """Check only on the targets with these names."""
+    probes: bool | None = None
+    """After the samples, try the inputs that are read off the two graphs (True)."""
 
     def __post_init__(self) -> None:
         for name, number, kind in (

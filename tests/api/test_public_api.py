@@ -14,11 +14,12 @@ from paritop.history.store import History
 from tiny import DIGITS, GOOD, digits_folder
 
 FIELDS = {
-    paritop.Settings: "samples seed timeout devices poll allow_commands layers accelerators only targets",
+    paritop.Settings: "samples seed timeout devices poll allow_commands layers accelerators only targets probes",
     paritop.Report: "results unpaired required_devices",
     paritop.Result: "source converted device target runtime runtime_version precision samples seed verdict message "
     "headline detail outputs_only notes inputs outputs first_divergence findings layers seconds latency_ms "
-    "source_hash converted_hash converted_bytes reason",
+    "source_hash converted_hash converted_bytes reason probes failing_input untested assumptions",
+    results.FailingInput: "description sample",
     results.OutputResult: "source converted shape match verdict message headline metrics tolerance snr_by_sample "
     "reason",
     results.InputMatch: "source converted shape match values",
@@ -26,7 +27,7 @@ FIELDS = {
     "inf_source inf_converted top1 top5 worst",
     results.WorstElement: "sample index source converted",
     results.Tolerance: "rule limit tightest description",
-    results.Unpaired: "path reason",
+    results.Unpaired: "path reason is_conversion",
     events.Planned: "pairs targets unpaired config_problem",
     events.Pending: "cell stage done total partial device percent",
     events.Finished: "result unchanged inspecting",
@@ -47,7 +48,7 @@ FIELDS = {
     events.Reading: "paths",
 }
 PARAMETERS = {
-    paritop.compare: "source converted samples seed timeout layers",
+    paritop.compare: "source converted samples seed timeout layers probes",
     paritop.check: "folder settings",
     paritop.Engine: "folder settings watch",
     paritop.Engine.for_pair: "source converted settings",

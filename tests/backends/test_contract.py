@@ -68,11 +68,11 @@ def test_a_backend_describes_runs_and_inspects(tmp_path, kind, runtime):
     (dense,) = [op for op in graph.ops if op.family is OpFamily.DENSE]
     close([inspector.weights(dense.name)["kernel"]], [KERNEL.T])
     product, ones = dense.outputs[0], np.ones((1, 3), np.float32)
-    probed = inspector.probe(inputs, {product: ones}, [product, output.name])
+    probed = inspector.compute(inputs, {product: ones}, [product, output.name])
     close([probed[product], probed[output.name]], [X @ KERNEL, np.sin(ones)])
     assert (dense.name in graph.takes_kernels) == (kind.name != "tflite" and runtime.name != "openvino")
     if graph.takes_kernels:
-        doubled = inspector.probe(inputs, {}, [product], {dense.name: 2 * KERNEL.T})
-        close([doubled[product], inspector.probe(inputs, {}, [product])[product]], [2 * X @ KERNEL, X @ KERNEL])
+        doubled = inspector.compute(inputs, {}, [product], {dense.name: 2 * KERNEL.T})
+        close([doubled[product], inspector.compute(inputs, {}, [product])[product]], [2 * X @ KERNEL, X @ KERNEL])
     if runtime is kind.runs_on[0]:
         assert isinstance(inspector, ExtractingInspector) == kind.extractable

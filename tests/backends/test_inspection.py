@@ -53,7 +53,7 @@ def assert_sound(path):
         assert np.size(inspector.weights(op.name).get("kernel", [])) == op.weights
         known += op.outputs
     assert len({op["name"] for op in json.loads(json.dumps(asdict(graph)))["ops"]}) == len(graph.ops)
-    values = inspector.probe(inputs, {}, [*known, "nothing"])
+    values = inspector.compute(inputs, {}, [*known, "nothing"])
     assert list(values) == known
     share = {"fp32": 1e-5, "fp16": 1e-2}.get(session.info.precision, 0.05)
     for spec, stored in zip(
@@ -61,7 +61,7 @@ def assert_sound(path):
     ):
         real = (stored.astype(np.float32) - spec.grid.zero_point) * spec.grid.scale if spec.quantized else stored
         alike(values[spec.name], real, share)
-    for name, value in inspector.probe(inputs, values, known).items():
+    for name, value in inspector.compute(inputs, values, known).items():
         alike(value, values[name], min(share, 1e-2))
     return inspector, inputs, values
 
@@ -98,7 +98,7 @@ def test_one_network_in_every_format(classifiers, kind):
         kernel, expected = inspector.weights(op.name)["kernel"], model.get_layer(layer).kernel.numpy().transpose(order)
         alike(kernel / np.abs(kernel).max(), expected / np.abs(expected).max(), 0.01)
     (source,), (result,) = dense.inputs, dense.outputs
-    cut = inspector.probe(
+    cut = inspector.compute(
         dict.fromkeys(inputs, IMAGES[:1]), {source: np.zeros_like(values[source][:1])}, [source, result]
     )
     assert cut[source].any() and not cut[result].any()
@@ -110,7 +110,7 @@ def test_overrides_with_external_data(tmp_path, backend):
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="net.data", size_threshold=0)
     inspector = inspect(path, backend=backend)
     for factor in (2, 3):
-        values = inspector.probe({"x": X}, {"x": factor * X, "product": -X @ W}, ["x", "product", "y"])
+        values = inspector.compute({"x": X}, {"x": factor * X, "product": -X @ W}, ["x", "product", "y"])
         close(values["x"], X)
         close(values["product"], factor * X @ W)
         close(values["y"], np.tanh(-X @ W))
@@ -130,7 +130,7 @@ def test_shapes_bodies_and_sequences(tmp_path):
     reads = {op.name: op.inputs for op in inspector.graph().ops}
     assert list(reads) == ["negative", "flat", "pieces", "joined", "y"]
     assert (reads["flat"], reads["y"]) == (("negative",), ("joined",))
-    values = inspector.probe({"x": X}, {"joined": X}, list(reads))
+    values = inspector.compute({"x": X}, {"joined": X}, list(reads))
     assert list(values) == ["negative", "flat", "joined", "y"]
     close(values["y"], np.exp(X))
     assert inspect(path).extract(["flat"], {"negative": -X, "flat": -X}, tmp_path) == (["negative"], ["flat"])
@@ -140,9 +140,9 @@ def test_shapes_bodies_and_sequences(tmp_path):
 def test_a_tensor_that_fails_does_not_cost_the_others(tmp_path):
     graph = "(float[N,4] x) => (float[N,4] y, float[3] z) { y = Neg(x) z = Reshape(x, three) }"
     inspector = inspect(tiny.write(tmp_path / "net.onnx", graph, three=np.array([3])))
-    assert list(inspector.probe({"x": X}, {}, ["z", "y"])) == ["y"]
+    assert list(inspector.compute({"x": X}, {}, ["z", "y"])) == ["y"]
     with pytest.raises(Exception, match="Reshape"):
-        inspector.probe({"x": X}, {}, ["z"])
+        inspector.compute({"x": X}, {}, ["z"])
 
 
 class Calibration(quantization.CalibrationDataReader):
@@ -197,11 +197,11 @@ def test_a_loop_is_one_operator(tmp_path):
         inspector, feed = inspect(path), makers.weights(1, 4, 3)
         ops = inspector.graph().ops
         assert [op.family for op in ops if op.family in (OpFamily.RECURRENT, OpFamily.DENSE)] == [OpFamily.RECURRENT]
-        values = inspector.probe({ops[0].inputs[0]: feed}, {}, [name for op in ops for name in op.outputs])
+        values = inspector.compute({ops[0].inputs[0]: feed}, {}, [name for op in ops for name in op.outputs])
         close(values[ops[-1].outputs[0]], model(feed))
 
 
-def test_every_probe_starts_from_the_initial_state(tmp_path):
+def test_every_run_starts_from_the_initial_state(tmp_path):
     model, feed = makers.recurrent(), makers.weights(1, 4, 3)
     saved = makers.accumulator(tmp_path)
     for path, array in ((makers.keras_file(tmp_path, model), feed), (saved, X), (makers.tflite(tmp_path, saved), X)):
@@ -209,7 +209,7 @@ def test_every_probe_starts_from_the_initial_state(tmp_path):
         expected, name = session(array), session.outputs[0].name
         assert inspector.graph().ops[-1].outputs == (name,)
         for _ in range(2):
-            close(inspector.probe({session.inputs[0].name: array}, {}, [name])[name], expected)
+            close(inspector.compute({session.inputs[0].name: array}, {}, [name])[name], expected)
 
 
 def test_a_later_signature(tmp_path):
@@ -217,5 +217,5 @@ def test_a_later_signature(tmp_path):
     for path, backend in ((saved, tensorflow), (makers.tflite(tmp_path, saved), litert)):
         shift = next(one for one in backend.describe(path).signatures if one.name == "shift")
         names, x = {one.alias or one.name: one.name for one in shift.outputs}, shift.inputs[0].name
-        values = inspect(path, "shift").probe({x: X}, {x: -X}, list(names.values()))
+        values = inspect(path, "shift").compute({x: X}, {x: -X}, list(names.values()))
         close([values[names["up"]], values[names["down"]]], [1 - X, -1 - X])

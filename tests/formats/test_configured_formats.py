@@ -65,10 +65,11 @@ def leaky(folder, name, keep):
     makers.built_ir(folder, build, name)
 
 
-def test_state_is_reset_unless_a_sequence_is_asked_for(tmp_path):
+def test_state_is_reset_between_samples_and_carried_over_by_a_probe_or_a_sequence(tmp_path):
     for name, keep in (("net", 1), ("net_right", 1), ("net_leaky", 0.99)):
         leaky(tmp_path, f"{name}.xml", keep)
-    assert verdicts(check(tmp_path)) == {"net_leaky.xml": "pass", "net_right.xml": "pass"}
+    assert verdicts(check(tmp_path, "probes = false")) == {"net_leaky.xml": "pass", "net_right.xml": "pass"}
+    assert verdicts(check(tmp_path, "probes = true")) == {"net_leaky.xml": "fail", "net_right.xml": "pass"}
     wrong, right = check(tmp_path, "[[pair]]\nsource = 'net.xml'\nsequence = true").results
     expect(right, "pass")
     expect(wrong, "fail")

@@ -40,7 +40,8 @@ async def test_a_save_reruns_only_what_it_affects(folder, poll):
 async def test_metrics_stream_and_are_never_green_early(folder):
     async with Engine(folder, Settings(samples=5), watch=False) as engine:
         steps = [event async for event in engine.events() if isinstance(event, Pending) and event.partial is not None]
-    assert [(step.done, step.total, step.partial.samples) for step in steps] == [(n, 5, n) for n in range(1, 6)]
+    figures = [(step.stage, step.done, step.total, step.partial.samples) for step in steps]
+    assert figures == [*(("running", n, 5, n) for n in range(1, 6)), ("probing", 0, 0, 5)]
     assert not any(step.partial.passed for step in steps)
 
 

@@ -94,7 +94,7 @@ def test_a_pass_of_the_outputs_only_has_a_star():
     assert "✓ pass*" in cell_text(CellState(partly), 20).plain
     table = "\n".join(line.plain for line in report_lines(Report(results=(partly,))))
     assert "  pass*" in table
-    assert "* outputs only" in table
+    assert "untested  its operators on this target" in table
 
 
 def test_a_skip_that_only_quotes_an_intended_one_is_a_gap():

@@ -231,10 +231,10 @@ def test_a_fault_beyond_batch_one_fails(judge):
     assert judge(head + "{ y = Identity(x) }", head + "{ y = CumSum(x, axis) }", axis=np.int64(0)).verdict == "fail"
 
 
-def test_a_baked_in_batch_is_named(judge):
+def test_a_baked_in_batch_fails(judge):
     head = "(float[n,8] x) => (float[n,8] y)"
     result = judge(head + "{ y = Identity(x) }", head + "{ y = Reshape(x, one) }", one=np.int64([1, 8]))
-    assert result.passed and "cannot run at a second size (x 2x8)" in result.message
+    assert (result.verdict, result.failing_input.description) == ("fail", "x of shape 2x8")
 
 
 def test_dynamic_sizes_are_tried_until_the_source_runs(judge):

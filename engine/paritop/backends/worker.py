@@ -75,9 +75,9 @@ class BackendServer:
                 return Message(MessageKind.OK, [to_text(inspector.graph())])
             case requests.GetWeights(operator):
                 return Message(MessageKind.OK, [], inspector.weights(operator))
-            case requests.Probe(names):
+            case requests.Compute(names):
                 overrides, kernels = tensor_group(message, 1), tensor_group(message, 2)
-                return Message(MessageKind.OK, [], inspector.probe(tensors, overrides, names, kernels))
+                return Message(MessageKind.OK, [], inspector.compute(tensors, overrides, names, kernels))
             case requests.Expose(names, new_file) if isinstance(inspector, ExposingInspector):
                 inputs, positions, given = inspector.expose(tensors, names, Path(new_file))
                 return Message(MessageKind.OK, [to_text(requests.Exposed(inputs, positions))], given)

@@ -13,6 +13,7 @@ from paritop.inputs.samples import Sample
 
 OUTPUT_BYTES = 512 << 20
 SAMPLE_BYTES = 128 << 20
+_REFUSED = "refused by "
 
 
 class SampleCache:
@@ -38,6 +39,12 @@ class SampleCache:
                         self._outputs[key] = outputs
         return outputs
 
+    def was_refused(self, owner: Hashable, how: str, inputs: Tensors) -> bool:
+        return (owner, _REFUSED + how, _fingerprint(inputs)) in self._outputs
+
+    def note_refusal(self, owner: Hashable, how: str, inputs: Tensors) -> None:
+        self._outputs[owner, _REFUSED + how, _fingerprint(inputs)] = {}
+
     async def sample(self, key: Hashable, make: Callable[[], Sample]) -> Sample:
         if (sample := self._samples.get(key)) is None:
             sample = await asyncio.to_thread(make)
@@ -58,7 +65,7 @@ class SampleCache:
 
 
 def _size(tensors: Tensors) -> int:
-    return sum(array.nbytes + 1000 for array in tensors.values())
+    return 1000 + sum(array.nbytes + 1000 for array in tensors.values())
 
 
 def _fingerprint(inputs: Tensors) -> bytes:

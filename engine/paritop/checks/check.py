@@ -12,7 +12,9 @@ from typing import Protocol, TypeVar
 from paritop.checks import saturation, user_inputs
 from paritop.checks.declarations import declare
 from paritop.checks.error_results import own_bug, result_from_error
-from paritop.checks.layout_search import missing_layouts
+from paritop.checks.layout_search import reordering
+from paritop.checks.probe_runs import ProbeRunner
+from paritop.checks.probing import Probing
 from paritop.checks.references import (
     CheckResources,
     FunctionReference,
@@ -27,24 +29,23 @@ from paritop.checks.sensitivity import source_sensitivity
 from paritop.checks.spec import DEFAULT_SAMPLES, CheckSpec, SampleObserver
 from paritop.checks.tensor_mapping import RESIZED_SAMPLE, MappingSearch, TensorMapping
 from paritop.config import schema
-from paritop.core.layouts import move_between
+from paritop.core.layouts import ChannelMove, move_between
 from paritop.core.model import Model, Precision, Precisions, Signature
 from paritop.core.tensors import Array, Tensors
-from paritop.errors import MismatchError, ModelError, ParitopError, RefusedError, RunnerLostError
+from paritop.errors import LoadRefusedError, MismatchError, ModelError, ParitopError, RefusedError, RunnerLostError
 from paritop.events import Pending, Stage
 from paritop.formats.registry import FORMATS
 from paritop.inputs.recipes import PIXELS, InputRecipe
 from paritop.inputs.samples import InputOptions, Sample
 from paritop.mapping.outputs import SampleOutputs
 from paritop.mapping.signatures import SignatureMapping, map_signatures
+from paritop.probes.probe import Probe
 from paritop.results import Cell, Reason, Result, Verdict
 from paritop.targets.target import Session
-from paritop.verdict.decision import decide, so_far
-from paritop.verdict.default_rule import LIMITS_DB
+from paritop.verdict.decision import decide, decide_on_samples, samples_are_settled, so_far
 from paritop.verdict.evidence import OutputEvidence
 
 T = TypeVar("T")
-_FEW_VALUES = 8
 _MAX_UPDATES = 32
 """A check of very many samples reports its metrics only this often."""
 
@@ -66,11 +67,12 @@ class SampledOutputs:
     """See `ResultBuilder.converted_values`."""
     redraw: Callable[[InputRecipe], InputRecipe] = lambda recipe: recipe
     """From the mapping's own inputs to those that were fed."""
+    builder: ResultBuilder | None = None
 
     @property
     def verdict(self) -> Verdict:
-        """By the outputs alone."""
-        return decide(self.evidence).verdict
+        """By the outputs of the ordinary samples alone."""
+        return decide_on_samples(self.evidence).verdict
 
 
 class Check:
@@ -110,6 +112,9 @@ class Check:
         """With the inputs that its result comes from."""
         return [mapping.redrawn(self.outputs.redraw) for mapping in self.decision[1]] if self.decision else []
 
+    def mapping_of(self, probe: Probe) -> TensorMapping:
+        return next(each for each in self.mappings if each.source.name == probe.signature)
+
     def release_waiters(self) -> None:
         self.decided.set()
         self.over.set()
@@ -117,14 +122,14 @@ class Check:
     async def run(self) -> Result:
         """The result by the outputs alone. Every outcome is a result: nothing is raised but cancellation."""
         started, check_spec = time.monotonic(), self.check_spec
-        outputs = await self._attempt()
+        outputs = await self._attempt(self._options.probes and not (self._recorded or self._observer))
         evidence = outputs.evidence
         if evidence.outputs and (exact := saturation.without_saturation(check_spec, evidence.base.runtime)):
             evidence = replace(evidence, may_saturate=True)
             if outputs.verdict is not Verdict.PASS and not self._observer:
                 second = Check(self._cell, exact, self._resources, self, lambda _: None)
                 self.decided.set()
-                evidence = replace(evidence, on_exact_kernels=(await second._attempt()).evidence)
+                evidence = replace(evidence, on_exact_kernels=(await second._attempt(with_probes=False)).evidence)
                 self.lost = second.lost
         base = replace(
             evidence.base,
@@ -136,12 +141,14 @@ class Check:
         self.outputs = replace(outputs, evidence=replace(evidence, base=base))
         return decide(self.outputs.evidence)
 
-    async def _attempt(self) -> SampledOutputs:
+    async def _attempt(self, with_probes: bool) -> SampledOutputs:
         check_spec = self.check_spec
         try:
             async with check_spec.target.open(check_spec.converted, self._options.timeout, self._stage) as session:
                 self._stage(Stage.LOADING)
-                return await self._compare(session)
+                started = time.monotonic()
+                outputs = await self._compare(session)
+                return await self._probe(session, outputs, time.monotonic() - started) if with_probes else outputs
         except ParitopError as known:
             self.lost = type(known)(known.message) if isinstance(known, RunnerLostError) else None
             return self._unable(known)
@@ -149,6 +156,19 @@ class Check:
             return self._unable(ModelError(f"{check_spec.converted.name}: its tensors do not fit in memory"))
         except Exception as bug:
             return self._unable(own_bug(bug))
+
+    async def _probe(self, session: Session, outputs: SampledOutputs, sampled_seconds: float) -> SampledOutputs:
+        has_failed = outputs.verdict is Verdict.FAIL and samples_are_settled(outputs.evidence)
+        if not outputs.builder or not self.decision or has_failed:
+            return outputs
+        self.decided.set()
+        self._report(
+            Pending(self._cell, Stage.PROBING, partial=so_far(outputs.evidence), device=self.check_spec.target.device)
+        )
+        shared = self.check_spec, self.reference, session, self._resources.cache, outputs.builder, self.precisions
+        runners = [ProbeRunner(mapping.redrawn(outputs.redraw), *shared) for mapping in self.decision[1]]
+        probes = await Probing(runners, sampled_seconds).run(self._resources.failing_probes.get(self._cell))
+        return replace(outputs, evidence=replace(outputs.evidence, probes=probes))
 
     def _unable(self, problem: ParitopError) -> SampledOutputs:
         return SampledOutputs(OutputEvidence(base=self.error_result(problem)))
@@ -161,7 +181,7 @@ class Check:
 
     async def _compare(self, session: Session) -> SampledOutputs:
         async def load() -> None:
-            with naming_model(self.check_spec.converted):
+            with naming_model(self.check_spec.converted, LoadRefusedError):
                 await session.load()
 
         async def run_converted(signature: Signature, sample: Sample, resume: bool = False) -> Tensors:
@@ -198,6 +218,8 @@ class Check:
     ) -> SampledOutputs:
         converted = self.check_spec.converted
         move = move_between(self.reference.channels_last, FORMATS[converted.format].channels_last)
+        model = self.check_spec.source if isinstance(self.check_spec.source, Model) else None
+        move = ChannelMove.NEVER if model and model.format == converted.format else move
         match = map_signatures(signatures, converted.info.signatures, move)
         yielded = await user_inputs.generated(self._options, self._resources.functions)
         searches = []
@@ -209,10 +231,11 @@ class Check:
                 MappingSearch(
                     declared=declared,
                     converted=in_converted,
-                    wanted=InputOptions(stress=self._stress(), untouched=self._recorded),
+                    wanted=InputOptions(stress=self._stress(), untouched=self._recorded, converted_name=converted.name),
                     chosen_outputs=self._options.rule.outputs,
                     resize=not self._options.rule.sequence
                     and (self._options.samples or DEFAULT_SAMPLES) > RESIZED_SAMPLE,
+                    knows_source_layout=model is not None,
                     seed=self._options.seed,
                     cache=self._resources.cache,
                     load_user_inputs=partial(
@@ -229,13 +252,13 @@ class Check:
         try:
             built = [await search.build() for search in searches]
         except MismatchError as mismatch:
-            return await self._explain(self._unable(mismatch), searches[0], None)
+            return await self._with_reordering(self._unable(mismatch), searches[0], None)
         self.decision = match, [mapping for mapping, _ in built]
         if is_final:
             self.decided.set()
         outputs = await self._judge(session, run_converted, *self.decision, [runs for _, runs in built])
         if outputs.verdict is Verdict.FAIL:
-            return await self._explain(outputs, searches[0], (built[0][0], built[0][1][0]))
+            return await self._with_reordering(outputs, searches[0], (built[0][0], built[0][1][0]))
         return outputs
 
     def _stress(self) -> Precision | None:
@@ -243,18 +266,13 @@ class Check:
         plain = all(rule == schema.DefaultTolerance() for rule in self._options.tolerances(self.precisions.coarsest))
         return self.precisions.coarsest if plain and not (self._options.rule.sequence or self._observer) else None
 
-    async def _explain(
+    async def _with_reordering(
         self, outputs: SampledOutputs, search: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None
     ) -> SampledOutputs:
-        # Merely scraping past a low limit can be chance.
-        before = min(output.score for output in known[0].output_mappings) if known else 0
-        usual = min(LIMITS_DB[self.precisions.coarsest], 60)
-        if known and before >= usual:
-            return outputs
-        few = known is not None and sum(each.size for each in known[1][0].values()) < _FEW_VALUES
-        limit = 60 if few else min(max(usual, before + 12), 60)
-        line = await missing_layouts(search, known, limit, self.reference.channels_last)
-        return replace(outputs, evidence=replace(outputs.evidence, reordering=line))
+        found = await reordering(
+            outputs.evidence, search, known, self.precisions.coarsest, self.reference.channels_last
+        )
+        return replace(outputs, evidence=found)
 
     async def _judge(
         self,
@@ -313,7 +331,9 @@ class Check:
                 if index + 1 == total or index % -(-total // _MAX_UPDATES) == 0:
                     evidence = result_builder.evidence(self._blank(session, index + 1))
                     self._report(Pending(self._cell, Stage.RUNNING, index + 1, total, so_far(evidence), device))
-        outputs = SampledOutputs(evidence, result_builder.ranked_samples(), result_builder.converted_values)
+        outputs = SampledOutputs(
+            evidence, result_builder.ranked_samples(), result_builder.converted_values, builder=result_builder
+        )
         may_be_unseen = isinstance(self.reference, FunctionReference) or self.precisions.target is Precision.FP16
         if may_be_unseen and outputs.verdict is Verdict.FAIL and not (options.rule.sequence or self._recorded):
             sensitivity = await source_sensitivity(run_source, outputs.samples[0], self.precisions.coarsest)

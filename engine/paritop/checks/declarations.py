@@ -11,6 +11,7 @@ from paritop.config import schema
 from paritop.config.load import suggest
 from paritop.core.layouts import ChannelMove, Layout
 from paritop.core.model import Signature
+from paritop.core.paths import require_regular
 from paritop.core.tensors import TensorSpec
 from paritop.errors import ModelError
 from paritop.mapping import names
@@ -103,6 +104,7 @@ def require(
 def _read_mapping(files: Sequence[tuple[Path, object]], name: str) -> dict[str, str]:
     """OpenVINO's .mapping file, as the IR's name for each of the framework's tensors and nodes."""
     try:
+        require_regular(files[0][0])
         entries = [(each.find("framework"), each.find("IR")) for each in ElementTree.parse(files[0][0]).iter("map")]
     except (IndexError, OSError, ElementTree.ParseError) as problem:
         cause = "it does not exist" if isinstance(problem, IndexError) else problem

@@ -1,4 +1,4 @@
-"""After a failure: would the values match with the axes in some undeclared order? That explains, and never passes."""
+"""After a failure: would the values match with axes or names in another order? That explains, and never passes."""
 
 import asyncio
 import itertools
@@ -9,18 +9,42 @@ from dataclasses import replace
 
 from paritop.checks.tensor_mapping import MappingSearch, TensorMapping
 from paritop.core.layouts import Layout, letters
+from paritop.core.model import Precision
 from paritop.core.tensors import TensorSpec
 from paritop.errors import MismatchError, ModelError
 from paritop.mapping import outputs
 from paritop.mapping.inputs import candidate_mappings
 from paritop.mapping.outputs import OutputMapping, SampleOutputs
 from paritop.mapping.rules import MAX_SEARCHED_RANK, permuted
+from paritop.verdict.default_rule import LIMITS_DB
+from paritop.verdict.evidence import OutputEvidence
 
 _MAX_TRIES = 8
+_FEW_VALUES = 8
 _MAX_SEARCHED_ELEMENTS = 1 << 22
 
 
-async def missing_layouts(
+async def reordering(
+    evidence: OutputEvidence,
+    search: MappingSearch,
+    known: tuple[TensorMapping, SampleOutputs] | None,
+    precision: Precision,
+    channels_last: bool,
+) -> OutputEvidence:
+    """The evidence, with the other order under which the values would agree, if there is one."""
+    # Merely scraping past a low limit can be chance.
+    before = min(output.score for output in known[0].output_mappings) if known else 0
+    usual = min(LIMITS_DB[precision], 60)
+    if known and before >= usual:
+        return evidence
+    few = known is not None and sum(each.size for each in known[1][0].values()) < _FEW_VALUES
+    limit = 60 if few else min(max(usual, before + 12), 60)
+    if known and (swapped := await _swapped_names(search, known[0], limit)):
+        return replace(evidence, swapped=swapped)
+    return replace(evidence, reordering=await _missing_layouts(search, known, limit, channels_last))
+
+
+async def _missing_layouts(
     search: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None, limit_db: float, channels_last: bool
 ) -> str:
     """The line for paritop.toml that would make the first sample agree, if there is one.
@@ -42,8 +66,8 @@ async def missing_layouts(
             return ""
         found = inputs | {
             output.source.name: output.layout
-            for output in output_mappings
-            if output.layout == permuted(output.layout.axes)
+            for output, refused in zip(output_mappings, mapping.output_mappings, strict=True)
+            if output.layout.axes and output.layout.axes != refused.layout.axes
         }
         entries = [_entry(name, layout, channels_last) for name, layout in {**rules.declared, **found}.items()]
         return f"layouts = {{ {', '.join(entries)} }}" if found else ""
@@ -53,12 +77,30 @@ async def missing_layouts(
     for guess in itertools.islice(_input_guesses(search, known[0] if known else None), _MAX_TRIES):
         declared = replace(search.declared, rules=replace(rules, declared={**rules.declared, **guess}))
         try:
-            mapping, runs = await replace(search, declared=declared, resize=False).build(probes=1)
+            mapping, runs = await replace(search, declared=declared, resize=False).build(trials=1)
         except ModelError:
             continue
         if answer := await line(guess, mapping, runs[0]):
             return answer
     return ""
+
+
+async def _swapped_names(search: MappingSearch, failed: TensorMapping, limit_db: float) -> str:
+    """If the values agree once the names are ignored, a sentence on which tensor holds which."""
+    if max(len(failed.feeds), len(failed.output_mappings)) < 2:
+        return ""
+    declared = replace(search.declared, rules=replace(search.declared.rules, ignores_names=True))
+    try:
+        by_value, _ = await replace(search, declared=declared, resize=False).build()
+    except (ModelError, MismatchError):
+        return ""
+    named = failed.counterparts()
+    moved = [(own, other) for own, other in by_value.counterparts().items() if other and other != named[own]]
+    if not moved or any(output.score < limit_db for output in by_value.output_mappings):
+        return ""
+    held = ", and ".join(f"{other} is the source's {own}" for own, other in moved)
+    line = ", ".join(f"{_key(own)} = {json.dumps(other, ensure_ascii=False)}" for own, other in moved)
+    return f"its tensors are swapped: {held}. Correct their names, or add to its [[pair]]: names = {{ {line} }}"
 
 
 def _input_guesses(search: MappingSearch, failed: TensorMapping | None) -> Iterator[dict[str, Layout]]:
@@ -96,5 +138,8 @@ def _effect(spec: TensorSpec, layout: Layout) -> tuple[int, ...]:
 def _entry(name: str, layout: Layout, channels_last: bool) -> str:
     axes = layout.axes or ()
     source = letters(len(axes), channels_last)
-    key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
-    return f'{key} = ["{source}", "{"".join(source[axis] for axis in axes)}"]'
+    return f'{_key(name)} = ["{source}", "{"".join(source[axis] for axis in axes)}"]'
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)

@@ -14,13 +14,15 @@ from paritop.checks.spec import CheckSpec
 from paritop.core.layouts import Layout
 from paritop.core.model import Model, Precision, Signature
 from paritop.core.tensors import Tensors, TensorSpec, spec_of
-from paritop.errors import ModelError, RefusedError
+from paritop.errors import LoadRefusedError, ModelError, RefusedError
 from paritop.formats.registry import FORMATS, format_of_model, runtimes
 from paritop.inputs.recording import Recording
 from paritop.inputs.samples import Sample
 from paritop.mapping import names
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError, agreement_db
+from paritop.probes.probe import Probe
+from paritop.results import Cell
 from paritop.runners.functions import FunctionRunners, UserFunction
 from paritop.targets.host import HostTarget
 from paritop.targets.target import Target, ignore_stage
@@ -37,6 +39,8 @@ class CheckResources:
 
     cache: SampleCache = field(default_factory=SampleCache)
     functions: FunctionRunners = field(default_factory=FunctionRunners)
+    failing_probes: dict[Cell, Probe] = field(default_factory=dict)
+    """The last that each cell failed on. It is tried first, even once the constant that led to it is gone."""
 
 
 class Reference(ABC):
@@ -67,10 +71,6 @@ class Reference(ABC):
         yield self.run
 
 
-class _LoadRefusedError(RefusedError):
-    """The runtime refused the model itself, and not an input."""
-
-
 class ModelReference(Reference):
     """A source model, run on the host."""
 
@@ -92,12 +92,12 @@ class ModelReference(Reference):
         target = self._target
         try:
             return await self._run_on(target, signature, sample)
-        except _LoadRefusedError as refusal:
+        except LoadRefusedError as refusal:
             if not (plain := self._plain(target)):
                 raise
             try:
                 outputs = await self._run_on(plain, signature, sample)
-            except _LoadRefusedError:
+            except LoadRefusedError:
                 raise refusal from None
             self._use(plain, "cannot load it")
             return outputs
@@ -142,7 +142,7 @@ class ModelReference(Reference):
                         loaded = True
                         return await session.run(signature, sample.source, resume=True)
             except RefusedError as refusal:
-                raise refusal if loaded else _LoadRefusedError(refusal.message, refusal.detail) from None
+                raise refusal if loaded else LoadRefusedError(refusal.message, refusal.detail) from None
 
         how = repr((target, signature.name, [spec.name for spec in signature.outputs]))
         return await self._resources.cache.outputs(self._model, how, sample.source, compute)

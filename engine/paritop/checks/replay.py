@@ -1,19 +1,27 @@
 """Running one sample of a finished check again, to look at its tensors. None are kept in between."""
 
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 
 from paritop.checks.check import Check
 from paritop.checks.references import RunSource
 from paritop.checks.runtime_errors import naming_model
 from paritop.core.quantization import decode
+from paritop.core.tensors import Tensors
+from paritop.errors import RefusedError
 from paritop.inputs.samples import Sample
 from paritop.mapping.outputs import OutputMapping, SampleOutputs
+from paritop.probes.probe import Probe, ProbeKind
 from paritop.targets.target import ignore_stage
 from paritop.values import Compared, Values, channel_axis
 
 
-async def replay(check: Check, index: int) -> Values:
+async def replay(check: Check, which: int | Probe) -> Values:
     check_spec, mappings, in_sequence = check.check_spec, check.mappings, check.check_spec.options.rule.sequence
+    index, probe = (which, None) if isinstance(which, int) else (which.draw, which)
+    if probe:
+        in_sequence = probe.kind is ProbeKind.STEPS
+        mappings = mappings if in_sequence else [check.mapping_of(probe)]
     last: dict[int, tuple[Sample, SampleOutputs]] = {}
     async with AsyncExitStack() as stack:
         session = await stack.enter_async_context(
@@ -24,9 +32,11 @@ async def replay(check: Check, index: int) -> Values:
             run_source = await stack.enter_async_context(check.reference.sequence([each.source for each in mappings]))
         for step in range(0 if in_sequence else index, index + 1):
             for position, mapping in enumerate(mappings):
-                sample = await mapping.sample(step)
+                sample = await (mapping.probe_sample(replace(probe, draw=step)) if probe else mapping.sample(step))
                 expected = await run_source(mapping.source, sample)
-                with naming_model(check_spec.converted):
+                actual: Tensors = {}
+                # An input that the conversion refuses is still worth saving.
+                with suppress(*[RefusedError] * bool(probe)), naming_model(check_spec.converted):
                     actual = await session.run(mapping.converted, sample.converted, in_sequence and bool(last))
                 last[position] = sample, (expected, actual)
     return Values(
@@ -42,7 +52,7 @@ async def replay(check: Check, index: int) -> Values:
 
 def _compared(output: OutputMapping, run: SampleOutputs, channels_last: bool) -> Compared:
     expected, actual = decode(run[0][output.source.name], output.source), None
-    if output.converted:
+    if output.converted and run[1]:
         aligned = output.align(run)
         actual = decode(run[1][output.converted.name] if aligned is None else aligned, output.converted)
     axis = channel_axis(expected.ndim, channels_last)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from paritop.checks.declarations import by_tensor
 from paritop.checks.spec import CheckOptions
-from paritop.checks.tensor_mapping import TensorMapping
+from paritop.checks.tensor_mapping import RESIZED_SAMPLE, TensorMapping
 from paritop.config import schema
 from paritop.core.model import Precision
 from paritop.core.quantization import decode
@@ -19,11 +19,13 @@ from paritop.mapping import names
 from paritop.mapping.outputs import OutputMapping, SampleOutputs
 from paritop.mapping.signatures import SignatureMapping
 from paritop.metrics.decibels import show_db
-from paritop.results import Result
+from paritop.probes.sizes import probe_of_shapes
+from paritop.results import FailingInput, Result
 from paritop.verdict.declared_rule import ONNX_RULE
 from paritop.verdict.default_rule import VerdictContext, stress_slack
 from paritop.verdict.evidence import OutputEvidence
 from paritop.verdict.output_checker import OutputChecker
+from paritop.verdict.probe_rule import UsualError
 
 _KEPT_SAMPLES, _KEPT_ELEMENTS = 8, 1 << 14
 
@@ -38,6 +40,15 @@ class RankedSample(NamedTuple):
 
     async def sample(self) -> Sample:
         return await self.mapping.sample(self.position)
+
+    def describe(self) -> FailingInput:
+        resized = self.position % 4 == RESIZED_SAMPLE and self.mapping.resized != self.mapping.feeds
+        kind = "very large values" if self.stress else "ordinary values"
+        if self.mapping.user_inputs.series:
+            kind = "your own inputs"
+        elif resized:
+            kind = probe_of_shapes(self.mapping.resized, self.mapping.feeds).description
+        return FailingInput(description=f"{kind} (sample {self.position})", sample=self.position)
 
 
 class ResultBuilder:
@@ -92,6 +103,20 @@ class ResultBuilder:
                 kept = decode(values[:: values.size // _KEPT_ELEMENTS | 1].copy(), spec)
                 self.converted_values[mapping, sample.index, checker.output.source.name] = kept
 
+    @property
+    def count(self) -> int:
+        return len(self._stress) // len(self._mappings)
+
+    def usual_errors(self, mapping: TensorMapping) -> dict[str, UsualError]:
+        return {name: checker.usual_error for name, checker in self._by_output(mapping).items()}
+
+    def meets_own_tolerance(self, mapping: TensorMapping, output: OutputMapping, run: SampleOutputs) -> bool:
+        return self._by_output(mapping)[output.source.name].meets_own_tolerance(run)
+
+    def _by_output(self, mapping: TensorMapping) -> dict[str, OutputChecker]:
+        position = [each.source.name for each in self._mappings].index(mapping.source.name)
+        return {checker.output.source.name: checker for checker in self._checkers[position]}
+
     def ranked_samples(self) -> list[RankedSample]:
         """The sample that shows the most comes first."""
 
@@ -116,7 +141,7 @@ class ResultBuilder:
             for mapping, of_signature in zip(self._mappings, self._checkers, strict=True)
             for checker in of_signature
         ]
-        notes = [*blank.notes, *self._signatures.notes, *(note for mapping in self._mappings for note in mapping.notes)]
+        notes = [*blank.notes, *(note for mapping in self._mappings for note in mapping.notes)]
         if undefined := sum(checker.undefined for checker in checkers):
             notes.append(f"{undefined} values were left out: the source gives NaN or infinity, the conversion not.")
         if self._clipped:
@@ -128,15 +153,27 @@ class ResultBuilder:
             drift = min(drifts, key=min)
             notes.append(f"State was carried over: {show_db(drift[0])} at first, {show_db(drift[-1])} at the end.")
         inputs = tuple(plan.report() for mapping in self._mappings for plan in mapping.feeds)
+        untested = [f"the signature {name}, which only one side has" for name in self._signatures.unmatched]
+        if not self._options.probes:
+            refused = (probe_of_shapes(each.refused, each.feeds) for each in self._mappings if each.refused)
+            untested += [f"{probe.description}, which it declares but refuses" for probe in refused]
+        base = replace(
+            blank,
+            precision=self._precision.value,
+            notes=tuple(notes),
+            inputs=inputs,
+            untested=tuple(untested),
+            assumptions=tuple(each for mapping in self._mappings for each in mapping.assumptions()),
+        )
         return OutputEvidence(
-            base=replace(blank, precision=self._precision.value, notes=tuple(notes), inputs=inputs),
+            base=base,
+            worst_sample=next((each.describe() for each in self.ranked_samples()), None),
             outputs=tuple(outputs),
             precision=self._precision,
             real_inputs=all(mapping.user_inputs.series for mapping in self._mappings),
             recorded=self._recorded,
             responds=any(checker.output.source.connected for checker in checkers),
             missing_signature=next(iter(self._signatures.missing), None),
-            caveats=tuple(mapping.caveat for mapping in self._mappings if mapping.caveat),
         )
 
 

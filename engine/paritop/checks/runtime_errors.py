@@ -23,7 +23,7 @@ _MAX_CAUSE = 300
 
 
 @contextmanager
-def naming_model(model: Model) -> Iterator[None]:
+def naming_model(model: Model, refusal: type[RefusedError] = RefusedError) -> Iterator[None]:
     try:
         yield
     except RunnerLostError as problem:
@@ -41,4 +41,4 @@ def naming_model(model: Model) -> Iterator[None]:
         elif _UNSUPPORTED.search(detail):
             step = "Convert it with operators that this runtime has, or upgrade the runtime"
         has_step = re.search(r"\. (Convert|Export|Save|Install|Upgrade|Use|Did you mean|Choose)\b", cause)
-        raise RefusedError(f"{model.name} cannot run: {cause}" + ("" if has_step else f". {step}"), detail) from None
+        raise refusal(f"{model.name} cannot run: {cause}" + ("" if has_step else f". {step}"), detail) from None

@@ -28,6 +28,7 @@ class CheckOptions:
     """None if nobody chose: then it is all the given inputs, or the default."""
     seed: int
     timeout: float
+    probes: bool = True
     reference: Target
     """Where a source model runs."""
     files: Mapping[str, StampedFiles] = field(default_factory=dict)

@@ -2,27 +2,32 @@
 
 import asyncio
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from paritop.checks.cache import SampleCache
 from paritop.checks.declarations import DeclaredMapping, by_tensor
 from paritop.checks.references import RunSource
 from paritop.checks.user_inputs import UserInputs
-from paritop.core.layouts import show_shape
+from paritop.core.layouts import Shape, show_shape
 from paritop.core.model import Signature
 from paritop.core.tensors import Tensors, spec_of
 from paritop.core.wire import ELEMENT_TYPES
-from paritop.errors import ModelError, RefusedError
+from paritop.errors import LoadRefusedError, ModelError, RefusedError
 from paritop.inputs import samples
 from paritop.inputs.recipes import InputRecipe
-from paritop.inputs.samples import InputOptions, InputPlan, Sample
+from paritop.inputs.samples import InputOptions, InputPlan, Sample, within_declared_limits
+from paritop.inputs.sizes import DynamicSizes, first_sizes, second_sizes
 from paritop.mapping import inputs as input_mapping
 from paritop.mapping import outputs
 from paritop.mapping.inputs import InputMapping
 from paritop.mapping.outputs import OutputMapping, SampleOutputs
+from paritop.mapping.rules import MatchedBy
+from paritop.probes.probe import Probe
 
 _BEYOND_DOUBT_DB = 90.0
+_NO_SIZE = "no usual size is within the bounds that the models declare. Give its inputs a `shape` in paritop.toml"
 RESIZED_SAMPLE = 2
 """This sample of every four has the second size."""
 
@@ -41,8 +46,8 @@ class TensorMapping:
     cache: SampleCache
     output_mappings: tuple[OutputMapping, ...] = ()
     notes: tuple[str, ...] = ()
-    caveat: str = ""
-    """What a pass does not cover."""
+    refused: tuple[InputPlan, ...] = ()
+    """The same at a size that the source takes, and that the conversion declares but refuses."""
 
     async def sample(self, index: int) -> Sample:
         chosen = self.resized if index % 4 == RESIZED_SAMPLE else self.feeds
@@ -53,6 +58,33 @@ class TensorMapping:
         return await (
             asyncio.to_thread(make) if self.user_inputs.series else self.cache.sample((chosen, self.seed, index), make)
         )
+
+    async def probe_sample(self, probe: Probe) -> Sample:
+        def make() -> Sample:
+            return probe.sample(self.feeds, self.seed, self.user_inputs.given(probe.draw))
+
+        key = self.feeds, self.seed, probe
+        return await (asyncio.to_thread(make) if self.user_inputs.series else self.cache.sample(key, make))
+
+    @property
+    def _matches(self) -> list[InputMapping | OutputMapping]:
+        return [*(plan.input_mapping for plan in self.feeds), *self.output_mappings]
+
+    def counterparts(self) -> dict[str, str]:
+        """By the names that users know them by. One that has none has an empty one."""
+        return {
+            each.source.alias or each.source.name: each.converted.alias or each.converted.name if each.converted else ""
+            for each in self._matches
+        }
+
+    def assumptions(self) -> Iterator[str]:
+        """What was bridged, or matched by nothing but its values. A program that uses the conversion must know."""
+        for each in self._matches:
+            own, other = (spec.alias or spec.name if spec else "" for spec in (each.source, each.converted))
+            if each.converted and each.by is MatchedBy.VALUE:
+                yield f"{other} is the source's {own}, going by its values"
+            if each.converted and each.layout.moves_axes:
+                yield f"{own} goes from {each.layout.label}"
 
     def redrawn(self, change: Callable[[InputRecipe], InputRecipe]) -> "TensorMapping":
         first, second = (
@@ -70,13 +102,15 @@ class MappingSearch:
     wanted: InputOptions
     chosen_outputs: Sequence[str]
     resize: bool
+    knows_source_layout: bool
+    """False for a function or a recording, whose tensors may be in any."""
     seed: int
     cache: SampleCache
     load_user_inputs: Callable[[Sequence[InputMapping]], UserInputs]
     run_source: RunSource
     run_converted: RunSource
 
-    async def build(self, probes: int = 2) -> tuple[TensorMapping, list[SampleOutputs]]:
+    async def build(self, trials: int = 2) -> tuple[TensorMapping, list[SampleOutputs]]:
         """The mapping, and the runs of its first samples."""
         source = self.declared.source
         for spec in (*source.inputs, *source.outputs, *self.converted.inputs, *self.converted.outputs):
@@ -90,7 +124,7 @@ class MappingSearch:
         refusals = []
         for candidate in candidates[: input_mapping.MAX_CANDIDATES]:
             try:
-                mapping, runs = await self._try(candidate, probes, rivals=len(candidates) > 1)
+                mapping, runs = await self._try(candidate, trials, rivals=len(candidates) > 1)
             except RefusedError as refusal:
                 refusals.append(refusal)
                 continue
@@ -111,20 +145,22 @@ class MappingSearch:
         return await self._confirm_second_size(mapping), runs
 
     async def _try(
-        self, candidate: Sequence[InputMapping], probes: int, rivals: bool
+        self, candidate: Sequence[InputMapping], trials: int, rivals: bool
     ) -> tuple[TensorMapping, list[SampleOutputs]]:
-        mapping = await self._accepted_by_source(candidate)
+        mapping, first = await self._accepted(candidate)
         runs = []
-        for index in range(min(probes, mapping.user_inputs.count or probes)):
+        for index in range(min(trials, mapping.user_inputs.count or trials)):
             sample = await mapping.sample(index)
             expected = await self.run_source(mapping.source, sample)
-            runs.append((expected, await self.run_converted(self.converted, sample)))
+            runs.append((expected, await self.run_converted(self.converted, sample) if index else first))
             source = self._as_run(mapping.source, runs[0][0])
-            if not (rivals or outputs.values_decide(source, self.converted, runs[0], self.declared.rules)):
+            rules = self.declared.rules
+            if self.knows_source_layout:
+                inputs_moved = any(each.layout.moves_axes for each in candidate)
+                rules = outputs.output_rules(source, self.converted, runs[0], rules, inputs_moved)
+            if not (rivals or outputs.values_decide(source, self.converted, runs[0], rules)):
                 break
-        output_mappings = await asyncio.to_thread(
-            outputs.map_outputs, source, self.converted, runs, self.declared.rules
-        )
+        output_mappings = await asyncio.to_thread(outputs.map_outputs, source, self.converted, runs, rules)
         notes = (*self.declared.notes, *self._notes(mapping.feeds, output_mappings))
         return replace(mapping, source=source, output_mappings=output_mappings, notes=notes), runs
 
@@ -142,8 +178,23 @@ class MappingSearch:
             raise ModelError(f"the function returns {', '.join(expected) or 'nothing'}. Correct it, or `outputs`")
         return replace(source, outputs=tuple(spec for spec in specs if spec.name in chosen or not chosen))
 
-    async def _accepted_by_source(self, candidate: Sequence[InputMapping]) -> TensorMapping:
-        """With the first sizes and values that the source accepts, and the same at a second size."""
+    async def _accepted(self, candidate: Sequence[InputMapping]) -> tuple[TensorMapping, Tensors]:
+        """With the first sizes and values that both models take. Also returns the conversion's first outputs."""
+        refused: dict[tuple[InputPlan, ...], RefusedError] = {}
+        async with aclosing(self._accepted_by_source(candidate)) as mappings:
+            async for mapping in mappings:
+                try:
+                    outputs = await self.run_converted(self.converted, await mapping.sample(0))
+                except LoadRefusedError:
+                    raise
+                except RefusedError as refusal:
+                    refused[mapping.feeds] = refusal
+                else:
+                    return replace(mapping, refused=next(iter(refused), ())), outputs
+        raise next(iter(refused.values()))
+
+    async def _accepted_by_source(self, candidate: Sequence[InputMapping]) -> AsyncGenerator[TensorMapping]:
+        """With each of the sizes that the source takes, and the same at a second size. Raises if there are none."""
         source, refusals = self.declared.source, dict[tuple[InputPlan, ...], RefusedError]()
         user_inputs = await asyncio.to_thread(self.load_user_inputs, candidate)
         first_given = await asyncio.to_thread(user_inputs.given, 0)
@@ -154,28 +205,34 @@ class MappingSearch:
             if mapping.resized not in refusals:
                 try:
                     await self.run_source(source, await mapping.sample(index))
+                except LoadRefusedError:
+                    raise
                 except RefusedError as refusal:
                     refusals[mapping.resized] = refusal
             return mapping.resized not in refusals
 
-        for sizes in samples.FIRST_SIZES:
+        async def with_second_size(mapping: TensorMapping, sizes: DynamicSizes, few_values: bool) -> TensorMapping:
+            for other_sizes in second_sizes(sizes) if self.resize and not given else ():
+                resized = replace(mapping, resized=samples.feeds(candidate, wanted, other_sizes, few_values))
+                is_new = resized.resized != mapping.feeds and within_declared_limits(resized.resized)
+                if is_new and await accepts(resized, RESIZED_SAMPLE):
+                    return resized
+            return mapping
+
+        taken: set[tuple[Shape, ...]] = set()
+        for sizes in first_sizes((*source.named_sizes, *self.converted.named_sizes)):
             for only_zero_and_one in (False, True):
                 first = samples.feeds(candidate, wanted, sizes, only_zero_and_one)
-                if await accepts(
-                    mapping := TensorMapping(source, self.converted, first, first, user_inputs, self.seed, self.cache),
-                    0,
-                ):
-                    for other_sizes in samples.second_sizes(sizes) if self.resize and not given else ():
-                        resized = replace(
-                            mapping, resized=samples.feeds(candidate, wanted, other_sizes, only_zero_and_one)
-                        )
-                        if resized.resized != first and await accepts(resized, RESIZED_SAMPLE):
-                            return resized
-                    return mapping
-        raise next(iter(refusals.values()))
+                mapping = TensorMapping(source, self.converted, first, first, user_inputs, self.seed, self.cache)
+                shapes = tuple(plan.shape for plan in first)
+                if shapes not in taken and within_declared_limits(first) and await accepts(mapping, 0):
+                    taken.add(shapes)
+                    yield await with_second_size(mapping, sizes, only_zero_and_one)
+        if not taken:
+            raise next(iter(refusals.values()), RefusedError(_NO_SIZE))
 
     async def _confirm_second_size(self, mapping: TensorMapping) -> TensorMapping:
-        """Converters often mark an axis as dynamic and bake its size in. A refusal is no wrong answer: it is noted."""
+        """Converters often mark an axis as dynamic and bake its size in. A refusal is left for the probes to judge."""
         changed = [second for first, second in zip(mapping.feeds, mapping.resized, strict=True) if first != second]
         if not changed:
             return mapping
@@ -183,8 +240,7 @@ class MappingSearch:
         try:
             await self.run_converted(self.converted, await mapping.sample(RESIZED_SAMPLE))
         except RefusedError:
-            caveat = f"it declares dynamic axes but cannot run at a second size ({sizes})"
-            return replace(mapping, resized=mapping.feeds, caveat=caveat)
+            return replace(mapping, resized=mapping.feeds, refused=mapping.refused or mapping.resized)
         return replace(mapping, notes=(*mapping.notes, f"Every fourth sample has a second size: {sizes}."))
 
     def _notes(self, first: Sequence[InputPlan], output_mappings: Sequence[OutputMapping]) -> Iterator[str]:

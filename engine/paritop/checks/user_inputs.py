@@ -16,7 +16,7 @@ from paritop.core.model import Signature
 from paritop.core.tensors import Array, Dim, Tensors
 from paritop.errors import ModelError
 from paritop.inputs import images
-from paritop.inputs.samples import shared_dims
+from paritop.inputs.sizes import shared_dims
 from paritop.inputs.tensor_files import read_tensor
 from paritop.mapping import names
 from paritop.mapping.inputs import InputMapping

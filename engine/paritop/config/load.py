@@ -13,6 +13,7 @@ from msgspec import inspect
 from pathspec import GitIgnoreSpec
 
 from paritop.config.schema import Config
+from paritop.core.paths import require_regular
 from paritop.errors import UsageError
 from paritop.results import HOST
 
@@ -28,6 +29,7 @@ _WORDS = {
 def load(folder: Path) -> Config:
     path = folder / FILE_NAME
     try:
+        require_regular(path)
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{FILE_NAME} is past the limit of 1 MB. Use globs in place of long lists")
         text = path.read_text(encoding="utf-8-sig")

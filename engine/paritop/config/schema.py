@@ -157,6 +157,7 @@ class SharedOptions(Table, frozen=True):
 
     samples: Samples | None = None
     timeout: Positive | None = None
+    probes: bool | None = None
     tolerance: ToleranceRule | None = None
     precision_tolerance: dict[PrecisionKey, ToleranceRule] = {}
     output_tolerance: dict[str, ToleranceRule] = {}

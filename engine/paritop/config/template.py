@@ -15,9 +15,10 @@ _HEAD = """\
 
 # samples = 8          # inputs to try on each pair
 # timeout = 60         # seconds for one inference
+# probes = false       # try only the samples
 # ignore = ["old/"]    # as in .gitignore
 
-# A tolerance for the whole folder. By default it follows each model's precision.
+# A tolerance for the whole folder. By default each operator is held to its own rounding.
 # tolerance = { rule = "allclose", rtol = 1e-3, atol = 1e-5 }
 
 # Another column: the same models on other kernels.

@@ -37,7 +37,7 @@ class ModelInspector(Protocol):
     def graph(self) -> Graph:
         """Return the operators, in an order in which they can run."""
 
-    def probe(
+    def compute(
         self, inputs: Tensors, overrides: Tensors, names: Sequence[str], kernels: Tensors | None = None
     ) -> Tensors:
         """Run from the initial state, and return the real values of the tensors of these names.

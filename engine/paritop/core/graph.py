@@ -113,4 +113,4 @@ class Graph:
     """For each tensor that is quantized with one scale, or has just been dequantized from one."""
     channel_grids: dict[str, ChannelGrids] = field(default_factory=dict)
     takes_kernels: tuple[str, ...] = ()
-    """The operators that can be probed with another kernel in place of their own."""
+    """The operators that can be run with another kernel in place of their own."""

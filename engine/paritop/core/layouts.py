@@ -16,7 +16,9 @@ class ChannelMove(Enum):
     TO_LAST = auto()
     TO_FIRST = auto()
     NONE = auto()
-    """Tools that keep the format keep the layout, so it changed only if the shapes leave no other choice."""
+    """Both formats have their channels in one place, so they moved only if the shapes leave no other choice."""
+    NEVER = auto()
+    """Two files of one format have one layout."""
 
 
 def move_between(before: bool, after: bool) -> ChannelMove:
@@ -34,6 +36,10 @@ class Layout:
     @classmethod
     def of_letters(cls, source: str, converted: str) -> "Layout":
         return cls(tuple(map(source.index, converted)), f"{source} to {converted} as declared")
+
+    @property
+    def moves_axes(self) -> bool:
+        return self.axes is not None and self.axes != tuple(sorted(self.axes))
 
     def fits(self, source: Sequence[Dim] | None, converted: Sequence[Dim] | None) -> bool:
         if self.axes and any(dims is not None and len(dims) != len(self.axes) for dims in (source, converted)):
@@ -69,9 +75,9 @@ def layouts(source: Sequence[Dim] | None, converted: Sequence[Dim] | None, move:
         space = _SPACE.get(rank, "." * (rank - 2))
         last = Layout((0, *range(2, rank), 1), f"NC{space} to N{space}C")
         first = Layout((0, rank - 1, *range(1, rank - 1)), f"N{space}C to NC{space}")
-        if move is not ChannelMove.NONE:
+        if move in (ChannelMove.TO_LAST, ChannelMove.TO_FIRST):
             options.insert(0, last if move is ChannelMove.TO_LAST else first)
-        elif fit(source, converted) < 0:
+        elif move is ChannelMove.NONE and fit(source, converted) < 0:
             options = [last] if rank == 3 else [last, first]
     fits = {option: fit(option.arrange(source), converted) for option in options}
     if (best := max(fits.values())) >= 0:

@@ -47,6 +47,24 @@ class Precisions(NamedTuple):
         return max(self.converted, self.source, self.target, key=lambda each: each.coarseness)
 
 
+@dataclass(frozen=True)
+class Branch:
+    """An operator that chooses between two subgraphs by an input's values."""
+
+    name: str
+    condition: str
+    """The tensor that decides. It is empty if that cannot be read."""
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Enough of a kernel to recognise it in another file."""
+
+    size: int
+    peaks: tuple[float, ...]
+    """Its largest magnitudes, over their mean."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Signature:
     """One way to call a model. Tensors are in the order of the file's graph."""
@@ -54,6 +72,12 @@ class Signature:
     name: str = ""
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    named_sizes: tuple[int, ...] = ()
+    """The constants in its slices, reshapes and masks."""
+    largest_clip: float = 0.0
+    has_pooling: bool = False
+    has_attention: bool = False
+    branches: tuple[Branch, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +94,8 @@ class ModelInfo:
     """Its other files, relative to the main file's folder."""
     may_saturate: bool = False
     """It is quantized, and the host's usual integer kernels do not add exactly."""
+    fingerprints: tuple[Fingerprint, ...] = ()
+    """Of some of its float kernels."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Users' paths and globs, and telling whether a file has changed."""
 
+import errno
 import glob
 import os
 import re
@@ -40,6 +41,12 @@ def stamp(path: Path) -> FileStamp | None:
     return FileStamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
+def require_regular(path: Path) -> None:
+    """Opening a named pipe or a device would wait for ever."""
+    if not S_ISREG(path.stat().st_mode):
+        raise OSError(errno.EINVAL, "it is a pipe, a device or a folder, and not a file", str(path))
+
+
 def is_skipped(name: str) -> bool:
     return name.startswith(".") or name in _SKIPPED_FOLDERS
 
@@ -72,6 +79,7 @@ StampedFiles = tuple[tuple[Path, FileStamp | None], ...]
 
 def copy_hashed(original: Path, copy: Path) -> str:
     """Copy a file, and return the hash of the very bytes that were copied."""
+    require_regular(original)
     digest, chunk = blake3(), memoryview(bytearray(1 << 19))  # It stays in the processor's cache for all three steps.
     copy.parent.mkdir(parents=True, exist_ok=True)
     with original.open("rb") as reader, copy.open("wb") as writer:

@@ -26,7 +26,7 @@ class GetWeights(_Tagged, frozen=True):
     operator: str
 
 
-class Probe(_Tagged, frozen=True):
+class Compute(_Tagged, frozen=True):
     """Sent with the model's inputs, the overrides and the kernels, and answered with the tensors of these names."""
 
     names: list[str]
@@ -46,7 +46,7 @@ class Extract(_Tagged, frozen=True):
     folder: str
 
 
-Question = GetGraph | GetWeights | Probe | Expose | Extract
+Question = GetGraph | GetWeights | Compute | Expose | Extract
 
 
 class Inspect(msgspec.Struct, frozen=True):

@@ -25,6 +25,15 @@ class QuantizationGrid:
         return self.scale * (self.low - self.zero_point), self.scale * (self.high - self.zero_point)
 
 
+@dataclass(frozen=True)
+class Threshold:
+    """A value of an input at which the graph compares, clips or rounds it."""
+
+    value: float
+    exact: bool
+    """Nothing rounds the input on its way there."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class TensorSpec:
     """An input or an output."""
@@ -44,6 +53,17 @@ class TensorSpec:
     """An input that the model first scales down from 0..255."""
     connected: bool = True
     """An input that reaches an output, or an output that depends on an input's values."""
+    thresholds: tuple[Threshold, ...] = ()
+    is_selector: bool = False
+    """An input that is only tested for equality with its `thresholds`."""
+    is_length: bool = False
+    """An input that is compared with a range of positions."""
+    sets_sizes: bool = False
+    """An input whose values decide how large a tensor is, or how long a loop runs."""
+    in_formats_layout: bool = False
+    """An output of a convolution, a pooling or a resize, so its channels are where its format has them."""
+    size_limits: tuple[tuple[int, int], ...] = ()
+    """The least and the greatest size of each axis, where the format can declare them."""
 
 
 def spec_of(name: str, array: Array) -> TensorSpec:

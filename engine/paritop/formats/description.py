@@ -61,6 +61,8 @@ class Format:
     """The first is the usual one, which also reads the file."""
     conversion_order: int
     """Unless a file's producer says otherwise, models are converted from a lower number to a higher one."""
+    only_converted_to: bool = False
+    """No model is trained in it, so a file of it has a source."""
     channels_last: bool = False
     """The layout that converters give to models of this format."""
 

@@ -8,6 +8,7 @@ FORMAT = Format(
     title="OpenVINO IR",
     runs_on=(OPENVINO,),
     conversion_order=60,
+    only_converted_to=True,
     suffixes=(".xml",),
     companion_suffixes=(".bin",),
     content_marker=b"<net ",

@@ -9,6 +9,7 @@ FORMAT = Format(
     title="TFLite",
     runs_on=(LITERT, TENSORFLOW),
     conversion_order=50,
+    only_converted_to=True,
     channels_last=True,
     suffixes=(".tflite",),
     identifier=(4, b"TFL3"),

@@ -32,6 +32,7 @@ class AttentionMask:
         if self.padding is None or source.shape[:2] != self.padding.shape:
             return None
         there = source[self.padding]
-        if there.size > 1 and (there == there.flat[0]).all():
+        is_set = there.size > 1 and (there == there.flat[0]).all()
+        if is_set and (self.padding.all() or (source != there.flat[0]).any()):
             return None
         return self.padding.reshape(*self.padding.shape, *[1] * (source.ndim - 2))

@@ -1,8 +1,11 @@
 """Seeded inputs that are valid for both models and likely to expose a fault."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import PurePosixPath
 from typing import Literal
 
 import numpy as np
@@ -12,6 +15,23 @@ from paritop.core.model import Precision
 from paritop.core.tensors import Array, TensorSpec
 
 DistributionKind = Literal["uniform", "normal", "gaussian", "smooth", "integers", "mask", "positions"]
+
+
+class InputRole(Enum):
+    """What an input is taken for."""
+
+    UNKNOWN_RANGE = auto()
+    """Floats, and nothing in the models says what range they expect."""
+    KNOWN_RANGE = auto()
+    IDS = auto()
+    MASK = auto()
+    POSITIONS = auto()
+    LENGTH = auto()
+    FLAG = auto()
+    SELECTOR = auto()
+    """One number that picks a branch, such as a sample rate."""
+    INTEGERS = auto()
+    USERS_OWN = auto()
 
 
 @dataclass(frozen=True)
@@ -31,8 +51,15 @@ class InputRecipe:
 
     distributions: tuple[Distribution, ...]
     description: str
-    guessed: bool = False
-    """Nothing in the models says what range they expect."""
+    role: InputRole = InputRole.USERS_OWN
+
+    @property
+    def guessed(self) -> bool:
+        return self.role is InputRole.UNKNOWN_RANGE
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return min(each.low for each in self.distributions), max(each.high for each in self.distributions)
 
     def distribution(self, sample: int) -> Distribution:
         return self.distributions[sample % len(self.distributions)]
@@ -43,27 +70,33 @@ _TEXTURES: tuple[DistributionKind, ...] = ("uniform", "smooth", "normal", "smoot
 _FIRST = (Distribution("uniform", -1, 1), Distribution("smooth", 0, 1), Distribution("normal", -3, 3))
 _LATER = (Distribution("uniform", 0, 1), Distribution("smooth", -2.5, 2.5), Distribution("uniform", -0.1, 0.1))
 _NARROW = InputRecipe(
-    (*_FIRST, *_LATER, Distribution("uniform", -2, 2), Distribution("smooth", -1, 1)), "ranges from ±0.1 to ±3", True
+    (*_FIRST, *_LATER, Distribution("uniform", -2, 2), Distribution("smooth", -1, 1)),
+    "ranges from ±0.1 to ±3",
+    InputRole.UNKNOWN_RANGE,
 )
 _WIDE = {
     Precision.FP32: InputRecipe(
         (*_FIRST, Distribution("normal", -12, 12), *_LATER, Distribution("smooth", 0, 255, True)),
         "ranges from ±0.1 to 0..255",
-        True,
+        InputRole.UNKNOWN_RANGE,
     ),
     # Pixel values would overflow a faithful float16 model that is not meant for them.
     Precision.FP16: InputRecipe(
         (*_FIRST, Distribution("normal", -24, 24, True), *_LATER, Distribution("uniform", -2, 2)),
         "ranges from ±0.1 to ±24",
-        True,
+        InputRole.UNKNOWN_RANGE,
     ),
 }
+_LOWEST_RATE = 4000
+_RATE = re.compile(
+    r"(?<![a-z0-9])((?P<kilohertz>\d{1,2})k|(?P<hertz>\d{1,2}000|22050|44100))(hz)?(?![a-z0-9])", re.IGNORECASE
+)
 _TAILS = 2.9
 """A range beyond this on both sides is taken for that of standardised features, which rarely come near its ends."""
 
 
 def _spread(low: float, high: float, description: str) -> InputRecipe:
-    return InputRecipe(tuple(Distribution(kind, low, high) for kind in _TEXTURES), description)
+    return InputRecipe(tuple(Distribution(kind, low, high) for kind in _TEXTURES), description, InputRole.KNOWN_RANGE)
 
 
 PIXELS = _spread(0, 255, "pixels from 0 to 255")
@@ -91,24 +124,42 @@ def recipe(
     if limit:
         top = min([limit - 1, *(np.iinfo(dtype).max for dtype in whole if dtype.kind != "b")])
         top = min(top, 2048) if any(spec.dtype == "float16" for spec in specs) else top
-        return InputRecipe((Distribution("integers", 0, top),), f"ids from 0 to {top}")
+        return InputRecipe((Distribution("integers", 0, top),), f"ids from 0 to {top}", InputRole.IDS)
     if "mask" in words and (whole or "attention" in words or shape in id_shapes):
         return InputRecipe(
             (Distribution("mask", 0, 1), Distribution("mask", 0, 1), Distribution("mask", 1, 1)),
             "a mask: ones, then zeros",
+            InputRole.MASK,
+        )
+    named = [each.value for spec in specs if spec.is_selector for each in spec.thresholds]
+    if named and whole and math.prod(shape) == 1 and named[0] > 1 and not only_zero_and_one:
+        value = int(named[0])
+        return InputRecipe(
+            (Distribution("integers", value, value),), f"{value}, as the graph names", InputRole.SELECTOR
         )
     if whole:
-        return _integers(whole, words, shape, id_shapes, only_zero_and_one)
+        is_length = any(spec.is_length for spec in specs) and math.prod(shape[1:]) == 1
+        return _integers(whole, words + " length" * is_length, shape, id_shapes, only_zero_and_one)
     if any(spec.pixels for spec in specs):
         return PIXELS
     return _WIDE.get(stress, _NARROW) if stress else _NARROW
+
+
+def for_named_rate(recipe: InputRecipe, file_name: str) -> InputRecipe:
+    """For an input that the conversion never reads. A file such as vad_16k.onnx claims to take only that rate."""
+    named = _RATE.search(PurePosixPath(file_name).stem)
+    if recipe.role is not InputRole.SELECTOR or recipe.span[0] < _LOWEST_RATE or not named:
+        return recipe
+    rate = int(named["hertz"] or 1000 * int(named["kilohertz"]))
+    return InputRecipe((Distribution("integers", rate, rate),), f"{rate}, the rate in the conversion's name")
 
 
 def _calibrated(low: float, high: float, is_image: bool) -> InputRecipe:
     description = f"the calibrated range, {low:.3g} to {high:.3g}"
     if is_image or not low < 0 < high:
         return _spread(low, high, description)
-    middle = InputRecipe((Distribution("normal", 0.7 * low, 0.7 * high),), f"the middle of {description}")
+    normal = Distribution("normal", 0.7 * low, 0.7 * high)
+    middle = InputRecipe((normal,), f"the middle of {description}", InputRole.KNOWN_RANGE)
     return middle if min(-low, high) > _TAILS else _spread(low, high, description)
 
 
@@ -116,15 +167,15 @@ def _integers(
     dtypes: list[np.dtype], words: str, shape: Shape, id_shapes: Sequence[Shape], only_zero_and_one: bool
 ) -> InputRecipe:
     if "position" in words and shape:
-        return InputRecipe((Distribution("positions", 0, shape[-1] - 1),), "positions from 0")
+        return InputRecipe((Distribution("positions", 0, shape[-1] - 1),), "positions from 0", InputRole.POSITIONS)
     if only_zero_and_one or shape in id_shapes or any(dtype.kind == "b" for dtype in dtypes):
-        low, high = int(only_zero_and_one and len(shape) < 2), 1
+        low, high, role = int(only_zero_and_one and len(shape) < 2), 1, InputRole.FLAG
     elif re.search(r"len(gth)?s?\b", words):
-        low, high = 1, min((ids[-1] for ids in id_shapes if ids), default=8)
+        low, high, role = 1, min((ids[-1] for ids in id_shapes if ids), default=8), InputRole.LENGTH
     else:
         low = -128 if all(dtype == np.int8 for dtype in dtypes) else 0
-        high = min(255, *(np.iinfo(dtype).max for dtype in dtypes))
-    return InputRecipe((Distribution("integers", low, high),), f"integers from {low} to {high}")
+        high, role = min(255, *(np.iinfo(dtype).max for dtype in dtypes)), InputRole.INTEGERS
+    return InputRecipe((Distribution("integers", low, high),), f"integers from {low} to {high}", role)
 
 
 def generate(distribution: Distribution, shape: Shape, seed: Sequence[int], is_complex: bool = False) -> Array:

@@ -4,7 +4,6 @@ import math
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,41 +11,15 @@ from paritop.config.schema import InputRule, Preprocessing
 from paritop.core import quantization
 from paritop.core.layouts import SQUEEZED, Shape, fit, show_shape
 from paritop.core.model import Precision
-from paritop.core.tensors import Array, Dim, Tensors, TensorSpec
+from paritop.core.tensors import Array, Dim, Tensors, TensorSpec, Threshold
 from paritop.errors import ModelError
 from paritop.inputs import recipes
 from paritop.inputs.recipes import Distribution, InputRecipe
+from paritop.inputs.sizes import USUAL_SIZES, DynamicSizes, shared_dims, sized
 from paritop.mapping.inputs import InputMapping, describe_match
 from paritop.results import InputMatch
 
 MAX_INPUT_ELEMENTS = 1 << 28
-
-
-class DynamicSizes(NamedTuple):
-    """What dynamic axes are set to."""
-
-    batch: int
-    image: int
-    other: int
-
-
-FIRST_SIZES = (
-    DynamicSizes(1, 64, 16),
-    DynamicSizes(1, 224, 128),
-    DynamicSizes(1, 3, 1024),
-    DynamicSizes(1, 640, 16000),
-    DynamicSizes(1, 1, 1),
-)
-"""Tried in turn until the source runs."""
-
-
-def second_sizes(first: DynamicSizes) -> list[DynamicSizes]:
-    """Likewise, for the samples that show whether a size was baked into the conversion."""
-    return [
-        DynamicSizes(2, first.image * 3 // 2, first.other * 3 // 2),
-        first._replace(batch=2),
-        DynamicSizes(1, first.image * 2, first.other * 2),
-    ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +33,7 @@ class InputOptions:
     """For inputs whose values the user supplies: the shape of the first, and where they come from."""
     untouched: bool = False
     """The source has already seen the given values, so they may not be rounded."""
+    converted_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -71,6 +45,30 @@ class InputPlan:
     recipe: InputRecipe
     rule: InputRule | None = None
     untouched: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.input_mapping.source.name
+
+    @property
+    def label(self) -> str:
+        """Its name in a message."""
+        return self.input_mapping.source.alias or self.name
+
+    @property
+    def is_free(self) -> bool:
+        """The user has said nothing of its values or its shape, so probes may choose them."""
+        return self.rule is None and bool(self.recipe.distributions)
+
+    @property
+    def reaches_converted_outputs(self) -> bool:
+        return self.input_mapping.converted is not None and self.input_mapping.converted.connected
+
+    @property
+    def thresholds(self) -> list[Threshold]:
+        """Those of both graphs, each value once. A quantized input's are no real values."""
+        found = [each for spec in self.input_mapping.specs if not spec.quantized for each in spec.thresholds]
+        return list({np.float32(each.value): each for each in reversed(found)}.values())[::-1]
 
     def report(self) -> InputMatch:
         input_mapping = self.input_mapping
@@ -105,7 +103,7 @@ def feeds(
         for name, size in zip(input_mapping.source.shape or (), merged, strict=False)
         if isinstance(name, str) and isinstance(size, int)
     }
-    shapes = [_sized(merged, known, sizes) for merged in dims]
+    shapes = sized(dims, known, sizes)
     id_shapes = [
         shape
         for input_mapping, shape in zip(candidate, shapes, strict=True)
@@ -122,8 +120,22 @@ def feeds(
         rule = wanted.rules.get(name)
         recipe = InputRecipe((), wanted.given[name][1]) if name in wanted.given else _declared_recipe(rule)
         recipe = recipe or recipes.recipe(input_mapping.specs, shape, wanted.stress, id_shapes, only_zero_and_one)
+        if not (input_mapping.converted and input_mapping.converted.connected):
+            recipe = recipes.for_named_rate(recipe, wanted.converted_name)
         result.append(InputPlan(input_mapping, shape, recipe, rule, wanted.untouched))
     return tuple(result)
+
+
+def within_declared_limits(plans: Sequence[InputPlan]) -> bool:
+    """Whether the sizes that were chosen for dynamic axes are within the bounds that either model gives them."""
+    for plan in (each for each in plans if each.is_free and each.input_mapping.layout is not SQUEEZED):
+        shapes = plan.shape, plan.input_mapping.layout.arrange(plan.shape)
+        for spec, shape in zip(plan.input_mapping.specs, shapes, strict=False):
+            if not all(
+                size in range(low, high + 1) for size, (low, high) in zip(shape, spec.size_limits, strict=False)
+            ):
+                return False
+    return True
 
 
 def _declared_recipe(rule: InputRule | None) -> InputRecipe | None:
@@ -139,17 +151,6 @@ def _declared_recipe(rule: InputRule | None) -> InputRecipe | None:
     return recipes.PIXELS if rule.converted or (rule.mean, rule.scale, rule.std) != (0, 1, 1) else None
 
 
-def shared_dims(input_mapping: InputMapping) -> tuple[Dim, ...] | None:
-    """The source's dimensions, with those that the conversion has fixed filled in."""
-    own, other = input_mapping.source.shape, input_mapping.converted.shape if input_mapping.converted else None
-    if other is None or input_mapping.layout is SQUEEZED:
-        return own
-    converted = input_mapping.layout.restore(other)
-    return (
-        converted if own is None else tuple(b if isinstance(b, int) else a for a, b in zip(own, converted, strict=True))
-    )
-
-
 def _dims(input_mapping: InputMapping, wanted: InputOptions) -> tuple[Dim, ...]:
     name, dims = input_mapping.source.name, shared_dims(input_mapping)
     rule = wanted.rules.get(name)
@@ -163,13 +164,10 @@ def _dims(input_mapping: InputMapping, wanted: InputOptions) -> tuple[Dim, ...]:
     )
 
 
-def _sized(dims: Sequence[Dim], known: dict[str, int], sizes: DynamicSizes) -> Shape:
-    shape = []
-    for axis, dim in enumerate(dims):
-        is_batch = axis == 0 and (len(dims) > 1 or "batch" in str(dim).lower())
-        default = sizes.batch if is_batch else sizes.image if len(dims) >= 4 else sizes.other
-        shape.append(dim if isinstance(dim, int) else known.setdefault(dim, default) if dim else default)
-    return tuple(shape)
+def draw(plan: InputPlan, seed: int, index: int) -> Array:
+    stream = (seed, index, zlib.crc32(plan.name.encode(errors="replace")))
+    is_complex = plan.input_mapping.source.dtype.startswith("complex")
+    return recipes.generate(plan.recipe.distribution(index), plan.shape, stream, is_complex)
 
 
 def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) -> Sample:
@@ -184,10 +182,8 @@ def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) ->
                 )
             raw = quantization.decode(raw, input_mapping.source) if raw.dtype == input_mapping.source.dtype else raw
         else:
-            distribution = plan.recipe.distribution(index)
-            stream = (seed, index, zlib.crc32(name.encode(errors="replace")))
-            raw = recipes.generate(distribution, plan.shape, stream, input_mapping.source.dtype.startswith("complex"))
-            stress |= distribution.stress
+            raw = draw(plan, seed, index)
+            stress |= plan.recipe.distribution(index).stress
         in_source, in_converted = _for_each_side(raw, plan)
         if name in given or plan.rule:
             for spec, real in zip(input_mapping.specs, (in_source, in_converted), strict=False):
@@ -196,7 +192,7 @@ def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) ->
         if input_mapping.converted:
             arranged = input_mapping.layout.to_converted(in_converted)
             if input_mapping.layout is SQUEEZED:
-                arranged = arranged.reshape(_sized(input_mapping.converted.shape or (), {}, FIRST_SIZES[0]))
+                arranged = arranged.reshape(sized([input_mapping.converted.shape or ()], {}, USUAL_SIZES[0])[0])
             converted[input_mapping.converted.name] = quantization.encode(arranged, input_mapping.converted)
             if (
                 input_mapping.converted.grid

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from paritop.core.layouts import show_shape
+from paritop.core.paths import require_regular
 from paritop.core.tensors import Array, Tensors
 from paritop.core.wire import ELEMENT_TYPES
 from paritop.errors import ModelError
@@ -33,6 +34,7 @@ def read_tensor(path: Path, name: str, dtype: str | None = None, shape: Sequence
     """The tensor in a file. Raw and text files need `dtype` and `shape`; `name` picks from an .npz."""
     suffix = path.suffix.lower()
     try:
+        require_regular(path)
         if suffix == ".npz":
             arrays = read_archive(path)
             if name not in arrays and len(arrays) != 1:
@@ -52,6 +54,7 @@ def read_tensor(path: Path, name: str, dtype: str | None = None, shape: Sequence
 
 def read_archive(path: Path) -> Tensors:
     try:
+        require_regular(path)
         if not zipfile.is_zipfile(path):
             raise ValueError("it is cut short, or is not an .npz file")
         with np.load(path) as archive:
@@ -67,6 +70,7 @@ def read_proto(path: Path) -> tuple[str, Array, str]:
     from paritop.core.onnx_schema import schema, to_array
 
     try:
+        require_regular(path)
         tensor = schema.TensorProto.FromString(path.read_bytes())
         if tensor.data_type not in ELEMENT_TYPES:
             raise ValueError("it holds no tensor of floats, integers or booleans")

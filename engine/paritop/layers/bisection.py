@@ -18,7 +18,7 @@ async def first_wrong(
         match = test.match
         if match.source not in known:
             expected = (await tester.source.values([match.source]))[match.source]
-            alone = (await tester.converted.probe([match.converted], {}))[match.converted]
+            alone = (await tester.converted.compute([match.converted], {}))[match.converted]
             snr = TensorError.between(expected, match.to_source(alone, expected.shape)).snr_db
             known[match.source] = snr < min(test.tolerance.limit_db, test.total.snr_db - _WORSE_DB)
         return known[match.source]

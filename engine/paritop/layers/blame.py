@@ -83,9 +83,21 @@ def main_op(ops: Sequence[Op]) -> Op:
     return min(ops, key=lambda op: (op.family in LIGHT, op.family in INERT, op.family is OpFamily.CAST))
 
 
+def _other_size(tested: OperatorTests, culprit: OperatorTest) -> Op | None:
+    """A slice or a pooling that both models have, and whose result has another size in each. It cannot be aligned."""
+    alignment, ops = tested.tester.alignment, culprit.converted_segment.ops
+    names = (*culprit.converted_segment.frontier, *(name for op in ops for name in op.outputs))
+    sizes = {sketch.size for name in names if (sketch := alignment.converted.sketches.get(name))}
+    shared = {op.family for op in ops} & {OpFamily.MOVE, OpFamily.POOL}
+    for op in (each for each in culprit.source_segment.ops if each.family in shared):
+        if (sketch := alignment.source.sketches.get(op.outputs[0])) and sketch.size not in sizes:
+            return op
+    return None
+
+
 def divergence_at(tested: OperatorTests, culprit: OperatorTest, explanation: Explanation | None) -> Divergence:
     in_source, alignment = culprit.source_segment, tested.tester.alignment
-    op = explanation.op if explanation and explanation.op else main_op(in_source.ops)
+    op = (explanation.op if explanation else _other_size(tested, culprit)) or main_op(in_source.ops)
     source, converted = culprit.match.source, culprit.match.converted
     known = bool(explanation and explanation.op) or len(in_source.heavy) <= 1
     if op not in in_source.ops or any(

@@ -27,10 +27,10 @@ class InspectedDeviceModel(InspectedModel):
         super().__init__(host, signature, inputs)
         self._target, self._workers = target, workers
 
-    async def probe(self, names: Sequence[str], overrides: Tensors, kernels: Tensors | None = None) -> Tensors:
+    async def compute(self, names: Sequence[str], overrides: Tensors, kernels: Tensors | None = None) -> Tensors:
         """An experiment with `overrides` asks how the file itself behaves, so the host makes it."""
         if overrides or kernels or not names:
-            return await super().probe(names, overrides, kernels)
+            return await super().compute(names, overrides, kernels)
         model, timeout = self._session.model, self._session.timeout
         path = model.path.with_stem(uuid.uuid4().hex)  # Beside the original, to find the same external data.
         try:

@@ -11,6 +11,7 @@ LIGHT = frozenset({OpFamily.NORM, OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFa
 """What converters fuse, split up or insert. The other families survive conversion one for one."""
 INERT = frozenset({OpFamily.MOVE, OpFamily.CAST})
 _ELEMENTWISE = frozenset({OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.CAST})
+_EXACT_TYPES = ("abs", "neg", "relu", "clip", "max", "maximum", "min", "minimum")
 _SELECTIONS = ("nonmaxsuppression", "nms", "detectionpostprocess", "sort", "hardmax")
 
 
@@ -77,6 +78,14 @@ class GraphIndex:
         while (op := self.writer.get(copies[-1])) and op.family in INERT and len(op.inputs) == 1:
             copies.append(op.inputs[0])
         return copies
+
+    def unrounded(self) -> set[str]:
+        """The inputs, and the tensors that only pick, move or negate their elements."""
+        found = set(self.inputs)
+        for op in self.ops:
+            if found.issuperset(op.inputs) and (op.family in INERT or op.type.lower() in _EXACT_TYPES):
+                found.update(op.outputs)
+        return found
 
     def is_quantized(self, tensor: str) -> bool:
         op = self.writer.get(tensor)

@@ -42,12 +42,12 @@ class InspectedModel:
         written = from_text(reply.texts[0], requests.Extracted)
         return written.inputs, written.outputs
 
-    async def probe(self, names: Sequence[str], overrides: Tensors, kernels: Tensors | None = None) -> Tensors:
+    async def compute(self, names: Sequence[str], overrides: Tensors, kernels: Tensors | None = None) -> Tensors:
         """What these tensors come to when the operators before them read `overrides`, and use these `kernels`."""
         if not names:
             return {}
         given = self._inputs, self._forced | overrides, kernels or {}
-        return (await self._ask(requests.Probe(list(names)), *given)).tensors
+        return (await self._ask(requests.Compute(list(names)), *given)).tensors
 
     def forcing(self, values: Tensors) -> "InspectedModel":
         """The same model on the host, with these tensors set to these values in every run."""
@@ -60,7 +60,7 @@ class InspectedModel:
         largest, start = _FIRST_GUESS * sum(array.nbytes for array in self._inputs.values()) + 1, 0
         while start < len(names):
             count = max(1, BUDGET_BYTES // self.batch_share // largest)
-            batch = await self.probe(names[start : start + count], {})
+            batch = await self.compute(names[start : start + count], {})
             for name, array in batch.items():
                 self._sizes[name] = array.nbytes
                 if self._kept_bytes + array.nbytes <= BUDGET_BYTES:
@@ -71,12 +71,12 @@ class InspectedModel:
 
     async def values(self, names: Sequence[str]) -> Tensors:
         missing = [name for name in dict.fromkeys(names) if name not in self._kept]
-        return {name: self._kept[name] for name in names if name in self._kept} | await self.probe(missing, {})
+        return {name: self._kept[name] for name in names if name in self._kept} | await self.compute(missing, {})
 
     async def values_of_one_run(self, names: Sequence[str]) -> Tensors:
         """With nothing else exposed. A runtime picks its kernels by what is, so two runs may differ."""
         forced = {name: self._forced[name] for name in names if name in self._forced}
-        return forced | await self.probe([name for name in dict.fromkeys(names) if name not in forced], {})
+        return forced | await self.compute([name for name in dict.fromkeys(names) if name not in forced], {})
 
     def batches(self, names: Sequence[str]) -> Iterator[list[str]]:
         """Captured tensors in groups small enough to hold three times over, with their inputs."""

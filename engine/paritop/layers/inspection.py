@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from paritop.checks.result_builder import RankedSample
+from paritop.core.model import Precision
 from paritop.errors import RunnerLostError
 from paritop.layers import head
-from paritop.layers.alignment import TensorMatch
+from paritop.layers.align.alignment import TensorMatch
 from paritop.layers.bisection import first_wrong
 from paritop.layers.blame import divergence_at, first_fault, first_unreached, main_op
 from paritop.layers.explain import explain, ranges
@@ -18,7 +19,7 @@ from paritop.layers.locate import OperatorTests
 from paritop.layers.operator_test import OperatorTest
 from paritop.metrics.decibels import show_db
 from paritop.results import Divergence, Finding, Layer, Reason, Result, Verdict
-from paritop.verdict.decision import decide, is_settled
+from paritop.verdict.decision import decide, decide_on_samples, samples_are_settled
 from paritop.verdict.default_rule import LIMITS_DB
 from paritop.verdict.evidence import OperatorEvidence, OutputEvidence
 
@@ -51,7 +52,8 @@ class LayerInspection:
     def result(self, outputs: OutputEvidence) -> Result:
         result = decide(outputs, self.evidence)
         findings, notes = self.findings, (*result.notes, *self.notes)
-        if self.cost and not result.passed and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE):
+        on_samples = decide_on_samples(outputs, self.evidence)
+        if self.cost and not on_samples.passed and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE):
             findings += (self.cost,)
         elif self.cost and self.cost.kind == "cost":
             notes += (f"{self.cost.message}.",)
@@ -77,11 +79,15 @@ class SampleInspection:
     channels_last: bool
     proved_heads: set[str]
     """The outputs whose heads are known to be right. It is shared by a check's samples, and `fault` adds to it."""
+    only: str | None = None
+    """The one output that is in question, on a probe."""
 
     @property
     def judged_outputs(self) -> list[str]:
         """A float output that meets the user's own tolerance is what the user asked for, whatever computes it."""
-        if is_settled(self.outputs) and decide(self.outputs).passed:
+        if self.only is not None:
+            return [self.only]
+        if samples_are_settled(self.outputs) and decide_on_samples(self.outputs).passed:
             return []
         quantized = self.outputs.precision.quantized
         accepted = {
@@ -124,7 +130,7 @@ class SampleInspection:
             culprit = f"The stretch from {culprit} to {fault.test.source_segment.ops[-1].name}"
         return replace(
             self._listing(fault.test, pins),
-            evidence=OperatorEvidence(fault=f"{culprit} is wrong: {_how_wrong(fault)}"),
+            evidence=OperatorEvidence(fault=f"{culprit} is wrong: {_how_wrong(fault)}", sample=self.sample.describe()),
             divergence=divergence,
             findings=(fault.explanation.finding,) if fault.explanation else (),
             in_file=True,
@@ -134,6 +140,25 @@ class SampleInspection:
         """For an output of another shape, before which no operator that could be tested is wrong."""
         divergence = first_unreached(self.tested)
         return replace(self._listing(None, pins), divergence=divergence, in_file=divergence is not None)
+
+    def first_not_finite(self, pins: Collection[str]) -> LayerInspection:
+        """For a NaN that no one operator is wrong to give, as when an epsilon before it has been rounded to zero."""
+        test = next((each for each in self.tested.tests.values() if each.total.max_abs == math.inf), None)
+        if test is None or not test.source_segment.ops:
+            return LayerInspection()
+        divergence = replace(divergence_at(self.tested, test, None), confirmed=False)
+        finding = Finding(
+            kind="nan",
+            message=f"The first NaN or infinity comes from {divergence.node}",
+            evidence="The source gives the same when it is fed the conversion's inputs, so the cause is in those",
+            fix="Keep it and the operators before it in fp32: a small epsilon is zero in fp16",
+        )
+        is_half = self.outputs.precision is Precision.FP16
+        return replace(
+            self._listing(test, pins),
+            divergence=divergence,
+            findings=(finding if is_half else replace(finding, fix=""),),
+        )
 
     async def vanishing(self, pins: Collection[str]) -> LayerInspection | None:
         """If an output was wrong in the normal run, and is right with the inner tensors exposed."""
@@ -192,6 +217,10 @@ def _how_wrong(fault: Fault) -> str:
         return f"its quantization range leaves {show_db(test.whole.snr_db)}"
     if test.own.snr_db == -math.inf and test.own.max_abs == math.inf:
         return "its values are not finite where the source's are"
+    if not test.excess.signal_rms:
+        return f"it gives values up to {test.own.max_abs:.3g} where the source gives zeros"
+    if not test.excess.allowed_rms:
+        return f"on its own it is off by up to {test.own.max_abs:.6g}, and its types allow no rounding"
     if test.excess.where:
         return f"{test.excess.where} is off by {test.excess.worst:.2g} times what its rounding explains"
     allowed = show_db(test.tolerance.allowed_db)

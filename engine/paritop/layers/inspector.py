@@ -3,9 +3,10 @@
 import asyncio
 import traceback
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from paritop.checks.check import Check
@@ -14,29 +15,30 @@ from paritop.checks.runtime_errors import naming_model
 from paritop.checks.saturation import without_saturation
 from paritop.checks.spec import CheckSpec
 from paritop.checks.tensor_mapping import TensorMapping
-from paritop.core.layouts import move_between
+from paritop.core.layouts import ChannelMove, move_between
 from paritop.core.model import Model, Precision, Signature
 from paritop.core.tensors import Tensors
 from paritop.errors import ParitopError, RunnerLostError
 from paritop.formats.registry import FORMATS
 from paritop.inputs.masks import AttentionMask
 from paritop.inputs.samples import Sample
-from paritop.inputs.tensor_files import write_proto
-from paritop.layers.alignment import TensorMatch
+from paritop.layers.align.alignment import TensorMatch
 from paritop.layers.device_model import InspectedDeviceModel
+from paritop.layers.extraction import extract_operators
 from paritop.layers.head import HeadEntry, measure_entry
 from paritop.layers.inspected_model import InspectedModel
-from paritop.layers.inspection import LayerInspection, SampleInspection
-from paritop.layers.locate import OperatorTests, locate
-from paritop.layers.operator_test import OperatorTest
+from paritop.layers.inspection import Fault, LayerInspection, SampleInspection
+from paritop.layers.locate import locate
+from paritop.layers.probe_inspection import ProbeInspector
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError
+from paritop.probes.probe import Probe
 from paritop.results import Finding, Reason, Verdict
 from paritop.runners.workers import HostWorkers
 from paritop.targets.host import HostTarget
 from paritop.targets.target import Target, ignore_stage
 from paritop.values import Compared, Values, channel_axis
-from paritop.verdict.decision import is_settled
+from paritop.verdict.decision import samples_are_settled
 from paritop.verdict.evidence import BeforeHead, OperatorEvidence
 
 _REPEATABLE_DB = 80.0
@@ -49,8 +51,14 @@ def wanted(check: Check) -> bool:
     """Whether the operators are to be tested: for the verdict, to explain a failure, or because layers are pinned."""
     if not check.outputs.samples or not isinstance(check.check_spec.source, Model):
         return False
+    if check.outputs.evidence.swapped:
+        return False
+    return _wants_samples(check) or bool(check.outputs.evidence.probes.differences)
+
+
+def _wants_samples(check: Check) -> bool:
     failed = check.outputs.verdict is Verdict.FAIL
-    return failed or not is_settled(check.outputs.evidence) or check.check_spec.options.pins is not None
+    return failed or not samples_are_settled(check.outputs.evidence) or check.check_spec.options.pins is not None
 
 
 class LayerInspector:
@@ -82,14 +90,28 @@ class LayerInspector:
         await self._workers.close()
 
     async def _inspect(self, check: Check, extract_to: Path | None) -> LayerInspection:
-        check_spec, outputs, pins = check.check_spec, check.outputs.evidence, check.check_spec.options.pins or ()
-        assert isinstance(check_spec.source, Model)
+        async def extract(fault: Fault) -> None:
+            if extract_to:
+                await extract_operators(fault.tested, fault.test, extract_to)
+
         if check.outputs.verdict is Verdict.FAIL and (finding := await _unrepeatable(check, check.outputs.samples[0])):
             return LayerInspection(findings=(finding,))
         # What this processor's int8 kernels do is no fault of the file.
-        check_spec = without_saturation(check_spec, outputs.base.runtime) or check_spec
-        channels_last = check.reference.channels_last
-        move = move_between(channels_last, FORMATS[check_spec.converted.format].channels_last)
+        check_spec = without_saturation(check.check_spec, check.outputs.evidence.base.runtime) or check.check_spec
+        move = move_between(check.reference.channels_last, FORMATS[check_spec.converted.format].channels_last)
+        found = await self._on_samples(check, check_spec, move, extract) if _wants_samples(check) else LayerInspection()
+        if not (found.evidence.fault or found.divergence):
+            found = await ProbeInspector(check, partial(self._sides, check_spec), move, extract).inspect(found)
+        return _in_users_names(found, check)
+
+    async def _on_samples(
+        self, check: Check, check_spec: CheckSpec, move: ChannelMove, on_fault: Callable[[Fault], Awaitable[None]]
+    ) -> LayerInspection:
+        outputs, pins, channels_last = (
+            check.outputs.evidence,
+            check_spec.options.pins or (),
+            check.reference.channels_last,
+        )
         samples, needed = _samples_to_inspect(check)
         faithful: list[LayerInspection] = []
         entries: defaultdict[str, list[HeadEntry | None]] = defaultdict(list)
@@ -105,26 +127,25 @@ class LayerInspector:
                 inspection = SampleInspection(tested, ranked, outputs, channels_last, proved_heads)
                 is_first = all(each.mapping is not mapping for each in samples[:count])
                 if fault := await inspection.fault(excite_heads=is_first):
-                    if extract_to:
-                        await _extract(fault.tested, fault.test, extract_to)
-                    return _in_users_names(inspection.blaming(fault, pins), check)
+                    await on_fault(fault)
+                    return inspection.blaming(fault, pins)
                 if tested.unreached:
-                    return _in_users_names(inspection.misshapen(pins), check)
+                    return inspection.misshapen(pins)
                 comparable = not (outputs.may_saturate or check_spec.options.rule.sequence)
                 if comparable and (vanishing := await inspection.vanishing(pins)):
-                    return _in_users_names(vanishing, check)
+                    return vanishing
                 for head in () if ranked.stress else inspection.heads:
                     entries[head.output].append(await measure_entry(tested, head))
                 if all(too_narrow) and (fault := await inspection.ruinous_range()):
-                    if extract_to and not too_narrow:
-                        await _extract(fault.tested, fault.test, extract_to)
+                    if not too_narrow:
+                        await on_fault(fault)
                     too_narrow.append(inspection.blaming(fault, pins))
                 else:
                     too_narrow.append(None)
                 faithful.append(inspection.faithful(pins))
                 captured += sides[0].captured_bytes
         if too_narrow[0] and all(each and each.divergence == too_narrow[0].divergence for each in too_narrow):
-            return _in_users_names(too_narrow[0], check)
+            return too_narrow[0]
         shown = next((each for each, ranked in zip(faithful, samples, strict=False) if not ranked.stress), faithful[0])
         covered = all(each.evidence.covered for each in faithful[:needed])
         in_part = any(each.evidence.in_part for each in faithful[:needed])
@@ -138,10 +159,10 @@ class LayerInspector:
         )
         return replace(shown, evidence=evidence, cost=shown.cost if covered else None)
 
-    async def values(self, check: Check, match: TensorMatch, index: int) -> Values:
-        """One aligned tensor on any sample."""
-        mapping = check.outputs.samples[0].mapping
-        sample = await mapping.sample(index)
+    async def values(self, check: Check, match: TensorMatch, which: int | Probe) -> Values:
+        """One aligned tensor on any sample, or on a probe."""
+        mapping = check.outputs.samples[0].mapping if isinstance(which, int) else check.mapping_of(which)
+        sample = await (mapping.sample(which) if isinstance(which, int) else mapping.probe_sample(which))
         async with self._sides(check.check_spec, mapping, sample) as (source, converted):
             expected = (await source.values([match.source])).get(match.source)
             actual = (await converted.values([match.converted])).get(match.converted)
@@ -197,7 +218,7 @@ def _samples_to_inspect(check: Check) -> tuple[list[RankedSample], int]:
         needed += stress
     chosen = {id(each): each for each in needed}
     count = len(chosen)
-    if not is_settled(check.outputs.evidence):
+    if not samples_are_settled(check.outputs.evidence):
         chosen |= {id(each): each for each in (*stress, *ordinary)}
     return list(chosen.values())[: max(count, _MAX_SAMPLES)], count
 
@@ -248,16 +269,3 @@ async def _unrepeatable(check: Check, worst: RankedSample) -> Finding | None:
                     fix="Export it in inference mode, without dropout or random operators",
                 )
     return None
-
-
-async def _extract(operator_tests: OperatorTests, culprit: OperatorTest, destination: Path) -> None:
-    """Write the operators at fault with the source's own values for them, in the layout of ONNX's test data."""
-    source = operator_tests.tester.source
-    names = [name for op in culprit.source_segment.ops for name in (*op.inputs, *op.outputs)]
-    values = await source.values(list(dict.fromkeys(names)))
-    (folder := destination / "test_data_set_0").mkdir(parents=True, exist_ok=True)
-    for role, tensors in zip(
-        ("input", "output"), await source.extract(culprit.source_segment.ops, values, str(destination)), strict=True
-    ):
-        for position, name in enumerate(tensors):
-            write_proto(folder / f"{role}_{position}.pb", name, values[name], "")

@@ -14,29 +14,29 @@ from paritop.core.layouts import ChannelMove, Shape
 from paritop.core.model import Precisions, Signature
 from paritop.core.tensors import Tensors
 from paritop.inputs.masks import AttentionMask
-from paritop.layers.alignment import (
+from paritop.layers.align.alignment import (
     ALIKE_DB,
     AlignedBy,
     LayerAlignment,
     SketchedGraph,
     TensorMatch,
     align_by_value,
+    chance_db,
     is_as_alike,
     nearest,
 )
+from paritop.layers.align.sketch import TensorSketch, solid
+from paritop.layers.align.structure import align_by_structure
 from paritop.layers.graph_index import INERT, GraphIndex, GraphSegment, is_selection
 from paritop.layers.inspected_model import InspectedModel
 from paritop.layers.omissions import align_omission
 from paritop.layers.operator_test import RECOVERY_DB, OperatorTest, OperatorTester
 from paritop.layers.rounding.trial import run_on
-from paritop.layers.sketch import TensorSketch, solid
-from paritop.layers.structure import align_by_structure
 from paritop.mapping.outputs import OutputMapping
 
 _ROUNDS = 6
 _NOISE_ROUNDS = 12
 _MAX_REALIGNED = 200
-_NEARER_DB = 1.0
 _BACK = {ChannelMove.TO_LAST: (2, 0, 1), ChannelMove.TO_FIRST: (1, 2, 0), ChannelMove.NONE: (0, 1, 2)}
 
 
@@ -58,21 +58,27 @@ async def locate(
     precisions: Precisions,
     mask: AttentionMask,
     move: ChannelMove,
+    known: LayerAlignment | None = None,
+    exact_inputs: bool = False,
 ) -> OperatorTests:
+    """`known` is the alignment on another sample, to start from."""
     in_source = await _view(source, mapping.source, ())
     in_converted = await _view(
         converted, mapping.converted, {solid(sketch.shape) for sketch in in_source.sketches.values()}
     )
-    alignment = await asyncio.to_thread(align_by_value, in_source, in_converted)
+    alignment = (
+        known.on(in_source, in_converted) if known else await asyncio.to_thread(align_by_value, in_source, in_converted)
+    )
     unreached = [
         output for output in mapping.output_mappings if output.converted and not _align_output(alignment, output)
     ]
-    tester = OperatorTester(source, converted, alignment, precisions, mask)
-    await _align_without_noise(tester)
+    tester = OperatorTester(source, converted, alignment, precisions, mask, exact_inputs)
+    if not known:
+        await _align_without_noise(tester)
     unreached = [output for output in unreached if not await _align_selection(tester, output)]
     outputs = {output.source.name for output in mapping.output_mappings}
     tests = await tester.read({})
-    if await align_omission(tester, tests):
+    if not known and await align_omission(tester, tests):
         await _align_without_noise(tester)
     tests = await _corrected(tester, tests, outputs)
     coarse = [
@@ -150,7 +156,9 @@ async def _view(side: InspectedModel, signature: Signature, wanted: Collection[S
     inputs, outputs = ([spec.name for spec in specs] for specs in (signature.inputs, signature.outputs))
     graph = GraphIndex(await side.graph(), inputs, outputs)
     sketches: dict[str, TensorSketch] = {}
-    async for batch in side.capture(graph.settled()):
+    # An integer input is compared before any cast, since no operator's test would show what the cast loses.
+    whole = [spec.name for spec in signature.inputs if spec.dtype.startswith(("int", "uint")) and not spec.quantized]
+    async for batch in side.capture(list(dict.fromkeys([*whole, *graph.settled()]))):
         sketches |= await asyncio.to_thread(_sketch, batch, wanted)
     return SketchedGraph(graph, sketches)
 
@@ -191,7 +199,7 @@ def _realign(alignment: LayerAlignment, tests: Mapping[str, OperatorTest]) -> bo
             is_copy = origin[match.converted] == origin[old.converted]
             is_other = not is_copy if test.faithful else (match.converted, match.axes) != (old.converted, old.axes)
             moves = all(op.family in INERT for op in test.source_segment.ops)  # These match their own input.
-            gain = _NEARER_DB if test.faithful else RECOVERY_DB
+            gain = chance_db(test.alone) / 2 if test.faithful else RECOVERY_DB
             ops = (*test.source_segment.ops, *test.converted_segment.ops)
             # Where nothing moves an element, another order of the axes can only be the alignment's own mistake.
             is_reordered = is_copy and all(op.family is not OpFamily.MOVE for op in ops)

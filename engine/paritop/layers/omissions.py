@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Tensors
-from paritop.layers.alignment import AlignedBy, LayerAlignment, nearest
+from paritop.layers.align.alignment import AlignedBy, LayerAlignment, nearest
+from paritop.layers.align.sketch import TensorSketch
 from paritop.layers.graph_index import INERT
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.rounding.trial import run_on
-from paritop.layers.sketch import TensorSketch
 
 _OMISSIBLE = (OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.NORM)
 _MAX_TRIED = 6

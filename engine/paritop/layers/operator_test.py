@@ -14,7 +14,8 @@ from paritop.core.graph import OpFamily
 from paritop.core.model import Precisions
 from paritop.core.tensors import Array, Tensors
 from paritop.inputs.masks import AttentionMask
-from paritop.layers.alignment import LayerAlignment, TensorMatch
+from paritop.layers.align.alignment import LayerAlignment, TensorMatch
+from paritop.layers.align.sketch import TensorSketch
 from paritop.layers.graph_index import GraphSegment
 from paritop.layers.inspected_model import InspectedModel
 from paritop.layers.rounding.declared import DeclaredRounding, Grid, declared_rounding
@@ -22,7 +23,6 @@ from paritop.layers.rounding.jitter import Jitter
 from paritop.layers.rounding.kernels import SMALLEST_HALF
 from paritop.layers.rounding.replay import grid_in_source_layout, replay
 from paritop.layers.rounding.trial import Trial, run_on
-from paritop.layers.sketch import TensorSketch
 from paritop.layers.tolerance import OperatorTolerance
 from paritop.metrics.tensor_error import TensorError
 from paritop.verdict.allowance import Allowance, Excess
@@ -86,6 +86,8 @@ class OperatorTester:
     alignment: LayerAlignment
     precisions: Precisions
     mask: AttentionMask = field(default_factory=AttentionMask)
+    exact_inputs: bool = False
+    """The model's inputs lie on a threshold on purpose, and no rounding can take them off it."""
 
     async def converted_values(self, names: Iterable[str], one_run: bool = True) -> Tensors:
         """The conversion's values for these tensors of the source, in the source's layout."""
@@ -130,7 +132,8 @@ class OperatorTester:
 
     @property
     def _jitter(self) -> Jitter:
-        return Jitter(self.source, self.converted, self.alignment)
+        exact = self.alignment.source.graph.unrounded() if self.exact_inputs else set()
+        return Jitter(self.source, self.converted, self.alignment, exact)
 
     async def _trials(self, names: Sequence[str], one_run: bool = True) -> tuple[list[Trial], Tensors]:
         """Also returns what these tensors are in the source's own run."""

@@ -8,8 +8,9 @@ from paritop.core.model import Precision
 from paritop.layers.inspection import LayerInspection
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import agreement_db
+from paritop.probes.probe import Probe
 from paritop.results import Reason, Verdict
-from paritop.verdict.decision import decide, is_settled
+from paritop.verdict.decision import decide_on_samples, samples_are_settled
 from paritop.verdict.evidence import OperatorEvidence
 
 _IN_FILE = "The fault is in the file itself: the layers shown are those of its run on the host."
@@ -27,6 +28,12 @@ def from_host(check: Check, host: Check, found: LayerInspection | None) -> Layer
         return None
     if (agreement := _agreement(check, host)) is None:
         return None
+    evidence = replace(evidence, cleared_probes=_cleared_here(check, host, evidence))
+    if any(
+        each.is_gross and each.probe not in evidence.cleared_probes
+        for each in check.outputs.evidence.probes.differences
+    ):
+        return None
     note = f"It agrees with the same file on the host ({show_db(agreement)}), where its operators were tested."
     return LayerInspection(evidence=evidence, cost=found.cost if found else None, notes=(note,) * evidence.covered)
 
@@ -40,14 +47,27 @@ def unproven_here(check: Check, host: Check, found: LayerInspection | None, own:
     if not evidence.covered or lowest[0] < lowest[1] - _NO_WORSE_DB or _fails_alone(check, host):
         return own
     note = f"Its limit comes from the same file on the host, which is faithful and reaches {show_db(lowest[1])}."
-    return replace(own, evidence=replace(evidence, only_on_host=True), notes=(*own.notes, note))
+    evidence = replace(evidence, only_on_host=True, cleared_probes=_cleared_here(check, host, evidence))
+    return replace(own, evidence=evidence, notes=(*own.notes, note))
 
 
 def _host_evidence(host: Check, found: LayerInspection | None) -> OperatorEvidence:
     outputs = host.outputs.evidence
-    if is_settled(outputs):
-        return OperatorEvidence(covered=bool(outputs.outputs) and all(each.exact for each in outputs.outputs))
-    return found.evidence if found else OperatorEvidence()
+    evidence = found.evidence if found else OperatorEvidence()
+    if samples_are_settled(outputs):
+        exact = bool(outputs.outputs) and all(each.exact for each in outputs.outputs)
+        return OperatorEvidence(covered=exact, cleared_probes=evidence.cleared_probes)
+    return evidence
+
+
+def _cleared_here(check: Check, host: Check, evidence: OperatorEvidence) -> frozenset[Probe]:
+    """The probes on which the host's operators are faithful, and this target does no worse."""
+    on_host = {each.probe: each.agreement_db for each in host.outputs.evidence.probes.differences}
+    return frozenset(
+        each.probe
+        for each in check.outputs.evidence.probes.differences
+        if each.probe in evidence.cleared_probes and each.agreement_db >= on_host[each.probe] - _NO_WORSE_DB
+    )
 
 
 def _fails_alone(check: Check, host: Check) -> bool:
@@ -66,7 +86,7 @@ def _agreement(check: Check, host: Check) -> float | None:
         return None
     if not here or here.keys() != there.keys() or _fails_alone(check, host):
         return None
-    if decide(check.outputs.evidence).reason in (Reason.NO_SIGNAL, Reason.NOT_FINITE):
+    if decide_on_samples(check.outputs.evidence).reason in (Reason.NO_SIGNAL, Reason.NOT_FINITE):
         return None
     lowest = math.inf
     for (signature, position, output), values in here.items():

@@ -7,6 +7,9 @@ from paritop.core.tensors import TensorSpec
 
 _DECORATION = re.compile(r"^serving_default_|:0$|^tflite2onnx_quant_|_dequantized$")
 _NUMBERED = re.compile(r"((stateful)?partitionedcall|identity|outputs?|inputs?|args|keras_?tensor)(_\d+)*")
+_LAYER_TYPE = re.compile(
+    r"dense|conv(\dd)?|linear|activation|add|mul|matmul|concat(enate)?|reshape|softmax|sigmoid|relu|tanh|input_layer|"
+)
 _CHOSEN = re.compile(r"(in|out)put(_\d+)?")
 
 
@@ -60,4 +63,34 @@ def bind(sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> dict
     for source, other in matches:
         if sum(a is source or b is other for a, b in matches) == 1:
             bound[source.name] = other
-    return bound
+    return bound | _extended(
+        [s for s in rest if s.name not in bound], [c for c in exact.values() if c not in bound.values()]
+    )
+
+
+def _extended(sources: list[TensorSpec], converted: list[TensorSpec]) -> dict[str, TensorSpec]:
+    """Names that one side has only added to, such as start and start_logits, where that leaves no choice."""
+    pairs = [(source, other) for source in sources for other in converted if _extends(source, other)]
+    for source, other in pairs:
+        if sum(a is source for a, _ in pairs) == 1 and (
+            sum(b is other for _, b in pairs) == 1 or _is_nearest(source, other, pairs)
+        ):
+            rest = [each for each in sources if each is not source], [each for each in converted if each is not other]
+            return {source.name: other} | _extended(*rest)
+    return {}
+
+
+def _is_nearest(source: TensorSpec, other: TensorSpec, pairs: list[tuple[TensorSpec, TensorSpec]]) -> bool:
+    """aux_logits_0 extends both logits and aux_logits, and stands for the longer."""
+    return all(len(_words(rival)) < len(_words(source)) for rival, b in pairs if b is other and rival is not source)
+
+
+def _words(spec: TensorSpec) -> list[str]:
+    return _plain(spec.alias or spec.name).split("_")
+
+
+def _extends(source: TensorSpec, converted: TensorSpec) -> bool:
+    """A layer's type with a number, as in dense_1, is no name that a person gave: converters number them anew."""
+    short, long = sorted((_words(source), _words(converted)), key=len)
+    is_made_up = _NUMBERED.fullmatch("_".join(short)) or short[-1].isdigit() or _LAYER_TYPE.fullmatch("_".join(short))
+    return not is_made_up and any(long[at : at + len(short)] == short for at in range(len(long)))

@@ -60,6 +60,15 @@ def _options(
                 yield names.resemble(spec, other), OutputMapping(*share_grid(spec, other), layout, by)
 
 
+def output_rules(
+    source: Signature, converted: Signature, run: SampleOutputs, rules: MappingRules, inputs_moved: bool
+) -> MappingRules:
+    """The rules for the outputs, given what they and the inputs show of the conversion's layout."""
+    unambiguous = _options(source, converted, run, rules.for_outputs(inputs_moved, any_output_moved=False))
+    by_graphs = all(any(spec.in_formats_layout for spec in each.outputs) for each in (source, converted))
+    return rules.for_outputs(inputs_moved, by_graphs or any(option.layout.axes for _, option in unambiguous))
+
+
 def values_decide(source: Signature, converted: Signature, run: SampleOutputs, rules: MappingRules) -> bool:
     """Whether names and shapes leave a choice."""
     output_mappings = [option for _, option in _options(source, converted, run, rules)]

@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from paritop.core.layouts import ChannelMove, Layout, fit, layouts
+from paritop.core.layouts import SAME, ChannelMove, Layout, fit, layouts
 from paritop.core.tensors import Dim, TensorSpec
 from paritop.mapping import names
 
@@ -35,9 +35,20 @@ class MappingRules:
     declared: Mapping[str, Layout] = field(default_factory=dict)
     any_order: frozenset[str] = frozenset()
     """Tensors for which every order of the axes is tried. That only ever serves to explain a failure."""
+    ignores_names: bool = False
+    """Shapes and values alone decide. That too only serves to explain a failure."""
+    bridges_squares: bool = True
+    """Whether a tensor whose shape fits as it is may have had its channels moved all the same."""
+
+    def for_outputs(self, inputs_moved: bool, any_output_moved: bool) -> "MappingRules":
+        """An output is only bridged if the conversion shows that it has changed the layout."""
+        move = ChannelMove.NEVER if self.move is ChannelMove.NONE and not inputs_moved else self.move
+        return replace(self, move=move, bridges_squares=inputs_moved or any_output_moved)
 
     def bind(self, sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> dict[str, TensorSpec]:
         """The counterparts that names settle, by source name."""
+        if self.ignores_names:
+            return {}
         by_name = {spec.name: spec for spec in converted}
         given = {spec.name: by_name[self.names[spec.name]] for spec in sources if self.names.get(spec.name) in by_name}
         rest = [spec for spec in sources if spec.name not in given]
@@ -47,6 +58,8 @@ class MappingRules:
         if layout := self.declared.get(name):
             return [layout] if layout.fits(source, converted) else []
         usual = layouts(source, converted, self.move)
+        if not self.bridges_squares and SAME in usual:
+            usual = [SAME]
         if name in self.any_order and source is not None and converted is not None:
             return usual + permutations(source, converted)
         return usual

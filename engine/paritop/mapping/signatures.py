@@ -17,7 +17,8 @@ class SignatureMapping:
     pairs: list[tuple[Signature, Signature]]
     missing: list[str]
     """Signatures of the source that the conversion should have, and has not."""
-    notes: list[str]
+    unmatched: list[str]
+    """The other signatures that only one side has."""
 
 
 def map_signatures(source: Sequence[Signature], converted: Sequence[Signature], move: ChannelMove) -> SignatureMapping:
@@ -34,8 +35,7 @@ def map_signatures(source: Sequence[Signature], converted: Sequence[Signature], 
     )
     missing = [] if "" in in_converted else left  # A format with no signatures can hold only one.
     unchecked = [name for name in left + extra if name not in missing]
-    notes = [f"Signatures that only one side has went unchecked: {', '.join(unchecked)}."] if unchecked else []
-    return SignatureMapping(pairs, missing, notes)
+    return SignatureMapping(pairs, missing, unchecked)
 
 
 def _namesakes(source: Signature, converted: Signature) -> int:

@@ -9,19 +9,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from paritop.metrics.decibels import show_db
-from paritop.results import OutputResult, Reason, Result, Verdict
+from paritop.probes.probe import Probe
+from paritop.results import FailingInput, OutputResult, Reason, Result, Verdict
 from paritop.verdict.default_rule import COST_LIMIT_DB, RUINOUS_DB
-from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence
+from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, ProbeDifference, ProbeSign
 from paritop.verdict.outcome import NO_SIGNAL
 
 _SATURATES = "ONNX Runtime's usual int8 kernels saturate on this processor, which lacks VNNI"
 _SATURATES_STEP = "On such processors set session.x64quantprecision to 1, or quantize with reduce_range"
 _NAMED_OPERATORS = 3
+_HEADLINES = {
+    ProbeSign.SHAPE: "shape",
+    ProbeSign.NOT_FINITE: "NaN",
+    ProbeSign.REFUSED: "refuses",
+    ProbeSign.IGNORED: "ignores",
+}
 
 
 def is_settled(outputs: OutputEvidence) -> bool:
     """Whether the outputs are conclusive, so that no test of the operators could change the verdict."""
-    if not outputs.outputs or outputs.missing_signature is not None or outputs.reordering or not outputs.responds:
+    differences = outputs.probes.differences
+    return samples_are_settled(outputs) and (not differences or differences[0].is_certain)
+
+
+def samples_are_settled(outputs: OutputEvidence) -> bool:
+    """The same, leaving the probes aside."""
+    if not outputs.outputs or outputs.missing_signature is not None or not outputs.responds:
+        return True
+    if outputs.reordering or outputs.swapped:
         return True
     if _breaks_tolerance(outputs):
         return not outputs.on_exact_kernels
@@ -35,10 +50,64 @@ def _breaks_tolerance(outputs: OutputEvidence) -> bool:
 
 def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
     """`operators` is None where they were not tested."""
+    operators = operators or OperatorEvidence()
+    # A fault that only a probe shows leaves the samples' figures to speak for themselves.
+    result = decide_on_samples(outputs, OperatorEvidence(covered=True) if operators.probe else operators)
+    probes = outputs.probes
+    result = replace(result, probes=len(probes.compared), notes=(*result.notes, *probes.notes))
+    if result.verdict is Verdict.FAIL and not operators.probe:
+        shown_by = operators.sample or outputs.worst_sample
+        return replace(result, failing_input=shown_by if outputs.missing_signature is None else None)
+    unexplained = [each for each in probes.differences if each.is_certain or each.probe not in operators.cleared_probes]
+    gross = (each for each in unexplained if each.is_gross and each.probe not in operators.partly_cleared_probes)
+    if fault := operators.probe or next(gross, None):
+        return _failed_on_probe(result, fault, operators.fault)
+    doubts = [f"its operators on {each.probe.description}, where {each.problem}" for each in unexplained[:1]]
+    still = [each.label for each in outputs.outputs if each.as_cost.reason is Reason.NO_SIGNAL and result.passed]
+    never_moved = [f"{label} beyond one value, since no input moved it" for label in still]
+    return replace(result, untested=(*result.untested, *probes.untested, *doubts, *never_moved))
+
+
+def _failed_on_probe(result: Result, fault: ProbeDifference, operator: str) -> Result:
+    message = ". ".join(filter(None, (f"On {fault.probe.description}, {fault.problem}", operator)))
+    headline = _HEADLINES.get(fault.sign) or show_db(fault.agreement_db)
+    reason = Reason.NOT_FINITE if fault.sign is ProbeSign.NOT_FINITE else None
+    outputs = [
+        replace(each, verdict=Verdict.FAIL, message=message, headline=headline, reason=reason)
+        if each.source == fault.output
+        else each
+        for each in result.outputs
+    ]
+    return replace(
+        result,
+        verdict=Verdict.FAIL,
+        message=message,
+        headline=headline,
+        reason=reason,
+        detail=fault.detail,
+        outputs=tuple(outputs),
+        outputs_only=False,
+        failing_input=FailingInput(description=fault.probe.description, sample=result.samples),
+    )
+
+
+def failing_probe(outputs: OutputEvidence, operators: OperatorEvidence | None) -> Probe | None:
+    """The probe that `Result.failing_input` describes, unless that is an ordinary sample."""
+    result = decide(outputs, operators)
+    if not result.failing_input or result.failing_input.sample < result.samples:
+        return None
+    candidates = (operators.probe if operators else None, *outputs.probes.differences)
+    return next(
+        each.probe for each in candidates if each and each.probe.description == result.failing_input.description
+    )
+
+
+def decide_on_samples(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
+    """The verdict as it would be without the probes."""
     result = _on_these_kernels(outputs, operators or OperatorEvidence())
     if not result.passed and outputs.on_exact_kernels:
         by_outputs = _on_these_kernels(outputs, OperatorEvidence())
-        result = _beside_exact_kernels(result, by_outputs, decide(outputs.on_exact_kernels, operators))
+        result = _beside_exact_kernels(result, by_outputs, decide_on_samples(outputs.on_exact_kernels, operators))
     elif result.passed and outputs.may_saturate:
         result = replace(
             result, notes=(*result.notes, f"{_SATURATES}, so other processors may differ. {_SATURATES_STEP}.")
@@ -48,14 +117,16 @@ def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -
 
 def so_far(outputs: OutputEvidence) -> Result:
     """The figures of a check that is not over. They neither pass it nor condemn it."""
-    return replace(decide(outputs), verdict=Verdict.INCONCLUSIVE)
+    return replace(decide_on_samples(outputs), verdict=Verdict.INCONCLUSIVE)
 
 
 def _on_these_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
     if not outputs.outputs:
         return _reordered(outputs.base, "the inputs have their axes in another order", outputs.reordering)
     alone = _speak_for(outputs, [each.alone for each in outputs.outputs])
-    if is_settled(outputs):
+    if outputs.swapped:
+        return replace(alone, verdict=Verdict.FAIL, message=outputs.swapped, headline="swapped", reason=None)
+    if samples_are_settled(outputs):
         return _reordered(alone, alone.message, outputs.reordering)
     if operators.fault and alone.verdict is Verdict.FAIL:
         return replace(alone, message=f"{alone.message}. {operators.fault}")
@@ -126,7 +197,6 @@ def _speak_for(outputs: OutputEvidence, results: Sequence[OutputResult]) -> Resu
     elif verdict is Verdict.PASS and not outputs.responds:
         verdict, message = Verdict.INCONCLUSIVE, "no output depends on an input's values"
         headline, reason = NO_SIGNAL, Reason.NO_SIGNAL
-    message = "; ".join([message, *outputs.caveats])
     return replace(
         outputs.base, verdict=verdict, message=message, headline=headline, reason=reason, outputs=tuple(results)
     )

@@ -32,8 +32,8 @@ LIMITS_DB = {
 }
 # How much worse than the limit a part may be.
 _CHANNEL_SLACK_DB = 10.0
-_ELEMENT_SLACK_DB = 20.0
-_ROUNDING_STEPS = 1.5
+ELEMENT_SLACK_DB = 20.0
+ROUNDING_STEPS = 1.5
 
 
 def stress_slack(precision: Precision) -> float:
@@ -110,7 +110,7 @@ class DefaultRule:
         telling = [
             (sample, snr)
             for sample, snr in zip(self._metrics.samples, self._metrics.snr_by_sample(), strict=True)
-            if snr >= limit.db or sample.max_abs > _ROUNDING_STEPS * self._step
+            if snr >= limit.db or sample.max_abs > ROUNDING_STEPS * self._step
         ]
         some_agree = any(snr >= limit.db and sample.signal for sample, snr in telling)
         whole = min((snr for _, snr in telling), default=math.inf)
@@ -146,8 +146,8 @@ class DefaultRule:
         parts = [(math.inf, "")]
         typical = statistics.median(sample.peak for sample in self._metrics.samples)
         for sample in self._metrics.samples:
-            if sample.max_abs > _ROUNDING_STEPS * self._step:
-                figure = 2 * decibels(max(sample.peak, typical), sample.max_abs) + _ELEMENT_SLACK_DB
+            if sample.max_abs > ROUNDING_STEPS * self._step:
+                figure = 2 * decibels(max(sample.peak, typical), sample.max_abs) + ELEMENT_SLACK_DB
                 parts.append(
                     (figure, f"one element is off by {sample.max_abs:.3g}, where the largest is {sample.peak:.3g}")
                 )

@@ -1,10 +1,13 @@
 """What is known about a pair before its verdict: from its outputs, and from its operators."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from paritop.core.model import Precision
-from paritop.results import OutputResult, Result
+from paritop.probes.probe import Probe, ProbeKind
+from paritop.results import FailingInput, OutputResult, Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +28,50 @@ class JudgedOutput:
     """It is missing, or not finite on one side only. No rounding explains that."""
 
 
+class ProbeSign(Enum):
+    """How a conversion differs from its source on a probe."""
+
+    VALUES = auto()
+    SHAPE = auto()
+    NOT_FINITE = auto()
+    REFUSED = auto()
+    IGNORED = auto()
+    """It never reads an input that moves the source."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeDifference:
+    """A probe on which the conversion does worse than on the ordinary samples."""
+
+    probe: Probe
+    sign: ProbeSign
+    problem: str
+    output: str = ""
+    """The source's name for the one that does worst."""
+    agreement_db: float = -math.inf
+    is_gross: bool = True
+    """It is a fault unless the operators are shown to be faithful on it."""
+    detail: str = ""
+
+    @property
+    def is_certain(self) -> bool:
+        """No test of the operators could excuse it."""
+        may_be_rounding = self.sign in (ProbeSign.VALUES, ProbeSign.SHAPE) and self.probe.kind is not ProbeKind.STEPS
+        return self.is_gross and not may_be_rounding
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeEvidence:
+    """What running the probes has shown."""
+
+    compared: frozenset[Probe] = frozenset()
+    """Those that the source gave a sound answer to."""
+    differences: tuple[ProbeDifference, ...] = ()
+    """The worst comes first."""
+    notes: tuple[str, ...] = ()
+    untested: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class OutputEvidence:
     """What running the samples has shown."""
@@ -38,10 +85,12 @@ class OutputEvidence:
     responds: bool = True
     """Some output depends on an input's values."""
     missing_signature: str | None = None
-    caveats: tuple[str, ...] = ()
-    """What a pass does not cover."""
+    worst_sample: FailingInput | None = None
+    probes: ProbeEvidence = ProbeEvidence()
     reordering: str = ""
     """The line of paritop.toml under which the outputs would agree, if they hold the same values in another order."""
+    swapped: str = ""
+    """Which tensors hold each other's values under their names, in words."""
     may_saturate: bool = False
     """This processor's usual int8 kernels do not add exactly."""
     on_exact_kernels: "OutputEvidence | None" = None
@@ -62,6 +111,14 @@ class OperatorEvidence:
 
     fault: str = ""
     """A sentence about the first operator that is not faithful."""
+    sample: FailingInput | None = None
+    """The ordinary sample that shows that fault."""
+    probe: ProbeDifference | None = None
+    """The probe that shows it, if no sample does."""
+    cleared_probes: frozenset[Probe] = frozenset()
+    """Those whose outputs differ, and on which every operator is faithful."""
+    partly_cleared_probes: frozenset[Probe] = frozenset()
+    """Those on which too few operators could be tested, and none of them is wrong."""
     covered: bool = False
     """All were tested, and closely enough to prove something."""
     in_part: bool = False

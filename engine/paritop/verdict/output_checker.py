@@ -26,6 +26,7 @@ from paritop.verdict.default_rule import COST_LIMIT, LIMITS_DB, DefaultRule, Lim
 from paritop.verdict.detections_rule import DetectionsRule
 from paritop.verdict.evidence import JudgedOutput
 from paritop.verdict.outcome import NO_SIGNAL, RuleOutcome
+from paritop.verdict.probe_rule import UsualError
 from paritop.verdict.sensitivity import InputSensitivity
 
 _NOT_CLASSES = re.compile("embed|feature|hidden|box|state", re.IGNORECASE)
@@ -46,7 +47,7 @@ class OutputChecker:
         self.undefined = 0
         """Elements that were left out because the reference is not finite there and the conversion is."""
         self.snr_of_sample: dict[int, float] = {}
-        self._context, self._group = context, group or [output]
+        self._context, self._group, self._tolerance = context, group or [output], rule
         source = output.source
         self._discrete = discrete = np.dtype(source.dtype).kind in "iub" and not source.quantized
         scores = not discrete and not _NOT_CLASSES.search(f"{source.name} {source.alias}")
@@ -99,6 +100,19 @@ class OutputChecker:
         self.snr_of_sample[index] = -math.inf if last.broken else decibels(last.signal, last.noise)
         self._broken[stress] += last.broken
         self.undefined += last.undefined
+
+    @property
+    def usual_error(self) -> UsualError:
+        metrics = self._metrics.metrics()
+        return UsualError.of(self._metrics.samples, all_finite=not (metrics.nan_source or metrics.inf_source))
+
+    def meets_own_tolerance(self, run: SampleOutputs) -> bool:
+        """Whether the user has declared a tolerance, and this one run is within it."""
+        if not self._declared:
+            return False
+        alone = OutputChecker(self.output, self._tolerance, self._context, self._group)
+        alone.add(0, run, False, AttentionMask())
+        return alone.judged("").alone.verdict is not Verdict.FAIL
 
     def judged(self, prefix: str, sensitivity_db: float = math.inf) -> JudgedOutput:
         """`prefix` starts its messages. `sensitivity_db` is all that the source can reach against itself."""

@@ -15,7 +15,7 @@ class ToyModel:
         self._tensors = ["x", *(f"after_{name}" for name in self._functions[:-1]), "y"]
 
     def run(self, signature, inputs, output_names):
-        return [self.probe(inputs, {}, output_names)[name] for name in output_names]
+        return [self.compute(inputs, {}, output_names)[name] for name in output_names]
 
     def graph(self):
         steps = zip(self._functions, self._tensors, self._tensors[1:], strict=False)
@@ -23,7 +23,7 @@ class ToyModel:
             ops=tuple(Op(name=f, type=f, family=OpFamily.OTHER, inputs=(a,), outputs=(b,)) for f, a, b in steps)
         )
 
-    def probe(self, inputs, overrides, names, kernels=None):
+    def compute(self, inputs, overrides, names, kernels=None):
         values = dict(inputs)
         for op in self.graph().ops:
             values[op.outputs[0]] = getattr(np, op.type)((values | overrides)[op.inputs[0]])

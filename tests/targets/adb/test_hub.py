@@ -13,8 +13,8 @@ import pytest
 from paritop.errors import RunnerLostError, UnavailableError
 from paritop.targets.adb.connection import server
 from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.device_info import identify
 from paritop.targets.adb.monitor import list_devices
-from paritop.targets.adb.probe import identify
 from targets.adb.models import adder
 from targets.adb.support import monitoring, run_on
 

@@ -109,7 +109,7 @@ def test_the_documented_compiler_runs_on_a_copy_and_its_quantization_is_applied(
     (tmp_path / "calibration.txt").touch()
     result = results(tmp_path, device, example("int8"))["net.onnx"]
     expect(result, "pass")
-    assert result.outputs[0].tolerance.limit == 15
+    assert (result.precision, result.outputs[0].tolerance.limit) == ("int8", 18)
     script(tmp_path / "tools/compile", "exit 0")
     expect(results(tmp_path, device, example("int8"))["net.onnx"], "error", "status 0 but wrote no model")
     script(tmp_path / "tools/compile", "echo no such operator >&2; exit 3")

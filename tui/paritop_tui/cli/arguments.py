@@ -61,6 +61,7 @@ def _running(parser: CommandParser) -> None:
 def _common(parser: CommandParser) -> None:
     _running(parser)
     add = parser.add_argument
+    add("--no-probes", action="store_true", help="try only the samples, and no inputs that are read off the graphs")
     add("--device", action="append", metavar="SERIAL", help="use this adb device; repeatable (default: all)")
     add("--no-devices", action="store_true", help="run on the host only, and never touch adb")
     add("--accelerator", **_MANY, metavar="NAME", help="on devices, add xnnpack, gpu, gpu-fp16 or nnapi; repeatable")

@@ -1,5 +1,6 @@
 """The entry point: runs one command, and turns however it ends into an exit status."""
 
+import errno
 import gc
 import io
 import sys
@@ -14,8 +15,13 @@ from paritop_tui.cli.arguments import parse
 from paritop_tui.cli.fast_import import fast_imports
 from paritop_tui.formatting.text import printable
 
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
+
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if sys.stdout is None:
+        print("paritop: its standard output is closed. Send it to a file, or to the null device", file=sys.stderr)
+        return status.USAGE
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -33,11 +39,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status.CLOSED_PIPE
     except SystemExit:
         raise
-    except BaseException:  # Python would exit with 1, which scripts read as a failed check
+    except BaseException as problem:  # Python would exit with 1, which scripts read as a failed check
+        if isinstance(problem, OSError) and problem.errno in _CANNOT_WRITE and problem.filename is None:
+            return _output_is_lost(problem)
         with suppress(OSError):
             print(printable(traceback.format_exc(), lines=True), end="", file=sys.stderr)
             print("paritop: stopped by the unexpected error above, which is no verdict on any model", file=sys.stderr)
         return status.INTERNAL
+
+
+def _output_is_lost(problem: OSError) -> int:
+    from paritop_tui.cli.shutdown import discard_output
+
+    with suppress(OSError):
+        message = f"paritop: its output cannot be written: {problem.strerror}. Free some space, or send it elsewhere"
+        print(message, file=sys.stderr, flush=True)
+    discard_output()
+    return status.UNPROVEN
 
 
 def _run(argv: Sequence[str]) -> int:

@@ -23,6 +23,7 @@ def settings_from(args: Namespace) -> Settings:
         running_settings(args),
         devices=() if args.no_devices else args.device and tuple(dict.fromkeys(args.device)),
         poll=args.poll,
+        probes=False if args.no_probes else None,
         layers=tuple(dict.fromkeys(args.layer)),
         accelerators=tuple(dict.fromkeys(name.lower() for name in args.accelerator)),
     )

@@ -21,6 +21,16 @@ def worst_first(result: Result) -> list[int]:
     return sorted(range(len(result.outputs)), key=lambda position: rank(result.outputs[position]))
 
 
+def sample_count(result: Result) -> int:
+    """The ordinary samples, and after them the probe that it fails on, if any."""
+    return max(result.samples, result.failing_input.sample + 1 if result.failing_input else 0)
+
+
+def sample_name(result: Result, sample: int) -> str:
+    is_probe = result.failing_input and sample == result.samples
+    return result.failing_input.description if result.failing_input and is_probe else f"sample {sample}"
+
+
 class FigureLoader:
     """The figures of a result's outputs, or of one of its layers. It keeps the tensors of one sample."""
 
@@ -41,8 +51,13 @@ class FigureLoader:
         return await asyncio.to_thread(summarise, self._kept[1].tensors[position], class_scores)
 
     async def telling_sample(self, position: int) -> int:
-        """The sample with this output's largest error, or an early one with its NaN, which has no size."""
-        output = self._result.outputs[position]
+        """The sample with this output's largest error, or an early one with its NaN, which has no size.
+
+        A probe that the pair fails on goes before all of them.
+        """
+        output, failing = self._result.outputs[position], self._result.failing_input
+        if failing and failing.sample == self._result.samples:
+            return failing.sample
         if output.reason is Reason.NOT_FINITE:
             outputs = FigureLoader(self._engine, self._result) if self._layer else self
             for sample in range(min(self._result.samples, _SEARCHED_SAMPLES)):

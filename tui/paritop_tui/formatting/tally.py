@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 from paritop.results import Result, Verdict
 from paritop_tui.formatting.skips import is_intended_skip
 
-OUTPUTS_ONLY = "outputs only: its operators were not tested there, and rounding can hide a fault in one"
+STARRED = "it passed, but not all of it was tested"
+_OPERATORS = "its operators on this target, and rounding can hide a fault in one"
 WORST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.PASS)
 
 
@@ -18,8 +19,13 @@ class StyledPhrase(NamedTuple):
 
 
 def verdict_word(result: Result) -> str:
-    """The verdict, with a star on a pass that covers the outputs only."""
-    return "pass*" if result.passed and result.outputs_only else result.verdict.value
+    """The verdict, with a star on a pass that left something untested."""
+    return "pass*" if result.starred else result.verdict.value
+
+
+def untested(result: Result) -> list[str]:
+    """Why a pass is starred."""
+    return [*[_OPERATORS] * result.outputs_only, *result.untested] if result.passed else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +33,7 @@ class VerdictTally:
     """Counts of current results. A stale result counts as pending, and as nothing else."""
 
     verdicts: Counter[Verdict]
-    outputs_only: int
+    starred: int
     pending: int
     unpaired: int
     intended_skips: int
@@ -41,7 +47,7 @@ class VerdictTally:
         results = list(results)
         return cls(
             verdicts=Counter(result.verdict for result in results),
-            outputs_only=sum(result.passed and result.outputs_only for result in results),
+            starred=sum(result.starred for result in results),
             pending=pending,
             unpaired=unpaired,
             intended_skips=sum(is_intended_skip(result) for result in results),
@@ -63,7 +69,7 @@ class VerdictTally:
             return StyledPhrase("NOTHING CHECKED", "skipped")
         if self.verdicts[Verdict.SKIPPED] > self.intended_skips or self.unpaired:
             return StyledPhrase("PASS, WITH GAPS", "inconclusive")
-        return StyledPhrase("ALL PASS*" if self.outputs_only else "ALL PASS", "pass")
+        return StyledPhrase("ALL PASS*" if self.starred else "ALL PASS", "pass")
 
     def counts(self) -> list[StyledPhrase]:
         """The counts that are not zero, worst first."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from paritop.results import Divergence, Layer, Result
+from paritop_tui.formatting.tally import untested
 from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import decibels
 
@@ -18,7 +19,11 @@ def culprit(divergence: Divergence) -> str:
 
 
 def explanation(result: Result) -> Iterator[tuple[str, str]]:
-    """What the layers showed, as labels and sentences."""
+    """What a verdict rests on, and what the layers showed, as labels and sentences."""
+    if result.failing_input:
+        yield "input", printable(result.failing_input.description)
+    yield from (("untested", printable(each)) for each in untested(result))
+    yield from (("assumes", printable(each)) for each in result.assumptions if result.passed)
     if divergence := result.first_divergence:
         yield "at fault", culprit(divergence)
         yield "seen at", printable(f"{divergence.source} in the source, {divergence.converted} in the conversion")
@@ -35,7 +40,7 @@ def diagnosis(result: Result) -> Iterator[Text]:
     rows = list(explanation(result))
     rows += [("note", printable(note)) for note in result.notes if not result.passed or "layer" in note.lower()]
     for label, sentence in rows:
-        style = "bold" if label in EMPHASISED else "muted" if label == "note" else ""
+        style = "bold" if label in EMPHASISED else "muted" if label in ("note", "assumes") else ""
         yield Text.assemble((label.ljust(LABEL_WIDTH), "muted"), (sentence, style))
 
 

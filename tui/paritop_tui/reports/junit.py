@@ -4,7 +4,6 @@ from itertools import groupby
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from paritop.results import Report, Result, Verdict
-from paritop_tui.formatting.tally import OUTPUTS_ONLY
 from paritop_tui.formatting.text import printable
 from paritop_tui.reports.diagnosis import culprit, diagnosis
 from paritop_tui.reports.summary import ReportRemark, ReportSummary
@@ -44,7 +43,6 @@ def _result(suite: Element, result: Result) -> None:
     case = _case(suite, printable(f"{result.converted} on {result.cell.target}"), result.seconds)
     lines = [printable(line) for line in dict.fromkeys([result.message, *(each.message for each in result.outputs)])]
     lines += [line.plain for line in diagnosis(result)]
-    lines += [OUTPUTS_ONLY] * result.outputs_only
     text = "\n".join([*lines, printable(result.detail, lines=True)]).strip()
     if result.passed:
         SubElement(case, "system-out").text = text

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self
 
 from paritop.history.baseline import BaselineDifference, BaselineReport
 from paritop.results import Report, Result, Verdict
-from paritop_tui.formatting.tally import OUTPUTS_ONLY, WORST_FIRST, StyledPhrase, VerdictTally
+from paritop_tui.formatting.tally import STARRED, WORST_FIRST, StyledPhrase, VerdictTally
 from paritop_tui.formatting.text import count, printable
 
 _WORDS = {
@@ -43,7 +43,7 @@ class ReportSummary:
             baseline = [_difference(each) for each in sorted(report.differences, key=lambda each: not each.regression)]
             if regressions := sum(each.regression for each in report.differences):
                 counts.insert(0, StyledPhrase(count(regressions, "regression"), "fail"))
-        footnote = f"* {OUTPUTS_ONLY}" if tally.outputs_only else ""
+        footnote = f"* {STARRED}" if tally.starred else ""
         return cls(_WORDS[report.exit_status], counts, list(_gaps(report)), baseline, footnote)
 
     @property
@@ -66,6 +66,11 @@ def _gaps(report: Report) -> Iterator[ReportRemark]:
     for serial in (printable(serial) for serial in report.required_devices if serial not in ran):
         message = f"Nothing ran on {serial}, which --device asked for. See `paritop devices`."
         yield ReportRemark("inconclusive", "unproven", serial, message)
+    if lost := [printable(model.path) for model in report.unpaired if model.is_conversion]:
+        message = (
+            f"{count(len(lost), 'conversion')} went unchecked. Restore each source, or set `ignore` in paritop.toml."
+        )
+        yield ReportRemark("inconclusive", "unproven", lost[0], message)
     if not ran:
         yield ReportRemark("inconclusive", "unproven", "this run", "Nothing was checked.")
 

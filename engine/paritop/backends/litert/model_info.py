@@ -1,5 +1,7 @@
 """Reading a TFLite file's interface and precision."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +16,32 @@ from paritop.backends.litert.model_file import (
     numbers,
     reading,
     tables,
+    text,
 )
-from paritop.backends.shared.interface_hints import HintGraph, HintNode, HintRole
+from paritop.backends.shared import fingerprints
+from paritop.backends.shared.hint_nodes import SMALL_CONSTANT, HintNode, HintRole
+from paritop.backends.shared.interface_hints import HintGraph
 from paritop.backends.shared.operator_families import family_of
 from paritop.core.graph import OpFamily
 from paritop.core.model import ModelInfo, Precision, Signature
-from paritop.core.tensors import QuantizationGrid, TensorSpec
+from paritop.core.tensors import Array, QuantizationGrid, TensorSpec
 
 _MOVES = {"BROADCAST_TO", "CAST", "EXPAND_DIMS", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE", "UNPACK"}
+_PLAIN_TYPES = ("float16", "float32", "int32", "int64")
 _GRID_TYPES = ("int8", "uint8", "int16")
 
 
 def describe(path: Path) -> ModelInfo:
     file = TfliteFile(path)
     with reading():
-        graphs = [_Subgraph(file.model, graph, file.ops) for graph in file.graphs]
+        graphs = [_Subgraph(file, graph) for graph in file.graphs]
         return ModelInfo(
             signatures=tuple(graphs[entry.subgraph].signature(name, entry) for name, entry in file.entries.items()),
             precision=max((graph.precision() for graph in graphs), key=lambda precision: precision.coarseness),
             made_from=("onnx",) if b"onnx2tf" in (file.model.Description() or b"") else (),
             stateful="VAR_HANDLE" in file.ops or any(one.IsVariable() for graph in graphs for one in graph.tensors),
             runtime="tensorflow" if file.flex_ops else "",
+            fingerprints=fingerprints.fingerprints(kernel for graph in graphs for kernel in graph.float_kernels()),
         )
 
 
@@ -47,8 +54,8 @@ def grid_of(tensor: Any) -> QuantizationGrid | None:
 
 
 class _Subgraph:
-    def __init__(self, model: Any, graph: Any, ops: list[str]) -> None:
-        self._model, self._graph, self._ops = model, graph, ops
+    def __init__(self, file: TfliteFile, graph: Any) -> None:
+        self._file, self._model, self._graph, self._ops = file, file.model, graph, file.ops
         self.tensors = tables(graph, "Tensors")
 
     def precision(self) -> Precision:
@@ -72,7 +79,7 @@ class _Subgraph:
         return "float32" in types and not types.isdisjoint(("int8", "uint8", "int4"))
 
     def signature(self, name: str, entry: TfliteEntryPoint) -> Signature:
-        graph = HintGraph(map(self._reduce, tables(self._graph, "Operators")))
+        graph = HintGraph(map(self._hint, tables(self._graph, "Operators")))
         inputs, outputs = ([(port.index, self._spec(port)) for port in side] for side in (entry.inputs, entry.outputs))
         return graph.signature(name, inputs, outputs)
 
@@ -87,6 +94,30 @@ class _Subgraph:
             shape=tuple(dim if dim >= 0 else None for dim in dims),
             grid=grid,
             quantized=grid is not None,
+        )
+
+    def float_kernels(self) -> Iterator[Array]:
+        for tensor in self.tensors:
+            shape = numbers(tensor, "Shape")
+            if TYPES[tensor.Type()] in ("float32", "float16") and fingerprints.is_wanted(shape):
+                values = self._values(tensor)
+                yield from [values.reshape(shape)] if values.size == np.prod(shape) else ()
+
+    def _values(self, tensor: Any) -> Array:
+        """There are none unless it is a constant of a plain type, and holds no quantized values."""
+        dtype = TYPES[tensor.Type()]
+        return self._file.buffer(tensor.Buffer()).view(dtype) if dtype in _PLAIN_TYPES else np.empty(0)
+
+    def _hint(self, operator: Any) -> HintNode:
+        operands = [self.tensors[index] for index in numbers(operator, "Inputs") if index >= 0]
+        small = (values for values in map(self._values, operands) if values.size <= SMALL_CONSTANT)
+        return replace(
+            self._reduce(operator),
+            operator=(kind := self._ops[operator.OpcodeIndex()]),
+            name=kind,
+            constants=[each for values in small for each in values.tolist()],
+            stored_shape=numbers(operands[0], "Shape") if operands and self._is_constant(operands[0]) else (),
+            input_names=[text(tensor.Name()) for tensor in operands] if kind == "IF" else (),
         )
 
     def _reduce(self, operator: Any) -> HintNode:

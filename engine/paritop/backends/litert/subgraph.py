@@ -9,7 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from paritop.backends.litert.model_file import TYPES, TfliteFile, reading, tables, text
-from paritop.backends.shared.graph_walk import TensorNames, ordered
+from paritop.backends.shared.graph_walk import UniqueTensorNames, ordered
 from paritop.backends.shared.inspector import stored_as
 from paritop.backends.shared.kernel_layout import dequantized
 from paritop.core.tensors import Array
@@ -32,7 +32,7 @@ class TfliteSubgraph:
         self.operators: list[Any] = self._graph.operators or []
         self.writers = {index: at for at, one in enumerate(self.operators) for index in listed(one.outputs)}
         ports = [(port.index, port.name) for port in (*self.entry.inputs, *self.entry.outputs)]
-        self.names = TensorNames(ports, [(index, text(tensor.name)) for index, tensor in enumerate(self.tensors)])
+        self.names = UniqueTensorNames(ports, [(index, text(tensor.name)) for index, tensor in enumerate(self.tensors)])
 
     def kind(self, operator: Any) -> str:
         return str(self.file.ops[operator.opcodeIndex])

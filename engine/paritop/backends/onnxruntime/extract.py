@@ -18,7 +18,7 @@ from paritop.core.onnx_schema import schema
 from paritop.core.tensors import Tensors
 
 
-class InspectedOnnxModel(Protocol):
+class ExtractionSource(Protocol):
     """What extraction needs from the model's inspector."""
 
     file: OnnxFile
@@ -30,11 +30,11 @@ class InspectedOnnxModel(Protocol):
 
     def dtypes(self, names: Collection[str]) -> dict[str, str]: ...
 
-    def probe(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors: ...
+    def compute(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors: ...
 
 
 def write(
-    inspector: InspectedOnnxModel, nodes: Sequence[str], values: Tensors, destination: Path
+    inspector: ExtractionSource, nodes: Sequence[str], values: Tensors, destination: Path
 ) -> tuple[list[str], list[str]]:
     """Write `model.onnx`, which takes and gives real values, and return the names of its inputs and its outputs."""
     require_known(nodes, inspector.ops, "operator")
@@ -69,7 +69,7 @@ def write(
     return [value.name for value in model.graph.input], outputs
 
 
-def _fold(inspector: InspectedOnnxModel, cut: GraphCut, ends: list[str], inside: set[str], values: Tensors) -> None:
+def _fold(inspector: ExtractionSource, cut: GraphCut, ends: list[str], inside: set[str], values: Tensors) -> None:
     """Make constants of the shapes and scales that come from tensors which the extract does not have."""
     file = inspector.file
     outside = {*file.inputs, *(name for op in inspector.ops.values() for name in op.outputs)} - inside
@@ -80,11 +80,13 @@ def _fold(inspector: InspectedOnnxModel, cut: GraphCut, ends: list[str], inside:
     needed = ordered(ends, lambda name: sources(name) if outside.isdisjoint(sources(name)) else ())
     if folded := [name for name in needed if not outside.isdisjoint(sources(name))]:
         known = {name: value for name, value in values.items() if name in outside or name in inside}
-        for name, value in inspector.probe(inspector.last_inputs or _blanks(inspector, values), known, folded).items():
+        for name, value in inspector.compute(
+            inspector.last_inputs or _blanks(inspector, values), known, folded
+        ).items():
             cut.add(make_constant(name, value))
 
 
-def _blanks(inspector: InspectedOnnxModel, values: Tensors) -> Tensors:
+def _blanks(inspector: ExtractionSource, values: Tensors) -> Tensors:
     """Inputs that give the right shapes, as far as the file or the values tell them."""
     blanks = {}
     for name, dtype in inspector.dtypes(inspector.file.inputs).items():

@@ -36,7 +36,7 @@ class OnnxInspector(BaseInspector):
         self._dtypes = {
             name: ELEMENT_TYPES.get(value.type.tensor_type.elem_type, "") for name, value in self.file.inputs.items()
         }
-        self._last: dict[tuple[frozenset[str], ...], _Probe] = {}
+        self._last: dict[tuple[frozenset[str], ...], _Computation] = {}
         super().__init__(self.file.inputs.keys() | self.file.writers.keys(), {})
 
     @cached_property
@@ -89,7 +89,7 @@ class OnnxInspector(BaseInspector):
         path.write_bytes(model.SerializeToString())
         return [value.name for value in model.graph.input], [ends[value.name] for value in typed]
 
-    def _prepare(self, overridden: Collection[str], names: list[str]) -> "_Probe":
+    def _prepare(self, overridden: Collection[str], names: list[str]) -> "_Computation":
         cut, feeds = GraphCut(self.file, self.coded), {}
         for name, dtype in self.dtypes(overridden).items():
             fed_dtype = "float32" if name in self.coded else dtype
@@ -136,4 +136,4 @@ class OnnxInspector(BaseInspector):
         self._dtypes |= {name: _DTYPES.get(types[end], "") for name, end in ends.items()}
 
 
-_Probe = Callable[[Tensors, Tensors], Tensors]
+_Computation = Callable[[Tensors, Tensors], Tensors]

@@ -1,19 +1,24 @@
 """Reading an ONNX file's interface and precision."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from paritop.backends.shared import fingerprints
 from paritop.backends.shared.graph_walk import ordered
-from paritop.backends.shared.interface_hints import HintGraph, HintNode, HintRole
+from paritop.backends.shared.hint_nodes import SMALL_CONSTANT, HintNode, HintRole
+from paritop.backends.shared.interface_hints import HintGraph
 from paritop.core.model import ModelInfo, Precision
 from paritop.core.onnx_schema import schema, to_array
 from paritop.core.tensors import Array, QuantizationGrid, TensorSpec
 from paritop.core.wire import ELEMENT_TYPES
 
 _MOVES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+_LIMITS = ("min", "max", "starts", "ends")
+"""Attributes that later operator sets have made operands."""
 _STATIC_OPS = ("QLinear", "QGemm")
 _WEIGHT_OPS = ("DequantizeLinear", "DynamicQuantize", "MatMulInteger", "ConvInteger", "MatMulNBits", "QAttention")
 _HALVES = (schema.TensorProto.FLOAT16, schema.TensorProto.BFLOAT16)
@@ -37,7 +42,7 @@ def describe(path: Path) -> ModelInfo:
     constants = _Constants(graphs, nodes)
     inputs = [(value.name, _spec(value)) for value in model.graph.input if value.name not in constants.tensors]
     outputs = {value.name: _spec(value) for value in model.graph.output}
-    graph = HintGraph(_reduce(node, constants) for graph in graphs for node in graph.node)
+    graph = HintGraph(_hint(node, constants, graph is graphs[0]) for graph in graphs for node in graph.node)
     stored = [*constants.tensors.values(), *(field.t for node in nodes for field in node.attribute)]
     external = {entry.value for tensor in stored for entry in tensor.external_data if entry.key == "location"}
     return ModelInfo(
@@ -45,6 +50,7 @@ def describe(path: Path) -> ModelInfo:
         precision=_precision(model, nodes, constants),
         made_from=_PRODUCERS.get(model.producer_name, ()),
         companions=tuple(sorted(external)),
+        fingerprints=fingerprints.fingerprints(map(to_array, filter(_is_float_kernel, constants.tensors.values()))),
     )
 
 
@@ -52,22 +58,30 @@ class _Constants:
     def __init__(self, graphs: list[schema.GraphProto], nodes: list[schema.NodeProto]) -> None:
         self.tensors = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
         self._origin: dict[str, str] = {}
+        self._listed: dict[str, list[float]] = {}
         for node in nodes:
             if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
                 self.tensors[node.output[0]] = node.attribute[0].t
-            elif node.op_type in ("Cast", "Identity", "DequantizeLinear", "QuantizeLinear"):
+            elif node.op_type == "Constant":
+                self._listed[node.output[0]] = [each for field in node.attribute for each in _numbers(field)]
+            elif node.op_type in ("Cast", "CastLike", "Identity", "DequantizeLinear", "QuantizeLinear"):
                 self._origin[node.output[0]] = self._origin.get(node.input[0], node.input[0])
 
     def stored(self, name: str) -> schema.TensorProto | None:
         """The constant behind a name, perhaps in another precision."""
         return self.tensors.get(self._origin.get(name, name))
 
-    def small(self, name: str) -> Array | None:
-        """The values of a constant that has at most one for each colour."""
+    def numbers(self, name: str) -> list[float]:
+        """The values of a small constant, however it is written."""
+        values = self.small(name if name in self.tensors else self._origin.get(name, name), SMALL_CONSTANT)
+        return self._listed.get(name, []) if values is None else list(values.real.ravel().tolist())
+
+    def small(self, name: str, most: int = 4) -> Array | None:
+        """The values of a constant that has, by default, at most one for each colour."""
         tensor = self.tensors.get(name)
         if tensor is None or tensor.external_data or tensor.data_type not in ELEMENT_TYPES:
             return None
-        return to_array(tensor) if 1 <= np.prod(tensor.dims) <= 4 else None
+        return to_array(tensor) if 1 <= np.prod(tensor.dims) <= most else None
 
 
 def _graphs(graph: schema.GraphProto) -> Iterator[schema.GraphProto]:
@@ -90,6 +104,29 @@ def _spec(value: schema.ValueInfoProto) -> TensorSpec:
     dtype = ELEMENT_TYPES.get(tensor.elem_type) or schema.TensorProto.DataType.Name(tensor.elem_type).lower()
     dims = [dim.dim_value if dim.dim_value > 0 else dim.dim_param or None for dim in tensor.shape.dim]
     return TensorSpec(name=value.name, dtype=dtype, shape=tuple(dims) if tensor.HasField("shape") else None)
+
+
+def _numbers(field: schema.AttributeProto) -> list[float]:
+    single: list[float] = [field.f] if field.HasField("f") else [field.i] * field.HasField("i")
+    return [*single, *field.floats, *field.ints][:SMALL_CONSTANT]
+
+
+def _is_float_kernel(tensor: schema.TensorProto) -> bool:
+    is_float = tensor.data_type in (schema.TensorProto.FLOAT, schema.TensorProto.FLOAT16)
+    return is_float and not tensor.external_data and fingerprints.is_wanted(tensor.dims)
+
+
+def _hint(node: schema.NodeProto, constants: _Constants, can_be_exposed: bool) -> HintNode:
+    limits = [each for field in node.attribute if field.name in _LIMITS for each in _numbers(field)]
+    table = constants.stored(node.input[0]) if node.input else None
+    return replace(
+        _reduce(node, constants),
+        operator=node.op_type,
+        name=node.name or next(iter(node.output), ""),
+        constants=[*limits, *(each for name in node.input for each in constants.numbers(name))],
+        stored_shape=() if table is None else tuple(table.dims),
+        input_names=list(node.input) if can_be_exposed else (),
+    )
 
 
 def _reduce(node: schema.NodeProto, constants: _Constants) -> HintNode:

@@ -13,7 +13,7 @@ from paritop.backends.openvino.compiling import compile_for, widened
 from paritop.backends.openvino.model_info import DTYPES, grid_of, key_of, stored_layers
 from paritop.backends.openvino.numerics import FLOAT_TYPES, channel_grids, numerics
 from paritop.backends.openvino.startup import ov
-from paritop.backends.shared.graph_walk import TensorNames, trimmed
+from paritop.backends.shared.graph_walk import UniqueTensorNames, trimmed
 from paritop.backends.shared.inspector import BaseInspector, stored_as
 from paritop.backends.shared.tensors import require_known
 from paritop.core.graph import FloatType, Graph, Op, OpFamily
@@ -30,7 +30,7 @@ class OpenVinoInspector(BaseInspector):
         ends = [result.input_value(0) for result in model.get_results()]
         ports = [(key_of(model.input(at)), name) for name, at in inputs.items()]
         ports += [(key_of(ends[at]), name) for name, at in outputs.items()]
-        self._names = TensorNames(
+        self._names = UniqueTensorNames(
             ports, [(key_of(one), model_file.names(one)[0]) for op in ops for one in op.outputs()]
         )
         self._titles = {key: op.get_friendly_name() for key, op in self._layers.items()}

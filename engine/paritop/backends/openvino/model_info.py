@@ -1,13 +1,17 @@
 """Reading an OpenVINO IR's interface and precision."""
 
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
 from paritop.backends.openvino import model_file
-from paritop.backends.shared.interface_hints import HintGraph, HintNode, HintRole, arithmetic, grid_between
+from paritop.backends.shared import fingerprints
+from paritop.backends.shared.hint_nodes import SMALL_CONSTANT, HintNode, HintRole, arithmetic, grid_between
+from paritop.backends.shared.interface_hints import HintGraph
 from paritop.core.model import ModelInfo, Precision
 from paritop.core.tensors import QuantizationGrid, TensorSpec
 
@@ -26,12 +30,13 @@ def describe(path: Path) -> ModelInfo:
     model = model_file.read(path)
     ops = model.get_ordered_ops()
     stored = stored_layers(ops)
-    graph = HintGraph(_reduce(op, stored) for op in ops)
+    graph = HintGraph(_hint(op, stored) for op in ops)
     return ModelInfo(
         signatures=(graph.signature("", _specs(model.inputs), _specs(model.outputs)),),
         precision=max(_precisions(ops, stored), key=lambda level: level.coarseness, default=Precision.FP32),
         made_from=_made_from(model),
         stateful=bool(model.get_variables()),
+        fingerprints=fingerprints.fingerprints(op.data for op in ops if _is_float_kernel(op)),
     )
 
 
@@ -48,9 +53,15 @@ def _specs(ports: list[Any]) -> list[tuple[tuple[str, int], TensorSpec]]:
             alias=next((other for other in model_file.names(port) if other != name and not other.isdigit()), ""),
             dtype=DTYPES.get(kind, kind),
             shape=None if shape.rank.is_dynamic else tuple(d.get_length() if d.is_static else None for d in shape),
+            size_limits=() if shape.rank.is_dynamic else tuple(map(_size_limits, shape)),
         )
         specs.append((key_of(port), spec))
     return specs
+
+
+def _size_limits(dimension: Any) -> tuple[int, int]:
+    greatest = dimension.get_max_length()
+    return dimension.get_min_length(), greatest if greatest >= 0 else sys.maxsize
 
 
 def stored_layers(ops: list[Any]) -> set[str]:
@@ -74,6 +85,37 @@ def _small(port: Any) -> float | None:
         float(op.get_data(dtype=np.float32, copy=True).mean())
         if port.get_element_type().to_string() in DTYPES
         else None
+    )
+
+
+def _numbers(port: Any) -> list[float]:
+    op = port.get_node()
+    if op.get_type_name() == "Convert":
+        return _numbers(op.input_value(0))
+    if op.get_type_name() != "Constant" or np.prod(list(port.get_shape())) > SMALL_CONSTANT:
+        return []
+    return list(op.data.ravel().tolist()) if _is_plain(port.get_element_type().to_string()) else []
+
+
+def _is_plain(element_type: str) -> bool:
+    return element_type in DTYPES and element_type != "bf16"
+
+
+def _is_float_kernel(op: Any) -> bool:
+    is_float = op.get_type_name() == "Constant" and op.get_output_element_type(0).to_string() in ("f16", "f32")
+    return is_float and fingerprints.is_wanted(op.get_output_shape(0))
+
+
+def _hint(op: Any, stored: set[str]) -> HintNode:
+    sources = op.input_values()
+    limits = [op.get_attributes()[key] for key in ("min", "max")] if op.get_type_name() == "Clamp" else []
+    is_table = bool(sources) and key_of(sources[0])[0] in stored and sources[0].get_partial_shape().is_static
+    return replace(
+        _reduce(op, stored),
+        operator=op.get_type_name(),
+        name=op.get_friendly_name(),
+        constants=[*limits, *(each for port in sources for each in _numbers(port))],
+        stored_shape=tuple(sources[0].get_shape()) if is_table else (),
     )
 
 
@@ -143,6 +185,8 @@ def _made_from(model: Any) -> tuple[str, ...]:
         where = ["conversion_parameters", key]
         return str(model.get_rt_info(where).astype(str)) if model.has_rt_info(where) else ""
 
+    if model.has_rt_info(["nncf"]):  # NNCF keeps what the IR that it was given recorded.
+        return ("openvino",)
     source = PurePath(recorded("input_model"))
     if source.name and not source.suffix:  # The only folder that OpenVINO converts.
         return ("saved_model",)

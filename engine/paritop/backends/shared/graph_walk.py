@@ -53,7 +53,7 @@ def fresh(name: str, taken: set[str]) -> str:
     return chosen
 
 
-class TensorNames(Generic[Key]):
+class UniqueTensorNames(Generic[Key]):
     """One name for each tensor: its spec's, if it has one. The name of a further spec is an alias."""
 
     def __init__(self, ports: Iterable[tuple[Key, str]], inner: Iterable[tuple[Key, str]]) -> None:

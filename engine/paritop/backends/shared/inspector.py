@@ -17,7 +17,7 @@ class BaseInspector(ABC):
     def __init__(self, tensors: Collection[str], aliases: Mapping[str, str]) -> None:
         self._tensors, self._aliases = tensors, aliases
         self._kernels: Tensors = {}
-        """Those of the probe under way, by operator."""
+        """Those of the run under way, by operator."""
 
     @abstractmethod
     def graph(self) -> Graph: ...
@@ -38,13 +38,13 @@ class BaseInspector(ABC):
         fed, ends = self._expose(inner, path) if inner else ([], [])
         places = {name: at for at, name in enumerate(ends)}
         positions = {name: places[source] for name, source in sources.items() if source in places}
-        return fed, positions, self.probe(inputs, {}, [name for name, source in sources.items() if source in inputs])
+        return fed, positions, self.compute(inputs, {}, [name for name, source in sources.items() if source in inputs])
 
     def weights(self, op: str) -> Tensors:
         found = {} if op in self._aliases else self._weights(op)
         return {key: np.ascontiguousarray(value, np.float32) for key, value in found.items() if value is not None}
 
-    def probe(
+    def compute(
         self, inputs: Tensors, overrides: Tensors, names: Sequence[str], kernels: Tensors | None = None
     ) -> Tensors:
         self._kernels = kernels or {}

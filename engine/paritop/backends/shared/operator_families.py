@@ -52,19 +52,19 @@ _PATTERNS = {
 }
 
 
-def _plain(kind: str) -> str:
+def plain_type(kind: str) -> str:
     return re.sub(r"^qlinear|[123]d|v\d$", "", kind.lower().replace("_", ""))
 
 
 def family_of(kind: str) -> OpFamily:
-    name = _plain(kind)
+    name = plain_type(kind)
     patterned = (family for pattern, family in _PATTERNS.items() if re.search(pattern, name))
     return _FAMILIES.get(name) or next(patterned, OpFamily.OTHER)
 
 
 def activation(kind: str) -> dict[str, Any]:
     """The attribute that names this function, or none if it does nothing."""
-    name = _plain(kind)
+    name = plain_type(kind)
     return {} if name in ("", "none", "linear") else {"activation": _ACTIVATIONS.get(name, kind.lower())}
 
 
@@ -83,4 +83,4 @@ def resizing(mode: str, align_corners: bool, half_pixel: bool) -> dict[str, Any]
 
 def is_recurrence(body: list[str]) -> bool:
     """Whether a loop over operators of these types is evidently a recurrent layer."""
-    return OpFamily.DENSE in map(family_of, body) and "tanh" in map(_plain, body)
+    return OpFamily.DENSE in map(family_of, body) and "tanh" in map(plain_type, body)

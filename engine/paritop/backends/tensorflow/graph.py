@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from paritop.backends.shared.graph_walk import TensorNames, ordered, trimmed
+from paritop.backends.shared.graph_walk import UniqueTensorNames, ordered, trimmed
 from paritop.backends.shared.operator_families import family_of, is_recurrence
 from paritop.backends.tensorflow.loops import loops
 from paritop.backends.tensorflow.nodes import called, to_graph, upstream
@@ -20,7 +20,7 @@ class SignatureGraph:
         self._model, self.graph, entry = model, to_graph(model.flat), model.entries[signature]
         used = {node.name for node in upstream(model.flat, entry.ends)}
         everything = [op for op in self.graph.get_operations() if op.name in used]
-        self.names = TensorNames(
+        self.names = UniqueTensorNames(
             [(tensor, spec.name) for tensor, spec in (*entry.inputs, *entry.outputs)],
             [(one.name, _short(one.name)) for op in everything for one in op.outputs],
         )

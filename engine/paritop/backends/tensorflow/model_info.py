@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from paritop.backends.shared.interface_hints import HintGraph, HintNode, HintRole, arithmetic, grid_between
+from paritop.backends.shared.hint_nodes import SMALL_CONSTANT, HintNode, HintRole, arithmetic, grid_between
+from paritop.backends.shared.interface_hints import HintGraph
 from paritop.backends.tensorflow.startup import tf
 from paritop.core.model import Precision
 from paritop.core.tensors import QuantizationGrid, TensorSpec
@@ -38,7 +40,7 @@ def mutates(nodes: Iterable[Any]) -> bool:
 
 
 def hints(operations: Iterable[Any]) -> HintGraph:
-    return HintGraph(map(_reduce, operations))
+    return HintGraph(map(_hint, operations))
 
 
 def precision(operations: Iterable[Any]) -> Precision:
@@ -70,6 +72,25 @@ def _small(tensor: Any) -> float:
         return 0.0
     value = tf.get_static_value(tensor)
     return 0.0 if value is None else float(np.asarray(value, np.float64).mean())
+
+
+def _numbers(tensor: Any) -> list[float]:
+    is_number = tensor.dtype.is_floating or tensor.dtype.is_integer
+    is_small = is_number and tensor.op.type == "Const" and (tensor.shape.num_elements() or 0) <= SMALL_CONSTANT
+    return list(np.ravel(tf.get_static_value(tensor)).tolist()) if is_small else []
+
+
+def _hint(op: Any) -> HintNode:
+    is_table = bool(op.inputs) and op.inputs[0].op.type in _STORES and op.inputs[0].shape.is_fully_defined()
+    return replace(
+        _reduce(op),
+        operator=op.type,
+        name=op.name,
+        constants=[each for tensor in op.inputs for each in _numbers(tensor)],
+        stored_shape=op.inputs[0].shape.as_list() if is_table else (),
+        reduces=op.type in ("Max", "Min"),
+        input_names=[tensor.name for tensor in op.inputs],
+    )
 
 
 def _reduce(op: Any) -> HintNode:

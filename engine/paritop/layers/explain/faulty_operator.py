@@ -48,7 +48,7 @@ class FaultyOperator:
         given = await tester.converted_values([name, *test.source_segment.frontier])
         actual = given.pop(name)
         inner = [name for op in test.source_segment.ops for name in op.outputs]
-        return cls(tester, test, channels_last, given | await tester.source.probe(inner, floats(given)), actual)
+        return cls(tester, test, channels_last, given | await tester.source.compute(inner, floats(given)), actual)
 
     @property
     def name(self) -> str:
@@ -85,9 +85,9 @@ class FaultyOperator:
         if tensor == self.name:
             return value
         given = floats({name: self.values[name] for name in self.test.source_segment.frontier})
-        return (await self.tester.source.probe([self.name], given | {tensor: value.astype(self.values[tensor].dtype)}))[
-            self.name
-        ]
+        return (
+            await self.tester.source.compute([self.name], given | {tensor: value.astype(self.values[tensor].dtype)})
+        )[self.name]
 
     def evidence(self, predicted: Array, part: Part = ..., against: Array | None = None) -> str:
         """The evidence, if the prediction is right on this part of the conversion's tensor (or of `against`)."""

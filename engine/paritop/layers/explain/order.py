@@ -7,8 +7,8 @@ import numpy as np
 
 from paritop.core.graph import OpFamily
 from paritop.core.tensors import Array
+from paritop.layers.align.sketch import ratios
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
-from paritop.layers.sketch import ratios
 from paritop.metrics.tensor_error import TensorError
 
 _FLATTEN_FIX = "Transpose back to the source's layout before flattening"

@@ -9,7 +9,7 @@ import numpy as np
 from paritop.core.graph import FloatType, Op, OpFamily, coarsest
 from paritop.core.model import Precision, Precisions
 from paritop.core.tensors import Array
-from paritop.layers.alignment import LayerAlignment, TensorMatch
+from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.graph_index import INERT, GraphIndex, GraphSegment
 
 FP32_ROUNDOFF = 1e-5

@@ -6,14 +6,14 @@ That finds whatever magnifies rounding without knowing of it: a cancellation, a 
 import asyncio
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from paritop.core.tensors import Array, Tensors
 from paritop.errors import ModelError, RunnerLostError
-from paritop.layers.alignment import LayerAlignment
+from paritop.layers.align.alignment import LayerAlignment
 from paritop.layers.graph_index import INERT, is_selection
 from paritop.layers.inspected_model import InspectedModel
 from paritop.layers.rounding.integer_noise import TensorNoise, integer_noise
@@ -59,6 +59,8 @@ class Jitter:
     source: InspectedModel
     converted: InspectedModel
     alignment: LayerAlignment
+    exact: Container[str] = ()
+    """The source's tensors that no rounding has touched."""
 
     async def widen(self, trials: Sequence[Trial], until_cleared: bool = True) -> None:
         """Add the measured spread to each trial's allowance. Usually that ends as soon as the trial is within it."""
@@ -87,7 +89,10 @@ class Jitter:
             scores = {name for op in trial.source_segment.ops if is_selection(op) for name in op.inputs}
 
             def noises(tensors: Tensors, trial: Trial = trial, scores: set[str] = scores) -> list[TensorNoise]:
-                found = (_float_noise(name, each, trial, name in scores) for name, each in floats(tensors).items())
+                rounded = {
+                    name: each for name, each in floats(tensors).items() if name in scores or name not in self.exact
+                }
+                found = (_float_noise(name, each, trial, name in scores) for name, each in rounded.items())
                 return list(filter(None, found))
 
             own = noises({name: values[name] for name in inner[trial] if name in values})

@@ -8,7 +8,7 @@ import numpy as np
 
 from paritop.core.graph import FloatType, Op, OpFamily
 from paritop.core.tensors import Array, Tensors
-from paritop.layers.alignment import LayerAlignment, TensorMatch
+from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.graph_index import GraphIndex
 from paritop.layers.inspected_model import InspectedModel
 from paritop.layers.rounding.bias_correction import allow_shifted_bias, largest_shifts

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from paritop.core.tensors import Array, Tensors
 from paritop.errors import ModelError, RunnerLostError
-from paritop.layers.alignment import TensorMatch
+from paritop.layers.align.alignment import TensorMatch
 from paritop.layers.graph_index import GraphSegment, is_selection
 from paritop.layers.inspected_model import InspectedModel
 from paritop.layers.rounding.declared import DeclaredRounding
@@ -74,11 +74,11 @@ async def run_on(
 ) -> Tensors:
     """These tensors, computed from `given`. If a wrong index among them makes that fail, from its floats alone."""
     try:
-        return await model.probe(names, given, kernels)
+        return await model.compute(names, given, kernels)
     except ModelError as problem:
         if isinstance(problem, RunnerLostError) or len(floats(given)) == len(given):
             raise
-    return await model.probe(names, floats(given), kernels)
+    return await model.compute(names, floats(given), kernels)
 
 
 def floats(tensors: Tensors) -> Tensors:

@@ -145,6 +145,7 @@ class CellPlanner:
             rule=rule,
             shared=shared,
             samples=next((level.samples for level in levels if level.samples), None),
+            probes=next((level.probes for level in levels if level.probes is not None), True),
             seed=self.controls.seed(self.folder.config),
             timeout=next((level.timeout for level in levels if level.timeout), DEFAULT_TIMEOUT),
             reference=self.targets[rule.reference] if rule.reference else self._plain_host(),

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from paritop.config.schema import PairRule, split_command
-from paritop.core.paths import FileStamp, StampedFiles, stamp
+from paritop.core.paths import FileStamp, StampedFiles, require_regular, stamp
 from paritop.live.converters import Conversion
 
 
@@ -62,6 +62,7 @@ def _approval_text(rule: PairRule, label: str) -> str:
 @lru_cache(4096)
 def _hash(path: Path, seen: FileStamp | None) -> str:
     try:
+        require_regular(path)
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:

@@ -11,7 +11,8 @@ from paritop.inputs.recording import Recording
 from paritop.live.planning.survey import Claim, Survey
 from paritop.results import Pair, Unpaired
 from paritop.workspace.catalog import CatalogEntry
-from paritop.workspace.pairing import LONELY, PairingCandidate, find_pairs
+from paritop.workspace.kinship import PairingCandidate
+from paritop.workspace.pairing import LONELY, find_pairs
 
 _SETTLED = ("source", "converted", "convert", "convert_args", "convert_env", "convert_timeout")
 """Keys that the survey has applied already, and that no check reads."""

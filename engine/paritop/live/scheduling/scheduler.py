@@ -22,7 +22,7 @@ from paritop.live.scheduling.turns import Turns
 from paritop.results import HOST, Cell, Pair, Result
 from paritop.targets.target import Target
 from paritop.values import Values
-from paritop.verdict.decision import is_settled, so_far
+from paritop.verdict.decision import failing_probe, is_settled, so_far
 
 T = TypeVar("T")
 _COURTESY_SECONDS = 2.0
@@ -72,13 +72,15 @@ class Scheduler:
             raise ParitopError(f"{cell.pair.converted} has no current result on {cell.target}. Wait for its check")
         if not job.check or not job.result.outputs:
             raise ParitopError(f"Nothing was compared: {job.result.message}")
-        if not 0 <= sample < job.result.samples:
+        probe = failing_probe(job.check.outputs.evidence, job.found.evidence if job.found else None)
+        which = probe if probe and sample == job.result.samples else sample
+        if isinstance(which, int) and not 0 <= sample < job.result.samples:
             raise UsageError(f"there is no sample {sample}. Choose one from 0 to {job.result.samples - 1}")
         if layer is None:
-            return await replay(job.check, sample)
+            return await replay(job.check, which)
         if not (job.found and job.inspected and layer in job.found.matches):
             raise ParitopError(f"{layer} has no known counterpart in {cell.pair.converted}. Choose an aligned layer")
-        return await self._inspector.values(job.inspected, job.found.matches[layer], sample)
+        return await self._inspector.values(job.inspected, job.found.matches[layer], which)
 
     def force(self, cells: Iterable[Cell]) -> None:
         """Run these again at the next `update`, both sides, even if nothing changed or watching is paused."""
@@ -93,6 +95,7 @@ class Scheduler:
         self._updates += 1
         for cell in self._jobs.keys() - plans.keys():
             self._jobs[cell].discard()
+            self._resources.failing_probes.pop(cell, None)
         self._jobs = {cell: self._jobs.get(cell) or Job() for cell in plans}
         for cell, planned in plans.items():
             job, device = self._jobs[cell], targets[cell.target].device
@@ -159,6 +162,7 @@ class Scheduler:
                 result = found.result(check.outputs.evidence)
             if job.task is task:
                 job.found, job.inspected = found, inspected
+                result = self._remember_failing_probe(cell, check, found, result)
                 self._advance(job, cell, Phase.DONE, result)
                 self._consider_retry(cell, job, check.lost or (found.lost if found else None))
 
@@ -173,6 +177,19 @@ class Scheduler:
         task = job.task = self._spawn(work())
         task.add_done_callback(lambda _: check.release_waiters())
         task.add_done_callback(report_bug)
+
+    def _remember_failing_probe(
+        self, cell: Cell, check: Check, found: LayerInspection | None, result: Result
+    ) -> Result:
+        """The next check tries it first, and says so once it agrees."""
+        remembered = self._resources.failing_probes
+        if probe := failing_probe(check.outputs.evidence, found.evidence if found else None):
+            remembered[cell] = probe
+        elif (
+            result.passed and (probe := remembered.pop(cell, None)) and probe in check.outputs.evidence.probes.compared
+        ):
+            return replace(result, notes=(*result.notes, f"It now agrees on {probe.description}, where it had failed."))
+        return result
 
     async def _inspect(self, check: Check, leader: Job | None) -> tuple[LayerInspection, Check]:
         """Also returns the check that the layers come from. Another target is inspected only if it must be."""

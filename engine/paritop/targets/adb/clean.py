@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from paritop.errors import ParitopError, UsageError
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.connection.server import AdbServer, watch_device_lists
-from paritop.targets.adb.probe import state_problem
+from paritop.targets.adb.device_info import state_problem
 from paritop.targets.adb.storage.device_storage import DeviceStorage
 
 

@@ -11,9 +11,9 @@ from paritop.targets.adb.cache import archives
 from paritop.targets.adb.cache.archives import NativeLibrary
 from paritop.targets.adb.cache.maven import PINNED, MavenArtifact
 from paritop.targets.adb.cache.runtime_cache import RuntimeCache
+from paritop.targets.adb.device_info import NEWER_LITERT, DeviceInfo
 from paritop.targets.adb.options import Accelerator, ConfiguredPath, DeviceOptions
 from paritop.targets.adb.platforms import Platform
-from paritop.targets.adb.probe import NEWER_LITERT, DeviceInfo
 from paritop.targets.adb.storage.device_storage import FileBundle
 from paritop.targets.target import ReportStage
 

@@ -18,8 +18,8 @@ from paritop.targets.adb.cache.wheels import RUNTIMES
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.connection.heartbeat import watch_for_recovery
 from paritop.targets.adb.connection.server import AdbServer
+from paritop.targets.adb.device_info import DeviceInfo, read_device_info, state_problem
 from paritop.targets.adb.options import DeviceOptions
-from paritop.targets.adb.probe import DeviceInfo, probe, state_problem
 from paritop.targets.adb.runner_package import RunnerPackage, assemble_package
 from paritop.targets.adb.session import DeviceSession, explain_loss
 from paritop.targets.adb.storage.device_storage import DEVICE_ROOT, DeviceStorage, FileBundle
@@ -39,7 +39,7 @@ class DeviceTarget:
         self._on_change = on_change
         self.connection = DeviceConnection(server, serial)
         self.storage = DeviceStorage(self.connection)
-        self._probing: SharedTasks[DeviceInfo] = SharedTasks()
+        self._identifying: SharedTasks[DeviceInfo] = SharedTasks()
         self._watching: SharedTasks[None] = SharedTasks()
         self._pools: dict[str, RunnerPool] = {}
         """By the command that starts their runners."""
@@ -49,7 +49,7 @@ class DeviceTarget:
 
     async def identify(self) -> DeviceInfo:
         """Ask the device what it is, unless it has already answered. The outcome shows in `status`."""
-        return self._identity or await self._probing.join(None, self._probe)
+        return self._identity or await self._identifying.join(None, self._identify)
 
     async def recovery(self) -> None:
         """Returns when the device answers again after failing checks by its silence. Raises once it is closed."""
@@ -97,7 +97,7 @@ class DeviceTarget:
     async def close(self) -> None:
         """End all work on the device. A check in progress gets a RunnerLostError."""
         await self.connection.close()
-        work = (self._probing, self._watching, self.storage)
+        work = (self._identifying, self._watching, self.storage)
         await asyncio.gather(*(each.close() for each in work), self._close_unused_pools())
 
     def _pool(self, column: str, runtime: str, program: FileBundle, package: RunnerPackage) -> RunnerPool:
@@ -124,9 +124,9 @@ class DeviceTarget:
             self.status = replace(self.status, problem=warning if silent else usual)
             self._on_change()
 
-    async def _probe(self) -> DeviceInfo:
+    async def _identify(self) -> DeviceInfo:
         try:
-            identity = await probe(self.connection)
+            identity = await read_device_info(self.connection)
             runtimes = await self._cache.versions(identity.platform) if identity.platform else ()
         except ParitopError as error:
             self.status = replace(self.status, problem=error.message)

@@ -35,12 +35,12 @@ async def save_tensors(context: ActionContext) -> None:
 
     result, layer = _tensors(context, "save")
     what = f"the layer {layer}" if layer else "the outputs"
-    hint = f"The inputs, and {what} of both sides, on the worst sample."
+    hint = f"The inputs, and {what} of both sides, on the input that does worst."
     if path := await _ask_path(context, "Save as", Path(result.converted).stem, ".npz", hint):
         sample = await fetch.FigureLoader(context.engine, result, layer).telling_sample(fetch.worst_first(result)[0])
         values = await context.engine.values(result.cell, sample, layer)
         await asyncio.to_thread(values.save, path)
-        context.show_and_log(f"Saved {what} of sample {sample} in {abbreviate(path)}")
+        context.show_and_log(f"Saved {what} on {fetch.sample_name(result, sample)} in {abbreviate(path)}")
 
 
 async def write_reports(context: ActionContext) -> None:

@@ -15,11 +15,11 @@ from paritop_tui.dashboard.key import key_display
 from paritop_tui.dashboard.widgets.scroll_panel import ScrollPanel
 from paritop_tui.formatting.blocks import SectionHeading
 from paritop_tui.formatting.formats import formats_text
-from paritop_tui.formatting.tally import OUTPUTS_ONLY
+from paritop_tui.formatting.tally import STARRED
 
 _LEGEND = (
     ("pass", "pass", "Every output is within tolerance on every sample"),
-    ("pass*", "pass", OUTPUTS_ONLY.capitalize()),
+    ("pass*", "pass", STARRED.capitalize()),
     ("fail", "fail", "An output differs, is missing, or is NaN or infinite"),
     ("inconclusive", "inconclusive", "It ran, but nothing was proved"),
     ("error", "error", "A model could not be loaded or run"),

@@ -94,7 +94,7 @@ class PicturesScreen(Screen[None]):
             if result.outputs is not before.outputs or self._layer:  # an inspection leaves the outputs as they were
                 self._source = fetch.FigureLoader(self._engine, result, self._layer)
                 self._output = min(self._output, max(len(result.outputs) - 1, 0))
-                self._sample = self._sample if (self._sample or 0) < result.samples else None
+                self._sample = self._sample if (self._sample or 0) < fetch.sample_count(result) else None
                 self._load()
         self._name_cell()
 
@@ -107,10 +107,10 @@ class PicturesScreen(Screen[None]):
             self.action_zoom(event.widget.number)
 
     def action_sample(self, step: int) -> None:
-        if self._result.samples < 2:
+        if fetch.sample_count(self._result) < 2:
             self._decline("There is no other sample.")
         elif self._sample is not None:
-            self._sample = (self._sample + step) % self._result.samples
+            self._sample = (self._sample + step) % fetch.sample_count(self._result)
             self._load()
 
     def action_output(self, step: int) -> None:
@@ -194,7 +194,8 @@ class PicturesScreen(Screen[None]):
 
     def _place(self, busy: str) -> None:
         result = self._result
-        sample = "" if self._sample is None else f"sample {self._sample} (0–{result.samples - 1})"
+        sample = "" if self._sample is None else printable(fetch.sample_name(result, self._sample))
+        sample += f" (0–{result.samples - 1})" * (self._sample is not None and self._sample < result.samples)
         self._say("sample", Content(f"{busy} {sample}"))
         output = f"output {self._output + 1} of {len(result.outputs)}" if len(result.outputs) > 1 else ""
         self._say("output", Content.styled(output if self._layer is None else "layer", "$parity-muted"))

@@ -19,7 +19,7 @@ class CellCounts:
         self.samples: Counter[int] = Counter()
         """How many results were found on each number of samples."""
         self._verdicts: Counter[Verdict] = Counter()
-        self._pending = self._outputs_only = self._intended_skips = 0
+        self._pending = self._starred = self._intended_skips = 0
 
     def count(self, cell: Cell, state: CellState, times: int) -> None:
         """Once as a cell enters a state, and minus once as it leaves."""
@@ -32,14 +32,14 @@ class CellCounts:
             self._pending += times
             return
         self._verdicts[result.verdict] += times
-        self._outputs_only += times * (result.passed and result.outputs_only)
+        self._starred += times * result.starred
         self._intended_skips += times * is_intended_skip(result)
         self.samples[result.samples] += times * bool(result.samples)
 
     def tally(self, unpaired: int) -> VerdictTally:
         return VerdictTally(
             verdicts=+self._verdicts,
-            outputs_only=self._outputs_only,
+            starred=self._starred,
             pending=self._pending,
             unpaired=unpaired,
             intended_skips=self._intended_skips,

@@ -25,7 +25,7 @@ def badge(result: Result) -> Text:
 
 def mark(result: Result) -> Text:
     """The badge without its word."""
-    star = "*" if result.passed and result.outputs_only else " "
+    star = "*" if result.starred else " "
     return Text.assemble((f" {SYMBOLS[result.verdict]}{star}", f"tint.{result.verdict}"))
 
 

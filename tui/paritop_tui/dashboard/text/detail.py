@@ -18,13 +18,14 @@ from paritop_tui.formatting import numbers
 from paritop_tui.formatting.blocks import LABEL_WIDTH, SectionHeading, beside, facts
 from paritop_tui.formatting.faults import describe_fault, has_fault
 from paritop_tui.formatting.fit import elide, spread
-from paritop_tui.formatting.tally import OUTPUTS_ONLY, WORST_FIRST, verdict_word
+from paritop_tui.formatting.tally import WORST_FIRST, untested, verdict_word
 from paritop_tui.formatting.text import count, model_name, printable
 from paritop_tui.formatting.units import latency, size, stage_text
 
 LIVE_LINES = 6
 _WAITING = {
     Stage.PAUSED: "press p to resume, or r to check it now",
+    Stage.PROBING: "Trying the inputs at which the two graphs say that they may part.",
     Stage.TESTING: "The outputs alone cannot tell a fault from rounding.",
 }
 
@@ -62,11 +63,12 @@ def describe_cell(
             result = state.pending.partial
     elif result is not None:
         yield beside(badge(result), Text(printable(result.message), "bold"))
-        if result.passed and result.outputs_only:
-            yield Text(f"* {OUTPUTS_ONLY}", "warning")
+        yield from (Text(f"* not tested: {printable(each)}", "warning") for each in untested(result))
         if state.inspecting and not result.passed:
             yield facts(at_fault=Text("inspecting the layers…", "pending"))
         yield from describe_fault(result, airy=airy)
+        if result.failing_input:
+            yield facts(input=result.failing_input.description)
         if has_fault(result) and state.reference:
             yield SectionHeading("Change")
         yield from describe_changes(state, comparison)
@@ -146,9 +148,9 @@ def _run_facts(cell: Cell, result: Result | None) -> Table:
         runtime = " ".join(filter(None, (result.runtime, result.runtime_version)))
         target = ", ".join(filter(None, (target, runtime, result.precision)))
         if result.samples:
-            samples = f"{result.samples} from seed {result.seed}" + f", in {result.seconds:.2f} s" * (
-                result.seconds > 0
-            )
+            probes = f" and {count(result.probes, 'probe')}" * (result.probes > 0)
+            samples = f"{result.samples}{probes} from seed {result.seed}"
+            samples += f", in {result.seconds:.2f} s" * (result.seconds > 0)
     source, converted = map(model_name, cell.pair)
     if source == converted:  # either it could not be read and has no source, or it is checked against itself
         source = "the same file, on the reference target" if samples else ""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from paritop.backends.shared.graph_walk import TensorNames
+from paritop.backends.shared.graph_walk import UniqueTensorNames
 from paritop.backends.tensorflow.keras.model import KerasModel, keras, numbered, unwrapped
 
 
@@ -25,7 +25,7 @@ class LayerCalls:
         self._uses: Counter[str] = Counter()
         known = self._add(unwrapped(opened.model), {id(symbol): at for at, symbol in enumerate(self.symbols)}, "")
         ports = [(known[id(symbol)], name) for name, (_, symbol) in (*opened.inputs.items(), *opened.outputs.items())]
-        self.names = TensorNames(ports, self._labels)
+        self.names = UniqueTensorNames(ports, self._labels)
         self.writers = {tensor: at for at, call in enumerate(self.all) for tensor in call.outputs}
 
     def _add(self, model: Any, known: dict[int, int], scope: str) -> dict[int, int]:

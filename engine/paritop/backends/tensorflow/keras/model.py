@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from paritop.backends.shared import fingerprints
 from paritop.backends.shared.tensors import portable, require_known, unique
 from paritop.backends.tensorflow import model_info as tf_info
 from paritop.backends.tensorflow.keras.safety import EXPORT, inspect
@@ -55,6 +56,11 @@ class KerasModel:
             signatures=(tf_info.hints(graph.get_operations()).signature("", inputs, outputs),),
             precision=max(found, key=lambda level: level.coarseness),
             stateful=self._stateful,
+            fingerprints=fingerprints.fingerprints(
+                each.numpy()
+                for each in self.model.weights
+                if each.dtype in ("float16", "float32") and fingerprints.is_wanted(each.shape)
+            ),
         )
 
     def start(self, chosen: RuntimeOptions) -> "LoadedKerasModel":

@@ -57,7 +57,7 @@ def state_problem(serial: str, state: str) -> str:
     return f"{serial} " + _STATE_PROBLEMS.get(state, f"is in {state} mode. Start it normally")
 
 
-async def probe(connection: DeviceConnection) -> DeviceInfo:
+async def read_device_info(connection: DeviceConnection) -> DeviceInfo:
     if "shell_v2" not in await connection.features():
         return DeviceInfo(
             problem=f"{connection.serial} has an adbd without the shell v2 protocol (2016). Update its adbd"

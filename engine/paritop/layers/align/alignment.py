@@ -12,14 +12,15 @@ import numpy as np
 from paritop.core.graph import Op
 from paritop.core.layouts import Shape
 from paritop.core.tensors import Array
+from paritop.layers.align.sketch import TensorSketch, channel_moves, ratios, solid
 from paritop.layers.graph_index import INERT, LIGHT, GraphIndex, GraphSegment
-from paritop.layers.sketch import TensorSketch, channel_moves, ratios, solid
 
 ALIKE_DB = 8.0
 _FEW_ELEMENTS, _FEW_ALIKE_DB = 24, 18.0
 """A handful of numbers can be alike by chance."""
 _SAME_DB = 2.0
 """Within this of the best match, a rearranged copy is the same tensor."""
+_FEW_SAME_DB = 8.0
 _EXACT_DB = 110.0
 _ROWS_AT_ONCE = 256
 
@@ -110,6 +111,21 @@ class LayerAlignment:
         twins = {name: match for name, match in self.twins.items() if match.source not in sources}
         return LayerAlignment(self.source, self.converted, matches, {m.converted: m for m in matches.values()} | twins)
 
+    def on(self, source: SketchedGraph, converted: SketchedGraph) -> "LayerAlignment":
+        """A copy for another sample, without the tensors whose shapes have changed."""
+
+        def holds(match: TensorMatch) -> bool:
+            sides = (match.source, self.source, source), (match.converted, self.converted, converted)
+            return all(
+                name in new.sketches and new.sketches[name].shape == old.sketches[name].shape
+                for name, old, new in sides
+            )
+
+        matches, twins = (
+            {name: match for name, match in each.items() if holds(match)} for each in (self.matches, self.twins)
+        )
+        return LayerAlignment(source, converted, matches, twins)
+
     def is_out_of_step(self, match: TensorMatch) -> bool:
         """Whether both models take the same light steps around these tensors, and one is further along."""
         first, second = self.source.light_run(match.source), self.converted.light_run(match.converted)
@@ -170,6 +186,11 @@ def align_by_value(source: SketchedGraph, converted: SketchedGraph) -> LayerAlig
     return alignment
 
 
+def chance_db(sketch: TensorSketch | None) -> float:
+    """By how much noise alone can make one tensor fit better than its neighbour."""
+    return _FEW_SAME_DB if sketch and sketch.size < _FEW_ELEMENTS else _SAME_DB
+
+
 def _beyond_doubt(
     source: SketchedGraph, converted: SketchedGraph, pair: tuple[str, str], fits: Mapping[tuple[str, str], float]
 ) -> tuple[str, str]:
@@ -181,7 +202,7 @@ def _beyond_doubt(
     if source.steps(first) == converted.steps(second):
         later = max(first.index(pair[0]), second.index(pair[1]))
         return first[later], second[later]
-    least = fits[pair] - _SAME_DB
+    least = fits[pair] - chance_db(source.sketches.get(pair[0]))
     alike = [each for each in itertools.product(first, second) if fits.get(each, -math.inf) >= least]
     if fits[pair] >= _EXACT_DB or not any((each[0] == pair[0]) != (each[1] == pair[1]) for each in alike):
         return pair

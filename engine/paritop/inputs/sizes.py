@@ -1,0 +1,93 @@
+"""Giving sizes to dynamic axes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from paritop.core.layouts import SQUEEZED, Shape
+from paritop.core.tensors import Dim
+from paritop.mapping.inputs import InputMapping
+
+_MAX_NAMED = 12
+
+
+class AxisKind(Enum):
+    BATCH = auto()
+    IMAGE = auto()
+    LENGTH = auto()
+
+
+class DynamicSizes(NamedTuple):
+    """What dynamic axes are set to."""
+
+    batch: int
+    image: int
+    length: int
+    later_inputs_are_state: bool = False
+    """Only the first input has a length. The others' dynamic axes follow the batch, as in a recurrent state."""
+
+
+USUAL_SIZES = (
+    DynamicSizes(1, 64, 16),
+    DynamicSizes(1, 224, 128),
+    DynamicSizes(1, 3, 1024),
+    DynamicSizes(1, 640, 16000),
+    DynamicSizes(1, 1, 1),
+    *(DynamicSizes(1, size, size) for size in (512, 256, 400, 320, 160, 80, 32)),
+)
+
+
+def first_sizes(named: Iterable[int]) -> Iterator[DynamicSizes]:
+    """Those to try in turn until both models run. `named` are the constants in their graphs."""
+    from_graphs = [DynamicSizes(1, min(size, 1024), size) for size in sorted(set(named), reverse=True)[:_MAX_NAMED]]
+    for later_inputs_are_state in (False, True):
+        for sizes in (*USUAL_SIZES, *from_graphs):
+            yield sizes._replace(later_inputs_are_state=later_inputs_are_state)
+
+
+def second_sizes(first: DynamicSizes) -> list[DynamicSizes]:
+    """Likewise, for the samples that show whether a size was baked into the conversion."""
+    return [
+        first._replace(batch=2, image=first.image * 3 // 2, length=first.length * 3 // 2),
+        first._replace(batch=2),
+        first._replace(image=first.image * 2, length=first.length * 2),
+    ]
+
+
+def shared_dims(input_mapping: InputMapping) -> tuple[Dim, ...] | None:
+    """The source's dimensions, with the sizes that the conversion has fixed and the names that only it has."""
+    own, other = input_mapping.source.shape, input_mapping.converted.shape if input_mapping.converted else None
+    if other is None or input_mapping.layout is SQUEEZED:
+        return own
+    converted = input_mapping.layout.restore(other)
+    if own is None:
+        return converted
+    return tuple(b if isinstance(b, int) or a is None else a for a, b in zip(own, converted, strict=True))
+
+
+def axis_kinds(inputs: Sequence[Sequence[Dim]]) -> list[list[AxisKind]]:
+    """What each axis of each input is taken for."""
+    batches = {dims[0] for dims in inputs if len(dims) > 1 and isinstance(dims[0], str)}
+
+    def kind(dims: Sequence[Dim], axis: int) -> AxisKind:
+        is_first = axis == 0 and (len(dims) > 1 or (len(inputs) > 1 and dims[0] is None))
+        if is_first or dims[axis] in batches or (axis == 0 and "batch" in str(dims[axis]).lower()):
+            return AxisKind.BATCH
+        return AxisKind.IMAGE if len(dims) >= 4 else AxisKind.LENGTH
+
+    return [[kind(dims, axis) for axis in range(len(dims))] for dims in inputs]
+
+
+def sized(inputs: Sequence[Sequence[Dim]], known: dict[str, int], sizes: DynamicSizes) -> list[Shape]:
+    """`known` has the sizes of named axes, and gains those that are chosen here."""
+    by_kind = {AxisKind.BATCH: sizes.batch, AxisKind.IMAGE: sizes.image, AxisKind.LENGTH: sizes.length}
+    shapes: list[Shape] = []
+    for dims, kinds in zip(inputs, axis_kinds(inputs), strict=True):
+        defaults = [sizes.batch if shapes and sizes.later_inputs_are_state else by_kind[kind] for kind in kinds]
+        shapes.append(
+            tuple(
+                dim if isinstance(dim, int) else known.setdefault(dim, default) if dim else default
+                for dim, default in zip(dims, defaults, strict=True)
+            )
+        )
+    return shapes

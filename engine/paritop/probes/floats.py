@@ -1,0 +1,102 @@
+"""Probes for the values of float inputs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from paritop.core.model import Precision
+from paritop.core.tensors import Threshold
+from paritop.inputs.recipes import InputRole
+from paritop.inputs.samples import InputPlan
+from paritop.probes.probe import Fill, Probe, ProbeKind, of_input
+
+_FLOATS = (InputRole.UNKNOWN_RANGE, InputRole.KNOWN_RANGE)
+_LARGE, _SMALL = 100.0, 1e-4
+_PAST_A_CLIP, _LARGEST = 4.0, 1e6
+_BESIDE = 0.01
+"""How far beside a threshold its two sides are, relative to it. That is well above fp16's rounding."""
+_ORDINARY = 1.0
+"""The samples themselves go well beyond a threshold within this."""
+_MAX_ALONE = 4
+
+
+def float_probes(plans: Sequence[InputPlan], precision: Precision, largest_clip: float) -> Iterator[Probe]:
+    floats = [plan for plan in plans if plan.is_free and plan.recipe.role in _FLOATS]
+    if zeros := [plan for plan in floats if _holds(plan, 0)]:
+        yield Probe("all zeros", ProbeKind.CONSTANT, tuple(Fill(plan.name, (0,)) for plan in zeros))
+    for plan in zeros[:_MAX_ALONE] if len(zeros) > 1 else ():
+        yield Probe(f"all zeros in {plan.label}", ProbeKind.CONSTANT, (Fill(plan.name, (0,)),))
+    if unknown := [plan for plan in floats if plan.recipe.role is InputRole.UNKNOWN_RANGE]:
+        yield Probe("all ones", ProbeKind.CONSTANT, tuple(Fill(plan.name, (1,)) for plan in unknown))
+        yield Probe("only negative values", fills=tuple(Fill(plan.name, shift=-1.01) for plan in unknown))
+        for scale in _scales(precision, largest_clip):
+            fills = tuple(Fill(plan.name, scale=scale) for plan in unknown)
+            yield Probe(f"values up to ±{scale:g}", ProbeKind.EXTREME, fills)
+    if known := [plan for plan in floats if plan.recipe.role is InputRole.KNOWN_RANGE]:
+        tops = tuple(Fill(plan.name, plan.recipe.span[1:]) for plan in known)
+        yield Probe("the top of the input's range everywhere", ProbeKind.CONSTANT, tops)
+        if largest_clip:
+            ends = tuple(Fill(plan.name, plan.recipe.span) for plan in known)
+            yield Probe("values at both ends of the input's range", fills=ends)
+    for plan in floats:
+        yield from _around_thresholds(plan, plans, precision)
+
+
+def _holds(plan: InputPlan, value: float) -> bool:
+    """A calibrated range is all that a conversion claims to take. That of pixels is only paritop's own guess."""
+    return all(spec.grid.span[0] <= value <= spec.grid.span[1] for spec in plan.input_mapping.specs if spec.grid)
+
+
+def _scales(precision: Precision, largest_clip: float) -> Iterator[float]:
+    """Large values make a quantized network's rounding drown all else, so it gets them only if a clip may be lost."""
+    if not precision.quantized:
+        yield _SMALL
+    if largest_clip or precision is Precision.FP32:
+        yield _LARGE
+    if largest_clip:  # Small weights before a clip need inputs far beyond it.
+        yield min(10 ** math.ceil(math.log10(max(_PAST_A_CLIP * largest_clip, _LARGE**2 / 10))), _LARGEST)
+
+
+def _around_thresholds(plan: InputPlan, plans: Sequence[InputPlan], precision: Precision) -> Iterator[Probe]:
+    """A large input shows a threshold to each element. Its mean or its maximum may be tested too, so it is also set."""
+    for threshold in plan.thresholds:
+        value, step = threshold.value, _BESIDE * (abs(threshold.value) or 1)
+        if not _holds(plan, value):
+            continue
+        if abs(value) > _ORDINARY and _holds(plan, 2.5 * value):  # No rounding can bring these back across it.
+            yield replace(_around(2 * value, plan, plans), reaches_new_code=not _is_in_both(plan, value))
+        is_single = math.prod(plan.shape) == 1
+        kind = ProbeKind.EXACT if _is_exact(threshold, precision) else ProbeKind.STEERED
+        words = f"exactly {value:g}" if is_single else f"values of exactly {value:g}"
+        yield Probe(of_input(words, plan, plans), kind, (Fill(plan.name, (value,), "half"),))
+        for side, sign in (("below", -1), ("above", 1)):
+            words = f"just {side} {value:g}" if is_single else f"values just {side} {value:g}"
+            beside = Fill(plan.name, tuple((value + sign * step * np.linspace(1, 2, 7)).tolist()))
+            if all(_holds(plan, each) for each in beside.values):
+                yield Probe(of_input(words, plan, plans), ProbeKind.STEERED, (beside,))
+
+
+def _around(middle: float, plan: InputPlan, plans: Sequence[InputPlan]) -> Probe:
+    fill = Fill(plan.name, tuple((middle * np.linspace(0.75, 1.25, 64)).tolist()))
+    return Probe(of_input(f"values around {middle:g}", plan, plans), ProbeKind.STEERED, (fill,))
+
+
+def _is_in_both(plan: InputPlan, value: float) -> bool:
+    specs = plan.input_mapping.specs
+    return all(any(math.isclose(each.value, value, rel_tol=_BESIDE) for each in spec.thresholds) for spec in specs)
+
+
+def _is_exact(threshold: Threshold, precision: Precision) -> bool:
+    """A conversion may round the constant itself, which moves the threshold."""
+    with np.errstate(over="ignore"):
+        survives_fp16 = float(np.float16(threshold.value)) == threshold.value
+    return threshold.exact and precision is not Precision.INT8 and (precision is Precision.FP32 or survives_fp16)
+
+
+def steering_probes(plans: Sequence[InputPlan]) -> Iterator[Probe]:
+    """Inputs of every sign and magnitude, to reach a branch whose condition is not read off the graph."""
+    for plan in (each for each in plans if each.is_free and each.recipe.role in _FLOATS):
+        for size in (1.0, 10.0, 0.1, 100.0, 0.01, 1e3, 1e4):
+            yield from (_around(middle, plan, plans) for middle in (size, -size) if _holds(plan, 1.25 * middle))

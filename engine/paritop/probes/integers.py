@@ -1,0 +1,99 @@
+"""Probes for ids, masks, lengths and other whole numbers."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from paritop.inputs.recipes import InputRole
+from paritop.inputs.samples import InputPlan
+from paritop.probes.probe import Fill, Probe, ProbeKind, Where, kept, of_input
+
+_BEYOND = {"2^24": 2**24, "2^31": 2**31}
+"""Past these, float32 and int32 no longer hold every whole number."""
+_OFFSETS = (1, 3, 7, 12345, 7654321)
+_MAX_SPAN_OF_A_SIZE = 1024
+_MAX_LENGTHS = 8
+
+
+def integer_probes(plans: Sequence[InputPlan]) -> Iterator[Probe]:
+    free = [plan for plan in plans if plan.is_free]
+    masks = [plan for plan in free if plan.recipe.role is InputRole.MASK]
+    yield from _mask_probes(masks)
+    for plan in free:
+        match plan.recipe.role:
+            case InputRole.IDS:
+                yield from _id_probes(plan, plans, masks)
+            case InputRole.LENGTH:
+                yield from _set_to(_lengths(plan, plans), plan, plans)
+            case InputRole.FLAG:
+                yield from _set_to((0, 1), plan, plans)
+            case InputRole.SELECTOR:
+                named = [int(each.value) for each in plan.thresholds]
+                yield from _set_to([*named[1:], named[0] // 2, named[0] + 1], plan, plans)
+            case InputRole.INTEGERS:
+                yield from _number_probes(plan, plans)
+
+
+def _mask_probes(masks: Sequence[InputPlan]) -> Iterator[Probe]:
+    def padded(where: Where) -> tuple[Fill, ...]:
+        return tuple(Fill(plan.name, (1 - kept(plan),), where, rest=kept(plan)) for plan in masks)
+
+    if masks:
+        yield Probe("padding on the right", fills=padded("end"))
+        yield Probe("padding on the left", fills=padded("start"))
+        yield Probe("a row that is all padding", ProbeKind.EMPTY, padded("all"))
+
+
+def _id_probes(plan: InputPlan, plans: Sequence[InputPlan], masks: Sequence[InputPlan]) -> Iterator[Probe]:
+    """The masks hide nothing meanwhile, so that the ids count."""
+    last, unmasked = int(plan.recipe.span[1]), tuple(Fill(each.name, (kept(each),)) for each in masks)
+    named = [int(each.value) + step for each in plan.thresholds for step in (0, -1, 1) if each.value % 1 == 0]
+    # A negative id is only valid where a graph names it.
+    ids = [each for each in (0, *named, last) if 0 <= each <= last or each in named[::3]]
+    for each in dict.fromkeys(ids):
+        words = f"id {each} at the end" if math.prod(plan.shape) > 1 else f"id {each}"
+        yield Probe(of_input(words, plan, plans), fills=(Fill(plan.name, (each,), "end"), *unmasked))
+    for each in dict.fromkeys(named[::3]) if math.prod(plan.shape) > 1 else ():
+        start, whole = Fill(plan.name, (each,), "start"), Fill(plan.name, (each,))
+        yield Probe(of_input(f"id {each} at the start", plan, plans), fills=(start, *unmasked))
+        yield Probe(of_input(f"nothing but id {each}", plan, plans), ProbeKind.EMPTY, (whole, *unmasked))
+
+
+def _lengths(plan: InputPlan, plans: Sequence[InputPlan]) -> list[int]:
+    """It is not known which axis it measures, so these suit the long axes of the other inputs."""
+    axes = {size for other in plans if other is not plan for size in other.shape[:2] + other.shape[-1:] if size > 2}
+    lengths = [*sorted(axes, reverse=True), *(part for size in sorted(axes) for part in (size - 1, size // 2))]
+    return list(dict.fromkeys([1, *lengths]))[:_MAX_LENGTHS]
+
+
+def _number_probes(plan: InputPlan, plans: Sequence[InputPlan]) -> Iterator[Probe]:
+    specs = plan.input_mapping.specs
+    sets_sizes = any(spec.sets_sizes for spec in specs)
+    numbers = [0, 1, *(math.floor(each.value) + step for each in plan.thresholds for step in (0, -1, 1))]
+    if len(plan.shape) < 2:
+        numbers += [2, *_lengths(plan, plans)]
+    yield from _set_to((n for n in numbers if not sets_sizes or abs(n) <= _MAX_SPAN_OF_A_SIZE), plan, plans)
+    if sets_sizes or all(spec.is_selector for spec in specs):
+        return
+    wanted = {f"integers beyond {words}": [limit + each for each in _OFFSETS] for words, limit in _BEYOND.items()}
+    for words, values in (wanted | {"negative integers": [-1, -2, -3, -7, -100]}).items():
+        if all(_holds(plan, each) for each in values):
+            yield Probe(of_input(words, plan, plans), ProbeKind.EXTREME, (Fill(plan.name, tuple(values)),))
+
+
+def _set_to(numbers: Iterable[int], plan: InputPlan, plans: Sequence[InputPlan]) -> Iterator[Probe]:
+    for number in dict.fromkeys(each for each in numbers if _holds(plan, each)):
+        words = f"{plan.label} = {number}" + " everywhere" * (math.prod(plan.shape) > 1)
+        yield Probe(words, ProbeKind.CONSTANT, (Fill(plan.name, (number,)),))
+
+
+def _holds(plan: InputPlan, number: int) -> bool:
+    """Whether both sides' types can. A conversion that declares a narrower type does not claim to take it."""
+
+    def limits(dtype: np.dtype) -> tuple[int, int]:
+        if dtype.kind in "iu":
+            return np.iinfo(dtype).min, np.iinfo(dtype).max
+        return (0, 1) if dtype.kind == "b" else (-(2 ** np.finfo(dtype).nmant), 2 ** np.finfo(dtype).nmant)
+
+    return all(low <= number <= high for low, high in (limits(np.dtype(s.dtype)) for s in plan.input_mapping.specs))

@@ -1,0 +1,90 @@
+"""What the outputs on one probe show, held against how the same outputs did on the ordinary samples."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from paritop.core import quantization
+from paritop.core.layouts import show_shape
+from paritop.core.model import Precision
+from paritop.core.tensors import Array
+from paritop.inputs.masks import AttentionMask
+from paritop.mapping.outputs import OutputMapping, SampleOutputs
+from paritop.metrics.accumulator import MetricsAccumulator, SampleError
+from paritop.metrics.comparison import TensorComparison
+from paritop.metrics.decibels import decibels
+from paritop.verdict.default_rule import ELEMENT_SLACK_DB, LIMITS_DB, ROUNDING_STEPS
+
+WORSE_DB = 10.0
+"""A probe is suspect if it does this much worse than the worst ordinary sample."""
+
+
+@dataclass(frozen=True)
+class UsualError:
+    """How one output did on the ordinary samples."""
+
+    signal: float
+    peak: float
+    worst_db: float
+    all_finite: bool
+    """Whether the source's values were."""
+
+    @classmethod
+    def of(cls, samples: Sequence[SampleError], all_finite: bool) -> "UsualError":
+        signal, peak = (
+            statistics.median([getattr(each, key) for each in samples] or [0.0]) for key in ("signal", "peak")
+        )
+        typical = cls(signal, peak, math.inf, all_finite)
+        return cls(signal, peak, min(map(typical.agreement_db, samples), default=-math.inf), all_finite)
+
+    def agreement_db(self, error: SampleError) -> float:
+        """In the whole and in the worst element. A weak answer is measured against a usual one."""
+        element = 2 * decibels(max(error.peak, self.peak), error.max_abs) + ELEMENT_SLACK_DB
+        return min(decibels(max(error.signal, self.signal), error.noise), element)
+
+    @property
+    def suspect_below_db(self) -> float:
+        return min(self.worst_db - WORSE_DB, LIMITS_DB[Precision.FP32])
+
+
+@dataclass(frozen=True)
+class OutputOnProbe:
+    """One output on one probe."""
+
+    agreement_db: float = math.inf
+    not_finite: int = 0
+    """How many of its values are NaN or infinite where the source's are not."""
+    misfit: str = ""
+    """Both shapes in words, if they differ."""
+
+
+def is_sound(expected: Array, usual: UsualError) -> bool:
+    """Whether the source has given an answer that a conversion can be held to."""
+    has_no_number = expected.dtype.kind in "fc" and not np.isfinite(expected).all()
+    return not (has_no_number and usual.all_finite)
+
+
+def compare_on_probe(
+    output: OutputMapping, run: SampleOutputs, usual: UsualError, padding: AttentionMask
+) -> OutputOnProbe:
+    assert output.converted
+    expected, stored = run[0][output.source.name], output.align(run)
+    if stored is None:
+        shapes = show_shape(run[1][output.converted.name].shape), show_shape(expected.shape)
+        return OutputOnProbe(-math.inf, misfit="its shape is {}, the source's {}".format(*shapes))
+    expected, actual = quantization.decode(expected, output.source), quantization.decode(stored, output.converted)
+    with np.errstate(all="ignore"):
+        error = _error(expected, actual)
+        if error.broken:  # Even at a hidden position: it spreads through whatever sums over them.
+            return OutputOnProbe(-math.inf, not_finite=error.broken)
+        if (hidden := padding.hidden(expected)) is not None:
+            error = _error(expected, np.where(hidden, expected, actual))
+    step = max((spec.grid.scale for spec in (output.source, output.converted) if spec.grid), default=0.0)
+    return OutputOnProbe(math.inf if error.max_abs <= ROUNDING_STEPS * step else usual.agreement_db(error))
+
+
+def _error(expected: Array, actual: Array) -> SampleError:
+    return MetricsAccumulator(class_scores=False).add(0, TensorComparison(expected, actual, skip_fills=True))

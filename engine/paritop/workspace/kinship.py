@@ -1,0 +1,115 @@
+"""What two models' names, producers and weights say about whether one was converted from the other."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from paritop.core.layouts import layouts, move_between
+from paritop.core.model import ModelInfo
+from paritop.formats.registry import FORMATS
+from paritop.mapping.inputs import inputs_fit
+from paritop.mapping.rules import MappingRules
+
+SEPARATOR = re.compile(r"[-_. ]")
+_FULL_PRECISION = re.compile(r"[-_. ](fp32|f32|float32|float)$")
+_LOW_PRECISION = re.compile(r"int[48]|quant|fp16|float16")
+_MADE_BY_A_CONVERTER = re.compile(
+    r"(b?f|fp|float)16|(u?int|q)\d+|w\d+a\d+|quant(i[sz]ed)?|opt(imi[sz]ed)?|sim(plified)?|conv(erted)?|qdq|ptq|slim|fused"
+)
+_CONVERTERS_WORD = re.compile(
+    rf"{_MADE_BY_A_CONVERTER.pattern}|(f|fp|float)32|op(set)?\d+|export(ed)?|preprocessed|infer|half|float|integer|full"
+    r"|dynamic|static|range|per|channel|qat|folded|nhwc|nchw|ort|onnx|tflite|openvino|ov|ir|"
+)
+_SAME_PEAKS = 2e-3
+"""Twice fp16's rounding."""
+
+
+@dataclass(frozen=True, eq=False)
+class PairingCandidate:
+    name: str
+    format: str
+    info: ModelInfo | None
+    """None if it cannot be read. It is then paired by name alone."""
+
+    @cached_property
+    def folder(self) -> tuple[str, ...]:
+        return PurePosixPath(self.name).parent.parts
+
+    @cached_property
+    def stem(self) -> str:
+        path = PurePosixPath(self.name)
+        return (path.stem if FORMATS[self.format].suffixes else path.name).casefold()
+
+    @cached_property
+    def base(self) -> str:
+        return _FULL_PRECISION.sub("", self.stem)
+
+    @property
+    def coarseness(self) -> int:
+        return self.info.precision.coarseness if self.info else int(bool(_LOW_PRECISION.search(self.stem)))
+
+    @property
+    def made_from(self) -> tuple[str, ...]:
+        return self.info.made_from if self.info else ()
+
+    @property
+    def is_conversion(self) -> bool:
+        """Its format, its producer or its name says that it was made from another model."""
+        named_so = any(map(_MADE_BY_A_CONVERTER.fullmatch, SEPARATOR.split(self.stem)[1:]))
+        return FORMATS[self.format].only_converted_to or bool(self.made_from) or named_so
+
+
+def share_weights(first: PairingCandidate, second: PairingCandidate) -> bool | None:
+    """Whether any kernel is in both. None if either has none that can be recognised."""
+    if not (first.info and second.info and first.info.fingerprints and second.info.fingerprints):
+        return None
+    return any(
+        own.size == other.size and np.allclose(own.peaks, other.peaks, rtol=_SAME_PEAKS, atol=0)
+        for own in first.info.fingerprints
+        for other in second.info.fingerprints
+    )
+
+
+def is_another_network(source: PairingCandidate, model: PairingCandidate) -> bool:
+    """As net_large and net_v2 may be, beside net."""
+    added = set(SEPARATOR.split(model.base)) - set(SEPARATOR.split(source.base))
+    if all(map(_CONVERTERS_WORD.fullmatch, added)):
+        return False
+    alike = (source.format, source.coarseness) == (model.format, model.coarseness)
+    if (shared := share_weights(source, model)) is None:
+        return alike and fits(source, model, outputs=False) is False
+    # Another format may fold and reorder every kernel beyond recognition.
+    return not shared and (alike or fits(source, model) is False)
+
+
+def is_sibling(source: PairingCandidate, model: PairingCandidate) -> bool:
+    """Whether both were converted from a third model, as net_fp16 and net_int8 are."""
+    extends = model.stem.startswith(source.stem)
+    if _LOW_PRECISION.search(source.stem) and not extends:
+        return True
+    has_other_origin = bool(source.made_from and model.made_from) and source.format not in model.made_from
+    return has_other_origin and not (extends and source.format == model.format)
+
+
+def is_upstream(source: PairingCandidate, model: PairingCandidate) -> bool:
+    """Whether a converter would go in this direction."""
+    if source.format == model.format:
+        return source.coarseness < model.coarseness and source.stem != model.stem
+    forward, backward = source.format in model.made_from, model.format in source.made_from
+    if forward != backward:
+        return forward
+    return FORMATS[source.format].conversion_order < FORMATS[model.format].conversion_order
+
+
+def fits(source: PairingCandidate, model: PairingCandidate, outputs: bool = True) -> bool | None:
+    """Whether the two take and give tensors of the same shapes. None if either cannot be read."""
+    if not source.info or not model.info:
+        return None
+    move = move_between(FORMATS[source.format].channels_last, FORMATS[model.format].channels_last)
+    first, second = source.info.signatures[0], model.info.signatures[0]
+    if not inputs_fit(first, second, MappingRules(move)):
+        return False
+    return not outputs or all(any(layouts(a.shape, b.shape, move) for b in second.outputs) for a in first.outputs)
