@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from paritop.checks.cache import SampleCache
 from paritop.checks.references import Reference
 from paritop.checks.result_builder import ResultBuilder
 from paritop.checks.runtime_errors import naming_model
+from paritop.checks.sensitivity import INPUT_ROUNDOFF
 from paritop.checks.spec import CheckSpec
 from paritop.checks.tensor_mapping import TensorMapping
 from paritop.core.layouts import SAME
@@ -31,7 +33,6 @@ from paritop.verdict.default_rule import LIMITS_DB, stress_slack
 from paritop.verdict.evidence import ProbeDifference, ProbeSign
 from paritop.verdict.probe_rule import WORSE_DB, OutputOnProbe, UsualError, compare_on_probe, is_sound
 
-_NUDGE = {Precision.FP32: 1e-5, Precision.FP16: 2.0**-9}
 _NUDGE_OF_INTEGER_TYPES = 2.0**-6
 _MOVED_DB = 60.0
 _MAY_LEAVE_FP16 = (ProbeKind.EXTREME, ProbeKind.STEERED, ProbeKind.EXACT)
@@ -60,7 +61,7 @@ class ProbeRunner:
     samples: ResultBuilder
     precisions: Precisions
 
-    @property
+    @cached_property
     def usual(self) -> Mapping[str, UsualError]:
         return self.samples.usual_errors(self.mapping)
 
@@ -177,7 +178,7 @@ class ProbeRunner:
 
     async def _sensitivity_db(self, sample: Sample, expected: Tensors, name: str) -> float:
         """How well the source agrees with itself when its float inputs, zeros too, move by as much as rounding."""
-        nudge, random = _NUDGE.get(self.precisions.coarsest, _NUDGE_OF_INTEGER_TYPES), np.random.default_rng(0)
+        nudge, random = INPUT_ROUNDOFF.get(self.precisions.coarsest, _NUDGE_OF_INTEGER_TYPES), np.random.default_rng(0)
         moved = {
             key: (values + nudge * (np.abs(values) + (values == 0)) * random.standard_normal(values.shape))
             for key, values in sample.source.items()

@@ -8,16 +8,16 @@ from paritop.core.model import Precision
 from paritop.inputs.samples import Sample
 from paritop.metrics.decibels import decibels, power
 
-_ROUNDOFF = {Precision.FP32: 1e-5, Precision.FP16: 2.0**-9}
+INPUT_ROUNDOFF = {Precision.FP32: 1e-5, Precision.FP16: 2.0**-9}
 
 
 async def source_sensitivity(run_source: RunSource, worst: RankedSample, precision: Precision) -> dict[str, float]:
     """For each output, the agreement in dB that is left when the float inputs move by as much as rounding would."""
-    if precision not in _ROUNDOFF:
+    if precision not in INPUT_ROUNDOFF:
         return {}
     sample, random = await worst.sample(), np.random.default_rng(0)
     moved = {
-        name: (values * (1 + _ROUNDOFF[precision] * random.standard_normal(values.shape))).astype(values.dtype)
+        name: (values * (1 + INPUT_ROUNDOFF[precision] * random.standard_normal(values.shape))).astype(values.dtype)
         if values.dtype.kind == "f"
         else values
         for name, values in sample.source.items()
