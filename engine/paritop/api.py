@@ -21,9 +21,18 @@ def compare(
     timeout: float | None = None,
     layers: Sequence[str] = (),
     probes: bool | None = None,
+    allow_commands: bool = False,
 ) -> Result:
     """Check one conversion on the host. A broken model is an `error` result; a wrong argument raises UsageError."""
-    settings = Settings(samples=samples, seed=seed, timeout=timeout, devices=(), layers=layers, probes=probes)
+    settings = Settings(
+        samples=samples,
+        seed=seed,
+        timeout=timeout,
+        devices=(),
+        layers=layers,
+        probes=probes,
+        allow_commands=allow_commands,
+    )
     return _block(_once(Engine.for_pair(source, converted, settings))).results[0]
 
 

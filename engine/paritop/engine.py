@@ -12,7 +12,7 @@ from paritop.config.schema import Config, PairRule
 from paritop.core.paths import matches_any
 from paritop.errors import ModelError, UsageError
 from paritop.events import Event, Idle
-from paritop.formats.registry import known_suffixes
+from paritop.formats.registry import known_suffixes, near_miss_problem
 from paritop.history.store import History
 from paritop.inputs.recording import find_recording
 from paritop.live.loop import LiveLoop
@@ -21,6 +21,7 @@ from paritop.live.planning.models_folder import ModelsFolder
 from paritop.results import HOST, Cell, Pair, Report
 from paritop.settings import Settings
 from paritop.values import Values
+from paritop.verdict.chains import Chains
 from paritop.workspace.scan import identify
 
 StrPath = str | os.PathLike[str]
@@ -136,8 +137,9 @@ class Engine:
             for name in self._controls.settings.targets
             if name not in loop.targets.current
         ]
+        chains = Chains(results)
         return Report(
-            results=tuple(results),
+            results=tuple(replace(each, chain=text) if (text := chains.sentence(each)) else each for each in results),
             unpaired=tuple(each for each in self._folder.plan.unpaired if not only or matches_any(each.path, only)),
             required_devices=self._controls.settings.devices or (),
         )
@@ -185,7 +187,7 @@ class Engine:
         """Allow these texts of an `Unapproved` event to run in this folder, now and in future."""
         for text in texts:
             self._loop.approvals.grant(text)
-        self._loop.changed()
+        self._loop.rescan()
 
 
 def folder_of_pair(source: StrPath, converted: StrPath) -> ModelsFolder:
@@ -210,6 +212,8 @@ def require_model(path: StrPath) -> None:
     if not Path(path).exists():
         raise UsageError(f"{path} does not exist. Check the path")
     if not identify(Path(path)):
+        if problem := near_miss_problem(Path(path), str(path)):
+            raise UsageError(problem)
         suffixes = ", ".join(known_suffixes())
         raise UsageError(
             f"{path} is not a model that paritop reads. Name a SavedModel, or a file that ends in {suffixes}"

@@ -149,7 +149,7 @@ class Reading(Event):
 
 @dataclass(frozen=True)
 class Unapproved(Event):
-    """What paritop.toml asks to run that the user has not yet approved. See `Engine.approve`."""
+    """The commands of paritop.toml, and the models that can run code, which wait for approval. See `Engine.approve`."""
 
     texts: tuple[str, ...]
 

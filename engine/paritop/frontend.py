@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from paritop.targets.adb.clean import CleanupResult, clean
     from paritop.targets.adb.monitor import list_devices
     from paritop.targets.adb.prepare import ABIS, prepare
+    from paritop.verdict.chains import Chains
 
 __all__ = [
     "ABIS",
@@ -30,6 +31,7 @@ __all__ = [
     "MAX_NOTE",
     "Array",
     "BlockSlice",
+    "Chains",
     "CleanupResult",
     "TensorComparison",
     "clean",
@@ -67,6 +69,7 @@ _MODULES = {
     "paritop.targets.adb.clean": ("CleanupResult", "clean"),
     "paritop.targets.adb.monitor": ("list_devices",),
     "paritop.targets.adb.prepare": ("ABIS", "prepare"),
+    "paritop.verdict.chains": ("Chains",),
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any name.

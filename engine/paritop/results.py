@@ -164,6 +164,8 @@ class Layer:
     source_ops: tuple[Operator, ...] = ()
     converted_ops: tuple[Operator, ...] = ()
     """What leads to it from the aligned tensors before it, on each side."""
+    module: str | None = None
+    """The dotted path of the PyTorch module that computes it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,6 +179,15 @@ class Divergence:
     """The type and the name of the source's operator that is at fault. It may be fused with those after it."""
     confirmed: bool
     """It was still wrong when both sides gave it the same inputs."""
+    module: str | None = None
+    """The dotted path of the PyTorch module that it belongs to. This and the rest are None where they are not known."""
+    module_type: str | None = None
+    location: str | None = None
+    """The innermost line that is not torch's own, as "networks.py:41"."""
+    code: str | None = None
+    """The text of that line."""
+    delegate: str | None = None
+    """The delegate that runs the stretch around it as one operator, so that nothing inside could be seen."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -245,6 +256,8 @@ class Result:
     """The branches, signatures and outputs that never ran or never moved."""
     assumptions: tuple[str, ...] = ()
     """The layouts and the orders of tensors that were bridged, and that the verdict therefore rests on."""
+    chain: str = ""
+    """If the pair is one hop of a chain in which some hop fails: which of them brings the fault in."""
 
     @property
     def starred(self) -> bool:

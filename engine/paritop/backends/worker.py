@@ -9,6 +9,7 @@ from pathlib import Path
 from paritop.core import requests, wire
 from paritop.core.backend import (
     Backend,
+    ExampleBackend,
     ExposingInspector,
     ExtractingInspector,
     LoadedModel,
@@ -19,7 +20,7 @@ from paritop.core.requests import from_text, tensor_group, to_text
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.system import die_with_parent, lower_priority, widen_pipe
 from paritop.core.wire import Message, MessageKind
-from paritop.errors import UnavailableError
+from paritop.errors import ModelError, UnavailableError
 
 
 class BackendServer:
@@ -34,6 +35,8 @@ class BackendServer:
             match request.kind:
                 case MessageKind.DESCRIBE:
                     return Message(MessageKind.OK, [to_text(self.backend.describe(Path(request.texts[0])))])
+                case MessageKind.EXAMPLE if isinstance(self.backend, ExampleBackend):
+                    return Message(MessageKind.OK, [], self.backend.example(Path(request.texts[0])))
                 case MessageKind.INSPECT:
                     return self._inspect(request)
                 case MessageKind.LOAD:
@@ -90,6 +93,8 @@ class BackendServer:
 def _start(runtime: str, module: str) -> tuple[str, Callable[[Message], Message]]:
     try:
         server = BackendServer(importlib.import_module(module).BACKEND)
+    except ModelError:
+        raise
     except Exception as problem:
         raise RuntimeError(f"{runtime} cannot start ({problem}). Install paritop again") from None
     return server.backend.version, server.answer

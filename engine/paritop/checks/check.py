@@ -245,6 +245,7 @@ class Check:
                         reference=self.reference,
                         yielded=yielded,
                     ),
+                    example=await self.reference.example(),
                     run_source=self.reference.run,
                     run_converted=run_converted,
                 )

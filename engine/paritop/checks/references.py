@@ -65,6 +65,10 @@ class Reference(ABC):
     async def run(self, signature: Signature, sample: Sample) -> Tensors:
         """From its initial state."""
 
+    async def example(self) -> Tensors:
+        """The inputs that it was exported with, if it holds any."""
+        return {}
+
     @asynccontextmanager
     async def sequence(self, signatures: Sequence[Signature]) -> AsyncIterator[RunSource]:
         """A way to run that starts from the initial state and carries it on."""
@@ -101,6 +105,18 @@ class ModelReference(Reference):
                 raise refusal from None
             self._use(plain, "cannot load it")
             return outputs
+
+    async def example(self) -> Tensors:
+        async def read() -> Tensors:
+            assert isinstance(self._target, HostTarget)
+            with naming_model(self._model):
+                async with self._target.open(self._model, self._timeout, ignore_stage) as session:
+                    return await session.example()
+
+        has_one = any(spec.example_shape is not None for spec in self._model.info.signatures[0].inputs)
+        if not has_one or not isinstance(self._target, HostTarget):
+            return {}
+        return await self._resources.cache.outputs(self._model, "its example", {}, read)
 
     async def distrust_optimiser(self, signature: Signature, sample: Sample) -> bool:
         """If the optimised source disagrees with its plain self on this sample, use the plain one from now on."""

@@ -46,6 +46,8 @@ class RankedSample(NamedTuple):
         kind = "very large values" if self.stress else "ordinary values"
         if self.mapping.user_inputs.series:
             kind = "your own inputs"
+        elif self.mapping.is_example(self.position):
+            kind = "the source's own example"
         elif resized:
             kind = probe_of_shapes(self.mapping.resized, self.mapping.feeds).description
         return FailingInput(description=f"{kind} (sample {self.position})", sample=self.position)

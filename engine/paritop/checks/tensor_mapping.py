@@ -4,7 +4,7 @@ import asyncio
 import statistics
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from paritop.checks.cache import SampleCache
 from paritop.checks.declarations import DeclaredMapping, by_tensor
@@ -30,6 +30,8 @@ _BEYOND_DOUBT_DB = 90.0
 _NO_SIZE = "no usual size is within the bounds that the models declare. Give its inputs a `shape` in paritop.toml"
 RESIZED_SAMPLE = 2
 """This sample of every four has the second size."""
+EXAMPLE_SAMPLE = 1
+"""This one is the source's own example, if it has one. The first shows whether it takes generated values."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,16 @@ class TensorMapping:
     notes: tuple[str, ...] = ()
     refused: tuple[InputPlan, ...] = ()
     """The same at a size that the source takes, and that the conversion declares but refuses."""
+    example: Tensors = field(default_factory=dict, compare=False)
+
+    def is_example(self, index: int) -> bool:
+        return index == EXAMPLE_SAMPLE and samples.can_be_sample(self.example, self.feeds)
 
     async def sample(self, index: int) -> Sample:
         chosen = self.resized if index % 4 == RESIZED_SAMPLE else self.feeds
+
+        if self.is_example(index):
+            return await asyncio.to_thread(samples.sample, chosen, self.seed, index, self.example)
 
         def make() -> Sample:
             return samples.sample(chosen, self.seed, index, self.user_inputs.given(index))
@@ -107,6 +116,7 @@ class MappingSearch:
     seed: int
     cache: SampleCache
     load_user_inputs: Callable[[Sequence[InputMapping]], UserInputs]
+    example: Tensors
     run_source: RunSource
     run_converted: RunSource
 
@@ -162,6 +172,8 @@ class MappingSearch:
                 break
         output_mappings = await asyncio.to_thread(outputs.map_outputs, source, self.converted, runs, rules)
         notes = (*self.declared.notes, *self._notes(mapping.feeds, output_mappings))
+        if mapping.is_example(EXAMPLE_SAMPLE):
+            notes += (f"Sample {EXAMPLE_SAMPLE} is the example that the source was exported with.",)
         return replace(mapping, source=source, output_mappings=output_mappings, notes=notes), runs
 
     def _as_run(self, source: Signature, expected: Tensors) -> Signature:
@@ -220,10 +232,12 @@ class MappingSearch:
             return mapping
 
         taken: set[tuple[Shape, ...]] = set()
-        for sizes in first_sizes((*source.named_sizes, *self.converted.named_sizes)):
+        for sizes in first_sizes((*source.named_sizes, *self.converted.named_sizes), source.inputs):
             for only_zero_and_one in (False, True):
                 first = samples.feeds(candidate, wanted, sizes, only_zero_and_one)
-                mapping = TensorMapping(source, self.converted, first, first, user_inputs, self.seed, self.cache)
+                mapping = TensorMapping(
+                    source, self.converted, first, first, user_inputs, self.seed, self.cache, example=self.example
+                )
                 shapes = tuple(plan.shape for plan in first)
                 if shapes not in taken and within_declared_limits(first) and await accepts(mapping, 0):
                     taken.add(shapes)

@@ -140,6 +140,8 @@ class TargetRule(Table, frozen=True):
     delegate_options: dict[str, str | int | float | bool] = {}
     device: Text = "CPU"
     precision: Literal["f32", "f16", "bf16"] = "f32"
+    fp16_storage: bool = False
+    fp16_arithmetic: bool = False
 
     def __post_init__(self) -> None:
         if self.runtime is not None and self.runtime not in runtimes():

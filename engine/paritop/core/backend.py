@@ -76,6 +76,14 @@ class ExtractingInspector(Protocol):
         """Write these operators as a model of their own, and return the names of its inputs and of its outputs."""
 
 
+@runtime_checkable
+class ExampleBackend(Protocol):
+    """What the backend of a format whose inputs have an `example_shape` can also do."""
+
+    def example(self, path: Path) -> Tensors:
+        """Return the inputs that the model was exported with."""
+
+
 class Backend(Protocol):
     """One runtime. The module that `Runtime.backend` names defines one as `BACKEND`."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from paritop.core.origin import CodeOrigin
 from paritop.core.tensors import QuantizationGrid
 
 
@@ -55,6 +56,8 @@ class OpNumerics:
     """What it computes with, where that is floats. None if its inside cannot be seen, as with a loop."""
     constants: FloatType = FloatType.FP32
     """The coarsest type that a float constant of it is stored in."""
+    truncates_constants: bool = False
+    """Its fp16 constants were cut off and not rounded, and the subnormal ones set to zero, as ncnn's tools do."""
     kernel_step: float = 0.0
     """The largest quantization step of its kernel, if that is stored as integers."""
     per_channel: bool = False
@@ -99,6 +102,9 @@ class Op:
     weights: int = 0
     """How many elements its kernel has, if it has one."""
     numerics: OpNumerics = field(default_factory=OpNumerics)
+    origin: CodeOrigin | None = None
+    delegate: str = ""
+    """If it stands for a stretch of operators that a delegate runs as one, the name of that delegate."""
 
 
 @dataclass(frozen=True, kw_only=True)

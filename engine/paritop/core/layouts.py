@@ -32,6 +32,8 @@ class Layout:
 
     axes: Shape | None = None
     label: str = ""
+    adds_batch: bool = False
+    """The whole tensor is one item, so the conversion gets it as a batch of one."""
 
     @classmethod
     def of_letters(cls, source: str, converted: str) -> "Layout":
@@ -47,7 +49,7 @@ class Layout:
         return source is None or converted is None or fit(self.arrange(source), converted) >= 0
 
     def to_converted(self, array: Array) -> Array:
-        return array.transpose(self.axes) if self.axes else array
+        return array.transpose(self.axes) if self.axes else array[None] if self.adds_batch else array
 
     def to_source(self, array: Array, shape: Shape) -> Array:
         if not self.axes:
@@ -85,6 +87,17 @@ def layouts(source: Sequence[Dim] | None, converted: Sequence[Dim] | None, move:
         return [SAME] if SAME in found and sum(dim != 1 for dim in source[1:]) <= 1 else found
     solid, solid_converted = ([dim for dim in dims if dim != 1] for dims in (source, converted))
     return [SQUEEZED] if solid == solid_converted and all(isinstance(dim, int) for dim in solid) else []
+
+
+def batch_layouts(source: Sequence[Dim], item_ranks: Sequence[int]) -> list[Layout]:
+    """The ways to bring the batch first, for a conversion that takes one item at a time. The likeliest is first."""
+    whole = [Layout(label="with no batch axis", adds_batch=True)] * (max(len(source), 1) in item_ranks)
+    if len(source) - 1 not in item_ranks:
+        return whole
+    if source[0] == 1 or not isinstance(source[0], int):
+        return [SAME, *whole]
+    second = [Layout((1, 0, *range(2, len(source))), "batch second to batch first")] * (source[1] == 1)
+    return [*whole, *second, SAME]
 
 
 def fit(source: Sequence[Dim], converted: Sequence[Dim]) -> int:

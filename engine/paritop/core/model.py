@@ -1,11 +1,15 @@
 """What is known about a model without running it."""
 
+import json
+import os
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from paritop.core.tensors import TensorSpec
+
+_USER_PYTHON = "PARITOP_USER_PYTHON"
 
 
 class Precision(StrEnum):
@@ -98,6 +102,28 @@ class ModelInfo:
     """Of some of its float kernels."""
 
 
+class UserPython(NamedTuple):
+    """The interpreter that `python` in paritop.toml names."""
+
+    name: str
+    """As it is written there."""
+    folder: str
+    """Where that file is."""
+
+    @property
+    def program(self) -> str:
+        path = Path(self.name).expanduser()
+        return self.name if path.name == self.name else str(self.folder / path)
+
+    def as_environment(self) -> dict[str, str]:
+        """For the worker that is to start it."""
+        return {_USER_PYTHON: json.dumps(self)}
+
+    @classmethod
+    def from_environment(cls) -> "UserPython | None":
+        return cls(*json.loads(os.environ[_USER_PYTHON])) if _USER_PYTHON in os.environ else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Model:
     """A private, unchanging copy of a user's model."""
@@ -113,3 +139,5 @@ class Model:
     info: ModelInfo = field(compare=False)
     size: int = field(default=0, compare=False)
     """Of all its files, in bytes."""
+    python: UserPython | None = None
+    """Where its runtime is, if not in paritop's own environment."""

@@ -26,5 +26,9 @@ class RuntimeOptions:
     """OpenVINO's device."""
     precision: str = "f32"
     """OpenVINO's inference precision: f32, f16 or bf16."""
+    fp16_storage: bool = False
+    """ncnn keeps its blobs in 16 bits."""
+    fp16_arithmetic: bool = False
+    """ncnn also computes in them."""
     expose: Sequence[str] = ()
     """Inner tensors that `run` may name as outputs: layer names for Keras."""

@@ -64,6 +64,12 @@ class TensorSpec:
     """An output of a convolution, a pooling or a resize, so its channels are where its format has them."""
     size_limits: tuple[tuple[int, int], ...] = ()
     """The least and the greatest size of each axis, where the format can declare them."""
+    example_shape: tuple[int, ...] | None = None
+    """That of the example input that the model was exported with, if the file holds one."""
+    by_position: bool = False
+    """Its name is only a number, and programs address it by its place."""
+    item_ranks: tuple[int, ...] = ()
+    """For an input with no shape that takes one item of a batch at a time: the ranks that an item can have."""
 
 
 def spec_of(name: str, array: Array) -> TensorSpec:

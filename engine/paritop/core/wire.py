@@ -11,6 +11,7 @@ with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, a
     LOAD     [path, RuntimeOptions as JSON]        -> OK [notes...]            (options: host only, optional)
     RUN      [signature, output names...], inputs  -> OK [nanoseconds that it took], outputs
     DESCRIBE [path]                                -> OK [ModelInfo as JSON]   (host only)
+    EXAMPLE  [path]                                -> OK, the inputs that the file holds   (host only)
     INSPECT  [a request of `core.requests`], tensors -> OK [its answer as JSON], tensors   (host only)
 
 Inputs and outputs are complete and in the order of `Signature`, so a runtime may go by name or by position.
@@ -24,7 +25,7 @@ import struct
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING, BinaryIO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
@@ -48,6 +49,7 @@ class MessageKind(IntEnum):
     RUN = 4
     DESCRIBE = 5
     INSPECT = 6
+    EXAMPLE = 7
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def serve(start: Callable[[], tuple[str, Callable[[Message], Message]]]) -> None
             if answer is None:
                 version, answer = start()
                 parts = encode(Message(MessageKind.OK, [version]))
-            elif request := _read(requests):
+            elif request := read(requests):
                 parts = encode(answer(request))
             else:
                 return
@@ -117,7 +119,8 @@ def serve(start: Callable[[], tuple[str, Callable[[Message], Message]]]) -> None
             return
 
 
-def _read(stream: BinaryIO) -> Message | None:
+def read(stream: IO[bytes]) -> Message | None:
+    """The next message, or None at the end of the stream. It blocks."""
     parser = decode()
     try:
         size = next(parser)

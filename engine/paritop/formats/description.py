@@ -46,6 +46,10 @@ class Runtime:
     """It rewrites graphs before it runs them, unless `RuntimeOptions.optimise` is off."""
     has_exact_int8_kernels: bool = False
     """Its usual int8 kernels can saturate, and `RuntimeOptions.exact_sums` chooses ones that cannot."""
+    takes_users_python: bool = False
+    """Its files are tied to the version that wrote them, so it runs in the `python` of paritop.toml if there is one."""
+    on_devices: str = ""
+    """Why paritop's own runner cannot run it, and what to do."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,6 +67,10 @@ class Format:
     """Unless a file's producer says otherwise, models are converted from a lower number to a higher one."""
     only_converted_to: bool = False
     """No model is trained in it, so a file of it has a source."""
+    only_converted_from: bool = False
+    """Models are trained in it, and no converter writes it."""
+    usually_made_from: str = ""
+    """The format that its converter reads, although its files do not record that."""
     channels_last: bool = False
     """The layout that converters give to models of this format."""
 
@@ -84,6 +92,12 @@ class Format:
     """The magic bytes of the general file types that it is stored in, such as `ZIP_MAGIC`."""
     identifier: tuple[int, bytes] | None = None
     """An offset and the bytes there that mark a file as of this format, whatever it starts with."""
+    can_run_code: bool = False
+    """Loading a file can run code that is stored in it, so each waits for the user's approval."""
+    near_misses: tuple[str, ...] = ()
+    """The suffixes of files that people have in place of a model of this format, such as checkpoints."""
+    why_not_a_model: Callable[[Path], str] = lambda path: ""
+    """What such a file is and what to do, to follow its name. It is empty for what may be a real model."""
 
     inspectable_on_devices: bool = False
     """Its backend can write a copy with inner tensors as outputs, for a device to run."""

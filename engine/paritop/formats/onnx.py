@@ -10,6 +10,7 @@ FORMAT = Format(
     runs_on=(ONNXRUNTIME, OPENVINO),
     conversion_order=10,
     suffixes=(".onnx",),
+    lookalikes=r".*\.pnnx(sim)?\.onnx",
     inspectable_on_devices=True,
     extractable=True,
     explorer_finds_operators=True,

@@ -6,7 +6,7 @@ Every answer is worked out from `FORMATS` when it is asked for, so `register` is
 from collections.abc import Callable
 from pathlib import Path
 
-from paritop.formats import frozen_graph, keras, onnx, openvino_ir, saved_model, tflite
+from paritop.formats import frozen_graph, keras, ncnn, onnx, openvino_ir, pt2, pte, saved_model, tflite
 from paritop.formats.description import Format, Runtime
 
 QUIET_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
@@ -21,12 +21,15 @@ def register(format: Format) -> None:
     FORMATS[format.name] = format
 
 
+register(pt2.FORMAT)
 register(onnx.FORMAT)
 register(tflite.FORMAT)
 register(keras.FORMAT)
 register(saved_model.FORMAT)
 register(frozen_graph.FORMAT)
 register(openvino_ir.FORMAT)
+register(pte.FORMAT)
+register(ncnn.FORMAT)
 
 
 def runtimes() -> dict[str, Runtime]:
@@ -38,6 +41,18 @@ def format_of(path: str) -> Format | None:
     """The format of a file, by its suffix alone."""
     name = path.lower()
     return next((format for format in FORMATS.values() if name.endswith(format.suffixes)), None)
+
+
+def near_miss_of(name: str) -> Format | None:
+    """The format that people may take this file for, going by its suffix."""
+    return next((format for format in FORMATS.values() if name.lower().endswith(format.near_misses)), None)
+
+
+def near_miss_problem(path: Path, name: str) -> str:
+    """A sentence on a file that is no model although people take it for one. It is empty for any other."""
+    format = near_miss_of(path.name) or format_of(path.name)
+    problem = format.why_not_a_model(path) if format and path.is_file() else ""
+    return problem and f"{name} {problem}"
 
 
 def format_of_model(path: str) -> Format:

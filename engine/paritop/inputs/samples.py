@@ -12,7 +12,7 @@ from paritop.core import quantization
 from paritop.core.layouts import SQUEEZED, Shape, fit, show_shape
 from paritop.core.model import Precision
 from paritop.core.tensors import Array, Dim, Tensors, TensorSpec, Threshold
-from paritop.errors import ModelError
+from paritop.errors import MismatchError, ModelError
 from paritop.inputs import recipes
 from paritop.inputs.recipes import Distribution, InputRecipe
 from paritop.inputs.sizes import USUAL_SIZES, DynamicSizes, shared_dims, sized
@@ -155,6 +155,13 @@ def _dims(input_mapping: InputMapping, wanted: InputOptions) -> tuple[Dim, ...]:
     name, dims = input_mapping.source.name, shared_dims(input_mapping)
     rule = wanted.rules.get(name)
     asked = wanted.given[name][0] if name in wanted.given else rule.shape if rule else None
+    if input_mapping.converted and input_mapping.converted.item_ranks:
+        if asked is None and not all(isinstance(dim, int) for dim in dims or [None]):
+            raise MismatchError(
+                f"{name} has dynamic sizes in the source, and the conversion declares none. "
+                f"Add the ones that it was converted with to paritop.toml: inputs.{name}.shape = [...]"
+            )
+        dims = dims if asked is None else input_mapping.source.shape
     if asked is not None and dims is not None and fit(asked, dims) < 0:
         raise ModelError(
             f"{name} is given as {show_shape(asked)}, but the models take {show_shape(dims)}. Correct its shape"
@@ -201,6 +208,19 @@ def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) ->
             ):
                 clipped.append(name)
     return Sample(index, source, converted, stress, tuple(clipped))
+
+
+def can_be_sample(example: Tensors, plans: Sequence[InputPlan]) -> bool:
+    """Whether a model's own example fits these inputs. One of all zeros, or past a calibrated range, shows nothing."""
+
+    def fits(plan: InputPlan) -> bool:
+        values, grids = example.get(plan.name), [spec.grid for spec in plan.input_mapping.specs if spec.grid]
+        if values is None or values.shape != plan.shape or not plan.is_free:
+            return False
+        return not any(quantization.beyond(values, grid).any() for grid in grids)
+
+    varies = any(values.size and (values != values.flat[0]).any() for values in example.values())
+    return varies and all(map(fits, plans))
 
 
 def _require_range(real: Array, spec: TensorSpec) -> None:

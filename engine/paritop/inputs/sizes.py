@@ -1,11 +1,12 @@
 """Giving sizes to dynamic axes."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from paritop.core.layouts import SQUEEZED, Shape
-from paritop.core.tensors import Dim
+from paritop.core.tensors import Dim, TensorSpec
 from paritop.mapping.inputs import InputMapping
 
 _MAX_NAMED = 12
@@ -25,6 +26,8 @@ class DynamicSizes(NamedTuple):
     length: int
     later_inputs_are_state: bool = False
     """Only the first input has a length. The others' dynamic axes follow the batch, as in a recurrent state."""
+    named: tuple[tuple[str, int], ...] = ()
+    """The sizes of axes that have these names."""
 
 
 USUAL_SIZES = (
@@ -37,8 +40,11 @@ USUAL_SIZES = (
 )
 
 
-def first_sizes(named: Iterable[int]) -> Iterator[DynamicSizes]:
+def first_sizes(named: Iterable[int], inputs: Sequence[TensorSpec]) -> Iterator[DynamicSizes]:
     """Those to try in turn until both models run. `named` are the constants in their graphs."""
+    pairs = (each for spec in inputs for each in zip(spec.shape or (), spec.example_shape or (), strict=False))
+    if of_example := {name: size for name, size in pairs if isinstance(name, str)}:
+        yield USUAL_SIZES[0]._replace(named=tuple(of_example.items()))
     from_graphs = [DynamicSizes(1, min(size, 1024), size) for size in sorted(set(named), reverse=True)[:_MAX_NAMED]]
     for later_inputs_are_state in (False, True):
         for sizes in (*USUAL_SIZES, *from_graphs):
@@ -47,6 +53,12 @@ def first_sizes(named: Iterable[int]) -> Iterator[DynamicSizes]:
 
 def second_sizes(first: DynamicSizes) -> list[DynamicSizes]:
     """Likewise, for the samples that show whether a size was baked into the conversion."""
+    if first.named:
+        scaled = [
+            first._replace(named=tuple((name, math.ceil(size * factor)) for name, size in first.named))
+            for factor in (1.5, 2, 0.5)
+        ]
+        return [*scaled, *second_sizes(first._replace(named=())), first._replace(named=())]
     return [
         first._replace(batch=2, image=first.image * 3 // 2, length=first.length * 3 // 2),
         first._replace(batch=2),
@@ -57,6 +69,12 @@ def second_sizes(first: DynamicSizes) -> list[DynamicSizes]:
 def shared_dims(input_mapping: InputMapping) -> tuple[Dim, ...] | None:
     """The source's dimensions, with the sizes that the conversion has fixed and the names that only it has."""
     own, other = input_mapping.source.shape, input_mapping.converted.shape if input_mapping.converted else None
+    if own is not None and input_mapping.converted and input_mapping.converted.item_ranks:
+        # It declares no sizes, so it promises only those that it was converted with.
+        return input_mapping.source.example_shape or tuple(
+            1 if kind is AxisKind.BATCH and not isinstance(dim, int) else dim
+            for dim, kind in zip(own, axis_kinds([own])[0], strict=True)
+        )
     if other is None or input_mapping.layout is SQUEEZED:
         return own
     converted = input_mapping.layout.restore(other)
@@ -82,6 +100,7 @@ def sized(inputs: Sequence[Sequence[Dim]], known: dict[str, int], sizes: Dynamic
     """`known` has the sizes of named axes, and gains those that are chosen here."""
     by_kind = {AxisKind.BATCH: sizes.batch, AxisKind.IMAGE: sizes.image, AxisKind.LENGTH: sizes.length}
     shapes: list[Shape] = []
+    known.update(dict(sizes.named) | known)
     for dims, kinds in zip(inputs, axis_kinds(inputs), strict=True):
         defaults = [sizes.batch if shapes and sizes.later_inputs_are_state else by_kind[kind] for kind in kinds]
         shapes.append(

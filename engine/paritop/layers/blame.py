@@ -1,9 +1,10 @@
 """From the operators that failed their tests to the one that is named."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from paritop.core.graph import Op, OpFamily
+from paritop.core.origin import shared_origin
 from paritop.layers.explain.faulty_operator import Explanation
 from paritop.layers.graph_index import INERT, LIGHT
 from paritop.layers.head import is_magnifier
@@ -113,7 +114,16 @@ def divergence_at(tested: OperatorTests, culprit: OperatorTest, explanation: Exp
             converted = main_op(culprit.converted_segment.ops).outputs[0]
     elif explanation and explanation.op and source not in op.outputs:
         source = op.outputs[0]
-    return Divergence(source=source, converted=converted, op=op.type, node=op.name, confirmed=known)
+    delegate = next((each.delegate for each in culprit.converted_segment.ops if each.delegate), None)
+    if delegate and not (explanation and explanation.op) and len(in_source.ops) > 1:
+        stretch = shared_origin(each.origin for each in in_source.ops if each.origin)
+        return replace(_divergence(source, converted, replace(op, origin=stretch), False), delegate=delegate)
+    return _divergence(source, converted, op, known)
+
+
+def _divergence(source: str, converted: str, op: Op, confirmed: bool) -> Divergence:
+    known = {key: value or None for key, value in asdict(op.origin).items()} if op.origin else {}
+    return Divergence(source=source, converted=converted, op=op.type, node=op.name, confirmed=confirmed, **known)
 
 
 def first_unreached(tested: OperatorTests) -> Divergence | None:
@@ -125,6 +135,4 @@ def first_unreached(tested: OperatorTests) -> Divergence | None:
     if not source.ops or not converted.ops:
         return None
     op = main_op(source.ops)
-    return Divergence(
-        source=op.outputs[0], converted=main_op(converted.ops).outputs[0], op=op.type, node=op.name, confirmed=False
-    )
+    return _divergence(op.outputs[0], main_op(converted.ops).outputs[0], op, confirmed=False)

@@ -11,7 +11,7 @@ LIGHT = frozenset({OpFamily.NORM, OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFa
 """What converters fuse, split up or insert. The other families survive conversion one for one."""
 INERT = frozenset({OpFamily.MOVE, OpFamily.CAST})
 _ELEMENTWISE = frozenset({OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.CAST})
-_EXACT_TYPES = ("abs", "neg", "relu", "clip", "max", "maximum", "min", "minimum")
+_EXACT_TYPES = ("abs", "neg", "relu", "clip", "clamp", "max", "maximum", "min", "minimum")
 _SELECTIONS = ("nonmaxsuppression", "nms", "detectionpostprocess", "sort", "hardmax")
 
 

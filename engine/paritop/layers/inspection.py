@@ -3,8 +3,10 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 
 from paritop.checks.result_builder import RankedSample
+from paritop.core.graph import Op
 from paritop.core.model import Precision
 from paritop.errors import RunnerLostError
 from paritop.layers import head
@@ -126,7 +128,12 @@ class SampleInspection:
     def blaming(self, fault: Fault, pins: Collection[str]) -> LayerInspection:
         divergence = divergence_at(fault.tested, fault.test, fault.explanation)
         culprit = f"{divergence.node} ({divergence.op})"
-        if not divergence.confirmed:
+        if divergence.module and divergence.confirmed:
+            culprit = f"The {divergence.op} in {divergence.module}"
+        if divergence.delegate:
+            first, last = (_place(op) for op in itemgetter(0, -1)(fault.test.source_segment.ops))
+            culprit = f"The stretch from {first} to {last}, which {divergence.delegate} runs as one,"
+        elif not divergence.confirmed:
             culprit = f"The stretch from {culprit} to {fault.test.source_segment.ops[-1].name}"
         return replace(
             self._listing(fault.test, pins),
@@ -209,6 +216,10 @@ class SampleInspection:
         layers, notes = list_layers(self.tested, culprit, pins)
         matches = {name: test.match for name, test in self.tested.tests.items()}
         return LayerInspection(layers=layers, notes=notes, matches=matches)
+
+
+def _place(op: Op) -> str:
+    return (op.origin and op.origin.module) or op.name
 
 
 def _how_wrong(fault: Fault) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from paritop.config.load import suggest
+from paritop.core.graph import Op
 from paritop.layers.blame import main_op
 from paritop.layers.graph_index import GraphSegment
 from paritop.layers.locate import OperatorTests
@@ -17,6 +18,10 @@ def _operators(segment: GraphSegment) -> tuple[Operator, ...]:
         Operator(name=op.name, type=op.type, attributes={key: str(value) for key, value in op.attributes.items()})
         for op in segment.ops[-_MAX_LISTED_OPS:]
     )
+
+
+def _module(op: Op) -> str | None:
+    return (op.origin and op.origin.module) or None
 
 
 def list_layers(
@@ -44,6 +49,7 @@ def list_layers(
                     at_fault=culprit is not None and name == culprit.name,
                     pinned=name in pinned,
                     source_ops=_operators(test.source_segment),
+                    module=_module(main_op(test.source_segment.ops)),
                     converted_ops=_operators(test.converted_segment),
                 )
             )
@@ -56,6 +62,7 @@ def list_layers(
                     shape=shape,
                     match="fused away in the conversion",
                     pinned=True,
+                    module=_module(op),
                 )
             )
     unknown = [name for name in pins if name not in view.graph.position and name not in by_op]

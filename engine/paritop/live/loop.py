@@ -48,7 +48,7 @@ class LiveLoop:
 
     async def start(self) -> None:
         folder, crashed = self.folder, self.events.queue.put_nowait
-        folder.open(self._workers, self.changed, live=self.watch)
+        folder.open(self._workers, self.approvals, self.changed, live=self.watch)
         self._exit.callback(folder.delete_copies)
         functions = self._resources.functions
         self._exit.push_async_callback(self._inspector.aclose)

@@ -46,12 +46,14 @@ async def single_pass(folder: ModelsFolder, settings: Settings) -> AsyncIterator
     changed, crashes = asyncio.Event(), list[BaseException]()
     targets = TargetList(workers, controls, changed.set, follow=False)
 
+    approvals = Approvals(folder.path, settings.allow_commands)
+
     def crashed(bug: BaseException) -> None:
         crashes.append(bug)
         changed.set()
 
     async with AsyncExitStack() as stack:
-        folder.open(workers, changed.set, live=False)
+        folder.open(workers, approvals, changed.set, live=False)
         stack.callback(folder.delete_copies)
         for part in (workers, resources.functions, folder.catalog):
             stack.push_async_callback(part.close)
@@ -64,5 +66,4 @@ async def single_pass(folder: ModelsFolder, settings: Settings) -> AsyncIterator
                 raise crashes[0]
         folder.replan()
         listed = targets.update(folder.config, folder.path, folder.survey.files)
-        approvals = Approvals(folder.path, settings.allow_commands)
         yield SinglePass(workers, resources, CellPlanner(folder, controls, listed, approvals, {}))

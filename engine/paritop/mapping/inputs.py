@@ -32,7 +32,8 @@ def describe_match(by: MatchedBy, layout: Layout, source: TensorSpec, converted:
     if converted is None:
         return by.value
     types = f"{source.dtype} to {converted.dtype}" if source.dtype != converted.dtype else ""
-    return ", ".join(filter(None, (f"by {by}", layout.label, types)))
+    how = "position" if by is MatchedBy.NAME and converted.by_position else by
+    return ", ".join(filter(None, (f"by {how}", layout.label, types)))
 
 
 def share_grid(source: TensorSpec, converted: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
@@ -85,7 +86,7 @@ def _mappings_of(
     input_mappings = [
         InputMapping(*share_grid(source, spec), layout, by)
         for spec in candidates
-        for layout in rules.layouts(source.name, source.shape, spec.shape)
+        for layout in rules.input_layouts(source, spec)
     ]
     if by is not MatchedBy.NAME and not source.connected:
         input_mappings.append(InputMapping(source, None, SAME, MatchedBy.UNUSED))
@@ -99,12 +100,7 @@ def _kind(spec: TensorSpec) -> bool:
 def _with_layout(input_mapping: InputMapping, rules: MappingRules, pick: int) -> InputMapping:
     if input_mapping.converted is None:
         return input_mapping
-    return replace(
-        input_mapping,
-        layout=rules.layouts(input_mapping.source.name, input_mapping.source.shape, input_mapping.converted.shape)[
-            pick
-        ],
-    )
+    return replace(input_mapping, layout=rules.input_layouts(input_mapping.source, input_mapping.converted)[pick])
 
 
 def _combine(choices: list[list[InputMapping]], needed: int) -> Iterator[tuple[InputMapping, ...]]:

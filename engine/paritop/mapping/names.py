@@ -49,7 +49,9 @@ def bind(sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> dict
     number by position settle nothing, unless they are the very same tensor name, or both sides have the same set of
     them.
     """
-    exact = {spec.name: spec for spec in converted}
+    if len(sources) == len(converted) and all(spec.by_position for spec in converted):
+        return {source.name: other for source, other in zip(sources, converted, strict=True)}
+    exact = {spec.name: spec for spec in converted if not spec.by_position}
     bound = {source.name: exact.pop(source.name) for source in sources if source.name in exact}
     rest = [source for source in sources if source.name not in bound]
     matches = [

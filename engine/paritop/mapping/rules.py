@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from paritop.core.layouts import SAME, ChannelMove, Layout, fit, layouts
+from paritop.core.layouts import SAME, ChannelMove, Layout, batch_layouts, fit, layouts
 from paritop.core.tensors import Dim, TensorSpec
 from paritop.mapping import names
 
@@ -53,6 +53,11 @@ class MappingRules:
         given = {spec.name: by_name[self.names[spec.name]] for spec in sources if self.names.get(spec.name) in by_name}
         rest = [spec for spec in sources if spec.name not in given]
         return given | names.bind(rest, [spec for spec in converted if spec not in given.values()])
+
+    def input_layouts(self, source: TensorSpec, converted: TensorSpec) -> list[Layout]:
+        if converted.item_ranks and source.shape is not None and source.name not in self.declared:
+            return batch_layouts(source.example_shape or source.shape, converted.item_ranks)
+        return self.layouts(source.name, source.shape, converted.shape)
 
     def layouts(self, name: str, source: Sequence[Dim] | None, converted: Sequence[Dim] | None) -> list[Layout]:
         if layout := self.declared.get(name):

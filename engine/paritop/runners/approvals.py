@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from paritop.core.home import state_dir
+from paritop.core.model import UserPython
 from paritop.errors import UnapprovedError, UsageError
 
 
@@ -28,8 +29,17 @@ class Approvals:
         return state_dir() / "approved" / hashlib.sha256(os.fsencode(f"{self._folder}\0{text}")).hexdigest()
 
 
+_HOW = "If you trust it, approve it (`a` in the dashboard, or `paritop approve`), or pass --allow-commands"
+
+
 def unapproved(text: str, context: str = "") -> UnapprovedError:
-    return UnapprovedError(
-        f"{context}paritop.toml asks to run {text}. If you trust it, approve it (`a` in the dashboard, or "
-        "`paritop approve`), or pass --allow-commands"
-    )
+    return UnapprovedError(f"{context}paritop.toml asks to run {text}. {_HOW}")
+
+
+def loading_text(model: str, python: UserPython | None) -> str:
+    """What the user approves for a model that can run code: its path, and not its bytes."""
+    return f"the code that may be pickled in `{model}`" + (f", in {python.name}" if python else "")
+
+
+def unapproved_model(model: str) -> UnapprovedError:
+    return UnapprovedError(f"{model} has not been loaded, since that can run code that is pickled in it. {_HOW}")

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from paritop.config.schema import FUNCTION
+from paritop.core.model import UserPython
 from paritop.core.paths import FileStamp
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
@@ -81,7 +82,7 @@ class FunctionRunners:
     @asynccontextmanager
     async def _lease(self, function: UserFunction, timeout: float, fresh: bool) -> AsyncIterator[Runner]:
         if function not in self._pools:
-            python = os.path.expanduser(function.python) or sys.executable  # noqa: PTH111
+            python = UserPython(function.python, str(function.folder)).program if function.python else sys.executable
             command = [python, "-B", str(Path(__file__).with_name("function_worker.py")), str(os.getpid())]
             self._pools[function] = RunnerPool("Python", partial(WorkerPipe.spawn, command, function.folder), keep=1)
         parts = FUNCTION.fullmatch(function.name)

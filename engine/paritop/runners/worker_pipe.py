@@ -4,19 +4,27 @@ import asyncio
 import importlib.util
 import os
 import sys
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
 from paritop.core.system import is_halted
 from paritop.errors import RunnerLostError, UnavailableError
-from paritop.formats.description import StartCost
+from paritop.formats.description import Runtime, StartCost
 from paritop.formats.registry import QUIET_ENVIRONMENT, format_of, runtimes
 from paritop.runners.pipe import LogTail, describe_exit
 
 _GLANCE_FOLDERS = 10
 _early: dict[str, "WorkerPipe"] = {}
+
+
+def require_installed(runtime: Runtime) -> None:
+    if runtime.extra and importlib.util.find_spec(runtime.package) is None:
+        other = ", or set `python` in paritop.toml to an environment that has it" * runtime.takes_users_python
+        raise UnavailableError(
+            f"{runtime.title} is not installed. Install paritop with its extra, [{runtime.extra}]{other}"
+        )
 
 
 class WorkerPipe:
@@ -27,19 +35,24 @@ class WorkerPipe:
         self._logging = asyncio.create_task(self._keep_log(process.stderr))
 
     @classmethod
-    async def start(cls, runtime: str, background: bool = False) -> "WorkerPipe":
+    async def start(
+        cls, runtime: str, background: bool = False, environment: Mapping[str, str] | None = None
+    ) -> "WorkerPipe":
+        """The `environment` is that of a `UserPython`, which has the runtime in place of paritop's own."""
         if runtime in _early and not background:
             return _early.pop(runtime)
         known = runtimes()[runtime]
-        if known.extra and importlib.util.find_spec(known.package) is None:
-            raise UnavailableError(f"{known.title} is not installed. Install paritop with its extra, [{known.extra}]")
+        if not environment:
+            require_installed(known)
         # -P keeps the current folder off the import path: opening a stranger's folder runs nothing from it.
         command = [sys.executable, "-P", "-m", "paritop.backends.worker", runtime, known.backend, str(os.getpid())]
-        return await cls.spawn(command + ["background"] * background)
+        return await cls.spawn(command + ["background"] * background, added=environment)
 
     @classmethod
-    async def spawn(cls, command: Sequence[str], folder: Path | None = None) -> "WorkerPipe":
-        pipe, environment = asyncio.subprocess.PIPE, {**os.environ, **QUIET_ENVIRONMENT}
+    async def spawn(
+        cls, command: Sequence[str], folder: Path | None = None, added: Mapping[str, str] | None = None
+    ) -> "WorkerPipe":
+        pipe, environment = asyncio.subprocess.PIPE, {**os.environ, **QUIET_ENVIRONMENT, **(added or {})}
         if folder is None:
             environment["OPENBLAS_NUM_THREADS"] = "1"
         try:

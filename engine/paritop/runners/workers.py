@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 from pathlib import Path
 
-from paritop.core.model import ModelInfo
+from paritop.core.model import ModelInfo, UserPython
 from paritop.core.requests import from_text
 from paritop.core.system import cpu_count
 from paritop.core.wire import Message, MessageKind
@@ -27,21 +27,22 @@ class HostWorkers:
     def __init__(self, background_of: "HostWorkers | None" = None) -> None:
         """Background workers have a low priority. They borrow the runtimes that are too heavy to start twice."""
         self._foreground = background_of
-        self._pools: dict[str, RunnerPool] = {}
+        self._pools: dict[tuple[str, UserPython | None], RunnerPool] = {}
         self._describing: dict[str, asyncio.Semaphore] = {}
 
-    def pool(self, runtime: str) -> RunnerPool:
+    def pool(self, runtime: str, python: UserPython | None = None) -> RunnerPool:
         if self._foreground and _is_heavy(runtime):
-            return self._foreground.pool(runtime)
-        if runtime not in self._pools:
-            start = partial(WorkerPipe.start, runtime, background=self._foreground is not None)
-            self._pools[runtime] = RunnerPool(runtime, start, keep=2 * SLOTS)
-        return self._pools[runtime]
+            return self._foreground.pool(runtime, python)
+        if (runtime, python) not in self._pools:
+            environment = python.as_environment() if python else None
+            start = partial(WorkerPipe.start, runtime, self._foreground is not None, environment)
+            self._pools[runtime, python] = RunnerPool(runtime, start, keep=2 * SLOTS)
+        return self._pools[runtime, python]
 
-    async def describe(self, path: Path, kind: Format, timeout: float) -> ModelInfo:
+    async def describe(self, path: Path, kind: Format, timeout: float, python: UserPython | None = None) -> ModelInfo:
         """Parse a file in a worker, where a damaged one can do no harm."""
         turn = self._describing.setdefault(kind.runtime, asyncio.Semaphore(1 if _is_heavy(kind.runtime) else SLOTS))
-        async with turn, self.pool(kind.runtime).lease() as runner:
+        async with turn, self.pool(kind.runtime, python).lease() as runner:
             reply = await runner.request(Message(MessageKind.DESCRIBE, [str(path)]), "reading it", timeout)
         return from_text(reply.texts[0], ModelInfo)
 

@@ -37,6 +37,6 @@ class HostTarget:
         if self.runtime and self.runtime not in kind.runtimes:
             raise UnavailableError(f"{self.name} runs {self.runtime}, which does not take {kind.title}")
         options = replace(self.options, expose=tuple(expose))
-        pool = self.workers.pool(self.runtime or model.info.runtime or kind.runtime)
+        pool = self.workers.pool(self.runtime or model.info.runtime or kind.runtime, model.python)
         async with pool.lease(load_key(model, options)) as runner:
             yield RunnerSession(runner, model, str(model.path), timeout, options)

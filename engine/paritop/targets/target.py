@@ -9,6 +9,7 @@ from paritop.core.model import Model, Precision, Signature
 from paritop.core.requests import to_text
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
+from paritop.core.wire import Message, MessageKind
 from paritop.events import Stage
 from paritop.formats.registry import runtimes
 from paritop.runners.runner import Runner
@@ -92,6 +93,9 @@ class RunnerSession:
         # A runner on a device knows no options, and is never given any.
         texts = [self.path] if self.options == RuntimeOptions() else [self.path, to_text(self.options)]
         await self.runner.load(load_key(self.model, self.options), texts, self.timeout)
+
+    async def example(self) -> Tensors:
+        return (await self.runner.request(Message(MessageKind.EXAMPLE, [self.path]), "loading", self.timeout)).tensors
 
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         if not resume:

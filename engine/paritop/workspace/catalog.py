@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from blake3 import blake3
@@ -13,8 +13,11 @@ from blake3 import blake3
 from paritop.core.model import Model
 from paritop.core.paths import FileStamp, copy_hashed, stamp
 from paritop.core.system import open_for_writing
-from paritop.errors import ModelError, ParitopError, RunnerLostError
+from paritop.errors import ModelError, ParitopError, RunnerLostError, UnapprovedError
 from paritop.formats.description import Format
+from paritop.formats.registry import near_miss_problem
+from paritop.runners.approvals import Approvals, loading_text, unapproved_model
+from paritop.runners.worker_pipe import require_installed
 from paritop.runners.workers import HostWorkers
 from paritop.workspace.scan import ModelFiles, identify
 from paritop.workspace.snapshots import SnapshotStore, refuse_foreign
@@ -53,6 +56,14 @@ class CatalogEntry:
         """Equal for equal outcomes, and empty before the first."""
         return self.model.digest if self.model else self.problem.message if self.problem else ""
 
+    @property
+    def approval(self) -> str:
+        return loading_text(self.name, self.found.python)
+
+    def as_now(self) -> ModelFiles | None:
+        found = identify(self.found.path)
+        return found and replace(found, python=self.found.python)
+
     def stop(self) -> None:
         if self.retry:
             self.retry.cancel()
@@ -61,7 +72,15 @@ class CatalogEntry:
 
 
 class ModelCatalog:
-    def __init__(self, workers: HostWorkers, store: SnapshotStore, on_change: Callable[[], None], live: bool) -> None:
+    def __init__(
+        self,
+        workers: HostWorkers,
+        store: SnapshotStore,
+        approvals: Approvals,
+        on_change: Callable[[], None],
+        live: bool,
+    ) -> None:
+        self._approvals = approvals
         self.entries: dict[str, CatalogEntry] = {}
         self.stamps: dict[Path, FileStamp | None] = {}
         """Every file of every model as last read. It is replaced, never changed, so other threads may look."""
@@ -76,8 +95,15 @@ class ModelCatalog:
         for entry in list(self.entries.values()):
             if entry.name not in models and entry.found.files[0].is_file():
                 self._forget(entry)  # It is still there, but no longer wanted.
-            elif not entry.task and (models.get(entry.name) != entry.found or _differs(entry.stamps, now)):
-                self.reread(entry)
+            elif not entry.task:
+                listed = models.get(entry.name)
+                was_approved = isinstance(entry.problem, UnapprovedError) and self._approvals.allows(entry.approval)
+                if listed != entry.found or _differs(entry.stamps, now) or was_approved:
+                    entry.found = listed or entry.found
+                    self.reread(entry)
+
+    def needing_approval(self) -> list[str]:
+        return [entry.approval for entry in self.entries.values() if isinstance(entry.problem, UnapprovedError)]
 
     def reread(self, entry: CatalogEntry, mishaps: int = 0) -> None:
         if not entry.task:
@@ -117,7 +143,7 @@ class ModelCatalog:
                 if self._live and entry.stamps[main] is None and not main.is_symlink():
                     self._forget(entry)
                     return
-                entry.found = identify(entry.found.path) or entry.found
+                entry.found = entry.as_now() or entry.found
                 model = await self._snapshot(entry)
             except ParitopError as error:
                 problem, retry = error, isinstance(error, RunnerLostError) and mishaps < len(_RETRY_SECONDS)
@@ -131,7 +157,7 @@ class ModelCatalog:
                 problem = ModelError(
                     f"paritop itself failed on {entry.name} ({bug!r}). Please report it", traceback.format_exc()
                 )
-            same_files = identify(entry.found.path) in (entry.found, None)
+            same_files = entry.as_now() in (entry.found, None)
             if same_files and all(stamp(path) == seen for path, seen in entry.stamps.items()):
                 break
         entry.model, entry.problem = model, problem
@@ -165,6 +191,8 @@ class ModelCatalog:
 
     async def _snapshot(self, entry: CatalogEntry) -> Model:
         found, kind = entry.found, entry.found.kind
+        if kind.can_run_code:
+            self._require_approval(entry)
         entry.folder = self._store.new_folder()
         copy = entry.folder / f"paritop-model{found.path.suffix.lower() if kind.suffixes else ''}"
         digest = ""
@@ -177,10 +205,10 @@ class ModelCatalog:
             digest = _chain(digest, await asyncio.to_thread(copy_hashed, original, place))
             if original == found.files[0]:
                 refuse_foreign(place, entry.name, kind)
-        if entry.model and entry.model.digest == digest:
+        if entry.model and (entry.model.digest, entry.model.python) == (digest, found.python):
             return entry.model
         try:
-            info = await self._workers.describe(copy, kind, _DESCRIBE_SECONDS)
+            info = await self._workers.describe(copy, kind, _DESCRIBE_SECONDS, found.python)
         except ModelError as problem:
             raise _unreadable(entry.name, kind, problem, copy) from None
         for companion in map(PurePosixPath, info.companions):
@@ -192,7 +220,18 @@ class ModelCatalog:
                 raise ModelError(f"{entry.name} keeps its weights in {companion}, which is missing. Put it beside it")
             digest = _chain(digest, await asyncio.to_thread(copy_hashed, original, entry.folder / companion))
         size = sum(file.stat().st_size for file in entry.folder.rglob("*") if file.is_file())
-        return Model(name=entry.name, format=kind.name, digest=digest, path=copy, info=info, size=size)
+        return Model(
+            name=entry.name, format=kind.name, digest=digest, path=copy, info=info, size=size, python=found.python
+        )
+
+    def _require_approval(self, entry: CatalogEntry) -> None:
+        """Nobody is asked about a file that could not be loaded anyway."""
+        if problem := near_miss_problem(entry.found.path, entry.name):
+            raise ModelError(problem)
+        if not entry.found.python:
+            require_installed(entry.found.kind.runs_on[0])
+        if not self._approvals.allows(entry.approval):
+            raise unapproved_model(entry.name)
 
 
 def _chain(digest: str, part: str) -> str:

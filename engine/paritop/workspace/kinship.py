@@ -22,6 +22,7 @@ _MADE_BY_A_CONVERTER = re.compile(
 _CONVERTERS_WORD = re.compile(
     rf"{_MADE_BY_A_CONVERTER.pattern}|(f|fp|float)32|op(set)?\d+|export(ed)?|preprocessed|infer|half|float|integer|full"
     r"|dynamic|static|range|per|channel|qat|folded|nhwc|nchw|ort|onnx|tflite|openvino|ov|ir|"
+    r"ncnn|executorch|et|xnnpack|portable|"
 )
 _SAME_PEAKS = 2e-3
 """Twice fp16's rounding."""
@@ -94,6 +95,12 @@ def is_sibling(source: PairingCandidate, model: PairingCandidate) -> bool:
     return has_other_origin and not (extends and source.format == model.format)
 
 
+def is_exported_from(origin: PairingCandidate, model: PairingCandidate) -> bool:
+    """Whether it came straight from a model of that format, and not by way of another."""
+    by_producer = origin.info is not None and origin.format in model.made_from
+    return by_producer or FORMATS[model.format].usually_made_from == origin.format
+
+
 def is_upstream(source: PairingCandidate, model: PairingCandidate) -> bool:
     """Whether a converter would go in this direction."""
     if source.format == model.format:
@@ -112,4 +119,6 @@ def fits(source: PairingCandidate, model: PairingCandidate, outputs: bool = True
     first, second = source.info.signatures[0], model.info.signatures[0]
     if not inputs_fit(first, second, MappingRules(move)):
         return False
+    if any(spec.item_ranks for spec in second.inputs):  # With no shapes, only its weights can tell.
+        return share_weights(source, model) or None
     return not outputs or all(any(layouts(a.shape, b.shape, move) for b in second.outputs) for a in first.outputs)

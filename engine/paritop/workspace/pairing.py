@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from paritop.formats.registry import FORMATS
 from paritop.results import Pair, Unpaired
 from paritop.workspace import kinship
 from paritop.workspace.kinship import PairingCandidate, fits, is_another_network, is_upstream, share_weights
@@ -13,14 +14,44 @@ Namesakes = dict[tuple[str, ...], list[PairingCandidate]]
 
 
 def find_pairs(models: Sequence[PairingCandidate], settled: Iterable[Pair] = ()) -> tuple[list[Pair], list[Unpaired]]:
-    """Pair every model that is not already the converted side of a `settled` pair."""
+    """Pair every model that is not already the converted side of a `settled` pair.
+
+    A .pt2 is the source of what was exported straight from PyTorch, and of the first model of each chain. So a chain
+    is checked hop by hop, and its later pairs are the same whether the .pt2 is there or not.
+    """
+    origins = [model for model in models if FORMATS[model.format].only_converted_from]
+    if not origins:
+        return _pair_up(models, settled)
+    others, pairs = [model for model in models if model not in origins], list(settled)
+    direct = [model for model in others if any(kinship.is_exported_from(origin, model) for origin in origins)]
+    pairs += _from_origins(origins, direct, pairs)
+    pairs, lonely = _pair_up(others, pairs)
+    pairs += _from_origins(origins, others, pairs)
+    converted, paired = {pair.converted for pair in pairs}, {name for pair in pairs for name in pair}
+    lonely = [each for each in lonely if each.path not in (paired if each.reason == LONELY else converted)]
+    lonely += [Unpaired(path=origin.name, reason=LONELY) for origin in origins if origin.name not in paired]
+    return sorted(set(pairs)), sorted(lonely, key=lambda each: each.path)
+
+
+def _from_origins(origins: list[PairingCandidate], models: list[PairingCandidate], known: list[Pair]) -> list[Pair]:
+    """A pair for each of these models that has no source yet, if one of the origins is its source."""
+    taken, by_base, pairs = {pair.converted for pair in known}, _index(origins), []
+    for model in (each for each in models if each.name not in taken):
+        sources = _by_name(model, by_base, aside=False) or _by_name(model, by_base, aside=True)
+        sources = sources or [each for each in origins if fits(each, model) and share_weights(each, model) is not False]
+        if len(sources := _nearest(sources, model)) == 1:
+            pairs.append(Pair(sources[0].name, model.name))
+    return pairs
+
+
+def _pair_up(models: Sequence[PairingCandidate], settled: Iterable[Pair]) -> tuple[list[Pair], list[Unpaired]]:
     pairs = list(settled)
     taken, given_sources = {pair.converted for pair in pairs}, {pair.source for pair in pairs}
     by_base = _index(models)
     open_models = [model for model in models if model.name not in taken | given_sources]
     options = {model: _by_name(model, by_base, aside=False) for model in open_models}
     by_path = {model.name: model for model in models}
-    options |= {by_path[pair.converted]: [by_path[pair.source]] for pair in pairs if pair.converted in by_path}
+    options |= {by_path[pair.converted]: [by_path[pair.source]] for pair in pairs if by_path.keys() >= {*pair}}
     at_home = {source for sources in options.values() for source in sources}
     # A folder's own pairs stand, whatever is beside it. Their source may gain a source of its own, and no more.
     further = {}

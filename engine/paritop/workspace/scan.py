@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from paritop.core.model import UserPython
 from paritop.core.paths import is_skipped, natural_order, stamp
 from paritop.formats.description import Format
-from paritop.formats.registry import folder_formats, format_of
+from paritop.formats.registry import folder_formats, format_of, near_miss_of
 from paritop.inputs.recording import DATA_SET
 
 _CLOCK_SECONDS = 3.0
@@ -26,6 +27,8 @@ class ModelFiles:
     """Its main file, or a SavedModel's folder."""
     files: tuple[Path, ...]
     """All its files that can be known without reading it, the main one first."""
+    python: UserPython | None = None
+    """Where paritop.toml asks for it to be loaded."""
 
 
 @dataclass
@@ -36,6 +39,8 @@ class FolderListing:
     recordings: list[str] = field(default_factory=list)
     """The first test_data_set_N of each folder that has any."""
     unreadable: list[str] = field(default_factory=list)
+    near_misses: list[str] = field(default_factory=list)
+    """Checkpoints and the like, which are no models."""
 
 
 class FolderContents(NamedTuple):
@@ -46,6 +51,7 @@ class FolderContents(NamedTuple):
     models: dict[str, ModelFiles | None]
     """By name, which is empty for the folder itself. None if that can change while the folder does not."""
     is_environment: bool
+    near_misses: list[str]
 
 
 ListingCache = dict[str, FolderContents]
@@ -84,6 +90,7 @@ def find_models(folder: Path, ignored: Callable[[str], bool], known: ListingCach
         if sets := sorted(filter(DATA_SET.fullmatch, folders), key=natural_order):
             listing.recordings.append(here + sets[0])
         pending += [f"{here}{name}/" for name in reversed(folders) if not DATA_SET.fullmatch(name)]
+        listing.near_misses += [here + name for name in contents.near_misses if not ignored(here + name)]
         for name, found in contents.models.items():
             place = here + name if name else here.rstrip("/") or "."
             if not ignored(place) and (current := found or identify(folder / place)):
@@ -99,6 +106,7 @@ def _contents(path: Path, before: FolderContents | None) -> FolderContents:
         return before
     settled = time.time() - max(status.st_mtime, status.st_ctime) > _CLOCK_SECONDS
     folders, models, is_environment = [], dict[str, ModelFiles | None](), False
+    near_misses = []
     markers = {kind.folder_marker for kind in folder_formats()}
     with os.scandir(path) as entries:
         for entry in entries:
@@ -110,8 +118,10 @@ def _contents(path: Path, before: FolderContents | None) -> FolderContents:
                 models[""] = None
             elif (kind := format_of(name)) and _looks_like_a_model(path / name, kind):
                 models[name] = None if entry.is_symlink() or kind.companion_suffixes else identify(path / name)
+            elif near_miss_of(name) and not is_skipped(name):
+                near_misses.append(name)
             is_environment |= name == "pyvenv.cfg"
-    return FolderContents(version if settled else None, sorted(folders), models, is_environment)
+    return FolderContents(version if settled else None, sorted(folders), models, is_environment, sorted(near_misses))
 
 
 def _looks_like_a_model(path: Path, kind: Format) -> bool:

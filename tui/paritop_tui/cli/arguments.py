@@ -16,7 +16,8 @@ from paritop_tui.cli import status
 from paritop_tui.formatting.text import printable
 
 _FORMATS = (
-    "Reads ONNX, TFLite, Keras, SavedModel, frozen graphs and\nOpenVINO IR, and recordings in test_data_set_N folders."
+    "Reads PyTorch .pt2, ONNX, TFLite, Keras, SavedModel, frozen\n"
+    "graphs, OpenVINO IR, ExecuTorch and ncnn, and recordings in\ntest_data_set_N folders."
 )
 """A copy of `formats_text()`, so that --help imports nothing of the engine. A test keeps the two equal."""
 
@@ -54,7 +55,7 @@ def _running(parser: CommandParser) -> None:
     add = parser.add_argument
     add("--samples", type=int, metavar="N", help="inputs to try on each pair (default: 8)")
     add("--seed", type=int, metavar="N", help="the same seed gives the same inputs (default: 0)")
-    add("--allow-commands", action="store_true", help="run the commands in paritop.toml without asking")
+    add("--allow-commands", action="store_true", help="load .pt2 files and run paritop.toml's commands without asking")
     add("--timeout", type=float, metavar="SECONDS", help="limit for each load and inference (default: 60)")
 
 
@@ -144,7 +145,7 @@ COMMANDS = {
     "watch": CommandSpec("check again on every save, and print JSON lines", _watch),
     "devices": CommandSpec("list adb devices, what each can run and what stands in the way", _devices),
     "init": CommandSpec("write a commented paritop.toml for the models in a folder", _folder),
-    "approve": CommandSpec("review and allow what a folder's paritop.toml asks to run", _approve),
+    "approve": CommandSpec("review and allow a folder's .pt2 files and paritop.toml's commands", _approve),
     "record": CommandSpec("save a model's inputs and outputs, to compare later runs with", _record),
     "extract": CommandSpec("write the operator at fault as a small test case for a bug report", _extract),
 }

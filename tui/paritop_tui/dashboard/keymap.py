@@ -19,7 +19,7 @@ GROUPS = {
         KeyAction("minus", "Fewer samples", "Halve the number of samples", partial(checks.scale_samples, factor=0.5)),
         KeyAction("t", "Targets", "Switch targets and devices on or off, and add accelerators", targets.choose),
         KeyAction("c", "Convert", "Run the selected model's converter", checks.convert, "folder"),
-        KeyAction("a", "Approve", "Review and approve what paritop.toml asks to run", checks.approve),
+        KeyAction("a", "Approve", "Review and approve .pt2 files and commands", checks.approve),
         KeyAction("p", "Pause", "Pause or resume checking on every save", checks.pause),
     ),
     "Find": (
@@ -33,6 +33,7 @@ GROUPS = {
         KeyAction("slash", "Find", "Filter the models, or search the layers in their panel", panels.search),
         KeyAction("F", "Failures", "Show only the failures, or everything again", models.toggle_failures),
         KeyAction("s", "Sort", "Sort by name, error, size or latency, or layers by own error", panels.sort),
+        KeyAction("o", "Fold", "Fold the layers by module, a level at a time (← → for one)", layers.fold),
         KeyAction("m", "Metric", "Show another metric in the cells", models.next_headline),
     ),
     "Compare": (
@@ -73,7 +74,7 @@ NAMES = {name for key in KEYS.values() for name in key.keys.split(",")}
 
 _HINTS = {
     PanelId.MODELS: "b r c right_square_bracket d v slash N B t p colon e s m z",
-    PanelId.LAYERS: "d slash space s v w z escape colon",
+    PanelId.LAYERS: "d o slash space s v w z escape colon",
     PanelId.HISTORY: "N B z escape colon",
 }
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
-from paritop.results import Result
+from paritop.results import Divergence, Result
 from paritop_tui.formatting.blocks import facts
 from paritop_tui.formatting.text import printable
 
@@ -14,21 +14,36 @@ def has_fault(result: Result | None) -> bool:
     return result is not None and bool(result.first_divergence or result.findings)
 
 
+def place_of(found: Divergence) -> tuple[str, str]:
+    """What is at fault and then more about it, in the user's own PyTorch code where that is known."""
+    name, kind = (found.module, found.module_type) if found.module else (found.node, found.op)
+    more = f" ({kind})" if kind else ""
+    if found.delegate and not found.module:
+        name, more = f"a stretch that {found.delegate} runs", ""
+    return printable(name), printable(more + (f", {found.location}" if found.location else ""))
+
+
+def doubt_about(found: Divergence) -> str:
+    if found.delegate:
+        return printable(f", somewhere in what {found.delegate} runs") if found.module else ""
+    return "" if found.confirmed else ", or an operator next to it"
+
+
 def fault_line(result: Result) -> str:
     """The operator and the first finding."""
     found = result.first_divergence
-    operator = f"{found.node} ({found.op})" if found else ""
+    operator = "".join(place_of(found)) if found else ""
     return ": ".join(filter(None, (operator, result.findings[0].message if result.findings else "")))
 
 
 def describe_fault(result: Result, *, airy: bool) -> Iterator[RenderableType]:
     """The fix stands above the evidence, which can be long."""
     if found := result.first_divergence:
-        operator = Text.assemble((printable(found.node), "fail"), f" ({printable(found.op)})")
+        name, more = place_of(found)
+        operator = Text.assemble((name, "fail"), more)
         operator.stylize("bold")
-        if not found.confirmed:
-            operator.append(", or an operator next to it", "muted")
-        yield facts(at_fault=operator)
+        operator.append(doubt_about(found), "muted")
+        yield facts(at_fault=operator + Text(f"\n    {printable(found.code)}" if found.code else "", "accent"))
     for finding in result.findings:
         evidence = Text(("\n" if airy else "; ").join(map(printable, finding.evidence.split("; "))), "muted")
         label = "cost" if finding.kind in ("cost", "accumulates") else "cause"

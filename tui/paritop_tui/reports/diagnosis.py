@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from paritop.results import Divergence, Layer, Result
+from paritop_tui.formatting.faults import doubt_about, place_of
 from paritop_tui.formatting.tally import untested
 from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import decibels
@@ -14,8 +15,7 @@ EMPHASISED = ("at fault", "cause")
 
 
 def culprit(divergence: Divergence) -> str:
-    doubt = "" if divergence.confirmed else ", not tested apart from its neighbours"
-    return printable(f"{divergence.node} ({divergence.op}){doubt}")
+    return "".join(place_of(divergence)) + doubt_about(divergence)
 
 
 def explanation(result: Result) -> Iterator[tuple[str, str]]:
@@ -26,12 +26,16 @@ def explanation(result: Result) -> Iterator[tuple[str, str]]:
     yield from (("assumes", printable(each)) for each in result.assumptions if result.passed)
     if divergence := result.first_divergence:
         yield "at fault", culprit(divergence)
+        if divergence.code:
+            yield "line", printable(divergence.code)
         yield "seen at", printable(f"{divergence.source} in the source, {divergence.converted} in the conversion")
     for finding in result.findings:
         yield "cause", printable(finding.message)
         yield "evidence", printable(finding.evidence)
         if finding.fix:
             yield "fix", printable(finding.fix)
+    if result.chain:
+        yield "chain", printable(result.chain)
     yield from (("pinned", _pinned(layer)) for layer in result.layers if layer.pinned)
 
 

@@ -1,6 +1,6 @@
 """Reading a TFLite file's interface and precision."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,11 +38,18 @@ def describe(path: Path) -> ModelInfo:
         return ModelInfo(
             signatures=tuple(graphs[entry.subgraph].signature(name, entry) for name, entry in file.entries.items()),
             precision=max((graph.precision() for graph in graphs), key=lambda precision: precision.coarseness),
-            made_from=("onnx",) if b"onnx2tf" in (file.model.Description() or b"") else (),
+            made_from=_made_from(file.model.Description() or b"", graphs[0].tensors),
             stateful="VAR_HANDLE" in file.ops or any(one.IsVariable() for graph in graphs for one in graph.tensors),
             runtime="tensorflow" if file.flex_ops else "",
             fingerprints=fingerprints.fingerprints(kernel for graph in graphs for kernel in graph.float_kernels()),
         )
+
+
+def _made_from(description: bytes, tensors: Sequence[Any]) -> tuple[str, ...]:
+    if b"onnx2tf" in description:
+        return ("onnx",)
+    # Google's converter for PyTorch names each tensor after the classes of its modules.
+    return ("pt2",) if any(b"torch.nn.modules." in (each.Name() or b"") for each in tensors) else ()
 
 
 def grid_of(tensor: Any) -> QuantizationGrid | None:

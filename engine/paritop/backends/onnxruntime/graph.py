@@ -1,6 +1,7 @@
 """An ONNX model's operators in the common vocabulary."""
 
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from paritop.backends.shared.graph_walk import trimmed
 from paritop.backends.shared.operator_families import activation, clipping, family_of, is_recurrence
 from paritop.core.graph import Op, OpFamily
 from paritop.core.onnx_schema import schema
+from paritop.core.origin import CodeOrigin, code_origin
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "ArgMax": {"axis": 0}, "ArgMin": {"axis": 0}, "AveragePool": {"count_include_pad": 0}, "Elu": {"alpha": 1.0},
@@ -38,7 +40,19 @@ def _outline(node: schema.NodeProto) -> Op:
         family=OpFamily.ARITHMETIC if kind in ("Max", "Mean", "Min", "Sum") else family_of(kind),
         inputs=tuple(inputs),
         outputs=outputs[:1] if kind == "DynamicQuantizeLinear" else outputs,
+        origin=_origin(node),
     )
+
+
+def _origin(node: schema.NodeProto) -> CodeOrigin | None:
+    """PyTorch's default exporter records the modules around a node, as lists that end with the node itself."""
+    recorded = {entry.key.removeprefix("pkg.torch.onnx."): entry.value for entry in node.metadata_props}
+    paths, types = (
+        re.findall(r"'([^']*)'", recorded.get(key, ""))[-2:-1] for key in ("name_scopes", "class_hierarchy")
+    )
+    if not paths and "stack_trace" not in recorded:
+        return None
+    return code_origin("".join(paths), "".join(types), recorded.get("stack_trace", ""))
 
 
 def _detailed(op: Op, file: OnnxFile, coded: dict[str, TensorQuantization]) -> Op:

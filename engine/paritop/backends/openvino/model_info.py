@@ -22,7 +22,7 @@ DTYPES = {
 _MOVES = {"Broadcast", "Convert", "Reshape", "Slice", "Split", "Squeeze", "StridedSlice", "Transpose", "Unsqueeze"}
 _ARITHMETIC = {"Multiply": "*", "Divide": "/", "Add": "+", "Subtract": "-"}
 _TENSORFLOW = ("saved_model", "keras", "frozen_graph")
-_FRAMEWORKS = {"onnx": ("onnx",), "tflite": ("tflite",), "tf": _TENSORFLOW}
+_FRAMEWORKS = {"onnx": ("onnx",), "tflite": ("tflite",), "tf": _TENSORFLOW, "pytorch": ("pt2",)}
 _SUFFIXES = {".onnx": ("onnx",), ".tflite": ("tflite",), ".pb": ("frozen_graph",)}
 
 
@@ -187,6 +187,8 @@ def _made_from(model: Any) -> tuple[str, ...]:
 
     if model.has_rt_info(["nncf"]):  # NNCF keeps what the IR that it was given recorded.
         return ("openvino",)
+    if recorded("framework") == "pytorch":
+        return _FRAMEWORKS["pytorch"]
     source = PurePath(recorded("input_model"))
     if source.name and not source.suffix:  # The only folder that OpenVINO converts.
         return ("saved_model",)

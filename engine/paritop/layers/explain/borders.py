@@ -106,6 +106,11 @@ async def other_resize(fault: FaultyOperator) -> Explanation | None:
                 if not changed:
                     return None
                 message = "It resizes with " + ", ".join(f"{key} {value}" for key, value in changed.items())
+                if changed.keys() == {"coordinates"} and "align_corners" in (
+                    *changed.values(),
+                    *op.attributes.values(),
+                ):
+                    message = f"The corners are aligned differently: i{message[1:]}"
                 attributes = fault.side_by_side(op, ("mode", "coordinates", "rounding"))
                 return found(
                     "resize",

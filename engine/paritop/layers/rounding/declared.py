@@ -102,9 +102,10 @@ def declared_rounding(
     constants = coarsest(op.numerics.constants for op in converted.ops)
     if _stored_types(source.ops) == _stored_types(converted.ops):
         constants = FloatType.FP32  # The rounding that both share excuses nothing.
+    stored = _STORED[constants] * (1 + any(op.numerics.truncates_constants for op in converted.ops))
     hidden = [known.converted] * _any_unseen(converted.ops) + [known.target] * (known.target.coarseness > 1)
     return DeclaredRounding(
-        roundoff=max(FP32_ROUNDOFF, _ROUNDINGS_PER_OPERATOR * _STORED[arithmetic], _STORED[constants]),
+        roundoff=max(FP32_ROUNDOFF, _ROUNDINGS_PER_OPERATOR * _STORED[arithmetic], stored),
         unseen=max((_UNSEEN.get(precision, _UNSEEN_INT8) for precision in hidden), default=0.0),
         has_halves=FloatType.FP16 in (arithmetic, constants),
         shares_grid=any(graph.grids.get(name) in shared for name in in_converted.result[:1]),

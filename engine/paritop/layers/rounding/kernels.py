@@ -14,6 +14,7 @@ _FEWEST_LEVELS = 7
 """On each side of zero, as in int4."""
 _FLOAT_STEPS = {FloatType.FP32: 2.0**-20, FloatType.FP16: 2.0**-10, FloatType.BF16: 2.0**-7}
 """The distance between two floats, relative to their size. That of fp32 leaves room for folding."""
+_SMALLEST_NORMAL_HALF = 2.0**-14
 SMALLEST_HALF = 1e-7
 """Converters flush a smaller fp16 constant to zero, or raise it to this."""
 
@@ -35,6 +36,8 @@ def row_steps(kernel: Array, numerics: OpNumerics) -> Array:
     peaks = np.abs(kernel.reshape(len(kernel), -1)).max(axis=1, keepdims=True)
     stored = (numerics.constants, numerics.arithmetic or FloatType.FP32)
     steps = peaks * max(_FLOAT_STEPS[each] for each in stored) + 2 * SMALLEST_HALF * (FloatType.FP16 in stored)
+    if numerics.truncates_constants:  # That errs by a whole step, where rounding errs by half of one.
+        steps = 2 * (steps + _SMALLEST_NORMAL_HALF)
     # A channel's own step is in proportion to its range, which is at most twice its largest magnitude.
     share = np.clip(2 * peaks / (peaks.max() or 1), _LEAST_SHARE, 1) if numerics.per_channel else 1
     step = numerics.kernel_step

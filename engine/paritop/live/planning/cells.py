@@ -18,6 +18,7 @@ from paritop.errors import (
     SwitchedOffError,
 )
 from paritop.events import Stage
+from paritop.formats.registry import near_miss_problem
 from paritop.live.planning.controls import Controls
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.planning.rows import Row
@@ -71,6 +72,7 @@ class CellPlanner:
 
     def needing_approval(self) -> tuple[str, ...]:
         texts = [conversion.text for conversion in self.folder.survey.conversions]
+        texts += self.folder.catalog.needing_approval()
         texts += sorted(function.text for function in self.functions)
         texts += [target.approval for target in self.targets.values()]
         return tuple(text for text in dict.fromkeys(texts) if text and not self.approvals.allows(text))
@@ -109,7 +111,8 @@ class CellPlanner:
         entry = self.folder.catalog.entries.get(name)
         if entry and entry.model:
             return entry.model
-        absent = ModelError(f"there is no model or recording at {name}. Make it, or correct paritop.toml")
+        nothing = f"there is no model or recording at {name}. Make it, or correct paritop.toml"
+        absent = ModelError(near_miss_problem(self.folder.path / name, name) or nothing)
         raise entry.problem or absent if entry else absent
 
     def _refuse_excluded(self, pair: Pair, row: Row, target: Target) -> None:

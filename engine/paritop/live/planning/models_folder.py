@@ -10,9 +10,10 @@ from paritop.core.model import Model
 from paritop.core.paths import FileStamp, stamp
 from paritop.errors import UsageError
 from paritop.events import Activity
-from paritop.formats.registry import may_belong_to_model
+from paritop.formats.registry import may_belong_to_model, near_miss_of
 from paritop.live.planning.rows import Plan, plan, reapply
 from paritop.live.planning.survey import Survey, script_of, survey
+from paritop.runners.approvals import Approvals
 from paritop.runners.workers import HostWorkers
 from paritop.workspace.catalog import ModelCatalog
 from paritop.workspace.scan import ListingCache
@@ -38,9 +39,9 @@ class ModelsFolder:
         self._plan_basis: object = None
         self._pairing_basis: object = None
 
-    def open(self, workers: HostWorkers, on_read: Callable[[], None], live: bool) -> None:
+    def open(self, workers: HostWorkers, approvals: Approvals, on_read: Callable[[], None], live: bool) -> None:
         self._snapshots = SnapshotStore()
-        self.catalog = ModelCatalog(workers, self._snapshots, on_read, live=live)
+        self.catalog = ModelCatalog(workers, self._snapshots, approvals, on_read, live=live)
 
     def delete_copies(self) -> None:
         """The last step of all, once no worker has a copy open."""
@@ -65,6 +66,7 @@ class ModelsFolder:
         """Whether a change to this file calls for a scan. It runs on the watcher's thread."""
         return (
             may_belong_to_model(path)
+            or near_miss_of(path.name) is not None
             or path.name == load.FILE_NAME
             or path in self.catalog.stamps
             or path.suffix.lower() == ".npy"
@@ -106,13 +108,13 @@ class ModelsFolder:
                 self.plan = reapply(self.plan, found)
             return None
         contents: dict[str, object] = {name: entry.content for name, entry in entries.items()}
-        basis = contents, found.claims, found.recordings, found.files, found.unreadable
+        basis = contents, found.claims, found.recordings, found.files, found.unreadable, found.near_misses
         if basis == self._plan_basis:
             return None
         # Pairs depend on what the models take and give, which most saves leave as it was.
         outlines = {name: entry.model.info if entry.model else entry.content for name, entry in entries.items()}
         if (pairing_basis := (outlines, *basis[1:])) != self._pairing_basis:
-            self.plan = plan(entries, found)
+            self.plan = plan(entries, found, self.path)
         self._plan_basis, self._pairing_basis = basis, pairing_basis
         declared = {claim.source: claim.recording for claim in found.claims if claim.recording}
         return {**found.files, **found.recordings, **declared, **contents}

@@ -1,12 +1,13 @@
 """From the models that exist and the rules that name them to the rows that are shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 
 import msgspec
 
 from paritop.config.schema import PairRule
+from paritop.formats.registry import near_miss_problem
 from paritop.inputs.recording import Recording
 from paritop.live.planning.survey import Claim, Survey
 from paritop.results import Pair, Unpaired
@@ -34,7 +35,7 @@ class Plan:
     unpaired: tuple[Unpaired, ...] = ()
 
 
-def plan(entries: Mapping[str, CatalogEntry], found: Survey) -> Plan:
+def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Plan:
     declared = [
         Pair(claim.source, name) for claim in found.claims if claim.output for name in claim.converted or [claim.output]
     ]
@@ -53,8 +54,8 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey) -> Plan:
         if model.path in paired and model.reason == LONELY:
             continue
         if entry.model:
-            unpaired.append(model)
-        elif not entry.found.kind.is_surely_model(model.path):
+            unpaired.append(_beside_near_miss(model, found.near_misses, folder))
+        elif entry.found.kind.only_converted_from or not entry.found.kind.is_surely_model(model.path):
             unpaired.append(
                 Unpaired(path=model.path, reason=entry.problem.message if entry.problem else "being written")
             )
@@ -63,7 +64,20 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey) -> Plan:
     # A misspelt source would otherwise leave its pair to pass under the defaults.
     pairs += [Pair(name, name) for name in {claim.source for claim in found.claims} - paired - entries.keys()]
     pairs += [Pair(name, name) for name in found.unreadable]
+    if found.near_misses and not (pairs or unpaired):  # One stands for all: a training run leaves hundreds.
+        unpaired.append(
+            Unpaired(path=found.near_misses[-1], reason=near_miss_problem(folder / found.near_misses[-1], "it"))
+        )
     return Plan(_rows(sorted(pairs), found), (*unpaired, *unclaimed))
+
+
+def _beside_near_miss(model: Unpaired, near_misses: Sequence[str], folder: Path) -> Unpaired:
+    """Its user may expect a checkpoint of the same name to be its source."""
+    stem = PurePosixPath(model.path).name
+    name = next((each for each in near_misses if stem.startswith(PurePosixPath(each).stem)), "")
+    if not name or model.reason != LONELY:
+        return model
+    return replace(model, reason=f"{LONELY}. {near_miss_problem(folder / name, name)}")
 
 
 def reapply(earlier: Plan, found: Survey) -> Plan:

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
@@ -12,6 +12,7 @@ from pathspec import GitIgnoreSpec
 
 from paritop.config.load import ignore_spec
 from paritop.config.schema import FUNCTION, Config, PairRule
+from paritop.core.model import UserPython
 from paritop.core.paths import FileStamp, StampedFiles, expand_glob, is_skipped, natural_order, stamp, tidy_name
 from paritop.inputs import images
 from paritop.inputs.recording import Recording, find_recording
@@ -46,6 +47,7 @@ class Survey:
     """What each other path or glob in paritop.toml names."""
     conversions: list[Conversion] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
+    near_misses: list[str] = field(default_factory=list)
 
     def distant_stamps(self, folder: Path) -> dict[Path, FileStamp | None]:
         """Files whose changes no event reports, because they are outside the folder or hidden in it."""
@@ -64,7 +66,7 @@ def survey(folder: Path, config: Config, search: bool, known: ListingCache | Non
     found, ignored = Survey(), ignore_spec(config.ignore)
     if search:
         listing = find_models(folder, ignored.match_file, {} if known is None else known)
-        found.models, found.unreadable = listing.models, listing.unreadable
+        found.models, found.unreadable, found.near_misses = listing.models, listing.unreadable, listing.near_misses
         for name in listing.recordings:
             if recording := find_recording(folder, name):
                 found.recordings[name], found.recorded_from[name] = recording, _made_from(recording)
@@ -89,6 +91,10 @@ def survey(folder: Path, config: Config, search: bool, known: ListingCache | Non
             if rule.convert and (claim.source in found.models or claim.recording or script_of(claim.source)):
                 conversions[claim.source, claim.output] = _conversion(claim, found)  # A later rule wins.
     found.conversions = list(conversions.values())
+    pythons = {name: c.rule.python for c in found.claims if c.rule.python for name in (c.source, *c.converted)}
+    for name, model in found.models.items():
+        if model.kind.runs_on[0].takes_users_python and (python := pythons.get(name, config.python)):
+            found.models[name] = replace(model, python=UserPython(python, str(folder)))
     return found
 
 

@@ -73,6 +73,8 @@ def _target(rule: TargetRule, folder: Path, workers: HostWorkers) -> HostTarget:
         },
         device=rule.device,
         precision=rule.precision,
+        fp16_storage=rule.fp16_storage,
+        fp16_arithmetic=rule.fp16_arithmetic,
     )
     implied = min(rule.implied_runtimes(), default="") if rule.name != HOST else ""
     return HostTarget(workers, rule.name, rule.runtime or implied, options)

@@ -10,7 +10,7 @@ from functools import partial
 from paritop.core.model import Model
 from paritop.errors import ModelError, ParitopError, RunnerLostError, UnavailableError
 from paritop.events import DeviceStatus
-from paritop.formats.registry import FORMATS, QUIET_ENVIRONMENT
+from paritop.formats.registry import FORMATS, QUIET_ENVIRONMENT, runtimes
 from paritop.runners.pool import RunnerPool
 from paritop.targets.adb.background import SharedTasks
 from paritop.targets.adb.cache.runtime_cache import RuntimeCache
@@ -69,7 +69,8 @@ class DeviceTarget:
             raise UnavailableError(identity.problem)
         runtime = model.info.runtime or FORMATS[model.format].runtime
         if runtime not in RUNTIMES:
-            raise UnavailableError(f"{model.name} needs {runtime}, which runs on the host only")
+            reason = f"{model.name} needs {runtime}, which runs on the host only"
+            raise UnavailableError(". ".join(filter(None, (reason, runtimes()[runtime].on_devices))))
         bundle = FileBundle.of_model(model)
         package = await assemble_package(self._cache, identity, runtime, setup, stage)
         program = await self._cache.runner(identity.platform, stage)

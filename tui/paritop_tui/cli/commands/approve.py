@@ -1,4 +1,4 @@
-"""`paritop approve`: show what paritop.toml asks to run, and ask. Nothing runs."""
+"""`paritop approve`: show what waits for approval, and ask. Nothing runs."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ async def run(args: Namespace) -> int:
         print("Nothing needs approval.")
         return status.OK
     console = make_console()
-    console.print("paritop.toml asks to run:")
+    console.print("This folder asks to run:")
     if sys.stdout.isatty():
         console.print(numbered(texts), soft_wrap=False)
     else:

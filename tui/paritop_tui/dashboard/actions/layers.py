@@ -47,6 +47,14 @@ def toggle_order(context: ActionContext) -> None:
     _filled_panel(context, "sort").toggle_order()
 
 
+def fold(context: ActionContext) -> None:
+    panel = _filled_panel(context, "fold")
+    if not any(panel.view.inspection.modules):
+        raise UsageError("Nothing to fold: this source does not say which modules its layers belong to.")
+    panel.fold_further()
+    context.panels.activate(PanelId.LAYERS, zoom=context.panels.zoomed)
+
+
 def toggle_pin(context: ActionContext) -> None:
     panel, pair = context.panels.layer_list, selected_cell(context, "pin").pair
     if (layer := panel.selection) is None:

@@ -22,7 +22,7 @@ class NoticeBar(VerticalGroup):
         mistake = Text.assemble((printable(config_problem), "bold"), "\nThe last good configuration stays in use.")
         self._fill("#config-problem", mistake if config_problem else None)
         request = Text.assemble(
-            f"paritop.toml has {count(unapproved, 'command')} awaiting approval. Press ",
+            f"This folder asks to run {count(unapproved, 'thing')}, which you have not approved. Press ",
             (" a ", "bold reverse"),
             " to review.",
         )

@@ -28,7 +28,7 @@ class ApprovalDialog(ModalScreen[bool]):
 
     def compose(self) -> ComposeResult:
         with ScrollPanel() as panel:
-            panel.border_title = f"paritop.toml asks to run {count(len(self._texts), 'command')}"
+            panel.border_title = f"This folder asks to run {count(len(self._texts), 'thing')}"
             panel.border_subtitle = "y approve for this folder · esc cancel · ↑↓ scroll"
             ending = Text("\nThat is all. A text that changes needs approval again.", "muted")
             yield Static(Group(Text(f"{WARNING}\n", "warning"), numbered(self._texts), ending))

@@ -28,6 +28,7 @@ class DetailView:
     comparison: RunComparison | None = None
     elsewhere: Result | None = None
     """Another cell's fault, which the user has not yet seen."""
+    chain: str = ""
     airy: bool = False
     """There is room for a blank line above each heading."""
 
@@ -43,7 +44,9 @@ class DetailView:
         if isinstance(self.selection, Unpaired):
             yield from describe_unpaired(self.selection)
         elif self.selection is not None and self.state is not None:
-            yield from describe_cell(self.selection, self.state, self.printed, self.comparison, width, airy=self.airy)
+            yield from describe_cell(
+                self.selection, self.state, self.printed, self.comparison, self.chain, width, airy=self.airy
+            )
         else:
             yield Text("The metrics of the selected model appear here.", "muted")
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
+from paritop import frontend
 from paritop.results import Cell, Pair, Unpaired, Verdict
 from paritop_tui.dashboard.panels.detail import DetailView
 from paritop_tui.dashboard.panels.history import HistoryView
 from paritop_tui.dashboard.panels.layers import LayersView
 from paritop_tui.dashboard.panels.variants import VariantsView
 from paritop_tui.dashboard.state.board import Board
+from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.comparison import RunComparison
 from paritop_tui.formatting.faults import has_fault
 
@@ -18,7 +20,16 @@ def detail_view(board: Board, selection: Cell | Unpaired | None, comparison: Run
     elsewhere = board.state(board.unseen_fault).current
     # The selected cell's own trouble comes first.
     own = state is not None and (state.failed or state.converting)
-    return DetailView(selection, state, printed, comparison, elsewhere if has_fault(elsewhere) and not own else None)
+    elsewhere = elsewhere if has_fault(elsewhere) and not own else None
+    return DetailView(selection, state, printed, comparison, elsewhere, _chain(board, state))
+
+
+def _chain(board: Board, state: CellState | None) -> str:
+    if state is None or state.current is None or not board.counts.failed:
+        return ""
+    return frontend.Chains(each.current for each in board.cells.values() if each.current is not None).sentence(
+        state.current
+    )
 
 
 def layer_view(board: Board, selection: Cell | Unpaired | None, comparison: RunComparison | None) -> LayersView:

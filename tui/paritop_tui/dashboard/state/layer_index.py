@@ -1,16 +1,21 @@
 """What the layers panel needs to know of one inspection. Each part is worked out once, when it is first needed."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 
 from rich.cells import cell_len
 
 from paritop.results import Layer
+from paritop_tui.dashboard.state.layer_folds import modules_of
+from paritop_tui.formatting.distinct_names import distinct_names
 
 
 class LayerIndex:
     def __init__(self, layers: tuple[Layer, ...] = ()) -> None:
         self.layers = layers
+        self._names: dict[int, list[str]] = {}
 
     def __len__(self) -> int:
         return len(self.layers)
@@ -35,7 +40,29 @@ class LayerIndex:
 
     @cached_property
     def name_width(self) -> int:
-        return max((cell_len(layer.source) for layer in self.layers), default=0)
+        return max(map(cell_len, self.labels), default=0)
+
+    @cached_property
+    def modules(self) -> list[list[str]]:
+        return [modules_of(layer) for layer in self.layers]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """A layer goes by its module, and by its tensor too if that module computes several."""
+        counts = Counter(layer.module for layer in self.layers)
+        return [
+            layer.source if not layer.module else layer.module + f" {layer.source}" * (counts[layer.module] > 1)
+            for layer in self.layers
+        ]
+
+    def names(self, width: int) -> list[str]:
+        if width not in self._names:
+            self._names = {width: distinct_names(self.labels, width)}
+        return self._names[width]
+
+    def most_telling(self, positions: Sequence[int]) -> int:
+        """Of some layers, the one at fault, or else the one that adds most error."""
+        return min(positions, key=lambda at: (not self.layers[at].at_fault, _own_db(self.layers[at])))
 
     @cached_property
     def op_width(self) -> int:
@@ -56,4 +83,4 @@ def _own_db(layer: Layer) -> float:
 
 def _words(layer: Layer) -> str:
     operators = (f"{op.name}\n{op.type}" for op in (*layer.source_ops, *layer.converted_ops))
-    return "\n".join((layer.source, layer.converted or "", layer.op, *operators)).casefold()
+    return "\n".join((layer.source, layer.converted or "", layer.module or "", layer.op, *operators)).casefold()

@@ -47,7 +47,14 @@ def describe_elsewhere(result: Result, width: int, *, airy: bool) -> Iterator[Re
 
 
 def describe_cell(
-    cell: Cell, state: CellState, printed: Sequence[str], comparison: RunComparison | None, width: int, *, airy: bool
+    cell: Cell,
+    state: CellState,
+    printed: Sequence[str],
+    comparison: RunComparison | None,
+    chain: str,
+    width: int,
+    *,
+    airy: bool,
 ) -> Iterator[RenderableType]:
     """The answer first, then the evidence: a small panel shows only the top. `printed` is from its converter."""
     result, final = state.result, state.current is not None
@@ -67,6 +74,7 @@ def describe_cell(
         if state.inspecting and not result.passed:
             yield facts(at_fault=Text("inspecting the layers…", "pending"))
         yield from describe_fault(result, airy=airy)
+        yield facts(chain=chain)
         if result.failing_input:
             yield facts(input=result.failing_input.description)
         if has_fault(result) and state.reference:

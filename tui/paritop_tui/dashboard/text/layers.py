@@ -43,16 +43,22 @@ class LayerColumns:
 
 def heading(columns: LayerColumns) -> Text:
     measure = columns.bar + _FIGURE + 2 + columns.change
-    titles = ("", _MARKS), ("tensor", columns.name), ("op", columns.op), ("    dB total error", measure)
-    return Text().join(pad(Text(title, "muted"), width) for title, width in (*titles, ("    dB own error", measure)))
+    titles = ("", _MARKS), ("layer", columns.name), ("op", columns.op), ("    dB so far", measure)
+    return Text().join(pad(Text(title, "muted"), width) for title, width in (*titles, ("    dB alone", measure)))
 
 
 def layer_line(
-    layer: Layer, columns: LayerColumns, changes: Sequence[SnrChange | None], *, pinned: bool, downstream: bool
+    layer: Layer,
+    name: str,
+    columns: LayerColumns,
+    changes: Sequence[SnrChange | None],
+    *,
+    pinned: bool,
+    downstream: bool,
 ) -> Text:
     """`changes` are those of its total error and of its own. `downstream` layers come after the first divergence."""
     line = Text.assemble(" ", ("✗" if layer.at_fault else " ", "fail"), ("◆" if pinned else " ", "accent"), " ")
-    line += pad(Text(shorten(layer.source, columns.name - 1), "fail" if layer.at_fault else ""), columns.name)
+    line += pad(Text(shorten(name, columns.name - 1), "fail" if layer.at_fault else ""), columns.name)
     line += pad(Text(shorten(layer.op, columns.op - 1), "muted"), columns.op)
     if layer.converted is None:
         return line + Text(f" {printable(layer.match)}", "muted")

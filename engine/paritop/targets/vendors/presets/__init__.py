@@ -4,6 +4,7 @@ from paritop.config.runners import RunnerRule
 from paritop.targets.vendors.presets.armnn import ExecuteNetwork
 from paritop.targets.vendors.presets.benchmark_model import BenchmarkModel
 from paritop.targets.vendors.presets.dnnlibrary import DnnLibrary, EarlyDnnLibrary
+from paritop.targets.vendors.presets.executorch import ExecutorRunner
 from paritop.targets.vendors.program import VendorProgram
 
 _PRESETS: dict[str | None, type[VendorProgram]] = {
@@ -12,6 +13,7 @@ _PRESETS: dict[str | None, type[VendorProgram]] = {
     "benchmark_model": BenchmarkModel,
     "dnnlibrary": DnnLibrary,
     "dnnlibrary-0.6": EarlyDnnLibrary,
+    "executorch": ExecutorRunner,
 }
 
 

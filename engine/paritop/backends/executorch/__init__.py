@@ -1,0 +1,1 @@
+"""Reading, running and inspecting .pte files with ExecuTorch."""

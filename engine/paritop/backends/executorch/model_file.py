@@ -1,0 +1,100 @@
+"""Opening a .pte file: its plans as data, and its methods ready to run."""
+
+import importlib
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from executorch.exir import schema
+from executorch.exir._serialize._program import deserialize_pte_binary
+from executorch.exir.tensor import get_scalar_type
+from executorch.runtime import Runtime
+
+from paritop.core.tensors import Array
+from paritop.errors import UnavailableError
+
+with suppress(ImportError, OSError):
+    importlib.import_module("executorch.kernels.quantized")
+
+
+def read(path: Path) -> Any:
+    """The file, which is shared: copy whatever is to be changed."""
+    return _read(path, path.stat().st_mtime_ns)
+
+
+@lru_cache(1)
+def _read(path: Path, modified: int) -> Any:
+    data = path.read_bytes()
+    if data[4:6] != b"ET":
+        raise ValueError("it is not an ExecuTorch program")
+    try:
+        return deserialize_pte_binary(data)
+    except Exception as problem:
+        cause = str(problem).strip().partition("\n")[0][:100]
+        raise ValueError(
+            f"it is cut short, or from a newer ExecuTorch ({cause}). Export it again, or upgrade"
+        ) from None
+
+
+def plans(file: Any) -> dict[str, Any]:
+    """By the name of their signature. A method with no inputs only returns a setting, and is left out."""
+    return {("" if plan.name == "forward" else plan.name): plan for plan in file.program.execution_plan if plan.inputs}
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(get_scalar_type(tensor.scalar_type)).removeprefix("torch.")
+
+
+def constant(file: Any, tensor: Any) -> Array | None:
+    if not tensor.data_buffer_idx or tensor.allocation_info or not np.prod(tensor.sizes):
+        return None
+    stored = bytearray(file.program.constant_buffer[tensor.data_buffer_idx].storage)
+    flat = torch.frombuffer(stored, dtype=get_scalar_type(tensor.scalar_type), count=int(np.prod(tensor.sizes)))
+    in_memory = flat.reshape([tensor.sizes[axis] for axis in tensor.dim_order])
+    return _array(in_memory.permute(np.argsort(tensor.dim_order).tolist()))
+
+
+class LoadedMethod:
+    def __init__(self, data: Path | bytes, plan: Any, weights: Path) -> None:
+        runtime, self._plan = Runtime.get(), plan
+        if lacking := {each.id for each in plan.delegates} - set(runtime.backend_registry.registered_backend_names):
+            raise UnavailableError(
+                f"it is delegated to {min(lacking)}, which ExecuTorch lacks here. "
+                'Run it on a device, through a [[runner]] with preset = "executorch"'
+            )
+        known = {name.removesuffix(".") for name in runtime.operator_registry.operator_names}
+        if missing := {f"{each.name}.{each.overload}".removesuffix(".") for each in plan.operators} - known:
+            raise ValueError(
+                f"ExecuTorch has no kernel for {min(missing)} here. "
+                "Export it without that custom operator, or run it with your own executor_runner as a [[runner]]"
+            )
+        self._program = runtime.load_program(data, data_path=weights if weights.is_file() else None)
+        self._method = self._program.load_method(plan.name)
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """With one array for each input that is a tensor, and likewise the outputs."""
+        given = iter(arrays)
+        values = [self._plan.values[index].val for index in self._plan.inputs]
+        fed = [_tensor(next(given), each) if isinstance(each, schema.Tensor) else plain(each) for each in values]
+        return [_array(each) for each in self._method.execute(fed) if isinstance(each, torch.Tensor)]
+
+
+def plain(value: Any) -> Any:
+    """The number, flag, text or list that a value of a plan holds."""
+    held: Any = next(iter(vars(value).values()), None)
+    return float(held) if isinstance(value, schema.Double) else held
+
+
+def _tensor(array: Array, declared: Any) -> Any:
+    tensor, order = torch.tensor(array).to(get_scalar_type(declared.scalar_type)), list(declared.dim_order)
+    return (
+        tensor.permute(order).contiguous().permute(np.argsort(order).tolist()) if tensor.ndim == len(order) else tensor
+    )
+
+
+def _array(tensor: Any) -> Array:
+    return np.array((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().numpy(), order="C")

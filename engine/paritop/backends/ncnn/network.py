@@ -1,0 +1,47 @@
+"""An ncnn network that takes batches. ncnn itself takes one item at a time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ncnn
+import numpy as np
+
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.system import cpu_count
+from paritop.core.tensors import Array, Tensors
+
+
+class BatchedNetwork:
+    def __init__(self, path: Path, options: RuntimeOptions) -> None:
+        self._net: Any = ncnn.Net()
+        chosen = self._net.opt  # Its defaults round to 16 bits wherever the processor can.
+        chosen.use_fp16_packed = chosen.use_fp16_storage = options.fp16_storage or options.fp16_arithmetic
+        chosen.use_fp16_arithmetic = options.fp16_arithmetic
+        chosen.use_bf16_storage = chosen.use_vulkan_compute = False
+        chosen.num_threads, chosen.openmp_blocktime = options.threads or min(cpu_count(), 8), 0
+        if self._net.load_param_mem(path.read_text("utf-8", "replace")):
+            raise ValueError(
+                "it has a layer that this ncnn lacks. Convert it with layers that ncnn has, or upgrade ncnn"
+            )
+        if (weights := path.with_suffix(".bin")).is_file() and self._net.load_model(str(weights)):
+            raise ValueError("its .bin file is cut short, or another model's")
+
+    def extract(self, given: Tensors, names: Sequence[str]) -> Tensors:
+        """These blobs, with those in `given` set. The first axis of each array is the batch."""
+        items = [self._extract_item(given, names, index) for index in range(max(map(len, given.values())))]
+        return {name: np.stack([item[name] for item in items]) for name in names}
+
+    def _extract_item(self, given: Tensors, names: Sequence[str], index: int) -> Tensors:
+        with self._net.create_extractor() as extractor:
+            extractor.set_light_mode(False)
+            for name, array in given.items():
+                item = np.array(array[index % len(array)], np.float32 if array.dtype.kind == "f" else np.int32, ndmin=1)
+                extractor.input(name, ncnn.Mat(np.ascontiguousarray(item)).clone())
+            return {name: _array(name, *extractor.extract(name)) for name in names}
+
+
+def _array(name: str, status: int, blob: Any) -> Array:
+    if status or blob.empty():
+        raise ValueError(f"ncnn could not compute {name} from inputs of this shape")
+    return np.array(blob)

@@ -1,0 +1,69 @@
+"""The graph in an ncnn .param file."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_MAGIC = "7767517"
+_FIRST_ARRAY_KEY = -23300
+
+
+@dataclass(frozen=True)
+class NcnnLayer:
+    type: str
+    name: str
+    bottoms: tuple[str, ...]
+    tops: tuple[str, ...]
+    params: dict[int, Any]
+
+    def get(self, key: int, default: Any = 0) -> Any:
+        return self.params.get(key, default)
+
+
+def read_layers(path: Path) -> list[NcnnLayer]:
+    """With each Split taken out: it only hands one blob to several readers."""
+    lines = [line for line in path.read_text("utf-8", "replace").splitlines() if line.strip()]
+    if not lines or lines[0].strip() != _MAGIC:
+        raise ValueError(f"it does not start with {_MAGIC}, as a .param file of text does")
+    try:
+        count, layers = int(lines[1].split()[0]), [_layer(line) for line in lines[2:]]
+    except (ValueError, IndexError):
+        raise ValueError("it is cut short, or one of its lines is damaged") from None
+    if count != len(layers):
+        raise ValueError(f"it has {len(layers)} of its {count} layers")
+    read = {name for layer in layers for name in layer.bottoms}
+    same: dict[str, str] = {}
+    kept = []
+    for layer in layers:
+        bottoms, tops = tuple(same.get(name, name) for name in layer.bottoms), layer.tops
+        if layer.type == "Split":
+            same |= {name: bottoms[0] for name in tops if name in read}
+            tops = tuple(name for name in tops if name not in read)
+        if tops:
+            kept.append(NcnnLayer(layer.type, layer.name, bottoms, tops, layer.params))
+    return kept
+
+
+def _layer(line: str) -> NcnnLayer:
+    kind, name, bottoms, tops, *rest = shlex.split(line) if '"' in line else line.split()
+    first, last = int(bottoms), int(bottoms) + int(tops)
+    if len(rest) < last:
+        raise IndexError
+    params: dict[int, Any] = {}
+    for key, text in (each.split("=", 1) for each in rest[last:]):
+        values = [_number(each) for each in text.split(",") if each]
+        if int(key) <= _FIRST_ARRAY_KEY:  # Its length comes first.
+            params[_FIRST_ARRAY_KEY - int(key)] = values[1:]
+        else:
+            params[int(key)] = values if "," in text else values[0]
+    return NcnnLayer(kind, name, tuple(rest[:first]), tuple(rest[first:last]), params)
+
+
+def _number(text: str) -> int | float | str:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text

@@ -1,0 +1,41 @@
+"""Serves `standalone` in the user's own interpreter, which has torch but not paritop.
+
+RUN [method, path, details as JSON], tensors -> OK [its answer as JSON], tensors
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+
+def _package(name: str, folder: Path) -> None:
+    """Make a folder's modules importable without running the rest of paritop."""
+    package = sys.modules[name] = types.ModuleType(name)
+    package.__path__ = [str(folder)]
+
+
+def _start(wire: Any) -> tuple[str, Any]:
+    module = importlib.import_module("paritop_torch.service")
+    service = module.TorchService()
+
+    def answer(request: Any) -> Any:
+        method, path, details = request.texts
+        value, tensors = service.answer(method, path, json.loads(details), request.tensors)
+        return wire.Message(wire.MessageKind.OK, [json.dumps(value)], tensors)
+
+    return module.torch.__version__, answer
+
+
+if __name__ == "__main__":
+    here = Path(__file__).parent
+    sys.path[0] = str(Path.cwd())  # The user's own classes and operators may be there.
+    _package("paritop_core", here.parent.parent / "core")
+    _package("paritop_torch", here / "standalone")
+    importlib.import_module("paritop_core.system").die_with_parent(int(sys.argv[1]))
+    protocol = importlib.import_module("paritop_core.wire")
+    protocol.serve(lambda: _start(protocol))

@@ -1,0 +1,1 @@
+"""Graphs of ATen operators, which PyTorch and ExecuTorch both hold. Nothing here imports torch."""

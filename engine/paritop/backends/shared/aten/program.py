@@ -1,0 +1,90 @@
+"""A graph of ATen operators as plain data."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from paritop.core.origin import CodeOrigin
+from paritop.core.tensors import Dim, TensorSpec
+
+_SPELLED_OUT = {
+    "eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal", "lt": "less", "le": "less_equal",
+    "native_batch_norm_legit_no_training": "batch_norm", "native_batch_norm_legit": "batch_norm",
+    "native_batch_norm_legit_functional": "batch_norm", "native_batch_norm": "batch_norm",
+    "native_layer_norm": "layer_norm", "native_group_norm": "group_norm",
+}  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtenTensor:
+    dtype: str
+    shape: tuple[Dim, ...]
+    is_constant: bool = False
+    values: tuple[int | float, ...] = ()
+    """Those of a small constant."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtenCall:
+    name: str
+    target: str
+    """As "aten.conv2d.default"."""
+    arguments: dict[str, Any]
+    """By the names in its schema, defaults included. A tensor is {"tensor": NAME}."""
+    outputs: tuple[str, ...]
+    origin: CodeOrigin | None = None
+    delegate: str = ""
+    """The backend that runs it, if it is a stretch that was handed to one."""
+    inner_type: str = ""
+    """The coarsest type that a delegate computes in, if that is known."""
+
+    @cached_property
+    def operator(self) -> str:
+        """Its plain name, which is the same for the variants that work in place or make a copy."""
+        name = re.sub(r"(?<=.)_copy$", "", self.target.split(".")[1].strip("_"))
+        return _SPELLED_OUT.get(name, name)
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return list(tensors_in(list(self.arguments.values())))
+
+    def tensor(self, *keys: str) -> str:
+        """The tensor that is the first of these arguments that it has, if that is one."""
+        value = next((self.arguments[key] for key in keys if key in self.arguments), None)
+        return str(value["tensor"]) if isinstance(value, dict) else ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtenProgram:
+    calls: tuple[AtenCall, ...]
+    tensors: dict[str, AtenTensor]
+    inputs: tuple[TensorSpec, ...]
+    """Each has the name of its tensor."""
+    outputs: tuple[tuple[str, TensorSpec], ...]
+    """Each with the name of its tensor."""
+    stateful: bool = False
+    writers: dict[str, AtenCall] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.writers.update({name: call for call in self.calls for name in call.outputs})
+
+    def shape(self, tensor: str) -> tuple[Dim, ...]:
+        return self.tensors[tensor].shape if tensor in self.tensors else ()
+
+    def numbers(self, value: Any) -> list[int | float]:
+        """Those that an argument holds, be it a number, a list or a small constant."""
+        if isinstance(value, dict):
+            return list(self.tensors[value["tensor"]].values) if value["tensor"] in self.tensors else []
+        if isinstance(value, list):
+            return [number for each in value for number in self.numbers(each)]
+        return [value] if isinstance(value, int | float) and not isinstance(value, bool) else []
+
+
+def tensors_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield value["tensor"]
+    elif isinstance(value, list):
+        for each in value:
+            yield from tensors_in(each)
