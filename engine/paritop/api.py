@@ -22,6 +22,7 @@ def compare(
     layers: Sequence[str] = (),
     probes: bool | None = None,
     allow_commands: bool = False,
+    data: StrPath | None = None,
 ) -> Result:
     """Check one conversion on the host. A broken model is an `error` result; a wrong argument raises UsageError."""
     settings = Settings(
@@ -32,6 +33,7 @@ def compare(
         layers=layers,
         probes=probes,
         allow_commands=allow_commands,
+        data=data,
     )
     return _block(_once(Engine.for_pair(source, converted, settings))).results[0]
 

@@ -1,9 +1,10 @@
-"""The commands that write files: `paritop record`, `extract` and `init`."""
+"""The commands that need no engine: `paritop record`, `advise`, `extract` and `init`."""
 
 from contextlib import aclosing, closing
 from dataclasses import replace
 from pathlib import Path
 
+from paritop.advice import adviser
 from paritop.config import load, template
 from paritop.engine import StrPath, folder_of_pair, require_folder, require_model
 from paritop.errors import ParitopError, UsageError
@@ -12,7 +13,7 @@ from paritop.layers.inspector import LayerInspector, wanted
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.single_pass import single_pass
 from paritop.recorder import Recorder, recording_config
-from paritop.results import HOST, Result, Verdict
+from paritop.results import HOST, Advice, Result, Verdict
 from paritop.settings import Settings
 
 
@@ -50,6 +51,23 @@ async def extract(source: StrPath, converted: StrPath, destination: StrPath, set
         why = "; ".join([f"the verdict is {result.verdict} ({result.message})", *result.notes])
         raise ParitopError(f"Nothing was written, since no operator was found at fault: {why}", result.detail)
     return result
+
+
+async def advise(
+    source: StrPath, converted: StrPath, keep: int | None, settings: Settings, report: adviser.Report
+) -> Advice:
+    """With no `keep` it chooses the number of operators too."""
+    if keep is not None and keep < 1:
+        raise UsageError(f"keep must be 1 or more, not {keep}")
+    samples = settings.samples or (adviser.MAX_SAMPLES if settings.data else None)
+    settings = replace(settings, devices=(), probes=False, samples=samples)
+    async with single_pass(folder_of_pair(source, converted), settings) as once:
+        check = once.check(HOST)
+        if isinstance(check, Result):
+            raise ParitopError(f"There is no advice, since nothing was compared: {check.message}", check.detail)
+        await check.run()
+        async with aclosing(LayerInspector(once.workers)) as inspector:
+            return await adviser.advise(check, inspector, keep, report)
 
 
 async def init(folder: StrPath) -> Path:

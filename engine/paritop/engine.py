@@ -1,14 +1,14 @@
 """The engine's public face."""
 
 import os
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from paritop.checks.error_results import result_from_error
 from paritop.checks.spec import DEFAULT_SAMPLES
-from paritop.config.schema import Config, PairRule
+from paritop.config.for_pair import config_for_pair
 from paritop.core.paths import matches_any
 from paritop.errors import ModelError, UsageError
 from paritop.events import Event, Idle
@@ -18,7 +18,7 @@ from paritop.inputs.recording import find_recording
 from paritop.live.loop import LiveLoop
 from paritop.live.planning.controls import Controls
 from paritop.live.planning.models_folder import ModelsFolder
-from paritop.results import HOST, Cell, Pair, Report
+from paritop.results import HOST, Advice, Cell, Pair, Report
 from paritop.settings import Settings
 from paritop.values import Values
 from paritop.verdict.chains import Chains
@@ -65,6 +65,16 @@ class Engine:
     def samples(self, value: int) -> None:
         self._controls.settings = replace(self._controls.settings, samples=value)
         self._loop.changed()
+
+    @property
+    def data(self) -> StrPath | None:
+        """As in `Settings`. None leaves it to paritop.toml."""
+        return self._controls.settings.data
+
+    @data.setter
+    def data(self, value: StrPath | None) -> None:
+        self._controls.settings = replace(self._controls.settings, data=value)
+        self._loop.rescan()
 
     @property
     def accelerators(self) -> tuple[str, ...]:
@@ -155,6 +165,15 @@ class Engine:
         """
         return await self._loop.scheduler.values(cell, sample, layer)
 
+    async def advise(
+        self, cell: Cell, keep: int | None = None, report: Callable[[str, float], None] = lambda *_: None
+    ) -> Advice:
+        """Which operators of a cell's conversion to keep in float. `report` is told each stage and its progress.
+
+        Raises ParitopError with the reason if there is no advice.
+        """
+        return await self._loop.scheduler.advise(cell, keep, report)
+
     def rerun(self, cells: Iterable[Cell] | None = None) -> None:
         """Run these cells again, or all of them, even if nothing changed."""
         self._loop.rerun(self._loop.scheduler.cells if cells is None else cells)
@@ -199,7 +218,10 @@ def folder_of_pair(source: StrPath, converted: StrPath) -> ModelsFolder:
     if not find_recording(here, str(source)):
         require_model(source)
     require_model(converted)
-    return ModelsFolder(here, Config(pair=(PairRule(source=str(source), converted=str(converted)),)))
+    config, beside = config_for_pair(here, str(source), str(converted))
+    folder = ModelsFolder(here, config)
+    folder.notes = (f"The settings in {beside} apply.",) * bool(beside)
+    return folder
 
 
 def require_folder(folder: StrPath) -> Path:

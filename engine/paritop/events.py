@@ -113,7 +113,7 @@ class Remembered(Event):
 
     cell: Cell
     saves: tuple[Run, ...]
-    """The latest run of each of its last 50 saves, oldest first. A save is one content of both models."""
+    """The fullest run of each of its last 50 saves, oldest first. A save is one content of both models."""
     baseline: Run | None = None
 
 

@@ -9,7 +9,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from paritop.commands import extract, init, record
+    from paritop.commands import advise, extract, init, record
     from paritop.config.load import FILE_NAME, load, suggest
     from paritop.core.home import state_dir
     from paritop.core.layouts import show_shape
@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from paritop.core.tensors import Array
     from paritop.formats.registry import format_of, is_model_name, list_formats
     from paritop.history.store import MAX_NOTE
+    from paritop.inputs.images import open_picture
     from paritop.metrics.comparison import BlockSlice, TensorComparison
-    from paritop.metrics.decibels import decibels, power, show_db
+    from paritop.metrics.decibels import decibels, power, show_db, show_share
     from paritop.runners.worker_pipe import head_start
     from paritop.targets.adb.clean import CleanupResult, clean
     from paritop.targets.adb.monitor import list_devices
@@ -34,6 +35,7 @@ __all__ = [
     "Chains",
     "CleanupResult",
     "TensorComparison",
+    "advise",
     "clean",
     "decibels",
     "extract",
@@ -45,17 +47,19 @@ __all__ = [
     "list_formats",
     "load",
     "matches_any",
+    "open_picture",
     "power",
     "prepare",
     "record",
     "show_db",
     "show_shape",
+    "show_share",
     "state_dir",
     "suggest",
 ]
 
 _MODULES = {
-    "paritop.commands": ("extract", "init", "record"),
+    "paritop.commands": ("advise", "extract", "init", "record"),
     "paritop.config.load": ("FILE_NAME", "load", "suggest"),
     "paritop.core.home": ("state_dir",),
     "paritop.core.layouts": ("show_shape",),
@@ -63,8 +67,9 @@ _MODULES = {
     "paritop.core.tensors": ("Array",),
     "paritop.formats.registry": ("format_of", "is_model_name", "list_formats"),
     "paritop.history.store": ("MAX_NOTE",),
+    "paritop.inputs.images": ("open_picture",),
     "paritop.metrics.comparison": ("BlockSlice", "TensorComparison"),
-    "paritop.metrics.decibels": ("decibels", "power", "show_db"),
+    "paritop.metrics.decibels": ("decibels", "power", "show_db", "show_share"),
     "paritop.runners.worker_pipe": ("head_start",),
     "paritop.targets.adb.clean": ("CleanupResult", "clean"),
     "paritop.targets.adb.monitor": ("list_devices",),

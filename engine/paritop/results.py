@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -34,6 +34,19 @@ class Reason(StrEnum):
     """`skipped`: the user switched the target off."""
     UNAPPROVED = "unapproved"
     """`error`: the cell needs a command that the user has not approved."""
+    DOUBTFUL_DATA = "doubtful_data"
+    """`inconclusive`: the data lies far from a calibrated range, or the source itself does no better than chance."""
+
+
+class TaskKind(StrEnum):
+    """Later releases may add more."""
+
+    CLASSIFICATION = "classification"
+    EMBEDDING = "embedding"
+    DETECTION = "detection"
+    SEGMENTATION = "segmentation"
+    PICTURES = "pictures"
+    GENERATION = "generation"
 
 
 class Pair(NamedTuple):
@@ -132,6 +145,12 @@ class OutputResult:
     snr_by_sample: tuple[float, ...] = ()
     """In dB. Over a sequence it shows drift."""
     reason: Reason | None = None
+    sample_numbers: tuple[int, ...] = ()
+    """The sample that each of `snr_by_sample` is for, unless those are simply the first ones."""
+
+    @property
+    def snr_of_samples(self) -> dict[int, float]:
+        return dict(zip(self.sample_numbers or range(len(self.snr_by_sample)), self.snr_by_sample, strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,6 +231,62 @@ class FailingInput:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ChangedSample:
+    """A sample to which the two models give different answers."""
+
+    sample: str
+    """A file's path, or FILE:LINE."""
+    source: str
+    converted: str
+    position: int | None = None
+    """The first token or step that differs, counted from 0."""
+    index: int = 0
+    """What `Engine.values` knows the sample by."""
+    severity: float = 0.0
+    """Larger is worse, among the samples of one result."""
+    text: str = ""
+    file: str = ""
+    """The sample itself: its text, or where its file is."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskResult:
+    """What the task makes of both models' outputs. docs/data.md defines each kind's figures."""
+
+    kind: TaskKind
+    samples: int
+    agreement: float | None
+    """The share of equal answers. None if there were none to compare."""
+    source_score: float | None = None
+    converted_score: float | None = None
+    """None without labels."""
+    changed: tuple[ChangedSample, ...] = ()
+    """In the data's order."""
+    summary: str = ""
+    score_name: str = ""
+    """Such as "accuracy" or "mAP"."""
+    figures: Mapping[str, float] = field(default_factory=dict)
+    """Those that only this kind has, such as "cosine" or "psnr_db"."""
+    certainty: str = ""
+    """How sure the figures are, in a sentence."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataUsed:
+    """The data that a check was given."""
+
+    name: str
+    kind: str
+    """One of "pictures", "texts", "sounds" and "arrays"."""
+    available: int
+    """How many samples it has, used or not."""
+    preprocessing: str
+    unreadable: tuple[str, ...] = ()
+    """The first hundred that were left out, each with the reason."""
+    unreadable_count: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """The verdict on one pair on one target."""
 
@@ -258,6 +333,13 @@ class Result:
     """The layouts and the orders of tensors that were bridged, and that the verdict therefore rests on."""
     chain: str = ""
     """If the pair is one hop of a chain in which some hop fails: which of them brings the fault in."""
+    task: TaskResult | None = None
+    data: DataUsed | None = None
+    sample_names: tuple[str, ...] = ()
+    """The file or the line that each sample comes from, where it comes from one."""
+
+    def sample_name(self, sample: int) -> str:
+        return self.sample_names[sample] if sample < len(self.sample_names) else f"sample {sample}"
 
     @property
     def starred(self) -> bool:
@@ -322,6 +404,51 @@ class Report:
             "results": [result.to_json() for result in self.results],
             "unpaired": [asdict(model) for model in self.unpaired],
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class OperatorCost:
+    """An operator of the source, and the signal-to-noise ratio that its rounding alone leaves at the outputs."""
+
+    name: str
+    type: str
+    snr_db: float
+    added_bytes: int
+    """By how much the file grows if it is kept in float."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdvicePoint:
+    """The conversion, run with its costliest operators in float."""
+
+    kept: int
+    size_bytes: int
+    snr_db: float
+    """Over all outputs and samples together."""
+    agreement: float | None = None
+    score: float | None = None
+    passes: bool | None = None
+    """By the task's rule. All three are None without data and a known task."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    """What to keep in float."""
+
+    source: str
+    converted: str
+    samples: int
+    on_real_data: bool
+    keep_float: tuple[str, ...]
+    """The source's names for them."""
+    operators: tuple[OperatorCost, ...]
+    """All that round, the costliest first."""
+    curve: tuple[AdvicePoint, ...]
+    settings: Mapping[str, str]
+    """For each quantizer that writes the conversion's format, the argument that asks for it."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: _strict(value) for name, value in asdict(self).items()}
 
 
 def _strict(value: Any) -> Any:

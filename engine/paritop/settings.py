@@ -1,5 +1,7 @@
 """What a caller may choose."""
 
+import glob
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -8,6 +10,7 @@ from paritop.errors import UsageError
 
 MAX_SAMPLES = 10_000
 ACCELERATORS = ("xnnpack", "gpu", "gpu-fp16", "nnapi")
+PREPROCESSING = ("imagenet", "inception", "caffe", "letterbox", "unit", "pixels")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +39,10 @@ class Settings:
     """Check only on the targets with these names."""
     probes: bool | None = None
     """After the samples, try the inputs that are read off the two graphs (True)."""
+    data: str | os.PathLike[str] | None = None
+    """Real samples for every pair: a folder, a table or an array file. A relative path is from the current folder."""
+    preprocessing: str | None = None
+    """A preset for pictures, in place of what lies with the models."""
 
     def __post_init__(self) -> None:
         for name, number, kind in (
@@ -54,6 +61,12 @@ class Settings:
         for name in ("devices", "layers", "accelerators", "only", "targets"):
             if isinstance(value := getattr(self, name), str):
                 raise UsageError(f"{name} must be a list: write [{value!r}]")
+        if self.data is not None and not (os.path.exists(self.data) or glob.glob(os.fspath(self.data), recursive=True)):  # noqa: PTH110, PTH207
+            raise UsageError(f"the data {os.fspath(self.data)} does not exist. Check the path")
+        if self.preprocessing not in (None, *PREPROCESSING):
+            raise UsageError(
+                f"there is no preprocessing {self.preprocessing!r}. Choose from: {', '.join(PREPROCESSING)}"
+            )
         for name in self.accelerators:
             if name not in ACCELERATORS:
                 raise UsageError(f"there is no accelerator {name!r}. Choose from: {', '.join(ACCELERATORS)}")

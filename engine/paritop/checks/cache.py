@@ -12,6 +12,7 @@ from paritop.core.tensors import Tensors
 from paritop.inputs.samples import Sample
 
 OUTPUT_BYTES = 512 << 20
+STREAMED_OUTPUT_BYTES = 16 << 20
 SAMPLE_BYTES = 128 << 20
 _REFUSED = "refused by "
 
@@ -21,22 +22,28 @@ class SampleCache:
 
     def __init__(self) -> None:
         self._outputs: LRUCache[tuple[Hashable, str, bytes], Tensors] = LRUCache(OUTPUT_BYTES, _size)
+        self._streamed: LRUCache[tuple[Hashable, str, bytes], Tensors] = LRUCache(STREAMED_OUTPUT_BYTES, _size)
         self._samples: LRUCache[Hashable, Sample] = LRUCache(
             SAMPLE_BYTES, lambda sample: _size(sample.source) + _size(sample.converted)
         )
         self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     async def outputs(
-        self, owner: Hashable, how: str, inputs: Tensors, compute: Callable[[], Awaitable[Tensors]]
+        self,
+        owner: Hashable,
+        how: str,
+        inputs: Tensors,
+        compute: Callable[[], Awaitable[Tensors]],
+        is_streamed: bool = False,
     ) -> Tensors:
-        key = owner, how, _fingerprint(inputs)
-        if (outputs := self._outputs.get(key)) is None:
+        key, kept = (owner, how, _fingerprint(inputs)), self._streamed if is_streamed else self._outputs
+        if (outputs := kept.get(key)) is None:
             # One at a time for each source, so that only one worker loads it.
             async with self._turns.setdefault(owner, asyncio.Lock()):
-                if (outputs := self._outputs.get(key)) is None:
+                if (outputs := kept.get(key)) is None:
                     outputs = await compute()
                     with suppress(ValueError):  # It is larger than the cache.
-                        self._outputs[key] = outputs
+                        kept[key] = outputs
         return outputs
 
     def was_refused(self, owner: Hashable, how: str, inputs: Tensors) -> bool:
@@ -53,14 +60,16 @@ class SampleCache:
         return sample
 
     def forget(self, owners: Collection[Hashable]) -> None:
-        for key in [key for key in self._outputs if key[0] in owners]:
-            del self._outputs[key]
+        for kept in (self._outputs, self._streamed):
+            for key in [key for key in kept if key[0] in owners]:
+                del kept[key]
 
     def keep_only(self, owners: Collection[Hashable]) -> None:
-        self.forget({key[0] for key in self._outputs}.difference(owners))
+        self.forget({key[0] for key in (*self._outputs, *self._streamed)}.difference(owners))
 
     def clear(self) -> None:
         self._outputs.clear()
+        self._streamed.clear()
         self._samples.clear()
 
 

@@ -2,36 +2,32 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import median
-from typing import Protocol, TypeVar
 
 from paritop.checks import saturation, user_inputs
 from paritop.checks.declarations import declare
 from paritop.checks.error_results import own_bug, result_from_error
 from paritop.checks.layout_search import reordering
-from paritop.checks.probe_runs import ProbeRunner
-from paritop.checks.probing import Probing
+from paritop.checks.on_data.decoding import DecoderStream
+from paritop.checks.probing.probe_runs import ProbeRunner
+from paritop.checks.probing.probing import Probing
 from paritop.checks.references import (
     CheckResources,
-    FunctionReference,
     ModelReference,
     RecordedReference,
-    RunSource,
     reference_for,
 )
-from paritop.checks.result_builder import RankedSample, ResultBuilder
 from paritop.checks.runtime_errors import naming_model
-from paritop.checks.sensitivity import source_sensitivity
+from paritop.checks.sampling import RunConverted, SampledOutputs, Sampler, meanwhile
 from paritop.checks.spec import DEFAULT_SAMPLES, CheckSpec, SampleObserver
 from paritop.checks.tensor_mapping import RESIZED_SAMPLE, MappingSearch, TensorMapping
 from paritop.config import schema
 from paritop.core.layouts import ChannelMove, move_between
 from paritop.core.model import Model, Precision, Precisions, Signature
-from paritop.core.tensors import Array, Tensors
+from paritop.core.tensors import Tensors
 from paritop.errors import LoadRefusedError, MismatchError, ModelError, ParitopError, RefusedError, RunnerLostError
 from paritop.events import Pending, Stage
 from paritop.formats.registry import FORMATS
@@ -42,37 +38,8 @@ from paritop.mapping.signatures import SignatureMapping, map_signatures
 from paritop.probes.probe import Probe
 from paritop.results import Cell, Reason, Result, Verdict
 from paritop.targets.target import Session
-from paritop.verdict.decision import decide, decide_on_samples, samples_are_settled, so_far
-from paritop.verdict.evidence import OutputEvidence
-
-T = TypeVar("T")
-_MAX_UPDATES = 32
-"""A check of very many samples reports its metrics only this often."""
-
-
-class RunConverted(Protocol):
-    """Runs the conversion on one sample and returns its outputs."""
-
-    async def __call__(self, signature: Signature, sample: Sample, resume: bool = False) -> Tensors: ...
-
-
-@dataclass(frozen=True)
-class SampledOutputs:
-    """What a check knows once its samples have run."""
-
-    evidence: OutputEvidence
-    samples: Sequence[RankedSample] = ()
-    """The one that shows the most comes first. There are none if nothing was compared."""
-    converted_values: dict[tuple[int, int, str], Array] = field(default_factory=dict)
-    """See `ResultBuilder.converted_values`."""
-    redraw: Callable[[InputRecipe], InputRecipe] = lambda recipe: recipe
-    """From the mapping's own inputs to those that were fed."""
-    builder: ResultBuilder | None = None
-
-    @property
-    def verdict(self) -> Verdict:
-        """By the outputs of the ordinary samples alone."""
-        return decide_on_samples(self.evidence).verdict
+from paritop.verdict.decision import decide, samples_are_settled, so_far
+from paritop.verdict.evidence import OutputEvidence, ProbeEvidence
 
 
 class Check:
@@ -104,6 +71,8 @@ class Check:
         self._leader, self._report, self._observer = leader, report, observer
         self.reference = reference_for(check_spec, resources)
         self._recorded = isinstance(self.reference, RecordedReference)
+        self._without_data: Check | None = None
+        """The same pair on generated inputs, which its probes start from."""
         self._latencies: list[float] = []
         self.outputs = self._unable(ModelError("it has not run yet"))
 
@@ -113,7 +82,8 @@ class Check:
         return [mapping.redrawn(self.outputs.redraw) for mapping in self.decision[1]] if self.decision else []
 
     def mapping_of(self, probe: Probe) -> TensorMapping:
-        return next(each for each in self.mappings if each.source.name == probe.signature)
+        mappings = (self._without_data or self).mappings
+        return next(each for each in mappings if each.source.name == probe.signature)
 
     def release_waiters(self) -> None:
         self.decided.set()
@@ -122,7 +92,10 @@ class Check:
     async def run(self) -> Result:
         """The result by the outputs alone. Every outcome is a result: nothing is raised but cancellation."""
         started, check_spec = time.monotonic(), self.check_spec
-        outputs = await self._attempt(self._options.probes and not (self._recorded or self._observer))
+        with_probes = self._options.probes and not (self._recorded or self._observer)
+        outputs = await self._attempt(with_probes and not self._options.data)
+        if with_probes and self._options.data and outputs.builder and not _has_failed(outputs):
+            outputs = await self._probe_without_data(outputs)
         evidence = outputs.evidence
         if evidence.outputs and (exact := saturation.without_saturation(check_spec, evidence.base.runtime)):
             evidence = replace(evidence, may_saturate=True)
@@ -158,8 +131,7 @@ class Check:
             return self._unable(own_bug(bug))
 
     async def _probe(self, session: Session, outputs: SampledOutputs, sampled_seconds: float) -> SampledOutputs:
-        has_failed = outputs.verdict is Verdict.FAIL and samples_are_settled(outputs.evidence)
-        if not outputs.builder or not self.decision or has_failed:
+        if not outputs.builder or not self.decision or _has_failed(outputs):
             return outputs
         self.decided.set()
         self._report(
@@ -168,6 +140,21 @@ class Check:
         shared = self.check_spec, self.reference, session, self._resources.cache, outputs.builder, self.precisions
         runners = [ProbeRunner(mapping.redrawn(outputs.redraw), *shared) for mapping in self.decision[1]]
         probes = await Probing(runners, sampled_seconds).run(self._resources.failing_probes.get(self._cell))
+        return replace(outputs, evidence=replace(outputs.evidence, probes=probes))
+
+    async def _probe_without_data(self, outputs: SampledOutputs) -> SampledOutputs:
+        """Data shows what rounding costs, and may still lack the input that shows a fault."""
+        if any(isinstance(each.user_inputs.stream, DecoderStream) for each in self.mappings):
+            return outputs
+        self.decided.set()
+        device, options = self.check_spec.target.device, replace(self._options, data=None, samples=None)
+        self._report(Pending(self._cell, Stage.PROBING, partial=so_far(outputs.evidence), device=device))
+        check = Check(self._cell, replace(self.check_spec, options=options), self._resources, None, lambda _: None)
+        check.outputs = await check._attempt(with_probes=True)
+        probes, self._without_data, self.lost = check.outputs.evidence.probes, check, check.lost
+        if not check.outputs.builder or _has_failed(check.outputs):
+            found = decide(check.outputs.evidence)
+            probes = ProbeEvidence(untested=(f"its probes, since on generated inputs {found.message}",))
         return replace(outputs, evidence=replace(outputs.evidence, probes=probes))
 
     def _unable(self, problem: ParitopError) -> SampledOutputs:
@@ -186,13 +173,13 @@ class Check:
 
         async def run_converted(signature: Signature, sample: Sample, resume: bool = False) -> Tensors:
             await loading
-            with naming_model(self.check_spec.converted):
+            with naming_model(self.check_spec.converted, advice=lambda: sample.advice):
                 outputs = await session.run(signature, sample.converted, resume)
             if session.latency_ms is not None:
                 self._latencies.append(session.latency_ms)
             return outputs
 
-        async with _meanwhile(load()) as loading:  # The source loads too, and runs its first sample.
+        async with meanwhile(load()) as loading:  # The source loads too, and runs its first sample.
             interfaces = await self.reference.interfaces()
             converted = self.check_spec.converted.info.precision
             self.precisions = Precisions(self.reference.precision, converted, session.precision)
@@ -241,7 +228,7 @@ class Check:
                     load_user_inputs=partial(
                         user_inputs.load_user_inputs,
                         declared=declared,
-                        options=self._options,
+                        check_spec=self.check_spec,
                         reference=self.reference,
                         yielded=yielded,
                     ),
@@ -283,62 +270,34 @@ class Check:
         mappings: list[TensorMapping],
         done: list[list[SampleOutputs]],
     ) -> SampledOutputs:
-        outputs = await self._sample(session, run, match, mappings, done)
+        def report(count: int, total: int, evidence: OutputEvidence) -> None:
+            self._report(
+                Pending(self._cell, Stage.RUNNING, count, total, so_far(evidence), self.check_spec.target.device)
+            )
+
+        sampler = Sampler(
+            options=self._options,
+            reference=self.reference,
+            precisions=self.precisions,
+            run_converted=run,
+            blank=partial(self._blank, session),
+            report=report,
+            observer=self._observer,
+        )
+        outputs = await sampler.run(match, mappings, done)
         # On one runtime, the optimiser may also have spoilt both sides alike.
         if isinstance(self.reference, ModelReference) and (
             outputs.verdict is Verdict.FAIL or session.runtime == self.reference.runtime
         ):
             worst = outputs.samples[0]
             if await self.reference.distrust_optimiser(worst.mapping.source, await worst.sample()):
-                outputs = await self._sample(session, run, match, mappings, [])
+                outputs = await sampler.run(match, mappings, [])
         # A model made for pixel values may hardly respond to small ones.
         as_pixels = [mapping.redrawn(_as_pixels) for mapping in mappings]
         if decide(outputs.evidence).reason is Reason.NO_SIGNAL and as_pixels != mappings:
-            retry = await self._sample(session, run, match, as_pixels, [])
+            retry = await sampler.run(match, as_pixels, [])
             if retry.verdict is Verdict.PASS:
                 return replace(retry, redraw=_as_pixels)
-        return outputs
-
-    async def _sample(
-        self,
-        session: Session,
-        run_converted: RunConverted,
-        match: SignatureMapping,
-        mappings: list[TensorMapping],
-        done: list[list[SampleOutputs]],
-    ) -> SampledOutputs:
-        """`done` holds the runs of each mapping's first samples, where there are any."""
-        options, device = self._options, self.check_spec.target.device
-        run_source: RunSource = self.reference.run
-        result_builder = ResultBuilder(mappings, match, options, self.precisions.coarsest, self._recorded)
-        total = min(mapping.user_inputs.count or options.samples or DEFAULT_SAMPLES for mapping in mappings)
-        async with AsyncExitStack() as stack:
-            if options.rule.sequence:
-                run_source = await stack.enter_async_context(self.reference.sequence([b.source for b in mappings]))
-                done = []
-            for index in range(total):
-                for position, mapping in enumerate(mappings):
-                    sample = await mapping.sample(index)
-                    if done and index < len(done[position]):
-                        run = done[position][index]
-                    else:
-                        resume = options.rule.sequence and (index, position) != (0, 0)
-                        async with _meanwhile(run_source(mapping.source, sample)) as expected:
-                            actual = await run_converted(mapping.converted, sample, resume)
-                            run = await expected, actual
-                    await asyncio.to_thread(result_builder.add, position, sample, run)
-                    if self._observer and not position:
-                        self._observer(sample, run)
-                if index + 1 == total or index % -(-total // _MAX_UPDATES) == 0:
-                    evidence = result_builder.evidence(self._blank(session, index + 1))
-                    self._report(Pending(self._cell, Stage.RUNNING, index + 1, total, so_far(evidence), device))
-        outputs = SampledOutputs(
-            evidence, result_builder.ranked_samples(), result_builder.converted_values, builder=result_builder
-        )
-        may_be_unseen = isinstance(self.reference, FunctionReference) or self.precisions.target is Precision.FP16
-        if may_be_unseen and outputs.verdict is Verdict.FAIL and not (options.rule.sequence or self._recorded):
-            sensitivity = await source_sensitivity(run_source, outputs.samples[0], self.precisions.coarsest)
-            return replace(outputs, evidence=result_builder.evidence(self._blank(session, total), sensitivity))
         return outputs
 
     def _blank(self, session: Session, samples: int) -> Result:
@@ -352,16 +311,9 @@ class Check:
         )
 
 
+def _has_failed(outputs: SampledOutputs) -> bool:
+    return outputs.verdict is Verdict.FAIL and samples_are_settled(outputs.evidence)
+
+
 def _as_pixels(recipe: InputRecipe) -> InputRecipe:
     return PIXELS if recipe.guessed else recipe
-
-
-@asynccontextmanager
-async def _meanwhile(work: Awaitable[T]) -> AsyncIterator["asyncio.Future[T]"]:
-    """Run `work` beside the block, and no longer."""
-    task = asyncio.ensure_future(work)
-    try:
-        yield task
-    finally:
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)

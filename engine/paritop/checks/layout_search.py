@@ -105,6 +105,8 @@ async def _swapped_names(search: MappingSearch, failed: TensorMapping, limit_db:
 
 def _input_guesses(search: MappingSearch, failed: TensorMapping | None) -> Iterator[dict[str, Layout]]:
     """One order for all the undeclared inputs of a rank, or for one of them. Orders that move no value count once."""
+    if failed and failed.user_inputs.stream and len(failed.feeds) > 4:
+        return  # A decoder's cache has too many orders to try.
     if any(spec.item_ranks for spec in search.converted.inputs):
         return  # It declares no shapes and checks none, so another would corrupt its memory.
     declared = search.declared

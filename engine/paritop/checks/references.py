@@ -150,7 +150,7 @@ class ModelReference(Reference):
         async def compute() -> Tensors:
             loaded = False
             try:
-                with naming_model(self._model):
+                with naming_model(self._model, advice=lambda: sample.advice * loaded):
                     async with target.open(
                         self._model, self._timeout, ignore_stage, self._inner([signature])
                     ) as session:
@@ -161,7 +161,7 @@ class ModelReference(Reference):
                 raise refusal if loaded else LoadRefusedError(refusal.message, refusal.detail) from None
 
         how = repr((target, signature.name, [spec.name for spec in signature.outputs]))
-        return await self._resources.cache.outputs(self._model, how, sample.source, compute)
+        return await self._resources.cache.outputs(self._model, how, sample.source, compute, sample.is_streamed)
 
     @asynccontextmanager
     async def sequence(self, signatures: Sequence[Signature]) -> AsyncIterator[RunSource]:
@@ -219,7 +219,7 @@ class FunctionReference(Reference):
             async with self._resources.functions.caller(self._function, self._timeout) as call:
                 return await call(sample.source)
 
-        outputs = await self._resources.cache.outputs(self._function, "", sample.source, compute)
+        outputs = await self._resources.cache.outputs(self._function, "", sample.source, compute, sample.is_streamed)
         known = [*signature.inputs, *(spec_of(*item) for item in outputs.items())]
         for key in ("names", "layouts", "output_tolerance"):
             require(key, getattr(self._check_spec.options.rule, key), known, (), "function")

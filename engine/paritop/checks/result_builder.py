@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from paritop.checks.declarations import by_tensor
-from paritop.checks.spec import CheckOptions
+from paritop.checks.on_data.ranges import DataRanges
+from paritop.checks.spec import CheckOptions, for_outputs
 from paritop.checks.tensor_mapping import RESIZED_SAMPLE, TensorMapping
 from paritop.config import schema
 from paritop.core.model import Precision
@@ -23,7 +24,7 @@ from paritop.probes.sizes import probe_of_shapes
 from paritop.results import FailingInput, Result
 from paritop.verdict.declared_rule import ONNX_RULE
 from paritop.verdict.default_rule import VerdictContext, stress_slack
-from paritop.verdict.evidence import OutputEvidence
+from paritop.verdict.evidence import OutputEvidence, TaskEvidence
 from paritop.verdict.output_checker import OutputChecker
 from paritop.verdict.probe_rule import UsualError
 
@@ -44,7 +45,9 @@ class RankedSample(NamedTuple):
     def describe(self) -> FailingInput:
         resized = self.position % 4 == RESIZED_SAMPLE and self.mapping.resized != self.mapping.feeds
         kind = "very large values" if self.stress else "ordinary values"
-        if self.mapping.user_inputs.series:
+        if name := self.mapping.user_inputs.name(self.position):
+            return FailingInput(description=name, sample=self.position)
+        if self.mapping.user_inputs.is_real:
             kind = "your own inputs"
         elif self.mapping.is_example(self.position):
             kind = "the source's own example"
@@ -68,6 +71,7 @@ class ResultBuilder:
         self._precision, self._recorded = precision, recorded
         self._checkers = [self._checkers_for(mapping) for mapping in mappings]
         self._clipped: set[str] = set()
+        self._ranges = DataRanges()
         self._stress: dict[tuple[int, int], bool] = {}
         self.converted_values: dict[tuple[int, int, str], Array] = {}
         """Some of the conversion's values, by signature, sample and output, to compare one target with another."""
@@ -76,7 +80,7 @@ class ResultBuilder:
         options, specs = self._options, mapping.source.outputs
         context = VerdictContext(
             precision=self._precision,
-            real_inputs=bool(mapping.user_inputs.series),
+            real_inputs=mapping.user_inputs.is_real,
             range_is_guessed=any(plan.recipe.guessed for plan in mapping.feeds),
             recorded=self._recorded,
         )
@@ -85,7 +89,7 @@ class ResultBuilder:
         special = by_tensor(options.shared.output_tolerance, specs) | by_tensor(options.rule.output_tolerance, specs)
         checkers = []
         for output in mapping.output_mappings:
-            rule = special.get(output.source.name, general)
+            rule = for_outputs(special.get(output.source.name, general))
             group = _group(rule, mapping.output_mappings) if isinstance(rule, schema.DetectionsTolerance) else []
             checkers.append(
                 OutputChecker(output, rule, context, group)
@@ -96,6 +100,7 @@ class ResultBuilder:
 
     def add(self, mapping: int, sample: Sample, run: SampleOutputs) -> None:
         self._clipped.update(sample.clipped)
+        self._ranges.add(sample)
         self._stress[mapping, sample.index] = sample.stress
         mask = AttentionMask.of(self._mappings[mapping].source, sample.source)
         for checker in self._checkers[mapping]:
@@ -132,7 +137,9 @@ class ResultBuilder:
             samples.append(RankedSample(self._mappings[at], index, figures, stress))
         return sorted(samples, key=figure)
 
-    def evidence(self, blank: Result, sensitivity_db: Mapping[str, float] | None = None) -> OutputEvidence:
+    def evidence(
+        self, blank: Result, task: TaskEvidence | None, sensitivity_db: Mapping[str, float] | None = None
+    ) -> OutputEvidence:
         """`blank` has the fields that do not depend on the values."""
         checkers = [checker for of_signature in self._checkers for checker in of_signature]
         outputs = [
@@ -143,7 +150,7 @@ class ResultBuilder:
             for mapping, of_signature in zip(self._mappings, self._checkers, strict=True)
             for checker in of_signature
         ]
-        notes = [*blank.notes, *(note for mapping in self._mappings for note in mapping.notes)]
+        notes = [*blank.notes, *self._options.notes, *(note for mapping in self._mappings for note in mapping.notes)]
         if undefined := sum(checker.undefined for checker in checkers):
             notes.append(f"{undefined} values were left out: the source gives NaN or infinity, the conversion not.")
         if self._clipped:
@@ -159,8 +166,14 @@ class ResultBuilder:
         if not self._options.probes:
             refused = (probe_of_shapes(each.refused, each.feeds) for each in self._mappings if each.refused)
             untested += [f"{probe.description}, which it declares but refuses" for probe in refused]
+        given = self._mappings[0].user_inputs
+        if self._options.data and not (given.stream and given.stream.is_real):
+            notes.append("The data was not used, since its inputs come from paritop.toml or from a recording.")
         base = replace(
             blank,
+            task=task.result if task and task.on_real_data else None,
+            data=given.stream.used() if given.stream else None,
+            sample_names=tuple(filter(None, map(given.name, range(self.count)))),
             precision=self._precision.value,
             notes=tuple(notes),
             inputs=inputs,
@@ -172,9 +185,12 @@ class ResultBuilder:
             worst_sample=next((each.describe() for each in self.ranked_samples()), None),
             outputs=tuple(outputs),
             precision=self._precision,
-            real_inputs=all(mapping.user_inputs.series for mapping in self._mappings),
+            real_inputs=all(mapping.user_inputs.is_real for mapping in self._mappings),
             recorded=self._recorded,
             responds=any(checker.output.source.connected for checker in checkers),
+            task=task,
+            task_tolerance=self._options.task_tolerance(self._precision),
+            range_doubt="" if self._recorded else self._ranges.doubt(),
             missing_signature=next(iter(self._signatures.missing), None),
         )
 

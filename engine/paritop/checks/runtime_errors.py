@@ -1,7 +1,7 @@
 """Turning a runtime's complaint into a message that names the file, the cause and the next step."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from paritop.core.model import Model
@@ -23,7 +23,10 @@ _MAX_CAUSE = 300
 
 
 @contextmanager
-def naming_model(model: Model, refusal: type[RefusedError] = RefusedError) -> Iterator[None]:
+def naming_model(
+    model: Model, refusal: type[RefusedError] = RefusedError, advice: Callable[[], str] = str
+) -> Iterator[None]:
+    """`advice` gives the next step, if it knows a better one than to convert the model again."""
     try:
         yield
     except RunnerLostError as problem:
@@ -35,7 +38,7 @@ def naming_model(model: Model, refusal: type[RefusedError] = RefusedError) -> It
         cause = " ".join(_NOISE.sub("", said).split()).rstrip(".")
         cause = cause if len(cause) <= _MAX_CAUSE else f"{cause[:_MAX_CAUSE]}…"
         detail = f"{problem.message.replace(str(model.path), model.name)}\n{problem.detail}".strip()
-        step = "Convert it again"
+        step = advice() or "Convert it again"
         if _NO_HALF_KERNEL.search(detail):
             step = "That operator has no float16 kernel: store only the weights as float16 (onnx2tf -tb tf_converter)"
         elif _UNSUPPORTED.search(detail):

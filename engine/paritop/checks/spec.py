@@ -3,9 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+import msgspec
+
 from paritop.config import schema
 from paritop.core.model import Model, Precision
 from paritop.core.paths import StampedFiles
+from paritop.data.data_set import DataFiles
 from paritop.inputs.recording import Recording
 from paritop.inputs.samples import Sample
 from paritop.mapping.outputs import SampleOutputs
@@ -36,20 +39,54 @@ class CheckOptions:
     generator: UserFunction | None = None
     pins: tuple[str, ...] | None = None
     """Unless it is None the layers are inspected on every run, with these among them."""
+    data: DataFiles | None = None
+    model_files: StampedFiles = ()
+    """With `data`: those beside the models that say how they are fed."""
+    preprocessing: str | None = None
+    """From the command line."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def chosen(self) -> schema.SharedOptions:
+        """The keys about the data and its task, each from the nearest place that sets it."""
+        plain = schema.SharedOptions()
+        own = {
+            key: value for key in plain.__struct_fields__ if (value := getattr(self.rule, key)) != getattr(plain, key)
+        }
+        return msgspec.structs.replace(
+            self.shared, **own | ({"preprocessing": self.preprocessing} if self.preprocessing else {})
+        )
+
+    def task_tolerance(self, precision: Precision) -> schema.TaskTolerance | None:
+        """The one that is declared for a pair of this precision."""
+        declared = (
+            self._declared(precision),
+            *self.rule.output_tolerance.values(),
+            *self.shared.output_tolerance.values(),
+        )
+        return next((rule for rule in declared if isinstance(rule, schema.TaskTolerance)), None)
 
     def tolerances(self, precision: Precision) -> list[schema.ToleranceRule]:
         """Those that are declared for a pair of this precision, for all of its outputs or for one."""
         by_output = [rule for level in (self.rule, self.shared) for rule in level.output_tolerance.values()]
-        return [rule for rule in (self.tolerance(precision), *by_output) if rule is not None]
+        return [for_outputs(rule) for rule in (self.tolerance(precision), *by_output) if rule is not None]
 
     def tolerance(self, precision: Precision) -> schema.ToleranceRule | None:
         """The nearest that is declared for all outputs."""
+        return (rule := self._declared(precision)) and for_outputs(rule)
+
+    def _declared(self, precision: Precision) -> schema.ToleranceRule | None:
         for level in (self.rule, self.shared):
             by_precision = {str(key): rule for key, rule in level.precision_tolerance.items()}
             for rule in (*map(by_precision.get, precision.keys), level.tolerance):
                 if rule is not None:
                     return rule
         return None
+
+
+def for_outputs(rule: schema.ToleranceRule) -> schema.ToleranceRule:
+    """Under the task's rule the outputs are still measured, as by default."""
+    return schema.DefaultTolerance() if isinstance(rule, schema.TaskTolerance) else rule
 
 
 @dataclass(frozen=True)

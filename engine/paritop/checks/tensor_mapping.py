@@ -5,9 +5,11 @@ import statistics
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from paritop.checks.cache import SampleCache
 from paritop.checks.declarations import DeclaredMapping, by_tensor
+from paritop.checks.on_data.stream import EndOfDataError
 from paritop.checks.references import RunSource
 from paritop.checks.user_inputs import UserInputs
 from paritop.core.layouts import Shape, show_shape
@@ -61,19 +63,29 @@ class TensorMapping:
         if self.is_example(index):
             return await asyncio.to_thread(samples.sample, chosen, self.seed, index, self.example)
 
-        def make() -> Sample:
-            return samples.sample(chosen, self.seed, index, self.user_inputs.given(index))
-
-        return await (
-            asyncio.to_thread(make) if self.user_inputs.series else self.cache.sample((chosen, self.seed, index), make)
-        )
+        if not self.user_inputs.origins:
+            return await self.cache.sample(
+                (chosen, self.seed, index), partial(samples.sample, chosen, self.seed, index, {})
+            )
+        given = await self.user_inputs.given(index)
+        made = await asyncio.to_thread(samples.sample, chosen, self.seed, index, given)
+        return replace(made, is_streamed=self.user_inputs.stream is not None, advice=self._advice(index))
 
     async def probe_sample(self, probe: Probe) -> Sample:
-        def make() -> Sample:
-            return probe.sample(self.feeds, self.seed, self.user_inputs.given(probe.draw))
-
+        make = partial(probe.sample, self.feeds, self.seed, await self.user_inputs.given(probe.draw))
         key = self.feeds, self.seed, probe
-        return await (asyncio.to_thread(make) if self.user_inputs.series else self.cache.sample(key, make))
+        return await (asyncio.to_thread(make) if self.user_inputs.origins else self.cache.sample(key, make))
+
+    @property
+    def made_up(self) -> list[str]:
+        """The inputs that get random values beside the user's own."""
+        return [plan.label for plan in self.feeds if plan.is_free] if self.user_inputs.is_real else []
+
+    def _advice(self, index: int) -> str:
+        if self.made_up:
+            return f"paritop made up {' and '.join(self.made_up)}, since they were not given. Give them too"
+        name = self.user_inputs.name(index)
+        return name and f"Check that {name} is an input that it takes"
 
     @property
     def _matches(self) -> list[InputMapping | OutputMapping]:
@@ -160,7 +172,10 @@ class MappingSearch:
         mapping, first = await self._accepted(candidate)
         runs = []
         for index in range(min(trials, mapping.user_inputs.count or trials)):
-            sample = await mapping.sample(index)
+            try:
+                sample = await mapping.sample(index)
+            except EndOfDataError:
+                break
             expected = await self.run_source(mapping.source, sample)
             runs.append((expected, await self.run_converted(self.converted, sample) if index else first))
             source = self._as_run(mapping.source, runs[0][0])
@@ -172,6 +187,8 @@ class MappingSearch:
                 break
         output_mappings = await asyncio.to_thread(outputs.map_outputs, source, self.converted, runs, rules)
         notes = (*self.declared.notes, *self._notes(mapping.feeds, output_mappings))
+        if mapping.made_up:
+            notes += (f"No values were given for {' and '.join(mapping.made_up)}, so paritop made them up.",)
         if mapping.is_example(EXAMPLE_SAMPLE):
             notes += (f"Sample {EXAMPLE_SAMPLE} is the example that the source was exported with.",)
         return replace(mapping, source=source, output_mappings=output_mappings, notes=notes), runs
@@ -209,8 +226,8 @@ class MappingSearch:
         """With each of the sizes that the source takes, and the same at a second size. Raises if there are none."""
         source, refusals = self.declared.source, dict[tuple[InputPlan, ...], RefusedError]()
         user_inputs = await asyncio.to_thread(self.load_user_inputs, candidate)
-        first_given = await asyncio.to_thread(user_inputs.given, 0)
-        given = {name: (array.shape, user_inputs.series[name].origin) for name, array in first_given.items()}
+        origins = user_inputs.origins
+        given = {name: (array.shape, origins[name]) for name, array in (await user_inputs.given(0)).items()}
         wanted = replace(self.wanted, rules=self.declared.inputs, given=given)
 
         async def accepts(mapping: TensorMapping, index: int) -> bool:

@@ -1,5 +1,7 @@
 """The values that the user supplies for a signature's inputs: recordings, a generator, files and images."""
 
+import asyncio
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,8 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from paritop.checks.declarations import DeclaredMapping
+from paritop.checks.on_data.opening import open_stream
+from paritop.checks.on_data.stream import DataStream
 from paritop.checks.references import RecordedReference, Reference
-from paritop.checks.spec import CheckOptions
+from paritop.checks.spec import CheckOptions, CheckSpec
 from paritop.config.load import suggest
 from paritop.config.schema import InputRule
 from paritop.core.model import Signature
@@ -34,20 +38,53 @@ class InputSeries:
     count: int
     read: Callable[[int], Array]
     origin: str
+    names: Sequence[str] = ()
+    """Of the file that each sample comes from."""
 
 
 @dataclass(frozen=True)
 class UserInputs:
-    """The input values that the user gave, as files, images, a generator or a recording."""
+    """The input values that are not drawn at random: the user's data, files, images, a generator or a recording."""
 
     series: Mapping[str, InputSeries] = field(default_factory=dict)
-    count: int | None = None
-    """None if there is no end to them."""
+    series_count: int | None = None
     order: Sequence[int] = ()
     """Which samples come first, when not all are used."""
+    stream: DataStream | None = None
 
-    def given(self, index: int) -> Tensors:
-        return {name: column.read(self.order[index] if self.order else index) for name, column in self.series.items()}
+    @property
+    def count(self) -> int | None:
+        """None if there is no end to them."""
+        return self.stream.count if self.stream else self.series_count
+
+    @property
+    def origins(self) -> dict[str, str]:
+        """Where the values of each of these inputs come from."""
+        streamed = dict.fromkeys(self.stream.inputs, self.stream.origin) if self.stream else {}
+        return streamed | {name: column.origin for name, column in self.series.items()}
+
+    @property
+    def is_real(self) -> bool:
+        return bool(self.series) or (self.stream is not None and self.stream.is_real)
+
+    async def given(self, index: int) -> Tensors:
+        streamed = await self.stream.tensors(index) if self.stream else {}
+        if not self.series:
+            return streamed
+        position = self._position(index)
+        return streamed | await asyncio.to_thread(
+            lambda: {name: each.read(position) for name, each in self.series.items()}
+        )
+
+    def name(self, index: int) -> str:
+        """Of the file or the line that a sample comes from. It is empty if there is none."""
+        if self.stream:
+            return self.stream.item(index).name if self.stream.is_real else ""
+        names = max((column.names for column in self.series.values()), key=len, default=())
+        return names[self._position(index) % len(names)] if names else ""
+
+    def _position(self, index: int) -> int:
+        return self.stream.positions[index] if self.stream else self.order[index] if self.order else index
 
 
 async def generated(options: CheckOptions, functions: FunctionRunners) -> list[Tensors]:
@@ -61,10 +98,11 @@ async def generated(options: CheckOptions, functions: FunctionRunners) -> list[T
 def load_user_inputs(
     candidate: Sequence[InputMapping],
     declared: DeclaredMapping,
-    options: CheckOptions,
+    check_spec: CheckSpec,
     reference: Reference,
     yielded: list[Tensors],
 ) -> UserInputs:
+    options = check_spec.options
     if isinstance(reference, RecordedReference):
         count = len(reference.recording.samples)
         series = {
@@ -88,6 +126,13 @@ def load_user_inputs(
                 else _from_files(paths, dims, rule, input_mapping)
             )
     counts = {column.count for column in series.values()}
+    if stream := open_stream(candidate, declared.source, declared.inputs, set(series), check_spec, reference):
+        if counts - {1, len(stream.data.items)}:
+            raise ModelError(
+                f"{stream.data.name} has {len(stream.data.items)} samples, and paritop.toml gives an input "
+                f"{max(counts)}. Give each the same number of samples, or one"
+            )
+        return UserInputs(series, stream=stream)
     if len(counts - {1}) > 1:
         listed = ", ".join(f"{column.count} of {name}" for name, column in series.items())
         raise ModelError(f"the inputs differ in number: {listed}. Give each the same number of samples, or one")
@@ -130,6 +175,11 @@ def _from_generator(
     return series
 
 
+def _names(paths: Sequence[Path]) -> list[str]:
+    above = Path(os.path.commonpath([path.parent for path in paths])).parent
+    return [path.relative_to(above).as_posix() for path in paths]
+
+
 def _cycle(arrays: Sequence[Array], index: int) -> Array:
     return arrays[index % len(arrays)]
 
@@ -138,7 +188,7 @@ def _from_images(paths: list[Path], dims: Sequence[Dim] | None, rule: InputRule,
     def read(index: int) -> Array:
         return images.read_image(paths[index % len(paths)], dims, rule.resize, channels_last)
 
-    return InputSeries(len(paths), read, f"images from {rule.images}")
+    return InputSeries(len(paths), read, f"images from {rule.images}", _names(paths))
 
 
 def _from_files(
@@ -159,5 +209,6 @@ def _from_files(
         if stack.ndim == len(dims) > 1 and (dims[0] == 1 or not isinstance(dims[0], int)):
             rows = list(stack[:, None])
         if rows:
-            return InputSeries(len(rows), partial(_cycle, rows), f"from {rule.files}")
-    return InputSeries(len(paths), read, f"from {rule.files}")
+            rows_named = [f"{paths[0].name}[{row}]" for row in range(len(rows))]
+            return InputSeries(len(rows), partial(_cycle, rows), f"from {rule.files}", rows_named)
+    return InputSeries(len(paths), read, f"from {rule.files}", _names(paths))

@@ -67,6 +67,11 @@ class DetectionsTolerance(Table, frozen=True, tag_field="rule", tag="detections"
             raise ValueError("`box_scale` is one number, or [width, height]")
 
 
+class TaskTolerance(Table, frozen=True, tag_field="rule", tag="task"):
+    agreement: Share = 0.95
+    score: Share = 0.99
+
+
 ToleranceRule = (
     DefaultTolerance
     | AllCloseTolerance
@@ -76,6 +81,7 @@ ToleranceRule = (
     | CosineTolerance
     | ExactTolerance
     | DetectionsTolerance
+    | TaskTolerance
 )
 
 
@@ -107,8 +113,25 @@ class InputRule(Preprocessing, frozen=True):
                 raise ValueError(f"A {self.distribution} distribution needs `low` and `high`, in that order")
         elif self.low is not None or self.high is not None:
             raise ValueError('`low` and `high` need distribution = "uniform" or "integers"')
-        if self.resize and not self.images:
-            raise ValueError("`resize` needs `images`. For other inputs, use `shape`")
+        if self.resize and (self.files or self.distribution):
+            raise ValueError("`resize` needs `images`, or pictures as `data`. For other inputs, use `shape`")
+
+    @property
+    def preprocesses(self) -> bool:
+        return self.converted is not None or (self.mean, self.scale, self.std, self.channels) != (0, 1, 1, "RGB")
+
+
+class Columns(Table, frozen=True):
+    text: str | tuple[Text, ...] = ""
+    label: str = ""
+
+    def __post_init__(self) -> None:
+        if len(self.texts) > 2:
+            raise ValueError("`text` is one column, or two for pairs of texts")
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return self.text if isinstance(self.text, tuple) else (self.text,) * bool(self.text)
 
 
 class TensorDump(Table, frozen=True):
@@ -167,6 +190,16 @@ class SharedOptions(Table, frozen=True):
     precisions: tuple[Text, ...] = ()
     exclude: tuple[Exclusion, ...] = ()
     python: str = ""
+    data: str = ""
+    preprocessing: Literal["imagenet", "inception", "caffe", "letterbox", "unit", "pixels"] | None = None
+    columns: Columns = Columns()
+    labels: tuple[Text, ...] = ()
+    sample_rate: Annotated[int, Meta(ge=1000, le=384_000)] | None = None
+    task: (
+        Literal["classification", "embedding", "detection", "segmentation", "pictures", "generation", "none"] | None
+    ) = None
+    task_output: str = ""
+    new_tokens: Annotated[int, Meta(ge=1, le=4096)] | None = None
 
 
 FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from paritop.core.tensors import TensorSpec
 
+USAGE_KEYS = ("task", "imgsz", "names")
+"""Ultralytics' names for what says how a model is used."""
 _USER_PYTHON = "PARITOP_USER_PYTHON"
 
 
@@ -100,6 +102,8 @@ class ModelInfo:
     """It is quantized, and the host's usual integer kernels do not add exactly."""
     fingerprints: tuple[Fingerprint, ...] = ()
     """Of some of its float kernels."""
+    metadata: tuple[tuple[str, str], ...] = ()
+    """What it records under the keys in `USAGE_KEYS`."""
 
 
 class UserPython(NamedTuple):

@@ -1,15 +1,29 @@
 """What the rest of paritop needs to know about a format or a runtime, so that it never has to go by a name."""
 
+import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from paritop.core.runtime_options import RuntimeOptions
 
 ZIP_MAGIC = b"PK\x03\x04"
 HDF5_MAGIC = b"\x89HDF"
+
+
+class KeptOperator(NamedTuple):
+    """One operator, by each name that a quantizer may know it by."""
+
+    source: str
+    converted: str
+    converted_tensor: str
+
+
+def python_list(names: Iterable[str]) -> str:
+    return "[\n" + "".join(f"    {json.dumps(name, ensure_ascii=False)},\n" for name in names) + "]"
 
 
 class StartCost(Enum):
@@ -107,6 +121,8 @@ class Format:
     """The name by which users know a tensor of a source model."""
     explorer_finds_operators: bool = False
     """Model Explorer finds a node by the operator's name, and not by that of its output."""
+    keep_in_float: Callable[[Sequence[KeptOperator], str], Mapping[str, str]] = lambda kept, source_format: {}
+    """For each quantizer that writes it, the argument that leaves these operators of a source in float."""
     converters: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """Commands that `paritop init` suggests, by the names of the source's format and of the converted one."""
 

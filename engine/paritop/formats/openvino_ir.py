@@ -1,7 +1,14 @@
 """OpenVINO IR: a graph in XML, with its weights in a .bin file. Data sets hold annotations in XML too."""
 
-from paritop.formats.description import Format
+from collections.abc import Sequence
+
+from paritop.formats.description import Format, KeptOperator, python_list
 from paritop.formats.runtimes.openvino import OPENVINO
+
+
+def _keep_in_float(kept: Sequence[KeptOperator], source_format: str) -> dict[str, str]:
+    return {"NNCF": f"ignored_scope=nncf.IgnoredScope(names={python_list(each.converted for each in kept)})"}
+
 
 FORMAT = Format(
     name="openvino",
@@ -12,5 +19,6 @@ FORMAT = Format(
     suffixes=(".xml",),
     companion_suffixes=(".bin",),
     content_marker=b"<net ",
+    keep_in_float=_keep_in_float,
     converters={("onnx", "openvino"): "ovc {source} --output_model {converted}"},
 )

@@ -1,8 +1,17 @@
 """TFLite files. Those with Flex operators need TensorFlow."""
 
-from paritop.formats.description import Format
+from collections.abc import Sequence
+
+from paritop.formats.description import Format, KeptOperator, python_list
 from paritop.formats.runtimes.litert import LITERT
 from paritop.formats.runtimes.tensorflow import TENSORFLOW
+
+
+def _keep_in_float(kept: Sequence[KeptOperator], source_format: str) -> dict[str, str]:
+    """It knows an operator by the tensor that it writes."""
+    names = python_list(each.converted_tensor for each in kept)
+    return {"TFLite's QuantizationDebugger": f"tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes={names})"}
+
 
 FORMAT = Format(
     name="tflite",
@@ -14,5 +23,6 @@ FORMAT = Format(
     suffixes=(".tflite",),
     identifier=(4, b"TFL3"),
     inspectable_on_devices=True,
+    keep_in_float=_keep_in_float,
     converters={("onnx", "tflite"): "onnx2tf -i {source} -o saved_model"},
 )

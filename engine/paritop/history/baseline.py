@@ -11,10 +11,19 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from paritop.errors import UsageError
-from paritop.history.changes import CEILING_DB, Direction, SnrChange, compare_results, output_snr_db
+from paritop.history.changes import (
+    CEILING_DB,
+    Direction,
+    SnrChange,
+    compare_results,
+    output_snr_db,
+    task_direction,
+    task_figures,
+)
 from paritop.results import Cell, Pair, Report, Result, Verdict
 
-VERSION = 1
+VERSION = 2
+"""A file with no task's figures is written as version 1, which earlier releases read."""
 MAX_BYTES = 16 << 20
 _VERSION_KEY = "paritop_baseline"
 _StoredSnr = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)] | Literal["broken"] | None
@@ -30,6 +39,7 @@ class BaselineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     seed: int
     samples: int
     snr_db: dict[str, _StoredSnr]
+    task: dict[Literal["agreement", "score"], Annotated[float, msgspec.Meta(ge=0, le=1)]] = {}
 
     @property
     def cell(self) -> Cell:
@@ -37,7 +47,7 @@ class BaselineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class _BaselineFile(msgspec.Struct, forbid_unknown_fields=True):
-    paritop_baseline: Literal[1]
+    paritop_baseline: Literal[1, 2]
     results: Annotated[list[BaselineEntry], msgspec.Meta(min_length=1)]
 
 
@@ -69,6 +79,10 @@ class BaselineReport(Report):
     @property
     def regressed(self) -> bool:
         return any(each.regression for each in self.differences)
+
+    @property
+    def regressed_cells(self) -> set[Cell]:
+        return {Cell(Pair(each.source, each.converted), each.target) for each in self.differences if each.regression}
 
     @property
     def incomparable(self) -> bool:
@@ -119,12 +133,18 @@ def _differences(before: BaselineEntry, now: Result) -> Iterator[tuple[Differenc
         return
     if (before.seed, before.samples) != (now.seed, now.samples):
         yield "other_inputs", f"its figures are for other inputs: --seed {before.seed} --samples {before.samples}"
-    snrs = _stored_snrs(now)
+    snrs, figures = _stored_snrs(now), task_figures(now)
+    if before.task and not figures:
+        yield "other_inputs", "its figures are for a task on real data: give it the same --data"
+        return
+    for figure, was in before.task.items():
+        if kind := kinds.get(task_direction({figure: was}, figures) or Direction.SAME):
+            yield kind, f"its {figure} was {was:.1%}, and is now {figures[figure]:.1%}"
     for name, old in before.snr_db.items():
         new = snrs.get(name)
         if name not in snrs or (new is None and old is not None):
             yield "missing", f"{name} was {_snr_text(old)}, and is no longer compared"
-        elif kind := kinds.get(SnrChange(name, _decibels(old), _decibels(new)).direction):
+        elif not before.task and (kind := kinds.get(SnrChange(name, _decibels(old), _decibels(new)).direction)):
             yield kind, f"{name} was {_snr_text(old)}, and is now {_snr_text(new)}"
     yield from (("new", f"{name} is not in it yet") for name in snrs if name not in before.snr_db)
 
@@ -187,12 +207,14 @@ def save(report: Report, path: Path) -> None:
     results = [
         {**result.cell.pair._asdict(), "target": result.cell.target, "verdict": result.verdict.value}
         | {"seed": result.seed, "samples": result.samples, "snr_db": _stored_snrs(result)}
+        | ({"task": figures} if (figures := task_figures(result)) else {})
         for result in sorted(report.results, key=lambda result: result.cell)
         if result.verdict is not Verdict.SKIPPED
     ]
     if not results:
         raise UsageError(f"{path} was not written, since nothing was checked")
-    text = json.dumps({_VERSION_KEY: VERSION, "results": results}, indent=2, ensure_ascii=False) + "\n"
+    version = VERSION if any("task" in each for each in results) else 1
+    text = json.dumps({_VERSION_KEY: version, "results": results}, indent=2, ensure_ascii=False) + "\n"
     real = path.resolve()
     draft = real.with_name(f".paritop-baseline-{os.getpid()}")
     try:

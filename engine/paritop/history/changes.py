@@ -9,6 +9,8 @@ from paritop.results import OutputResult, Reason, Result, Verdict
 
 MARGIN_DB = 0.5
 """A smaller difference is no change."""
+TASK_MARGIN = 0.001
+"""The same, for a task's agreement and its score."""
 CEILING_DB = 100.0
 """Above this there is only float32's rounding, which differs from one processor to the next."""
 _VERDICT_RANKS = {Verdict.ERROR: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 2, Verdict.PASS: 3}
@@ -56,7 +58,7 @@ class ResultChanges:
 
 
 def compare_results(before: Result, after: Result) -> ResultChanges:
-    """The verdict decides first. Where outputs move both ways, it is better only if the worst one is."""
+    """The verdict decides first, and then the task. Where outputs move both ways, the worst one decides."""
     old, new = (
         {each.source: snr for each in result.outputs if (snr := output_snr_db(each)) is not None}
         for result in (before, after)
@@ -64,12 +66,15 @@ def compare_results(before: Result, after: Result) -> ResultChanges:
     outputs = tuple(SnrChange(name, old.get(name), new.get(name)) for name in new | old)
     lowest = SnrChange("", min(old.values(), default=None), min(new.values(), default=None))
     moves = {change.direction for change in outputs}
+    same_inputs = (before.seed, before.samples, before.inputs) == (after.seed, after.samples, after.inputs)
     if Verdict.SKIPPED in (before.verdict, after.verdict):
         direction = Direction.SAME
     elif before.verdict is not after.verdict:
         direction = (
             Direction.BETTER if _VERDICT_RANKS[after.verdict] > _VERDICT_RANKS[before.verdict] else Direction.WORSE
         )
+    elif (by_task := task_direction(task_figures(before), task_figures(after))) and same_inputs:
+        direction = by_task
     elif Direction.WORSE in moves and lowest.direction is not Direction.BETTER:
         direction = Direction.WORSE
     else:
@@ -82,7 +87,30 @@ def compare_results(before: Result, after: Result) -> ResultChanges:
         own_layers=_layer_changes(
             *({layer.source: layer.own_snr_db for layer in each.layers} for each in (before, after))
         ),
-        same_inputs=(before.seed, before.samples, before.inputs) == (after.seed, after.samples, after.inputs),
+        same_inputs=same_inputs,
+    )
+
+
+def task_figures(result: Result) -> dict[str, float]:
+    """Those that better and worse go by. A score above the source's is luck, and counts as the source's."""
+    if (task := result.task) is None or task.agreement is None:
+        return {}
+    if task.converted_score is None or task.source_score is None:
+        return {"agreement": round(task.agreement, 4)}
+    return {"agreement": round(task.agreement, 4), "score": round(min(task.converted_score, task.source_score), 4)}
+
+
+def task_direction(before: Mapping[str, float], after: Mapping[str, float]) -> Direction | None:
+    """It is worse if either figure falls. None if the two have no figure in common."""
+    steps = [after[name] - before[name] for name in before.keys() & after.keys()]
+    if not steps:
+        return None
+    return (
+        Direction.WORSE
+        if min(steps) <= -TASK_MARGIN
+        else Direction.BETTER
+        if max(steps) >= TASK_MARGIN
+        else Direction.SAME
     )
 
 

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -58,10 +59,10 @@ class HistoryDatabase:
             return [Cell(Pair(*json.loads(pair)), json.loads(target)) for pair, target in rows]
 
     def read(self, cell: Cell) -> tuple[tuple[Run, ...], Run | None]:
-        """The latest run of each of its last saves, oldest first, and its baseline."""
+        """The fullest run of each of its last saves, oldest first, and its baseline."""
         key = self._key(cell)
         with self._transaction(), closing(self._sql.execute(f"{_RUNS} ORDER BY id DESC", key)) as rows:
-            saves = [_decode_run(*next(runs)[2:]) for _, runs in islice(groupby(rows, lambda row: row[:2]), MAX_SAVES)]
+            saves = [_entry_of_save(list(runs)) for _, runs in islice(groupby(rows, lambda row: row[:2]), MAX_SAVES)]
             baseline = self._sql.execute(f"{_RUNS} AND baseline", key).fetchone()
         return tuple(reversed(saves)), _decode_run(*baseline[2:]) if baseline else None
 
@@ -145,6 +146,13 @@ class HistoryDatabase:
 
 def is_locked(problem: Exception) -> bool:
     return getattr(problem, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+
+
+def _entry_of_save(rows: list[tuple[Any, ...]]) -> Run:
+    """The latest of its runs that saw the most, with the time of the save. Fewer samples change nothing."""
+    runs = [_decode_run(*row[2:]) for row in rows]
+    fullest = max(runs, key=lambda run: (run.result.data is not None, run.result.samples))
+    return replace(fullest, time=runs[-1].time)
 
 
 def _decode_run(number: int, when: float, result: str, note: str | None) -> Run:

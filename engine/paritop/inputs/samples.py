@@ -3,7 +3,8 @@
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -81,6 +82,14 @@ class InputPlan:
         )
 
 
+class ValueRange(NamedTuple):
+    low: float
+    high: float
+    beyond: float
+    """The share of the values that lie outside `span`."""
+    span: tuple[float, float]
+
+
 @dataclass(frozen=True)
 class Sample:
     """The same real values, as each side takes them."""
@@ -91,6 +100,12 @@ class Sample:
     stress: bool
     clipped: tuple[str, ...]
     """Inputs with over 1% of their values outside the conversion's calibrated range."""
+    ranges: Mapping[str, ValueRange] = field(default_factory=dict)
+    """Of the user's values, for each input that the conversion has a calibrated range for."""
+    is_streamed: bool = False
+    """It is one of very many, so what a source makes of it is not worth much memory."""
+    advice: str = ""
+    """What to do if a model refuses it, where the user's inputs are the likely cause."""
 
 
 def feeds(
@@ -179,7 +194,8 @@ def draw(plan: InputPlan, seed: int, index: int) -> Array:
 
 def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) -> Sample:
     source, converted, stress, clipped = {}, {}, False, []
-    for plan in plans:
+    ranges: dict[str, ValueRange] = {}
+    for plan in _sized_like(given, plans):
         input_mapping, name = plan.input_mapping, plan.input_mapping.source.name
         if name in given:
             raw = given[name]
@@ -201,13 +217,33 @@ def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) ->
             if input_mapping.layout is SQUEEZED:
                 arranged = arranged.reshape(sized([input_mapping.converted.shape or ()], {}, USUAL_SIZES[0])[0])
             converted[input_mapping.converted.name] = quantization.encode(arranged, input_mapping.converted)
-            if (
-                input_mapping.converted.grid
-                and in_converted.size
-                and quantization.beyond(in_converted, input_mapping.converted.grid).mean() > 0.01
-            ):
-                clipped.append(name)
-    return Sample(index, source, converted, stress, tuple(clipped))
+            if (grid := input_mapping.converted.grid) and in_converted.size:
+                beyond = float(quantization.beyond(in_converted, grid).mean())
+                clipped += [name] * (beyond > 0.01)
+                if name in given:
+                    ranges[plan.label] = ValueRange(
+                        float(in_converted.min()), float(in_converted.max()), beyond, grid.span
+                    )
+    return Sample(index, source, converted, stress, tuple(clipped), ranges)
+
+
+def _sized_like(given: Tensors, plans: Sequence[InputPlan]) -> list[InputPlan]:
+    """An axis that shares its name with one of a given input has that one's size, which may differ for each sample."""
+    named = {plan.name: plan.input_mapping.source.shape or () for plan in plans}
+    sizes = {
+        dim: size
+        for name, values in given.items()
+        for dim, size in zip(named.get(name, ()), values.shape, strict=False)
+    }
+
+    def sized_like(plan: InputPlan) -> InputPlan:
+        dims = zip(named[plan.name], plan.shape, strict=True)
+        return replace(plan, shape=tuple(sizes.get(dim, size) if isinstance(dim, str) else size for dim, size in dims))
+
+    return [
+        sized_like(plan) if given and plan.is_free and len(named[plan.name]) == len(plan.shape) else plan
+        for plan in plans
+    ]
 
 
 def can_be_sample(example: Tensors, plans: Sequence[InputPlan]) -> bool:

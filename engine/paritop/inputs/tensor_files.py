@@ -20,6 +20,9 @@ MAX_TEXT_BYTES = 1 << 28
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _COMMENT = re.compile(r"(^|\s)#(\s.*|$)")
 """Not every #: spreadsheets write #N/A, and old C libraries 1.#INF."""
+_DECLARED_SEPARATOR = re.compile(r'"?sep=(.)')
+_HEADING = re.compile(r"(?!(nan|inf|infinity|true|false|na|n/a|null|none)$)[^\W\d].*", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"(?<![\d.,])(\d+),(\d+)(?![\d.,])")
 _TOKEN = re.compile(r"""[^\s,;\[\]"]+""")
 
 
@@ -50,6 +53,17 @@ def read_tensor(path: Path, name: str, dtype: str | None = None, shape: Sequence
         return array.reshape(shape)
     except (OSError, ValueError, EOFError) as problem:
         raise _unreadable(path, problem) from None
+
+
+def map_array(path: Path) -> Array:
+    """An .npy file, which is read only as far as it is used."""
+    try:
+        require_regular(path)
+        array: Array = np.load(path, mmap_mode="r")
+        _numeric(array[:0] if isinstance(array, np.ndarray) and array.ndim else array)
+    except (OSError, ValueError, EOFError) as problem:
+        raise _unreadable(path, problem) from None
+    return array
 
 
 def read_archive(path: Path) -> Tensors:
@@ -112,9 +126,9 @@ def _read_text(path: Path, dtype: str, shape: Sequence[int]) -> Array:
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text") from None
     numbers = []
-    for line, content in enumerate(text.split("\n"), 1):
+    for line, content, tokens in _rows(text, math.prod(shape)):
         try:
-            numbers += [_number(token, np.dtype(dtype)) for token in _TOKEN.findall(_COMMENT.sub("", content))]
+            numbers += [_number(token, np.dtype(dtype)) for token in tokens]
         except (ValueError, ArithmeticError):
             raise ValueError(f"line {line} holds something that is not {dtype}: {content.strip()[:40]!r}") from None
     if len(numbers) != math.prod(shape):
@@ -122,6 +136,20 @@ def _read_text(path: Path, dtype: str, shape: Sequence[int]) -> Array:
         hint = ". Commas separate values, so write decimals with a point" if commas else ""
         raise ValueError(f"it has {len(numbers)} values, but {show_shape(shape)} takes {math.prod(shape)}{hint}")
     return np.array(numbers, dtype)
+
+
+def _rows(text: str, wanted: int) -> list[tuple[int, str, list[str]]]:
+    """Each line that holds values, with its number and its tokens. A `sep=` line and a header come before those."""
+    lines = [(number, line, _COMMENT.sub("", line)) for number, line in enumerate(text.split("\n"), 1)]
+    declared = _DECLARED_SEPARATOR.match(text)
+    lines = lines[bool(declared) :]
+    while lines and all(map(_HEADING.fullmatch, _TOKEN.findall(lines[0][2]))):
+        del lines[0]
+    rows = [(number, line, _TOKEN.findall(values)) for number, line, values in lines]
+    has_semicolons = (declared and declared[1] != ",") or any(";" in values for _, _, values in lines)
+    if not has_semicolons or sum(len(tokens) for _, _, tokens in rows) == wanted:  # MATLAB ends its rows with one.
+        return rows
+    return [(number, line, _TOKEN.findall(_DECIMAL_COMMA.sub(r"\1.\2", values))) for number, line, values in lines]
 
 
 def _number(token: str, dtype: np.dtype) -> float:

@@ -49,6 +49,10 @@ class InspectedModel:
         given = self._inputs, self._forced | overrides, kernels or {}
         return (await self._ask(requests.Compute(list(names)), *given)).tensors
 
+    def on(self, inputs: Tensors) -> "InspectedModel":
+        """The same model on the host, on another sample."""
+        return InspectedModel(self._session, self._signature, inputs)
+
     def forcing(self, values: Tensors) -> "InspectedModel":
         """The same model on the host, with these tensors set to these values in every run."""
         forced = InspectedModel(self._session, self._signature, self._inputs)

@@ -55,7 +55,11 @@ class LayerInspection:
         result = decide(outputs, self.evidence)
         findings, notes = self.findings, (*result.notes, *self.notes)
         on_samples = decide_on_samples(outputs, self.evidence)
-        if self.cost and not on_samples.passed and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE):
+        if (
+            self.cost
+            and not on_samples.passed
+            and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE, Reason.DOUBTFUL_DATA)
+        ):
             findings += (self.cost,)
         elif self.cost and self.cost.kind == "cost":
             notes += (f"{self.cost.message}.",)
@@ -118,6 +122,9 @@ class SampleInspection:
 
     async def ruinous_range(self) -> Fault | None:
         """Calibration is part of the conversion, so a range that cannot hold its tensor on any input is a fault."""
+        is_harmless = self.outputs.task and decide_on_samples(self.outputs, OperatorEvidence(covered=True)).passed
+        if self.outputs.data_doubt or is_harmless:
+            return None
         if all(each.as_cost.verdict is not Verdict.FAIL for each in self.outputs.outputs):
             return None
         for test, hypothesis in ranges.candidates(self.tested, self.judged_outputs, self.outputs.real_inputs):
@@ -197,12 +204,11 @@ class SampleInspection:
         tests = [test for test in self.tested.tests.values() if test.faithful and test.source_segment.ops]
         measurable = [test for test in tests if test.whole.snr_db > -math.inf] or tests  # Not a mask's lost fill value.
         ranked = sorted(measurable, key=lambda test: test.whole.snr_db)[:_LISTED_COSTS]
-        names = tuple(dict.fromkeys(main_op(test.source_segment.ops).name for test in ranked))
         covered = bool(tests) and (not self.outputs.precision.quantized or self._coverage() >= _COVERED_SHARE)
         cost = _cost(ranked, len(tests)) if covered and self.outputs.precision.coarseness else None
         return replace(
             self._listing(None, pins),
-            evidence=OperatorEvidence(covered=covered, in_part=bool(tests) and not covered, costliest=names),
+            evidence=OperatorEvidence(covered=covered, in_part=bool(tests) and not covered),
             cost=cost,
         )
 
@@ -241,7 +247,7 @@ def _how_wrong(fault: Fault) -> str:
 def _cost(ranked: Sequence[OperatorTest], count: int) -> Finding:
     listed = ", ".join(f"{main_op(test.source_segment.ops).name} ({show_db(test.whole.snr_db)})" for test in ranked)
     evidence = f"Each of {count} layers is within its own rounding when tested alone. These lose most: {listed}"
-    fix = "Keep those in higher precision, or judge it on real inputs with a tolerance of your own"
+    fix = "`paritop advise` ranks the operators by what they cost at the outputs, and says which to keep in float"
     if ranked[0].whole.snr_db >= _COSTLY_DB:
         message = "No operator is wrong: this is the cost of many small roundings"
         return Finding(kind="accumulates", message=message, evidence=evidence, fix=fix)

@@ -101,7 +101,7 @@ class LayerInspector:
         move = move_between(check.reference.channels_last, FORMATS[check_spec.converted.format].channels_last)
         found = await self._on_samples(check, check_spec, move, extract) if _wants_samples(check) else LayerInspection()
         if not (found.evidence.fault or found.divergence):
-            found = await ProbeInspector(check, partial(self._sides, check_spec), move, extract).inspect(found)
+            found = await ProbeInspector(check, partial(self.sides, check_spec), move, extract).inspect(found)
         return _in_users_names(found, check)
 
     async def _on_samples(
@@ -121,7 +121,7 @@ class LayerInspector:
             if count >= needed and captured > _FURTHER_SAMPLES_BYTES:
                 break
             sample, mapping = await ranked.sample(), ranked.mapping
-            async with self._sides(check_spec, mapping, sample) as sides:
+            async with self.sides(check_spec, mapping, sample) as sides:
                 mask = AttentionMask.of(mapping.source, sample.source)
                 tested = await locate(*sides, mapping, check.precisions, mask, move)
                 inspection = SampleInspection(tested, ranked, outputs, channels_last, proved_heads)
@@ -163,7 +163,7 @@ class LayerInspector:
         """One aligned tensor on any sample, or on a probe."""
         mapping = check.outputs.samples[0].mapping if isinstance(which, int) else check.mapping_of(which)
         sample = await (mapping.sample(which) if isinstance(which, int) else mapping.probe_sample(which))
-        async with self._sides(check.check_spec, mapping, sample) as (source, converted):
+        async with self.sides(check.check_spec, mapping, sample) as (source, converted):
             expected = (await source.values([match.source])).get(match.source)
             actual = (await converted.values([match.converted])).get(match.converted)
         if expected is None:
@@ -175,7 +175,7 @@ class LayerInspector:
         return Values(inputs=sample.source, converted_inputs=sample.converted, tensors=(compared,))
 
     @asynccontextmanager
-    async def _sides(
+    async def sides(
         self, check_spec: CheckSpec, mapping: TensorMapping, sample: Sample
     ) -> AsyncIterator[tuple[InspectedModel, InspectedModel]]:
         assert isinstance(check_spec.source, Model)

@@ -90,6 +90,24 @@ async def locate(
     return OperatorTests(tester, tests, unreached)
 
 
+async def aligned(
+    source: InspectedModel, converted: InspectedModel, mapping: TensorMapping, precisions: Precisions, move: ChannelMove
+) -> LayerAlignment:
+    """The alignment alone, which is far quicker than with the tests. It takes the operators to be faithful."""
+    in_source = await _view(source, mapping.source, ())
+    in_converted = await _view(
+        converted, mapping.converted, {solid(each.shape) for each in in_source.sketches.values()}
+    )
+    alignment = await asyncio.to_thread(align_by_value, in_source, in_converted)
+    for output in (each for each in mapping.output_mappings if each.converted):
+        _align_output(alignment, output)
+    await _align_without_noise(OperatorTester(source, converted, alignment, precisions))
+    coarse = [pair for pair in map(alignment.segments, alignment.in_order()) if _is_coarse(*pair)]
+    inside = ({op.name for pair in coarse for op in pair[side].ops} for side in (0, 1))
+    await asyncio.to_thread(align_by_structure, alignment, next(inside), next(inside), _BACK[move])
+    return alignment
+
+
 async def _corrected(
     tester: OperatorTester, known: Mapping[str, OperatorTest], outputs: Collection[str]
 ) -> dict[str, OperatorTest]:

@@ -130,10 +130,11 @@ class LiveLoop:
             await self._wake.wait()
 
     async def _scan(self) -> None:
+        settings = self.controls.settings
         self._converters.scans_started += 1
         if news := self.folder.reload_config():
             self._emit(news)
-        await self.folder.scan(trust_folder_times=not self.controls.settings.poll)  # A network drive's may lag.
+        await self.folder.scan(settings, trust_folder_times=not settings.poll)  # A network drive's may lag.
 
     async def _plan(self) -> None:
         folder, paused, monitor = self.folder, self.controls.paused, self.targets.monitor

@@ -58,7 +58,7 @@ async def single_pass(folder: ModelsFolder, settings: Settings) -> AsyncIterator
         for part in (workers, resources.functions, folder.catalog):
             stack.push_async_callback(part.close)
         await stack.enter_async_context(running(targets.monitor.run(), crashed))
-        await folder.scan()
+        await folder.scan(settings)
         while not targets.monitor.listed or any(entry.task for entry in folder.catalog.entries.values()):
             await changed.wait()
             changed.clear()

@@ -30,3 +30,8 @@ def show_db(value: float) -> str:
     if math.isinf(value):
         return "exact" if value > 0 else "-inf dB"
     return f"{math.floor(value * 10) / 10:.1f} dB"
+
+
+def show_share(share: float) -> str:
+    """Rounded down too, so that a figure that misses its limit never reads as the limit."""
+    return f"{math.floor(1000 * share + 1e-9) / 10:.1f}%"

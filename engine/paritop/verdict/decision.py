@@ -8,16 +8,19 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
+from paritop.config.schema import TaskTolerance
 from paritop.metrics.decibels import show_db
 from paritop.probes.probe import Probe
 from paritop.results import FailingInput, OutputResult, Reason, Result, Verdict
-from paritop.verdict.default_rule import COST_LIMIT_DB, RUINOUS_DB
+from paritop.verdict.default_rule import COST_LIMIT_DB, LIMITS_DB, RUINOUS_DB
 from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, ProbeDifference, ProbeSign
-from paritop.verdict.outcome import NO_SIGNAL
+from paritop.verdict.outcome import NO_SIGNAL, RuleOutcome
+from paritop.verdict.task_rule import judge_task
 
 _SATURATES = "ONNX Runtime's usual int8 kernels saturate on this processor, which lacks VNNI"
 _SATURATES_STEP = "On such processors set session.x64quantprecision to 1, or quantize with reduce_range"
-_NAMED_OPERATORS = 3
+_UNCHECKED = "But rounding can hide a fault, and its layers went unchecked"
+_STEP_SLACK_DB = 30.0
 _HEADLINES = {
     ProbeSign.SHAPE: "shape",
     ProbeSign.NOT_FINITE: "NaN",
@@ -104,9 +107,9 @@ def failing_probe(outputs: OutputEvidence, operators: OperatorEvidence | None) -
 
 def decide_on_samples(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
     """The verdict as it would be without the probes."""
-    result = _on_these_kernels(outputs, operators or OperatorEvidence())
+    result = _on_this_data(outputs, operators or OperatorEvidence())
     if not result.passed and outputs.on_exact_kernels:
-        by_outputs = _on_these_kernels(outputs, OperatorEvidence())
+        by_outputs = _on_this_data(outputs, OperatorEvidence())
         result = _beside_exact_kernels(result, by_outputs, decide_on_samples(outputs.on_exact_kernels, operators))
     elif result.passed and outputs.may_saturate:
         result = replace(
@@ -118,6 +121,84 @@ def decide_on_samples(outputs: OutputEvidence, operators: OperatorEvidence | Non
 def so_far(outputs: OutputEvidence) -> Result:
     """The figures of a check that is not over. They neither pass it nor condemn it."""
     return replace(decide_on_samples(outputs), verdict=Verdict.INCONCLUSIVE)
+
+
+def _on_this_data(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
+    """What only a wrong conversion explains stands whatever the data is. What rounding costs depends on it."""
+    result = _on_these_kernels(outputs, operators)
+    is_wrong = operators.fault or outputs.swapped or outputs.reordering or any(each.broken for each in outputs.outputs)
+    if not outputs.outputs or is_wrong or outputs.missing_signature is not None:
+        return _after(outputs.data_doubt, result)
+    by_task = _by_task(result, outputs, operators)
+    if outputs.data_doubt and outputs.precision.coarseness and not (by_task is None and result.passed):
+        doubted = _after(outputs.data_doubt, result if by_task is None else by_task)
+        return replace(doubted, verdict=Verdict.INCONCLUSIVE, headline="bad data", reason=Reason.DOUBTFUL_DATA)
+    return _after(outputs.data_doubt or outputs.range_doubt, result if by_task is None else by_task)
+
+
+def _after(doubt: str, result: Result) -> Result:
+    return replace(result, message=f"{doubt}. Then: {result.message}") if doubt else result
+
+
+def _by_task(by_outputs: Result, outputs: OutputEvidence, operators: OperatorEvidence) -> Result | None:
+    """None where the task has no say."""
+    task, own = outputs.task, outputs.task_tolerance
+    if task and task.lowest_step_db < LIMITS_DB[outputs.precision] - _STEP_SLACK_DB and by_outputs.passed:
+        message = f"on its own cache, its logits fall to {show_db(task.lowest_step_db)} at a later step"
+        if not outputs.precision.coarseness and not any(each.declared for each in outputs.outputs):
+            return replace(by_outputs, verdict=Verdict.FAIL, message=message, headline=show_db(task.lowest_step_db))
+    if task is None or task.result.agreement is None or not (task.on_real_data or own is None):
+        message = 'rule = "task" needs data and a known task. Give it --data, or name the `task` in paritop.toml'
+        lacking = own is not None and not all(each.exact for each in outputs.outputs)
+        return (
+            replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline="no task") if lacking else None
+        )
+    answering = [each for each in outputs.outputs if each.alone.source in task.outputs]
+    if not (own or (task.is_certain and outputs.precision.coarseness)) or any(each.declared for each in answering):
+        return None
+    outcome = judge_task(task.result, own or TaskTolerance())
+    if not task.on_real_data:
+        message = f"on prompts of random tokens, {outcome.message}. Give it real prompts with --data"
+        unsure = replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline=outcome.headline)
+        return None if outcome.passed or by_outputs.verdict is Verdict.FAIL else replace(unsure, reason=Reason.COSTLY)
+    judged = [
+        _with_task(result, each, outcome, outputs, operators) if each in answering else result
+        for each, result in zip(outputs.outputs, by_outputs.outputs, strict=True)
+    ]
+    speaking = [each for each in judged if each.verdict is not Verdict.PASS] or [
+        judged[outputs.outputs.index(answering[0])]
+    ]
+    result = replace(_speak_for(outputs, speaking), outputs=tuple(judged))
+    if operators.broke and result.passed:
+        return replace(
+            result, verdict=Verdict.INCONCLUSIVE, message=f"{result.message}. {_UNCHECKED}: {operators.broke}"
+        )
+    is_proved = (operators.covered and not operators.only_on_host) or all(each.exact for each in outputs.outputs)
+    return replace(result, outputs_only=result.passed and not is_proved)
+
+
+def _with_task(
+    result: OutputResult,
+    output: JudgedOutput,
+    outcome: RuleOutcome,
+    outputs: OutputEvidence,
+    operators: OperatorEvidence,
+) -> OutputResult:
+    if result.metrics is None or (result.reason is Reason.NO_SIGNAL and outcome.passed):
+        return result
+    judged = replace(
+        result, headline=outcome.headline, message=outcome.message, tolerance=outcome.tolerance, reason=None
+    )
+    if not outcome.passed:
+        cause = ". No operator is wrong: this is what its rounding costs. `paritop advise` says what to keep in float"
+        message, reason = outcome.message + cause * operators.covered, Reason.COSTLY if operators.covered else None
+        return replace(judged, verdict=Verdict.FAIL, message=message, reason=reason)
+    # The worst of thousands of samples says little. Where operators cannot be seen, the typical one must do.
+    typical, needed = statistics.median(output.alone.snr_by_sample), LIMITS_DB[outputs.precision]
+    if not operators.covered and typical < needed:
+        message = f"{outcome.message}. But it reaches only {show_db(typical)}, and its operators could not be tested"
+        return replace(judged, verdict=Verdict.INCONCLUSIVE, message=message)
+    return replace(judged, verdict=Verdict.PASS)
 
 
 def _on_these_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
@@ -144,7 +225,7 @@ def _on_these_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> R
     ):
         message = (
             f"{alone.message}. Only some of its operators could be tested. None of those is wrong, and rounding can "
-            "cost that much on generated inputs. Give it real inputs in paritop.toml"
+            "cost that much on generated inputs. Give it real inputs with --data"
         )
         return replace(alone, verdict=Verdict.INCONCLUSIVE, message=message)
     if operators.broke and alone.passed:
@@ -171,13 +252,12 @@ def _by_cost(output: JudgedOutput, outputs: OutputEvidence, operators: OperatorE
         return result
     message = f"{result.message}. No operator is wrong: this is what its rounding costs"
     if not outputs.real_inputs:
-        message += " on generated inputs. Give it real inputs in paritop.toml"
+        message += " on generated inputs. Give it real inputs with --data"
         return replace(result, verdict=Verdict.INCONCLUSIVE, message=message, reason=Reason.COSTLY)
     if statistics.median(result.snr_by_sample) >= RUINOUS_DB:
         message += ". If the task can bear that, set a tolerance in paritop.toml"
         return replace(result, verdict=Verdict.INCONCLUSIVE, message=message, reason=Reason.COSTLY)
-    if operators.costliest:
-        message += f". Keep {', '.join(operators.costliest[:_NAMED_OPERATORS])} in float"
+    message += ". `paritop advise` says what to keep in float"
     return replace(result, message=message, reason=Reason.COSTLY)
 
 

@@ -72,7 +72,7 @@ def parse(
     return [DetectedBoxes(*image) for image in zip(corners, scores, classes, strict=True)]
 
 
-def _overlaps(first: Array, second: Array) -> Array:
+def overlaps(first: Array, second: Array) -> Array:
     a, b = first[:, None], second[None]
     shared = np.clip(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0, None).prod(-1)
     union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared
@@ -108,7 +108,7 @@ class DetectionsRule:
 
     def _match(self, source: DetectedBoxes, converted: DetectedBoxes) -> None:
         rule = self._rule
-        overlap, gap = _overlaps(source.corners, converted.corners), np.abs(source.scores[:, None] - converted.scores)
+        overlap, gap = overlaps(source.corners, converted.corners), np.abs(source.scores[:, None] - converted.scores)
         allowed = (overlap >= rule.iou) & (gap <= rule.score) & (source.classes[:, None] == converted.classes)
         lonely, unclaimed = np.ones(len(source.scores), bool), np.ones(len(converted.scores), bool)
         for row, column in np.argwhere(allowed)[np.argsort((gap - overlap)[allowed], kind="stable")]:

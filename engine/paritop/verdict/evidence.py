@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from paritop.config.schema import TaskTolerance
 from paritop.core.model import Precision
 from paritop.probes.probe import Probe, ProbeKind
-from paritop.results import FailingInput, OutputResult, Result
+from paritop.results import FailingInput, OutputResult, Result, TaskResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +74,25 @@ class ProbeEvidence:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TaskEvidence:
+    """What the task makes of the outputs."""
+
+    result: TaskResult
+    outputs: frozenset[str]
+    """The source's that it reads."""
+    is_certain: bool
+    """The kind is more than a guess from an output's shape."""
+    on_real_data: bool = True
+    """A decoder also continues prompts of random tokens."""
+    doubt: str = ""
+    """Why the source's own score says that the data is not what it expects."""
+    source_is_competent: bool = False
+    """That score says that it is."""
+    lowest_step_db: float = math.inf
+    """For a decoder, how well the logits agree at the worst of all its steps, each side on its own cache."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class OutputEvidence:
     """What running the samples has shown."""
 
@@ -95,6 +115,18 @@ class OutputEvidence:
     """This processor's usual int8 kernels do not add exactly."""
     on_exact_kernels: "OutputEvidence | None" = None
     """The same check on kernels that do, where the usual ones may have spoilt it."""
+    task: TaskEvidence | None = None
+    task_tolerance: TaskTolerance | None = None
+    """The user's own, if there is one."""
+    range_doubt: str = ""
+    """How far the user's inputs lie from the conversion's calibrated range, if that is far."""
+
+    @property
+    def data_doubt(self) -> str:
+        """Why the data may not be what the models expect. If the source does well on it, the calibration is wrong."""
+        if self.task and self.task.source_is_competent:
+            return ""
+        return self.range_doubt or (self.task.doubt if self.task else "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,8 +157,6 @@ class OperatorEvidence:
     """Too few could be tested to prove it, and none of those is wrong."""
     before_head: Mapping[str, BeforeHead] = field(default_factory=dict)
     """By the source's output."""
-    costliest: tuple[str, ...] = ()
-    """The operators whose rounding loses most, the worst first."""
     broke: str = ""
     """Why the tests ended early, if a worker crashed or hung."""
     only_on_host: bool = False

@@ -59,6 +59,7 @@ class OutputChecker:
         elif isinstance(rule, schema.DetectionsTolerance):
             self._rule = DetectionsRule(rule)
         else:
+            assert not isinstance(rule, schema.TaskTolerance)
             self._rule = DeclaredRule(rule, self._metrics, context.precision)
         self._declared = rule != schema.DefaultTolerance()
         self._declared_db = rule.db if isinstance(rule, schema.DefaultTolerance) else None
@@ -66,6 +67,7 @@ class OutputChecker:
         self._shape: tuple[int, ...] = ()
         self._misfit = ""
         self._broken = {False: 0, True: 0}
+        self._numbers: dict[bool, list[int]] = {False: [], True: []}
 
     def add(self, index: int, run: SampleOutputs, stress: bool, mask: AttentionMask) -> None:
         source, converted = self.output.source, self.output.converted
@@ -98,6 +100,7 @@ class OutputChecker:
             last = (self._stress_metrics if stress else self._metrics).add(index, comparison, also)
             self._sensitivity.add(comparison, last)
         self.snr_of_sample[index] = -math.inf if last.broken else decibels(last.signal, last.noise)
+        self._numbers[stress].append(index)
         self._broken[stress] += last.broken
         self.undefined += last.undefined
 
@@ -143,7 +146,7 @@ class OutputChecker:
             outcome = self._rule.outcome(limit) if isinstance(self._rule, DefaultRule) else self._rule.outcome()
         on_stress = outcome.on_stress or (outcome.passed and not self._broken[False] and self._broken[True] > 0)
         accumulator = self._stress_metrics if on_stress else self._metrics
-        metrics = accumulator.metrics()
+        metrics, numbers = accumulator.metrics(), self._numbers[on_stress]
         unproven = outcome.unproven
         if (
             outcome.passed
@@ -159,14 +162,18 @@ class OutputChecker:
         elif unproven:
             advice = "other inputs" if self._context.real_inputs else "real inputs"
             headline = NO_SIGNAL if outcome.passed else outcome.headline
-            result = self._say(Verdict.INCONCLUSIVE, headline, f"{unproven}. Give it {advice} in paritop.toml")
+            result = self._say(Verdict.INCONCLUSIVE, headline, f"{unproven}. Give it {advice} with --data")
             result = replace(result, reason=Reason.NO_SIGNAL if outcome.passed or outcome.no_signal else None)
         elif outcome.passed:
             result = self._say(Verdict.PASS, outcome.headline, self._praise(outcome, metrics.top1))
         else:
             result = self._say(Verdict.FAIL, outcome.headline, outcome.message + self._top1(metrics.top1))
         return replace(
-            result, metrics=metrics, tolerance=outcome.tolerance, snr_by_sample=tuple(accumulator.snr_by_sample())
+            result,
+            metrics=metrics,
+            tolerance=outcome.tolerance,
+            snr_by_sample=tuple(accumulator.snr_by_sample()),
+            sample_numbers=() if numbers == list(range(len(numbers))) else tuple(numbers),
         )
 
     def _praise(self, outcome: RuleOutcome, top1: float | None) -> str:

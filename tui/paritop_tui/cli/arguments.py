@@ -53,13 +53,20 @@ def _folder(parser: CommandParser) -> None:
 
 def _running(parser: CommandParser) -> None:
     add = parser.add_argument
-    add("--samples", type=int, metavar="N", help="inputs to try on each pair (default: 8)")
+    add("--samples", type=int, metavar="N", help="inputs to try on each pair (default: 8, or all the data)")
     add("--seed", type=int, metavar="N", help="the same seed gives the same inputs (default: 0)")
     add("--allow-commands", action="store_true", help="load .pt2 files and run paritop.toml's commands without asking")
     add("--timeout", type=float, metavar="SECONDS", help="limit for each load and inference (default: 60)")
 
 
+def _data(parser: CommandParser) -> None:
+    add = parser.add_argument
+    add("--data", type=_path, metavar="PATH", help="real samples: a folder of pictures or sound, a table, or arrays")
+    add("--preprocessing", metavar="NAME", help="for pictures: imagenet, inception, caffe, letterbox, unit or pixels")
+
+
 def _common(parser: CommandParser) -> None:
+    _data(parser)
     _running(parser)
     add = parser.add_argument
     add("--no-probes", action="store_true", help="try only the samples, and no inputs that are read off the graphs")
@@ -134,6 +141,16 @@ def _extract(parser: CommandParser) -> None:
     _running(parser)
 
 
+def _advise(parser: CommandParser) -> None:
+    add = parser.add_argument
+    add("source", type=_path, metavar="SOURCE", help="the model in float")
+    add("converted", type=_path, metavar="CONVERTED", help="the same model, quantized")
+    add("--keep", type=int, metavar="N", help="how many operators to keep (default: as few as the task needs)")
+    add("--json", action="store_true", help="print the advice as JSON, alone on stdout")
+    _data(parser)
+    _running(parser)
+
+
 class CommandSpec(NamedTuple):
     summary: str
     add_arguments: Callable[[CommandParser], None]
@@ -143,6 +160,7 @@ COMMANDS = {
     "demo": CommandSpec("open the dashboard on a scratch copy of the sample models", _common),
     "check": CommandSpec("check a folder or one pair once, for CI", _check),
     "watch": CommandSpec("check again on every save, and print JSON lines", _watch),
+    "advise": CommandSpec("say which operators of a quantized model to keep in float", _advise),
     "devices": CommandSpec("list adb devices, what each can run and what stands in the way", _devices),
     "init": CommandSpec("write a commented paritop.toml for the models in a folder", _folder),
     "approve": CommandSpec("review and allow a folder's .pt2 files and paritop.toml's commands", _approve),

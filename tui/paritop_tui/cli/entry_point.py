@@ -77,7 +77,7 @@ def _run(argv: Sequence[str]) -> int:
 async def _command(name: str, args: Namespace) -> int:
     from paritop.frontend import head_start
 
-    async with head_start(filter(None, (args.path, args.converted)) if name == "check" else ()):
+    async with head_start(filter(None, map(vars(args).get, ("path", "source", "converted")))):
         with fast_imports():
             command = import_module(f"paritop_tui.cli.commands.{name}")
         exit_status: int = await command.run(args)

@@ -11,6 +11,12 @@ def running_settings(args: Namespace) -> Settings:
     return Settings(samples=args.samples, seed=args.seed, timeout=args.timeout, allow_commands=args.allow_commands)
 
 
+def data_settings(args: Namespace) -> Settings:
+    return replace(
+        running_settings(args), data=args.data, preprocessing=args.preprocessing and args.preprocessing.lower()
+    )
+
+
 def settings_from(args: Namespace) -> Settings:
     """The flags that the checking commands share."""
     if args.no_devices and args.device:
@@ -20,7 +26,7 @@ def settings_from(args: Namespace) -> Settings:
     if args.no_devices and args.accelerator:
         raise UsageError("--accelerator runs on devices, which --no-devices turns off: give one of them")
     return replace(
-        running_settings(args),
+        data_settings(args),
         devices=() if args.no_devices else args.device and tuple(dict.fromkeys(args.device)),
         poll=args.poll,
         probes=False if args.no_probes else None,

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from paritop_tui.dashboard.actions import appearance, checks, exports, history, layers, models, panels, targets
+from paritop_tui.dashboard.actions import appearance, checks, data, exports, history, layers, models, panels, targets
 from paritop_tui.dashboard.key import KeyAction
 from paritop_tui.dashboard.panels.layout import PanelId
 
@@ -17,6 +17,7 @@ GROUPS = {
             "plus,equals_sign", "More samples", "Double the number of samples", partial(checks.scale_samples, factor=2)
         ),
         KeyAction("minus", "Fewer samples", "Halve the number of samples", partial(checks.scale_samples, factor=0.5)),
+        KeyAction("D", "Data", "Choose real data, and judge by the task", data.choose_data),
         KeyAction("t", "Targets", "Switch targets and devices on or off, and add accelerators", targets.choose),
         KeyAction("c", "Convert", "Run the selected model's converter", checks.convert, "folder"),
         KeyAction("a", "Approve", "Review and approve .pt2 files and commands", checks.approve),
@@ -38,6 +39,8 @@ GROUPS = {
     ),
     "Compare": (
         KeyAction("v", "Pictures", "Plot the errors of the selected cell or layer", exports.pictures),
+        KeyAction("x", "Changed", "Browse the samples whose answers changed, worst first", data.browse_changes),
+        KeyAction("A", "Advise", "Work out which operators to keep in float", data.advise),
         KeyAction("N", "Note", "Put a note on the latest save, or the selected one", history.annotate),
         KeyAction("B", "Baseline", "Make that save the baseline, or end that", history.toggle_baseline),
         KeyAction("space", "Pin", "Pin or unpin the selected layer, or the selected save", panels.pin),
@@ -73,7 +76,7 @@ KEYS = {key.name: key for group in GROUPS.values() for key in group}
 NAMES = {name for key in KEYS.values() for name in key.keys.split(",")}
 
 _HINTS = {
-    PanelId.MODELS: "b r c right_square_bracket d v slash N B t p colon e s m z",
+    PanelId.MODELS: "b r c right_square_bracket d v slash D x A N B t p colon e s m z",
     PanelId.LAYERS: "d o slash space s v w z escape colon",
     PanelId.HISTORY: "N B z escape colon",
 }

@@ -1,6 +1,7 @@
 """Getting a result's tensors from the engine, and reducing them off the event loop."""
 
 import asyncio
+from dataclasses import replace
 
 from paritop import Engine, ParitopError, Result, Verdict
 from paritop.history.changes import output_snr_db
@@ -28,7 +29,7 @@ def sample_count(result: Result) -> int:
 
 def sample_name(result: Result, sample: int) -> str:
     is_probe = result.failing_input and sample == result.samples
-    return result.failing_input.description if result.failing_input and is_probe else f"sample {sample}"
+    return result.failing_input.description if result.failing_input and is_probe else result.sample_name(sample)
 
 
 class FigureLoader:
@@ -48,10 +49,13 @@ class FigureLoader:
             self._kept = sample, values
         metrics = None if self._layer else self._result.outputs[position].metrics
         class_scores = metrics is not None and metrics.top1 is not None
-        return await asyncio.to_thread(summarise, self._kept[1].tensors[position], class_scores)
+        figures = await asyncio.to_thread(summarise, self._kept[1].tensors[position], class_scores)
+        # The verdict leaves padding out, and holds a faint sample's error against a typical sample's signal.
+        judged = None if self._layer or figures.broken else self._result.outputs[position].snr_of_samples.get(sample)
+        return figures if judged is None else replace(figures, snr_db=judged)
 
     async def telling_sample(self, position: int) -> int:
-        """The sample with this output's largest error, or an early one with its NaN, which has no size.
+        """The sample on which this output agrees least, or an early one with its NaN, which has no size.
 
         A probe that the pair fails on goes before all of them.
         """
@@ -63,7 +67,8 @@ class FigureLoader:
             for sample in range(min(self._result.samples, _SEARCHED_SAMPLES)):
                 if (await outputs.figures(sample, position)).broken:
                     return sample
-        return output.metrics.worst.sample if output.metrics and output.metrics.worst else 0
+        figures = output.snr_of_samples
+        return min(figures, key=figures.__getitem__, default=0)
 
 
 def _basis(result: Result) -> object:

@@ -5,12 +5,16 @@ import math
 from rich.filesize import decimal
 
 from paritop.events import Stage
-from paritop.frontend import show_db
+from paritop.frontend import show_db, show_share
 from paritop.results import Result
 
 
 def decibels(value: float | None) -> str:
     return "n/a" if value is None or math.isnan(value) else show_db(value)
+
+
+def share(value: float | None) -> str:
+    return "n/a" if value is None else show_share(value)
 
 
 def size(result: Result) -> str:

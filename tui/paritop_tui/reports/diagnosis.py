@@ -1,5 +1,6 @@
 """The sentences that the terminal and every report share. All of them are printable."""
 
+import re
 from collections.abc import Iterator
 
 from rich.text import Text
@@ -7,10 +8,12 @@ from rich.text import Text
 from paritop.results import Divergence, Layer, Result
 from paritop_tui.formatting.faults import doubt_about, place_of
 from paritop_tui.formatting.tally import untested
+from paritop_tui.formatting.task import task_rows, what_was_fed
 from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import decibels
 
 LABEL_WIDTH = 10
+_MATTERS = re.compile(r"layer|paritop\.toml|made them up", re.IGNORECASE)
 EMPHASISED = ("at fault", "cause")
 
 
@@ -20,6 +23,9 @@ def culprit(divergence: Divergence) -> str:
 
 def explanation(result: Result) -> Iterator[tuple[str, str]]:
     """What a verdict rests on, and what the layers showed, as labels and sentences."""
+    if fed := what_was_fed(result):
+        yield "fed", fed
+    yield from task_rows(result)
     if result.failing_input:
         yield "input", printable(result.failing_input.description)
     yield from (("untested", printable(each)) for each in untested(result))
@@ -40,9 +46,10 @@ def explanation(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def diagnosis(result: Result) -> Iterator[Text]:
-    """The explanation as aligned lines. A pass keeps its notes to itself, unless they are about its layers."""
+    """The explanation as aligned lines. A pass on generated inputs keeps most of its notes to itself."""
     rows = list(explanation(result))
-    rows += [("note", printable(note)) for note in result.notes if not result.passed or "layer" in note.lower()]
+    is_quiet = result.passed and not result.sample_names
+    rows += [("note", printable(note)) for note in result.notes if not is_quiet or _MATTERS.search(note)]
     for label, sentence in rows:
         style = "bold" if label in EMPHASISED else "muted" if label in ("note", "assumes") else ""
         yield Text.assemble((label.ljust(LABEL_WIDTH), "muted"), (sentence, style))

@@ -13,7 +13,7 @@ from paritop.frontend import show_shape
 from paritop.results import Reason
 from paritop_tui.figures import charts, fetch
 from paritop_tui.figures.summary import TensorFigures
-from paritop_tui.formatting import tally, text, units
+from paritop_tui.formatting import tally, task, text, units
 from paritop_tui.reports import diagnosis, svg
 from paritop_tui.reports.summary import ReportSummary, worst_first
 
@@ -24,7 +24,7 @@ _FULL_BAR_DB = 140
 
 class PlotSection(NamedTuple):
     title: str
-    sample: int
+    sample: str
     figures: TensorFigures | None
     problem: str = ""
 
@@ -34,7 +34,7 @@ async def render(engine: Engine, report: Report) -> str:
     plotted = [result for result in results if result.outputs and result.samples]
     pictures = {result.cell: await _pictures(engine, result) for result in plotted[:PLOTTED_RESULTS]}
     for result in plotted[PLOTTED_RESULTS:]:
-        pictures[result.cell] = [PlotSection("Plots", 0, None, f"Only the {PLOTTED_RESULTS} worst results have them")]
+        pictures[result.cell] = [PlotSection("Plots", "", None, f"Only the {PLOTTED_RESULTS} worst results have them")]
     return await asyncio.to_thread(
         lambda: (
             _environment()
@@ -63,13 +63,15 @@ async def _pictures(engine: Engine, result: Result) -> list[PlotSection]:
     try:
         sample = await outputs.telling_sample(positions[0])
     except ParitopError as problem:
-        return [PlotSection("Plots", 0, None, problem.message)]
+        return [PlotSection("Plots", "", None, problem.message)]
     pictures = []
     for title, source, position in subjects:
         try:
-            pictures.append(PlotSection(title, sample, await source.figures(sample, position)))
+            pictures.append(
+                PlotSection(title, fetch.sample_name(result, sample), await source.figures(sample, position))
+            )
         except ParitopError as problem:
-            pictures.append(PlotSection(title, sample, None, problem.message))
+            pictures.append(PlotSection(title, "", None, problem.message))
     return pictures
 
 
@@ -95,7 +97,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         charts=charts, svg=svg, units=units, diagnosis=diagnosis, verdict_word=tally.verdict_word
     )
-    environment.globals.update(Reason=Reason, Verdict=Verdict)
+    environment.globals.update(Reason=Reason, Verdict=Verdict, worst_changes=task.worst_first)
     environment.filters.update(
         db=units.decibels,
         number=lambda value, digits=3: "n/a" if value is None else charts.number(value, digits),

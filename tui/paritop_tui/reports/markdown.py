@@ -15,7 +15,7 @@ _PART_LIMIT = 15_000
 """Characters for each of four parts. GitHub takes 65,536 in a comment."""
 _WIDTH = 100
 _SIGNS = {"pass": "✅", "fail": "❌", "error": "⚠️", "inconclusive": "⚠️", "skipped": "➖", "muted": ""}
-_HEAD = "| Verdict | Conversion | Source | Target | Precision | Worst output | Latency | Size |\n"
+_HEAD = "| Verdict | Conversion | Source | Target | Precision | Figure | Latency | Size |\n"
 _RULE = "| --- | --- | --- | --- | --- | ---: | ---: | ---: |\n"
 
 
@@ -28,7 +28,7 @@ def render(report: Report) -> str:
     parts = [
         f"## {_SIGNS[outcome.word.style]} paritop {outcome.summary}\n",
         _limited(remarks) or ("As in the baseline.\n" if outcome.baseline is not None else ""),
-        _HEAD + _RULE + _limited(map(_row, results)) if results else "",
+        _HEAD + _RULE + _limited(_row(each, outcome) for each in results) if results else "",
         outcome.footnote and f"\\{outcome.footnote}\n",
         _limited(filter(None, map(_section, results))).rstrip("\n") + "\n",
     ]
@@ -38,9 +38,11 @@ def render(report: Report) -> str:
     return "\n".join(part for part in parts if part.strip())
 
 
-def _row(result: Result) -> str:
+def _row(result: Result, outcome: ReportSummary) -> str:
     names = model_name(result.converted), model_name(result.source), result.cell.target, result.precision or ""
     verdict = _SIGNS[result.verdict] + "&nbsp;" + verdict_word(result).replace("*", "\\*")
+    if result.cell in outcome.regressed and result.verdict is not Verdict.FAIL:
+        verdict = _SIGNS["fail"] + "&nbsp;regressed"
     cells = [verdict, *map(_code, (*names, result.headline)), latency(result), size(result)]
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
 
@@ -49,7 +51,7 @@ def _section(result: Result) -> str:
     lines = [line.plain for line in diagnosis(result)]
     if result.verdict not in (Verdict.PASS, Verdict.SKIPPED):
         lines.insert(0, result.verdict.value.ljust(LABEL_WIDTH - 1) + " " + printable(result.message))
-    if not lines:
+    if len(lines) <= result.passed and not result.data:  # The table says all but what was fed.
         return ""
     text = "\n".join(_wrapped(lines))
     fence = _fence(text, 3)

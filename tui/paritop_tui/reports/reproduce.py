@@ -21,8 +21,11 @@ def command(engine: Engine, result: Result) -> str:
         if (column := target.removeprefix(f"{result.device}/")) in ACCELERATORS:
             options.append(("--accelerator", column))
     options.append(("--seed", str(result.seed)))
-    if result.samples:
-        options.append(("--samples", str(result.samples)))
+    if result.samples and (engine.settings.samples or not result.data):
+        options.append(("--samples", str(engine.settings.samples if result.data else result.samples)))
+    if engine.data is not None:
+        options.append(("--data", os.path.abspath(engine.data)))  # noqa: PTH100
+    options += [("--preprocessing", preset) for preset in filter(None, [engine.settings.preprocessing])]
     options += [("--layer", layer.source) for layer in result.layers if layer.pinned]
     # Apart from its flag, a value that starts with a dash would be taken for another flag.
     flags = (f"{flag}{'=' if value.startswith('-') else ' '}{_quote(value)}" for flag, value in options)

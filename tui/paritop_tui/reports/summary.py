@@ -1,11 +1,11 @@
 """What a whole run comes to. Every report starts from this, so none is greener than the exit status."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 from paritop.history.baseline import BaselineDifference, BaselineReport
-from paritop.results import Report, Result, Verdict
+from paritop.results import Cell, Report, Result, Verdict
 from paritop_tui.formatting.tally import STARRED, WORST_FIRST, StyledPhrase, VerdictTally
 from paritop_tui.formatting.text import count, printable
 
@@ -34,17 +34,19 @@ class ReportSummary:
     baseline: list[ReportRemark] | None
     """None without a baseline."""
     footnote: str
+    regressed: Collection[Cell] = ()
 
     @classmethod
     def of(cls, report: Report) -> Self:
         tally = VerdictTally.of(report.results, unpaired=len(report.unpaired))
         counts, baseline = tally.counts() or [StyledPhrase("no models found", "")], None
+        regressed: Collection[Cell] = ()
         if isinstance(report, BaselineReport):
             baseline = [_difference(each) for each in sorted(report.differences, key=lambda each: not each.regression)]
-            if regressions := sum(each.regression for each in report.differences):
+            if regressions := len(regressed := report.regressed_cells):
                 counts.insert(0, StyledPhrase(count(regressions, "regression"), "fail"))
         footnote = f"* {STARRED}" if tally.starred else ""
-        return cls(_WORDS[report.exit_status], counts, list(_gaps(report)), baseline, footnote)
+        return cls(_WORDS[report.exit_status], counts, list(_gaps(report)), baseline, footnote, regressed)
 
     @property
     def remarks(self) -> list[ReportRemark]:

@@ -15,11 +15,16 @@ from paritop_tui.reports.diagnosis import diagnosis
 from paritop_tui.reports.summary import ReportSummary
 
 DETAIL_LINES = 8
+_HEADINGS = ("verdict", "figure", "latency", "precision", "target")
 
 
 def report_lines(report: Report) -> Iterator[Text]:
     results = sorted(report.results, key=lambda result: (result.source, result.converted))
     widths = [max(map(cell_len, column)) for column in zip(*map(_columns, results), strict=True)]
+    widths = [width and max(width, len(title)) for width, title in zip(widths, _HEADINGS, strict=False)]
+    if results:
+        titles = (title.ljust(width) for title, width in zip(_HEADINGS, widths, strict=True) if width)
+        yield Text("  ".join(["", *titles, "conversion"]), "muted")
     for source, group in groupby(results, lambda result: result.source):
         yield Text(printable(model_name(source)), "bold")
         for result in group:

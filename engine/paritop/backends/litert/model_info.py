@@ -1,5 +1,7 @@
 """Reading a TFLite file's interface and precision."""
 
+import json
+import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +25,7 @@ from paritop.backends.shared.hint_nodes import SMALL_CONSTANT, HintNode, HintRol
 from paritop.backends.shared.interface_hints import HintGraph
 from paritop.backends.shared.operator_families import family_of
 from paritop.core.graph import OpFamily
-from paritop.core.model import ModelInfo, Precision, Signature
+from paritop.core.model import USAGE_KEYS, ModelInfo, Precision, Signature
 from paritop.core.tensors import Array, QuantizationGrid, TensorSpec
 
 _MOVES = {"BROADCAST_TO", "CAST", "EXPAND_DIMS", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE", "UNPACK"}
@@ -39,10 +41,21 @@ def describe(path: Path) -> ModelInfo:
             signatures=tuple(graphs[entry.subgraph].signature(name, entry) for name, entry in file.entries.items()),
             precision=max((graph.precision() for graph in graphs), key=lambda precision: precision.coarseness),
             made_from=_made_from(file.model.Description() or b"", graphs[0].tensors),
+            metadata=_usage(path),
             stateful="VAR_HANDLE" in file.ops or any(one.IsVariable() for graph in graphs for one in graph.tensors),
             runtime="tensorflow" if file.flex_ops else "",
             fingerprints=fingerprints.fingerprints(kernel for graph in graphs for kernel in graph.float_kernels()),
         )
+
+
+def _usage(path: Path) -> tuple[tuple[str, str], ...]:
+    """Ultralytics appends a zip archive to the file."""
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open("metadata.json") as file:
+            recorded = json.loads(file.read(1 << 20))
+        return tuple((key, json.dumps(recorded[key])) for key in USAGE_KEYS)
+    except (zipfile.BadZipFile, KeyError, ValueError, TypeError, OSError):
+        return ()
 
 
 def _made_from(description: bytes, tensors: Sequence[Any]) -> tuple[str, ...]:

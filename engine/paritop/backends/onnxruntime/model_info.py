@@ -11,7 +11,7 @@ from paritop.backends.shared import fingerprints
 from paritop.backends.shared.graph_walk import ordered
 from paritop.backends.shared.hint_nodes import SMALL_CONSTANT, HintNode, HintRole
 from paritop.backends.shared.interface_hints import HintGraph
-from paritop.core.model import ModelInfo, Precision
+from paritop.core.model import USAGE_KEYS, ModelInfo, Precision
 from paritop.core.onnx_schema import schema, to_array
 from paritop.core.tensors import Array, QuantizationGrid, TensorSpec
 from paritop.core.wire import ELEMENT_TYPES
@@ -49,9 +49,14 @@ def describe(path: Path) -> ModelInfo:
         signatures=(graph.signature("", inputs, list(outputs.items())),),
         precision=_precision(model, nodes, constants),
         made_from=_PRODUCERS.get(model.producer_name, ()),
+        metadata=_usage({entry.key: entry.value for entry in model.metadata_props}),
         companions=tuple(sorted(external)),
         fingerprints=fingerprints.fingerprints(map(to_array, filter(_is_float_kernel, constants.tensors.values()))),
     )
+
+
+def _usage(recorded: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    return tuple((key, recorded[key]) for key in USAGE_KEYS) if recorded.keys() >= {*USAGE_KEYS} else ()
 
 
 class _Constants:

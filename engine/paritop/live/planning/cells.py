@@ -19,7 +19,7 @@ from paritop.errors import (
 )
 from paritop.events import Stage
 from paritop.formats.registry import near_miss_problem
-from paritop.live.planning.controls import Controls
+from paritop.live.planning.controls import Controls, data_name
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.planning.rows import Row
 from paritop.live.planning.survey import script_of
@@ -95,6 +95,8 @@ class CellPlanner:
             not entry.content for entry in self.folder.catalog.entries.values()
         ):
             return Stage.QUEUED  # A glob that is about to match.
+        if options.data is None and self.controls.settings.data is not None:
+            return Stage.QUEUED  # It has just been chosen, and is about to be scanned.
         if row.recording and pair.source == pair.converted:
             raise ModelError(f"paritop.toml names no model for the recording {pair.source}. Add `converted`")
         source: Source = row.recording or function or self._model(pair.source)
@@ -143,7 +145,15 @@ class CellPlanner:
         rule, levels = row.rule, (self.controls.settings, row.rule, self.folder.config)
         patterns = [each.files or each.images for level in (rule, shared) for each in level.inputs.values()]
         pins = tuple(dict.fromkeys((*rule.layers, *self.controls.settings.layers, *self.controls.pins.get(pair, ()))))
+        found, settings = self.folder.survey, self.controls.settings
+        data = found.data.get(data_name(settings) or rule.data or shared.data)
+        places = [found.models[name].path.parent if name in found.models else self.folder.path for name in pair]
+        beside = {path.name: (path, seen) for place in places[::-1] for path, seen in found.model_files.get(place, ())}
         return CheckOptions(
+            data=data,
+            model_files=tuple(beside.values()) if data else (),
+            preprocessing=settings.preprocessing,
+            notes=self.folder.notes,
             pins=pins if pins or pair in self.controls.pins else None,
             rule=rule,
             shared=shared,

@@ -1,10 +1,15 @@
 """What the user has set while the engine runs."""
 
+import os
 from dataclasses import dataclass, field
 
 from paritop.config.schema import Config
 from paritop.results import Pair
 from paritop.settings import Settings
+
+
+def data_name(settings: Settings) -> str:
+    return "" if settings.data is None else os.path.abspath(settings.data)  # noqa: PTH100
 
 
 @dataclass

@@ -11,10 +11,12 @@ from paritop.core.paths import FileStamp, stamp
 from paritop.errors import UsageError
 from paritop.events import Activity
 from paritop.formats.registry import may_belong_to_model, near_miss_of
+from paritop.live.planning.controls import data_name
 from paritop.live.planning.rows import Plan, plan, reapply
 from paritop.live.planning.survey import Survey, script_of, survey
 from paritop.runners.approvals import Approvals
 from paritop.runners.workers import HostWorkers
+from paritop.settings import Settings
 from paritop.workspace.catalog import ModelCatalog
 from paritop.workspace.scan import ListingCache
 from paritop.workspace.snapshots import SnapshotStore
@@ -29,6 +31,8 @@ class ModelsFolder:
         self.path, self.fixed = path, fixed is not None
         self.config = fixed or load.load(path)
         self.config_problem = ""
+        self.notes: tuple[str, ...] = ()
+        """For every result."""
         self.survey = Survey()
         self.plan = Plan()
         self.unread: tuple[str, ...] = ()
@@ -70,7 +74,7 @@ class ModelsFolder:
             or path.name == load.FILE_NAME
             or path in self.catalog.stamps
             or path.suffix.lower() == ".npy"
-            or bool(self.survey.files)
+            or bool(self.survey.files or self.survey.data)
             or any(claim.recording or not claim.converted for claim in self.survey.claims)
         )
 
@@ -91,10 +95,10 @@ class ModelsFolder:
             return Activity(f"The last good configuration stays in use. {self.config_problem}", warning=True)
         return Activity(f"{load.FILE_NAME} changed") if self.config != before else None
 
-    async def scan(self, trust_folder_times: bool = True) -> None:
+    async def scan(self, settings: Settings, trust_folder_times: bool = True) -> None:
         """Find the models, and start reading those that changed."""
         listings = self._listings if trust_folder_times else None
-        found = await asyncio.to_thread(survey, self.path, self.config, not self.fixed, listings)
+        found = await asyncio.to_thread(survey, self.path, self.config, not self.fixed, listings, data_name(settings))
         self._partly_watched |= bool(found.unreadable)  # Such a folder gets no watch, even once it can be read.
         self.survey, self._distant = found, found.distant_stamps(self.path)
         await self.catalog.refresh(found.models)

@@ -14,11 +14,15 @@ from paritop.config.load import ignore_spec
 from paritop.config.schema import FUNCTION, Config, PairRule
 from paritop.core.model import UserPython
 from paritop.core.paths import FileStamp, StampedFiles, expand_glob, is_skipped, natural_order, stamp, tidy_name
+from paritop.data.data_set import DataFiles
+from paritop.data.model_card import files_beside
 from paritop.inputs import images
 from paritop.inputs.recording import Recording, find_recording
 from paritop.live.converters import Conversion
 from paritop.live.planning.conversions import conversion, fill
 from paritop.workspace.scan import ListingCache, ModelFiles, find_models, identify
+
+_POLLED_DATA_FILES = 200
 
 
 @dataclass(frozen=True)
@@ -48,12 +52,18 @@ class Survey:
     conversions: list[Conversion] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     near_misses: list[str] = field(default_factory=list)
+    data: dict[str, DataFiles] = field(default_factory=dict)
+    """By each `data` of paritop.toml, and by that of the command line."""
+    model_files: dict[Path, StampedFiles] = field(default_factory=dict)
+    """If there is data: for each folder with a model, the files that say how it is fed."""
 
     def distant_stamps(self, folder: Path) -> dict[Path, FileStamp | None]:
         """Files whose changes no event reports, because they are outside the folder or hidden in it."""
         recordings = [claim.recording for claim in self.claims if claim.recording]
         parts = [(part.path, part.stamp) for each in recordings for sample in each.samples for part in sample]
         every = [*parts, *(entry for files in self.files.values() for entry in files)]
+        every += [entry for each in self.data.values() for entry in each.files[:_POLLED_DATA_FILES]]
+        every += [entry for files in self.model_files.values() for entry in files]
         return {
             path: seen
             for path, seen in every
@@ -61,8 +71,8 @@ class Survey:
         }
 
 
-def survey(folder: Path, config: Config, search: bool, known: ListingCache | None = None) -> Survey:
-    """Without `search`, only what `config` names is looked at."""
+def survey(folder: Path, config: Config, search: bool, known: ListingCache | None = None, data: str = "") -> Survey:
+    """Without `search`, only what `config` names is looked at. `data` is that of the command line."""
     found, ignored = Survey(), ignore_spec(config.ignore)
     if search:
         listing = find_models(folder, ignored.match_file, {} if known is None else known)
@@ -91,6 +101,10 @@ def survey(folder: Path, config: Config, search: bool, known: ListingCache | Non
             if rule.convert and (claim.source in found.models or claim.recording or script_of(claim.source)):
                 conversions[claim.source, claim.output] = _conversion(claim, found)  # A later rule wins.
     found.conversions = list(conversions.values())
+    for name in filter(None, [data] if data else {level.data for level in (config, *config.pair)}):
+        found.data[name] = _data_files(folder, name)
+    for place in {folder, *(model.path.parent for model in found.models.values())} if found.data else ():
+        found.model_files[place] = files_beside([place])
     pythons = {name: c.rule.python for c in found.claims if c.rule.python for name in (c.source, *c.converted)}
     for name, model in found.models.items():
         if model.kind.runs_on[0].takes_users_python and (python := pythons.get(name, config.python)):
@@ -112,7 +126,14 @@ def _files(folder: Path, pattern: str, suffixes: tuple[str, ...]) -> StampedFile
     for path in (folder / name for name in expand_glob(folder, pattern)):
         inside = sorted(path.rglob("*"), key=natural_order) if path.is_dir() else []
         paths += [each for each in inside if not any(map(is_skipped, each.relative_to(path).parts))] or [path]
-    return tuple((path, seen) for path in paths if path.name.lower().endswith(suffixes) and (seen := stamp(path)))
+    return tuple(
+        (path, seen) for path in dict.fromkeys(paths) if path.name.lower().endswith(suffixes) and (seen := stamp(path))
+    )
+
+
+def _data_files(folder: Path, name: str) -> DataFiles:
+    path = Path(os.path.normpath(folder / name.replace("\\", "/")))
+    return DataFiles(path, tuple((Path(os.path.normpath(each)), seen) for each, seen in _files(folder, name, ("",))))
 
 
 def _stem(source: str) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from paritop.advice import adviser
 from paritop.checks.check import Check
 from paritop.checks.error_results import own_bug
 from paritop.checks.references import CheckResources
@@ -19,7 +20,7 @@ from paritop.layers.inspector import LayerInspector
 from paritop.live.planning.cells import CellPlan
 from paritop.live.scheduling.job import Job, Phase
 from paritop.live.scheduling.turns import Turns
-from paritop.results import HOST, Cell, Pair, Result
+from paritop.results import HOST, Advice, Cell, Pair, Result
 from paritop.targets.target import Target
 from paritop.values import Values
 from paritop.verdict.decision import failing_probe, is_settled, so_far
@@ -81,6 +82,14 @@ class Scheduler:
         if not (job.found and job.inspected and layer in job.found.matches):
             raise ParitopError(f"{layer} has no known counterpart in {cell.pair.converted}. Choose an aligned layer")
         return await self._inspector.values(job.inspected, job.found.matches[layer], which)
+
+    async def advise(self, cell: Cell, keep: int | None, report: adviser.Report) -> Advice:
+        job = self._jobs.get(Cell(cell.pair, HOST)) or self._jobs.get(cell)
+        if job is None or job.result is None or job.held or not job.check:
+            raise ParitopError(f"{cell.pair.converted} has no result with figures on the host. Wait for its check")
+        if found := job.result.first_divergence:
+            raise ParitopError(f"{found.node} is wrong, and no choice of operators mends that. Correct it first")
+        return await adviser.advise(job.check, self._inspector, keep, report)
 
     def force(self, cells: Iterable[Cell]) -> None:
         """Run these again at the next `update`, both sides, even if nothing changed or watching is paused."""

@@ -10,12 +10,9 @@ from paritop_tui.dashboard.text.cell_metrics import CELL_METRICS
 
 
 def next_failure(context: ActionContext, step: int) -> None:
-    """In reading order, and round again. A fault that the detail has just announced comes first."""
+    """In reading order, and round again."""
     matrix, failed = context.panels.matrix, context.board.counts.failed
-    cursor, announced = matrix.cursor, context.panels.detail.view.elsewhere
-    if (step > 0 and announced is not None and (place := cursor.place_of(announced.cell))) or (
-        place := next((place for place, cell in cursor.onward(step) if cell in failed), None) if failed else None
-    ):
+    if place := next((place for place, cell in matrix.cursor.onward(step) if cell in failed), None) if failed else None:
         matrix.choose(*place)
     else:
         raise UsageError("The filter hides every failure." if failed else "No check has failed.")

@@ -18,7 +18,7 @@ from paritop_tui.formatting.formats import formats_text
 from paritop_tui.formatting.tally import STARRED
 
 _LEGEND = (
-    ("pass", "pass", "Every output is within tolerance on every sample"),
+    ("pass", "pass", "It is faithful, and within its tolerance or its task's"),
     ("pass*", "pass", STARRED.capitalize()),
     ("fail", "fail", "An output differs, is missing, or is NaN or infinite"),
     ("inconclusive", "inconclusive", "It ran, but nothing was proved"),

@@ -80,7 +80,6 @@ class PanelArea(Container):
                 self.activate(place)
 
     def on_matrix_panel_cursor_moved(self) -> None:
-        self.board.unseen_fault = None
         self.sync()
         self.post_message(self.SelectionChanged())
 

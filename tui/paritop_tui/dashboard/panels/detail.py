@@ -8,10 +8,10 @@ from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
 from textual.binding import BindingType
 
-from paritop.results import Cell, Result, Unpaired
+from paritop.results import Cell, Unpaired
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.comparison import RunComparison
-from paritop_tui.dashboard.text.detail import describe_cell, describe_elsewhere, describe_unpaired
+from paritop_tui.dashboard.text.detail import describe_cell, describe_unpaired
 from paritop_tui.dashboard.widgets.line_panel import LinePanel
 from paritop_tui.dashboard.widgets.scroll_panel import SCROLL_KEYS
 from paritop_tui.formatting.blocks import SectionHeading
@@ -26,8 +26,6 @@ class DetailView:
     state: CellState | None = None
     printed: tuple[str, ...] = ()
     comparison: RunComparison | None = None
-    elsewhere: Result | None = None
-    """Another cell's fault, which the user has not yet seen."""
     chain: str = ""
     airy: bool = False
     """There is room for a blank line above each heading."""
@@ -39,8 +37,6 @@ class DetailView:
             yield part
 
     def _parts(self, width: int) -> Iterator[RenderableType]:
-        if self.elsewhere is not None:
-            yield from describe_elsewhere(self.elsewhere, width, airy=self.airy)
         if isinstance(self.selection, Unpaired):
             yield from describe_unpaired(self.selection)
         elif self.selection is not None and self.state is not None:

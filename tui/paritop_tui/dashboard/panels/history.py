@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from paritop.history.changes import Direction, SnrChange, compare_results
+from paritop.history.changes import Direction, compare_results, task_figures
 from paritop.results import Cell, Run
 from paritop_tui.dashboard.state.cell_state import CellState, same_save
 from paritop_tui.dashboard.text.cell import badge, mark
@@ -17,9 +17,10 @@ from paritop_tui.formatting.fit import as_lines, pad
 from paritop_tui.formatting.numbers import decibels
 from paritop_tui.formatting.snr import lowest_db, median_db
 from paritop_tui.formatting.text import count, printable
-from paritop_tui.formatting.units import latency, size
+from paritop_tui.formatting.units import latency, share, size
 
 _SYMBOL, _BADGE = 3, 9
+_AGREEMENT = "   same"
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,16 @@ class HistoryPanel(RowList):
         return self.view.state.baseline is not None and self.view.state.baseline.id == run.id
 
     def heading(self) -> Text:
-        figures = f"{'dB':>6}{'':6}{' median' * self._roomy}{'size':>9}{'latency':>8}"
+        figures = f"{'dB':>6}{'':6}{self._third_heading}{'size':>9}{'latency':>8}"
         return Text(f"   {'saved':<{self._time_width}}{'':{self._badge}}{figures}  note", "muted")
 
     def row(self, index: int) -> Text:
         """The newest save is grey unless it is the cell's current result."""
         run, before = self._runs[index], self._before(index)
         result, snr, median = run.result, lowest_db(run.result), median_db(run.result)
+        third = "" if median is None else decibels(median)
+        if self._third_heading == _AGREEMENT:
+            third = share(result.task.agreement) if result.task else ""
         changes = compare_results(before.result, result) if before else None
         verdict = badge(result) if self._badge > _SYMBOL else mark(result)
         current = self.view.state.current
@@ -84,7 +88,7 @@ class HistoryPanel(RowList):
             pad(verdict, self._badge),
             f"{'' if snr is None else decibels(snr):>6} ",
             pad(step(changes.lowest, changes.direction) if changes else Text(), 5),
-            f"{'' if median is None else decibels(median):>7}" * self._roomy,
+            f"{third:>7}" * bool(self._third_heading),
             (f"{size(result):>9}{latency(result):>8}  ", "muted"),
             printable(run.note),
         )
@@ -124,6 +128,11 @@ class HistoryPanel(RowList):
         return _BADGE if self._roomy else _SYMBOL
 
     @property
+    def _third_heading(self) -> str:
+        """With a task, better and worse go by that."""
+        return _AGREEMENT if any(run.result.task for run in self._runs) else " median" * self._roomy
+
+    @property
     def _roomy(self) -> bool:
         return self.width >= 74
 
@@ -135,8 +144,8 @@ def _best(runs: list[Run]) -> Run | None:
     """The closest to the source of the saves that had the newest one's inputs, among three or more that differ."""
     alike = (run for run in runs if compare_results(run.result, runs[0].result).same_inputs)
     ranked = sorted(
-        ((run.result.passed, snr, run) for run in alike if (snr := lowest_db(run.result)) is not None),
-        key=lambda entry: entry[:2],
+        (run for run in alike if lowest_db(run.result) is not None),
+        key=lambda run: (run.result.passed, *task_figures(run.result).values(), lowest_db(run.result)),
     )
-    ahead = len(ranked) > 2 and SnrChange("", ranked[0][1], ranked[-1][1]).direction is Direction.BETTER
-    return ranked[-1][2] if ahead else None
+    ahead = len(ranked) > 2 and compare_results(ranked[0].result, ranked[-1].result).direction is Direction.BETTER
+    return ranked[-1] if ahead else None

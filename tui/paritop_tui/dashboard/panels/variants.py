@@ -19,7 +19,7 @@ from paritop_tui.formatting.snr import lowest_db, snr_text
 from paritop_tui.formatting.units import latency, size
 
 _MARKS, _PRECISION, _FIGURE = 5, 7, 9
-_TITLES = "error", "size", "latency"
+_TITLES = "SNR", "size", "latency"
 
 
 @dataclass(frozen=True)

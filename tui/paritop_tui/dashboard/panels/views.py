@@ -11,17 +11,12 @@ from paritop_tui.dashboard.panels.variants import VariantsView
 from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.comparison import RunComparison
-from paritop_tui.formatting.faults import has_fault
 
 
 def detail_view(board: Board, selection: Cell | Unpaired | None, comparison: RunComparison | None) -> DetailView:
     state = board.cells.get(selection) if isinstance(selection, Cell) else None
     printed = tuple(board.converter_output.get(selection.pair.source, ())) if isinstance(selection, Cell) else ()
-    elsewhere = board.state(board.unseen_fault).current
-    # The selected cell's own trouble comes first.
-    own = state is not None and (state.failed or state.converting)
-    elsewhere = elsewhere if has_fault(elsewhere) and not own else None
-    return DetailView(selection, state, printed, comparison, elsewhere, _chain(board, state))
+    return DetailView(selection, state, printed, comparison, _chain(board, state))
 
 
 def _chain(board: Board, state: CellState | None) -> str:

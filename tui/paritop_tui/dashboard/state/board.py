@@ -60,8 +60,6 @@ class Board:
         """For each source, the end of what its last conversion printed."""
         self.pins: dict[Pair, dict[str, bool]] = {}
         """The pairs whose layers the user has asked for, and the tensors that they have pinned or unpinned."""
-        self.unseen_fault: Cell | None = None
-        """The latest fault, if it was found since the selection last moved."""
         self.history_problem = ""
         self.turns = 0
         """How many times a verdict has changed."""
@@ -206,4 +204,3 @@ class Board:
         if line and (result.cell.target == HOST or host is None or fault_line(host) != line):
             where = "" if result.cell.target == HOST else f" on {result.cell.target}"
             self.log.append(LogLine(datetime.now(), f"{basename(result.converted)}{where} · {line}", "fail"))
-            self.unseen_fault = result.cell

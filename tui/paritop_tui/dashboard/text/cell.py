@@ -5,7 +5,7 @@ from rich.text import Text
 from paritop.events import Pending, Stage
 from paritop.results import Result, Verdict
 from paritop_tui.dashboard.state.cell_state import CellState
-from paritop_tui.dashboard.text.cell_metrics import CELL_METRICS, DEFAULT_METRIC
+from paritop_tui.dashboard.text.cell_metrics import CELL_METRICS, DEFAULT_METRIC, JUDGED_METRICS
 from paritop_tui.dashboard.text.changes import arrow, step, trend_line
 from paritop_tui.formatting.fit import first_fitting, pad
 from paritop_tui.formatting.skips import skip_label
@@ -42,7 +42,7 @@ def cell_text(state: CellState, width: int, frame: int = 0, headline: str = DEFA
         assert result is not None
         if why := skip_label(result):
             return first_fitting([badge(result) + Text(f" {why}", "muted"), Text(f" - {why}", "muted")], width)
-        return _settled(state, result, figure(result), width)
+        return _settled(state, result, figure(result), width, headline in JUDGED_METRICS)
 
     if pending.stage == Stage.TESTING and pending.partial is not None:
         waiting = spinner + Text("layers", "pending")
@@ -61,9 +61,10 @@ def cell_text(state: CellState, width: int, frame: int = 0, headline: str = DEFA
     return first_fitting([bar + " " + so_far, bar, progress], width)
 
 
-def _settled(state: CellState, result: Result, figure: str, width: int) -> Text:
+def _settled(state: CellState, result: Result, figure: str, width: int, shows_trend: bool) -> Text:
     """Each part has its place for a given width, so that a column reads as a table."""
-    trend = state.trend
+    trend = state.trend if shows_trend else None
+    in_decibels = trend and not (result.task and result.task.agreement is not None)
     turn = Text(" ") + (arrow(trend.direction) if trend else " ")
     if width < PLAIN:
         words = pad(Text(f"{figure or result.verdict:>8}"), width - 5)
@@ -73,7 +74,11 @@ def _settled(state: CellState, result: Result, figure: str, width: int) -> Text:
     line = badge(result) + f"{figure:>9}"
     if not result.outputs or line.cell_len + turn.cell_len > PLAIN:
         return first_fitting([badge(result) + f" {figure}".rstrip() + turn, badge(result) + turn], width)
-    line += pad(Text(" ") + step(trend.lowest, trend.direction) if trend else turn, 6) if width >= AMPLE else turn
+    line += (
+        pad(Text(" ") + step(trend.lowest, trend.direction) if trend and in_decibels else turn, 6)
+        if width >= AMPLE
+        else turn
+    )
     if width >= TIMED:
         line.append(f"{latency(result):>8}", "muted")
     if width >= FULL and state.earlier:

@@ -6,7 +6,7 @@ from functools import partial
 from paritop.results import Result
 from paritop_tui.formatting.snr import median_db, snr_text
 from paritop_tui.formatting.text import printable
-from paritop_tui.formatting.units import latency, size
+from paritop_tui.formatting.units import latency, share, size
 
 
 def _worst(result: Result, metric: str, pick: Callable[[list[float]], float], form: str) -> str:
@@ -19,6 +19,8 @@ DEFAULT_METRIC = "deciding figure"
 CELL_METRICS: dict[str, Callable[[Result], str]] = {
     DEFAULT_METRIC: lambda result: printable(result.headline),
     "SNR": snr_text,
+    "task agreement": lambda result: share(result.task.agreement) if result.task else "n/a" * bool(result.outputs),
+    "task score": lambda result: share(result.task.converted_score) if result.task else "n/a" * bool(result.outputs),
     "median SNR": partial(snr_text, figure=median_db),
     "max abs": partial(_worst, metric="max_abs", pick=max, form=".3g"),
     "RMSE": partial(_worst, metric="rmse", pick=max, form=".3g"),
@@ -27,3 +29,5 @@ CELL_METRICS: dict[str, Callable[[Result], str]] = {
     "latency": latency,
     "size": size,
 }
+JUDGED_METRICS = (DEFAULT_METRIC, "SNR")
+"""Those beside which the arrow for better or worse belongs."""

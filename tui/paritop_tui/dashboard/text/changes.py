@@ -7,7 +7,7 @@ from datetime import date, datetime
 from rich.console import RenderableType
 from rich.text import Text
 
-from paritop.history.changes import CEILING_DB, Direction, SnrChange
+from paritop.history.changes import CEILING_DB, Direction, SnrChange, task_figures
 from paritop.results import Result, Run
 from paritop_tui.dashboard.state.cell_state import CellState, of_outputs
 from paritop_tui.dashboard.state.comparison import LayerChanges, RunComparison
@@ -15,6 +15,7 @@ from paritop_tui.formatting.blocks import LABEL_WIDTH, beside, facts
 from paritop_tui.formatting.numbers import decibels, sparkline
 from paritop_tui.formatting.snr import lowest_db, median_db
 from paritop_tui.formatting.text import printable
+from paritop_tui.formatting.units import share
 
 _ARROWS = {Direction.BETTER: ("▲", "better"), Direction.WORSE: ("▼", "worse"), Direction.SAME: ("=", "muted")}
 _MIN_SPAN_DB = 6
@@ -80,10 +81,12 @@ def against(result: Result, run: Run, name: str) -> Iterator[RenderableType]:
     line.append(f" ({', '.join(filter(None, (when(run), printable(run.note))))})", "muted")
     if not changes.same_inputs and changes.lowest.delta_db is not None:
         line.append(", but on other inputs", "warning")
-    elif {changes.direction, median.direction} == {Direction.BETTER, Direction.WORSE}:
+    elif not result.task and {changes.direction, median.direction} == {Direction.BETTER, Direction.WORSE}:
         line.append(f", but the median sample is {median.direction}: try more samples, or real ones", "warning")
     yield beside(Text(f"{symbol} {changes.direction}".ljust(LABEL_WIDTH - 1), style), line)
+    before, after = task_figures(run.result), task_figures(result)
     yield facts(
+        task=", ".join(f"{name} {share(before[name])} → {share(after[name])}" for name in before if name in after),
         outputs=Text("\n").join(_movements(changes.outputs)),
         median=Text().join(_movements([median] * (median.delta_db is not None))),
     )
@@ -95,7 +98,7 @@ def _own_errors(changes: LayerChanges) -> RenderableType:
         lines.append(Text(f"and {more} more", "muted"))
     if lines and not changes.same_sample:
         lines.append(Text("but the layers ran on another sample", "warning"))
-    return facts(own_error=Text("\n").join(lines))
+    return facts(alone=Text("\n").join(lines))
 
 
 def _movements(changes: Iterable[SnrChange]) -> Iterator[Text]:

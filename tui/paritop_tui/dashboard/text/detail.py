@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from paritop.events import Pending, Stage
-from paritop.results import HOST, Cell, InputMatch, OutputResult, Result, Unpaired, Verdict
+from paritop.results import Cell, InputMatch, OutputResult, Result, Unpaired, Verdict
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.comparison import RunComparison
 from paritop_tui.dashboard.text.cell import SYMBOLS, badge, progress_bar
@@ -17,8 +17,9 @@ from paritop_tui.dashboard.text.metrics import metric_lines, worst_element
 from paritop_tui.formatting import numbers
 from paritop_tui.formatting.blocks import LABEL_WIDTH, SectionHeading, beside, facts
 from paritop_tui.formatting.faults import describe_fault, has_fault
-from paritop_tui.formatting.fit import elide, spread
+from paritop_tui.formatting.fit import spread
 from paritop_tui.formatting.tally import WORST_FIRST, untested, verdict_word
+from paritop_tui.formatting.task import task_rows, what_was_fed
 from paritop_tui.formatting.text import count, model_name, printable
 from paritop_tui.formatting.units import latency, size, stage_text
 
@@ -34,16 +35,6 @@ def describe_unpaired(model: Unpaired) -> Iterator[RenderableType]:
     yield Text.assemble((" not checked ", "tint.skipped"), " ", printable(model.reason))
     yield Text()
     yield facts(model=model.path)
-
-
-def describe_elsewhere(result: Result, width: int, *, airy: bool) -> Iterator[RenderableType]:
-    """The fault of a cell that is not the selected one, which follows under a heading."""
-    hint = Text("  ] selects it", "muted")
-    where = "" if result.cell.target == HOST else f" on {printable(result.cell.target)}"
-    name = elide(result.converted, max(width - badge(result).cell_len - len(where) - hint.cell_len - 1, 12))
-    yield spread(badge(result) + Text(f" {name}{where}", "bold"), hint, width)
-    yield from describe_fault(result, airy=airy)
-    yield SectionHeading("The selected cell")
 
 
 def describe_cell(
@@ -75,6 +66,7 @@ def describe_cell(
             yield facts(at_fault=Text("inspecting the layers…", "pending"))
         yield from describe_fault(result, airy=airy)
         yield facts(chain=chain)
+        yield from _task(result)
         if result.failing_input:
             yield facts(input=result.failing_input.description)
         if has_fault(result) and state.reference:
@@ -83,12 +75,20 @@ def describe_cell(
 
     if result is not None:
         age = "" if final else f" ({state.age})" if state.pending and result is state.result else " so far"
+        yield from _task(result) if not final else ()
         yield from _evidence(result, width, age)
     yield SectionHeading("Run")
     yield _run_facts(cell, result)
     if printed and not state.converting:
         yield SectionHeading("Converter output")
         yield Text("\n".join(map(printable, printed)), "muted", overflow="fold")
+
+
+def _task(result: Result) -> Iterator[RenderableType]:
+    yield facts(fed=what_was_fed(result) if result.data else "")
+    yield from (facts(**{label: sentence}) for label, sentence in task_rows(result))
+    if result.task and result.task.changed:
+        yield facts(**{"": Text("x browses them" + " · A says what to keep in float" * (not result.passed), "muted")})
 
 
 def _evidence(result: Result, width: int, age: str) -> Iterator[RenderableType]:
@@ -132,7 +132,7 @@ def _output(output: OutputResult, result: Result, width: int, *, final: bool) ->
     yield facts(
         problem=output.message if final and output.verdict is not Verdict.PASS and not said_above else "",
         by_sample=_drift(output, width),
-        worst=worst_element(output.metrics),
+        worst=worst_element(output.metrics, result.sample_name),
         tolerance=output.tolerance.description if output.tolerance else "",
         matched=output.match,
     )

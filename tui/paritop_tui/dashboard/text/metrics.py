@@ -1,6 +1,6 @@
 """The metrics of one output, as a grid of figures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.text import Text
 
@@ -26,10 +26,10 @@ def metric_lines(metrics: Metrics, width: int, label_width: int, style: str = ""
         yield line
 
 
-def worst_element(metrics: Metrics | None) -> str:
+def worst_element(metrics: Metrics | None, sample_name: Callable[[int], str]) -> str:
     if metrics is None or (worst := metrics.worst) is None:
         return ""
-    return f"{worst.converted:.8g} for {worst.source:.8g} at {list(worst.index)}, sample {worst.sample}"
+    return f"{worst.converted:.8g} for {worst.source:.8g} at {list(worst.index)}, {sample_name(worst.sample)}"
 
 
 def _figures(metrics: Metrics) -> Iterator[tuple[str, str, bool]]:

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from paritop.checks.branches import BranchCoverage
-from paritop.checks.probe_runs import ProbeOutcome, ProbeRunner
+from paritop.checks.probing.branches import BranchCoverage
+from paritop.checks.probing.probe_runs import ProbeOutcome, ProbeRunner
 from paritop.checks.runtime_errors import naming_model
 from paritop.core.model import Model, Precision
 from paritop.errors import RefusedError, RunnerLostError, UnavailableError

@@ -1,0 +1,173 @@
+"""From a finished check to the operators that are worth keeping in float."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from paritop.advice import hybrid, ranking
+from paritop.advice.candidates import Candidate, TrialSample, candidates, converted_names, float_outputs
+from paritop.checks.check import Check
+from paritop.checks.on_data.decoding import DecoderStream
+from paritop.checks.task_run import TaskRun
+from paritop.checks.tensor_mapping import TensorMapping
+from paritop.config.schema import TaskTolerance
+from paritop.core.layouts import move_between
+from paritop.core.model import Model
+from paritop.core.tensors import Tensors
+from paritop.errors import ParitopError
+from paritop.formats.description import KeptOperator
+from paritop.formats.registry import FORMATS
+from paritop.layers.align.alignment import LayerAlignment
+from paritop.layers.graph_index import GraphIndex
+from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.inspector import LayerInspector
+from paritop.layers.locate import aligned
+from paritop.metrics.decibels import decibels, power
+from paritop.results import Advice, AdvicePoint, OperatorCost
+from paritop.targets.host import HostTarget
+from paritop.verdict.task_rule import judge_task
+
+MAX_SAMPLES = 64
+_MAX_BYTES = 768 << 20
+_COUNTS = (1, 2, 4, 8, 16, 32)
+_NEAR_THE_BEST_DB = 1.0
+
+Report = Callable[[str, float], None]
+"""Tells the stage, and what share of it is done."""
+
+
+async def advise(check: Check, inspector: LayerInspector, keep: int | None, report: Report) -> Advice:
+    spec, base = check.check_spec, check.outputs.evidence.base
+    if not check.outputs.samples:
+        raise ParitopError(f"There is no advice, since nothing was compared: {base.message}", base.detail)
+    if not isinstance(spec.source, Model) or not isinstance(spec.target, HostTarget):
+        raise ParitopError("Advice needs the operators of a source model, on the host. Choose such a pair and target")
+    if doubt := check.outputs.evidence.data_doubt:
+        raise ParitopError(f"There is no advice on this data. {doubt}")
+    mapping = check.mappings[0]
+    report("aligning the operators", 0)
+    async with inspector.sides(spec, mapping, await mapping.sample(0)) as sides:
+        move = move_between(check.reference.channels_last, FORMATS[spec.converted.format].channels_last)
+        alignment = await aligned(*sides, mapping, check.precisions, move)
+        if not (found := candidates(alignment)) or not float_outputs(mapping):
+            raise ParitopError(f"No operator of {spec.converted.name} can be seen to round, so none is worth keeping")
+        samples = await _trial_samples(check, mapping, sides, alignment, found)
+        most = min(keep or _COUNTS[-1], len(found))
+        ranked = await ranking.rank(
+            alignment.source.graph, found, samples, float_outputs(mapping), 2 * (keep or 8),
+            lambda share: report("ranking the operators", share),
+        )  # fmt: skip
+        counts = sorted({0, most, *(count for count in _COUNTS if count < most)})
+        curve = await _Curve(check, mapping, alignment.source.graph, found, samples).measure(
+            ranked, counts, keep, report
+        )
+    chosen = curve[-1] if keep else _enough(curve)
+    kept = [each for each, _ in ranked[: chosen.kept]]
+    names = [KeptOperator(each.op.name, each.converted_op.name, each.converted_op.outputs[0]) for each in kept]
+    return Advice(
+        source=base.source,
+        converted=base.converted,
+        samples=len(samples),
+        on_real_data=mapping.user_inputs.is_real,
+        keep_float=tuple(each.op.name for each in kept),
+        operators=tuple(
+            OperatorCost(name=each.op.name, type=each.op.type, snr_db=snr, added_bytes=each.added_bytes)
+            for each, snr in ranked
+        ),
+        curve=tuple(curve),
+        settings=FORMATS[spec.converted.format].keep_in_float(names, spec.source.format),
+    )
+
+
+def _enough(curve: Sequence[AdvicePoint]) -> AdvicePoint:
+    """The first that passes its task, or else the first that comes near the best."""
+    best = max(point.snr_db for point in curve)
+    near = next(point for point in curve if point.snr_db >= best - _NEAR_THE_BEST_DB)
+    return next((point for point in curve if point.passes), near)
+
+
+async def _trial_samples(
+    check: Check,
+    mapping: TensorMapping,
+    sides: tuple[InspectedModel, InspectedModel],
+    alignment: LayerAlignment,
+    found: Sequence[Candidate],
+) -> list[TrialSample]:
+    """Spread over the check's own, and as many as there is memory for."""
+    names = [match.source for each in found for match in (each.result, *each.inputs)] + float_outputs(mapping)
+    names += [name for each in found for name in ranking.read_after(alignment.source.graph, each.result.source)]
+    numbers = sorted(
+        each.position for each in check.outputs.samples if not each.stress and each.mapping.source == mapping.source
+    )
+    sketches = alignment.source.sketches
+    size = 3 * 4 * sum(sketches[name].size for name in set(names) if name in sketches)
+    count = max(min(len(numbers), MAX_SAMPLES, _MAX_BYTES // size), 1)
+    samples = []
+    for at in np.linspace(0, len(numbers) - 1, count).round().astype(int):
+        sample = await mapping.sample(numbers[at])
+        source, converted = sides[0].on(sample.source), sides[1].on(sample.converted)
+        samples.append(TrialSample(sample, source, converted, await source.compute(list(dict.fromkeys(names)), {})))
+    return samples
+
+
+@dataclass(frozen=True)
+class _Curve:
+    check: Check
+    mapping: TensorMapping
+    graph: GraphIndex
+    found: Sequence[Candidate]
+    samples: Sequence[TrialSample]
+
+    async def measure(
+        self, ranked: Sequence[tuple[Candidate, float]], counts: Sequence[int], keep: int | None, report: Report
+    ) -> list[AdvicePoint]:
+        """Unless a number was asked for, it ends one point after the first that passes."""
+        outputs = [each for each in self.mapping.output_mappings if each.source.name in float_outputs(self.mapping)]
+        ends = [each.converted.name for each in outputs if each.converted]
+        names = [*converted_names([each for each, _ in ranked[: counts[-1]]]), *ends]
+        starts = [await each.converted.compute(list(dict.fromkeys(names)), {}) for each in self.samples]
+        points: list[AdvicePoint] = []
+        for count in counts:
+            if not keep and any(point.passes for point in points[:-1]):
+                break
+            report(f"running it with {count} in float", 0)
+            best = [each for each, _ in ranked[:count]]
+            kept = [each for each in self.found if each in best]
+            chain = hybrid.longest_chain(self.graph, kept)
+            runs = [
+                await hybrid.run_hybrid(*each, kept, chain, ends) for each in zip(self.samples, starts, strict=True)
+            ]
+            actual = [
+                {o.source.name: o.align((sample.tensors, run)) for o in outputs}
+                for sample, run in zip(self.samples, runs, strict=True)
+            ]
+            points.append(
+                await self._point(kept, [{n: v for n, v in each.items() if v is not None} for each in actual])
+            )
+        return points
+
+    async def _point(self, kept: Sequence[Candidate], actual: Sequence[Tensors]) -> AdvicePoint:
+        check, stream, options = self.check, self.mapping.user_inputs.stream, self.check.check_spec.options
+        signal = noise = 0.0
+        has_task = stream is not None and not isinstance(stream, DecoderStream)
+        task = (
+            TaskRun(self.mapping, stream, options, check.precisions.coarsest, check.reference.channels_last)
+            if stream
+            else None
+        )
+        for sample, values in zip(self.samples, actual, strict=True):
+            expected = {name: sample.tensors[name] for name in float_outputs(self.mapping)}
+            with np.errstate(all="ignore"):
+                signal += sum(power(np.nan_to_num(expected[name], posinf=0, neginf=0)) for name in values)
+                noise += sum(power(np.nan_to_num(expected[name] - values[name])) for name in values)
+            if task and has_task:
+                await task.score(sample.sample, expected, values)
+        size = check.check_spec.converted.size + sum(each.added_bytes for each in kept)
+        point = AdvicePoint(kept=len(kept), size_bytes=size, snr_db=decibels(signal, noise))
+        if not (found := task.evidence() if task and has_task else None) or found.result.agreement is None:
+            return point
+        outcome = judge_task(found.result, options.task_tolerance(check.precisions.coarsest) or TaskTolerance())
+        return replace(
+            point, agreement=found.result.agreement, score=found.result.converted_score, passes=outcome.passed
+        )

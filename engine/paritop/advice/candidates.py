@@ -1,0 +1,86 @@
+"""The operators that could be kept in float, and the samples that they are tried on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from paritop.checks.tensor_mapping import TensorMapping
+from paritop.core.graph import FloatType, Op
+from paritop.core.tensors import Array, Tensors
+from paritop.inputs.samples import Sample
+from paritop.layers.align.alignment import LayerAlignment, TensorMatch
+from paritop.layers.blame import main_op
+from paritop.layers.graph_index import INERT
+from paritop.layers.inspected_model import InspectedModel
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A stretch of the conversion that rounds, with the source's operator that it stands for."""
+
+    op: Op
+    converted_op: Op
+    result: TensorMatch
+    inputs: Sequence[TensorMatch]
+    added_bytes: int
+    """By how much the file grows if its weights are stored as fp32."""
+
+
+def candidates(alignment: LayerAlignment) -> list[Candidate]:
+    """In the order in which they run."""
+    found, graph = [], alignment.converted.graph
+    for match in (each for each in alignment.in_order() if each.source in alignment.source.graph.writer):
+        source, converted = alignment.segments(match)
+        rounds = any(_rounds(op) or any(map(graph.is_quantized, op.outputs)) for op in converted.ops)
+        if rounds and any(op.family not in INERT for op in source.ops):
+            op, other = main_op(source.ops), main_op(converted.ops)
+            saved = 3 if other.numerics.kernel_step else 2 * (other.numerics.constants is not FloatType.FP32)
+            inputs = [alignment.matches[name] for name in source.frontier]
+            found.append(Candidate(op, other, match, inputs, op.weights * saved))
+    return found
+
+
+def _rounds(op: Op) -> bool:
+    numerics = op.numerics
+    is_fp32 = numerics.arithmetic is numerics.constants is FloatType.FP32
+    return not is_fp32 or bool(numerics.kernel_step or numerics.constant_step or numerics.quantizes_input)
+
+
+@dataclass(frozen=True)
+class TrialSample:
+    """Both models on one sample."""
+
+    sample: Sample
+    source: InspectedModel
+    converted: InspectedModel
+    tensors: Tensors
+    """Those of the source's own run that the candidates need."""
+
+    def in_source_layout(self, match: TensorMatch, converted: Tensors) -> Array:
+        values, shape = converted[match.converted], self.tensors[match.source].shape
+        is_moved = match.axes != tuple(sorted(match.axes))
+        return match.to_source(values, shape) if is_moved else values.reshape(shape)
+
+    async def in_float(self, chosen: Sequence[Candidate], converted: Tensors) -> Tensors:
+        """What the source's operators make of the inputs that the conversion's had."""
+        given = {each.source: self.in_source_layout(each, converted) for one in chosen for each in one.inputs}
+        return await self.source.compute([each.result.source for each in chosen], given)
+
+
+def in_converted_layout(match: TensorMatch, values: Array, like: Array) -> Array:
+    if match.axes == tuple(sorted(match.axes)):
+        return values.reshape(like.shape)
+    return (
+        values.reshape(like.squeeze().transpose(match.axes).shape).transpose(np.argsort(match.axes)).reshape(like.shape)
+    )
+
+
+def converted_names(chosen: Sequence[Candidate]) -> list[str]:
+    return list(dict.fromkeys(match.converted for each in chosen for match in (each.result, *each.inputs)))
+
+
+def float_outputs(mapping: TensorMapping) -> list[str]:
+    """The source's names for the outputs that rounding can move."""
+    outputs = (each.source for each in mapping.output_mappings if each.converted)
+    return [spec.name for spec in outputs if spec.dtype.startswith("float") or spec.quantized]

@@ -1,0 +1,1 @@
+"""Running the probes of a check, once its samples are in."""

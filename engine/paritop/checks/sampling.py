@@ -1,0 +1,153 @@
+"""Running a check's samples on both sides, and folding them into evidence as they come."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol, TypeVar
+
+from paritop.checks.on_data.stream import EndOfDataError
+from paritop.checks.references import FunctionReference, RecordedReference, Reference, RunSource
+from paritop.checks.result_builder import RankedSample, ResultBuilder
+from paritop.checks.sensitivity import source_sensitivity
+from paritop.checks.spec import DEFAULT_SAMPLES, CheckOptions, SampleObserver
+from paritop.checks.task_run import TaskRun
+from paritop.checks.tensor_mapping import TensorMapping
+from paritop.core.model import Precision, Precisions, Signature
+from paritop.core.tensors import Array, Tensors
+from paritop.inputs.recipes import InputRecipe
+from paritop.inputs.samples import Sample
+from paritop.mapping.outputs import SampleOutputs
+from paritop.mapping.signatures import SignatureMapping
+from paritop.results import Result, Verdict
+from paritop.verdict.decision import decide_on_samples
+from paritop.verdict.evidence import OutputEvidence
+
+T = TypeVar("T")
+
+_MAX_UPDATES = 32
+"""A check of very many samples reports its figures this often, and also as time passes."""
+_UPDATE_SECONDS, _UPDATE_SHARE = 1.0, 0.05
+
+
+class RunConverted(Protocol):
+    """Runs the conversion on one sample and returns its outputs."""
+
+    async def __call__(self, signature: Signature, sample: Sample, resume: bool = False) -> Tensors: ...
+
+
+@dataclass(frozen=True)
+class SampledOutputs:
+    """What a check knows once its samples have run."""
+
+    evidence: OutputEvidence
+    samples: Sequence[RankedSample] = ()
+    """The one that shows the most comes first. There are none if nothing was compared."""
+    converted_values: dict[tuple[int, int, str], Array] = field(default_factory=dict)
+    """See `ResultBuilder.converted_values`."""
+    redraw: Callable[[InputRecipe], InputRecipe] = lambda recipe: recipe
+    """From the mapping's own inputs to those that were fed."""
+    builder: ResultBuilder | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        """By the outputs of the ordinary samples alone."""
+        return decide_on_samples(self.evidence).verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampler:
+    options: CheckOptions
+    reference: Reference
+    precisions: Precisions
+    run_converted: RunConverted
+    blank: Callable[[int], Result]
+    """The result's fields that do not depend on the values, after this many samples."""
+    report: Callable[[int, int, OutputEvidence], None]
+    observer: SampleObserver | None
+
+    async def run(
+        self, match: SignatureMapping, mappings: list[TensorMapping], done: list[list[SampleOutputs]]
+    ) -> SampledOutputs:
+        """`done` holds the runs of each mapping's first samples, where there are any."""
+        options, precision, recorded = (
+            self.options,
+            self.precisions.coarsest,
+            isinstance(self.reference, RecordedReference),
+        )
+        builder, stream = ResultBuilder(mappings, match, options, precision, recorded), mappings[0].user_inputs.stream
+        task = TaskRun(mappings[0], stream, options, precision, self.reference.channels_last) if stream else None
+        run_source: RunSource = self.reference.run
+
+        def total() -> int:
+            return min(mapping.user_inputs.count or options.samples or DEFAULT_SAMPLES for mapping in mappings)
+
+        def evidence(sensitivity_db: Mapping[str, float] | None = None) -> OutputEvidence:
+            blank, found = self.blank(builder.count), task.evidence() if task else None
+            return builder.evidence(
+                replace(blank, notes=(*blank.notes, *(task.notes(found) if task else ()))), found, sensitivity_db
+            )
+
+        async with AsyncExitStack() as stack:
+            if options.rule.sequence:
+                run_source = await stack.enter_async_context(self.reference.sequence([b.source for b in mappings]))
+                done = []
+            index, due = 0, time.monotonic() + _UPDATE_SECONDS
+            while index < total():
+                try:
+                    await self._step(index, mappings, done, run_source, builder, task)
+                except EndOfDataError:
+                    break
+                if (index := index + 1) < total() and (
+                    (index - 1) % -(-total() // _MAX_UPDATES) == 0 or time.monotonic() > due
+                ):
+                    started = time.monotonic()
+                    self.report(
+                        index, total(), evidence() if index < _MAX_UPDATES else await asyncio.to_thread(evidence)
+                    )
+                    due = started + max(_UPDATE_SECONDS, (time.monotonic() - started) / _UPDATE_SHARE)
+        outputs = SampledOutputs(evidence(), builder.ranked_samples(), builder.converted_values, builder=builder)
+        self.report(index, index, outputs.evidence)
+        may_be_unseen = isinstance(self.reference, FunctionReference) or self.precisions.target is Precision.FP16
+        if may_be_unseen and outputs.verdict is Verdict.FAIL and not (options.rule.sequence or recorded):
+            return replace(
+                outputs, evidence=evidence(await source_sensitivity(run_source, outputs.samples[0], precision))
+            )
+        return outputs
+
+    async def _step(
+        self,
+        index: int,
+        mappings: list[TensorMapping],
+        done: list[list[SampleOutputs]],
+        run_source: RunSource,
+        builder: ResultBuilder,
+        task: TaskRun | None,
+    ) -> None:
+        for position, mapping in enumerate(mappings):
+            sample = await mapping.sample(index)
+            if done and index < len(done[position]):
+                run = done[position][index]
+            else:
+                resume = self.options.rule.sequence and (index, position) != (0, 0)
+                async with meanwhile(run_source(mapping.source, sample)) as expected:
+                    actual = await self.run_converted(mapping.converted, sample, resume)
+                    run = await expected, actual
+            await asyncio.to_thread(builder.add, position, sample, run)
+            if task and not position:
+                await task.add(sample, run, partial(self.run_converted, mapping.converted))
+            if self.observer and not position:
+                self.observer(sample, run)
+
+
+@asynccontextmanager
+async def meanwhile(work: Awaitable[T]) -> AsyncIterator["asyncio.Future[T]"]:
+    """Run `work` beside the block, and no longer."""
+    task = asyncio.ensure_future(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)

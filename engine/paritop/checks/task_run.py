@@ -1,0 +1,148 @@
+"""Following the task while a check's samples run."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+
+from paritop.checks.on_data.decoding import DecoderStream
+from paritop.checks.on_data.stream import DataStream
+from paritop.checks.spec import CheckOptions
+from paritop.checks.tensor_mapping import TensorMapping
+from paritop.config.schema import DetectionsTolerance
+from paritop.core.model import Precision
+from paritop.core.quantization import decode
+from paritop.core.tensors import Tensors
+from paritop.inputs import samples
+from paritop.inputs.masks import AttentionMask
+from paritop.inputs.samples import Sample
+from paritop.mapping.outputs import SampleOutputs
+from paritop.tasks.choice import TaskChoice, TaskClues, choose_task
+from paritop.tasks.generation import GenerationScorer
+from paritop.tasks.scorer import ScoredSample
+from paritop.verdict.evidence import TaskEvidence
+
+_NO_TASK = "Its task is not known, so it is judged by its outputs alone. Name one in paritop.toml, as `task`."
+_GUESSED = 'Its task looks like {0}. To be judged by that, add to paritop.toml: task = "{0}"'
+
+
+class TaskRun:
+    def __init__(
+        self,
+        mapping: TensorMapping,
+        stream: DataStream,
+        options: CheckOptions,
+        precision: Precision,
+        channels_last: bool,
+    ) -> None:
+        self._mapping, self._stream, self._options = mapping, stream, options
+        self._precision, self._channels_last = precision, channels_last
+        self._choice: TaskChoice | None = None
+        self._has_chosen = self._is_broken = False
+        self._generation = GenerationScorer(stream.feeder.decode)
+        self._lowest_step_db = math.inf
+
+    async def add(
+        self, sample: Sample, run: SampleOutputs, run_converted: Callable[[Sample], Awaitable[Tensors]]
+    ) -> None:
+        if isinstance(stream := self._stream, DecoderStream):
+            await self._generate(stream, sample.index, run, run_converted)
+        else:
+            await self.score(sample, *self.real_values(run))
+
+    async def score(self, sample: Sample, expected: Tensors, actual: Tensors) -> None:
+        if not self._has_chosen:
+            self._choice, self._has_chosen = await asyncio.to_thread(choose_task, self._clues(expected)), True
+        if not (choice := self._choice) or self._is_broken:
+            return
+        if not actual.keys() >= {*choice.outputs}:
+            self._is_broken = True  # The outputs' own verdict says how.
+            return
+        padding = AttentionMask.of(self._mapping.source, sample.source).padding
+        scored = ScoredSample(
+            index=sample.index,
+            item=self._stream.item(sample.index),
+            source=[expected[name] for name in choice.outputs],
+            converted=[actual[name] for name in choice.outputs],
+            placement=(await self._stream.fed(sample.index)).placement,
+            kept_tokens=None if padding is None else ~padding[0],
+        )
+        await asyncio.to_thread(choice.scorer.add, scored)
+
+    def real_values(self, run: SampleOutputs) -> tuple[Tensors, Tensors]:
+        """By the source's names and in its layouts. The conversion's lack those that do not fit."""
+        expected, actual = {}, {}
+        for output in self._mapping.output_mappings:
+            name = output.source.name
+            expected[name] = decode(run[0][name], output.source)
+            if output.converted and (aligned := output.align(run)) is not None:
+                actual[name] = decode(aligned, output.converted)
+            elif output.converted and self._boxes_rule and run[1][output.converted.name].ndim == expected[name].ndim:
+                actual[name] = decode(run[1][output.converted.name], output.converted)  # Another number of boxes.
+        return expected, actual
+
+    @property
+    def _boxes_rule(self) -> DetectionsTolerance | None:
+        rules = self._options.tolerances(self._precision)
+        return next((rule for rule in rules if isinstance(rule, DetectionsTolerance)), None)
+
+    def _clues(self, outputs: Tensors) -> TaskClues:
+        return TaskClues(
+            data=self._stream.data,
+            card=self._stream.card,
+            options=self._options.chosen,
+            outputs=outputs,
+            boxes_rule=self._boxes_rule,
+            channels_last=self._channels_last,
+        )
+
+    async def _generate(
+        self,
+        stream: DecoderStream,
+        index: int,
+        run: SampleOutputs,
+        run_converted: Callable[[Sample], Awaitable[Tensors]],
+    ) -> None:
+        mapping, needed = self._mapping, {stream.decoder.logits, *stream.decoder.cache.values()}
+        self._is_broken |= not self.real_values(run)[1].keys() >= needed
+
+        async def step(inputs: Tensors) -> Tensors:
+            outputs = await run_converted(samples.sample(mapping.feeds, mapping.seed, index, inputs))
+            return {
+                each.source.name: decode(each.layout.to_source(stored, stored.shape), each.converted)
+                for each in mapping.output_mappings
+                if each.converted and each.source.name in needed
+                for stored in [outputs[each.converted.name]]
+            }
+
+        if not self._is_broken:
+            found = await stream.continuation(index, step)
+            self._generation.add(index, stream.item(index), found)
+            self._lowest_step_db = min(self._lowest_step_db, found.lowest_db)
+
+    def evidence(self) -> TaskEvidence | None:
+        stream, choice = self._stream, self._choice
+        if self._is_broken:
+            return None
+        if isinstance(stream, DecoderStream):
+            return TaskEvidence(
+                result=self._generation.result(),
+                outputs=frozenset({stream.decoder.logits, *stream.decoder.cache.values()}),
+                on_real_data=stream.is_real,
+                is_certain=self._options.chosen.task != "none",
+                lowest_step_db=self._lowest_step_db,
+            )
+        if choice is None:
+            return None
+        return TaskEvidence(
+            result=choice.scorer.result(),
+            outputs=frozenset(choice.outputs),
+            is_certain=choice.is_certain,
+            doubt=choice.scorer.doubt,
+            source_is_competent=choice.scorer.is_competent,
+        )
+
+    def notes(self, found: TaskEvidence | None) -> list[str]:
+        notes = [*self._stream.data.notes, self._choice.note if self._choice else ""]
+        if self._precision.coarseness and not self._options.chosen.task and not self._is_broken:
+            notes.append(_NO_TASK if found is None else "" if found.is_certain else _GUESSED.format(found.result.kind))
+        return list(filter(None, notes))

@@ -1,0 +1,65 @@
+"""A set of samples, as it lies on disk."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from paritop.core.paths import StampedFiles
+from paritop.core.tensors import Array
+from paritop.errors import ModelError
+from paritop.inputs import images
+
+LABEL_NAMES = ("label", "labels", "class", "target", "targets", "category", "y")
+
+
+class DataKind(StrEnum):
+    PICTURES = "pictures"
+    TEXTS = "texts"
+    SOUNDS = "sounds"
+    ARRAYS = "arrays"
+
+
+SUFFIXES = {
+    DataKind.PICTURES: images.SUFFIXES,
+    DataKind.SOUNDS: (".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif", ".opus"),
+    DataKind.ARRAYS: (".npy", ".npz"),
+}
+
+
+class UnreadableSampleError(ModelError):
+    """One sample cannot be used. The message says why, to follow the sample's name."""
+
+
+@dataclass(frozen=True)
+class DataFiles:
+    """What `data` names, as it was at the last scan. Equal ones hold the same samples."""
+
+    path: Path
+    files: StampedFiles
+
+
+@dataclass(frozen=True, slots=True)
+class DataItem:
+    name: str
+    """A file's path from the data's own folder on, or FILE:LINE."""
+    content: Path | tuple[str, ...] | int
+    """A file, a text or a pair of texts, or a row of `DataSet.arrays`."""
+    label: str = ""
+    folders: tuple[str, ...] = ()
+    """Those between the data's folder and the file. One of them may be its label."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSet:
+    name: str
+    kind: DataKind
+    items: Sequence[DataItem]
+    unreadable: Sequence[str] = ()
+    """Samples that are known to be of no use before they are opened, each with the reason."""
+    notes: Sequence[str] = ()
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+
+
+def kind_of_file(name: str) -> DataKind | None:
+    return next((kind for kind, suffixes in SUFFIXES.items() if name.lower().endswith(suffixes)), None)

@@ -1,0 +1,81 @@
+"""Finding the samples in what `data` names. None of them is opened yet."""
+
+import os
+from collections import Counter
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from paritop.config.schema import Columns
+from paritop.data import tables
+from paritop.data.data_set import LABEL_NAMES, DataFiles, DataItem, DataKind, DataSet, kind_of_file
+from paritop.errors import ModelError
+from paritop.inputs.tensor_files import map_array, read_archive
+
+_WHAT_DATA_IS = "Name a folder of pictures or of sound, a .csv, .tsv, .jsonl or .txt file, or an .npy or .npz file"
+_NO_SAMPLES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".md", ".db", ".ini", ".cache")
+
+
+@lru_cache(4)
+def load_data(data: DataFiles, columns: Columns) -> DataSet:
+    paths = [path for path, _ in data.files]
+    if paths == [data.path] and data.path.suffix.lower() in tables.SUFFIXES:
+        found = tables.read_table(data.path, columns)
+    elif paths == [data.path] and kind_of_file(data.path.name) is DataKind.ARRAYS:
+        found = _stacked_arrays(data.path)
+    else:
+        found = _files(data.path, paths)
+    if not found.items:
+        raise ModelError(
+            f"{found.name} holds no samples{''.join(f' ({why})' for why in found.unreadable[:1])}. Correct it"
+        )
+    return found
+
+
+def _files(named: Path, paths: list[Path]) -> DataSet:
+    """Of the kind that most of them are."""
+    kinds = Counter(filter(None, (kind_of_file(path.name) for path in paths)))
+    if not kinds:
+        if table := next((path for path in paths if path.suffix.lower() in tables.SUFFIXES), None):
+            raise ModelError(
+                f"{named.name} holds no pictures, sound or arrays. For a table, name its file: {table.name}"
+            )
+        problem = "holds nothing that paritop reads" if named.exists() else "does not exist"
+        raise ModelError(f"the data {named.name} {problem}. {_WHAT_DATA_IS}")
+    kind = kinds.most_common(1)[0][0]
+    chosen = [path for path in paths if kind_of_file(path.name) is kind]
+    root = named if named.is_dir() else Path(os.path.commonpath([path.parent for path in chosen]))
+    others = [path for path in paths if kind_of_file(path.name) is not kind and path.suffix.lower() not in _NO_SAMPLES]
+    note = f"Files that are no {kind} that paritop reads were left out: {len(others)}, such as {{}}."
+    items = [
+        DataItem(path.relative_to(root.parent).as_posix(), path, folders=path.relative_to(root).parts[:-1])
+        for path in chosen
+    ]
+    return DataSet(name=root.name, kind=kind, items=items, notes=[note.format(each.name) for each in others[:1]])
+
+
+def _stacked_arrays(path: Path) -> DataSet:
+    """Its first axis counts the samples. The labels are an array of the archive, or labels.npy beside the file."""
+    arrays = read_archive(path) if path.suffix.lower() == ".npz" else {"": map_array(path)}
+    named = [name for name in arrays if name.lower() in LABEL_NAMES and arrays[name].ndim <= 2 and len(arrays) > 1]
+    if len(named) > 1:
+        raise ModelError(f"{path.name} has both {' and '.join(named)}, and either may be the labels. Keep one")
+    labels = arrays.pop(named[0]) if named else None
+    if labels is None and (beside := labels_beside(path)).is_file() and beside != path:
+        labels = map_array(beside)
+    counts = {name or path.name: len(array) if array.ndim else 0 for name, array in arrays.items()}
+    counts |= {} if labels is None else {"the labels": len(np.atleast_1d(labels))}
+    if len(set(counts.values())) > 1:
+        listed = ", ".join(f"{count} of {name}" for name, count in counts.items())
+        raise ModelError(f"{path.name} has {listed}. Give each array one row for each sample")
+    if labels is not None:
+        labels = labels.reshape(len(np.atleast_1d(labels)), -1)
+        labels = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
+    rows = range(min(counts.values(), default=0))
+    items = [DataItem(f"{path.name}[{row}]", row, "" if labels is None else f"{labels[row]:g}") for row in rows]
+    return DataSet(name=path.name, kind=DataKind.ARRAYS, items=items, arrays=arrays)
+
+
+def labels_beside(path: Path) -> Path:
+    return path.with_name("labels.npy")

@@ -1,0 +1,78 @@
+"""What the preprocessing of every kind of data is given, and gives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from paritop.config.schema import InputRule, SharedOptions
+from paritop.core.layouts import show_shape
+from paritop.core.tensors import Dim, Tensors, TensorSpec
+from paritop.data.data_set import DataItem, DataSet
+from paritop.data.model_card import ModelCard
+from paritop.errors import MismatchError
+
+
+class InputSlot(NamedTuple):
+    """An input of the source that the data may fill."""
+
+    specs: Sequence[TensorSpec]
+    """The source's, and the conversion's if it has one."""
+    dims: Sequence[Dim]
+    rule: InputRule | None
+
+    @property
+    def name(self) -> str:
+        return self.specs[0].name
+
+    @property
+    def words(self) -> str:
+        return " ".join(f"{spec.name} {spec.alias}" for spec in self.specs).lower()
+
+    @property
+    def is_float(self) -> bool:
+        return self.specs[0].dtype.startswith("float") or self.specs[0].quantized
+
+    @property
+    def batch(self) -> int:
+        """A fixed batch is filled with copies of one sample."""
+        return self.dims[0] if len(self.dims) > 1 and isinstance(self.dims[0], int) else 1
+
+
+@dataclass(frozen=True)
+class FeedRequest:
+    data: DataSet
+    slots: Sequence[InputSlot]
+    card: ModelCard
+    options: SharedOptions
+    channels_last: bool
+
+    def misfit(self, step: str = "Set `data` for each [[pair]] in paritop.toml") -> MismatchError:
+        takes = ", ".join(f"{slot.name} ({show_shape(slot.dims)})" for slot in self.slots)
+        return MismatchError(f"{self.data.name} holds {self.data.kind}, and the models take {takes}. {step}")
+
+
+class Placement(NamedTuple):
+    """Where a picture lies in the input that it was resized, cropped or padded to. All of it is in pixels."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+    input_width: int
+    input_height: int
+
+
+class FedSample(NamedTuple):
+    tensors: Tensors
+    placement: Placement | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feeder:
+    inputs: Sequence[str]
+    """The names of those that it fills."""
+    description: str
+    read: Callable[[DataItem], FedSample]
+    """It raises UnreadableSampleError for a sample that cannot be used."""
+    decode: Callable[[Sequence[int]], str] = lambda ids: " ".join(map(str, ids))
+    """Tokens as text."""

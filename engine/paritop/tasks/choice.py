@@ -1,0 +1,151 @@
+"""Which task a model does, and which of its outputs hold the answer."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from paritop.config import schema
+from paritop.core.layouts import show_shape
+from paritop.core.tensors import Array
+from paritop.data.data_set import DataKind, DataSet
+from paritop.data.labels import ClassNames, box_file, class_labels
+from paritop.data.model_card import ModelCard
+from paritop.errors import ModelError
+from paritop.results import TaskKind
+from paritop.tasks.classification import ClassificationScorer, class_count
+from paritop.tasks.dense import PictureScorer, SegmentationScorer
+from paritop.tasks.detection import BoxReader, DetectionScorer, read_detr, rule_reader
+from paritop.tasks.embedding import EmbeddingScorer
+from paritop.tasks.scorer import TaskScorer
+
+_BY_ARCHITECTURE = {
+    "ObjectDetection": TaskKind.DETECTION,
+    "SemanticSegmentation": TaskKind.SEGMENTATION,
+    "SuperResolution": TaskKind.PICTURES,
+    **dict.fromkeys(("Classification", "ForCTC", "ForMaskedLM"), TaskKind.CLASSIFICATION),
+}
+_FEATURES = re.compile("embed|feature|hidden|pool", re.IGNORECASE)
+_SCORES = re.compile("logit|prob|score|class|softmax|label", re.IGNORECASE)
+_MASKS = re.compile("mask|seg|logit", re.IGNORECASE)
+_USUAL_CLASS_COUNTS = (1000, 1001, 21841, 21843)
+_SMALLEST_MAP = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskClues:
+    data: DataSet
+    card: ModelCard
+    options: schema.SharedOptions
+    outputs: Mapping[str, Array]
+    """The source's real values on the first sample."""
+    boxes_rule: schema.DetectionsTolerance | None
+    channels_last: bool
+
+    def classes(self, count: int) -> ClassNames:
+        if self.options.labels and len(self.options.labels) != count:
+            raise ModelError(f"paritop.toml has {len(self.options.labels)} `labels` for {count} classes. Correct them")
+        return ClassNames(self.options.labels or self.card.class_names, count)
+
+
+@dataclass(frozen=True)
+class TaskChoice:
+    scorer: TaskScorer
+    outputs: list[str]
+    is_certain: bool
+    """Something besides the shape of an output says that this is the task."""
+    note: str = ""
+
+
+def choose_task(clues: TaskClues) -> TaskChoice | None:
+    if clues.options.task == "none":
+        return None
+    name = clues.options.task_output or _main_output(clues)
+    if name not in clues.outputs:
+        raise ModelError(f"paritop.toml: the source has no output {name}, only {', '.join(clues.outputs)}")
+    kind, is_certain = (TaskKind(clues.options.task), True) if clues.options.task else _inferred(clues, name)
+    values, axis = clues.outputs[name], -1 if clues.channels_last else 1
+    is_share = bool(values.size and values.min() >= 0 and values.max() <= 1)
+    if kind is None:
+        return None
+    if kind is TaskKind.DETECTION:
+        return _detection(clues, name, is_certain)
+    if kind is TaskKind.SEGMENTATION and values.ndim >= 3:
+        classes = clues.classes(max(values.shape[axis], 2) if values.ndim > 3 and values.dtype.kind == "f" else 2)
+        return TaskChoice(SegmentationScorer(classes, axis, is_share), [name], is_certain)
+    if kind is TaskKind.CLASSIFICATION and values.dtype.kind == "f":
+        classes = clues.classes(class_count(values))
+        labels, note = class_labels(clues.data, classes) if values[0:1].size <= classes.count else ({}, "")
+        return TaskChoice(ClassificationScorer(classes, labels, is_share), [name], is_certain or bool(labels), note)
+    if kind in (TaskKind.EMBEDDING, TaskKind.PICTURES):
+        return TaskChoice(EmbeddingScorer() if kind is TaskKind.EMBEDDING else PictureScorer(), [name], is_certain)
+    raise ModelError(
+        f"{name} ({show_shape(values.shape)}) is no answer of {kind}. Correct `task`, or set `task_output`"
+    )
+
+
+def _main_output(clues: TaskClues) -> str:
+    floats = [name for name, values in clues.outputs.items() if values.dtype.kind == "f"] or list(clues.outputs)
+    wanted = ("embed", "hidden") if clues.options.task == "embedding" else ("logits", "sentence_embed")
+    return next((name for word in wanted for name in floats if word in name.lower()), floats[0])
+
+
+def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
+    values, card, has_pictures = clues.outputs[name], clues.card, clues.data.kind is DataKind.PICTURES
+    if clues.boxes_rule or card.ultralytics.get("task") in ("detect", "segment", "pose") or _detr_outputs(clues):
+        return TaskKind.DETECTION, True
+    if values.dtype.kind != "f" or values.ndim < 2 or not values.size:
+        return (TaskKind.SEGMENTATION if has_pictures and values.ndim >= 3 and values.size else None), False
+    if _FEATURES.search(name):
+        return TaskKind.EMBEDDING, values.ndim < 4
+    named = next((kind for word, kind in _BY_ARCHITECTURE.items() if word in card.architecture), None)
+    if values.ndim == 4 and min(values.shape[1:3] if clues.channels_last else values.shape[2:]) >= _SMALLEST_MAP:
+        if named in (TaskKind.SEGMENTATION, TaskKind.PICTURES):
+            return named, True
+        is_picture = values.shape[-1 if clues.channels_last else 1] in (1, 3) and not _MASKS.search(name)
+        return (TaskKind.PICTURES, False) if is_picture else (TaskKind.SEGMENTATION, bool(_MASKS.search(name)))
+    if values.ndim == 3 and has_pictures and 4 < min(values.shape[1:]) < max(values.shape[1:]) / 8:
+        return TaskKind.DETECTION, False
+    width = values.shape[-1]
+    has_names = len(clues.options.labels or card.class_names) == width > 1 and card.class_names[:1] != ["LABEL_0"]
+    if width > 1 and (named is TaskKind.CLASSIFICATION or has_names or card.timm.get("num_classes") == width):
+        return TaskKind.CLASSIFICATION, True
+    if values.ndim > 2:
+        return (TaskKind.EMBEDDING if values.ndim == 3 else None), card.architecture.endswith("Model")
+    if width > 1 and (
+        _SCORES.search(name) or width in _USUAL_CLASS_COUNTS or np.allclose(values.sum(axis=1), 1, atol=0.02)
+    ):
+        return TaskKind.CLASSIFICATION, True
+    if width >= 64 and width % 32 == 0:
+        return TaskKind.EMBEDDING, card.architecture.endswith("Model")
+    is_labelled = any(item.label or item.folders for item in clues.data.items)
+    return (TaskKind.CLASSIFICATION if width > 1 or is_labelled else None), False
+
+
+def _detr_outputs(clues: TaskClues) -> list[str]:
+    return ["logits", "pred_boxes"] if clues.outputs.keys() >= {"logits", "pred_boxes"} else []
+
+
+def _detection(clues: TaskClues, name: str, is_certain: bool) -> TaskChoice:
+    names = clues.options.labels or clues.card.class_names
+    rule, values = clues.boxes_rule, clues.outputs[name]
+    read: BoxReader
+    if outputs := _detr_outputs(clues):
+        read, rule = read_detr, schema.DetectionsTolerance(threshold=0.5)
+    elif rule:
+        outputs = [each for each in (rule.boxes, rule.scores, rule.classes) if each] or [name]
+        read = rule_reader(rule)
+    elif values.ndim != 3:
+        raise ModelError(f"{name} ({show_shape(values.shape)}) holds no boxes. Correct `task`, or set `task_output`")
+    else:
+        is_raw, rule = values.shape[1] < values.shape[2], schema.DetectionsTolerance()
+        if is_raw or values.shape[2] == len(names) + 5 or values.shape[1] > 1000:  # YOLOv8 and later, or YOLOv5.
+            columns = "class_scores" if is_raw else "objectness,class_scores"
+            rule = schema.DetectionsTolerance(box_format="cxcywh", columns=columns)  # type: ignore[arg-type]
+        outputs, read = [name], rule_reader(rule, len(names))
+    has_labels = any(isinstance(item.content, Path) and box_file(item.content) for item in clues.data.items)
+    return TaskChoice(
+        DetectionScorer(read, rule.threshold, ClassNames(names, len(names)), has_labels), outputs, is_certain
+    )

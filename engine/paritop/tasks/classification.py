@@ -1,0 +1,96 @@
+"""Classification: whether both models choose the same class, and how often each chooses the label."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from paritop.core.tensors import Array
+from paritop.data.labels import ClassNames
+from paritop.results import ChangedSample, TaskKind, TaskResult
+from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, smallest_visible_loss
+
+_FEWEST_LABELS = 8
+_BY_LUCK, _BEYOND_LUCK = 1.5, 3.0
+"""In standard deviations of a guesser's accuracy."""
+_LISTED_POSITIONS = 4
+
+
+def class_count(scores: Array) -> int:
+    """One score alone chooses between two classes."""
+    return max(int(scores.shape[-1]) if scores.ndim else 1, 2)
+
+
+class ClassificationScorer(TaskScorer):
+    def __init__(self, classes: ClassNames, labels: Mapping[str, int], outputs_probability: bool) -> None:
+        """With a single score, `outputs_probability` says whether the classes part at 0.5 and not at 0."""
+        self._classes, self._labels, self._boundary = classes, labels, 0.5 * outputs_probability
+        self._samples = self._answers = self._equal = self._labelled = self._flipped = 0
+        self._right = [0, 0]
+        self._changed: list[ChangedSample] = []
+
+    def add(self, sample: ScoredSample) -> None:
+        scores = [self._rows(side[0], sample.kept_tokens) for side in (sample.source, sample.converted)]
+        source, converted = (np.where(np.isnan(each).any(axis=1), -1, each.argmax(axis=1)) for each in scores)
+        differing = np.flatnonzero(source != converted)
+        self._samples += 1
+        self._answers += len(source)
+        self._equal += len(source) - len(differing)
+        if (label := self._labels.get(sample.item.name)) is not None and len(source) == 1:
+            right = [int(each[0] == label) for each in (source, converted)]
+            self._right = [total + each for total, each in zip(self._right, right, strict=True)]
+            self._labelled += 1
+            self._flipped += right[0] != right[1]
+        if differing.size:
+            own, other = (
+                " ".join(
+                    self._classes.name(int(each[at])) if each[at] >= 0 else "NaN"
+                    for at in differing[:_LISTED_POSITIONS]
+                )
+                for each in (source, converted)
+            )
+            # The surer the source was of its own class over the other, the worse.
+            margin = scores[0][differing, source[differing]] - scores[0][differing, converted[differing]]
+            position = int(differing[0]) if len(source) > 1 else None
+            self._changed.append(
+                changed(sample.index, sample.item, own, other, float(np.nan_to_num(margin).max()), position)
+            )
+
+    def _rows(self, scores: Array, kept_tokens: Array | None) -> Array:
+        """A row for each answer of the batch's first item: one, or one for each token or frame."""
+        first = np.atleast_1d(scores[0] if scores.ndim > 1 else scores).astype(np.float64)
+        rows = first.reshape(-1, first.shape[-1])
+        if kept_tokens is not None and len(rows) == len(kept_tokens) > 1:
+            rows = rows[kept_tokens]
+        return np.concatenate([np.full_like(rows, self._boundary), rows], axis=1) if rows.shape[1] == 1 else rows
+
+    def result(self) -> TaskResult:
+        agreement, count = self._equal / self._answers if self._answers else None, self._labelled
+        sure = certainty(agreement, self._samples, "samples")
+        scores = [right / count if count else None for right in self._right]
+        if count:
+            sure += f", and a loss of less than {smallest_visible_loss(self._flipped, count):.1f} points cannot be told"
+            sure += " from chance"
+            self._judge_source(self._right[0] / count)
+        return TaskResult(
+            kind=TaskKind.CLASSIFICATION,
+            samples=self._samples,
+            agreement=agreement,
+            source_score=scores[0],
+            converted_score=scores[1],
+            changed=tuple(self._changed),
+            summary=f"{self._equal} of {self._answers} answers are the same",
+            score_name="accuracy" if count else "",
+            certainty=sure,
+        )
+
+    def _judge_source(self, accuracy: float) -> None:
+        chance, count = 1 / self._classes.count, self._labelled
+        luck = math.sqrt(chance * (1 - chance) / count)
+        self.is_competent = count >= _FEWEST_LABELS and accuracy > max(chance + _BEYOND_LUCK * luck, 0.5)
+        self.doubt = ""
+        if count >= _FEWEST_LABELS and accuracy <= chance + _BY_LUCK * luck:
+            self.doubt = (
+                f"The source itself is right on {accuracy:.1%} of {count} samples, where guessing gives {chance:.1%}. "
+                "Check the preprocessing and the labels"
+            )

@@ -1,0 +1,45 @@
+"""Keys for real data: choosing it, browsing what changed on it, and asking what to keep in float."""
+
+import glob
+import os
+from functools import partial
+
+from paritop import UsageError
+from paritop_tui.dashboard.action_context import ActionContext
+from paritop_tui.dashboard.actions.selection import selected_result
+from paritop_tui.dashboard.dialogs.advice import AdviceDialog
+from paritop_tui.dashboard.dialogs.changed_samples import ChangedSamplesDialog
+from paritop_tui.dashboard.dialogs.prompt import PromptDialog
+
+_HINT = "A folder of pictures or of sound, a table of texts or of paths, or arrays. Empty goes back to paritop.toml."
+
+
+async def choose_data(context: ActionContext) -> None:
+    def meant(text: str) -> str:
+        """A path that is dropped on a terminal comes in quotes. A relative one may be from the watched folder too."""
+        typed = os.path.expanduser(text.strip().strip("'\""))  # noqa: PTH111 (which raises for an unknown user)
+        places = (typed, str(context.engine.folder / typed))
+        return next((each for each in places if os.path.lexists(each) or glob.glob(each, recursive=True)), "")  # noqa: PTH207
+
+    def objection(text: str) -> str:
+        return "That does not exist." if text.strip() and not meant(text) else ""
+
+    text = await context.ask(
+        PromptDialog("Data", os.fspath(context.engine.data or ""), hint=_HINT, objection=objection)
+    )
+    if text is not None:
+        context.engine.data = meant(text) if text.strip() else None
+
+
+async def browse_changes(context: ActionContext) -> None:
+    result = selected_result(context, "browse")
+    if result.task is None:
+        raise UsageError("Nothing to browse: that needs data and a known task. Press D to choose the data.")
+    if not result.task.changed:
+        raise UsageError(f"Nothing to browse: none of the {result.task.samples} samples changed its answer.")
+    await context.ask(ChangedSamplesDialog(result.converted, result.task))
+
+
+async def advise(context: ActionContext) -> None:
+    result = selected_result(context, "advise on")
+    await context.ask(AdviceDialog(result.converted, partial(context.engine.advise, result.cell, None)))

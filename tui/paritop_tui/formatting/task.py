@@ -1,0 +1,58 @@
+"""What was fed, and what the task makes of it, as labels and sentences."""
+
+from collections.abc import Iterator
+
+from paritop.results import ChangedSample, Result, TaskResult
+from paritop_tui.formatting.text import count, printable
+from paritop_tui.formatting.units import share
+
+_LISTED = 3
+_MAX_ANSWER = 60
+
+
+def what_was_fed(result: Result) -> str:
+    probes = f", and {count(result.probes, 'probe')}" * (result.probes > 0)
+    if data := result.data:
+        used = f"{result.samples} of {data.available}" if result.samples < data.available else str(result.samples)
+        return printable(f"{used} {data.kind} from {data.name}: {data.preprocessing}{probes}")
+    values = list(dict.fromkeys(each.values for each in result.inputs))
+    listed = "; ".join(values[:_LISTED]) + "; …" * (len(values) > _LISTED)
+    return printable(f"{count(result.samples, 'sample')} ({listed}){probes}") if result.samples else ""
+
+
+def task_rows(result: Result) -> Iterator[tuple[str, str]]:
+    if (data := result.data) and data.unreadable_count:
+        more = f"; and {data.unreadable_count - _LISTED} more" * (data.unreadable_count > _LISTED)
+        yield "left out", printable("; ".join(data.unreadable[:_LISTED]) + more)
+    if not (task := result.task):
+        return
+    yield "task", printable(f"{task.kind}: {task_line(task)}")
+    if task.certainty:
+        yield "how sure", task.certainty
+    for position, each in enumerate(worst_first(task)[:_LISTED]):
+        yield "" if position else "changed", change_line(each)
+    if len(task.changed) > _LISTED:
+        yield "", f"and {len(task.changed) - _LISTED} more"
+
+
+def task_line(task: TaskResult) -> str:
+    if task.source_score is None:
+        return task.summary
+    return f"{task.summary}; {task.score_name} {share(task.converted_score)}, the source's {share(task.source_score)}"
+
+
+def task_figure(result: Result) -> str:
+    """For a column."""
+    return f"{share(result.task.agreement)} same" if result.task and result.task.agreement is not None else ""
+
+
+def worst_first(task: TaskResult) -> list[ChangedSample]:
+    return sorted(task.changed, key=lambda each: -each.severity)
+
+
+def change_line(change: ChangedSample) -> str:
+    source, converted = (
+        text if len(text) <= _MAX_ANSWER else f"{text[:_MAX_ANSWER]}…" for text in (change.source, change.converted)
+    )
+    where = "" if change.position is None else f", from token {change.position}"
+    return printable(f"{change.sample}{where}: {source.strip()} → {converted.strip()}")
