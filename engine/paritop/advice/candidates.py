@@ -1,17 +1,17 @@
 """The operators that could be kept in float, and the samples that they are tried on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from paritop.checks.tensor_mapping import TensorMapping
-from paritop.core.graph import FloatType, Op
+from paritop.core.graph import FloatType, Op, OpFamily
 from paritop.core.tensors import Array, Tensors
 from paritop.inputs.samples import Sample
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.blame import main_op
-from paritop.layers.graph_index import INERT
+from paritop.layers.graph_index import INERT, GraphIndex
 from paritop.layers.inspected_model import InspectedModel
 
 
@@ -32,13 +32,22 @@ def candidates(alignment: LayerAlignment) -> list[Candidate]:
     found, graph = [], alignment.converted.graph
     for match in (each for each in alignment.in_order() if each.source in alignment.source.graph.writer):
         source, converted = alignment.segments(match)
-        rounds = any(_rounds(op) or any(map(graph.is_quantized, op.outputs)) for op in converted.ops)
+        ops = [op for op in converted.ops if op.family not in INERT or graph.is_calibrated(op.outputs[0])]
+        reads = (name for op in ops if op.family not in INERT for name in op.inputs)
+        rounds = any(map(_rounds, ops)) or any(map(graph.is_calibrated, (*reads, match.converted)))
         if rounds and any(op.family not in INERT for op in source.ops):
             op, other = main_op(source.ops), main_op(converted.ops)
             saved = 3 if other.numerics.kernel_step else 2 * (other.numerics.constants is not FloatType.FP32)
-            inputs = [alignment.matches[name] for name in source.frontier]
-            found.append(Candidate(op, other, match, inputs, op.weights * saved))
+            inputs = [_in_float(graph, alignment.matches[name]) for name in source.frontier]
+            found.append(Candidate(op, other, _in_float(graph, match), inputs, op.weights * saved))
     return found
+
+
+def _in_float(graph: GraphIndex, match: TensorMatch) -> TensorMatch:
+    """Dynamic quantization is done for the operator that reads the tensor, and ends when that one stays in float."""
+    while (op := graph.writer.get(match.converted)) and op.family is OpFamily.CAST and op.numerics.quantizes_input:
+        match = replace(match, converted=op.inputs[0])
+    return match
 
 
 def _rounds(op: Op) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from paritop.advice.candidates import Candidate, TrialSample, converted_names
+from paritop.advice.candidates import Candidate, TrialSample, in_converted_layout
 from paritop.core.tensors import Array
 from paritop.layers.graph_index import GraphIndex
 from paritop.metrics.decibels import decibels, power
@@ -58,10 +58,16 @@ async def rank(
 
 
 async def _own_errors(found: Sequence[Candidate], samples: Sequence[TrialSample]) -> list[dict[Candidate, Array]]:
+    """Each operator reads what the source's does, so that no earlier rounding is counted."""
+    reads, results = {match for each in found for match in each.inputs}, [each.result.converted for each in found]
+    plain = [
+        await sample.converted.compute(list(dict.fromkeys(each.converted for each in reads)), {}) for sample in samples
+    ]
     errors = []
     for sample in samples:
-        converted = await sample.converted.compute(converted_names(found), {})
-        exact = await sample.in_float(found, converted)
+        like, exact = plain.pop(0), sample.tensors
+        given = {each.converted: in_converted_layout(each, exact[each.source], like[each.converted]) for each in reads}
+        converted = await sample.converted.compute(list(dict.fromkeys(results)), given)
         with np.errstate(all="ignore"):
             differences = (
                 sample.in_source_layout(each.result, converted) - exact[each.result.source] for each in found

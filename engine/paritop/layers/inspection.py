@@ -28,6 +28,8 @@ from paritop.verdict.evidence import OperatorEvidence, OutputEvidence
 _MAX_EXPLAINED_OPS = 40
 _COVERED_SHARE = 0.8
 """How much of a quantized model must have been tested in short stretches. A long one's allowance proves little."""
+_FLOAT_DB = 110.0
+"""An operator that keeps more loses only what fp32 does."""
 _COSTLY_DB = 20.0
 """A faithful operator whose own rounding leaves less than this is worth naming."""
 _LISTED_COSTS = 5
@@ -244,15 +246,24 @@ def _how_wrong(fault: Fault) -> str:
     return f"on its own it reaches {show_db(test.own.snr_db)}, where its rounding would leave {allowed}"
 
 
+def _is_cut_off(test: OperatorTest) -> bool:
+    """Whether it loses more to the ends of its range than to its step."""
+    if not (grid := test.tolerance.grid):
+        return False
+    beyond = test.alone.own - test.alone.own.clip(*grid.span)
+    return float((beyond**2).mean()) > test.whole.rms**2 / 2
+
+
 def _cost(ranked: Sequence[OperatorTest], count: int) -> Finding:
-    listed = ", ".join(f"{main_op(test.source_segment.ops).name} ({show_db(test.whole.snr_db)})" for test in ranked)
+    lossy = [test for test in ranked if test.whole.snr_db < _FLOAT_DB] or ranked[:1]
+    listed = ", ".join(f"{main_op(test.source_segment.ops).name} ({show_db(test.whole.snr_db)})" for test in lossy)
     evidence = f"Each of {count} layers is within its own rounding when tested alone. These lose most: {listed}"
     fix = "`paritop advise` ranks the operators by what they cost at the outputs, and says which to keep in float"
     if ranked[0].whole.snr_db >= _COSTLY_DB:
-        message = "No operator is wrong: this is the cost of many small roundings"
+        message = f"No operator is wrong: this is the cost of {'many small roundings' if lossy[1:] else 'rounding'}"
         return Finding(kind="accumulates", message=message, evidence=evidence, fix=fix)
     op = main_op(ranked[0].source_segment.ops)
-    if ranked[0].tolerance.grid and ranked[0].whole.snr_db < ranked[0].own.snr_db - 10:
+    if _is_cut_off(ranked[0]):
         fix = "These inputs go beyond its calibrated range. If real ones do too, calibrate on more of them"
     elif any(each.numerics.kernel_step and not each.numerics.per_channel for each in ranked[0].converted_segment.ops):
         fix = "Its weights share one scale: quantize them for each channel, or keep it in float"

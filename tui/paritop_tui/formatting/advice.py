@@ -29,7 +29,9 @@ def describe_advice(advice: Advice) -> Iterator[RenderableType]:
     inputs = "of your data" if advice.on_real_data else "that were generated: give it --data for advice that holds"
     yield Text(f"Measured on {count(advice.samples, 'sample')} {inputs}.", "muted")
     if after.passes is False:
-        yield Text("That is not yet enough for its task.", "warning")
+        yield Text(
+            "That is not yet enough for its task. `paritop check` tells whether an operator is wrong.", "warning"
+        )
     yield from (Text(), SectionHeading("Gain against size"), _curve(advice, after))
     if advice.keep_float:
         yield from (Text(), SectionHeading("What each one's rounding alone leaves at the outputs"), _operators(advice))
