@@ -14,14 +14,23 @@ from paritop.history.store import History
 from tiny import DIGITS, GOOD, digits_folder
 
 FIELDS = {
-    paritop.Settings: "samples seed timeout devices poll allow_commands layers accelerators only targets probes",
+    paritop.Settings: "samples seed timeout devices poll allow_commands layers accelerators only targets probes "
+    "data preprocessing",
     paritop.Report: "results unpaired required_devices",
     paritop.Result: "source converted device target runtime runtime_version precision samples seed verdict message "
     "headline detail outputs_only notes inputs outputs first_divergence findings layers seconds latency_ms "
-    "source_hash converted_hash converted_bytes reason probes failing_input untested assumptions",
+    "source_hash converted_hash converted_bytes reason probes failing_input untested assumptions chain task data "
+    "sample_names",
+    results.TaskResult: "kind samples agreement source_score converted_score changed summary score_name figures "
+    "certainty",
+    results.ChangedSample: "sample source converted position index severity text file",
+    results.DataUsed: "name kind available preprocessing unreadable unreadable_count",
+    results.Advice: "source converted samples on_real_data keep_float operators curve settings",
+    results.AdvicePoint: "kept size_bytes snr_db agreement score passes",
+    results.OperatorCost: "name type snr_db added_bytes",
     results.FailingInput: "description sample",
     results.OutputResult: "source converted shape match verdict message headline metrics tolerance snr_by_sample "
-    "reason",
+    "reason sample_numbers",
     results.InputMatch: "source converted shape match values",
     results.Metrics: "max_abs mean_abs std_abs max_rel rmse byte_rmse cosine snr_db nan_source nan_converted "
     "inf_source inf_converted top1 top5 worst",
@@ -36,9 +45,10 @@ FIELDS = {
     results.Run: "id time result note",
     values.Values: "inputs converted_inputs tensors",
     values.Compared: "name source converted channel_axis",
-    results.Divergence: "source converted op node confirmed",
+    results.Divergence: "source converted op node confirmed module module_type location code delegate",
     results.Finding: "kind message evidence fix",
-    results.Layer: "source converted op shape match snr_db own_snr_db max_abs at_fault pinned source_ops converted_ops",
+    results.Layer: "source converted op shape match snr_db own_snr_db max_abs at_fault pinned source_ops converted_ops "
+    "module",
     results.Operator: "name type attributes",
     events.DevicesChanged: "devices hint",
     events.DeviceStatus: "serial state name platform runtimes problem",
@@ -48,7 +58,7 @@ FIELDS = {
     events.Reading: "paths",
 }
 PARAMETERS = {
-    paritop.compare: "source converted samples seed timeout layers probes",
+    paritop.compare: "source converted samples seed timeout layers probes allow_commands data",
     paritop.check: "folder settings",
     paritop.Engine: "folder settings watch",
     paritop.Engine.for_pair: "source converted settings",
@@ -56,6 +66,7 @@ PARAMETERS = {
     paritop.Engine.convert: "self cells",
     paritop.Engine.approve: "self texts",
     paritop.Engine.pin: "self pair layers",
+    paritop.Engine.advise: "self cell keep report",
     paritop.Engine.prefer: "self pair",
     paritop.Engine.values: "self cell sample layer",
     values.Values.save: "self path",
@@ -68,7 +79,7 @@ PARAMETERS = {
 def test_the_names():
     names = "Cell Engine Pair ParitopError Report Result Settings UsageError Verdict check compare"
     assert paritop.__all__ == names.split()
-    assert {"events", "report", "rerun", "new_inputs", "paused", "folder", "seed", "samples"} <= set(
+    assert {"events", "report", "rerun", "new_inputs", "paused", "folder", "seed", "samples", "data"} <= set(
         dir(paritop.Engine)
     )
 

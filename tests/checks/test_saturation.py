@@ -11,17 +11,19 @@ import pytest
 import paritop
 from tiny import write
 
+UNSIGNED = np.uint8(0)
 pytestmark = pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs x86-64 and the package qemu-user"
 )
 
 
-def quantized(folder, name, weights):
+def quantized(folder, name, weights, zero=UNSIGNED):
     weights = np.repeat(weights[:, None], 64, 1).astype(np.int8) * np.where(np.arange(64) < 32, 1, -1).astype(np.int8)
     head = "(float[1,64] x) => (float[1,64] y) { "
     write(folder / f"{name}.onnx", head + "y = MatMul(x, w) }", w=weights.astype("f") / 127)
     body = "q = QuantizeLinear(x, s, z) p = QLinearMatMul(q, s, z, w, ws, wz, ys, yz) y = DequantizeLinear(p, ys, yz) }"
-    scales = {"s": 1 / 255, "z": np.uint8(0), "ws": 1 / 127, "wz": np.int8(0), "ys": 0.5, "yz": np.uint8(128)}
+    middle = zero.dtype.type(int(zero) + 128)
+    scales = {"s": 1 / 255, "z": zero, "ws": 1 / 127, "wz": np.int8(0), "ys": 0.5, "yz": middle}
     write(folder / f"{name}_int8.onnx", head + body, w=weights, **scales)
 
 
@@ -32,7 +34,9 @@ def test_the_processor_is_named_and_a_failure_on_it_stands(tmp_path, monkeypatch
     monkeypatch.setattr(sys, "executable", str(python))
     quantized(tmp_path, "doubtful", np.full(64, 127))
     quantized(tmp_path, "ruined", np.where(np.arange(64) < 16, 127, -40))
-    doubtful, ruined = paritop.check(tmp_path, paritop.Settings(devices=[])).results
+    quantized(tmp_path, "signed", np.full(64, 127), np.int8(-128))
+    doubtful, ruined, signed = paritop.check(tmp_path, paritop.Settings(devices=[])).results
+    assert signed.passed and not signed.outputs_only and "VNNI" not in "".join((signed.message, *signed.notes))
     assert doubtful.passed and doubtful.first_divergence is None, doubtful.message
     assert "on exact kernels" in doubtful.message and "lacks VNNI" in doubtful.message
     assert ruined.verdict is paritop.Verdict.FAIL and "lacks VNNI: exact ones give" in ruined.message, ruined.message

@@ -108,7 +108,7 @@ def test_a_file_saved_on_windows_is_the_same(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('baseline": 1', 'baseline": 2, "more": 0', "format 2.*Upgrade"),
+        ('baseline": 1', 'baseline": 3, "more": 0', "format 3.*Upgrade"),
         ('"results"', '<<<<<<< HEAD\n"results"', "line 3"),
         ("59.9", "NaN", "snr_db"),
         ('"z"', '"y"', "y twice"),
@@ -124,7 +124,7 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path, old, new, cause):
         baseline.load(tmp_path / "b.json")
 
 
-@pytest.mark.parametrize("content", ['{"paritop_baseline": 2}', "my notes"])
+@pytest.mark.parametrize("content", ['{"paritop_baseline": 3}', "my notes"])
 def test_saving_leaves_a_newer_or_foreign_file_alone(tmp_path, content):
     (tmp_path / "b.json").write_text(content)
     assert check(convert(tmp_path), "--save-baseline", "b.json").returncode == 2

@@ -123,7 +123,7 @@ async def test_c_and_a_say_why_they_do_nothing(dashboard, models):
 async def test_c_does_not_run_an_unapproved_converter_whose_output_is_current(dashboard, models):
     models.converter(), models.faithful("net.tflite")
     async with dashboard(models.folder) as viewer:
-        await viewer.sees("ALL PASS", "awaiting approval")
+        await viewer.sees("ALL PASS", "you have not approved")
         await viewer.press("c")
         await viewer.sees("only if its command is approved")
         assert models.conversions == 0
@@ -133,7 +133,7 @@ async def test_c_does_not_run_an_unapproved_converter_whose_output_is_current(da
 async def test_only_y_approves(dashboard, models, refusal):
     models.converter()
     async with dashboard(models.folder, SMALL) as viewer:
-        await viewer.sees("1 command awaiting approval", "! error")
+        await viewer.sees("asks to run 1 thing", "! error")
         await viewer.press("c")
         await viewer.sees("not approved")
         await viewer.press("a", "enter", "space", "a", "tab")
@@ -144,14 +144,14 @@ async def test_only_y_approves(dashboard, models, refusal):
         assert models.conversions == 0
         await viewer.press("a", "y")
         await viewer.sees("ALL PASS")
-        assert "awaiting approval" not in viewer.text
+        assert "you have not approved" not in viewer.text
 
 
 async def test_the_dialog_shows_all_of_a_long_text(dashboard, models):
     words = [f"w{number}" for number in range(600)]
     models.converter(f"[b]\x1b[8m\u202e {' '.join(words[:300])} {''.join(words[300:])}{' ' * 200}\nlast")
     async with dashboard(models.folder, SMALL) as viewer:
-        await viewer.sees("awaiting approval")
+        await viewer.sees("you have not approved")
         await viewer.press("a")
         await viewer.sees(r"[b]\x1b[8m\u202e", "y approve")
         assert "last" not in viewer.text
@@ -167,7 +167,7 @@ async def test_the_dialog_shows_all_of_a_long_text(dashboard, models):
 async def test_a_text_that_changes_behind_the_dialog_is_not_approved(dashboard, models):
     models.converter("first")
     async with dashboard(models.folder, SMALL) as viewer:
-        await viewer.sees("awaiting approval")
+        await viewer.sees("you have not approved")
         await viewer.press("a")
         await viewer.sees("first`")
         models.converter("second")

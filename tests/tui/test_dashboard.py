@@ -164,7 +164,7 @@ async def test_every_panel_is_in_reach_on_a_small_screen(dashboard, models):
         await viewer.press("G")
         await viewer.sees("from seed 0")
         await viewer.press("tab")
-        await viewer.sees("own error")
+        await viewer.sees("dB alone")
         await viewer.press("tab")
         await viewer.sees("saved", "latency  note")
         await viewer.press("tab", "tab")
@@ -209,7 +209,7 @@ async def test_help_lists_the_bindings_and_q_quits(dashboard, models):
         await viewer.press("pagedown")
         await viewer.sees("↓ j")
         await viewer.press("G")
-        await viewer.sees("inconclusive", "frozen graphs")
+        await viewer.sees("inconclusive", "ExecuTorch")
         assert "Break or repair" not in viewer.text
         await viewer.press("q")
         await viewer.sees("No models here yet")

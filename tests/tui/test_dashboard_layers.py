@@ -22,13 +22,12 @@ def pinned(viewer):
 
 
 @pytest.mark.parametrize("size", [SMALL, LARGE], ids=["80x24", "160x48"])
-async def test_a_fault_is_explained_with_no_key_wherever_the_selection_is(dashboard, models, size):
+async def test_a_fault_is_explained_with_no_key_and_the_detail_is_only_of_the_selection(dashboard, models, size):
     models.source(), models.faulty(), *(models.faithful(f"net_{number}.tflite") for number in range(6))
     async with dashboard(models.folder, size) as viewer:
-        await viewer.sees(*FAULT, "] selects it")
-        assert viewer.selection.pair.converted == "net_0.tflite"
+        await viewer.sees(*FAULT, "▌└ net_wrong.tflite")
         assert any("down_conv/Conv (Conv): The padding" in line.text for line in viewer.board.log)
-        await viewer.press("j")
+        await viewer.press("k")
         await viewer.until(lambda: "at fault" not in viewer.text)
         await viewer.press("]")
         await viewer.sees(*FAULT, "▌└ net_wrong.tflite")
@@ -40,7 +39,7 @@ async def test_the_layers_can_be_walked_and_searched(dashboard, models):
     async with dashboard(models.folder, SMALL) as viewer:
         await viewer.sees("down_conv/Conv")
         await viewer.press("d")
-        await viewer.sees("▌✗  down_relu", "padding=[1,1,1,1]", "padding=valid", "CONV_2D", "total error", "own error")
+        await viewer.sees("▌✗  down_relu", "padding=[1,1,1,1]", "padding=valid", "CONV_2D", "dB so far", "dB alone")
         await viewer.press("G")
         assert layer(viewer).source == "logits"
         await viewer.press("g", "j")
@@ -68,7 +67,7 @@ async def test_opening_the_layers_of_a_pass_asks_for_them_and_space_pins(dashboa
         await viewer.press("d")
         await viewer.sees("No layer of the selected cell is at fault")
         await viewer.press("3")
-        await viewer.sees("own error")
+        await viewer.sees("dB alone")
         await viewer.press("G", "space")
         await viewer.until(lambda: pinned(viewer) == ["logits"])
         await viewer.sees("▌ ◆ logits")

@@ -51,12 +51,12 @@ async def test_filter_failures_and_jumps(three):
 
 
 async def test_sorting_keeps_the_selection_and_the_metric_changes(three):
-    await three.press("s")
+    await three.press("g", "s")
     await three.sees("worst first")
     assert three.listed() == [WRONG, INT8, GOOD] and three.selection.pair.converted == GOOD
     await three.press("s")
     assert three.listed()[0] == INT8
-    await three.press(*"mmmmm")
+    await three.press(*"mmmmmmm")
     await three.sees("showing cosine")
     assert re.search(rf"{GOOD} .*✓ pass +1\.000000", three.text)
 

@@ -81,10 +81,10 @@ async def test_snapshots(folder, size, monkeypatch, snapshot):
 
 async def test_keys_step_through_samples_and_outputs(folder):
     async with pictures(folder) as app:
-        assert "sample 1 (0–2)" in app.text and "mask · 1x3x12x16" in app.text
-        for keys, sample in ("right", 2), ("l", 0), ("left", 2), ("h", 1), ("l l l l", 2), ("w", 1):
+        assert "x.npy[0] (0–2)" in app.text and "mask · 1x3x12x16" in app.text
+        for keys, sample in ("right", 1), ("l", 2), ("left", 1), ("h", 0), ("l l l l", 1), ("w", 0):
             text = await app.press(*keys.split())
-            assert f"sample {sample} (0–2)" in text
+            assert f"x.npy[{sample}] (0–2)" in text
             assert ("max error 3.5" in text) == (sample == 1)
         for key, output in ("down", "scores"), ("j", "mask"), ("up", "scores"), ("k", "mask"):
             assert f" {output} · " in await app.press(key)
@@ -125,7 +125,7 @@ async def test_it_opens_on_the_sample_with_nan_and_keys_say_why_not(tmp_path):
     np.save(tmp_path / "x.npy", np.float32([[9, 16, 25, 36], [1, 4, -1, 0]]))
     (tmp_path / "paritop.toml").write_text('inputs.x = { files = "x.npy" }')
     async with pictures(tmp_path, (80, 24)) as app:
-        assert "sample 1" in app.text and "1 NaN or inf on one side" in app.text
+        assert "x.npy[1]" in app.text and "1 NaN or inf on one side" in app.text
         assert "no other output" in await app.press("down")
         assert "no channels" in await app.press("3")
 

@@ -1,6 +1,5 @@
 """The sentences that the terminal and every report share. All of them are printable."""
 
-import re
 from collections.abc import Iterator
 
 from rich.text import Text
@@ -13,7 +12,6 @@ from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import decibels
 
 LABEL_WIDTH = 10
-_MATTERS = re.compile(r"layer|paritop\.toml|made them up", re.IGNORECASE)
 EMPHASISED = ("at fault", "cause")
 
 
@@ -46,10 +44,8 @@ def explanation(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def diagnosis(result: Result) -> Iterator[Text]:
-    """The explanation as aligned lines. A pass on generated inputs keeps most of its notes to itself."""
-    rows = list(explanation(result))
-    is_quiet = result.passed and not result.sample_names
-    rows += [("note", printable(note)) for note in result.notes if not is_quiet or _MATTERS.search(note)]
+    """The explanation as aligned lines, with the notes."""
+    rows = [*explanation(result), *(("note", printable(note)) for note in result.notes)]
     for label, sentence in rows:
         style = "bold" if label in EMPHASISED else "muted" if label in ("note", "assumes") else ""
         yield Text.assemble((label.ljust(LABEL_WIDTH), "muted"), (sentence, style))

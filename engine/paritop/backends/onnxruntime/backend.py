@@ -109,7 +109,7 @@ class OnnxRuntimeBackend:
 
     def describe(self, path: Path) -> ModelInfo:
         info = model_info.describe(path)
-        return replace(info, may_saturate=info.precision.quantized and _saturates())
+        return replace(info, may_saturate=info.may_saturate and _saturates())
 
     def load(self, path: Path, options: RuntimeOptions) -> LoadedOnnxModel:
         return LoadedOnnxModel(path, options)

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from paritop.backends.onnxruntime.model_info import inner_graphs
+from paritop.backends.onnxruntime.model_info import INTEGER_SUMS, inner_graphs
 from paritop.backends.shared.graph_walk import ordered
 from paritop.core.onnx_schema import schema, to_array
 from paritop.core.tensors import Array
 from paritop.core.wire import ELEMENT_TYPES
 
 CODES = {name: code for code, name in ELEMENT_TYPES.items()}
-_INTEGER_SUMS = ("MatMulInteger", "QAttention", "QGemm", "QLinearConv", "QLinearMatMul")
 _SAME_SIZE = ("Cast", "DequantizeLinear", "Identity", "QuantizeLinear", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -144,7 +143,7 @@ class OnnxFile:
         options = options or onnxruntime.SessionOptions()
         options.log_severity_level = 4
         levels = onnxruntime.GraphOptimizationLevel
-        rewrite = exact_sums and any(node.op_type in _INTEGER_SUMS for node in model.graph.node)
+        rewrite = exact_sums and any(node.op_type in INTEGER_SUMS for node in model.graph.node)
         options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if rewrite else levels.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False  # A session that is kept would hold on to all that it ever computed.
         folder = str(self.path.absolute().parent)

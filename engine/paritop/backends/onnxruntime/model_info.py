@@ -16,6 +16,7 @@ from paritop.core.onnx_schema import schema, to_array
 from paritop.core.tensors import Array, QuantizationGrid, TensorSpec
 from paritop.core.wire import ELEMENT_TYPES
 
+INTEGER_SUMS = ("MatMulInteger", "QAttention", "QGemm", "QLinearConv", "QLinearMatMul")
 _MOVES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 _LIMITS = ("min", "max", "starts", "ends")
 """Attributes that later operator sets have made operands."""
@@ -27,6 +28,12 @@ _PRODUCERS = {
     "tflite2onnx": ("tflite",),
     "keras2onnx": ("keras",),
 }
+
+
+def _sums_signed_values(node: schema.NodeProto, constants: "_Constants") -> bool:
+    """Its kernel never saturates, and ONNX Runtime cannot load it with the setting for exact sums."""
+    zero_point = constants.tensors.get(node.input[2]) if node.op_type in INTEGER_SUMS and node.input[2:] else None
+    return zero_point is not None and zero_point.data_type == schema.TensorProto.INT8 and node.op_type != "QAttention"
 
 
 def describe(path: Path) -> ModelInfo:
@@ -45,9 +52,11 @@ def describe(path: Path) -> ModelInfo:
     graph = HintGraph(_hint(node, constants, graph is graphs[0]) for graph in graphs for node in graph.node)
     stored = [*constants.tensors.values(), *(field.t for node in nodes for field in node.attribute)]
     external = {entry.value for tensor in stored for entry in tensor.external_data if entry.key == "location"}
+    precision = _precision(model, nodes, constants)
     return ModelInfo(
         signatures=(graph.signature("", inputs, list(outputs.items())),),
-        precision=_precision(model, nodes, constants),
+        precision=precision,
+        may_saturate=precision.quantized and not any(_sums_signed_values(node, constants) for node in nodes),
         made_from=_PRODUCERS.get(model.producer_name, ()),
         metadata=_usage({entry.key: entry.value for entry in model.metadata_props}),
         companions=tuple(sorted(external)),

@@ -162,7 +162,7 @@ class PanelArea(Container):
             PanelId.MODELS: [*matrix.listing.describe(), pairs * matrix.listing.filtering],
             PanelId.LAYERS: [
                 "stale" * view.stale,
-                "most own error first" * layers.worst_first,
+                "worst alone first" * layers.worst_first,
                 f"▲▼ against the {against}{chance}" * bool(view.changes),
                 layers.search and f"“{layers.search}” · {layers.count} of {len(view.layers)} · esc clears",
             ],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from functools import cached_property
 from typing import Any
 
@@ -46,19 +45,23 @@ class _Program:
 
 
 class TorchService:
-    """It keeps the last program, since describing, loading and inspecting one follow each other."""
+    """It keeps the last program, since describing, loading and inspecting one follow each other.
+
+    It also keeps the one that is loaded, which goes on being run after its file is gone.
+    """
 
     def __init__(self) -> None:
-        self._programs: dict[tuple[str, int], _Program] = {}
+        self._programs: dict[str, _Program] = {}
+        self._loaded = ""
         self._usual_threads = torch.get_num_threads()
 
     def answer(self, method: str, path: str, details: Any, tensors: dict[str, Any]) -> Answer:
-        key = path, os.stat(path).st_mtime_ns  # noqa: PTH116
-        if key not in self._programs:
-            self._programs = {}
-            self._programs[key] = _Program(path)
+        self._loaded = path if method == "reset" else self._loaded
+        if path not in self._programs:
+            self._programs = {key: each for key, each in self._programs.items() if key == self._loaded}
+            self._programs[path] = _Program(path)
         with torch.no_grad():
-            answer: Answer = getattr(self, f"_{method}")(self._programs[key], details, tensors)
+            answer: Answer = getattr(self, f"_{method}")(self._programs[path], details, tensors)
         return answer
 
     def _outline(self, program: _Program, inspectable: bool, _: Any) -> Answer:

@@ -25,6 +25,7 @@ from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.text.cell import SPIN_SECONDS
 from paritop_tui.dashboard.widgets.line_panel import LinePanel
 from paritop_tui.dashboard.widgets.scroll_panel import MOVE_KEYS
+from paritop_tui.formatting.faults import has_fault
 
 
 class MatrixPanel(LinePanel, inherit_bindings=False):
@@ -50,6 +51,7 @@ class MatrixPanel(LinePanel, inherit_bindings=False):
         self._fitted = Size()
         self._frame = 0
         self._live: dict[int, object] = {}
+        self._is_untouched = True
 
     def on_resize(self) -> None:
         self._rearrange()
@@ -58,6 +60,7 @@ class MatrixPanel(LinePanel, inherit_bindings=False):
     def sync(self) -> None:
         """Catch up with the board, and redraw the lines that changed."""
         self._list(self.cursor.selection)
+        self._follow_fault()
         self._frame = int(time.monotonic() / SPIN_SECONDS)
         for y, live in self._live.items():
             if live != self._live_parts(y):
@@ -157,7 +160,17 @@ class MatrixPanel(LinePanel, inherit_bindings=False):
         width = self.size.width - (len(cursor.rows) > self._page)  # the scrollbar
         self._columns = MatrixColumns.fitting(cursor.rows, len(cursor.targets), width).showing(cursor.column)
 
+    def _follow_fault(self) -> None:
+        """Until the user chooses a cell, the selection goes to a fault, so that it is explained with no key."""
+        board = self.board
+        if self._is_untouched and board.counts.faults and not has_fault(board.state(self.cursor.selection).result):
+            faults = (place for place, cell in self.cursor.onward(1) if has_fault(board.state(cell).result))
+            if place := next(faults, None):
+                self.choose(*place)
+                self._is_untouched = True
+
     def _moved(self) -> None:
+        self._is_untouched = False
         self._columns = self._columns.showing(self.cursor.column)
         self._reveal()
         self.redraw()

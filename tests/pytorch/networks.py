@@ -1,0 +1,151 @@
+"""Small seeded networks, and the real exporters. `python networks.py RECIPE FOLDER` writes one of the recipes below.
+
+It runs in a process of its own, so that the classes are as unknown to paritop as a user's are.
+"""
+
+import subprocess
+import sys
+import tempfile
+from collections import namedtuple
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = nn.Upsample(scale_factor=2, mode="bilinear")
+        self.head = nn.Conv2d(6, 2, 3, padding=1)
+
+    def forward(self, x):
+        x = self.up(x)
+        return self.head(x)
+
+
+class Segmenter(nn.Module):
+    def __init__(self, corners=False, slope=0.1):
+        super().__init__()
+        torch.manual_seed(0)
+        self.stem, self.act, self.decoder = nn.Conv2d(3, 6, 3, stride=2, padding=1), nn.LeakyReLU(slope), Decoder()
+        self.decoder.up.align_corners = corners
+
+    def forward(self, image):
+        return self.decoder(self.act(self.stem(image)))
+
+
+Answer = namedtuple("Answer", "sums extra")
+torch.utils._pytree._register_namedtuple(Answer, serialized_type_name="networks.Answer")
+
+
+class Nested(nn.Module):
+    def __init__(self, wrong_from=100):
+        super().__init__()
+        torch.manual_seed(0)
+        self.mix, self.wrong_from = nn.Linear(4, 4), wrong_from
+
+    def forward(self, pair, *, gain):
+        mixed = self.mix(pair["left"]) * gain + pair["right"]
+        late = (torch.arange(mixed.shape[1]) >= self.wrong_from)[:, None]
+        return Answer(mixed.sum(dim=1), {"squashed": torch.tanh(mixed + late)})
+
+
+class Counter(nn.Module):
+    def __init__(self, decay=0.5):
+        super().__init__()
+        self.decay = decay
+        self.register_buffer("total", torch.zeros(1, 4))
+
+    def forward(self, x):
+        self.total.mul_(self.decay).add_(x)
+        return torch.tanh(self.total)
+
+
+class Product(nn.Module):
+    def __init__(self, dtype=torch.float32):
+        super().__init__()
+        self.dense = nn.Linear(4, 3, bias=False, dtype=dtype)
+        self.dense.weight.data = torch.tensor(np.random.default_rng(0).normal(0, 0.5, (4, 3)).T.copy()).to(dtype)
+
+    def forward(self, x):
+        return torch.sin(self.dense(x))
+
+
+def exported(network, *args, **options):
+    with torch.no_grad():
+        return torch.export.export(network.eval(), args, **options)
+
+
+def to_onnx(program, path):
+    torch.onnx.export(program, (), path, external_data=False, verbose=False)
+
+
+def to_executorch(program, path, xnnpack=False):
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()] * xnnpack)
+    path.write_bytes(lowered.to_executorch().buffer)
+
+
+def to_ncnn(program, path, shape, fp16=0):
+    """Through ONNX, since not every torch has the TorchScript that pnnx otherwise reads. Its by-products stay."""
+    pnnx = Path(sys.executable).with_name("pnnx")
+    with tempfile.TemporaryDirectory() as scratch:
+        to_onnx(program, Path(scratch, f"{path.name}.onnx"))
+        command = [pnnx, f"{path.name}.onnx", f"inputshape={shape}".replace(" ", ""), f"fp16={fp16}"]
+        subprocess.run(command, cwd=scratch, check=True, capture_output=True)
+        for made in Path(scratch).glob(f"{path.name}.[np]*.*"):
+            path.with_name(made.name).write_bytes(made.read_bytes())
+
+
+def segmenters(folder):
+    image = torch.randn(1, 3, 12, 16)
+    right, corners, slope = (exported(each, image) for each in (Segmenter(), Segmenter(True), Segmenter(slope=0.3)))
+    torch.export.save(right, folder / "net.pt2")
+    for name, program in (("right", right), ("wrong", corners)):
+        (folder / name).mkdir()
+        to_onnx(program, folder / name / "net.onnx")
+        to_executorch(program, folder / name / "net.pte")
+        to_executorch(right if name == "right" else slope, folder / name / "net_xnnpack.pte", xnnpack=True)
+        to_ncnn(program, folder / name / "net", [1, 3, 12, 16])
+    to_ncnn(right, folder / "right/net_fp16", [1, 3, 12, 16], fp16=1)
+
+
+def awkward(folder):
+    steps = torch.export.Dim("steps", min=2, max=24)
+    options = {
+        "kwargs": {"gain": torch.full((4,), 1.5)},
+        "dynamic_shapes": {"pair": {"left": {1: steps}, "right": {1: steps}}, "gain": None},
+    }
+    pair = {"left": torch.randn(1, 5, 4), "right": torch.randn(1, 5, 4)}
+    torch.export.save(exported(Nested(), pair, **options), folder / "nested.pt2")
+    to_onnx(exported(Nested(), pair, **options), folder / "nested.onnx")
+    to_onnx(exported(Nested(wrong_from=20), pair, **options), folder / "nested_opt.onnx")
+
+    x = torch.randn(1, 4)
+    torch.export.save(exported(Counter(), x), folder / "counter.pt2")
+    torch.export.save(exported(Counter(), x), folder / "counter_copy.pt2")
+    torch.export.save(exported(Counter(0.9), x), folder / "counter_slow.pt2")
+    torch.export.save(exported(Product(torch.bfloat16), x.bfloat16()), folder / "brain.pt2")
+    to_onnx(exported(Product(), x), folder / "brain.onnx")
+
+    twice = torch.library.custom_op("acme_ops::twice", lambda x: 2 * x, mutates_args=(), schema="(Tensor x) -> Tensor")
+    twice.register_fake(torch.empty_like)
+    custom = type("Custom", (nn.Module,), {"forward": lambda self, x: twice(x)})
+    torch.export.save(exported(custom(), x), folder / "custom.pt2")
+    torch.save(Product().state_dict(), folder / "weights.pth")
+
+
+def products(folder):
+    """sin(x @ kernel), for the backends' contract."""
+    program = exported(Product(), torch.randn(1, 4))
+    torch.export.save(program, folder / "net.pt2")
+    to_executorch(program, folder / "net.pte")
+    to_ncnn(program, folder / "net", [1, 4])
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](Path(sys.argv[2]))
