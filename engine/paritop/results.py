@@ -442,7 +442,7 @@ class Advice:
     keep_float: tuple[str, ...]
     """The source's names for them."""
     operators: tuple[OperatorCost, ...]
-    """All that round, the costliest first."""
+    """All that round, in the order in which to keep them."""
     curve: tuple[AdvicePoint, ...]
     settings: Mapping[str, str]
     """For each quantizer that writes the conversion's format, the argument that asks for it."""

@@ -10,7 +10,7 @@ import pytest
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 from configured import expect, noise
-from data.support import run, with_data
+from data.support import calibrated, run, with_data
 from tiny import unary, write
 
 X = noise(60, 16, seed=9)
@@ -24,15 +24,24 @@ def network(folder):
         a = MatMul(x, first) b = Tanh(a) s = MatMul(x, side) t = Tanh(s) u = Mul(t, small) c = Add(b, u)
         d = MatMul(c, third) e = Tanh(d) logits = MatMul(e, last)
     }"""
-    model = onnx.load(write(folder / "net.onnx", graph, small=0.001, **kernels))
+    named(write(folder / "net.onnx", graph, small=0.001, **kernels))
+
+
+def named(path):
+    """Name each node after its last input, and save the data beside the model."""
+    model = onnx.load(path)
     for node in model.graph.node:
         node.name = f"/{node.input[-1]}/{node.op_type}"
-    onnx.save(model, folder / "net.onnx")
-    np.save(folder / "held_out.npy", X)
+    onnx.save(model, path)
+    np.save(path.with_name("held_out.npy"), X)
 
 
 def quantize(folder, **options):
     quantize_dynamic(folder / "net.onnx", folder / "net_int8.onnx", weight_type=QuantType.QUInt8, **options)
+    return snr_db(folder)
+
+
+def snr_db(folder):
     expected, actual = (np.array([run(folder / n, x=x[None]) for x in X]) for n in ("net.onnx", "net_int8.onnx"))
     return 10 * np.log10((expected**2).sum() / ((expected - actual) ** 2).sum())
 
@@ -53,6 +62,22 @@ def test_following_the_advice_takes_a_model_from_fail_to_pass(tmp_path):
     curve = [(point["snr_db"], point["passes"]) for point in advice["curve"][:2]]
     assert curve == [(pytest.approx(before, abs=0.2), False), (pytest.approx(after, abs=0.2), True)]
     expect(with_data(tmp_path, "held_out.npy"), "pass")
+
+
+def test_a_calibrated_result_stays_rounded_until_its_reader_is_kept_too(tmp_path):
+    """One huge column of `first` gives its result a coarse grid, and `second` ignores that column."""
+    first, second = noise(16, 16), noise(16, 16, seed=1)
+    first[:, 0], second[0] = 30, 0
+    graph = "(float[1,16] x) => (float[1,16] logits) { a = MatMul(x, first) logits = MatMul(a, second) }"
+    named(write(tmp_path / "net.onnx", graph, first=first, second=second))
+    paths, samples = (tmp_path / "net.onnx", tmp_path / "net_int8.onnx"), [{"x": x[None]} for x in X]
+    calibrated(*paths, samples, per_channel=True)
+    advice = json.loads(
+        advise(tmp_path, "net.onnx", "net_int8.onnx", "--data=held_out.npy", "--keep=2", "--json").stdout
+    )
+    assert advice["keep_float"] == ["/first/MatMul", "/second/MatMul"] and advice["curve"][2]["snr_db"] > 60
+    calibrated(*paths, samples, per_channel=True, nodes_to_exclude=advice["keep_float"][:1])
+    assert snr_db(tmp_path) == pytest.approx(advice["curve"][1]["snr_db"], abs=1)
 
 
 def test_it_prints_the_curve_and_the_settings(tmp_path):

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import paritop
+from configured import noise, only
 from tiny import write
 
 RANDOM = np.random.default_rng(0)
@@ -148,3 +150,14 @@ def test_another_target_that_agrees_with_the_proved_host_earns_a_full_pass(judge
     host, other = paritop.check(tmp_path).results
     assert_cleared(other)
     assert host.layers and not other.layers and "same file on the host" in other.notes[-1]
+
+
+def test_a_constant_that_quantized_layers_compute_is_no_fault(tmp_path):
+    graph = """(float[1,16,8] x) => (float[1,4,8] y) {
+        queries = MatMul(learned, first) scores = MatMul(queries, x) y = MatMul(scores, second)
+    }"""
+    constants = {"learned": noise(1, 4, 16), "first": noise(16, 16, seed=1), "second": noise(8, 8, seed=2)}
+    source = write(tmp_path / "net.onnx", graph, **constants)
+    quantize_dynamic(source, tmp_path / "net_int8.onnx", weight_type=QuantType.QUInt8)
+    result = only(tmp_path)
+    assert result.passed and result.layers, result.message

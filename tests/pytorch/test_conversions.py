@@ -13,7 +13,7 @@ import pytest
 
 from configured import HOST_ONLY, check, expect, only
 from paritop import Engine
-from paritop.events import Finished, Unapproved
+from paritop.events import Finished, Remembered, Unapproved
 from paritop.results import Reason
 from paritop_tui.reports.terminal import report_lines
 from pytorch.support import export, location_of
@@ -105,6 +105,7 @@ async def test_a_pt2_waits_for_approval_of_its_path(exports, tmp_path):
             archive.comment = b"other bytes"
         again = await listener.until(Finished, lambda event: not event.unchanged)
         assert again.result.passed
+    assert all(run.result.passed for each in listener.seen if isinstance(each, Remembered) for run in each.saves)
     (tmp_path / "net.pt2").rename(tmp_path / "net_fp32.pt2")
     assert only(tmp_path, settings=HOST_ONLY).reason is Reason.UNAPPROVED
 

@@ -1,7 +1,7 @@
 """The operators that could be kept in float, and the samples that they are tried on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.blame import main_op
 from paritop.layers.graph_index import INERT, GraphIndex
 from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.rounding.declared import Grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,9 @@ class Candidate:
     inputs: Sequence[TensorMatch]
     added_bytes: int
     """By how much the file grows if its weights are stored as fp32."""
+    grid: Grid | None
+    """That of its result, if that is calibrated. It stays until the readers are in float too."""
+    readers: list["Candidate"] = field(default_factory=list)
 
 
 def candidates(alignment: LayerAlignment) -> list[Candidate]:
@@ -39,7 +43,12 @@ def candidates(alignment: LayerAlignment) -> list[Candidate]:
             op, other = main_op(source.ops), main_op(converted.ops)
             saved = 3 if other.numerics.kernel_step else 2 * (other.numerics.constants is not FloatType.FP32)
             inputs = [_in_float(graph, alignment.matches[name]) for name in source.frontier]
-            found.append(Candidate(op, other, _in_float(graph, match), inputs, op.weights * saved))
+            grid = Grid.of(graph, match.converted, np.zeros(0)) if graph.is_calibrated(match.converted) else None
+            found.append(Candidate(op, other, _in_float(graph, match), inputs, op.weights * saved, grid))
+    writers, copies = {each.result.source: each for each in found}, alignment.source.graph.copies_before
+    for each in found:
+        for name in writers.keys() & {name for match in each.inputs for name in copies(match.source)}:
+            writers[name].readers.append(each)
     return found
 
 

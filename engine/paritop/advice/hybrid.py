@@ -26,9 +26,10 @@ async def run_hybrid(
     converted, names = start, list(dict.fromkeys([*converted_names(kept), *outputs]))
     for _ in range(chain):
         exact = await sample.in_float(kept, converted)
-        overrides = {
-            each.converted: in_converted_layout(each, exact[each.source], start[each.converted])
-            for each in (one.result for one in kept)
-        }
+        overrides = {}
+        for each in kept:
+            values = in_converted_layout(each.result, exact[each.result.source], start[each.result.converted])
+            is_read_rounded = not all(reader in kept for reader in each.readers)
+            overrides[each.result.converted] = each.grid.round(values) if each.grid and is_read_rounded else values
         converted = await sample.converted.compute(names, overrides) | overrides
     return {name: converted[name] for name in outputs}

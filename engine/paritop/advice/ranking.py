@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import numpy as np
 
 from paritop.advice.candidates import Candidate, TrialSample, in_converted_layout
 from paritop.core.tensors import Array
 from paritop.layers.graph_index import GraphIndex
+from paritop.layers.rounding.declared import Grid
 from paritop.metrics.decibels import decibels, power
 
+_TELLING_SHARE = 0.25
 _FIRST_ROUND = 12
 """All operators are tried on this many samples, and the likeliest on the rest too."""
 
@@ -29,7 +32,10 @@ async def rank(
     finalists: int,
     report: Callable[[float], None],
 ) -> list[tuple[Candidate, float]]:
-    """Each with the signal-to-noise ratio that its rounding alone leaves at the outputs, the costliest first."""
+    """Each with the signal-to-noise ratio that its rounding alone leaves at the outputs, the costliest first.
+
+    One that loses much in its calibrated result is followed by its readers, since it gains only with them.
+    """
     errors = await _own_errors(found, samples)
     first = sorted(set(np.linspace(0, len(samples) - 1, _FIRST_ROUND).round().astype(int).tolist()))
     rest = [at for at in range(len(samples)) if at not in first]
@@ -54,7 +60,17 @@ async def rank(
     with np.errstate(all="ignore"):
         order = await measure(found, first)
         order[:finalists] = await measure(order[:finalists], rest)
-    return [(each, decibels(signal[each], noise[each])) for each in order]
+    groups = ([each, *(each.readers if _loses_in_result(each, samples, errors) else ())] for each in order)
+    return [(each, decibels(signal[each], noise[each])) for each in dict.fromkeys(chain.from_iterable(groups))]
+
+
+def _loses_in_result(each: Candidate, samples: Sequence[TrialSample], errors: Sequence[dict[Candidate, Array]]) -> bool:
+    if each.grid is None:
+        return False
+    widest = Grid(each.grid.low.min(), each.grid.high.max(), each.grid.step.max())
+    exact = (np.nan_to_num(sample.tensors[each.result.source], posinf=0, neginf=0) for sample in samples)
+    in_result = sum(power(widest.round(values) - values) for values in exact)
+    return in_result > _TELLING_SHARE * sum(power(own[each]) for own in errors)
 
 
 async def _own_errors(found: Sequence[Candidate], samples: Sequence[TrialSample]) -> list[dict[Candidate, Array]]:

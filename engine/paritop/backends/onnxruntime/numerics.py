@@ -1,11 +1,14 @@
 """The number types that each node of an ONNX model computes in and stores its constants in."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from paritop.backends.onnxruntime.model_file import OnnxFile, operand, reads, settings
 from paritop.backends.onnxruntime.model_info import inner_graphs
 from paritop.backends.onnxruntime.quantization import TensorQuantization
 from paritop.backends.onnxruntime.weights import kernel_name, kernel_scale
+from paritop.backends.shared.operator_families import family_of
 from paritop.core.graph import FloatType, Op, OpFamily, OpNumerics, coarsest
 from paritop.core.onnx_schema import schema
 from paritop.core.tensors import Array, QuantizationGrid
@@ -65,6 +68,7 @@ class OnnxNumerics:
             any(inner_graphs(node))
             or (op.family in (OpFamily.RECURRENT, OpFamily.OTHER) and has_integers)
             or (node.op_type == "QuantizeLinear" and node.output[0] not in self._grids)
+            or ((has_integers or self._any_half(parts)) and any(map(self._is_product, constants)))
             or any(function.name == node.op_type for function in file.model.functions)
         )
         # Widening a half to a float rounds nothing.
@@ -81,6 +85,14 @@ class OnnxNumerics:
 
     def _type(self, name: str) -> FloatType:
         return self._types.get(name, FloatType.FP32)
+
+    def _any_half(self, names: Iterable[str]) -> bool:
+        return coarsest(map(self._type, names)) is not FloatType.FP32
+
+    def _is_product(self, constant: str) -> bool:
+        """Whether whole layers compute it, as they do a decoder's learned queries. Those are never tested."""
+        nodes = self._file.upstream([constant], self._value_writers)
+        return any(family_of(node.op_type) in (OpFamily.CONV, OpFamily.DENSE) for node in nodes)
 
     def _parts(self, constant: str) -> list[str]:
         """A constant, and all that it is computed from."""

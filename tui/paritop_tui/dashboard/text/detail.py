@@ -64,9 +64,8 @@ def describe_cell(
         yield from (Text(f"* not tested: {printable(each)}", "warning") for each in untested(result))
         if state.inspecting and not result.passed:
             yield facts(at_fault=Text("inspecting the layers…", "pending"))
-        yield from describe_fault(result, airy=airy)
-        yield facts(chain=chain)
-        yield from _task(result)
+        fault = [*describe_fault(result, airy=airy), facts(chain=chain)]
+        yield from (*fault, *_task(result)) if result.first_divergence else (*_task(result), *fault)
         if result.failing_input:
             yield facts(input=result.failing_input.description)
         if has_fault(result) and state.reference:
