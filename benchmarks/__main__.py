@@ -13,7 +13,7 @@ from pathlib import Path
 
 import paritop
 import paritop_tui
-from speed import cold, devices, endurance, large, many, saves
+from speed import cold, data, devices, endurance, large, many, saves
 from speed.rig import Rig
 
 GROUPS = {
@@ -21,6 +21,7 @@ GROUPS = {
     "cold": cold.measure,
     "many": many.measure,
     "large": large.measure,
+    "data": data.measure,
     "devices": devices.measure,
     "endurance": endurance.measure,
 }

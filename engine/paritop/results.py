@@ -269,6 +269,8 @@ class TaskResult:
     """Those that only this kind has, such as "cosine" or "psnr_db"."""
     certainty: str = ""
     """How sure the figures are, in a sentence."""
+    outputs: tuple[str, ...] = ()
+    """The source's names for those that hold the answer."""
 
 
 @dataclass(frozen=True, kw_only=True)

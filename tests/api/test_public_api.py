@@ -22,7 +22,7 @@ FIELDS = {
     "source_hash converted_hash converted_bytes reason probes failing_input untested assumptions chain task data "
     "sample_names",
     results.TaskResult: "kind samples agreement source_score converted_score changed summary score_name figures "
-    "certainty",
+    "certainty outputs",
     results.ChangedSample: "sample source converted position index severity text file",
     results.DataUsed: "name kind available preprocessing unreadable unreadable_count",
     results.Advice: "source converted samples on_real_data keep_float operators curve settings",

@@ -75,7 +75,7 @@ def test_a_calibrated_result_stays_rounded_until_its_reader_is_kept_too(tmp_path
     advice = json.loads(
         advise(tmp_path, "net.onnx", "net_int8.onnx", "--data=held_out.npy", "--keep=2", "--json").stdout
     )
-    assert advice["keep_float"] == ["/first/MatMul", "/second/MatMul"] and advice["curve"][2]["snr_db"] > 60
+    assert advice["keep_float"] == ["/first/MatMul", "/second/MatMul"] and advice["curve"][2]["passes"]
     calibrated(*paths, samples, per_channel=True, nodes_to_exclude=advice["keep_float"][:1])
     assert snr_db(tmp_path) == pytest.approx(advice["curve"][1]["snr_db"], abs=1)
 
@@ -123,3 +123,9 @@ def test_tflites_quantizer_takes_the_names(tmp_path):
     )
     (tmp_path / "net_int8.tflite").write_bytes(debugger.get_nondebug_quantized_model())
     assert with_data(tmp_path, "held_out.npy").outputs[0].metrics.snr_db > advice["curve"][0]["snr_db"] + 10
+
+
+def test_nodes_with_no_name_are_pointed_out(tmp_path):
+    write(tmp_path / "net.onnx", "(float[1,16] x) => (float[1,16] y) { y = MatMul(x, w) }", w=noise(16, 16))
+    quantize(tmp_path)
+    assert "node.name or node.output[0]" in advise(tmp_path, "net.onnx", "net_int8.onnx", "--keep=1").stdout

@@ -166,3 +166,22 @@ def test_a_baseline_goes_by_the_task(two_saves, tmp_path):
     same, worse = (baseline.compare_with_baseline(report, baseline.load(stored)) for report in two_saves)
     assert (same.exit_status, worse.exit_status) == (0, 1)
     assert "its score was 100.0%, and is now 75.0%" in [each.message for each in worse.differences]
+
+
+def test_a_baseline_on_other_data_or_without_labels_proves_nothing(two_saves, tmp_path):
+    baseline.save(two_saves[1], tmp_path / "baseline.json")
+    arrays = dict(np.load(tmp_path / "set.npz"))
+    np.savez(tmp_path / "other.npz", **arrays), np.savez(tmp_path / "set.npz", x=arrays["x"])
+    for name in ("other.npz", "set.npz"):
+        report = paritop.Report(results=(with_data(tmp_path, name),))
+        assert baseline.compare_with_baseline(report, baseline.load(tmp_path / "baseline.json")).exit_status == 3
+
+
+def test_an_output_that_the_task_does_not_read_can_still_regress(tmp_path):
+    graph = "(float[1,4] x) => (float[1,4] logits, float[1,4] box) { logits = Tanh(x) box = Mul(x, gain) }"
+    write(tmp_path / "net.onnx", graph, gain=1.0), np.save(tmp_path / "set.npy", noise(20, 4))
+    configure(tmp_path, 'data = "set.npy"\ntolerance = { rule = "snr", db = 6 }')
+    before, after = (check(write(tmp_path / "net_opt.onnx", graph, gain=gain).parent) for gain in (1.01, 1.1))
+    assert compare_results(before.results[0], after.results[0]).direction is Direction.WORSE
+    baseline.save(before, tmp_path / "baseline.json")
+    assert baseline.compare_with_baseline(after, baseline.load(tmp_path / "baseline.json")).exit_status == 1

@@ -79,7 +79,7 @@ async def test_a_rotated_photo_is_turned_and_letterboxed(tmp_path):
 
 async def test_a_text_is_padded_to_a_fixed_length(tmp_path):
     word_tokenizer(tmp_path)
-    (tmp_path / "lines.txt").write_text("\ngreat new film\n")
+    (tmp_path / "lines.txt").write_text("\ngreat new film \n")
     inputs, _ = await fed(
         tmp_path, "lines.txt", "int64[1,5] input_ids, int64[1,5] attention_mask, int64[1,5] token_type_ids"
     )

@@ -98,5 +98,11 @@ def test_a_yolo_head_is_scored_after_nms_and_through_the_letterbox(tmp_path):
         picture(tmp_path / f"set/images/{index}.jpg", (100 * index,) * 3, (100, 50))
         (tmp_path / f"set/labels/{index}.txt").write_text("1 0.5 0.5 0.5 0.5")
     result = with_data(tmp_path, "set")
-    expect(result, "pass", "3 boxes match")
+    expect(result, "pass")
+    assert result.task.figures == {"matched": 3, "lost": 0, "new": 0}
     assert (result.task.kind, result.task.source_score, result.task.converted_score) == ("detection", 1.0, 1.0)
+
+
+def test_a_picture_with_nan_is_as_unlike_as_can_be():
+    source = np.linspace(0, 1, 48).reshape(3, 4, 4)
+    assert scored(PictureScorer(), (source, source * np.nan)).figures["psnr_db"] == 0

@@ -92,6 +92,15 @@ def test_a_label_is_a_name_a_synonym_or_a_number():
     assert labels(["1", "2", "0"], "0") == [2]
 
 
+@pytest.mark.parametrize("names", [("red", "blue"), ()])
+def test_train_and_val_are_no_classes(names):
+    items = [
+        DataItem(f"{part}/{name}", 0, folders=(part, name)) for part in ("train", "val") for name in ("red", "blue")
+    ]
+    found, _ = class_labels(DataSet(name="t", kind=DataKind.PICTURES, items=items), ClassNames(names, 2))
+    assert list(found.values()) == ([0, 1, 0, 1] if names else [1, 0, 1, 0])
+
+
 @pytest.mark.parametrize(
     ("label", "words"), [("crane", r"may be class 1 \(crane\) or 2"), ("dog", "is none of"), ("3", "from 0 to 2")]
 )

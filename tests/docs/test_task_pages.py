@@ -15,6 +15,7 @@ from PIL import Image
 
 from backends import makers
 from configured import check, expect, noise, only, verdicts
+from pytorch.support import NETWORKS, require
 from tiny import BAD, DIGITS, GOOD, digits_folder, write
 
 
@@ -135,3 +136,13 @@ def test_ci(tmp_path, monkeypatch):
             test()
     (tmp_path / "models/net.tflite").unlink()
     assert subprocess.run(command).returncode == 3
+
+
+def test_pytorch(tmp_path):
+    require("torch", "onnxscript")
+    (tmp_path / "models").mkdir()
+    shutil.copy(NETWORKS, tmp_path)
+    subprocess.run([sys.executable, "-c", block("pytorch", "python")], cwd=tmp_path, check=True, capture_output=True)
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    result = only(tmp_path / "models", block("pytorch"))
+    assert result.passed and result.source == "net.pt2", result.message

@@ -212,3 +212,13 @@ def test_a_run_that_was_stored_without_a_reason_gets_one():
     outputs = [output | {"headline": headline} for headline in ("NaN", "inf", "3 dB")]
     stored = {"source": "a", "converted": "b", "verdict": "fail", "message": "", "outputs": outputs}
     assert [each.reason for each in stored_result(json.dumps(stored)).outputs] == ["not_finite", "not_finite", None]
+
+
+async def test_fewer_samples_leave_a_saves_entry_as_it_was(folder):
+    async with Engine(folder) as engine:
+        listener = Listener(engine)
+        await listener.round()
+        before = latest(listener).saves
+        engine.samples = 4
+        (result,) = await listener.round()
+    assert result.samples == 4 and latest(listener).saves == before

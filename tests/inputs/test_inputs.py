@@ -5,6 +5,7 @@ from PIL import Image
 
 from configured import PAIR, TRUSTING, configure, expect, noise, only, twins
 from paritop import commands
+from paritop.inputs.tensor_files import read_tensor
 from tiny import unary, write
 
 IMAGE = "1,3,4,6"
@@ -116,3 +117,17 @@ def test_top_1_agreement_is_over_the_whole_set(tmp_path):
     share = (np.tanh(values).argmax(1) == (np.tanh(values) + np.float32([0.3, 0, 0, 0])).argmax(1)).mean()
     assert share < 1
     expect(only(tmp_path, PAIR + "inputs.x.files = 'set.npy'"), "fail", f"top-1 agrees on {share:.1%} of 40 inputs")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1.5,-2\n0.25,3e1\n",
+        "\ufeffsep=;\r\nLogits\r\nleft;right\r\n1,5;-2\r\n\r\n0,25;3e1\r\n",
+        "1,5;-2;0,25;30",
+        "[1.5,-2;0.25,30];",
+    ],
+)
+def test_a_text_dump_as_a_spreadsheet_saves_it(tmp_path, text):
+    (tmp_path / "out.csv").write_bytes(text.encode())
+    assert read_tensor(tmp_path / "out.csv", "", "float32", (2, 2)).tolist() == [[1.5, -2], [0.25, 30]]

@@ -177,3 +177,10 @@ async def test_the_command_reproduces_one_cell(tmp_path, folder):
 def test_the_command_names_a_device_and_its_accelerator(tmp_path):
     line = reproduce.command(Engine(tmp_path), replace(PASS, device="10.0.0.2:5555", target="10.0.0.2:5555/gpu"))
     assert line.endswith("--target 10.0.0.2:5555/gpu --device 10.0.0.2:5555 --accelerator gpu --seed 0")
+
+
+async def test_a_model_that_regressed_counts_once_and_is_no_pass(tmp_path):
+    cell = {"source": PASS.source, "converted": PASS.converted, "target": "host"}
+    differences = tuple(BaselineDifference(**cell, kind="worse", message=f"{name} fell") for name in "ab")
+    _, markdown, _ = await written(tmp_path, BaselineReport(results=(PASS,), differences=differences))
+    assert "1 regression," in markdown.text and "regressed" in markdown.text and "✅" not in markdown.text

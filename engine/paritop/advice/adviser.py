@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from paritop.core.layouts import move_between
 from paritop.core.model import Model
 from paritop.core.tensors import Tensors
 from paritop.errors import ParitopError
-from paritop.formats.description import KeptOperator
+from paritop.formats.description import KeptOperators
 from paritop.formats.registry import FORMATS
 from paritop.layers.align.alignment import LayerAlignment
 from paritop.layers.graph_index import GraphIndex
@@ -53,27 +54,35 @@ async def advise(check: Check, inspector: LayerInspector, keep: int | None, repo
         if not (found := candidates(alignment)) or not float_outputs(mapping):
             raise ParitopError(f"No operator of {spec.converted.name} can be seen to round, so none is worth keeping")
         samples = await _trial_samples(check, mapping, sides, alignment, found)
-        most = min(keep or _COUNTS[-1], len(found))
         ranked = await ranking.rank(
             alignment.source.graph, found, samples, float_outputs(mapping), 2 * (keep or 8),
             lambda share: report("ranking the operators", share),
         )  # fmt: skip
+        totals = accumulate(len(each.ops) for each, _ in ranked)
+        most = max(sum(total <= keep for total in totals), 1) if keep else min(_COUNTS[-1], len(found))
         counts = sorted({0, most, *(count for count in _COUNTS if count < most)})
         curve = await _Curve(check, mapping, alignment.source.graph, found, samples).measure(
             ranked, counts, keep, report
         )
     chosen = curve[-1] if keep else _enough(curve)
-    kept = [each for each, _ in ranked[: chosen.kept]]
-    names = [KeptOperator(each.op.name, each.converted_op.name, each.converted_op.outputs[0]) for each in kept]
+    kept = [each for each, _ in ranked[: counts[curve.index(chosen)]]]
+    ops, converted = [op for each in kept for op in each.ops], [op for each in kept for op in each.converted_ops]
+    names = KeptOperators(
+        source=[op.name for op in ops],
+        converted=[op.name for op in converted],
+        converted_tensors=[op.outputs[0] for op in converted],
+        may_be_unnamed=any(op.name in op.outputs for op in ops),
+    )
     return Advice(
         source=base.source,
         converted=base.converted,
         samples=len(samples),
         on_real_data=mapping.user_inputs.is_real,
-        keep_float=tuple(each.op.name for each in kept),
+        keep_float=tuple(names.source),
         operators=tuple(
-            OperatorCost(name=each.op.name, type=each.op.type, snr_db=snr, added_bytes=each.added_bytes)
+            OperatorCost(name=op.name, type=op.type, snr_db=snr, added_bytes=each.added_bytes * (op is each.ops[0]))
             for each, snr in ranked
+            for op in each.ops
         ),
         curve=tuple(curve),
         settings=FORMATS[spec.converted.format].keep_in_float(names, spec.source.format),
@@ -131,7 +140,7 @@ class _Curve:
         for count in counts:
             if not keep and any(point.passes for point in points[:-1]):
                 break
-            report(f"running it with {count} in float", 0)
+            report(f"running it with the first {count} in float", 0)
             best = [each for each, _ in ranked[:count]]
             kept = [each for each in self.found if each in best]
             chain = hybrid.longest_chain(self.graph, kept)
@@ -164,7 +173,7 @@ class _Curve:
             if task and has_task:
                 await task.score(sample.sample, expected, values)
         size = check.check_spec.converted.size + sum(each.added_bytes for each in kept)
-        point = AdvicePoint(kept=len(kept), size_bytes=size, snr_db=decibels(signal, noise))
+        point = AdvicePoint(kept=sum(len(each.ops) for each in kept), size_bytes=size, snr_db=decibels(signal, noise))
         if not (found := task.evidence() if task and has_task else None) or found.result.agreement is None:
             return point
         outcome = judge_task(found.result, options.task_tolerance(check.precisions.coarsest) or TaskTolerance())

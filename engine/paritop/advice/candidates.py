@@ -18,10 +18,11 @@ from paritop.layers.rounding.declared import Grid
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A stretch of the conversion that rounds, with the source's operator that it stands for."""
+    """A stretch of the conversion that rounds, with the source's operators that it stands for."""
 
-    op: Op
-    converted_op: Op
+    ops: Sequence[Op]
+    converted_ops: Sequence[Op]
+    """The main one alone, unless the tensors between them are calibrated too."""
     result: TensorMatch
     inputs: Sequence[TensorMatch]
     added_bytes: int
@@ -44,7 +45,10 @@ def candidates(alignment: LayerAlignment) -> list[Candidate]:
             saved = 3 if other.numerics.kernel_step else 2 * (other.numerics.constants is not FloatType.FP32)
             inputs = [_in_float(graph, alignment.matches[name]) for name in source.frontier]
             grid = Grid.of(graph, match.converted, np.zeros(0)) if graph.is_calibrated(match.converted) else None
-            found.append(Candidate(op, other, _in_float(graph, match), inputs, op.weights * saved, grid))
+            sides = [[each for each in side.ops if each.family not in INERT] for side in (source, converted)]
+            is_stretch = any(graph.is_calibrated(name) for each in sides[1][1:] for name in each.inputs)
+            own, others = sides if is_stretch else ([op], [other])
+            found.append(Candidate(own, others, _in_float(graph, match), inputs, op.weights * saved, grid))
     writers, copies = {each.result.source: each for each in found}, alignment.source.graph.copies_before
     for each in found:
         for name in writers.keys() & {name for match in each.inputs for name in copies(match.source)}:

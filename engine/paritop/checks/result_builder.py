@@ -169,10 +169,13 @@ class ResultBuilder:
         given = self._mappings[0].user_inputs
         if self._options.data and not (given.stream and given.stream.is_real):
             notes.append("The data was not used, since its inputs come from paritop.toml or from a recording.")
+        data = given.stream.used() if given.stream else None
+        if data and data.unreadable_count > self.count:
+            untested.append(f"most of the data: {data.unreadable_count} of its samples could not be read")
         base = replace(
             blank,
             task=task.result if task and task.on_real_data else None,
-            data=given.stream.used() if given.stream else None,
+            data=data,
             sample_names=tuple(filter(None, map(given.name, range(self.count)))),
             precision=self._precision.value,
             notes=tuple(notes),

@@ -137,7 +137,10 @@ class Sampler:
                     run = await expected, actual
             await asyncio.to_thread(builder.add, position, sample, run)
             if task and not position:
-                await task.add(sample, run, partial(self.run_converted, mapping.converted))
+                in_use = run[0]
+                if sample.unrounded and not self.options.rule.sequence:  # The task pays for the input's rounding too.
+                    in_use = await run_source(mapping.source, replace(sample, source=sample.source | sample.unrounded))
+                await task.add(sample, (in_use, run[1]), partial(self.run_converted, mapping.converted))
             if self.observer and not position:
                 self.observer(sample, run)
 

@@ -2,7 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from types import EllipsisType
+
+import numpy as np
 
 from paritop.checks.on_data.decoding import DecoderStream
 from paritop.checks.on_data.stream import DataStream
@@ -11,14 +15,14 @@ from paritop.checks.tensor_mapping import TensorMapping
 from paritop.config.schema import DetectionsTolerance
 from paritop.core.model import Precision
 from paritop.core.quantization import decode
-from paritop.core.tensors import Tensors
+from paritop.core.tensors import Array, Tensors
 from paritop.inputs import samples
 from paritop.inputs.masks import AttentionMask
 from paritop.inputs.samples import Sample
 from paritop.mapping.outputs import SampleOutputs
 from paritop.tasks.choice import TaskChoice, TaskClues, choose_task
 from paritop.tasks.generation import GenerationScorer
-from paritop.tasks.scorer import ScoredSample
+from paritop.tasks.scorer import ScoredSample, too_few
 from paritop.verdict.evidence import TaskEvidence
 
 _NO_TASK = "Its task is not known, so it is judged by its outputs alone. Name one in paritop.toml, as `task`."
@@ -40,6 +44,7 @@ class TaskRun:
         self._has_chosen = self._is_broken = False
         self._generation = GenerationScorer(stream.feeder.decode)
         self._lowest_step_db = math.inf
+        self._undefined = 0
 
     async def add(
         self, sample: Sample, run: SampleOutputs, run_converted: Callable[[Sample], Awaitable[Tensors]]
@@ -58,15 +63,23 @@ class TaskRun:
             self._is_broken = True  # The outputs' own verdict says how.
             return
         padding = AttentionMask.of(self._mapping.source, sample.source).padding
-        scored = ScoredSample(
-            index=sample.index,
-            item=self._stream.item(sample.index),
-            source=[expected[name] for name in choice.outputs],
-            converted=[actual[name] for name in choice.outputs],
-            placement=(await self._stream.fed(sample.index)).placement,
-            kept_tokens=None if padding is None else ~padding[0],
-        )
-        await asyncio.to_thread(choice.scorer.add, scored)
+        placement = (await self._stream.fed(sample.index)).placement
+        for row in _rows_of_batch(
+            sample.source, [side[name] for side in (expected, actual) for name in choice.outputs]
+        ):
+            source, converted = ([side[name][row] for name in choice.outputs] for side in (expected, actual))
+            if any(np.isnan(each).any() for each in source):
+                self._undefined += 1
+                continue
+            scored = ScoredSample(
+                index=sample.index,
+                item=self._stream.item(sample.index),
+                source=source,
+                converted=converted,
+                placement=placement,
+                kept_tokens=None if padding is None else ~padding[row][0],
+            )
+            await asyncio.to_thread(choice.scorer.add, scored)
 
     def real_values(self, run: SampleOutputs) -> tuple[Tensors, Tensors]:
         """By the source's names and in its layouts. The conversion's lack those that do not fit."""
@@ -125,8 +138,10 @@ class TaskRun:
             return None
         if isinstance(stream, DecoderStream):
             return TaskEvidence(
-                result=self._generation.result(),
-                outputs=frozenset({stream.decoder.logits, *stream.decoder.cache.values()}),
+                result=replace(
+                    self._generation.result(), outputs=(stream.decoder.logits, *stream.decoder.cache.values())
+                ),
+                too_little=too_few(self._generation.steps, "tokens") * stream.is_real,
                 on_real_data=stream.is_real,
                 is_certain=self._options.chosen.task != "none",
                 lowest_step_db=self._lowest_step_db,
@@ -134,8 +149,8 @@ class TaskRun:
         if choice is None:
             return None
         return TaskEvidence(
-            result=choice.scorer.result(),
-            outputs=frozenset(choice.outputs),
+            result=replace(choice.scorer.result(), outputs=tuple(choice.outputs)),
+            too_little=choice.scorer.too_little,
             is_certain=choice.is_certain,
             doubt=choice.scorer.doubt,
             source_is_competent=choice.scorer.is_competent,
@@ -145,4 +160,16 @@ class TaskRun:
         notes = [*self._stream.data.notes, self._choice.note if self._choice else ""]
         if self._precision.coarseness and not self._options.chosen.task and not self._is_broken:
             notes.append(_NO_TASK if found is None else "" if found.is_certain else _GUESSED.format(found.result.kind))
+        if self._precision.coarseness and found and found.is_certain and found.too_little:
+            notes.append(f"{found.too_little}. Until then its outputs decide.")
+        if self._undefined:
+            notes.append(f"The task leaves out {self._undefined} of the samples, on which the source gives NaN.")
         return list(filter(None, notes))
+
+
+def _rows_of_batch(inputs: Tensors, outputs: Sequence[Array]) -> list[slice | EllipsisType]:
+    """Each row of a batch that the user gave is a sample. A batch that was filled with copies is one."""
+    sizes = {len(each) if each.ndim > 1 else 1 for each in (*outputs, *list(inputs.values())[:1])}
+    if len(sizes) > 1 or 1 in sizes or all((each == each[:1]).all() for each in inputs.values() if each.ndim > 1):
+        return [...]
+    return [slice(row, row + 1) for row in range(sizes.pop())]

@@ -48,13 +48,12 @@ def class_labels(data: DataSet, classes: ClassNames) -> tuple[dict[str, int], st
     if not levels[0]:
         return {}, ""
     for level in levels:
-        names = sorted({label for _, label in level})
-        if len(names) == classes.count and not all(map(classes.meanings, names)) and not _mostly_known(names, classes):
-            order = {name: index for index, name in enumerate(names)}
-            return {item.name: order[label] for item, label in level}, "The subfolders are the classes in sorted order."
-    for level in levels:
         if _mostly_known(sorted({label for _, label in level}), classes):
             return _resolved(level, classes), ""
+    for level in reversed(levels):
+        if len(names := sorted({label for _, label in level})) == classes.count:
+            order = {name: index for index, name in enumerate(names)}
+            return {item.name: order[label] for item, label in level}, "The subfolders are the classes in sorted order."
     return {}, (
         f"Its subfolders, such as {levels[0][0][1]}, name none of the model's classes, so there are no scores. "
         "Name each by its class or its number, or list the classes in paritop.toml as `labels`."

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from paritop.config.schema import Columns
+from paritop.core.tensors import Array
 from paritop.data import tables
 from paritop.data.data_set import LABEL_NAMES, DataFiles, DataItem, DataKind, DataSet, kind_of_file
 from paritop.errors import ModelError
@@ -18,12 +19,13 @@ _NO_SAMPLES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml
 
 
 @lru_cache(4)
-def load_data(data: DataFiles, columns: Columns) -> DataSet:
+def load_data(data: DataFiles, columns: Columns, inputs: frozenset[str]) -> DataSet:
+    """An array that has the name of one of the `inputs` is that input, and never the labels."""
     paths = [path for path, _ in data.files]
     if paths == [data.path] and data.path.suffix.lower() in tables.SUFFIXES:
         found = tables.read_table(data.path, columns)
     elif paths == [data.path] and kind_of_file(data.path.name) is DataKind.ARRAYS:
-        found = _stacked_arrays(data.path)
+        found = _stacked_arrays(data.path, inputs)
     else:
         found = _files(data.path, paths)
     if not found.items:
@@ -55,10 +57,11 @@ def _files(named: Path, paths: list[Path]) -> DataSet:
     return DataSet(name=root.name, kind=kind, items=items, notes=[note.format(each.name) for each in others[:1]])
 
 
-def _stacked_arrays(path: Path) -> DataSet:
+def _stacked_arrays(path: Path, inputs: frozenset[str]) -> DataSet:
     """Its first axis counts the samples. The labels are an array of the archive, or labels.npy beside the file."""
     arrays = read_archive(path) if path.suffix.lower() == ".npz" else {"": map_array(path)}
-    named = [name for name in arrays if name.lower() in LABEL_NAMES and arrays[name].ndim <= 2 and len(arrays) > 1]
+    others = [name for name in arrays if name not in inputs and len(arrays) > 1]
+    named = [name for name in others if name.lower() in LABEL_NAMES and arrays[name].ndim <= 2]
     if len(named) > 1:
         raise ModelError(f"{path.name} has both {' and '.join(named)}, and either may be the labels. Keep one")
     labels = arrays.pop(named[0]) if named else None
@@ -69,12 +72,18 @@ def _stacked_arrays(path: Path) -> DataSet:
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"{count} of {name}" for name, count in counts.items())
         raise ModelError(f"{path.name} has {listed}. Give each array one row for each sample")
-    if labels is not None:
-        labels = labels.reshape(len(np.atleast_1d(labels)), -1)
-        labels = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
+    labels = None if labels is None else _classes(labels)
     rows = range(min(counts.values(), default=0))
     items = [DataItem(f"{path.name}[{row}]", row, "" if labels is None else f"{labels[row]:g}") for row in rows]
     return DataSet(name=path.name, kind=DataKind.ARRAYS, items=items, arrays=arrays)
+
+
+def _classes(labels: Array) -> Array | None:
+    """From numbers or one-hot rows. Anything else, such as the targets of a regression, names no class."""
+    rows = labels.reshape(len(np.atleast_1d(labels)), -1).astype(np.float64)
+    if rows.shape[1] == 1:
+        return rows[:, 0] if np.array_equal(rows, np.rint(rows)) else None
+    return np.asarray(rows.argmax(axis=1)) if np.allclose(rows.sum(axis=1), 1) and rows.min() >= 0 else None
 
 
 def labels_beside(path: Path) -> Path:

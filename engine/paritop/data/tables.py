@@ -31,7 +31,7 @@ class _Row(NamedTuple):
 def read_table(path: Path, columns: Columns) -> DataSet:
     text, suffix = _text(path), path.suffix.lower()
     if suffix == ".txt":
-        names, rows = ["text"], [_Row(at, {"text": line}) for at, line in _lines(text)]
+        names, rows = ["text"], [_Row(at, {"text": line.strip()}) for at, line in _lines(text)]
         columns = Columns()
     elif suffix in (".jsonl", ".ndjson"):
         rows = [_json_row(at, line) for at, line in _lines(text)]

@@ -14,12 +14,14 @@ ZIP_MAGIC = b"PK\x03\x04"
 HDF5_MAGIC = b"\x89HDF"
 
 
-class KeptOperator(NamedTuple):
-    """One operator, by each name that a quantizer may know it by."""
+class KeptOperators(NamedTuple):
+    """The operators to keep in float, by each name that a quantizer may know them by."""
 
-    source: str
-    converted: str
-    converted_tensor: str
+    source: Sequence[str]
+    converted: Sequence[str]
+    converted_tensors: Sequence[str]
+    may_be_unnamed: bool
+    """One has the name of its first output, which is what paritop calls an operator that has none."""
 
 
 def python_list(names: Iterable[str]) -> str:
@@ -121,7 +123,7 @@ class Format:
     """The name by which users know a tensor of a source model."""
     explorer_finds_operators: bool = False
     """Model Explorer finds a node by the operator's name, and not by that of its output."""
-    keep_in_float: Callable[[Sequence[KeptOperator], str], Mapping[str, str]] = lambda kept, source_format: {}
+    keep_in_float: Callable[[KeptOperators, str], Mapping[str, str]] = lambda kept, source_format: {}
     """For each quantizer that writes it, the argument that leaves these operators of a source in float."""
     converters: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """Commands that `paritop init` suggests, by the names of the source's format and of the converted one."""

@@ -1,20 +1,25 @@
 """ONNX files. A model names its own external data, which its backend reports as companions."""
 
 import re
-from collections.abc import Sequence
 
-from paritop.formats.description import Format, KeptOperator, python_list
+from paritop.formats.description import Format, KeptOperators, python_list
 from paritop.formats.runtimes.onnxruntime import ONNXRUNTIME
 from paritop.formats.runtimes.openvino import OPENVINO
 
+_NAME_THEM = (
+    "# A node with no name cannot be excluded. Name those in the source first:\n"
+    "# for node in model.graph.node: node.name = node.name or node.output[0]\n"
+)
 
-def _keep_in_float(kept: Sequence[KeptOperator], source_format: str) -> dict[str, str]:
+
+def _keep_in_float(kept: KeptOperators, source_format: str) -> dict[str, str]:
     """ONNX Runtime's quantizer adds to the names of the nodes that it replaces."""
-    own = (re.sub(r"(_MatMul)?_quant$|_Q4$", "", each.converted) for each in kept)
-    names = python_list((each.source for each in kept) if source_format == "onnx" else own)
+    own = (re.sub(r"(_MatMul)?_quant$|_Q4$", "", name) for name in kept.converted)
+    names = python_list(kept.source if source_format == "onnx" else own)
+    first = _NAME_THEM * kept.may_be_unnamed
     return {
-        "ONNX Runtime's quantizer": f"nodes_to_exclude={names}",
-        "NNCF": f"ignored_scope=nncf.IgnoredScope(names={names})",
+        "ONNX Runtime's quantizer": f"{first}nodes_to_exclude={names}",
+        "NNCF": f"{first}ignored_scope=nncf.IgnoredScope(names={names})",
     }
 
 

@@ -1,13 +1,11 @@
 """OpenVINO IR: a graph in XML, with its weights in a .bin file. Data sets hold annotations in XML too."""
 
-from collections.abc import Sequence
-
-from paritop.formats.description import Format, KeptOperator, python_list
+from paritop.formats.description import Format, KeptOperators, python_list
 from paritop.formats.runtimes.openvino import OPENVINO
 
 
-def _keep_in_float(kept: Sequence[KeptOperator], source_format: str) -> dict[str, str]:
-    return {"NNCF": f"ignored_scope=nncf.IgnoredScope(names={python_list(each.converted for each in kept)})"}
+def _keep_in_float(kept: KeptOperators, source_format: str) -> dict[str, str]:
+    return {"NNCF": f"ignored_scope=nncf.IgnoredScope(names={python_list(kept.converted)})"}
 
 
 FORMAT = Format(

@@ -1,15 +1,13 @@
 """TFLite files. Those with Flex operators need TensorFlow."""
 
-from collections.abc import Sequence
-
-from paritop.formats.description import Format, KeptOperator, python_list
+from paritop.formats.description import Format, KeptOperators, python_list
 from paritop.formats.runtimes.litert import LITERT
 from paritop.formats.runtimes.tensorflow import TENSORFLOW
 
 
-def _keep_in_float(kept: Sequence[KeptOperator], source_format: str) -> dict[str, str]:
+def _keep_in_float(kept: KeptOperators, source_format: str) -> dict[str, str]:
     """It knows an operator by the tensor that it writes."""
-    names = python_list(each.converted_tensor for each in kept)
+    names = python_list(kept.converted_tensors)
     return {"TFLite's QuantizationDebugger": f"tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes={names})"}
 
 

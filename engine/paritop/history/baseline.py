@@ -40,6 +40,8 @@ class BaselineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     samples: int
     snr_db: dict[str, _StoredSnr]
     task: dict[Literal["agreement", "score"], Annotated[float, msgspec.Meta(ge=0, le=1)]] = {}
+    data: str = ""
+    """The name of what the task's figures come from."""
 
     @property
     def cell(self) -> Cell:
@@ -134,17 +136,18 @@ def _differences(before: BaselineEntry, now: Result) -> Iterator[tuple[Differenc
     if (before.seed, before.samples) != (now.seed, now.samples):
         yield "other_inputs", f"its figures are for other inputs: --seed {before.seed} --samples {before.samples}"
     snrs, figures = _stored_snrs(now), task_figures(now)
-    if before.task and not figures:
-        yield "other_inputs", "its figures are for a task on real data: give it the same --data"
+    if before.task.keys() - figures.keys() or (before.data and before.data != (now.data and now.data.name)):
+        yield "other_inputs", f"its figures are for the task on {before.data}: give it that --data, with its labels"
         return
     for figure, was in before.task.items():
         if kind := kinds.get(task_direction({figure: was}, figures) or Direction.SAME):
             yield kind, f"its {figure} was {was:.1%}, and is now {figures[figure]:.1%}"
+    by_task = now.task.outputs if now.task and before.task else ()
     for name, old in before.snr_db.items():
         new = snrs.get(name)
         if name not in snrs or (new is None and old is not None):
             yield "missing", f"{name} was {_snr_text(old)}, and is no longer compared"
-        elif not before.task and (kind := kinds.get(SnrChange(name, _decibels(old), _decibels(new)).direction)):
+        elif name not in by_task and (kind := kinds.get(SnrChange(name, _decibels(old), _decibels(new)).direction)):
             yield kind, f"{name} was {_snr_text(old)}, and is now {_snr_text(new)}"
     yield from (("new", f"{name} is not in it yet") for name in snrs if name not in before.snr_db)
 
@@ -207,7 +210,7 @@ def save(report: Report, path: Path) -> None:
     results = [
         {**result.cell.pair._asdict(), "target": result.cell.target, "verdict": result.verdict.value}
         | {"seed": result.seed, "samples": result.samples, "snr_db": _stored_snrs(result)}
-        | ({"task": figures} if (figures := task_figures(result)) else {})
+        | ({"task": figures, "data": result.data.name} if (figures := task_figures(result)) and result.data else {})
         for result in sorted(report.results, key=lambda result: result.cell)
         if result.verdict is not Verdict.SKIPPED
     ]

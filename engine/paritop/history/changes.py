@@ -74,7 +74,8 @@ def compare_results(before: Result, after: Result) -> ResultChanges:
             Direction.BETTER if _VERDICT_RANKS[after.verdict] > _VERDICT_RANKS[before.verdict] else Direction.WORSE
         )
     elif (by_task := task_direction(task_figures(before), task_figures(after))) and same_inputs:
-        direction = by_task
+        others = {each.direction for each in outputs if after.task and each.name not in after.task.outputs}
+        direction = Direction.WORSE if Direction.WORSE in others else by_task
     elif Direction.WORSE in moves and lowest.direction is not Direction.BETTER:
         direction = Direction.WORSE
     else:

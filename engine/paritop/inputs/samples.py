@@ -102,6 +102,8 @@ class Sample:
     """Inputs with over 1% of their values outside the conversion's calibrated range."""
     ranges: Mapping[str, ValueRange] = field(default_factory=dict)
     """Of the user's values, for each input that the conversion has a calibrated range for."""
+    unrounded: Tensors = field(default_factory=dict)
+    """For those inputs, what the source would get if that range did not round and clip them."""
     is_streamed: bool = False
     """It is one of very many, so what a source makes of it is not worth much memory."""
     advice: str = ""
@@ -195,6 +197,7 @@ def draw(plan: InputPlan, seed: int, index: int) -> Array:
 def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) -> Sample:
     source, converted, stress, clipped = {}, {}, False, []
     ranges: dict[str, ValueRange] = {}
+    unrounded: Tensors = {}
     for plan in _sized_like(given, plans):
         input_mapping, name = plan.input_mapping, plan.input_mapping.source.name
         if name in given:
@@ -221,10 +224,12 @@ def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) ->
                 beyond = float(quantization.beyond(in_converted, grid).mean())
                 clipped += [name] * (beyond > 0.01)
                 if name in given:
+                    exact = _preprocess(raw, plan.rule, name) if plan.rule else raw
+                    unrounded[name] = quantization.encode(exact, input_mapping.source)
                     ranges[plan.label] = ValueRange(
                         float(in_converted.min()), float(in_converted.max()), beyond, grid.span
                     )
-    return Sample(index, source, converted, stress, tuple(clipped), ranges)
+    return Sample(index, source, converted, stress, tuple(clipped), ranges, unrounded)
 
 
 def _sized_like(given: Tensors, plans: Sequence[InputPlan]) -> list[InputPlan]:

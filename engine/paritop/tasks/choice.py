@@ -15,7 +15,7 @@ from paritop.data.labels import ClassNames, box_file, class_labels
 from paritop.data.model_card import ModelCard
 from paritop.errors import ModelError
 from paritop.results import TaskKind
-from paritop.tasks.classification import ClassificationScorer, class_count
+from paritop.tasks.classification import ClassificationScorer, class_count, without_pixels
 from paritop.tasks.dense import PictureScorer, SegmentationScorer
 from paritop.tasks.detection import BoxReader, DetectionScorer, read_detr, rule_reader
 from paritop.tasks.embedding import EmbeddingScorer
@@ -66,7 +66,7 @@ def choose_task(clues: TaskClues) -> TaskChoice | None:
     if name not in clues.outputs:
         raise ModelError(f"paritop.toml: the source has no output {name}, only {', '.join(clues.outputs)}")
     kind, is_certain = (TaskKind(clues.options.task), True) if clues.options.task else _inferred(clues, name)
-    values, axis = clues.outputs[name], -1 if clues.channels_last else 1
+    values, axis = without_pixels(clues.outputs[name]), -1 if clues.channels_last else 1
     is_share = bool(values.size and values.min() >= 0 and values.max() <= 1)
     if kind is None:
         return None
@@ -78,7 +78,10 @@ def choose_task(clues: TaskClues) -> TaskChoice | None:
     if kind is TaskKind.CLASSIFICATION and values.dtype.kind == "f":
         classes = clues.classes(class_count(values))
         labels, note = class_labels(clues.data, classes) if values[0:1].size <= classes.count else ({}, "")
-        return TaskChoice(ClassificationScorer(classes, labels, is_share), [name], is_certain or bool(labels), note)
+        # Probabilities that do not add up to 1 are for several labels at once, which the best class does not tell.
+        is_multi_label = is_share and values.shape[-1] > 1 and not np.allclose(values.sum(axis=-1), 1, atol=0.1)
+        is_certain = (is_certain and not is_multi_label) or bool(labels or clues.options.task)
+        return TaskChoice(ClassificationScorer(classes, labels, is_share), [name], is_certain, note)
     if kind in (TaskKind.EMBEDDING, TaskKind.PICTURES):
         return TaskChoice(EmbeddingScorer() if kind is TaskKind.EMBEDDING else PictureScorer(), [name], is_certain)
     raise ModelError(
@@ -93,7 +96,9 @@ def _main_output(clues: TaskClues) -> str:
 
 
 def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
-    values, card, has_pictures = clues.outputs[name], clues.card, clues.data.kind is DataKind.PICTURES
+    values, card, has_pictures = without_pixels(clues.outputs[name]), clues.card, clues.data.kind is DataKind.PICTURES
+    if card.config.get("problem_type") in ("regression", "multi_label_classification"):
+        return None, False
     if clues.boxes_rule or card.ultralytics.get("task") in ("detect", "segment", "pose") or _detr_outputs(clues):
         return TaskKind.DETECTION, True
     if values.dtype.kind != "f" or values.ndim < 2 or not values.size:
@@ -120,8 +125,8 @@ def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
         return TaskKind.CLASSIFICATION, True
     if width >= 64 and width % 32 == 0:
         return TaskKind.EMBEDDING, card.architecture.endswith("Model")
-    is_labelled = any(item.label or item.folders for item in clues.data.items)
-    return (TaskKind.CLASSIFICATION if width > 1 or is_labelled else None), False
+    labels = {item.label or item.folders[-1:] for item in clues.data.items if item.label or item.folders}
+    return (TaskKind.CLASSIFICATION if width > 1 or len(labels) == 2 else None), False
 
 
 def _detr_outputs(clues: TaskClues) -> list[str]:

@@ -8,12 +8,18 @@ import numpy as np
 from paritop.core.tensors import Array
 from paritop.data.labels import ClassNames
 from paritop.results import ChangedSample, TaskKind, TaskResult
-from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, smallest_visible_loss
+from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, smallest_visible_loss, too_few
 
 _FEWEST_LABELS = 8
 _BY_LUCK, _BEYOND_LUCK = 1.5, 3.0
 """In standard deviations of a guesser's accuracy."""
 _LISTED_POSITIONS = 4
+
+
+def without_pixels(scores: Array) -> Array:
+    """A head that ends in a convolution has two more axes, of size 1."""
+    is_pooled = scores.ndim > 3 and scores[:1].size == max(scores.shape[1:])
+    return scores.reshape(len(scores), -1) if is_pooled else scores
 
 
 def class_count(scores: Array) -> int:
@@ -27,13 +33,15 @@ class ClassificationScorer(TaskScorer):
         self._classes, self._labels, self._boundary = classes, labels, 0.5 * outputs_probability
         self._samples = self._answers = self._equal = self._labelled = self._flipped = 0
         self._right = [0, 0]
+        self._chosen: set[int] = set()
         self._changed: list[ChangedSample] = []
 
     def add(self, sample: ScoredSample) -> None:
-        scores = [self._rows(side[0], sample.kept_tokens) for side in (sample.source, sample.converted)]
+        scores = [self._rows(without_pixels(side[0]), sample.kept_tokens) for side in (sample.source, sample.converted)]
         source, converted = (np.where(np.isnan(each).any(axis=1), -1, each.argmax(axis=1)) for each in scores)
         differing = np.flatnonzero(source != converted)
         self._samples += 1
+        self._chosen.update(source.tolist())
         self._answers += len(source)
         self._equal += len(source) - len(differing)
         if (label := self._labels.get(sample.item.name)) is not None and len(source) == 1:
@@ -68,9 +76,15 @@ class ClassificationScorer(TaskScorer):
         agreement, count = self._equal / self._answers if self._answers else None, self._labelled
         sure = certainty(agreement, self._samples, "samples")
         scores = [right / count if count else None for right in self._right]
+        self.too_little = too_few(self._answers, "answers")
+        if len(self._chosen) == 1 and not self.too_little:
+            only = self._classes.name(min(self._chosen))
+            self.too_little = (
+                f"The source answers {only} on every sample. Give it other samples, or check the preprocessing"
+            )
         if count:
             sure += f", and a loss of less than {smallest_visible_loss(self._flipped, count):.1f} points cannot be told"
-            sure += " from chance"
+            sure += " from chance" + f". Only {count} of them have labels" * (count < self._samples)
             self._judge_source(self._right[0] / count)
         return TaskResult(
             kind=TaskKind.CLASSIFICATION,

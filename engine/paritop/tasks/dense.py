@@ -6,6 +6,7 @@ import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.data.labels import ClassNames
+from paritop.metrics.decibels import decibels
 from paritop.results import ChangedSample, TaskKind, TaskResult
 from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed
 
@@ -76,7 +77,7 @@ class PictureScorer(TaskScorer):
     def add(self, sample: ScoredSample) -> None:
         source, converted = (side[0].astype(np.float64) for side in (sample.source, sample.converted))
         error = float(np.nan_to_num(np.mean(np.square(source - converted)), nan=math.inf))
-        psnr = min(10 * math.log10(_white(source) ** 2 / error), _BEST_PSNR_DB) if error else _BEST_PSNR_DB
+        psnr = min(max(decibels(_white(source) ** 2, error), 0.0), _BEST_PSNR_DB)
         self._psnrs.append(psnr)
         if psnr < ALIKE_PSNR_DB:
             self._changed.append(changed(sample.index, sample.item, "its picture", f"PSNR {psnr:.1f} dB", -psnr))

@@ -12,7 +12,7 @@ from paritop.data.labels import ClassNames, box_file, read_boxes
 from paritop.data.preprocessing.feeder import Placement
 from paritop.results import ChangedSample, TaskKind, TaskResult
 from paritop.tasks.average_precision import AveragePrecision
-from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed
+from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, too_few
 from paritop.verdict.detections_rule import DetectedBoxes, overlaps, parse
 
 _LEAST_SCORE, _NMS_IOU, _MAX_CANDIDATES, _MAX_BOXES = 0.001, 0.7, 3000, 300
@@ -108,6 +108,7 @@ class DetectionScorer(TaskScorer):
     def result(self) -> TaskResult:
         total = self._matched + self._missing + self._extra
         agreement = self._matched / total if total else None
+        self.too_little = too_few(total, "boxes")
         scores = [each.mean() for each in self._precisions] or [None, None]
         self.doubt, self.is_competent = "", scores[0] is not None and scores[0] > 10 * _HOPELESS_MAP
         if scores[0] is not None and scores[0] < _HOPELESS_MAP:

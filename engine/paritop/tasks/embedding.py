@@ -5,7 +5,7 @@ import numpy as np
 from paritop.core.tensors import Array
 from paritop.data.data_set import DataItem
 from paritop.results import TaskKind, TaskResult
-from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed
+from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, too_few
 
 MAX_NEIGHBOURS = 10
 _POOL = 2000
@@ -28,6 +28,7 @@ class EmbeddingScorer(TaskScorer):
         pool, cosine = self._pool, float(np.mean(self._cosines or [1.0]))
         count = min(max((len(pool) - 1) // 4, 1), MAX_NEIGHBOURS)
         agreement, differing, summary = None, [], f"the mean cosine is {cosine:.5f}"
+        self.too_little = too_few(len(pool), "samples")
         if len(pool) > 2:
             source = _neighbours(np.stack([each[2] for each in pool]), count)
             converted = _neighbours(np.stack([each[3] for each in pool]), count)

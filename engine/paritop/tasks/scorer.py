@@ -14,6 +14,8 @@ from paritop.results import ChangedSample, TaskResult
 _Z = 1.96
 """Of a 95% interval."""
 _MAX_TEXT = 400
+_FEWEST_ANSWERS = 20
+"""Among fewer, one changed answer is already more than the usual rule allows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,8 @@ class TaskScorer(ABC):
     """Set by `result` if the source's own score says that the data is not what it expects."""
     is_competent = False
     """Set by `result` if that score says that it is."""
+    too_little = ""
+    """Set by `result` if equal answers would prove nothing."""
 
     @abstractmethod
     def add(self, sample: ScoredSample) -> None: ...
@@ -73,6 +77,11 @@ def certainty(agreement: float | None, count: int, noun: str) -> str:
     return f"With {count} {noun}, the true agreement lies between {low:.1%} and {high:.1%} (95% interval)"
 
 
+def too_few(count: int, noun: str) -> str:
+    advice = f"The task needs {_FEWEST_ANSWERS} {noun} to pass a conversion, and the data gives {count}. Give it more"
+    return advice * (count < _FEWEST_ANSWERS)
+
+
 def smallest_visible_loss(flipped: int, count: int) -> float:
     """In points of accuracy, where `flipped` samples are right on one side only. It is half of a 95% interval."""
-    return 100 * _Z * math.sqrt(flipped + _Z**2 / 2) / count
+    return 100 * min(_Z * math.sqrt(flipped + _Z**2 / 2) / count, 1)

@@ -153,7 +153,7 @@ def _by_task(by_outputs: Result, outputs: OutputEvidence, operators: OperatorEvi
         return (
             replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline="no task") if lacking else None
         )
-    answering = [each for each in outputs.outputs if each.alone.source in task.outputs]
+    answering = [each for each in outputs.outputs if each.alone.source in task.result.outputs]
     if not (own or (task.is_certain and outputs.precision.coarseness)) or any(each.declared for each in answering):
         return None
     outcome = judge_task(task.result, own or TaskTolerance())
@@ -161,6 +161,9 @@ def _by_task(by_outputs: Result, outputs: OutputEvidence, operators: OperatorEvi
         message = f"on prompts of random tokens, {outcome.message}. Give it real prompts with --data"
         unsure = replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline=outcome.headline)
         return None if outcome.passed or by_outputs.verdict is Verdict.FAIL else replace(unsure, reason=Reason.COSTLY)
+    if outcome.passed and task.too_little and not outputs.data_doubt:
+        unproved = replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=task.too_little, headline="few data")
+        return unproved if own else None
     judged = [
         _with_task(result, each, outcome, outputs, operators) if each in answering else result
         for each, result in zip(outputs.outputs, by_outputs.outputs, strict=True)

@@ -78,8 +78,6 @@ class TaskEvidence:
     """What the task makes of the outputs."""
 
     result: TaskResult
-    outputs: frozenset[str]
-    """The source's that it reads."""
     is_certain: bool
     """The kind is more than a guess from an output's shape."""
     on_real_data: bool = True
@@ -88,6 +86,8 @@ class TaskEvidence:
     """Why the source's own score says that the data is not what it expects."""
     source_is_competent: bool = False
     """That score says that it is."""
+    too_little: str = ""
+    """Why equal answers prove nothing here, so that the task can fail the conversion but not pass it."""
     lowest_step_db: float = math.inf
     """For a decoder, how well the logits agree at the worst of all its steps, each side on its own cache."""
 

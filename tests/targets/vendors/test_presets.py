@@ -153,6 +153,20 @@ async def test_benchmark_model_joins_its_outputs_and_tells_what_ran(device, targ
         await run(target, tmp_path, example("benchmark-gpu"), model, **inputs)
 
 
+async def test_executor_runner_gets_a_file_for_each_tensor(device, target, tmp_path):
+    ends = [spec("a", (1, 3)), spec("b", (2,), "int64")]
+    model, inputs = described(tmp_path, ends, ends[::-1], "net.pte"), {"a": noise(1, 3), "b": np.int64([7, -8])}
+    install(tmp_path, "executor_runner")
+    (column,) = columns(target, tmp_path, example("executorch"))
+    async with column.open(model, 30, lambda word: None) as session:
+        outputs = await session.run(model.info.signatures[0], inputs)
+    assert all(np.array_equal(outputs[name], array) for name, array in inputs.items()) and session.latency_ms == 2.5
+    assert arguments(device).endswith(".pte --inputs=input_0.bin,input_1.bin --output_file=output --num_executions=1")
+    dynamic = described(tmp_path, [spec("a", (None, 3))], ends, "net.pte")
+    with pytest.raises(UnavailableError, match="fixed sizes"):
+        await run(target, tmp_path, example("executorch"), dynamic, a=noise(1, 3))
+
+
 @pytest.mark.parametrize(
     ("keys", "precision"),
     [

@@ -147,6 +147,7 @@ def _advise(parser: CommandParser) -> None:
     add("converted", type=_path, metavar="CONVERTED", help="the same model, quantized")
     add("--keep", type=int, metavar="N", help="how many operators to keep (default: as few as the task needs)")
     add("--json", action="store_true", help="print the advice as JSON, alone on stdout")
+    add("--no-devices", action="store_true", help=argparse.SUPPRESS)  # It never uses one.
     _data(parser)
     _running(parser)
 

@@ -52,7 +52,8 @@ def open_stream(
         return DecoderStream.generated(decoder, ModelCard(), count, options.seed, run_source) if decoder else None
     models = [side for side in (check_spec.converted, check_spec.source) if isinstance(side, Model)]
     card = ModelCard.read(options.model_files, {key: text for model in models for key, text in model.info.metadata})
-    request = FeedRequest(load_data(options.data, chosen.columns), slots, card, chosen, reference.channels_last)
+    data = load_data(options.data, chosen.columns, frozenset(dims))
+    request = FeedRequest(data, slots, card, chosen, reference.channels_last)
     generates = chosen.task == "generation" or (not chosen.task and _LANGUAGE_MODEL.search(card.architecture))
     decoder = Decoder.of(source, dims, needs_cache=not generates) if request.data.kind is DataKind.TEXTS else None
     if chosen.task == "generation" and not decoder:
