@@ -161,3 +161,13 @@ def test_a_constant_that_quantized_layers_compute_is_no_fault(tmp_path):
     quantize_dynamic(source, tmp_path / "net_int8.onnx", weight_type=QuantType.QUInt8)
     result = only(tmp_path)
     assert result.passed and result.layers, result.message
+
+
+def test_a_kernel_that_cancels_on_all_ones_may_be_summed_in_another_order(tmp_path):
+    kernel = noise(256, 8) - noise(256, 8).mean(axis=0)
+    graph = "(float[1,256] x) => (float[1,8] y) {{ size = Abs(x) {} square = Mul(sums, sums) y = Log(square) }}"
+    write(tmp_path / "net.onnx", graph.format("sums = MatMul(size, w)"), w=kernel)
+    backwards = "turned = Gather<axis=1>(size, order) sums = MatMul(turned, w)"
+    write(tmp_path / "net_opt.onnx", graph.format(backwards), w=kernel[::-1], order=np.arange(256)[::-1])
+    result = only(tmp_path)
+    assert result.passed and result.probes, result.message

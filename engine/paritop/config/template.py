@@ -14,6 +14,7 @@ _HEAD = """\
 # Remove the # from a line to use it. docs/configuration.md describes every key.
 
 # samples = 8          # inputs to try on each pair
+# data = "photos"      # real samples, to be judged by the task
 # timeout = 60         # seconds for one inference
 # probes = false       # try only the samples
 # ignore = ["old/"]    # as in .gitignore

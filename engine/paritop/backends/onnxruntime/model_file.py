@@ -63,6 +63,19 @@ def make_value(name: str, dtype: str, shape: Sequence[int] | None = None) -> sch
     return value
 
 
+def _unshare_kernels(graph: schema.GraphProto) -> None:
+    """The rewrite for exact sums fails on a kernel or a zero point that two nodes share, as in a Siamese network."""
+    signed = {each.name: each for each in graph.initializer if each.data_type == schema.TensorProto.INT8}
+    seen: set[str] = set()
+    for node in (each for each in graph.node if each.op_type in INTEGER_SUMS):
+        for at, name in enumerate(node.input):
+            if name in signed and name in seen:
+                copy = graph.initializer.add()
+                copy.CopyFrom(signed[name])
+                copy.name = node.input[at] = f"{name}#{len(graph.initializer)}"
+            seen.add(name)
+
+
 class OnnxFile:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -144,6 +157,8 @@ class OnnxFile:
         options.log_severity_level = 4
         levels = onnxruntime.GraphOptimizationLevel
         rewrite = exact_sums and any(node.op_type in INTEGER_SUMS for node in model.graph.node)
+        if rewrite:
+            _unshare_kernels(model.graph)
         options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if rewrite else levels.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False  # A session that is kept would hold on to all that it ever computed.
         folder = str(self.path.absolute().parent)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from paritop.core.graph import OpFamily
 from paritop.core.tensors import Array, Tensors
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import LayerAlignment
@@ -191,11 +192,17 @@ def _float_noise(name: str, values: Array, trial: Trial, is_score: bool) -> Tens
         typical = float(np.median(sizes[sizes > 0])) if (is_score or trial.rounding.unseen) and sizes.any() else 0.0
         if is_score:  # Even scores that are equal, or zero, may be taken in any order.
             return TensorNoise(name, values, trial.rounding.roundoff * (sizes + (typical or 1e-20)))
-        if values.dtype.kind == "f" and np.array_equal(values, np.rint(values)) and not trial.rounding.has_halves:
+        is_whole = values.dtype.kind == "f" and np.array_equal(values, np.rint(values))
+        is_exact = (is_whole and not trial.rounding.has_halves) or ((sizes == 0) | (sizes == 1)).all()
+        if is_exact and not _only_sums_products(trial):
             return None  # Masks, counts and ids are exact in any float type.
-        if ((sizes == 0) | (sizes == 1)).all():
-            return None
     return TensorNoise(name, values, trial.rounding.roundoff * sizes + trial.rounding.unseen * typical)
+
+
+def _only_sums_products(trial: Trial) -> bool:
+    """Such a sum rounds by the size of its terms, even if its input is exact and they cancel."""
+    ops = [op for op in trial.source_segment.ops if op.family not in INERT]
+    return bool(ops) and all(op.family in (OpFamily.CONV, OpFamily.DENSE) and op.weights for op in ops)
 
 
 def _moved(nudge: _Nudge, draw: int, sign: int) -> Tensors:
