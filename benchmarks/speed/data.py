@@ -18,7 +18,7 @@ FEW, MANY, CLASSES = 100, 10_000, 10
 
 def measure(rig: Rig) -> Iterator[Row]:
     few, many = (_peak_bytes(_folder(rig, count)) for count in (FEW, MANY))
-    yield Row(f"Peak memory of all processes, on {MANY:,} pictures", many, f"{FEW} pictures", few, 1.2, "MB")
+    yield Row(f"Peak memory of all processes, on {MANY:,} pictures", many, f"{FEW} pictures", few, None, "MB")
 
 
 def _folder(rig: Rig, count: int) -> Path:

@@ -1,5 +1,6 @@
 """ONNX Runtime's int8 kernels on an x86 processor without VNNI, which qemu stands in for."""
 
+import asyncio
 import platform
 import shlex
 import shutil
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import paritop
+from paritop.frontend import advise
 from tiny import write
 
 UNSIGNED = np.uint8(0)
@@ -48,3 +50,5 @@ def test_the_processor_is_named_and_a_failure_on_it_stands(tmp_path, monkeypatch
     assert doubtful.passed and doubtful.first_divergence is None, doubtful.message
     assert "on exact kernels" in doubtful.message and "lacks VNNI" in doubtful.message
     assert ruined.verdict is paritop.Verdict.FAIL and "lacks VNNI: exact ones give" in ruined.message, ruined.message
+    with pytest.raises(paritop.ParitopError, match="the processor is at fault"):
+        asyncio.run(advise(tmp_path / "ruined.onnx", tmp_path / "ruined_int8.onnx", None, paritop.Settings(), print))

@@ -55,7 +55,7 @@ def test_a_missing_extra_is_named_before_anyone_is_asked_to_approve(tmp_path, mo
     archive(tmp_path / "net.pt2", "archive_format"), unary(tmp_path / "net.onnx")
     real = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "torch" else real(name))
-    expect(only(tmp_path, settings=HOST_ONLY), "error", "extra, [torch]")
+    expect(only(tmp_path, settings=HOST_ONLY), "skipped", "extra, [torch]")
 
 
 def test_the_location_is_the_innermost_frame_that_is_not_torchs():

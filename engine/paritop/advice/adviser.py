@@ -27,6 +27,8 @@ from paritop.layers.locate import aligned
 from paritop.metrics.decibels import decibels, power
 from paritop.results import Advice, AdvicePoint, OperatorCost
 from paritop.targets.host import HostTarget
+from paritop.verdict.decision import decide_on_samples
+from paritop.verdict.evidence import OperatorEvidence
 from paritop.verdict.task_rule import judge_task
 
 MAX_SAMPLES = 64
@@ -46,6 +48,11 @@ async def advise(check: Check, inspector: LayerInspector, keep: int | None, repo
         raise ParitopError("Advice needs the operators of a source model, on the host. Choose such a pair and target")
     if doubt := check.outputs.evidence.data_doubt:
         raise ParitopError(f"There is no advice on this data. {doubt}")
+    if on_exact_kernels := check.outputs.evidence.on_exact_kernels:
+        faithful = OperatorEvidence(covered=True)
+        here, exact = (decide_on_samples(each, faithful) for each in (check.outputs.evidence, on_exact_kernels))
+        if exact.passed and not here.passed:
+            raise ParitopError(f"There is no advice, since the processor is at fault: {here.message}")
     mapping = check.mappings[0]
     report("aligning the operators", 0)
     async with inspector.sides(spec, mapping, await mapping.sample(0)) as sides:
