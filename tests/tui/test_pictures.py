@@ -67,7 +67,8 @@ async def pictures(folder, size=(160, 48), layer=None):
         app.theme = THEME.name
         async with app.run_test(size=size, notifications=True) as app.pilot:
             await app.push_screen(PicturesScreen(engine, engine.report().results[0], layer))
-            await app.press()
+            while "tab Plot" not in await app.press():  # The footer fills itself a frame or two later.
+                continue
             yield app
 
 
