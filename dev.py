@@ -41,6 +41,7 @@ def install() -> None:
 if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
         sys.exit(__doc__)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of thousands of workers would compile its libraries.
     install()
     for command in TASKS[sys.argv[1]]:
         run(*command, *sys.argv[2:])
