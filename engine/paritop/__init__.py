@@ -6,13 +6,12 @@ The names below, with those in `paritop.events` and `paritop.results`, are the p
 import importlib
 from typing import TYPE_CHECKING
 
-from paritop.errors import ParitopError, UsageError
-from paritop.results import Cell, Pair, Report, Result, Verdict
-from paritop.settings import Settings
-
 if TYPE_CHECKING:
     from paritop.api import check, compare
     from paritop.engine import Engine
+    from paritop.errors import ParitopError, UsageError
+    from paritop.results import Cell, Pair, Report, Result, Verdict
+    from paritop.settings import Settings
 
 __all__ = [
     "Cell",
@@ -28,9 +27,22 @@ __all__ = [
     "compare",
 ]
 
+_MODULES = {
+    "api": ("Engine", "check", "compare"),
+    "errors": ("ParitopError", "UsageError"),
+    "results": ("Cell", "Pair", "Report", "Result", "Verdict"),
+    "settings": ("Settings",),
+}
+
 
 def __getattr__(name: str) -> object:
-    """The engine loads on first use: workers and `paritop --help` import this package and do not need it."""
-    if name in ("Engine", "check", "compare"):
-        return getattr(importlib.import_module("paritop.api"), name)
+    """Each part loads on first use: workers and `paritop --help` import this package and need none."""
+    for module, names in _MODULES.items():
+        if name == module or name in names:
+            loaded = importlib.import_module(f"paritop.{module}")
+            return loaded if name == module else getattr(loaded, name)
     raise AttributeError(f"module 'paritop' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -9,7 +9,8 @@ from paritop.config import load, template
 from paritop.engine import StrPath, folder_of_pair, require_folder, require_model
 from paritop.errors import ParitopError, UsageError
 from paritop.formats.registry import format_of, list_formats
-from paritop.layers.inspector import LayerInspector, wanted
+from paritop.layers.inspector import LayerInspector, needs_inspection
+from paritop.layers.models.inspected_model import ReportStep
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.single_pass import single_pass
 from paritop.recorder import Recorder, recording_config
@@ -44,7 +45,7 @@ async def extract(source: StrPath, converted: StrPath, destination: StrPath, set
     async with single_pass(folder_of_pair(source, converted), replace(settings, devices=())) as once:
         check = once.check(HOST)
         result = check if isinstance(check, Result) else await check.run()
-        if not isinstance(check, Result) and wanted(check):
+        if not isinstance(check, Result) and needs_inspection(check):
             async with aclosing(LayerInspector(once.workers)) as inspector:
                 result = (await inspector.inspect(check, folder)).result(check.outputs.evidence)
     if not (folder / "model.onnx").exists():
@@ -54,7 +55,7 @@ async def extract(source: StrPath, converted: StrPath, destination: StrPath, set
 
 
 async def advise(
-    source: StrPath, converted: StrPath, keep: int | None, settings: Settings, report: adviser.Report
+    source: StrPath, converted: StrPath, keep: int | None, settings: Settings, report: ReportStep
 ) -> Advice:
     """With no `keep` it chooses the number of operators too."""
     if keep is not None and keep < 1:

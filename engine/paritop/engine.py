@@ -178,6 +178,10 @@ class Engine:
         """Run these cells again, or all of them, even if nothing changed."""
         self._loop.rerun(self._loop.scheduler.cells if cells is None else cells)
 
+    def cancel(self, cells: Iterable[Cell] | None = None) -> int:
+        """Stop the checks of these cells, or of all, which then count as errors. Returns how many were under way."""
+        return self._loop.scheduler.cancel(self._loop.scheduler.cells if cells is None else cells)
+
     def prefer(self, pair: Pair | None) -> None:
         """Run this pair's checks before any others that are waiting."""
         self._loop.scheduler.first = pair
@@ -220,7 +224,7 @@ def folder_of_pair(source: StrPath, converted: StrPath) -> ModelsFolder:
     require_model(converted)
     config, beside = config_for_pair(here, str(source), str(converted))
     folder = ModelsFolder(here, config)
-    folder.notes = (f"The settings in {beside} apply.",) * bool(beside)
+    folder.notes = (f"The settings in {beside} apply.",) if beside else ()
     return folder
 
 

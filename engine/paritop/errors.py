@@ -1,5 +1,7 @@
 """The errors that reach users. Each message names the cause and the next step."""
 
+SEE_DOCTOR = "Run `paritop doctor`"
+
 
 class ParitopError(Exception):
     """A problem for the user to read: one line, and in `detail` whatever a runtime printed."""
@@ -46,6 +48,14 @@ class UnavailableError(ParitopError):
     """A target cannot take a model: the verdict is `skipped`."""
 
 
+class OutdatedRuntimeError(UnavailableError):
+    """The model needs a newer version of the runtime. `need` says so in one sentence."""
+
+    def __init__(self, need: str, step: str, detail: str = "") -> None:
+        super().__init__(f"{need}. {step}", detail)
+        self.need = need
+
+
 class ExcludedError(UnavailableError):
     """paritop.toml excludes the cell."""
 
@@ -60,3 +70,7 @@ class SwitchedOffError(UnavailableError):
 
 class UnapprovedError(ModelError):
     """The cell needs a command that the user has not approved."""
+
+
+class CheckCancelledError(ModelError):
+    """The user stopped the check."""

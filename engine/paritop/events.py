@@ -98,6 +98,17 @@ class Finished(Event):
 
 
 @dataclass(frozen=True)
+class Inspecting(Event):
+    """How far a long inspection of a cell's layers has come. It changes nothing about the cell's result."""
+
+    cell: Cell
+    step: str
+    """In words. A step comes again for each sample that is inspected."""
+    percent: int
+    """Of that step."""
+
+
+@dataclass(frozen=True)
 class Inspected(Event):
     """A cell's result again, now with its layers. Its verdict is the same."""
 

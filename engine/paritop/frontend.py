@@ -11,10 +11,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from paritop.commands import advise, extract, init, record
     from paritop.config.load import FILE_NAME, load, suggest
+    from paritop.core import system
     from paritop.core.home import state_dir
     from paritop.core.layouts import show_shape
+    from paritop.core.memory import reuse_freed
     from paritop.core.paths import matches_any
+    from paritop.core.programs import quote_word
     from paritop.core.tensors import Array
+    from paritop.doctor import Checkup, Health, examine
     from paritop.formats.registry import format_of, is_model_name, list_formats
     from paritop.history.store import MAX_NOTE
     from paritop.inputs.images import open_picture
@@ -33,11 +37,14 @@ __all__ = [
     "Array",
     "BlockSlice",
     "Chains",
+    "Checkup",
     "CleanupResult",
+    "Health",
     "TensorComparison",
     "advise",
     "clean",
     "decibels",
+    "examine",
     "extract",
     "format_of",
     "head_start",
@@ -50,12 +57,15 @@ __all__ = [
     "open_picture",
     "power",
     "prepare",
+    "quote_word",
     "record",
+    "reuse_freed",
     "show_db",
     "show_shape",
     "show_share",
     "state_dir",
     "suggest",
+    "system",
 ]
 
 _MODULES = {
@@ -63,7 +73,10 @@ _MODULES = {
     "paritop.config.load": ("FILE_NAME", "load", "suggest"),
     "paritop.core.home": ("state_dir",),
     "paritop.core.layouts": ("show_shape",),
+    "paritop.core.memory": ("reuse_freed",),
     "paritop.core.paths": ("matches_any",),
+    "paritop.core.programs": ("quote_word",),
+    "paritop.doctor": ("Checkup", "Health", "examine"),
     "paritop.core.tensors": ("Array",),
     "paritop.formats.registry": ("format_of", "is_model_name", "list_formats"),
     "paritop.history.store": ("MAX_NOTE",),
@@ -80,6 +93,8 @@ _MODULES = {
 if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
 
     def __getattr__(name):
+        if name == "system":
+            return importlib.import_module("paritop.core.system")
         for module, names in _MODULES.items():
             if name in names:
                 return getattr(importlib.import_module(module), name)

@@ -34,6 +34,8 @@ class Reason(StrEnum):
     """`skipped`: the user switched the target off."""
     UNAPPROVED = "unapproved"
     """`error`: the cell needs a command that the user has not approved."""
+    CANCELLED = "cancelled"
+    """`error`: the user stopped the check."""
     DOUBTFUL_DATA = "doubtful_data"
     """`inconclusive`: the data lies far from a calibrated range, or the source itself does no better than chance."""
 

@@ -56,3 +56,11 @@ def test_a_provider_that_does_not_start(tmp_path, monkeypatch):
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CUDAExecutionProvider", *listed])
     with pytest.raises(UnavailableError, match="did not start"), pytest.warns(UserWarning):
         Session(onnxruntime, tiny.unary(tmp_path / "net.onnx"), providers=["cuda", "cpu"])
+
+
+@pytest.mark.parametrize(
+    ("step", "pixels"), [("Mul(x, k)", True), ("Mul(k, x)", True), ("Div(k, x)", False), ("Mul(x, x)", False)]
+)
+def test_a_scale_for_pixels_may_stand_on_either_side_of_a_product(tmp_path, step, pixels):
+    path = tiny.write(tmp_path / "net.onnx", f"(float[1,4] x) => (float[1,4] y) {{ y = {step} }}", k=1 / 255)
+    assert onnxruntime.describe(path).signatures[0].inputs[0].pixels is pixels

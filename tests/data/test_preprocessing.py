@@ -8,6 +8,8 @@ from PIL import Image
 from configured import configure, noise
 from data.support import picture, save_json, word_tokenizer
 from paritop import Engine, Settings
+from paritop.errors import ModelError
+from paritop.inputs.tensor_files import open_rows
 from tiny import Listener, write
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -114,6 +116,20 @@ async def test_whispers_features_peak_at_the_tone(tmp_path):
     save_json(tmp_path / "preprocessor_config.json", **extractor)
     features = (await fed(tmp_path, "clips", "float[1,80,100] x"))[0]["x"][0]
     assert features[:, 20].argmax() == 26 and features.max() - features[:, 90] == pytest.approx(2, abs=1e-5)
+
+
+@pytest.mark.parametrize("stored", [np.ascontiguousarray, np.asfortranarray, lambda rows: rows.astype(">f4")])
+def test_the_rows_of_an_npy_are_the_same_however_it_is_stored(tmp_path, stored):
+    np.save(tmp_path / "set.npy", stored(noise(5, 2, 3)))
+    np.testing.assert_array_equal([open_rows(tmp_path / "set.npy")[row] for row in range(5)], noise(5, 2, 3))
+
+
+def test_an_npy_that_is_saved_again_while_it_is_in_use_kills_nothing(tmp_path):
+    np.save(tmp_path / "set.npy", noise(100, 1024))
+    rows = open_rows(tmp_path / "set.npy")
+    np.save(tmp_path / "set.npy", noise(2, 1024))
+    with pytest.raises(ModelError, match="it has been cut short"):
+        np.array(rows[99])
 
 
 async def test_arrays_go_in_as_they_are(tmp_path):

@@ -13,7 +13,7 @@ from paritop.data.labels import ClassNames
 from paritop.tasks.average_precision import AveragePrecision
 from paritop.tasks.dense import PictureScorer, SegmentationScorer
 from paritop.tasks.embedding import EmbeddingScorer
-from paritop.tasks.scorer import ScoredSample, interval
+from paritop.tasks.scorer import ScoredSample, wilson_interval
 from paritop.verdict.detections_rule import DetectedBoxes
 from tiny import write
 
@@ -26,7 +26,7 @@ def scored(scorer, *pairs):
 
 
 def test_wilsons_interval():
-    assert interval(0.92, 50) == pytest.approx((0.8116, 0.9685), abs=1e-4)
+    assert wilson_interval(0.92, 50) == pytest.approx((0.8116, 0.9685), abs=1e-4)
 
 
 def test_an_embedding_that_moves_loses_its_neighbour():

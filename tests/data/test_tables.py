@@ -4,8 +4,9 @@ import pytest
 
 from paritop.config.schema import Columns
 from paritop.data.data_set import DataItem, DataKind, DataSet
-from paritop.data.labels import ClassNames, class_labels, read_boxes
+from paritop.data.labels import ClassNames, class_labels
 from paritop.data.tables import read_table
+from paritop.data.yolo_labels import read_boxes
 from paritop.errors import ModelError
 
 ROWS = [("good, on the whole", "positive"), ("café; awful", "negative")]

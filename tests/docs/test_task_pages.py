@@ -69,7 +69,7 @@ def test_ultralytics(tmp_path):
 
     exports = {"float32": head, "no_scores": lambda images: head(images) * (unit > 1)}
     for name, function in exports.items():
-        convert_function(tmp_path / f"best_saved_model/best_{name}.tflite", function, images=[1, 4, 4, 3])
+        convert_function(tmp_path / f"best_{name}.tflite", function, images=[1, 4, 4, 3])
     (tmp_path / "photos").mkdir()
     Image.fromarray(np.uint8(noise(4, 4, 3) * 127 + 127)).save(tmp_path / "photos/a.jpg")
     right, wrong = check(tmp_path, block("ultralytics")).results

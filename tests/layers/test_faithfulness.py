@@ -1,11 +1,18 @@
 """Each operator is held to the rounding of its own types: no more is excused, and no less."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import paritop
 from configured import noise, only
+from paritop.core.graph import Graph, Op, OpFamily
+from paritop.core.reductions.sketch import sketches_of
+from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
+from paritop.layers.locate import _align_output
+from paritop.layers.models.graph_index import GraphIndex
 from tiny import write
 
 RANDOM = np.random.default_rng(0)
@@ -161,6 +168,36 @@ def test_a_constant_that_quantized_layers_compute_is_no_fault(tmp_path):
     quantize_dynamic(source, tmp_path / "net_int8.onnx", weight_type=QuantType.QUInt8)
     result = only(tmp_path)
     assert result.passed and result.layers, result.message
+
+
+@pytest.mark.parametrize(("gain", "fault"), [(1.0, None), (1.04, "second")])
+def test_a_range_that_is_taken_at_run_time_is_no_such_constant(tmp_path, gain, fault):
+    graph = """(float[16,32] x) => (float[16,32] y) {
+        [first] a = MatMul(x, u) t = Tanh(a) [second] b = MatMul(t, v) y = Tanh(b)
+    }"""
+    write(tmp_path / "net.onnx", graph, u=W, v=W.T)
+    changed = write(tmp_path / "changed.onnx", graph, u=W, v=W.T * np.float32(gain))
+    quantize_dynamic(changed, tmp_path / "net_int8.onnx", weight_type=QuantType.QUInt8)
+    result = paritop.compare(tmp_path / "net.onnx", tmp_path / "net_int8.onnx", layers=[])
+    assert (result.passed, result.first_divergence and result.first_divergence.node) == (not fault, fault)
+
+
+def test_an_output_is_tested_whole_where_noise_makes_it_more_like_the_tensor_before():
+    def sketched(*steps):
+        names = ["x", *(name for name, _ in steps)]
+        ops = [
+            Op(name=name, type=family.value, family=family, inputs=(before,), outputs=(name,))
+            for before, (name, family) in zip(names, steps, strict=False)
+        ]
+        return SketchedGraph(GraphIndex(Graph(ops=tuple(ops)), ["x"], ["y"]), sketches_of(dict.fromkeys(names, W), ()))
+
+    source, converted = sketched(("y", OpFamily.DENSE)), sketched(("m", OpFamily.DENSE), ("y", OpFamily.ARITHMETIC))
+    alignment = LayerAlignment(source, converted)
+    for names in ("xx", "ym"):
+        alignment.add(TensorMatch(*names, (0, 1), AlignedBy.VALUE))
+    y = SimpleNamespace(name="y")
+    assert _align_output(alignment, SimpleNamespace(source=y, converted=y, layout=SimpleNamespace(axes=())))
+    assert [op.name for op in alignment.segments(alignment.matches["y"])[1].ops] == ["m", "y"]
 
 
 def test_a_kernel_that_cancels_on_all_ones_may_be_summed_in_another_order(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 import paritop
 from paritop import Engine, Pair, Settings, commands
 from paritop.events import Finished, Inspected, Pending, Stage
-from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.models.inspected_model import InspectedModel
 from tiny import BAD, DIGITS, GOOD, Listener, digits_folder, workers, write
 
 RANDOM = np.random.default_rng(0)
@@ -197,8 +197,7 @@ def test_an_inspection_that_crashes_leaves_no_pass(tmp_path, monkeypatch):
 
     async def crash(side):
         for worker in workers():
-            if "background" in worker.cmdline():
-                worker.kill()
+            worker.kill()
         return await graph(side)
 
     monkeypatch.setattr(InspectedModel, "graph", crash)

@@ -4,9 +4,12 @@ import shutil
 import signal
 from contextlib import suppress
 
+import numpy as np
 import psutil
 
-from tiny import BAD, DIGITS, GOOD, SAMPLES, unary, workers
+from configured import noise
+from pytorch.support import export
+from tiny import BAD, DIGITS, GOOD, SAMPLES, unary, workers, write
 
 CONFIGURATIONS = [
     "",
@@ -16,11 +19,35 @@ CONFIGURATIONS = [
     'tolerance = { rule = "snr", db = 30 }',
     '[[target]]\nname = "plain"\nxnnpack = false',
     '[[pair]]\nsource = "net.onnx"\nconverted = "*.tflite"\nsamples = 2',
+    '[[pair]]\nsource = "wave.onnx"\nconverted = "out/wave_opt.onnx"\ndata = "waves.npy"',
+    '[[pair]]\nsource = "clip.onnx"\nconverted = "clip_opt.onnx"\ndata = "waves.npy"',
+    "probes = false",
 ]
+TAKE_A_TAIL = (".onnx", ".tflite")
+
+
+def clips(scratch):
+    """Only a probe tells them apart."""
+    graph = "(float[1,64] x) => (float[1,64] y) { c = Clip(x, low, high) y = Neg(c) }"
+    return [write(scratch / "clip.onnx", graph, low=-400.0, high=high).read_bytes() for high in (400.0, 500.0)]
+
+
+def arrays(scratch):
+    for count in (3, 20):
+        np.save(scratch / "waves.npy", noise(count, 64, seed=count))
+        yield (scratch / "waves.npy").read_bytes()
+
+
+def from_pytorch(scratch):
+    export("segmenters", scratch)
+    contents = {"seg.pt2": [(scratch / "net.pt2").read_bytes()]}
+    for ending in (".pte", ".ncnn.param", ".ncnn.bin"):
+        contents[f"seg{ending}"] = [(scratch / each / f"net{ending}").read_bytes() for each in ("right", "wrong")]
+    return contents
 
 
 class Abuse:
-    def __init__(self, folder, watched, device, random, scratch):
+    def __init__(self, folder, watched, device, random, scratch, with_pytorch):
         self.folder, self.watched, self.device, self.random = folder, watched, device, random
         tanh, sine = (unary(scratch / f"{op}.onnx", op, "1,64").read_bytes() for op in ("Tanh", "Sin"))
         converted = [path.read_bytes() for path in (GOOD, GOOD, BAD)]
@@ -31,6 +58,10 @@ class Abuse:
             "net_int8.onnx": [(SAMPLES / "digits/digits_int8.onnx").read_bytes()],
             "wave.onnx": [tanh, sine],
             "out/wave_opt.onnx": [tanh, sine],
+            "clip.onnx": clips(scratch)[:1],
+            "clip_opt.onnx": clips(scratch),
+            "waves.npy": list(arrays(scratch)),
+            **(from_pytorch(scratch) if with_pytorch else {}),
         }
         self.open_files, self.attached, self.broken_configuration = [], True, False
         self.weights = {
@@ -56,8 +87,8 @@ class Abuse:
     def _pick(self, name=None):
         name = name or self.random.choice(list(self.contents))
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        # Both formats ignore this tail, which makes nearly every save a new content.
-        return self.folder / name, self.random.choice(self.contents[name]) + b"\x32\x00" * self.random.randrange(99)
+        tail = b"\x32\x00" * self.random.randrange(99)  # It is ignored, and makes nearly every save a new content.
+        return self.folder / name, self.random.choice(self.contents[name]) + tail * name.endswith(TAKE_A_TAIL)
 
     def _is_open(self, path):
         return path.exists() and any(path.samefile(f"/dev/fd/{file.fileno()}") for file, _ in self.open_files)

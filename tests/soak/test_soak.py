@@ -1,4 +1,4 @@
-"""Random abuse of a running paritop. For the long run: PARITOP_SOAK=5000 [PARITOP_SOAK_SEED=1] pytest -s tests/soak"""
+"""Random abuse of a running paritop. For the long run: PARITOP_SOAK=2500 [PARITOP_SOAK_SEED=1] pytest -s tests/soak"""
 
 import os
 import random
@@ -9,24 +9,29 @@ import pytest
 
 from paritop.runners.workers import SLOTS
 from soak.abuse import Abuse
-from soak.watched import Watched, fresh_check
+from soak.watched import FIELDS, Watched, fresh_check
 from targets.adb.lab.lab import wait_for_exit, wait_until
 
 EVENTS = int(os.environ.get("PARITOP_SOAK", 100))
 ROUND = 50
+WITH_PYTORCH = EVENTS > 100
+"""Each fresh check then takes ten seconds longer."""
+RUNTIMES = 5 if WITH_PYTORCH else 2
 PATIENCE_SECONDS = 120
+TORCHS_OWN_FOLDER = "torchinductor_*"
+"""torch makes one for each user, and it stays empty."""
 
 
 def leaks(watched, folder):
-    """Each worker has three pipes. Two runtimes each keep a pool for verdicts and one for layers."""
+    """Each worker has three pipes. Each runtime keeps a pool for verdicts and one for layers."""
     children = watched.process.children()
     copies = [path for path in (watched.disk / "snapshots").rglob("*") if path.suffix in (".onnx", ".tflite")]
     found = {
-        "workers": len(children) - 8 * SLOTS,
+        "workers": len(children) - 4 * RUNTIMES * SLOTS,
         "zombies": sum(child.status() == psutil.STATUS_ZOMBIE for child in children),
         "descriptors": watched.process.num_fds() - 3 * len(children) - 24,
         "copies": len(copies) - sum(path.suffix in (".onnx", ".tflite") for path in folder.rglob("*")),
-        "temporary files": len(list((watched.disk / "tmp").iterdir())),
+        "temporary files": sum(not path.match(TORCHS_OWN_FOLDER) for path in (watched.disk / "tmp").rglob("*")),
     }
     return {name: excess for name, excess in found.items() if excess > 0}
 
@@ -38,7 +43,7 @@ def test_once_it_is_quiet_every_cell_is_what_a_fresh_check_says(device, tmp_path
     watched = Watched(folder, tmp_path / "home")
     try:
         assert watched.wait(lambda: watched.idle, PATIENCE_SECONDS)
-        abuse = Abuse(folder, watched, device, chance, tmp_path)
+        abuse = Abuse(folder, watched, device, chance, tmp_path, WITH_PYTORCH)
         abuse.recreate_folder()
         for done in range(0, EVENTS, ROUND):
             actions = []
@@ -55,6 +60,10 @@ def test_once_it_is_quiet_every_cell_is_what_a_fresh_check_says(device, tmp_path
             except AssertionError:
                 pytest.fail(f"leaked: {leaks(watched, folder)}")
             seen.update(cell[0] for cell in expected.values())
+            seen.update(key[1].rpartition(".")[2] for key, cell in expected.items() if cell[0] in ("pass", "fail"))
+            seen.update(
+                field for cell in expected.values() for field in ("data", "failing_input") if cell[FIELDS.index(field)]
+            )
         left = [*watched.process.children(), *device.runners()]
         watched.process.terminate()
         assert watched.process.wait(30) == 143

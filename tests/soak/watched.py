@@ -11,8 +11,9 @@ from pathlib import Path
 import psutil
 
 FIELDS = ("verdict", "message", "samples", "seed", "source_hash", "converted_hash", "first_divergence", "outputs_only")
+FIELDS += ("failing_input", "data")
 PARITOP = [sys.executable, "-m", "paritop_tui"]
-OPTIONS = ["--timeout", "8"]
+OPTIONS = ["--timeout", "8", "--allow-commands"]
 
 
 def cell_of(event):
@@ -20,7 +21,7 @@ def cell_of(event):
 
 
 def fresh_check(folder):
-    run = subprocess.run([*PARITOP, "check", folder, "--json"], capture_output=True, check=False)
+    run = subprocess.run([*PARITOP, "check", folder, "--json", "--allow-commands"], capture_output=True, check=False)
     assert run.returncode in (0, 1, 3), run.stderr
     return {cell_of(each): [each[field] for field in FIELDS] for each in json.loads(run.stdout)["results"]}
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from paritop.events import ConverterOutput, DevicesChanged, Event, Finished, Inspected, Pending, Planned
-from paritop.results import Cell, Divergence, Pair, Report, Result, Unpaired, Verdict
+from paritop.results import Cell, Divergence, Pair, Reason, Report, Result, Run, Unpaired, Verdict
 from paritop_tui.dashboard.panels.matrix.lines import MatrixColumns
 from paritop_tui.dashboard.panels.matrix.rows import arrange
 from paritop_tui.dashboard.state.board import LOG_LIMIT, Board, CellState
@@ -183,3 +183,11 @@ def test_any_name_fits_and_is_safe(name, width):
 
 def test_error_text_keeps_its_lines_and_loses_its_colours():
     assert printable("\x1b[31mbad\x1b[0m\r\n\top\x07", lines=True) == "bad\n    op\\x07"
+
+
+@pytest.mark.parametrize(("reason", "trend"), [(None, "worse"), (Reason.CANCELLED, None), (Reason.UNAPPROVED, None)])
+def test_a_check_that_did_not_run_is_no_worse_than_the_save_before(reason, trend):
+    before = Run(id=1, time=0, result=result(A, Verdict.PASS))
+    now = replace(result(A, Verdict.ERROR), reason=reason, converted_hash="other")
+    state = CellState(now, saves=(before,), baseline=before)
+    assert (state.trend and state.trend.direction, state.reference) == (trend, trend and before)

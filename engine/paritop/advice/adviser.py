@@ -1,6 +1,6 @@
 """From a finished check to the operators that are worth keeping in float."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -9,9 +9,9 @@ import numpy as np
 from paritop.advice import hybrid, ranking
 from paritop.advice.candidates import Candidate, TrialSample, candidates, converted_names, float_outputs
 from paritop.checks.check import Check
+from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.checks.on_data.decoding import DecoderStream
 from paritop.checks.task_run import TaskRun
-from paritop.checks.tensor_mapping import TensorMapping
 from paritop.config.schema import TaskTolerance
 from paritop.core.layouts import move_between
 from paritop.core.model import Model
@@ -20,10 +20,10 @@ from paritop.errors import ParitopError
 from paritop.formats.description import KeptOperators
 from paritop.formats.registry import FORMATS
 from paritop.layers.align.alignment import LayerAlignment
-from paritop.layers.graph_index import GraphIndex
-from paritop.layers.inspected_model import InspectedModel
 from paritop.layers.inspector import LayerInspector
 from paritop.layers.locate import aligned
+from paritop.layers.models.graph_index import GraphIndex
+from paritop.layers.models.inspected_model import InspectedModel, ReportStep
 from paritop.metrics.decibels import decibels, power
 from paritop.results import Advice, AdvicePoint, OperatorCost
 from paritop.targets.host import HostTarget
@@ -36,11 +36,8 @@ _MAX_BYTES = 768 << 20
 _COUNTS = (1, 2, 4, 8, 16, 32)
 _NEAR_THE_BEST_DB = 1.0
 
-Report = Callable[[str, float], None]
-"""Tells the stage, and what share of it is done."""
 
-
-async def advise(check: Check, inspector: LayerInspector, keep: int | None, report: Report) -> Advice:
+async def advise(check: Check, inspector: LayerInspector, keep: int | None, report: ReportStep) -> Advice:
     spec, base = check.check_spec, check.outputs.evidence.base
     if not check.outputs.samples:
         raise ParitopError(f"There is no advice, since nothing was compared: {base.message}", base.detail)
@@ -136,7 +133,7 @@ class _Curve:
     samples: Sequence[TrialSample]
 
     async def measure(
-        self, ranked: Sequence[tuple[Candidate, float]], counts: Sequence[int], keep: int | None, report: Report
+        self, ranked: Sequence[tuple[Candidate, float]], counts: Sequence[int], keep: int | None, report: ReportStep
     ) -> list[AdvicePoint]:
         """Unless a number was asked for, it ends one point after the first that passes."""
         outputs = [each for each in self.mapping.output_mappings if each.source.name in float_outputs(self.mapping)]

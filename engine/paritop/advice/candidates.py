@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from paritop.checks.tensor_mapping import TensorMapping
+from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.core.graph import FloatType, Op, OpFamily
 from paritop.core.tensors import Array, Tensors
 from paritop.inputs.samples import Sample
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.blame import main_op
-from paritop.layers.graph_index import INERT, GraphIndex
-from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.models.graph_index import INERT, GraphIndex
+from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.rounding.declared import Grid
 
 

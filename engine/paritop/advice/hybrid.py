@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from paritop.advice.candidates import Candidate, TrialSample, converted_names, in_converted_layout
 from paritop.core.tensors import Tensors
-from paritop.layers.graph_index import GraphIndex
+from paritop.layers.models.graph_index import GraphIndex
 
 
 def longest_chain(graph: GraphIndex, kept: Sequence[Candidate]) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from paritop.advice.candidates import Candidate, TrialSample, in_converted_layout
 from paritop.core.tensors import Array
-from paritop.layers.graph_index import GraphIndex
+from paritop.layers.models.graph_index import GraphIndex
 from paritop.layers.rounding.declared import Grid
 from paritop.metrics.decibels import decibels, power
 

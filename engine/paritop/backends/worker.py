@@ -2,69 +2,48 @@
 
 import importlib
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
-from paritop.core import requests, wire
+import numpy as np
+
+from paritop.backends.model_server import ModelServer
+from paritop.core import memory, requests, system, wire
 from paritop.core.backend import (
     Backend,
     ExampleBackend,
     ExposingInspector,
     ExtractingInspector,
-    LoadedModel,
     ModelInspector,
-    Resettable,
+    ResumingInspector,
 )
+from paritop.core.reductions.kernel_parts import reduced
+from paritop.core.reductions.sketch import sketches_of
 from paritop.core.requests import from_text, tensor_group, to_text
-from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.system import die_with_parent, lower_priority, widen_pipe
+from paritop.core.tensors import Tensors, within
 from paritop.core.wire import Message, MessageKind
-from paritop.errors import ModelError, UnavailableError
+from paritop.errors import SEE_DOCTOR, ModelError, UnavailableError
 
 
-class BackendServer:
+class BackendServer(ModelServer):
     def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
         self.backend = backend
-        self._loaded: LoadedModel | None = None
-        self._loaded_by: list[str] = []
         self._inspectors: dict[tuple[str, str, str], ModelInspector] = {}
+        self._graphs: WeakKeyDictionary[ModelInspector, str] = WeakKeyDictionary()
 
-    def answer(self, request: Message) -> Message:
-        try:
-            match request.kind:
-                case MessageKind.DESCRIBE:
-                    return Message(MessageKind.OK, [to_text(self.backend.describe(Path(request.texts[0])))])
-                case MessageKind.EXAMPLE if isinstance(self.backend, ExampleBackend):
-                    return Message(MessageKind.OK, [], self.backend.example(Path(request.texts[0])))
-                case MessageKind.INSPECT:
-                    return self._inspect(request)
-                case MessageKind.LOAD:
-                    return self._load(request)
-                case _:
-                    return self._run(request)
-        except UnavailableError as problem:
-            return Message(MessageKind.ERROR, [problem.message, wire.UNAVAILABLE])
-
-    def _load(self, request: Message) -> Message:
-        if request.texts == self._loaded_by and isinstance(self._loaded, Resettable):
-            self._loaded.reset()
-        else:
-            path, *options = request.texts
-            self._loaded, self._loaded_by = None, request.texts  # Never hold two models in memory.
-            chosen = from_text(options[0], RuntimeOptions) if options else RuntimeOptions()
-            self._loaded = self.backend.load(Path(path), chosen)
-        return Message(MessageKind.OK, self._loaded.notes)
-
-    def _run(self, request: Message) -> Message:
-        if self._loaded is None:
-            raise ValueError("no model is loaded")
-        signature, *names = request.texts
-        started = time.perf_counter_ns()
-        loaded_by, self._loaded_by = self._loaded_by, []  # A reset does not mend what a failed run leaves behind.
-        outputs = self._loaded.run(signature, request.tensors, names)
-        self._loaded_by = loaded_by
-        return Message(MessageKind.OK, [str(time.perf_counter_ns() - started)], dict(zip(names, outputs, strict=True)))
+    def _answer(self, request: Message) -> Message:
+        match request.kind:
+            case MessageKind.DESCRIBE:
+                return Message(MessageKind.OK, [to_text(self.backend.describe(Path(request.texts[0])))])
+            case MessageKind.EXAMPLE if isinstance(self.backend, ExampleBackend):
+                return Message(MessageKind.OK, [], self.backend.example(Path(request.texts[0])))
+            case MessageKind.INSPECT:
+                return self._inspect(request)
+            case _:
+                return super()._answer(request)
 
     def _inspect(self, message: Message) -> Message:
         request = from_text(message.texts[0], requests.Inspect)
@@ -75,9 +54,12 @@ class BackendServer:
         inspector, tensors = self._inspectors[key], tensor_group(message, 0)
         match request.question:
             case requests.GetGraph():
-                return Message(MessageKind.OK, [to_text(inspector.graph())])
-            case requests.GetWeights(operator):
-                return Message(MessageKind.OK, [], inspector.weights(operator))
+                self._graphs[inspector] = self._graphs.get(inspector) or to_text(inspector.graph())
+                return Message(MessageKind.OK, [self._graphs[inspector]])
+            case requests.GetWeights(operator, part):
+                return Message(MessageKind.OK, [], reduced(inspector.weights(operator), part))
+            case requests.Sketch() as question:
+                return _sketched(inspector, tensors, question)
             case requests.Compute(names):
                 overrides, kernels = tensor_group(message, 1), tensor_group(message, 2)
                 return Message(MessageKind.OK, [], inspector.compute(tensors, overrides, names, kernels))
@@ -90,21 +72,40 @@ class BackendServer:
         raise UnavailableError("this runtime cannot write a part of a model")
 
 
+def _sketched(inspector: ModelInspector, inputs: Tensors, question: requests.Sketch) -> Message:
+    """Large tensors are reduced here, and never leave this process."""
+    if question.is_stretch and isinstance(inspector, ResumingInspector):
+        tensors = inspector.advance(inputs, question.names)
+    else:
+        tensors = inspector.compute(inputs, {}, question.names)
+    sketches, small = sketches_of(tensors, set(question.wanted)), within(tensors, question.room)
+    found = {
+        name: requests.Sketched(each.shape, tensors[name].nbytes, [*each.views]) for name, each in sketches.items()
+    }
+    views = {name: np.stack([*each.views.values()]) for name, each in sketches.items()}
+    return Message(MessageKind.OK, [to_text(found)], requests.grouped(views, small))
+
+
 def _start(runtime: str, module: str) -> tuple[str, Callable[[Message], Message]]:
     try:
         server = BackendServer(importlib.import_module(module).BACKEND)
     except ModelError:
         raise
     except Exception as problem:
-        raise RuntimeError(f"{runtime} cannot start ({problem}). Install paritop again") from None
+        step = SEE_DOCTOR
+        if system.NAME == system.WINDOWS and type(problem) in (ImportError, OSError):  # A DLL did not load.
+            step = f"It may need the Visual C++ runtime: run `{system.INSTALL_VISUAL_CPP}`"
+        raise RuntimeError(f"{runtime} cannot start ({problem}). {step}") from None
     return server.backend.version, server.answer
 
 
 if __name__ == "__main__":
     runtime_name, backend_module, parent, *flags = sys.argv[1:]
     die_with_parent(int(parent))
+    system.bind_descendants()
     if "background" in flags:
         lower_priority()
+    memory.reuse_freed()
     widen_pipe(0)
     widen_pipe(1)
     wire.serve(lambda: _start(runtime_name, backend_module))

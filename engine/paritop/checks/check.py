@@ -10,21 +10,18 @@ from statistics import median
 from paritop.checks import saturation, user_inputs
 from paritop.checks.declarations import declare
 from paritop.checks.error_results import own_bug, result_from_error
-from paritop.checks.layout_search import reordering
+from paritop.checks.matching.layout_search import reordering
+from paritop.checks.matching.tensor_mapping import RESIZED_SAMPLE, MappingSearch, TensorMapping
 from paritop.checks.on_data.decoding import DecoderStream
 from paritop.checks.probing.probe_runs import ProbeRunner
 from paritop.checks.probing.probing import Probing
-from paritop.checks.references import (
-    CheckResources,
-    ModelReference,
-    RecordedReference,
-    reference_for,
-)
+from paritop.checks.references import ModelReference, RecordedReference, reference_for
+from paritop.checks.resources import CheckResources
 from paritop.checks.runtime_errors import naming_model
-from paritop.checks.sampling import RunConverted, SampledOutputs, Sampler, meanwhile
+from paritop.checks.sampling import RunConverted, SampledOutputs, Sampler
 from paritop.checks.spec import DEFAULT_SAMPLES, CheckSpec, SampleObserver
-from paritop.checks.tensor_mapping import RESIZED_SAMPLE, MappingSearch, TensorMapping
 from paritop.config import schema
+from paritop.core.concurrency import meanwhile
 from paritop.core.layouts import ChannelMove, move_between
 from paritop.core.model import Model, Precision, Precisions, Signature
 from paritop.core.tensors import Tensors
@@ -59,10 +56,10 @@ class Check:
         An `observer` is shown the run of each sample.
         """
         self.check_spec = check_spec
-        self.decision: tuple[SignatureMapping, list[TensorMapping]] | None = None
-        self.decided = asyncio.Event()
-        """Set once `decision` is final, or never will be."""
-        self.over = asyncio.Event()
+        self.mapping: tuple[SignatureMapping, list[TensorMapping]] | None = None
+        self.mapped = asyncio.Event()
+        """Set once `mapping` is final, or never will be."""
+        self.sampled = asyncio.Event()
         """Set once its samples have run, or never will."""
         self.precisions = Precisions()
         self.lost: RunnerLostError | None = None
@@ -79,15 +76,15 @@ class Check:
     @property
     def mappings(self) -> list[TensorMapping]:
         """With the inputs that its result comes from."""
-        return [mapping.redrawn(self.outputs.redraw) for mapping in self.decision[1]] if self.decision else []
+        return [mapping.redrawn(self.outputs.redraw) for mapping in self.mapping[1]] if self.mapping else []
 
     def mapping_of(self, probe: Probe) -> TensorMapping:
         mappings = (self._without_data or self).mappings
         return next(each for each in mappings if each.source.name == probe.signature)
 
     def release_waiters(self) -> None:
-        self.decided.set()
-        self.over.set()
+        self.mapped.set()
+        self.sampled.set()
 
     async def run(self) -> Result:
         """The result by the outputs alone. Every outcome is a result: nothing is raised but cancellation."""
@@ -101,7 +98,7 @@ class Check:
             evidence = replace(evidence, may_saturate=True)
             if outputs.verdict is not Verdict.PASS and not self._observer:
                 second = Check(self._cell, exact, self._resources, self, lambda _: None)
-                self.decided.set()
+                self.mapped.set()
                 evidence = replace(evidence, on_exact_kernels=(await second._attempt(with_probes=False)).evidence)
                 self.lost = second.lost
         base = replace(
@@ -131,14 +128,14 @@ class Check:
             return self._unable(own_bug(bug))
 
     async def _probe(self, session: Session, outputs: SampledOutputs, sampled_seconds: float) -> SampledOutputs:
-        if not outputs.builder or not self.decision or _has_failed(outputs):
+        if not outputs.builder or not self.mapping or _has_failed(outputs):
             return outputs
-        self.decided.set()
+        self.mapped.set()
         self._report(
             Pending(self._cell, Stage.PROBING, partial=so_far(outputs.evidence), device=self.check_spec.target.device)
         )
         shared = self.check_spec, self.reference, session, self._resources.cache, outputs.builder, self.precisions
-        runners = [ProbeRunner(mapping.redrawn(outputs.redraw), *shared) for mapping in self.decision[1]]
+        runners = [ProbeRunner(mapping.redrawn(outputs.redraw), *shared) for mapping in self.mapping[1]]
         probes = await Probing(runners, sampled_seconds).run(self._resources.failing_probes.get(self._cell))
         return replace(outputs, evidence=replace(outputs.evidence, probes=probes))
 
@@ -146,7 +143,7 @@ class Check:
         """Data shows what rounding costs, and may still lack the input that shows a fault."""
         if any(isinstance(each.user_inputs.stream, DecoderStream) for each in self.mappings):
             return outputs
-        self.decided.set()
+        self.mapped.set()
         device, options = self.check_spec.target.device, replace(self._options, data=None, samples=None)
         self._report(Pending(self._cell, Stage.PROBING, partial=so_far(outputs.evidence), device=device))
         check = Check(self._cell, replace(self.check_spec, options=options), self._resources, None, lambda _: None)
@@ -184,23 +181,23 @@ class Check:
             converted = self.check_spec.converted.info.precision
             self.precisions = Precisions(self.reference.precision, converted, session.precision)
             if self._leader:
-                await self._leader.decided.wait()
-                self.decision, self._leader = self._leader.decision, None
-            if self.decision:
-                return await self._judge(session, run_converted, *self.decision, [])
+                await self._leader.mapped.wait()
+                self.mapping, self._leader = self._leader.mapping, None
+            if self.mapping:
+                return await self._judge(session, run_converted, *self.mapping, [])
             outcomes: list[tuple[SampledOutputs, tuple[SignatureMapping, list[TensorMapping]] | None]] = []
             for signatures in interfaces:
                 try:
-                    outputs = await self._decide_and_judge(session, run_converted, signatures, len(interfaces) == 1)
+                    outputs = await self._map_and_judge(session, run_converted, signatures, len(interfaces) == 1)
                 except RefusedError as refusal:
                     outputs = self._unable(refusal)
                 if outputs.verdict is Verdict.PASS:
                     return outputs
-                outcomes.append((outputs, self.decision))
-            outputs, self.decision = min(outcomes, key=lambda outcome: outcome[0].verdict is Verdict.ERROR)
+                outcomes.append((outputs, self.mapping))
+            outputs, self.mapping = min(outcomes, key=lambda outcome: outcome[0].verdict is Verdict.ERROR)
             return outputs
 
-    async def _decide_and_judge(
+    async def _map_and_judge(
         self, session: Session, run_converted: RunConverted, signatures: Sequence[Signature], is_final: bool
     ) -> SampledOutputs:
         converted = self.check_spec.converted
@@ -241,10 +238,10 @@ class Check:
             built = [await search.build() for search in searches]
         except MismatchError as mismatch:
             return await self._with_reordering(self._unable(mismatch), searches[0], None)
-        self.decision = match, [mapping for mapping, _ in built]
+        self.mapping = match, [mapping for mapping, _ in built]
         if is_final:
-            self.decided.set()
-        outputs = await self._judge(session, run_converted, *self.decision, [runs for _, runs in built])
+            self.mapped.set()
+        outputs = await self._judge(session, run_converted, *self.mapping, [runs for _, runs in built])
         if outputs.verdict is Verdict.FAIL:
             return await self._with_reordering(outputs, searches[0], (built[0][0], built[0][1][0]))
         return outputs

@@ -3,6 +3,7 @@
 import traceback
 
 from paritop.errors import (
+    CheckCancelledError,
     ExcludedError,
     MismatchError,
     ModelError,
@@ -21,6 +22,7 @@ _REASONS: dict[type[ParitopError], Reason] = {
     ReferenceTargetError: Reason.REFERENCE_TARGET,
     SwitchedOffError: Reason.SWITCHED_OFF,
     UnapprovedError: Reason.UNAPPROVED,
+    CheckCancelledError: Reason.CANCELLED,
 }
 
 

@@ -5,10 +5,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from paritop.checks.cache import SampleCache
 from paritop.checks.declarations import require
+from paritop.checks.resources import CheckResources
 from paritop.checks.runtime_errors import naming_model
 from paritop.checks.spec import CheckSpec
 from paritop.core.layouts import Layout
@@ -21,9 +21,7 @@ from paritop.inputs.samples import Sample
 from paritop.mapping import names
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError, agreement_db
-from paritop.probes.probe import Probe
-from paritop.results import Cell
-from paritop.runners.functions import FunctionRunners, UserFunction
+from paritop.runners.functions import UserFunction
 from paritop.targets.host import HostTarget
 from paritop.targets.target import Target, ignore_stage
 from paritop.verdict.default_rule import LIMITS_DB
@@ -31,16 +29,6 @@ from paritop.verdict.default_rule import LIMITS_DB
 RunSource = Callable[[Signature, Sample], Awaitable[Tensors]]
 _CHANGED_DB, _CURVE_ERROR = 80.0, 1e-6
 """Fused kernels add in another order, and differ where a sigmoid is all but zero. Neither is a change."""
-
-
-@dataclass(frozen=True)
-class CheckResources:
-    """What checks share."""
-
-    cache: SampleCache = field(default_factory=SampleCache)
-    functions: FunctionRunners = field(default_factory=FunctionRunners)
-    failing_probes: dict[Cell, Probe] = field(default_factory=dict)
-    """The last that each cell failed on. It is tried first, even once the constant that led to it is gone."""
 
 
 class Reference(ABC):

@@ -36,7 +36,7 @@ async def replay(check: Check, which: int | Probe) -> Values:
                 expected = await run_source(mapping.source, sample)
                 actual: Tensors = {}
                 # An input that the conversion refuses is still worth saving.
-                with suppress(*[RefusedError] * bool(probe)), naming_model(check_spec.converted):
+                with suppress(*([RefusedError] if probe else [])), naming_model(check_spec.converted):
                     actual = await session.run(mapping.converted, sample.converted, in_sequence and bool(last))
                 last[position] = sample, (expected, actual)
     return Values(

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from paritop.checks.declarations import by_tensor
+from paritop.checks.matching.tensor_mapping import RESIZED_SAMPLE, TensorMapping
 from paritop.checks.on_data.ranges import DataRanges
 from paritop.checks.spec import CheckOptions, for_outputs
-from paritop.checks.tensor_mapping import RESIZED_SAMPLE, TensorMapping
 from paritop.config import schema
 from paritop.core.model import Precision
 from paritop.core.quantization import decode

@@ -2,19 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
+from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.checks.on_data.stream import EndOfDataError
 from paritop.checks.references import FunctionReference, RecordedReference, Reference, RunSource
 from paritop.checks.result_builder import RankedSample, ResultBuilder
 from paritop.checks.sensitivity import source_sensitivity
 from paritop.checks.spec import DEFAULT_SAMPLES, CheckOptions, SampleObserver
 from paritop.checks.task_run import TaskRun
-from paritop.checks.tensor_mapping import TensorMapping
+from paritop.core.concurrency import meanwhile
 from paritop.core.model import Precision, Precisions, Signature
 from paritop.core.tensors import Array, Tensors
 from paritop.inputs.recipes import InputRecipe
@@ -24,8 +25,6 @@ from paritop.mapping.signatures import SignatureMapping
 from paritop.results import Result, Verdict
 from paritop.verdict.decision import decide_on_samples
 from paritop.verdict.evidence import OutputEvidence
-
-T = TypeVar("T")
 
 _MAX_UPDATES = 32
 """A check of very many samples reports its figures this often, and also as time passes."""
@@ -143,14 +142,3 @@ class Sampler:
                 await task.add(sample, (in_use, run[1]), partial(self.run_converted, mapping.converted))
             if self.observer and not position:
                 self.observer(sample, run)
-
-
-@asynccontextmanager
-async def meanwhile(work: Awaitable[T]) -> AsyncIterator["asyncio.Future[T]"]:
-    """Run `work` beside the block, and no longer."""
-    task = asyncio.ensure_future(work)
-    try:
-        yield task
-    finally:
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)

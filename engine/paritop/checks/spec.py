@@ -16,7 +16,6 @@ from paritop.runners.functions import UserFunction
 from paritop.targets.target import Target
 
 DEFAULT_SAMPLES = 8
-DEFAULT_TIMEOUT = 60.0
 Source = Model | Recording | UserFunction
 SampleObserver = Callable[[Sample, SampleOutputs], None]
 

@@ -8,10 +8,10 @@ from types import EllipsisType
 
 import numpy as np
 
+from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.checks.on_data.decoding import DecoderStream
 from paritop.checks.on_data.stream import DataStream
 from paritop.checks.spec import CheckOptions
-from paritop.checks.tensor_mapping import TensorMapping
 from paritop.config.schema import DetectionsTolerance
 from paritop.core.model import Precision
 from paritop.core.quantization import decode
@@ -141,7 +141,7 @@ class TaskRun:
                 result=replace(
                     self._generation.result(), outputs=(stream.decoder.logits, *stream.decoder.cache.values())
                 ),
-                too_little=too_few(self._generation.steps, "tokens") * stream.is_real,
+                too_few_samples=too_few(self._generation.steps, "tokens") * stream.is_real,
                 on_real_data=stream.is_real,
                 is_certain=self._options.chosen.task != "none",
                 lowest_step_db=self._lowest_step_db,
@@ -150,7 +150,7 @@ class TaskRun:
             return None
         return TaskEvidence(
             result=replace(choice.scorer.result(), outputs=tuple(choice.outputs)),
-            too_little=choice.scorer.too_little,
+            too_few_samples=choice.scorer.too_few_samples,
             is_certain=choice.is_certain,
             doubt=choice.scorer.doubt,
             source_is_competent=choice.scorer.is_competent,
@@ -160,8 +160,8 @@ class TaskRun:
         notes = [*self._stream.data.notes, self._choice.note if self._choice else ""]
         if self._precision.coarseness and not self._options.chosen.task and not self._is_broken:
             notes.append(_NO_TASK if found is None else "" if found.is_certain else _GUESSED.format(found.result.kind))
-        if self._precision.coarseness and found and found.is_certain and found.too_little:
-            notes.append(f"{found.too_little}. Until then its outputs decide.")
+        if self._precision.coarseness and found and found.is_certain and found.too_few_samples:
+            notes.append(f"{found.too_few_samples}. Until then its outputs decide.")
         if self._undefined:
             notes.append(f"The task leaves out {self._undefined} of the samples, on which the source gives NaN.")
         return list(filter(None, notes))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from paritop.config import load
 from paritop.config.schema import Config, PairRule, SharedOptions
 from paritop.core.paths import expand_glob, tidy_name
+from paritop.core.programs import is_path, program_folders
 
 Level = TypeVar("Level", bound=SharedOptions)
 
@@ -39,7 +40,14 @@ def config_for_pair(here: Path, source: str, converted: str) -> tuple[Config, st
             mapping=_from(prefix, rule.mapping),
             generator=_from(prefix, rule.generator),
             depends=tuple(_from(prefix, each) for each in rule.depends),
-            **{"convert": "", "convert_args": {}, "convert_env": {}, "reference": "", "recorded": None},
+            **{
+                "convert": "",
+                "convert_args": {},
+                "convert_env": {},
+                "convert_venv": "",
+                "reference": "",
+                "recorded": None,
+            },
         )
         for rule in config.pair
         if names(rule.source, own) and (not rule.converted or names(rule.converted, other))
@@ -57,6 +65,6 @@ def _rebased(level: Level, prefix: str) -> Level:
         name: replace(rule, files=_from(prefix, rule.files), images=_from(prefix, rule.images))
         for name, rule in level.inputs.items()
     }
-    is_path = "/" in level.python and not level.python.startswith("~")
-    python = _from(prefix, level.python) if is_path else level.python
+    is_placed = is_path(level.python) or program_folders(Path(prefix, level.python))
+    python = _from(prefix, level.python) if is_placed and not level.python.startswith("~") else level.python
     return replace(level, inputs=inputs, data=_from(prefix, level.data), python=python, exclude=())

@@ -1,9 +1,8 @@
 """The [[runner]] tables of paritop.toml, which docs/runners.md explains."""
 
-import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 from typing import Literal, get_args
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from paritop.config.devices import AcceleratorName
 from paritop.config.table import Count, DType, Positive, Table, Text
+from paritop.core.programs import is_path, split_words
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{(?P<name>[A-Za-z_]\w*)(?::(?P<separator>[^{}]+))?\}")
 _ON_DEVICE = ("model", "files", "inputs", "outputs", "input_names", "output_names", "input_shapes", "signature")
@@ -113,22 +113,22 @@ class RunnerRule(Table, frozen=True, kw_only=True):
 
     @property
     def command_words(self) -> list[str]:
-        return _split("command", self.command)
+        return _split("command", self.command, shlex.split)
 
     @property
     def prepare_words(self) -> list[str]:
-        return _split("prepare", self.prepare.replace("\\", "\\\\") if os.name == "nt" else self.prepare)
+        return _split("prepare", self.prepare, split_words)
 
     @property
     def files(self) -> tuple[str, ...]:
         """The paths that it names, which are watched."""
-        program = [word for word in self.prepare_words[:1] if "/" in word]
+        program = [word for word in self.prepare_words[:1] if is_path(word)]
         return (*self.push, *self.depends, *program, *filter(None, [self.table]))
 
 
-def _split(key: str, command: str) -> list[str]:
+def _split(key: str, command: str, split: Callable[[str], list[str]]) -> list[str]:
     try:
-        words = shlex.split(command)
+        words = split(command)
     except ValueError:
         raise ValueError(f"`{key}` has a quote that is never closed") from None
     if operators := _OPERATORS.intersection(words):

@@ -1,8 +1,6 @@
 """The keys of paritop.toml, which docs/configuration.md explains. They are a contract: add, and never change."""
 
-import os
 import re
-import shlex
 from typing import Annotated, Literal
 
 from msgspec import Meta, structs
@@ -10,6 +8,7 @@ from msgspec import Meta, structs
 from paritop.config.devices import DevicesRule
 from paritop.config.runners import RunnerRule
 from paritop.config.table import Count, DType, Positive, Table, Text
+from paritop.core.programs import split_words
 from paritop.formats.registry import runtimes
 from paritop.settings import MAX_SAMPLES
 
@@ -131,7 +130,7 @@ class Columns(Table, frozen=True):
 
     @property
     def texts(self) -> tuple[str, ...]:
-        return self.text if isinstance(self.text, tuple) else (self.text,) * bool(self.text)
+        return self.text if isinstance(self.text, tuple) else ((self.text,) if self.text else ())
 
 
 class TensorDump(Table, frozen=True):
@@ -155,6 +154,7 @@ class Exclusion(Table, frozen=True):
 class TargetRule(Table, frozen=True):
     name: Text
     runtime: str | None = None
+    python: str = ""
     threads: Annotated[int, Meta(ge=1, le=1024)] | None = None
     providers: tuple[Text, ...] = ()
     xnnpack: bool = True
@@ -169,6 +169,8 @@ class TargetRule(Table, frozen=True):
     def __post_init__(self) -> None:
         if self.runtime is not None and self.runtime not in runtimes():
             raise ValueError(f"There is no runtime {self.runtime!r}. Choose one of {', '.join(runtimes())}")
+        if self.python and self.name == "host":
+            raise ValueError("`python` cannot apply to host, which is paritop's own environment. Choose another `name`")
         if len(self.implied_runtimes() | ({self.runtime} - {None})) > 1 and self.name != "host":
             raise ValueError("These options belong to different runtimes. Give each its own [[target]]")
 
@@ -221,6 +223,7 @@ class PairRule(SharedOptions, frozen=True, kw_only=True):
     convert: str = ""
     convert_args: dict[str, str] = {}
     convert_env: dict[str, str] = {}
+    convert_venv: str = ""
     convert_timeout: Positive = 1800.0
 
     def __post_init__(self) -> None:
@@ -233,7 +236,7 @@ class PairRule(SharedOptions, frozen=True, kw_only=True):
             raise ValueError("Add `converted`: this source's conversions cannot be found by name")
         if self.convert and not split_command(self.convert):
             raise ValueError("`convert` is blank. Write the command, or remove the key")
-        for key in ("convert_args", "convert_env"):
+        for key in ("convert_args", "convert_env", "convert_venv"):
             if getattr(self, key) and not self.convert:
                 raise ValueError(f"`{key}` does nothing without `convert`. Add it to this [[pair]]")
         if self.convert_args and not self.uses_precision:
@@ -258,6 +261,6 @@ class Config(SharedOptions, frozen=True):
 
 def split_command(command: str) -> list[str]:
     try:
-        return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+        return split_words(command)
     except ValueError:
         raise ValueError("`convert` has a quote that is never closed") from None

@@ -15,7 +15,7 @@ _HEAD = """\
 
 # samples = 8          # inputs to try on each pair
 # data = "photos"      # real samples, to be judged by the task
-# timeout = 60         # seconds for one inference
+# timeout = 60         # seconds for one inference; unless set, more for a large model
 # probes = false       # try only the samples
 # ignore = ["old/"]    # as in .gitignore
 

@@ -49,11 +49,19 @@ class ModelInspector(Protocol):
         """
 
     def weights(self, op: str) -> Tensors:
-        """Return an operator's constants as float32, under these keys where it has them.
+        """Return an operator's constants as floats, under these keys where it has them. They may be views of the file.
 
         "kernel" is [out, in / groups, *spatial], or [out, in], or for an LSTM [4 * hidden, in] with the gates in the
         order input, forget, cell, output. The others are "bias", and a normalization's "variance" and "offset".
         """
+
+
+@runtime_checkable
+class ResumingInspector(Protocol):
+    """What an inspector that need not start each run from the inputs can also do."""
+
+    def advance(self, inputs: Tensors, names: Sequence[str]) -> Tensors:
+        """As `compute`, and keep what later runs on these inputs can start from."""
 
 
 @runtime_checkable
@@ -84,18 +92,22 @@ class ExampleBackend(Protocol):
         """Return the inputs that the model was exported with."""
 
 
-class Backend(Protocol):
-    """One runtime. The module that `Runtime.backend` names defines one as `BACKEND`."""
+class ModelLoader(Protocol):
+    """As much of a runtime as it takes to run models."""
 
     @property
     def version(self) -> str:
         """The version of the runtime."""
 
-    def describe(self, path: Path) -> ModelInfo:
-        """Read a model's signatures and precision without running it."""
-
     def load(self, path: Path, options: RuntimeOptions) -> LoadedModel:
         """Make a model ready to run, in its initial state."""
+
+
+class Backend(ModelLoader, Protocol):
+    """One runtime. The module that `Runtime.backend` names defines one as `BACKEND`."""
+
+    def describe(self, path: Path) -> ModelInfo:
+        """Read a model's signatures and precision without running it."""
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> ModelInspector:
         """Open one signature of a model for the comparison of its layers."""

@@ -120,3 +120,5 @@ class Graph:
     channel_grids: dict[str, ChannelGrids] = field(default_factory=dict)
     takes_kernels: tuple[str, ...] = ()
     """The operators that can be run with another kernel in place of their own."""
+    resumes: bool = False
+    """Its inspector is a `ResumingInspector`, so many short stretches cost no more than one long run."""

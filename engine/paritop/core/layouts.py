@@ -91,12 +91,12 @@ def layouts(source: Sequence[Dim] | None, converted: Sequence[Dim] | None, move:
 
 def batch_layouts(source: Sequence[Dim], item_ranks: Sequence[int]) -> list[Layout]:
     """The ways to bring the batch first, for a conversion that takes one item at a time. The likeliest is first."""
-    whole = [Layout(label="with no batch axis", adds_batch=True)] * (max(len(source), 1) in item_ranks)
+    whole = [Layout(label="with no batch axis", adds_batch=True)] if max(len(source), 1) in item_ranks else []
     if len(source) - 1 not in item_ranks:
         return whole
     if source[0] == 1 or not isinstance(source[0], int):
         return [SAME, *whole]
-    second = [Layout((1, 0, *range(2, len(source))), "batch second to batch first")] * (source[1] == 1)
+    second = [Layout((1, 0, *range(2, len(source))), "batch second to batch first")] if source[1] == 1 else []
     return [*whole, *second, SAME]
 
 

@@ -7,11 +7,19 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from paritop.core.programs import find_program, program_folders
 from paritop.core.tensors import TensorSpec
 
 USAGE_KEYS = ("task", "imgsz", "names")
 """Ultralytics' names for what says how a model is used."""
+DEFAULT_TIMEOUT = 60.0
+_BYTES_FOR_EACH_TIMEOUT = 100_000_000
 _USER_PYTHON = "PARITOP_USER_PYTHON"
+
+
+def timeout_for(size: int) -> float:
+    """The default limit in seconds for one step of a model of this many bytes."""
+    return DEFAULT_TIMEOUT * (1 + size // _BYTES_FOR_EACH_TIMEOUT)
 
 
 class Precision(StrEnum):
@@ -116,8 +124,14 @@ class UserPython(NamedTuple):
 
     @property
     def program(self) -> str:
-        path = Path(self.name).expanduser()
-        return self.name if path.name == self.name else str(self.folder / path)
+        """The name may be a program on the PATH, a path, or the folder of a virtual environment."""
+        name, folder = os.path.expanduser(self.name), Path(self.folder)  # noqa: PTH111 (Path would drop a leading ./)
+        try:
+            if places := program_folders(folder / name):
+                return find_program("python", folder, {"PATH": os.pathsep.join(map(str, places))})
+            return find_program(name, folder, os.environ)
+        except FileNotFoundError:
+            return str(folder / name) if places else name  # Starting it says what is wrong.
 
     def as_environment(self) -> dict[str, str]:
         """For the worker that is to start it."""

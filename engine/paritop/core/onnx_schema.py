@@ -12,7 +12,9 @@ from paritop.core.wire import ELEMENT_TYPES
 if TYPE_CHECKING:
     from onnx import onnx_ml_pb2 as schema
 else:
-    _file = Path(importlib.util.find_spec("onnx").origin).with_name("onnx_ml_pb2.py")
+    if (_package := importlib.util.find_spec("onnx")) is None:
+        raise ModuleNotFoundError("No module named 'onnx'")
+    _file = Path(_package.origin).with_name("onnx_ml_pb2.py")
     _spec = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", _file)
     schema = importlib.util.module_from_spec(_spec)
     _spec.loader.exec_module(schema)

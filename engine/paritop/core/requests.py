@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
+from paritop.core.reductions.kernel_parts import KernelPart
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
@@ -24,6 +25,19 @@ class GetWeights(_Tagged, frozen=True):
     """Answered with tensors."""
 
     operator: str
+    part: KernelPart = KernelPart.WHOLE
+
+
+class Sketch(_Tagged, frozen=True):
+    """Sent with the model's inputs, and answered with `Sketched`. Its groups are the views, and the small tensors."""
+
+    names: list[str]
+    wanted: list[tuple[int, ...]]
+    """The shapes of the other model's tensors."""
+    room: int
+    """How many bytes of the tensors themselves may be sent along."""
+    is_stretch: bool
+    """Other requests take the rest of the model."""
 
 
 class Compute(_Tagged, frozen=True):
@@ -46,7 +60,7 @@ class Extract(_Tagged, frozen=True):
     folder: str
 
 
-Question = GetGraph | GetWeights | Compute | Expose | Extract
+Question = GetGraph | GetWeights | Sketch | Compute | Expose | Extract
 
 
 class Inspect(msgspec.Struct, frozen=True):
@@ -58,8 +72,14 @@ class Inspect(msgspec.Struct, frozen=True):
     question: Question
 
     def message(self, *groups: Tensors) -> Message:
-        tensors = {f"{at}:{name}": array for at, group in enumerate(groups) for name, array in group.items()}
-        return Message(MessageKind.INSPECT, [to_text(self)], tensors)
+        return Message(MessageKind.INSPECT, [to_text(self)], grouped(*groups))
+
+
+class Sketched(msgspec.Struct, frozen=True):
+    shape: tuple[int, ...]
+    nbytes: int
+    orders: list[tuple[int, ...]]
+    """Of the axes, for each of its views."""
 
 
 class Exposed(msgspec.Struct, frozen=True):
@@ -73,8 +93,12 @@ class Extracted(msgspec.Struct, frozen=True):
     outputs: list[str]
 
 
+def grouped(*groups: Tensors) -> Tensors:
+    return {f"{at}:{name}": array for at, group in enumerate(groups) for name, array in group.items()}
+
+
 def tensor_group(message: Message, index: int) -> Tensors:
-    """One of the groups that were given to `Inspect.message`."""
+    """One of the groups that were given to `grouped`."""
     prefix = f"{index}:"
     return {name.removeprefix(prefix): array for name, array in message.tensors.items() if name.startswith(prefix)}
 

@@ -15,6 +15,8 @@ class RuntimeOptions:
     """onnxruntime's int8 kernels that never saturate."""
     optimise: bool = True
     """Let the runtime rewrite the graph, as it usually does."""
+    sparing: bool = False
+    """The weights are so large that the runtime should make no copy of them to run faster."""
     xnnpack: bool = True
     """LiteRT's default delegate."""
     reference_kernels: bool = False

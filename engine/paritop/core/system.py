@@ -1,4 +1,4 @@
-"""The few calls that only Linux has, each with a portable way beside it."""
+"""The calls that differ between operating systems."""
 
 from __future__ import annotations  # Users' own interpreters load this file too.
 
@@ -7,36 +7,63 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+LINUX, MACOS, WINDOWS = "linux", "darwin", "win32"
+NAME: str = sys.platform
+"""Every branch on the operating system reads this, as `system.NAME`, so that a test can take it on another."""
+INSTALL_VISUAL_CPP = "winget install Microsoft.VCRedist.2015+.x64"
 
 _PR_SET_PDEATHSIG = 1
+_PARENT_POLL_SECONDS = 0.2
+_SYNCHRONIZE, _FOREVER = 0x00100000, 0xFFFFFFFF
+_EXTENDED_LIMITS, _KILL_ON_JOB_CLOSE = 9, 0x2000
 
 
 def die_with_parent(parent: int) -> None:
-    """End this process when `parent` ends, however it ends and whatever this process is doing."""
-    if sys.platform == "linux":
+    """End this process when `parent` ends, however that ends."""
+    if NAME == LINUX:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)
         return
 
     def follow() -> None:
-        try:
-            import psutil
-        except ImportError:
-            return  # The end of its input still ends it, unless it hangs.
-        try:
-            psutil.Process(parent).wait()
-        finally:
-            os._exit(1)
+        if NAME == WINDOWS:
+            kernel = _kernel32()
+            kernel.WaitForSingleObject(ctypes.c_void_p(kernel.OpenProcess(_SYNCHRONIZE, False, parent)), _FOREVER)
+        else:
+            while os.getppid() == parent:
+                time.sleep(_PARENT_POLL_SECONDS)
+        os._exit(1)
 
     threading.Thread(target=follow, daemon=True).start()
 
 
+def bind_descendants() -> None:
+    """On Windows, have all that this process starts end with it. It has no process groups that could be killed."""
+    if NAME == WINDOWS:
+        kernel = _kernel32()
+        job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        limits = (ctypes.c_uint32 * 36)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION, whose flags follow two 64-bit times.
+        limits[4] = _KILL_ON_JOB_CLOSE
+        kernel.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
+        kernel.AssignProcessToJobObject(job, ctypes.c_void_p(kernel.GetCurrentProcess()))
+
+
+def _kernel32() -> Any:
+    kernel = ctypes.WinDLL("kernel32")  # type: ignore[attr-defined]
+    for function in (kernel.OpenProcess, kernel.CreateJobObjectW, kernel.GetCurrentProcess):
+        function.restype = ctypes.c_void_p
+    return kernel
+
+
 def is_halted(child: int) -> bool:
     """Whether a child process has ended or was stopped by a signal. False where that cannot be asked cheaply."""
-    if sys.platform != "linux":
+    if NAME != LINUX:
         return False
     try:
         return os.waitid(os.P_PID, child, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
@@ -49,7 +76,7 @@ def open_for_writing(path: Path) -> bool | None:
 
     Linux grants a read lease only while nobody does.
     """
-    if sys.platform != "linux":
+    if NAME != LINUX:
         return None
     import fcntl
 
@@ -78,7 +105,7 @@ def _is_local(path: Path) -> bool:
 
 def widen_pipe(descriptor: int) -> None:
     """Let a tensor pass in a few writes and not in hundreds. Elsewhere a pipe keeps its size."""
-    if sys.platform == "linux":
+    if NAME == LINUX:
         import fcntl
 
         with suppress(OSError):
@@ -86,14 +113,14 @@ def widen_pipe(descriptor: int) -> None:
 
 
 def lower_priority() -> None:
-    if sys.platform == "win32":
+    if NAME == WINDOWS:
         import psutil
 
-        psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+        psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)  # type: ignore[attr-defined]
     else:
         os.nice(10)
 
 
 def cpu_count() -> int:
     """The processors that this process may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if NAME == LINUX else os.cpu_count() or 1

@@ -74,3 +74,12 @@ class TensorSpec:
 
 def spec_of(name: str, array: Array) -> TensorSpec:
     return TensorSpec(name=name, dtype=array.dtype.name, shape=array.shape)
+
+
+def within(tensors: Tensors, room: int) -> Tensors:
+    """As many of them, in order, as fit in this many bytes."""
+    chosen = {}
+    for name, array in tensors.items():
+        if array.nbytes <= room:
+            chosen[name], room = array, room - array.nbytes
+    return chosen

@@ -25,7 +25,7 @@ import struct
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -40,6 +40,8 @@ UNAVAILABLE = "unavailable"
 _CODES = {name: code for code, name in ELEMENT_TYPES.items()}
 _MAX_TEXT = 1 << 26
 _MAX_RANK = 32
+LARGE_BYTES = 1 << 22
+"""From here on, NumPy asks for huge pages, which are many times quicker to fill than those of `bytes`."""
 
 
 class MessageKind(IntEnum):
@@ -68,7 +70,7 @@ def encode(message: Message) -> list[bytes | memoryview]:
     return parts
 
 
-def decode() -> Generator[int, bytes, Message]:
+def decode() -> Generator[int, bytes | memoryview, Message]:
     """Parse one message with no I/O: yields how many bytes it needs next. Raises ValueError on nonsense."""
     number, text_count, tensor_count = struct.unpack("<III", (yield 12))
     message = Message(MessageKind(number))
@@ -89,11 +91,11 @@ def _text(text: str) -> bytes:
     return struct.pack("<I", len(data)) + data
 
 
-def _read_text() -> Generator[int, bytes, str]:
+def _read_text() -> Generator[int, bytes | memoryview, str]:
     (size,) = struct.unpack("<I", (yield 4))
     if size > _MAX_TEXT:
         raise ValueError(f"a text of {size} bytes")
-    return (yield size).decode(errors="surrogateescape")
+    return str((yield size), "utf-8", "surrogateescape")
 
 
 def serve(start: Callable[[], tuple[str, Callable[[Message], Message]]]) -> None:
@@ -115,6 +117,7 @@ def serve(start: Callable[[], tuple[str, Callable[[Message], Message]]]) -> None
             parts = encode(Message(MessageKind.ERROR, [str(problem).strip() or type(problem).__name__]))
         replies.writelines(parts)
         replies.flush()
+        request, parts = None, []  # An idle runner holds no tensors.
         if answer is None:
             return
 
@@ -124,9 +127,16 @@ def read(stream: IO[bytes]) -> Message | None:
     parser = decode()
     try:
         size = next(parser)
-        while len(data := stream.read(size)) == size:
+        while len(data := _read_exactly(stream, size)) == size:
             size = parser.send(data)
     except StopIteration as end:
         message: Message = end.value
         return message
     return None
+
+
+def _read_exactly(stream: Any, size: int) -> bytes | memoryview:
+    if size < LARGE_BYTES:
+        return bytes(stream.read(size))
+    data = np.empty(size, np.uint8).data
+    return data[: stream.readinto(data)].toreadonly()

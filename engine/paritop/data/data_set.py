@@ -9,6 +9,7 @@ from paritop.core.paths import StampedFiles
 from paritop.core.tensors import Array
 from paritop.errors import ModelError
 from paritop.inputs import images
+from paritop.inputs.tensor_files import StoredRows
 
 LABEL_NAMES = ("label", "labels", "class", "target", "targets", "category", "y")
 
@@ -58,7 +59,7 @@ class DataSet:
     unreadable: Sequence[str] = ()
     """Samples that are known to be of no use before they are opened, each with the reason."""
     notes: Sequence[str] = ()
-    arrays: Mapping[str, Array] = field(default_factory=dict)
+    arrays: Mapping[str, Array | StoredRows] = field(default_factory=dict)
 
 
 def kind_of_file(name: str) -> DataKind | None:

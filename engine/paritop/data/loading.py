@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from paritop.core.tensors import Array
 from paritop.data import tables
 from paritop.data.data_set import LABEL_NAMES, DataFiles, DataItem, DataKind, DataSet, kind_of_file
 from paritop.errors import ModelError
-from paritop.inputs.tensor_files import map_array, read_archive
+from paritop.inputs.tensor_files import StoredRows, open_rows, read_archive, read_tensor
 
 _WHAT_DATA_IS = "Name a folder of pictures or of sound, a .csv, .tsv, .jsonl or .txt file, or an .npy or .npz file"
 _NO_SAMPLES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".md", ".db", ".ini", ".cache")
@@ -59,15 +60,16 @@ def _files(named: Path, paths: list[Path]) -> DataSet:
 
 def _stacked_arrays(path: Path, inputs: frozenset[str]) -> DataSet:
     """Its first axis counts the samples. The labels are an array of the archive, or labels.npy beside the file."""
-    arrays = read_archive(path) if path.suffix.lower() == ".npz" else {"": map_array(path)}
-    others = [name for name in arrays if name not in inputs and len(arrays) > 1]
-    named = [name for name in others if name.lower() in LABEL_NAMES and arrays[name].ndim <= 2]
+    archive = read_archive(path) if path.suffix.lower() == ".npz" else {}
+    others = [name for name in archive if name not in inputs and len(archive) > 1]
+    named = [name for name in others if name.lower() in LABEL_NAMES and archive[name].ndim <= 2]
     if len(named) > 1:
         raise ModelError(f"{path.name} has both {' and '.join(named)}, and either may be the labels. Keep one")
-    labels = arrays.pop(named[0]) if named else None
+    labels = archive.pop(named[0]) if named else None
+    arrays: Mapping[str, Array | StoredRows] = archive if path.suffix.lower() == ".npz" else {"": open_rows(path)}
     if labels is None and (beside := labels_beside(path)).is_file() and beside != path:
-        labels = map_array(beside)
-    counts = {name or path.name: len(array) if array.ndim else 0 for name, array in arrays.items()}
+        labels = read_tensor(beside, "")
+    counts = {name or path.name: array.shape[0] if array.shape else 0 for name, array in arrays.items()}
     counts |= {} if labels is None else {"the labels": len(np.atleast_1d(labels))}
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"{count} of {name}" for name, count in counts.items())

@@ -51,8 +51,14 @@ class Runtime:
     """The module that a host worker imports. It defines `BACKEND`."""
     package: str
     """The top-level module of the library itself."""
+    distribution: str = ""
+    """Its name for pip, if that is not `package`."""
+    stand_in: str = ""
+    """The runtime that takes its models where it is not installed."""
+    guest_backend: str = ""
+    """For the `python` of a [[target]]: a module that only loads models, if `backend` needs other packages."""
     extra: str = ""
-    """The extra of paritop that installs the package, or empty if it is always installed."""
+    """The extra of paritop that installs the package, or empty if it comes with paritop."""
     start_cost: StartCost = StartCost.MODERATE
     own_options: tuple[str, ...] = ()
     """The keys of a [[target]] that imply this runtime once they differ from their defaults."""

@@ -20,6 +20,7 @@ from paritop.history.changes import (
     task_direction,
     task_figures,
 )
+from paritop.metrics.decibels import show_db
 from paritop.results import Cell, Pair, Report, Result, Verdict
 
 VERSION = 2
@@ -172,7 +173,7 @@ def _decibels(snr: _StoredSnr) -> float | None:
 def _snr_text(snr: _StoredSnr) -> str:
     if snr is None or isinstance(snr, str):
         return snr or "without a figure"
-    return f"{CEILING_DB:.0f} dB or more" if snr >= CEILING_DB else f"{snr:.1f} dB"
+    return f"{CEILING_DB:.0f} dB or more" if snr >= CEILING_DB else show_db(snr)
 
 
 def load(path: Path) -> Baseline:

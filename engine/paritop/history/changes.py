@@ -57,6 +57,11 @@ class ResultChanges:
     """If not, a small difference may be chance."""
 
 
+def is_about_the_models(result: Result) -> bool:
+    """A check that was skipped, cancelled or not approved is no step in their history."""
+    return result.verdict is not Verdict.SKIPPED and result.reason not in (Reason.UNAPPROVED, Reason.CANCELLED)
+
+
 def compare_results(before: Result, after: Result) -> ResultChanges:
     """The verdict decides first, and then the task. Where outputs move both ways, the worst one decides."""
     old, new = (

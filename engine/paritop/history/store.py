@@ -12,16 +12,13 @@ from typing import TypeVar
 from paritop.core.home import state_dir
 from paritop.errors import ParitopError
 from paritop.events import Activity, Event, Finished, Inspected, Remembered
+from paritop.history.changes import is_about_the_models
 from paritop.history.database import HistoryDatabase, is_locked
-from paritop.results import Cell, Reason, Result, Run, Verdict
+from paritop.results import Cell, Result, Run
 
 T = TypeVar("T")
 FILE_NAME = "history.sqlite3"
 MAX_NOTE = 200
-
-
-def _is_about_the_models(result: Result) -> bool:
-    return result.verdict is not Verdict.SKIPPED and result.reason is not Reason.UNAPPROVED
 
 
 class HistoryStore:
@@ -45,7 +42,7 @@ class HistoryStore:
 
     def observe(self, event: Event) -> None:
         """An unchanged result may bring layers that were found while its cell was waiting."""
-        if isinstance(event, Inspected | Finished) and _is_about_the_models(event.result):
+        if isinstance(event, Inspected | Finished) and is_about_the_models(event.result):
             result, final = event.result, isinstance(event, Inspected) or not event.inspecting
             if isinstance(event, Inspected) or not event.unchanged or result.layers:
                 self.write(lambda database: database.add(result, final), lambda _: [result.cell])

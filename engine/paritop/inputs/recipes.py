@@ -139,7 +139,7 @@ def recipe(
         )
     if whole:
         is_length = any(spec.is_length for spec in specs) and math.prod(shape[1:]) == 1
-        return _integers(whole, words + " length" * is_length, shape, id_shapes, only_zero_and_one)
+        return _integers(whole, words + (" length" if is_length else ""), shape, id_shapes, only_zero_and_one)
     if any(spec.pixels for spec in specs):
         return PIXELS
     return _WIDE.get(stress, _NARROW) if stress else _NARROW

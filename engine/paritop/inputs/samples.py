@@ -78,7 +78,7 @@ class InputPlan:
             converted=input_mapping.converted.name if input_mapping.converted else None,
             shape=self.shape,
             match=describe_match(input_mapping.by, input_mapping.layout, input_mapping.source, input_mapping.converted),
-            values=self.recipe.description + ", preprocessed separately" * bool(self.rule and self.rule.converted),
+            values=self.recipe.description + (", preprocessed separately" if self.rule and self.rule.converted else ""),
         )
 
 
@@ -159,7 +159,9 @@ def _declared_recipe(rule: InputRule | None) -> InputRecipe | None:
     if rule is None:
         return None
     if rule.distribution == "normal":
-        return InputRecipe((Distribution("gaussian", 0, 0),), "normal" + f" times {rule.scale}" * (rule.scale != 1))
+        return InputRecipe(
+            (Distribution("gaussian", 0, 0),), "normal" + (f" times {rule.scale}" if rule.scale != 1 else "")
+        )
     if rule.distribution and rule.low is not None and rule.high is not None:
         return InputRecipe(
             (Distribution(rule.distribution, rule.low, rule.high),),
@@ -222,7 +224,8 @@ def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) ->
             converted[input_mapping.converted.name] = quantization.encode(arranged, input_mapping.converted)
             if (grid := input_mapping.converted.grid) and in_converted.size:
                 beyond = float(quantization.beyond(in_converted, grid).mean())
-                clipped += [name] * (beyond > 0.01)
+                if beyond > 0.01:
+                    clipped.append(name)
                 if name in given:
                     exact = _preprocess(raw, plan.rule, name) if plan.rule else raw
                     unrounded[name] = quantization.encode(exact, input_mapping.source)

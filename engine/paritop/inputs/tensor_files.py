@@ -5,6 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from paritop.core.wire import ELEMENT_TYPES
 from paritop.errors import ModelError
 
 MAX_TEXT_BYTES = 1 << 28
+_NOT_NUMBERS = "it holds something other than an array of numbers"
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _COMMENT = re.compile(r"(^|\s)#(\s.*|$)")
 """Not every #: spreadsheets write #N/A, and old C libraries 1.#INF."""
@@ -44,7 +46,8 @@ def read_tensor(path: Path, name: str, dtype: str | None = None, shape: Sequence
                 raise ValueError(f"it has no array named {name}, only {', '.join(arrays)}")
             return arrays.get(name, next(iter(arrays.values())))
         if suffix == ".npy":
-            return _numeric(np.load(path, mmap_mode="r"))
+            _npy_layout(path)
+            return _numeric(np.load(path))
         if suffix == ".pb":
             return read_proto(path)[1]
         if dtype is None or shape is None:
@@ -55,15 +58,44 @@ def read_tensor(path: Path, name: str, dtype: str | None = None, shape: Sequence
         raise _unreadable(path, problem) from None
 
 
-def map_array(path: Path) -> Array:
-    """An .npy file, which is read only as far as it is used."""
+@dataclass(frozen=True)
+class StoredRows:
+    """The rows of an .npy file, each read when it is used. A mapped file that is saved again would kill the process."""
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    offset: int
+
+    def __getitem__(self, row: int) -> Array:
+        count = math.prod(self.shape[1:])
+        try:
+            values = np.fromfile(self.path, self.dtype, count, offset=self.offset + row * count * self.dtype.itemsize)
+            if values.size < count:
+                raise ValueError("it has been cut short")
+        except (OSError, ValueError) as problem:
+            raise _unreadable(self.path, problem) from None
+        return _numeric(values.reshape(self.shape[1:]))
+
+
+def open_rows(path: Path) -> Array | StoredRows:
+    """An .npy file. Unless it is stored by columns, it is read only as far as it is used."""
     try:
         require_regular(path)
-        array: Array = np.load(path, mmap_mode="r")
-        _numeric(array[:0] if isinstance(array, np.ndarray) and array.ndim else array)
+        layout = _npy_layout(path)
     except (OSError, ValueError, EOFError) as problem:
         raise _unreadable(path, problem) from None
-    return array
+    if not layout.flags.c_contiguous:
+        return read_tensor(path, "")
+    return StoredRows(path, layout.shape, layout.dtype, layout.offset)
+
+
+def _npy_layout(path: Path) -> np.memmap:
+    """Mapping checks the header against the file's size, and reads no value. Nor may the caller."""
+    layout = np.load(path, mmap_mode="r")
+    if not isinstance(layout, np.memmap) or layout.dtype.name not in ELEMENT_TYPES.values():
+        raise ValueError(_NOT_NUMBERS)
+    return layout
 
 
 def read_archive(path: Path) -> Tensors:
@@ -107,8 +139,8 @@ def write_proto(path: Path, name: str, array: Array, description: str) -> None:
 
 def _numeric(array: Array) -> Array:
     if not isinstance(array, np.ndarray) or array.dtype.name not in ELEMENT_TYPES.values():
-        raise ValueError("it holds something other than an array of numbers")
-    return np.array(array, array.dtype.name)  # In memory, and in this machine's byte order.
+        raise ValueError(_NOT_NUMBERS)
+    return np.asarray(array, array.dtype.name)  # In this machine's byte order.
 
 
 def _read_raw(path: Path, dtype: str, shape: Sequence[int]) -> Array:

@@ -6,14 +6,16 @@ from dataclasses import asdict, replace
 from paritop.core.graph import Op, OpFamily
 from paritop.core.origin import shared_origin
 from paritop.layers.explain.faulty_operator import Explanation
-from paritop.layers.graph_index import INERT, LIGHT
 from paritop.layers.head import is_magnifier
 from paritop.layers.locate import OperatorTests
+from paritop.layers.models.graph_index import INERT, LIGHT
 from paritop.layers.operator_test import OperatorTest
 from paritop.layers.rounding.declared import FP32_ROUNDOFF
 from paritop.results import Divergence
 
 _SHRUNK = 0.95
+_GROSS = 100.0
+"""An excess that measuring seldom clears. It decides only what is measured first."""
 _BEYOND_A_ROUGH_ESTIMATE = 4.0
 """A stretch that is too long to be proved right is too long to be condemned by a narrow margin."""
 _MAX_DEPTH = 3
@@ -21,10 +23,18 @@ _MAX_DEPTH = 3
 
 
 async def first_fault(tested: OperatorTests, outputs: Collection[str]) -> OperatorTest | None:
-    """The first operator before one of these outputs that is not faithful, alone or together with those after it."""
-    matters = tested.tester.alignment.source.graph.ancestors(outputs)
+    """The first operator before one of these outputs that is not faithful, alone or together with those after it.
+
+    If there is none, every test has been measured.
+    """
+    matters, names = tested.tester.alignment.source.graph.ancestors(outputs), list(tested.tests)
+    likeliest = next((at for at, name in enumerate(names) if tested.tests[name].excess.overall > _GROSS), len(names))
+    await tested.measure(names[: likeliest + 1])
     excused: set[str] = set()
-    for name, test in tested.tests.items():
+    for at, name in enumerate(names):
+        if not tested.tests[name].measured:
+            await tested.measure(names[at:])
+        test = tested.tests[name]
         if test.is_rough and test.excess.worst < _BEYOND_A_ROUGH_ESTIMATE:
             continue
         if test.is_suspect and name in matters and name not in excused and not await _began_earlier(tested, test):
@@ -57,7 +67,7 @@ async def _made_up_for(tested: OperatorTests, suspect: OperatorTest, outputs: Co
     origin = alignment.source.origin
     dropped: set[str] = set()
     wrong, undone = [suspect.name], False
-    for _ in range(_MAX_DEPTH):
+    for depth in range(1, _MAX_DEPTH + 1):
         origins = {origin[name] for name in wrong}
         dropped |= {name for name in tests if origin[name] in origins}
         after = [
@@ -65,19 +75,25 @@ async def _made_up_for(tested: OperatorTests, suspect: OperatorTest, outputs: Co
         ]
         if not after or not dropped.isdisjoint(outputs):
             break
-        merged = await replace(tested.tester, alignment=alignment.without(dropped)).test(after)
+        await tested.measure(after)
         undone = undone or any(not tests[name].faithful for name in after)
+        tester = replace(tested.tester, alignment=alignment.without(dropped))
+        if depth == _MAX_DEPTH and not undone:  # Only ignoring is left, and that needs no allowance to be ruled out.
+            glance = await tester.test(after, measure=False)
+            if not all(_ignores(tests[name], test, _GROSS) for name, test in glance.items()):
+                break
+        merged = await tester.test(after)
         if not (wrong := [name for name, test in merged.items() if not test.faithful]):
             ignored = all(_ignores(tests[name], test) for name, test in merged.items())
             return dropped | set(after) if undone or ignored else set()
     return set()
 
 
-def _ignores(alone: OperatorTest, merged: OperatorTest) -> bool:
+def _ignores(alone: OperatorTest, merged: OperatorTest, slack: float = 1.0) -> bool:
     """Whether an operator's result is as good with the difference before it as without, and not by saturation."""
     floor = FP32_ROUNDOFF * merged.excess.signal_rms
     hides = any(is_magnifier(op) and op.family is not OpFamily.SOFTMAX for op in alone.source_segment.ops)
-    return merged.whole.rms <= 1.1 * alone.whole.rms + floor and not hides
+    return merged.whole.rms <= slack * (1.1 * alone.whole.rms + floor) and not hides
 
 
 def main_op(ops: Sequence[Op]) -> Op:

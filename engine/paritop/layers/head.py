@@ -13,8 +13,8 @@ import numpy as np
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Array, Tensors
 from paritop.errors import ModelError, RunnerLostError
-from paritop.layers.graph_index import GraphIndex, is_selection
 from paritop.layers.locate import OperatorTests
+from paritop.layers.models.graph_index import GraphIndex, is_selection
 from paritop.layers.operator_test import OperatorTester
 from paritop.layers.rounding.declared import Grid
 from paritop.metrics.decibels import decibels, power

@@ -15,9 +15,9 @@ from paritop.layers.bisection import first_wrong
 from paritop.layers.blame import divergence_at, first_fault, first_unreached, main_op
 from paritop.layers.explain import explain, ranges
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator
-from paritop.layers.graph_index import LIGHT, is_selection
 from paritop.layers.listing import list_layers
 from paritop.layers.locate import OperatorTests
+from paritop.layers.models.graph_index import LIGHT, is_selection
 from paritop.layers.operator_test import OperatorTest
 from paritop.metrics.decibels import show_db
 from paritop.results import Divergence, Finding, Layer, Reason, Result, Verdict
@@ -114,7 +114,8 @@ class SampleInspection:
         for each in self.heads if excite_heads else ():
             if not test and (excited := await head.excite(self.tested, each)):
                 tested, test = excited, await first_fault(excited, [each.output])
-                self.proved_heads.update([each.output] * head.is_proved(excited, each))
+                if head.is_proved(excited, each):
+                    self.proved_heads.add(each.output)
         self.proved_heads.update(each.output for each in self.heads if head.is_proved(self.tested, each))
         if not test:
             return None

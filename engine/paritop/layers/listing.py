@@ -5,8 +5,8 @@ from collections.abc import Collection
 from paritop.config.load import suggest
 from paritop.core.graph import Op
 from paritop.layers.blame import main_op
-from paritop.layers.graph_index import GraphSegment
 from paritop.layers.locate import OperatorTests
+from paritop.layers.models.graph_index import GraphSegment
 from paritop.layers.operator_test import OperatorTest
 from paritop.results import Layer, Operator
 
@@ -42,7 +42,7 @@ def list_layers(
                     converted=test.match.converted,
                     op=main_op(test.source_segment.ops).type,
                     shape=shape,
-                    match=test.match.by.value + ", transposed" * (axes != tuple(sorted(axes))),
+                    match=test.match.by.value + (", transposed" if axes != tuple(sorted(axes)) else ""),
                     snr_db=test.total.snr_db,
                     own_snr_db=test.whole.snr_db,
                     max_abs=test.total.max_abs,

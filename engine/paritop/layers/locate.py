@@ -3,16 +3,17 @@
 import asyncio
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paritop.checks.tensor_mapping import TensorMapping
-from paritop.core.graph import OpFamily
+from paritop.checks.matching.tensor_mapping import TensorMapping
+from paritop.core.concurrency import meanwhile
+from paritop.core.graph import Graph, OpFamily
 from paritop.core.layouts import ChannelMove, Shape
 from paritop.core.model import Precisions, Signature
-from paritop.core.tensors import Tensors
+from paritop.core.reductions.sketch import TensorSketch, sketches_of, solid
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import (
     ALIKE_DB,
@@ -25,10 +26,9 @@ from paritop.layers.align.alignment import (
     is_as_alike,
     nearest,
 )
-from paritop.layers.align.sketch import TensorSketch, solid
 from paritop.layers.align.structure import align_by_structure
-from paritop.layers.graph_index import INERT, GraphIndex, GraphSegment, is_selection
-from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.models.graph_index import INERT, GraphIndex, GraphSegment, is_selection
+from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.omissions import align_omission
 from paritop.layers.operator_test import RECOVERY_DB, OperatorTest, OperatorTester
 from paritop.layers.rounding.trial import run_on
@@ -50,6 +50,10 @@ class OperatorTests:
     unreached: list[OutputMapping]
     """Outputs whose shapes differ, so that nothing near them could be compared."""
 
+    async def measure(self, names: Iterable[str]) -> None:
+        """Complete the allowances of these tests. That takes many runs, which those after a fault can do without."""
+        self.tests.update(await self.tester.test([name for name in names if not self.tests[name].measured]))
+
 
 async def locate(
     source: InspectedModel,
@@ -62,10 +66,7 @@ async def locate(
     exact_inputs: bool = False,
 ) -> OperatorTests:
     """`known` is the alignment on another sample, to start from."""
-    in_source = await _view(source, mapping.source, ())
-    in_converted = await _view(
-        converted, mapping.converted, {solid(sketch.shape) for sketch in in_source.sketches.values()}
-    )
+    in_source, in_converted = await _views(source, converted, mapping)
     alignment = (
         known.on(in_source, in_converted) if known else await asyncio.to_thread(align_by_value, in_source, in_converted)
     )
@@ -86,7 +87,6 @@ async def locate(
     ]
     if await asyncio.to_thread(_refine, alignment, coarse, unreached, _BACK[move]):
         tests = await _corrected(tester, tests, outputs)
-    tests |= await tester.test([name for name, test in tests.items() if not test.measured])
     return OperatorTests(tester, tests, unreached)
 
 
@@ -94,10 +94,7 @@ async def aligned(
     source: InspectedModel, converted: InspectedModel, mapping: TensorMapping, precisions: Precisions, move: ChannelMove
 ) -> LayerAlignment:
     """The alignment alone, which is far quicker than with the tests. It takes the operators to be faithful."""
-    in_source = await _view(source, mapping.source, ())
-    in_converted = await _view(
-        converted, mapping.converted, {solid(each.shape) for each in in_source.sketches.values()}
-    )
+    in_source, in_converted = await _views(source, converted, mapping)
     alignment = await asyncio.to_thread(align_by_value, in_source, in_converted)
     for output in (each for each in mapping.output_mappings if each.converted):
         _align_output(alignment, output)
@@ -125,7 +122,7 @@ async def _corrected(
 
 
 def _is_coarse(source: GraphSegment, converted: GraphSegment) -> bool:
-    """The allowance of a long stretch can hide a fault."""
+    """The allowance of a long segment can hide a fault."""
     return len(source.heavy) > 1 and len(converted.heavy) > 1
 
 
@@ -141,8 +138,8 @@ async def _align_without_noise(tester: OperatorTester) -> None:
             return
         given = await tester.converted_values([name for pair in coarse for name in pair[0].frontier], one_run=False)
         anew: dict[str, TensorSketch] = {}
-        for batch in tester.source.batches(list(source)):
-            anew |= await asyncio.to_thread(_sketch, await run_on(tester.source, batch, given), ())
+        for batch in tester.source.batches(list(source), tester.converted):
+            anew |= await asyncio.to_thread(sketches_of, await run_on(tester.source, batch, given), ())
         anew = {name: sketch for name, sketch in anew.items() if sketch.shape == source[name].shape}
         views = SketchedGraph(alignment.source.graph, anew), SketchedGraph(alignment.converted.graph, converted)
         found = await asyncio.to_thread(align_by_value, *views)
@@ -158,7 +155,7 @@ async def _align_selection(tester: OperatorTester, output: OutputMapping) -> boo
     segment = alignment.source.graph.segment(name, alignment.matches)
     if not any(map(is_selection, segment.ops)):
         return False
-    anew = _sketch(await run_on(tester.source, [name], await tester.converted_values(segment.frontier)), ())
+    anew = sketches_of(await run_on(tester.source, [name], await tester.converted_values(segment.frontier)), ())
     alignment.source.sketches = {**alignment.source.sketches, **anew}
     return _align_output(alignment, output)
 
@@ -170,20 +167,23 @@ def _unaligned(
     return {name: view.sketches[name] for name in names if name in view.sketches and name not in aligned}
 
 
-async def _view(side: InspectedModel, signature: Signature, wanted: Collection[Shape]) -> SketchedGraph:
+async def _views(
+    source: InspectedModel, converted: InspectedModel, mapping: TensorMapping
+) -> tuple[SketchedGraph, SketchedGraph]:
+    async with meanwhile(converted.graph()) as graph:
+        first = await _view(source, await source.graph(), mapping.source, (), "reading the source's tensors")
+        shapes = {solid(sketch.shape) for sketch in first.sketches.values()}
+        return first, await _view(converted, await graph, mapping.converted, shapes, "reading the conversion's tensors")
+
+
+async def _view(
+    side: InspectedModel, read: Graph, signature: Signature, wanted: Collection[Shape], step: str
+) -> SketchedGraph:
     inputs, outputs = ([spec.name for spec in specs] for specs in (signature.inputs, signature.outputs))
-    graph = GraphIndex(await side.graph(), inputs, outputs)
-    sketches: dict[str, TensorSketch] = {}
+    graph = GraphIndex(read, inputs, outputs)
     # An integer input is compared before any cast, since no operator's test would show what the cast loses.
     whole = [spec.name for spec in signature.inputs if spec.dtype.startswith(("int", "uint")) and not spec.quantized]
-    async for batch in side.capture(list(dict.fromkeys([*whole, *graph.settled()]))):
-        sketches |= await asyncio.to_thread(_sketch, batch, wanted)
-    return SketchedGraph(graph, sketches)
-
-
-def _sketch(tensors: Tensors, wanted: Collection[Shape]) -> dict[str, TensorSketch]:
-    with np.errstate(all="ignore"):
-        return {name: TensorSketch.of(array, wanted) for name, array in tensors.items() if array.size}
+    return SketchedGraph(graph, await side.sketches(list(dict.fromkeys([*whole, *graph.settled()])), wanted, step))
 
 
 def _align_output(alignment: LayerAlignment, output: OutputMapping) -> bool:
@@ -200,6 +200,9 @@ def _align_output(alignment: LayerAlignment, output: OutputMapping) -> bool:
     axes = tuple(kept.index(axis) for axis in back if axis in kept)
     if len(axes) != len(kept) or converted.dims(axes) != solid(source.shape):
         return False
+    earlier, origin = alignment.matches.get(output.source.name), alignment.converted.origin
+    if earlier and origin[earlier.converted] != origin[output.converted.name]:
+        alignment.remove(earlier.source)  # Or the conversion's segment would begin there, with none of its roundings.
     alignment.add(TensorMatch(output.source.name, output.converted.name, axes, AlignedBy.OUTPUT))
     return True
 
@@ -292,7 +295,7 @@ def _is_past_a_norm(test: OperatorTest) -> bool:
 def _refine(
     alignment: LayerAlignment, suspects: Sequence[OperatorTest], unreached: Sequence[OutputMapping], moved: Shape
 ) -> bool:
-    """Look inside these stretches."""
+    """Look inside these segments."""
     segments = [(test.source_segment, test.converted_segment) for test in suspects]
     segments += [
         alignment.segments(TensorMatch(output.source.name, output.converted.name, (), AlignedBy.OUTPUT))

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from paritop.core.graph import Op, OpFamily
+from paritop.core.reductions.sketch import TensorSketch
 from paritop.core.tensors import Tensors
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, nearest
-from paritop.layers.align.sketch import TensorSketch
-from paritop.layers.graph_index import INERT
+from paritop.layers.models.graph_index import INERT
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.rounding.trial import run_on
 

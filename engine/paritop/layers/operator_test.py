@@ -10,14 +10,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from paritop.core.concurrency import meanwhile
 from paritop.core.graph import OpFamily
 from paritop.core.model import Precisions
+from paritop.core.reductions.sketch import TensorSketch
 from paritop.core.tensors import Array, Tensors
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
-from paritop.layers.align.sketch import TensorSketch
-from paritop.layers.graph_index import GraphSegment
-from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.models.graph_index import GraphSegment
+from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.rounding.declared import DeclaredRounding, Grid, declared_rounding
 from paritop.layers.rounding.jitter import Jitter
 from paritop.layers.rounding.kernels import SMALLEST_HALF
@@ -34,7 +35,7 @@ _STEPS, _SHARED_STEPS = 0.75, 0.4
 _CURVE_ERROR = 5e-7
 """Runtimes approximate sigmoid, tanh, erf and exp to an absolute error, however small the result."""
 _PIECEWISE_LINEAR = (None, "relu", "relu6", "leaky_relu", "prelu", "clip")
-_DENORMAL = 1e-30
+_DENORMAL, _MARKER = 1e-30, 5e3
 
 
 @dataclass(frozen=True)
@@ -114,15 +115,24 @@ class OperatorTester:
 
     async def test(self, names: Sequence[str], measure: bool = True) -> dict[str, OperatorTest]:
         """With `measure`, those that exceed their allowance also get the spread of a jitter, which takes more runs."""
-        tests = {}
-        for batch in self.source.batches(names):
-            trials, original = await self._trials(batch, one_run=measure)
+        tests: dict[str, OperatorTest] = {}
+        trials: list[Trial] = []
+        original: Tensors = {}
+        step = "measuring what rounding explains" if measure else "testing operators"
+        for batch in self.source.batches(names, self.converted):
+            self.source.report(step, (len(tests) + len(trials)) / len(names))
+            # The last batch is summed up while the workers compute this one.
+            async with meanwhile(asyncio.to_thread(self._summaries, trials, original, measure)) as summaries:
+                del trials, original
+                trials, original = await self._trials(batch, one_run=measure)
+                tests |= await summaries
             await replay(self.source, self.converted, self.alignment, [t for t in trials if not t.excess.within])
             if measure:
                 await self._jitter.widen([trial for trial in trials if not trial.excess.within])
-            for trial in trials:
-                tests[trial.name] = await asyncio.to_thread(self._summary, trial, original[trial.name], measure)
-        return tests
+        return tests | await asyncio.to_thread(self._summaries, trials, original, measure)
+
+    def _summaries(self, trials: Sequence[Trial], original: Tensors, measured: bool) -> dict[str, OperatorTest]:
+        return {trial.name: self._summary(trial, original[trial.name], measured) for trial in trials}
 
     async def sensitivity_db(self, name: str) -> float:
         """The signal-to-noise ratio that rounding alone can bring this tensor down to."""
@@ -139,7 +149,8 @@ class OperatorTester:
         """Also returns what these tensors are in the source's own run."""
         segments = {name: self.alignment.segments(self.alignment.matches[name]) for name in names}
         cuts = [name for source, _ in segments.values() for name in source.frontier]
-        values, original = await self.converted_values([*names, *cuts], one_run), await self.source.values(names)
+        async with meanwhile(self.source.values(names)) as own_run:
+            values, original = await self.converted_values([*names, *cuts], one_run), await own_run
         alone = await run_on(self.source, names, {name: values[name] for name in cuts})
 
         def trial(name: str) -> Trial:
@@ -230,5 +241,7 @@ def _has_curve(segment: GraphSegment) -> bool:
 
 def _peak(values: Array) -> float:
     """The largest magnitude, short of what only marks a masked position."""
+    if values.dtype.kind == "f" and (peak := float(np.max([values.max(initial=0), -values.min(initial=0)]))) < _MARKER:
+        return peak
     sizes = np.abs(values.astype(np.float32) if values.dtype.kind in "iub" else values)
-    return float(sizes.max(initial=0, where=sizes < 5e3))
+    return float(sizes.max(initial=0, where=sizes < _MARKER))

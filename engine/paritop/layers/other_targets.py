@@ -24,7 +24,7 @@ def from_host(check: Check, host: Check, found: LayerInspection | None) -> Layer
     if found and found.in_file:
         return replace(found, notes=(_IN_FILE,))
     evidence = _host_evidence(host, found)
-    if evidence.fault or evidence.broke or check.check_spec.options.pins is not None:
+    if evidence.fault or evidence.aborted or check.check_spec.options.pins is not None:
         return None
     if (agreement := _agreement(check, host)) is None:
         return None
@@ -35,7 +35,9 @@ def from_host(check: Check, host: Check, found: LayerInspection | None) -> Layer
     ):
         return None
     note = f"It agrees with the same file on the host ({show_db(agreement)}), where its operators were tested."
-    return LayerInspection(evidence=evidence, cost=found.cost if found else None, notes=(note,) * evidence.covered)
+    return LayerInspection(
+        evidence=evidence, cost=found.cost if found else None, notes=(note,) if evidence.covered else ()
+    )
 
 
 def unproven_here(check: Check, host: Check, found: LayerInspection | None, own: LayerInspection) -> LayerInspection:

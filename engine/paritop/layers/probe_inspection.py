@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from paritop.checks.check import Check
+from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.checks.result_builder import RankedSample
-from paritop.checks.tensor_mapping import TensorMapping
 from paritop.core.graph import OpFamily
 from paritop.core.layouts import ChannelMove
 from paritop.errors import ModelError, RunnerLostError
 from paritop.inputs.masks import AttentionMask
 from paritop.inputs.samples import Sample
 from paritop.layers.align.alignment import LayerAlignment
-from paritop.layers.inspected_model import InspectedModel
 from paritop.layers.inspection import Fault, LayerInspection, SampleInspection
 from paritop.layers.locate import OperatorTests, locate
+from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.operator_test import OperatorTest
 from paritop.layers.rounding.trial import floats
 from paritop.probes.probe import Probe, ProbeKind, padding_of
@@ -61,7 +61,8 @@ class ProbeInspector:
                 continue  # The probe stays unexplained, and its outputs decide.
             if found.divergence:
                 return replace(found, evidence=replace(found.evidence, probe=difference))
-            in_part.update([difference.probe] * (found.evidence.in_part and not difference.is_certain))
+            if found.evidence.in_part and not difference.is_certain:
+                in_part.add(difference.probe)
             if found.evidence.covered:
                 cleared.add(difference.probe)
                 if difference.sign is ProbeSign.NOT_FINITE and not difference.is_gross:
@@ -86,6 +87,7 @@ class ProbeInspector:
             if difference.sign is ProbeSign.NOT_FINITE and not difference.is_gross and await _leaves_fp16(tested):
                 return LayerInspection(evidence=OperatorEvidence(covered=True))
             if probe.kind in _CLOSE_TOGETHER:
+                await tested.measure(tested.tests)
                 tested = replace(tested, tests={name: _for_equal_values(test) for name, test in tested.tests.items()})
             ranked = RankedSample(mapping, probe.draw, {}, stress=False)
             outputs, channels_last = check.outputs.evidence, check.reference.channels_last

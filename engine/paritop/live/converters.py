@@ -37,6 +37,7 @@ class Conversion:
     output: str
     command: tuple[str, ...]
     environment: Mapping[str, str]
+    venv: str
     timeout: float
     text: str
     """What the user approves."""
@@ -201,6 +202,7 @@ class Converters:
                 conversion.environment,
                 conversion.timeout,
                 lambda line: self._emit(ConverterOutput(conversion.source, line)),
+                venv=conversion.venv,
             )
             state.problem = None
         except ModelError as failure:

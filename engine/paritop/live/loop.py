@@ -1,26 +1,29 @@
 """The live loop: files, devices and requests come in, and events go out."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
+from pathlib import Path
 
-from paritop.checks.references import CheckResources
+from paritop.checks.resources import CheckResources
+from paritop.core.concurrency import running
 from paritop.core.model import Model
 from paritop.events import Activity, DevicesChanged, Event, Finished, Idle, Planned, Reading, Unapproved
 from paritop.history.store import HistoryStore
 from paritop.layers.inspector import LayerInspector
-from paritop.live.background import running
 from paritop.live.converters import Converters
 from paritop.live.event_queue import EventQueue
 from paritop.live.planning.cells import CellPlanner
 from paritop.live.planning.controls import Controls
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.planning.targets import TargetList
+from paritop.live.scheduling.memory_budget import MemoryBudget
 from paritop.live.scheduling.scheduler import Scheduler
 from paritop.live.watcher import FolderWatcher
 from paritop.results import HOST, Cell, Pair, Verdict
 from paritop.runners import pool
 from paritop.runners.approvals import Approvals
+from paritop.runners.installation import overwritten_builds
 from paritop.runners.workers import HostWorkers
 
 
@@ -36,10 +39,15 @@ class LiveLoop:
         self._wake = asyncio.Event()
         self._must_scan = self._must_plan = True
         self._workers, self._resources = HostWorkers(), CheckResources()
-        self._inspector = LayerInspector(self._workers)
+        self._inspector = LayerInspector(self._workers, in_background=watch)
         self.targets = TargetList(self._workers, controls, self.changed, follow=watch)
         self.scheduler = Scheduler(
-            self._resources, self._inspector, self._emit, self._wake.set, self.changed if watch else None
+            self._resources,
+            self._inspector,
+            MemoryBudget(self._workers),
+            self._emit,
+            self._wake.set,
+            self.changed if watch else None,
         )
         self.history = HistoryStore(folder.path, self.events.emit, self._wake.set, live=watch)
         self._converters = Converters(folder.path, self.approvals, self._emit, self.rescan, self._workers)
@@ -92,7 +100,8 @@ class LiveLoop:
         self.rescan()
         return len(keys)
 
-    def _touched(self) -> None:
+    def _touched(self, paths: Sequence[Path] | None) -> None:
+        self.folder.doubt_listings(paths)
         self.folder.catalog.touch()
         self.rescan()
 
@@ -111,6 +120,8 @@ class LiveLoop:
 
     async def _run(self) -> None:
         await self.history.publish_stored()
+        for build in overwritten_builds():
+            self._warn(f"{build.problem}. Run `{build.command}`")
         while True:
             self._wake.clear()
             if self._must_scan:

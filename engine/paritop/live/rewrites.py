@@ -1,10 +1,10 @@
 """Telling a converter's rewrite of its source from a save that came while it ran."""
 
 from paritop.checks.check import Check
-from paritop.checks.references import CheckResources
-from paritop.checks.spec import DEFAULT_TIMEOUT, CheckOptions, CheckSpec
+from paritop.checks.resources import CheckResources
+from paritop.checks.spec import CheckOptions, CheckSpec
 from paritop.config.schema import DefaultTolerance, PairRule, SharedOptions
-from paritop.core.model import Model, Precision
+from paritop.core.model import Model, Precision, timeout_for
 from paritop.results import HOST, Cell, Pair, Verdict
 from paritop.runners.workers import HostWorkers
 from paritop.targets.host import HostTarget
@@ -19,7 +19,7 @@ async def computes_the_same(before: Model, after: Model, workers: HostWorkers) -
     host = HostTarget(workers)
     rule = PairRule(source=before.name, tolerance=DefaultTolerance(db=LIMITS_DB[Precision.FP32]))
     options = CheckOptions(
-        rule=rule, shared=SharedOptions(), samples=_SAMPLES, seed=0, timeout=DEFAULT_TIMEOUT, reference=host
+        rule=rule, shared=SharedOptions(), samples=_SAMPLES, seed=0, timeout=timeout_for(before.size), reference=host
     )
 
     async def verdict(model: Model) -> Verdict:

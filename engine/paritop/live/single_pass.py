@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from paritop.checks.check import Check
 from paritop.checks.error_results import result_from_error
-from paritop.checks.references import CheckResources
+from paritop.checks.resources import CheckResources
 from paritop.checks.spec import CheckSpec, SampleObserver
+from paritop.core.concurrency import running
 from paritop.errors import UsageError
-from paritop.live.background import running
 from paritop.live.planning.cells import CellPlanner
 from paritop.live.planning.controls import Controls
 from paritop.live.planning.models_folder import ModelsFolder

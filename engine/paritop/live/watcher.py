@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from watchdog import events
@@ -27,15 +27,21 @@ _WRITES = [
 
 
 class FolderWatcher(events.FileSystemEventHandler):
-    def __init__(self, folder: Path, matters: Callable[[Path], bool], on_hint: Callable[[], None]) -> None:
+    def __init__(
+        self, folder: Path, matters: Callable[[Path], bool], on_hint: Callable[[Sequence[Path] | None], None]
+    ) -> None:
+        """`on_hint` is given the paths that came or went, or None if any may have."""
         self._folder, self._matters, self._on_hint = folder, matters, on_hint
         self._loop = asyncio.get_running_loop()
         self._observer: BaseObserver | None = None
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
-        paths = [Path(os.fsdecode(path)) for path in (event.src_path, event.dest_path) if path]
-        if isinstance(event, events.EventsLostEvent) or any(self._counts(path, event.is_directory) for path in paths):
-            self._loop.call_soon_threadsafe(self._on_hint)
+        paths = [self._as_named(Path(os.fsdecode(path))) for path in (event.src_path, event.dest_path) if path]
+        if isinstance(event, events.EventsLostEvent):
+            self._loop.call_soon_threadsafe(self._on_hint, None)
+        elif any(self._counts(path, event.is_directory) for path in paths):
+            in_place = isinstance(event, (events.FileModifiedEvent, events.FileClosedEvent))
+            self._loop.call_soon_threadsafe(self._on_hint, () if in_place else paths)
 
     async def run(self, poll: bool, unseen_changes: Callable[[], bool], warn: Callable[[str], None]) -> None:
         """Watch until cancelled. `unseen_changes` is asked now and then about what no event reports, such as links."""
@@ -52,10 +58,10 @@ class FolderWatcher(events.FileSystemEventHandler):
                     except OSError as problem:
                         warn(f"The folder cannot be watched ({problem.strerror}), so it is polled once a second")
                         poll = True
-                    self._on_hint()
+                    self._on_hint(None)
                 await asyncio.sleep(POLL_SECONDS)
                 if poll or await asyncio.to_thread(unseen_changes):
-                    self._on_hint()
+                    self._on_hint(None if poll else ())
         finally:
             self._restart(False)
 
@@ -69,6 +75,12 @@ class FolderWatcher(events.FileSystemEventHandler):
             observer.schedule(self, str(self._folder), recursive=True, event_filter=_WRITES)
             observer.start()
             self._observer = observer
+
+    def _as_named(self, path: Path) -> Path:
+        """macOS reports real paths, and its /tmp is a link."""
+        if path.is_relative_to(self._folder) or not path.is_relative_to(real := os.path.realpath(self._folder)):
+            return path
+        return self._folder / path.relative_to(real)
 
     def _counts(self, path: Path, is_folder: bool) -> bool:
         inside = path.relative_to(self._folder).parts if path.is_relative_to(self._folder) else ()

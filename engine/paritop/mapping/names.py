@@ -1,7 +1,9 @@
 """Matching tensors by name, through the decorations that converters add."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from paritop.core.tensors import TensorSpec
 
@@ -13,6 +15,7 @@ _LAYER_TYPE = re.compile(
 _CHOSEN = re.compile(r"(in|out)put(_\d+)?")
 
 
+@lru_cache(1 << 14)
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "_", _DECORATION.sub("", name.lower())).strip("_")
 
@@ -31,6 +34,16 @@ def find(name: str, specs: Sequence[TensorSpec]) -> TensorSpec | None:
 def resemble(source: TensorSpec, converted: TensorSpec) -> bool:
     """They share a name, even if only one that a converter made up."""
     return bool(_keys(source) & _keys(converted))
+
+
+def namesakes(sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> list[tuple[TensorSpec, TensorSpec]]:
+    """The pairs that `resemble` each other."""
+    by_key: dict[str, list[int]] = {}
+    for at, spec in enumerate(converted):
+        for key in _keys(spec):
+            by_key.setdefault(key, []).append(at)
+    places = ({at for key in _keys(source) for at in by_key.get(key, ())} for source in sources)
+    return [(source, converted[at]) for source, found in zip(sources, places, strict=True) for at in sorted(found)]
 
 
 def _numbered_alike(sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> dict[str, TensorSpec]:
@@ -56,23 +69,25 @@ def bind(sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> dict
     rest = [source for source in sources if source.name not in bound]
     matches = [
         (source, other)
-        for source in rest
-        for other in exact.values()
+        for source, other in namesakes(rest, list(exact.values()))
         if any(not _NUMBERED.fullmatch(key) for key in _keys(source) & _keys(other))
     ]
     if (alike := _numbered_alike(rest, list(exact.values()))) and not matches:
         return bound | alike
-    for source, other in matches:
-        if sum(a is source or b is other for a, b in matches) == 1:
-            bound[source.name] = other
+    uses = Counter(key for source, other in matches for key in ((0, source.name), (1, other.name)))
+    bound |= {source.name: other for source, other in matches if uses[0, source.name] == uses[1, other.name] == 1}
+    taken = {spec.name for spec in bound.values()}
     return bound | _extended(
-        [s for s in rest if s.name not in bound], [c for c in exact.values() if c not in bound.values()]
+        [spec for spec in rest if spec.name not in bound], [spec for spec in exact.values() if spec.name not in taken]
     )
 
 
 def _extended(sources: list[TensorSpec], converted: list[TensorSpec]) -> dict[str, TensorSpec]:
     """Names that one side has only added to, such as start and start_logits, where that leaves no choice."""
-    pairs = [(source, other) for source in sources for other in converted if _extends(source, other)]
+    # The shorter name of a pair is one that a person gave, and converters make up most names.
+    named = [each for each in converted if not _is_made_up(_words(each))]
+    rivals = {source.name: named if _is_made_up(_words(source)) else converted for source in sources}
+    pairs = [(source, other) for source in sources for other in rivals[source.name] if _extends(source, other)]
     for source, other in pairs:
         if sum(a is source for a, _ in pairs) == 1 and (
             sum(b is other for _, b in pairs) == 1 or _is_nearest(source, other, pairs)
@@ -91,8 +106,12 @@ def _words(spec: TensorSpec) -> list[str]:
     return _plain(spec.alias or spec.name).split("_")
 
 
-def _extends(source: TensorSpec, converted: TensorSpec) -> bool:
+def _is_made_up(words: list[str]) -> bool:
     """A layer's type with a number, as in dense_1, is no name that a person gave: converters number them anew."""
+    name = "_".join(words)
+    return bool(words[-1].isdigit() or _NUMBERED.fullmatch(name) or _LAYER_TYPE.fullmatch(name))
+
+
+def _extends(source: TensorSpec, converted: TensorSpec) -> bool:
     short, long = sorted((_words(source), _words(converted)), key=len)
-    is_made_up = _NUMBERED.fullmatch("_".join(short)) or short[-1].isdigit() or _LAYER_TYPE.fullmatch("_".join(short))
-    return not is_made_up and any(long[at : at + len(short)] == short for at in range(len(long)))
+    return any(long[at : at + len(short)] == short for at in range(len(long))) and not _is_made_up(short)

@@ -1,13 +1,15 @@
 """Which output of the conversion answers to which output of the source, and in what layout."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from paritop.core import quantization
-from paritop.core.layouts import SAME, Layout
+from paritop.core.layouts import SAME, Layout, Shape
 from paritop.core.model import Signature
+from paritop.core.reductions.sketch import TensorSketch, ratios
 from paritop.core.tensors import Array, Tensors, TensorSpec
 from paritop.mapping import names
 from paritop.mapping.inputs import share_grid
@@ -18,6 +20,7 @@ from paritop.metrics.decibels import decibels, power
 SampleOutputs = tuple[Tensors, Tensors]
 """The source's outputs and the conversion's, for one sample."""
 _WORST_DB, _BEST_DB = -20.0, 140.0
+_CROWD, _NEAREST = 16, 3
 
 
 @dataclass(frozen=True)
@@ -42,41 +45,63 @@ class OutputMapping:
         return self.layout.to_source(stored, reference.shape) if fits else None
 
 
-def _options(
-    source: Signature, converted: Signature, run: SampleOutputs, rules: MappingRules
-) -> Iterator[tuple[bool, OutputMapping]]:
-    """Every mapping that names and shapes allow, and whether its two names are alike."""
+@dataclass(frozen=True)
+class _Choice:
+    """What names and shapes leave open for one output of the source. Outputs of one shape share their groups."""
+
+    source: TensorSpec
+    groups: Sequence[tuple[Layout, Sequence[TensorSpec]]]
+    by: MatchedBy
+
+    def mapping(self, converted: TensorSpec, layout: Layout) -> OutputMapping:
+        return OutputMapping(*share_grid(self.source, converted), layout, self.by)
+
+
+def _choices(source: Signature, converted: Signature, run: SampleOutputs, rules: MappingRules) -> Iterator[_Choice]:
     bound = rules.bind(source.outputs, converted.outputs)
-    free = [spec for spec in converted.outputs if spec not in bound.values()]
+    taken, free = {spec.name for spec in bound.values()}, dict[Shape, list[TensorSpec]]()
+    for spec in (each for each in converted.outputs if each.name not in taken):
+        free.setdefault(run[1][spec.name].shape, []).append(spec)
     for spec in source.outputs:
-        candidates = [bound[spec.name]] if spec.name in bound else free
-        shape = run[0][spec.name].shape
-        fitting = {
-            other: found for other in candidates if (found := rules.layouts(spec.name, shape, run[1][other.name].shape))
-        }
-        by = MatchedBy.NAME if spec.name in bound else MatchedBy.SHAPE if len(fitting) == 1 else MatchedBy.VALUE
-        for other, found in fitting.items():
-            for layout in found:
-                yield names.resemble(spec, other), OutputMapping(*share_grid(spec, other), layout, by)
+        own, named = run[0][spec.name].shape, bound.get(spec.name)
+        by_shape = {run[1][named.name].shape: [named]} if named else free
+        groups = [
+            (layout, specs) for shape, specs in by_shape.items() for layout in rules.layouts(spec.name, own, shape)
+        ]
+        is_only = bool(groups) and all(specs is groups[0][1] and len(specs) == 1 for _, specs in groups)
+        yield _Choice(spec, groups, MatchedBy.NAME if named else MatchedBy.SHAPE if is_only else MatchedBy.VALUE)
 
 
 def output_rules(
     source: Signature, converted: Signature, run: SampleOutputs, rules: MappingRules, inputs_moved: bool
 ) -> MappingRules:
     """The rules for the outputs, given what they and the inputs show of the conversion's layout."""
-    unambiguous = _options(source, converted, run, rules.for_outputs(inputs_moved, any_output_moved=False))
+    unambiguous = _choices(source, converted, run, rules.for_outputs(inputs_moved, any_output_moved=False))
     by_graphs = all(any(spec.in_formats_layout for spec in each.outputs) for each in (source, converted))
-    return rules.for_outputs(inputs_moved, by_graphs or any(option.layout.axes for _, option in unambiguous))
+    moved = by_graphs or any(layout.axes for choice in unambiguous for layout, _ in choice.groups)
+    return rules.for_outputs(inputs_moved, moved)
 
 
 def values_decide(source: Signature, converted: Signature, run: SampleOutputs, rules: MappingRules) -> bool:
     """Whether names and shapes leave a choice."""
-    output_mappings = [option for _, option in _options(source, converted, run, rules)]
-    in_source, in_converted = (
-        {each.source.name for each in output_mappings},
-        {each.converted.name for each in output_mappings if each.converted},
-    )
-    return min(len(in_source), len(in_converted)) < len(output_mappings)
+    groups = [choice.groups for choice in _choices(source, converted, run, rules) if choice.groups]
+    if any(len(each) > 1 or len(each[0][1]) > 1 for each in groups):
+        return True
+    return len({each[0][1][0].name for each in groups}) < len(groups)
+
+
+def are_tied(source: Signature, converted: Signature, runs: Sequence[SampleOutputs], rules: MappingRules) -> bool:
+    """Whether two outputs that no name settles have been equal in every run, as zeros and labels often are."""
+    bound = rules.bind(source.outputs, converted.outputs)
+    named = bound.keys(), {spec.name for spec in bound.values()}
+    for side, signature in enumerate((source, converted)):
+        free = [spec.name for spec in signature.outputs if spec.name not in named[side]]
+        shapes = Counter(runs[0][side][name].shape for name in free)
+        rivals = [name for name in free if shapes[runs[0][side][name].shape] > 1]
+        # Adding 0 makes -0.0 and 0.0 the same.
+        if len({tuple(hash((run[side][name] + 0).tobytes()) for run in runs) for name in rivals}) < len(rivals):
+            return True
+    return False
 
 
 def map_outputs(
@@ -84,17 +109,26 @@ def map_outputs(
 ) -> tuple[OutputMapping, ...]:
     """Match by name, then by shape, then by value. Each output of the conversion is used once."""
     bound = rules.bind(source.outputs, converted.outputs)
-    free = [spec for spec in converted.outputs if spec not in bound.values()]
-    options = [(_score(each, runs), alike, each) for alike, each in _options(source, converted, runs[0], rules)]
     chosen: dict[str, OutputMapping] = {}
     used = {spec.name for spec in bound.values()}
-    for score, _, option in sorted(options, key=lambda entry: entry[:2], reverse=True):
-        assert option.converted
-        if option.source.name not in chosen and (option.by is MatchedBy.NAME or option.converted.name not in used):
-            chosen[option.source.name] = OutputMapping(option.source, option.converted, option.layout, option.by, score)
-            used.add(option.converted.name)
+    waiting = list(_choices(source, converted, runs[0], rules))
+    position = {spec.name: at for at, spec in enumerate(converted.outputs)}
+    order = {spec.name: at for at, spec in enumerate(source.outputs)}
+    while options := list(_likely(waiting, used, runs)):  # One whose likeliest went to others comes again.
+        options.sort(
+            key=lambda each: (order[each.source.name], position[each.converted.name if each.converted else ""])
+        )
+        ranked = [
+            (_score(each, runs), names.resemble(each.source, each.converted or each.source), each) for each in options
+        ]
+        for score, _, option in sorted(ranked, key=lambda entry: entry[:2], reverse=True):
+            assert option.converted
+            if option.source.name not in chosen and (option.by is MatchedBy.NAME or option.converted.name not in used):
+                chosen[option.source.name] = replace(option, score=score)
+                used.add(option.converted.name)
+        waiting = [each for each in waiting if each.source.name not in chosen]
     lost = [spec for spec in source.outputs if spec.name not in chosen and spec.name not in bound]
-    spare = [spec for spec in free if spec.name not in used]
+    spare = [spec for spec in converted.outputs if spec.name not in used]
     if len(lost) == len(spare) == 1:
         chosen[lost[0].name] = OutputMapping(
             lost[0], spare[0], rules.declared.get(lost[0].name, SAME), MatchedBy.ELIMINATION
@@ -109,6 +143,51 @@ def map_outputs(
         )
         for spec in source.outputs
     )
+
+
+def _likely(choices: Sequence[_Choice], used: Set[str], runs: Sequence[SampleOutputs]) -> Iterator[OutputMapping]:
+    """Every mapping that is left, except that of a crowd of one shape only the few nearest by a sketch are."""
+    crowds: dict[tuple[int, Layout, Shape], tuple[Sequence[TensorSpec], list[_Choice]]] = {}
+    for choice in choices:
+        for layout, specs in choice.groups:
+            if len(specs) > _CROWD:
+                key = id(specs), layout, runs[0][0][choice.source.name].shape
+                crowds.setdefault(key, (specs, []))[1].append(choice)
+            else:
+                left = (spec for spec in specs if choice.by is MatchedBy.NAME or spec.name not in used)
+                yield from (choice.mapping(spec, layout) for spec in left)
+    for (_, layout, _), (specs, group) in crowds.items():
+        if not (rest := [spec for spec in specs if spec.name not in used]):
+            continue
+        sketched = [_sketches(group, rest, layout, run) for run in runs]
+        expected, actual = (np.hstack(side) for side in zip(*sketched, strict=True))
+        fits = np.minimum(ratios(expected, actual), _BEST_DB)
+        # Among equals, as outputs that are all zero, each takes the one at its own place.
+        fits -= 1e-9 * np.abs(np.arange(len(group))[:, None] - np.arange(len(rest)))
+        by_name = {each.source.name: each for each in group}
+        for choice, nearest in zip(group, np.argsort(-fits, axis=1)[:, :_NEAREST], strict=True):
+            yield from (choice.mapping(rest[at], layout) for at in nearest)
+        for own, spec in names.namesakes([each.source for each in group], rest):
+            yield by_name[own.name].mapping(spec, layout)
+
+
+def _sketches(
+    group: Sequence[_Choice], rest: Sequence[TensorSpec], layout: Layout, run: SampleOutputs
+) -> tuple[Array, Array]:
+    """A row for each output of the source, and for each of the conversion. One whose shape does not fit has zeros."""
+    first = run[0][group[0].source.name]
+    blank = np.zeros_like(_sketch(first, group[0].source))
+    own = ((run[0][each.source.name], each.source) for each in group)
+    aligned = ((group[0].mapping(spec, layout).align(run), spec) for spec in rest)
+    expected, actual = (
+        np.stack([blank if each is None or each.shape != first.shape else _sketch(each, spec) for each, spec in side])
+        for side in (own, aligned)
+    )
+    return expected, actual
+
+
+def _sketch(stored: Array, spec: TensorSpec) -> Array:
+    return TensorSketch.of(quantization.decode(stored, spec)).own if stored.size else np.zeros(1, np.float32)
 
 
 def _finite(real: Array) -> Array:

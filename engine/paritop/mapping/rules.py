@@ -52,7 +52,8 @@ class MappingRules:
         by_name = {spec.name: spec for spec in converted}
         given = {spec.name: by_name[self.names[spec.name]] for spec in sources if self.names.get(spec.name) in by_name}
         rest = [spec for spec in sources if spec.name not in given]
-        return given | names.bind(rest, [spec for spec in converted if spec not in given.values()])
+        taken = {spec.name for spec in given.values()}
+        return given | names.bind(rest, [spec for spec in converted if spec.name not in taken])
 
     def input_layouts(self, source: TensorSpec, converted: TensorSpec) -> list[Layout]:
         if converted.item_ranks and source.shape is not None and source.name not in self.declared:

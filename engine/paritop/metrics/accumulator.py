@@ -9,7 +9,7 @@ import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.metrics.comparison import BLOCK, BlockDifference, TensorComparison, block_slices
-from paritop.metrics.decibels import decibels, dot, power
+from paritop.metrics.decibels import decibels, dot, power, row_dots
 from paritop.results import Metrics, WorstElement
 
 _RELATIVE_FLOOR = 1e-6
@@ -105,7 +105,7 @@ class MetricsAccumulator:
                 # float32 holds the sum of 256 squares of bytes exactly.
                 rows = np.pad(gaps, (0, -gaps.size % 256)) if gaps.size % 256 else gaps
                 rows = rows.astype(np.float32).reshape(-1, 256)
-                self._byte_squares += int(np.vecdot(rows, rows).sum(dtype=np.float64))
+                self._byte_squares += int(row_dots(rows, rows).sum(dtype=np.float64))
 
     def _rank(self, comparison: TensorComparison) -> None:
         solid = [size for size in comparison.shape if size != 1]

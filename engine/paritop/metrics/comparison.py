@@ -12,6 +12,7 @@ from paritop.core.quantization import dequantize
 from paritop.core.tensors import Array, QuantizationGrid
 
 BLOCK = 1 << 15
+_LEAST_SQUARE = 1e-30
 _FILL, _FILL_GAP = 5e3, 100
 """A fill value is at least this large, and this many times the rest."""
 BlockSlice = tuple[slice, ...]
@@ -27,6 +28,11 @@ def block_slices(shape: Shape, size: int) -> Iterator[BlockSlice]:
     for outer in np.ndindex(shape[:axis]):
         for start in range(0, shape[axis], step):
             yield (*(slice(at, at + 1) for at in outer), slice(start, min(start + step, shape[axis])), *rest)
+
+
+def are_plain(mean_squares: Array | float) -> bool:
+    """Whether float32 has served: nothing was NaN or infinite, and no square that counts overflowed or underflowed."""
+    return bool(np.all((np.asarray(mean_squares) > _LEAST_SQUARE) & np.isfinite(mean_squares)))
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,21 @@ class TensorComparison:
         if math.prod(self.shape) <= BLOCK:
             return iter([self._only_block])
         return map(self._block, block_slices(self.shape, max(size, BLOCK)))
+
+    def plain_blocks(self) -> Iterator[tuple[BlockSlice, Array, Array]] | None:
+        """The place, the reference and the absolute error of each block in float32, which is several times quicker.
+
+        It is None for other types, and where there are fills. The caller must check its sums with `are_plain`.
+        """
+        is_large = math.prod(self.shape) > BLOCK
+        if not is_large or any(self._grids) or any(side.dtype != np.float32 for side in self._sides) or self._fills:
+            return None
+        return map(self._plain_block, block_slices(self.shape, 2 * BLOCK))
+
+    def _plain_block(self, place: BlockSlice) -> tuple[BlockSlice, Array, Array]:
+        expected = np.ascontiguousarray(self._sides[0][place])
+        error = np.subtract(self._sides[1][place], expected, order="C")
+        return place, expected, np.abs(error, out=error)
 
     @cached_property
     def peak(self) -> float:

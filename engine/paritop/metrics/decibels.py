@@ -14,10 +14,15 @@ def decibels(signal: float, noise: float) -> float:
     return 10 * math.log10(ratio) if (ratio := signal / noise) > 0 else -math.inf
 
 
+def row_dots(first: Array, second: Array) -> Array:
+    """`np.vecdot`, which the numpy of an Intel Mac lacks."""
+    return np.asarray(np.matmul(first[..., None, :], second[..., :, None])[..., 0, 0])
+
+
 def dot(first: Array, second: Array) -> float:
     """BLAS is quickest, but a long vector makes it wake threads that the runtimes need."""
     if first.ndim and first.shape == second.shape and 32 <= first.shape[-1] <= 8192:
-        return float(np.vecdot(first, second).sum())
+        return float(row_dots(first, second).sum())
     return float(np.einsum("i,i", first.ravel(), second.ravel()))
 
 

@@ -84,7 +84,7 @@ def _number_probes(plan: InputPlan, plans: Sequence[InputPlan]) -> Iterator[Prob
 
 def _set_to(numbers: Iterable[int], plan: InputPlan, plans: Sequence[InputPlan]) -> Iterator[Probe]:
     for number in dict.fromkeys(each for each in numbers if _holds(plan, each)):
-        words = f"{plan.label} = {number}" + " everywhere" * (math.prod(plan.shape) > 1)
+        words = f"{plan.label} = {number}" + (" everywhere" if math.prod(plan.shape) > 1 else "")
         yield Probe(words, ProbeKind.CONSTANT, (Fill(plan.name, (number,)),))
 
 

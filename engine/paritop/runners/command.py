@@ -10,9 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from paritop.core.programs import detached, environment_with, program_folders
 from paritop.errors import ModelError
 from paritop.formats.registry import QUIET_ENVIRONMENT
-from paritop.runners.pipe import describe_exit
+from paritop.runners.pipe import close_pipes, describe_exit
 
 _KEPT_LINES = 60
 _LINE_BYTES = 2000
@@ -27,11 +28,15 @@ async def run_command(
     timeout: float,
     on_line: Callable[[str], None],
     timeout_key: str = "convert_timeout",
+    venv: str = "",
 ) -> None:
     """Raises ModelError, with the end of the output as its detail, unless the command succeeds.
 
-    `timeout_key` is the key of paritop.toml that sets the timeout.
+    `timeout_key` is the key of paritop.toml that sets the timeout. The command runs as if `venv` were activated.
     """
+    variables = {name: os.path.expandvars(value) for name, value in environment.items()}
+    if venv:
+        variables = _activated(folder, venv, variables)
     pipe = asyncio.subprocess.PIPE
     try:
         process = await asyncio.create_subprocess_exec(
@@ -40,14 +45,13 @@ async def run_command(
             stdout=pipe,
             stderr=pipe,
             cwd=folder,
-            env={**os.environ, **QUIET_ENVIRONMENT, "PYTHONUNBUFFERED": "1"},
-            start_new_session=True,
+            env=environment_with(QUIET_ENVIRONMENT, {"PYTHONUNBUFFERED": "1"}),
+            **detached(),
         )
     except (OSError, ValueError) as problem:
         raise ModelError(f"{command[0]} cannot be started: {problem}") from None
     assert process.stdin and process.stdout and process.stderr
-    expanded = {name: os.path.expandvars(value) for name, value in environment.items()}
-    process.stdin.write(f"{json.dumps(expanded)}\n".encode())
+    process.stdin.write(f"{json.dumps(variables)}\n".encode())
     output: deque[str] = deque(maxlen=_KEPT_LINES)
     errors: deque[str] = deque(maxlen=_KEPT_LINES)
     readers = asyncio.gather(_relay(process.stdout, output, on_line), _relay(process.stderr, errors, on_line))
@@ -62,9 +66,18 @@ async def run_command(
         process.stdin.close()
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(readers, process.wait()), 5)
+        close_pipes(process)
     if ending:
         last = f": {(errors or output)[-1][:300]}" if errors or output else ""
         raise ModelError(f"{command[0]} {ending}{last}", "\n".join([*output, *errors]))
+
+
+def _activated(folder: Path, venv: str, variables: dict[str, str]) -> dict[str, str]:
+    root = folder / os.path.expanduser(venv)  # noqa: PTH111 (Path raises for an unknown user)
+    if not (places := program_folders(root)):
+        raise ModelError(f"`convert_venv` names {venv}, which is no virtual environment")
+    search = [*map(str, places), *os.get_exec_path(environment_with(variables))]
+    return variables | {"PATH": os.pathsep.join(search), "VIRTUAL_ENV": str(root)}
 
 
 async def _relay(stream: asyncio.StreamReader, kept: deque[str], on_line: Callable[[str], None]) -> None:

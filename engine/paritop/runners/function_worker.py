@@ -82,6 +82,8 @@ class Server:
 if __name__ == "__main__":
     package = Path(__file__).parent.parent
     sys.path[:] = [entry for entry in sys.path if entry != str(Path(__file__).resolve().parent)]
-    _load(package / "core/system.py", "paritop_system").die_with_parent(int(sys.argv[1]))
+    system = _load(package / "core/system.py", "paritop_system")
+    system.die_with_parent(int(sys.argv[1]))
+    system.bind_descendants()
     protocol = _load(package / "core/wire.py", "paritop_wire")
     protocol.serve(lambda: (platform.python_version(), Server(protocol).answer))

@@ -1,10 +1,12 @@
 """The byte stream to a runner process, and its log."""
 
+import asyncio
 import signal
 from collections.abc import Sequence
 from typing import Protocol
 
 _LOG_BYTES = 4000
+_WINDOWS_CRASHES = 0xC0000000
 
 
 class LogTail:
@@ -30,10 +32,14 @@ class Pipe(Protocol):
     def ended(self) -> bool:
         """Whether the process is known to be gone."""
 
+    @property
+    def memory(self) -> int:
+        """How many bytes of the host's memory the process holds."""
+
     async def send(self, parts: Sequence[bytes | memoryview]) -> None:
         """Raises OSError once the process is gone."""
 
-    async def receive(self, size: int) -> bytes:
+    async def receive(self, size: int) -> bytes | memoryview:
         """Exactly `size` bytes. Raises EOFError or OSError once the process is gone."""
 
     async def ending(self) -> str | None:
@@ -46,8 +52,15 @@ class Pipe(Protocol):
         """End the process, even if it hangs. Never raises, and may be called again."""
 
 
+def close_pipes(process: asyncio.subprocess.Process) -> None:
+    """asyncio does it only at the end of every stream. Else it is left to the collector, when the loop has closed."""
+    process._transport.close()  # type: ignore[attr-defined]
+
+
 def describe_exit(status: int) -> str:
     """Words for an exit status, which is negative for a signal."""
+    if status >= _WINDOWS_CRASHES:
+        return f"crashed (0x{status:X})"
     if status >= 0:
         return f"exited with status {status}"
     name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")

@@ -1,10 +1,10 @@
 """Warm runners, each lent to one user at a time so that a crash or a hang costs one check."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any
 
+from paritop.core.concurrency import spawn
 from paritop.runners.pipe import Pipe
 from paritop.runners.runner import Runner
 
@@ -33,7 +33,14 @@ class RunnerPool:
             yield runner
         finally:
             if not self._shelve(runner):
-                self._later(self._recover(runner))
+                spawn(self._chores, self._recover(runner))
+
+    async def shed(self, most_bytes: int) -> None:
+        """End the idle runners that hold more than this. Nothing else is sure to give the memory back."""
+        large = [runner for runner in self._idle if runner.memory > most_bytes]
+        for runner in large:
+            self._idle.pop(runner).cancel()
+        await asyncio.gather(*map(self._end, large))
 
     async def close(self) -> None:
         for chore in self._chores:
@@ -50,7 +57,7 @@ class RunnerPool:
             runner = Runner(self._runtime, await self._start())
             self._all.add(runner)
             return runner
-        runner = min(self._idle, key=lambda idle: (idle.loaded != key, idle.loaded is not None))
+        runner = min(self._idle, key=lambda idle: (idle.loaded != key, idle.inspected != key, bool(idle.loaded)))
         self._idle.pop(runner).cancel()
         return runner
 
@@ -61,12 +68,7 @@ class RunnerPool:
 
     def _release(self, runner: Runner) -> None:
         self._idle.pop(runner).cancel()
-        self._later(self._end(runner))
-
-    def _later(self, work: Coroutine[Any, Any, None]) -> None:
-        chore = asyncio.create_task(work)
-        self._chores.add(chore)
-        chore.add_done_callback(self._chores.discard)
+        spawn(self._chores, self._end(runner))
 
     async def _recover(self, runner: Runner) -> None:
         await runner.settle(_GRACE_SECONDS)

@@ -20,6 +20,8 @@ class Runner:
         self.version = ""
         self.loaded: str | None = None
         """The key of the model that is loaded and in its initial state."""
+        self.inspected: str | None = None
+        """The key of the model whose graph it read last."""
         self.notes: list[str] = []
         """What the runtime said about how it runs that model."""
         self.latency_ms: float | None = None
@@ -48,6 +50,8 @@ class Runner:
 
     async def request(self, message: Message | None, doing: str, timeout: float) -> Message:
         """Send a request and return its OK. If the caller is cancelled the exchange goes on: see `settle`."""
+        while self._exchange and not self._exchange.done():  # Its answer comes first on the pipe.
+            await asyncio.wait([self._exchange])
         self._exchange = asyncio.create_task(self._ask(message, doing, timeout))
         self._exchange.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._exchange)
@@ -56,6 +60,10 @@ class Runner:
     def ready(self) -> bool:
         """Started, still there, and not working on a request."""
         return bool(self.version) and not self._pipe.ended and (self._exchange is None or self._exchange.done())
+
+    @property
+    def memory(self) -> int:
+        return self._pipe.memory
 
     async def settle(self, seconds: float) -> None:
         """Give an abandoned request a moment to end."""

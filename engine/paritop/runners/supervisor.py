@@ -11,22 +11,30 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
+from paritop.core import system
+from paritop.core.programs import detached, environment_with, find_program, require_plain_arguments
+
 
 def main(command: list[str]) -> int:
-    requests = os.fdopen(0, "rb", buffering=0)
-    environment = {**os.environ, **json.loads(requests.readline())}
+    # On Windows, closing a descriptor waits for the thread that is reading it.
+    requests = os.fdopen(0, "rb", buffering=0, closefd=False)
+    environment = environment_with(json.loads(requests.readline()))
+    system.bind_descendants()
     try:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, start_new_session=True)
+        command = [find_program(command[0], Path.cwd(), environment), *command[1:]]
+        require_plain_arguments(command)
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=1, stderr=2, env=environment, **detached())
     except (OSError, ValueError) as problem:
         sys.stderr.write(f"it cannot be started ({problem.strerror if isinstance(problem, OSError) else problem})\n")
         return 127
 
     def kill_all() -> None:
         descendants = psutil.Process().children(recursive=True)
-        if sys.platform != "win32":  # The group still holds those whose parent has ended.
+        if system.NAME != system.WINDOWS:  # The group still holds those whose parent has ended.
             with suppress(OSError):
                 os.killpg(child.pid, signal.SIGKILL)
         for process in descendants:
@@ -40,6 +48,8 @@ def main(command: list[str]) -> int:
     threading.Thread(target=kill_at_end_of_input, daemon=True).start()
     status = child.wait()
     kill_all()
+    if status >= 1 << 31:  # A crash on Windows, where an exit takes the same bits as a signed number.
+        return status - (1 << 32)
     return status if status >= 0 else 128 - status
 
 

@@ -1,7 +1,6 @@
 """A worker process on the host. This imports little, so that workers can start before the engine is imported."""
 
 import asyncio
-import importlib.util
 import os
 import sys
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
@@ -9,22 +8,17 @@ from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
+from paritop.core.programs import detached, environment_with
 from paritop.core.system import is_halted
-from paritop.errors import RunnerLostError, UnavailableError
-from paritop.formats.description import Runtime, StartCost
+from paritop.errors import ParitopError, RunnerLostError
+from paritop.formats.description import StartCost
 from paritop.formats.registry import QUIET_ENVIRONMENT, format_of, runtimes
-from paritop.runners.pipe import LogTail, describe_exit
+from paritop.runners.installation import require_installed, usable
+from paritop.runners.pipe import LogTail, close_pipes, describe_exit
 
 _GLANCE_FOLDERS = 10
-_early: dict[str, "WorkerPipe"] = {}
-
-
-def require_installed(runtime: Runtime) -> None:
-    if runtime.extra and importlib.util.find_spec(runtime.package) is None:
-        other = ", or set `python` in paritop.toml to an environment that has it" * runtime.takes_users_python
-        raise UnavailableError(
-            f"{runtime.title} is not installed. Install paritop with its extra, [{runtime.extra}]{other}"
-        )
+_PIECE = 1 << 19
+_early: list[tuple[str, "WorkerPipe"]] = []
 
 
 class WorkerPipe:
@@ -39,20 +33,29 @@ class WorkerPipe:
         cls, runtime: str, background: bool = False, environment: Mapping[str, str] | None = None
     ) -> "WorkerPipe":
         """The `environment` is that of a `UserPython`, which has the runtime in place of paritop's own."""
-        if runtime in _early and not background:
-            return _early.pop(runtime)
+        if not (background or environment) and (early := next((each for each in _early if each[0] == runtime), None)):
+            _early.remove(early)
+            return early[1]
         known = runtimes()[runtime]
         if not environment:
             require_installed(known)
         # -P keeps the current folder off the import path: opening a stranger's folder runs nothing from it.
         command = [sys.executable, "-P", "-m", "paritop.backends.worker", runtime, known.backend, str(os.getpid())]
-        return await cls.spawn(command + ["background"] * background, added=environment)
+        return await cls.spawn(command + (["background"] if background else []), added=environment)
+
+    @classmethod
+    async def start_as_guest(cls, runtime: str, python: str, folder: Path) -> "WorkerPipe":
+        """In the user's own interpreter, where it loads and runs models and does nothing else."""
+        known, script = runtimes()[runtime], Path(__file__).parents[1] / "backends/guest_worker.py"
+        return await cls.spawn(
+            [python, "-B", str(script), known.title, known.guest_backend or known.backend, str(os.getpid())], folder
+        )
 
     @classmethod
     async def spawn(
         cls, command: Sequence[str], folder: Path | None = None, added: Mapping[str, str] | None = None
     ) -> "WorkerPipe":
-        pipe, environment = asyncio.subprocess.PIPE, {**os.environ, **QUIET_ENVIRONMENT, **(added or {})}
+        pipe, environment = asyncio.subprocess.PIPE, environment_with(QUIET_ENVIRONMENT, added or {})
         if folder is None:
             environment["OPENBLAS_NUM_THREADS"] = "1"
         try:
@@ -64,7 +67,7 @@ class WorkerPipe:
                 cwd=folder,
                 env=environment,
                 limit=1 << 22,
-                start_new_session=True,
+                **detached(),
             )
         except OSError as problem:
             raise RunnerLostError(f"{command[0]} cannot be started: {problem.strerror}. Check its path") from None
@@ -75,11 +78,39 @@ class WorkerPipe:
         return self._requests.is_closing() or self._process.returncode is not None or is_halted(self._process.pid)
 
     async def send(self, parts: Sequence[bytes | memoryview]) -> None:
-        self._requests.writelines(parts)
+        """In pieces, since asyncio would copy all that the pipe does not take at once."""
+        waiting, size = [], 0
+        for piece in (part[start : start + _PIECE] for part in parts for start in range(0, len(part), _PIECE)):
+            waiting.append(piece)
+            if (size := size + len(piece)) >= _PIECE:
+                self._requests.writelines(waiting)
+                await self._requests.drain()
+                waiting, size = [], 0
+        self._requests.writelines(waiting)
         await self._requests.drain()
 
-    async def receive(self, size: int) -> bytes:
-        return await self._replies.readexactly(size)
+    async def receive(self, size: int) -> bytes | memoryview:
+        if size <= _PIECE:
+            return await self._replies.readexactly(size)
+        import numpy as np  # Its large arrays get huge pages.
+
+        data, filled = np.empty(size, np.uint8).data, 0
+        while filled < size:
+            if not (piece := await self._replies.read(size - filled)):
+                raise EOFError
+            data[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        return data.toreadonly()
+
+    @property
+    def memory(self) -> int:
+        import psutil
+
+        try:
+            worker = psutil.Process(self._process.pid)  # On Windows that may be only a launcher.
+            return sum(each.memory_info().rss for each in (worker, *worker.children()))
+        except psutil.Error:
+            return 0
 
     async def ending(self) -> str:
         await asyncio.wait([self._logging], timeout=2)
@@ -91,6 +122,7 @@ class WorkerPipe:
         with suppress(ProcessLookupError):
             self._process.kill()
         self._requests.close()
+        close_pipes(self._process)  # A reply that nobody reads would keep them open.
         with suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), 2)
         self._logging.cancel()
@@ -104,14 +136,18 @@ class WorkerPipe:
 async def head_start(paths: Iterable[Path]) -> AsyncIterator[None]:
     """Start the workers that these files and folders seem to need, for an engine within the block to take over."""
     try:
-        likely = {kind.runs_on[0] for kind in map(format_of, _glance(paths)) if kind}
+        started = []
+        files = [usable(kind.runs_on[0]) for kind in map(format_of, _glance(paths)) if kind]
+        likely = list(dict.fromkeys(files))
+        likely *= 2 if len(files) > len(likely) == 1 else 1  # Each side of a pair has a worker.
         for runtime in (each.name for each in likely if each.start_cost is StartCost.CHEAP):
-            with suppress(RunnerLostError):  # The engine will try again, and report it.
-                _early[runtime] = await WorkerPipe.start(runtime)
+            with suppress(ParitopError):  # The engine will try again, and report it.
+                started.append((runtime, await WorkerPipe.start(runtime)))
+        _early.extend(started)
         yield
     finally:
         while _early:
-            await _early.popitem()[1].close()
+            await _early.pop()[1].close()
 
 
 def _glance(paths: Iterable[Path]) -> Iterator[str]:

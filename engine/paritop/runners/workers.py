@@ -10,11 +10,13 @@ from paritop.core.system import cpu_count
 from paritop.core.wire import Message, MessageKind
 from paritop.formats.description import Format, StartCost
 from paritop.formats.registry import runtimes
+from paritop.runners.installation import usable
 from paritop.runners.pool import RunnerPool
 from paritop.runners.worker_pipe import WorkerPipe
 
 SLOTS = max(2, min(cpu_count() // 2, 4))
 """Checks at once on the host: at least two, so that one hung model holds up nothing else."""
+_LARGE_WORKER_BYTES, _LARGE_HEAVY_WORKER_BYTES = 256 << 20, 2 << 30
 
 
 def _is_heavy(runtime: str) -> bool:
@@ -31,20 +33,30 @@ class HostWorkers:
         self._describing: dict[str, asyncio.Semaphore] = {}
 
     def pool(self, runtime: str, python: UserPython | None = None) -> RunnerPool:
+        if not python:
+            runtime = usable(runtimes()[runtime]).name
         if self._foreground and _is_heavy(runtime):
             return self._foreground.pool(runtime, python)
         if (runtime, python) not in self._pools:
             environment = python.as_environment() if python else None
             start = partial(WorkerPipe.start, runtime, self._foreground is not None, environment)
+            if python and not runtimes()[runtime].takes_users_python:
+                start = partial(WorkerPipe.start_as_guest, runtime, python.program, Path(python.folder))
             self._pools[runtime, python] = RunnerPool(runtime, start, keep=2 * SLOTS)
         return self._pools[runtime, python]
 
     async def describe(self, path: Path, kind: Format, timeout: float, python: UserPython | None = None) -> ModelInfo:
         """Parse a file in a worker, where a damaged one can do no harm."""
-        turn = self._describing.setdefault(kind.runtime, asyncio.Semaphore(1 if _is_heavy(kind.runtime) else SLOTS))
+        runtime = usable(kind.runs_on[0]).name
+        turn = self._describing.setdefault(runtime, asyncio.Semaphore(1 if _is_heavy(runtime) else SLOTS))
         async with turn, self.pool(kind.runtime, python).lease() as runner:
             reply = await runner.request(Message(MessageKind.DESCRIBE, [str(path)]), "reading it", timeout)
         return from_text(reply.texts[0], ModelInfo)
+
+    async def shed(self) -> None:
+        """Give back the memory of large models that are not in use. Their runtime starts sooner than they load."""
+        for (runtime, _), pool in list(self._pools.items()):
+            await pool.shed(_LARGE_HEAVY_WORKER_BYTES if _is_heavy(runtime) else _LARGE_WORKER_BYTES)
 
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self._pools.values()))

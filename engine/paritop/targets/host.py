@@ -4,13 +4,15 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
-from paritop.core.model import Model
+from paritop.core.model import Model, UserPython
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import UnavailableError
 from paritop.formats.registry import FORMATS
 from paritop.results import HOST
 from paritop.runners.workers import SLOTS, HostWorkers
 from paritop.targets.target import ReportStage, RunnerSession, load_key
+
+SPARING_BYTES = 1 << 30
 
 
 @dataclass
@@ -20,14 +22,17 @@ class HostTarget:
     runtime: str = ""
     """Empty for each model's usual one."""
     options: RuntimeOptions = field(default_factory=RuntimeOptions)
+    python: UserPython | None = None
+    """The environment that has the runtime, if not paritop's own."""
     device: str = HOST
     slots: int = SLOTS
 
     @property
     def approval(self) -> str:
-        """A delegate is native code, and so needs approval as a command does."""
+        """A delegate or an interpreter is code, and so needs approval as a command does."""
         settings = "".join(f" {name}={value}" for name, value in self.options.delegate_options.items())
-        return self.options.delegate and f"the delegate `{self.options.delegate}{settings}`"
+        delegate = self.options.delegate and f"the delegate `{self.options.delegate}{settings}`"
+        return f"{delegate or 'models'} in {self.python.name}" if self.python else delegate
 
     @asynccontextmanager
     async def open(
@@ -36,7 +41,7 @@ class HostTarget:
         kind = FORMATS[model.format]
         if self.runtime and self.runtime not in kind.runtimes:
             raise UnavailableError(f"{self.name} runs {self.runtime}, which does not take {kind.title}")
-        options = replace(self.options, expose=tuple(expose))
-        pool = self.workers.pool(self.runtime or model.info.runtime or kind.runtime, model.python)
+        options = replace(self.options, expose=tuple(expose), sparing=model.size > SPARING_BYTES)
+        pool = self.workers.pool(self.runtime or model.info.runtime or kind.runtime, self.python or model.python)
         async with pool.lease(load_key(model, options)) as runner:
             yield RunnerSession(runner, model, str(model.path), timeout, options)

@@ -11,8 +11,9 @@ from paritop.config import schema
 from paritop.core.layouts import show_shape
 from paritop.core.tensors import Array
 from paritop.data.data_set import DataKind, DataSet
-from paritop.data.labels import ClassNames, box_file, class_labels
+from paritop.data.labels import ClassNames, class_labels
 from paritop.data.model_card import ModelCard
+from paritop.data.yolo_labels import box_file
 from paritop.errors import ModelError
 from paritop.results import TaskKind
 from paritop.tasks.classification import ClassificationScorer, class_count, without_pixels

@@ -76,15 +76,15 @@ class ClassificationScorer(TaskScorer):
         agreement, count = self._equal / self._answers if self._answers else None, self._labelled
         sure = certainty(agreement, self._samples, "samples")
         scores = [right / count if count else None for right in self._right]
-        self.too_little = too_few(self._answers, "answers")
-        if len(self._chosen) == 1 and not self.too_little:
+        self.too_few_samples = too_few(self._answers, "answers")
+        if len(self._chosen) == 1 and not self.too_few_samples:
             only = self._classes.name(min(self._chosen))
-            self.too_little = (
+            self.too_few_samples = (
                 f"The source answers {only} on every sample. Give it other samples, or check the preprocessing"
             )
         if count:
             sure += f", and a loss of less than {smallest_visible_loss(self._flipped, count):.1f} points cannot be told"
-            sure += " from chance" + f". Only {count} of them have labels" * (count < self._samples)
+            sure += " from chance" + (f". Only {count} of them have labels" if count < self._samples else "")
             self._judge_source(self._right[0] / count)
         return TaskResult(
             kind=TaskKind.CLASSIFICATION,

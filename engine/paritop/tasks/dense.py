@@ -50,7 +50,7 @@ class SegmentationScorer(TaskScorer):
     def result(self) -> TaskResult:
         iou, equal = _mean_iou(self._counts), float(self._counts[2].sum() / max(self._counts[0].sum(), 1))
         has_one_class = np.count_nonzero(self._counts[:2].sum(axis=0)) < 2
-        self.doubt = "The source gives every pixel the same class. Check the preprocessing" * bool(has_one_class)
+        self.doubt = "The source gives every pixel the same class. Check the preprocessing" if has_one_class else ""
         return TaskResult(
             kind=TaskKind.SEGMENTATION,
             samples=self._samples,

@@ -8,8 +8,9 @@ import numpy as np
 
 from paritop.config.schema import DetectionsTolerance
 from paritop.core.tensors import Array
-from paritop.data.labels import ClassNames, box_file, read_boxes
+from paritop.data.labels import ClassNames
 from paritop.data.preprocessing.feeder import Placement
+from paritop.data.yolo_labels import box_file, read_boxes
 from paritop.results import ChangedSample, TaskKind, TaskResult
 from paritop.tasks.average_precision import AveragePrecision
 from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, too_few
@@ -108,7 +109,7 @@ class DetectionScorer(TaskScorer):
     def result(self) -> TaskResult:
         total = self._matched + self._missing + self._extra
         agreement = self._matched / total if total else None
-        self.too_little = too_few(total, "boxes")
+        self.too_few_samples = too_few(total, "boxes")
         scores = [each.mean() for each in self._precisions] or [None, None]
         self.doubt, self.is_competent = "", scores[0] is not None and scores[0] > 10 * _HOPELESS_MAP
         if scores[0] is not None and scores[0] < _HOPELESS_MAP:

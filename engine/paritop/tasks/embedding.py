@@ -28,7 +28,7 @@ class EmbeddingScorer(TaskScorer):
         pool, cosine = self._pool, float(np.mean(self._cosines or [1.0]))
         count = min(max((len(pool) - 1) // 4, 1), MAX_NEIGHBOURS)
         agreement, differing, summary = None, [], f"the mean cosine is {cosine:.5f}"
-        self.too_little = too_few(len(pool), "samples")
+        self.too_few_samples = too_few(len(pool), "samples")
         if len(pool) > 2:
             source = _neighbours(np.stack([each[2] for each in pool]), count)
             converted = _neighbours(np.stack([each[3] for each in pool]), count)

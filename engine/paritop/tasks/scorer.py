@@ -38,7 +38,7 @@ class TaskScorer(ABC):
     """Set by `result` if the source's own score says that the data is not what it expects."""
     is_competent = False
     """Set by `result` if that score says that it is."""
-    too_little = ""
+    too_few_samples = ""
     """Set by `result` if equal answers would prove nothing."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ def changed(
     )
 
 
-def interval(share: float, count: int) -> tuple[float, float]:
+def wilson_interval(share: float, count: int) -> tuple[float, float]:
     """Wilson's, for a share that was seen among this many."""
     middle, weight = share + _Z**2 / (2 * count), 1 + _Z**2 / count
     reach = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
@@ -73,7 +73,7 @@ def interval(share: float, count: int) -> tuple[float, float]:
 def certainty(agreement: float | None, count: int, noun: str) -> str:
     if agreement is None or not count:
         return ""
-    low, high = interval(agreement, count)
+    low, high = wilson_interval(agreement, count)
     return f"With {count} {noun}, the true agreement lies between {low:.1%} and {high:.1%} (95% interval)"
 
 

@@ -1,15 +1,15 @@
 """Whether the difference between two tensors is more than rounding can have caused."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from paritop.core.tensors import Array
-from paritop.metrics.comparison import BlockDifference, TensorComparison
+from paritop.metrics.comparison import BLOCK, BlockSlice, TensorComparison, are_plain
 from paritop.metrics.decibels import power
 
-_BLOCK = 1 << 18
 _SLACK = 1.5
 """How far the error of very many elements may exceed their allowance. Fewer elements get more room, for chance."""
 _ELEMENT_SLACK = 6.0
@@ -67,6 +67,27 @@ class Allowance:
             return _Comparison(self, expected, actual).excess()
 
 
+@dataclass
+class _Squares:
+    """Sums of squares. The first row is of the errors, and the second of what is allowed."""
+
+    slices: dict[int, Array]
+    totals: Array
+    signal: float = 0.0
+    has_outlier: bool = False
+
+    def add(self, row: int, place: BlockSlice, values: Array) -> None:
+        """The last axis is summed first, which leaves little for the others."""
+        lines, last = values.reshape(-1, values.shape[-1]), values.ndim - 1
+        by_line = np.einsum("ab,ab->a", lines, lines).astype(np.float64).reshape(values.shape[:-1])
+        self.totals[row] += by_line.sum()
+        for axis, each in self.slices.items():
+            if axis == last:
+                each[row, place[axis]] += np.einsum("ab,ab->b", lines, lines)
+            else:
+                each[row, place[axis]] += by_line.sum(tuple(other for other in range(last) if other != axis))
+
+
 class _Comparison:
     def __init__(self, allowance: Allowance, expected: Array, actual: Array) -> None:
         self._tensors = TensorComparison(expected, actual, skip_fills=True)
@@ -77,23 +98,46 @@ class _Comparison:
         self._size = math.prod(shape)
         self._axes = [axis for axis, size in enumerate(shape) if size > 1 and self._size >= _LEAST_SLICE * size]
 
-    def _allowed(self, block: BlockDifference) -> Array:
-        return np.asarray(self._relative * np.abs(block.expected) + self._absolute[block.place])
+    def _allowed(self, place: BlockSlice, expected: Array) -> Array:
+        allowed = np.abs(expected)
+        allowed *= self._relative
+        allowed += self._absolute[place]
+        return np.asarray(allowed)
 
     def excess(self) -> Excess:
-        sums = {axis: np.zeros((2, self._shape[axis])) for axis in self._axes}
-        totals, signal, has_outlier = np.zeros(2), 0.0, False
-        for block in self._tensors.blocks(_BLOCK):
-            if block.broken:
-                return Excess(math.inf, math.inf, 0.0, 0.0)
-            allowed = self._allowed(block)
-            has_outlier = has_outlier or bool((block.error > _ELEMENT_SLACK * allowed).any())
-            signal += power(block.expected)
-            for row, values in enumerate((block.error, allowed)):
-                totals[row] += power(values)
-                for axis, each in sums.items():
-                    folded = values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
-                    each[row, block.place[axis]] += np.einsum("acb,acb->c", folded, folded)
+        if blocks := self._tensors.plain_blocks():
+            sums = self._summed(blocks)
+            allowed = [sums.totals[1:], *(each[1] for each in sums.slices.values())]
+            means = [sums.signal / self._size, *(each * len(each) / self._size for each in allowed)]
+            if np.isfinite(sums.totals).all() and all(map(are_plain, means)):
+                return self._judged(sums)
+        return self._in_float64()
+
+    def _in_float64(self) -> Excess:
+        broken = False
+
+        def blocks() -> Iterator[tuple[BlockSlice, Array, Array]]:
+            nonlocal broken
+            for block in self._tensors.blocks(2 * BLOCK):
+                if broken := bool(block.broken):
+                    return
+                yield block.place, block.expected, block.error
+
+        sums = self._summed(blocks())
+        return Excess(math.inf, math.inf, 0.0, 0.0) if broken else self._judged(sums)
+
+    def _summed(self, blocks: Iterable[tuple[BlockSlice, Array, Array]]) -> "_Squares":
+        sums = _Squares({axis: np.zeros((2, self._shape[axis])) for axis in self._axes}, np.zeros(2))
+        for place, expected, error in blocks:
+            allowed = self._allowed(place, expected)
+            sums.has_outlier = sums.has_outlier or bool((error > _ELEMENT_SLACK * allowed).any())
+            sums.signal += power(expected)
+            for row, values in enumerate((error, allowed) if expected.size else ()):
+                sums.add(row, place, values)
+        return sums
+
+    def _judged(self, squares: "_Squares") -> Excess:
+        sums, totals, signal, has_outlier = squares.slices, squares.totals, squares.signal, squares.has_outlier
         overall = float(_ratio(totals[0], totals[1], self._size))
         found = [(overall, "")]
         for axis, (errors, allowed) in sums.items():
@@ -108,12 +152,13 @@ class _Comparison:
     def _worst_element(self, slices: dict[int, Array], pooled: float) -> tuple[float, str]:
         """An element's own allowance may be near zero by chance, so it also gets that of its smallest slice."""
         found = [(0.0, "")]
-        for block in self._tensors.blocks(_BLOCK):
+        for block in self._tensors.blocks(2 * BLOCK):
             typical = np.asarray(math.inf if slices else pooled)
             for axis, allowed in slices.items():
                 along = np.sqrt(allowed[block.place[axis]] * len(allowed) / self._size)
                 typical = np.minimum(typical, along.reshape(-1, *[1] * (len(self._shape) - 1 - axis)))
-            ratios = np.nan_to_num(block.error / (_ELEMENT_SLACK * (self._allowed(block) + typical)), posinf=math.inf)
+            ratios = block.error / (_ELEMENT_SLACK * (self._allowed(block.place, block.expected) + typical))
+            np.fmax(ratios, 0, out=ratios)  # No error where none is allowed gives NaN.
             index = np.unravel_index(ratios.argmax(), ratios.shape)
             place = [int(at + part.start) for at, part in zip(index, block.place, strict=True)]
             found.append((float(ratios[index]), f"the element at {place}"))

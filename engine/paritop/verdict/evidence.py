@@ -86,7 +86,7 @@ class TaskEvidence:
     """Why the source's own score says that the data is not what it expects."""
     source_is_competent: bool = False
     """That score says that it is."""
-    too_little: str = ""
+    too_few_samples: str = ""
     """Why equal answers prove nothing here, so that the task can fail the conversion but not pass it."""
     lowest_step_db: float = math.inf
     """For a decoder, how well the logits agree at the worst of all its steps, each side on its own cache."""
@@ -157,7 +157,7 @@ class OperatorEvidence:
     """Too few could be tested to prove it, and none of those is wrong."""
     before_head: Mapping[str, BeforeHead] = field(default_factory=dict)
     """By the source's output."""
-    broke: str = ""
+    aborted: str = ""
     """Why the tests ended early, if a worker crashed or hung."""
     only_on_host: bool = False
     """They were tested on the host. Nothing is known of this target but that its outputs are no worse."""

@@ -156,7 +156,9 @@ class OutputChecker:
         ):
             unproven = self._sensitivity.lacking(None if self._declared or limit.is_cost else self._context.precision)
         if broken := self._broken[on_stress]:
-            reason = f"{broken} values are NaN or infinite on one side only" + " on very large inputs" * on_stress
+            reason = f"{broken} values are NaN or infinite on one side only" + (
+                " on very large inputs" if on_stress else ""
+            )
             headline = "NaN" if metrics.nan_converted > metrics.nan_source else "inf"
             result = replace(self._say(Verdict.FAIL, headline, reason), reason=Reason.NOT_FINITE)
         elif unproven:

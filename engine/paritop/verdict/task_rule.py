@@ -20,7 +20,7 @@ def judge_task(task: TaskResult, rule: TaskTolerance) -> RuleOutcome:
         scores = task.converted_score >= least - _ROUNDING
         parts.append(
             f"its {task.score_name} is {show_share(task.converted_score)} against the source's "
-            f"{show_share(task.source_score)}" + f" (needs {show_share(least)})" * (not scores)
+            f"{show_share(task.source_score)}" + (f" (needs {show_share(least)})" if not scores else "")
         )
         if agrees and not scores:
             headline = f"{100 * (task.converted_score - task.source_score):.1f} pts"

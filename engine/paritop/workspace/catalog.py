@@ -1,36 +1,32 @@
 """The current state of every model file: being written, being read, ready, or broken."""
 
 import asyncio
-import time
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from blake3 import blake3
 
-from paritop.core.model import Model
+from paritop.core.model import Model, timeout_for
 from paritop.core.paths import FileStamp, copy_hashed, stamp
 from paritop.core.system import open_for_writing
 from paritop.errors import ModelError, ParitopError, RunnerLostError, UnapprovedError
 from paritop.formats.description import Format
 from paritop.formats.registry import near_miss_problem
 from paritop.runners.approvals import Approvals, loading_text, unapproved_model
-from paritop.runners.worker_pipe import require_installed
+from paritop.runners.installation import require_installed
 from paritop.runners.workers import HostWorkers
 from paritop.workspace.scan import ModelFiles, identify
 from paritop.workspace.snapshots import SnapshotStore, refuse_foreign
+from paritop.workspace.stillness import QUIET_SECONDS, Stillness
 
 _RETRY_SECONDS = (1, 3, 10)
 """After a full disk the last is repeated, and after a lost worker it is not."""
 _FIRST_PAUSE = 0.002
-_QUIET_SECONDS = 0.5
-"""Where the system cannot say whether a file is open, it is complete once it has not changed for this long.
-A file that vanishes also gets this long to come back, since converters delete before they write."""
 _ABANDONED_SECONDS = 10.0
 """A single pass gives up on a file that stays open and unchanged for this long."""
-_DESCRIBE_SECONDS = 120.0
 
 
 @dataclass
@@ -137,14 +133,14 @@ class ModelCatalog:
         while True:
             model, problem, retry = None, None, False
             try:
-                entry.stamps = {}
+                stillness, entry.stamps = Stillness(entry.stamps), {}
                 main = entry.found.files[0]
-                await self._await_complete(entry, main)
+                await self._await_complete(entry, entry.found.files, stillness)
                 if self._live and entry.stamps[main] is None and not main.is_symlink():
                     self._forget(entry)
                     return
                 entry.found = entry.as_now() or entry.found
-                model = await self._snapshot(entry)
+                model = await self._snapshot(entry, stillness)
             except ParitopError as error:
                 problem, retry = error, isinstance(error, RunnerLostError) and mishaps < len(_RETRY_SECONDS)
             except OSError as error:
@@ -167,15 +163,20 @@ class ModelCatalog:
             delay = _RETRY_SECONDS[min(mishaps, len(_RETRY_SECONDS) - 1)]
             entry.retry = asyncio.get_running_loop().call_later(delay, self.reread, entry, mishaps + 1)
 
-    async def _await_complete(self, entry: CatalogEntry, path: Path) -> None:
-        """Wait until nobody is writing the file, and record its stamp."""
-        entry.stamps[path], since = stamp(path), time.monotonic()
+    async def _await_complete(self, entry: CatalogEntry, paths: Sequence[Path], stillness: Stillness) -> None:
+        """Wait until nobody is writing these files, and record their stamps."""
+        for path in paths:
+            stillness.look(path)
+        for path in paths:
+            await self._await_file(entry, path, stillness)
+
+    async def _await_file(self, entry: CatalogEntry, path: Path, stillness: Stillness) -> None:
         pause = _FIRST_PAUSE
         while True:
             entry.touched.clear()
-            seen, quiet = entry.stamps[path], time.monotonic() - since
-            is_open = open_for_writing(path) if seen else None
-            if is_open is False or (is_open is None and quiet >= _QUIET_SECONDS):
+            entry.stamps[path], quiet = stillness.look(path)
+            is_open = open_for_writing(path) if entry.stamps[path] else None
+            if is_open is False or (is_open is None and quiet >= QUIET_SECONDS):
                 break
             if not self._live and quiet >= _ABANDONED_SECONDS:
                 raise ModelError(f"{entry.name} is still open for writing. Check it again once its converter has ended")
@@ -186,19 +187,16 @@ class ModelCatalog:
                 await asyncio.wait_for(entry.touched.wait(), pause)
             # The event for a close comes a moment before the file is let go, and a linked file sends none.
             pause = _FIRST_PAUSE if entry.touched.is_set() else min(2 * pause, max(0.05, quiet / 10), 1)
-            if (now := stamp(path)) != seen:
-                entry.stamps[path], since = now, time.monotonic()
 
-    async def _snapshot(self, entry: CatalogEntry) -> Model:
+    async def _snapshot(self, entry: CatalogEntry, stillness: Stillness) -> Model:
         found, kind = entry.found, entry.found.kind
         if kind.can_run_code:
             self._require_approval(entry)
         entry.folder = self._store.new_folder()
         copy = entry.folder / f"paritop-model{found.path.suffix.lower() if kind.suffixes else ''}"
         digest = ""
+        await self._await_complete(entry, [each for each in found.files if each not in entry.stamps], stillness)
         for original in found.files:
-            if original not in entry.stamps:
-                await self._await_complete(entry, original)
             place = (
                 copy.with_suffix(original.suffix.lower()) if kind.suffixes else copy / original.relative_to(found.path)
             )
@@ -208,18 +206,19 @@ class ModelCatalog:
         if entry.model and (entry.model.digest, entry.model.python) == (digest, found.python):
             return entry.model
         try:
-            info = await self._workers.describe(copy, kind, _DESCRIBE_SECONDS, found.python)
+            info = await self._workers.describe(copy, kind, 2 * timeout_for(_size(entry.folder)), found.python)
         except ModelError as problem:
             raise _unreadable(entry.name, kind, problem, copy) from None
-        for companion in map(PurePosixPath, info.companions):
+        companions = {companion: found.path.parent / companion for companion in map(PurePosixPath, info.companions)}
+        for companion in companions:
             if companion.is_absolute() or ".." in companion.parts or "\\" in str(companion) or ":" in str(companion):
                 raise ModelError(f"{entry.name} keeps weights outside its folder, in {companion}. Export it again")
-            original = found.path.parent / companion
-            await self._await_complete(entry, original)
+        await self._await_complete(entry, list(companions.values()), stillness)
+        for companion, original in companions.items():
             if entry.stamps[original] is None:
                 raise ModelError(f"{entry.name} keeps its weights in {companion}, which is missing. Put it beside it")
             digest = _chain(digest, await asyncio.to_thread(copy_hashed, original, entry.folder / companion))
-        size = sum(file.stat().st_size for file in entry.folder.rglob("*") if file.is_file())
+        size = _size(entry.folder)
         return Model(
             name=entry.name, format=kind.name, digest=digest, path=copy, info=info, size=size, python=found.python
         )
@@ -232,6 +231,10 @@ class ModelCatalog:
             require_installed(entry.found.kind.runs_on[0])
         if not self._approvals.allows(entry.approval):
             raise unapproved_model(entry.name)
+
+
+def _size(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
 def _chain(digest: str, part: str) -> str:

@@ -64,6 +64,9 @@ static void as_model(const uint8_t *data, size_t size) {
   }
   disguise(&file);
   free(file.bytes);
+  file.bytes = memcpy(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), data, size);
+  assert(inline_weights(&file));
+  munmap(file.bytes, file.size);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

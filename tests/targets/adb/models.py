@@ -110,6 +110,29 @@ def rewrite(path: Path, change) -> None:
     _save(path, model)
 
 
+def move_weights_behind(path: Path) -> None:
+    """As ai-edge-quantizer stores them: after the FlatBuffer, which holds only their offsets."""
+    model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    start, behind = 4096, b""
+    for buffer in (each for each in model.buffers if each.data is not None):
+        buffer.offset, buffer.size = start + len(behind), len(buffer.data)
+        behind += bytes(buffer.data) + bytes(-len(buffer.data) % 16)
+        buffer.data = None
+    _save(path, model)
+    assert path.stat().st_size < start
+    path.write_bytes(path.read_bytes().ljust(start, b"\0") + behind)
+
+
+def scaler(path: Path, behind: bool = False, offset: float = 3) -> Model:
+    """y = tanh(x * (1, 2, 3, 4) + offset)."""
+    constants = {"w": np.float32([1, 2, 3, 4]), "b": np.full(4, offset, np.float32)}
+    operators = [("MUL", "xw", "m"), ("ADD", "mb", "a"), ("TANH", "a", "y")]
+    tflite_model(path, dict.fromkeys("xmay", ("float32", (1, 4))) | constants, operators, "x", "y")
+    if behind:
+        move_weights_behind(path)
+    return as_model(path, "x", ["out0"])
+
+
 def _signature(key, inputs, outputs):
     def entries(indices):
         for number, tensor_index in enumerate(reversed(indices)):

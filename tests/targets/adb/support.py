@@ -51,7 +51,7 @@ async def monitoring(wanted=None):
         assert task.cancelled(), task
 
 
-async def run_on(target, model, inputs, stage=lambda word: None, timeout=60, signature=0):
+async def run_on(target, model, inputs, stage=lambda *progress: None, timeout=60, signature=0):
     async with target.open(model, timeout, stage) as session:
         return await session.run(model.info.signatures[signature], inputs)
 
@@ -59,7 +59,7 @@ async def run_on(target, model, inputs, stage=lambda word: None, timeout=60, sig
 async def official(name, abi):
     """The path of an official Android library."""
     try:
-        bundle, _ = await RuntimeCache().library(name, PLATFORMS[abi], lambda stage: None)
+        bundle, _ = await RuntimeCache().library(name, PLATFORMS[abi], lambda *progress: None)
     except UnavailableError as error:
         cannot_run(error.message)
     return next(iter(bundle.files.values()))

@@ -15,7 +15,7 @@ from paritop.config.load import load
 from paritop.core.model import Precision
 from paritop.errors import ModelError, UnavailableError
 from paritop.targets.adb.options import Accelerator, DeviceOptions
-from targets.adb.lab.android import attach_phone, userland
+from targets.adb.lab.android import CPU, DEDICATED, GPU, attach_phone, install_nnapi, userland
 from targets.adb.models import adder, subtractor, tflite_model, two_signatures
 from targets.adb.support import columns, monitoring, official, run_on
 from tiny import Listener, unary
@@ -79,7 +79,7 @@ async def test_accelerators_that_the_phone_lacks_are_skipped(phone, phone_target
     found = columns(phone_target, tmp_path, '[devices]\naccelerators = ["gpu-fp16", "nnapi"]', ["gpu", "nnapi"])
     assert list(found) == ["", "gpu", "gpu-fp16", "nnapi"]
     model, inputs = subtractor(tmp_path / "m.tflite"), {"a": A, "b": B}
-    with pytest.raises(UnavailableError, match="NNAPI took none"):
+    with pytest.raises(UnavailableError, match="NNAPI does not load"):
         await run_on(found["nnapi"], model, inputs)
     with pytest.raises(UnavailableError, match=r"GPU delegate does not load .*libGLESv3"):
         await run_on(found["gpu"], model, inputs)
@@ -103,6 +103,27 @@ async def test_nnapi_is_skipped_where_it_could_use_the_cpu_unnoticed(lab, androi
         nnapi = columns(monitor.targets[phone.serial], tmp_path, accelerators=["nnapi"])["nnapi"]
         with pytest.raises(UnavailableError, match="before Android 10"):
             await run_on(nnapi, subtractor(tmp_path / "m.tflite"), {})
+
+
+@pytest.mark.parametrize(
+    ("devices", "outcome"),
+    [
+        ([("vendor-cpu", CPU, True)], "NNAPI has only the CPU"),
+        ([("gpu", GPU, True), ("npu", DEDICATED, True)], "NNAPI on npu took 2 of 2 nodes"),
+        ([("gpu", GPU, True), ("npu", DEDICATED, False)], "NNAPI on gpu took 2 of 2 nodes"),
+        ([("gpu", GPU, False), ("vendor-cpu", CPU, True)], "NNAPI on gpu took none"),
+    ],
+)
+@pytest.mark.skipif(userland("x86_64"), reason="that libc does not know its version, so TFLite turns NNAPI off")
+async def test_nnapi_names_the_device_that_ran_and_never_takes_a_cpu(phone, phone_target, tmp_path, devices, outcome):
+    install_nnapi(phone.root / "system", *devices)
+    nnapi = columns(phone_target, tmp_path, accelerators=["nnapi"])["nnapi"]
+    tensors = dict.fromkeys("abcd", ("float32", (1, 3)))
+    model = tflite_model(tmp_path / "m.tflite", tensors, [("TANH", "a", "c"), ("TANH", "b", "d")], "ab", "cd")
+    try:
+        assert (await run_noting(nnapi, model, {"a": A, "b": B}))[1] == [outcome]
+    except UnavailableError as refusal:
+        assert refusal.message.startswith(outcome) and "of 2" not in outcome
 
 
 async def test_an_external_delegate_computes_and_gets_its_options(phone, phone_target, tmp_path, skip_delegate):

@@ -12,7 +12,7 @@ import pytest
 from paritop.core import wire
 from paritop.core.wire import Message, MessageKind
 from paritop.targets.adb.cache.build import SOURCES
-from targets.adb.models import two_signatures
+from targets.adb.models import scaler, two_signatures
 from targets.adb.support import cannot_run
 
 OPTIONS = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=64"}
@@ -26,7 +26,7 @@ def write_examples(folder):
         Message(MessageKind.LOAD),
     ]
     (folder / "stream").write_bytes(b"".join(part for request in requests * 2 for part in wire.encode(request)))
-    return [folder / "stream", two_signatures(folder / "model.tflite").path]
+    return [folder / "stream", two_signatures(folder / "model.tflite").path, scaler(folder / "b", True).path]
 
 
 def build(output, *flags):
@@ -42,7 +42,7 @@ def build(output, *flags):
 
 def test_damaged_requests_and_models_do_no_harm(tmp_path):
     fuzzer = build(tmp_path / "fuzz", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-    command = [fuzzer, "1", "5000", *write_examples(tmp_path)]
+    command = [fuzzer, "1", "7500", *write_examples(tmp_path)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | OPTIONS, timeout=100)
     assert done.returncode == 0, done.stderr[-3000:]
     assert all(int(reached) > 500 for reached in done.stdout.split())

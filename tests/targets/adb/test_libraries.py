@@ -54,6 +54,8 @@ def mirror(tmp_path, monkeypatch):
         members = {f"jni/{abi}/{name}": f"{role} {abi}".ljust(50_000) for abi in ("x86", "arm64-v8a", "x86_64")}
         file = server.files[role] = archive(tmp_path / f"maven/org/acme/{role}/1.0/{role}-1.0.aar", members)
         monkeypatch.setitem(maven.PINNED, role, maven.MavenArtifact(f"org.acme:{role}:1.0", archives.digest_of(file)))
+    monkeypatch.setattr("paritop.targets.adb.prepare.NEWEST", {})
+    monkeypatch.setattr("paritop.targets.adb.prepare.FOR_LARGE_PAGES", {})
     monkeypatch.setenv(maven.MIRROR, f"http://user:secret@127.0.0.1:{server.server_port}/")
     monkeypatch.setenv("GRADLE_USER_HOME", str(tmp_path / "gradle"))
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -90,7 +92,7 @@ async def test_prepare_downloads_once_with_progress_and_then_works_offline(mirro
 async def test_a_download_that_fails_says_why_and_leaves_nothing(mirror, private_world, capfd):
     async def refusal():
         with pytest.raises(UnavailableError) as caught:
-            await RuntimeCache().library("litert", ARM64, lambda stage: None)
+            await RuntimeCache().library("litert", ARM64, lambda *progress: None)
         assert "secret" not in caught.value.message + caught.value.detail
         assert not [path for path in private_world.rglob("*") if path.is_file()]
         return caught.value.message
@@ -203,7 +205,7 @@ async def test_16_kb_pages_are_checked_against_the_librarys_own_alignment(lab, a
     (tmp_path / "empty.c").touch()
     async with monitoring() as monitor:
         target = monitor.targets[phone.serial]
-        with pytest.raises(UnavailableError, match=r"built for 4 KB pages, and this device has 16 KB.*litert:1\.4\.0"):
+        with pytest.raises(UnavailableError, match=r"litert:1\.4\.0 is published in Google's.*PARITOP_GOOGLE_MAVEN"):
             await run_on(target, model, INPUTS)
         assert "16 KB pages" in target.status.problem and not phone.files()
         for size, why in ((4096, "built for 4 KB pages"), (16384, "lacks TfLiteVersion")):

@@ -97,7 +97,7 @@ def test_a_hung_runner_ends_when_paritop_is_killed(device, tmp_path):
             monitor = DeviceMonitor(None, listed.set)
             following = asyncio.create_task(monitor.run())
             await listed.wait()
-            async with next(iter(monitor.targets.values())).open(model, 600, lambda stage: None) as session:
+            async with next(iter(monitor.targets.values())).open(model, 600, lambda *progress: None) as session:
                 await session.run(model.info.signatures[0], briefly)
                 print(*{"onnx", "onnxruntime", "ai_edge_litert", "tensorflow"} & set(sys.modules), "up", flush=True)
                 await session.run(model.info.signatures[0], for_ever)

@@ -17,7 +17,7 @@ from targets.adb.support import cannot_run
 
 
 async def runner_command(platform, runtime):
-    runner, *_ = await prepare(platform.abi, lambda stage: None)
+    runner, *_ = await prepare(platform.abi, lambda *progress: None)
     library = locate(RUNTIMES[runtime], platform)
     return [runner, runtime, library.path, library.version]
 

@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from paritop.errors import UnavailableError, UsageError
-from paritop.targets.adb.background import run_on_host
 from paritop.targets.adb.cache import build, wheels
 from paritop.targets.adb.cache.runtime_cache import RuntimeCache
+from paritop.targets.adb.host_programs import run_on_host
 from paritop.targets.adb.platforms import PLATFORMS
 from paritop.targets.adb.prepare import prepare
 from targets.adb.lab.lab import wait_for_exit, wait_until
@@ -28,7 +28,7 @@ async def test_an_abi_that_cannot_be_prepared_lists_those_that_can():
 @pytest.mark.skipif(HOST is None, reason="no device has this host's platform")
 async def test_the_hosts_platform_needs_no_network_and_one_build(shared_builds, monkeypatch, capfd):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
-    first, stages = await prepare(HOST.abi, lambda stage: None), []
+    first, stages = await prepare(HOST.abi, lambda *progress: None), []
     assert await prepare(HOST.abi, stages.append) == first
     assert stages == []
     assert [path.read_bytes()[:4] for path in first] == [b"\x7fELF"] * 3

@@ -6,7 +6,6 @@ To add a command, add it to `COMMANDS` and write `async def run(args) -> int` in
 import argparse
 import difflib
 import os
-import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -56,7 +55,12 @@ def _running(parser: CommandParser) -> None:
     add("--samples", type=int, metavar="N", help="inputs to try on each pair (default: 8, or all the data)")
     add("--seed", type=int, metavar="N", help="the same seed gives the same inputs (default: 0)")
     add("--allow-commands", action="store_true", help="load .pt2 files and run paritop.toml's commands without asking")
-    add("--timeout", type=float, metavar="SECONDS", help="limit for each load and inference (default: 60)")
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="limit for each load and inference (default: 60, and more for a large model)",
+    )
 
 
 def _data(parser: CommandParser) -> None:
@@ -119,6 +123,12 @@ def _devices(parser: CommandParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, alone on stdout")
 
 
+def _doctor(parser: CommandParser) -> None:
+    parser.epilog = "exit status: 0 nothing is wrong, 3 there is a problem"
+    parser.add_argument("--json", action="store_true", help="print JSON, alone on stdout")
+    parser.add_argument("--no-devices", action="store_true", help="never touch adb")
+
+
 def _approve(parser: CommandParser) -> None:
     _folder(parser)
     parser.add_argument("--yes", action="store_true", help="approve without asking, for scripts")
@@ -163,6 +173,7 @@ COMMANDS = {
     "watch": CommandSpec("check again on every save, and print JSON lines", _watch),
     "advise": CommandSpec("say which operators of a quantized model to keep in float", _advise),
     "devices": CommandSpec("list adb devices, what each can run and what stands in the way", _devices),
+    "doctor": CommandSpec("check the installation, and say how to mend what is wrong", _doctor),
     "init": CommandSpec("write a commented paritop.toml for the models in a folder", _folder),
     "approve": CommandSpec("review and allow a folder's .pt2 files and paritop.toml's commands", _approve),
     "record": CommandSpec("save a model's inputs and outputs, to compare later runs with", _record),
@@ -213,7 +224,9 @@ def _mistake(word: str, extra: Sequence[str]) -> str:
     if any(argument.startswith("-") for argument in extra):
         return f"unrecognized arguments: {' '.join(extra)}"
     if os.path.isfile(word):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-        folder = shlex.quote(str(Path(word).parent))
+        from paritop.frontend import quote_word
+
+        folder = quote_word(str(Path(word).parent))
         return f"{word} is a file: run `paritop {folder}` to watch its folder, or `paritop check SOURCE CONVERTED`"
     if not os.path.lexists(word) and (close := difflib.get_close_matches(word, COMMANDS, n=1, cutoff=0.7)):
         return f"{word} is no command or folder: did you mean `paritop {close[0]}`?"

@@ -3,6 +3,7 @@
 import errno
 import gc
 import io
+import os
 import sys
 import traceback
 from argparse import Namespace
@@ -10,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
+from paritop.frontend import system
 from paritop_tui.cli import status
 from paritop_tui.cli.arguments import parse
 from paritop_tui.cli.fast_import import fast_imports
@@ -22,8 +24,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.stdout is None:
         print("paritop: its standard output is closed. Send it to a file, or to the null device", file=sys.stderr)
         return status.USAGE
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    # Windows would encode a pipe or a file in its ANSI code page, which has no ✓ and few of the world's names.
+    is_ansi = system.NAME == system.WINDOWS and "PYTHONIOENCODING" not in os.environ
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8" if is_ansi else None, errors="backslashreplace")
     try:
         try:
             return _run(sys.argv[1:] if argv is None else argv)
@@ -33,19 +38,35 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return status.INTERRUPTED
     except BrokenPipeError:
-        from paritop_tui.cli.shutdown import discard_output
-
-        discard_output()
-        return status.CLOSED_PIPE
+        return _reader_has_left()
     except SystemExit:
         raise
     except BaseException as problem:  # Python would exit with 1, which scripts read as a failed check
-        if isinstance(problem, OSError) and problem.errno in _CANNOT_WRITE and problem.filename is None:
-            return _output_is_lost(problem)
+        if isinstance(problem, OSError) and problem.filename is None:
+            if problem.errno in _CANNOT_WRITE:
+                return _output_is_lost(problem)
+            if problem.errno == errno.EINVAL and system.NAME == system.WINDOWS and not _can_write():
+                return _reader_has_left()
         with suppress(OSError):
             print(printable(traceback.format_exc(), lines=True), end="", file=sys.stderr)
             print("paritop: stopped by the unexpected error above, which is no verdict on any model", file=sys.stderr)
         return status.INTERNAL
+
+
+def _can_write() -> bool:
+    """Windows calls a closed pipe an invalid argument, as it does much else."""
+    try:
+        os.write(sys.stdout.fileno(), b"\n")
+    except OSError:
+        return False
+    return True
+
+
+def _reader_has_left() -> int:
+    from paritop_tui.cli.shutdown import discard_output
+
+    discard_output()
+    return status.CLOSED_PIPE
 
 
 def _output_is_lost(problem: OSError) -> int:
@@ -75,8 +96,9 @@ def _run(argv: Sequence[str]) -> int:
 
 
 async def _command(name: str, args: Namespace) -> int:
-    from paritop.frontend import head_start
+    from paritop.frontend import head_start, reuse_freed
 
+    reuse_freed()
     async with head_start(filter(None, map(vars(args).get, ("path", "source", "converted")))):
         with fast_imports():
             command = import_module(f"paritop_tui.cli.commands.{name}")

@@ -11,6 +11,7 @@ from paritop.events import (
     Finished,
     Idle,
     Inspected,
+    Inspecting,
     Pending,
     Planned,
     Reading,
@@ -26,6 +27,14 @@ def to_json(event: Event) -> dict[str, Any] | None:
             return {"event": "unchanged" if unchanged else "result", **result.to_json(), "inspecting": inspecting}
         case Inspected(result):
             return {"event": "layers", **result.to_json(), "inspecting": False}
+        case Inspecting(cell, step, percent):
+            return {
+                "event": "inspecting",
+                **cell.pair._asdict(),
+                "target": cell.target,
+                "step": step,
+                "percent": percent,
+            }
         case Idle():
             return {"event": "idle"}
         case Pending(cell, stage, done, total, partial, device):

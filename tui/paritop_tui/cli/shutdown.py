@@ -5,15 +5,15 @@ import logging
 import os
 import signal
 import stat
-import sys
 import threading
 from collections.abc import Coroutine
 from typing import Any
 
+from paritop.frontend import system
 from paritop_tui.cli import status
 
 GRACE_SECONDS = 10
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 def run_until_stopped(command: Coroutine[Any, Any, int]) -> int:
@@ -60,7 +60,7 @@ async def _supervise(command: Coroutine[Any, Any, int]) -> int:
     for number in _SIGNALS:
         if signal.getsignal(number) is signal.SIG_IGN:  # as under nohup
             continue
-        if sys.platform == "win32":
+        if system.NAME == system.WINDOWS:
             signal.signal(number, on_signal)
         else:
             loop.add_signal_handler(number, on_signal, number)
@@ -76,7 +76,7 @@ async def _supervise(command: Coroutine[Any, Any, int]) -> int:
 
 
 def _stdout_is_a_pipe() -> bool:
-    if sys.platform != "linux":
+    if system.NAME != system.LINUX:
         return False
     import fcntl
 

@@ -21,6 +21,7 @@ GROUPS = {
         KeyAction("t", "Targets", "Switch targets and devices on or off, and add accelerators", targets.choose),
         KeyAction("c", "Convert", "Run the selected model's converter", checks.convert, "folder"),
         KeyAction("a", "Approve", "Review and approve .pt2 files and commands", checks.approve),
+        KeyAction("X", "Cancel", "Stop every check that is under way", checks.cancel),
         KeyAction("p", "Pause", "Pause or resume checking on every save", checks.pause),
     ),
     "Find": (

@@ -42,20 +42,29 @@ def describe_advice(advice: Advice) -> Iterator[RenderableType]:
 def _curve(advice: Advice, chosen: AdvicePoint) -> Table:
     has_task, has_score = (advice.curve[0].agreement is not None), (advice.curve[0].score is not None)
     table = Table(box=None, header_style="muted", pad_edge=False)
-    for title in ("", "in float", "size", "SNR", "", *["agreement"] * has_task, *["score"] * has_score, ""):
+    for title in (
+        "",
+        "in float",
+        "size",
+        "SNR",
+        "",
+        *(["agreement"] if has_task else []),
+        *(["score"] if has_score else []),
+        "",
+    ):
         table.add_column(title, justify="right" if title else "left", no_wrap=True)
     finite = [point.snr_db for point in advice.curve if math.isfinite(point.snr_db)] or [0.0]
     low, high = min(finite) - 1, max(finite)
     for point in advice.curve:
         verdict = "" if point.passes is None else "pass" if point.passes else "fail"
         table.add_row(
-            Text("▸" * (point is chosen), "accent"),
+            Text("▸" if point is chosen else "", "accent"),
             str(point.kept),
             decimal(point.size_bytes),
             decibels(point.snr_db),
             bar((point.snr_db - low) / (high - low), _BAR, "accent"),
-            *[share(point.agreement)] * has_task,
-            *[share(point.score)] * has_score,
+            *([share(point.agreement)] if has_task else []),
+            *([share(point.score)] if has_score else []),
             Text(verdict, verdict),
             style="bold" if point is chosen else "",
         )

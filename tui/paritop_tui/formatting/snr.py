@@ -30,4 +30,4 @@ def _by_sample(output: OutputResult) -> list[float]:
 
 def snr_text(result: Result, figure: Callable[[Result], float | None] = lowest_db) -> str:
     snr = figure(result)
-    return "" if snr is None else decibels(snr) + " dB" * math.isfinite(snr)
+    return "" if snr is None else decibels(snr) + (" dB" if math.isfinite(snr) else "")

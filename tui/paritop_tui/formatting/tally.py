@@ -25,7 +25,7 @@ def verdict_word(result: Result) -> str:
 
 def untested(result: Result) -> list[str]:
     """Why a pass is starred."""
-    return [*[_OPERATORS] * result.outputs_only, *result.untested] if result.passed else []
+    return [*([_OPERATORS] if result.outputs_only else []), *result.untested] if result.passed else []
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,18 +11,18 @@ _MAX_ANSWER = 60
 
 
 def what_was_fed(result: Result) -> str:
-    probes = f", and {count(result.probes, 'probe')}" * (result.probes > 0)
+    probes = f", and {count(result.probes, 'probe')}" if result.probes > 0 else ""
     if data := result.data:
         used = f"{result.samples} of {data.available}" if result.samples < data.available else str(result.samples)
         return printable(f"{used} {data.kind} from {data.name}: {data.preprocessing}{probes}")
     values = list(dict.fromkeys(each.values for each in result.inputs))
-    listed = "; ".join(values[:_LISTED]) + "; …" * (len(values) > _LISTED)
+    listed = "; ".join(values[:_LISTED]) + ("; …" if len(values) > _LISTED else "")
     return printable(f"{count(result.samples, 'sample')} ({listed}){probes}") if result.samples else ""
 
 
 def task_rows(result: Result) -> Iterator[tuple[str, str]]:
     if (data := result.data) and data.unreadable_count:
-        more = f"; and {data.unreadable_count - _LISTED} more" * (data.unreadable_count > _LISTED)
+        more = f"; and {data.unreadable_count - _LISTED} more" if data.unreadable_count > _LISTED else ""
         yield "left out", printable("; ".join(data.unreadable[:_LISTED]) + more)
     if not (task := result.task):
         return
@@ -39,11 +39,6 @@ def task_line(task: TaskResult) -> str:
     if task.source_score is None:
         return task.summary
     return f"{task.summary}; {task.score_name} {share(task.converted_score)}, the source's {share(task.source_score)}"
-
-
-def task_figure(result: Result) -> str:
-    """For a column."""
-    return f"{share(result.task.agreement)} same" if result.task and result.task.agreement is not None else ""
 
 
 def worst_first(task: TaskResult) -> list[ChangedSample]:

@@ -67,7 +67,7 @@ def _wrapped(lines: Iterable[str]) -> Iterator[str]:
 
 def _code(text: str) -> str:
     text = printable(text)
-    fence, space = _fence(text, 1), " " * (text != text.strip("` "))
+    fence, space = _fence(text, 1), " " if text != text.strip("` ") else ""
     return text and f"{fence}{space}{text}{space}{fence}"
 
 

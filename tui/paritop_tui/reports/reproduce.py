@@ -2,16 +2,15 @@
 
 import glob
 import os
-import shlex
 
 from paritop import Engine, Result
+from paritop.frontend import quote_word
 from paritop.results import HOST
 from paritop.settings import ACCELERATORS
-from paritop_tui.formatting.text import printable
 
 
 def command(engine: Engine, result: Result) -> str:
-    """For a POSIX shell, from any folder. It never consents to a folder's commands on its reader's behalf."""
+    """For the user's shell, from any folder. It never consents to a folder's commands on its reader's behalf."""
     target = result.cell.target
     options = [("--only", glob.escape(result.converted).replace("\\", "?")), ("--target", target)]
     if target != HOST and result.first_divergence:  # the fault may have been found in the host's layers
@@ -28,13 +27,7 @@ def command(engine: Engine, result: Result) -> str:
     options += [("--preprocessing", preset) for preset in filter(None, [engine.settings.preprocessing])]
     options += [("--layer", layer.source) for layer in result.layers if layer.pinned]
     # Apart from its flag, a value that starts with a dash would be taken for another flag.
-    flags = (f"{flag}{'=' if value.startswith('-') else ' '}{_quote(value)}" for flag, value in options)
-    return " ".join(["paritop check", _quote(str(engine.folder)), *flags, *["--no-devices"] * (result.device == HOST)])
-
-
-def _quote(word: str) -> str:
-    """Control characters are written as escapes, since a terminal would act on them when the line is pasted."""
-    if printable(word) == word:
-        return shlex.quote(word)
-    escaped = (chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\{byte:03o}" for byte in os.fsencode(word))
-    return f"$'{''.join(escaped)}'"
+    flags = (f"{flag}{'=' if value.startswith('-') else ' '}{quote_word(value)}" for flag, value in options)
+    return " ".join(
+        ["paritop check", quote_word(str(engine.folder)), *flags, *(["--no-devices"] if result.device == HOST else [])]
+    )

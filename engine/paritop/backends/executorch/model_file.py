@@ -14,6 +14,7 @@ from executorch.exir._serialize._program import deserialize_pte_binary
 from executorch.exir.tensor import get_scalar_type
 from executorch.runtime import Runtime
 
+from paritop.backends.shared.ascii_paths import ascii_path
 from paritop.core.tensors import Array
 from paritop.errors import UnavailableError
 
@@ -72,8 +73,10 @@ class LoadedMethod:
                 f"ExecuTorch has no kernel for {min(missing)} here. "
                 "Export it without that custom operator, or run it with your own executor_runner as a [[runner]]"
             )
-        self._program = runtime.load_program(data, data_path=weights if weights.is_file() else None)
-        self._method = self._program.load_method(plan.name)
+        with ascii_path(weights) as name:
+            program = Path(name).with_name(data.name) if isinstance(data, Path) else data
+            self._program = runtime.load_program(program, data_path=name if Path(name).is_file() else None)
+            self._method = self._program.load_method(plan.name)
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         """With one array for each input that is a tensor, and likewise the outputs."""

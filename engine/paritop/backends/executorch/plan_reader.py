@@ -119,7 +119,7 @@ class PlanReader:
         value = self._plan.values[index].val
         if isinstance(value, schema.TensorList | schema.OptionalTensorList):
             return [each for each in value.items if each in self._tensors]
-        return [index] * (index in self._tensors)
+        return [index] if index in self._tensors else []
 
     def _plain(self, index: int) -> Any:
         value = self._plan.values[index].val if index >= 0 else schema.Null()

@@ -3,11 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from ai_edge_litert import schema_py_generated as schema
-
 from paritop.backends.litert.model_file import tables
 from paritop.backends.litert.model_info import grid_of
 from paritop.backends.litert.numerics import numerics
+from paritop.backends.litert.schema import schema
 from paritop.backends.litert.subgraph import TfliteSubgraph, listed
 from paritop.backends.litert.weights import kernel_of
 from paritop.backends.shared.graph_walk import trimmed

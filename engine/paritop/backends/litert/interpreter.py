@@ -9,12 +9,14 @@ import numpy as np
 
 from paritop.backends.litert import delegates
 from paritop.backends.litert.model_file import TYPES, TfliteFile, numbers
+from paritop.backends.shared.ascii_paths import ascii_path
 from paritop.backends.shared.tensors import portable, require_known
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.system import cpu_count
 from paritop.core.tensors import Array, Tensors
 from paritop.errors import UnavailableError
 
+_HALVES = "An all-float16 file needs ai-edge-litert 2.4.1 or later, which still lacks some of its operators"
 _BUNDLED_CUSTOM_OPS = {"AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess"}
 
 
@@ -73,13 +75,14 @@ class LoadedTfliteModel:
     def _build(self, delegates: list[Any]) -> Any:
         chosen, resolvers = self._chosen, self._api.resolvers
         resolver = resolvers.AUTO if chosen.xnnpack else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        return self._api.interpreter(
-            model_path=None if self._content else str(self._file.path),
-            model_content=self._content,
-            num_threads=chosen.threads or min(cpu_count(), 4),
-            experimental_op_resolver_type=resolvers.BUILTIN_REF if chosen.reference_kernels else resolver,
-            experimental_delegates=delegates,
-        )
+        with ascii_path(self._file.path) as path:
+            return self._api.interpreter(
+                model_path=None if self._content else path,
+                model_content=self._content,
+                num_threads=chosen.threads or min(cpu_count(), 4),
+                experimental_op_resolver_type=resolvers.BUILTIN_REF if chosen.reference_kernels else resolver,
+                experimental_delegates=delegates,
+            )
 
     def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]:
         entry = self._file.entries[signature]
@@ -135,7 +138,7 @@ class LoadedTfliteModel:
                 ) from None
             if "failed to prepare" in str(problem) and self._takes_halves():
                 if chosen.xnnpack and not chosen.reference_kernels:
-                    raise ValueError(f"{problem} An all-float16 file may need a newer ai-edge-litert") from None
+                    raise ValueError(f"{problem} {_HALVES}") from None
                 raise UnavailableError("only XNNPACK can run this all-float16 file. Turn it on for it") from None
             raise
 

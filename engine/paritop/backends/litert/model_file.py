@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
+from paritop.backends.litert.schema import schema
 from paritop.backends.shared.tensors import unique
 from paritop.core.tensors import Array
 

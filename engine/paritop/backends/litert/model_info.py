@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from paritop.backends.litert.model_file import (
     TYPES,
@@ -20,6 +19,7 @@ from paritop.backends.litert.model_file import (
     tables,
     text,
 )
+from paritop.backends.litert.schema import schema
 from paritop.backends.shared import fingerprints
 from paritop.backends.shared.hint_nodes import SMALL_CONSTANT, HintNode, HintRole
 from paritop.backends.shared.interface_hints import HintGraph
@@ -132,7 +132,7 @@ class _Subgraph:
         operands = [self.tensors[index] for index in numbers(operator, "Inputs") if index >= 0]
         small = (values for values in map(self._values, operands) if values.size <= SMALL_CONSTANT)
         return replace(
-            self._reduce(operator),
+            self._to_hint_node(operator),
             operator=(kind := self._ops[operator.OpcodeIndex()]),
             name=kind,
             constants=[each for values in small for each in values.tolist()],
@@ -140,7 +140,7 @@ class _Subgraph:
             input_names=[text(tensor.Name()) for tensor in operands] if kind == "IF" else (),
         )
 
-    def _reduce(self, operator: Any) -> HintNode:
+    def _to_hint_node(self, operator: Any) -> HintNode:
         op, inputs, outputs = (
             self._ops[operator.OpcodeIndex()],
             numbers(operator, "Inputs"),
@@ -181,7 +181,5 @@ class _Subgraph:
 
     def _small(self, tensor: Any) -> float:
         """The mean of a float constant that has at most one value for each colour, else 0."""
-        buffer, dtype = self._model.Buffers(tensor.Buffer()), TYPES[tensor.Type()]
-        if dtype not in ("float32", "float16") or not 0 < buffer.DataLength() <= 16:
-            return 0.0
-        return float(buffer.DataAsNumpy().view(dtype).mean())
+        values = self._values(tensor)
+        return float(values.mean()) if values.dtype.kind == "f" and 0 < values.nbytes <= 16 else 0.0

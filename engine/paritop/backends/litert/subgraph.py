@@ -6,9 +6,9 @@ from typing import Any
 
 import flatbuffers  # type: ignore[import-untyped]
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from paritop.backends.litert.model_file import TYPES, TfliteFile, reading, tables, text
+from paritop.backends.litert.schema import schema
 from paritop.backends.shared.graph_walk import UniqueTensorNames, ordered
 from paritop.backends.shared.inspector import stored_as
 from paritop.backends.shared.kernel_layout import dequantized

@@ -22,7 +22,7 @@ class LoadedNcnnModel:
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
         require_known(options.expose, [name for layer in read_layers(path) for name in layer.tops])
         self._network = BatchedNetwork(path, options)
-        self.notes = [_HALVES] * (options.fp16_storage or options.fp16_arithmetic)
+        self.notes = [_HALVES] if options.fp16_storage or options.fp16_arithmetic else []
 
     def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]:
         return list(self._network.extract(inputs, output_names).values())

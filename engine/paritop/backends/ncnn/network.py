@@ -7,6 +7,7 @@ from typing import Any
 import ncnn
 import numpy as np
 
+from paritop.backends.shared.ascii_paths import ascii_path
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.system import cpu_count
 from paritop.core.tensors import Array, Tensors
@@ -24,8 +25,9 @@ class BatchedNetwork:
             raise ValueError(
                 "it has a layer that this ncnn lacks. Convert it with layers that ncnn has, or upgrade ncnn"
             )
-        if (weights := path.with_suffix(".bin")).is_file() and self._net.load_model(str(weights)):
-            raise ValueError("its .bin file is cut short, or another model's")
+        with ascii_path(path.with_suffix(".bin")) as weights:
+            if Path(weights).is_file() and self._net.load_model(weights):
+                raise ValueError("its .bin file is cut short, or another model's")
 
     def extract(self, given: Tensors, names: Sequence[str]) -> Tensors:
         """These blobs, with those in `given` set. The first axis of each array is the batch."""

@@ -7,6 +7,7 @@ import numpy as np
 from paritop.backends.onnxruntime.model_file import CODES, OnnxFile, make_constant, make_node, make_value
 from paritop.backends.onnxruntime.quantization import TensorQuantization
 from paritop.core.onnx_schema import schema
+from paritop.core.tensors import Tensors
 
 
 class GraphCut:
@@ -15,6 +16,12 @@ class GraphCut:
         self._own: dict[str, str] = {}
         self.writers = dict(file.writers)
         self.inputs = dict(file.inputs)
+
+    def resume_from(self, values: Tensors) -> None:
+        """Make inputs of these tensors, as they are stored."""
+        for name, array in values.items():
+            del self.writers[name]
+            self.inputs[name] = make_value(name, array.dtype.name)
 
     def own(self, name: str) -> str:
         """Where the value that the graph itself gives a tensor now is."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 
 from paritop.backends.onnxruntime import graph as onnx_graph
 from paritop.backends.onnxruntime import quantization, weights
+from paritop.backends.onnxruntime.checkpoints import Checkpoints
 from paritop.backends.onnxruntime.graph_cut import GraphCut
-from paritop.backends.onnxruntime.model_file import CODES, OnnxFile, make_node, make_value
+from paritop.backends.onnxruntime.model_file import CODES, OnnxFile, make_node, make_value, single_node_session
 from paritop.backends.onnxruntime.numerics import OnnxNumerics
 from paritop.backends.shared import kernel_layout
 from paritop.backends.shared.inspector import BaseInspector, stored_as
@@ -19,7 +20,7 @@ from paritop.backends.shared.tensors import require_known
 from paritop.core.graph import Graph, Op
 from paritop.core.onnx_schema import schema
 from paritop.core.tensors import Array, Tensors
-from paritop.core.wire import ELEMENT_TYPES
+from paritop.core.wire import ELEMENT_TYPES, LARGE_BYTES
 
 _DTYPES = {f"tensor({name})": name for name in CODES} | {"tensor(float)": "float32", "tensor(double)": "float64"}
 _FLOAT_PRODUCTS = ("Conv", "ConvTranspose", "FusedConv", "FusedGemm", "Gemm", "MatMul")
@@ -37,6 +38,7 @@ class OnnxInspector(BaseInspector):
             name: ELEMENT_TYPES.get(value.type.tensor_type.elem_type, "") for name, value in self.file.inputs.items()
         }
         self._last: dict[tuple[frozenset[str], ...], _Computation] = {}
+        self._checkpoints, self._is_advancing = Checkpoints(self.file), False
         super().__init__(self.file.inputs.keys() | self.file.writers.keys(), {})
 
     @cached_property
@@ -45,9 +47,17 @@ class OnnxInspector(BaseInspector):
 
     def graph(self) -> Graph:
         grids = quantization.grids(self.file, self.coded)
-        numerics = OnnxNumerics(self.file, self.coded, grids)
+        numerics = OnnxNumerics(self.file, self.ops.values(), self.coded, grids)
         ops = tuple(replace(op, numerics=numerics.of(op)) for op in self.ops.values())
-        return Graph(ops=ops, grids=grids, takes_kernels=tuple(op.name for op in ops if self._takes_kernel(op)))
+        takes_kernels = tuple(op.name for op in ops if self._takes_kernel(op))
+        return Graph(ops=ops, grids=grids, takes_kernels=takes_kernels, resumes=True)
+
+    def advance(self, inputs: Tensors, names: Sequence[str]) -> Tensors:
+        self._is_advancing = True
+        try:
+            return self.compute(inputs, {}, names)
+        finally:
+            self._is_advancing = False
 
     def _takes_kernel(self, op: Op) -> bool:
         scaled = op.attributes.get("alpha", 1.0) != 1.0
@@ -72,10 +82,17 @@ class OnnxInspector(BaseInspector):
 
     def _compute(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
         self.last_inputs = inputs
-        if (key := (frozenset(names), frozenset(overrides), frozenset(self._kernels))) not in self._last:
+        changed = [*overrides, *(self.ops[op].outputs[0] for op in self._kernels)]
+        known = self._checkpoints.usable(inputs, changed, names)
+        key = frozenset(names), frozenset(overrides), frozenset(self._kernels), frozenset(known)
+        if self._is_advancing or key not in self._last:
             self._last.clear()
-            self._last[key] = self._prepare(overrides, names)
-        return self._last[key](inputs, overrides)
+            self._last[key] = self._prepare(overrides, names, known)
+        values = self._last[key](inputs | known, overrides)
+        if not (overrides or self._kernels or self._is_advancing):
+            stored = (name for name in values if name not in self.coded and self._dtypes[name])
+            self._checkpoints.note_latest(inputs, {name: values[name] for name in stored})
+        return {name: _widened(array) for name, array in values.items()}
 
     def _expose(self, names: list[str], path: Path) -> tuple[list[str], list[str]]:
         cut = GraphCut(self.file, self.coded)
@@ -86,11 +103,13 @@ class OnnxInspector(BaseInspector):
             if _DTYPES.get(one.type)
         ]
         model = self.file.part(self.file.upstream(ends, cut.writers), cut.inputs.values(), typed)
+        self.file.mapped.restore(model)
         path.write_bytes(model.SerializeToString())
         return [value.name for value in model.graph.input], [ends[value.name] for value in typed]
 
-    def _prepare(self, overridden: Collection[str], names: list[str]) -> "_Computation":
+    def _prepare(self, overridden: Collection[str], names: list[str], known: Tensors) -> "_Computation":
         cut, feeds = GraphCut(self.file, self.coded), {}
+        cut.resume_from(known)
         for name, dtype in self.dtypes(overridden).items():
             fed_dtype = "float32" if name in self.coded else dtype
             feeds[cut.feed(name, dtype, fed_dtype)] = name, np.dtype(fed_dtype)
@@ -101,17 +120,25 @@ class OnnxInspector(BaseInspector):
                 ends[name] = f"{name}#real"
                 cut.add(make_node("Identity", [end], ends[name]))
         stored = {name: cut.own(name) for name in names if name not in self._dtypes}
-        session = self._session(cut, dict.fromkeys([*ends.values(), *stored.values()]))
+        wanted, kept = [*ends.values(), *stored.values()], []
+        if self._is_advancing:
+            kept = self._checkpoints.frontier(self.last_inputs, self.file.upstream(wanted, cut.writers))
+        session = self._session(cut, dict.fromkeys([*wanted, *kept]))
         self._learn(session, stored)
         plain = {one.name for one in session.get_outputs() if one.type in _DTYPES}
         ends = {name: end for name, end in ends.items() if end in plain}
+        kept = [one.name for one in session.get_outputs() if one.name in kept and _DTYPES.get(one.type)]
+        asked = list(dict.fromkeys([*ends.values(), *kept]))
         needed = {one.name for one in session.get_inputs()}
 
         def run(inputs: Tensors, overrides: Tensors) -> Tensors:
             given = {own: value for name, value in inputs.items() if (own := cut.own(name)) in needed}
             given |= {fed: stored_as(overrides[name], dtype) for fed, (name, dtype) in feeds.items() if fed in needed}
             given |= {fed: store(self._kernels[op]) for op, (fed, store) in kernels.items() if fed in needed}
-            return dict(zip(ends, session.run(list(ends.values()), given), strict=True)) if ends else {}
+            results = dict(zip(asked, session.run(asked, given), strict=True)) if asked else {}
+            if kept and self._is_advancing:
+                self._checkpoints.keep({name: results[name] for name in kept})
+            return {name: results[end] for name, end in ends.items()}
 
         return run
 
@@ -134,6 +161,19 @@ class OnnxInspector(BaseInspector):
         """The runtime knows the types that its own operators give, unlike ONNX's inference."""
         types = {one.name: one.type for one in session.get_outputs()}
         self._dtypes |= {name: _DTYPES.get(types[end], "") for name, end in ends.items()}
+
+
+def _widened(array: Array) -> Array:
+    """The runtime widens fp16 many times quicker than NumPy does."""
+    if array.dtype != np.float16 or array.nbytes < LARGE_BYTES:
+        return array
+    return np.asarray(_widening().run(None, {"half": array})[0])
+
+
+@cache
+def _widening() -> Any:
+    cast = make_node("Cast", ["half"], "full", to=CODES["float32"])
+    return single_node_session(cast, {"half": "float16"}, "float32")
 
 
 _Computation = Callable[[Tensors, Tensors], Tensors]

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from paritop.backends.onnxruntime.mapped_file import MappedOnnx
 from paritop.backends.onnxruntime.model_info import INTEGER_SUMS, inner_graphs
+from paritop.backends.onnxruntime.session import CPU, find_weights_in, leave_weights_mapped, session_options
 from paritop.backends.shared.graph_walk import ordered
-from paritop.core.onnx_schema import schema, to_array
+from paritop.core.onnx_schema import schema
+from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array
 from paritop.core.wire import ELEMENT_TYPES
 
@@ -76,25 +79,39 @@ def _unshare_kernels(graph: schema.GraphProto) -> None:
             seen.add(name)
 
 
+def single_node_session(node: schema.NodeProto, inputs: Mapping[str, str], dtype: str) -> Any:
+    """`inputs` gives their types, and `dtype` is that of its output."""
+    model = schema.ModelProto(ir_version=8, opset_import=[schema.OperatorSetIdProto(version=13)])
+    model.graph.node.append(node)
+    model.graph.input.extend(make_value(*item) for item in inputs.items())
+    model.graph.output.append(make_value(node.output[0], dtype))
+    options = session_options(RuntimeOptions(threads=1))
+    options.enable_cpu_mem_arena = False
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, [CPU])
+
+
 class OnnxFile:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.model = schema.ModelProto.FromString(path.read_bytes())
+        self.path, self.mapped = path, MappedOnnx(path)
+        self.model = schema.ModelProto.FromString(self.mapped.outline)
         graph = self.model.graph
         self.nodes = list(graph.node)
+        self._reads = {id(node): reads(node) for node in self.nodes}
         self.writers = {name: node for node in self.nodes for name in node.output if name}
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self.inputs = {value.name: value for value in graph.input if value.name not in self._initializers}
         self.opset = max((one.version for one in self.model.opset_import if one.domain in ("", "ai.onnx")), default=1)
         self._fed = set(self.inputs)
         for node in self.upstream(self.writers, self.writers):
-            if not self._fed.isdisjoint(reads(node)):
+            if not self._fed.isdisjoint(self.reads(node)):
                 self._fed.update(node.output)
         self._fed.discard("")
 
-    @staticmethod
-    def upstream(names: Iterable[str], writers: Mapping[str, schema.NodeProto]) -> list[schema.NodeProto]:
-        tensors = ordered(names, lambda name: reads(writers[name]) if name in writers else ())
+    def reads(self, node: schema.NodeProto) -> list[str]:
+        return self._reads.get(id(node)) or reads(node)
+
+    def upstream(self, names: Iterable[str], writers: Mapping[str, schema.NodeProto]) -> list[schema.NodeProto]:
+        tensors = ordered(names, lambda name: self.reads(writers[name]) if name in writers else ())
         return list({id(writers[name]): writers[name] for name in tensors if name in writers}.values())
 
     def is_constant(self, name: str) -> bool:
@@ -120,8 +137,8 @@ class OnnxFile:
             return None
         tensor = self._stored(name)
         code = tensor.data_type if tensor is not None and tensor.data_type in ELEMENT_TYPES else None
-        if tensor is not None and code and not tensor.external_data:
-            return to_array(tensor)
+        if tensor is not None and code:
+            return self.mapped.array(tensor)
         cast = make_node("Cast", [name], f"{name}#value", to=code or CODES["float32"])
         model = self.part(
             [*self.upstream([name], self.writers), cast], [], [schema.ValueInfoProto(name=cast.output[0])]
@@ -135,7 +152,7 @@ class OnnxFile:
         outputs: Iterable[schema.ValueInfoProto],
     ) -> schema.ModelProto:
         """A model of these nodes, with the initializers and the inputs that they read."""
-        whole, used = self.model, dict.fromkeys(name for node in nodes for name in reads(node))
+        whole, used = self.model, dict.fromkeys(name for node in nodes for name in self.reads(node))
         model = schema.ModelProto(ir_version=max(whole.ir_version, 4), opset_import=whole.opset_import)
         model.functions.extend(whole.functions)
         graph = model.graph
@@ -161,8 +178,9 @@ class OnnxFile:
             _unshare_kernels(model.graph)
         options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if rewrite else levels.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False  # A session that is kept would hold on to all that it ever computed.
-        folder = str(self.path.absolute().parent)
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        options.enable_mem_pattern = False
+        find_weights_in(options, self.path.parent)
+        leave_weights_mapped(options, model.graph.node)
         return onnxruntime.InferenceSession(
             model.SerializeToString(), options, providers=providers or ["CPUExecutionProvider"], enable_fallback=False
         )

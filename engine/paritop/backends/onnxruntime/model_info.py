@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from paritop.backends.onnxruntime.mapped_file import MappedOnnx
 from paritop.backends.shared import fingerprints
 from paritop.backends.shared.graph_walk import ordered
 from paritop.backends.shared.hint_nodes import SMALL_CONSTANT, HintNode, HintRole
@@ -38,7 +39,7 @@ def _sums_signed_values(node: schema.NodeProto, constants: "_Constants") -> bool
 
 def describe(path: Path) -> ModelInfo:
     try:
-        model = schema.ModelProto.FromString(path.read_bytes())
+        model = schema.ModelProto.FromString((file := MappedOnnx(path)).outline)
     except DecodeError:
         raise ValueError("it is cut short, or is not an ONNX file") from None
     if not model.graph.output or not model.opset_import:
@@ -51,7 +52,8 @@ def describe(path: Path) -> ModelInfo:
     outputs = {value.name: _spec(value) for value in model.graph.output}
     graph = HintGraph(_hint(node, constants, graph is graphs[0]) for graph in graphs for node in graph.node)
     stored = [*constants.tensors.values(), *(field.t for node in nodes for field in node.attribute)]
-    external = {entry.value for tensor in stored for entry in tensor.external_data if entry.key == "location"}
+    places = (entry for tensor in stored if not file.is_own(tensor) for entry in tensor.external_data)
+    kernels = (each for each in constants.tensors.values() if _is_float_kernel(each) and file.is_own(each))
     precision = _precision(model, nodes, constants)
     return ModelInfo(
         signatures=(graph.signature("", inputs, list(outputs.items())),),
@@ -59,8 +61,8 @@ def describe(path: Path) -> ModelInfo:
         may_saturate=precision.quantized and not any(_sums_signed_values(node, constants) for node in nodes),
         made_from=_PRODUCERS.get(model.producer_name, ()),
         metadata=_usage({entry.key: entry.value for entry in model.metadata_props}),
-        companions=tuple(sorted(external)),
-        fingerprints=fingerprints.fingerprints(map(to_array, filter(_is_float_kernel, constants.tensors.values()))),
+        companions=tuple(sorted({entry.value for entry in places if entry.key == "location"})),
+        fingerprints=fingerprints.fingerprints(map(file.array, kernels)),
     )
 
 
@@ -121,20 +123,20 @@ def _spec(value: schema.ValueInfoProto) -> TensorSpec:
 
 
 def _numbers(field: schema.AttributeProto) -> list[float]:
-    single: list[float] = [field.f] if field.HasField("f") else [field.i] * field.HasField("i")
+    single: list[float] = [field.f] if field.HasField("f") else ([field.i] if field.HasField("i") else [])
     return [*single, *field.floats, *field.ints][:SMALL_CONSTANT]
 
 
 def _is_float_kernel(tensor: schema.TensorProto) -> bool:
     is_float = tensor.data_type in (schema.TensorProto.FLOAT, schema.TensorProto.FLOAT16)
-    return is_float and not tensor.external_data and fingerprints.is_wanted(tensor.dims)
+    return is_float and fingerprints.is_wanted(tensor.dims)
 
 
 def _hint(node: schema.NodeProto, constants: _Constants, can_be_exposed: bool) -> HintNode:
     limits = [each for field in node.attribute if field.name in _LIMITS for each in _numbers(field)]
     table = constants.stored(node.input[0]) if node.input else None
     return replace(
-        _reduce(node, constants),
+        _to_hint_node(node, constants),
         operator=node.op_type,
         name=node.name or next(iter(node.output), ""),
         constants=[*limits, *(each for name in node.input for each in constants.numbers(name))],
@@ -143,7 +145,7 @@ def _hint(node: schema.NodeProto, constants: _Constants, can_be_exposed: bool) -
     )
 
 
-def _reduce(node: schema.NodeProto, constants: _Constants) -> HintNode:
+def _to_hint_node(node: schema.NodeProto, constants: _Constants) -> HintNode:
     op, inputs, outputs = node.op_type, list(node.input), [name for name in node.output if name]
     if op in _MOVES:
         return HintNode(HintRole.MOVE, inputs, outputs, inputs[:1])
@@ -159,6 +161,8 @@ def _reduce(node: schema.NodeProto, constants: _Constants) -> HintNode:
     if op in ("QuantizeLinear", "DequantizeLinear"):
         role = HintRole.QUANTIZE if op == "QuantizeLinear" else HintRole.DEQUANTIZE
         return HintNode(role, inputs, outputs, inputs[:1], grid=_grid(inputs, constants))
+    if op in ("Mul", "Add") and constants.small(inputs[1]) is None:
+        inputs.reverse()  # The constant may come first.
     if op in ("Mul", "Div", "Add", "Sub") and (operand := constants.small(inputs[1])) is not None:
         value = float(operand.real.mean())
         number = {"Mul": value, "Div": value and 1 / value, "Add": value, "Sub": -value}[op]

@@ -1,6 +1,7 @@
 """The number types that each node of an ONNX model computes in and stores its constants in."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,12 +28,20 @@ _NARROW = (schema.TensorProto.INT8, schema.TensorProto.UINT8)
 
 class OnnxNumerics:
     def __init__(
-        self, file: OnnxFile, coded: dict[str, TensorQuantization], grids: dict[str, QuantizationGrid]
+        self,
+        file: OnnxFile,
+        ops: Iterable[Op],
+        coded: dict[str, TensorQuantization],
+        grids: dict[str, QuantizationGrid],
     ) -> None:
         self._file, self._coded, self._grids = file, coded, grids
         graph = file.model.graph
-        self._value_writers = {name: node for name, node in file.writers.items() if node.op_type not in _SHAPES}
-        """A table that is cut to an input's length is still a constant."""
+        tested = {name for op in ops for name in file.writers[op.outputs[0]].output}
+        self._value_writers = {
+            name: node for name, node in file.writers.items() if node.op_type not in _SHAPES and name not in tested
+        }
+        """A shape, or a range that is taken at run time, does not make the layers before it part of a constant."""
+        self._makers = lru_cache(8)(lambda constant: file.upstream([constant], self._value_writers))
         declared = {value.name: value.type.tensor_type.elem_type for value in graph.input}
         self._stored = {tensor.name: tensor.data_type for tensor in graph.initializer}
         self._stored |= {
@@ -91,17 +100,17 @@ class OnnxNumerics:
 
     def _is_product(self, constant: str) -> bool:
         """Whether whole layers compute it, as they do a decoder's learned queries. Those are never tested."""
-        nodes = self._file.upstream([constant], self._value_writers)
+        nodes = self._makers(constant)
         return any(family_of(node.op_type) in (OpFamily.CONV, OpFamily.DENSE) for node in nodes)
 
     def _parts(self, constant: str) -> list[str]:
         """A constant, and all that it is computed from."""
-        nodes = self._file.upstream([constant], self._value_writers)
+        nodes = self._makers(constant)
         return [constant, *(name for node in nodes for name in node.input)]
 
     def _decoding_scale(self, constant: str) -> Array | None:
         """The scale of the integers that it is dequantized from. Those of a bias are too fine to matter."""
-        for node in self._file.upstream([constant], self._value_writers):
+        for node in self._makers(constant):
             if node.op_type == "DequantizeLinear" and self._stored.get(node.input[0]) != _BIAS_TYPE:
                 return self._file.constant(node.input[1])
         return None

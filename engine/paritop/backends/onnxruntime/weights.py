@@ -71,7 +71,8 @@ def weights(node: schema.NodeProto, file: OnnxFile, coded: dict[str, TensorQuant
     elif family is OpFamily.CONV:
         kernel = canonical(kernel, node, file)
     elif family is OpFamily.DENSE:
-        kernel = canonical(kernel, node, file) * given.get("alpha", 1.0)
+        kernel = canonical(kernel, node, file)
+        kernel = kernel if given.get("alpha", 1.0) == 1 else kernel * given["alpha"]
         bias = None if bias is None else bias.ravel() * given.get("beta", 1.0)
     elif kind.endswith("LSTM"):
         kernel = kernel_layout.from_gates(kernel[0], "iofc")

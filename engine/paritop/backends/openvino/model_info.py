@@ -111,7 +111,7 @@ def _hint(op: Any, stored: set[str]) -> HintNode:
     limits = [op.get_attributes()[key] for key in ("min", "max")] if op.get_type_name() == "Clamp" else []
     is_table = bool(sources) and key_of(sources[0])[0] in stored and sources[0].get_partial_shape().is_static
     return replace(
-        _reduce(op, stored),
+        _to_hint_node(op, stored),
         operator=op.get_type_name(),
         name=op.get_friendly_name(),
         constants=[*limits, *(each for port in sources for each in _numbers(port))],
@@ -119,7 +119,7 @@ def _hint(op: Any, stored: set[str]) -> HintNode:
     )
 
 
-def _reduce(op: Any, stored: set[str]) -> HintNode:
+def _to_hint_node(op: Any, stored: set[str]) -> HintNode:
     kind, sources = op.get_type_name(), op.input_values()
     inputs, outputs = list(map(key_of, sources)), list(map(key_of, op.outputs()))
     if kind in _MOVES or kind == "Result":

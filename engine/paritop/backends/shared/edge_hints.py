@@ -108,7 +108,7 @@ def named_sizes(nodes: Iterable[HintNode], varying: Collection[Hashable]) -> tup
 def largest_clip(nodes: Iterable[HintNode], varying: Collection[Hashable]) -> float:
     """The largest magnitude at which any value is clipped. It is 0 if none is, or only by a ReLU."""
     clips = (node for node in nodes if _is_clip(node) and any(tensor in varying for tensor in node.inputs))
-    limits = (abs(each) for node in clips for each in _points(node) or (1.0,) * (len(node.inputs) == 1))
+    limits = (abs(each) for node in clips for each in _points(node) or ((1.0,) if len(node.inputs) == 1 else ()))
     return float(max((each for each in limits if each < _MAX_NUMBER), default=0.0))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from paritop.backends.shared.tensors import portable, require_known
 from paritop.core.graph import Graph
+from paritop.core.reductions.kernel_parts import LARGE_KERNEL
 from paritop.core.tensors import Array, Tensors
 
 _MAX_FAILURES = 48
@@ -42,7 +43,7 @@ class BaseInspector(ABC):
 
     def weights(self, op: str) -> Tensors:
         found = {} if op in self._aliases else self._weights(op)
-        return {key: np.ascontiguousarray(value, np.float32) for key, value in found.items() if value is not None}
+        return {key: _as_floats(value) for key, value in found.items() if value is not None}
 
     def compute(
         self, inputs: Tensors, overrides: Tensors, names: Sequence[str], kernels: Tensors | None = None
@@ -76,6 +77,10 @@ class BaseInspector(ABC):
         if problems and not values.keys() - inputs.keys():
             raise problems[0]
         return values
+
+
+def _as_floats(value: Array) -> Array:
+    return value if value.size > LARGE_KERNEL else np.atleast_1d(np.asarray(value, np.float32))
 
 
 def _plain(name: str, value: Array) -> Array | None:

@@ -1,6 +1,7 @@
-"""TFLite files with Flex operators, on the interpreter inside TensorFlow. Only some releases link those in."""
+"""TFLite files on the interpreter inside TensorFlow: those with Flex operators, and all where LiteRT is missing."""
 
 import warnings
+from importlib.util import find_spec
 from typing import Any
 
 from paritop.backends.litert.interpreter import InterpreterApi, LoadedTfliteModel, flex_error
@@ -8,6 +9,7 @@ from paritop.backends.litert.model_file import TfliteFile
 from paritop.backends.tensorflow.safety import check_nodes
 from paritop.backends.tensorflow.startup import tf
 from paritop.core.runtime_options import RuntimeOptions
+from paritop.errors import UnavailableError
 
 _TITLE = f"TensorFlow {tf.__version__}"
 
@@ -16,7 +18,8 @@ def start(file: TfliteFile, chosen: RuntimeOptions, content: bytes | None = None
     # The kernel that runs is the one in the NodeDef, whatever the file calls the operator.
     check_nodes(map(tf.compat.v1.NodeDef.FromString, file.flex_nodes()))
     if not hasattr(tf.lite, "Interpreter"):
-        raise flex_error(file, _TITLE)
+        lacking = UnavailableError(f"{_TITLE} has no TFLite interpreter. Install ai-edge-litert")
+        raise flex_error(file, _TITLE) if file.flex_ops else lacking
     experimental = tf.lite.experimental
     running = LoadedTfliteModel(
         InterpreterApi(_TITLE, _interpreter, experimental.OpResolverType, experimental.load_delegate),
@@ -26,6 +29,8 @@ def start(file: TfliteFile, chosen: RuntimeOptions, content: bytes | None = None
     )
     if file.flex_ops:
         running.notes.append(f"{_TITLE} runs its Flex operators: {', '.join(file.flex_ops)}")
+    elif not find_spec("ai_edge_litert"):
+        running.notes.append(f"LiteRT is not installed, so the interpreter of {_TITLE} runs it")
     return running
 
 

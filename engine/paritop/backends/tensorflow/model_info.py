@@ -83,7 +83,7 @@ def _numbers(tensor: Any) -> list[float]:
 def _hint(op: Any) -> HintNode:
     is_table = bool(op.inputs) and op.inputs[0].op.type in _STORES and op.inputs[0].shape.is_fully_defined()
     return replace(
-        _reduce(op),
+        _to_hint_node(op),
         operator=op.type,
         name=op.name,
         constants=[each for tensor in op.inputs for each in _numbers(tensor)],
@@ -93,7 +93,7 @@ def _hint(op: Any) -> HintNode:
     )
 
 
-def _reduce(op: Any) -> HintNode:
+def _to_hint_node(op: Any) -> HintNode:
     inputs, outputs = [tensor.name for tensor in op.inputs], [tensor.name for tensor in op.outputs]
     if op.type in _MOVES:
         return HintNode(HintRole.MOVE, inputs, outputs, inputs[:1])

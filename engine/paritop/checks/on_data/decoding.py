@@ -60,7 +60,7 @@ class DecoderStream(DataStream):
 
     @property
     def _how_continued(self) -> str:
-        return f"each continued by {self._steps} tokens" + " through the cache" * bool(self.decoder.cache)
+        return f"each continued by {self._steps} tokens" + (" through the cache" if self.decoder.cache else "")
 
     def used(self) -> DataUsed | None:
         used = super().used()

@@ -13,10 +13,10 @@ from paritop.core import quantization
 from paritop.core.model import Model, Signature
 from paritop.core.tensors import Tensors
 from paritop.data.data_set import DataItem, DataKind
-from paritop.data.labels import box_file, read_boxes
 from paritop.data.loading import load_data
 from paritop.data.model_card import ModelCard
 from paritop.data.preprocessing.feeder import FedSample, Feeder, FeedRequest, InputSlot
+from paritop.data.yolo_labels import box_file, read_boxes
 from paritop.errors import MismatchError, ModelError
 from paritop.inputs.decoders import Decoder
 from paritop.inputs.samples import Sample

@@ -28,7 +28,7 @@ class DataRanges:
             share, calibrated = beyond / self._count, span[1] - span[0]
             is_wide = max(high, span[1]) - min(low, span[0]) > _FAR * calibrated and share > 0.05
             if is_wide or share > _MOSTLY or (0 < high - low < _NARROW * calibrated and self._count > 1):
-                outside = f", so {share:.0%} of its values are cut off" * (share > 0.05)
+                outside = f", so {share:.0%} of its values are cut off" if share > 0.05 else ""
                 return (
                     f"The data gives {name} values from {low:.3g} to {high:.3g}, and the conversion was calibrated for "
                     f"{span[0]:.3g} to {span[1]:.3g}{outside}. Check the preprocessing, here and in the calibration"

@@ -10,12 +10,12 @@ from functools import cached_property
 import numpy as np
 
 from paritop.checks.cache import SampleCache
+from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.checks.references import Reference
 from paritop.checks.result_builder import ResultBuilder
 from paritop.checks.runtime_errors import naming_model
 from paritop.checks.sensitivity import INPUT_ROUNDOFF
 from paritop.checks.spec import CheckSpec
-from paritop.checks.tensor_mapping import TensorMapping
 from paritop.core.layouts import SAME
 from paritop.core.model import Precision, Precisions
 from paritop.core.runtime_options import RuntimeOptions

@@ -53,7 +53,7 @@ class Probing:
         elif self._runners[0].check_spec.converted.info.stateful:
             self._notes.append("It keeps state and its source does not, so reset it before each inference.")
         if refused := self._refused_here:
-            more = f" and {len(refused) - 1} more" * (len(refused) > 1)
+            more = f" and {len(refused) - 1} more" if len(refused) > 1 else ""
             self._untested.append(f"{refused[0].description}{more}, which this target's delegate or runner refuses")
         return ProbeEvidence(
             compared=frozenset(self._compared),
@@ -67,8 +67,9 @@ class Probing:
         signatures, size = (mapping.source, mapping.converted), runner.check_spec.converted.size
         first = [probe_of_shapes(mapping.refused, mapping.feeds)] if mapping.refused else []
         first = [replace(probe, signature=mapping.source.name) for probe in first]
-        if failed_before and failed_before.signature == mapping.source.name and failed_before.fits(mapping.feeds):
-            first += [failed_before] * (failed_before.kind is not ProbeKind.STEPS)
+        again = failed_before if failed_before and failed_before.kind is not ProbeKind.STEPS else None
+        if again and again.signature == mapping.source.name and again.fits(mapping.feeds):
+            first.append(again)
         planned = plan_probes(mapping.feeds, signatures, runner.precisions.coarsest, size)
         turns = list(dict.fromkeys([*((probe,) for probe in first), *planned]))
         for index in range(runner.samples.count) if mapping.source.branches else ():
@@ -97,10 +98,14 @@ class Probing:
             outcome = ProbeOutcome(taken=True, refused_here=True)
         except RunnerLostError as loss:
             raise type(loss)(f"on {probe.description}, {loss.message}", loss.detail) from None
-        self._compared.update([probe] * outcome.taken)
-        self._refused_here += [probe] * outcome.refused_here
-        self._differences += [outcome.difference] if outcome.difference else []
-        self._untested += [outcome.untested] if outcome.untested else []
+        if outcome.taken:
+            self._compared.add(probe)
+        if outcome.refused_here:
+            self._refused_here.append(probe)
+        if outcome.difference:
+            self._differences.append(outcome.difference)
+        if outcome.untested:
+            self._untested.append(outcome.untested)
         return outcome
 
     async def _climb(self, runner: ProbeRunner) -> None:
@@ -120,7 +125,8 @@ class Probing:
                     best = found
             if best is before or best.is_gross:
                 break
-        self._climbed += [best] * (best is not start)
+        if best is not start:
+            self._climbed.append(best)
 
     async def _steps(self) -> None:
         """Only a later step shows how the state is updated. Its operators cannot be tested, so the outputs decide."""

@@ -16,10 +16,10 @@ from paritop.mapping import names
 
 def array_feeder(request: FeedRequest) -> Feeder:
     def arrays_of(item: DataItem) -> Mapping[str, Array]:
-        if isinstance(path := item.content, int):
-            return {key: np.array(array[path]) for key, array in request.data.arrays.items()}
-        assert isinstance(path, Path)
         try:
+            if isinstance(path := item.content, int):
+                return {key: np.array(array[path]) for key, array in request.data.arrays.items()}
+            assert isinstance(path, Path)
             return read_archive(path) if path.suffix.lower() == ".npz" else {"": read_tensor(path, "")}
         except UnreadableTensorError as problem:
             raise UnreadableSampleError(problem.cause) from None

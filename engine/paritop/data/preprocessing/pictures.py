@@ -46,7 +46,7 @@ def picture_feeder(request: FeedRequest) -> Feeder:
         return FedSample(tensors, placement)
 
     steps = [_fit_text(recipe), "normalised as paritop.toml says" if is_own else _values_text(recipe)]
-    origin = f" ({recipe.origin})" * (not is_own or recipe.fit is not Fit.STRETCH)
+    origin = f" ({recipe.origin})" if not is_own or recipe.fit is not Fit.STRETCH else ""
     return Feeder(inputs=[each.name for each in (slot, *masks)], description=", ".join(steps) + origin, read=read)
 
 
@@ -122,4 +122,4 @@ def _fit_text(recipe: PictureRecipe) -> str:
 def _values_text(recipe: PictureRecipe) -> str:
     mean, std = (" ".join(f"{value:.4g}" for value in np.ravel(each)) for each in (recipe.mean, recipe.std))
     steps = ["BGR" if recipe.bgr else "RGB", f"0 to {255 * recipe.scale:.4g}"]
-    return ", ".join(steps + [f"less {mean}"] * (mean != "0") + [f"over {std}"] * (std != "1"))
+    return ", ".join(steps + ([f"less {mean}"] if mean != "0" else []) + ([f"over {std}"] if std != "1" else []))

@@ -49,10 +49,10 @@ def sound_feeder(request: FeedRequest) -> Feeder:
 
     known = request.options.sample_rate or "sampling_rate" in config
     steps = [
-        f"mono at {rate} Hz" + " (a guess: set `sample_rate` in paritop.toml)" * (not known),
+        f"mono at {rate} Hz" + (" (a guess: set `sample_rate` in paritop.toml)" if not known else ""),
         f"cut or padded to {length / rate:.3g} s" if isinstance(length, int) else f"at most {MAX_SECONDS} s",
         *["zero mean and unit variance (preprocessor_config.json)"] * normalises,
-        *["Whisper's log-mel features (preprocessor_config.json)"] * (extractor == _WHISPER),
+        *(["Whisper's log-mel features (preprocessor_config.json)"] if extractor == _WHISPER else []),
     ]
     return Feeder(inputs=[slot.name, *masks, *rates], description=", ".join(steps), read=read)
 

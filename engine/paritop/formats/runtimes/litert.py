@@ -7,6 +7,8 @@ LITERT = Runtime(
     title="LiteRT",
     backend="paritop.backends.litert.backend",
     package="ai_edge_litert",
+    distribution="ai-edge-litert",
+    stand_in="tensorflow",
     start_cost=StartCost.CHEAP,
     own_options=("xnnpack", "reference_kernels", "delegate"),
 )

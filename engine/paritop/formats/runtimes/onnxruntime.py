@@ -6,6 +6,7 @@ ONNXRUNTIME = Runtime(
     name="onnxruntime",
     title="ONNX Runtime",
     backend="paritop.backends.onnxruntime.backend",
+    guest_backend="paritop.backends.onnxruntime.session",
     package="onnxruntime",
     start_cost=StartCost.CHEAP,
     own_options=("providers",),

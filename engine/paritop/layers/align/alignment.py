@@ -11,9 +11,9 @@ import numpy as np
 
 from paritop.core.graph import Op
 from paritop.core.layouts import Shape
+from paritop.core.reductions.sketch import TensorSketch, channel_moves, ratios, solid
 from paritop.core.tensors import Array
-from paritop.layers.align.sketch import TensorSketch, channel_moves, ratios, solid
-from paritop.layers.graph_index import INERT, LIGHT, GraphIndex, GraphSegment
+from paritop.layers.models.graph_index import INERT, LIGHT, GraphIndex, GraphSegment
 
 ALIKE_DB = 8.0
 _FEW_ELEMENTS, _FEW_ALIKE_DB = 24, 18.0

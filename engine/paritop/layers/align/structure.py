@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from paritop.core.graph import Op, OpFamily
 from paritop.core.layouts import Shape
+from paritop.core.reductions.sketch import ratios, solid
 from paritop.layers.align.alignment import ALIKE_DB, AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
-from paritop.layers.align.sketch import ratios, solid
-from paritop.layers.graph_index import INERT, LIGHT
+from paritop.layers.models.graph_index import INERT, LIGHT
 
 _MAX_STEPS = 16
 _MAX_ROUNDS = 400

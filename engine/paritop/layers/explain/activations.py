@@ -9,7 +9,7 @@ import numpy as np
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
-from paritop.layers.graph_index import INERT
+from paritop.layers.models.graph_index import INERT
 
 Function = Callable[[Array], Array]
 _NONE = "no activation"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from paritop.core.graph import OpFamily
+from paritop.core.reductions.sketch import ratios
 from paritop.core.tensors import Array
-from paritop.layers.align.sketch import ratios
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
 from paritop.metrics.tensor_error import TensorError
 
@@ -104,7 +104,7 @@ def _slices(fault: FaultyOperator) -> Explanation | None:
             nearest = ratios(converted[:, ::step], source[:, ::step]).argmax(axis=1)
             if len(set(nearest)) > 0.7 * size and (evidence := fault.evidence(expected.take(nearest, axis))):
                 what = "channels" if axis == fault.channel_axis else f"entries of axis {axis}"
-                listed = ", ".join(map(str, nearest[:12])) + ", …" * (size > 12)
+                listed = ", ".join(map(str, nearest[:12])) + (", …" if size > 12 else "")
                 message = (
                     "The channels are reversed, as RGB is against BGR"
                     if list(nearest) == [2, 1, 0]

@@ -7,7 +7,7 @@ import numpy as np
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
-from paritop.layers.graph_index import INERT
+from paritop.layers.models.graph_index import INERT
 
 _EPSILONS = (1e-3, 1e-5, 1e-2, 1e-4, 1e-1, 1e-6, 1e-12, 1.0)
 _IMAGENET = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
@@ -119,8 +119,10 @@ async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
     scale, offset = _line(expected, actual, free, None)
     if evidence := fault.evidence(expected * scale + offset, free):
         spread = float(expected[free].std())
-        parts = [f"times {scale.item():.4g}"] * (abs(scale.item() - 1) > 1e-4) + [f"plus {offset.item():.4g}"] * (
-            abs(offset.item()) > 0.01 * abs(scale.item() - 1) * spread + (grid.scale if grid else 0)
+        parts = ([f"times {scale.item():.4g}"] if abs(scale.item() - 1) > 1e-4 else []) + (
+            [f"plus {offset.item():.4g}"]
+            if abs(offset.item()) > 0.01 * abs(scale.item() - 1) * spread + (grid.scale if grid else 0)
+            else []
         )
         message, fix = f"It is the source's value {' '.join(parts)}", ""
         copier = next(
@@ -146,14 +148,16 @@ async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
     if evidence := fault.evidence(expected + shift, free):
         message = f"Each channel is off by a constant, up to {np.abs(shift).max():.3g}"
         biases = [(await fault.weights(op)).get("bias") for op in fault.ops(OpFamily.CONV, OpFamily.DENSE)[:2]]
-        message += ": its bias differs from the source's" * any(each is not None and each.any() for each in biases)
+        message += (
+            ": its bias differs from the source's" if any(each is not None and each.any() for each in biases) else ""
+        )
         return found("offset", message, f"with those constants, {evidence}")
     scale, offset = _line(expected, actual, free, others)
     if evidence := fault.evidence(expected * scale + offset, free):
         return found(
             "scale",
             "Each channel is the source's with a scale and an offset of its own"
-            + ", as a wrongly folded norm gives" * bool(fault.ops(OpFamily.NORM)),
+            + (", as a wrongly folded norm gives" if fault.ops(OpFamily.NORM) else ""),
             f"with those, {evidence}",
         )
     return None

@@ -4,7 +4,7 @@ import numpy as np
 
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Array, Tensors
-from paritop.layers.graph_index import INERT, GraphIndex
+from paritop.layers.models.graph_index import INERT, GraphIndex
 from paritop.layers.rounding.declared import Grid
 from paritop.layers.rounding.integer_noise import SUMMED_STEPS
 from paritop.layers.rounding.trial import Trial

@@ -1,4 +1,4 @@
-"""The roundings that the types of a stretch of operators ask for, read from the two graphs."""
+"""The roundings that the types of a segment of operators ask for, read from the two graphs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from paritop.core.graph import FloatType, Op, OpFamily, coarsest
 from paritop.core.model import Precision, Precisions
 from paritop.core.tensors import Array
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
-from paritop.layers.graph_index import INERT, GraphIndex, GraphSegment
+from paritop.layers.models.graph_index import INERT, GraphIndex, GraphSegment
 
 FP32_ROUNDOFF = 1e-5
 """A hundred times that of one operation: sums are long, and runtimes approximate their transcendental functions."""
@@ -61,7 +61,7 @@ class IntegerRounding:
 
 @dataclass(frozen=True, kw_only=True)
 class DeclaredRounding:
-    """All that may rightly set a stretch of the conversion apart from the source's."""
+    """All that may rightly set a segment of the conversion apart from the source's."""
 
     roundoff: float
     """The relative error of its floats."""
@@ -74,7 +74,7 @@ class DeclaredRounding:
     source: IntegerRounding
     converted: IntegerRounding
     on_the_way: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For an input of the source's stretch, the quantized tensors that it passes through before it is read."""
+    """For an input of the source's segment, the quantized tensors that it passes through before it is read."""
 
     @property
     def is_float(self) -> bool:
@@ -103,7 +103,9 @@ def declared_rounding(
     if _stored_types(source.ops) == _stored_types(converted.ops):
         constants = FloatType.FP32  # The rounding that both share excuses nothing.
     stored = _STORED[constants] * (1 + any(op.numerics.truncates_constants for op in converted.ops))
-    hidden = [known.converted] * _any_unseen(converted.ops) + [known.target] * (known.target.coarseness > 1)
+    hidden = ([known.converted] if _any_unseen(converted.ops) else []) + (
+        [known.target] if known.target.coarseness > 1 else []
+    )
     return DeclaredRounding(
         roundoff=max(FP32_ROUNDOFF, _ROUNDINGS_PER_OPERATOR * _STORED[arithmetic], stored),
         unseen=max((_UNSEEN.get(precision, _UNSEEN_INT8) for precision in hidden), default=0.0),

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from paritop.core.graph import Op, OpFamily
+from paritop.core.reductions.kernel_parts import KernelPart
 from paritop.core.tensors import Array, Tensors
-from paritop.layers.graph_index import GraphIndex
-from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.models.graph_index import GraphIndex
+from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.rounding.declared import Grid, IntegerRounding
 from paritop.layers.rounding.kernels import row_steps
 
@@ -40,8 +41,8 @@ async def integer_noise(
     for op in rounding.operators:
         if values.keys() >= {*op.inputs[:1], op.outputs[0]} and values[op.outputs[0]].dtype.kind == "f":
             needs_kernel = op.numerics.quantizes_input or (op.numerics.kernel_step and op.name not in replayed)
-            kernel = (await model.weights(op)).get("kernel") if needs_kernel and _is_product(op) else None
-            if np.any(deviation := _of_operator(op, values, kernel, op.name in replayed)):
+            rows = await model.weights(op, KernelPart.ROWS) if needs_kernel and _is_product(op) else {}
+            if np.any(deviation := _of_operator(op, values, rows, op.name in replayed)):
                 found.append(TensorNoise(op.outputs[0], values[op.outputs[0]], deviation))
     return found
 
@@ -58,17 +59,16 @@ def _of_grid(graph: GraphIndex, name: str, values: Array) -> TensorNoise:
     return TensorNoise(name, values, np.where(cut_off, (grid.high - grid.low) / 2, _STEPS * grid.step))
 
 
-def _of_operator(op: Op, values: Tensors, kernel: Array | None, replayed: bool) -> Array | float:
+def _of_operator(op: Op, values: Tensors, rows: Tensors, replayed: bool) -> Array | float:
     numerics, x, y = op.numerics, values[op.inputs[0]], values[op.outputs[0]]
     deviation: Array | float = 0.0
-    if kernel is not None:
-        rows = kernel.reshape(len(kernel), -1)
+    if "peaks" in rows:
         if not replayed:
-            deviation = SUMMED_STEPS * by_channel(row_steps(rows, numerics), y) * math.sqrt(rows.shape[1])
+            deviation = SUMMED_STEPS * by_channel(row_steps(rows["peaks"], numerics), y) * math.sqrt(rows["length"])
             deviation = deviation * _input_size(op, x, y)
         if numerics.quantizes_input:
             step = np.abs(x).max(initial=0) / 127
-            deviation = deviation + SUMMED_STEPS * step * by_channel(np.linalg.norm(rows, axis=1), y)
+            deviation = deviation + SUMMED_STEPS * step * by_channel(rows["norms"], y)
     elif not replayed:
         deviation = _STEPS * numerics.kernel_step
     if numerics.constant_step:

@@ -6,8 +6,9 @@ That finds whatever magnifies rounding without knowing of it: a cancellation, a 
 import asyncio
 import math
 import zlib
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from paritop.core.graph import OpFamily
 from paritop.core.tensors import Array, Tensors
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import LayerAlignment
-from paritop.layers.graph_index import INERT, is_selection
-from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.models.graph_index import INERT, is_selection
+from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.rounding.integer_noise import TensorNoise, integer_noise
 from paritop.layers.rounding.trial import Trial, compatible_groups, floats, run_on
+from paritop.metrics.comparison import BLOCK, block_slices
 from paritop.verdict.allowance import Allowance
 
 _DRAWS = (2, 10)
@@ -26,7 +28,7 @@ _DRAWS = (2, 10)
 _HOPELESS = 10.0
 """An error this many times its allowance is not down to too few draws."""
 _MAX_TENSORS = 8
-"""Of a longer stretch only so many are moved, and they stand for the rest."""
+"""Of a longer segment only so many are moved, and they stand for the rest."""
 _MOVED = 30.0
 """A pick has changed if its value moves this many times more than the scores were moved."""
 
@@ -46,13 +48,16 @@ class _Spread:
     trial: Trial
     in_source: list[_Nudge]
     in_converted: list[_Nudge]
-    variance: Array | float = 0.0
+    deviation: Array | None = None
+    """Of each element, as measured so far."""
     moved: Array | None = None
     base: Allowance = field(default_factory=Allowance)
+    is_planned: bool = False
+    """Its nudges include those of its inner tensors, which most trials never come to need."""
 
     @property
     def allowance(self) -> Allowance:
-        return self.base.widened(np.sqrt(self.variance)).excusing(self.moved)
+        return (self.base if self.deviation is None else self.base.widened(self.deviation)).excusing(self.moved)
 
 
 @dataclass(frozen=True)
@@ -70,10 +75,12 @@ class Jitter:
             doubtful = spreads
             for draws in _DRAWS if until_cleared else _DRAWS[:1]:
                 for spread in doubtful:
-                    spread.variance = 0.0
+                    spread.deviation = None
                 for turn in range(2 * _MAX_TENSORS + 1):
                     for in_source in (False, True):
                         open_ = [each for each in doubtful if not (until_cleared and each.trial.excess.within)]
+                        if turn:
+                            await self._plan_inner([each for each in open_ if not each.is_planned])
                         await self._measure(open_, in_source, turn, draws)
                 doubtful = [each for each in doubtful if each.trial.excess.worst > 1]
                 doubtful = [each for each in doubtful if each.trial.excess.overall < _HOPELESS]
@@ -81,34 +88,37 @@ class Jitter:
                 spread.trial.allowance = spread.allowance
 
     async def _plan(self, trials: Sequence[Trial]) -> list[_Spread]:
-        inner = {trial: _inner_tensors(trial) for trial in trials}
-        names = [name for each in inner.values() for name in each]
-        values = await run_on(self.source, list(dict.fromkeys(names)), _given(trials), _kernels(trials, 0))
         spreads = []
         for trial in trials:
             rounding, base = trial.rounding, trial.allowance
-            scores = {name for op in trial.source_segment.ops if is_selection(op) for name in op.inputs}
-
-            def noises(tensors: Tensors, trial: Trial = trial, scores: set[str] = scores) -> list[TensorNoise]:
-                rounded = {
-                    name: each for name, each in floats(tensors).items() if name in scores or name not in self.exact
-                }
-                found = (_float_noise(name, each, trial, name in scores) for name, each in rounded.items())
-                return list(filter(None, found))
-
-            own = noises({name: values[name] for name in inner[trial] if name in values})
-            own_grids = await integer_noise(self.source, self.alignment.source.graph, rounding.source, ())
             grids = await integer_noise(
                 self.converted, self.alignment.converted.graph, rounding.converted, trial.replayed
             )
             for noise in (each for each in grids if each.name == trial.match.converted):
                 deviation = np.broadcast_to(noise.deviation, noise.values.shape)
                 base = base.widened(trial.match.to_source(deviation, trial.actual.shape))
-            trial.judge(base)
-            in_source = [_Nudge(noises(trial.inputs), moves_kernels=True), *_some(own, scores), *_some(own_grids, ())]
+            if base is not trial.allowance:
+                await asyncio.to_thread(trial.judge, base)
+            inputs = _Nudge(await asyncio.to_thread(self._noises, trial.inputs, trial), moves_kernels=True)
             in_converted = _some([each for each in grids if each.name != trial.match.converted], ())
-            spreads.append(_Spread(trial, in_source, in_converted, base=base))
+            spreads.append(_Spread(trial, [inputs], in_converted, base=base))
         return spreads
+
+    async def _plan_inner(self, spreads: Sequence[_Spread]) -> None:
+        trials = [spread.trial for spread in spreads]
+        names = dict.fromkeys(name for trial in trials for name in _inner_tensors(trial))
+        values = await run_on(self.source, list(names), _given(trials), _kernels(trials, 0))
+        for spread, trial in zip(spreads, trials, strict=True):
+            inner = {name: values[name] for name in _inner_tensors(trial) if name in values}
+            own = await asyncio.to_thread(self._noises, inner, trial)
+            grids = await integer_noise(self.source, self.alignment.source.graph, trial.rounding.source, ())
+            spread.in_source += [*_some(own, _scores(trial)), *_some(grids, ())]
+            spread.is_planned = True
+
+    def _noises(self, tensors: Tensors, trial: Trial) -> list[TensorNoise]:
+        scores = _scores(trial)
+        rounded = (item for item in floats(tensors).items() if item[0] in scores or item[0] not in self.exact)
+        return list(filter(None, (_float_noise(name, values, trial, name in scores) for name, values in rounded)))
 
     async def _measure(self, spreads: Sequence[_Spread], in_source: bool, turn: int, draws: int) -> None:
         """Make each trial's nudge of this turn. They share the runs, since each starts from its own inputs."""
@@ -128,6 +138,7 @@ class Jitter:
             for spread, nudge in nudges.items():
                 results = up.get(spread.trial.name), down.get(spread.trial.name)
                 await asyncio.to_thread(_add, spread, *results, nudge.weight / draws)
+            del up, down, results  # Before the next come in.
         for spread in nudges:
             await asyncio.to_thread(spread.trial.judge, spread.allowance)
 
@@ -171,9 +182,12 @@ def _kernels(trials: Sequence[Trial], sign: int) -> Tensors:
     }
 
 
+def _scores(trial: Trial) -> set[str]:
+    return {name for op in trial.source_segment.ops if is_selection(op) for name in op.inputs}
+
+
 def _inner_tensors(trial: Trial) -> list[str]:
-    ops = trial.source_segment.ops
-    scores = {name for op in ops if is_selection(op) for name in op.inputs}
+    ops, scores = trial.source_segment.ops, _scores(trial)
     return [
         name for op in ops for name in op.outputs if name != trial.name and (op.family not in INERT or name in scores)
     ]
@@ -188,15 +202,24 @@ def _some(noises: Sequence[TensorNoise], needed: Sequence[str] | set[str]) -> li
 
 def _float_noise(name: str, values: Array, trial: Trial, is_score: bool) -> TensorNoise | None:
     with np.errstate(all="ignore"):
-        sizes = np.nan_to_num(np.abs(values), posinf=0)
+        sizes = _finite(np.abs(values))
         typical = float(np.median(sizes[sizes > 0])) if (is_score or trial.rounding.unseen) and sizes.any() else 0.0
         if is_score:  # Even scores that are equal, or zero, may be taken in any order.
             return TensorNoise(name, values, trial.rounding.roundoff * (sizes + (typical or 1e-20)))
-        is_whole = values.dtype.kind == "f" and np.array_equal(values, np.rint(values))
-        is_exact = (is_whole and not trial.rounding.has_halves) or ((sizes == 0) | (sizes == 1)).all()
-        if is_exact and not _only_sums_products(trial):
+        if _is_exact(values.ravel()[:BLOCK], trial) and _is_exact(values, trial) and not _only_sums_products(trial):
             return None  # Masks, counts and ids are exact in any float type.
-    return TensorNoise(name, values, trial.rounding.roundoff * sizes + trial.rounding.unseen * typical)
+    sizes *= trial.rounding.roundoff
+    sizes += trial.rounding.unseen * typical
+    return TensorNoise(name, values, sizes)
+
+
+def _finite(sizes: Array) -> Array:
+    return np.asarray(sizes if np.isfinite(sizes.max(initial=0)) else np.nan_to_num(sizes, posinf=0))
+
+
+def _is_exact(values: Array, trial: Trial) -> bool:
+    is_whole = values.dtype.kind == "f" and np.array_equal(values, np.rint(values))
+    return (is_whole and not trial.rounding.has_halves) or bool(np.isin(_finite(np.abs(values)), (0, 1)).all())
 
 
 def _only_sums_products(trial: Trial) -> bool:
@@ -210,8 +233,12 @@ def _moved(nudge: _Nudge, draw: int, sign: int) -> Tensors:
     moved = {}
     for noise in nudge.noises:
         random = np.random.default_rng([draw, zlib.crc32(noise.name.encode(errors="replace"))])
-        unit = random.standard_normal(noise.values.shape, np.float32) + np.float32(random.choice((-1, 1)))
-        moved[noise.name] = np.asarray(noise.values + sign * noise.deviation * unit, noise.values.dtype)
+        unit = random.standard_normal(noise.values.shape, np.float32)
+        unit += np.float32(random.choice((-1, 1)))
+        unit *= sign
+        step = np.asarray(noise.deviation * unit)
+        in_place = step if step.dtype == noise.values.dtype else None
+        moved[noise.name] = np.asarray(np.add(noise.values, step, out=in_place), noise.values.dtype)
     return moved
 
 
@@ -219,15 +246,22 @@ def _add(spread: _Spread, up: Array | None, down: Array | None, weight: float) -
     trial = spread.trial
     if up is None or down is None or not up.shape == down.shape == trial.actual.shape:
         return
-    widen: Callable[[Array], Array] = lambda each: each.astype(np.result_type(each, np.float32))  # noqa: E731
-    with np.errstate(all="ignore"):
-        half = np.abs(widen(up) - widen(down)) / 2
-        moved = ~np.isfinite(half) & np.isfinite(trial.expected)
-        half = np.nan_to_num(half, posinf=0)
-        if any(map(is_selection, trial.source_segment.ops)):
-            sizes = np.abs(trial.expected) + trial.excess.signal_rms if up.dtype.kind == "f" else 0
-            moved |= half > _MOVED * trial.rounding.roundoff * sizes
-            half = np.where(moved, 0, half)
-        spread.variance = spread.variance + weight * np.square(half, dtype=np.float64)
-    if moved.any():
-        spread.moved = moved if spread.moved is None else spread.moved | moved
+    if spread.deviation is None:
+        spread.deviation = np.zeros(up.shape, np.float64 if up.dtype.itemsize > 4 else np.float32)
+    picks, wide = any(map(is_selection, trial.source_segment.ops)), np.result_type(up, np.float32)
+    for block in block_slices(up.shape, 2 * BLOCK):
+        place: Any = (*block, ...)  # Even of a scalar, that gives an array.
+        moved: Any = np.False_
+        with np.errstate(all="ignore"):
+            half = np.abs(np.subtract(up[place], down[place], dtype=wide)) / 2
+            if not np.isfinite(half.max(initial=0)):
+                half, moved = np.nan_to_num(half, posinf=0), ~np.isfinite(half) & np.isfinite(trial.expected[place])
+            if picks:
+                sizes = np.abs(trial.expected[place]) + trial.excess.signal_rms if up.dtype.kind == "f" else 0
+                moved = moved | (half > _MOVED * trial.rounding.roundoff * sizes)
+                half = np.where(moved, 0, half)
+            before = np.square(spread.deviation[place], dtype=np.float64)
+            spread.deviation[place] = np.sqrt(before + weight * np.square(half, dtype=np.float64))
+        if moved.any():
+            spread.moved = np.zeros(up.shape, bool) if spread.moved is None else spread.moved
+            spread.moved[place] |= moved

@@ -1,11 +1,10 @@
 """Recognising a conversion's kernel as the source's, rounded, so that it can be put into the source."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from paritop.core.graph import FloatType, OpNumerics
 from paritop.core.tensors import Array
+from paritop.layers.models.kernel_matches import RoundedKernel
 
 _HALF_STEP = 0.51
 _LEAST_SHARE = 0.02
@@ -17,18 +16,6 @@ _FLOAT_STEPS = {FloatType.FP32: 2.0**-20, FloatType.FP16: 2.0**-10, FloatType.BF
 _SMALLEST_NORMAL_HALF = 2.0**-14
 SMALLEST_HALF = 1e-7
 """Converters flush a smaller fp16 constant to zero, or raise it to this."""
-
-
-@dataclass(frozen=True)
-class RoundedKernel:
-    """The source's kernel as the conversion has rounded it."""
-
-    values: Array
-    """In the source's scale and order."""
-    doubt: Array | None = None
-    """If a factor was folded into each output channel: by what share its estimate may be off."""
-    whole: bool = True
-    """False if some channels are still the source's own, so that their rounding needs an allowance."""
 
 
 def row_steps(kernel: Array, numerics: OpNumerics) -> Array:

@@ -7,18 +7,21 @@ from functools import partial
 import numpy as np
 
 from paritop.core.graph import FloatType, Op, OpFamily
+from paritop.core.reductions.kernel_parts import LARGE_KERNEL
 from paritop.core.tensors import Array, Tensors
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
-from paritop.layers.graph_index import GraphIndex
-from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.models.graph_index import GraphIndex
+from paritop.layers.models.inspected_model import InspectedModel
+from paritop.layers.models.kernel_matches import KernelMatch
 from paritop.layers.rounding.bias_correction import allow_shifted_bias, largest_shifts
 from paritop.layers.rounding.declared import Grid
 from paritop.layers.rounding.integer_noise import by_channel
-from paritop.layers.rounding.kernels import RoundedKernel, accumulator_overflow, as_rounded
+from paritop.layers.rounding.kernels import accumulator_overflow, as_rounded
 from paritop.layers.rounding.trial import Trial, compatible_groups, run_on
 
 _MAX_KERNELS = 4
-"""A longer stretch is not yet aligned as finely as it can be."""
+"""A longer segment is not yet aligned as finely as it can be."""
+_HELD_KERNEL_BYTES = 16 << 20
 
 
 def grid_in_source_layout(alignment: LayerAlignment, tensor: str, match: TensorMatch, values: Array) -> Grid:
@@ -37,11 +40,20 @@ async def replay(
     source: InspectedModel, converted: InspectedModel, alignment: LayerAlignment, trials: Sequence[Trial]
 ) -> None:
     """Bring each trial's `expected` as near to the conversion as its declared roundings can."""
+    waiting: list[Trial] = []
     for trial in trials:
         for name, way in trial.rounding.on_the_way.items():
             if trial.inputs[name].dtype.kind == "f":
                 trial.requantize[name] = partial(_requantized, alignment, alignment.matches[name], way)
         await _find_kernels(source, converted, alignment, trial)
+        waiting.append(trial)
+        if sum(kernel.values.nbytes for each in waiting for kernel in each.kernels.values()) > _HELD_KERNEL_BYTES:
+            await _run(source, waiting)
+            waiting = []
+    await _run(source, waiting)
+
+
+async def _run(source: InspectedModel, trials: Sequence[Trial]) -> None:
     for group in compatible_groups([trial for trial in trials if trial.kernels or trial.requantize]):
         given = {name: value for trial in group for name, value in trial.as_read(trial.inputs).items()}
         kernels = {op: kernel.values for trial in group for op, kernel in trial.kernels.items()}
@@ -50,6 +62,8 @@ async def replay(
             if trial.name in results and results[trial.name].shape == trial.actual.shape:
                 trial.expected = results[trial.name]
                 await asyncio.to_thread(_judge, trial)
+                if trial.excess.within:
+                    trial.kernels.clear()
 
 
 def _requantized(alignment: LayerAlignment, match: TensorMatch, way: Sequence[str], values: Array) -> Array:
@@ -74,41 +88,53 @@ async def _find_kernels(
         for own in trial.source_segment.ops:
             fits = own.weights == op.weights and own.name in alignment.source.graph.takes_kernels
             if fits and own.name not in trial.kernels and op.name not in trial.replayed:
-                constants = await source.weights(own), await converted.weights(op)
-                first, second = (each.get("kernel") for each in constants)
-                if first is None or second is None:
-                    continue
-                if np.array_equal(first, second):  # The rounding that both share excuses nothing.
-                    trial.replayed.add(op.name)
-                elif kernel := await asyncio.to_thread(_as_rounded, first, second, op):
-                    trial.kernels[own.name] = kernel
-                    if (shifts := largest_shifts(graph, op, *constants)) is not None:
-                        trial.bias_shifts = shifts
-                    trial.replayed.update([op.name] * kernel.whole)
-                    _allow_overflow(trial, graph, op, constants[1])
-                    _allow_rounded_bias(trial, constants)
+                if not (match := source.kernel_matches.known.get((own.name, op.name))):
+                    constants = await source.weights(own), await converted.weights(op)
+                    match = await asyncio.to_thread(_match, graph, op, *constants)
+                    source.kernel_matches.keep((own.name, op.name), match)
+                _apply(match, trial, own, op)
 
 
-def _allow_overflow(trial: Trial, graph: GraphIndex, op: Op, constants: Tensors) -> None:
-    """Like what a calibrated range cuts off, this is a cost of the operator's types."""
+def _match(graph: GraphIndex, op: Op, source: Tensors, converted: Tensors) -> KernelMatch:
+    first, second = source.get("kernel"), converted.get("kernel")
+    if first is None or second is None:
+        return KernelMatch()
+    if np.array_equal(first, second):
+        return KernelMatch(is_equal=True)
+    if op.weights > LARGE_KERNEL:  # These are only some of its rows and columns.
+        return KernelMatch()
+    with np.errstate(all="ignore"):
+        if not (rounded := as_rounded(first, second, op.numerics)):
+            return KernelMatch()
+    return KernelMatch(
+        rounded=rounded,
+        bias_shifts=largest_shifts(graph, op, source, converted),
+        overflow=_overflow(graph, op, converted),
+        bias=converted.get("bias", source.get("bias")),
+    )
+
+
+def _overflow(graph: GraphIndex, op: Op, constants: Tensors) -> Array | None:
     grid = next((graph.grids[name] for name in graph.copies_before(op.inputs[0]) if name in graph.grids), None)
     kernel, bias = constants["kernel"], constants.get("bias")
     if grid and op.numerics.per_channel and bias is not None and bias.size == len(kernel):
-        jumps = accumulator_overflow(kernel, bias, grid.scale)
-        trial.allowance = trial.allowance.widened(by_channel(jumps, trial.actual))
+        return accumulator_overflow(kernel, bias, grid.scale)
+    return None
 
 
-def _allow_rounded_bias(trial: Trial, constants: Sequence[Tensors]) -> None:
-    """Its rounding is in proportion to the bias, which may be far larger than the result that it is added to."""
-    if biases := [each["bias"] for each in constants if "bias" in each]:
-        trial.allowance = trial.allowance.widened(trial.rounding.roundoff * by_channel(abs(biases[-1]), trial.actual))
-
-
-def _as_rounded(source: Array, converted: Array, op: Op) -> RoundedKernel | None:
-    with np.errstate(all="ignore"):
-        return as_rounded(source, converted, op.numerics)
+def _apply(match: KernelMatch, trial: Trial, own: Op, op: Op) -> None:
+    if match.is_equal or (match.rounded and match.rounded.whole):  # The rounding that both share excuses nothing.
+        trial.replayed.add(op.name)
+    if match.rounded:
+        trial.kernels[own.name] = match.rounded
+    if match.bias_shifts is not None:
+        trial.bias_shifts = match.bias_shifts
+    if match.overflow is not None:  # Like what a calibrated range cuts off, it is a cost of the operator's types.
+        trial.allowance = trial.allowance.widened(by_channel(match.overflow, trial.actual))
+    if match.bias is not None:  # It may be far larger than the result that it is added to, and so may its rounding.
+        trial.allowance = trial.allowance.widened(trial.rounding.roundoff * by_channel(abs(match.bias), trial.actual))
 
 
 def _has_rounded_kernel(op: Op) -> bool:
     rounded = bool(op.numerics.kernel_step) or op.numerics.constants is not FloatType.FP32
-    return rounded and bool(op.weights) and op.family in (OpFamily.CONV, OpFamily.DENSE)
+    return rounded and op.weights > 0 and op.family in (OpFamily.CONV, OpFamily.DENSE)

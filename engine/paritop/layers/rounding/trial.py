@@ -1,4 +1,4 @@
-"""One stretch of operators under test, and running the source's side of many at once."""
+"""One segment of operators under test, and running the source's side of many at once."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from paritop.core.tensors import Array, Tensors
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import TensorMatch
-from paritop.layers.graph_index import GraphSegment, is_selection
-from paritop.layers.inspected_model import InspectedModel
+from paritop.layers.models.graph_index import GraphSegment, is_selection
+from paritop.layers.models.inspected_model import InspectedModel
+from paritop.layers.models.kernel_matches import RoundedKernel
 from paritop.layers.rounding.declared import DeclaredRounding
-from paritop.layers.rounding.kernels import RoundedKernel
 from paritop.verdict.allowance import Allowance, Excess
 
 

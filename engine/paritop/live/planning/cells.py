@@ -1,14 +1,15 @@
 """What each cell should hold now: a check's result, a reason why there can be none, or nothing yet."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import product
 
 from paritop.checks.error_results import result_from_error
-from paritop.checks.spec import DEFAULT_TIMEOUT, CheckOptions, CheckSpec, Source
+from paritop.checks.memory_needs import require_room
+from paritop.checks.spec import CheckOptions, CheckSpec, Source
 from paritop.config.schema import SharedOptions
-from paritop.core.model import Model, Precision
+from paritop.core.model import DEFAULT_TIMEOUT, Model, Precision, timeout_for
 from paritop.core.paths import matches_any
 from paritop.errors import (
     ExcludedError,
@@ -107,7 +108,12 @@ class CellPlanner:
         for text in (*functions, target.approval, options.reference.approval):
             if text and not self.approvals.allows(text):
                 raise unapproved(text)
-        return CheckSpec(source, converted, options, target)
+        if not any(level.timeout for level in (self.controls.settings, row.rule, self.folder.config)):
+            options = replace(
+                options, timeout=timeout_for(max(converted.size, source.size if isinstance(source, Model) else 0))
+            )
+        require_room(check_spec := CheckSpec(source, converted, options, target))
+        return check_spec
 
     def _model(self, name: str) -> Model:
         entry = self.folder.catalog.entries.get(name)

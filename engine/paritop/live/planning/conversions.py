@@ -30,14 +30,16 @@ def conversion(
     command = tuple(fill(word, values) for word in words)
     environment = {name: fill(value, values) for name, value in rule.convert_env.items()}
     stamps = (*map(stamp, own), *(seen for _, seen in extra))
+    recipe = (command, environment, [_hash(*entry) for entry in extra], *filter(None, [rule.convert_venv]))
     return Conversion(
         source=source,
         output=output,
         command=command,
         environment=environment,
+        venv=rule.convert_venv,
         timeout=rule.convert_timeout,
         text=_approval_text(rule, label),
-        recipe=hashlib.sha256(ascii((command, environment, [_hash(*entry) for entry in extra])).encode()).hexdigest(),
+        recipe=hashlib.sha256(ascii(recipe).encode()).hexdigest(),
         of_a_model=bool(own),
         newest_input=max((seen.modified for seen in stamps if seen), default=0),
         made={file: stamp(file) for file in made},
@@ -56,7 +58,7 @@ def _approval_text(rule: PairRule, label: str) -> str:
         "{stem}": f"of {rule.source}",
     }
     context = ", ".join(f"{key} {meaning}" for key, meaning in meanings.items() if key in used)
-    return f"`{text}`" + (context and f" with {context}")
+    return f"`{text}`" + (rule.convert_venv and f" in {rule.convert_venv}") + (context and f" with {context}")
 
 
 @lru_cache(4096)

@@ -1,7 +1,7 @@
 """The models folder as it was last scanned: its configuration, its models and their pairs."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from paritop.config import load
@@ -38,6 +38,7 @@ class ModelsFolder:
         self.unread: tuple[str, ...] = ()
         """New models. Pairing needs to know each, so until they are read the pairs stay as they were."""
         self._listings: ListingCache = {}
+        self._doubted: set[Path] | None = set()
         self._distant: dict[Path, FileStamp | None] = {}
         self._partly_watched = False
         self._plan_basis: object = None
@@ -82,6 +83,13 @@ class ModelsFolder:
         stamps = self.catalog.stamps | self._distant
         return self._partly_watched or any(stamp(path) != seen for path, seen in stamps.items())
 
+    def doubt_listings(self, paths: Sequence[Path] | None) -> None:
+        """These have come or gone, or any may have. On exFAT that leaves the times of their folders as they were."""
+        if paths is None or self._doubted is None:
+            self._doubted = None
+        else:
+            self._doubted.update(folder for path in paths for folder in (path, path.parent))
+
     def reload_config(self) -> Activity | None:
         """Read paritop.toml again, and return what there is to say about it."""
         if self.fixed:
@@ -97,6 +105,11 @@ class ModelsFolder:
 
     async def scan(self, settings: Settings, trust_folder_times: bool = True) -> None:
         """Find the models, and start reading those that changed."""
+        doubted, self._doubted = self._doubted, set()
+        if doubted != set():
+            self._listings = {
+                name: listing for name, listing in self._listings.items() if doubted and self.path / name not in doubted
+            }
         listings = self._listings if trust_folder_times else None
         found = await asyncio.to_thread(survey, self.path, self.config, not self.fixed, listings, data_name(settings))
         self._partly_watched |= bool(found.unreadable)  # Such a folder gets no watch, even once it can be read.

@@ -15,7 +15,7 @@ from paritop.workspace.catalog import CatalogEntry
 from paritop.workspace.kinship import PairingCandidate
 from paritop.workspace.pairing import LONELY, find_pairs
 
-_SETTLED = ("source", "converted", "convert", "convert_args", "convert_env", "convert_timeout")
+_SETTLED = ("source", "converted", "convert", "convert_args", "convert_env", "convert_venv", "convert_timeout")
 """Keys that the survey has applied already, and that no check reads."""
 
 

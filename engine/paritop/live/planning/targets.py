@@ -4,7 +4,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from paritop.config.schema import Config, TargetRule
+from paritop.core.model import UserPython
 from paritop.core.paths import StampedFiles
+from paritop.core.programs import is_path
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.live.planning.controls import Controls
 from paritop.results import HOST
@@ -60,13 +62,13 @@ def device_targets(
 
 
 def _target(rule: TargetRule, folder: Path, workers: HostWorkers) -> HostTarget:
-    is_path = "/" in rule.delegate or (rule.delegate and (folder / rule.delegate).is_file())
+    is_file = is_path(rule.delegate) or (rule.delegate and (folder / rule.delegate).is_file())
     options = RuntimeOptions(
         threads=rule.threads,
         providers=rule.providers,
         xnnpack=rule.xnnpack,
         reference_kernels=rule.reference_kernels,
-        delegate=str(folder / rule.delegate) if is_path else rule.delegate,
+        delegate=str(folder / rule.delegate) if is_file else rule.delegate,
         delegate_options={
             name: str(value).lower() if isinstance(value, bool) else str(value)
             for name, value in rule.delegate_options.items()
@@ -77,4 +79,5 @@ def _target(rule: TargetRule, folder: Path, workers: HostWorkers) -> HostTarget:
         fp16_arithmetic=rule.fp16_arithmetic,
     )
     implied = min(rule.implied_runtimes(), default="") if rule.name != HOST else ""
-    return HostTarget(workers, rule.name, rule.runtime or implied, options)
+    python = UserPython(rule.python, str(folder)) if rule.python else None
+    return HostTarget(workers, rule.name, rule.runtime or implied, options, python)

@@ -1,31 +1,35 @@
 """Keeping each cell's result in step with what it should be computed from."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from paritop.advice import adviser
 from paritop.checks.check import Check
 from paritop.checks.error_results import own_bug
-from paritop.checks.references import CheckResources
+from paritop.checks.memory_needs import is_large
 from paritop.checks.replay import replay
+from paritop.checks.resources import CheckResources
 from paritop.checks.spec import CheckSpec
-from paritop.errors import ParitopError, RunnerHungError, RunnerLostError, UsageError
-from paritop.events import Event, Finished, Inspected, Pending, Stage
-from paritop.layers import inspector, other_targets
+from paritop.core.concurrency import spawn
+from paritop.errors import CheckCancelledError, ParitopError, RunnerHungError, RunnerLostError, UsageError
+from paritop.events import Event, Finished, Inspected, Inspecting, Pending, Stage
+from paritop.layers import other_targets
 from paritop.layers.inspection import LayerInspection
-from paritop.layers.inspector import LayerInspector
+from paritop.layers.inspector import LayerInspector, needs_inspection
+from paritop.layers.models.inspected_model import ReportStep
 from paritop.live.planning.cells import CellPlan
 from paritop.live.scheduling.job import Job, Phase
+from paritop.live.scheduling.memory_budget import MemoryBudget
+from paritop.live.scheduling.progress import StepReporter
 from paritop.live.scheduling.turns import Turns
 from paritop.results import HOST, Advice, Cell, Pair, Result
 from paritop.targets.target import Target
 from paritop.values import Values
 from paritop.verdict.decision import failing_probe, is_settled, so_far
 
-T = TypeVar("T")
 _COURTESY_SECONDS = 2.0
 """How long an inspection lets other verdicts go first. One of them may hang."""
 _RETRY_SECONDS = (1, 3, 10)
@@ -37,6 +41,7 @@ class Scheduler:
         self,
         resources: CheckResources,
         inspector: LayerInspector,
+        memory: MemoryBudget,
         emit: Callable[[Event], None],
         on_change: Callable[[], None],
         on_retry: Callable[[], None] | None,
@@ -46,7 +51,7 @@ class Scheduler:
         """Its checks go before all others. After them, the latest to be planned go first."""
         self._emit, self._on_change, self._on_retry = emit, on_change, on_retry
         self._updates = 0
-        self._resources, self._inspector = resources, inspector
+        self._resources, self._inspector, self._memory = resources, inspector, memory
         self._jobs: dict[Cell, Job] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._slots: dict[str, Turns] = {}
@@ -83,7 +88,7 @@ class Scheduler:
             raise ParitopError(f"{layer} has no known counterpart in {cell.pair.converted}. Choose an aligned layer")
         return await self._inspector.values(job.inspected, job.found.matches[layer], which)
 
-    async def advise(self, cell: Cell, keep: int | None, report: adviser.Report) -> Advice:
+    async def advise(self, cell: Cell, keep: int | None, report: ReportStep) -> Advice:
         job = self._jobs.get(Cell(cell.pair, HOST)) or self._jobs.get(cell)
         if job is None or job.result is None or job.held or not job.check:
             raise ParitopError(f"{cell.pair.converted} has no result with figures on the host. Wait for its check")
@@ -98,6 +103,17 @@ class Scheduler:
         for job in jobs:
             job.discard()
             job.forced = True
+
+    def cancel(self, cells: Iterable[Cell]) -> int:
+        """Stop the work on these. A verdict that is already final stays, without its layers."""
+        stopped = CheckCancelledError("its check was cancelled. Run it again")
+        busy = [(cell, job) for cell in cells if (job := self._jobs.get(cell)) and job.busy]
+        for cell, job in busy:
+            assert job.task and job.check
+            job.task.cancel()
+            job.task = None
+            self._advance(job, cell, Phase.DONE, job.check.error_result(stopped) if job.result is None else job.result)
+        return len(busy)
 
     def update(self, plans: Mapping[Cell, CellPlan], targets: Mapping[str, Target], paused: bool) -> None:
         """`plans` lists each pair's host cell before its others."""
@@ -141,33 +157,27 @@ class Scheduler:
         if is_news:
             self._emit(why)
 
-    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        task.add_done_callback(lambda _: self._on_change())
-        return task
-
     def _start(self, cell: Cell, job: Job, check_spec: CheckSpec) -> None:
-        def report(event: Pending) -> None:
-            if job.task is task:
+        def report(event: Pending | Inspecting) -> None:
+            if job.task is task and not job.held:
                 self._emit(event)
 
         async def work() -> None:
-            if leading and check_spec.target.device == HOST:
-                await leading.decided.wait()  # Not while holding the turn that it needs.
+            if leading and (check_spec.target.device == HOST or is_large(check_spec)):
+                await leading.mapped.wait()  # Not while holding the turn or the memory that it needs.
             turns = self._slots.setdefault(check_spec.target.device, Turns(check_spec.target.slots))
-            async with turns.take(lambda: (cell.pair != self.first, -update)):
+            # The memory comes first, so that waiting for it keeps no small check from its turn.
+            async with self._memory.holding(check_spec), turns.take(lambda: (cell.pair != self.first, -update)):
                 result = await check.run()
             check.release_waiters()
             if job.task is not task:  # An old result never overwrites a newer one.
                 return
             found = inspected = None
-            if inspector.wanted(check):
+            if needs_inspection(check):
                 settled = is_settled(check.outputs.evidence)
                 self._advance(job, cell, *((Phase.EXPLAINING, result) if settled else (Phase.TESTING, None)))
                 self._on_change()
-                found, inspected = await self._inspect(check, leader)
+                found, inspected = await self._inspect(check, leader, StepReporter(cell, report))
                 result = found.result(check.outputs.evidence)
             if job.task is task:
                 job.found, job.inspected = found, inspected
@@ -183,7 +193,8 @@ class Scheduler:
         leading = leader.check if leader else None
         check = job.check = Check(cell, check_spec, self._resources, leading, report)
         job.phase = Phase.CHECKING
-        task = job.task = self._spawn(work())
+        task = job.task = spawn(self._tasks, work())
+        task.add_done_callback(lambda _: self._on_change())
         task.add_done_callback(lambda _: check.release_waiters())
         task.add_done_callback(report_bug)
 
@@ -200,7 +211,7 @@ class Scheduler:
             return replace(result, notes=(*result.notes, f"It now agrees on {probe.description}, where it had failed."))
         return result
 
-    async def _inspect(self, check: Check, leader: Job | None) -> tuple[LayerInspection, Check]:
+    async def _inspect(self, check: Check, leader: Job | None, report: ReportStep) -> tuple[LayerInspection, Check]:
         """Also returns the check that the layers come from. Another target is inspected only if it must be."""
         while leader and not leader.done.is_set():
             await leader.done.wait()
@@ -213,9 +224,10 @@ class Scheduler:
             async with asyncio.timeout(_COURTESY_SECONDS):
                 for each in checking:
                     if each.check:
-                        await each.check.over.wait()
-        found = await self._inspector.inspect(check)
-        if leader and host and not (found.layers or found.findings or found.evidence.broke):
+                        await each.check.sampled.wait()
+        async with self._memory.holding(check.check_spec):
+            found = await self._inspector.inspect(check, report=report)
+        if leader and host and not (found.layers or found.findings or found.evidence.aborted):
             found = other_targets.unproven_here(check, host, leader.found, found)
         return found, check
 

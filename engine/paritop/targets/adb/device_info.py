@@ -3,14 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from paritop.targets.adb.cache.maven import builds_for
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.platforms import OLDEST_GLIBC, OLDEST_SDK, PLATFORMS, Platform
 from paritop.targets.adb.storage.device_storage import DEVICE_ROOT
 
-NEWER_LITERT = (
-    'Name a newer LiteRT under [devices] in paritop.toml, as in libraries = ["com.google.ai.edge.litert:litert:1.4.0"] '
-    "if Gradle has fetched that, or else by the path of its AAR"
-)
 _SCRIPT = f"""
 exec 2>/dev/null
 echo "system=$(uname -s)"
@@ -83,8 +80,8 @@ def identify(serial: str, facts: dict[str, str]) -> DeviceInfo:
         problem = f"does not let adb write to {DEVICE_ROOT}. Create that folder for adbd's user, and reconnect"
     if problem:
         platform = None
-    elif sdk and page_size > 4096:
-        problem = f"has {page_size // 1024} KB pages, with which the built-in TFLite cannot load. {NEWER_LITERT}"
+    elif sdk and (obstacle := builds_for("litert", page_size)[0]["litert"].obstacle):
+        problem = f"has {page_size // 1024} KB pages, for which TFLite files need a newer runtime. {obstacle}"
     problem = problem and f"{serial} {problem}"
     return DeviceInfo(name=name, title=title, platform=platform, problem=problem, sdk=sdk, page_size=page_size)
 

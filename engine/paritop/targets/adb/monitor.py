@@ -1,10 +1,10 @@
 """Following adb devices as they come and go, and offering each as a target."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
-from typing import Any
 
+from paritop.core.concurrency import spawn
 from paritop.errors import ParitopError
 from paritop.events import DevicesChanged, DeviceStatus
 from paritop.targets.adb.cache.runtime_cache import RuntimeCache
@@ -62,15 +62,15 @@ class DeviceMonitor:
             else:
                 self._connect(server, serial, state)
         for gone in previous.values():
-            self._spawn(gone.close())
+            spawn(self._chores, gone.close())
         self._hint = listing.hint
         self._publish()
 
     def _connect(self, server: AdbServer, serial: str, state: str) -> None:
         device = self._devices[serial] = DeviceTarget(server, serial, state, self._cache, self._publish)
-        self._spawn(_identify(device))
+        spawn(self._chores, _identify(device))
         if state == "device":
-            self._spawn(self._renew_after_silence(server, device))
+            spawn(self._chores, self._renew_after_silence(server, device))
 
     async def _renew_after_silence(self, server: AdbServer, device: DeviceTarget) -> None:
         """A new target has every check run again."""
@@ -86,11 +86,6 @@ class DeviceMonitor:
         if current != (self.listed, self.targets, self.statuses, self.hint):
             self.listed, self.targets, self.statuses, self.hint = current
             self._on_change()
-
-    def _spawn(self, chore: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(chore)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
 
 
 async def _identify(device: DeviceTarget) -> None:

@@ -4,6 +4,8 @@ import platform
 import sys
 from dataclasses import dataclass
 
+from paritop.core import system
+
 OLDEST_GLIBC = (2, 28)
 """What the runtimes' wheels need."""
 OLDEST_SDK = 24
@@ -36,7 +38,7 @@ class Platform:
 
     @property
     def is_host(self) -> bool:
-        here = sys.platform == "linux" and platform.machine() == self.machine and sys.maxsize > 2**32
+        here = system.NAME == system.LINUX and platform.machine() == self.machine and sys.maxsize > 2**32
         return here and not self.android
 
 

@@ -1,9 +1,10 @@
 """Building and fetching ahead of time all that a kind of device needs, for use offline."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from paritop.errors import UnavailableError, UsageError
-from paritop.targets.adb.cache.maven import PINNED
+from paritop.targets.adb.cache.maven import FOR_LARGE_PAGES, NEWEST, PINNED
 from paritop.targets.adb.cache.runtime_cache import RuntimeCache
 from paritop.targets.adb.cache.wheels import RUNTIMES
 from paritop.targets.adb.platforms import PLATFORMS
@@ -25,6 +26,10 @@ async def prepare(abi: str, stage: ReportStage) -> list[Path]:
                 bundles.append((await cache.library(name, platform, stage))[0])
             except UnavailableError as problem:  # The others are still of use.
                 problems.append(problem)
+        for builds in (FOR_LARGE_PAGES, NEWEST) if platform.android else ():
+            for name in (name for name, each in builds.items() if not each.obstacle):
+                with suppress(UnavailableError):  # Few phones and models need these.
+                    bundles.append((await cache.library(name, platform, stage, builds))[0])
     finally:
         await cache.close()
     if problems:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paritop.config.devices import COORDINATES
+from paritop.core.concurrency import run_in_thread
 from paritop.errors import ModelError, UnavailableError
-from paritop.targets.adb.background import run_in_thread
 from paritop.targets.adb.cache import archives
 from paritop.targets.adb.cache.archives import NativeLibrary
-from paritop.targets.adb.cache.maven import PINNED, MavenArtifact
+from paritop.targets.adb.cache.maven import PINNED, MavenArtifact, builds_for
 from paritop.targets.adb.cache.runtime_cache import RuntimeCache
-from paritop.targets.adb.device_info import NEWER_LITERT, DeviceInfo
+from paritop.targets.adb.device_info import DeviceInfo
 from paritop.targets.adb.options import Accelerator, ConfiguredPath, DeviceOptions
 from paritop.targets.adb.platforms import Platform
 from paritop.targets.adb.storage.device_storage import FileBundle
@@ -27,10 +27,12 @@ class RunnerPackage:
     """The runner's. The first is the C interface that it is to use."""
     bundles: tuple[FileBundle, ...]
     notes: tuple[str, ...] = ()
+    has_newer: bool = False
+    """Another official build can be tried, should the model be too new for this one."""
 
 
 async def assemble_package(
-    cache: RuntimeCache, identity: DeviceInfo, runtime: str, setup: DeviceOptions, stage: ReportStage
+    cache: RuntimeCache, identity: DeviceInfo, runtime: str, setup: DeviceOptions, stage: ReportStage, newer: bool
 ) -> RunnerPackage:
     platform, accelerator = identity.platform, setup.accelerator
     assert platform
@@ -39,10 +41,12 @@ async def assemble_package(
     own = {native: source for source in setup.libraries for native in await _natives(cache, source, platform, stage)}
     chosen = _choose(list(own), runtime, platform)
     interface, version = "tflite" if runtime == "litert" else runtime, "unknown"
+    choices = builds_for(runtime, identity.page_size, gpu=bool(accelerator and accelerator.is_gpu))
+    builds = choices[-1 if newer else 0]
     if chosen:
         library = await _bundle(cache, chosen, list(own))
     else:
-        library, version = await cache.library(runtime, platform, stage)
+        library, version = await cache.library(runtime, platform, stage, builds)
         interface = interface if platform.android else runtime
     bundles, arguments = [library], [interface, library.main, version]
     if accelerator and interface == "litert":
@@ -58,7 +62,7 @@ async def assemble_package(
         elif chosen:  # One of another version might work, but is not what the user ships.
             raise UnavailableError(f"{own[chosen].text} comes with no GPU delegate. Add its own to `libraries`")
         else:
-            bundles.append((await cache.library("gpu", platform, stage))[0])
+            bundles.append((await cache.library("gpu", platform, stage, builds))[0])
         arguments.append(bundles[-1].main)
     elif accelerator and accelerator.sources:
         if files := _delegate_files(accelerator.sources):
@@ -66,9 +70,10 @@ async def assemble_package(
         arguments.append(bundles[-1].main if accelerator.sources[0].files else accelerator.sources[0].text)
         arguments += [word for option in accelerator.options for word in option]
     if identity.page_size > 4096:
-        await run_in_thread(lambda: _require_alignment(bundles, identity.page_size, official=not chosen))
+        await run_in_thread(lambda: _require_alignment(bundles, identity.page_size))
     notes = (f"{chosen.name} from {own[chosen].text}",) if chosen else ()
-    return RunnerPackage(arguments=tuple(arguments), bundles=tuple(bundles), notes=notes)
+    has_newer = platform.android and not chosen and builds is not choices[-1]
+    return RunnerPackage(arguments=tuple(arguments), bundles=tuple(bundles), notes=notes, has_newer=has_newer)
 
 
 def _require_possible(accelerator: Accelerator, runtime: str, identity: DeviceInfo) -> None:
@@ -131,13 +136,13 @@ def _existing(source: ConfiguredPath) -> list[Path]:
     return [path for path, _ in source.files]
 
 
-def _require_alignment(bundles: Sequence[FileBundle], page_size: int, official: bool) -> None:
+def _require_alignment(bundles: Sequence[FileBundle], page_size: int) -> None:
     for bundle in bundles:
         name, path = next(iter(bundle.files.items()))
         if (largest := archives.largest_page(path)) and largest < page_size:
             step = f"Link it with -Wl,-z,max-page-size={page_size}"
             if "tensorflowlite" in name:
-                step = NEWER_LITERT if official else f"Use LiteRT 1.4 or newer, or l{step[1:]}"
+                step = f"Use LiteRT 1.4 or newer, or l{step[1:]}"
             raise UnavailableError(
                 f"{name} is built for {largest // 1024} KB pages, and this device has {page_size // 1024} KB. {step}"
             )

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from paritop.core.model import ModelInfo, Precision, Signature
+from paritop.core.model import Model, Precision, Signature
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
-from paritop.errors import ModelError, RunnerDisconnectedError, RunnerLostError, UnavailableError
+from paritop.errors import ModelError, OutdatedRuntimeError, RunnerDisconnectedError, RunnerLostError, UnavailableError
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.options import DeviceOptions
 from paritop.targets.adb.runner_package import RunnerPackage
@@ -18,6 +18,7 @@ _OUT_OF_REACH = re.compile(r"is out of reach|set custom allocation for output|al
 """The runner's words, and LiteRT's, for an output that an operator keeps in memory of its own."""
 _STATUS = re.compile(r" \(status \d+\)$")
 _LOGGED_CAUSE = re.compile(r"^ERROR: (?:\[.*?\] )?(.+?)\.?$", re.MULTILINE)
+_MOST_INLINED_BYTES = 2_000_000_000
 _TOO_NEW = {
     r"Unsupported model IR version: (\d+)": "IR version {}",
     r"Opset (\d+) is under development": "opset {}",
@@ -74,12 +75,10 @@ class DeviceSession(RunnerSession):
                     "Give the outputs fixed sizes to check this model on a device",
                     error.detail,
                 ) from None
-            if feature := _too_new(said, self.model.info):
-                raise UnavailableError(
-                    f"{self.model.name} needs a newer {self.runtime} than the device's {self.version}, for {feature}. "
-                    "Name a newer build in `libraries` under [devices], or convert for this one",
-                    said,
-                ) from None
+            if feature := _too_new(said, self.model):
+                need = f"{self.model.name} needs a newer {self.runtime} than the device's {self.version}, for {feature}"
+                step = "Name a newer build in `libraries` under [devices], or convert for this one"
+                raise OutdatedRuntimeError(need, step, said) from None
             message = error.message.replace(self.path, self.model.name)
             # LiteRT returns only a number, and logs the cause.
             if _STATUS.search(message) and (cause := _LOGGED_CAUSE.search(error.detail)):
@@ -94,8 +93,11 @@ def explain_loss(connection: DeviceConnection, error: RunnerLostError, activity:
     return connection.stalled(activity) if connection.silent else error
 
 
-def _too_new(said: str, info: ModelInfo) -> str:
-    if "failed to prepare" in said and any(spec.dtype == "float16" for each in info.signatures for spec in each.inputs):
+def _too_new(said: str, model: Model) -> str:
+    if "lacks data" in said and model.size >= _MOST_INLINED_BYTES:
+        return "a file of 2 GB"
+    inputs = (spec for each in model.info.signatures for spec in each.inputs)
+    if "failed to prepare" in said and any(spec.dtype == "float16" for spec in inputs):
         return "operators that compute in float16"
     found = ((re.search(pattern, said), words) for pattern, words in _TOO_NEW.items())
     return next((words.format(*match.groups()) for match, words in found if match), "")

@@ -2,17 +2,19 @@
 
 import asyncio
 import shlex
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
+from cachetools import LRUCache
+
+from paritop.core.concurrency import SharedTasks
 from paritop.core.model import Model
 from paritop.errors import ModelError, ParitopError, RunnerLostError, UnavailableError
 from paritop.events import DeviceStatus
 from paritop.formats.registry import FORMATS, QUIET_ENVIRONMENT, runtimes
 from paritop.runners.pool import RunnerPool
-from paritop.targets.adb.background import SharedTasks
 from paritop.targets.adb.cache.runtime_cache import RuntimeCache
 from paritop.targets.adb.cache.wheels import RUNTIMES
 from paritop.targets.adb.connection.device_connection import DeviceConnection
@@ -23,6 +25,7 @@ from paritop.targets.adb.options import DeviceOptions
 from paritop.targets.adb.runner_package import RunnerPackage, assemble_package
 from paritop.targets.adb.session import DeviceSession, explain_loss
 from paritop.targets.adb.storage.device_storage import DEVICE_ROOT, DeviceStorage, FileBundle
+from paritop.targets.adb.upgrading_session import UpgradingSession
 from paritop.targets.target import ReportStage, Session
 
 
@@ -43,8 +46,10 @@ class DeviceTarget:
         self._watching: SharedTasks[None] = SharedTasks()
         self._pools: dict[str, RunnerPool] = {}
         """By the command that starts their runners."""
-        self._commands: dict[tuple[str, str], str] = {}
-        """The latest for each column and runtime."""
+        self._commands: dict[Hashable, str] = {}
+        """The latest for each column, runtime and build."""
+        self._need_newer: LRUCache[tuple[str, str], bool] = LRUCache(256)
+        """The columns and the digests of the models that their usual runtime was too old for."""
         self._sessions = 0
 
     async def identify(self) -> DeviceInfo:
@@ -64,6 +69,19 @@ class DeviceTarget:
     async def open_as(
         self, column: str, setup: DeviceOptions, model: Model, timeout: float, stage: ReportStage
     ) -> AsyncIterator[Session]:
+        async def open_newer() -> DeviceSession:
+            session = await stack.enter_async_context(self._open(column, setup, model, timeout, stage, newer=True))
+            self._need_newer[column, model.digest] = True
+            return session
+
+        async with AsyncExitStack() as stack:
+            usual = self._open(column, setup, model, timeout, stage, newer=(column, model.digest) in self._need_newer)
+            yield UpgradingSession(await stack.enter_async_context(usual), open_newer)
+
+    @asynccontextmanager
+    async def _open(
+        self, column: str, setup: DeviceOptions, model: Model, timeout: float, stage: ReportStage, newer: bool
+    ) -> AsyncIterator[DeviceSession]:
         identity = await self.identify()
         if identity.platform is None:
             raise UnavailableError(identity.problem)
@@ -72,7 +90,7 @@ class DeviceTarget:
             reason = f"{model.name} needs {runtime}, which runs on the host only"
             raise UnavailableError(". ".join(filter(None, (reason, runtimes()[runtime].on_devices))))
         bundle = FileBundle.of_model(model)
-        package = await assemble_package(self._cache, identity, runtime, setup, stage)
+        package = await assemble_package(self._cache, identity, runtime, setup, stage, newer)
         program = await self._cache.runner(identity.platform, stage)
         self._sessions += 1
         try:
@@ -81,7 +99,7 @@ class DeviceTarget:
                     await stack.enter_async_context(self.storage.holding([program, *package.bundles, bundle], stage))
                 except OSError as error:
                     raise ModelError(f"A file for {self.name} could not be read ({error}). Rerun") from None
-                pool = self._pool(column, runtime, program, package)
+                pool = self._pool((column, newer), runtime, program, package)
                 try:
                     runner = await stack.enter_async_context(pool.lease(model.digest))
                 except RunnerLostError as error:
@@ -101,7 +119,7 @@ class DeviceTarget:
         work = (self._identifying, self._watching, self.storage)
         await asyncio.gather(*(each.close() for each in work), self._close_unused_pools())
 
-    def _pool(self, column: str, runtime: str, program: FileBundle, package: RunnerPackage) -> RunnerPool:
+    def _pool(self, use: Hashable, runtime: str, program: FileBundle, package: RunnerPackage) -> RunnerPool:
         environment = shlex.join(f"{name}={value}" for name, value in QUIET_ENVIRONMENT.items())
         search = ":".join(bundle.folder for bundle in package.bundles) + "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         arguments = shlex.join([program.main, *package.arguments])
@@ -109,7 +127,7 @@ class DeviceTarget:
         if command not in self._pools:
             start = partial(self.connection.start, command, f"starting {runtime}")
             self._pools[command] = RunnerPool(runtime, start, keep=1)
-        self._commands[column, runtime] = command
+        self._commands[use, runtime] = command
         return self._pools[command]
 
     async def _close_unused_pools(self) -> None:
@@ -128,7 +146,7 @@ class DeviceTarget:
     async def _identify(self) -> DeviceInfo:
         try:
             identity = await read_device_info(self.connection)
-            runtimes = await self._cache.versions(identity.platform) if identity.platform else ()
+            runtimes = await self._cache.versions(identity.platform, identity.page_size) if identity.platform else ()
         except ParitopError as error:
             self.status = replace(self.status, problem=error.message)
             self._on_change()

@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from paritop.core.concurrency import run_in_thread
 from paritop.core.model import Model
 from paritop.core.paths import StampedFiles, copy_hashed
 from paritop.errors import ModelError
 from paritop.runners.command import run_command
-from paritop.targets.adb.background import run_in_thread
 from paritop.targets.adb.storage.device_storage import FileBundle
 from paritop.targets.vendors.placeholders import expand
 from paritop.targets.vendors.program import VendorProgram

@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 from paritop.config.runners import RunnerRule
+from paritop.core.concurrency import run_in_thread
 from paritop.core.model import Model
 from paritop.core.paths import StampedFiles, matches_any
 from paritop.errors import ModelError, UnavailableError
 from paritop.events import Stage
-from paritop.targets.adb.background import run_in_thread
 from paritop.targets.adb.storage.device_storage import FileBundle
 from paritop.targets.adb.target import DeviceTarget
 from paritop.targets.target import ReportStage, Session, Target

@@ -48,3 +48,18 @@ def attach_phone(lab: Lab, system: Path, sdk: int = 34, page_size: int = 4096) -
             (phone.root / "data/bin" / name).symlink_to(program)
     shutil.copytree(system, phone.root / "system", symlinks=True)
     return phone
+
+
+CPU, GPU, DEDICATED = 2, 3, 4
+
+
+def install_nnapi(system: Path, *devices: tuple[str, int, bool]) -> Path:
+    """Give a /system an NNAPI that has these devices, each with its name, its type and whether it takes operators."""
+    listed = ", ".join(
+        f'{{"{name}", {kind}, {able:d}}}' for name, kind, able in (("nnapi-reference", CPU, 1), *devices)
+    )
+    library, flags = system / "lib64/libneuralnetworks.so", ["-shared", "-fPIC", "-nostdlib", "-fno-stack-protector"]
+    source = Path(__file__).with_name("neuralnetworks.c")
+    subprocess.run(["gcc", *flags, "-w", f"-DDEVICES={listed}", source, "-o", library], check=True)
+    shutil.copy(library, system / "lib64/libandroid.so")  # It has ASharedMemory_create.
+    return library

@@ -20,7 +20,9 @@ BIONIC(fflush) int flush(void *stream) { return 0; }
 BIONIC(fprintf) int print(void *stream, const char *format, ...) { return dprintf(2, "%s", format); }
 
 BIONIC(__errno) int *error_number(void) { return &errno; }
-BIONIC(__system_property_get) int property(const char *name, char *value) { return *value = 0; }
+BIONIC(__system_property_get) int property(const char *name, char *value) {
+  return sprintf(value, "%s", __builtin_strcmp(name, "ro.build.version.sdk") ? "" : "34");
+}
 BIONIC(__strlen_chk) size_t length(const char *text) { return __builtin_strlen(text); }
 BIONIC(android_set_abort_message) void last_words(const char *text) {}
 BIONIC(sysconf) long setting(int name) {

@@ -14,7 +14,7 @@ async def run(args: Namespace) -> int:
     with progress(make_console(stderr=True), "comparing the outputs") as show:
 
         def report(stage: str, share: float) -> None:
-            show(stage + f" {share:.0%}" * (share > 0))
+            show(stage + (f" {share:.0%}" if share > 0 else ""))
 
         advice = await advise(args.source, args.converted, args.keep, data_settings(args), report)
     if args.json:

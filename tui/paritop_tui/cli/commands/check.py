@@ -9,7 +9,7 @@ from dataclasses import replace
 from rich.text import Text
 
 from paritop import Cell, Engine, UsageError
-from paritop.events import Activity, ConverterOutput, Finished, Inspected, Pending, Planned, Stage
+from paritop.events import Activity, ConverterOutput, Finished, Inspected, Inspecting, Pending, Planned, Stage
 from paritop.frontend import matches_any
 from paritop_tui.cli import status
 from paritop_tui.cli.check_files import CheckFiles
@@ -74,6 +74,8 @@ async def _follow(engine: Engine, every_layer: bool) -> None:
                     inspecting = [cell for cell in inspecting if cell != result.cell]
                     doing = f", inspecting the layers of {inspecting[0].pair.converted}" if inspecting else ""
                     show(f"{len(finished)}/{cells} checked{doing}")
+                case Inspecting(cell, step, percent):
+                    show(f"{len(finished)}/{cells} checked, {step} {percent}%: {cell.pair.converted}")
                 case Pending(cell, Stage.CONVERTING):
                     show(f"{len(finished)}/{cells} checked, converting {cell.pair.source}")
                 case ConverterOutput(source, line):

@@ -28,6 +28,11 @@ def rerun_failed(context: ActionContext) -> None:
     context.engine.rerun(failed)
 
 
+def cancel(context: ActionContext) -> None:
+    if not context.engine.cancel():
+        raise UsageError("Nothing to cancel: no check is under way.")
+
+
 def new_inputs(context: ActionContext) -> None:
     if not context.board.cells:
         raise UsageError("Nothing to feed new inputs to: there are no pairs yet.")

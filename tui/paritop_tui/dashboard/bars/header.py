@@ -45,7 +45,7 @@ def _title(view: HeaderView, width: int) -> Text:
     mode = (" PAUSED ", "badge.inconclusive") if view.paused else ("● watching", "accent")
     right = Text()
     if samples := view.samples:
-        numbers = f"{samples[0]}–" * (len(samples) > 1) + count(samples[-1], "sample")
+        numbers = (f"{samples[0]}–" if len(samples) > 1 else "") + count(samples[-1], "sample")
         right = Text.assemble((f"  {numbers} · seed {view.seed}  ", "muted"), mode)
     name = Text.assemble(("pari", "bold"), ("top", "accent"), "  ")
     name.stylize("bold")

@@ -137,7 +137,7 @@ class PanelArea(Container):
         for place, panel in panels.items():
             _put(panel, layout.regions.get(place))
             panel.border_title = _title(place, layout)
-            panel.border_subtitle = Content(printable(remarks.get(place) or "esc back" * self.zoomed))
+            panel.border_subtitle = Content(printable(remarks.get(place) or ("esc back" if self.zoomed else "")))
         active = panels[self.active]
         self.screen.set_focus(active if active.can_focus else None, scroll_visible=False)
 
@@ -145,10 +145,10 @@ class PanelArea(Container):
         """A fault's layers come first, then what the user last opened, then whatever has something to show."""
         state = self.board.state(self.selection)
         return (
-            *[PanelId.LAYERS] * (has_fault(state.result) and bool(state.layers)),
+            *([PanelId.LAYERS] if has_fault(state.result) and state.layers else []),
             *filter(None, [self._companion]),
-            *[PanelId.LAYERS] * (bool(state.layers) or state.awaits_layers),
-            *[PanelId.HISTORY] * (len(state.saves) > 1),
+            *([PanelId.LAYERS] if state.layers or state.awaits_layers else []),
+            *([PanelId.HISTORY] if len(state.saves) > 1 else []),
             PanelId.VARIANTS,
         )
 
@@ -161,14 +161,14 @@ class PanelArea(Container):
         remarks = {
             PanelId.MODELS: [*matrix.listing.describe(), pairs * matrix.listing.filtering],
             PanelId.LAYERS: [
-                "stale" * view.stale,
-                "worst alone first" * layers.worst_first,
-                f"▲▼ against the {against}{chance}" * bool(view.changes),
+                "stale" if view.stale else "",
+                "worst alone first" if layers.worst_first else "",
+                f"▲▼ against the {against}{chance}" if view.changes else "",
                 layers.search and f"“{layers.search}” · {layers.count} of {len(view.layers)} · esc clears",
             ],
             PanelId.HISTORY: [
-                "◆ baseline" * bool(self.history.view.state.baseline),
-                "★ best" * bool(self.history.best),
+                "◆ baseline" if self.history.view.state.baseline else "",
+                "★ best" if self.history.best else "",
             ],
         }
         return {place: " · ".join(filter(None, parts)) for place, parts in remarks.items()}
@@ -188,7 +188,7 @@ def _title(place: PanelId, layout: PanelLayout) -> Content:
         Content.assemble(
             (f"{tab.value} ", "$accent"),
             (tab.name.title(), "bold" if tab is place else "$parity-muted"),
-            " " * (tab is not tabs[-1]),
+            " " if tab is not tabs[-1] else "",
         ).stylize(Style.from_meta({"@click": f"app.press('{tab.value}')"}))
         for tab in tabs
     )

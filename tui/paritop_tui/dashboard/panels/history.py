@@ -88,7 +88,7 @@ class HistoryPanel(RowList):
             pad(verdict, self._badge),
             f"{'' if snr is None else decibels(snr):>6} ",
             pad(step(changes.lowest, changes.direction) if changes else Text(), 5),
-            f"{third:>7}" * bool(self._third_heading),
+            f"{third:>7}" if self._third_heading else "",
             (f"{size(result):>9}{latency(result):>8}  ", "muted"),
             printable(run.note),
         )
@@ -113,7 +113,7 @@ class HistoryPanel(RowList):
             )
         )
         saves = [each.result for each in self.view.state.saves][-max(self.width - 8, 1) :]
-        rule = Text.assemble(("─", "faint"), (f" {trend_line(saves)} " * (len(saves) > 1), "accent"))
+        rule = Text.assemble(("─", "faint"), (f" {trend_line(saves)} " if len(saves) > 1 else "", "accent"))
         rule.append("─" * (self.width - rule.cell_len), "faint")
         return [rule, *(Text(" ") + line for line in as_lines(Group(*parts), self.width - 1, self.app.console))]
 
@@ -130,7 +130,7 @@ class HistoryPanel(RowList):
     @property
     def _third_heading(self) -> str:
         """With a task, better and worse go by that."""
-        return _AGREEMENT if any(run.result.task for run in self._runs) else " median" * self._roomy
+        return _AGREEMENT if any(run.result.task for run in self._runs) else (" median" if self._roomy else "")
 
     @property
     def _roomy(self) -> bool:

@@ -58,7 +58,7 @@ def variants_view(
 def _why_no_layers(board: Board, cell: Cell) -> str:
     state = board.state(cell)
     if state.awaits_layers:
-        return "Inspecting the layers…"
+        return f"Inspecting the layers{state.step and ': '}{state.step}…"
     if (result := state.current) is None:
         return "Waiting for the verdict…"
     if result.verdict in (Verdict.ERROR, Verdict.SKIPPED):

@@ -12,6 +12,7 @@ from paritop.events import (
     Event,
     Finished,
     Inspected,
+    Inspecting,
     Pending,
     Planned,
     Reading,
@@ -80,7 +81,9 @@ class Board:
             case Pending(cell, stage) if cell in self.cells:
                 if stage == Stage.CONVERTING:
                     self._begin_conversion(cell.pair.source)
-                self._put(cell, replace(self.cells[cell], pending=event, inspecting=False))
+                self._put(cell, replace(self.cells[cell], pending=event, inspecting=False, step=""))
+            case Inspecting(cell, step, percent) if cell in self.cells:
+                self._put(cell, replace(self.cells[cell], step=f"{step} {percent}%"))
             case Finished(result, unchanged, inspecting) if result.cell in self.cells:
                 self._take(result, ran=not unchanged, inspecting=inspecting)
             case Inspected(result) if result.cell in self.cells and not self.cells[result.cell].pending:
@@ -166,7 +169,9 @@ class Board:
             inspection = LayerIndex(result.layers)
         else:
             inspection = before.inspection if result.layers or inspecting else NO_LAYERS
-        state = replace(before, result=result, pending=None, inspecting=inspecting, inspection=inspection, old=False)
+        state = replace(
+            before, result=result, pending=None, inspecting=inspecting, inspection=inspection, old=False, step=""
+        )
         self._put(result.cell, state)
         turned = self._verdicts.get(result.cell) is not result.verdict
         if ran or turned:

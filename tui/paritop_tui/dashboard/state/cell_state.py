@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from paritop.events import Pending, Stage
-from paritop.history.changes import ResultChanges, compare_results
+from paritop.history.changes import ResultChanges, compare_results, is_about_the_models
 from paritop.results import Layer, Result, Run, Verdict
 from paritop_tui.dashboard.state.layer_index import NO_LAYERS, LayerIndex
 
@@ -16,6 +16,8 @@ class CellState:
     result: Result | None = None
     pending: Pending | None = None
     inspecting: bool = False
+    step: str = ""
+    """How far a long inspection has come."""
     inspection: LayerIndex = NO_LAYERS
     """The layers of the last one, which stay on screen until the next is over."""
     old: bool = False
@@ -56,7 +58,7 @@ class CellState:
     @cached_property
     def earlier(self) -> tuple[Run, ...]:
         """The saves before that of its result, which the history may or may not have caught up with."""
-        if self.result is None or self.result.verdict is Verdict.SKIPPED:
+        if self.result is None or not is_about_the_models(self.result):
             return ()
         return self.saves[:-1] if self.saves and same_save(self.saves[-1].result, self.result) else self.saves
 
@@ -75,6 +77,8 @@ class CellState:
     @property
     def reference(self) -> Run | None:
         """What its layers are compared with."""
+        if self.result is not None and not is_about_the_models(self.result):
+            return None
         previous = self.earlier[-1] if self.earlier else None
         return previous if self.baseline is None or self.at_baseline else self.baseline
 

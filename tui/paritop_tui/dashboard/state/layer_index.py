@@ -51,7 +51,9 @@ class LayerIndex:
         """A layer goes by its module, and by its tensor too if that module computes several."""
         counts = Counter(layer.module for layer in self.layers)
         return [
-            layer.source if not layer.module else layer.module + f" {layer.source}" * (counts[layer.module] > 1)
+            layer.source
+            if not layer.module
+            else layer.module + (f" {layer.source}" if counts[layer.module] > 1 else "")
             for layer in self.layers
         ]
 

@@ -52,7 +52,12 @@ def cell_text(state: CellState, width: int, frame: int = 0, headline: str = DEFA
     if result is not None:
         stale = Text(f"{state.age} {verdict_word(result)}", "stale")
         in_full = stale + Text(f" {figure(result)}".rstrip(), "stale")
-        choices = [progress + " " + in_full, *[spinner + in_full] * state.old, progress + " " + stale, spinner + stale]
+        choices = [
+            progress + " " + in_full,
+            *([spinner + in_full] if state.old else []),
+            progress + " " + stale,
+            spinner + stale,
+        ]
         return first_fitting([*choices, spinner + Text(state.age, "stale")], width)
     if not pending.total:
         return progress

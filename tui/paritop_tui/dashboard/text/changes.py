@@ -88,7 +88,7 @@ def against(result: Result, run: Run, name: str) -> Iterator[RenderableType]:
     yield facts(
         task=", ".join(f"{name} {share(before[name])} → {share(after[name])}" for name in before if name in after),
         outputs=Text("\n").join(_movements(changes.outputs)),
-        median=Text().join(_movements([median] * (median.delta_db is not None))),
+        median=Text().join(_movements([median] if median.delta_db is not None else [])),
     )
 
 
@@ -103,6 +103,6 @@ def _own_errors(changes: LayerChanges) -> RenderableType:
 
 def _movements(changes: Iterable[SnrChange]) -> Iterator[Text]:
     for change in changes:
-        unit = " dB" * (change.after is not None and math.isfinite(change.after))
+        unit = " dB" if change.after is not None and math.isfinite(change.after) else ""
         figures = f" {decibels(change.before)} → {decibels(change.after)}{unit} "
         yield Text.assemble(printable(change.name), (figures, "muted"), step(change))

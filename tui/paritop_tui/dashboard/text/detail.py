@@ -63,7 +63,7 @@ def describe_cell(
         yield beside(badge(result), Text(printable(result.message), "bold"))
         yield from (Text(f"* not tested: {printable(each)}", "warning") for each in untested(result))
         if state.inspecting and not result.passed:
-            yield facts(at_fault=Text("inspecting the layers…", "pending"))
+            yield facts(at_fault=Text(f"{state.step or 'inspecting the layers'}…", "pending"))
         fault = [*describe_fault(result, airy=airy), facts(chain=chain)]
         yield from (*fault, *_task(result)) if result.first_divergence else (*_task(result), *fault)
         if result.failing_input:
@@ -87,7 +87,9 @@ def _task(result: Result) -> Iterator[RenderableType]:
     yield facts(fed=what_was_fed(result) if result.data else "")
     yield from (facts(**{label: sentence}) for label, sentence in task_rows(result))
     if result.task and result.task.changed:
-        yield facts(**{"": Text("x browses them" + " · A says what to keep in float" * (not result.passed), "muted")})
+        yield facts(
+            **{"": Text("x browses them" + (" · A says what to keep in float" if not result.passed else ""), "muted")}
+        )
 
 
 def _evidence(result: Result, width: int, age: str) -> Iterator[RenderableType]:
@@ -155,9 +157,9 @@ def _run_facts(cell: Cell, result: Result | None) -> Table:
         runtime = " ".join(filter(None, (result.runtime, result.runtime_version)))
         target = ", ".join(filter(None, (target, runtime, result.precision)))
         if result.samples:
-            probes = f" and {count(result.probes, 'probe')}" * (result.probes > 0)
+            probes = f" and {count(result.probes, 'probe')}" if result.probes > 0 else ""
             samples = f"{result.samples}{probes} from seed {result.seed}"
-            samples += f", in {result.seconds:.2f} s" * (result.seconds > 0)
+            samples += f", in {result.seconds:.2f} s" if result.seconds > 0 else ""
     source, converted = map(model_name, cell.pair)
     if source == converted:  # either it could not be read and has no source, or it is checked against itself
         source = "the same file, on the reference target" if samples else ""

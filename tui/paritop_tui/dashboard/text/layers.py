@@ -103,7 +103,7 @@ def _operators(
     shared = {key for key, _ in others}
 
     def describe(op: Operator, *, named: bool = False, brief: bool = False) -> Text:
-        text = Text.assemble((printable(op.type), "accent"), f" {elide(op.name, width - 2)}" * named)
+        text = Text.assemble((printable(op.type), "accent"), f" {elide(op.name, width - 2)}" if named else "")
         for key, value in op.attributes.items():
             if not (agreed := (key, value) in others) or not brief:
                 style = "differs" if key in shared and not agreed else "muted"
@@ -116,7 +116,7 @@ def _operators(
         [Text(" → ").join(describe(op, brief=True) for op in ours)],
     ):
         wrapped = (paragraph.wrap(console, max(width - 2, 1), overflow="fold") for paragraph in paragraphs)
-        lines = [Text("  " * bool(index)) + line for each in wrapped for index, line in enumerate(each)]
+        lines = [Text("  " if index else "") + line for each in wrapped for index, line in enumerate(each)]
         if len(lines) <= height:
             return lines
     return [*lines[: height - 1], lines[height - 1] + "…"]

@@ -9,6 +9,7 @@ import zipfile
 from collections import namedtuple
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -44,7 +45,8 @@ def load(path: str) -> Any:
     complaints, log = _Complaints(), logging.getLogger("torch.export")
     log.addHandler(complaints)
     try:
-        return torch.export.load(path)
+        with Path(path).open("rb") as file:  # On Windows torch itself cannot open a path with an accent.
+            return torch.export.load(path if path.isascii() else file)
     except Exception as problem:
         cause = complaints.cause or problem
         said = " ".join(f"{type(cause).__name__}: {cause}".split())

@@ -1,6 +1,7 @@
 """Keras models, traced in inference mode."""
 
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -20,7 +21,7 @@ from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
 
 # isort: split
-import keras  # Only once `tf_setup` has chosen its backend.
+import keras  # Only once `startup` has chosen its backend.
 
 __all__ = ["KerasModel", "keras", "numbered", "unwrapped"]
 
@@ -107,11 +108,10 @@ class LoadedKerasModel:
 def _load(path: Path) -> Any:
     suffix = inspect(path)
     keras.backend.clear_session(free_memory=False)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # Keras goes by the suffix, and Keras 2 wrote HDF5 under any name.
         if path.suffix != suffix:
-            (link := Path(folder, "model" + suffix)).symlink_to(path.resolve())
-            path = link
+            path = shutil.copyfile(path, Path(folder, "model" + suffix))  # On Windows a link takes a privilege.
         try:
             model = keras.saving.load_model(
                 path, _keras_2_layers() if suffix == ".h5" else None, compile=False, safe_mode=True

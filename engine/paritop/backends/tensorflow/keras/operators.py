@@ -9,6 +9,7 @@ import numpy as np
 
 from paritop.backends.shared import kernel_layout
 from paritop.backends.shared.operator_families import activation, clipping, family_of, resizing
+from paritop.backends.tensorflow.startup import tf
 from paritop.core.graph import OpFamily
 from paritop.core.tensors import Array
 
@@ -94,17 +95,22 @@ def weights(layer: Any) -> dict[str, Array | None]:
 
     def value(name: str) -> Array | None:
         found = getattr(_holder(layer), name, None)
-        return None if found is None else np.asarray(found, np.float32)
+        return None if found is None else _values(found)
 
     if group is OpFamily.NORM:
         return {"variance": value("moving_variance"), "offset": value("beta")}
     if (stored := _kernel(layer)) is None:
         return {}
-    kernel: Array = np.asarray(stored, np.float32)
+    kernel = _values(stored)
     if getattr(layer, "quantization_mode", None) == "int8":
         scale = value("embeddings_scale" if group is OpFamily.LOOKUP else "kernel_scale")
         kernel = kernel if scale is None else kernel / (scale[:, None] if group is OpFamily.LOOKUP else scale)
     return {"kernel": _canonical(kernel, layer), "bias": value("bias")}
+
+
+def _values(variable: Any) -> Array:
+    """Keras's own `__array__` fails on NumPy 1, which Intel Macs have."""
+    return np.asarray(tf.convert_to_tensor(variable).numpy(), np.float32)
 
 
 def _canonical(kernel: Array, layer: Any) -> Array:

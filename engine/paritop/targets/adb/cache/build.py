@@ -8,7 +8,7 @@ from pathlib import Path
 
 from paritop.core.home import cache_dir
 from paritop.errors import UnavailableError
-from paritop.targets.adb.background import run_on_host
+from paritop.targets.adb.host_programs import run_on_host
 from paritop.targets.adb.platforms import Platform
 
 SOURCES = Path(__file__).parents[1] / "native"
@@ -45,7 +45,12 @@ def _steps(platform: Platform, folder: Path, output: Path) -> Iterator[tuple[str
         yield (*compiler, "-o", output, *sources, "-fPIE", "-pie", "-ldl", "-lpthread")
         return
     # Android keeps x18 for itself, and its stack canary elsewhere. The optimiser would turn memcmp into bcmp.
-    flags = ("-fPIC", "-fno-stack-protector", "-fno-builtin", *["-ffixed-x18"] * (platform.machine == "aarch64"))
+    flags = (
+        "-fPIC",
+        "-fno-stack-protector",
+        "-fno-builtin",
+        *(["-ffixed-x18"] if platform.machine == "aarch64" else []),
+    )
     objects, libraries = output.parent / "all.o", [output.parent / name for name in ("libc.so", "libdl.so")]
     yield (*compiler, *flags, "-r", "-o", objects, *sources, folder / "android/start.c")
     for library in libraries:

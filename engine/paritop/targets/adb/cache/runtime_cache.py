@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from paritop.core.concurrency import SharedTasks, run_in_thread
 from paritop.core.paths import stamp
 from paritop.errors import ModelError, UnavailableError
 from paritop.events import Stage
-from paritop.targets.adb.background import SharedTasks, run_in_thread
 from paritop.targets.adb.cache import archives, build, maven, wheels
 from paritop.targets.adb.cache.archives import NativeLibrary
 from paritop.targets.adb.platforms import Platform
@@ -32,10 +32,12 @@ class RuntimeCache:
                 path, path.name, lambda: build.build_runner(platform, path), lambda: stage(Stage.BUILDING)
             )
 
-    async def library(self, runtime: str, platform: Platform, stage: ReportStage) -> tuple[FileBundle, str]:
-        """A runtime's official library, and its version. On Android, "gpu" is the GPU delegate's."""
+    async def library(
+        self, runtime: str, platform: Platform, stage: ReportStage, builds: maven.Builds = maven.PINNED
+    ) -> tuple[FileBundle, str]:
+        """A runtime's official library, and its version. On Android it is from `builds`, where "gpu" is a role too."""
         if platform.android:
-            artifact = maven.PINNED[runtime]
+            artifact = builds[runtime]
             file = await self.archive(artifact, platform, stage)
             for native in await self.natives(file):
                 if (native.role, native.abi) == (runtime, platform.abi):
@@ -51,10 +53,10 @@ class RuntimeCache:
             )
             return bundle, found.version
 
-    async def versions(self, platform: Platform) -> tuple[str, ...]:
+    async def versions(self, platform: Platform, page_size: int = 4096) -> tuple[str, ...]:
         """The runtimes that a device would get, such as "litert 2.4.1". Nothing is fetched."""
         if platform.android:
-            return tuple(f"{name} {maven.PINNED[name].version}" for name in wheels.RUNTIMES)
+            return tuple(f"{name} {maven.builds_for(name, page_size)[0][name].version}" for name in wheels.RUNTIMES)
         with _file_errors():
             found = await run_in_thread(lambda: [wheels.locate(each, platform) for each in wheels.RUNTIMES.values()])
         return tuple(f"{library.runtime.name} {library.version}" for library in found)

@@ -12,9 +12,10 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from paritop.core.concurrency import run_in_thread
 from paritop.core.home import cache_dir
 from paritop.errors import UnavailableError
-from paritop.targets.adb.background import run_in_thread, run_on_host
+from paritop.targets.adb.host_programs import run_on_host
 from paritop.targets.adb.platforms import Platform
 
 _DOWNLOAD_SECONDS = 1800.0

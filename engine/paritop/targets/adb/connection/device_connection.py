@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+from paritop.core.concurrency import run_in_thread
 from paritop.errors import ModelError, RunnerLostError
-from paritop.targets.adb.background import run_in_thread
 from paritop.targets.adb.connection.server import AdbServer
 from paritop.targets.adb.connection.stream import ShellStream
 

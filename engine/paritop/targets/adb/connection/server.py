@@ -3,13 +3,15 @@
 import asyncio
 import os
 import socket
-import sys
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from paritop.targets.adb.background import run_in_thread, run_on_host
+from paritop.core import system
+from paritop.core.concurrency import run_in_thread
+from paritop.targets.adb.connection.adb_program import find_adb, install_command
+from paritop.targets.adb.host_programs import run_on_host
 
 RETRY_SECONDS = 2.0
 USB_DEVICES = Path("/sys/bus/usb/devices")
@@ -101,7 +103,7 @@ async def _track(server: AdbServer) -> AsyncGenerator[dict[str, str]]:
 
 def _server_could_matter() -> bool:
     """Only Linux can tell without a server whether an adb device is plugged in."""
-    return sys.platform != "linux" or any(map(_is_adb_interface, USB_DEVICES.glob("*:*")))
+    return system.NAME != system.LINUX or any(map(_is_adb_interface, USB_DEVICES.glob("*:*")))
 
 
 def _is_adb_interface(folder: Path) -> bool:
@@ -113,18 +115,9 @@ def _is_adb_interface(folder: Path) -> bool:
 
 async def _start(server: AdbServer) -> str:
     """Returns why the server did not start, or nothing."""
-    adb = await run_in_thread(_find_adb)
+    adb = await run_in_thread(find_adb)
     if not adb:
-        return "adb is not installed. Install Android's platform tools, or set ADBUTILS_ADB_PATH"
+        return f"adb is not installed. Run `{install_command()}`, or set ADBUTILS_ADB_PATH"
     started, output = await run_on_host(adb, "-P", str(server.port), "start-server", timeout=20)
     last_line = output.rpartition("\n")[2]
     return "" if started else f"The adb server did not start ({last_line}). Run `adb start-server` to see why"
-
-
-def _find_adb() -> str:
-    import adbutils
-
-    try:
-        return str(adbutils.adb_path())
-    except adbutils.AdbError:
-        return ""

@@ -33,6 +33,10 @@ class ShellStream:
         self._pump = asyncio.create_task(self._demultiplex(reader))
 
     @property
+    def memory(self) -> int:
+        return 0
+
+    @property
     def ended(self) -> bool:
         return self._pump.done()
 

@@ -1,4 +1,4 @@
-/* The part of libLiteRt.so's interface that the runner uses, as it is in the versions that libraries.py accepts. */
+/* The part of libLiteRt.so's interface that the runner uses, as it is in the versions that cache/wheels.py accepts. */
 #pragma once
 
 #include "wire.h"

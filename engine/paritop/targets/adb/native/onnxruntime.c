@@ -6,7 +6,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "runtime.h"
+#include "nnapi.h"
 
 typedef void *Handle;
 typedef void *Status; /* NULL is success. */
@@ -28,7 +28,7 @@ static const Function *table;
 #define Run SLOT(9, Status, Handle, Handle, const char **, Handle *, size_t, const char **, size_t, Handle *)
 #define CreateSessionOptions SLOT(10, Status, Handle *)
 #define SetSessionLogSeverityLevel SLOT(22, Status, Handle, int)
-#define CreateTensorWithData SLOT(49, Status, Handle, void *, size_t, const int64_t *, size_t, int, Handle *)
+#define CreateTensorWithDataAsOrtValue SLOT(49, Status, Handle, void *, size_t, const int64_t *, size_t, int, Handle *)
 #define IsTensor SLOT(50, Status, Handle, int *)
 #define GetTensorMutableData SLOT(51, Status, Handle, void **)
 #define GetTensorElementType SLOT(60, Status, Handle, uint32_t *)
@@ -41,9 +41,9 @@ static const Function *table;
 #define ReleaseValue SLOT(96, void, Handle)
 #define ReleaseTensorTypeAndShapeInfo SLOT(99, void, Handle)
 #define AddSessionConfigEntry SLOT(130, Status, Handle, const char *, const char *)
-#define AppendExecutionProvider SLOT(216, Status, Handle, const char *, char **, char **, size_t)
+#define SessionOptionsAppendExecutionProvider SLOT(216, Status, Handle, const char *, char **, char **, size_t)
 
-static Handle environment, options, memory, session;
+static Handle environment, options, plain_options, memory, session;
 static const char *doing;
 
 static bool ok(Status status) {
@@ -85,8 +85,10 @@ static bool add_provider(void *library) {
   Status (*add_nnapi)(Handle, uint32_t) = NULL;
   Status status = NULL;
   if (strcmp(accelerator.kind, "NNAPI")) {
-    status = AppendExecutionProvider(options, accelerator.kind, NULL, NULL, 0);
-  } else if (bind_function(library, "OrtSessionOptionsAppendExecutionProvider_Nnapi", &add_nnapi)) {
+    status = SessionOptionsAppendExecutionProvider(options, accelerator.kind, NULL, NULL, 0);
+  } else if (bind_function(library, "OrtSessionOptionsAppendExecutionProvider_Nnapi", &add_nnapi) &&
+             find_nnapi_devices()) {
+    name_nnapi_devices(0, nnapi.count); /* It offers them all to NNAPI, and is not told which one computes. */
     status = add_nnapi(options, NNAPI_NO_CPU);
   } else {
     return false;
@@ -102,11 +104,25 @@ static bool start(void *library, const char **version) {
   *version = get_base()->get_version();
   if (!(table = get_base()->get_table(TABLE_VERSION))) return fail("onnxruntime %s is too old. Upgrade it", *version);
   doing = "start";
-  return ok(CreateEnvWithCustomLogger(read_log, NULL, LOG_ERRORS, "paritop", &environment)) &&
+  /* Some versions tell NNAPI's share to the environment's log, and not to the session's. */
+  int level = accelerator.kind ? LOG_ALL : LOG_ERRORS;
+  return ok(CreateEnvWithCustomLogger(read_log, NULL, level, "paritop", &environment)) &&
          ok(DisableTelemetryEvents(environment)) && ok(CreateSessionOptions(&options)) &&
+         ok(CreateSessionOptions(&plain_options)) &&
          ok(AddSessionConfigEntry(options, "session.intra_op.allow_spinning", "0")) &&
          ok(CreateCpuMemoryInfo(DEVICE_ALLOCATOR, DEFAULT_MEMORY, &memory)) &&
          (!accelerator.kind || add_provider(library));
+}
+
+/* A driver may turn down what ONNX Runtime took for it. The model is not at fault if it loads without that driver. */
+static bool blame_provider(const char *path, Status failure) {
+  Handle plain;
+  if (ok(CreateSession(environment, path, plain_options, &plain))) {
+    ReleaseSession(plain);
+    refuse("%s refused the model (%s). Check which operators it supports", accelerator.title, GetErrorMessage(failure));
+  }
+  ReleaseStatus(failure);
+  return false;
 }
 
 static bool load(const char *path) {
@@ -115,7 +131,8 @@ static bool load(const char *path) {
   doing = "load the model";
   memset(&placed, 0, sizeof placed);
   Handle created;
-  if (!ok(CreateSession(environment, path, options, &created))) return false;
+  Status status = CreateSession(environment, path, options, &created);
+  if (status) return accelerator.kind ? blame_provider(path, status) : ok(status);
   session = created;
   if (!accelerator.kind) return true;
   if (placed.taken && placed.taken_unfused) {
@@ -150,7 +167,8 @@ static bool run(const Call *call) {
   for (size_t i = 0; good && i < inputs; i++) {
     const Tensor *in = &call->inputs[i];
     names[i] = in->name;
-    good = ok(CreateTensorWithData(memory, in->data, in->size, in->dims, in->rank, (int)in->type, &values[i]));
+    int type = (int)in->type;
+    good = ok(CreateTensorWithDataAsOrtValue(memory, in->data, in->size, in->dims, in->rank, type, &values[i]));
   }
   for (size_t i = inputs; good && i < total; i++) names[i] = call->outputs[i - inputs].name;
   start_clock();

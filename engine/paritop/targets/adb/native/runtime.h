@@ -38,6 +38,8 @@ bool fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Likewise, where the model is not at fault: its check is skipped. */
 bool refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Which of those two came last. */
+bool was_refused(void);
 /* Says how the model really runs. */
 void set_note(const char *text);
 /* Notes how much of the model something took over from the normal kernels. Nothing at all is a refusal. */

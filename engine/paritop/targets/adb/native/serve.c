@@ -25,6 +25,8 @@ static long long started, elapsed;
 bool fail(const char *format, ...) { RECORD_FAILURE(false); }
 bool refuse(const char *format, ...) { RECORD_FAILURE(true); }
 
+bool was_refused(void) { return unavailable; }
+
 void set_note(const char *text) { snprintf(note, sizeof note, "%s", text); }
 
 bool note_share(const char *title, int taken, int total) {

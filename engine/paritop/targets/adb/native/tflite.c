@@ -10,7 +10,7 @@
 Tflite tf;
 static TfliteFile file;
 static Handle options, model;
-static bool delegated;
+static bool delegated, has_run;
 
 typedef struct {
   const Call *call;
@@ -46,19 +46,31 @@ static bool start(void *library, const char **version) {
   return find_delegate(library);
 }
 
-static bool load(const char *path) {
+static void drop_interpreter(void) {
   if (tf.interpreter) tf.InterpreterDelete(tf.interpreter);
   drop_delegate();
-  if (model) tf.ModelDelete(model);
-  close_file(&file);
-  tf.interpreter = model = NULL;
+  tf.interpreter = NULL;
+  delegated = has_run = false;
+}
+
+static bool create_interpreter(void) {
   *tf.complaints = 0;
-  delegated = false;
-  if (!open_file(path, &file) || !(model = tf.ModelCreate(file.bytes, file.size))) {
-    return fail("litert cannot load the model: it is not a TFLite file");
-  }
   tf.interpreter = tf.InterpreterCreate(model, options);
   return tf.interpreter || fail("litert cannot load the model: %s", tf.complaints);
+}
+
+static bool load(const char *path) {
+  drop_interpreter();
+  choose_first_device();
+  if (model) tf.ModelDelete(model);
+  model = NULL;
+  close_file(&file);
+  bool opened = open_file(path, &file);
+  if (opened && !inline_weights(&file)) return fail("the device has no memory for the model");
+  if (!opened || !(model = tf.ModelCreate(file.bytes, file.size))) {
+    return fail("litert cannot load the model: it is not a TFLite file");
+  }
+  return create_interpreter();
 }
 
 static bool delegate_once(void) { return delegated || (delegated = apply_delegate(count_subgraphs(&file))); }
@@ -159,11 +171,10 @@ static bool run(const Call *call) {
   good = good && infer(&job);
   if (job.runner) tf.SignatureRunnerDelete(job.runner);
   /* A failure may have removed the delegates, and the next run would then pass without them. */
-  if (!good) {
-    tf.InterpreterDelete(tf.interpreter);
-    tf.interpreter = NULL;
-  }
-  return good;
+  if (good) return has_run = true;
+  bool is_untried = !has_run && was_refused();
+  drop_interpreter();
+  return is_untried && choose_next_device() && create_interpreter() && run(call);
 }
 
 const Runtime TFLITE = {"tflite", start, load, run};

@@ -23,5 +23,8 @@ bool apply_delegate(uint32_t subgraphs);
 bool refuse_model(void);
 /* After each allocation. It looks at one subgraph, or at all if that is negative. */
 bool review_delegation(int64_t subgraph);
+/* Which of NNAPI's devices the next delegate is for. False if there is no further one. */
+void choose_first_device(void);
+bool choose_next_device(void);
 /* After the interpreter has been deleted. */
 void drop_delegate(void);

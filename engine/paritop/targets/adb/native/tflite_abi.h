@@ -43,7 +43,7 @@ typedef struct {
 
 typedef struct {
   int preference;
-  const char *texts[3];
+  const char *device, *texts[2];
   int disallows_cpu, allows_fp16;
   int64_t rest[59];
 } NnapiOptions;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "nnapi.h"
 #include "tflite.h"
 
 typedef enum { BEFORE, AFTER_CHOSEN, AFTER_DEFAULT, MOMENTS } When;
@@ -18,6 +19,7 @@ static Census *censuses; /* one for each subgraph, in order */
 static uint32_t census_count;
 static Delegate counters[MOMENTS], *chosen;
 static bool counted_default;
+static uint32_t nnapi_choice;
 
 static Delegate *(*create)(const void *options);
 static Delegate *(*create_external)(char **keys, char **values, size_t count, void (*report)(const char *));
@@ -44,7 +46,7 @@ bool find_delegate(void *library) {
   if (is("nnapi")) {
     return find(library, "TfLiteNnapiDelegateCreate", &create) &&
            find(library, "TfLiteNnapiDelegateDelete", &destroy) &&
-           find(library, "TfLiteNnapiDelegateOptionsDefault", &nnapi_defaults);
+           find(library, "TfLiteNnapiDelegateOptionsDefault", &nnapi_defaults) && find_nnapi_devices();
   }
   if (is("gpu") || is("gpu-fp16")) {
     return find(library, "TfLiteGpuDelegateV2Create", &create) &&
@@ -63,6 +65,8 @@ static Delegate *create_chosen(void) {
   }
   if (nnapi_defaults) {
     NnapiOptions options = nnapi_defaults();
+    name_nnapi_devices(nnapi_choice, 1);
+    options.device = nnapi.names[nnapi_choice];
     options.disallows_cpu = true;
     options.allows_fp16 = false;
     return create(&options);
@@ -125,6 +129,10 @@ bool review_delegation(int64_t subgraph) {
   set_note("XNNPACK off");
   return left == total || note_share("XNNPACK", total - left, total);
 }
+
+void choose_first_device(void) { nnapi_choice = 0; }
+
+bool choose_next_device(void) { return nnapi_choice + 1 < nnapi.count && ++nnapi_choice; }
 
 void drop_delegate(void) {
   if (chosen) destroy(chosen);

@@ -1,3 +1,4 @@
+#define _DEFAULT_SOURCE
 #include "tflite_file.h"
 
 #include <fcntl.h>
@@ -9,6 +10,7 @@
 enum { MODEL_SUBGRAPHS = 2, MODEL_SIGNATURES = 7, SUBGRAPH_TENSORS = 0, SUBGRAPH_INPUTS = 1, SUBGRAPH_OPERATORS = 3 };
 enum { SIGNATURE_INPUTS = 0, SIGNATURE_KEY = 2, SIGNATURE_SUBGRAPH = 4, ALIAS_NAME = 0, ALIAS_TENSOR = 1 };
 enum { TENSOR_IS_VARIABLE = 5, TENSOR_VARIANTS = 9, OPERATOR_MUTATING_INPUTS = 7, OPERATOR_INTERMEDIATES = 8 };
+enum { MODEL_BUFFERS = 4, BUFFER_OFFSET = 1, BUFFER_SIZE = 2, OPERATOR_OPTIONS_OFFSET = 9 };
 
 /* Positions are offsets into the file. 0 means absent, and anything outside the file reads as absent. */
 static bool holds(const TfliteFile *file, uint64_t position, uint64_t size) {
@@ -129,6 +131,67 @@ bool open_file(const char *path, TfliteFile *file) {
     return false;
   }
   *file = (TfliteFile){fd, bytes, (uint64_t)size};
+  return true;
+}
+
+static uint64_t wide_field(const TfliteFile *file, uint64_t table, uint32_t index) {
+  uint64_t position = field(file, table, index);
+  return position ? number(file, position, 4) | (uint64_t)number(file, position + 4, 4) << 32 : 0;
+}
+
+/* Where the bytes of a buffer are, if they are behind the FlatBuffer. Offsets of 0 and 1 mean that they are not. */
+static bool lies_behind(const TfliteFile *file, uint64_t item, uint64_t *offset, uint64_t *size) {
+  *offset = wide_field(file, follow(file, item), BUFFER_OFFSET);
+  *size = wide_field(file, follow(file, item), BUFFER_SIZE);
+  return *offset > 1 && holds(file, *offset, *size);
+}
+
+static bool has_options_behind(const TfliteFile *file) {
+  Vector subgraphs = vector(file, root(file), MODEL_SUBGRAPHS);
+  for (uint32_t i = 0; i < subgraphs.count; i++) {
+    Vector operators = vector(file, follow(file, item(subgraphs, i)), SUBGRAPH_OPERATORS);
+    for (uint32_t j = 0; j < operators.count; j++) {
+      if (wide_field(file, follow(file, item(operators, j)), OPERATOR_OPTIONS_OFFSET) > 1) return true;
+    }
+  }
+  return false;
+}
+
+/* A Buffer table whose one field is a vector, which follows it on the boundary that the kernels expect. */
+typedef struct {
+  uint8_t padding[44];
+  uint16_t layout[4];
+  uint32_t to_layout, to_vector, size;
+} InlineBuffer;
+
+static uint64_t padded(uint64_t size) { return (size + 63) / 64 * 64; }
+
+bool inline_weights(TfliteFile *file) {
+  Vector buffers = vector(file, root(file), MODEL_BUFFERS);
+  uint64_t offset, size, structure = file->size, added = 0;
+  for (uint32_t i = 0; i < buffers.count && added <= INT32_MAX; i++) {
+    if (!lies_behind(file, item(buffers, i), &offset, &size)) continue;
+    structure = offset < structure ? offset : structure;
+    added += sizeof(InlineBuffer) + padded(size);
+  }
+  uint64_t end = padded(structure), total = end + added + sizeof(InlineBuffer); /* Kernels read a little too far. */
+  if (!added || total >= INT32_MAX || buffers.first + 4 * (uint64_t)buffers.count > structure) return true;
+  if (has_options_behind(file)) return true;
+  uint8_t *copy = mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy == MAP_FAILED) return false;
+  memcpy(copy, file->bytes, structure);
+  for (uint32_t i = 0; i < buffers.count; i++) {
+    if (!lies_behind(file, item(buffers, i), &offset, &size)) continue;
+    InlineBuffer buffer = {.layout = {6, 8, 4}, .to_layout = 8, .to_vector = 4, .size = (uint32_t)size};
+    uint32_t distance = (uint32_t)(end + offsetof(InlineBuffer, to_layout) - item(buffers, i));
+    memcpy(copy + item(buffers, i), &distance, sizeof distance);
+    memcpy(copy + end, &buffer, sizeof buffer);
+    memcpy(copy + end + sizeof buffer, file->bytes + offset, size);
+    end += sizeof buffer + padded(size);
+  }
+  munmap(file->bytes, file->size);
+  file->bytes = copy;
+  file->size = total;
   return true;
 }
 

@@ -13,6 +13,10 @@ bool open_file(const char *path, TfliteFile *file);
 /* Does nothing unless the file is open. */
 void close_file(TfliteFile *file);
 
+/* Google's tools put weights behind the FlatBuffer, where the C interface of TFLite 2.16 does not look. This moves them
+ * inside, in a copy in memory. A file of 2 GB cannot be changed so, and stays as it is. False if memory is short. */
+bool inline_weights(TfliteFile *file);
+
 /* LiteRT's model loader rejects variable tensors and intermediates, which fused LSTMs have. The interpreter behind
  * it runs them, and reads the same memory afresh when the model is compiled. So they are hidden while it looks. */
 void disguise(const TfliteFile *file);

@@ -1,4 +1,4 @@
-/* The messages of paritop/runtimes/wire.py. Every supported processor is little-endian, as they are. */
+/* The messages of paritop/core/wire.py. Every supported processor is little-endian, as they are. */
 #pragma once
 
 #include <stdbool.h>

@@ -9,11 +9,11 @@ from pathlib import Path, PurePosixPath
 from secrets import token_hex
 from shlex import join, quote
 
+from paritop.core.concurrency import SharedTasks, run_in_thread
 from paritop.core.model import Model
 from paritop.errors import ModelError
 from paritop.events import Stage
 from paritop.formats.registry import FORMATS
-from paritop.targets.adb.background import SharedTasks, run_in_thread
 from paritop.targets.adb.connection import device_connection
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.storage.leases import StorageLeases

@@ -43,10 +43,10 @@ class MatrixOptions:
     def describe(self) -> list[str]:
         """How it differs from the default."""
         return [
-            *[f"“{self.text}”"] * bool(self.text),
-            *["failures only"] * self.failures_only,
-            *[self.order] * (self.order != MatrixOptions.order),
-            *[f"showing {self.headline}"] * (self.headline != DEFAULT_METRIC),
+            *([f"“{self.text}”"] if self.text else []),
+            *(["failures only"] if self.failures_only else []),
+            *([self.order] if self.order != MatrixOptions.order else []),
+            *([f"showing {self.headline}"] if self.headline != DEFAULT_METRIC else []),
         ]
 
     def apply(self, plan: Planned, cells: Mapping[Cell, CellState], keep: Cell | Unpaired | None = None) -> Planned:

@@ -39,7 +39,7 @@ def arrange(plan: Planned, *, gaps: bool) -> list[MatrixRow]:
             groups.append(_group(model_name(source), _conversions(source, pairs)))
     if plan.unpaired:
         groups.append(_group("No partner", [(model.path, model) for model in plan.unpaired]))
-    return [row for index, rows in enumerate(groups) for row in [MatrixRow()] * (gaps and index > 0) + rows]
+    return [row for index, rows in enumerate(groups) for row in ([MatrixRow()] if gaps and index > 0 else []) + rows]
 
 
 def _conversions(source: str, pairs: list[Pair]) -> list[tuple[str, Pair | Unpaired]]:

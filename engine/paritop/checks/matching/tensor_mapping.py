@@ -3,7 +3,7 @@
 import asyncio
 import statistics
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -25,10 +25,11 @@ from paritop.mapping import inputs as input_mapping
 from paritop.mapping import outputs
 from paritop.mapping.inputs import InputMapping
 from paritop.mapping.outputs import OutputMapping, SampleOutputs
-from paritop.mapping.rules import MatchedBy
+from paritop.mapping.rules import MappingRules, MatchedBy
 from paritop.probes.probe import Probe
 
 _BEYOND_DOUBT_DB = 90.0
+_TIE_BREAKING_SAMPLES = 16
 _NO_SIZE = "no usual size is within the bounds that the models declare. Give its inputs a `shape` in paritop.toml"
 RESIZED_SAMPLE = 2
 """This sample of every four has the second size."""
@@ -185,13 +186,30 @@ class MappingSearch:
                 rules = outputs.output_rules(source, self.converted, runs[0], rules, inputs_moved)
             if not (rivals or outputs.values_decide(source, self.converted, runs[0], rules)):
                 break
-        output_mappings = await asyncio.to_thread(outputs.map_outputs, source, self.converted, runs, rules)
+        known = await self._until_untied(mapping, source, runs, rules) if len(runs) > 1 else runs
+        output_mappings = await asyncio.to_thread(outputs.map_outputs, source, self.converted, known, rules)
         notes = (*self.declared.notes, *self._notes(mapping.feeds, output_mappings))
         if mapping.made_up:
             notes += (f"No values were given for {' and '.join(mapping.made_up)}, so paritop made them up.",)
         if mapping.is_example(EXAMPLE_SAMPLE):
             notes += (f"Sample {EXAMPLE_SAMPLE} is the example that the source was exported with.",)
         return replace(mapping, source=source, output_mappings=output_mappings, notes=notes), runs
+
+    async def _until_untied(
+        self, mapping: TensorMapping, source: Signature, runs: list[SampleOutputs], rules: MappingRules
+    ) -> list[SampleOutputs]:
+        """These runs and more, all at the first size, for as long as they leave two outputs equal."""
+        runs, mapping = list(runs), replace(mapping, resized=mapping.feeds)
+        with suppress(EndOfDataError, RefusedError):  # The samples themselves will meet these.
+            for index in range(
+                len(runs), min(_TIE_BREAKING_SAMPLES, mapping.user_inputs.count or _TIE_BREAKING_SAMPLES)
+            ):
+                if not await asyncio.to_thread(outputs.are_tied, source, self.converted, runs, rules):
+                    break
+                if not (sample := await mapping.sample(index)).stress:
+                    expected = await self.run_source(mapping.source, sample)
+                    runs.append((expected, await self.run_converted(self.converted, sample)))
+        return runs
 
     def _as_run(self, source: Signature, expected: Tensors) -> Signature:
         """Fill in what only a run tells: a function's outputs, and the type of an inner tensor."""

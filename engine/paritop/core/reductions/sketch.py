@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from paritop.core.layouts import Shape
-from paritop.core.tensors import Array
+from paritop.core.tensors import Array, Tensors
 
 _ELEMENTS = 2048
 _MAX_PERMUTED_RANK = 5
@@ -26,6 +26,11 @@ def _places(count: int) -> Array:
     if count <= _ELEMENTS:
         return np.arange(count)
     return np.sort(np.random.default_rng(count).integers(0, count, _ELEMENTS))
+
+
+@lru_cache(256)
+def _indices(shape: Shape) -> tuple[Array, ...]:
+    return np.unravel_index(_places(math.prod(shape)), shape)
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class TensorSketch:
         views = {}
         for axes in dict.fromkeys(orders):
             view = np.atleast_1d(core.transpose(axes))
-            picked = view[np.unravel_index(_places(core.size), view.shape)].astype(np.float32)
+            picked = view[_indices(view.shape)].astype(np.float32)
             views[axes] = np.where(np.abs(picked) < _SENTINEL, picked, np.float32(0))
         return cls(array.shape, views)
 
@@ -63,6 +68,11 @@ class TensorSketch:
     def dims(self, axes: Shape) -> Shape:
         core = solid(self.shape)
         return tuple(core[axis] for axis in axes)
+
+
+def sketches_of(tensors: Tensors, wanted: Collection[Shape] = ()) -> dict[str, TensorSketch]:
+    with np.errstate(all="ignore"):
+        return {name: TensorSketch.of(array, wanted) for name, array in tensors.items() if array.size}
 
 
 def channel_moves(rank: int) -> list[Shape]:

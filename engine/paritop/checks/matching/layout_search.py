@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from paritop.checks.tensor_mapping import MappingSearch, TensorMapping
+from paritop.checks.matching.tensor_mapping import MappingSearch, TensorMapping
 from paritop.core.layouts import Layout, letters
 from paritop.core.model import Precision
 from paritop.core.tensors import TensorSpec

@@ -1,20 +1,15 @@
-"""Slow work that must neither block the event loop nor hold up the exit."""
+"""Work that goes on beside other work, and neither blocks the event loop nor holds up the exit."""
 
 import asyncio
 import contextlib
-import os
-import subprocess
-import tempfile
 import threading
-from collections.abc import Callable, Coroutine, Hashable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
+from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar
-
-import psutil
 
 from paritop.errors import RunnerLostError
 
 T = TypeVar("T")
-_OUTPUT_BYTES = 4000
 
 
 async def run_in_thread(call: Callable[[], T], discard: Callable[[T], object] | None = None) -> T:
@@ -45,42 +40,6 @@ async def run_in_thread(call: Callable[[], T], discard: Callable[[T], object] | 
     return await future
 
 
-async def run_on_host(*command: str, timeout: float, env: Mapping[str, str] | None = None) -> tuple[bool, str]:
-    """Run a program out of the user's sight. Returns whether it succeeded, and the end of its output."""
-    # A file, since a pipe stays open for as long as any daemon that the program starts.
-    with tempfile.TemporaryFile() as output:
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env={**os.environ, **(env or {})},
-                start_new_session=True,  # Keeps password prompts off the terminal.
-            )
-        except OSError as error:
-            return False, str(error)
-        try:
-            async with asyncio.timeout(timeout):
-                await process.wait()
-        except TimeoutError:
-            return False, f"It was stopped after {timeout:g} s."
-        finally:
-            if process.returncode is None:
-                _kill_tree(process.pid)
-                await process.wait()
-        output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-        return process.returncode == 0, output.read().decode(errors="replace").strip()
-
-
-def _kill_tree(pid: int) -> None:
-    with contextlib.suppress(psutil.Error):
-        root = psutil.Process(pid)
-        for process in (root, *root.children(recursive=True)):
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-
-
 class SharedTasks(Generic[T]):
     """Jobs that run once for all who want them at the same time, and go on when a waiter is cancelled."""
 
@@ -101,3 +60,35 @@ class SharedTasks(Generic[T]):
         for task in self._running.values():
             task.cancel()
         await asyncio.gather(*self._running.values(), return_exceptions=True)
+
+
+@asynccontextmanager
+async def meanwhile(work: Awaitable[T]) -> AsyncIterator["asyncio.Future[T]"]:
+    """Run `work` beside the block, and no longer."""
+    task = asyncio.ensure_future(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+@asynccontextmanager
+async def running(work: Coroutine[Any, Any, None], on_crash: Callable[[BaseException], None]) -> AsyncIterator[None]:
+    """The same, for work that nobody awaits."""
+
+    def ended(task: asyncio.Future[None]) -> None:
+        if not task.cancelled() and (bug := task.exception()):
+            on_crash(bug)
+
+    async with meanwhile(work) as task:
+        task.add_done_callback(ended)
+        yield
+
+
+def spawn(tasks: set["asyncio.Task[Any]"], work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+    """Start `work`, and keep it in `tasks` until it ends."""
+    task = asyncio.create_task(work)
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)
+    return task

@@ -1,0 +1,47 @@
+"""Answering LOAD and RUN. Users' own interpreters import this too, so it needs nothing but NumPy."""
+
+import json
+import time
+from pathlib import Path
+
+from paritop.core import wire
+from paritop.core.backend import LoadedModel, ModelLoader, Resettable
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.wire import Message, MessageKind
+from paritop.errors import UnavailableError
+
+
+class ModelServer:
+    def __init__(self, loader: ModelLoader) -> None:
+        self._loader = loader
+        self._loaded: LoadedModel | None = None
+        self._loaded_by: list[str] = []
+
+    def answer(self, request: Message) -> Message:
+        try:
+            return self._answer(request)
+        except UnavailableError as problem:
+            return Message(MessageKind.ERROR, [problem.message, wire.UNAVAILABLE])
+
+    def _answer(self, request: Message) -> Message:
+        return self._load(request) if request.kind is MessageKind.LOAD else self._run(request)
+
+    def _load(self, request: Message) -> Message:
+        if request.texts == self._loaded_by and isinstance(self._loaded, Resettable):
+            self._loaded.reset()
+        else:
+            path, *options = request.texts
+            self._loaded, self._loaded_by = None, request.texts  # Never hold two models in memory.
+            chosen = RuntimeOptions(**json.loads(options[0])) if options else RuntimeOptions()
+            self._loaded = self._loader.load(Path(path), chosen)
+        return Message(MessageKind.OK, self._loaded.notes)
+
+    def _run(self, request: Message) -> Message:
+        if self._loaded is None:
+            raise ValueError("no model is loaded")
+        signature, *names = request.texts
+        started = time.perf_counter_ns()
+        loaded_by, self._loaded_by = self._loaded_by, []  # A reset does not mend what a failed run leaves behind.
+        outputs = self._loaded.run(signature, request.tensors, names)
+        self._loaded_by = loaded_by
+        return Message(MessageKind.OK, [str(time.perf_counter_ns() - started)], dict(zip(names, outputs, strict=True)))

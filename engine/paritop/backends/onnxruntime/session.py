@@ -1,0 +1,122 @@
+"""Running an ONNX file. It needs no package but onnxruntime, so it also serves in a user's own environment."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from paritop.core.backend import ModelLoader
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.system import cpu_count
+from paritop.core.tensors import Array, Tensors
+from paritop.errors import UnavailableError
+
+CPU = "CPUExecutionProvider"
+_NEED_PACKING = ("MatMulNBits", "QLinearConv")
+"""Without it these compute in other types."""
+_TELLS_SHARES = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
+
+onnxruntime.disable_telemetry_events()  # Its Windows build does not read ORT_DISABLE_TELEMETRY.
+
+
+class LoadedOnnxModel:
+    def __init__(self, model: Path | bytes, settings: Any, chosen: Sequence[str]) -> None:
+        """`chosen` are the providers that were asked for, if any."""
+        providers = [installed_provider(name) for name in chosen] or [CPU]
+        must_take_all = providers[0] != CPU and not _TELLS_SHARES  # Nothing less would prove that it ran any.
+        providers = providers[:1] if must_take_all else providers
+        if chosen:
+            settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        if must_take_all:
+            settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(model, settings, providers=providers, enable_fallback=False)
+        except Exception as problem:
+            if must_take_all:
+                onnxruntime.InferenceSession(model, providers=[CPU])  # A broken model raises its own error.
+                raise UnavailableError(
+                    f"{providers[0]} did not start or take the whole model, and onnxruntime {onnxruntime.__version__} "
+                    "cannot say how much it would take. Upgrade it to 1.24 or later",
+                    str(problem),
+                ) from None
+            # The errors of a model have classes of their own.
+            if providers == [CPU] or not isinstance(problem, (RuntimeError, ValueError)):
+                raise
+            raise _not_started(providers, str(problem)) from None
+        self.notes = _shares(self._session, providers) if chosen else []
+
+    def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]:
+        return list(self._session.run(output_names, inputs))
+
+
+def find_weights_in(settings: Any, folder: Path) -> None:
+    """For a model that is given as bytes."""
+    settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder.absolute()))
+
+
+def leave_weights_mapped(settings: Any, nodes: Iterable[Any]) -> None:
+    """Packing weights for the kernels copies them. Most kernels then only sum in another order."""
+    if not any(node.op_type in _NEED_PACKING for node in nodes):
+        settings.add_session_config_entry("session.disable_prepacking", "1")
+
+
+def session_options(options: RuntimeOptions) -> Any:
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 3
+    settings.intra_op_num_threads = options.threads or min(cpu_count(), 8)
+    # The other side of the comparison runs at the same time, and needs the cores.
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not options.optimise:
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if options.exact_sums:
+        settings.add_session_config_entry("session.x64quantprecision", "1")
+    return settings
+
+
+def installed_provider(name: str) -> str:
+    """The provider's full name: `cuda` is enough for CUDAExecutionProvider."""
+    available: list[str] = onnxruntime.get_available_providers()
+    for provider in available:
+        if name.lower() in (provider.lower(), provider.lower().removesuffix("executionprovider")):
+            return provider
+    raise UnavailableError(
+        f"this onnxruntime has no provider {name}, only {', '.join(available)}. Install a build that has it"
+    )
+
+
+def _not_started(providers: Sequence[str], detail: str = "") -> UnavailableError:
+    cause = f" ({' '.join(detail.split())})" if detail else ""
+    return UnavailableError(
+        f"{', '.join(providers)} did not start{cause}. Check the driver and libraries that it needs"
+    )
+
+
+def _shares(session: Any, providers: list[str]) -> list[str]:
+    """What each provider runs. ONNX Runtime gives the CPU whatever the others do not take, and says nothing."""
+    if dropped := [name for name in providers if name not in session.get_providers()]:
+        raise _not_started(dropped)
+    if not _TELLS_SHARES:
+        return [f"{providers[0]} took every node"]
+    nodes: Counter[str] = Counter()
+    for part in session.get_provider_graph_assignment_info():
+        nodes[part.ep_name] += len(part.get_nodes())
+    if providers[0] != CPU and not nodes[providers[0]]:
+        raise UnavailableError(
+            f"{providers[0]} took none of the model's nodes, so it would test nothing. "
+            "Check which operators and types it supports"
+        )
+    return [f"{name} took {count} of {nodes.total()} nodes" for name, count in nodes.items()]
+
+
+class OnnxLoader:
+    version: str = onnxruntime.__version__
+
+    def load(self, path: Path, options: RuntimeOptions) -> LoadedOnnxModel:
+        if options.expose:
+            raise UnavailableError("inner tensors cannot be outputs in the `python` of a [[target]]")
+        return LoadedOnnxModel(path, session_options(options), options.providers)
+
+
+BACKEND: ModelLoader = OnnxLoader()

@@ -1,0 +1,18 @@
+"""What lasts from one check to the next."""
+
+from dataclasses import dataclass, field
+
+from paritop.checks.cache import SampleCache
+from paritop.probes.probe import Probe
+from paritop.results import Cell
+from paritop.runners.functions import FunctionRunners
+
+
+@dataclass(frozen=True)
+class CheckResources:
+    """What checks share."""
+
+    cache: SampleCache = field(default_factory=SampleCache)
+    functions: FunctionRunners = field(default_factory=FunctionRunners)
+    failing_probes: dict[Cell, Probe] = field(default_factory=dict)
+    """The last that each cell failed on. It is tried first, even once the constant that led to it is gone."""

@@ -1,0 +1,161 @@
+"""`paritop doctor`: what this installation has, what is wrong with it, and the command that mends each problem."""
+
+import asyncio
+import platform
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from paritop.core import system
+from paritop.core.home import cache_dir, state_dir
+from paritop.core.programs import command_line
+from paritop.errors import SEE_DOCTOR, ParitopError
+from paritop.events import DeviceStatus
+from paritop.formats.description import Runtime
+from paritop.formats.registry import runtimes
+from paritop.runners.installation import is_installed, overwritten_builds, pip_install, usable
+from paritop.runners.workers import HostWorkers
+from paritop.targets.adb.connection.adb_program import find_adb, install_command
+from paritop.targets.adb.host_programs import run_on_host
+from paritop.targets.adb.monitor import list_devices
+
+_LEAST_FREE_BYTES = 1 << 30
+_ANSWER_SECONDS = 60.0
+_RECONNECTS = {"offline": "adb reconnect offline", "unauthorized": "adb reconnect offline"}
+
+
+class Health(StrEnum):
+    OK = "ok"
+    ABSENT = "absent"
+    """It is optional, or another part does its work."""
+    PROBLEM = "problem"
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """What was found about one part."""
+
+    topic: str
+    name: str
+    health: Health
+    detail: str
+    command: str = ""
+    """What installs or mends it, where a command can."""
+
+
+async def examine(devices: bool) -> list[Checkup]:
+    """Each runtime is really started. Nothing is installed, downloaded or pushed."""
+    workers = HostWorkers()
+    try:
+        started = await asyncio.gather(*(_runtime(runtime, workers) for runtime in runtimes().values()))
+    finally:
+        await workers.close()
+    machine = f"{platform.python_version()} on {platform.system()} {platform.machine()}, in {sys.prefix}"
+    return [
+        Checkup("paritop", "version", Health.OK, metadata.version("paritop")),
+        Checkup("paritop", "Python", Health.OK, machine),
+        *started,
+        *(Checkup("runtimes", "ONNX Runtime", Health.PROBLEM, *build) for build in overwritten_builds()),
+        *([await _compiler(), await _adb(), *await _devices()] if devices else []),
+        _folder("cache", lambda: cache_dir("")),
+        _folder("state", state_dir),
+    ]
+
+
+async def _runtime(runtime: Runtime, workers: HostWorkers) -> Checkup:
+    def found(health: Health, detail: str, command: str = "") -> Checkup:
+        return Checkup("runtimes", runtime.title, health, detail, command)
+
+    name = runtime.distribution or runtime.package
+    wanted = _requirement(name, runtime.extra)
+    if not is_installed(runtime):
+        why = "is not installed" if wanted else "had no build for this machine and Python when paritop was released"
+        if (other := usable(runtime)) is not runtime:
+            why += f", so {other.title} runs its models"
+        is_needed = other is runtime and not runtime.extra
+        if wanted or not is_needed:
+            return found(
+                Health.PROBLEM if is_needed else Health.ABSENT, f"{name} {why}", wanted and pip_install(wanted)
+            )
+        return found(Health.ABSENT, f"{name} {why}. Python 3.12 has the most", pip_install(name))
+    try:
+        async with workers.pool(runtime.name).lease() as runner:
+            return found(Health.OK, runner.version)
+    except ParitopError as error:
+        command = pip_install("--force-reinstall", "--no-deps", wanted or name)
+        if system.NAME == system.WINDOWS:  # Too old a copy fails as a missing one does.
+            command = system.INSTALL_VISUAL_CPP
+        return found(Health.PROBLEM, error.message.removesuffix(f". {SEE_DOCTOR}"), command)
+
+
+def _requirement(name: str, extra: str = "") -> str:
+    """What paritop asks for on this machine, such as "torch>=2.9". It is empty where there is no build."""
+    for each in map(Requirement, metadata.requires("paritop") or ()):
+        if each.name == name and (not each.marker or each.marker.evaluate({"extra": extra})):
+            return f"{name}{each.specifier}"
+    return ""
+
+
+async def _compiler() -> Checkup:
+    works, said = await run_on_host(sys.executable, "-P", "-m", "ziglang", "version", timeout=_ANSWER_SECONDS)
+    if works:
+        return Checkup("devices", "compiler", Health.OK, f"zig {said}")
+    detail = "zig, which builds the runner for devices, does not start: " + said.rpartition("\n")[2]
+    return Checkup("devices", "compiler", Health.PROBLEM, detail, pip_install("--force-reinstall", "ziglang"))
+
+
+async def _adb() -> Checkup:
+    if not (adb := await asyncio.to_thread(find_adb)):
+        return Checkup("devices", "adb", Health.ABSENT, "it is not installed, and a device needs it", install_command())
+    works, said = await run_on_host(adb, "version", timeout=_ANSWER_SECONDS)
+    if works:
+        return Checkup("devices", "adb", Health.OK, f"{said.splitlines()[0].rpartition(' ')[2] if said else ''}, {adb}")
+    return Checkup("devices", "adb", Health.PROBLEM, f"{adb} does not start: {said}", install_command())
+
+
+async def _devices() -> list[Checkup]:
+    found = await list_devices()
+    return list(map(_device, found.devices)) or [Checkup("devices", "attached", Health.ABSENT, found.hint)]
+
+
+def _device(device: DeviceStatus) -> Checkup:
+    if device.problem:
+        return Checkup("devices", device.serial, Health.PROBLEM, device.problem, _RECONNECTS.get(device.state, ""))
+    about = ", ".join(filter(None, (device.name, device.platform, *device.runtimes)))
+    return Checkup("devices", device.serial, Health.OK, about)
+
+
+def _folder(name: str, locate: Callable[[], Path]) -> Checkup:
+    try:
+        (folder := locate()).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        free = shutil.disk_usage(folder).free
+    except OSError as error:
+        detail = f"{error.filename} cannot be written: {error.strerror}"
+        return Checkup("folders", name, Health.PROBLEM, detail, _move_home())
+    detail = f"{folder}, {_size(folder) / 1e6:,.0f} MB, with {free / 1e9:,.1f} GB free"
+    if free < _LEAST_FREE_BYTES:
+        return Checkup("folders", name, Health.PROBLEM, f"{detail}. Each model is copied there", _move_home())
+    return Checkup("folders", name, Health.OK, detail)
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for file in folder.rglob("*"):
+        with suppress(OSError):  # Another paritop is tidying.
+            total += file.lstat().st_size
+    return total
+
+
+def _move_home() -> str:
+    if system.NAME == system.WINDOWS:
+        return command_line("setx", "PARITOP_HOME", "ANOTHER_FOLDER")
+    return "export PARITOP_HOME=ANOTHER_FOLDER"

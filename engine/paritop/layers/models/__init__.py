@@ -1,0 +1,1 @@
+"""The two models under inspection, on the host or a device: their graphs, tensors and kernels."""

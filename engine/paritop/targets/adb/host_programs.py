@@ -1,0 +1,50 @@
+"""Running adb, zig and pip on the host."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping
+
+import psutil
+
+from paritop.core.programs import detached, environment_with
+
+_OUTPUT_BYTES = 4000
+
+
+async def run_on_host(*command: str, timeout: float, env: Mapping[str, str] | None = None) -> tuple[bool, str]:
+    """Run a program out of the user's sight. Returns whether it succeeded, and the end of its output."""
+    # A file, since a pipe stays open for as long as any daemon that the program starts.
+    with tempfile.TemporaryFile() as output:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=environment_with(env or {}),
+                **detached(),  # Keeps password prompts off the terminal.
+            )
+        except OSError as error:
+            return False, str(error)
+        try:
+            async with asyncio.timeout(timeout):
+                await process.wait()
+        except TimeoutError:
+            return False, f"It was stopped after {timeout:g} s."
+        finally:
+            if process.returncode is None:
+                _kill_tree(process.pid)
+                await process.wait()
+        output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
+        return process.returncode == 0, output.read().decode(errors="replace").strip()
+
+
+def _kill_tree(pid: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in (root, *root.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                process.kill()

@@ -1,0 +1,80 @@
+"""When the task overrules the figures of the outputs."""
+
+import statistics
+from dataclasses import replace
+
+from paritop.config.schema import TaskTolerance
+from paritop.metrics.decibels import show_db
+from paritop.results import OutputResult, Reason, Result, Verdict
+from paritop.verdict.default_rule import LIMITS_DB
+from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence
+from paritop.verdict.outcome import RuleOutcome
+from paritop.verdict.task_rule import judge_task
+from paritop.verdict.worst_output import speak_for
+
+_UNCHECKED = "But rounding can hide a fault, and its layers went unchecked"
+_STEP_SLACK_DB = 30.0
+
+
+def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: OperatorEvidence) -> Result | None:
+    """None where the task has no say."""
+    task, own = outputs.task, outputs.task_tolerance
+    if task and task.lowest_step_db < LIMITS_DB[outputs.precision] - _STEP_SLACK_DB and by_outputs.passed:
+        message = f"on its own cache, its logits fall to {show_db(task.lowest_step_db)} at a later step"
+        if not outputs.precision.coarseness and not any(each.declared for each in outputs.outputs):
+            return replace(by_outputs, verdict=Verdict.FAIL, message=message, headline=show_db(task.lowest_step_db))
+    if task is None or task.result.agreement is None or not (task.on_real_data or own is None):
+        message = 'rule = "task" needs data and a known task. Give it --data, or name the `task` in paritop.toml'
+        lacking = own is not None and not all(each.exact for each in outputs.outputs)
+        return (
+            replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline="no task") if lacking else None
+        )
+    answering = [each for each in outputs.outputs if each.alone.source in task.result.outputs]
+    if not (own or (task.is_certain and outputs.precision.coarseness)) or any(each.declared for each in answering):
+        return None
+    outcome = judge_task(task.result, own or TaskTolerance())
+    if not task.on_real_data:
+        message = f"on prompts of random tokens, {outcome.message}. Give it real prompts with --data"
+        unsure = replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline=outcome.headline)
+        return None if outcome.passed or by_outputs.verdict is Verdict.FAIL else replace(unsure, reason=Reason.COSTLY)
+    if outcome.passed and task.too_few_samples and not outputs.data_doubt:
+        unproved = replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=task.too_few_samples, headline="few data")
+        return unproved if own else None
+    judged = [
+        _with_task(result, each, outcome, outputs, operators) if each in answering else result
+        for each, result in zip(outputs.outputs, by_outputs.outputs, strict=True)
+    ]
+    speaking = [each for each in judged if each.verdict is not Verdict.PASS] or [
+        judged[outputs.outputs.index(answering[0])]
+    ]
+    result = replace(speak_for(outputs, speaking), outputs=tuple(judged))
+    if operators.aborted and result.passed:
+        return replace(
+            result, verdict=Verdict.INCONCLUSIVE, message=f"{result.message}. {_UNCHECKED}: {operators.aborted}"
+        )
+    is_proved = (operators.covered and not operators.only_on_host) or all(each.exact for each in outputs.outputs)
+    return replace(result, outputs_only=result.passed and not is_proved)
+
+
+def _with_task(
+    result: OutputResult,
+    output: JudgedOutput,
+    outcome: RuleOutcome,
+    outputs: OutputEvidence,
+    operators: OperatorEvidence,
+) -> OutputResult:
+    if result.metrics is None or (result.reason is Reason.NO_SIGNAL and outcome.passed):
+        return result
+    judged = replace(
+        result, headline=outcome.headline, message=outcome.message, tolerance=outcome.tolerance, reason=None
+    )
+    if not outcome.passed:
+        cause = ". No operator is wrong: this is what its rounding costs. `paritop advise` says what to keep in float"
+        message, reason = outcome.message + cause * operators.covered, Reason.COSTLY if operators.covered else None
+        return replace(judged, verdict=Verdict.FAIL, message=message, reason=reason)
+    # The worst of thousands of samples says little. Where operators cannot be seen, the typical one must do.
+    typical, needed = statistics.median(output.alone.snr_by_sample), LIMITS_DB[outputs.precision]
+    if not operators.covered and typical < needed:
+        message = f"{outcome.message}. But it reaches only {show_db(typical)}, and its operators could not be tested"
+        return replace(judged, verdict=Verdict.INCONCLUSIVE, message=message)
+    return replace(judged, verdict=Verdict.PASS)

@@ -1,0 +1,30 @@
+"""From the verdicts on the outputs to the verdict on the pair."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from paritop.results import OutputResult, Reason, Result, Verdict
+from paritop.verdict.evidence import OutputEvidence
+from paritop.verdict.outcome import NO_SIGNAL
+
+
+def speak_for(outputs: OutputEvidence, results: Sequence[OutputResult]) -> Result:
+    """The worst output speaks for the pair."""
+
+    def badness(output: OutputResult) -> tuple[int, float]:
+        snr = output.metrics.snr_db if output.metrics else None
+        rank = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS].index(output.verdict)
+        return rank, -math.inf if snr is None else snr
+
+    worst = min(results, key=badness)
+    verdict, message, headline, reason = worst.verdict, worst.message, worst.headline, worst.reason
+    if outputs.missing_signature is not None:
+        message = f"the signature {outputs.missing_signature} is missing"
+        verdict, headline, reason = Verdict.FAIL, "missing", None
+    elif verdict is Verdict.PASS and not outputs.responds:
+        verdict, message = Verdict.INCONCLUSIVE, "no output depends on an input's values"
+        headline, reason = NO_SIGNAL, Reason.NO_SIGNAL
+    return replace(
+        outputs.base, verdict=verdict, message=message, headline=headline, reason=reason, outputs=tuple(results)
+    )
