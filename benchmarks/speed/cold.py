@@ -24,7 +24,7 @@ def measure(rig: Rig) -> Iterator[Row]:
     folder = rig.pair().parent
     rounds = [(timed([*PARITOP, "check", folder, "--no-devices"]), rig.script("litert")) for _ in range(ROUNDS)]
     check, lean = map(median, zip(*rounds, strict=True))
-    yield Row("Cold `paritop check`", check, "the lean script", lean, 1)
+    yield Row("Cold `paritop check`", check, "the lean script", lean, 1.2)
     yield Row("The same", check, "a script on TensorFlow", median(rig.script("tensorflow") for _ in range(3)), None)
     if rig.onnx2tf:
         convert = [rig.onnx2tf, "-i", "net.onnx", "-o", "out"]

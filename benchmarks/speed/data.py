@@ -1,24 +1,22 @@
-"""Whether memory follows the number of pictures."""
+"""How time and memory follow the number of pictures."""
 
-import subprocess
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
-import psutil
 from PIL import Image
 
-from speed.rig import PARITOP, Rig, Row
+from speed.rig import PARITOP, Rig, Row, cost
 
-FEW, MANY, CLASSES = 100, 10_000, 10
+FEW, MANY, CLASSES = 1000, 10_000, 10
 
 
 def measure(rig: Rig) -> Iterator[Row]:
-    few, many = (_peak_bytes(_folder(rig, count)) for count in (FEW, MANY))
-    yield Row(f"Peak memory of all processes, on {MANY:,} pictures", many, f"{FEW} pictures", few, None, "MB")
+    folders = [_folder(rig, count) for count in (FEW, MANY)]
+    few, many = (cost([*PARITOP, "check", each, "--no-devices", "--data", each / "photos"]) for each in folders)
+    yield Row(f"{MANY:,} pictures", many.seconds, f"{FEW:,}", few.seconds, 12)
+    yield Row("Their peak memory", many.peak, f"{FEW:,}", few.peak, 1.2, "MB")
 
 
 def _folder(rig: Rig, count: int) -> Path:
@@ -38,14 +36,3 @@ def _folder(rig: Rig, count: int) -> Path:
         patches = Image.fromarray(random.integers(0, 256, (6, 8, 3), np.uint8))
         patches.resize((320, 240)).save(folder / f"photos/{index}.jpg")
     return folder
-
-
-def _peak_bytes(folder: Path) -> float:
-    command = [*PARITOP, "check", folder, "--no-devices", "--data", folder / "photos"]
-    process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL), 0
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(recursive=True))))
-        time.sleep(0.05)
-    assert process.returncode == 0
-    return peak

@@ -1,16 +1,20 @@
 """The models under test, and a row of the table."""
 
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
+import psutil
 
 PARITOP = [str(Path(sys.executable).with_name("paritop"))]
 SCRIPT = Path(__file__).with_name("script.py")
@@ -41,6 +45,9 @@ class Rig:
     converted: Path
     scratch: Path
     onnx2tf: str | None
+    polygraphy: str | None
+    transformers: list[tuple[str, Path, Path]]
+    """A title, and a pair of ONNX files."""
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -73,6 +80,33 @@ def timed(command: Sequence[str | Path], folder: Path | None = None) -> float:
     started = time.perf_counter()
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
     return time.perf_counter() - started
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak: float
+
+
+def cost(command: Sequence[str | Path]) -> Cost:
+    """From two runs, since watching the memory slows a run down. Its status may be 1, as for a failed comparison."""
+    started = time.perf_counter()
+    assert subprocess.call(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) in (0, 1), command
+    return Cost(time.perf_counter() - started, peak_memory(command))
+
+
+def peak_memory(command: Sequence[str | Path], output: Path | None = None) -> float:
+    """The largest proportional set size of all its processes together."""
+    peak = 0
+    with (output or Path(os.devnull)).open("wb") as file:
+        process = psutil.Popen(command, stdout=file, stderr=subprocess.DEVNULL)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                family = process, *process.children(recursive=True)
+                peak = max(peak, sum(each.memory_full_info().pss for each in family))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.05)
+    assert process.returncode in (0, 1), command
+    return peak
 
 
 def save(path: Path, content: bytes, version: int) -> float:

@@ -18,8 +18,10 @@ _REST_SECONDS = 0.5
 
 def measure(rig: Rig) -> Iterator[Row]:
     verdict, figures, floor = _saves(rig.pair(), lambda: _floor(rig.converted))
-    yield Row("Save to verdict on screen", verdict, "the floor", floor, 1.6)
+    yield Row("Save to verdict on screen, probes included", verdict, "the floor", floor, 1.6)
     yield Row("Save to the first sample's metrics on screen", figures, "the floor", floor, 1)
+    verdict, _, floor = _saves(rig.pair(), lambda: _floor(rig.converted), "--no-probes")
+    yield Row("Save to the verdict on its 8 samples", verdict, "the floor", floor, 1.25)
     verdict, _, lean = _saves(rig.small_pairs(1)[0], lambda: rig.script("litert"))
     yield Row("Save of a 100 kB model to verdict on screen", verdict, "the lean script", lean, 0.1)
 
@@ -37,10 +39,10 @@ def _floor(path: Path) -> float:
     return time.perf_counter() - started
 
 
-def _saves(path: Path, baseline: Callable[[], float]) -> tuple[float, float, float]:
+def _saves(path: Path, baseline: Callable[[], float], *flags: str) -> tuple[float, float, float]:
     """The median times to the verdict and to the first new figures, and of the baseline, which takes turns."""
     content, closes, verdicts, baselines = path.read_bytes(), [], [], []
-    with Terminal([*PARITOP, path.parent, "--no-devices"]) as terminal:
+    with Terminal([*PARITOP, path.parent, "--no-devices", *flags]) as terminal:
         terminal.wait_for("ALL PASS")
         for version in range(ROUNDS):
             time.sleep(_REST_SECONDS)
