@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from configured import PAIR, twins
-from hosts.wine import Windows, obtain_python
+from hosts.wine import Windows, finish, obtain_python
 from tiny import BAD, ENDLESS, digits_folder, unary, write
 
 PARITOP = "-m", "paritop_tui"
@@ -110,8 +110,8 @@ def test_a_live_run_sees_a_save_and_ends_cleanly(windows, tmp_path):
         while next_result(process)["verdict"] != "fail":
             continue
         (tmp_path / ".stop").touch()
-        errors = process.communicate()[1]
-    assert (process.returncode, errors) == (130, "")
+        run = finish(process)
+    assert (run.returncode, run.stderr) == (130, "")
 
 
 def test_a_worker_that_hangs_ends_with_paritop(windows, tmp_path):
@@ -125,7 +125,8 @@ def test_a_worker_that_hangs_ends_with_paritop(windows, tmp_path):
 def test_a_reader_that_leaves_is_no_error(windows, tmp_path):
     with windows.start(*PARITOP, "check", digits_folder(tmp_path), "--no-devices") as process:
         process.stdout.close()
-        assert (process.stderr.read(), process.wait()) == ("", 141)
+        run = finish(process)
+    assert (run.returncode, run.stderr) == (141, "")
 
 
 def test_the_doctor_finds_the_runtimes_and_misses_tensorflow(windows):

@@ -26,6 +26,16 @@ def on_z(path):
     return "Z:" + str(path).replace("/", "\\")
 
 
+def finish(process):
+    """In place of `communicate`, which waits for the end of stderr. That may never come: a child that is killed as it
+    starts leaves Wine's conhost.exe behind, which holds the pipe."""
+    process.stdin.close()
+    output = "" if process.stdout.closed else process.stdout.read()
+    status = process.wait()
+    os.set_blocking(process.stderr.fileno(), False)
+    return subprocess.CompletedProcess(process.args, status, output, (process.stderr.buffer.read() or b"").decode())
+
+
 def _run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
     if done.returncode:
@@ -121,7 +131,7 @@ class Windows:
         words = [on_z(each) if isinstance(each, Path) else each for each in arguments]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [WINE, self.python / "python.exe", *words]
-        with subprocess.Popen(command, env=variables, encoding="utf-8", **pipes, **options) as process:
+        with subprocess.Popen(command, env=variables, encoding="utf-8", pipesize=1 << 20, **pipes, **options) as process:
             try:
                 yield process
             finally:
@@ -129,8 +139,7 @@ class Windows:
 
     def run(self, *arguments, **options):
         with self.start(*arguments, **options) as process:
-            output, errors = process.communicate()
-        return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+            return finish(process)
 
     def pythons_left(self):
         """Those of this Wine that are still running once they have had time to end."""
