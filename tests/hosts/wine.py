@@ -131,7 +131,9 @@ class Windows:
         words = [on_z(each) if isinstance(each, Path) else each for each in arguments]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [WINE, self.python / "python.exe", *words]
-        with subprocess.Popen(command, env=variables, encoding="utf-8", pipesize=1 << 20, **pipes, **options) as process:
+        with subprocess.Popen(
+            command, env=variables, encoding="utf-8", pipesize=1 << 20, **pipes, **options
+        ) as process:
             try:
                 yield process
             finally:

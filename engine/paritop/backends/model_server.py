@@ -1,4 +1,4 @@
-"""Answering LOAD and RUN. Users' own interpreters import this too, so it needs nothing but NumPy."""
+"""Answering LOAD, RUN and RELEASE. Users' own interpreters import this too, so it needs nothing but NumPy."""
 
 import json
 import time
@@ -23,7 +23,13 @@ class ModelServer:
         except UnavailableError as problem:
             return Message(MessageKind.ERROR, [problem.message, wire.UNAVAILABLE])
 
+    def _release(self) -> None:
+        self._loaded, self._loaded_by = None, []
+
     def _answer(self, request: Message) -> Message:
+        if request.kind is MessageKind.RELEASE:
+            self._release()
+            return Message(MessageKind.OK)
         return self._load(request) if request.kind is MessageKind.LOAD else self._run(request)
 
     def _load(self, request: Message) -> Message:

@@ -1,5 +1,6 @@
 """A host worker: serves one runtime on its standard input and output, in the protocol of `core.wire`."""
 
+import gc
 import importlib
 import sys
 from collections.abc import Callable
@@ -33,6 +34,14 @@ class BackendServer(ModelServer):
         self.backend = backend
         self._inspectors: dict[tuple[str, str, str], ModelInspector] = {}
         self._graphs: WeakKeyDictionary[ModelInspector, str] = WeakKeyDictionary()
+        self._kept_kernels: Tensors = {}
+        """By their labels. See `requests.Compute`."""
+
+    def _release(self) -> None:
+        super()._release()
+        self._inspectors, self._kept_kernels = {}, {}
+        gc.collect()
+        memory.return_freed()
 
     def _answer(self, request: Message) -> Message:
         match request.kind:
@@ -57,11 +66,11 @@ class BackendServer(ModelServer):
                 self._graphs[inspector] = self._graphs.get(inspector) or to_text(inspector.graph())
                 return Message(MessageKind.OK, [self._graphs[inspector]])
             case requests.GetWeights(operator, part):
-                return Message(MessageKind.OK, [], reduced(inspector.weights(operator), part))
+                return Message(MessageKind.OK, [], requests.memory_order(reduced(inspector.weights(operator), part)))
             case requests.Sketch() as question:
                 return _sketched(inspector, tensors, question)
-            case requests.Compute(names):
-                overrides, kernels = tensor_group(message, 1), tensor_group(message, 2)
+            case requests.Compute(names) as question:
+                overrides, kernels = tensor_group(message, 1), self._kernels(question, tensor_group(message, 2))
                 return Message(MessageKind.OK, [], inspector.compute(tensors, overrides, names, kernels))
             case requests.Expose(names, new_file) if isinstance(inspector, ExposingInspector):
                 inputs, positions, given = inspector.expose(tensors, names, Path(new_file))
@@ -70,6 +79,13 @@ class BackendServer(ModelServer):
                 written = requests.Extracted(*inspector.extract(operators, tensors, Path(folder)))
                 return Message(MessageKind.OK, [to_text(written)])
         raise UnavailableError("this runtime cannot write a part of a model")
+
+    def _kernels(self, question: requests.Compute, sent: Tensors) -> Tensors:
+        if question.drops_kept_kernels:
+            self._kept_kernels.clear()
+        kernels, labels = requests.from_memory_order(sent), question.kernel_labels
+        self._kept_kernels |= {labels[op]: kernel for op, kernel in kernels.items() if op in labels}
+        return kernels | {op: self._kept_kernels[label] for op, label in labels.items()}
 
 
 def _sketched(inspector: ModelInspector, inputs: Tensors, question: requests.Sketch) -> Message:

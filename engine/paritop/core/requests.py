@@ -22,7 +22,7 @@ class GetGraph(_Tagged, frozen=True):
 
 
 class GetWeights(_Tagged, frozen=True):
-    """Answered with tensors."""
+    """Answered with tensors, in `memory_order`."""
 
     operator: str
     part: KernelPart = KernelPart.WHOLE
@@ -41,9 +41,13 @@ class Sketch(_Tagged, frozen=True):
 
 
 class Compute(_Tagged, frozen=True):
-    """Sent with the model's inputs, the overrides and the kernels, and answered with the tensors of these names."""
+    """Sent with the inputs, the overrides and the kernels in `memory_order`, and answered with these tensors."""
 
     names: list[str]
+    kernel_labels: dict[str, str]
+    """By operator. The worker keeps a kernel that has a label, so that it is sent only once."""
+    drops_kept_kernels: bool
+    """Those that it has kept so far are no longer wanted."""
 
 
 class Expose(_Tagged, frozen=True):
@@ -101,6 +105,16 @@ def tensor_group(message: Message, index: int) -> Tensors:
     """One of the groups that were given to `grouped`."""
     prefix = f"{index}:"
     return {name.removeprefix(prefix): array for name, array in message.tensors.items() if name.startswith(prefix)}
+
+
+def memory_order(tensors: Tensors) -> Tensors:
+    """To be sent as they lie. A canonical kernel is often a transposed view, which is slow to copy in its own order."""
+    transposed = {name for name, array in tensors.items() if array.flags.f_contiguous and not array.flags.c_contiguous}
+    return dict((f"T{name}", array.T) if name in transposed else (f"C{name}", array) for name, array in tensors.items())
+
+
+def from_memory_order(tensors: Tensors) -> Tensors:
+    return {name[1:]: array.T if name[0] == "T" else array for name, array in tensors.items()}
 
 
 # The standard library writes the JSON, since it keeps infinite attributes and file names that are not UTF-8.

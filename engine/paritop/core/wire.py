@@ -13,6 +13,7 @@ with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, a
     DESCRIBE [path]                                -> OK [ModelInfo as JSON]   (host only)
     EXAMPLE  [path]                                -> OK, the inputs that the file holds   (host only)
     INSPECT  [a request of `core.requests`], tensors -> OK [its answer as JSON], tensors   (host only)
+    RELEASE  []                                    -> OK, once it has let go of every model   (host only)
 
 Inputs and outputs are complete and in the order of `Signature`, so a runtime may go by name or by position.
 """
@@ -52,6 +53,7 @@ class MessageKind(IntEnum):
     DESCRIBE = 5
     INSPECT = 6
     EXAMPLE = 7
+    RELEASE = 8
 
 
 @dataclass(frozen=True)

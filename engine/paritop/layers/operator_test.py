@@ -116,20 +116,26 @@ class OperatorTester:
     async def test(self, names: Sequence[str], measure: bool = True) -> dict[str, OperatorTest]:
         """With `measure`, those that exceed their allowance also get the spread of a jitter, which takes more runs."""
         tests: dict[str, OperatorTest] = {}
-        trials: list[Trial] = []
+        doubtful: list[Trial] = []
         original: Tensors = {}
         step = "measuring what rounding explains" if measure else "testing operators"
         for batch in self.source.batches(names, self.converted):
-            self.source.report(step, (len(tests) + len(trials)) / len(names))
-            # The last batch is summed up while the workers compute this one.
-            async with meanwhile(asyncio.to_thread(self._summaries, trials, original, measure)) as summaries:
-                del trials, original
+            self.source.report(step, (len(tests) + len(doubtful)) / len(names))
+            # Trials that are over are summed up while the workers compute the next.
+            async with meanwhile(asyncio.to_thread(self._summaries, doubtful, original, measure)) as summaries:
+                del doubtful, original
                 trials, original = await self._trials(batch, one_run=measure)
                 tests |= await summaries
-            await replay(self.source, self.converted, self.alignment, [t for t in trials if not t.excess.within])
-            if measure:
-                await self._jitter.widen([trial for trial in trials if not trial.excess.within])
-        return tests | await asyncio.to_thread(self._summaries, trials, original, measure)
+            cleared = [trial for trial in trials if trial.excess.within]
+            doubtful = [trial for trial in trials if not trial.excess.within]
+            async with meanwhile(asyncio.to_thread(self._summaries, cleared, original, measure)) as summaries:
+                del trials, cleared
+                await replay(self.source, self.converted, self.alignment, doubtful)
+                if measure:
+                    await self._jitter.widen([trial for trial in doubtful if not trial.excess.within])
+                tests |= await summaries
+        tests |= await asyncio.to_thread(self._summaries, doubtful, original, measure)
+        return {name: tests[name] for name in names}
 
     def _summaries(self, trials: Sequence[Trial], original: Tensors, measured: bool) -> dict[str, OperatorTest]:
         return {trial.name: self._summary(trial, original[trial.name], measured) for trial in trials}

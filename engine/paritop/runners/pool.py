@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from paritop.core.concurrency import spawn
+from paritop.errors import ParitopError
 from paritop.runners.pipe import Pipe
 from paritop.runners.runner import Runner
 
@@ -36,11 +37,19 @@ class RunnerPool:
                 spawn(self._chores, self._recover(runner))
 
     async def shed(self, most_bytes: int) -> None:
-        """End the idle runners that hold more than this. Nothing else is sure to give the memory back."""
+        """Idle runners that hold more than this let go of their models. One whose runtime keeps the memory is ended."""
+
+        async def empty(runner: Runner) -> None:
+            with suppress(ParitopError):
+                await runner.release()
+            if runner.memory > most_bytes or not self._shelve(runner):
+                await self._end(runner)
+
         large = [runner for runner in self._idle if runner.memory > most_bytes]
         for runner in large:
             self._idle.pop(runner).cancel()
-        await asyncio.gather(*map(self._end, large))
+        if emptying := [spawn(self._chores, empty(runner)) for runner in large]:
+            await asyncio.wait(emptying)  # They go on if the caller is cancelled.
 
     async def close(self) -> None:
         for chore in self._chores:

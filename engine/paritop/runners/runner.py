@@ -9,7 +9,7 @@ from paritop.core.wire import Message, MessageKind
 from paritop.errors import ModelError, RunnerDisconnectedError, RunnerHungError, RunnerLostError, UnavailableError
 from paritop.runners.pipe import Pipe
 
-_START_SECONDS = 120.0
+_START_SECONDS, _RELEASE_SECONDS = 120.0, 2.0
 
 
 class Runner:
@@ -22,6 +22,8 @@ class Runner:
         """The key of the model that is loaded and in its initial state."""
         self.inspected: str | None = None
         """The key of the model whose graph it read last."""
+        self.kept_kernels: set[str] = set()
+        """The labels of the kernels that it keeps for an inspection."""
         self.notes: list[str] = []
         """What the runtime said about how it runs that model."""
         self.latency_ms: float | None = None
@@ -47,6 +49,11 @@ class Runner:
         if list(reply.tensors) != names:
             raise ModelError(f"{self.runtime} returned the outputs {list(reply.tensors)} in place of {names}")
         return reply.tensors
+
+    async def release(self) -> None:
+        """Have a host worker let go of its models."""
+        self.loaded, self.inspected, self.kept_kernels = None, None, set()
+        await self.request(Message(MessageKind.RELEASE), "releasing its models", _RELEASE_SECONDS)
 
     async def request(self, message: Message | None, doing: str, timeout: float) -> Message:
         """Send a request and return its OK. If the caller is cancelled the exchange goes on: see `settle`."""

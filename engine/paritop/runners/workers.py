@@ -54,7 +54,7 @@ class HostWorkers:
         return from_text(reply.texts[0], ModelInfo)
 
     async def shed(self) -> None:
-        """Give back the memory of large models that are not in use. Their runtime starts sooner than they load."""
+        """Give back the memory of large models that are not in use."""
         for (runtime, _), pool in list(self._pools.items()):
             await pool.shed(_LARGE_HEAVY_WORKER_BYTES if _is_heavy(runtime) else _LARGE_WORKER_BYTES)
 

@@ -167,4 +167,4 @@ class _Comparison:
 
 def _ratio(error_power: Array, allowed_power: Array, count: int) -> Array:
     slack = _SLACK * (1 + 2 / math.sqrt(count or 1))
-    return np.asarray(np.nan_to_num(np.sqrt(error_power / allowed_power), posinf=math.inf) / slack)
+    return np.asarray(np.fmax(np.sqrt(error_power / allowed_power), 0) / slack)  # 0 / 0 counts as 0.

@@ -59,9 +59,12 @@ class GraphCut:
         """Make a new float32 input, which only the node that writes `result` reads in place of a constant."""
         fed, typed, node = f"{result}#kernel", f"{result}#typed kernel", schema.NodeProto()
         node.CopyFrom(self.writers[result])
-        node.input[:] = [typed if name == constant else name for name in node.input]
         self.inputs[fed] = make_value(fed, "float32")
-        self.add(make_node("Cast", [fed], typed, to=CODES[dtype]))
+        if dtype == "float32":  # Even then a cast would copy it.
+            typed = fed
+        else:
+            self.add(make_node("Cast", [fed], typed, to=CODES[dtype]))
+        node.input[:] = [typed if name == constant else name for name in node.input]
         self.add(node)
         return fed
 

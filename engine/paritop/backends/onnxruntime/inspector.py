@@ -3,10 +3,12 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from paritop.backends.onnxruntime import graph as onnx_graph
 from paritop.backends.onnxruntime import quantization, weights
@@ -24,6 +26,8 @@ from paritop.core.wire import ELEMENT_TYPES, LARGE_BYTES
 
 _DTYPES = {f"tensor({name})": name for name in CODES} | {"tensor(float)": "float32", "tensor(double)": "float64"}
 _FLOAT_PRODUCTS = ("Conv", "ConvTranspose", "FusedConv", "FusedGemm", "Gemm", "MatMul")
+_KEPT_SESSION_BYTES, _BYTES_OF_A_SESSION = 1 << 30, 64 << 20
+"""A session counts with the weights that it reads, though most of those are only mapped, and with its threads."""
 
 
 class OnnxInspector(BaseInspector):
@@ -38,6 +42,8 @@ class OnnxInspector(BaseInspector):
             name: ELEMENT_TYPES.get(value.type.tensor_type.elem_type, "") for name, value in self.file.inputs.items()
         }
         self._last: dict[tuple[frozenset[str], ...], _Computation] = {}
+        self._sessions: LRUCache[bytes, tuple[Any, int]] = LRUCache(_KEPT_SESSION_BYTES, itemgetter(1))
+        """By their models. Each sample asks for much the same stretches."""
         self._checkpoints, self._is_advancing = Checkpoints(self.file), False
         super().__init__(self.file.inputs.keys() | self.file.writers.keys(), {})
 
@@ -155,7 +161,15 @@ class OnnxInspector(BaseInspector):
     def _session(self, cut: GraphCut, ends: Collection[str]) -> Any:
         nodes = self.file.upstream(ends, cut.writers)
         model = self.file.part(nodes, cut.inputs.values(), [schema.ValueInfoProto(name=end) for end in ends])
-        return self.file.session(model, self._options(), self._providers, self._exact)
+        key = model.SerializeToString()
+        if not (kept := self._sessions.get(key)):
+            weight_bytes = sum(map(self.file.mapped.size, model.graph.initializer))
+            session = self.file.session(model, self._options(), self._providers, self._exact)
+            kept = session, len(key) + weight_bytes + _BYTES_OF_A_SESSION
+            # One that is fed its kernels is quick to make, and an accelerator's holds on to its memory.
+            if kept[1] <= _KEPT_SESSION_BYTES and not (self._kernels or self._providers):
+                self._sessions[key] = kept
+        return kept[0]
 
     def _learn(self, session: Any, ends: dict[str, str]) -> None:
         """The runtime knows the types that its own operators give, unlike ONNX's inference."""

@@ -38,6 +38,10 @@ class MappedOnnx:
         """Whether its values are in this very file."""
         return _place(tensor).get("location", self.path.name) == self.path.name
 
+    def size(self, tensor: schema.TensorProto) -> int:
+        """How many bytes of a file it takes. Where that is not declared, as many as in float32."""
+        return int(place.get("length", 4 * math.prod(tensor.dims))) if (place := _place(tensor)) else 0
+
     def array(self, tensor: schema.TensorProto) -> Array:
         """The values of a tensor of one of `ELEMENT_TYPES`. Those that are mapped cost no memory of their own."""
         if not (place := _place(tensor)):

@@ -45,6 +45,9 @@ def to_stored(kernel: Array, shape: Sequence[int], to_canonical: Callable[[Array
     """The inverse of any of these: a canonical kernel in the layout in which its operator stores it."""
     stored = np.empty(shape, np.float32)
     if np.may_share_memory(view := to_canonical(stored), stored):
+        is_whole = view.size == stored.size and min(view.strides) >= 0
+        if is_whole and (kernel.dtype, kernel.shape, kernel.strides) == (view.dtype, view.shape, view.strides):
+            return np.lib.stride_tricks.as_strided(kernel, stored.shape, stored.strides)  # It already lies so.
         for start in range(0, len(view), _ROWS_IN_CACHE):
             view[start : start + _ROWS_IN_CACHE] = kernel[start : start + _ROWS_IN_CACHE]
     else:

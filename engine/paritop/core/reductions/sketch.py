@@ -33,6 +33,20 @@ def _indices(shape: Shape) -> tuple[Array, ...]:
     return np.unravel_index(_places(math.prod(shape)), shape)
 
 
+@lru_cache(256)
+def _offsets(shape: Shape, axes: Shape) -> Array:
+    """Where the elements at the places of this order of the axes lie, in a tensor in C order."""
+    indices = _indices(tuple(shape[axis] for axis in axes))
+    return np.asarray(np.ravel_multi_index([indices[at] for at in np.argsort(axes)], shape))
+
+
+def _picked(core: Array, axes: Shape) -> Array:
+    if core.ndim and core.flags.c_contiguous:
+        return core.take(_offsets(core.shape, axes))
+    view = np.atleast_1d(core.transpose(axes))
+    return np.asarray(view[_indices(view.shape)])
+
+
 @dataclass(frozen=True)
 class TensorSketch:
     """A fixed sample of a tensor's elements, enough to recognise it in the other model."""
@@ -52,8 +66,7 @@ class TensorSketch:
             orders += channel_moves(core.ndim)
         views = {}
         for axes in dict.fromkeys(orders):
-            view = np.atleast_1d(core.transpose(axes))
-            picked = view[_indices(view.shape)].astype(np.float32)
+            picked = _picked(core, axes).astype(np.float32, copy=False)
             views[axes] = np.where(np.abs(picked) < _SENTINEL, picked, np.float32(0))
         return cls(array.shape, views)
 

@@ -60,7 +60,7 @@ class InspectedModel:
         return graph
 
     async def weights(self, op: Op, part: KernelPart = KernelPart.WHOLE) -> Tensors:
-        return (await self._ask(requests.GetWeights(op.name, part))).tensors
+        return requests.from_memory_order((await self._ask(requests.GetWeights(op.name, part))).tensors)
 
     async def extract(self, ops: Sequence[Op], values: Tensors, destination: str) -> tuple[list[str], list[str]]:
         """Write these operators as a model. Returns the names of its inputs and of its outputs."""
@@ -72,8 +72,14 @@ class InspectedModel:
         """What these tensors come to when the operators before them read `overrides`, and use these `kernels`."""
         if not names:
             return {}
-        given = self._inputs, self._forced | overrides, kernels or {}
-        return (await self._ask(requests.Compute(list(names)), *given)).tensors
+        labels, kept = self.kernel_matches.labels(kernels or {}), self._session.runner.kept_kernels
+        if are_stale := bool(labels) and not self.kernel_matches.has_labelled(kept):
+            kept.clear()
+        unsent = {op: kernel for op, kernel in (kernels or {}).items() if labels.get(op) not in kept}
+        given = self._inputs, self._forced | overrides, requests.memory_order(unsent)
+        reply = await self._ask(requests.Compute(list(names), labels, are_stale), *given)
+        kept.update(labels.values())
+        return reply.tensors
 
     def on(self, inputs: Tensors) -> "InspectedModel":
         """The same model on the host, on another sample."""

@@ -1,8 +1,10 @@
 """How the kernels of two operators relate. That is worked out once, and holds for every sample."""
 
+import uuid
+from collections.abc import Set
 from dataclasses import dataclass
 
-from paritop.core.tensors import Array
+from paritop.core.tensors import Array, Tensors
 
 _KEPT_BYTES = 256 << 20
 
@@ -37,8 +39,20 @@ class KernelMatches:
     def __init__(self) -> None:
         self.known: dict[tuple[str, str], KernelMatch] = {}
         self._room = _KEPT_BYTES
+        self._labels: dict[int, str] = {}
+        """For the rounded kernels in `known`, by their identity."""
 
     def keep(self, operators: tuple[str, str], match: KernelMatch) -> None:
-        if (size := match.rounded.values.nbytes if match.rounded else 0) <= self._room:
+        size = match.rounded.values.nbytes if match.rounded else 0
+        if size <= self._room and operators not in self.known:
             self.known[operators] = match
             self._room -= size
+            if match.rounded:
+                self._labels[id(match.rounded.values)] = uuid.uuid4().hex
+
+    def labels(self, kernels: Tensors) -> dict[str, str]:
+        """For those that are kept here, names that no other kernel ever has. A worker can keep them under those."""
+        return {op: self._labels[id(kernel)] for op, kernel in kernels.items() if id(kernel) in self._labels}
+
+    def has_labelled(self, labels: Set[str]) -> bool:
+        return labels <= set(self._labels.values())

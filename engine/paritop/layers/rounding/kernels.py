@@ -20,7 +20,7 @@ SMALLEST_HALF = 1e-7
 
 def row_steps(kernel: Array, numerics: OpNumerics) -> Array:
     """How far apart the values that each output channel can hold are, at most."""
-    peaks = np.abs(kernel.reshape(len(kernel), -1)).max(axis=1, keepdims=True)
+    peaks = _row_peaks(kernel.reshape(len(kernel), -1))
     stored = (numerics.constants, numerics.arithmetic or FloatType.FP32)
     steps = peaks * max(_FLOAT_STEPS[each] for each in stored) + 2 * SMALLEST_HALF * (FloatType.FP16 in stored)
     if numerics.truncates_constants:  # That errs by a whole step, where rounding errs by half of one.
@@ -48,7 +48,7 @@ def as_rounded(source: Array, converted: Array, numerics: OpNumerics) -> Rounded
     factors = np.nan_to_num(shared / size).astype(np.float32)
     if _is_near(own * factors, other, steps):
         # A channel of zeros shows no factor. Unless rounding alone explains it, it may as well have been lost.
-        lost = (factors == 0) & (np.abs(own).max(axis=1, keepdims=True) > steps)
+        lost = (factors == 0) & (_row_peaks(own) > steps)
         unfolded = np.where(lost, own, np.where(factors != 0, other / factors, 0))
         doubt = 0.5 * steps / np.sqrt(np.square(other).sum(axis=1, keepdims=True))
         if numerics.kernel_step and not numerics.per_channel:
@@ -85,4 +85,9 @@ def accumulator_overflow(kernel: Array, bias: Array, input_step: float) -> Array
 
 
 def _is_near(first: Array, second: Array, limits: Array) -> bool:
-    return bool((np.abs(first - second) <= limits).all())
+    """There is one limit for each row."""
+    return bool((_row_peaks(first - second) <= limits).all())
+
+
+def _row_peaks(rows: Array) -> Array:
+    return np.asarray(np.maximum(rows.max(axis=1, keepdims=True), -rows.min(axis=1, keepdims=True)))

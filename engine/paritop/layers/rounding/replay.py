@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from paritop.core.concurrency import meanwhile
 from paritop.core.graph import FloatType, Op, OpFamily
 from paritop.core.reductions.kernel_parts import LARGE_KERNEL
 from paritop.core.tensors import Array, Tensors
@@ -40,17 +41,25 @@ async def replay(
     source: InspectedModel, converted: InspectedModel, alignment: LayerAlignment, trials: Sequence[Trial]
 ) -> None:
     """Bring each trial's `expected` as near to the conversion as its declared roundings can."""
-    waiting: list[Trial] = []
-    for trial in trials:
-        for name, way in trial.rounding.on_the_way.items():
-            if trial.inputs[name].dtype.kind == "f":
-                trial.requantize[name] = partial(_requantized, alignment, alignment.matches[name], way)
-        await _find_kernels(source, converted, alignment, trial)
-        waiting.append(trial)
-        if sum(kernel.values.nbytes for each in waiting for kernel in each.kernels.values()) > _HELD_KERNEL_BYTES:
-            await _run(source, waiting)
-            waiting = []
-    await _run(source, waiting)
+    waiting = iter(trials)
+
+    async def next_batch() -> list[Trial]:
+        batch: list[Trial] = []
+        for trial in waiting:
+            for name, way in trial.rounding.on_the_way.items():
+                if trial.inputs[name].dtype.kind == "f":
+                    trial.requantize[name] = partial(_requantized, alignment, alignment.matches[name], way)
+            await _find_kernels(source, converted, alignment, trial)
+            batch.append(trial)
+            if sum(kernel.values.nbytes for each in batch for kernel in each.kernels.values()) > _HELD_KERNEL_BYTES:
+                break
+        return batch
+
+    batch = await next_batch()
+    while batch:
+        async with meanwhile(_run(source, batch)) as running:
+            batch = await next_batch()
+            await running
 
 
 async def _run(source: InspectedModel, trials: Sequence[Trial]) -> None:
@@ -89,7 +98,8 @@ async def _find_kernels(
             fits = own.weights == op.weights and own.name in alignment.source.graph.takes_kernels
             if fits and own.name not in trial.kernels and op.name not in trial.replayed:
                 if not (match := source.kernel_matches.known.get((own.name, op.name))):
-                    constants = await source.weights(own), await converted.weights(op)
+                    async with meanwhile(converted.weights(op)) as other:
+                        constants = await source.weights(own), await other
                     match = await asyncio.to_thread(_match, graph, op, *constants)
                     source.kernel_matches.keep((own.name, op.name), match)
                 _apply(match, trial, own, op)
@@ -99,7 +109,7 @@ def _match(graph: GraphIndex, op: Op, source: Tensors, converted: Tensors) -> Ke
     first, second = source.get("kernel"), converted.get("kernel")
     if first is None or second is None:
         return KernelMatch()
-    if np.array_equal(first, second):
+    if np.array_equal(first[:1], second[:1]) and np.array_equal(first, second):
         return KernelMatch(is_equal=True)
     if op.weights > LARGE_KERNEL:  # These are only some of its rows and columns.
         return KernelMatch()
