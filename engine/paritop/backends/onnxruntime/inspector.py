@@ -28,6 +28,8 @@ _DTYPES = {f"tensor({name})": name for name in CODES} | {"tensor(float)": "float
 _FLOAT_PRODUCTS = ("Conv", "ConvTranspose", "FusedConv", "FusedGemm", "Gemm", "MatMul")
 _KEPT_SESSION_BYTES, _BYTES_OF_A_SESSION = 1 << 30, 64 << 20
 """A session counts with the weights that it reads, though most of those are only mapped, and with its threads."""
+_LEAST_KEPT_NODES = 100
+"""Fewer load in no time. Their tensors tend to be large too, and sessions that lie between those fragment the heap."""
 
 
 class OnnxInspector(BaseInspector):
@@ -166,8 +168,8 @@ class OnnxInspector(BaseInspector):
             weight_bytes = sum(map(self.file.mapped.size, model.graph.initializer))
             session = self.file.session(model, self._options(), self._providers, self._exact)
             kept = session, len(key) + weight_bytes + _BYTES_OF_A_SESSION
-            # One that is fed its kernels is quick to make, and an accelerator's holds on to its memory.
-            if kept[1] <= _KEPT_SESSION_BYTES and not (self._kernels or self._providers):
+            # An accelerator's would hold on to that device's memory.
+            if len(nodes) >= _LEAST_KEPT_NODES and kept[1] <= _KEPT_SESSION_BYTES and not self._providers:
                 self._sessions[key] = kept
         return kept[0]
 
