@@ -6,11 +6,13 @@ from functools import partial
 import numpy as np
 import pytest
 
-from configured import noise
+from configured import noise, only
+from paritop.backends.onnxruntime.backend import BACKEND
 from paritop.backends.shared import kernel_layout
 from paritop.core import requests
 from paritop.core.model import Model
 from paritop.core.reductions.sketch import TensorSketch
+from paritop.core.runtime_options import RuntimeOptions
 from paritop.formats.registry import FORMATS
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.models.kernel_matches import KernelMatch, RoundedKernel
@@ -112,3 +114,23 @@ def test_each_view_of_a_sketch_is_the_sketch_of_that_transpose(order):
     assert len(sketch.views) == 6
     for axes, view in sketch.views.items():
         np.testing.assert_array_equal(view, TensorSketch.of(np.ascontiguousarray(tensor.transpose(axes))).own)
+
+
+@pytest.mark.parametrize("first", ["Tanh", "RandomNormalLike<seed = 1.0>"])
+def test_a_long_stretch_answers_alike_however_often_it_has_run(tmp_path, first):
+    steps = " ".join(f"t{at + 1} = Sin(t{at})" for at in range(120))
+    path = write(tmp_path / "net.onnx", f"(float[2,64] x) => (float[2,64] t120) {{ t0 = {first}(x) {steps} }}")
+    inspector = BACKEND.inspect(path, "", RuntimeOptions())
+    before, _, after = (inspector.compute({"x": X}, {}, [name]) for name in ("t120", "t0", "t120"))
+    np.testing.assert_array_equal(after["t120"], before["t120"])
+
+
+def test_the_copy_of_a_model_that_magnifies_rounding_is_exact(tmp_path):
+    """Its source must sum in the same order with its optimiser off, so its weights must be packed there too."""
+    graph = """(float[16,512] x) => (float[16,512] y) {
+        a = MatMul(x, u) b = Sin(a) c = MatMul(b, v) d = Sin(c) y = MatMul(d, w) }"""
+    kernels = {name: 10 * noise(512, 512, seed=seed) for seed, name in enumerate("uvw")}
+    for name in ("net", "net_opt"):
+        write(tmp_path / f"{name}.onnx", graph, producer=name, **kernels)
+    result = only(tmp_path)
+    assert (result.verdict, result.outputs[0].metrics.max_abs) == ("pass", 0)

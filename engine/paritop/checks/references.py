@@ -128,8 +128,8 @@ class ModelReference(Reference):
         """The same target with its runtime's optimiser off, if it has one."""
         if not isinstance(target, HostTarget) or not target.options.optimise:
             return None
-        options = replace(target.options, optimise=False, sparing=True)  # Most run once, so packing would not pay.
-        return replace(target, options=options) if runtimes()[self.runtime].has_optimiser else None
+        runtime = runtimes()[self.runtime]
+        return replace(target, options=replace(target.options, optimise=False)) if runtime.has_optimiser else None
 
     def _use(self, plain: Target, why: str) -> None:
         self._target, self.notes = plain, (f"The source ran with its runtime's optimiser off, since that {why}.",)

@@ -16,7 +16,7 @@ class RuntimeOptions:
     optimise: bool = True
     """Let the runtime rewrite the graph, as it usually does."""
     sparing: bool = False
-    """Make no copy of the weights to run faster: they are too large, or the model runs too seldom."""
+    """The weights are so large that the runtime should make no copy of them to run faster."""
     xnnpack: bool = True
     """LiteRT's default delegate."""
     reference_kernels: bool = False

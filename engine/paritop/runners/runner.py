@@ -29,6 +29,7 @@ class Runner:
         self.latency_ms: float | None = None
         self._pipe = pipe
         self._exchange: asyncio.Task[Message] | None = None
+        self._loss: RunnerLostError | None = None
 
     async def greet(self) -> None:
         self.version = (await self.request(None, "starting", _START_SECONDS)).texts[0]
@@ -83,6 +84,8 @@ class Runner:
         await self._pipe.close()
 
     async def _ask(self, message: Message | None, doing: str, timeout: float) -> Message:
+        if self._loss:  # A request that waited for its turn would otherwise blame the closed pipe.
+            raise type(self._loss)(self._loss.message, self._loss.detail)
         loss = RunnerLostError
         try:
             async with asyncio.timeout(timeout):
@@ -107,7 +110,8 @@ class Runner:
                 raise kind(reply.texts[0], self._pipe.log.take())
             return reply
         await self._pipe.close()
-        raise loss(f"{self.runtime} {problem}", self._pipe.log.take())
+        self._loss = loss(f"{self.runtime} {problem}", self._pipe.log.take())
+        raise self._loss
 
     async def _receive(self) -> Message:
         parser = wire.decode()

@@ -41,8 +41,7 @@ class HostTarget:
         kind = FORMATS[model.format]
         if self.runtime and self.runtime not in kind.runtimes:
             raise UnavailableError(f"{self.name} runs {self.runtime}, which does not take {kind.title}")
-        sparing = self.options.sparing or model.size > SPARING_BYTES
-        options = replace(self.options, expose=tuple(expose), sparing=sparing)
+        options = replace(self.options, expose=tuple(expose), sparing=model.size > SPARING_BYTES)
         pool = self.workers.pool(self.runtime or model.info.runtime or kind.runtime, self.python or model.python)
         async with pool.lease(load_key(model, options)) as runner:
             yield RunnerSession(runner, model, str(model.path), timeout, options)

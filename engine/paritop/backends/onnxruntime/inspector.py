@@ -168,8 +168,9 @@ class OnnxInspector(BaseInspector):
             weight_bytes = sum(map(self.file.mapped.size, model.graph.initializer))
             session = self.file.session(model, self._options(), self._providers, self._exact)
             kept = session, len(key) + weight_bytes + _BYTES_OF_A_SESSION
+            is_worth_it = len(nodes) >= _LEAST_KEPT_NODES and kept[1] <= _KEPT_SESSION_BYTES
             # An accelerator's would hold on to that device's memory.
-            if len(nodes) >= _LEAST_KEPT_NODES and kept[1] <= _KEPT_SESSION_BYTES and not self._providers:
+            if is_worth_it and not (self._providers or _may_hold_a_generator(model)):
                 self._sessions[key] = kept
         return kept[0]
 
@@ -177,6 +178,12 @@ class OnnxInspector(BaseInspector):
         """The runtime knows the types that its own operators give, unlike ONNX's inference."""
         types = {one.name: one.type for one in session.get_outputs()}
         self._dtypes |= {name: _DTYPES.get(types[end], "") for name, end in ends.items()}
+
+
+def _may_hold_a_generator(model: schema.ModelProto) -> bool:
+    """A seeded random operator draws other numbers in a session's second run. A subgraph may have one too."""
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    return any(each.name == "seed" or each.HasField("g") for node in nodes for each in node.attribute)
 
 
 def _widened(array: Array) -> Array:

@@ -236,9 +236,10 @@ def _moved(nudge: _Nudge, draw: int, sign: int) -> Tensors:
         unit = random.standard_normal(noise.values.shape, np.float32)
         unit += np.float32(random.choice((-1, 1)))
         unit *= sign
-        step = np.asarray(noise.deviation * unit)
-        in_place = step if step.dtype == noise.values.dtype else None
-        moved[noise.name] = np.asarray(np.add(noise.values, step, out=in_place), noise.values.dtype)
+        with np.errstate(all="ignore"):  # An attention mask is already at the end of its type's range.
+            step = np.asarray(noise.deviation * unit)
+            in_place = step if step.dtype == noise.values.dtype else None
+            moved[noise.name] = np.asarray(np.add(noise.values, step, out=in_place), noise.values.dtype)
     return moved
 
 
