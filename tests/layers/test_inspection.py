@@ -11,7 +11,7 @@ import paritop
 from paritop import Engine, Pair, Settings, commands
 from paritop.events import Finished, Inspected, Pending, Stage
 from paritop.layers.models.inspected_model import InspectedModel
-from tiny import BAD, DIGITS, GOOD, Listener, digits_folder, workers, write
+from tiny import BAD, DIGITS, GOOD, Listener, digits_folder, write
 
 RANDOM = np.random.default_rng(0)
 
@@ -192,14 +192,15 @@ async def test_a_pass_does_not_stand_until_its_layers_are_done(tmp_path):
         assert [result.verdict for result in engine.report().results] == ["fail", "fail"]
 
 
-def test_an_inspection_that_crashes_leaves_no_pass(tmp_path, monkeypatch):
-    graph = InspectedModel.graph
+@pytest.mark.parametrize(("crashes", "verdict"), [(1, "fail"), (2, "inconclusive")])
+def test_an_inspection_that_crashes_is_tried_once_more_and_leaves_no_pass(tmp_path, monkeypatch, crashes, verdict):
+    sketches, left = InspectedModel.sketches, iter(range(crashes, 0, -1))
 
-    async def crash(side):
-        for worker in workers():
-            worker.kill()
-        return await graph(side)
+    async def crash(side, *arguments):
+        if next(left, 0):
+            side._session.runner._pipe._process.kill()
+        return await sketches(side, *arguments)
 
-    monkeypatch.setattr(InspectedModel, "graph", crash)
+    monkeypatch.setattr(InspectedModel, "sketches", crash)
     (result,) = paritop.check(hidden_fault(tmp_path)).results
-    assert result.verdict == "inconclusive" and "layers went unchecked" in result.message
+    assert (result.verdict, "layers went unchecked" in result.message) == (verdict, crashes == 2)

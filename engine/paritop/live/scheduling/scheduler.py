@@ -46,7 +46,7 @@ class Scheduler:
         on_change: Callable[[], None],
         on_retry: Callable[[], None] | None,
     ) -> None:
-        """`on_retry` asks for an `update`. Without it nothing is tried twice."""
+        """`on_retry` asks for an `update`. Without it only an inspection that crashed is tried again."""
         self.first: Pair | None = None
         """Its checks go before all others. After them, the latest to be planned go first."""
         self._emit, self._on_change, self._on_retry = emit, on_change, on_retry
@@ -227,6 +227,9 @@ class Scheduler:
                         await each.check.sampled.wait()
         async with self._memory.holding(check.check_spec):
             found = await self._inspector.inspect(check, report=report)
+            if type(found.lost) is RunnerLostError and not self._on_retry:
+                # A runtime may crash by chance on one of the many parts that it is given, which no user ships.
+                found = await self._inspector.inspect(check, report=report)
         if leader and host and not (found.layers or found.findings or found.evidence.aborted):
             found = other_targets.unproven_here(check, host, leader.found, found)
         return found, check
