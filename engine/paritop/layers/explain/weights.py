@@ -82,7 +82,7 @@ async def rearranged(fault: FaultyOperator) -> Explanation | None:
         after = _agreement(moved, kernels.converted) if moved.shape == kernels.converted.shape else -math.inf
         if after >= max(kernels.same_db, before + 10):
             evidence = (
-                f"they agree with the source's to {show_db(before)} as they are, and to {show_db(after)} so rearranged"
+                f"so rearranged, their agreement with the source's rises from {show_db(before)} to {show_db(after)}"
             )
             fix = "Store the weights in the order that the runtime expects"
             return found("weights_order", message, evidence, fix, kernels.op)
@@ -99,9 +99,7 @@ async def scaled(fault: FaultyOperator) -> Explanation | None:
     before, after = (TensorError.between(kernels.source * each, kernels.converted).snr_db for each in (1, factor))
     if before >= kernels.same_db or after < max(kernels.same_db, before + 10):
         return None
-    evidence = (
-        f"they agree with the source's to {show_db(before)} as they are, and to {show_db(after)} with that factor"
-    )
+    evidence = f"with that factor, their agreement with the source's rises from {show_db(before)} to {show_db(after)}"
     return found("weights", f"Its weights are the source's times {factor:.4g}", evidence, op=kernels.op)
 
 
