@@ -219,7 +219,9 @@ RUNTIMES = {"onnx", "onnxruntime", "ai_edge_litert", "tensorflow"}
 def test_help_imports_nothing_slow():
     run = python(MAIN, "--help")
     assert "paritop demo" in run.stdout
-    assert {"paritop_tui", "numpy", "rich", "textual", "asyncio"} & set(run.stderr.split()) == {"paritop_tui"}
+    assert {"paritop_tui", "paritop", "numpy", "rich", "textual", "asyncio"} & set(run.stderr.split()) == {
+        "paritop_tui"
+    }
 
 
 def test_help_lists_the_formats_that_are_described(paritop):

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
-from paritop.frontend import system
 from paritop_tui.cli import status
 from paritop_tui.cli.arguments import parse
 from paritop_tui.cli.fast_import import fast_imports
@@ -24,10 +23,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.stdout is None:
         print("paritop: its standard output is closed. Send it to a file, or to the null device", file=sys.stderr)
         return status.USAGE
-    # Windows would encode a pipe or a file in its ANSI code page, which has no ✓ and few of the world's names.
-    is_ansi = system.NAME == system.WINDOWS and "PYTHONIOENCODING" not in os.environ
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
+            # Windows would encode a pipe or a file in its ANSI code page, which has no ✓ and few of the world's names.
+            is_ansi = stream.encoding != "utf-8" and "PYTHONIOENCODING" not in os.environ and _is_windows()
             stream.reconfigure(encoding="utf-8" if is_ansi else None, errors="backslashreplace")
     try:
         try:
@@ -45,12 +44,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(problem, OSError) and problem.filename is None:
             if problem.errno in _CANNOT_WRITE:
                 return _output_is_lost(problem)
-            if problem.errno == errno.EINVAL and system.NAME == system.WINDOWS and not _can_write():
+            if problem.errno == errno.EINVAL and _is_windows() and not _can_write():
                 return _reader_has_left()
         with suppress(OSError):
             print(printable(traceback.format_exc(), lines=True), end="", file=sys.stderr)
             print("paritop: stopped by the unexpected error above, which is no verdict on any model", file=sys.stderr)
         return status.INTERNAL
+
+
+def _is_windows() -> bool:
+    from paritop.frontend import system  # `--help` imports nothing of the engine.
+
+    return system.NAME == system.WINDOWS
 
 
 def _can_write() -> bool:
