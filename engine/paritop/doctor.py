@@ -29,7 +29,6 @@ from paritop.targets.adb.monitor import list_devices
 
 _LEAST_FREE_BYTES = 1 << 30
 _ANSWER_SECONDS = 60.0
-_RECONNECTS = {"offline": "adb reconnect offline", "unauthorized": "adb reconnect offline"}
 
 
 class Health(StrEnum):
@@ -128,7 +127,8 @@ async def _devices() -> list[Checkup]:
 
 def _device(device: DeviceStatus) -> Checkup:
     if device.problem:
-        return Checkup("devices", device.serial, Health.PROBLEM, device.problem, _RECONNECTS.get(device.state, ""))
+        command = "adb reconnect offline" if device.state in ("offline", "unauthorized") else ""
+        return Checkup("devices", device.serial, Health.PROBLEM, device.problem, command)
     about = ", ".join(filter(None, (device.name, device.platform, *device.runtimes)))
     return Checkup("devices", device.serial, Health.OK, about)
 

@@ -22,7 +22,6 @@ from paritop.core.backend import (
 from paritop.core.reductions.kernel_parts import reduced
 from paritop.core.reductions.sketch import sketches_of
 from paritop.core.requests import from_text, tensor_group, to_text
-from paritop.core.system import die_with_parent, lower_priority, widen_pipe
 from paritop.core.tensors import Tensors, within
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import SEE_DOCTOR, ModelError, UnavailableError
@@ -117,11 +116,11 @@ def _start(runtime: str, module: str) -> tuple[str, Callable[[Message], Message]
 
 if __name__ == "__main__":
     runtime_name, backend_module, parent, *flags = sys.argv[1:]
-    die_with_parent(int(parent))
+    system.die_with_parent(int(parent))
     system.bind_descendants()
     if "background" in flags:
-        lower_priority()
+        system.lower_priority()
     memory.reuse_freed()
-    widen_pipe(0)
-    widen_pipe(1)
+    system.widen_pipe(0)
+    system.widen_pipe(1)
     wire.serve(lambda: _start(runtime_name, backend_module))

@@ -60,13 +60,14 @@ def _files(named: Path, paths: list[Path]) -> DataSet:
 
 def _stacked_arrays(path: Path, inputs: frozenset[str]) -> DataSet:
     """Its first axis counts the samples. The labels are an array of the archive, or labels.npy beside the file."""
-    archive = read_archive(path) if path.suffix.lower() == ".npz" else {}
+    is_archive = path.suffix.lower() == ".npz"
+    archive = read_archive(path) if is_archive else {}
     others = [name for name in archive if name not in inputs and len(archive) > 1]
     named = [name for name in others if name.lower() in LABEL_NAMES and archive[name].ndim <= 2]
     if len(named) > 1:
         raise ModelError(f"{path.name} has both {' and '.join(named)}, and either may be the labels. Keep one")
     labels = archive.pop(named[0]) if named else None
-    arrays: Mapping[str, Array | StoredRows] = archive if path.suffix.lower() == ".npz" else {"": open_rows(path)}
+    arrays: Mapping[str, Array | StoredRows] = archive if is_archive else {"": open_rows(path)}
     if labels is None and (beside := labels_beside(path)).is_file() and beside != path:
         labels = read_tensor(beside, "")
     counts = {name or path.name: array.shape[0] if array.shape else 0 for name, array in arrays.items()}

@@ -61,7 +61,7 @@ class RunnerPool:
 
     async def _take(self, key: str | None) -> Runner:
         for dead in [idle for idle in self._idle if not idle.ready]:
-            self._release(dead)
+            self._retire(dead)
         if not self._idle:
             runner = Runner(self._runtime, await self._start())
             self._all.add(runner)
@@ -72,10 +72,10 @@ class RunnerPool:
 
     def _shelve(self, runner: Runner) -> bool:
         if wanted := runner.ready and len(self._idle) < self._keep:
-            self._idle[runner] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._release, runner)
+            self._idle[runner] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, runner)
         return wanted
 
-    def _release(self, runner: Runner) -> None:
+    def _retire(self, runner: Runner) -> None:
         self._idle.pop(runner).cancel()
         spawn(self._chores, self._end(runner))
 

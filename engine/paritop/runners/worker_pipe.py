@@ -139,7 +139,8 @@ async def head_start(paths: Iterable[Path]) -> AsyncIterator[None]:
         started = []
         files = [usable(kind.runs_on[0]) for kind in map(format_of, _glance(paths)) if kind]
         likely = list(dict.fromkeys(files))
-        likely *= 2 if len(files) > len(likely) == 1 else 1  # Each side of a pair has a worker.
+        if len(likely) == 1 and len(files) > 1:
+            likely *= 2  # Each side of a pair has a worker.
         for runtime in (each.name for each in likely if each.start_cost is StartCost.CHEAP):
             with suppress(ParitopError):  # The engine will try again, and report it.
                 started.append((runtime, await WorkerPipe.start(runtime)))

@@ -123,9 +123,8 @@ class DetectionsRule:
         rule, total = self._rule, self._matched + self._missing
         passed = not (self._missing or self._extra or self._broken)
         text = f"{self._matched} of {total} detections match within IoU {rule.iou:g} and score ±{rule.score:g}"
-        text += (f", and {self._extra} are extra" if self._extra else "") + (
-            ", and some are NaN" if self._broken else ""
-        )
+        text += f", and {self._extra} are extra" if self._extra else ""
+        text += ", and some are NaN" if self._broken else ""
         tolerance = Tolerance(
             rule="detections", limit=rule.iou, tightest=self._least_overlap if passed else None, description=text
         )

@@ -26,8 +26,10 @@ from paritop.core.wire import ELEMENT_TYPES, LARGE_BYTES
 
 _DTYPES = {f"tensor({name})": name for name in CODES} | {"tensor(float)": "float32", "tensor(double)": "float64"}
 _FLOAT_PRODUCTS = ("Conv", "ConvTranspose", "FusedConv", "FusedGemm", "Gemm", "MatMul")
-_KEPT_SESSION_BYTES, _BYTES_OF_A_SESSION = 1 << 30, 64 << 20
-"""A session counts with the weights that it reads, though most of those are only mapped, and with its threads."""
+_KEPT_SESSION_BYTES = 1 << 30
+"""The limit for all kept sessions. The weights that each reads count too, though most are only mapped."""
+_BYTES_OF_A_SESSION = 64 << 20
+"""What each is charged besides, for its threads."""
 _LEAST_KEPT_NODES = 100
 """Fewer load in no time. Their tensors tend to be large too, and sessions that lie between those fragment the heap."""
 
@@ -163,16 +165,17 @@ class OnnxInspector(BaseInspector):
     def _session(self, cut: GraphCut, ends: Collection[str]) -> Any:
         nodes = self.file.upstream(ends, cut.writers)
         model = self.file.part(nodes, cut.inputs.values(), [schema.ValueInfoProto(name=end) for end in ends])
-        key = model.SerializeToString()
-        if not (kept := self._sessions.get(key)):
-            weight_bytes = sum(map(self.file.mapped.size, model.graph.initializer))
-            session = self.file.session(model, self._options(), self._providers, self._exact)
-            kept = session, len(key) + weight_bytes + _BYTES_OF_A_SESSION
-            is_worth_it = len(nodes) >= _LEAST_KEPT_NODES and kept[1] <= _KEPT_SESSION_BYTES
-            # An accelerator's would hold on to that device's memory.
-            if is_worth_it and not (self._providers or _may_hold_a_generator(model)):
-                self._sessions[key] = kept
-        return kept[0]
+        load = partial(self.file.session, model, self._options(), self._providers, self._exact)
+        # An accelerator's session would hold on to that device's memory.
+        if len(nodes) < _LEAST_KEPT_NODES or self._providers or _may_hold_a_generator(model):
+            return load()
+        if (key := model.SerializeToString()) in self._sessions:
+            return self._sessions[key][0]
+        size = len(key) + sum(map(self.file.mapped.size, model.graph.initializer)) + _BYTES_OF_A_SESSION
+        session = load()
+        if size <= _KEPT_SESSION_BYTES:
+            self._sessions[key] = session, size
+        return session
 
     def _learn(self, session: Any, ends: dict[str, str]) -> None:
         """The runtime knows the types that its own operators give, unlike ONNX's inference."""

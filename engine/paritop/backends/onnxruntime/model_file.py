@@ -182,5 +182,5 @@ class OnnxFile:
         find_weights_in(options, self.path.parent)
         leave_weights_mapped(options, model.graph.node)
         return onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=providers or ["CPUExecutionProvider"], enable_fallback=False
+            model.SerializeToString(), options, providers=providers or [CPU], enable_fallback=False
         )

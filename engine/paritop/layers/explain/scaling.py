@@ -119,11 +119,9 @@ async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
     scale, offset = _line(expected, actual, free, None)
     if evidence := fault.evidence(expected * scale + offset, free):
         spread = float(expected[free].std())
-        parts = ([f"times {scale.item():.4g}"] if abs(scale.item() - 1) > 1e-4 else []) + (
-            [f"plus {offset.item():.4g}"]
-            if abs(offset.item()) > 0.01 * abs(scale.item() - 1) * spread + (grid.scale if grid else 0)
-            else []
-        )
+        parts = [f"times {scale.item():.4g}"] if abs(scale.item() - 1) > 1e-4 else []
+        if abs(offset.item()) > 0.01 * abs(scale.item() - 1) * spread + (grid.scale if grid else 0):
+            parts.append(f"plus {offset.item():.4g}")
         message, fix = f"It is the source's value {' '.join(parts)}", ""
         copier = next(
             (

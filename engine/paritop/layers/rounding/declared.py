@@ -103,9 +103,9 @@ def declared_rounding(
     if _stored_types(source.ops) == _stored_types(converted.ops):
         constants = FloatType.FP32  # The rounding that both share excuses nothing.
     stored = _STORED[constants] * (1 + any(op.numerics.truncates_constants for op in converted.ops))
-    hidden = ([known.converted] if _any_unseen(converted.ops) else []) + (
-        [known.target] if known.target.coarseness > 1 else []
-    )
+    hidden = [known.converted] if _any_unseen(converted.ops) else []
+    if known.target.coarseness > 1:
+        hidden.append(known.target)
     return DeclaredRounding(
         roundoff=max(FP32_ROUNDOFF, _ROUNDINGS_PER_OPERATOR * _STORED[arithmetic], stored),
         unseen=max((_UNSEEN.get(precision, _UNSEEN_INT8) for precision in hidden), default=0.0),

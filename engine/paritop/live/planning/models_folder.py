@@ -39,6 +39,7 @@ class ModelsFolder:
         """New models. Pairing needs to know each, so until they are read the pairs stay as they were."""
         self._listings: ListingCache = {}
         self._doubted: set[Path] | None = set()
+        """The folders to list again at the next scan, whatever their times say. None stands for all."""
         self._distant: dict[Path, FileStamp | None] = {}
         self._partly_watched = False
         self._plan_basis: object = None
@@ -106,10 +107,10 @@ class ModelsFolder:
     async def scan(self, settings: Settings, trust_folder_times: bool = True) -> None:
         """Find the models, and start reading those that changed."""
         doubted, self._doubted = self._doubted, set()
-        if doubted != set():
-            self._listings = {
-                name: listing for name, listing in self._listings.items() if doubted and self.path / name not in doubted
-            }
+        if doubted is None:
+            self._listings = {}
+        elif doubted:
+            self._listings = {name: each for name, each in self._listings.items() if self.path / name not in doubted}
         listings = self._listings if trust_folder_times else None
         found = await asyncio.to_thread(survey, self.path, self.config, not self.fixed, listings, data_name(settings))
         self._partly_watched |= bool(found.unreadable)  # Such a folder gets no watch, even once it can be read.

@@ -11,7 +11,7 @@ from rich.text import Text
 from paritop.frontend import Checkup, Health, examine
 from paritop_tui.cli import status
 from paritop_tui.cli.console import make_console, progress
-from paritop_tui.formatting.text import printable
+from paritop_tui.formatting.text import count, printable
 
 _MARKS = {Health.OK: ("✓", "pass"), Health.ABSENT: ("-", "muted"), Health.PROBLEM: ("✗", "fail")}
 
@@ -23,7 +23,7 @@ async def run(args: Namespace) -> int:
     if args.json:
         print(json.dumps({"schema": 1, "checkups": [asdict(each) for each in checkups]}, indent=2))
     else:
-        ending = Text(f"{problems} problem{'s' * (problems > 1)}.", "fail") if problems else Text("Nothing is wrong.")
+        ending = Text(f"{count(problems, 'problem')}.", "fail") if problems else Text("Nothing is wrong.")
         make_console().print(Text("\n").join([*_lines(checkups), ending]))
     return status.UNPROVEN if problems else status.OK
 
