@@ -1,7 +1,8 @@
 /* Feeds damaged input to the runner's parsers. Build it with the sanitizers, and with wire.c, serve.c and tflite_file.c.
  *
- *   fuzz SEED RUNS EXAMPLE...      mutates the examples by itself
+ *   fuzz SEED RUNS EXAMPLE...      feeds each example as it is, and then RUNS mutations of them
  *
+ * It prints how many inferences ran, how many entries it found, and its peak memory in kB.
  * With -fsanitize=fuzzer -DLIBFUZZER, libFuzzer drives it instead. */
 #define _GNU_SOURCE
 #include <assert.h>
@@ -76,14 +77,30 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 }
 
 #ifndef LIBFUZZER
+/* Not getrusage(): its peak survives exec, and so is at least that of the process that started this one. */
+static unsigned long peak_kilobytes(void) {
+  unsigned long peak = 0;
+  FILE *status = fopen("/proc/self/status", "r");
+  for (char line[256]; !peak && fgets(line, sizeof line, status);) sscanf(line, "VmHWM: %lu", &peak);
+  fclose(status);
+  return peak;
+}
+
+static uint8_t data[1 << 16];
+
+static size_t read_example(const char *path) {
+  FILE *example = fopen(path, "rb");
+  size_t size = fread(data, 1, sizeof data, example);
+  fclose(example);
+  return size;
+}
+
 int main(int count, char **arguments) {
   static const uint32_t EDGES[] = {0, 1, 2, 16, 32, 33, 1 << 16, 1 << 26, 1 << 30, INT32_MAX, 1u << 31, UINT32_MAX};
-  static uint8_t data[1 << 16];
+  for (int i = 3; i < count; i++) LLVMFuzzerTestOneInput(data, read_example(arguments[i]));
   srand(atoi(arguments[1]));
   for (long runs = atol(arguments[2]); runs--;) {
-    FILE *example = fopen(arguments[3 + rand() % (count - 3)], "rb");
-    size_t size = fread(data, 1, sizeof data, example);
-    fclose(example);
+    size_t size = read_example(arguments[3 + rand() % (count - 3)]);
     for (int changes = 1 + rand() % 3; changes-- && size > 4;) {
       size_t at = rand() % (size - 4), from = rand() % (size - 4);
       switch (rand() % 5) {
@@ -95,6 +112,6 @@ int main(int count, char **arguments) {
     }
     LLVMFuzzerTestOneInput(data, size);
   }
-  printf("%lu %lu\n", inferences, entries);
+  printf("%lu %lu %lu\n", inferences, entries, peak_kilobytes());
 }
 #endif

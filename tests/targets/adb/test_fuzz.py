@@ -4,10 +4,10 @@ import os
 import shutil
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from paritop.core import wire
 from paritop.core.wire import Message, MessageKind
@@ -30,8 +30,8 @@ def write_examples(folder):
 
 
 def build(output, *flags):
-    if not shutil.which("gcc"):
-        cannot_run("the fuzzer needs gcc")
+    if sys.platform != "linux" or not shutil.which("gcc"):
+        cannot_run("the fuzzer needs Linux and gcc")
     sources = [
         Path(__file__).with_name("fuzz.c"),
         *(SOURCES / f"{name}.c" for name in ("wire", "serve", "tflite_file")),
@@ -45,13 +45,13 @@ def test_damaged_requests_and_models_do_no_harm(tmp_path):
     command = [fuzzer, "1", "7500", *write_examples(tmp_path)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | OPTIONS, timeout=100)
     assert done.returncode == 0, done.stderr[-3000:]
-    assert all(int(reached) > 500 for reached in done.stdout.split())
+    inferences, entries, _ = map(int, done.stdout.split())
+    assert inferences > 500 and entries > 500
 
 
-@pytest.mark.skipif(not hasattr(os, "wait4"), reason="it reads a child's peak memory")
 def test_a_tensor_that_is_announced_and_never_sent_costs_no_memory(tmp_path):
     request = struct.pack("<IIIIIIqQ", MessageKind.RUN, 0, 1, 0, 2, 1, 2**31, 2**31)
     (tmp_path / "stream").write_bytes(request + bytes(4000))
-    child = subprocess.Popen([build(tmp_path / "fuzz"), "1", "5", tmp_path / "stream"], stdout=subprocess.DEVNULL)
-    _, child.returncode, usage = os.wait4(child.pid, 0)
-    assert child.returncode == 0 and usage.ru_maxrss * 1024 < 2**30 * 1.5
+    printed = subprocess.check_output([build(tmp_path / "fuzz"), "1", "0", tmp_path / "stream"], timeout=100)
+    *_, peak_kilobytes = map(int, printed.split())
+    assert 0 < peak_kilobytes < 64 * 1024
