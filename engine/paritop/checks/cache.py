@@ -21,8 +21,8 @@ class SampleCache:
     """Keeps generated samples and a source's outputs on them, so that other checks need not compute them again."""
 
     def __init__(self) -> None:
-        self._outputs: LRUCache[tuple[Hashable, str, bytes], Tensors] = LRUCache(OUTPUT_BYTES, _size)
-        self._streamed: LRUCache[tuple[Hashable, str, bytes], Tensors] = LRUCache(STREAMED_OUTPUT_BYTES, _size)
+        self._outputs: LRUCache[tuple[Hashable, bytes], Tensors] = LRUCache(OUTPUT_BYTES, _size)
+        self._streamed: LRUCache[tuple[Hashable, bytes], Tensors] = LRUCache(STREAMED_OUTPUT_BYTES, _size)
         self._samples: LRUCache[Hashable, Sample] = LRUCache(
             SAMPLE_BYTES, lambda sample: _size(sample.source) + _size(sample.converted)
         )
@@ -36,7 +36,7 @@ class SampleCache:
         compute: Callable[[], Awaitable[Tensors]],
         is_streamed: bool = False,
     ) -> Tensors:
-        key, kept = (owner, how, _fingerprint(inputs)), self._streamed if is_streamed else self._outputs
+        key, kept = (owner, _fingerprint(how, inputs)), self._streamed if is_streamed else self._outputs
         if (outputs := kept.get(key)) is None:
             # One at a time for each source, so that only one worker loads it.
             async with self._turns.setdefault(owner, asyncio.Lock()):
@@ -47,10 +47,10 @@ class SampleCache:
         return outputs
 
     def was_refused(self, owner: Hashable, how: str, inputs: Tensors) -> bool:
-        return (owner, _REFUSED + how, _fingerprint(inputs)) in self._outputs
+        return (owner, _fingerprint(_REFUSED + how, inputs)) in self._outputs
 
     def note_refusal(self, owner: Hashable, how: str, inputs: Tensors) -> None:
-        self._outputs[owner, _REFUSED + how, _fingerprint(inputs)] = {}
+        self._outputs[owner, _fingerprint(_REFUSED + how, inputs)] = {}
 
     async def sample(self, key: Hashable, make: Callable[[], Sample]) -> Sample:
         if (sample := self._samples.get(key)) is None:
@@ -77,8 +77,8 @@ def _size(tensors: Tensors) -> int:
     return 1000 + sum(array.nbytes + 1000 for array in tensors.values())
 
 
-def _fingerprint(inputs: Tensors) -> bytes:
-    digest = blake3()
+def _fingerprint(how: str, inputs: Tensors) -> bytes:
+    digest = blake3(ascii(how).encode())
     for name, array in inputs.items():
         digest.update(ascii((name, array.shape, array.dtype)).encode())
         digest.update(array.reshape(-1).view("uint8").data)

@@ -1,7 +1,7 @@
 """From the runs of a pair's samples to the evidence of its outputs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -126,16 +126,16 @@ class ResultBuilder:
 
     def ranked_samples(self) -> list[RankedSample]:
         """The sample that shows the most comes first."""
+        return sorted(self._samples(), key=self._rank)
 
-        def figure(sample: RankedSample) -> float:
-            return min(sample.snr_db.values(), default=math.inf) + stress_slack(self._precision) * sample.stress
+    def _rank(self, sample: RankedSample) -> float:
+        return min(sample.snr_db.values(), default=math.inf) + stress_slack(self._precision) * sample.stress
 
-        samples = []
+    def _samples(self) -> Iterator[RankedSample]:
         for (at, index), stress in self._stress.items():
             checkers = [each for each in self._checkers[at] if index in each.snr_of_sample]
             figures = {each.output.source.name: each.snr_of_sample[index] for each in checkers}
-            samples.append(RankedSample(self._mappings[at], index, figures, stress))
-        return sorted(samples, key=figure)
+            yield RankedSample(self._mappings[at], index, figures, stress)
 
     def evidence(
         self, blank: Result, task: TaskEvidence | None, sensitivity_db: Mapping[str, float] | None = None
@@ -185,7 +185,7 @@ class ResultBuilder:
         )
         return OutputEvidence(
             base=base,
-            worst_sample=next((each.describe() for each in self.ranked_samples()), None),
+            worst_sample=min(self._samples(), key=self._rank).describe() if self._stress else None,
             outputs=tuple(outputs),
             precision=self._precision,
             real_inputs=all(mapping.user_inputs.is_real for mapping in self._mappings),

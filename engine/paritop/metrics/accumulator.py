@@ -17,7 +17,7 @@ _RELATIVE_FLOOR = 1e-6
 _MAX_CLASSES = 1 << 20
 
 
-@dataclass
+@dataclass(slots=True)
 class SampleError:
     """One sample in a few numbers. Powers are means over the compared elements."""
 
