@@ -25,7 +25,7 @@ def test_a_lossy_classifier_is_judged_by_its_task(tmp_path):
     result = with_data(tmp_path, "reviews.csv")
     expect(result, "pass", "20 of 20 answers")
     assert (result.task.source_score, result.task.converted_score, result.starred) == (0.75, 0.75, False)
-    assert result.probes and "83.9% and 100.0%" in result.task.certainty
+    assert result.probes and "83.8% and 100.0%" in result.task.certainty
 
     (tmp_path / "reviews.csv").write_text(REVIEWS + "meh,negative\n")
     worse = with_data(tmp_path, "reviews.csv")

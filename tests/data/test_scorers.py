@@ -13,7 +13,7 @@ from paritop.data.labels import ClassNames
 from paritop.tasks.average_precision import AveragePrecision
 from paritop.tasks.dense import PictureScorer, SegmentationScorer
 from paritop.tasks.embedding import EmbeddingScorer
-from paritop.tasks.scorer import ScoredSample, wilson_interval
+from paritop.tasks.scorer import ScoredSample, certainty, wilson_interval
 from paritop.verdict.detections_rule import DetectedBoxes
 from tiny import write
 
@@ -27,6 +27,17 @@ def scored(scorer, *pairs):
 
 def test_wilsons_interval():
     assert wilson_interval(0.92, 50) == pytest.approx((0.8116, 0.9685), abs=1e-4)
+
+
+def test_nearly_all_never_reads_as_all():
+    assert "between 99.9% and 100.0%" in certainty(1.0, 10_000, "samples")
+    source = np.full((1, 200, 200), -1.0)
+    source[0, :100] = 1
+    converted = source.copy()
+    converted[0, 0, 0] = -1
+    assert (
+        "99.99% of the pixels" in scored(SegmentationScorer(ClassNames((), 2), 1, False), (source, converted)).summary
+    )
 
 
 def test_an_embedding_that_moves_loses_its_neighbour():

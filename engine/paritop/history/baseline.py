@@ -20,7 +20,7 @@ from paritop.history.changes import (
     task_direction,
     task_figures,
 )
-from paritop.metrics.decibels import show_db
+from paritop.metrics.decibels import show_db, show_share
 from paritop.results import Cell, Pair, Report, Result, Verdict
 
 VERSION = 2
@@ -142,7 +142,7 @@ def _differences(before: BaselineEntry, now: Result) -> Iterator[tuple[Differenc
         return
     for figure, was in before.task.items():
         if kind := kinds.get(task_direction({figure: was}, figures) or Direction.SAME):
-            yield kind, f"its {figure} was {was:.1%}, and is now {figures[figure]:.1%}"
+            yield kind, f"its {figure} was {show_share(was)}, and is now {show_share(figures[figure])}"
     by_task = now.task.outputs if now.task and before.task else ()
     for name, old in before.snr_db.items():
         new = snrs.get(name)

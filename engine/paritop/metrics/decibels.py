@@ -37,6 +37,6 @@ def show_db(value: float) -> str:
     return f"{math.floor(value * 10) / 10:.1f} dB"
 
 
-def show_share(share: float) -> str:
-    """Rounded down too, so that a figure that misses its limit never reads as the limit."""
-    return f"{math.floor(1000 * share + 1e-9) / 10:.1f}%"
+def show_share(share: float, decimals: int = 1) -> str:
+    """Rounded down too, so that a figure that misses its limit never reads as the limit, nor nearly all as all."""
+    return f"{math.floor(100 * 10**decimals * share + 1e-9) / 10**decimals:.{decimals}f}%"

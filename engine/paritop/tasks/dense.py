@@ -6,7 +6,7 @@ import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.data.labels import ClassNames
-from paritop.metrics.decibels import decibels
+from paritop.metrics.decibels import decibels, show_share
 from paritop.results import ChangedSample, TaskKind, TaskResult
 from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed
 
@@ -56,7 +56,9 @@ class SegmentationScorer(TaskScorer):
             samples=self._samples,
             agreement=iou,
             changed=tuple(self._changed),
-            summary=f"the masks overlap with a mean IoU of {iou:.3f}, and {equal:.2%} of the pixels are the same",
+            summary=(
+                f"the masks overlap with a mean IoU of {iou:.3f}, and {show_share(equal, 2)} of the pixels are the same"
+            ),
             figures={"iou": iou, "equal_pixels": equal},
             certainty=f"It comes from {self._samples} pictures, and holds only for pictures like them",
         )

@@ -4,6 +4,7 @@ import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.data.data_set import DataItem
+from paritop.metrics.decibels import show_share
 from paritop.results import TaskKind, TaskResult
 from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, too_few
 
@@ -34,7 +35,7 @@ class EmbeddingScorer(TaskScorer):
             converted = _neighbours(np.stack([each[3] for each in pool]), count)
             kept = (source[:, :, None] == converted[:, None]).any(axis=2).mean(axis=1)
             agreement = float(kept.mean())
-            summary = f"{agreement:.1%} of each sample's {count} nearest neighbours are kept, and {summary}"
+            summary = f"{show_share(agreement)} of each sample's {count} nearest neighbours are kept, and {summary}"
             for at in np.flatnonzero(source[:, 0] != converted[:, 0]):
                 own, other = (_told(pool[side[at, 0]][1]) for side in (source, converted))
                 differing.append(changed(pool[at][0], pool[at][1], own, other, float(1 - kept[at])))

@@ -9,6 +9,7 @@ from pathlib import Path
 from paritop.core.tensors import Array
 from paritop.data.data_set import DataItem
 from paritop.data.preprocessing.feeder import Placement
+from paritop.metrics.decibels import show_share
 from paritop.results import ChangedSample, TaskResult
 
 _Z = 1.96
@@ -74,7 +75,7 @@ def certainty(agreement: float | None, count: int, noun: str) -> str:
     if agreement is None or not count:
         return ""
     low, high = wilson_interval(agreement, count)
-    return f"With {count} {noun}, the true agreement lies between {low:.1%} and {high:.1%} (95% interval)"
+    return f"With {count} {noun}, the true agreement lies between {show_share(low)} and {high:.1%} (95% interval)"
 
 
 def too_few(count: int, noun: str) -> str:

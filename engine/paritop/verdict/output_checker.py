@@ -19,7 +19,7 @@ from paritop.mapping.inputs import describe_match
 from paritop.mapping.outputs import OutputMapping, SampleOutputs
 from paritop.metrics.accumulator import MetricsAccumulator
 from paritop.metrics.comparison import TensorComparison
-from paritop.metrics.decibels import decibels
+from paritop.metrics.decibels import decibels, show_share
 from paritop.results import OutputResult, Reason, Verdict
 from paritop.verdict.declared_rule import DeclaredRule
 from paritop.verdict.default_rule import COST_LIMIT, LIMITS_DB, DefaultRule, Limit, VerdictContext
@@ -184,7 +184,7 @@ class OutputChecker:
     def _top1(self, share: float | None) -> str:
         if share is None or not self._context.real_inputs or self._context.recorded:
             return ""
-        return f"; top-1 agrees on {share:.1%} of {len(self._metrics.samples)} inputs"
+        return f"; top-1 agrees on {show_share(share)} of {len(self._metrics.samples)} inputs"
 
     def _say(self, verdict: Verdict, headline: str, reason: str) -> OutputResult:
         output = self.output
