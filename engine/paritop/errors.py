@@ -23,6 +23,10 @@ class ModelError(ParitopError):
 class RunnerLostError(ModelError):
     """The process that ran a model crashed, hung or was disconnected."""
 
+    def bare(self) -> "RunnerLostError":
+        """A copy to keep. The traceback would hold on to every tensor in its frames."""
+        return type(self)(self.message)
+
 
 class RunnerHungError(RunnerLostError):
     """It gave no answer in time."""

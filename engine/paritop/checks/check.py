@@ -15,7 +15,7 @@ from paritop.checks.matching.tensor_mapping import RESIZED_SAMPLE, MappingSearch
 from paritop.checks.on_data.decoding import DecoderStream
 from paritop.checks.probing.probe_runs import ProbeRunner
 from paritop.checks.probing.probing import Probing
-from paritop.checks.references import ModelReference, RecordedReference, reference_for
+from paritop.checks.references import ModelReference, RecordedReference, RunSource, reference_for
 from paritop.checks.resources import CheckResources
 from paritop.checks.runtime_errors import naming_model
 from paritop.checks.sampling import RunConverted, SampledOutputs, Sampler
@@ -100,7 +100,7 @@ class Check:
                 second = Check(self._cell, exact, self._resources, self, lambda _: None)
                 self.mapped.set()
                 evidence = replace(evidence, on_exact_kernels=(await second._attempt(with_probes=False)).evidence)
-                self.lost = second.lost
+                self.lost = self.lost or second.lost
         base = replace(
             evidence.base,
             seconds=time.monotonic() - started,
@@ -120,7 +120,7 @@ class Check:
                 outputs = await self._compare(session)
                 return await self._probe(session, outputs, time.monotonic() - started) if with_probes else outputs
         except ParitopError as known:
-            self.lost = type(known)(known.message) if isinstance(known, RunnerLostError) else None
+            self.lost = known.bare() if isinstance(known, RunnerLostError) else None
             return self._unable(known)
         except MemoryError:
             return self._unable(ModelError(f"{check_spec.converted.name}: its tensors do not fit in memory"))
@@ -148,7 +148,7 @@ class Check:
         self._report(Pending(self._cell, Stage.PROBING, partial=so_far(outputs.evidence), device=device))
         check = Check(self._cell, replace(self.check_spec, options=options), self._resources, None, lambda _: None)
         check.outputs = await check._attempt(with_probes=True)
-        probes, self._without_data, self.lost = check.outputs.evidence.probes, check, check.lost
+        probes, self._without_data, self.lost = check.outputs.evidence.probes, check, self.lost or check.lost
         if not check.outputs.builder or _has_failed(check.outputs):
             found = decide(check.outputs.evidence)
             probes = ProbeEvidence(untested=(f"its probes, since on generated inputs {found.message}",))
@@ -254,6 +254,17 @@ class Check:
     async def _with_reordering(
         self, outputs: SampledOutputs, search: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None
     ) -> SampledOutputs:
+        """A guess may crash a runtime, so the search goes on. The loss may also be chance, so it is noted."""
+
+        async def noting_loss(run: RunSource, signature: Signature, sample: Sample) -> Tensors:
+            try:
+                return await run(signature, sample)
+            except RunnerLostError as loss:
+                self.lost = loss.bare()
+                raise
+
+        run_source, run_converted = (partial(noting_loss, run) for run in (search.run_source, search.run_converted))
+        search = replace(search, run_source=run_source, run_converted=run_converted)
         found = await reordering(
             outputs.evidence, search, known, self.precisions.coarsest, self.reference.channels_last
         )

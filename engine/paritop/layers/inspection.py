@@ -75,6 +75,8 @@ class Fault:
     tested: OperatorTests
     test: OperatorTest
     explanation: Explanation | None = None
+    lost: RunnerLostError | None = None
+    """What cut the search for its cause short."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,11 @@ class SampleInspection:
             return None
         if len(test.source_segment.ops) > _MAX_EXPLAINED_OPS:
             return Fault(tested, test)
-        return Fault(tested, test, await explain(await FaultyOperator.open(tested.tester, test, self.channels_last)))
+        try:
+            explanation = await explain(await FaultyOperator.open(tested.tester, test, self.channels_last))
+        except RunnerLostError as loss:
+            return Fault(tested, test, lost=loss.bare())
+        return Fault(tested, test, explanation)
 
     async def ruinous_range(self) -> Fault | None:
         """Calibration is part of the conversion, so a range that cannot hold its tensor on any input is a fault."""
@@ -145,8 +151,12 @@ class SampleInspection:
             culprit = f"The stretch from {first} to {last}, which {divergence.delegate} runs as one,"
         elif not divergence.confirmed:
             culprit = f"The stretch from {culprit} to {fault.test.source_segment.ops[-1].name}"
+        listing = self._listing(fault.test, pins)
+        cut_short = [f"The search for its cause was cut short: {fault.lost.message}"] if fault.lost else []
         return replace(
-            self._listing(fault.test, pins),
+            listing,
+            notes=(*listing.notes, *cut_short),
+            lost=fault.lost,
             evidence=OperatorEvidence(fault=f"{culprit} is wrong: {_how_wrong(fault)}", sample=self.sample.describe()),
             divergence=divergence,
             findings=(fault.explanation.finding,) if fault.explanation else (),

@@ -74,7 +74,7 @@ class LayerInspector:
                 note = f"Its layers could not be inspected: {problem.message}"
                 if isinstance(problem, RunnerLostError):
                     evidence = OperatorEvidence(aborted=problem.message)
-                    return LayerInspection(evidence=evidence, notes=(note,), lost=type(problem)(problem.message))
+                    return LayerInspection(evidence=evidence, notes=(note,), lost=problem.bare())
                 return LayerInspection(notes=(note,))
             except Exception as bug:
                 note = f"paritop itself failed on its layers. Please report it: {traceback.format_exc()}"

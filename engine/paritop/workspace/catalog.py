@@ -101,7 +101,8 @@ class ModelCatalog:
     def needing_approval(self) -> list[str]:
         return [entry.approval for entry in self.entries.values() if isinstance(entry.problem, UnapprovedError)]
 
-    def reread(self, entry: CatalogEntry, mishaps: int = 0) -> None:
+    def reread(self, entry: CatalogEntry, mishaps: Sequence[type[ParitopError]] = ()) -> None:
+        """`mishaps` ended the attempts before. Each kind has retries of its own."""
         if not entry.task:
             entry.stop()
             entry.task = asyncio.create_task(self._read(entry, mishaps))
@@ -129,7 +130,7 @@ class ModelCatalog:
         self.stamps = {path: seen for each in self.entries.values() for path, seen in each.stamps.items()}
         entry.stop()
 
-    async def _read(self, entry: CatalogEntry, mishaps: int) -> None:
+    async def _read(self, entry: CatalogEntry, mishaps: Sequence[type[ParitopError]]) -> None:
         while True:
             model, problem, retry = None, None, False
             try:
@@ -142,7 +143,8 @@ class ModelCatalog:
                 entry.found = entry.as_now() or entry.found
                 model = await self._snapshot(entry, stillness)
             except ParitopError as error:
-                problem, retry = error, isinstance(error, RunnerLostError) and mishaps < len(_RETRY_SECONDS)
+                problem = error
+                retry = isinstance(error, RunnerLostError) and mishaps.count(type(error)) < len(_RETRY_SECONDS)
             except OSError as error:
                 mine = retry = error.filename is None or Path(error.filename) not in entry.stamps
                 step = "Free some space, or set PARITOP_HOME" if mine else "Check that it exists and can be read"
@@ -159,9 +161,9 @@ class ModelCatalog:
         entry.model, entry.problem = model, problem
         entry.task, entry.folder, entry.writing = None, None, False
         self.stamps = self.stamps | entry.stamps
-        if retry and self._live:
-            delay = _RETRY_SECONDS[min(mishaps, len(_RETRY_SECONDS) - 1)]
-            entry.retry = asyncio.get_running_loop().call_later(delay, self.reread, entry, mishaps + 1)
+        if problem and retry and self._live:
+            delay = _RETRY_SECONDS[min(mishaps.count(type(problem)), len(_RETRY_SECONDS) - 1)]
+            entry.retry = asyncio.get_running_loop().call_later(delay, self.reread, entry, [*mishaps, type(problem)])
 
     async def _await_complete(self, entry: CatalogEntry, paths: Sequence[Path], stillness: Stillness) -> None:
         """Wait until nobody is writing these files, and record their stamps."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritop.errors import ModelError
+from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.explain import activations, borders, numerics, order, scaling, weights
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator
 
@@ -42,6 +42,8 @@ async def explain(fault: FaultyOperator) -> Explanation | None:
         try:
             with np.errstate(all="ignore"):
                 explanation = await hypothesis(trial)
+        except RunnerLostError:
+            raise  # A cause that was found so far may not be the best.
         except ModelError:
             continue  # The source refused the experiment, which therefore shows nothing.
         if explanation and not best and not trial.predictions_db:

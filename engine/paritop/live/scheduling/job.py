@@ -1,11 +1,13 @@
 """The state of one cell."""
 
 import asyncio
+from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from paritop.checks.check import Check
 from paritop.checks.spec import CheckSpec
+from paritop.errors import RunnerLostError
 from paritop.events import Stage
 from paritop.layers.inspection import LayerInspection
 from paritop.results import Result
@@ -43,8 +45,8 @@ class Job:
     done: asyncio.Event = field(default_factory=asyncio.Event)
     """Set in the last phase. The pair's other targets wait for it, through any rerun."""
     retry: asyncio.TimerHandle | None = None
-    mishaps: int = 0
-    """How often in a row a worker or a device was lost for this `basis`."""
+    mishaps: Counter[type[RunnerLostError]] = field(default_factory=Counter)
+    """How often a worker or a device was lost for this `basis`. Each kind of loss has retries of its own."""
 
     @property
     def device(self) -> str | None:

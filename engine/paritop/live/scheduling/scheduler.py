@@ -137,7 +137,7 @@ class Scheduler:
                 self._hold(job, Pending(cell, Stage.QUEUED, device=device))
                 job.discard()
                 if job.forced or job.check is None or job.check.check_spec != planned:
-                    job.mishaps = 0
+                    job.mishaps.clear()
                 job.basis, job.check, job.held, job.forced = planned, None, None, False
                 if isinstance(planned, CheckSpec):
                     self._start(cell, job, planned)
@@ -242,9 +242,9 @@ class Scheduler:
             update()
 
         delays = _RETRY_SECONDS[:1] if isinstance(lost, RunnerHungError) else _RETRY_SECONDS
-        if lost and self._on_retry and job.mishaps < len(delays):
-            job.retry = asyncio.get_running_loop().call_later(delays[job.mishaps], retry, self._on_retry)
-            job.mishaps += 1
+        if lost and self._on_retry and (tried := job.mishaps[type(lost)]) < len(delays):
+            job.retry = asyncio.get_running_loop().call_later(delays[tried], retry, self._on_retry)
+            job.mishaps[type(lost)] += 1
 
     def _leader(self, cell: Cell, check_spec: CheckSpec) -> Job | None:
         host = self._jobs.get(Cell(cell.pair, HOST)) if cell.target != HOST else None
