@@ -11,6 +11,10 @@ from configured import noise
 from pytorch.support import export
 from tiny import BAD, DIGITS, GOOD, SAMPLES, unary, workers, write
 
+WITH_DATA = [
+    '[[pair]]\nsource = "wave.onnx"\nconverted = "out/wave_opt.onnx"\ndata = "waves.npy"',
+    '[[pair]]\nsource = "clip.onnx"\nconverted = "clip_opt.onnx"\ndata = "waves.npy"',
+]
 CONFIGURATIONS = [
     "",
     "samples = 3",
@@ -19,8 +23,7 @@ CONFIGURATIONS = [
     'tolerance = { rule = "snr", db = 30 }',
     '[[target]]\nname = "plain"\nxnnpack = false',
     '[[pair]]\nsource = "net.onnx"\nconverted = "*.tflite"\nsamples = 2',
-    '[[pair]]\nsource = "wave.onnx"\nconverted = "out/wave_opt.onnx"\ndata = "waves.npy"',
-    '[[pair]]\nsource = "clip.onnx"\nconverted = "clip_opt.onnx"\ndata = "waves.npy"',
+    *WITH_DATA,
     "probes = false",
 ]
 TAKE_A_TAIL = (".onnx", ".tflite")
@@ -141,6 +144,8 @@ class Abuse:
         shutil.rmtree(self.folder, ignore_errors=True)
         for name in self.contents:
             self.save(name)
+        if self.random.random() < 0.7:
+            (self.folder / "paritop.toml").write_text("\n".join(WITH_DATA))
         self.broken_configuration = False
 
     def configure(self):

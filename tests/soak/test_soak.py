@@ -36,6 +36,11 @@ def leaks(watched, folder):
     return {name: excess for name, excess in found.items() if excess > 0}
 
 
+def differences(live, fresh):
+    cells = [cell for cell in sorted(live.keys() | fresh.keys()) if live.get(cell) != fresh.get(cell)]
+    return "".join(f"\n{cell}\n  live:  {live.get(cell)}\n  fresh: {fresh.get(cell)}" for cell in cells)
+
+
 @pytest.mark.timeout(300 + 2 * EVENTS)
 def test_once_it_is_quiet_every_cell_is_what_a_fresh_check_says(device, tmp_path):
     chance, folder, seen = random.Random(int(os.environ.get("PARITOP_SOAK_SEED", 0))), tmp_path / "models", Counter()
@@ -54,7 +59,8 @@ def test_once_it_is_quiet_every_cell_is_what_a_fresh_check_says(device, tmp_path
             abuse.calm_down()
             expected = fresh_check(folder)
             watched.wait(lambda expected=expected: watched.idle and watched.cells == expected, PATIENCE_SECONDS)
-            assert (watched.cells, watched.idle) == (expected, True), f"after {done} events and then {actions}"
+            story = f"after {done} events and then {actions}{differences(watched.cells, expected)}"
+            assert (watched.cells, watched.idle) == (expected, True), story
             try:
                 wait_until(lambda: not leaks(watched, folder), "what was retired to go")
             except AssertionError:
