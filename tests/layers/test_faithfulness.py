@@ -1,5 +1,6 @@
 """Each operator is held to the rounding of its own types: no more is excused, and no less."""
 
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,7 @@ from paritop.core.reductions.sketch import sketches_of
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
 from paritop.layers.locate import _align_output
 from paritop.layers.models.graph_index import GraphIndex
+from paritop.layers.rounding.declared import Grid
 from tiny import write
 
 RANDOM = np.random.default_rng(0)
@@ -77,6 +79,29 @@ def test_dynamic_quantization_has_a_name_of_its_own_and_its_old_one_still_sets_a
     assert result.precision == "int8_dynamic"
     (tmp_path / "paritop.toml").write_text('[precision_tolerance]\nint8_weights = { rule = "snr", db = 80 }\n')
     assert paritop.check(tmp_path).results[0].verdict == "fail"
+
+
+@pytest.mark.parametrize("gain", [1.0, 1.01])
+def test_a_value_halfway_between_two_steps_may_be_quantized_to_either(judge, gain):
+    fixed = np.zeros((4, 32), "f")
+    fixed[0, :3] = np.float32([-65, 190, 0.5]) / 64  # A range of 255 steps, and one tie.
+    kernel = np.tile(W, 32)
+    constants = {"fixed": fixed, "is_fixed": fixed != 0, "w": kernel, "q": np.int8(np.rint(kernel / STEP))}
+    graph = "a = Tanh(x) t = Where(is_fixed, fixed, a) other = Sin(t) {}"
+    dynamic = """c, s, z = DynamicQuantizeLinear(t) i = MatMulInteger(c, q, z) f = Cast<to=1>(i)
+        both = Mul(s, step) m = Mul(f, both) y = Mul(m, gain)"""
+    ends = "(float[4,32] x) => (float[4,1024] y, float[4,32] other)"
+    result = judge(graph.format("y = MatMul(t, w)"), graph.format(dynamic), ends, gain=gain, **constants)
+    if gain == 1:
+        assert_cleared(result)
+    else:
+        reached, due = map(float, re.search(r"reaches (\S+) dB, where (\S+) dB is due", result.message).groups())
+        assert result.verdict == "fail" and reached < due
+
+
+def test_a_channel_whose_range_has_no_end_is_unknown_and_prints_no_warning():
+    grid = Grid(np.array([0, -np.inf]), np.array([4, np.inf]), np.array([0.5, np.inf]))
+    np.testing.assert_equal(grid.round(np.float32([1.3, 1.25])), [1.5, np.nan])
 
 
 def test_a_logarithm_near_zero_magnifies_rounding_and_is_no_fault(judge):

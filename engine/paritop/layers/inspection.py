@@ -19,7 +19,7 @@ from paritop.layers.listing import list_layers
 from paritop.layers.locate import OperatorTests
 from paritop.layers.models.graph_index import LIGHT, is_selection
 from paritop.layers.operator_test import OperatorTest
-from paritop.metrics.decibels import show_db
+from paritop.metrics.decibels import decibels, show_db
 from paritop.results import Divergence, Finding, Layer, Reason, Result, Verdict
 from paritop.verdict.decision import decide, decide_on_samples, samples_are_settled
 from paritop.verdict.default_rule import LIMITS_DB
@@ -253,8 +253,11 @@ def _how_wrong(fault: Fault) -> str:
         return f"on its own it is off by up to {test.own.max_abs:.6g}, and its types allow no rounding"
     if test.excess.where:
         return f"{test.excess.where} is off by {test.excess.worst:.2g} times what its rounding explains"
-    allowed = show_db(test.tolerance.allowed_db)
-    return f"on its own it reaches {show_db(test.own.snr_db)}, where its rounding would leave {allowed}"
+    reached = show_db(test.own.snr_db)
+    if test.own.snr_db < test.tolerance.allowed_db:
+        return f"on its own it reaches {reached}, where its rounding would leave {show_db(test.tolerance.allowed_db)}"
+    allowed = show_db(decibels(test.excess.signal_rms**2, test.excess.allowed_rms**2))
+    return f"against a source with the same rounded weights and inputs it reaches {reached}, where {allowed} is due"
 
 
 def _is_cut_off(test: OperatorTest) -> bool:

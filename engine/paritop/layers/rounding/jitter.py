@@ -137,7 +137,7 @@ class Jitter:
                 return  # The model refused the experiment, which therefore excuses nothing.
             for spread, nudge in nudges.items():
                 results = up.get(spread.trial.name), down.get(spread.trial.name)
-                await asyncio.to_thread(_add, spread, *results, nudge.weight / draws)
+                await asyncio.to_thread(_add, spread, *results, nudge.weight / draws, in_source)
             del up, down, results  # Before the next come in.
         for spread in nudges:
             await asyncio.to_thread(spread.trial.judge, spread.allowance)
@@ -243,7 +243,13 @@ def _moved(nudge: _Nudge, draw: int, sign: int) -> Tensors:
     return moved
 
 
-def _add(spread: _Spread, up: Array | None, down: Array | None, weight: float) -> None:
+def _with_whole_jumps(half: Array, up: Array, down: Array, unmoved: Array) -> Array:
+    """A slope moves a result both ways, by half of the difference each. A tie jumps one way, by all of it."""
+    nearer = np.minimum(*(np.abs(np.subtract(each, unmoved, dtype=half.dtype)) for each in (up, down)))
+    return np.asarray(np.fmax(half, 2 * half - nearer))
+
+
+def _add(spread: _Spread, up: Array | None, down: Array | None, weight: float, in_source: bool) -> None:
     trial = spread.trial
     if up is None or down is None or not up.shape == down.shape == trial.actual.shape:
         return
@@ -255,6 +261,8 @@ def _add(spread: _Spread, up: Array | None, down: Array | None, weight: float) -
         moved: Any = np.False_
         with np.errstate(all="ignore"):
             half = np.abs(np.subtract(up[place], down[place], dtype=wide)) / 2
+            if in_source and trial.expected.dtype.kind == "f":
+                half = _with_whole_jumps(half, up[place], down[place], trial.expected[place])
             if not np.isfinite(half.max(initial=0)):
                 half, moved = np.nan_to_num(half, posinf=0), ~np.isfinite(half) & np.isfinite(trial.expected[place])
             if picks:
