@@ -93,7 +93,8 @@ def _ignores(alone: OperatorTest, merged: OperatorTest, slack: float = 1.0) -> b
     """Whether an operator's result is as good with the difference before it as without, and not by saturation."""
     floor = FP32_ROUNDOFF * merged.excess.signal_rms
     hides = any(is_magnifier(op) and op.family is not OpFamily.SOFTMAX for op in alone.source_segment.ops)
-    return merged.whole.rms <= slack * (1.1 * alone.whole.rms + floor) and not hides
+    is_swamped = not merged.excess.signal_rms and merged.total.rms > 0  # As by a mask that has spread everywhere.
+    return merged.whole.rms <= slack * (1.1 * alone.whole.rms + floor) and not (hides or is_swamped)
 
 
 def main_op(ops: Sequence[Op]) -> Op:
@@ -112,9 +113,22 @@ def _other_size(tested: OperatorTests, culprit: OperatorTest) -> Op | None:
     return None
 
 
+def _lost_connection(tested: OperatorTests, culprit: OperatorTest) -> Op | None:
+    """The sum or product that takes in a tensor which the conversion's operators do not read, such as a residual."""
+    alignment, in_source = tested.tester.alignment, culprit.source_segment
+    origin = alignment.source.origin
+    read = {origin[twin.source] for name in culprit.converted_segment.frontier if (twin := alignment.twins.get(name))}
+    given = {origin[name] for name in in_source.frontier}
+    if not read or not read < given:
+        return None
+    joins = (op for op in in_source.ops if op.family is OpFamily.ARITHMETIC and len(set(op.inputs)) > 1)
+    return next((op for op in joins if any(origin.get(name) in given - read for name in op.inputs)), None)
+
+
 def divergence_at(tested: OperatorTests, culprit: OperatorTest, explanation: Explanation | None) -> Divergence:
     in_source, alignment = culprit.source_segment, tested.tester.alignment
-    op = (explanation.op if explanation else _other_size(tested, culprit)) or main_op(in_source.ops)
+    shown = explanation.op if explanation else _other_size(tested, culprit) or _lost_connection(tested, culprit)
+    op = shown or main_op(in_source.ops)
     source, converted = culprit.match.source, culprit.match.converted
     known = bool(explanation and explanation.op) or len(in_source.heavy) <= 1
     if op not in in_source.ops or any(

@@ -16,6 +16,8 @@ _HABIT_DB = 3.0
 """How much better another order of the axes must fit than the expected one."""
 _NAME_HINT = 1.5
 """What an equal name is worth: less than a missing activation."""
+_COPY_HINT = 2.0
+"""What it is worth that rearranged copies of both are counterparts. It tells keys from values, say."""
 _NONE = ("linear", "none", "", None)
 _SCALING = (OpFamily.NORM, OpFamily.ARITHMETIC)
 _ALIKE = {OpFamily.DENSE: OpFamily.CONV, OpFamily.REDUCE: OpFamily.POOL}
@@ -75,12 +77,17 @@ def align_by_structure(
         by_start: dict[tuple[frozenset[str], int], list[tuple[str, _Path]]] = defaultdict(list)
         for name, path in second.items():
             by_start[path.starts, converted.sketches[name].size].append((name, path))
+        copies = {(source.origin[each.source], converted.origin[each.converted]) for each in alignment.matches.values()}
         options = [
             option
             for name, path in first.items()
             if path.ops
             for other, other_path in by_start[path.starts, source.sketches[name].size]
             if (option := _weigh(alignment, name, path, other, other_path, moved))
+        ]
+        options = [
+            (cost - _COPY_HINT * ((source.origin[match.source], converted.origin[match.converted]) in copies), match)
+            for cost, match in options
         ]
         taken: set[tuple[int, str]] = set()
         chosen = []
