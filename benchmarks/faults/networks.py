@@ -1,4 +1,4 @@
-"""Export the three trained networks of docs/verdicts.md, each as NAME.onnx with real inputs in NAME.npz.
+"""Export the six trained networks of docs/verdicts.md, each as NAME.onnx with real inputs in NAME.npz.
 
     python benchmarks/faults/networks.py FOLDER
 
@@ -15,7 +15,13 @@ import timm
 import torch
 import transformers
 
+_FROM_TIMM = {
+    "mobilenet_v3": "mobilenetv3_small_100.lamb_in1k",
+    "efficientnet": "efficientnet_b0.ra_in1k",
+    "convnext": "convnext_atto.d2_in1k",
+}
 _PHOTOS = ("astronaut", "coffee", "chelsea", "rocket")
+_TEXT_INPUTS = ("input_ids", "attention_mask")
 _SENTENCES = (
     "The second act drags, but the ending is worth the wait.",
     "I would not lend this kettle to my worst enemy.",
@@ -29,12 +35,12 @@ _SENTENCES = (
 
 
 class _FirstOutput(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: torch.nn.Module, *names: str) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.names = model, names
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self.model(*inputs)[0]
+        return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
 
 
 def photos(size: int) -> dict[str, np.ndarray]:
@@ -49,8 +55,10 @@ def photos(size: int) -> dict[str, np.ndarray]:
 
 
 def sentences(repository: str) -> dict[str, np.ndarray]:
-    tokens = transformers.AutoTokenizer.from_pretrained(repository)(list(_SENTENCES), padding=True, return_tensors="np")
-    return {name: tokens[name][:, None].astype(np.int64) for name in ("input_ids", "attention_mask")}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    tokens = tokenizer(list(_SENTENCES), padding=True, return_tensors="np")
+    return {name: tokens[name][:, None].astype(np.int64) for name in _TEXT_INPUTS}
 
 
 def export(model: torch.nn.Module, inputs: dict[str, np.ndarray], path: Path) -> None:
@@ -64,13 +72,16 @@ def export(model: torch.nn.Module, inputs: dict[str, np.ndarray], path: Path) ->
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    mobilenet = timm.create_model("mobilenetv3_small_100.lamb_in1k", pretrained=True)
-    export(mobilenet, photos(224), folder / "mobilenet_v3.onnx")
+    for stem, name in _FROM_TIMM.items():
+        export(timm.create_model(name, pretrained=True), photos(224), folder / f"{stem}.onnx")
     dino = transformers.AutoModel.from_pretrained("facebook/dinov2-small", attn_implementation="eager")
-    export(_FirstOutput(dino), photos(98), folder / "dino_v2.onnx")
+    export(_FirstOutput(dino, "pixel_values"), photos(98), folder / "dino_v2.onnx")
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     bert = transformers.AutoModelForSequenceClassification.from_pretrained(name, attn_implementation="eager")
-    export(_FirstOutput(bert), sentences(name), folder / "distilbert.onnx")
+    export(_FirstOutput(bert, *_TEXT_INPUTS), sentences(name), folder / "distilbert.onnx")
+    name = "distilbert/distilgpt2"
+    gpt = transformers.AutoModel.from_pretrained(name, attn_implementation="eager", use_cache=False)
+    export(_FirstOutput(gpt, *_TEXT_INPUTS), sentences(name), folder / "distilgpt2.onnx")
 
 
 if __name__ == "__main__":

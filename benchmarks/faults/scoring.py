@@ -45,7 +45,10 @@ def check(case: Case) -> Outcome:
 
 
 def table(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    yield "| Precision | Faults | Caught | Placed | Passed | Faintest caught | Worst missed | Faithful | Condemned |"
+    yield (
+        "| Precision | Faults | Caught | Operator named | Passed | Faintest caught | Worst missed | Faithful "
+        "| Wrongly failed |"
+    )
     yield "| --- " * 9 + "|"
     for precision in [*dict.fromkeys(each.case.precision for each in outcomes), "all"]:
         chosen = [each for each in outcomes if precision in ("all", each.case.precision)]
