@@ -104,6 +104,16 @@ def test_a_channel_whose_range_has_no_end_is_unknown_and_prints_no_warning():
     np.testing.assert_equal(grid.round(np.float32([1.3, 1.25])), [1.5, np.nan])
 
 
+@pytest.mark.parametrize(("gain", "fault"), [(1.0, None), (1.01, "y")])
+def test_a_rounded_offset_that_cancels_what_a_norm_gives_is_no_fault(judge, gain, fault):
+    spike, scale, offset = np.zeros(32, "f"), np.ones(32, "f"), np.zeros(32, "f")
+    spike[5], scale[5], offset[5] = 60, 0.25, -1.3911  # That channel is always near sqrt(31) once normalised.
+    graph = "t = Tanh(x) u = Add(t, spike) {} y = LayerNormalization(u, scale, {})"
+    constants = {"spike": spike, "scale": scale, "offset": offset, "rounded": np.float16(offset * gain)}
+    result = judge(graph.format("", "offset"), graph.format("o = Cast<to=1>(rounded)", "o"), **constants)
+    assert (result.passed, result.first_divergence and result.first_divergence.source) == (not fault, fault)
+
+
 def test_a_logarithm_near_zero_magnifies_rounding_and_is_no_fault(judge):
     tail = "p = Mul(m, m) y = Log(p)"
     assert_cleared(judge(f"m = MatMul(x, w) {tail}", f"{HALF} m = MatMul(x, r) {tail}"))

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 from paritop.core.graph import Op, OpFamily
 from paritop.core.origin import shared_origin
+from paritop.layers.align.alignment import ALIKE_DB
 from paritop.layers.explain.faulty_operator import Explanation
 from paritop.layers.head import is_magnifier
 from paritop.layers.locate import OperatorTests
@@ -35,13 +36,19 @@ async def first_fault(tested: OperatorTests, outputs: Collection[str]) -> Operat
         if not tested.tests[name].measured:
             await tested.measure(names[at:])
         test = tested.tests[name]
-        if test.is_rough and test.excess.worst < _BEYOND_A_ROUGH_ESTIMATE:
+        if _proves_nothing(test):
             continue
         if test.is_suspect and name in matters and name not in excused and not await _began_earlier(tested, test):
             if not (stretch := await _made_up_for(tested, test, outputs)):
                 return test
             excused |= stretch
     return None
+
+
+def _proves_nothing(test: OperatorTest) -> bool:
+    """Where rounding alone leaves a long stretch's result unlike the source's, it may do anything to one slice."""
+    is_lost_to_rounding = test.whole.snr_db < ALIKE_DB and test.excess.overall <= 1
+    return test.is_rough and (test.excess.worst < _BEYOND_A_ROUGH_ESTIMATE or is_lost_to_rounding)
 
 
 async def _began_earlier(tested: OperatorTests, suspect: OperatorTest) -> bool:
@@ -75,8 +82,9 @@ async def _made_up_for(tested: OperatorTests, suspect: OperatorTest, outputs: Co
         ]
         if not after or not dropped.isdisjoint(outputs):
             break
-        await tested.measure(after)
-        undone = undone or any(not tests[name].faithful for name in after)
+        later = [*after, *(name for name in tests if name in dropped and name != suspect.name)]
+        await tested.measure(later)
+        undone = undone or any(not tests[name].faithful for name in later)
         tester = replace(tested.tester, alignment=alignment.without(dropped))
         if depth == _MAX_DEPTH and not undone:  # Only ignoring is left, and that needs no allowance to be ruled out.
             glance = await tester.test(after, measure=False)

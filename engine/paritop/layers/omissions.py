@@ -32,7 +32,7 @@ async def align_omission(tester: OperatorTester, tests: Mapping[str, OperatorTes
         later = graph.descendants([result]) - {result}
         computed = (name for name in alignment.source.sketches if name in later)
         following = [name for name in computed if graph.writer[name].family not in INERT][:_FOLLOWING]
-        given = await tester.converted_values([skipped_to], one_run=False)
+        given = await tester.converted_values([name for name in op.inputs if name in alignment.matches], one_run=False)
         with_it = _best_fits(alignment, await run_on(tester.source, following, given), skipped_to)
         skipping = given | {result: given[skipped_to]}
         without = _best_fits(alignment, await run_on(tester.source, following, skipping), skipped_to)
@@ -52,7 +52,15 @@ def _candidates(alignment: LayerAlignment, suspects: Sequence[OperatorTest]) -> 
     ops = {op.name: op for test in suspects for op in test.source_segment.ops if op.family in _OMISSIBLE}
     for op in sorted(ops.values(), key=lambda op: position[op.outputs[0]]):
         if (result := sketches.get(op.outputs[0])) and op.outputs[0] not in alignment.matches:
-            yield from ((op, n) for n in op.inputs if n in alignment.matches and sketches[n].shape == result.shape)
+            aligned = [name for name in op.inputs if name in alignment.matches and sketches[name].shape == result.shape]
+            yield from ((op, name) for name in aligned if not _is_still_a_gate(alignment, name))
+
+
+def _is_still_a_gate(alignment: LayerAlignment, name: str) -> bool:
+    """The sigmoid of x * sigmoid(x) is much like the product. If both models go on to multiply, neither has lost it."""
+    counterpart = alignment.matches[name].converted
+    source, converted = alignment.source.graph, alignment.converted.graph
+    return name in source.inside_activations and counterpart in converted.inside_activations
 
 
 def _best_fits(alignment: LayerAlignment, values: Tensors, given: str) -> dict[str, float]:

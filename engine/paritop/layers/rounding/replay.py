@@ -1,6 +1,7 @@
 """Making the source round as the conversion does, where that can be done exactly: its kernels and its inputs."""
 
 import asyncio
+import itertools
 from collections.abc import Sequence
 from functools import partial
 
@@ -11,7 +12,7 @@ from paritop.core.graph import FloatType, Op, OpFamily
 from paritop.core.reductions.kernel_parts import LARGE_KERNEL
 from paritop.core.tensors import Array, Tensors
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
-from paritop.layers.models.graph_index import GraphIndex
+from paritop.layers.models.graph_index import LIGHT, GraphIndex
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.models.kernel_matches import KernelMatch
 from paritop.layers.rounding.bias_correction import allow_shifted_bias, largest_shifts
@@ -49,6 +50,7 @@ async def replay(
             for name, way in trial.rounding.on_the_way.items():
                 if trial.inputs[name].dtype.kind == "f":
                     trial.requantize[name] = partial(_requantized, alignment, alignment.matches[name], way)
+            await _allow_for_offset(source, trial)
             await _find_kernels(source, converted, alignment, trial)
             batch.append(trial)
             if sum(kernel.values.nbytes for each in batch for kernel in each.kernels.values()) > _HELD_KERNEL_BYTES:
@@ -86,6 +88,19 @@ def _judge(trial: Trial) -> None:
         allow_shifted_bias(trial, trial.bias_shifts)
     else:
         trial.judge()
+
+
+async def _allow_for_offset(source: InspectedModel, trial: Trial) -> None:
+    """A last norm's offset may all but cancel what it is added to. Its rounding is then large beside the result."""
+    last = itertools.takewhile(lambda op: op.family in LIGHT, reversed(trial.source_segment.ops))
+    norm = next((op for op in last if op.family is OpFamily.NORM), None)
+    if norm and (offset := (await source.weights(norm)).get("offset")) is not None and offset.size:
+        _allow_rounded_bias(trial, offset.ravel())
+        await asyncio.to_thread(trial.judge)
+
+
+def _allow_rounded_bias(trial: Trial, bias: Array) -> None:
+    trial.allowance = trial.allowance.widened(trial.rounding.roundoff * by_channel(abs(bias), trial.actual))
 
 
 async def _find_kernels(
@@ -142,7 +157,7 @@ def _apply(match: KernelMatch, trial: Trial, own: Op, op: Op) -> None:
     if match.overflow is not None:  # Like what a calibrated range cuts off, it is a cost of the operator's types.
         trial.allowance = trial.allowance.widened(by_channel(match.overflow, trial.actual))
     if match.bias is not None:  # It may be far larger than the result that it is added to, and so may its rounding.
-        trial.allowance = trial.allowance.widened(trial.rounding.roundoff * by_channel(abs(match.bias), trial.actual))
+        _allow_rounded_bias(trial, match.bias)
 
 
 def _has_rounded_kernel(op: Op) -> bool:
