@@ -114,6 +114,15 @@ def test_a_rounded_offset_that_cancels_what_a_norm_gives_is_no_fault(judge, gain
     assert (result.passed, result.first_divergence and result.first_divergence.source) == (not fault, fault)
 
 
+@pytest.mark.parametrize(("gain", "fault"), [(1.0, False), (1.1, True)])
+def test_an_offset_that_is_scaled_down_later_excuses_no_more_than_is_left_of_it(judge, gain, fault):
+    ones, small = np.ones(32, "f"), np.full(32, 0.01, "f")
+    source = "t = Tanh(x) n = LayerNormalization(t, ones, ones) y = Mul(n, small)"
+    folded = "t = Tanh(x) g = Cast<to=1>(scale) o = Cast<to=1>(offset) y = LayerNormalization(t, g, o)"
+    result = judge(source, folded, ones=ones, small=small, scale=np.float16(small * gain), offset=np.float16(small))
+    assert result.verdict == ("fail" if fault else "pass"), result.message
+
+
 def test_a_logarithm_near_zero_magnifies_rounding_and_is_no_fault(judge):
     tail = "p = Mul(m, m) y = Log(p)"
     assert_cleared(judge(f"m = MatMul(x, w) {tail}", f"{HALF} m = MatMul(x, r) {tail}"))

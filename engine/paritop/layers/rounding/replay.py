@@ -1,7 +1,6 @@
 """Making the source round as the conversion does, where that can be done exactly: its kernels and its inputs."""
 
 import asyncio
-import itertools
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,7 +11,7 @@ from paritop.core.graph import FloatType, Op, OpFamily
 from paritop.core.reductions.kernel_parts import LARGE_KERNEL
 from paritop.core.tensors import Array, Tensors
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
-from paritop.layers.models.graph_index import LIGHT, GraphIndex
+from paritop.layers.models.graph_index import INERT, GraphIndex
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.models.kernel_matches import KernelMatch
 from paritop.layers.rounding.bias_correction import allow_shifted_bias, largest_shifts
@@ -91,10 +90,14 @@ def _judge(trial: Trial) -> None:
 
 
 async def _allow_for_offset(source: InspectedModel, trial: Trial) -> None:
-    """A last norm's offset may all but cancel what it is added to. Its rounding is then large beside the result."""
-    last = itertools.takewhile(lambda op: op.family in LIGHT, reversed(trial.source_segment.ops))
-    norm = next((op for op in last if op.family is OpFamily.NORM), None)
-    if norm and (offset := (await source.weights(norm)).get("offset")) is not None and offset.size:
+    """A norm's offset may all but cancel what it is added to. Its rounding is then large beside the result.
+
+    Only a last norm counts, since any operator after it may scale that rounding down.
+    """
+    last = next((op for op in reversed(trial.source_segment.ops) if op.family not in INERT), None)
+    if not last or last.family is not OpFamily.NORM:
+        return
+    if (offset := (await source.weights(last)).get("offset")) is not None and offset.size:
         _allow_rounded_bias(trial, offset.ravel())
         await asyncio.to_thread(trial.judge)
 
