@@ -116,10 +116,12 @@ def test_a_rounded_offset_that_cancels_what_a_norm_gives_is_no_fault(judge, gain
 
 @pytest.mark.parametrize(("gain", "fault"), [(1.0, False), (1.1, True)])
 def test_an_offset_that_is_scaled_down_later_excuses_no_more_than_is_left_of_it(judge, gain, fault):
-    ones, small = np.ones(32, "f"), np.full(32, 0.01, "f")
-    source = "t = Tanh(x) n = LayerNormalization(t, ones, ones) y = Mul(n, small)"
-    folded = "t = Tanh(x) g = Cast<to=1>(scale) o = Cast<to=1>(offset) y = LayerNormalization(t, g, o)"
-    result = judge(source, folded, ones=ones, small=small, scale=np.float16(small * gain), offset=np.float16(small))
+    ones, small = np.ones(32, "f"), np.full(32, 1e-6, "f")
+    source, folded = (
+        "n = LayerNormalization(x, ones, ones) y = Mul(n, small)",
+        "y = LayerNormalization(x, scale, small)",
+    )
+    result = judge(source, folded, ones=ones, small=small, scale=small * np.float32(gain))
     assert result.verdict == ("fail" if fault else "pass"), result.message
 
 
