@@ -20,7 +20,7 @@ TEXT = """(int64[1,12] input_ids, int64[1,12] attention_mask) => (float[1,1,8] o
 WORDS = {
     "silence": "all zeros",
     "at a threshold": "values of exactly 0.75",
-    "rounding of halves": "ordinary values (sample 5)",
+    "rounding of halves": "values of exactly 2.5",
     "lost clip": "values up to ±10000",
     "branch on the mean": "values around -80",
     "branch on the energy": "values around 1000",

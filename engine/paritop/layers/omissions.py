@@ -53,14 +53,14 @@ def _candidates(alignment: LayerAlignment, suspects: Sequence[OperatorTest]) -> 
     for op in sorted(ops.values(), key=lambda op: position[op.outputs[0]]):
         if (result := sketches.get(op.outputs[0])) and op.outputs[0] not in alignment.matches:
             aligned = [name for name in op.inputs if name in alignment.matches and sketches[name].shape == result.shape]
-            yield from ((op, name) for name in aligned if not _is_still_a_gate(alignment, name))
+            yield from ((op, name) for name in aligned if not _is_still_a_gate(alignment, op, name))
 
 
-def _is_still_a_gate(alignment: LayerAlignment, name: str) -> bool:
+def _is_still_a_gate(alignment: LayerAlignment, op: Op, name: str) -> bool:
     """The sigmoid of x * sigmoid(x) is much like the product. If both models go on to multiply, neither has lost it."""
     counterpart = alignment.matches[name].converted
     source, converted = alignment.source.graph, alignment.converted.graph
-    return name in source.inside_activations and counterpart in converted.inside_activations
+    return len(op.inputs) > 1 and name in source.inside_activations and counterpart in converted.inside_activations
 
 
 def _best_fits(alignment: LayerAlignment, values: Tensors, given: str) -> dict[str, float]:
