@@ -1,6 +1,7 @@
 """What every backend promises in `core/backend.py`, tried on a model of sin(x @ KERNEL)."""
 
 import importlib
+import math
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 
 from backends import makers
 from backends.support import close
-from paritop.core.backend import ExtractingInspector
+from paritop.core.backend import ExtractingInspector, FloatCopyInspector
 from paritop.core.graph import Graph, OpFamily
+from paritop.core.graph_walk import data_path
 from paritop.core.model import ModelInfo
 from paritop.core.requests import from_text, to_text
 from paritop.core.runtime_options import RuntimeOptions
@@ -39,20 +41,14 @@ def assert_keeps_contract(path, format_name, runtime_name):
     inspector = backend.inspect(path, signature.name, RuntimeOptions())
     graph = inspector.graph()
     assert [op.name for op in from_text(to_text(graph), Graph).ops] == [op.name for op in graph.ops]
-    known = {given.name}
-    for op in graph.ops:
-        assert known.issuperset(op.inputs)
-        known.update(op.outputs)
-    (dense,) = [op for op in graph.ops if op.family is OpFamily.DENSE]
+    assert all(op.kind and set(op.inputs) <= set(op.operands) for op in graph.ops)
+    (dense,) = [op for op in data_path(graph.ops, inputs, [output.name]) if op.family is OpFamily.DENSE]
+    stored = [inspector.constant(name).values for name, each in graph.constants.items() if math.prod(each.shape) == 12]
+    assert any(np.array_equal(np.sort(each, None), np.sort(KERNEL, None)) for each in stored)
     close([inspector.weights(dense.name)["kernel"]], [KERNEL.T])
     product, ones = dense.outputs[0], np.ones((1, 3), np.float32)
     probed = inspector.compute(inputs, {product: ones}, [product, output.name])
     close([probed[product], probed[output.name]], [X @ KERNEL, np.sin(ones)])
-    assert (dense.name in graph.takes_kernels) == (
-        kind.name not in ("tflite", "pte", "ncnn") and runtime.name != "openvino"
-    )
-    if graph.takes_kernels:
-        doubled = inspector.compute(inputs, {}, [product], {dense.name: 2 * KERNEL.T})
-        close([doubled[product], inspector.compute(inputs, {}, [product])[product]], [2 * X @ KERNEL, X @ KERNEL])
+    assert isinstance(inspector, FloatCopyInspector) or not graph.has_float_copy
     if runtime is kind.runs_on[0]:
         assert isinstance(inspector, ExtractingInspector) == kind.extractable

@@ -3,9 +3,9 @@
 Every method raises whatever the runtime raises, and `UnavailableError` for an option that this machine cannot honour.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from paritop.core.graph import Graph
 from paritop.core.model import ModelInfo
@@ -31,29 +31,73 @@ class Resettable(Protocol):
     def reset(self) -> None: ...
 
 
+class DecodedConstant(NamedTuple):
+    values: Array
+    """Its real values, in the shape that the graph gives. They may be a view of the file, in the stored float type."""
+    max_error: Array | None = None
+    """How far rounding can have moved each element, which is half a quantization step. It broadcasts against `values`.
+    None where that follows from the type: for whole numbers, and floats that were rounded to the nearest.
+    """
+
+
 class ModelInspector(Protocol):
-    """A view of the operators and inner tensors of one signature of a model."""
+    """A view of the operators, the constants and the inner tensors of one signature of a model."""
 
-    def graph(self) -> Graph:
-        """Return the operators, in an order in which they can run."""
+    def graph(self) -> Graph: ...
 
-    def compute(
-        self, inputs: Tensors, overrides: Tensors, names: Sequence[str], kernels: Tensors | None = None
-    ) -> Tensors:
+    def constant(self, name: str) -> DecodedConstant:
+        """Return one of `Graph.constants`."""
+
+    def compute(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
         """Run from the initial state, and return the real values of the tensors of these names.
 
         Quantized tensors are dequantized. Those that are no plain tensors, or cannot be reached, are left out.
         Whatever reads a tensor in `overrides` gets that real value instead, while the value that is returned for it
-        is still the one that its own operator computes. `kernels` are used in place of those of the operators that
-        they are named after, in the layout of `weights`. They are given only where `Graph.takes_kernels`.
+        is still the one that its own operator computes.
         """
 
     def weights(self, op: str) -> Tensors:
-        """Return an operator's constants as floats, under these keys where it has them. They may be views of the file.
+        """Return a float operator's constants by their roles, where it has them. They may be views of the file.
 
         "kernel" is [out, in / groups, *spatial], or [out, in], or for an LSTM [4 * hidden, in] with the gates in the
         order input, forget, cell, output. The others are "bias", and a normalization's "variance" and "offset".
+        An operator that computes `x * factor + shift` from parameters of its own, as a batch norm does, also gives
+        "factor" and "shift", worked out in float64. Plain arithmetic with one constant operand needs neither.
         """
+
+
+@runtime_checkable
+class FloatCopyInspector(Protocol):
+    """What the inspector of a format that can round also does."""
+
+    def float_copy(self, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> ModelInspector:
+        """Return the same graph in float32, with no quantizers, casts to narrower floats or integer kernels.
+
+        Every operator keeps its name, and every tensor its name, its shape and its real meaning. The copy takes real
+        values in float32 for the inputs that the file has quantized or narrow. An operator that is a delegate's, or
+        whose arithmetic is unknown, stays as it is.
+
+        `constants` are used in place of those of their names, and all others have their decoded values. `clips` gives
+        the limits, which may be infinite, that tensors in `Graph.grids` are clipped to. Nothing else is left of a range.
+        But where integers are read with another scale or zero point than they were written with, the copy scales and
+        shifts them as the file does: that is no rounding.
+        """
+
+
+@runtime_checkable
+class BranchingInspector(Protocol):
+    """What an inspector that can look into branches also does."""
+
+    def inlining_branches(self, inputs: Tensors) -> ModelInspector:
+        """Return a view in which each branch is replaced by the operators of the body that these inputs take."""
+
+
+@runtime_checkable
+class Float64Inspector(Protocol):
+    """What an inspector that can compute more exactly than its runtime also does."""
+
+    def compute_in_float64(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
+        """As `compute`. It may be slow, so `overrides` should leave only a few operators to run."""
 
 
 @runtime_checkable

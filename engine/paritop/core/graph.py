@@ -1,4 +1,4 @@
-"""A model's operators in one vocabulary, whatever its format."""
+"""A model's operators and constants in one vocabulary, whatever its format."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,6 +7,9 @@ from typing import Any
 
 from paritop.core.origin import CodeOrigin
 from paritop.core.tensors import QuantizationGrid
+
+SMALL_CONSTANT = 8
+"""A constant of at most this many elements has its values in the graph."""
 
 
 class OpFamily(StrEnum):
@@ -33,49 +36,48 @@ class OpFamily(StrEnum):
     """Reshapes, transposes, slices and splits."""
     CAST = "cast"
     """Keeps the meaning of every element: identity, dropout, cast, quantize, dequantize."""
+    RANDOM = "random"
+    """Draws noise."""
     OTHER = "other"
 
 
-class FloatType(StrEnum):
-    """From fine to coarse."""
+class NumberType(StrEnum):
+    """What values are rounded to, from fine to coarse."""
 
+    WHOLE = "whole"
+    """Integers and booleans that mean themselves, such as shapes, ids and masks."""
     FP32 = "fp32"
+    """Wider floats too."""
+    INT32 = "int32"
+    """A quantized bias, in 32 bits or more."""
     FP16 = "fp16"
     BF16 = "bf16"
+    INT16 = "int16"
+    INT8 = "int8"
+    FP8 = "float8"
+    INT4 = "int4"
+    """Any code of fewer than 8 bits, such as NF4."""
+    UNKNOWN = "unknown"
+    """It is quantized in a way that paritop cannot read."""
+
+    @property
+    def rounds(self) -> bool:
+        """Whether it is coarser than float32."""
+        return self not in (NumberType.WHOLE, NumberType.FP32)
 
 
-def coarsest(types: Iterable[FloatType]) -> FloatType:
-    return max(types, key=list(FloatType).index, default=FloatType.FP32)
-
-
-@dataclass(frozen=True, kw_only=True)
-class OpNumerics:
-    """The roundings that an operator's own types ask for. Those of its quantized tensors are in `Graph.grids`."""
-
-    arithmetic: FloatType | None = None
-    """What it computes with, where that is floats. None if its inside cannot be seen, as with a loop."""
-    constants: FloatType = FloatType.FP32
-    """The coarsest type that a float constant of it is stored in."""
-    truncates_constants: bool = False
-    """Its fp16 constants were cut off and not rounded, and the subnormal ones set to zero, as ncnn's tools do."""
-    kernel_step: float = 0.0
-    """The largest quantization step of its kernel, if that is stored as integers."""
-    per_channel: bool = False
-    """Its kernel has a step for each output channel, or for each block of one."""
-    constant_step: float = 0.0
-    """The largest quantization step of its other constants."""
-    quantizes_input: bool = False
-    """It rounds its input to 8 bits over whatever range that has."""
+def coarsest(types: Iterable[NumberType]) -> NumberType:
+    return max((NumberType.FP32, *types), key=list(NumberType).index)
 
 
 @dataclass(frozen=True)
-class ChannelGrids:
-    """The quantization of a tensor that has a range for each channel. `shape` broadcasts against the tensor's."""
+class Constant:
+    """A tensor that the file stores. Where it is stored rounded, this is the tensor once it has been decoded."""
 
     shape: tuple[int, ...]
-    low: list[float]
-    high: list[float]
-    levels: int
+    stored_as: NumberType = NumberType.FP32
+    values: tuple[int | float, ...] = ()
+    """Its real values, if it has at most `SMALL_CONSTANT`. Those of `NumberType.WHOLE` are `int`s."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,16 +86,20 @@ class Op:
     """Unique. The node's or layer's name, or else that of its first output."""
     type: str
     """In the format's own words: "Conv", "CONV_2D", "Conv2D"."""
+    kind: str = ""
+    """The same word in every format, from `operator_families.kind_of`: "conv", "mul", "batchnorm"."""
     family: OpFamily
+    operands: tuple[str, ...] = ()
+    """All that it reads, in order, with "" for one that is left out. What its bodies capture comes last."""
     inputs: tuple[str, ...]
-    """Only tensors that depend on the values of the model's inputs: no constants and no shapes."""
+    """The operands whose values it reads, and not only their shapes or types."""
     outputs: tuple[str, ...]
     attributes: dict[str, Any] = field(default_factory=dict)
     """Plain JSON values, defaults included. Where these apply they have these keys and meanings:
 
     kernel, strides, dilations    lists over the spatial axes
     padding       "same", "valid", or all the starts and then all the ends; for PAD likewise, over every axis
-    groups, count_include_pad, epsilon, axis, alpha, min, max, perm
+    groups, count_include_pad, epsilon, axis, alpha, min, max, perm, starts, ends
     activation    the function that it applies or has fused, in lower case: "relu", "relu6", "leaky_relu"
     mode          "nearest", "linear" or "cubic"
     coordinates   "half_pixel", "align_corners" or "asymmetric"
@@ -101,7 +107,16 @@ class Op:
     """
     weights: int = 0
     """How many elements its kernel has, if it has one."""
-    numerics: OpNumerics = field(default_factory=OpNumerics)
+    ids: tuple[str, int] | None = None
+    """For a lookup: the operand that holds the ids, and how many rows its table has."""
+    condition: str = ""
+    """For a branch: the name under which `RuntimeOptions.expose` can read its condition, if it can."""
+    arithmetic: NumberType = NumberType.FP32
+    """The coarsest type that it rounds its inputs, its sums or its result to. Its constants have types of their own,
+    unless it is a delegate's.
+    """
+    quantizes_input: bool = False
+    """It rounds its input over whatever range that has, and not over a calibrated one."""
     origin: CodeOrigin | None = None
     delegate: str = ""
     """If it stands for a stretch of operators that a delegate runs as one, the name of that delegate."""
@@ -109,16 +124,21 @@ class Op:
 
 @dataclass(frozen=True, kw_only=True)
 class Graph:
-    """The operators of one signature that depend on its inputs' values, each after those that it reads.
-
-    Its inputs and outputs have the names of the signature's specs.
-    """
+    """One signature of a model. Its inputs and outputs have the names of the signature's specs."""
 
     ops: tuple[Op, ...]
+    """All of them, also those that work on shapes or on constants. Those that only decode a constant are left out."""
+    bodies: tuple[Op, ...] = ()
+    """Those inside branches and loops. Their tensors cannot be read."""
+    constants: dict[str, Constant] = field(default_factory=dict)
+    """Those of the bodies too. One that is no tensor, such as a layer's kernel or a number, has a name made for it,
+    and is among the operands of its operator.
+    """
     grids: dict[str, QuantizationGrid] = field(default_factory=dict)
-    """For each tensor that is quantized with one scale, or has just been dequantized from one."""
-    channel_grids: dict[str, ChannelGrids] = field(default_factory=dict)
-    takes_kernels: tuple[str, ...] = ()
-    """The operators that can be run with another kernel in place of their own."""
+    """For each tensor that is quantized to a calibrated range, or has just been dequantized from one."""
+    state: tuple[tuple[str, str], ...] = ()
+    """Each tensor that a run stores, with the tensor as which a later run reads it."""
+    has_float_copy: bool = False
+    """Its inspector is a `FloatCopyInspector`."""
     resumes: bool = False
     """Its inspector is a `ResumingInspector`, so many short stretches cost no more than one long run."""

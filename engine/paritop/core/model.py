@@ -27,11 +27,21 @@ class Precision(StrEnum):
 
     FP32 = "fp32"
     FP16 = "fp16"
+    BF16 = "bf16"
     INT16 = "int16"
+    INT16X8 = "int16x8"
+    """Activations in int16, and weights in int8."""
     WEIGHTS = "int8_weights"
     DYNAMIC = "int8_dynamic"
     """Weights in int8, and activations rounded to 8 bits on the fly."""
+    FLOAT8_WEIGHTS = "float8_weights"
+    INT4_WEIGHTS = "int4_weights"
+    UNKNOWN = "unknown"
+    """An operator is quantized in a way that paritop cannot read, and no other is quantized."""
     INT8 = "int8"
+    FLOAT8 = "float8"
+    INT4 = "int4"
+    """Weights in int4, and calibrated activations."""
 
     @property
     def coarseness(self) -> int:
@@ -40,12 +50,20 @@ class Precision(StrEnum):
     @property
     def keys(self) -> tuple[str, ...]:
         """The names in paritop.toml that cover it, the nearest first."""
-        broader = {Precision.DYNAMIC: ("int8_weights", "int8"), Precision.WEIGHTS: ("int8",)}
-        return self.value, *broader.get(self, ())
+        broader = [Precision.FP16] if self is Precision.BF16 else []
+        if self.quantized:
+            broader = [Precision.INT8] if self in (Precision.INT8, Precision.INT4) else [Precision.WEIGHTS, Precision.INT8]
+        return tuple(dict.fromkeys(each.value for each in (self, *broader)))
 
     @property
     def quantized(self) -> bool:
-        return self in (Precision.WEIGHTS, Precision.DYNAMIC, Precision.INT8)
+        """Whether anything in it is rounded to 8 bits or fewer."""
+        return self.coarseness >= Precision.INT16X8.coarseness
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether its activations are rounded to 8 bits or fewer, over fixed ranges."""
+        return self.coarseness >= Precision.INT8.coarseness
 
 
 class Precisions(NamedTuple):

@@ -19,6 +19,18 @@ class QuantizationGrid:
     zero_point: int
     low: int
     high: int
+    channel_spans: tuple[tuple[float, float], ...] = ()
+    """The range of each channel, where they differ. The fields above are then those of a range that holds them all."""
+    channel_axis: int = -1
+    """Counted from the last axis, so it is negative."""
+
+    @classmethod
+    def between(cls, low: float, high: float, levels: int) -> "QuantizationGrid | None":
+        """None if the range is empty or has no end."""
+        if levels < 2 or not 0 < high - low < float("inf"):
+            return None
+        scale = (high - low) / (levels - 1)
+        return cls(scale, round(-low / scale), 0, levels - 1)
 
     @property
     def span(self) -> tuple[float, float]:

@@ -92,7 +92,7 @@ def _is_exact(threshold: Threshold, precision: Precision) -> bool:
     """A conversion may round the constant itself, which moves the threshold."""
     with np.errstate(over="ignore"):
         survives_fp16 = float(np.float16(threshold.value)) == threshold.value
-    return threshold.exact and precision is not Precision.INT8 and (precision is Precision.FP32 or survives_fp16)
+    return threshold.exact and not precision.calibrated and (precision is Precision.FP32 or survives_fp16)
 
 
 def steering_probes(plans: Sequence[InputPlan]) -> Iterator[Probe]:

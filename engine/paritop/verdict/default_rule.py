@@ -22,13 +22,10 @@ RUINOUS_DB = 12.0
 _EXACT_DB, _EXACT_PART_DB = 100.0, 80.0
 """Outputs that agree this well differ by fp32's own rounding alone."""
 # Where operators cannot be seen. Each lies between the faithful and the faulty conversions in docs/verdicts.md.
-LIMITS_DB = {
+LIMITS_DB = {each: 15.0 if each.calibrated else 22.0 for each in Precision} | {
     Precision.FP32: 90.0,
     Precision.FP16: 40.0,
     Precision.INT16: 40.0,
-    Precision.WEIGHTS: 22.0,
-    Precision.DYNAMIC: 22.0,
-    Precision.INT8: 15.0,
 }
 # How much worse than the limit a part may be.
 _CHANNEL_SLACK_DB = 10.0

@@ -23,7 +23,7 @@ class ToyModel:
             ops=tuple(Op(name=f, type=f, family=OpFamily.OTHER, inputs=(a,), outputs=(b,)) for f, a, b in steps)
         )
 
-    def compute(self, inputs, overrides, names, kernels=None):
+    def compute(self, inputs, overrides, names):
         values = dict(inputs)
         for op in self.graph().ops:
             values[op.outputs[0]] = getattr(np, op.type)((values | overrides)[op.inputs[0]])

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from paritop.backends.shared.tensors import portable, require_known
+from paritop.core.backend import DecodedConstant
 from paritop.core.graph import Graph
-from paritop.core.reductions.kernel_parts import LARGE_KERNEL
 from paritop.core.tensors import Array, Tensors
 
 _MAX_FAILURES = 48
@@ -17,11 +17,12 @@ _MAX_FAILURES = 48
 class BaseInspector(ABC):
     def __init__(self, tensors: Collection[str], aliases: Mapping[str, str]) -> None:
         self._tensors, self._aliases = tensors, aliases
-        self._kernels: Tensors = {}
-        """Those of the run under way, by operator."""
 
     @abstractmethod
     def graph(self) -> Graph: ...
+
+    @abstractmethod
+    def constant(self, name: str) -> DecodedConstant: ...
 
     @abstractmethod
     def _weights(self, op: str) -> Mapping[str, Array | None]: ...
@@ -43,12 +44,9 @@ class BaseInspector(ABC):
 
     def weights(self, op: str) -> Tensors:
         found = {} if op in self._aliases else self._weights(op)
-        return {key: _as_floats(value) for key, value in found.items() if value is not None}
+        return {key: np.atleast_1d(value) for key, value in found.items() if value is not None}
 
-    def compute(
-        self, inputs: Tensors, overrides: Tensors, names: Sequence[str], kernels: Tensors | None = None
-    ) -> Tensors:
-        self._kernels = kernels or {}
+    def compute(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
         overrides = {name: value for name, value in overrides.items() if name not in self._aliases}
         require_known(overrides, self._tensors)
         sources = {name: self._aliases.get(name, name) for name in names}
@@ -77,10 +75,6 @@ class BaseInspector(ABC):
         if problems and not values.keys() - inputs.keys():
             raise problems[0]
         return values
-
-
-def _as_floats(value: Array) -> Array:
-    return value if value.size > LARGE_KERNEL else np.atleast_1d(np.asarray(value, np.float32))
 
 
 def _plain(name: str, value: Array) -> Array | None:

@@ -1,6 +1,7 @@
 """The family of an operator, and the function that an activation applies, from its type in any format."""
 
 import re
+from functools import cache
 from typing import Any
 
 from paritop.core.graph import OpFamily
@@ -49,13 +50,31 @@ _PATTERNS = {
     "^(reduce|global)": OpFamily.REDUCE,
     "normalization$": OpFamily.NORM,
     "^fake(quant|convert)": OpFamily.CAST,
+    "^(stateless)?(rand(om.*|n|int)?(like)?|bernoulli|multinomial|truncatednormal)$": OpFamily.RANDOM,
 }
+_SYNONYMS = {
+    "add": "biasadd", "sub": "subtract", "mul": "multiply", "div": "divide realdiv truedivide", "neg": "negative",
+    "round": "rint", "ceil": "ceiling", "greaterequal": "greaterorequal", "lessequal": "lessorequal",
+    "clip": "clamp clipbyvalue", "where": "select", "averagepool": "averagepooling avgpool",
+    "maxpool": "maxpooling nhwcmaxpool", "if": "statelessif", "loop": "while statelesswhile tensoriterator scan",
+    "batchnorm": "batchnormalization batchnorminference fusedbatchnorm", "quantize": "quantizelinear",
+    "dequantize": "dequantizelinear",
+    "fakequantize": "fakequant fakequantwithminmaxargs fakequantwithminmaxvars fakeconvert quantizeanddequantize",
+}  # fmt: skip
+_KINDS = {name: kind for kind, names in _SYNONYMS.items() for name in names.split()}
 
 
+@cache
 def plain_type(kind: str) -> str:
     return re.sub(r"^qlinear|[123]d|v\d$", "", kind.lower().replace("_", ""))
 
 
+def kind_of(operator: str) -> str:
+    """`Op.kind`: its type in lower case, with one word for what the formats name differently."""
+    return _KINDS.get(name := plain_type(operator), name)
+
+
+@cache
 def family_of(kind: str) -> OpFamily:
     name = plain_type(kind)
     patterned = (family for pattern, family in _PATTERNS.items() if re.search(pattern, name))

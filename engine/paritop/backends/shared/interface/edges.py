@@ -1,0 +1,114 @@
+"""Where a graph's own constants say that its behaviour changes: at which values of an input, and at which sizes."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from paritop.backends.shared.interface.flow import DataFlow
+from paritop.core.graph import Op, OpFamily
+from paritop.core.model import Branch
+from paritop.core.tensors import Threshold
+
+_EQUALITIES = {"equal", "notequal"}
+_COMPARISONS = _EQUALITIES | {"greater", "greaterequal", "less", "lessequal"}
+_CLIPS = {"clip", "max", "maximum", "min", "minimum", "relu6", "relun1to1", "relu0to1"}
+_FIXED_POINTS = {
+    **dict.fromkeys(("round", "floor", "ceil"), (0.5, 1.5, 2.5, -0.5, -1.5, 1.0)),
+    "relu6": (6.0,),
+    "sign": (0.0,),
+}
+_SHAPING = {"broadcast", "expand", "pad", "range", "reshape", "slice", "split", "stridedslice", "tile", "trilu"}
+_SIZED_BY_VALUES = {"constantofshape", "fill", "loop", "loopcond", "onehot", "range"}
+_SIZED_BY_LATER_OPERANDS = {"broadcast", "broadcastto", "expand", "pad", "resize", "tile"}
+_CONDITION_PLACE = {"if": 0, "switch": 1}
+_MAX_THRESHOLDS = 16
+_MAX_NUMBER = 2.0**53
+_MAX_SIZE = 1 << 16
+
+
+def thresholds(flow: DataFlow, start: str) -> tuple[Threshold, ...]:
+    """The values of an input at which it is compared, clipped or rounded, perhaps once scaled, shifted or pooled."""
+    found: dict[float, bool] = {}
+    pending, seen = [(start, 1.0, 0.0, True)], set[tuple[str, bool]]()
+    while pending and len(found) < _MAX_THRESHOLDS:
+        tensor, scale, shift, exact = pending.pop(0)
+        for op in (each for each in flow.readers[tensor] if tensor in each.inputs):
+            for point in _points(flow, op):
+                if math.isfinite(value := (point - shift) / scale) and abs(value) < _MAX_NUMBER:
+                    found[value + 0.0] = exact or found.get(value, False)
+            for factor, offset, keeps_exact in _passes_on(flow, op, tensor):
+                for output in op.outputs:
+                    if (key := (output, scale * factor > 0)) not in seen and scale * factor:
+                        seen.add(key)
+                        pending.append((output, scale * factor, shift * factor + offset, exact and keeps_exact))
+    return tuple(Threshold(value, exact) for value, exact in found.items())[:_MAX_THRESHOLDS]
+
+
+def _points(flow: DataFlow, op: Op) -> Iterable[float]:
+    if op.kind in _FIXED_POINTS:
+        return _FIXED_POINTS[op.kind]
+    return flow.numbers(op) if op.kind in _COMPARISONS or _is_clip(op) else ()
+
+
+def _is_clip(op: Op) -> bool:
+    """TensorFlow's Max and Min reduce an axis, which their constant names, and ONNX's take two operands."""
+    return op.kind in _CLIPS and op.family not in (OpFamily.REDUCE, OpFamily.RANK)
+
+
+def _passes_on(flow: DataFlow, op: Op, tensor: str) -> Iterator[tuple[float, float, bool]]:
+    """The factors and offsets that it applies to an input whose elements are all equal, and whether exactly."""
+    if line := flow.line(op, tensor):
+        yield *line, False
+    elif tensor in flow.moved(op) or op.kind == "relu" or _is_clip(op):
+        yield 1.0, 0.0, True
+    elif op.kind in ("abs", "neg"):
+        yield from ((factor, 0.0, True) for factor in ((1.0, -1.0) if op.kind == "abs" else (-1.0,)))
+    elif op.family in (OpFamily.CAST, OpFamily.POOL, OpFamily.REDUCE):
+        yield 1.0, 0.0, False
+
+
+def is_selector(flow: DataFlow, users: Sequence[Op]) -> bool:
+    """Whether all that is asked of an input is whether it equals some constants, as with a sample rate."""
+    return bool(users) and all(op.kind in _EQUALITIES and flow.numbers(op) for op in users)
+
+
+def is_length(flow: DataFlow, users: Sequence[Op]) -> bool:
+    """Whether an input is put in order with more than one constant number."""
+    return any(op.kind in _COMPARISONS - _EQUALITIES and len(flow.numbers(op)) != 1 for op in users)
+
+
+def sets_sizes(flow: DataFlow, reached: Collection[str]) -> bool:
+    """Whether one of these tensors decides how large another is, or how long a loop runs."""
+    return any(
+        op.kind in _SIZED_BY_VALUES or (op.kind in _SIZED_BY_LATER_OPERANDS and tensor in op.operands[1:])
+        for tensor in reached
+        for op in flow.readers[tensor]
+    )
+
+
+def named_sizes(flow: DataFlow, ops: Iterable[Op], varying: set[str]) -> tuple[int, ...]:
+    """The whole numbers in slices, reshapes and arithmetic on shapes, and the sizes of tables that are cut to fit."""
+    found: set[int] = set()
+    for op in ops:
+        on_values = not varying.isdisjoint(op.operands)
+        if op.kind in _SHAPING or not on_values:
+            found.update(abs(each) for each in flow.numbers(op) if isinstance(each, int))
+        if not on_values and op.family in (OpFamily.MOVE, OpFamily.LOOKUP) and op.operands[0] in flow.graph.constants:
+            found.update(flow.graph.constants[op.operands[0]].shape)
+    return tuple(sorted(size for size in found if 1 < size <= _MAX_SIZE))
+
+
+def largest_clip(flow: DataFlow, ops: Iterable[Op], varying: set[str]) -> float:
+    """The largest magnitude at which any value is clipped. It is 0 if none is, or only by a ReLU."""
+    clips = (op for op in ops if _is_clip(op) and not varying.isdisjoint(op.operands))
+    limits = (abs(each) for op in clips for each in _points(flow, op) or ((1.0,) if len(op.operands) == 1 else ()))
+    return float(max((each for each in limits if each < _MAX_NUMBER), default=0.0))
+
+
+def branches(ops: Iterable[Op], varying: Collection[str]) -> tuple[Branch, ...]:
+    """Those that an input's values decide. One that a shape decides is reached by other sizes."""
+    found = {
+        op.operands[place]: Branch(op.name, op.condition)
+        for op in ops
+        if (place := _CONDITION_PLACE.get(op.kind)) is not None and op.operands[place] in varying
+    }
+    return tuple(found.values())

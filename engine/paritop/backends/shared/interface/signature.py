@@ -1,0 +1,95 @@
+"""What a graph reveals about its inputs and outputs: valid ids, calibrated ranges, pixel scale, dead ends."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from paritop.backends.shared.interface import edges
+from paritop.backends.shared.interface.flow import QUANTIZERS, DataFlow
+from paritop.core.graph import Graph, Op, OpFamily
+from paritop.core.model import Signature
+from paritop.core.tensors import TensorSpec
+
+_SPATIAL = (OpFamily.CONV, OpFamily.POOL, OpFamily.RESIZE)
+_KEEP_AXES = (OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.CAST, OpFamily.CONCAT, OpFamily.NORM, OpFamily.SOFTMAX)
+
+
+def signature_of(graph: Graph, name: str, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> Signature:
+    """The specs, with all that the graph adds to them."""
+    flow, starts, ends = DataFlow(graph), [spec.name for spec in inputs], {spec.name for spec in outputs}
+    varying, reached = flow.downstream(starts, values_only=True), flow.downstream(starts, values_only=False)
+    ops = [op for op in flow.ops if not reached.isdisjoint(op.operands)]
+    return Signature(
+        name=name,
+        inputs=tuple(_input(flow, spec, ends) for spec in inputs),
+        outputs=tuple(_output(flow, spec, spec.name in varying) for spec in outputs),
+        named_sizes=edges.named_sizes(flow, ops, varying),
+        largest_clip=edges.largest_clip(flow, ops, varying),
+        has_pooling=any(op.family is OpFamily.POOL for op in ops),
+        has_attention=_has_attention(flow, ops),
+        branches=edges.branches(ops, varying),
+    )
+
+
+def _has_attention(flow: DataFlow, ops: Sequence[Op]) -> bool:
+    """It is fused, or else a product follows a softmax."""
+    weights = [name for op in ops if op.family is OpFamily.SOFTMAX for name in op.outputs]
+    after = flow.downstream(weights, values_only=True)
+    return any(
+        "attention" in op.kind or (op.family is OpFamily.DENSE and not after.isdisjoint(op.operands)) for op in ops
+    )
+
+
+def _input(flow: DataFlow, spec: TensorSpec, ends: set[str]) -> TensorSpec:
+    def moves(op: Op, tensor: str) -> bool:
+        return tensor in flow.moved(op)
+
+    def moves_or_shifts(op: Op, tensor: str) -> bool:
+        return moves(op, tensor) or (flow.line(op, tensor) or (0, 0))[0] == 1
+
+    reads = list(flow.users(spec.name, moves))
+    users = [op for op, tensor in reads if not moves(op, tensor)]
+    lines = filter(None, (flow.line(*read) for read in flow.users(spec.name, moves_or_shifts)))
+    spec = replace(
+        spec,
+        id_limit=min((op.ids[1] for op, tensor in reads if op.ids and op.ids[0] == tensor), default=None),
+        pixels=any(1 / 300 < factor < 1 / 50 or -140 < offset < -90 for factor, offset in lines),
+        connected=bool(flow.downstream([spec.name], values_only=False) & ends),
+        thresholds=edges.thresholds(flow, spec.name),
+        is_selector=edges.is_selector(flow, users),
+        is_length=edges.is_length(flow, users),
+        sets_sizes=edges.sets_sizes(flow, flow.downstream([spec.name], values_only=True)),
+    )
+    return _with_grid(flow, spec, users, float_side="quantize")
+
+
+def _output(flow: DataFlow, spec: TensorSpec, connected: bool) -> TensorSpec:
+    writer, seen = flow.writers.get(spec.name), {spec.name}
+    while writer and len(moved := flow.moved(writer)) == 1 and moved[0] not in seen:
+        seen.add(moved[0])
+        writer = flow.writers.get(moved[0])
+    spec = replace(spec, connected=connected, in_formats_layout=_follows_spatial_operator(flow, spec.name))
+    return _with_grid(flow, spec, [writer] if writer else [], float_side="dequantize")
+
+
+def _follows_spatial_operator(flow: DataFlow, tensor: str) -> bool:
+    pending, seen = [tensor], {tensor}
+    while pending:
+        if writer := flow.writers.get(pending.pop()):
+            if writer.family in _SPATIAL:
+                return True
+            if writer.family in _KEEP_AXES:
+                pending += set(writer.inputs) - seen
+                seen.update(writer.inputs)
+    return False
+
+
+def _with_grid(flow: DataFlow, spec: TensorSpec, neighbours: Iterable[Op], float_side: str) -> TensorSpec:
+    """Take the grid of the quantizer beside a tensor, which is quantized if it is on the integer side."""
+    is_float, known = spec.dtype.startswith("float"), flow.graph.grids
+    beside = (op for op in neighbours if op.kind in QUANTIZERS and (op.kind in (float_side, "fakequantize")) == is_float)
+    found = (known.get(op.outputs[0]) or known.get(op.operands[0]) for op in beside)
+    grids = [grid for grid in found if grid and not grid.channel_spans]
+    if spec.grid or not grids:
+        return spec
+    widest = max(grids, key=lambda grid: grid.span[1] - grid.span[0])
+    return replace(spec, grid=widest, quantized=not is_float)
