@@ -11,7 +11,7 @@ from paritop.backends.onnxruntime.backend import BACKEND
 from paritop.backends.shared import kernel_layout
 from paritop.core import requests
 from paritop.core.model import Model
-from paritop.core.reductions.sketch import TensorSketch
+from paritop.core.sketch import TensorSketch
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.formats.registry import FORMATS
 from paritop.layers.models.inspected_model import InspectedModel

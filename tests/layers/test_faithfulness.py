@@ -10,7 +10,7 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 import paritop
 from configured import noise, only
 from paritop.core.graph import Graph, Op, OpFamily
-from paritop.core.reductions.sketch import sketches_of
+from paritop.core.sketch import sketches_of
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
 from paritop.layers.locate import _align_output
 from paritop.layers.models.graph_index import GraphIndex

@@ -9,7 +9,7 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 import paritop
 from configured import noise
 from paritop.core.graph import Graph, Op, OpFamily
-from paritop.core.reductions.sketch import sketches_of
+from paritop.core.sketch import sketches_of
 from paritop.layers import locate
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch, align_by_value
 from paritop.layers.align.structure import align_by_structure

@@ -1,5 +1,6 @@
 """From a finished check to the operators that are worth keeping in float."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -13,22 +14,24 @@ from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.checks.on_data.decoding import DecoderStream
 from paritop.checks.task_run import TaskRun
 from paritop.config.schema import TaskTolerance
-from paritop.core.layouts import move_between
 from paritop.core.model import Model
 from paritop.core.tensors import Tensors
 from paritop.errors import ParitopError
 from paritop.formats.description import KeptOperators
 from paritop.formats.registry import FORMATS
 from paritop.layers.align.alignment import LayerAlignment
+from paritop.layers.align.by_value import align_by_value
+from paritop.layers.graph_check import align
 from paritop.layers.inspector import LayerInspector
-from paritop.layers.locate import aligned
+from paritop.layers.models.float_copies import FloatCopies
 from paritop.layers.models.graph_index import GraphIndex
 from paritop.layers.models.inspected_model import InspectedModel, ReportStep
 from paritop.metrics.decibels import decibels, power
 from paritop.results import Advice, AdvicePoint, OperatorCost
 from paritop.targets.host import HostTarget
 from paritop.verdict.decision import decide_on_samples
-from paritop.verdict.evidence import OperatorEvidence
+from paritop.verdict.evidence import FAITHFUL
+from paritop.verdict.limits import ALIKE_DB
 from paritop.verdict.task_rule import judge_task
 
 MAX_SAMPLES = 64
@@ -46,15 +49,13 @@ async def advise(check: Check, inspector: LayerInspector, keep: int | None, repo
     if doubt := check.outputs.evidence.data_doubt:
         raise ParitopError(f"There is no advice on this data. {doubt}")
     if on_exact_kernels := check.outputs.evidence.on_exact_kernels:
-        faithful = OperatorEvidence(covered=True)
-        here, exact = (decide_on_samples(each, faithful) for each in (check.outputs.evidence, on_exact_kernels))
+        here, exact = (decide_on_samples(each, FAITHFUL) for each in (check.outputs.evidence, on_exact_kernels))
         if exact.passed and not here.passed:
             raise ParitopError(f"There is no advice, since the processor is at fault: {here.message}")
     mapping = check.mappings[0]
     report("aligning the operators", 0)
-    async with inspector.sides(spec, mapping, await mapping.sample(0)) as sides:
-        move = move_between(check.reference.channels_last, FORMATS[spec.converted.format].channels_last)
-        alignment = await aligned(*sides, mapping, check.precisions, move)
+    async with inspector.open(spec, mapping) as pair:
+        alignment, sides = await _aligned(await pair.float_copies(), mapping), (pair.source, pair.real)
         if not (found := candidates(alignment)) or not float_outputs(mapping):
             raise ParitopError(f"No operator of {spec.converted.name} can be seen to round, so none is worth keeping")
         samples = await _trial_samples(check, mapping, sides, alignment, found)
@@ -91,6 +92,17 @@ async def advise(check: Check, inspector: LayerInspector, keep: int | None, repo
         curve=tuple(curve),
         settings=FORMATS[spec.converted.format].keep_in_float(names, spec.source.format),
     )
+
+
+async def _aligned(copies: FloatCopies, mapping: TensorMapping) -> LayerAlignment:
+    """Through the float copy, whose tensors have the names of the conversion's."""
+    sample, signatures = await mapping.sample(0), (mapping.source, mapping.converted)
+    source, copy = copies.on(sample)
+    alignment, _ = await align(source, copy, await copies.graphs_on(sample), signatures, mapping.output_mappings)
+    alike = await asyncio.to_thread(
+        align_by_value, alignment, alignment.source.sketches, alignment.converted.sketches, ALIKE_DB
+    )
+    return alignment.including(each for each in alike if each.source not in alignment.matches)
 
 
 def _enough(curve: Sequence[AdvicePoint]) -> AdvicePoint:

@@ -6,14 +6,21 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from paritop.checks.matching.tensor_mapping import TensorMapping
-from paritop.core.graph import FloatType, Op, OpFamily
-from paritop.core.tensors import Array, Tensors
+from paritop.core.graph import NumberType, Op, OpFamily
+from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.inputs.samples import Sample
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
-from paritop.layers.blame import main_op
-from paritop.layers.models.graph_index import INERT, GraphIndex
+from paritop.layers.models.graph_index import INERT, GraphIndex, main_op
 from paritop.layers.models.inspected_model import InspectedModel
-from paritop.layers.rounding.declared import Grid
+
+_BYTES = {
+    NumberType.FP16: 2,
+    NumberType.BF16: 2,
+    NumberType.INT16: 2,
+    NumberType.INT8: 1,
+    NumberType.FP8: 1,
+    NumberType.INT4: 0.5,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +34,7 @@ class Candidate:
     inputs: Sequence[TensorMatch]
     added_bytes: int
     """By how much the file grows if its weights are stored as fp32."""
-    grid: Grid | None
+    grid: QuantizationGrid | None
     """That of its result, if that is calibrated. It stays until the readers are in float too."""
     readers: list["Candidate"] = field(default_factory=list)
 
@@ -37,18 +44,24 @@ def candidates(alignment: LayerAlignment) -> list[Candidate]:
     found, graph = [], alignment.converted.graph
     for match in (each for each in alignment.in_order() if each.source in alignment.source.graph.writer):
         source, converted = alignment.segments(match)
-        ops = [op for op in converted.ops if op.family not in INERT or graph.is_calibrated(op.outputs[0])]
+        ops = [op for op in converted.ops if op.family not in INERT or graph.grid_of(op.outputs[0])]
         reads = (name for op in ops if op.family not in INERT for name in op.inputs)
-        rounds = any(map(_rounds, ops)) or any(map(graph.is_calibrated, (*reads, match.converted)))
+        rounds = (
+            graph.stored_as(ops).rounds
+            or any(op.arithmetic.rounds for op in converted.ops)
+            or any(map(graph.grid_of, (*reads, match.converted)))
+        )
         if rounds and any(op.family not in INERT for op in source.ops):
             op, other = main_op(source.ops), main_op(converted.ops)
-            saved = 3 if other.numerics.kernel_step else 2 * (other.numerics.constants is not FloatType.FP32)
+            saved = 4 - _BYTES.get(graph.stored_as([other]), 4)
             inputs = [_in_float(graph, alignment.matches[name]) for name in source.frontier]
-            grid = Grid.of(graph, match.converted, np.zeros(0)) if graph.is_calibrated(match.converted) else None
+            grid = graph.grids.get(match.converted) or (
+                (known := graph.grid_of(match.converted)) and replace(known, channel_spans=())
+            )
             sides = [[each for each in side.ops if each.family not in INERT] for side in (source, converted)]
-            is_stretch = any(graph.is_calibrated(name) for each in sides[1][1:] for name in each.inputs)
+            is_stretch = any(graph.grid_of(name) for each in sides[1][1:] for name in each.inputs)
             own, others = sides if is_stretch else ([op], [other])
-            found.append(Candidate(own, others, _in_float(graph, match), inputs, op.weights * saved, grid))
+            found.append(Candidate(own, others, _in_float(graph, match), inputs, int(op.weights * saved), grid))
     writers, copies = {each.result.source: each for each in found}, alignment.source.graph.copies_before
     for each in found:
         for name in writers.keys() & {name for match in each.inputs for name in copies(match.source)}:
@@ -58,15 +71,9 @@ def candidates(alignment: LayerAlignment) -> list[Candidate]:
 
 def _in_float(graph: GraphIndex, match: TensorMatch) -> TensorMatch:
     """Dynamic quantization is done for the operator that reads the tensor, and ends when that one stays in float."""
-    while (op := graph.writer.get(match.converted)) and op.family is OpFamily.CAST and op.numerics.quantizes_input:
+    while (op := graph.writer.get(match.converted)) and op.family is OpFamily.CAST and op.quantizes_input:
         match = replace(match, converted=op.inputs[0])
     return match
-
-
-def _rounds(op: Op) -> bool:
-    numerics = op.numerics
-    is_fp32 = numerics.arithmetic is numerics.constants is FloatType.FP32
-    return not is_fp32 or bool(numerics.kernel_step or numerics.constant_step or numerics.quantizes_input)
 
 
 @dataclass(frozen=True)
@@ -80,9 +87,7 @@ class TrialSample:
     """Those of the source's own run that the candidates need."""
 
     def in_source_layout(self, match: TensorMatch, converted: Tensors) -> Array:
-        values, shape = converted[match.converted], self.tensors[match.source].shape
-        is_moved = match.axes != tuple(sorted(match.axes))
-        return match.to_source(values, shape) if is_moved else values.reshape(shape)
+        return match.to_source(converted[match.converted], self.tensors[match.source].shape)
 
     async def in_float(self, chosen: Sequence[Candidate], converted: Tensors) -> Tensors:
         """What the source's operators make of the inputs that the conversion's had."""

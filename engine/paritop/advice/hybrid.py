@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from paritop.advice.candidates import Candidate, TrialSample, converted_names, in_converted_layout
+from paritop.core.quantization import rounded
 from paritop.core.tensors import Tensors
 from paritop.layers.models.graph_index import GraphIndex
 
@@ -30,6 +31,6 @@ async def run_hybrid(
         for each in kept:
             values = in_converted_layout(each.result, exact[each.result.source], start[each.result.converted])
             is_read_rounded = not all(reader in kept for reader in each.readers)
-            overrides[each.result.converted] = each.grid.round(values) if each.grid and is_read_rounded else values
+            overrides[each.result.converted] = rounded(values, each.grid) if each.grid and is_read_rounded else values
         converted = await sample.converted.compute(names, overrides) | overrides
     return {name: converted[name] for name in outputs}

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
 from paritop.advice.candidates import Candidate, TrialSample, in_converted_layout
+from paritop.core.quantization import rounded
 from paritop.core.tensors import Array
 from paritop.layers.models.graph_index import GraphIndex
-from paritop.layers.rounding.declared import Grid
 from paritop.metrics.decibels import decibels, power
 
 _TELLING_SHARE = 0.25
@@ -67,9 +68,9 @@ async def rank(
 def _loses_in_result(each: Candidate, samples: Sequence[TrialSample], errors: Sequence[dict[Candidate, Array]]) -> bool:
     if each.grid is None:
         return False
-    widest = Grid(each.grid.low.min(), each.grid.high.max(), each.grid.step.max())
+    widest = replace(each.grid, channel_spans=())
     exact = (np.nan_to_num(sample.tensors[each.result.source], posinf=0, neginf=0) for sample in samples)
-    in_result = sum(power(widest.round(values) - values) for values in exact)
+    in_result = sum(power(rounded(values, widest) - values) for values in exact)
     return in_result > _TELLING_SHARE * sum(power(own[each]) for own in errors)
 
 

@@ -28,7 +28,7 @@ from paritop.core.tensors import Tensors
 from paritop.errors import LoadRefusedError, MismatchError, ModelError, ParitopError, RefusedError, RunnerLostError
 from paritop.events import Pending, Stage
 from paritop.formats.registry import FORMATS
-from paritop.inputs.recipes import PIXELS, InputRecipe
+from paritop.inputs.recipes import PIXELS, InputRecipe, Redraw
 from paritop.inputs.samples import InputOptions, Sample
 from paritop.mapping.outputs import SampleOutputs
 from paritop.mapping.signatures import SignatureMapping, map_signatures
@@ -71,6 +71,7 @@ class Check:
         self._without_data: Check | None = None
         """The same pair on generated inputs, which its probes start from."""
         self._latencies: list[float] = []
+        self._redraw: Redraw | None = None
         self.outputs = self._unable(ModelError("it has not run yet"))
 
     @property
@@ -98,6 +99,7 @@ class Check:
             evidence = replace(evidence, may_saturate=True)
             if outputs.verdict is not Verdict.PASS and not self._observer:
                 second = Check(self._cell, exact, self._resources, self, lambda _: None)
+                second._redraw = self._redraw
                 self.mapped.set()
                 evidence = replace(evidence, on_exact_kernels=(await second._attempt(with_probes=False)).evidence)
                 self.lost = self.lost or second.lost
@@ -110,6 +112,16 @@ class Check:
         )
         self.outputs = replace(outputs, evidence=replace(evidence, base=base))
         return decide(self.outputs.evidence)
+
+    async def measure_again(self, redraw: Redraw) -> SampledOutputs:
+        """The outputs on other generated inputs. What the probes have shown stays."""
+        spec = replace(self.check_spec, options=replace(self._options, probes=False))
+        again = Check(self._cell, spec, self._resources, self, lambda _: None)
+        again._redraw = redraw
+        self.mapped.set()
+        await again.run()
+        self.lost = self.lost or again.lost
+        return replace(again.outputs, evidence=replace(again.outputs.evidence, probes=self.outputs.evidence.probes))
 
     async def _attempt(self, with_probes: bool) -> SampledOutputs:
         check_spec = self.check_spec
@@ -292,6 +304,8 @@ class Check:
             report=report,
             observer=self._observer,
         )
+        if redraw := self._redraw:
+            return replace(await sampler.run(match, [each.redrawn(redraw) for each in mappings], []), redraw=redraw)
         outputs = await sampler.run(match, mappings, done)
         # On one runtime, the optimiser may also have spoilt both sides alike.
         if isinstance(self.reference, ModelReference) and (

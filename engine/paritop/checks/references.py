@@ -24,11 +24,9 @@ from paritop.metrics.tensor_error import TensorError, agreement_db
 from paritop.runners.functions import UserFunction
 from paritop.targets.host import HostTarget
 from paritop.targets.target import Target, ignore_stage
-from paritop.verdict.default_rule import LIMITS_DB
+from paritop.verdict.limits import CURVE_ERROR, EXACT_PART_DB, LIMITS_DB
 
 RunSource = Callable[[Signature, Sample], Awaitable[Tensors]]
-_CHANGED_DB, _CURVE_ERROR = 80.0, 1e-6
-"""Fused kernels add in another order, and differ where a sigmoid is all but zero. Neither is a change."""
 
 
 class Reference(ABC):
@@ -114,13 +112,14 @@ class ModelReference(Reference):
             usual, own = await self.run(signature, sample), await self._run_on(plain, signature, sample)
         except RefusedError:
             return False
+        # Fused kernels add in another order, and differ where a sigmoid is all but zero. Neither is a change.
         changed = [
             agreement_db(own[name], usual[name])
             for name in own
             if own[name].shape != usual[name].shape
-            or TensorError.between(own[name], usual[name]).max_abs > _CURVE_ERROR
+            or TensorError.between(own[name], usual[name]).max_abs > 2 * CURVE_ERROR
         ]
-        if (agreement := min(changed, default=math.inf)) < min(LIMITS_DB[self.precision], _CHANGED_DB):
+        if (agreement := min(changed, default=math.inf)) < min(LIMITS_DB[self.precision], EXACT_PART_DB):
             self._use(plain, f"changes its outputs, which then agree to {show_db(agreement)}")
         return self._target == plain
 

@@ -23,8 +23,9 @@ from paritop.metrics.decibels import show_db
 from paritop.probes.sizes import probe_of_shapes
 from paritop.results import FailingInput, Result
 from paritop.verdict.declared_rule import ONNX_RULE
-from paritop.verdict.default_rule import VerdictContext, stress_slack
+from paritop.verdict.default_rule import VerdictContext
 from paritop.verdict.evidence import OutputEvidence, TaskEvidence
+from paritop.verdict.limits import stress_slack
 from paritop.verdict.output_checker import OutputChecker
 from paritop.verdict.probe_rule import UsualError
 

@@ -18,7 +18,7 @@ from paritop.checks.task_run import TaskRun
 from paritop.core.concurrency import meanwhile
 from paritop.core.model import Precision, Precisions, Signature
 from paritop.core.tensors import Array, Tensors
-from paritop.inputs.recipes import InputRecipe
+from paritop.inputs.recipes import Redraw
 from paritop.inputs.samples import Sample
 from paritop.mapping.outputs import SampleOutputs
 from paritop.mapping.signatures import SignatureMapping
@@ -46,7 +46,7 @@ class SampledOutputs:
     """The one that shows the most comes first. There are none if nothing was compared."""
     converted_values: dict[tuple[int, int, str], Array] = field(default_factory=dict)
     """See `ResultBuilder.converted_values`."""
-    redraw: Callable[[InputRecipe], InputRecipe] = lambda recipe: recipe
+    redraw: Redraw = lambda recipe: recipe
     """From the mapping's own inputs to those that were fed."""
     builder: ResultBuilder | None = None
 
@@ -111,9 +111,9 @@ class Sampler:
         self.report(index, index, outputs.evidence)
         may_be_unseen = isinstance(self.reference, FunctionReference) or self.precisions.target is Precision.FP16
         if may_be_unseen and outputs.verdict is Verdict.FAIL and not (options.rule.sequence or recorded):
-            return replace(
-                outputs, evidence=evidence(await source_sensitivity(run_source, outputs.samples[0], precision))
-            )
+            worst = outputs.samples[0]
+            sensitivity_db = await source_sensitivity(run_source, worst.mapping.source, await worst.sample(), precision)
+            return replace(outputs, evidence=evidence(sensitivity_db))
         return outputs
 
     async def _step(

@@ -1,6 +1,6 @@
 """Telling a poor int8 conversion from a poor processor.
 
-Without VNNI, ONNX Runtime's int8 kernels on x86 add pairs of products in 16 bits, which saturates.
+Without VNNI, the int8 kernels of ONNX Runtime and OpenVINO on x86 add pairs of products in 16 bits, which saturates.
 """
 
 from dataclasses import replace
@@ -13,7 +13,7 @@ from paritop.targets.host import HostTarget
 def without_saturation(check_spec: CheckSpec, runtime: str | None) -> CheckSpec | None:
     """The same check on the slower kernels that add exactly, if this runtime's usual ones may not."""
     target, known = check_spec.target, runtimes().get(runtime or "")
-    suspect = known and known.has_exact_int8_kernels and check_spec.converted.info.may_saturate
+    suspect = known and known.avoiding_saturation and check_spec.converted.info.may_saturate
     if suspect and isinstance(target, HostTarget) and not target.options.exact_sums:
         return replace(check_spec, target=replace(target, options=replace(target.options, exact_sums=True)))
     return None

@@ -3,27 +3,27 @@
 import numpy as np
 
 from paritop.checks.references import RunSource
-from paritop.checks.result_builder import RankedSample
-from paritop.core.model import Precision
+from paritop.core.model import Precision, Signature
 from paritop.inputs.samples import Sample
 from paritop.metrics.decibels import decibels, power
+from paritop.verdict.limits import INPUT_ROUNDOFF
 
-INPUT_ROUNDOFF = {Precision.FP32: 1e-5, Precision.FP16: 2.0**-9}
 
-
-async def source_sensitivity(run_source: RunSource, worst: RankedSample, precision: Precision) -> dict[str, float]:
+async def source_sensitivity(
+    run_source: RunSource, signature: Signature, sample: Sample, precision: Precision
+) -> dict[str, float]:
     """For each output, the agreement in dB that is left when the float inputs move by as much as rounding would."""
     if precision not in INPUT_ROUNDOFF:
         return {}
-    sample, random = await worst.sample(), np.random.default_rng(0)
+    random = np.random.default_rng(0)
     moved = {
         name: (values * (1 + INPUT_ROUNDOFF[precision] * random.standard_normal(values.shape))).astype(values.dtype)
         if values.dtype.kind == "f"
         else values
         for name, values in sample.source.items()
     }
-    before = await run_source(worst.mapping.source, sample)
-    after = await run_source(worst.mapping.source, Sample(sample.index, moved, sample.converted, False, ()))
+    before = await run_source(signature, sample)
+    after = await run_source(signature, Sample(sample.index, moved, sample.converted, False, ()))
     found = {}
     for name, values in before.items():
         if name in after and after[name].shape == values.shape and values.dtype.kind == "f":

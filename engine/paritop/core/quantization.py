@@ -29,6 +29,21 @@ def coding(spec: TensorSpec) -> QuantizationGrid | None:
     return spec.grid if spec.quantized else None
 
 
+def rounded(real: Array, grid: QuantizationGrid) -> Array:
+    """The nearest values that it can hold. They must be in the layout of its tensor."""
+    if not grid.channel_spans:
+        return dequantize(quantize(real, grid), grid)
+    low, high = channel_limits(grid)
+    step = np.maximum((high - low) / (grid.high - grid.low), np.finfo(np.float32).tiny)
+    return np.asarray(low + np.rint((np.clip(real, low, high) - low) / step) * step, np.float32)
+
+
+def channel_limits(grid: QuantizationGrid) -> tuple[Array, Array]:
+    """The ends of each channel's range. They broadcast against its tensor."""
+    low, high = np.transpose(grid.channel_spans).reshape(2, -1, *[1] * (-1 - grid.channel_axis))
+    return low, high
+
+
 def beyond(real: Array, grid: QuantizationGrid) -> Array:
     """Where values lie outside the range of a grid."""
     return np.asarray((real < grid.span[0] - grid.scale) | (real > grid.span[1] + grid.scale))
@@ -42,7 +57,7 @@ def representable(real: Array, specs: list[TensorSpec]) -> Array:
     grids = [spec.grid for spec in specs if spec.grid]
     if grids:
         coarsest = max(grids, key=lambda grid: grid.scale)
-        real = np.where(beyond(real, coarsest), real, dequantize(quantize(real, coarsest), coarsest))
+        real = np.where(beyond(real, coarsest), real, rounded(real, coarsest))
     if any(spec.dtype == "float16" for spec in specs):
         real = real.astype(np.float16).astype(np.float32)
     if any(np.dtype(spec.dtype).kind in "iub" and not spec.quantized for spec in specs):

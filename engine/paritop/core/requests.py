@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from paritop.core.reductions.kernel_parts import KernelPart
+from paritop.core.mapped_arrays import ArrayInFile
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
@@ -18,18 +18,24 @@ class _Tagged(msgspec.Struct, frozen=True, tag=True):
 
 
 class GetGraph(_Tagged, frozen=True):
-    """Answered with a `Graph`."""
+    """Answered with a `Graph`. If it is sent with the model's inputs, that has the branches that they take inlined."""
+
+
+class GetConstants(_Tagged, frozen=True):
+    """Answered with `StoredConstants`. Those that cannot be read where they lie are written to a new file."""
+
+    new_file: str
+    with_lines: bool
 
 
 class GetWeights(_Tagged, frozen=True):
-    """Answered with tensors, in `memory_order`."""
+    """Sent with the model's inputs, and answered with tensors. A very large kernel is thinned."""
 
     operator: str
-    part: KernelPart = KernelPart.WHOLE
 
 
 class Sketch(_Tagged, frozen=True):
-    """Sent with the model's inputs, and answered with `Sketched`. Its groups are the views, and the small tensors."""
+    """Sent as `Compute` is, and answered with `Sketched`. Its groups are the views, and the small tensors."""
 
     names: list[str]
     wanted: list[tuple[int, ...]]
@@ -41,13 +47,10 @@ class Sketch(_Tagged, frozen=True):
 
 
 class Compute(_Tagged, frozen=True):
-    """Sent with the inputs, the overrides and the kernels in `memory_order`, and answered with these tensors."""
+    """Sent with the inputs and the overrides, and answered with these tensors."""
 
     names: list[str]
-    kernel_labels: dict[str, str]
-    """By operator. The worker keeps a kernel that has a label, so that it is sent only once."""
-    drops_kept_kernels: bool
-    """Those that it has kept so far are no longer wanted."""
+    in_float64: bool = False
 
 
 class Expose(_Tagged, frozen=True):
@@ -64,7 +67,7 @@ class Extract(_Tagged, frozen=True):
     folder: str
 
 
-Question = GetGraph | GetWeights | Sketch | Compute | Expose | Extract
+Question = GetGraph | GetConstants | GetWeights | Sketch | Compute | Expose | Extract
 
 
 class Inspect(msgspec.Struct, frozen=True):
@@ -74,9 +77,25 @@ class Inspect(msgspec.Struct, frozen=True):
     signature: str
     options: RuntimeOptions
     question: Question
+    float_copy: str = ""
+    """The file that holds a `FloatCopyPlan`, if the question is about that copy of the model."""
 
     def message(self, *groups: Tensors) -> Message:
         return Message(MessageKind.INSPECT, [to_text(self)], grouped(*groups))
+
+
+class FloatCopyPlan(msgspec.Struct, frozen=True):
+    """The arguments of `FloatCopyInspector.float_copy`."""
+
+    constants: dict[str, ArrayInFile]
+    clips: dict[str, tuple[float, float]]
+
+
+class StoredConstants(msgspec.Struct, frozen=True):
+    values: dict[str, ArrayInFile]
+    max_errors: dict[str, ArrayInFile]
+    lines: dict[str, tuple[ArrayInFile, ArrayInFile]]
+    """The factor and the shift of each operator that has those of its own, such as a batch norm."""
 
 
 class Sketched(msgspec.Struct, frozen=True):
@@ -105,16 +124,6 @@ def tensor_group(message: Message, index: int) -> Tensors:
     """One of the groups that were given to `grouped`."""
     prefix = f"{index}:"
     return {name.removeprefix(prefix): array for name, array in message.tensors.items() if name.startswith(prefix)}
-
-
-def memory_order(tensors: Tensors) -> Tensors:
-    """To be sent as they lie. A canonical kernel is often a transposed view, which is slow to copy in its own order."""
-    transposed = {name for name, array in tensors.items() if array.flags.f_contiguous and not array.flags.c_contiguous}
-    return dict((f"T{name}", array.T) if name in transposed else (f"C{name}", array) for name, array in tensors.items())
-
-
-def from_memory_order(tensors: Tensors) -> Tensors:
-    return {name[1:]: array.T if name[0] == "T" else array for name, array in tensors.items()}
 
 
 # The standard library writes the JSON, since it keeps infinite attributes and file names that are not UTF-8.

@@ -66,8 +66,10 @@ class Runtime:
     """Whether these options make it compute with 16-bit floats, whatever the model's own types are."""
     has_optimiser: bool = False
     """It rewrites graphs before it runs them, unless `RuntimeOptions.optimise` is off."""
-    has_exact_int8_kernels: bool = False
-    """Its usual int8 kernels can saturate, and `RuntimeOptions.exact_sums` chooses ones that cannot."""
+    avoiding_saturation: str = ""
+    """What a user does about it, if its usual int8 kernels can saturate. `RuntimeOptions.exact_sums` then chooses
+    ones that cannot.
+    """
     takes_users_python: bool = False
     """Its files are tied to the version that wrote them, so it runs in the `python` of paritop.toml if there is one."""
     on_devices: str = ""

@@ -14,7 +14,7 @@ from paritop.core.layouts import Shape
 from paritop.core.model import Precision
 from paritop.core.tensors import Array, TensorSpec
 
-DistributionKind = Literal["uniform", "normal", "gaussian", "smooth", "integers", "mask", "positions"]
+DistributionKind = Literal["uniform", "normal", "gaussian", "smooth", "patches", "integers", "mask", "positions"]
 
 
 class InputRole(Enum):
@@ -64,6 +64,9 @@ class InputRecipe:
     def distribution(self, sample: int) -> Distribution:
         return self.distributions[sample % len(self.distributions)]
 
+
+Redraw = Callable[[InputRecipe], InputRecipe]
+"""From the way that an input is usually drawn to another."""
 
 _TEXTURES: tuple[DistributionKind, ...] = ("uniform", "smooth", "normal", "smooth")
 # No one range shows every fault: a wrong epsilon needs small values, a lost clip large ones.
@@ -223,8 +226,17 @@ def _smooth(random: np.random.Generator, shape: Shape) -> Array:
     return np.asarray(field / field.max())
 
 
+def _patches(random: np.random.Generator, shape: Shape) -> Array:
+    """Small patches under noise, so that no large part of the input is much brighter or darker than the rest."""
+    patches = _uniform(random, tuple(size if size <= 4 else -(-size // 4) for size in shape))
+    for axis, size in enumerate(shape):
+        patches = patches.take(np.arange(size) * patches.shape[axis] // size, axis)
+    return np.asarray(0.75 * patches + 0.25 * _uniform(random, shape))
+
+
 _UNIT: dict[str, Callable[[np.random.Generator, Shape], Array]] = {
     "uniform": _uniform,
     "normal": _normal,
     "smooth": _smooth,
+    "patches": _patches,
 }

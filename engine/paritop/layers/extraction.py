@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from paritop.inputs.tensor_files import write_proto
-from paritop.layers.locate import OperatorTests
-from paritop.layers.operator_test import OperatorTest
+from paritop.layers.operator_test import OperatorTest, OperatorTester
 
 
-async def extract_operators(operator_tests: OperatorTests, culprit: OperatorTest, destination: Path) -> None:
+async def extract_operators(tester: OperatorTester, culprit: OperatorTest, destination: Path) -> None:
     """Write the operators at fault with the source's own values for them, in the layout of ONNX's test data."""
-    source = operator_tests.tester.source
+    source = tester.source
     names = [name for op in culprit.source_segment.ops for name in (*op.inputs, *op.outputs)]
     values = await source.values(list(dict.fromkeys(names)))
     (folder := destination / "test_data_set_0").mkdir(parents=True, exist_ok=True)

@@ -1,41 +1,36 @@
-"""A model's head: its last operators, where those have no weights and magnify or hide what comes before them.
+"""Operators that ordinary inputs do not put to the test, and that are therefore given values of their own.
 
-On generated inputs a last sigmoid is often all but zero, and a last ArgMax gives one label only. So the agreement is
-also measured before the head, and the head is tested on values that reach all of its range.
+A model's head is its last operators, where those have no weights and magnify or hide what comes before them. On
+generated inputs a last sigmoid is often all but zero, and a last ArgMax gives one label only. So the head is tested on
+values that reach all of its range, and the cost may be measured before it. Likewise no ordinary input gives a Round an
+exact half.
 """
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paritop.core.graph import Op, OpFamily
+from paritop.core.graph import NumberType, Op, OpFamily
 from paritop.core.tensors import Array, Tensors
 from paritop.errors import ModelError, RunnerLostError
-from paritop.layers.locate import OperatorTests
-from paritop.layers.models.graph_index import GraphIndex, is_selection
+from paritop.layers.graph_check import GraphCheck
+from paritop.layers.models.graph_index import INERT, GraphIndex, is_selection, is_step
+from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.operator_test import OperatorTester
-from paritop.layers.rounding.declared import Grid
 from paritop.metrics.decibels import decibels, power
+from paritop.verdict import limits
+from paritop.verdict.evidence import BeforeHead
 
 _SATURATING = ("sigmoid", "tanh", "hard_sigmoid", "softmax", "softsign")
-_STEEP = ("round", "floor", "ceil", "log", "greater", "less", "sign")
 _BODY = (OpFamily.CONV, OpFamily.DENSE, OpFamily.RECURRENT, OpFamily.LOOKUP, OpFamily.NORM)
-_TELLING = 8.0
-_REACH = 10.0
-"""Of the values that a head is tested on. A sigmoid is flat beyond it."""
-
-
-def is_magnifier(op: Op) -> bool:
-    """Whether the operator turns a small error into a large one, or a large one into none."""
-    steep = op.family is OpFamily.ARITHMETIC and op.type.lower().startswith(_STEEP) and "logical" not in op.type.lower()
-    return steep or op.family is OpFamily.SOFTMAX or is_selection(op) or op.attributes.get("activation") in _SATURATING
+_FLOATS = (NumberType.FP32, NumberType.FP16, NumberType.BF16)
 
 
 @dataclass(frozen=True)
 class Head:
-    """The head of one output. All names are the source's."""
+    """All names are the source's."""
 
     output: str
     magnifier: Op
@@ -45,67 +40,51 @@ class Head:
     """The aligned ones after those, the output among them."""
 
 
-def find_heads(tested: OperatorTests, outputs: Iterable[str]) -> list[Head]:
-    graph, matches = tested.tester.alignment.source.graph, tested.tester.alignment.matches
-    heads = []
-    for output in outputs:
-        magnifiers = _last_magnifiers(graph, output)
-        starts = [name for op in magnifiers for name in op.inputs]
-        entries = {
-            entry for name in starts for entry in ([name] if name in matches else graph.segment(name, matches).frontier)
-        }
-        entries = {name for name in entries if not (graph.ancestors([name]) - {name}) & entries}
-        if entries:
-            after, before = graph.descendants(entries) - entries, graph.ancestors([output])
-            tensors = tuple(name for name in tested.tests if name in after and name in before)
-            heads.append(Head(output, magnifiers[0], tuple(sorted(entries)), tensors))
-    return heads
-
-
-def _last_magnifiers(graph: GraphIndex, output: str) -> list[Op]:
-    """Those between the output and the last operators with weights, in order."""
+def last_magnifiers(graph: GraphIndex, output: str) -> list[Op]:
+    """The operators between an output and the last ones with weights that turn a small error into a large one, or a
+    large one into none. They are in order.
+    """
     reached, found = {output}, []
     for op in reversed(graph.ops):
         if not reached.isdisjoint(op.outputs):
-            if is_magnifier(op):
+            is_steep = is_step(op) or is_selection(op) or op.kind == "log"
+            if is_steep or op.family is OpFamily.SOFTMAX or op.attributes.get("activation") in _SATURATING:
                 found.append(op)
             if op.family not in _BODY:
                 reached.update(op.inputs)
     return found[::-1]
 
 
-@dataclass(frozen=True)
-class HeadEntry:
-    """What went into a head on one sample."""
-
-    magnifier: Op
-    snr_db: float
-    """Against the spread of the values, since a large constant part flatters the ratio."""
-    fingerprint: int
-    """Of the source's values."""
+def find_heads(checked: GraphCheck, outputs: Iterable[str]) -> list[Head]:
+    graph = checked.alignment.source.graph
+    return list(filter(None, (_head(checked, output, last_magnifiers(graph, output)) for output in outputs)))
 
 
-async def measure_entry(tested: OperatorTests, head: Head) -> HeadEntry | None:
-    """None if the head is itself quantized: what that costs cannot be seen before it."""
-    tester = tested.tester
-    if not is_selection(head.magnifier) and not all(tested.tests[name].rounding.is_float for name in head.tensors):
+def find_roundings(checked: GraphCheck) -> list[Head]:
+    """Each Round that reads an aligned tensor, as a head of its own."""
+    found = []
+    for test in checked.tests.values():
+        first = next((op for op in test.source_segment.ops if op.family not in INERT), None)
+        if first and first.kind == "round":
+            found.append(_head(checked, test.name, [first]))
+    return list(filter(None, found))
+
+
+def _head(checked: GraphCheck, output: str, magnifiers: Sequence[Op]) -> Head | None:
+    graph, matches = checked.alignment.source.graph, checked.alignment.matches
+    starts = [name for op in magnifiers for name in op.inputs]
+    entries = {
+        each for name in starts for each in ([name] if name in matches else graph.segment(name, matches).frontier)
+    }
+    if not (entries := {name for name in entries if not (graph.ancestors([name]) - {name}) & entries}):
         return None
-    expected, actual = await tester.source.values(head.entries), await tester.converted_values(head.entries)
-    figures, fingerprint = [], 0
-    for name in head.entries:
-        first, second = expected[name].astype(np.float64), actual[name].astype(np.float64)
-        with np.errstate(all="ignore"):
-            kept = np.isfinite(first) | np.isfinite(second)
-            first, second = first[kept], second[kept]
-            spread = first - first.mean() if first.size > 1 else first
-            figures.append(decibels(power(spread), power(second - first)))
-        fingerprint = zlib.crc32(first.tobytes(), fingerprint)
-    return HeadEntry(head.magnifier, min(figures), fingerprint)
+    inside = (graph.descendants(entries) - entries) & graph.ancestors([output])
+    return Head(output, magnifiers[0], tuple(sorted(entries)), tuple(name for name in checked.tests if name in inside))
 
 
-async def excite(tested: OperatorTests, head: Head) -> OperatorTests | None:
-    """The tests of a head on values of its whole range, if it can be given those."""
-    tester = tested.tester
+async def excite(checked: GraphCheck, head: Head) -> GraphCheck | None:
+    """The tests with a head on values of its whole range, if it can be given those."""
+    tester = checked.tester
     if head.output not in head.tensors or not (forced := await _forced(tester, head)):
         return None
     excited = replace(tester, converted=tester.converted.forcing(forced))
@@ -114,42 +93,44 @@ async def excite(tested: OperatorTests, head: Head) -> OperatorTests | None:
     try:
         if not await _keeps_shapes(excited, head) or not _starts_alike(whole, head):
             return None
-        merged = await whole.test([head.output])
-        tests = {} if merged[head.output].faithful else await excited.test(head.tensors)
+        tests = await whole.test([head.output])
+        if not tests[head.output].faithful and not all(
+            each.faithful for each in (apart := await excited.test(head.tensors)).values()
+        ):
+            whole, tests = excited, apart
     except RunnerLostError:
         raise
     except ModelError:
         return None  # A model refused the values, which therefore show nothing.
-    if all(test.faithful for test in tests.values()):
-        excited, tests = whole, merged
-    return OperatorTests(excited, {name: replace(test, total=test.own) for name, test in tests.items()}, [])
+    return GraphCheck(whole, {name: replace(test, total=test.own) for name, test in tests.items()})
 
 
-def is_proved(tested: OperatorTests, head: Head) -> bool:
+def is_proved(checked: GraphCheck, head: Head) -> bool:
     """Whether the test of the head's output could have shown a fault: its values spread well beyond their allowance."""
-    if not (test := tested.tests.get(head.output)) or not test.faithful or not test.excess.signal_rms:
+    if not (test := checked.tests.get(head.output)) or not test.faithful or not test.excess.signal_rms:
         return False
-    spread = float(test.alone.own.std()) if test.alone.size > 1 else abs(float(test.alone.own[0]))
-    return is_selection(head.magnifier) or spread > _TELLING * test.tolerance.allowed_rms
+    margin_db = 2 * decibels(test.spread, test.tolerance.allowed_rms)
+    return is_selection(head.magnifier) or margin_db > limits.BEYOND_CHANCE_DB
 
 
 async def _forced(tester: OperatorTester, head: Head) -> Tensors:
     """New values for the conversion's tensors at the head's entries."""
     view = tester.alignment.converted
     names = {view.origin[tester.alignment.matches[name].converted] for name in head.entries}
-    forced = {}
-    for name, seen in (await tester.converted.values(sorted(names))).items():
-        if seen.dtype.kind == "f" and np.isfinite(seen).all() and name not in view.graph.inputs:
-            values = _wide_values(seen, name)
-            forced[name] = Grid.of(view.graph, name, values).round(values) if view.graph.is_quantized(name) else values
-    return forced
+    return {
+        name: _telling_values(seen, name, halves=head.magnifier.kind == "round")
+        for name, seen in (await tester.converted.values(sorted(names))).items()
+        if seen.dtype.kind == "f" and np.isfinite(seen).all() and name not in view.graph.inputs
+    }
 
 
-def _wide_values(seen: Array, name: str) -> Array:
-    """Most are small and a few are large, so that any class can win. They fit float16."""
+def _telling_values(seen: Array, name: str, halves: bool) -> Array:
+    """Most are small and a few are large, so that any class can win."""
     random = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
-    values = np.clip(random.laplace(0, _REACH / 5, seen.shape), -_REACH, _REACH)
-    return np.asarray(np.abs(values) if seen.min() >= 0 else values, np.float16).astype(seen.dtype)
+    values = np.clip(random.laplace(0, limits.HEAD_REACH / 5, seen.shape), -limits.HEAD_REACH, limits.HEAD_REACH)
+    if halves:
+        values = np.where(np.arange(seen.size).reshape(seen.shape) % 2, values, np.floor(values) + 0.5)
+    return np.asarray(np.abs(values) if seen.min() >= 0 else values, seen.dtype)
 
 
 async def _keeps_shapes(tester: OperatorTester, head: Head) -> bool:
@@ -166,3 +147,38 @@ def _starts_alike(tester: OperatorTester, head: Head) -> bool:
     origin = alignment.converted.origin
     counterparts = {origin[alignment.matches[name].converted] for name in source.frontier}
     return counterparts >= {origin[name] for name in converted.frontier}
+
+
+async def cost_before(
+    checked: GraphCheck, head: Head, runs: Sequence[tuple[InspectedModel, InspectedModel]], must_move: bool
+) -> BeforeHead | None:
+    """How the source and the file itself agree at a head's entries, on the worst of these runs.
+
+    None if the head is itself quantized, since what that costs cannot be seen before it. An output that never moves is
+    proved before its head only if something moves there.
+    """
+    ops = (op for name in head.tensors for op in checked.tests[name].converted_segment.ops)
+    if not is_selection(head.magnifier) and any(op.arithmetic not in _FLOATS for op in ops):
+        return None
+    matches, figures, seen = [checked.alignment.matches[name] for name in head.entries], [], set()
+    for source, real in runs:
+        expected, actual = (
+            await source.compute(head.entries, {}),
+            await real.compute([each.converted for each in matches], {}),
+        )
+        if any(
+            each.converted not in actual or actual[each.converted].size != expected[each.source].size
+            for each in matches
+        ):
+            return None
+        for match in matches:
+            first = expected[match.source].astype(np.float64)
+            second = match.to_source(actual[match.converted], first.shape).astype(np.float64)
+            with np.errstate(all="ignore"):
+                first, second = (each[np.isfinite(first) | np.isfinite(second)] for each in (first, second))
+                # Against the spread of the values, since a large constant part flatters the ratio.
+                figures.append(
+                    decibels(power(first - first.mean() if first.size > 1 else first), power(second - first))
+                )
+        seen.add(tuple(zlib.crc32(each.tobytes()) for each in expected.values()))
+    return BeforeHead(operator=head.magnifier.type, snr_db=min(figures)) if len(seen) > must_move else None

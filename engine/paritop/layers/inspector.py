@@ -1,57 +1,71 @@
 """Inspecting the layers of a check whose samples have run."""
 
 import asyncio
+import tempfile
 import traceback
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeGuard
+
+from cachetools import LRUCache
 
 from paritop.checks.check import Check
 from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.checks.saturation import without_saturation
-from paritop.checks.spec import CheckSpec, Source
+from paritop.checks.spec import CheckSpec
 from paritop.core import memory
 from paritop.core.concurrency import meanwhile
-from paritop.core.layouts import move_between
 from paritop.core.model import Model
-from paritop.errors import ParitopError, RunnerLostError, UnavailableError
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.errors import ParitopError, RunnerLostError
 from paritop.formats.registry import FORMATS
-from paritop.inputs.samples import Sample
 from paritop.layers.align.alignment import TensorMatch
+from paritop.layers.examination import Examination, wants_samples
 from paritop.layers.extraction import extract_operators
-from paritop.layers.inspection import Fault, LayerInspection
+from paritop.layers.inspection import LayerInspection
 from paritop.layers.models.device_model import InspectedDeviceModel
+from paritop.layers.models.float_copies import FloatCopies, Side
 from paritop.layers.models.inspected_model import InspectedModel, ReportStep, ignore_step
-from paritop.layers.models.kernel_matches import KernelMatches
-from paritop.layers.probe_inspection import ProbeInspector
-from paritop.layers.repeatability import find_unrepeatable
-from paritop.layers.sample_inspection import inspect_samples
+from paritop.layers.noise import find_unrepeatable, noise_tensors
+from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.probes.probe import Probe
 from paritop.results import Verdict
 from paritop.runners.workers import HostWorkers
 from paritop.targets.host import HostTarget
-from paritop.targets.target import Target, ignore_stage
+from paritop.targets.target import RunnerSession, Target, ignore_stage
 from paritop.values import Compared, Values, channel_axis
-from paritop.verdict.decision import samples_are_settled
-from paritop.verdict.evidence import OperatorEvidence
+from paritop.verdict.evidence import OperatorEvidence, Standing
+
+_PLAIN = RuntimeOptions(optimise=False)
+_SCREENED_PAIRS = 64
 
 
 def needs_inspection(check: Check) -> bool:
     """Whether the operators are to be tested: for the verdict, to explain a failure, or because layers are pinned."""
-    if not check.outputs.samples or not isinstance(check.check_spec.source, Model):
+    if not check.outputs.samples or not isinstance(check.check_spec.source, Model) or check.outputs.evidence.swapped:
         return False
-    if check.outputs.evidence.swapped:
-        return False
-    return _wants_samples(check) or bool(check.outputs.evidence.probes.differences)
+    return wants_samples(check) or bool(check.outputs.evidence.probes.differences)
 
 
-def _wants_samples(check: Check) -> bool:
-    failed = check.outputs.verdict is Verdict.FAIL
-    return failed or not samples_are_settled(check.outputs.evidence) or check.check_spec.options.pins is not None
+@dataclass(frozen=True)
+class OpenPair:
+    """One signature of both models, ready to be looked into."""
+
+    source: InspectedModel
+    converted: InspectedModel
+    """Both on the host's plain kernels."""
+    real: InspectedModel
+    """The conversion on the check's own target."""
+    mapping: TensorMapping
+    folder: Path
+
+    async def float_copies(self) -> FloatCopies:
+        async with meanwhile(Side.of(self.converted, self.mapping.converted, self.folder)) as converted:
+            source = await Side.of(self.source, self.mapping.source, self.folder)
+            return await FloatCopies.make(source, await converted, (await self.mapping.sample(0)).source)
 
 
 class LayerInspector:
@@ -62,6 +76,33 @@ class LayerInspector:
         self._foreground, self._workers = workers, HostWorkers(background_of=workers) if in_background else workers
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """One at a time on each device, so that a slow one holds up no other."""
+        self._screened: LRUCache[tuple[str, str], bool] = LRUCache(_SCREENED_PAIRS)
+        """By the digests of both files."""
+
+    async def screen(self, check: Check) -> None:
+        """Exact outputs settle a check only if no constant differs where no input has looked, and nothing rounds halves.
+
+        Otherwise it is marked as needing its operators tested.
+        """
+        spec, outputs = check.check_spec, check.outputs
+        if (
+            not isinstance(spec.source, Model)
+            or not outputs.evidence.is_exact
+            or spec.source.digest == spec.converted.digest
+        ):
+            return
+        if (key := (spec.source.digest, spec.converted.digest)) not in self._screened:
+            try:
+                self._screened[key] = any([await self._leaves_doubt(spec, each) for each in check.mappings])
+            except ParitopError:
+                pass  # The inspection meets the same problem, and says what it is.
+        if self._screened.get(key, True):
+            check.outputs = replace(outputs, evidence=replace(outputs.evidence, needs_operator_tests=True))
+
+    async def _leaves_doubt(self, check_spec: CheckSpec, mapping: TensorMapping) -> bool:
+        async with self.open(check_spec, mapping, workers=self._foreground) as pair:
+            copies = await pair.float_copies()
+            return bool(copies.constants.differing) or any(op.kind == "round" for op in copies.source_side.graph.ops)
 
     async def inspect(
         self, check: Check, extract_to: Path | None = None, report: ReportStep = ignore_step
@@ -73,13 +114,14 @@ class LayerInspector:
             except ParitopError as problem:
                 note = f"Its layers could not be inspected: {problem.message}"
                 if isinstance(problem, RunnerLostError):
-                    evidence = OperatorEvidence(aborted=problem.message)
+                    evidence = OperatorEvidence(standing=Standing.ABORTED, detail=problem.message)
                     return LayerInspection(evidence=evidence, notes=(note,), lost=problem.bare())
                 return LayerInspection(notes=(note,))
             except Exception as bug:
                 note = f"paritop itself failed on its layers. Please report it: {traceback.format_exc()}"
                 return LayerInspection(
-                    evidence=OperatorEvidence(aborted=f"paritop itself failed ({bug!r})"), notes=(note,)
+                    evidence=OperatorEvidence(standing=Standing.ABORTED, detail=f"paritop itself failed ({bug!r})"),
+                    notes=(note,),
                 )
             finally:
                 await self._workers.shed()
@@ -90,46 +132,38 @@ class LayerInspector:
             await self._workers.close()
 
     async def _inspect(self, check: Check, extract_to: Path | None, report: ReportStep) -> LayerInspection:
-        async def extract(fault: Fault) -> None:
+        async def extract(tester: OperatorTester, culprit: OperatorTest) -> None:
             if extract_to:
-                await extract_operators(fault.tested, fault.test, extract_to)
+                await extract_operators(tester, culprit, extract_to)
 
-        if check.outputs.verdict is Verdict.FAIL and (
-            finding := await find_unrepeatable(check, check.outputs.samples[0])
-        ):
-            return LayerInspection(findings=(finding,))
+        has_failed, worst = check.outputs.verdict is Verdict.FAIL, check.outputs.samples[0]
+        unrepeatable = await find_unrepeatable(check, worst) if has_failed else None
+        if unrepeatable and not unrepeatable.is_source:
+            return LayerInspection(findings=(unrepeatable.finding,))
         if self._workers is self._foreground:  # Otherwise those stay warm for the next save.
             await self._workers.shed()
-        await self._start_workers(check.check_spec)
         # What this processor's int8 kernels do is no fault of the file.
         check_spec = without_saturation(check.check_spec, check.outputs.evidence.base.runtime) or check.check_spec
-        move = move_between(check.reference.channels_last, FORMATS[check_spec.converted.format].channels_last)
-        sides = partial(self.sides, check_spec, report=report, kernel_matches=KernelMatches())
-        found = await inspect_samples(check, sides, move, extract) if _wants_samples(check) else LayerInspection()
-        if not (found.evidence.fault or found.divergence):
-            found = await ProbeInspector(check, sides, move, extract).inspect(found)
-        return _in_users_names(found, check)
-
-    async def _start_workers(self, check_spec: CheckSpec) -> None:
-        """Side by side, where `sides` would start one after the other."""
-
-        async def start(target: Target, model: Source) -> None:
-            assert isinstance(model, Model)
-            with suppress(UnavailableError):
-                async with self._own(target).open(model, check_spec.options.timeout, ignore_stage):
-                    pass
-
-        async with meanwhile(start(check_spec.options.reference, check_spec.source)) as other:
-            await start(check_spec.target, check_spec.converted)
-            await other
+        found: list[LayerInspection] = []
+        for mapping in sorted(check.mappings, key=lambda each: each.source.name != worst.mapping.source.name):
+            async with self.open(check_spec, mapping, report) as pair:
+                report("comparing constants", 0)
+                copies = await pair.float_copies()
+                if not has_failed and noise_tensors(copies.source_side.graph):
+                    unrepeatable = await find_unrepeatable(check, worst)
+                examination = Examination(check, copies, pair.real, extract)
+                found.append(await (examination.on_shared_noise() if unrepeatable else examination.run()))
+            if found[-1].has_fault:
+                break
+        return _in_users_names(_together(found), check)
 
     async def values(self, check: Check, match: TensorMatch, which: int | Probe) -> Values:
         """One aligned tensor on any sample, or on a probe."""
         mapping = check.outputs.samples[0].mapping if isinstance(which, int) else check.mapping_of(which)
         sample = await (mapping.sample(which) if isinstance(which, int) else mapping.probe_sample(which))
-        async with self.sides(check.check_spec, mapping, sample) as (source, converted):
-            expected = (await source.values([match.source])).get(match.source)
-            actual = (await converted.values([match.converted])).get(match.converted)
+        async with self.open(check.check_spec, mapping) as pair:
+            expected = (await pair.source.on(sample.source).values([match.source])).get(match.source)
+            actual = (await pair.real.on(sample.converted).values([match.converted])).get(match.converted)
         if expected is None:
             raise ParitopError(f"{match.source} is not computed for this sample. Choose another")
         with suppress(ValueError):  # At another size, other axes may be of size 1.
@@ -139,41 +173,52 @@ class LayerInspector:
         return Values(inputs=sample.source, converted_inputs=sample.converted, tensors=(compared,))
 
     @asynccontextmanager
-    async def sides(
+    async def open(
         self,
         check_spec: CheckSpec,
         mapping: TensorMapping,
-        sample: Sample,
         report: ReportStep = ignore_step,
-        kernel_matches: KernelMatches | None = None,
-    ) -> AsyncIterator[tuple[InspectedModel, InspectedModel]]:
+        workers: HostWorkers | None = None,
+    ) -> AsyncIterator[OpenPair]:
         assert isinstance(check_spec.source, Model)
-        async with (
-            self._own(check_spec.options.reference).open(
-                check_spec.source, check_spec.options.timeout, ignore_stage
-            ) as source,
-            self._own(check_spec.target).open(
-                check_spec.converted, check_spec.options.timeout, ignore_stage
-            ) as converted,
-        ):
-            inspected = InspectedModel(source, mapping.source.name, sample.source, report)
-            inspected.kernel_matches = kernel_matches or KernelMatches()
-            yield (
-                inspected,
-                InspectedModel(converted, mapping.converted.name, sample.converted, report)
-                if _can_inspect(check_spec.target)
-                else InspectedDeviceModel(
-                    converted, mapping.converted.name, sample.converted, check_spec.target, self._workers, report
-                ),
+        workers, target, timeout = workers or self._workers, check_spec.target, check_spec.options.timeout
+        async with AsyncExitStack() as stack:
+
+            async def start(place: Target, model: Model) -> RunnerSession:
+                assert isinstance(place, HostTarget)
+                return await stack.enter_async_context(place.open(model, timeout, ignore_stage))
+
+            plain = HostTarget(workers, options=_PLAIN)
+            async with meanwhile(start(plain, check_spec.source)) as other:
+                converted, source = await start(plain, check_spec.converted), await other
+            inspected = partial(InspectedModel, signature=mapping.converted.name, report=report)
+            if not isinstance(target, HostTarget) or target.python:  # It only runs models.
+                real: InspectedModel = InspectedDeviceModel(
+                    converted, mapping.converted.name, report=report, target=target, workers=workers
+                )
+            elif target.runtime in ("", converted.runtime):
+                real = inspected(replace(converted, options=replace(target.options, sparing=converted.options.sparing)))
+            else:
+                real = inspected(await start(replace(target, workers=workers), check_spec.converted))
+            # Beside the conversion's snapshot, so that it goes with that even where a mapped file cannot be deleted.
+            scratch = tempfile.TemporaryDirectory(dir=check_spec.converted.path.parent, ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(scratch))
+            yield OpenPair(
+                inspected(source, signature=mapping.source.name), inspected(converted), real, mapping, folder
             )
 
-    def _own(self, target: Target) -> HostTarget:
-        """For a target that only runs models, the host's usual one."""
-        return replace(target, workers=self._workers) if _can_inspect(target) else HostTarget(self._workers)
 
-
-def _can_inspect(target: Target) -> TypeGuard[HostTarget]:
-    return isinstance(target, HostTarget) and not target.python
+def _together(found: list[LayerInspection]) -> LayerInspection:
+    """Those of several signatures. The one that is least proved speaks for them."""
+    if found[-1].has_fault:
+        return found[-1]
+    worst = min(found, key=lambda each: (not each.evidence.doubt, each.evidence.file_is_faithful))
+    evidence = replace(
+        worst.evidence,
+        cleared_probes=frozenset().union(*(each.evidence.cleared_probes for each in found)),
+        before_head={name: before for each in found for name, before in each.evidence.before_head.items()},
+    )
+    return replace(worst, evidence=evidence)
 
 
 def _in_users_names(inspection: LayerInspection, check: Check) -> LayerInspection:

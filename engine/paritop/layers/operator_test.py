@@ -1,7 +1,6 @@
-"""Testing each operator alone: the source's, on the very inputs that the conversion's had.
+"""Testing each operator alone: the reference's, on the very inputs that its counterpart had.
 
-Its error is held to an allowance, which is worked out only as far as it has to be: first the rounding of the result,
-then the roundings that can be replayed in the source, and last the spread that the others cause.
+The same test serves twice. A float copy is held against the source, and a target's kernels against a float copy.
 """
 
 import asyncio
@@ -11,31 +10,23 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from paritop.core.concurrency import meanwhile
-from paritop.core.graph import OpFamily
-from paritop.core.model import Precisions
-from paritop.core.reductions.sketch import TensorSketch
-from paritop.core.tensors import Array, Tensors
+from paritop.core.graph import NumberType, OpFamily, coarsest
+from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.models.graph_index import GraphSegment
 from paritop.layers.models.inspected_model import InspectedModel
-from paritop.layers.rounding.declared import DeclaredRounding, Grid, declared_rounding
-from paritop.layers.rounding.jitter import Jitter
-from paritop.layers.rounding.kernels import SMALLEST_HALF
-from paritop.layers.rounding.replay import grid_in_source_layout, replay
-from paritop.layers.rounding.trial import Trial, run_on
+from paritop.layers.sensitivity import Sensitivity, measure_sensitivity
 from paritop.layers.tolerance import OperatorTolerance
 from paritop.metrics.tensor_error import TensorError
-from paritop.verdict.allowance import Allowance, Excess
+from paritop.verdict.allowance import Allowance, Excess, result_allowance
 
-RECOVERY_DB = 6.0
-"""An error that is real cannot be this much smaller in the whole run than in the operator alone."""
-_STEPS, _SHARED_STEPS = 0.75, 0.4
-"""Integer kernels may round twice. A source with the same grid differs only where a value falls the other way."""
-_CURVE_ERROR = 5e-7
-"""Runtimes approximate sigmoid, tanh, erf and exp to an absolute error, however small the result."""
 _PIECEWISE_LINEAR = (None, "relu", "relu6", "leaky_relu", "prelu", "clip")
-_DENORMAL, _MARKER = 1e-30, 5e3
+_CURVES = ("erf", "erfc", "exp", "expm1", "log", "log1p", "sin", "cos")
+_LONG_SUMS = (OpFamily.NORM, OpFamily.REDUCE)
+_SOME_ELEMENTS = 2048
+_DRAWS = (1, 4)
+"""A few nudges clear most operators. One that is still in doubt gets more."""
 
 
 @dataclass(frozen=True)
@@ -45,19 +36,22 @@ class OperatorTest:
     match: TensorMatch
     source_segment: GraphSegment
     converted_segment: GraphSegment
-    rounding: DeclaredRounding
+    arithmetic: NumberType
+    """What the allowance is for."""
     excess: Excess
     measured: bool
-    """Its allowance is complete. Until then an excess only makes it a suspect."""
+    """Its allowance includes what was measured for it. Until then an excess only makes it a suspect."""
+    is_uncertain: bool
+    """It reads a constant that could not be put back exactly."""
     tolerance: OperatorTolerance
     total: TensorError
     """With all that has built up before it."""
     whole: TensorError
-    """What its own operators add: their rounding, and what the calibrated range cuts off."""
+    """What its own operators add."""
     own: TensorError
-    """What is left of that once the range and the replayed roundings are allowed for."""
-    alone: TensorSketch
-    """What the source makes of the conversion's inputs."""
+    """The same, without what a calibrated range cuts off."""
+    spread: float
+    """The standard deviation of the source's values, or the size of its only one."""
 
     @property
     def name(self) -> str:
@@ -67,15 +61,24 @@ class OperatorTest:
     def faithful(self) -> bool:
         return self.excess.within
 
-    @property
-    def is_rough(self) -> bool:
-        """It spans so many quantized operators that its allowance is only a rough estimate."""
-        return len(self.source_segment.heavy) > 2 and not self.rounding.is_float
 
-    @property
-    def is_suspect(self) -> bool:
-        """It is not faithful, and that does not come from an input that was wrongly aligned."""
-        return not self.faithful and self.total.snr_db <= self.own.snr_db + RECOVERY_DB
+@dataclass(eq=False)
+class _Trial:
+    """The tensors of one test while it is being made, in the source's layout."""
+
+    match: TensorMatch
+    segments: tuple[GraphSegment, GraphSegment]
+    arithmetic: NumberType
+    expected: Array
+    actual: Array
+    allowance: Allowance
+    excess: Excess = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.judge(self.allowance)
+
+    def judge(self, allowance: Allowance) -> None:
+        self.excess = allowance.excess(self.expected, self.actual)
 
 
 @dataclass(frozen=True)
@@ -85,12 +88,16 @@ class OperatorTester:
     source: InspectedModel
     converted: InspectedModel
     alignment: LayerAlignment
-    precisions: Precisions
     mask: AttentionMask = field(default_factory=AttentionMask)
-    exact_inputs: bool = False
-    """The model's inputs lie on a threshold on purpose, and no rounding can take them off it."""
+    alternative: InspectedModel | None = None
+    uncertain: frozenset[str] = frozenset()
+    """The constants for which `alternative` has other values than `converted`."""
+    target_arithmetic: NumberType | None = None
+    """Set if `converted` is the file itself on a target, which then rounds as its operators' types say."""
+    has_equal_values: bool = False
+    """The input is all one value, or nearly. Every rounding in a long sum then goes the same way."""
 
-    async def converted_values(self, names: Iterable[str], one_run: bool = True) -> Tensors:
+    async def converted_values(self, names: Iterable[str], one_run: bool = False) -> Tensors:
         """The conversion's values for these tensors of the source, in the source's layout."""
         matches = [self.alignment.matches[name] for name in dict.fromkeys(names)]
         read = self.converted.values_of_one_run if one_run else self.converted.values
@@ -98,11 +105,12 @@ class OperatorTester:
         sketches = self.alignment.source.sketches
         return {each.source: each.to_source(values[each.converted], sketches[each.source].shape) for each in matches}
 
-    async def read(self, known: Mapping[str, OperatorTest]) -> dict[str, OperatorTest]:
+    async def test_all(self, known: Mapping[str, OperatorTest]) -> dict[str, OperatorTest]:
         """Every aligned tensor in order. One in `known` is run again only if its alignment or its inputs' changed."""
         alignment = self.alignment
-        matches = [match for match in alignment.in_order() if match.source in alignment.source.graph.writer]
-        segments = await asyncio.to_thread(lambda: {match.source: alignment.segments(match) for match in matches})
+        segments = await asyncio.to_thread(
+            lambda: {each.source: alignment.segments(each) for each in alignment.in_order()}
+        )
         moved = {name for name, old in known.items() if old.match != alignment.matches.get(name)}
         tests = {
             name: old
@@ -114,140 +122,126 @@ class OperatorTester:
         return {name: tests[name] for name in segments}
 
     async def test(self, names: Sequence[str], measure: bool = True) -> dict[str, OperatorTest]:
-        """With `measure`, those that exceed their allowance also get the spread of a jitter, which takes more runs."""
+        """With `measure`, those that exceed the rounding of their result get a wider allowance, which takes more runs."""
         tests: dict[str, OperatorTest] = {}
-        doubtful: list[Trial] = []
-        original: Tensors = {}
-        step = "measuring what rounding explains" if measure else "testing operators"
         for batch in self.source.batches(names, self.converted):
-            self.source.report(step, (len(tests) + len(doubtful)) / len(names))
-            # Trials that are over are summed up while the workers compute the next.
-            async with meanwhile(asyncio.to_thread(self._summaries, doubtful, original, measure)) as summaries:
-                del doubtful, original
-                trials, original = await self._trials(batch, one_run=measure)
-                tests |= await summaries
-            cleared = [trial for trial in trials if trial.excess.within]
-            doubtful = [trial for trial in trials if not trial.excess.within]
-            async with meanwhile(asyncio.to_thread(self._summaries, cleared, original, measure)) as summaries:
-                del trials, cleared
-                await replay(self.source, self.converted, self.alignment, doubtful)
-                if measure:
-                    await self._jitter.widen([trial for trial in doubtful if not trial.excess.within])
-                tests |= await summaries
-        tests |= await asyncio.to_thread(self._summaries, doubtful, original, measure)
-        return {name: tests[name] for name in names}
+            self.source.report("testing operators", len(tests) / len(names))
+            trials, given, original = await self._trials(batch, one_run=measure)
+            if measure:
+                await self._allow_for_uncertain_constants([each for each in trials if not each.excess.within])
+                await self._allow_for_sensitivity(trials, given)
+            tests |= await asyncio.to_thread(self._summaries, trials, original, measure)
+        return tests
 
-    def _summaries(self, trials: Sequence[Trial], original: Tensors, measured: bool) -> dict[str, OperatorTest]:
-        return {trial.name: self._summary(trial, original[trial.name], measured) for trial in trials}
+    async def agrees_in_float64(self, test: OperatorTest) -> bool:
+        """Whether it is faithful once either side is computed in float64, so that a runtime's own error was all."""
+        (trial,), given, _ = await self._trials([test.name], one_run=True)
+        match, frontier = test.match, await self.converted.values(test.converted_segment.frontier)
+        source = (await self.source.compute([match.source], given, in_float64=True)).get(match.source, trial.expected)
+        converted = (await self.converted.compute([match.converted], frontier, in_float64=True)).get(match.converted)
+        actual = trial.actual if converted is None else match.to_source(converted, trial.actual.shape)
+        return source.shape == actual.shape and trial.allowance.excess(source, actual).within
 
-    async def sensitivity_db(self, name: str) -> float:
-        """The signal-to-noise ratio that rounding alone can bring this tensor down to."""
-        (trial,), original = await self._trials([name])
-        await self._jitter.widen([trial], until_cleared=False)
-        return self._summary(trial, original[name], True).tolerance.allowed_db
-
-    @property
-    def _jitter(self) -> Jitter:
-        exact = self.alignment.source.graph.unrounded() if self.exact_inputs else set()
-        return Jitter(self.source, self.converted, self.alignment, exact)
-
-    async def _trials(self, names: Sequence[str], one_run: bool = True) -> tuple[list[Trial], Tensors]:
-        """Also returns what these tensors are in the source's own run."""
+    async def _trials(self, names: Sequence[str], one_run: bool) -> tuple[list[_Trial], Tensors, Tensors]:
+        """Also returns what the source was given, and what these tensors are in its own run."""
         segments = {name: self.alignment.segments(self.alignment.matches[name]) for name in names}
         cuts = [name for source, _ in segments.values() for name in source.frontier]
         async with meanwhile(self.source.values(names)) as own_run:
             values, original = await self.converted_values([*names, *cuts], one_run), await own_run
-        alone = await run_on(self.source, names, {name: values[name] for name in cuts})
+        given = {name: values[name] for name in cuts}
+        alone = await self.source.compute(names, given)
 
-        def trial(name: str) -> Trial:
-            match, actual = self.alignment.matches[name], values[name]
-            source, converted = segments[name]
-            plain = alone[name] if name in alone and alone[name].shape == actual.shape else original[name]
-            rounding = declared_rounding(self.alignment, match, segments[name], self.precisions)
-            inputs = {each: values[each] for each in source.frontier}
-            allowance = self._of_result(match, segments[name], rounding, inputs, plain, actual)
-            return Trial(
-                match=match,
-                source_segment=source,
-                converted_segment=converted,
-                rounding=rounding,
-                inputs=inputs,
-                actual=actual,
-                plain=plain,
-                expected=plain,
-                allowance=allowance,
-                excess=allowance.excess(plain, actual),
+        def trial(name: str) -> _Trial:
+            match, actual, ops = self.alignment.matches[name], values[name], segments[name][1].ops
+            expected = alone[name] if name in alone and alone[name].shape == actual.shape else original[name]
+            arithmetic = NumberType.FP32
+            if self.target_arithmetic:
+                arithmetic = coarsest([self.target_arithmetic, *(op.arithmetic for op in ops)])
+            if self.has_equal_values and any(op.family in _LONG_SUMS for op in segments[name][0].ops):
+                arithmetic = coarsest([arithmetic, NumberType.FP16])
+            allowance = result_allowance(
+                expected,
+                arithmetic,
+                grid=self._grid(match),
+                is_quantized=self.target_arithmetic is not None,
+                sums=not _only_picks(segments[name][0]),
+                has_curve=_has_curve(segments[name][0]),
             )
+            hidden = self.mask.hidden(expected) if expected.ndim == 3 else None
+            return _Trial(match, segments[name], arithmetic, expected, actual, allowance.excusing(hidden))
 
-        return await asyncio.to_thread(lambda: [trial(name) for name in names]), original
+        return await asyncio.to_thread(lambda: [trial(name) for name in names]), given, original
 
-    def _of_result(
-        self,
-        match: TensorMatch,
-        segments: tuple[GraphSegment, GraphSegment],
-        rounding: DeclaredRounding,
-        inputs: Tensors,
-        expected: Array,
-        actual: Array,
-    ) -> Allowance:
-        """The allowance for the rounding of the result itself."""
-        hidden = self.mask.hidden(expected) if expected.ndim == 3 else None
-        if expected.dtype.kind not in "fc":
-            return Allowance(excused=hidden)
-        floor = _DENORMAL + _CURVE_ERROR * _has_curve(segments[0])
-        if rounding.has_halves:
-            floor += SMALLEST_HALF * (1 + max(map(_peak, inputs.values()), default=0.0))
-        if rounding.unseen:
-            floor += rounding.unseen * Allowance().excess(expected, expected).signal_rms
-        allowance = Allowance(rounding.roundoff, floor, excused=hidden)
-        for at, name in enumerate(rounding.converted.result):
-            grid = grid_in_source_layout(self.alignment, name, match, actual)
-            steps = _SHARED_STEPS if rounding.shares_grid and not at else _STEPS
-            low, high = np.maximum(allowance.low, grid.low), np.minimum(allowance.high, grid.high)
-            allowance = Allowance(allowance.relative, allowance.absolute + steps * grid.step, low, high, hidden)
-        for name in rounding.source.result:
-            allowance = allowance.widened(_STEPS * Grid.of(self.alignment.source.graph, name, expected).step.max())
-        return allowance
+    def _grid(self, match: TensorMatch) -> QuantizationGrid | None:
+        return self.alignment.converted.graph.grids.get(match.converted)
 
-    def _summary(self, trial: Trial, original: Array, measured: bool) -> OperatorTest:
-        actual = trial.actual
-        if trial.allowance.excused is not None and (hidden := self.mask.hidden(actual)) is not None:
-            original, trial.plain, trial.expected, actual = (
-                np.where(hidden, 0, each) for each in (original, trial.plain, trial.expected, actual)
-            )
-        whole = TensorError.between(trial.plain, actual)
-        expected = trial.allowance.within_range(trial.expected)
-        replayed = 0.0
-        if trial.expected is not trial.plain and not trial.excess.within:
-            replayed = TensorError.between(trial.allowance.within_range(trial.plain), expected).rms
-        grid = self.alignment.converted.graph.grids.get(trial.match.converted)
+    def _is_uncertain(self, trial: _Trial) -> bool:
+        return bool(
+            self.uncertain and self.uncertain & self.alignment.converted.graph.constants_of(trial.segments[1].ops)
+        )
+
+    async def _allow_for_uncertain_constants(self, trials: Sequence[_Trial]) -> None:
+        """The result may be off by about as much as other values for those constants, as likely as these, move it."""
+        if not self.alternative or not (trials := list(filter(self._is_uncertain, trials))):
+            return
+        given = await self.converted.values([name for each in trials for name in each.segments[1].frontier])
+        other = await self.alternative.compute([each.match.converted for each in trials], given)
+        for trial in trials:
+            if (values := other.get(trial.match.converted)) is not None and values.size == trial.actual.size:
+                moved = TensorError.between(trial.actual, trial.match.to_source(values, trial.actual.shape)).rms
+                trial.allowance = trial.allowance.for_a_rewrite(moved, trial.expected)
+                trial.judge(trial.allowance)
+
+    async def _allow_for_sensitivity(self, trials: Sequence[_Trial], given: Tensors) -> None:
+        for draws in _DRAWS:
+            trials = [each for each in trials if not each.excess.within]
+            for arithmetic in {each.arithmetic for each in trials}:
+                group = {each.match.source: each for each in trials if each.arithmetic is arithmetic}
+                asked = {name: Sensitivity(each.segments, each.expected) for name, each in group.items()}
+                await measure_sensitivity(self.source, asked, given, arithmetic, draws)
+                for name, trial in group.items():
+                    widened = trial.allowance.widened(asked[name].spread).excusing(asked[name].tied)
+                    await asyncio.to_thread(trial.judge, widened)
+            trials = [each for each in trials if not each.excess.is_gross or each.actual.dtype.kind != "f"]
+
+    def _summaries(self, trials: Sequence[_Trial], original: Tensors, measured: bool) -> dict[str, OperatorTest]:
+        return {each.match.source: self._summary(each, original[each.match.source], measured) for each in trials}
+
+    def _summary(self, trial: _Trial, original: Array, measured: bool) -> OperatorTest:
+        expected, actual, allowance = trial.expected, trial.actual, trial.allowance
+        if allowance.excused is not None and original.shape == actual.shape:
+            original, expected, actual = (np.where(allowance.excused, 0, each) for each in (original, expected, actual))
+        whole, grid = TensorError.between(expected, actual), self._grid(trial.match)
         return OperatorTest(
             match=trial.match,
-            source_segment=trial.source_segment,
-            converted_segment=trial.converted_segment,
-            rounding=trial.rounding,
+            source_segment=trial.segments[0],
+            converted_segment=trial.segments[1],
+            arithmetic=trial.arithmetic,
             excess=trial.excess,
-            measured=measured or trial.excess.within,
-            tolerance=OperatorTolerance(max(trial.excess.allowed_rms, replayed), trial.excess.signal_rms, grid),
+            measured=measured,
+            is_uncertain=not trial.excess.within and self._is_uncertain(trial),
+            tolerance=OperatorTolerance(trial.excess.allowed_rms, trial.excess.signal_rms, grid),
             total=TensorError.between(original, actual) if original.shape == actual.shape else whole,
             whole=whole,
-            own=whole if expected is trial.plain else TensorError.between(expected, actual),
-            alone=TensorSketch.of(trial.plain),
+            own=TensorError.between(*map(allowance.within_range, (expected, actual))) if grid else whole,
+            spread=_spread(expected),
         )
+
+
+def _spread(values: Array) -> float:
+    with np.errstate(all="ignore"):
+        some = values.flat[:: values.size // _SOME_ELEMENTS | 1]
+        return float(np.std(some) if some.size > 1 else np.abs(some).sum())
+
+
+def _only_picks(segment: GraphSegment) -> bool:
+    return all(op.family in (OpFamily.MOVE, OpFamily.CAST, OpFamily.CONCAT, OpFamily.PAD) for op in segment.ops)
 
 
 def _has_curve(segment: GraphSegment) -> bool:
     return any(
         op.attributes.get("activation") not in _PIECEWISE_LINEAR
         or op.family in (OpFamily.SOFTMAX, OpFamily.RECURRENT, OpFamily.OTHER)
-        or (op.type.lower().startswith(("erf", "exp", "log", "sin", "cos")) and op.family is OpFamily.ARITHMETIC)
+        or op.kind in _CURVES
         for op in segment.ops
     )
-
-
-def _peak(values: Array) -> float:
-    """The largest magnitude, short of what only marks a masked position."""
-    if values.dtype.kind == "f" and (peak := float(np.max([values.max(initial=0), -values.min(initial=0)]))) < _MARKER:
-        return peak
-    sizes = np.abs(values.astype(np.float32) if values.dtype.kind in "iub" else values)
-    return float(sizes.max(initial=0, where=sizes < _MARKER))

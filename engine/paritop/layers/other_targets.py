@@ -4,19 +4,16 @@ import math
 from dataclasses import replace
 
 from paritop.checks.check import Check
-from paritop.core.model import Precision
 from paritop.layers.inspection import LayerInspection
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import agreement_db
 from paritop.probes.probe import Probe
 from paritop.results import Reason, Verdict
+from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples, samples_are_settled
-from paritop.verdict.evidence import OperatorEvidence
+from paritop.verdict.evidence import OperatorEvidence, Standing
 
 _IN_FILE = "The fault is in the file itself: the layers shown are those of its run on the host."
-_NO_WORSE_DB = 6.0
-_SAME_DB = {Precision.FP32: 90.0, Precision.FP16: 50.0}
-"""By the target's arithmetic. One that quantizes a model for itself rounds too much for agreement to prove anything."""
 
 
 def from_host(check: Check, host: Check, found: LayerInspection | None) -> LayerInspection | None:
@@ -24,7 +21,9 @@ def from_host(check: Check, host: Check, found: LayerInspection | None) -> Layer
     if found and found.in_file:
         return replace(found, notes=(_IN_FILE,))
     evidence = _host_evidence(host, found)
-    if evidence.fault or evidence.aborted or check.check_spec.options.pins is not None:
+    if evidence.standing in (Standing.NOISY, Standing.UNEXPLAINED):
+        return LayerInspection(evidence=evidence)
+    if evidence.fault or evidence.standing is Standing.ABORTED or check.check_spec.options.pins is not None:
         return None
     if (agreement := _agreement(check, host)) is None:
         return None
@@ -36,7 +35,7 @@ def from_host(check: Check, host: Check, found: LayerInspection | None) -> Layer
         return None
     note = f"It agrees with the same file on the host ({show_db(agreement)}), where its operators were tested."
     return LayerInspection(
-        evidence=evidence, cost=found.cost if found else None, notes=(note,) if evidence.covered else ()
+        evidence=evidence, cost=found.cost if found else None, notes=(note,) if evidence.file_is_faithful else ()
     )
 
 
@@ -46,10 +45,12 @@ def unproven_here(check: Check, host: Check, found: LayerInspection | None, own:
     lowest = [
         min(min(each.snr_db.values(), default=math.inf) for each in side.outputs.samples) for side in (check, host)
     ]
-    if not evidence.covered or lowest[0] < lowest[1] - _NO_WORSE_DB or _fails_alone(check, host):
+    if not evidence.file_is_faithful or lowest[0] < lowest[1] - limits.NO_WORSE_DB or _fails_alone(check, host):
         return own
     note = f"Its limit comes from the same file on the host, which is faithful and reaches {show_db(lowest[1])}."
-    evidence = replace(evidence, only_on_host=True, cleared_probes=_cleared_here(check, host, evidence))
+    evidence = replace(
+        evidence, standing=Standing.FAITHFUL_ON_HOST, cleared_probes=_cleared_here(check, host, evidence)
+    )
     return replace(own, evidence=evidence, notes=(*own.notes, note))
 
 
@@ -57,8 +58,8 @@ def _host_evidence(host: Check, found: LayerInspection | None) -> OperatorEviden
     outputs = host.outputs.evidence
     evidence = found.evidence if found else OperatorEvidence()
     if samples_are_settled(outputs):
-        exact = bool(outputs.outputs) and all(each.exact for each in outputs.outputs)
-        return OperatorEvidence(covered=exact, cleared_probes=evidence.cleared_probes)
+        standing = Standing.FAITHFUL if outputs.is_exact else Standing.UNSEEN
+        return OperatorEvidence(standing=standing, cleared_probes=evidence.cleared_probes)
     return evidence
 
 
@@ -68,7 +69,7 @@ def _cleared_here(check: Check, host: Check, evidence: OperatorEvidence) -> froz
     return frozenset(
         each.probe
         for each in check.outputs.evidence.probes.differences
-        if each.probe in evidence.cleared_probes and each.agreement_db >= on_host[each.probe] - _NO_WORSE_DB
+        if each.probe in evidence.cleared_probes and each.agreement_db >= on_host[each.probe] - limits.NO_WORSE_DB
     )
 
 
@@ -84,7 +85,7 @@ def _fails_alone(check: Check, host: Check) -> bool:
 def _agreement(check: Check, host: Check) -> float | None:
     """How well the two targets' outputs agree, if that is within what their arithmetic explains."""
     here, there = check.outputs.converted_values, host.outputs.converted_values
-    if check.precisions.target not in _SAME_DB:
+    if check.precisions.target not in limits.SAME_AS_HOST_DB:
         return None
     if not here or here.keys() != there.keys() or _fails_alone(check, host):
         return None
@@ -92,7 +93,7 @@ def _agreement(check: Check, host: Check) -> float | None:
         return None
     lowest = math.inf
     for (signature, position, output), values in here.items():
-        needed = _SAME_DB[check.precisions.target]
+        needed = limits.SAME_AS_HOST_DB[check.precisions.target]
         if check.precisions.converted.coarseness:
             # Kernels differ in how they round, so they may be as far from each other as the host's are from the source.
             needed = min([needed, *(each.snr_db.get(output, math.inf) for each in host.outputs.samples)])

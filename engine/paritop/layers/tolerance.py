@@ -38,7 +38,7 @@ class OperatorTolerance:
 
     def error(self, expected: Array, actual: Array) -> TensorError:
         """Without what the calibrated range cuts off."""
-        return TensorError.between(self.within_range(expected), actual)
+        return TensorError.between(self.within_range(expected), self.within_range(actual))
 
     def accepts(self, error: TensorError) -> bool:
         return error.snr_db >= self.limit_db > 0 or error.rms <= _ROOM * self.allowed_rms

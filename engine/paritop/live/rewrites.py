@@ -8,7 +8,7 @@ from paritop.core.model import Model, Precision, timeout_for
 from paritop.results import HOST, Cell, Pair, Verdict
 from paritop.runners.workers import HostWorkers
 from paritop.targets.host import HostTarget
-from paritop.verdict.default_rule import LIMITS_DB
+from paritop.verdict.limits import LIMITS_DB
 
 _SAMPLES = 3
 """Enough to reach the second size of a dynamic axis."""

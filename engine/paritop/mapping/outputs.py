@@ -9,7 +9,7 @@ import numpy as np
 from paritop.core import quantization
 from paritop.core.layouts import SAME, Layout, Shape
 from paritop.core.model import Signature
-from paritop.core.reductions.sketch import TensorSketch, ratios
+from paritop.core.sketch import TensorSketch, ratios
 from paritop.core.tensors import Array, Tensors, TensorSpec
 from paritop.mapping import names
 from paritop.mapping.inputs import share_grid

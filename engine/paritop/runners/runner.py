@@ -22,8 +22,6 @@ class Runner:
         """The key of the model that is loaded and in its initial state."""
         self.inspected: str | None = None
         """The key of the model whose graph it read last."""
-        self.kept_kernels: set[str] = set()
-        """The labels of the kernels that it keeps for an inspection."""
         self.notes: list[str] = []
         """What the runtime said about how it runs that model."""
         self.latency_ms: float | None = None
@@ -53,7 +51,7 @@ class Runner:
 
     async def release(self) -> None:
         """Have a host worker let go of its models."""
-        self.loaded, self.inspected, self.kept_kernels = None, None, set()
+        self.loaded = self.inspected = None
         await self.request(Message(MessageKind.RELEASE), "releasing its models", _RELEASE_SECONDS)
 
     async def request(self, message: Message | None, doing: str, timeout: float) -> Message:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paritop.core.tensors import Array
+from paritop.core.graph import NumberType
+from paritop.core.quantization import channel_limits
+from paritop.core.tensors import Array, QuantizationGrid
 from paritop.metrics.comparison import BLOCK, BlockSlice, TensorComparison, are_plain
-from paritop.metrics.decibels import power
+from paritop.metrics.decibels import decibels, power
+from paritop.verdict import limits
 
-_SLACK = 1.5
-"""How far the error of very many elements may exceed their allowance. Fewer elements get more room, for chance."""
-_ELEMENT_SLACK = 6.0
-_LEAST_SLICE = 8
+_DENORMAL, _LEAST_NORMAL_FLOAT16 = 1e-30, 2.0**-14
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,15 @@ class Excess:
     def within(self) -> bool:
         return self.worst <= 1
 
+    @property
+    def over_db(self) -> float:
+        """By how much the error of the whole tensor exceeds its allowance."""
+        return 2 * decibels(self.overall, 1)
+
+    @property
+    def is_gross(self) -> bool:
+        return self.over_db > limits.BEYOND_CHANCE_DB
+
 
 @dataclass(frozen=True)
 class Allowance:
@@ -45,6 +54,14 @@ class Allowance:
     """The range that the tensor can hold. What that cuts off is a cost, and no error."""
     excused: Array | None = None
     """Elements that may be anything, such as a pick among equal scores."""
+    pooled: bool = False
+    """It is known only for the tensor as a whole, so its slices and elements are not judged."""
+
+    def for_a_rewrite(self, rounding_rms: float, expected: Array) -> "Allowance":
+        """A rewrite may leave a result about as far from the source's as plain rounding would, but still like it."""
+        most = _typical(expected) * 10 ** (-limits.ALIKE_DB / 20)
+        allowed = min(rounding_rms, most) if math.isfinite(rounding_rms) else 0.0
+        return replace(self.widened(limits.REWRITE_FACTOR / limits.POOLED_SLACK * allowed), pooled=True)
 
     def widened(self, by: Array | float) -> "Allowance":
         return replace(self, absolute=self.absolute + by)
@@ -60,11 +77,45 @@ class Allowance:
 
     def excess(self, expected: Array, actual: Array) -> Excess:
         """Pooled figures hide a small channel or a border, so each slice is judged on its own scale too."""
-        expected = self.within_range(expected)
+        expected, actual = self.within_range(expected), self.within_range(actual)
         if self.excused is not None:
             actual = np.where(self.excused, expected, actual)
         with np.errstate(all="ignore"):
             return _Comparison(self, expected, actual).excess()
+
+
+def roundoff(arithmetic: NumberType) -> float:
+    return limits.KERNEL_ROUNDOFF.get(arithmetic, limits.COARSE_KERNEL_ROUNDOFF)
+
+
+def result_allowance(
+    expected: Array,
+    arithmetic: NumberType,
+    grid: QuantizationGrid | None,
+    is_quantized: bool,
+    sums: bool,
+    has_curve: bool,
+) -> Allowance:
+    """For the rounding of a result itself. Only what lies within its `grid` counts, since the file can hold no more."""
+    if expected.dtype.kind not in "fc":
+        return Allowance()
+    floor = _DENORMAL + limits.CURVE_ERROR * has_curve + _LEAST_NORMAL_FLOAT16 * arithmetic.rounds
+    low, high = map(np.asarray, grid.span if grid else (-math.inf, math.inf))
+    if grid and is_quantized:
+        floor += limits.ROUNDING_STEPS * grid.scale / limits.POOLED_SLACK
+        if grid.channel_spans:
+            low, high = channel_limits(grid)
+    if sums:
+        floor += limits.CANCELLATION * roundoff(arithmetic) * _typical(expected)
+    return Allowance(roundoff(arithmetic), floor, low, high, pooled=arithmetic.rounds)
+
+
+def _typical(values: Array) -> float:
+    """The root mean square of some of its elements, without a mask's fill values."""
+    some = values.flat[:: values.size // BLOCK * 8 | 1] if values.size else np.zeros(1)
+    with np.errstate(all="ignore"):
+        blocks = list(TensorComparison(some, some, skip_fills=True).blocks())
+    return math.sqrt(sum(power(each.expected) for each in blocks) / max(sum(each.compared for each in blocks), 1))
 
 
 @dataclass
@@ -96,7 +147,9 @@ class _Comparison:
         absolute = np.asarray(allowance.absolute)
         self._absolute = np.broadcast_to(absolute[..., None] if expected.dtype.kind == "c" else absolute, shape)
         self._size = math.prod(shape)
-        self._axes = [axis for axis, size in enumerate(shape) if size > 1 and self._size >= _LEAST_SLICE * size]
+        self._pooled = allowance.pooled
+        long = (axis for axis, size in enumerate(shape) if size > 1 and self._size >= limits.LEAST_SLICE * size)
+        self._axes = [] if allowance.pooled else list(long)
 
     def _allowed(self, place: BlockSlice, expected: Array) -> Array:
         allowed = np.abs(expected)
@@ -130,7 +183,7 @@ class _Comparison:
         sums = _Squares({axis: np.zeros((2, self._shape[axis])) for axis in self._axes}, np.zeros(2))
         for place, expected, error in blocks:
             allowed = self._allowed(place, expected)
-            sums.has_outlier = sums.has_outlier or bool((error > _ELEMENT_SLACK * allowed).any())
+            sums.has_outlier = sums.has_outlier or bool((error > limits.ELEMENT_SLACK * allowed).any())
             sums.signal += power(expected)
             for row, values in enumerate((error, allowed) if expected.size else ()):
                 sums.add(row, place, values)
@@ -144,7 +197,7 @@ class _Comparison:
             ratios = _ratio(errors, allowed, self._size // len(errors))
             found.append((float(ratios.max()), f"index {ratios.argmax()} of axis {axis}"))
         allowed_rms, signal_rms = (math.sqrt(each / (self._size or 1)) for each in (totals[1], signal))
-        if has_outlier:
+        if has_outlier and not self._pooled:
             found.append(self._worst_element({axis: each[1] for axis, each in sums.items()}, allowed_rms))
         worst, where = max(found)
         return Excess(worst, overall, allowed_rms, signal_rms, "" if overall > 1 else where)
@@ -157,7 +210,7 @@ class _Comparison:
             for axis, allowed in slices.items():
                 along = np.sqrt(allowed[block.place[axis]] * len(allowed) / self._size)
                 typical = np.minimum(typical, along.reshape(-1, *[1] * (len(self._shape) - 1 - axis)))
-            ratios = block.error / (_ELEMENT_SLACK * (self._allowed(block.place, block.expected) + typical))
+            ratios = block.error / (limits.ELEMENT_SLACK * (self._allowed(block.place, block.expected) + typical))
             np.fmax(ratios, 0, out=ratios)  # No error where none is allowed gives NaN.
             index = np.unravel_index(ratios.argmax(), ratios.shape)
             place = [int(at + part.start) for at, part in zip(index, block.place, strict=True)]
@@ -166,5 +219,5 @@ class _Comparison:
 
 
 def _ratio(error_power: Array, allowed_power: Array, count: int) -> Array:
-    slack = _SLACK * (1 + 2 / math.sqrt(count or 1))
+    slack = limits.POOLED_SLACK * (1 + 2 / math.sqrt(count or 1))
     return np.asarray(np.fmax(np.sqrt(error_power / allowed_power), 0) / slack)  # 0 / 0 counts as 0.

@@ -6,20 +6,17 @@ from dataclasses import replace
 from paritop.config.schema import TaskTolerance
 from paritop.metrics.decibels import show_db
 from paritop.results import OutputResult, Reason, Result, Verdict
-from paritop.verdict.default_rule import LIMITS_DB
-from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence
+from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, Standing
+from paritop.verdict.limits import DECODER_STEP_SLACK_DB, LIMITS_DB
 from paritop.verdict.outcome import RuleOutcome
 from paritop.verdict.task_rule import judge_task
 from paritop.verdict.worst_output import speak_for
-
-_UNCHECKED = "But rounding can hide a fault, and its layers went unchecked"
-_STEP_SLACK_DB = 30.0
 
 
 def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: OperatorEvidence) -> Result | None:
     """None where the task has no say."""
     task, own = outputs.task, outputs.task_tolerance
-    if task and task.lowest_step_db < LIMITS_DB[outputs.precision] - _STEP_SLACK_DB and by_outputs.passed:
+    if task and task.lowest_step_db < LIMITS_DB[outputs.precision] - DECODER_STEP_SLACK_DB and by_outputs.passed:
         message = f"on its own cache, its logits fall to {show_db(task.lowest_step_db)} at a later step"
         if not outputs.precision.coarseness and not any(each.declared for each in outputs.outputs):
             return replace(by_outputs, verdict=Verdict.FAIL, message=message, headline=show_db(task.lowest_step_db))
@@ -48,11 +45,9 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
         judged[outputs.outputs.index(answering[0])]
     ]
     result = replace(speak_for(outputs, speaking), outputs=tuple(judged))
-    if operators.aborted and result.passed:
-        return replace(
-            result, verdict=Verdict.INCONCLUSIVE, message=f"{result.message}. {_UNCHECKED}: {operators.aborted}"
-        )
-    is_proved = (operators.covered and not operators.only_on_host) or all(each.exact for each in outputs.outputs)
+    if operators.doubt and result.passed:
+        return replace(result, verdict=Verdict.INCONCLUSIVE, message=f"{result.message}, but {operators.doubt}")
+    is_proved = operators.standing is Standing.FAITHFUL or (outputs.is_exact and not outputs.needs_operator_tests)
     return replace(result, outputs_only=result.passed and not is_proved)
 
 
@@ -70,11 +65,14 @@ def _with_task(
     )
     if not outcome.passed:
         cause = ". No operator is wrong: this is what its rounding costs. `paritop advise` says what to keep in float"
-        message, reason = outcome.message + cause * operators.covered, Reason.COSTLY if operators.covered else None
+        message, reason = (
+            outcome.message + cause * operators.file_is_faithful,
+            Reason.COSTLY if operators.file_is_faithful else None,
+        )
         return replace(judged, verdict=Verdict.FAIL, message=message, reason=reason)
     # The worst of thousands of samples says little. Where operators cannot be seen, the typical one must do.
     typical, needed = statistics.median(output.alone.snr_by_sample), LIMITS_DB[outputs.precision]
-    if not operators.covered and typical < needed:
+    if not operators.file_is_faithful and typical < needed:
         message = f"{outcome.message}. But it reaches only {show_db(typical)}, and its operators could not be tested"
         return replace(judged, verdict=Verdict.INCONCLUSIVE, message=message)
     return replace(judged, verdict=Verdict.PASS)

@@ -8,16 +8,9 @@ import numpy as np
 from paritop.core.layouts import Shape
 from paritop.core.tensors import Array
 from paritop.metrics.comparison import BlockDifference
+from paritop.verdict import limits
 
 _MAX_CHANNELS = 4096
-_GAP = 20.0
-"""Channels this many times smaller than the next larger one are quantities of another kind."""
-_ENOUGH_VALUES = 32
-"""Fewer small values than this may be small by chance, unless they all look like probabilities."""
-_NEGLIGIBLE = 0.02
-"""No channel is held to a scale below this share of 1, or of the whole tensor if that is smaller."""
-_COARSE_STEP = 0.25
-"""A quantization step above this cannot hold a probability, however small the ones seen so far."""
 
 
 @dataclass(frozen=True)
@@ -93,15 +86,15 @@ def _scales(sums: _Axis, step: float) -> Array:
         return np.full_like(sizes, sizes.max())
     order = np.argsort(-sizes)
     groups: list[Array] = []
-    for group in np.split(order, np.flatnonzero(sizes[order[:-1]] > _GAP * sizes[order[1:]]) + 1):
-        if groups and round(len(group) * sums.count) < _ENOUGH_VALUES and not unit[group].all():
+    for group in np.split(order, np.flatnonzero(sizes[order[:-1]] > limits.KINDS_APART * sizes[order[1:]]) + 1):
+        if groups and round(len(group) * sums.count) < limits.ENOUGH_VALUES and not unit[group].all():
             groups[-1] = np.concatenate([groups[-1], group])
         else:
             groups.append(group)
-    least = _NEGLIGIBLE * min(_rms(sizes), 1)
+    least = limits.NEGLIGIBLE_CHANNEL * min(_rms(sizes), 1)
     scales = sizes.copy()
     for group in groups:
-        unrepresentable = step > _COARSE_STEP and unit[group].all() and sizes[group].any()
+        unrepresentable = step > limits.COARSE_STEP and unit[group].all() and sizes[group].any()
         scales[group] = np.maximum(sizes[group], max(_rms(sizes[group]), 0 if unrepresentable else least))
     return scales
 

@@ -1,6 +1,7 @@
 """The verdict on a pair, from the evidence. Nothing outside this package decides one.
 
-A conversion passes if every operator is faithful and its rounding costs little. docs/verdicts.md explains both.
+A conversion passes if its constants, its graph and its kernels are right, and its rounding costs little.
+docs/verdicts.md explains all four.
 """
 
 import math
@@ -11,9 +12,18 @@ from paritop.metrics.decibels import show_db
 from paritop.probes.probe import Probe
 from paritop.results import FailingInput, OutputResult, Reason, Result, Verdict
 from paritop.verdict.by_task import judge_by_task
-from paritop.verdict.default_rule import COST_LIMIT_DB, RUINOUS_DB
-from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, ProbeDifference, ProbeSign
-from paritop.verdict.saturation import SATURATION_NOTE, beside_exact_kernels
+from paritop.verdict.evidence import (
+    FAITHFUL,
+    JudgedOutput,
+    OperatorEvidence,
+    OutputEvidence,
+    ProbeDifference,
+    ProbeSign,
+    Standing,
+)
+from paritop.verdict.fault_wording import describe_fault
+from paritop.verdict.limits import COST_LIMIT_DB, RUINOUS_DB
+from paritop.verdict.saturation import with_saturation
 from paritop.verdict.worst_output import speak_for
 
 _HEADLINES = {
@@ -22,6 +32,10 @@ _HEADLINES = {
     ProbeSign.REFUSED: "refuses",
     ProbeSign.IGNORED: "ignores",
 }
+_NOISY = (
+    "the source draws noise of its own, so no two runs agree. "
+    "Export both models with the noise as an input, or with it turned off"
+)
 
 
 def is_settled(outputs: OutputEvidence) -> bool:
@@ -38,6 +52,8 @@ def samples_are_settled(outputs: OutputEvidence) -> bool:
         return True
     if _breaks_tolerance(outputs):
         return not outputs.on_exact_kernels
+    if outputs.needs_operator_tests:
+        return False
     return all(each.exact or (each.declared and not outputs.precision.quantized) for each in outputs.outputs)
 
 
@@ -50,14 +66,14 @@ def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -
     """`operators` is None or empty where they were not tested."""
     operators = operators or OperatorEvidence()
     # A fault that only a probe shows leaves the samples' figures to speak for themselves.
-    result = decide_on_samples(outputs, OperatorEvidence(covered=True) if operators.probe else operators)
+    result = decide_on_samples(outputs, FAITHFUL if operators.probe else operators)
     probes = outputs.probes
     result = replace(result, probes=len(probes.compared), notes=(*result.notes, *probes.notes))
     if result.verdict is Verdict.FAIL and not operators.probe:
         shown_by = operators.sample or outputs.worst_sample
         return replace(result, failing_input=shown_by if outputs.missing_signature is None else None)
     if fault := _probe_at_fault(outputs, operators):
-        return _failed_on_probe(result, fault, operators.fault)
+        return _failed_on_probe(result, fault, describe_fault(operators.fault, result) if operators.fault else "")
     unexplained = _unexplained(outputs, operators)
     doubts = [f"its operators on {each.probe.description}, where {each.problem}" for each in unexplained[:1]]
     still = [each.label for each in outputs.outputs if each.as_cost.reason is Reason.NO_SIGNAL and result.passed]
@@ -71,8 +87,9 @@ def _unexplained(outputs: OutputEvidence, operators: OperatorEvidence) -> list[P
 
 
 def _probe_at_fault(outputs: OutputEvidence, operators: OperatorEvidence) -> ProbeDifference | None:
+    may_be_rounding = operators.standing in (Standing.UNEXPLAINED, Standing.NOISY)
     gross = (each for each in _unexplained(outputs, operators) if each.is_gross)
-    return operators.probe or next((each for each in gross if each.probe not in operators.partly_cleared_probes), None)
+    return operators.probe or next((each for each in gross if each.is_certain or not may_be_rounding), None)
 
 
 def _failed_on_probe(result: Result, fault: ProbeDifference, operator: str) -> Result:
@@ -109,13 +126,11 @@ def failing_probe(outputs: OutputEvidence, operators: OperatorEvidence | None) -
 
 def decide_on_samples(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
     """The verdict as it would be without the probes."""
-    result = _on_this_data(outputs, operators or OperatorEvidence())
-    if not result.passed and outputs.on_exact_kernels:
-        by_outputs = _on_this_data(outputs, OperatorEvidence())
-        result = beside_exact_kernels(result, by_outputs, decide_on_samples(outputs.on_exact_kernels, operators))
-    elif result.passed and outputs.may_saturate:
-        result = replace(result, notes=(*result.notes, SATURATION_NOTE))
-    return result
+    operators = operators or OperatorEvidence()
+    result = _on_this_data(outputs, operators)
+    if not outputs.may_saturate or operators.fault:
+        return result
+    return with_saturation(result, outputs.on_exact_kernels and _on_this_data(outputs.on_exact_kernels, operators))
 
 
 def so_far(outputs: OutputEvidence) -> Result:
@@ -127,7 +142,7 @@ def _on_this_data(outputs: OutputEvidence, operators: OperatorEvidence) -> Resul
     """What only a wrong conversion explains stands whatever the data is. What rounding costs depends on it."""
     result = _by_operators(outputs, operators)
     is_wrong = operators.fault or outputs.swapped or outputs.reordering or any(each.broken for each in outputs.outputs)
-    if not outputs.outputs or is_wrong or outputs.missing_signature is not None:
+    if not outputs.outputs or is_wrong or outputs.missing_signature is not None or operators.standing is Standing.NOISY:
         return _with_warning(outputs.data_doubt, result)
     by_task = judge_by_task(result, outputs, operators)
     if outputs.data_doubt and outputs.precision.coarseness and not (by_task is None and result.passed):
@@ -148,28 +163,20 @@ def _by_operators(outputs: OutputEvidence, operators: OperatorEvidence) -> Resul
         return replace(alone, verdict=Verdict.FAIL, message=outputs.swapped, headline="swapped", reason=None)
     if samples_are_settled(outputs):
         return _reordered(alone, alone.message, outputs.reordering)
-    if operators.fault and alone.verdict is Verdict.FAIL:
-        return replace(alone, message=f"{alone.message}. {operators.fault}")
     if operators.fault:
-        message = f"{operators.fault}. The outputs hide it ({alone.headline})"
+        fault = describe_fault(operators.fault, alone)
+        if alone.verdict is Verdict.FAIL:
+            return replace(alone, message=f"{alone.message}. {fault}")
+        message = f"{fault}. The outputs hide it ({alone.headline})"
         return replace(alone, verdict=Verdict.FAIL, message=message, headline="bad layer", reason=None)
-    if operators.covered:
+    if operators.file_is_faithful:
         result = speak_for(outputs, [_by_cost(each, outputs, operators) for each in outputs.outputs])
-        return replace(result, outputs_only=result.passed and operators.only_on_host)
-    if (
-        operators.in_part
-        and alone.verdict is Verdict.FAIL
-        and not outputs.real_inputs
-        and not _breaks_tolerance(outputs)
-    ):
+        return replace(result, outputs_only=result.passed and operators.standing is Standing.FAITHFUL_ON_HOST)
+    if operators.standing is Standing.NOISY:
+        return replace(alone, verdict=Verdict.INCONCLUSIVE, message=_NOISY, headline="noisy", reason=None)
+    if operators.doubt and (alone.passed or operators.standing is Standing.UNEXPLAINED):
         message = (
-            f"{alone.message}. Only some of its operators could be tested. None of those is wrong, and rounding can "
-            "cost that much on generated inputs. Give it real inputs with --data"
-        )
-        return replace(alone, verdict=Verdict.INCONCLUSIVE, message=message)
-    if operators.aborted and alone.passed:
-        message = (
-            f"its outputs agree, but rounding can hide a fault, and its layers went unchecked: {operators.aborted}"
+            f"its outputs agree, but {operators.doubt}" if alone.passed else f"{alone.message}, and {operators.doubt}"
         )
         return replace(alone, verdict=Verdict.INCONCLUSIVE, message=message)
     return replace(alone, outputs_only=alone.passed and not outputs.recorded)

@@ -13,29 +13,17 @@ from paritop.metrics.comparison import BlockDifference
 from paritop.metrics.decibels import decibels, show_db
 from paritop.results import Tolerance
 from paritop.verdict.channels import ChannelErrors
+from paritop.verdict.limits import (
+    CHANNEL_SLACK_DB,
+    COST_LIMIT_DB,
+    ELEMENT_SLACK_DB,
+    EXACT_DB,
+    EXACT_PART_DB,
+    ROUNDING_STEPS,
+    RUINOUS_DB,
+    stress_slack,
+)
 from paritop.verdict.outcome import NO_SIGNAL, RuleOutcome
-
-COST_LIMIT_DB = 18.0
-"""What the rounding of faithful operators may cost."""
-RUINOUS_DB = 12.0
-"""No task survives less."""
-_EXACT_DB, _EXACT_PART_DB = 100.0, 80.0
-"""Outputs that agree this well differ by fp32's own rounding alone."""
-# Where operators cannot be seen. Each lies between the faithful and the faulty conversions in docs/verdicts.md.
-LIMITS_DB = {each: 15.0 if each.calibrated else 22.0 for each in Precision} | {
-    Precision.FP32: 90.0,
-    Precision.FP16: 40.0,
-    Precision.INT16: 40.0,
-}
-# How much worse than the limit a part may be.
-_CHANNEL_SLACK_DB = 10.0
-ELEMENT_SLACK_DB = 20.0
-ROUNDING_STEPS = 1.5
-
-
-def stress_slack(precision: Precision) -> float:
-    """How much worse than the limit the sample of very large inputs may be."""
-    return 60.0 if precision is Precision.FP32 else 20.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,9 +79,9 @@ class DefaultRule:
     @property
     def exact(self) -> bool:
         """Whether every part of the output moves, and agrees on the scale of that movement as only fp32 can."""
-        if self._discrete or min(self._stress_metrics.snr_by_sample(), default=math.inf) < _EXACT_PART_DB:
+        if self._discrete or min(self._stress_metrics.snr_by_sample(), default=math.inf) < EXACT_PART_DB:
             return False
-        return self.outcome(Limit(_EXACT_DB)).passed and self._channels.all_move(_EXACT_PART_DB)
+        return self.outcome(Limit(EXACT_DB)).passed and self._channels.all_move(EXACT_PART_DB)
 
     def outcome(self, limit: Limit) -> RuleOutcome:
         if self._discrete:
@@ -149,16 +137,16 @@ class DefaultRule:
                     (figure, f"one element is off by {sample.max_abs:.3g}, where the largest is {sample.peak:.3g}")
                 )
         if channel := self._channels.worst(self._step):
-            needs = limit.db - _CHANNEL_SLACK_DB
+            needs = limit.db - CHANNEL_SLACK_DB
             reason = f"index {channel.index} of axis {channel.axis} has {show_db(channel.snr_db)} on its own scale"
-            parts.append((channel.snr_db + _CHANNEL_SLACK_DB, f"{reason}, needs {needs:g}"))
+            parts.append((channel.snr_db + CHANNEL_SLACK_DB, f"{reason}, needs {needs:g}"))
         return parts
 
     def _doubt(self, limit: Limit, reason: str, reached: float, some_agree: bool) -> str:
         context = self._context
         if context.real_inputs or not context.precision.quantized or not limit.basis or limit.is_cost:
             return ""
-        if context.precision is Precision.INT8 and context.range_is_guessed and some_agree:
+        if context.precision.calibrated and context.range_is_guessed and some_agree:
             return f"some inputs agree and some do not ({reason}), and its calibrated range is unknown"
         if reached >= RUINOUS_DB:
             return f"{reason}, but a faithful quantized model can lose that much on random inputs"

@@ -7,8 +7,10 @@ from enum import Enum, auto
 
 from paritop.config.schema import TaskTolerance
 from paritop.core.model import Precision
+from paritop.metrics.tensor_error import TensorError
 from paritop.probes.probe import Probe, ProbeKind
 from paritop.results import FailingInput, OutputResult, Result, TaskResult
+from paritop.verdict.allowance import Excess
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,11 @@ class ProbeDifference:
     is_gross: bool = True
     """It is a fault unless the operators are shown to be faithful on it."""
     detail: str = ""
+
+    @property
+    def is_inspectable(self) -> bool:
+        """Both models have run on it, so their operators can be compared."""
+        return self.sign in (ProbeSign.VALUES, ProbeSign.SHAPE, ProbeSign.NOT_FINITE)
 
     @property
     def is_certain(self) -> bool:
@@ -121,6 +128,13 @@ class OutputEvidence:
     range_doubt: str = ""
     """How far the user's inputs lie from the conversion's calibrated range, if that is far."""
 
+    needs_operator_tests: bool = False
+    """Its outputs are exact, and its constants or its operators leave a doubt all the same."""
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.outputs) and all(each.exact for each in self.outputs)
+
     @property
     def data_doubt(self) -> str:
         """Why the data may not be what the models expect. If the source does well on it, the calibration is wrong."""
@@ -137,27 +151,76 @@ class BeforeHead:
     snr_db: float
 
 
+class Standing(Enum):
+    """What the tests of a conversion's constants, graph and kernels have come to."""
+
+    UNSEEN = auto()
+    """They could not be made, or not of all operators. The outputs decide."""
+    FAITHFUL = auto()
+    """All three are right, so whatever the outputs lose is the cost of rounding."""
+    FAITHFUL_ON_HOST = auto()
+    """The file is right. Nothing is known of this target's kernels but that its outputs are no worse."""
+    UNEXPLAINED = auto()
+    """A difference is neither shown to be rounding nor to be a fault."""
+    NOISY = auto()
+    """The source draws noise, so the outputs cannot be compared."""
+    ABORTED = auto()
+    """A worker crashed or hung."""
+    FAULTY = auto()
+
+
+class FaultPlace(Enum):
+    CONSTANT = auto()
+    GRAPH = auto()
+    RANGE = auto()
+    """A calibrated range, or that of float16, cannot hold its tensor."""
+    KERNEL = auto()
+    """The file is right, and the target computes something else."""
+    FUSION = auto()
+    """The same, but only while no inner tensor is exposed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OperatorFault:
+    """The first thing that is wrong."""
+
+    place: FaultPlace
+    culprit: str = ""
+    """What to call the operator, or the stretch of them."""
+    error: TensorError | None = None
+    """Of its result, when both sides give it the same inputs."""
+    excess: Excess | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class OperatorEvidence:
-    """What testing the operators one by one has shown."""
+    """What looking inside the two models has shown."""
 
-    fault: str = ""
-    """A sentence about the first operator that is not faithful."""
+    standing: Standing = Standing.UNSEEN
+    fault: OperatorFault | None = None
+    """Set exactly if the standing is `FAULTY`."""
+    detail: str = ""
+    """What is `UNEXPLAINED`, or why the tests were `ABORTED`."""
     sample: FailingInput | None = None
-    """The ordinary sample that shows that fault."""
+    """The ordinary sample that shows the fault."""
     probe: ProbeDifference | None = None
     """The probe that shows it, if no sample does."""
     cleared_probes: frozenset[Probe] = frozenset()
-    """Those whose outputs differ, and on which every operator is faithful."""
-    partly_cleared_probes: frozenset[Probe] = frozenset()
-    """Those on which too few operators could be tested, and none of them is wrong."""
-    covered: bool = False
-    """All were tested, and closely enough to prove something."""
-    in_part: bool = False
-    """Too few could be tested to prove it, and none of those is wrong."""
+    """Those on which every operator is faithful, whatever their outputs are."""
     before_head: Mapping[str, BeforeHead] = field(default_factory=dict)
     """By the source's output."""
-    aborted: str = ""
-    """Why the tests ended early, if a worker crashed or hung."""
-    only_on_host: bool = False
-    """They were tested on the host. Nothing is known of this target but that its outputs are no worse."""
+
+    @property
+    def file_is_faithful(self) -> bool:
+        return self.standing in (Standing.FAITHFUL, Standing.FAITHFUL_ON_HOST)
+
+    @property
+    def doubt(self) -> str:
+        """Why it can neither pass nor be blamed, in words. Empty if there is no such reason."""
+        return {
+            Standing.UNEXPLAINED: self.detail,
+            Standing.ABORTED: f"rounding can hide a fault, and its layers went unchecked: {self.detail}",
+        }.get(self.standing, "")
+
+
+FAITHFUL = OperatorEvidence(standing=Standing.FAITHFUL)

@@ -22,9 +22,10 @@ from paritop.metrics.comparison import TensorComparison
 from paritop.metrics.decibels import decibels, show_share
 from paritop.results import OutputResult, Reason, Verdict
 from paritop.verdict.declared_rule import DeclaredRule
-from paritop.verdict.default_rule import COST_LIMIT, LIMITS_DB, DefaultRule, Limit, VerdictContext
+from paritop.verdict.default_rule import COST_LIMIT, DefaultRule, Limit, VerdictContext
 from paritop.verdict.detections_rule import DetectionsRule
 from paritop.verdict.evidence import JudgedOutput
+from paritop.verdict.limits import LIMITS_DB
 from paritop.verdict.outcome import NO_SIGNAL, RuleOutcome
 from paritop.verdict.probe_rule import UsualError
 from paritop.verdict.sensitivity import InputSensitivity

@@ -16,10 +16,7 @@ from paritop.mapping.outputs import OutputMapping, SampleOutputs
 from paritop.metrics.accumulator import MetricsAccumulator, SampleError
 from paritop.metrics.comparison import TensorComparison
 from paritop.metrics.decibels import decibels
-from paritop.verdict.default_rule import ELEMENT_SLACK_DB, LIMITS_DB, ROUNDING_STEPS
-
-WORSE_DB = 10.0
-"""A probe is suspect if it does this much worse than the worst ordinary sample."""
+from paritop.verdict.limits import ELEMENT_SLACK_DB, LIMITS_DB, ROUNDING_STEPS, WORSE_DB
 
 
 @dataclass(frozen=True)

@@ -1,31 +1,19 @@
-"""The verdict where this processor's int8 kernels saturate."""
+"""What to say where this processor's int8 kernels saturate. That is a cost of the processor, and no fault of the file."""
 
 from dataclasses import replace
 
-from paritop.results import Result, Verdict
-
-_SATURATES = "ONNX Runtime's usual int8 kernels saturate on this processor, which lacks VNNI"
-_SATURATES_STEP = "On such processors set session.x64quantprecision to 1, or quantize with reduce_range"
-SATURATION_NOTE = f"{_SATURATES}, so other processors may differ. {_SATURATES_STEP}."
+from paritop.formats.registry import runtimes
+from paritop.results import Result
 
 
-def beside_exact_kernels(usual: Result, by_outputs: Result, exact: Result) -> Result:
-    """The exact kernels settle a doubt. A failure stands, since that is what this computer makes of the model."""
-    if not exact.passed:
+def with_saturation(usual: Result, exact: Result | None) -> Result:
+    """The verdict is on what this computer makes of the model. `exact` is that on kernels which do not saturate."""
+    runtime = runtimes()[usual.runtime or ""]
+    saturates = f"{runtime.title}'s usual int8 kernels saturate on this processor, which lacks VNNI"
+    step = f"On such processors {runtime.avoiding_saturation}"
+    if usual.passed:
+        return replace(usual, notes=(*usual.notes, f"{saturates}, so other processors may differ. {step}."))
+    if not exact:
         return usual
-    if by_outputs.verdict is Verdict.FAIL:
-        message = f"{by_outputs.message}. {_SATURATES}: exact ones give {exact.headline}. {_SATURATES_STEP}"
-        return replace(by_outputs, message=message)
-    outputs = [
-        replace(each, verdict=Verdict.PASS, message=own.message, reason=None)
-        for each, own in zip(usual.outputs, exact.outputs, strict=True)
-    ]
-    message = f"{usual.headline} here, and {exact.headline} on exact kernels: {_SATURATES}. {_SATURATES_STEP}"
-    return replace(
-        usual,
-        verdict=Verdict.PASS,
-        reason=None,
-        outputs_only=exact.outputs_only,
-        outputs=tuple(outputs),
-        message=message,
-    )
+    message = f"The file is right, but it reaches {usual.headline} here, and {exact.headline} on exact kernels"
+    return replace(usual, message=f"{message}: {saturates}. {step}") if exact.passed else usual

@@ -4,11 +4,7 @@ from paritop.core.model import Precision
 from paritop.metrics.accumulator import SampleError
 from paritop.metrics.comparison import TensorComparison
 from paritop.metrics.decibels import decibels, power
-
-_RESPONSE_DB = {Precision.FP32: 25.0, Precision.FP16: 12.0, Precision.INT16: 12.0}
-_LEAST_RESPONSE_DB = 3.0
-"""How far the reference's change from sample to sample must stand above the error's. A large constant part
-flatters every other ratio."""
+from paritop.verdict.limits import LEAST_RESPONSE_DB, RESPONSE_DB
 
 
 class InputSensitivity:
@@ -38,7 +34,7 @@ class InputSensitivity:
 
     def lacking(self, precision: Precision | None) -> str:
         """What is missing for a proof, if anything. `precision` is given where the outputs are all that there is."""
-        needed = _RESPONSE_DB.get(precision, _LEAST_RESPONSE_DB) if precision else _LEAST_RESPONSE_DB
+        needed = RESPONSE_DB.get(precision, LEAST_RESPONSE_DB) if precision else LEAST_RESPONSE_DB
         if not self._previous:
             return "the reference is empty, NaN or infinite on every input tried"
         if not self._mirrored:

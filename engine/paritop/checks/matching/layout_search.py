@@ -16,8 +16,8 @@ from paritop.mapping import outputs
 from paritop.mapping.inputs import candidate_mappings
 from paritop.mapping.outputs import OutputMapping, SampleOutputs
 from paritop.mapping.rules import MAX_SEARCHED_RANK, permuted
-from paritop.verdict.default_rule import LIMITS_DB
 from paritop.verdict.evidence import OutputEvidence
+from paritop.verdict.limits import LIMITS_DB
 
 _MAX_TRIES = 8
 _FEW_VALUES = 8

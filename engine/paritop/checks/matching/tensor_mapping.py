@@ -18,7 +18,7 @@ from paritop.core.tensors import Tensors, spec_of
 from paritop.core.wire import ELEMENT_TYPES
 from paritop.errors import LoadRefusedError, ModelError, RefusedError
 from paritop.inputs import samples
-from paritop.inputs.recipes import InputRecipe
+from paritop.inputs.recipes import Redraw
 from paritop.inputs.samples import InputOptions, InputPlan, Sample, within_declared_limits
 from paritop.inputs.sizes import DynamicSizes, first_sizes, second_sizes
 from paritop.mapping import inputs as input_mapping
@@ -108,7 +108,7 @@ class TensorMapping:
             if each.converted and each.layout.moves_axes:
                 yield f"{own} goes from {each.layout.label}"
 
-    def redrawn(self, change: Callable[[InputRecipe], InputRecipe]) -> "TensorMapping":
+    def redrawn(self, change: Redraw) -> "TensorMapping":
         first, second = (
             tuple(replace(plan, recipe=change(plan.recipe)) for plan in each) for each in (self.feeds, self.resized)
         )

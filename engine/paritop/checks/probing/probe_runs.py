@@ -14,7 +14,6 @@ from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.checks.references import Reference
 from paritop.checks.result_builder import ResultBuilder
 from paritop.checks.runtime_errors import naming_model
-from paritop.checks.sensitivity import INPUT_ROUNDOFF
 from paritop.checks.spec import CheckSpec
 from paritop.core.layouts import SAME
 from paritop.core.model import Precision, Precisions
@@ -29,12 +28,17 @@ from paritop.metrics.tensor_error import agreement_db
 from paritop.probes.probe import Probe, ProbeKind, padding_of
 from paritop.targets.host import HostTarget
 from paritop.targets.target import Session, ignore_stage
-from paritop.verdict.default_rule import LIMITS_DB, stress_slack
 from paritop.verdict.evidence import ProbeDifference, ProbeSign
-from paritop.verdict.probe_rule import WORSE_DB, OutputOnProbe, UsualError, compare_on_probe, is_sound
+from paritop.verdict.limits import (
+    COARSE_INPUT_ROUNDOFF,
+    INPUT_ROUNDOFF,
+    LIMITS_DB,
+    SAME_TENSOR_DB,
+    WORSE_DB,
+    stress_slack,
+)
+from paritop.verdict.probe_rule import OutputOnProbe, UsualError, compare_on_probe, is_sound
 
-_NUDGE_OF_INTEGER_TYPES = 2.0**-6
-_MOVED_DB = 60.0
 _MAY_LEAVE_FP16 = (ProbeKind.EXTREME, ProbeKind.STEERED, ProbeKind.EXACT)
 _UNDER_A_WINDOW = "which it refuses, perhaps as too short for a pooling"
 
@@ -171,14 +175,14 @@ class ProbeRunner:
             return None
         before = await self._source(await self.mapping.probe_sample(Probe("", draw=probe.draw))) or expected
         for output in self.mapping.output_mappings:
-            if agreement_db(before[name := output.source.name], expected[name]) < _MOVED_DB:
+            if agreement_db(before[name := output.source.name], expected[name]) < SAME_TENSOR_DB:
                 problem = f"{changed[0].label} moves the source's {name}, and the conversion never reads it"
                 return ProbeDifference(probe=probe, sign=ProbeSign.IGNORED, output=name, problem=problem)
         return None
 
     async def _sensitivity_db(self, sample: Sample, expected: Tensors, name: str) -> float:
         """How well the source agrees with itself when its float inputs, zeros too, move by as much as rounding."""
-        nudge, random = INPUT_ROUNDOFF.get(self.precisions.coarsest, _NUDGE_OF_INTEGER_TYPES), np.random.default_rng(0)
+        nudge, random = INPUT_ROUNDOFF.get(self.precisions.coarsest, COARSE_INPUT_ROUNDOFF), np.random.default_rng(0)
         moved = {
             key: (values + nudge * (np.abs(values) + (values == 0)) * random.standard_normal(values.shape))
             for key, values in sample.source.items()

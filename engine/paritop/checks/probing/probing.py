@@ -9,7 +9,7 @@ from dataclasses import replace
 from paritop.checks.probing.branches import BranchCoverage
 from paritop.checks.probing.probe_runs import ProbeOutcome, ProbeRunner
 from paritop.checks.runtime_errors import naming_model
-from paritop.core.model import Model, Precision
+from paritop.core.model import Model
 from paritop.errors import RefusedError, RunnerLostError, UnavailableError
 from paritop.inputs.recipes import InputRole
 from paritop.probes.floats import steering_probes
@@ -147,7 +147,7 @@ class Probing:
                         self._compared.add(probe)
                         found = (await asyncio.to_thread(runner.judge, probe, sample, (expected, actual))).difference
                         if found and found.is_gross:
-                            calibrated = first.precisions.coarsest is Precision.INT8  # Its range may cut the state off.
+                            calibrated = first.precisions.coarsest.calibrated  # Its range may cut the state off.
                             self._differences.append(replace(found, is_gross=not calibrated))
                             return
         except (RefusedError, UnavailableError):

@@ -11,5 +11,5 @@ ONNXRUNTIME = Runtime(
     start_cost=StartCost.CHEAP,
     own_options=("providers",),
     has_optimiser=True,
-    has_exact_int8_kernels=True,
+    avoiding_saturation="set session.x64quantprecision to 1, or quantize with reduce_range",
 )

@@ -66,8 +66,13 @@ def _functions(x: Array, y: Array) -> Iterator[tuple[str, Function]]:
 def _possible(fault: FaultyOperator, x: Array) -> Iterator[tuple[str, Array]]:
     """What each activation that the conversion's operators could apply would make of x."""
     able = (OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.OTHER)
-    has_one = any(op.family in able or op.attributes.get("activation") for op in fault.test.converted_segment.ops)
-    return ((name, function(x)) for name, function in _functions(x, fault.actual) if has_one or name == _NONE)
+    ops, grid = fault.test.converted_segment.ops, fault.test.tolerance.grid
+    # A quantizer leaves out a ReLU whose work a range does.
+    applies_one = any(op.attributes.get("activation") for op in ops) or bool(grid and grid.span[0] >= 0)
+    may_apply_one = applies_one or any(op.family in able for op in ops)
+    has_lost_one = not applies_one or any(map(fault.lacks, fault.ops(OpFamily.ACTIVATION)))
+    functions = _functions(x, fault.actual)
+    return ((name, each(x)) for name, each in functions if (has_lost_one if name == _NONE else may_apply_one))
 
 
 def _name(x: Array, y: Array) -> str:
@@ -111,7 +116,7 @@ async def other_activation(fault: FaultyOperator) -> Explanation | None:
     for op in fault.ops(OpFamily.ACTIVATION):
         x = fault.values[op.inputs[0]]
         if op.outputs[0] != fault.name and x.shape == fault.values[op.outputs[0]].shape:
-            names = list(_KNOWN)[:3]
+            names = list(_KNOWN)[not fault.lacks(op) : 3]
             if best := fault.best([(name, await fault.outcome(op.outputs[0], _KNOWN[name](x))) for name in names]):
                 return _verdict(_name(x, fault.values[op.outputs[0]]) or op.type, *best, op)
     return await _fused_activation(fault)
@@ -166,7 +171,7 @@ async def other_softmax_axis(fault: FaultyOperator) -> Explanation | None:
 
 
 async def missing_operator(fault: FaultyOperator) -> Explanation | None:
-    ops = fault.ops(OpFamily.ARITHMETIC, OpFamily.NORM, OpFamily.SOFTMAX)
+    ops = list(filter(fault.lacks, fault.ops(OpFamily.ARITHMETIC, OpFamily.NORM, OpFamily.SOFTMAX)))
     for op in (*ops[:_MAX_OMITTED], *ops[_MAX_OMITTED:][-1:]):  # The last may be the sum that a lost branch fed.
         result = fault.values[op.outputs[0]]
         for name in op.inputs:

@@ -6,8 +6,8 @@ from typing import Any
 
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Array, Tensors
+from paritop.layers.models.inspected_model import floats
 from paritop.layers.operator_test import OperatorTest, OperatorTester
-from paritop.layers.rounding.trial import floats
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError
 from paritop.results import Finding
@@ -25,6 +25,8 @@ class Explanation:
     finding: Finding
     op: Op | None = None
     """The source's operator that it is about."""
+    is_specific: bool = True
+    """False if all it says is that the weights are others."""
 
 
 @dataclass
@@ -72,6 +74,16 @@ class FaultyOperator:
 
     def counterpart(self, *families: OpFamily) -> Op | None:
         return next((op for op in self.test.converted_segment.ops if op.family in families), None)
+
+    def lacks(self, op: Op) -> bool:
+        """Whether the conversion has fewer operators like this one here than the source has. A fused one counts."""
+
+        def count(ops: Iterable[Op]) -> int:
+            if op.family is OpFamily.ARITHMETIC:
+                return sum(each.family is op.family and len(each.inputs) == len(op.inputs) for each in ops)
+            return sum(each.family is op.family or (_has_activation(op) and _has_activation(each)) for each in ops)
+
+        return count(self.test.converted_segment.ops) < count(self.test.source_segment.ops)
 
     async def weights(self, op: Op, converted: bool = False) -> Tensors:
         if (converted, op.name) not in self.kernels:
@@ -128,6 +140,10 @@ class FaultyOperator:
             describe(each) for each in self.test.converted_segment.ops if each.family in (op.family, *families)
         )
         return f"the source has {describe(op)}" + (converted and f"; the conversion has {converted}")
+
+
+def _has_activation(op: Op) -> bool:
+    return op.attributes.get("activation") not in (None, "", "linear", "none")
 
 
 def found(kind: str, message: str, evidence: str, fix: str = "", op: Op | None = None) -> Explanation:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paritop.core.graph import OpFamily
+from paritop.core.graph import NumberType, OpFamily
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
 
 _FP16_MAX = 65504.0
@@ -15,7 +15,7 @@ async def not_finite(fault: FaultyOperator) -> Explanation | None:
         return None
     counted = f"{int(broken.sum())} of its {broken.size} values are not finite, and all its inputs are"
     peaks = {name: float(np.abs(np.nan_to_num(array)).max(initial=0)) for name, array in fault.values.items()}
-    if fault.test.rounding.has_halves:
+    if fault.test.arithmetic is NumberType.FP16:
         for op in fault.test.source_segment.ops:
             if (peak := peaks.get(op.outputs[0], 0)) > _FP16_MAX:
                 evidence = f"{counted}; the source reaches {peak:.3g} here, and float16 ends at 65504"
@@ -55,8 +55,7 @@ async def dead_channels(fault: FaultyOperator) -> Explanation | None:
         if not dead.any() or dead.all():
             continue
         rest = tolerance.error(expected[~dead], actual[~dead])
-        # Rounding to integers flattens a weak channel too, so there they must hold most of the error.
-        if tolerance.accepts(rest) and (fault.test.rounding.is_float or rest.rms < fault.test.own.rms / 3):
+        if tolerance.accepts(rest):
             what = "channels" if axis == fault.channel_axis else f"entries of axis {axis}"
             listed = ", ".join(map(str, np.flatnonzero(dead)[:8]))
             message = f"{int(dead.sum())} of its {size} {what} are constant ({listed})"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from paritop.core.graph import OpFamily
-from paritop.core.reductions.sketch import ratios
+from paritop.core.sketch import ratios
 from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
 from paritop.metrics.tensor_error import TensorError

@@ -123,15 +123,9 @@ async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
         if abs(offset.item()) > 0.01 * abs(scale.item() - 1) * spread + (grid.scale if grid else 0):
             parts.append(f"plus {offset.item():.4g}")
         message, fix = f"It is the source's value {' '.join(parts)}", ""
-        copier = next(
-            (
-                op
-                for op in fault.test.converted_segment.ops
-                if op.family in (OpFamily.RESIZE, OpFamily.POOL, OpFamily.PAD, *INERT)
-            ),
-            None,
-        )
-        before = fault.tester.alignment.converted.graph.grids.get(copier.inputs[0]) if copier else None
+        ops, grids = fault.test.converted_segment.ops, fault.tester.alignment.converted.graph.grids
+        copier = next((op for op in ops if op.family in (OpFamily.RESIZE, OpFamily.POOL, OpFamily.PAD, *INERT)), None)
+        before = grids.get(copier.inputs[0]) if copier else None
         if copier and grid and before and abs(scale.item() * before.scale / grid.scale - 1) < 0.03:
             message += f": {copier.type} copies bytes, but its output has another scale or zero point than its input"
             evidence += f"; scale {before.scale:.4g} and zero point {before.zero_point} "

@@ -3,18 +3,19 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from paritop.core.graph import Op, OpFamily
+from paritop.core.graph import NumberType, Op, OpFamily
 from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
-from paritop.layers.rounding.kernels import row_steps
-from paritop.metrics.decibels import decibels, dot, power, show_db
+from paritop.metrics.decibels import dot, power, show_db
 from paritop.metrics.tensor_error import TensorError
 
-_SAME_DB = 80.0
+_SAME_DB, _COARSELY_ROUNDED_DB = 80.0, 15.0
+_ROUNDED_DB = {NumberType.FP32: _SAME_DB, NumberType.FP16: 55.0, NumberType.BF16: 40.0}
 _GATES = ("input", "forget", "cell", "output")
 _FOLDED = (OpFamily.NORM, OpFamily.ARITHMETIC)
 _WEIGHTED = (OpFamily.CONV, OpFamily.DENSE, OpFamily.RECURRENT)
@@ -25,7 +26,7 @@ class _Kernels(NamedTuple):
     source: Array
     converted: Array
     same_db: float
-    """The least agreement that rounding to the conversion's own steps leaves."""
+    """The least agreement that rounding leaves."""
 
 
 async def _kernels(fault: FaultyOperator) -> _Kernels | None:
@@ -41,9 +42,10 @@ async def _kernels(fault: FaultyOperator) -> _Kernels | None:
     if first is None or second is None or first.squeeze().shape != second.squeeze().shape:
         return None
     second = second.reshape(first.shape)
-    half_steps = row_steps(second, converted[0].numerics) / 2
-    same_db = decibels(power(second) / second.size, power(half_steps) / half_steps.size)
-    return _Kernels(source[0], first, second, min(same_db, _SAME_DB))
+    # The float copy has the source's own weights, unless those were not recognised. They are then still rounded.
+    stored_as = fault.tester.alignment.converted.graph.stored_as(converted)
+    same_db = _ROUNDED_DB.get(stored_as, _COARSELY_ROUNDED_DB) if fault.test.is_uncertain else _SAME_DB
+    return _Kernels(source[0], first, second, same_db)
 
 
 def _agreement(source: Array, converted: Array) -> float:
@@ -92,7 +94,7 @@ async def rearranged(fault: FaultyOperator) -> Explanation | None:
 async def scaled(fault: FaultyOperator) -> Explanation | None:
     kernels = await _kernels(fault)
     segments = fault.test.source_segment, fault.test.converted_segment
-    may_be_folded = any(op.family in _FOLDED and "add" not in op.type.lower() for each in segments for op in each.ops)
+    may_be_folded = any(op.family in _FOLDED and op.kind != "add" for each in segments for op in each.ops)
     if not kernels or may_be_folded or not kernels.source.any():
         return None
     factor = dot(kernels.source, kernels.converted) / power(kernels.source)
@@ -115,4 +117,5 @@ async def different(fault: FaultyOperator) -> Explanation | None:
         f"where rounding would leave {show_db(kernels.same_db)}"
     )
     fix = "Convert from the same checkpoint"
-    return found("weights", "Its weights differ from the source's", evidence, fix, kernels.op)
+    explanation = found("weights", "Its weights differ from the source's", evidence, fix, kernels.op)
+    return replace(explanation, is_specific=False)

@@ -1,18 +1,19 @@
 """Walking a graph."""
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import NamedTuple
 
-from paritop.core.graph import Graph, Op, OpFamily
+from paritop.core.graph import Graph, NumberType, Op, OpFamily, coarsest
+from paritop.core.graph_walk import data_path, ordered
+from paritop.core.tensors import QuantizationGrid
 
 LIGHT = frozenset({OpFamily.NORM, OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.PAD, OpFamily.MOVE, OpFamily.CAST})
 """What converters fuse, split up or insert. The other families survive conversion one for one."""
 INERT = frozenset({OpFamily.MOVE, OpFamily.CAST})
-_ELEMENTWISE = frozenset({OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.CAST})
-_EXACT_TYPES = ("abs", "neg", "relu", "clip", "clamp", "max", "maximum", "min", "minimum")
+PRODUCTS = (OpFamily.CONV, OpFamily.DENSE)
 _SELECTIONS = ("nonmaxsuppression", "nms", "detectionpostprocess", "sort", "hardmax")
+_STEPS = {"round", "floor", "ceil", "sign", "equal", "notequal", "greater", "greaterequal", "less", "lessequal"}
 
 
 class GraphSegment(NamedTuple):
@@ -25,52 +26,59 @@ class GraphSegment(NamedTuple):
     def heavy(self) -> list[Op]:
         return [op for op in self.ops if op.family not in LIGHT]
 
+    @property
+    def computes(self) -> bool:
+        return any(op.family not in INERT for op in self.ops)
+
 
 class GraphIndex:
-    """A graph with lookups: which operator writes or reads a tensor, and in what order."""
+    """The operators that carry a graph's values, with lookups: which writes or reads a tensor, and in what order."""
 
     def __init__(self, graph: Graph, inputs: Sequence[str], outputs: Collection[str]) -> None:
-        self.ops, self.grids, self.inputs = graph.ops, graph.grids, inputs
-        self.channel_grids, self.takes_kernels = graph.channel_grids, frozenset(graph.takes_kernels)
-        self.writer = {name: op for op in graph.ops for name in op.outputs}
+        self.whole, self.grids, self.inputs, self.outputs = graph, graph.grids, inputs, outputs
+        self.ops = data_path(graph.ops, inputs, outputs)
+        self.writer = {name: op for op in self.ops for name in op.outputs}
         self.readers: dict[str, list[Op]] = defaultdict(list)
-        for op in graph.ops:
+        for op in self.ops:
             for name in dict.fromkeys(op.inputs):
                 self.readers[name].append(op)
         self.position = {name: index for index, name in enumerate(dict.fromkeys([*inputs, *self.writer]))}
-        self._rank = {op.name: index for index, op in enumerate(graph.ops)}
-        self._outputs = outputs
+        self._rank = {op.name: index for index, op in enumerate(self.ops)}
+        self._any_writer = {name: op for op in graph.ops for name in op.outputs}
 
     def settled(self) -> list[str]:
         """The tensors worth comparing, in order. One that is only cast or quantized is judged after that."""
         return [
             name
             for name in self.position
-            if name in self._outputs
-            or not (all(op.family is OpFamily.CAST for op in self.readers[name]) or self._awaits_bias(name))
+            if name in self.outputs or not all(op.family is OpFamily.CAST for op in self.readers[name])
         ]
 
-    def _awaits_bias(self, tensor: str) -> bool:
+    def awaits_bias(self, tensor: str) -> bool:
         """An integer product and its bias are one kernel. OpenVINO computes wrongly if they are pulled apart."""
         op, readers = self.writer.get(tensor), self.readers[tensor]
-        is_integer = op is not None and op.family in (OpFamily.CONV, OpFamily.DENSE) and bool(op.numerics.kernel_step)
-        return is_integer and [(each.type, len(each.inputs)) for each in readers] == [("Add", 1)]
+        is_integer = op is not None and op.family in PRODUCTS and self.grid_of(op.inputs[0]) is not None
+        return is_integer and [(each.kind, len(each.inputs)) for each in readers] == [("add", 1)]
 
-    @cached_property
-    def inside_activations(self) -> set[str]:
-        """The tensors inside activations that are spelled out, such as the sigmoid of x * sigmoid(x)."""
-        found: set[str] = set()
-        for op in self.ops:
-            if op.family is OpFamily.ARITHMETIC and len(set(op.inputs)) == len(op.inputs) == 2:
-                first, second = (set(self._light_chain(name)) for name in op.inputs)
-                found |= first ^ second if first & second else set()
-        return found
+    def constants_of(self, ops: Iterable[Op]) -> set[str]:
+        """The stored constants that these operators read, or that what they read is computed from."""
 
-    def _light_chain(self, tensor: str) -> Iterator[str]:
-        """The tensor, and back from it those that it is an elementwise function of."""
-        yield tensor
-        while (op := self.writer.get(tensor)) and op.family in _ELEMENTWISE and len(op.inputs) == 1:
-            yield (tensor := op.inputs[0])
+        def sources(name: str) -> Sequence[str]:
+            return self._any_writer[name].inputs if name in self._any_writer and name not in self.writer else ()
+
+        ops = list(ops)
+        ops += self.whole.bodies if any(op.kind in ("if", "loop") for op in ops) else ()
+        return self.whole.constants.keys() & ordered([name for op in ops for name in op.operands], sources)
+
+    def stored_as(self, ops: Iterable[Op]) -> NumberType:
+        """The coarsest type of their constants."""
+        return coarsest(self.whole.constants[name].stored_as for name in self.constants_of(ops))
+
+    def left_rounding(self, ops: Sequence[Op]) -> bool:
+        """Whether any of these operators rounds even in the float copy."""
+        if not self.whole.has_float_copy:
+            return coarsest([self.stored_as(ops), *(op.arithmetic for op in ops)]).rounds
+        return any(op.arithmetic is NumberType.UNKNOWN or (op.delegate and op.arithmetic.rounds) for op in ops)
 
     def copies_before(self, tensor: str) -> list[str]:
         """The tensor, and back from it those that it is only moved, cast or quantized from."""
@@ -79,22 +87,9 @@ class GraphIndex:
             copies.append(op.inputs[0])
         return copies
 
-    def unrounded(self) -> set[str]:
-        """The inputs, and the tensors that only pick, move or negate their elements."""
-        found = set(self.inputs)
-        for op in self.ops:
-            if found.issuperset(op.inputs) and (op.family in INERT or op.type.lower() in _EXACT_TYPES):
-                found.update(op.outputs)
-        return found
-
-    def is_quantized(self, tensor: str) -> bool:
-        op = self.writer.get(tensor)
-        on_the_fly = op is not None and op.family is OpFamily.CAST and op.numerics.quantizes_input
-        return on_the_fly or tensor in self.grids or tensor in self.channel_grids
-
-    def is_calibrated(self, tensor: str) -> bool:
-        """Whether its values have been quantized to a fixed range."""
-        return any(name in self.grids or name in self.channel_grids for name in self.copies_before(tensor))
+    def grid_of(self, tensor: str) -> QuantizationGrid | None:
+        """The calibrated range that its values were last quantized to."""
+        return next((self.grids[name] for name in self.copies_before(tensor) if name in self.grids), None)
 
     def ancestors(self, tensors: Iterable[str]) -> set[str]:
         """These tensors, and all that they are computed from."""
@@ -127,4 +122,13 @@ class GraphIndex:
 
 def is_selection(op: Op) -> bool:
     """Whether it picks elements by their order, so that a near tie may fall either way."""
-    return op.family is OpFamily.RANK or any(word in op.type.lower().replace("_", "") for word in _SELECTIONS)
+    return op.family is OpFamily.RANK or any(word in op.kind for word in _SELECTIONS)
+
+
+def is_step(op: Op) -> bool:
+    """Whether it rounds or compares, so that its result jumps at some values."""
+    return op.kind in _STEPS
+
+
+def main_op(ops: Sequence[Op]) -> Op:
+    return min(ops, key=lambda op: (op.family in LIGHT, op.family in INERT, op.family is OpFamily.CAST))

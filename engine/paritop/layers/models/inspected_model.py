@@ -1,16 +1,19 @@
 """One model under inspection: its graph, and its tensors on one sample, within a bound on memory."""
 
+import asyncio
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import ClassVar, Self
 
 from paritop.core import requests
 from paritop.core.graph import Graph, Op
 from paritop.core.layouts import Shape
-from paritop.core.reductions.kernel_parts import KernelPart
-from paritop.core.reductions.sketch import TensorSketch
 from paritop.core.requests import from_text
+from paritop.core.sketch import TensorSketch, sketches_of
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message
-from paritop.layers.models.kernel_matches import KernelMatches
+from paritop.errors import ModelError, RunnerLostError
 from paritop.targets.target import RunnerSession, load_key
 
 BUDGET_BYTES = 512 << 20
@@ -30,37 +33,53 @@ def ignore_step(step: str, share: float) -> None:
     pass
 
 
+@dataclass(eq=False)
 class InspectedModel:
-    stretch_share = 1
+    stretch_share: ClassVar[int] = 1
     """The budget is divided by this for one stretch."""
 
-    def __init__(
-        self, session: RunnerSession, signature: str, inputs: Tensors, report: ReportStep = ignore_step
-    ) -> None:
-        self._session, self._signature, self._inputs = session, signature, inputs
-        self.report = report
-        self.kernel_matches = KernelMatches()
-        self._resumes = False
-        self._forced: Tensors = {}
-        self._kept: Tensors = {}
-        self._latest: Tensors = {}
-        self._sizes: dict[str, int] = {}
+    session: RunnerSession
+    signature: str
+    inputs: Tensors = field(default_factory=dict)
+    report: ReportStep = ignore_step
+    float_copy: str = ""
+    """See `requests.Inspect`."""
+    forced: Tensors = field(default_factory=dict)
+    """Tensors that are set to these values in every run."""
+    resumes: bool = False
+    sizes: dict[str, int] = field(default_factory=dict)
+    """In bytes, of the tensors that have been sketched."""
+    _kept: Tensors = field(default_factory=dict, init=False)
+    _latest: Tensors = field(default_factory=dict, init=False)
+    _graphs: dict[str, Graph] = field(default_factory=dict)
+    """The last one that was read, by its text. Most samples have the same."""
+
+    def on(self, inputs: Tensors) -> Self:
+        """The same model on another sample."""
+        return replace(self, inputs=inputs, forced={}, sizes={})
+
+    def forcing(self, values: Tensors) -> Self:
+        return replace(self, forced=self.forced | values)
 
     @property
     def budget(self) -> int:
-        return BUDGET_BYTES // _RESUMING_SHARE if self._resumes else BUDGET_BYTES
-
-    @property
-    def captured_bytes(self) -> int:
-        return sum(self._sizes.values())
+        return BUDGET_BYTES // _RESUMING_SHARE if self.resumes else BUDGET_BYTES
 
     async def graph(self) -> Graph:
-        graph = from_text((await self._ask(requests.GetGraph())).texts[0], Graph)
-        self._resumes = graph.resumes
-        return graph
+        """With the branches that the sample takes inlined."""
+        text = (await self._ask(requests.GetGraph())).texts[0]
+        if text not in self._graphs:
+            self._graphs.clear()
+            self._graphs[text] = from_text(text, Graph)
+        self.resumes = self._graphs[text].resumes
+        return self._graphs[text]
 
-    async def weights(self, op: Op, part: KernelPart = KernelPart.WHOLE) -> Tensors:
-        return requests.from_memory_order((await self._ask(requests.GetWeights(op.name, part))).tensors)
+    async def constants(self, new_file: Path, with_lines: bool) -> requests.StoredConstants:
+        reply = await self._ask(requests.GetConstants(str(new_file), with_lines))
+        return from_text(reply.texts[0], requests.StoredConstants)
+
+    async def weights(self, op: Op) -> Tensors:
+        return (await self._ask(requests.GetWeights(op.name))).tensors
 
     async def extract(self, ops: Sequence[Op], values: Tensors, destination: str) -> tuple[list[str], list[str]]:
         """Write these operators as a model. Returns the names of its inputs and of its outputs."""
@@ -68,53 +87,43 @@ class InspectedModel:
         written = from_text(reply.texts[0], requests.Extracted)
         return written.inputs, written.outputs
 
-    async def compute(self, names: Sequence[str], overrides: Tensors, kernels: Tensors | None = None) -> Tensors:
-        """What these tensors come to when the operators before them read `overrides`, and use these `kernels`."""
+    async def compute(self, names: Sequence[str], overrides: Tensors, in_float64: bool = False) -> Tensors:
+        """What these tensors come to when the operators before them read `overrides`."""
         if not names:
             return {}
-        labels, kept = self.kernel_matches.labels(kernels or {}), self._session.runner.kept_kernels
-        if are_stale := bool(labels) and not self.kernel_matches.has_labelled(kept):
-            kept.clear()
-        unsent = {op: kernel for op, kernel in (kernels or {}).items() if labels.get(op) not in kept}
-        given = self._inputs, self._forced | overrides, requests.memory_order(unsent)
-        reply = await self._ask(requests.Compute(list(names), labels, are_stale), *given)
-        kept.update(labels.values())
-        return reply.tensors
+        return (await self._ask_given(requests.Compute(list(dict.fromkeys(names)), in_float64), overrides)).tensors
 
-    def on(self, inputs: Tensors) -> "InspectedModel":
-        """The same model on the host, on another sample."""
-        return InspectedModel(self._session, self._signature, inputs)
-
-    def forcing(self, values: Tensors) -> "InspectedModel":
-        """The same model on the host, with these tensors set to these values in every run."""
-        forced = InspectedModel(self._session, self._signature, self._inputs)
-        forced._forced, forced._kept, forced._sizes = values, dict(values), self._sizes
-        forced._resumes = self._resumes
-        return forced
-
-    async def sketches(self, names: Sequence[str], wanted: Collection[Shape], step: str) -> dict[str, TensorSketch]:
+    async def sketches(
+        self, names: Sequence[str], wanted: Collection[Shape] = (), step: str = "", overrides: Tensors | None = None
+    ) -> dict[str, TensorSketch]:
         """Of every tensor that can be reached, in stretches that are sized by the largest so far."""
         found: dict[str, TensorSketch] = {}
-        largest, start = _FIRST_GUESS * sum(array.nbytes for array in self._inputs.values()) + 1, 0
+        guess, start = _FIRST_GUESS * sum(array.nbytes for array in self.inputs.values()), 0
         while start < len(names):
-            self.report(step, start / len(names))
-            count = max(1, (_STRETCH_BYTES if self._resumes else BUDGET_BYTES // self.stretch_share) // largest)
-            count = min(count, max(_FIRST_COUNT, start)) if self._resumes else count
-            found |= await self._sketch(names[start : start + count], wanted, is_stretch=count < len(names))
-            largest, start = max(self._sizes.values(), default=largest) + 1, start + count
-        return found
+            if step:
+                self.report(step, start / len(names))
+            room = _STRETCH_BYTES if self.resumes else BUDGET_BYTES // self.stretch_share
+            count = max(1, room // (max(self.sizes.values(), default=guess) + 1))
+            count = (
+                min(count, max(_FIRST_COUNT, start)) if self.resumes and not self.sizes.keys() >= {*names} else count
+            )
+            found |= await self._sketch(names[start : start + count], wanted, count < len(names), overrides or {})
+            start += count
+        shared = {name: self.forced[name] for name in found.keys() & self.forced.keys()}
+        return found | await asyncio.to_thread(sketches_of, shared, wanted) if shared else found
 
     @property
     def _room(self) -> int:
         return self.budget - sum(array.nbytes for array in self._kept.values())
 
     async def _sketch(
-        self, names: Sequence[str], wanted: Collection[Shape], is_stretch: bool
+        self, names: Sequence[str], wanted: Collection[Shape], is_stretch: bool, overrides: Tensors
     ) -> dict[str, TensorSketch]:
-        reply = await self._ask(requests.Sketch(list(names), list(wanted), self._room, is_stretch), self._inputs)
+        question = requests.Sketch(list(names), list(wanted), 0 if overrides else self._room, is_stretch)
+        reply = await self._ask_given(question, overrides)
         found, views = from_text(reply.texts[0], dict[str, requests.Sketched]), requests.tensor_group(reply, 0)
         self._kept |= requests.tensor_group(reply, 1)
-        self._sizes |= {name: each.nbytes for name, each in found.items()}
+        self.sizes |= {name: each.nbytes for name, each in found.items()}
         return {
             name: TensorSketch(each.shape, dict(zip(each.orders, views[name], strict=True)))
             for name, each in found.items()
@@ -122,32 +131,47 @@ class InspectedModel:
 
     async def values(self, names: Sequence[str]) -> Tensors:
         """Those of the last call are at hand too, since one batch's results are the next one's inputs."""
-        at_hand = self._latest | self._kept
+        at_hand = self._latest | self._kept | self.forced
         found = self._latest = {name: at_hand[name] for name in names if name in at_hand}
         del at_hand
-        self._latest = found | await self.compute([name for name in dict.fromkeys(names) if name not in found], {})
+        self._latest = found | await self.compute([name for name in names if name not in found], {})
         return dict(self._latest)
 
     async def values_of_one_run(self, names: Sequence[str]) -> Tensors:
         """With nothing else exposed. A runtime picks its kernels by what is, so two runs may differ."""
-        forced = {name: self._forced[name] for name in names if name in self._forced}
-        return forced | await self.compute([name for name in dict.fromkeys(names) if name not in forced], {})
+        forced = {name: self.forced[name] for name in names if name in self.forced}
+        return forced | await self.compute([name for name in names if name not in forced], {})
 
     def batches(self, names: Sequence[str], other: "InspectedModel") -> Iterator[list[str]]:
         """Sketched tensors in groups small enough to hold three times over, with their inputs."""
         batch: list[str] = []
         size = 0
         for name in names:
-            if batch and size + self._sizes[name] > max(self.budget, other.budget) // 4:
+            if batch and size + self.sizes[name] > max(self.budget, other.budget) // 4:
                 yield batch
                 batch, size = [], 0
             batch.append(name)
-            size += self._sizes[name]
+            size += self.sizes[name]
         if batch:
             yield batch
 
-    async def _ask(self, question: requests.Question, *tensors: Tensors) -> Message:
-        session = self._session
+    async def _ask_given(self, question: requests.Question, overrides: Tensors) -> Message:
+        """If a wrong index among the overrides makes the run fail, it is made from their floats alone."""
+        try:
+            return await self._ask(question, self.forced | overrides)
+        except ModelError as problem:
+            if isinstance(problem, RunnerLostError) or len(floats(overrides)) == len(overrides):
+                raise
+        return await self._ask(question, self.forced | floats(overrides))
+
+    async def _ask(self, question: requests.Question, overrides: Tensors | None = None) -> Message:
+        session = self.session
         session.runner.inspected = load_key(session.model, session.options)
-        message = requests.Inspect(session.path, self._signature, session.options, question).message(*tensors)
-        return await session.runner.request(message, "inspecting", session.timeout)
+        request = requests.Inspect(session.path, self.signature, session.options, question, self.float_copy)
+        return await session.runner.request(
+            request.message(self.inputs, overrides or {}), "inspecting", session.timeout
+        )
+
+
+def floats(tensors: Tensors) -> Tensors:
+    return {name: array for name, array in tensors.items() if array.dtype.kind in "fc"}

@@ -17,6 +17,7 @@ from paritop.core.concurrency import spawn
 from paritop.errors import CheckCancelledError, ParitopError, RunnerHungError, RunnerLostError, UsageError
 from paritop.events import Event, Finished, Inspected, Inspecting, Pending, Stage
 from paritop.layers import other_targets
+from paritop.layers.calibration import InputStyle
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.inspector import LayerInspector, needs_inspection
 from paritop.layers.models.inspected_model import ReportStep
@@ -29,6 +30,7 @@ from paritop.results import HOST, Advice, Cell, Pair, Result
 from paritop.targets.target import Target
 from paritop.values import Values
 from paritop.verdict.decision import failing_probe, is_settled, so_far
+from paritop.verdict.evidence import Standing
 
 _COURTESY_SECONDS = 2.0
 """How long an inspection lets other verdicts go first. One of them may hang."""
@@ -169,6 +171,7 @@ class Scheduler:
             # The memory comes first, so that waiting for it keeps no small check from its turn.
             async with self._memory.holding(check_spec), turns.take(lambda: (cell.pair != self.first, -update)):
                 result = await check.run()
+                await self._inspector.screen(check)
             check.release_waiters()
             if job.task is not task:  # An old result never overwrites a newer one.
                 return
@@ -216,6 +219,8 @@ class Scheduler:
         while leader and not leader.done.is_set():
             await leader.done.wait()
         host = leader.check if leader and leader.check and leader.check.outputs.samples else None
+        if host and isinstance(style := host.outputs.redraw, InputStyle):  # It measured the cost on other inputs.
+            check.outputs = await check.measure_again(style)
         if leader and host and (borrowed := other_targets.from_host(check, host, leader.found)):
             return borrowed, host
         device = check.check_spec.target.device
@@ -230,7 +235,7 @@ class Scheduler:
             if type(found.lost) is RunnerLostError and not self._on_retry:
                 # A runtime may crash by chance on one of the many parts that it is given, which no user ships.
                 found = await self._inspector.inspect(check, report=report)
-        if leader and host and not (found.layers or found.findings or found.evidence.aborted):
+        if leader and host and not (found.layers or found.findings or found.evidence.standing is Standing.ABORTED):
             found = other_targets.unproven_here(check, host, leader.found, found)
         return found, check
 

@@ -86,7 +86,9 @@ def _follows_spatial_operator(flow: DataFlow, tensor: str) -> bool:
 def _with_grid(flow: DataFlow, spec: TensorSpec, neighbours: Iterable[Op], float_side: str) -> TensorSpec:
     """Take the grid of the quantizer beside a tensor, which is quantized if it is on the integer side."""
     is_float, known = spec.dtype.startswith("float"), flow.graph.grids
-    beside = (op for op in neighbours if op.kind in QUANTIZERS and (op.kind in (float_side, "fakequantize")) == is_float)
+    beside = (
+        op for op in neighbours if op.kind in QUANTIZERS and (op.kind in (float_side, "fakequantize")) == is_float
+    )
     found = (known.get(op.outputs[0]) or known.get(op.operands[0]) for op in beside)
     grids = [grid for grid in found if grid and not grid.channel_spans]
     if spec.grid or not grids:

@@ -1,0 +1,126 @@
+"""Answering the questions of `core.requests` about a model's graph, constants and inner tensors."""
+
+import math
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from cachetools import LRUCache
+
+from paritop.core import requests
+from paritop.core.backend import (
+    Backend,
+    BranchingInspector,
+    ExposingInspector,
+    ExtractingInspector,
+    Float64Inspector,
+    FloatCopyInspector,
+    ModelInspector,
+    ResumingInspector,
+)
+from paritop.core.graph import SMALL_CONSTANT, NumberType, OpFamily
+from paritop.core.mapped_arrays import ArrayReader, store
+from paritop.core.requests import from_text, tensor_group, to_text
+from paritop.core.sketch import sketches_of
+from paritop.core.tensors import Array, Tensors, within
+from paritop.core.wire import Message, MessageKind
+from paritop.errors import UnavailableError
+
+_KEPT_INSPECTORS = 3
+"""Of files, and again of float copies."""
+_LARGE_KERNEL, _THINNED_KERNEL = 1 << 26, 1 << 24
+_MAY_HAVE_A_LINE = (OpFamily.NORM, OpFamily.ARITHMETIC)
+
+
+class InspectionServer:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._files: LRUCache[tuple[str, str, str], ModelInspector] = LRUCache(_KEPT_INSPECTORS)
+        self._copies: LRUCache[str, ModelInspector] = LRUCache(_KEPT_INSPECTORS)
+        self._graphs: WeakKeyDictionary[ModelInspector, str] = WeakKeyDictionary()
+
+    def answer(self, message: Message) -> Message:
+        request = from_text(message.texts[0], requests.Inspect)
+        inspector, inputs, overrides = self._inspector(request), tensor_group(message, 0), tensor_group(message, 1)
+        if inputs and isinstance(inspector, BranchingInspector):
+            inspector = inspector.inlining_branches(inputs)
+        match request.question:
+            case requests.GetGraph():
+                self._graphs[inspector] = self._graphs.get(inspector) or to_text(inspector.graph())
+                return Message(MessageKind.OK, [self._graphs[inspector]])
+            case requests.GetConstants() as question:
+                return Message(MessageKind.OK, [to_text(_constants(inspector, question))])
+            case requests.GetWeights(operator):
+                weights = inspector.weights(operator).items()
+                return Message(MessageKind.OK, [], {role: _thinned(each).astype("f") for role, each in weights})
+            case requests.Sketch() as question:
+                return _sketched(inspector, inputs, overrides, question)
+            case requests.Compute(names, in_float64=False):
+                return Message(MessageKind.OK, [], inspector.compute(inputs, overrides, names))
+            case requests.Compute(names):
+                able = isinstance(inspector, Float64Inspector) and inspector
+                return Message(MessageKind.OK, [], able.compute_in_float64(inputs, overrides, names) if able else {})
+            case requests.Expose(names, new_file) if isinstance(inspector, ExposingInspector):
+                fed, positions, given = inspector.expose(inputs, names, Path(new_file))
+                return Message(MessageKind.OK, [to_text(requests.Exposed(fed, positions))], given)
+            case requests.Extract(operators, folder) if isinstance(inspector, ExtractingInspector):
+                written = requests.Extracted(*inspector.extract(operators, overrides, Path(folder)))
+                return Message(MessageKind.OK, [to_text(written)])
+        raise UnavailableError("this runtime cannot write a part of a model")
+
+    def _inspector(self, request: requests.Inspect) -> ModelInspector:
+        if request.float_copy in self._copies:
+            return self._copies[request.float_copy]
+        if (key := (request.path, request.signature, to_text(request.options))) not in self._files:
+            self._files[key] = self._backend.inspect(Path(request.path), request.signature, request.options)
+        if not request.float_copy:
+            return self._files[key]
+        assert isinstance(original := self._files[key], FloatCopyInspector)
+        plan, read = from_text(Path(request.float_copy).read_text(), requests.FloatCopyPlan), ArrayReader()
+        copy = original.float_copy({name: read(place) for name, place in plan.constants.items()}, plan.clips)
+        self._copies[request.float_copy] = copy
+        return copy
+
+
+def _constants(inspector: ModelInspector, question: requests.GetConstants) -> requests.StoredConstants:
+    """Shapes and axes are left out: converters rewrite them freely, and any run shows one that is wrong."""
+    graph, found = inspector.graph(), requests.StoredConstants({}, {}, {})
+    with Path(question.new_file).open("wb") as file:
+        for name, constant in graph.constants.items():
+            least = SMALL_CONSTANT if constant.stored_as is NumberType.WHOLE else 0
+            if constant.stored_as is not NumberType.UNKNOWN and math.prod(constant.shape) > least:
+                values, max_error = inspector.constant(name)
+                found.values[name] = store(values if values.dtype.kind in "fiubc" else values.astype("f"), file)
+                if max_error is not None:
+                    found.max_errors[name] = store(np.asarray(max_error, np.float32), file)
+        for op in graph.ops if question.with_lines else ():
+            if op.family in _MAY_HAVE_A_LINE and "factor" in (weights := inspector.weights(op.name)):
+                found.lines[op.name] = store(weights["factor"], file), store(weights["shift"], file)
+    return found
+
+
+def _thinned(kernel: Array) -> Array:
+    """The same places on both axes and from both ends, so that a swap or a reversal can still be recognised."""
+    if kernel.size <= _LARGE_KERNEL:
+        return kernel
+    side = math.isqrt(_THINNED_KERNEL // math.prod(kernel.shape[2:]))
+
+    def places(size: int) -> Array:
+        half = np.linspace(0, size // 2, side // 2, endpoint=False).astype(int)
+        return np.arange(size) if size <= side else np.concatenate([half, size - 1 - half[::-1]])
+
+    return np.asarray(kernel[np.ix_(*map(places, kernel.shape[:2]))])
+
+
+def _sketched(inspector: ModelInspector, inputs: Tensors, overrides: Tensors, question: requests.Sketch) -> Message:
+    """Large tensors are reduced here, and never leave this process."""
+    if question.is_stretch and not overrides and isinstance(inspector, ResumingInspector):
+        tensors = inspector.advance(inputs, question.names)
+    else:
+        tensors = inspector.compute(inputs, overrides, question.names)
+    sketches, small = sketches_of(tensors, set(question.wanted)), within(tensors, question.room)
+    found = {
+        name: requests.Sketched(each.shape, tensors[name].nbytes, [*each.views]) for name, each in sketches.items()
+    }
+    views = {name: np.stack([*each.views.values()]) for name, each in sketches.items()}
+    return Message(MessageKind.OK, [to_text(found)], requests.grouped(views, small))

@@ -1,0 +1,145 @@
+"""Aligning a tensor that is wrong, and so has no values to be recognised by.
+
+The source is run with one of the conversion's tensors in its place. If the tensors after it then agree, the two are
+counterparts, and the fault lies before them.
+"""
+
+import itertools
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from paritop.core.graph import Op, OpFamily
+from paritop.core.sketch import TensorSketch, ratios, solid
+from paritop.core.tensors import Tensors
+from paritop.errors import ModelError, RunnerLostError
+from paritop.layers.align.alignment import AlignedBy, TensorMatch
+from paritop.layers.align.by_value import may_be
+from paritop.layers.models.graph_index import INERT, LIGHT, GraphSegment
+from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.verdict import limits
+
+_MOST_TRIALS, _TRIALS_FOR_A_TENSOR = 64, 4
+_DEEPEST = 3
+"""How many heavy operators into the segment the fault is looked for, and how many further on it is confirmed."""
+_MOST_FOLLOWING = 40
+
+
+async def align_by_substitution(
+    tester: OperatorTester, suspect: OperatorTest, tried: Container[TensorMatch]
+) -> TensorMatch | None:
+    """The first pair of counterparts in a segment that failed its test, other than those in `tried`."""
+    search = _Search(tester, suspect, await tester.converted_values(suspect.source_segment.frontier))
+    weak = None
+    options = (option for option in search.options() if option[0] not in tried)
+    for match, is_level in itertools.islice(options, _MOST_TRIALS):
+        try:
+            confirmed = await search.confirmed_by(match)
+        except RunnerLostError:
+            raise
+        except ModelError:
+            continue  # The source refused the values, which therefore show nothing.
+        if any(confirmed.values()):
+            return match
+        weak = weak or (match if confirmed and is_level else None)
+    return weak
+
+
+@dataclass
+class _Search:
+    tester: OperatorTester
+    suspect: OperatorTest
+    given: Tensors
+
+    def options(self) -> Iterator[tuple[TensorMatch, bool]]:
+        """In the source's order. Each comes with whether both tensors lie as many heavy operators into the segment."""
+        alignment, segments = self.tester.alignment, (self.suspect.source_segment, self.suspect.converted_segment)
+        in_source, in_converted = (_depths(each) for each in segments)
+        writers = alignment.source.graph.writer
+        # A reshape that is wrong holds the right values, so it has been aligned in an order that nothing reads.
+        reshaped = [name for name in segments[0].frontier if name in writers and writers[name].family is OpFamily.MOVE]
+        inner = [name for op in segments[0].ops for name in op.outputs if in_source[name] <= _DEEPEST]
+        for name in (*reshaped, *sorted(inner, key=in_source.__getitem__)):
+            if name != self.suspect.name and (sketch := alignment.source.sketches.get(name)):
+                depth = in_source[name]
+                near = {other: abs(each - depth) for other, each in in_converted.items() if each <= depth + 1}
+                if name in reshaped:
+                    origin = alignment.converted.origin
+                    near = {each: 0 for each in near if origin[each] == origin[alignment.matches[name].converted]}
+                yield from self._counterparts(name, sketch, near)
+
+    def _counterparts(
+        self, name: str, sketch: TensorSketch, near: Mapping[str, int]
+    ) -> Iterator[tuple[TensorMatch, bool]]:
+        """The likeliest few, of those that differ from it and from each other."""
+        sketches, ranked = self.tester.alignment.converted.sketches, []
+        for other in (each for each in near if each in sketches and sketches[each].size == sketch.size):
+            for axes, view in sketches[other].views.items():
+                if may_be(solid(sketch.shape), sketches[other], axes):
+                    snr = float(ratios(sketch.own[None], view[None])[0, 0])
+                    has_shape = sketches[other].dims(axes) == solid(sketch.shape)
+                    rank = other != name, near[other], not has_shape, -snr
+                    ranked += [(rank, view.tobytes(), TensorMatch(name, other, axes, AlignedBy.SUBSTITUTION))]
+        distinct: dict[bytes, TensorMatch] = {}
+        for _, values, match in sorted(ranked, key=lambda each: each[0]):
+            distinct.setdefault(values, match)
+        for match in list(distinct.values())[:_TRIALS_FOR_A_TENSOR]:
+            yield match, not near[match.converted]
+
+    async def confirmed_by(self, match: TensorMatch) -> dict[str, bool]:
+        """The later tensors that agree only with the substitution. Each has whether it is proof: an activation would
+        agree after any tensor that the conversion applies the same one to.
+        """
+        tester, alignment = self.tester, self.tester.alignment
+        following = _following(self.suspect.source_segment.ops, match.source)
+        values = (await tester.converted.values([match.converted]))[match.converted]
+        substitute = match.to_source(values, alignment.source.sketches[match.source].shape)
+        anew = await tester.source.sketches(list(following), overrides=self.given | {match.source: substitute})
+        origin = alignment.converted.origin
+        later = alignment.converted.graph.descendants([match.converted])
+        later = {name for name in later if origin[name] != origin[match.converted]}
+        found = {}
+        for name, sketch in anew.items():
+            if name == self.suspect.name:
+                fit = self._fit(sketch, [self.suspect.match.converted], self.suspect.match.axes)
+                before = self.suspect.own.snr_db
+            else:
+                fit, before = self._fit(sketch, later), self._fit(alignment.source.sketches[name], later)
+            if fit >= max(limits.ALIKE_DB, before) + limits.BEYOND_CHANCE_DB and np.ptp(sketch.own) + (
+                sketch.size == 1
+            ):
+                found[name] = following[name] > 0 or name == self.suspect.name
+        return found
+
+    def _fit(self, sketch: TensorSketch, among: Collection[str], order: tuple[int, ...] | None = None) -> float:
+        """How well the nearest of these tensors of the conversion agrees with it."""
+        sketches = self.tester.alignment.converted.sketches
+        views = [
+            view
+            for other in among
+            if other in sketches and sketches[other].size == sketch.size
+            for axes, view in sketches[other].views.items()
+            if order in (None, axes)
+        ]
+        return float(ratios(sketch.own[None], np.stack(views)).max()) if views else -np.inf
+
+
+def _depths(segment: GraphSegment) -> dict[str, int]:
+    """For each of its tensors, how many heavy operators lie on the longest way to it."""
+    depths = dict.fromkeys(segment.frontier, 0)
+    for op in segment.ops:
+        depth = max((depths.get(name, 0) for name in op.inputs), default=0) + (op.family not in LIGHT)
+        depths |= dict.fromkeys(op.outputs, depth)
+    return depths
+
+
+def _following(ops: Sequence[Op], start: str) -> dict[str, int]:
+    """The first results that are computed from a tensor, each with the number of heavy operators on the way."""
+    depths, found = {start: 0}, {}
+    for op in ops:
+        if reached := [depths[name] for name in op.inputs if name in depths]:
+            depths |= dict.fromkeys(op.outputs, depth := max(reached) + (op.family not in LIGHT))
+            if depth <= _DEEPEST and len(found) < _MOST_FOLLOWING and (op.family not in INERT or op is ops[-1]):
+                found[op.outputs[0]] = depth
+    return found

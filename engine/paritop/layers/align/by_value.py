@@ -1,0 +1,97 @@
+"""Aligning tensors that hold the same values."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from paritop.core.layouts import Shape
+from paritop.core.sketch import TensorSketch, channel_moves, ratios, solid
+from paritop.layers.align.alignment import AlignedBy, LayerAlignment, TensorMatch
+from paritop.mapping.outputs import OutputMapping
+from paritop.verdict import limits
+
+Sketches = Mapping[str, TensorSketch]
+_ROWS_AT_ONCE, _MOST_ALIKE = 256, 64
+_TIE_DB = 0.5
+
+
+def align_by_value(
+    alignment: LayerAlignment, source: Sketches, converted: Sketches, least_db: float
+) -> list[TensorMatch]:
+    """Two of these tensors match if each is the other's best, counting rearranged copies as one."""
+    views = alignment.source, alignment.converted
+    found: defaultdict[str, defaultdict[str, list[tuple[float, TensorMatch]]]] = defaultdict(lambda: defaultdict(list))
+    best: defaultdict[tuple[int, str], float] = defaultdict(float)
+    for snr, match in _likenesses(source, converted, least_db):
+        origins = views[0].origin[match.source], views[1].origin[match.converted]
+        found[origins[0]][origins[1]].append((snr, match))
+        for key in enumerate(origins):
+            best[key] = max(best[key], snr)
+
+    def preference(match: TensorMatch) -> tuple[bool, bool, bool, int]:
+        has_shape = converted[match.converted].shape == source[match.source].shape
+        is_moved = match.axes != tuple(sorted(match.axes))
+        return match.converted != match.source, not has_shape, is_moved, views[1].graph.position[match.converted]
+
+    chosen: dict[str, TensorMatch] = {}
+    taken: set[str] = set()
+    for own in sorted(found, key=views[0].graph.position.__getitem__):
+        options = {
+            other: good
+            for other, likes in found[own].items()
+            if (good := [match for snr, match in likes if snr >= max(best[0, own], best[1, other]) - _TIE_DB])
+        }
+        if options:
+            # An operator that changes nothing on this input leaves equal tensors. They are paired in their order.
+            in_order = sorted(options, key=views[1].graph.position.__getitem__)
+            named = [other for other in in_order if any(each.source == each.converted for each in options[other])]
+            taken.add(other := next(iter([*named, *(each for each in in_order if each not in taken), in_order[-1]])))
+            chosen |= {match.source: match for match in sorted(options[other], key=preference, reverse=True)}
+    return list(chosen.values())
+
+
+def _likenesses(source: Sketches, converted: Sketches, least_db: float) -> Iterator[tuple[float, TensorMatch]]:
+    """Every pair that is alike, in each order of axes. All that agree to float32's rounding are equally so."""
+    groups: dict[int, tuple[list[str], list[tuple[str, Shape]]]] = defaultdict(lambda: ([], []))
+    for name, sketch in source.items():
+        if np.ptp(sketch.own) or (sketch.size == 1 and sketch.own.any()):
+            groups[sketch.size][0].append(name)
+        elif (other := converted.get(name)) and other.shape == sketch.shape and np.array_equal(other.own, sketch.own):
+            yield limits.EXACT_DB, TensorMatch(name, name, next(iter(other.views)), AlignedBy.VALUE)
+    for name, sketch in converted.items():
+        groups[sketch.size][1].extend((name, axes) for axes in sketch.views)
+    for size, (in_source, in_converted) in groups.items():
+        if not in_source or not in_converted:
+            continue
+        least = least_db + limits.BEYOND_CHANCE_DB * (size < limits.LEAST_SLICE)
+        views = np.stack([converted[name].views[axes] for name, axes in in_converted])
+        for start in range(0, len(in_source), _ROWS_AT_ONCE):
+            rows = in_source[start : start + _ROWS_AT_ONCE]
+            for name, row in zip(rows, ratios(np.stack([source[name].own for name in rows]), views), strict=True):
+                alike = np.flatnonzero(row >= max(least, min(row.max(), limits.EXACT_DB) - limits.WORSE_DB))
+                for column in alike[np.argsort(-row[alike].clip(max=limits.EXACT_DB), kind="stable")[:_MOST_ALIKE]]:
+                    other, axes = in_converted[column]
+                    if may_be(solid(source[name].shape), converted[other], axes):
+                        yield min(float(row[column]), limits.EXACT_DB), TensorMatch(name, other, axes, AlignedBy.VALUE)
+
+
+def may_be(dims: Shape, converted: TensorSketch, axes: Shape) -> bool:
+    """A transposition or a reshape, but both only if the channels moved, and not for a flatten, whose order counts."""
+    unmoved = axes == tuple(sorted(axes))
+    return unmoved or converted.dims(axes) == dims or (len(dims) > 1 and axes in channel_moves(len(axes)))
+
+
+def output_match(alignment: LayerAlignment, output: OutputMapping) -> TensorMatch | None:
+    """Outputs correspond as the verdict took them to, however unlike they are. None if their shapes differ."""
+    assert output.converted
+    source, converted = (
+        alignment.source.sketches[output.source.name],
+        alignment.converted.sketches[output.converted.name],
+    )
+    kept = [axis for axis, size in enumerate(converted.shape) if size != 1]
+    back = np.argsort(output.layout.axes).tolist() if output.layout.axes else range(len(converted.shape))
+    axes = tuple(kept.index(axis) for axis in back if axis in kept)
+    if len(axes) != len(kept) or converted.dims(axes) != solid(source.shape):
+        return None
+    return TensorMatch(output.source.name, output.converted.name, axes, AlignedBy.OUTPUT)

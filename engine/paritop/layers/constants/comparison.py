@@ -1,0 +1,142 @@
+"""All the constants of a pair, compared. What is to be put back into the float copy is left in files."""
+
+import asyncio
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from paritop.core.graph import Graph, NumberType, OpFamily
+from paritop.core.mapped_arrays import ArrayInFile, ArrayReader, store
+from paritop.core.requests import StoredConstants
+from paritop.core.tensors import Tensors
+from paritop.layers.constants.bias_correction import largest_corrections
+from paritop.layers.constants.folds import Line, folded_lines
+from paritop.layers.constants.matching import Mismatch, Relation, match_constant
+from paritop.layers.constants.search import SourceConstants
+from paritop.layers.constants.stored import StoredConstant
+from paritop.layers.models.graph_index import GraphIndex
+from paritop.layers.models.inspected_model import InspectedModel
+
+_LISTED_ROWS = 8
+
+
+class ReadConstants(NamedTuple):
+    """Those of one model, with its graph."""
+
+    graph: Graph
+    stored: StoredConstants
+
+
+@dataclass(frozen=True)
+class DifferingConstant:
+    """A constant that is surely one of the source's, and has other values in some of its elements."""
+
+    name: str
+    source_name: str
+    source_values: ArrayInFile
+    count: int
+    size: int
+    rows: tuple[int, ...]
+    """The first few indices of its first axis that they lie in. Empty if that has no row without one."""
+    largest: float
+
+
+@dataclass
+class ConstantsComparison:
+    restored: dict[str, ArrayInFile] = field(default_factory=dict)
+    alternatives: dict[str, ArrayInFile] = field(default_factory=dict)
+    """For the constants whose exact values stay unknown. See `ConstantMatch.alternative`."""
+    differing: list[DifferingConstant] = field(default_factory=list)
+    rewritten: dict[str, ArrayInFile] = field(default_factory=dict)
+    """For those that were taken to be rewritten on purpose: the alternatives, should that turn out to be wrong."""
+
+    def without_rewrites(self) -> "ConstantsComparison":
+        restored = {name: place for name, place in self.restored.items() if name not in self.rewritten}
+        return ConstantsComparison(restored, self.alternatives | self.rewritten, self.differing)
+
+
+def new_file(folder: Path) -> Path:
+    return folder / uuid.uuid4().hex
+
+
+async def computed_constants(source: InspectedModel, graph: GraphIndex) -> Tensors:
+    """What the source works out from its constants and from shapes on every run, and a converter works out once."""
+    writers = {name: op for op in graph.whole.ops for name in op.outputs}
+    on_inputs = set(graph.inputs)
+    for op in graph.whole.ops:
+        on_inputs.update(() if on_inputs.isdisjoint(op.operands) else op.outputs)
+    ends = {name for op in graph.ops for name in op.operands}
+    ends.update(name for op in graph.whole.ops if on_inputs & {*op.outputs} for name in {*op.inputs} - on_inputs)
+
+    def is_new(name: str) -> bool:
+        while name in writers and (writers[name].family is OpFamily.CAST or writers[name].kind == "transpose"):
+            name = next(iter(writers[name].inputs), "")
+        return name in writers and name not in graph.writer
+
+    values = await source.compute(sorted(filter(is_new, ends)), {})
+    return {name: each for name, each in values.items() if each.dtype.kind == "f" and each.size}
+
+
+async def compare_constants(
+    source: ReadConstants, computed: Tensors, converted: StoredConstants, graph: GraphIndex, folder: Path
+) -> ConstantsComparison:
+    """`graph` is the conversion's."""
+    return await asyncio.to_thread(_compare, source, computed, converted, graph, new_file(folder))
+
+
+def _compare(
+    source: ReadConstants, computed: Tensors, converted: StoredConstants, graph: GraphIndex, path: Path
+) -> ConstantsComparison:
+    read, found = ArrayReader(), ConstantsComparison()
+    small = {name: np.reshape(each.values, each.shape) for name, each in source.graph.constants.items() if each.values}
+    exact = small | {name: read(place) for name, place in source.stored.values.items()} | computed
+    own_lines = {name: Line.of(*map(read, places)) for name, places in source.stored.lines.items()}
+    used, errors = graph.constants_of(graph.ops), converted.max_errors
+    constants = {
+        name: StoredConstant(
+            np.atleast_1d(read(place)),
+            graph.whole.constants[name].stored_as,
+            read(errors[name]) if name in errors else None,
+        )
+        for name, place in converted.values.items()
+        if name in used and place.dtype not in ("complex64", "complex128")
+    }
+    with np.errstate(all="ignore"), path.open("wb") as file:
+        known = SourceConstants(exact, folded_lines(source.graph, exact, own_lines))
+        corrections = largest_corrections(graph, constants)
+        for name, constant in constants.items():
+            if constant.values.size == 1 and constant.stored_as is NumberType.FP32 and name not in corrections:
+                continue
+            match, shape = (
+                match_constant(name, constant, known, corrections.get(name)),
+                graph.whole.constants[name].shape,
+            )
+            if match.relation is Relation.REWRITTEN:
+                found.rewritten[name] = store(constant.dithered().reshape(shape), file)
+            for places, values in ((found.restored, match.restored), (found.alternatives, match.alternative)):
+                if values is not None:
+                    places[name] = store(values.astype(np.float32, copy=False).reshape(shape), file)
+            if mismatch := match.mismatch:
+                values = mismatch.source_values.astype(
+                    constant.values.dtype if constant.stored_as is NumberType.WHOLE else np.float32, copy=False
+                )
+                found.differing.append(_differing(name, constant, mismatch, store(values.reshape(shape), file)))
+    return found
+
+
+def _differing(name: str, constant: StoredConstant, mismatch: Mismatch, place: ArrayInFile) -> DifferingConstant:
+    differs = mismatch.differs
+    by_row = differs.reshape(len(np.atleast_1d(differs.squeeze())), -1).any(axis=1)
+    gaps = np.abs(constant.values[differs].astype(np.float64) - mismatch.source_values[differs])
+    return DifferingConstant(
+        name=name,
+        source_name=mismatch.source_name,
+        source_values=place,
+        count=len(gaps),
+        size=differs.size,
+        rows=() if by_row.all() else tuple(np.flatnonzero(by_row)[:_LISTED_ROWS].tolist()),
+        largest=float(gaps.max(initial=0)),
+    )

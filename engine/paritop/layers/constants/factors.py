@@ -1,0 +1,63 @@
+"""The factors that a converter has folded into a kernel: the source's own, or else ones that are fitted to it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from paritop.core.tensors import Array
+from paritop.layers.constants.search import SourceConstants
+
+_ALTERNATIONS = 8
+
+
+def folded(exact: Array, rounded: Array, source: SourceConstants) -> Iterator[Array]:
+    """`exact` with those of the source's factors that bring it nearest to `rounded`: one, and then two in a row."""
+    for _ in range(2):
+        options = [_nearest_factor(exact, rounded, axis, source) for axis in (None, *range(exact.ndim))]
+        found = sorted(filter(None, options), key=lambda option: option[0])
+        yield from (exact * factor for _, _, factor in found[:2])
+        # With a second factor still to come, only the direction of the first can be told.
+        if not (vectors := [option for option in found if option[2].size > 1]):
+            return
+        exact = exact * min(vectors, key=lambda option: option[1])[2]
+
+
+def _nearest_factor(
+    exact: Array, rounded: Array, axis: int | None, source: SourceConstants
+) -> tuple[float, float, Array] | None:
+    """With the squared error that it leaves, less a part that all share, and the same if it may be scaled too."""
+    if not (known := source.factors(1 if axis is None else exact.shape[axis])):
+        return None
+    shared, own = (_sums(exact, other, axis).ravel() for other in (rounded, exact))
+    factors = np.array(known, np.float64)
+    along, size = factors @ shared, np.square(factors) @ own
+    errors = np.nan_to_num(size - 2 * along, nan=np.inf)
+    scaled = np.nan_to_num(-np.square(along) / size, nan=np.inf)
+    best = int(errors.argmin())
+    return float(errors[best]), float(scaled[best]), _along(known[best], axis, exact.ndim)
+
+
+def fitted(exact: Array, rounded: Array, axes: Sequence[int | None]) -> Array:
+    """`exact` with a factor for each index of these axes, by least squares. None stands for one factor for all."""
+    for axis in list(axes) * (_ALTERNATIONS if len(axes) > 1 else 1):
+        factors = np.nan_to_num(_sums(exact, rounded, axis) / _sums(exact, exact, axis), nan=1, posinf=1, neginf=1)
+        exact = exact * _along(factors.astype(np.float32), axis, exact.ndim)
+    return exact
+
+
+def refitted(fit: Array, half_steps: Array, axes: Sequence[int | None]) -> Array:
+    """The same with each factor a standard error off, which is as well as it can be known through the rounding."""
+    random, moved = np.random.default_rng(fit.size), fit
+    for axis in axes:
+        errors = np.nan_to_num(np.sqrt(_sums(fit * half_steps, fit * half_steps, axis) / 3) / _sums(fit, fit, axis))
+        moved = moved * _along((1 + errors * random.choice((-1, 1), errors.shape)).astype(np.float32), axis, fit.ndim)
+    return moved
+
+
+def _sums(first: Array, second: Array, axis: int | None) -> Array:
+    every = list(range(first.ndim))
+    return np.asarray(np.einsum(first, every, second, every, [] if axis is None else [axis], dtype=np.float64))
+
+
+def _along(factors: Array, axis: int | None, rank: int) -> Array:
+    return factors.reshape([-1 if each == axis else 1 for each in range(rank)])

@@ -1,0 +1,153 @@
+"""What one constant of the conversion is: the source's, rounded; rewritten on purpose; or something else.
+
+A value is only ever put back if it is about as near to the file's as rounding leaves it. So a wrong guess here can hide
+no fault: a kernel that is transposed or scaled comes back transposed or scaled, and the test of the graph finds that.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+
+from paritop.core.tensors import Array
+from paritop.layers.constants import factors
+from paritop.layers.constants.search import Origin, SourceConstants
+from paritop.layers.constants.stored import StoredConstant
+from paritop.metrics.decibels import power
+from paritop.verdict import limits
+
+_LARGEST_TO_COPY = 1 << 26
+"""A larger constant is only compared as it is, since each other attempt takes several copies of it."""
+_VALUES_LOOKED_AT = 4096
+
+
+class Relation(Enum):
+    ROUNDED = auto()
+    """It is the source's, perhaps rearranged or with a norm folded in, and rounded to the nearest or not at all."""
+    REWRITTEN = auto()
+    """A quantizer has tuned it, and left it about as near to the source's as rounding would."""
+    RESCALED = auto()
+    """It is the source's with factors that the source does not have, which other constants may undo."""
+    UNMATCHED = auto()
+    """The converter has worked it out in some other way, or it is wrong. What it computes decides."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """A constant that is surely one of the source's, and differs from it in some elements."""
+
+    source_name: str
+    source_values: Array
+    """In the conversion's shape."""
+    differs: Array
+
+
+@dataclass(frozen=True)
+class ConstantMatch:
+    relation: Relation
+    restored: Array | None = None
+    """What it was before it was rounded. None if the file's own values are all that is known, or are exact."""
+    alternative: Array | None = None
+    """Where that is not known exactly: other values that it may as well have been."""
+    mismatch: Mismatch | None = None
+
+
+def match_constant(
+    name: str, constant: StoredConstant, source: SourceConstants, largest_correction: Array | None = None
+) -> ConstantMatch:
+    values, rounds = constant.values, constant.stored_as.rounds
+    origins = source.likeliest(values)
+    if fitting := [each for each in origins if constant.reshaped(each.values.shape).is_rounding_of(each.values)]:
+        return _among(constant, fitting) if rounds else ConstantMatch(Relation.ROUNDED)
+    if values.size > 1 and values.min() == values.max() and rounds:  # One number, which the converter has spread out.
+        single = StoredConstant(values.ravel()[:1], constant.stored_as, constant.half_steps().ravel()[:1])
+        found = match_constant(name, single, source)
+        spread = (
+            each if each is None else np.full(values.shape, each[0]) for each in (found.restored, found.alternative)
+        )
+        return ConstantMatch(found.relation, *spread)
+    if largest_correction is not None and values.any():
+        for exact in (each.values.reshape(values.shape) for each in origins):
+            if (np.abs(values - exact) <= largest_correction + constant.half_steps()).all():
+                return ConstantMatch(Relation.REWRITTEN, exact)
+    candidates = [each for origin in origins for each in _with_folds(constant, origin, source)]
+    if match := _nearly(constant, candidates):
+        return match
+    mismatch = _mismatch(constant, candidates) or _namesake(name, constant, source)
+    if not rounds:
+        return ConstantMatch(Relation.UNMATCHED, mismatch=mismatch)
+    if values.size <= _LARGEST_TO_COPY:
+        if match := _rescaled(constant, origins):
+            return replace(match, mismatch=mismatch)
+        for origin in source.assembled(values):
+            match = _nearly(constant, [*_with_folds(constant, origin, source)]) or _rescaled(constant, [origin])
+            if match:
+                return replace(match, mismatch=mismatch)
+    restored, alternative = None, constant.dithered()
+    if mismatch:
+        restored = np.where(mismatch.differs, values, mismatch.source_values)
+        alternative = np.where(mismatch.differs, alternative, restored)
+    return ConstantMatch(Relation.UNMATCHED, restored, alternative, mismatch)
+
+
+def _among(constant: StoredConstant, fitting: Sequence[Origin]) -> ConstantMatch:
+    """A few numbers can fit by chance, and so can the wrong one of two constants that differ by less than a step."""
+    shape = constant.values.shape
+    nearest, *others = (each.values.reshape(shape) for each in fitting)
+    others += [constant.values] if constant.values.size < limits.LEAST_SLICE else []
+    distances = [power(np.nan_to_num(each - nearest, posinf=0, neginf=0).clip(-1, 1)) for each in others]
+    if max(distances, default=0) <= (limits.FP32_ROUNDOFF * limits.CANCELLATION) ** 2 * power(nearest.clip(-1, 1)):
+        return ConstantMatch(Relation.ROUNDED, nearest)
+    return ConstantMatch(Relation.ROUNDED, nearest, others[int(np.argmax(distances))])
+
+
+def _with_folds(constant: StoredConstant, origin: Origin, source: SourceConstants) -> Iterator[Origin]:
+    yield origin
+    if origin.values.ndim > 1 and origin.values.dtype.kind == "f" and origin.values.size <= _LARGEST_TO_COPY:
+        rounded = constant.values.reshape(origin.values.shape)
+        yield from (Origin(origin.name, each) for each in factors.folded(origin.values, rounded, source))
+
+
+def _nearly(constant: StoredConstant, candidates: Sequence[Origin]) -> ConstantMatch | None:
+    tests = (Relation.ROUNDED, StoredConstant.is_rounding_of), (Relation.REWRITTEN, StoredConstant.is_rewriting_of)
+    for relation, holds in tests[: 1 + (constant.values.size <= _LARGEST_TO_COPY)]:
+        for exact in (each.values for each in candidates):
+            if holds(constant.reshaped(exact.shape), exact):
+                return ConstantMatch(
+                    relation, exact.reshape(constant.values.shape) if constant.stored_as.rounds else None
+                )
+    return None
+
+
+def _rescaled(constant: StoredConstant, origins: Sequence[Origin]) -> ConstantMatch | None:
+    """With one factor, or one for each output channel, each input channel or both, as equalisation and AWQ leave it."""
+    for exact in (each.values.astype(np.float32) for each in origins[:2]):
+        own, shape = constant.reshaped(exact.shape), constant.values.shape
+        long = [axis for axis, size in enumerate(exact.shape) if exact.size >= limits.LEAST_SLICE * size]
+        pairs = [(first, second) for first in long for second in long if first < second]
+        for axes in ((None,), *((axis,) for axis in long), *pairs):
+            if own.is_rewriting_of(restored := factors.fitted(exact, own.values, axes)):
+                alternative = factors.refitted(restored, own.half_steps(), axes)
+                return ConstantMatch(Relation.RESCALED, restored.reshape(shape), alternative.reshape(shape))
+    return None
+
+
+def _mismatch(constant: StoredConstant, candidates: Sequence[Origin]) -> Mismatch | None:
+    """If most of a constant agrees with one of the source's, or a whole row does, then it is that one."""
+    shape = constant.values.shape
+    for name, exact in (each for each in candidates if each.name):
+        agrees = constant.reshaped(exact.shape).agreement(exact)
+        lines = [agrees.all(axis, keepdims=True) for axis in {0, agrees.ndim - 1}]
+        sure = agrees if agrees.mean() > 1 / 2 else agrees & max(lines, key=np.count_nonzero)
+        if len(np.unique(exact[sure][:_VALUES_LOOKED_AT])) >= limits.DISTINCT_VALUES:
+            return Mismatch(name, exact.reshape(shape), ~agrees.reshape(shape))
+    return None
+
+
+def _namesake(name: str, constant: StoredConstant, source: SourceConstants) -> Mismatch | None:
+    """A table that shares no values with the source's may still have its name and its shape."""
+    exact = source.constants.get(name)
+    if exact is None or exact.shape != constant.values.shape or exact.size < limits.ENOUGH_VALUES:
+        return None
+    return Mismatch(name, exact, ~constant.agreement(exact))

@@ -1,0 +1,148 @@
+"""Finding which of the source's constants a constant of the conversion was made from, by their values alone."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from operator import mul
+from typing import NamedTuple
+
+import numpy as np
+
+from paritop.core.layouts import Shape
+from paritop.core.sketch import solid
+from paritop.core.tensors import Array, Tensors
+from paritop.layers.constants.folds import Line
+from paritop.verdict import limits
+
+_ROWS, _COLUMNS = 32, 48
+"""Of a kernel, so many are compared to choose the few that are then compared whole."""
+_SHORTLIST, _NEAR_TIE = 4, 0.02
+_MAX_PERMUTED_RANK = 5
+_MOST_ROW_PAIRS = 1 << 26
+
+
+class Origin(NamedTuple):
+    """A constant of the source, with its axes in the conversion's order. A reshape gives the conversion's shape."""
+
+    name: str
+    values: Array
+
+
+class SourceConstants:
+    def __init__(self, constants: Tensors, lines: Sequence[Line]) -> None:
+        self.constants = constants
+        self._by_size: defaultdict[int, list[Origin]] = defaultdict(list)
+        self._factors: defaultdict[int, dict[bytes, Array]] = defaultdict(dict)
+        folded = {each.tobytes(): each.astype(np.float32) for line in lines for each in line}
+        for name, values in (*constants.items(), *(("", each) for each in folded.values())):
+            self._by_size[values.size].append(Origin(name, np.atleast_1d(values.squeeze())))
+        for factor in (np.ones(()), *(line.factor for line in lines if line.factor.ndim <= 1)):
+            if np.isfinite(factor).all():
+                self._factors[factor.size][factor.tobytes()] = factor.astype(np.float32).ravel()
+        self._sketched = lru_cache(16)(self._sketches)
+
+    def factors(self, size: int) -> list[Array]:
+        """Those of this length that a converter may fold into a kernel."""
+        return list(self._factors[size].values())
+
+    def likeliest(self, values: Array) -> list[Origin]:
+        """The nearest in any order of their axes, and those that would be with a factor for each channel."""
+        origins, sketches = self._sketched(values.shape)
+        if not origins:
+            return []
+        own = _sketch(values, values.shape)
+        distances = np.nan_to_num(np.square(sketches - own).sum(axis=(1, 2, 3)), nan=np.inf)
+        nearest = np.argsort(distances, kind="stable")[:_SHORTLIST]
+        chosen = [at for at in nearest if distances[at] <= distances[nearest[0]] * 2]
+        if len(solid(values.shape)) > 1:
+            along = np.abs((sketches * own).sum(-1)) / np.maximum(np.linalg.norm(sketches, axis=-1), 1e-30)
+            lengths = np.linalg.norm(own, axis=-1)
+            likeness = ((along * lengths).sum(-1) / np.maximum(np.square(lengths).sum(-1), 1e-30)).mean(-1)
+            alike = np.argsort(-likeness, kind="stable")[:_SHORTLIST]
+            alike = [at for at in alike if likeness[at] >= likeness[alike[0]] - _NEAR_TIE]
+            chosen = [*alike, *chosen[:1]] if chosen[0] not in alike else [*chosen, *alike]
+        else:
+            chosen = list(nearest)
+        return [origins[at] for at in dict.fromkeys(chosen)]
+
+    def _sketches(self, shape: Shape) -> tuple[list[Origin], Array]:
+        origins = [
+            Origin(name, arranged)
+            for name, values in self._by_size[math.prod(shape)]
+            for arranged in _arrangements(values)
+            if _reshapes_to(arranged.shape, shape)
+        ]
+        return origins, np.array([_sketch(each.values, shape) for each in origins])
+
+    def assembled(self, values: Array) -> Iterator[Origin]:
+        """From rows or columns of the source's constants, as where kernels are joined, split or reordered."""
+        core = values.squeeze()
+        for axis in (0, core.ndim - 1) if core.ndim > 1 else ():
+            moved = np.moveaxis(core, axis, 0)
+            rows = moved.reshape(len(moved), -1)
+            pool = list(self._with_rows_of(rows.shape[1]))
+            starts = np.cumsum([0, *(math.prod(each.shape[:split]) for each, split in pool)])
+            if rows.shape[1] < limits.DISTINCT_VALUES or not 0 < starts[-1] * len(rows) <= _MOST_ROW_PAIRS:
+                continue
+            columns = _spread(rows.shape[1], _COLUMNS)
+            known = np.concatenate([_columns(each, split, columns) for each, split in pool])
+            known /= np.maximum(np.linalg.norm(known, axis=1, keepdims=True), 1e-30)
+            nearest = (rows[:, columns].astype(np.float32) @ np.nan_to_num(known).T).argmax(axis=1)
+            owners, built = np.searchsorted(starts, nearest, "right") - 1, np.empty(rows.shape, np.float32)
+            for at in np.unique(owners):
+                (each, split), taken = pool[at], owners == at
+                places = np.unravel_index(nearest[taken] - starts[at], each.shape[:split])
+                built[taken] = each[places].reshape(-1, rows.shape[1])
+            yield Origin("", np.moveaxis(built.reshape(moved.shape), 0, axis))
+
+    def _with_rows_of(self, length: int) -> Iterator[tuple[Array, int]]:
+        """Each arrangement whose last axes hold so many elements, with the number of axes before those."""
+        for values in (each.squeeze() for each in self.constants.values() if each.size % length == 0):
+            for arranged in _arrangements(values) if values.dtype.kind == "f" else ():
+                splits = range(1, arranged.ndim)
+                yield from ((arranged, at) for at in splits if math.prod(arranged.shape[at:]) == length)
+
+
+def _arrangements(values: Array) -> Iterator[Array]:
+    if values.ndim > _MAX_PERMUTED_RANK:
+        return iter([values])
+    return map(values.transpose, itertools.permutations(range(values.ndim)))
+
+
+def _reshapes_to(first: Shape, second: Shape) -> bool:
+    """Whether joining axes of one of them gives the other."""
+    ends = [set(itertools.accumulate(solid(shape), mul)) for shape in (first, second)]
+    return ends[0] <= ends[1] or ends[1] <= ends[0]
+
+
+def _spread(size: int, count: int) -> Array:
+    return np.linspace(0, size - 1, min(size, count)).astype(int)
+
+
+@lru_cache(256)
+def _places(shape: Shape) -> Array:
+    """Flat indices: a few elements of some rows, and of some columns. All of a row shares one channel's factor."""
+    size, core = math.prod(shape), solid(shape)
+    if len(core) < 2:
+        return _spread(size, _ROWS * _COLUMNS)[None, None]
+    first, last = core[0], core[-1]
+    rows = np.resize(_spread(first, _ROWS), _ROWS)[:, None] * (size // first)
+    rows = rows + np.resize(_spread(size // first, _COLUMNS), _COLUMNS)
+    columns = (
+        np.resize(_spread(last, _ROWS), _ROWS)[:, None] + np.resize(_spread(size // last, _COLUMNS), _COLUMNS) * last
+    )
+    return np.stack([rows, columns])
+
+
+def _sketch(values: Array, shape: Shape) -> Array:
+    """The elements that lie at those places once it has this shape. A mask's fill values are all made alike."""
+    values = np.atleast_1d(values)
+    picked = values[np.unravel_index(_places(shape), values.shape)].real.astype(np.float64)
+    return np.asarray(np.nan_to_num(picked).clip(-limits.FLOAT16_LIMITS[-1], limits.FLOAT16_LIMITS[-1]))
+
+
+def _columns(values: Array, split: int, columns: Array) -> Array:
+    picked = values[(..., *np.unravel_index(columns, values.shape[split:]))]
+    return np.array(picked, np.float32).reshape(-1, len(columns))

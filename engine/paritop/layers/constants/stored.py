@@ -1,0 +1,103 @@
+"""One constant of the conversion, and whether other values could have been rounded to it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from paritop.core.graph import NumberType
+from paritop.core.layouts import Shape
+from paritop.core.tensors import Array
+from paritop.metrics.comparison import BlockSlice, block_slices
+from paritop.metrics.decibels import dot, power
+from paritop.verdict import limits
+
+_BLOCK = 1 << 16
+_HALF_STEP = {NumberType.FP16: 2.0**-11, NumberType.BF16: 2.0**-8}
+"""As a share of a float's size."""
+_FOLDING = 2.0**-21
+"""The same for a float32 that a converter has worked out in a few steps."""
+_STANDARD_ERRORS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class StoredConstant:
+    values: Array
+    """Decoded."""
+    stored_as: NumberType
+    max_error: Array | None = None
+
+    def reshaped(self, shape: Shape) -> "StoredConstant":
+        error = self.max_error
+        if error is not None and shape != self.values.shape:
+            error = error.reshape(()) if error.size == 1 else np.broadcast_to(error, self.values.shape).reshape(shape)
+        return replace(self, values=self.values.reshape(shape), max_error=error)
+
+    def half_steps(self, place: BlockSlice = ()) -> Array:
+        """How far rounding can have moved each element of this block."""
+        sizes = np.abs(self.values[place], dtype=np.float32)
+        if self.stored_as is NumberType.WHOLE:
+            return np.zeros_like(sizes)
+        if self.max_error is not None:
+            return np.asarray(np.broadcast_to(self.max_error, self.values.shape)[place] + _FOLDING * sizes)
+        least = limits.FLOAT16_LIMITS[0] if self.stored_as is NumberType.FP16 else 0.0
+        return np.asarray(_HALF_STEP.get(self.stored_as, _FOLDING) * sizes + least)
+
+    def agrees(self, exact: Array, place: BlockSlice = ()) -> Array:
+        """Which elements of this block are those of `exact`, rounded. `exact` is the block alone."""
+        values = self.values[place]
+        if (same := np.asarray(values == exact)).all() or self.stored_as is NumberType.WHOLE:
+            return same
+        values = values.astype(np.float32, copy=False)
+        same = same | (np.abs(values - exact) <= limits.ROUNDING_SLACK * self.half_steps(place))
+        if self.stored_as is NumberType.FP16 and not same.all():
+            is_capped = np.isin(np.abs(values), (*limits.FLOAT16_LIMITS[1:], math.inf))
+            same = same | (
+                is_capped & (exact * np.sign(values) > np.minimum(np.abs(values), limits.FLOAT16_LIMITS[-1]))
+            )
+        return np.asarray(same)
+
+    def is_rounding_of(self, exact: Array) -> bool:
+        return all(self.agrees(exact[place], place).all() for place in block_slices(exact.shape, _BLOCK))
+
+    def agreement(self, exact: Array) -> Array:
+        """As `agrees`, for the whole constant."""
+        found = np.empty(exact.shape, bool)
+        for place in block_slices(exact.shape, _BLOCK):
+            found[place] = self.agrees(exact[place], place)
+        return found
+
+    def is_rewriting_of(self, exact: Array) -> bool:
+        """Whether it is about as near to `exact` as rounding would leave it, in every row and column, and not scaled.
+
+        That is what remains of weights that a quantizer has tuned or cut off, in place of rounding to the nearest.
+        """
+        if not self.stored_as.rounds or exact.size < limits.ENOUGH_VALUES:
+            return False
+        values, noise = self.values.astype(np.float32, copy=False), np.square(self.half_steps()) / 3
+        exact = np.where(self._cut_off(exact), values, exact)
+        squares = np.square(values - exact)
+        for axis in {0, exact.ndim - 1} if exact.ndim > 1 else (None,):
+            others = tuple(each for each in range(exact.ndim) if each != axis)
+            if not (squares.sum(others) <= limits.REWRITE_FACTOR**2 * noise.sum(others)).all():
+                return False
+        # Rounding shrinks or stretches by the share of the power that it takes. More than that is a factor.
+        signal = power(exact) or math.inf
+        chance = math.sqrt(float((noise * np.square(exact)).sum())) / signal
+        return abs(dot(values, exact) / signal - 1) <= 2 * float(noise.sum()) / signal + _STANDARD_ERRORS * chance
+
+    def _cut_off(self, exact: Array) -> Array:
+        """The few elements that lie beyond the end of their row's or column's range, and were set to that end."""
+        at_end = np.zeros(exact.shape, bool)
+        for axis in {0, exact.ndim - 1} if exact.ndim > 1 else (None,):
+            others = tuple(each for each in range(exact.ndim) if each != axis)
+            at_end |= (self.values == self.values.max(others, keepdims=True)) & (exact > self.values)
+            at_end |= (self.values == self.values.min(others, keepdims=True)) & (exact < self.values)
+        at_end &= ~self.agrees(exact) & (exact * self.values > 0)
+        return at_end if at_end.mean() <= limits.OUTLIER_SHARE else np.zeros_like(at_end)
+
+    def dithered(self) -> Array:
+        """Other values that would have been rounded to the same. Those of a small constant lie as far off as can be."""
+        unit = np.random.default_rng(self.values.size).random(self.values.shape, np.float32) * 2 - 1
+        unit = np.sign(unit) if self.values.size < limits.ENOUGH_VALUES else unit
+        return np.asarray(self.values + unit * np.nan_to_num(self.half_steps(), posinf=0), np.float32)

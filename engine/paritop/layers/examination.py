@@ -1,0 +1,331 @@
+"""Asking the four questions of one signature of a pair: its constants, its graph, its kernels, and their cost."""
+
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from paritop.checks.check import Check
+from paritop.checks.result_builder import RankedSample
+from paritop.checks.sensitivity import source_sensitivity
+from paritop.core.graph import NumberType, OpFamily
+from paritop.core.model import Precision
+from paritop.layers import head, trial_inputs
+from paritop.layers.blame import culprit_name, divergence_at, where_shapes_part
+from paritop.layers.faults import FaultReports
+from paritop.layers.graph_check import GraphCheck, align
+from paritop.layers.inspection import LayerInspection
+from paritop.layers.kernel_check import KernelCheck
+from paritop.layers.listing import cost_finding
+from paritop.layers.models.float_copies import FloatCopies, index
+from paritop.layers.models.graph_index import is_selection
+from paritop.layers.models.inspected_model import InspectedModel
+from paritop.layers.noise import shared_noise
+from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.layers.rounding_cost import RoundingCost
+from paritop.layers.trial_inputs import CopyOutputs, TrialInput
+from paritop.layers.unread_constants import first_unread_difference
+from paritop.metrics.decibels import show_db
+from paritop.probes.probe import Probe, ProbeKind
+from paritop.results import Verdict
+from paritop.verdict import limits
+from paritop.verdict.decision import decide_on_samples, samples_are_settled
+from paritop.verdict.evidence import OperatorEvidence, ProbeDifference, ProbeSign, Standing
+
+OnFault = Callable[[OperatorTester, OperatorTest], Awaitable[None]]
+_EQUAL_VALUES = (ProbeKind.CONSTANT, ProbeKind.STEERED, ProbeKind.EMPTY)
+_TARGET_ARITHMETIC = {Precision.FP32: NumberType.FP32, Precision.FP16: NumberType.FP16}
+
+
+def wants_samples(check: Check) -> bool:
+    """Whether the operators are to be tested on them: for the verdict, to explain a failure, or for pinned layers."""
+    failed = check.outputs.verdict is Verdict.FAIL
+    return failed or not samples_are_settled(check.outputs.evidence) or check.check_spec.options.pins is not None
+
+
+@dataclass
+class Examination:
+    check: Check
+    copies: FloatCopies
+    real: InspectedModel
+    """The untouched conversion on the check's own target."""
+    on_fault: OnFault
+    """Awaited for a fault in the graph, while the models are still open."""
+    _checks: list[GraphCheck] = field(default_factory=list, init=False)
+    _proved_heads: list[head.Head] = field(default_factory=list, init=False)
+    _cleared: set[Probe] = field(default_factory=set, init=False)
+    _notes: list[str] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        self._outputs, self._signature = self.check.outputs.evidence, self.copies.source_side.signature.name
+        self._samples = trial_inputs.samples_of(self.check, self._signature)
+        self._reports = FaultReports(self.check.check_spec.options.pins or (), self.check.reference.channels_last)
+
+    async def run(self) -> LayerInspection:
+        found, usual = LayerInspection(evidence=OperatorEvidence(standing=Standing.FAITHFUL)), list[CopyOutputs]()
+        if wants_samples(self.check):
+            found, usual = await self._on_samples()
+            if found.has_fault:
+                return found
+        if on_probe := await self._on_probes(usual):
+            return on_probe
+        evidence = replace(found.evidence, cleared_probes=frozenset(self._cleared))
+        if unexplained := next((test for each in self._checks for test in each.unexplained), None):
+            name = culprit_name(divergence_at(self._checks[0].alignment, unexplained), unexplained)
+            detail = (
+                f"{name} reaches {show_db(unexplained.own.snr_db)} with the rounding taken out, which nothing explains"
+            )
+            evidence = replace(evidence, standing=Standing.UNEXPLAINED, detail=detail)
+        elif any(each.unseen for each in self._checks):
+            evidence = replace(evidence, standing=Standing.UNSEEN)
+        cost = found.cost if evidence.file_is_faithful else None
+        return replace(found, evidence=evidence, cost=cost, notes=(*found.notes, *self._notes, *self._remarks()))
+
+    async def on_shared_noise(self) -> LayerInspection:
+        """For a source that draws noise. Only a fault can be shown, since the real outputs cannot be compared."""
+        trial = self._samples[0]
+        sides = await shared_noise(self.copies, await trial.sample())
+        found = await self._graph_fault(trial, self._judged(), sides) if sides else None
+        return found or LayerInspection(evidence=OperatorEvidence(standing=Standing.NOISY))
+
+    def _judged(self) -> list[str]:
+        """The source's names for the outputs whose operators count, on the ordinary samples.
+
+        A float output that meets the user's own tolerance is what the user asked for, whatever computes it.
+        """
+        outputs = self._outputs
+        if samples_are_settled(outputs) and decide_on_samples(outputs).passed:
+            return []
+        met = (each for each in outputs.outputs if each.declared and each.alone.verdict is not Verdict.FAIL)
+        accepted = set() if outputs.precision.quantized else {each.alone.source for each in met}
+        return [
+            each.source.name for each in self._samples[0].mapping.output_mappings if each.source.name not in accepted
+        ]
+
+    async def _on_samples(self) -> tuple[LayerInspection, list[CopyOutputs]]:
+        """Also returns how the float copy does on the ordinary ones."""
+        first, judged = self._samples[0], self._judged()
+        if found := await self._graph_fault(first, judged) or await self._head_fault(first, judged):
+            return found, []
+        checked = self._checks[0]
+        runs = {each: await trial_inputs.run_copy(self.check, self.copies, each, judged) for each in self._samples}
+        usual = [found for each, found in runs.items() if each.is_ordinary]
+        hides = any(each.magnifier.family is not OpFamily.SOFTMAX for each in head.find_heads(checked, judged))
+        for trial in self._samples[1:]:
+            is_hidden = hides and trial in (self._samples[1], self._samples[-1])
+            is_worse = trial_inputs.needs_tests(runs[trial], [runs[first]])
+            if (is_hidden or is_worse) and (found := await self._graph_fault(trial, judged)):
+                return found, []
+        if judged and (difference := await first_unread_difference(self.copies, checked)):
+            return self._reports.of_constant(checked, difference), []
+        kernels = await self._kernels(first, checked)
+        stress = [each for each in self._samples[1:] if each.origin is self.check.outputs.samples[0]]
+        for trial, each in [(first, kernels), *[(each, await self._kernels(each)) for each in stress]]:
+            if found := await self._kernel_fault(trial, each, judged, checked):
+                return found, []
+        cost = RoundingCost(self.check, self.copies, self.real, checked, self._samples, self._reports)
+        found = await cost.measure(kernels, judged, self._proved_heads)
+        rounds = self._outputs.precision.coarseness and not found.has_fault
+        return replace(found, cost=cost_finding(checked, kernels.costs) if rounds else None), usual
+
+    async def _on_probes(self, usual: Sequence[CopyOutputs]) -> LayerInspection | None:
+        known = {each.probe: each for each in reversed(self._outputs.probes.differences)}
+        certain = next((each for each in self._outputs.probes.differences if each.is_certain), None)
+        rounds = self.copies.converted_side.has_copy or self.copies.source_side.has_copy
+        trials = trial_inputs.probes_of(self.check, self._signature, every=rounds and bool(usual) and not certain)
+        for trial in (each for each in trials if not certain or each.probe == certain.probe):
+            assert trial.probe
+            difference = known.get(trial.probe)
+            judged = list(dict.fromkeys([*self._judged(), *([difference.output] if difference else [])]))
+            ran, count = await trial_inputs.run_copy(self.check, self.copies, trial, judged), len(self._checks)
+            found = None
+            if trial_inputs.needs_tests(ran, () if trial.probe.reaches_new_code else usual):
+                found = await self._graph_fault(trial, judged)
+            checked = self._checks[count] if len(self._checks) > count else None
+            if (
+                not found
+                and difference
+                and (difference.is_gross or difference.sign is ProbeSign.NOT_FINITE or not rounds)
+            ):
+                found = await self._probe_on_kernels(trial, difference, checked)
+            if found:
+                problem = f"with its rounding taken out, {ran.output} agrees with the source to {show_db(ran.snr_db)}"
+                shown = ProbeDifference(
+                    probe=trial.probe,
+                    sign=ProbeSign.VALUES,
+                    problem=problem,
+                    output=ran.output,
+                    agreement_db=ran.snr_db,
+                )
+                return replace(found, evidence=replace(found.evidence, probe=difference or shown, sample=None))
+            if not any(each.unseen for each in self._checks):
+                self._cleared.add(trial.probe)
+        return None
+
+    async def _probe_on_kernels(
+        self, trial: TrialInput, difference: ProbeDifference, checked: GraphCheck | None
+    ) -> LayerInspection | None:
+        kernels = await self._kernels(trial, checked)
+        if difference.sign is ProbeSign.NOT_FINITE and not difference.is_gross and await kernels.leaves_float16():
+            self._notes.append(f"On {difference.probe.description} it gives NaN or infinity: fp16's range ends there.")
+            return None
+        return await self._kernel_fault(trial, kernels, [difference.output], checked, difference)
+
+    async def _graph_check(
+        self, trial: TrialInput, sides: tuple[InspectedModel, InspectedModel] | None = None
+    ) -> tuple[GraphCheck, LayerInspection | None]:
+        """Its operators are not tested yet. Also returns what to say if it finds no fault, and an output is misshapen."""
+        sample, mapping, copies = await trial.sample(), trial.mapping, self.copies
+        source, copy = sides or copies.on(sample)
+        graphs = await copies.graphs_on(sample)
+        signatures = mapping.source, mapping.converted
+        alignment, misshapen = await align(source, copy, graphs, signatures, mapping.output_mappings)
+        tester = OperatorTester(
+            source,
+            copy,
+            alignment,
+            trial.mask(sample),
+            copies.alternative and copies.alternative.on(copy.inputs).forcing(copy.forced),
+            frozenset(copies.constants.alternatives),
+            has_equal_values=bool(trial.probe and trial.probe.kind in _EQUAL_VALUES),
+        )
+        divergence = where_shapes_part(alignment, misshapen[0]) if misshapen else None
+        return GraphCheck(tester), LayerInspection(divergence=divergence, in_file=True) if divergence else None
+
+    async def _graph_fault(
+        self, trial: TrialInput, judged: Sequence[str], sides: tuple[InspectedModel, InspectedModel] | None = None
+    ) -> LayerInspection | None:
+        checked, misshapen = await self._graph_check(trial, sides)
+        graph = checked.alignment.source.graph
+        magnifiers = (
+            op for name in judged for op in head.last_magnifiers(graph, name) if op.family is not OpFamily.SOFTMAX
+        )
+        hidden = {name for op in magnifiers for name in op.outputs}
+        culprit = await checked.first_fault(judged, fixed=graph.descendants(hidden))
+        read = checked.alignment.converted.graph.constants_of(culprit.converted_segment.ops) if culprit else set()
+        if culprit and not sides and read & self.copies.constants.rewritten.keys():
+            # What looked like a quantizer's tuning may be the converter's own arithmetic, which must not be undone.
+            tuned, self.copies = self.copies, replace(self.copies, constants=self.copies.constants.without_rewrites())
+            again, _ = await self._graph_check(trial)
+            other = await again.first_fault(judged, fixed=graph.descendants(hidden))
+            if (other or again.unexplained) and graph.position[(other or again.unexplained[0]).name] <= graph.position[
+                culprit.name
+            ]:
+                self.copies = tuned
+            else:
+                checked, culprit = again, other
+        self._checks.append(checked)
+        if culprit:
+            return await self._blaming(trial, checked, culprit)
+        return misshapen and replace(self._reports.listing(checked), divergence=misshapen.divergence, in_file=True)
+
+    async def _head_fault(self, trial: TrialInput, judged: Sequence[str]) -> LayerInspection | None:
+        checked = self._checks[0]
+        heads = head.find_heads(checked, judged)
+        for each in dict.fromkeys([*heads, *(head.find_roundings(checked) if judged else ())]):
+            excited = None if checked.unseen else await head.excite(checked, each)
+            if excited and (culprit := excited.first_failure()):
+                return await self._blaming(trial, replace(excited, tests=checked.tests | excited.tests), culprit)
+            if each in heads and (head.is_proved(checked, each) or (excited and head.is_proved(excited, each))):
+                self._proved_heads.append(each)
+        return None
+
+    async def _blaming(self, trial: TrialInput, checked: GraphCheck, culprit: OperatorTest) -> LayerInspection:
+        await self.on_fault(checked.tester, culprit)
+        return _seen_on(trial, await self._reports.of_graph(checked, culprit, self.copies.constants.differing))
+
+    async def _kernels(self, trial: TrialInput, checked: GraphCheck | None = None) -> KernelCheck:
+        sample = await trial.sample()
+        copy = checked.tester.converted if checked else self.copies.on(sample)[1]
+        graph = await index(real := self.real.on(sample.converted), trial.mapping.converted)
+        arithmetic = _TARGET_ARITHMETIC.get(self.check.precisions.target, NumberType.INT8)
+        return await KernelCheck.run(
+            copy, self.copies.decoded.on(copy.inputs), real, graph, trial.mask(sample), arithmetic
+        )
+
+    async def _kernel_fault(
+        self,
+        trial: TrialInput,
+        kernels: KernelCheck,
+        judged: Sequence[str],
+        checked: GraphCheck | None,
+        difference: ProbeDifference | None = None,
+    ) -> LayerInspection | None:
+        ends = {
+            each.source.name: each.converted.name
+            for each in trial.mapping.output_mappings
+            if each.converted and each.source.name in judged
+        }
+        wrong = await kernels.first_fault(ends.values())
+        normal = trial.origin.snr_db if isinstance(trial.origin, RankedSample) else {}
+        broken = (
+            difference.sign is ProbeSign.NOT_FINITE
+            if difference
+            else any(each.broken for each in self._outputs.outputs)
+        )
+        not_finite = kernels.first_not_finite() if broken else None
+        if difference and not self._outputs.precision.coarseness:
+            normal = {difference.output: difference.agreement_db}
+        vanished = None if wrong or not_finite else await self._vanished(trial, kernels, ends, normal)
+        if not (wrong or not_finite or vanished):
+            return None
+        if not checked:
+            checked, _ = await self._graph_check(trial)
+            await checked.first_fault(())
+        if wrong:
+            return _seen_on(trial, await self._reports.of_kernel(checked, kernels, wrong))
+        if not_finite:
+            return self._reports.of_first_not_finite(checked, kernels, not_finite)
+        assert vanished
+        return self._reports.of_fusion(
+            checked, kernels, await kernels.first_wrong_alone(ends[vanished]), normal[vanished]
+        )
+
+    async def _vanished(
+        self, trial: TrialInput, kernels: KernelCheck, ends: dict[str, str], normal: dict[str, float]
+    ) -> str | None:
+        """An output that was wrong in the normal run, and is right with the inner tensors exposed."""
+        if self._outputs.may_saturate or self.check.check_spec.options.rule.sequence:
+            return None
+        precision, graph = self._outputs.precision, kernels.tester.alignment.converted.graph
+        limit = max(limits.LIMITS_DB[precision], limits.COST_LIMIT_DB)
+        for name, end in ends.items():
+            snr, exposed = (
+                normal.get(name, math.inf),
+                kernels.costs[end].total.snr_db if end in kernels.costs else -math.inf,
+            )
+            if (
+                snr < limit <= exposed
+                and snr + limits.WORSE_DB < exposed
+                and not any(map(is_selection, head.last_magnifiers(graph, end)))
+            ):
+                # Other kernels round otherwise, and an output may magnify that.
+                own = await source_sensitivity(
+                    self.check.reference.run, trial.mapping.source, await trial.sample(), precision
+                )
+                if snr < own.get(name, math.inf) - limits.BEYOND_CHANCE_DB:
+                    return name
+        return None
+
+    def _remarks(self) -> list[str]:
+        found = []
+        if count := len(self.copies.constants.rewritten):
+            found.append(f"Its quantizer has tuned {count} of its constants, by no more than rounding explains.")
+        for checked in self._checks[:1]:
+            for test in checked.inaccurate[:1]:
+                name = culprit_name(divergence_at(checked.alignment, test), test)
+                found.append(
+                    f"{name} differs by a runtime's own error ({show_db(test.own.snr_db)}). In float64 both agree."
+                )
+            for op in (
+                op
+                for op in checked.alignment.converted.graph.ops
+                if op.arithmetic is NumberType.UNKNOWN and not op.delegate
+            ):
+                found.append(f"paritop does not know how {op.type} rounds, so it was run as it is.")
+        return list(dict.fromkeys(found))
+
+
+def _seen_on(trial: TrialInput, found: LayerInspection) -> LayerInspection:
+    if isinstance(trial.origin, RankedSample):
+        return replace(found, evidence=replace(found.evidence, sample=trial.origin.describe()))
+    return found

@@ -1,0 +1,167 @@
+"""Each kind of fault as an inspection: the operator that is named, the cause, and the layers around it."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from paritop.core.graph import NumberType, Op
+from paritop.errors import RunnerLostError
+from paritop.layers.blame import culprit_name, divergence_at
+from paritop.layers.constants.comparison import DifferingConstant
+from paritop.layers.explain import explain
+from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator
+from paritop.layers.graph_check import GraphCheck
+from paritop.layers.inspection import LayerInspection
+from paritop.layers.kernel_check import KernelCheck
+from paritop.layers.listing import Costs
+from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.layers.unread_constants import UnreadDifference
+from paritop.metrics.decibels import show_db
+from paritop.results import Finding
+from paritop.verdict.evidence import FaultPlace, OperatorEvidence, OperatorFault, Standing
+
+_MAX_EXPLAINED_OPS = 40
+_OTHER_KERNELS = "Add a [[target]] with other kernels to confirm it, and report it to the makers of the runtime"
+
+
+@dataclass(frozen=True)
+class FaultReports:
+    pins: Collection[str]
+    channels_last: bool
+    """Whether the source has them there."""
+
+    def listing(
+        self, checked: GraphCheck, costs: Costs | None = None, culprit: OperatorTest | None = None
+    ) -> LayerInspection:
+        return LayerInspection.listing(checked, costs or {}, culprit.name if culprit else None, self.pins)
+
+    async def of_graph(
+        self, checked: GraphCheck, culprit: OperatorTest, differing: Sequence[DifferingConstant]
+    ) -> LayerInspection:
+        explanation, lost = await _explained(checked.tester, culprit, self.channels_last)
+        finding = explanation.finding if explanation else None
+        read = checked.alignment.converted.graph.constants_of(culprit.converted_segment.ops)
+        if not (explanation and explanation.is_specific):
+            finding = next((_differing(each) for each in differing if each.name in read and each.rows), finding)
+        found = self._report(checked, culprit, FaultPlace.GRAPH, culprit, finding, op=explanation and explanation.op)
+        cut_short = [f"The search for its cause was cut short: {lost.message}"] if lost else []
+        return replace(found, notes=(*found.notes, *cut_short), lost=lost)
+
+    def of_constant(self, checked: GraphCheck, difference: UnreadDifference) -> LayerInspection:
+        finding, reader = _differing(difference.constant), difference.reader
+        if reader:
+            return self._report(checked, reader, FaultPlace.CONSTANT, None, finding)
+        detail = f"{finding.message[0].lower()}{finding.message[1:]}, and no input reaches it"
+        return replace(self.listing(checked), evidence=OperatorEvidence(standing=Standing.UNEXPLAINED, detail=detail))
+
+    async def of_kernel(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:
+        explanation, lost = await _explained(kernels.tester, wrong, self.channels_last)
+        is_half = any(op.arithmetic is NumberType.FP16 for op in wrong.converted_segment.ops)
+        if is_half and wrong.own.max_abs == math.inf:  # The file's own types cannot hold it, on any target.
+            return replace(self.of_range(checked, kernels, wrong.name, explanation and explanation.finding), lost=lost)
+        shown = f" {explanation.finding.message}." if explanation else ""
+        finding = Finding(
+            kind="kernel",
+            message=f"The target's kernel contradicts the file's own graph.{shown}".removesuffix("."),
+            evidence=f"In float32 the file agrees with the source. Given the same inputs, {wrong.name} reaches "
+            f"{show_db(wrong.own.snr_db)} on this target",
+            fix=_OTHER_KERNELS,
+        )
+        found = self._report(checked, _layer_of(checked, wrong.name), FaultPlace.KERNEL, wrong, finding, kernels.costs)
+        return replace(found, in_file=False, lost=lost)
+
+    def of_range(
+        self, checked: GraphCheck, kernels: KernelCheck, tensor: str, finding: Finding | None
+    ) -> LayerInspection:
+        """`tensor` is the conversion's."""
+        layer, cost = _layer_of(checked, tensor), kernels.costs.get(tensor)
+        last = layer.source_segment.ops[-1] if layer else None
+        measured = cost and replace(cost, own=cost.whole)
+        return self._report(checked, layer, FaultPlace.RANGE, measured, finding, kernels.costs, last)
+
+    def of_first_not_finite(self, checked: GraphCheck, kernels: KernelCheck, first: OperatorTest) -> LayerInspection:
+        """For a NaN that no one operator is wrong to give, as when an epsilon before it has been rounded to zero."""
+        if not (layer := _layer_of(checked, first.name)):
+            return LayerInspection()
+        divergence = replace(divergence_at(checked.alignment, layer), confirmed=False)
+        is_half = NumberType.FP16 in (
+            first.arithmetic,
+            checked.alignment.converted.graph.stored_as(first.source_segment.ops),
+        )
+        finding = Finding(
+            kind="nan",
+            message=f"The first NaN or infinity comes from {divergence.node}",
+            evidence="With the rounding taken out there is none, so the cause is in what is rounded before it",
+            fix="Keep it and the operators before it in fp32: a small epsilon is zero in fp16" * is_half,
+        )
+        return replace(self.listing(checked, kernels.costs, layer), divergence=divergence, findings=(finding,))
+
+    def of_fusion(
+        self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest | None, normal_db: float
+    ) -> LayerInspection:
+        finding = Finding(
+            kind="vanishes",
+            message="The fault is in the runtime's optimiser or its delegate, and vanishes under inspection",
+            evidence=f"With its inner tensors exposed the outputs agree, where they had {show_db(normal_db)}",
+            fix=_OTHER_KERNELS,
+        )
+        layer = _layer_of(checked, wrong.name) if wrong else None
+        found = self._report(checked, layer, FaultPlace.FUSION, None, finding, kernels.costs)
+        return replace(found, divergence=found.divergence and replace(found.divergence, confirmed=False), in_file=False)
+
+    def _report(
+        self,
+        checked: GraphCheck,
+        layer: OperatorTest | None,
+        place: FaultPlace,
+        measured: OperatorTest | None,
+        finding: Finding | None,
+        costs: Costs | None = None,
+        op: Op | None = None,
+    ) -> LayerInspection:
+        """`layer` is the source's that it lies in, and `measured` the test that shows how wrong it is."""
+        divergence = divergence_at(checked.alignment, layer, op) if layer else None
+        fault = OperatorFault(
+            place=place,
+            culprit=culprit_name(divergence, layer) if layer and divergence else "An operator",
+            error=measured.own if measured else None,
+            excess=measured.excess if measured else None,
+        )
+        return replace(
+            self.listing(checked, costs, layer),
+            evidence=OperatorEvidence(standing=Standing.FAULTY, fault=fault),
+            divergence=divergence,
+            findings=(finding,) if finding else (),
+            in_file=True,
+        )
+
+
+async def _explained(
+    tester: OperatorTester, test: OperatorTest, channels_last: bool
+) -> tuple[Explanation | None, RunnerLostError | None]:
+    """Also returns what cut the search for the cause short."""
+    if len(test.source_segment.ops) > _MAX_EXPLAINED_OPS:
+        return None, None
+    try:
+        return await explain(await FaultyOperator.open(tester, test, channels_last)), None
+    except RunnerLostError as loss:
+        return None, loss.bare()
+
+
+def _layer_of(checked: GraphCheck, tensor: str) -> OperatorTest | None:
+    """The first whose operators in the conversion compute this tensor."""
+    return next(
+        (test for test in checked.tests.values() if any(tensor in op.outputs for op in test.converted_segment.ops)),
+        None,
+    )
+
+
+def _differing(constant: DifferingConstant) -> Finding:
+    rows = f", in row{'s' * (len(constant.rows) > 1)} {', '.join(map(str, constant.rows))}" if constant.rows else ""
+    return Finding(
+        kind="weights",
+        message=f"The constant {constant.name} differs from the source's {constant.source_name}{rows}",
+        evidence=f"{constant.count:,} of its {constant.size:,} elements are off by more than rounding, by up to "
+        f"{constant.largest:.3g}",
+        fix="Convert from the same checkpoint",
+    )

@@ -1,0 +1,110 @@
+"""Does a target compute what the file says? Its real kernels are held against the file's own graph in float32.
+
+Both have the same tensors under the same names, so nothing has to be aligned.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from paritop.core.graph import NumberType, OpFamily
+from paritop.inputs.masks import AttentionMask
+from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
+from paritop.layers.models.graph_index import GraphIndex
+from paritop.layers.models.inspected_model import InspectedModel, floats
+from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.metrics.tensor_error import TensorError
+from paritop.verdict import limits
+
+
+@dataclass(frozen=True)
+class KernelCheck:
+    tester: OperatorTester
+    """Against the copy that has the file's own constants."""
+    costs: dict[str, OperatorTest]
+    """Against the copy that has the source's, so their errors are what each operator's rounding costs."""
+
+    @classmethod
+    async def run(
+        cls,
+        restored: InspectedModel,
+        decoded: InspectedModel,
+        real: InspectedModel,
+        graph: GraphIndex,
+        mask: AttentionMask,
+        arithmetic: NumberType,
+    ) -> "KernelCheck":
+        """`arithmetic` is the coarsest type that the target computes in of its own accord."""
+        names = [name for name in graph.settled() if not graph.awaits_bias(name)]
+        sketches = await real.sketches(names, step="reading the target's tensors")
+        if not restored.sizes:
+            await restored.sketches(names)
+        view = SketchedGraph(graph, {name: each for name, each in sketches.items() if name in restored.sizes})
+        same = {
+            name: TensorMatch(name, name, next(iter(each.views)), AlignedBy.VALUE)
+            for name, each in view.sketches.items()
+        }
+        tester = OperatorTester(restored, real, LayerAlignment(view, view, same), mask, target_arithmetic=arithmetic)
+        decoded.sizes = restored.sizes
+        return cls(replace(tester, source=decoded), await tester.test_all({}))
+
+    async def first_fault(self, outputs: Collection[str]) -> OperatorTest | None:
+        """The first kernel before these outputs of the conversion that contradicts its graph."""
+        matters = self.tester.alignment.converted.graph.ancestors(outputs)
+        suspects = [
+            name
+            for name, test in self.costs.items()
+            if name in matters and not test.faithful and not _draws_noise(test)
+        ]
+        for batch in self.tester.source.batches(suspects, self.tester.converted):
+            if wrong := [test for test in (await self.tester.test(batch)).values() if not test.faithful]:
+                return wrong[0]
+        return None
+
+    def first_not_finite(self) -> OperatorTest | None:
+        """The first tensor with a NaN or an infinity that the float copy does not have."""
+        return next((test for test in self.costs.values() if test.total.max_abs == math.inf), None)
+
+    async def leaves_float16(self) -> bool:
+        """Whether that arises among values whose squares float16 cannot hold."""
+        if not (test := self.first_not_finite()) or test.arithmetic is not NumberType.FP16:
+            return False
+        names = [name for op in test.source_segment.ops for name in (*op.inputs, *op.outputs)]
+        squares = [
+            float(np.abs(each).max(initial=0)) ** 2 for each in floats(await self.tester.source.values(names)).values()
+        ]
+        return any(0 < each < limits.FLOAT16_LIMITS[0] or each > limits.FLOAT16_LIMITS[-1] for each in squares)
+
+    async def first_wrong_alone(self, output: str) -> OperatorTest | None:
+        """Place a fault that vanishes when all tensors are exposed, by cutting the file short at one at a time.
+
+        Returns the tensor that is wrong as the only output, while those that it is computed from are right.
+        """
+        known: dict[str, bool] = {}
+
+        async def is_wrong(test: OperatorTest) -> bool:
+            if (name := test.name) not in known:
+                expected = (await self.tester.source.values([name]))[name]
+                alone = (await self.tester.converted.compute([name], {}))[name]
+                snr = TensorError.between(expected, alone).snr_db if expected.shape == alone.shape else -math.inf
+                known[name] = snr < min(test.tolerance.limit_db, test.total.snr_db - limits.WORSE_DB)
+            return known[name]
+
+        ordered, suspect = list(self.costs.values()), self.costs[output]
+        if not await is_wrong(suspect):
+            return None
+        while True:
+            low, high = 0, list(self.costs).index(suspect.name)
+            while low < high:
+                middle = (low + high) // 2
+                low, high = (low, middle) if await is_wrong(ordered[middle]) else (middle + 1, high)
+            before = [self.costs[name] for name in ordered[high].source_segment.frontier if name in self.costs]
+            if not (wrong := [test for test in before if await is_wrong(test)]):
+                return ordered[high]
+            suspect = wrong[0]  # The search ended on a branch that is only fed by the fault.
+
+
+def _draws_noise(test: OperatorTest) -> bool:
+    return any(op.family is OpFamily.RANDOM for op in test.converted_segment.ops)

@@ -1,0 +1,152 @@
+"""The float copies of a pair: each model's own graph in float32, with its rounding taken out."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from paritop.core.concurrency import meanwhile
+from paritop.core.graph import OpFamily
+from paritop.core.mapped_arrays import ArrayInFile
+from paritop.core.model import Precision, Signature
+from paritop.core.quantization import decode
+from paritop.core.requests import FloatCopyPlan, to_text
+from paritop.core.tensors import Tensors
+from paritop.inputs.samples import Sample
+from paritop.layers.constants.comparison import (
+    ConstantsComparison,
+    ReadConstants,
+    compare_constants,
+    computed_constants,
+    new_file,
+)
+from paritop.layers.models.graph_index import GraphIndex
+from paritop.layers.models.inspected_model import InspectedModel
+
+Clip = tuple[float, float]
+_RELU = 0.0, math.inf
+_FIXED_CLIPS = {"relu": _RELU, "relu6": (0.0, 6.0)}
+
+
+@dataclass(frozen=True)
+class Side:
+    """One signature of a model, on the host's plain kernels."""
+
+    file: InspectedModel
+    signature: Signature
+    graph: GraphIndex
+    """With its branches still in it."""
+    folder: Path
+    """For the files that its copies need."""
+
+    @classmethod
+    async def of(cls, file: InspectedModel, signature: Signature, folder: Path) -> "Side":
+        return cls(file, signature, await index(file, signature), folder)
+
+    @property
+    def has_copy(self) -> bool:
+        """A float32 model needs none, and for some formats none can be made."""
+        return self.graph.whole.has_float_copy and self.file.session.model.info.precision is not Precision.FP32
+
+    def copy(
+        self, constants: Mapping[str, ArrayInFile], clips: Mapping[str, Clip], always: bool = False
+    ) -> InspectedModel:
+        """The worker makes it when it is first used. With `always`, a float32 model is copied too."""
+        if not (self.has_copy or (always and self.graph.whole.has_float_copy)):
+            return replace(self.file, resumes=self.graph.whole.resumes)
+        (plan := new_file(self.folder)).write_text(to_text(FloatCopyPlan(dict(constants), dict(clips))))
+        return replace(self.file, float_copy=str(plan), resumes=self.graph.whole.resumes)
+
+    async def graph_on(self, inputs: Tensors) -> GraphIndex:
+        return await index(self.file.on(inputs), self.signature) if self.graph.whole.bodies else self.graph
+
+    def copy_inputs(self, stored: Tensors) -> Tensors:
+        """What its copies take in place of the file's own inputs."""
+        if not self.has_copy:
+            return stored
+        real = {spec.name: decode(stored[spec.name], spec) for spec in self.signature.inputs if spec.name in stored}
+        return {name: each.astype("float32") if each.dtype == "float16" else each for name, each in real.items()}
+
+
+@dataclass(frozen=True)
+class FloatCopies:
+    source_side: Side
+    converted_side: Side
+    source: InspectedModel
+    """The source itself, unless it rounds too."""
+    constants: ConstantsComparison
+    clips: Mapping[str, Clip]
+
+    @classmethod
+    async def make(cls, source: Side, converted: Side, source_inputs: Tensors) -> "FloatCopies":
+        assumed = {_RELU} if source.graph.grids else set()
+        exact = source.copy({}, _folded_clips(source.graph, converted.graph, assumed))
+        async with meanwhile(converted.file.constants(new_file(converted.folder), with_lines=False)) as own:
+            known = ReadConstants(source.graph.whole, await exact.constants(new_file(source.folder), with_lines=True))
+            on_sample = exact.on(source.copy_inputs(source_inputs))
+            computed = await computed_constants(on_sample, source.graph) if converted.has_copy else {}
+            found = await compare_constants(known, computed, await own, converted.graph, converted.folder)
+        return cls(source, converted, exact, found, _folded_clips(converted.graph, source.graph, assumed))
+
+    @cached_property
+    def restored(self) -> InspectedModel:
+        """The conversion with the source's constants put back."""
+        return self.restoring({})
+
+    @cached_property
+    def alternative(self) -> InspectedModel | None:
+        """The same, with other values for those that could not be put back exactly."""
+        others = self.constants.alternatives
+        return self.restoring(others) if others and self.converted_side.has_copy else None
+
+    @cached_property
+    def decoded(self) -> InspectedModel:
+        """The conversion with its own rounded constants, which is what its kernels are meant to compute."""
+        return self.converted_side.copy({}, {})
+
+    def on(self, sample: Sample) -> tuple[InspectedModel, InspectedModel]:
+        """`source` and `restored`, on one sample."""
+        source = self.source.on(self.source_side.copy_inputs(sample.source))
+        return source, self.restored.on(self.converted_side.copy_inputs(sample.converted))
+
+    async def graphs_on(self, sample: Sample) -> tuple[GraphIndex, GraphIndex]:
+        """Those of the two files, with the branches that the sample takes."""
+        return await self.source_side.graph_on(sample.source), await self.converted_side.graph_on(sample.converted)
+
+    def restoring(self, others: Mapping[str, ArrayInFile]) -> InspectedModel:
+        """As `restored`, but with these constants."""
+        return self.converted_side.copy({**self.constants.restored, **others}, self.clips, always=bool(others))
+
+
+async def index(model: InspectedModel, signature: Signature) -> GraphIndex:
+    inputs, outputs = ([spec.name for spec in specs] for specs in (signature.inputs, signature.outputs))
+    return GraphIndex(await model.graph(), inputs, outputs)
+
+
+def _folded_clips(graph: GraphIndex, other: GraphIndex, assumed: Collection[Clip]) -> dict[str, Clip]:
+    """Quantizers leave out a ReLU or a ReLU6 whose work a range does. So a range stands for the narrowest clip that
+    holds it, of those that the other model has more of. The file cuts off more than that, so no fault can hide here.
+    """
+    missing = {*assumed, *(_clips_in(other) - _clips_in(graph))}
+    missing |= {_RELU for low, _ in missing if low == 0}
+    found = {}
+    for name, grid in graph.grids.items():
+        op = graph.writer.get(name)
+        if op and not (op.family in (OpFamily.MOVE, OpFamily.CAST) and graph.grids.get(op.inputs[0]) == grid):
+            low, high = grid.span[0] + grid.scale / 2, grid.span[1] - grid.scale
+            if holding := [clip for clip in missing if clip[0] <= low and high <= clip[1]]:
+                found[name] = min(holding, key=lambda clip: (-clip[0], clip[1]))
+    return found
+
+
+def _clips_in(graph: GraphIndex) -> Counter[Clip]:
+    found: Counter[Clip] = Counter()
+    for attributes in (op.attributes for op in graph.ops):
+        if (activation := attributes.get("activation")) in _FIXED_CLIPS:
+            found[_FIXED_CLIPS[activation]] += 1
+        elif activation == "clip":
+            low, high = attributes.get("min"), attributes.get("max")
+            found[-math.inf if low is None else low, math.inf if high is None else high] += 1
+    return found

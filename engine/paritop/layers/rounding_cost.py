@@ -1,0 +1,113 @@
+"""What does the rounding of a faithful conversion cost? Where the outputs say too much, this finds out why.
+
+A calibrated range may be wrong. A last sigmoid may magnify a small error. Or the generated inputs may be unlike any that
+the conversion was calibrated on.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from paritop.checks.check import Check
+from paritop.inputs.samples import Sample
+from paritop.layers import calibration, head
+from paritop.layers.calibration import InputStyle, RangeUse
+from paritop.layers.faults import FaultReports
+from paritop.layers.graph_check import GraphCheck
+from paritop.layers.inspection import LayerInspection
+from paritop.layers.kernel_check import KernelCheck
+from paritop.layers.models.float_copies import FloatCopies
+from paritop.layers.models.inspected_model import InspectedModel
+from paritop.layers.trial_inputs import TrialInput
+from paritop.results import Reason, Verdict
+from paritop.verdict import limits
+from paritop.verdict.decision import decide_on_samples
+from paritop.verdict.evidence import FAITHFUL, BeforeHead
+
+_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class RoundingCost:
+    check: Check
+    copies: FloatCopies
+    real: InspectedModel
+    checked: GraphCheck
+    samples: Sequence[TrialInput]
+    reports: FaultReports
+
+    async def measure(self, kernels: KernelCheck, judged: Sequence[str], heads: Sequence[head.Head]) -> LayerInspection:
+        """`heads` are those that are known to be right. It may leave the check with outputs on other inputs."""
+        found, outputs = (
+            replace(self.reports.listing(self.checked, kernels.costs), evidence=FAITHFUL),
+            self.check.outputs.evidence,
+        )
+        if self.checked.unseen or self.checked.unexplained or decide_on_samples(outputs, FAITHFUL).passed:
+            return found
+        ordinary = [each for each in self.samples if each.is_ordinary]
+        chosen = [await each.sample() for each in dict.fromkeys([*ordinary[: _SAMPLES - 1], *ordinary[-1:]])]
+        uses = [await self._uses(each) for each in chosen] if self.checked.alignment.converted.graph.grids else []
+        is_spoilt = any(each.as_cost.verdict is Verdict.FAIL for each in outputs.outputs) and not outputs.data_doubt
+        if uses and is_spoilt and (wrong := await self._wrong_range(kernels, judged, chosen, uses)):
+            return wrong
+        evidence = replace(FAITHFUL, before_head=await self._before_heads(heads, chosen))
+        if uses and not outputs.real_inputs and not decide_on_samples(outputs, evidence).passed:
+            await self._on_fitting_inputs(uses[0])
+        return replace(found, evidence=evidence)
+
+    async def _uses(self, sample: Sample) -> dict[str, RangeUse]:
+        return await calibration.range_uses(self.copies.on(sample)[1], self.checked.alignment.converted.graph)
+
+    async def _wrong_range(
+        self,
+        kernels: KernelCheck,
+        judged: Sequence[str],
+        samples: Sequence[Sample],
+        uses: Sequence[dict[str, RangeUse]],
+    ) -> LayerInspection | None:
+        """Calibration is part of a conversion, so a range that cannot hold its tensor on any input is a fault."""
+        graph, copy, matches = (
+            self.checked.alignment.converted.graph,
+            self.checked.tester.converted,
+            self.checked.alignment.matches,
+        )
+        ends = [matches[name].converted for name in judged if name in matches]
+        narrow = calibration.too_narrow(graph, uses, self.check.outputs.evidence.real_inputs)
+        if narrow and narrow in graph.ancestors(ends):
+            finding = calibration.narrow_range((await copy.values([narrow]))[narrow], graph.grids[narrow])
+            return self.reports.of_range(self.checked, kernels, narrow, finding)
+        for name in (each for each in ends if each in graph.grids):
+            runs = [await self.copies.on(each)[1].compute([name], {}) for each in samples]
+            findings = [calibration.shared_scale(each[name], graph.grids[name]) for each in runs]
+            if all(findings):
+                return self.reports.of_range(self.checked, kernels, name, findings[0])
+        return None
+
+    async def _before_heads(self, heads: Sequence[head.Head], samples: Sequence[Sample]) -> dict[str, BeforeHead]:
+        runs = [(self.copies.on(each)[0], self.real.on(each.converted)) for each in samples]
+        results = {each.as_cost.source: each.as_cost for each in self.check.outputs.evidence.outputs}
+        found = {
+            each.output: await head.cost_before(
+                self.checked, each, runs, results[each.output].reason is Reason.NO_SIGNAL
+            )
+            for each in heads
+            if results[each.output].verdict is not Verdict.PASS
+        }
+        return {name: each for name, each in found.items() if each}
+
+    async def _on_fitting_inputs(self, worst: dict[str, RangeUse]) -> None:
+        """Inputs that overflow the inner ranges overstate the cost. Others are chosen by how they fit those ranges, and
+        never by the outputs that they give.
+        """
+        mapping = self.samples[0].mapping
+        if all(each.uncut_db > limits.COST_LIMIT_DB + limits.WORSE_DB for each in worst.values()):
+            return
+        styled = {style: mapping.redrawn(style) for style in InputStyle.all()}
+        fits = {
+            style: calibration.fit_db(await self._uses(await each.sample(0)))
+            for style, each in styled.items()
+            if each.feeds != mapping.feeds
+        }
+        if fits and fits[best := max(fits, key=fits.__getitem__)] > calibration.fit_db(worst):
+            outputs = await self.check.measure_again(best)
+            if decide_on_samples(outputs.evidence, FAITHFUL).passed:
+                self.check.outputs = outputs

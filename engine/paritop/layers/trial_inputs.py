@@ -1,0 +1,127 @@
+"""The samples and the probes that a float copy is run on, and which of them need their operators tested."""
+
+import asyncio
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from paritop.checks.check import Check
+from paritop.checks.matching.tensor_mapping import TensorMapping
+from paritop.checks.result_builder import RankedSample
+from paritop.checks.spec import DEFAULT_SAMPLES
+from paritop.core.graph import NumberType
+from paritop.core.tensors import Tensors
+from paritop.errors import ModelError, RunnerLostError
+from paritop.inputs.masks import AttentionMask
+from paritop.inputs.samples import Sample
+from paritop.layers.models.float_copies import FloatCopies
+from paritop.mapping.outputs import OutputMapping
+from paritop.metrics.tensor_error import agreement_db
+from paritop.probes.probe import Probe, ProbeKind, padding_of
+from paritop.verdict import limits
+from paritop.verdict.allowance import result_allowance
+
+
+@dataclass(frozen=True, eq=False)
+class TrialInput:
+    """One sample or probe of one signature."""
+
+    mapping: TensorMapping
+    origin: RankedSample | Probe
+
+    @property
+    def probe(self) -> Probe | None:
+        return self.origin if isinstance(self.origin, Probe) else None
+
+    @property
+    def is_ordinary(self) -> bool:
+        return isinstance(self.origin, RankedSample) and not self.origin.stress
+
+    async def sample(self) -> Sample:
+        return await (
+            self.mapping.probe_sample(self.origin) if isinstance(self.origin, Probe) else self.origin.sample()
+        )
+
+    def mask(self, sample: Sample) -> AttentionMask:
+        return (
+            padding_of(self.mapping.feeds, sample)
+            if self.probe
+            else AttentionMask.of(self.mapping.source, sample.source)
+        )
+
+
+@dataclass(frozen=True)
+class CopyOutputs:
+    """How the float copy's worst output does on one input."""
+
+    excess: float = 0.0
+    """How many times its error is what float32's rounding explains."""
+    output: str = ""
+    snr_db: float = math.inf
+
+
+def samples_of(check: Check, signature: str) -> list[TrialInput]:
+    """The ordinary ones that did worst, the worst first, and then the one of very large values."""
+    own = [each for each in check.outputs.samples if each.mapping.source.name == signature]
+    chosen = [*[each for each in own if not each.stress][:DEFAULT_SAMPLES], *[each for each in own if each.stress][:1]]
+    return [TrialInput(each.mapping, each) for each in chosen]
+
+
+def probes_of(check: Check, signature: str, every: bool) -> list[TrialInput]:
+    """Those whose outputs differ, the worst first. Rounding can drown a difference, so `every` adds the others."""
+    probes = check.outputs.evidence.probes
+    chosen = [each.probe for each in probes.differences if each.is_inspectable]
+    chosen += sorted(probes.compared, key=repr) if every else ()
+    own = (each for each in dict.fromkeys(chosen) if each.signature == signature and each.kind is not ProbeKind.STEPS)
+    return [TrialInput(check.mapping_of(each), each) for each in own]
+
+
+async def run_copy(check: Check, copies: FloatCopies, trial: TrialInput, outputs: Sequence[str]) -> CopyOutputs:
+    """`outputs` are the source's names for those that are judged."""
+    mapping, sample = trial.mapping, await trial.sample()
+    wanted = [each for each in mapping.output_mappings if each.converted and each.source.name in outputs]
+    if not wanted or (trial.probe and trial.probe.kind is ProbeKind.EMPTY and mapping.source.has_attention):
+        return CopyOutputs()
+    source, copy = copies.on(sample)
+    try:
+        if copies.source_side.has_copy or sample.is_streamed:
+            expected = await source.compute([each.source.name for each in wanted], {})
+        else:
+            expected = await check.reference.run(mapping.source, sample)
+        actual = await copy.compute([each.converted.name for each in wanted if each.converted], {})
+    except RunnerLostError:
+        raise
+    except ModelError:
+        if not trial.probe:
+            raise
+        return CopyOutputs()  # The probe's own outputs have been judged, a refusal too.
+    found = [await asyncio.to_thread(_compared, each, (expected, actual), trial, trial.mask(sample)) for each in wanted]
+    return max(found, key=lambda each: each.excess)
+
+
+def _compared(
+    output: OutputMapping, run: tuple[Tensors, Tensors], trial: TrialInput, mask: AttentionMask
+) -> CopyOutputs:
+    assert output.converted
+    if output.source.name not in run[0] or output.converted.name not in run[1]:
+        return CopyOutputs()
+    expected, actual = run[0][output.source.name], output.align(run)
+    if actual is None:
+        return CopyOutputs(math.inf, output.source.name, -math.inf)
+    if trial.probe and expected.dtype.kind in "fc" and not np.isfinite(expected).all():
+        return CopyOutputs()
+    has_positions = not trial.probe or expected.ndim > 2 or trial.mapping.source.has_attention
+    allowance = result_allowance(
+        expected, NumberType.FP32, output.converted.grid, is_quantized=False, sums=True, has_curve=True
+    )
+    excess = allowance.excusing(mask.hidden(expected) if has_positions else None).excess(expected, actual)
+    return CopyOutputs(excess.worst, output.source.name, agreement_db(expected, actual))
+
+
+def needs_tests(found: CopyOutputs, on_ordinary_samples: Sequence[CopyOutputs]) -> bool:
+    """Whether an input does worse than float32 explains, and than the ordinary samples, whose operators are tested."""
+    usual = statistics.median_low([each.excess for each in on_ordinary_samples] or [0.0])
+    return found.excess > max(1, usual * 10 ** (limits.WORSE_DB / 20) if math.isfinite(usual) else 0)

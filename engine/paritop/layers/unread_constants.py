@@ -1,0 +1,41 @@
+"""Elements of a constant that differ from the source's, and that no input has read."""
+
+from typing import NamedTuple
+
+from paritop.errors import ModelError, RunnerLostError
+from paritop.layers.constants.comparison import DifferingConstant
+from paritop.layers.graph_check import GraphCheck
+from paritop.layers.models.float_copies import FloatCopies
+from paritop.layers.operator_test import OperatorTest
+from paritop.metrics.tensor_error import agreement_db
+from paritop.verdict import limits
+
+
+class UnreadDifference(NamedTuple):
+    constant: DifferingConstant
+    reader: OperatorTest | None
+    """None if it could not be tried, as in a branch that no sample takes."""
+
+
+async def first_unread_difference(copies: FloatCopies, checked: GraphCheck) -> UnreadDifference | None:
+    """`checked` has found the graph faithful. So a difference that changes a result is one that the converter has made
+    up for elsewhere. One that changes nothing has not been put to the test, and is simply not the source's.
+    """
+    graph, copy = checked.alignment.converted.graph, checked.tester.converted
+    found = []
+    for constant in copies.constants.differing:
+        readers = [op for op in graph.ops if constant.name in graph.constants_of([op])]
+        tests = (test for test in checked.tests.values() if readers and readers[0] in test.converted_segment.ops)
+        names = [op.outputs[0] for op in readers]
+        try:
+            mended = copies.restoring({constant.name: constant.source_values}).on(copy.inputs)
+            before, after = await copy.compute(names, {}), await mended.compute(names, {})
+        except RunnerLostError:
+            raise
+        except ModelError:
+            before = after = {}
+        if all(agreement_db(values, after[name]) >= limits.EXACT_DB for name, values in before.items()):
+            found.append(
+                UnreadDifference(constant, next(tests, None) if before and graph.whole.has_float_copy else None)
+            )
+    return min(found, key=lambda each: each.reader is None, default=None)

@@ -1,0 +1,97 @@
+"""The numbers that decide a verdict, each with its reason. docs/verdicts.md explains how they work together."""
+
+from paritop.core.graph import NumberType
+from paritop.core.model import Precision
+
+# Are the conversion's constants the source's?
+
+ROUNDING_SLACK = 1.2
+"""A constant may be this many half steps off, since its scale is rounded too, or it was float16 before."""
+FLOAT16_LIMITS = (1e-7, 1e4, 65504.0)
+"""Converters move a constant that float16 cannot hold to one of these: its least, a round cap, and its greatest."""
+REWRITE_FACTOR = 3.0
+"""A rewrite on purpose, such as GPTQ or bias correction, errs by up to this many times what plain rounding does."""
+OUTLIER_SHARE = 0.01
+"""Quantizers cut off this share of a kernel's largest weights at most, to make its step finer."""
+DISTINCT_VALUES = 16
+"""Two constants that share so many different values do not do so by chance."""
+
+# Is its graph the source's, and do the target's kernels compute that graph?
+
+FP32_ROUNDOFF = 1e-5
+"""A hundred times that of one operation: sums are long, and runtimes approximate their transcendental functions."""
+CANCELLATION = 0.1
+"""A sum whose terms cancel keeps their rounding. It is allowed this share of what a typical element is."""
+CURVE_ERROR = 5e-7
+"""Runtimes approximate sigmoid, tanh, erf and exp to an absolute error, however small the result."""
+KERNEL_ROUNDOFF = {NumberType.FP32: FP32_ROUNDOFF, NumberType.FP16: 2.0**-7}
+COARSE_KERNEL_ROUNDOFF = 0.1
+"""Kernels may sum in float16, and integer ones use tables and fixed point, so only a gross error contradicts them."""
+ROUNDING_STEPS = 1.5
+"""A quantized result may be so many steps off, since integer kernels round twice."""
+POOLED_SLACK = 1.5
+"""How far the error of very many elements may exceed their allowance. Fewer elements get more room, for chance."""
+ELEMENT_SLACK = 6.0
+"""How far one element of very many may exceed it."""
+LEAST_SLICE = 8
+"""A channel or a row of fewer elements is not judged on its own scale."""
+SAME_TENSOR_DB = 60.0
+"""Two tensors that agree so well are counterparts, and two that agree less have been moved by something."""
+ALIKE_DB = 20.0
+"""Behind a difference, two tensors that agree so well and have no better match are tried as counterparts."""
+BEYOND_CHANCE_DB = 20.0
+"""An error that changes tenfold has not done so by chance."""
+WORSE_DB = 10.0
+"""An input or a run that does this much worse than the others needs an explanation."""
+IGNORED_WITHIN = 3
+"""A converter may drop what changes nothing this many operators on, such as a shift before a softmax."""
+
+# What does its rounding cost?
+
+COST_LIMIT_DB = 18.0
+"""What the rounding of faithful operators may cost."""
+RUINOUS_DB = 12.0
+"""No task survives less."""
+EXACT_DB, EXACT_PART_DB = 100.0, 80.0
+"""Outputs that agree this well, as a whole and in each part, differ by float32's own rounding alone."""
+CHANNEL_SLACK_DB, ELEMENT_SLACK_DB = 10.0, 20.0
+"""How much worse than the limit on a whole output one channel and one element may be."""
+RANGE_OVERFLOW = 2.0
+"""New inputs go somewhat beyond any calibrated range. One that is wrong is overflowed this many times further."""
+COARSE_STEP = 0.25
+"""A quantization step above this cannot hold a probability, however small the ones seen so far."""
+KINDS_APART = 20.0
+"""Channels this many times smaller than the next larger one are quantities of another kind, as scores beside pixels."""
+ENOUGH_VALUES = 32
+"""Fewer values than this may be small, or alike, by chance."""
+NEGLIGIBLE_CHANNEL = 0.02
+"""No channel is held to a scale below this share of 1, or of the whole tensor if that is smaller."""
+HEAD_REACH = 10.0
+"""A model's last operators are tested on values up to this. A sigmoid is flat beyond it."""
+LEAST_RESPONSE_DB = 3.0
+"""How far an output's change from sample to sample must stand above the error's. A constant part flatters the rest."""
+
+# Where operators cannot be seen
+
+LIMITS_DB = {each: 15.0 if each.calibrated else 22.0 for each in Precision} | {
+    Precision.FP32: 90.0,
+    Precision.FP16: 40.0,
+    Precision.INT16: 40.0,
+}
+"""Each lies between the faithful and the faulty conversions in docs/verdicts.md."""
+RESPONSE_DB = {Precision.FP32: 25.0, Precision.FP16: 12.0, Precision.INT16: 12.0}
+"""In place of `LEAST_RESPONSE_DB`, since the outputs are then all that there is."""
+INPUT_ROUNDOFF = {Precision.FP32: FP32_ROUNDOFF, Precision.FP16: 2.0**-9}
+COARSE_INPUT_ROUNDOFF = 2.0**-6
+"""By how much a source's inputs are moved, to see how much it magnifies rounding."""
+SAME_AS_HOST_DB = {Precision.FP32: LIMITS_DB[Precision.FP32], Precision.FP16: 50.0}
+"""A target that agrees so well with the host shares its proof. One that quantizes for itself rounds too much for that."""
+NO_WORSE_DB = 6.0
+"""Other kernels may double the error of the host's."""
+DECODER_STEP_SLACK_DB = 30.0
+"""How far below its limit a decoder may drift on its own cache."""
+
+
+def stress_slack(precision: Precision) -> float:
+    """How much worse than the limit the sample of very large inputs may be. It may be far from what a model is for."""
+    return 60.0 if precision is Precision.FP32 else 20.0
