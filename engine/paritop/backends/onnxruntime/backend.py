@@ -6,18 +6,17 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 from paritop.backends.onnxruntime import model_info
 from paritop.backends.onnxruntime.inspector import OnnxInspector
 from paritop.backends.onnxruntime.mapped_file import MappedOnnx
-from paritop.backends.onnxruntime.model_file import make_node, single_node_session
+from paritop.backends.onnxruntime.part_sessions import single_node_session, spare_weights
+from paritop.backends.onnxruntime.reading.model_file import OnnxFile
+from paritop.backends.onnxruntime.reading.nodes import make_node
 from paritop.backends.onnxruntime.session import (
     LoadedOnnxModel,
     OnnxLoader,
     find_weights_in,
-    installed_provider,
-    leave_weights_mapped,
     session_options,
 )
 from paritop.backends.shared.tensors import require_known
@@ -26,8 +25,6 @@ from paritop.core.model import ModelInfo
 from paritop.core.onnx_schema import schema
 from paritop.core.runtime_options import RuntimeOptions
 
-_WITHOUT_NEW_WEIGHTS = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-"""The levels above it reorder kernels and widen fp16 weights."""
 _SPARED = (
     "To hold its weights only once, it ran without ONNX Runtime's layout optimisations and weight packing, so its "
     'latency is not your program\'s. A [[target]] with providers = ["cpu"] runs it with them'
@@ -64,16 +61,14 @@ class OnnxRuntimeBackend(OnnxLoader):
         if options.expose:  # Protocol buffers merge messages that follow each other.
             outline += _further_outputs(schema.ModelProto.FromString(outline).graph, options.expose)
         if options.sparing:
-            leave_weights_mapped(settings, schema.ModelProto.FromString(outline).graph.node)
-            settings.graph_optimization_level = min(settings.graph_optimization_level, _WITHOUT_NEW_WEIGHTS, key=int)
+            spare_weights(settings, schema.ModelProto.FromString(outline).graph.node)
         model = LoadedOnnxModel(outline, settings, options.providers)
         if options.sparing:
             model.notes.append(_SPARED)
         return model
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> OnnxInspector:
-        providers = [installed_provider(name) for name in options.providers]
-        return OnnxInspector(path, lambda: session_options(options), providers, options.exact_sums)
+        return OnnxInspector(OnnxFile.open(path), options)
 
 
 BACKEND: Backend = OnnxRuntimeBackend()

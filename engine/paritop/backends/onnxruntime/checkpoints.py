@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from paritop.backends.onnxruntime.model_file import OnnxFile
-from paritop.backends.shared.graph_walk import ordered
-from paritop.core.onnx_schema import schema
+from paritop.backends.onnxruntime.reading.model_file import OnnxFile
+from paritop.backends.onnxruntime.reading.nodes import Node
+from paritop.core.graph_walk import ordered
 from paritop.core.tensors import Tensors
 
 _KEPT_BYTES = 48 << 20
@@ -43,7 +43,7 @@ class Checkpoints:
         if self._values and self._are_of(inputs):
             self._latest = {name: array for name, array in values.items() if name in self._file.writers}
 
-    def frontier(self, inputs: Tensors, nodes: Sequence[schema.NodeProto]) -> list[str]:
+    def frontier(self, inputs: Tensors, nodes: Sequence[Node]) -> list[str]:
         """Note that these nodes are about to run, and return those of their results that are still to be read."""
         if not self._are_of(inputs):
             self._inputs, self._values, self._done = inputs, {}, set()

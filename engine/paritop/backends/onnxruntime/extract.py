@@ -8,27 +8,28 @@ import numpy as np
 import onnx
 
 from paritop.backends.onnxruntime.graph_cut import GraphCut
-from paritop.backends.onnxruntime.model_file import CODES, OnnxFile, make_constant, make_node, make_value, reads
-from paritop.backends.onnxruntime.model_info import inner_graphs
-from paritop.backends.onnxruntime.quantization import TensorQuantization
-from paritop.backends.shared.graph_walk import ordered
+from paritop.backends.onnxruntime.reading.model_file import OnnxFile
+from paritop.backends.onnxruntime.reading.nodes import CODES, make_constant, make_node, make_value, reads, rename
 from paritop.backends.shared.tensors import require_known
 from paritop.core.graph import Op
+from paritop.core.graph_walk import ordered
 from paritop.core.onnx_schema import schema
 from paritop.core.tensors import Tensors
+from paritop.core.wire import ELEMENT_TYPES
 
 
 class ExtractionSource(Protocol):
     """What extraction needs from the model's inspector."""
 
     file: OnnxFile
-    coded: dict[str, TensorQuantization]
     last_inputs: Tensors
 
     @property
     def ops(self) -> dict[str, Op]: ...
 
-    def dtypes(self, names: Collection[str]) -> dict[str, str]: ...
+    def cut(self) -> GraphCut: ...
+
+    def types(self, names: Collection[str]) -> dict[str, int]: ...
 
     def compute(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors: ...
 
@@ -44,26 +45,28 @@ def write(
     outputs = [name for name in written if name not in read]
     if missing := [name for name in (*inputs, *outputs) if name not in values]:
         raise ValueError(f"the values of {', '.join(missing)} are missing. Capture them first")
-    cut, dtypes = GraphCut(file, inspector.coded), inspector.dtypes([*inputs, *outputs])
-    adapted = {name for name, dtype in dtypes.items() if name in inspector.coded or dtype != values[name].dtype.name}
+    cut, types = inspector.cut(), inspector.types([*inputs, *outputs])
+    given = {name: CODES[values[name].dtype.name] for name in (*inputs, *outputs)}
+    adapted = {name for name, code in types.items() if name in cut.coded or code != given[name]}
     outer = {name: name for name in (*inputs, *outputs)}
     for name in inputs:
         if name in adapted:
-            outer[name] = cut.feed(name, dtypes[name], values[name].dtype.name)
+            outer[name] = cut.feed(name, types[name], given[name])
         else:
             cut.writers.pop(name, None)
     for name in adapted.intersection(outputs):
         outer[name] = f"{name}#given"
-        cut.add(make_node("Cast", [cut.real(name)], outer[name], to=CODES[values[name].dtype.name]))
+        cut.add(make_node("Cast", [cut.real(name)], outer[name], to=given[name]))
     ends = [outer[name] for name in outputs]
     _fold(inspector, cut, ends, {*inputs, *written}, values)
 
     def ports(names: list[str]) -> list[schema.ValueInfoProto]:
-        return [make_value(outer[name], values[name].dtype.name, values[name].shape) for name in names]
+        return [make_value(outer[name], given[name], values[name].shape) for name in names]
 
     model = file.part(file.upstream(ends, cut.writers), ports(inputs), ports(outputs))
-    _rename(model.graph, {name: f"{name}#stored" for name in adapted} | {outer[name]: name for name in adapted})
-    onnx.load_external_data_for_model(model, str(file.path.parent))
+    rename(model.graph, {name: f"{name}#stored" for name in adapted} | {outer[name]: name for name in adapted})
+    file.embed(model)
+    onnx.load_external_data_for_model(model, str(file.mapped.path.parent))
     destination.mkdir(parents=True, exist_ok=True)
     (destination / "model.onnx").write_bytes(model.SerializeToString())
     return [value.name for value in model.graph.input], outputs
@@ -89,17 +92,8 @@ def _fold(inspector: ExtractionSource, cut: GraphCut, ends: list[str], inside: s
 def _blanks(inspector: ExtractionSource, values: Tensors) -> Tensors:
     """Inputs that give the right shapes, as far as the file or the values tell them."""
     blanks = {}
-    for name, dtype in inspector.dtypes(inspector.file.inputs).items():
+    for name, code in inspector.types(inspector.file.inputs).items():
         dims = [dim.dim_value for dim in inspector.file.inputs[name].type.tensor_type.shape.dim]
         if name in values or all(size > 0 for size in dims):
-            blanks[name] = np.zeros(values[name].shape if name in values else dims, dtype)
+            blanks[name] = np.zeros(values[name].shape if name in values else dims, ELEMENT_TYPES.get(code, "float32"))
     return blanks
-
-
-def _rename(graph: schema.GraphProto, names: dict[str, str]) -> None:
-    for part in (graph, *(inner for node in graph.node for inner in inner_graphs(node))):
-        for value in (*part.input, *part.output):
-            value.name = names.get(value.name, value.name)
-        for node in part.node:
-            node.input[:] = [names.get(name, name) for name in node.input]
-            node.output[:] = [names.get(name, name) for name in node.output]

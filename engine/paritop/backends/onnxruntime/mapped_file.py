@@ -6,30 +6,40 @@ rewritten as external data that points into the file itself. ONNX Runtime and Nu
 
 import math
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
+from paritop.core.mapped_arrays import map_file
 from paritop.core.onnx_schema import schema, to_array
 from paritop.core.tensors import Array
 from paritop.core.wire import ELEMENT_TYPES
 
-_LEAST_MAPPED_BYTES = 1 << 14
+LEAST_MAPPED_BYTES = 1 << 14
 """Shape inference must be able to read the small ones."""
-_PATH_TO_WEIGHTS = (7, 5, 9)
-"""The field numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data."""
+_Ways = Mapping[str, Mapping[int, str]]
+_TO_INITIALIZERS: _Ways = {"model": {7: "graph"}, "graph": {5: "tensor"}, "tensor": {9: "data"}}
+"""For each kind of message, the numbers of the fields that lead to weights, with what they hold."""
+_TO_ALL_TENSORS: _Ways = {
+    "model": {7: "graph"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph"},
+    "tensor": {4: "data", 9: "data"},
+}
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
 class MappedOnnx:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._data = _mapped(path)
+    def __init__(self, path: Path, everywhere: bool = False, alone: bool = False) -> None:
+        """`everywhere` also maps the tensors of nodes and bodies. `alone` forbids reading any other file."""
+        self.path, self.alone = path, alone
+        self._data, self._ways = map_file(path), _TO_ALL_TENSORS if everywhere else _TO_INITIALIZERS
         self._others: dict[str, bytes | mmap.mmap] = {}
         try:
-            self.outline = self._rewritten(0, len(self._data), _PATH_TO_WEIGHTS)
+            self.outline = self._rewritten(0, len(self._data), "model")
             """The serialized model, without the weights that are mapped."""
         except (IndexError, KeyError):
             self.outline = bytes(self._data)  # It is damaged, which a real parser will say.
@@ -44,12 +54,20 @@ class MappedOnnx:
 
     def array(self, tensor: schema.TensorProto) -> Array:
         """The values of a tensor of one of `ELEMENT_TYPES`. Those that are mapped cost no memory of their own."""
-        if not (place := _place(tensor)):
+        if not tensor.external_data:
             return to_array(tensor)
+        return self.raw(tensor, np.dtype(ELEMENT_TYPES[tensor.data_type]), math.prod(tensor.dims)).reshape(tensor.dims)
+
+    def raw(self, tensor: schema.TensorProto, dtype: np.dtype[np.generic], count: int) -> Array:
+        """The first so many elements of its raw data."""
+        if not (place := _place(tensor)):
+            return np.frombuffer(tensor.raw_data, dtype, count)
         if not (self.is_own(tensor) or place["location"] in self._others):
-            self._others[place["location"]] = _mapped(self.path.parent / place["location"])
-        data, dtype = self._others.get(place["location"], self._data), ELEMENT_TYPES[tensor.data_type]
-        return np.frombuffer(data, dtype, math.prod(tensor.dims), int(place.get("offset", 0))).reshape(tensor.dims)
+            if self.alone:
+                raise FileNotFoundError(place["location"])
+            self._others[place["location"]] = map_file(self.path.parent / place["location"])
+        data = self._others.get(place.get("location", ""), self._data)
+        return np.frombuffer(data, dtype, count, int(place.get("offset", 0)))
 
     def restore(self, model: schema.ModelProto) -> None:
         """Put this file's weights back into a model that is to be written elsewhere."""
@@ -59,14 +77,14 @@ class MappedOnnx:
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
 
-    def _rewritten(self, start: int, end: int, path: tuple[int, ...]) -> bytes:
+    def _rewritten(self, start: int, end: int, message: str) -> bytes:
         parts, copied, reference = [], start, b""
         for number, head, body, stop in self._delimited_fields(start, end):
-            if number == path[0] and stop - body >= _LEAST_MAPPED_BYTES:
+            if stop - body >= LEAST_MAPPED_BYTES and (held := self._ways[message].get(number)):
                 parts.append(self._data[copied:head])
                 copied = stop
-                if path[1:]:
-                    inner = self._rewritten(body, stop, path[1:])
+                if held != "data":
+                    inner = self._rewritten(body, stop, held)
                     parts += [_varint(number << 3 | _DELIMITED), _varint(len(inner)), inner]
                 else:
                     reference = self._reference(body, stop - body)  # Last, to overrule a `data_location` after it.
@@ -99,11 +117,6 @@ class MappedOnnx:
             if byte < 128:
                 return value, at
         raise IndexError
-
-
-def _mapped(path: Path) -> bytes | mmap.mmap:
-    with path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
 
 
 def _place(tensor: schema.TensorProto) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Running an ONNX file. It needs no package but onnxruntime, so it also serves in a user's own environment."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,6 @@ from paritop.core.tensors import Array, Tensors
 from paritop.errors import UnavailableError
 
 CPU = "CPUExecutionProvider"
-_NEED_PACKING = ("MatMulNBits", "QLinearConv")
-"""Without it these compute in other types."""
 _TELLS_SHARES = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
 
 onnxruntime.disable_telemetry_events()  # Its Windows build does not read ORT_DISABLE_TELEMETRY.
@@ -54,12 +52,6 @@ class LoadedOnnxModel:
 def find_weights_in(settings: Any, folder: Path) -> None:
     """For a model that is given as bytes."""
     settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder.absolute()))
-
-
-def leave_weights_mapped(settings: Any, nodes: Iterable[Any]) -> None:
-    """Packing weights for the kernels copies them. Most kernels then only sum in another order."""
-    if not any(node.op_type in _NEED_PACKING for node in nodes):
-        settings.add_session_config_entry("session.disable_prepacking", "1")
 
 
 def session_options(options: RuntimeOptions) -> Any:

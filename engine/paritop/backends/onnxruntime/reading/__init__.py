@@ -1,0 +1,1 @@
+"""An ONNX file as nodes and tensors. Nothing here imports the runtime."""

@@ -1,0 +1,1 @@
+"""Where an ONNX model rounds, and how to take that out. Nothing here imports the runtime."""

@@ -1,0 +1,77 @@
+"""The real meaning of a quantized tensor, and the nodes that lead from one to the other."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from paritop.backends.onnxruntime.reading.narrow_types import NARROW_TYPES
+from paritop.backends.onnxruntime.reading.nodes import Node, Tensor, make_constant, make_node
+from paritop.core.wire import ELEMENT_TYPES
+
+_FIRST_WITH_OUTPUT_DTYPE = 21
+
+
+@dataclass(frozen=True)
+class Coding:
+    """The tensor means (codes - zero) * scale. Both are names of tensors, and "" stands for 0 or for 1."""
+
+    scale: str
+    zero: str = ""
+    axis: int = 1
+    """Along which they vary, if they do."""
+    block: int = 0
+    """How many neighbours along that axis share them, if they vary along the other axes too."""
+    domain: str = ""
+    accumulator: bool = False
+    """The result of an integer product, which the model itself multiplies by the scale."""
+
+
+@dataclass(frozen=True)
+class Recoder:
+    """Makes those nodes for a file with these element types and this operator set."""
+
+    types: Mapping[str, int]
+    opset: int
+
+    def quantizing(self, name: str, coding: Coding, real: str, result: str, find: Callable[[str], str]) -> list[Node]:
+        """From float32 to the codes of the tensor `name`. `find` tells where a scale or a zero point now is."""
+        code, scale = self.code(name, coding), _wide_scale(coding, result, find)
+        if coding.accumulator or code == Tensor.INT32:
+            return [
+                scale,
+                make_node("Div", [real, scale.output[0]], f"{result}#steps"),
+                make_node("Round", [f"{result}#steps"], f"{result}#whole"),
+                make_node("Cast", [f"{result}#whole"], result, to=code),
+            ]
+        nodes, operands, numbers = [scale], [real, scale.output[0]], self._numbers(coding)
+        if coding.zero:
+            operands.append(find(coding.zero))
+        elif self.opset >= _FIRST_WITH_OUTPUT_DTYPE and not coding.domain:
+            numbers["output_dtype"] = code
+        elif code != Tensor.UINT8:
+            nodes.append(make_constant(f"{result}#zero", np.zeros((), ELEMENT_TYPES[code])))
+            operands.append(f"{result}#zero")
+        return [*nodes, make_node("QuantizeLinear", operands, result, domain=coding.domain, **numbers)]
+
+    def dequantizing(self, coding: Coding, codes: str, result: str, find: Callable[[str], str]) -> list[Node]:
+        scale = _wide_scale(coding, result, find)
+        if coding.accumulator:
+            cast = make_node("Cast", [codes], f"{result}#float", to=Tensor.FLOAT)
+            return [scale, cast, make_node("Mul", [cast.output[0], scale.output[0]], result)]
+        operands = [codes, scale.output[0], *([find(coding.zero)] if coding.zero else [])]
+        return [scale, make_node("DequantizeLinear", operands, result, domain=coding.domain, **self._numbers(coding))]
+
+    def code(self, name: str, coding: Coding) -> int:
+        """The type that a quantized tensor is stored in."""
+        found = self.types.get(coding.zero) or self.types.get(name, 0)
+        return found if found in NARROW_TYPES or coding.accumulator else Tensor.UINT8
+
+    def _numbers(self, coding: Coding) -> dict[str, int]:
+        """Only where they differ from the defaults, as early operator sets have neither."""
+        has_axis = coding.axis != 1 and (self.opset >= 13 or bool(coding.domain))
+        return ({"axis": coding.axis} if has_axis else {}) | ({"block_size": coding.block} if coding.block else {})
+
+
+def _wide_scale(coding: Coding, result: str, find: Callable[[str], str]) -> Node:
+    return make_node("Cast", [find(coding.scale)], f"{result}#scale", to=Tensor.FLOAT)
