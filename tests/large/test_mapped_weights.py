@@ -9,6 +9,8 @@ from backends.support import Session
 from configured import noise, only
 from paritop.backends.onnxruntime.backend import BACKEND
 from paritop.backends.onnxruntime.mapped_file import MappedOnnx
+from paritop.backends.onnxruntime.reading.nodes import nested
+from paritop.core.mapped_arrays import store
 from paritop.core.onnx_schema import schema
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import ModelError
@@ -52,6 +54,33 @@ def test_external_data_is_mapped_too(tmp_path):
     kernel = mapped.array(schema.ModelProto.FromString(mapped.outline).graph.initializer[0])
     np.testing.assert_array_equal(kernel, KERNEL)
     assert not kernel.flags.writeable
+
+
+@pytest.mark.parametrize("place", ["initializer", "node", "body"])
+def test_constants_are_views_of_the_file_wherever_it_keeps_them(tmp_path, place):
+    constant = "w = Constant<value = float {0}>()"
+    steps = {
+        "initializer": "y = MatMul(x, w)",
+        "node": f"{constant} y = MatMul(x, w)",
+        "body": f"""y = If(yes) <then_branch = a () => (float[1,96] p) {{ {constant} p = MatMul(x, w) }},
+            else_branch = b () => (float[1,96] q) {{ q = Identity(b) }}>""",
+    }
+    stored = {"w": KERNEL} if place == "initializer" else {"yes": np.array(True), "b": KERNEL[:1]}
+    model = onnx.load(path := write(tmp_path / "net.onnx", f"(float[1,128] x) => (y) {{ {steps[place]} }}", **stored))
+    for node in (each for each in nested(model.graph.node) if each.op_type == "Constant"):
+        node.attribute[0].t.CopyFrom(onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, KERNEL.shape, KERNEL))
+    onnx.save(model, path)
+    inspector = BACKEND.inspect(path, "", RuntimeOptions())
+    kernel = inspector.constant("w").values
+    with (tmp_path / "spare").open("wb") as spare:
+        assert store(kernel, spare).path == str(path)
+    np.testing.assert_array_equal(kernel, KERNEL)
+    np.testing.assert_allclose(inspector.compute({"x": X}, {}, ["y"])["y"], X @ KERNEL, atol=1e-5)
+    kernel = KERNEL.copy()
+    copy = inspector.float_copy({"w": kernel}, {})
+    for _ in range(2):  # The copy reads the very array that it was given.
+        np.testing.assert_allclose(copy.compute({"x": X}, {}, ["y"])["y"], X @ kernel, atol=1e-5)
+        kernel *= -1
 
 
 @pytest.mark.parametrize("kept", [0, 1, 150, 20_000, -30])

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from paritop.backends.onnxruntime.reading.nodes import Node, bodies, captures, nested, operand, settings, values_among
+from paritop.backends.onnxruntime.reading.nodes import Node, bodies, nested, operand, settings, values_among
 from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.onnxruntime.rounding.stored import Stored, readable
 from paritop.backends.onnxruntime.weights import kernel_name
@@ -35,13 +35,16 @@ def read_graph(source: Quantization, evaluate: Callable[[str], Array] | None = N
 class _GraphReader:
     def __init__(self, source: Quantization, evaluate: Callable[[str], Array] | None) -> None:
         self._source, self._file, self._evaluate = source, source.file, evaluate
-        self._operands = {node.name: (*source.operands(node), *captures(node)) for node in source.nodes}
+        self._operands = {node.name: tuple(source.operands(node)) for node in source.nodes}
         self._ops: dict[str, Op] = {}
         self._carriers = {*self._file.inputs, *(value.name for body in self._file.bodies for value in body.input)}
         """The tensors that depend on the values of an input, and not only on its shape."""
 
     def graph(self) -> Graph:
         source, nodes = self._source, self._without_parameters()
+        kept = {node.name for node in nodes}
+        for node in nodes:
+            self._operands[node.name] += self._captures(node, kept)
         read = {*self._file.outputs, *(name for node in nodes for name in self._operands[node.name])}
         top = {node.name for node in self._file.nodes}
         for node in nodes:
@@ -66,6 +69,15 @@ class _GraphReader:
         ends = [*self._file.outputs, *(value.name for body in self._file.bodies for value in body.output)]
         needed, helping = (set(ordered(roots, lambda name: sources.get(name, ()))) for roots in (ends, parameters))
         return [node for node in nodes if helping.isdisjoint(node.output) or not needed.isdisjoint(node.output)]
+
+    def _captures(self, node: Node, kept: set[str]) -> tuple[str, ...]:
+        found: list[str] = []
+        for body in bodies(node):
+            inner = [one for one in body.node if one.name in kept]
+            own = {"", *(value.name for value in body.input), *(name for one in inner for name in one.output)}
+            read = [*(name for one in inner for name in self._operands[one.name]), *(end.name for end in body.output)]
+            found += [name for name in read if name not in own]
+        return tuple(dict.fromkeys(found))
 
     def _op(self, node: Node, read: set[str], is_at_top: bool) -> Op:
         source, operands, form = self._source, self._operands[node.name], self._source.forms.get(node.name)

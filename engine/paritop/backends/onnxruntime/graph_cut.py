@@ -53,6 +53,21 @@ class GraphCut:
             return own
         return real
 
+    def relay(self, name: str) -> str:
+        """As `real`, for a model that is to be optimised.
+
+        On x86, ONNX Runtime gives int8 Q/DQ groups their integer kernels only where a quantizer has one reader. So
+        the real value is taken out on the way, and quantized again for the readers, which gives the same codes.
+        """
+        writer, coding = self.writers.get(name), self.coded.get(name)
+        is_quantizer = writer is not None and writer.op_type == "QuantizeLinear" and name not in self._own
+        if not (coding and is_quantizer and self._recoder.code(name, coding) == Tensor.INT8):
+            return self.real(name)
+        self._set_aside([name])
+        self.add(make_node("Sum", [self.real(name)], relayed := f"{name}#relayed"))
+        self.add(*self._recoder.quantizing(name, coding, relayed, name, str))
+        return relayed
+
     def add(self, *nodes: Node) -> None:
         self.writers |= {name: node for node in nodes for name in node.output if name}
 

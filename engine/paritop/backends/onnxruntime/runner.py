@@ -151,7 +151,8 @@ class OnnxRunner(BaseInspector):
         for name, code in self.types(overridden).items():
             fed_code = code if code in ELEMENT_TYPES and name not in self._coded else Tensor.FLOAT
             feeds[cut.feed(name, code, fed_code)] = name, fed_code
-        ends = {name: cut.real(name) for name in names}
+        real = cut.relay if self._options.optimise and not self._is_advancing else cut.real
+        ends = {name: real(name) for name in names}
         for name, end in ends.items():
             if end in cut.inputs:
                 ends[name] = f"{name}#real"

@@ -52,7 +52,7 @@ def nested(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
 
 
-def captures(node: Node) -> list[str]:
+def _captures(node: Node) -> list[str]:
     """What its bodies read from the graphs around them."""
     found: list[str] = []
     for body in bodies(node):
@@ -64,7 +64,7 @@ def captures(node: Node) -> list[str]:
 
 
 def reads(node: Node) -> list[str]:
-    return [name for name in (*node.input, *captures(node)) if name]
+    return [name for name in (*node.input, *_captures(node)) if name]
 
 
 def make_node(kind: str, inputs: Sequence[str], *outputs: str, domain: str = "", **numbers: int | list[int]) -> Node:
