@@ -1,64 +1,117 @@
-"""Inspecting a TFLite file, by running copies of the parts that are asked for."""
+"""Inspecting a TFLite file, or its float copy, by running the parts that are asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 
-from paritop.backends.litert import graph as tflite_graph
-from paritop.backends.litert import weights
+from paritop.backends.litert import constants, weights
+from paritop.backends.litert.float_copy import TfliteFloatCopier
+from paritop.backends.litert.graph import graph_of, in_float
 from paritop.backends.litert.interpreter import LoadedTfliteModel
-from paritop.backends.litert.model_file import TfliteFile
-from paritop.backends.litert.subgraph import TfliteSubgraph
+from paritop.backends.litert.model_file import TfliteFile, reading
+from paritop.backends.litert.packing import packed, part_of
+from paritop.backends.litert.signature import read_signature
+from paritop.backends.litert.subgraph import TfliteSubgraph, TfliteTensor
 from paritop.backends.shared.inspector import BaseInspector
 from paritop.backends.shared.tensors import require_known
+from paritop.core.backend import DecodedConstant
 from paritop.core.graph import Graph
 from paritop.core.tensors import Array, Tensors
+from paritop.core.wire import ELEMENT_TYPES
+
+_STATEFUL = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
+_SMALL_MODEL = 1 << 27
+"""A part of fewer bytes stays loaded beside the next one."""
 
 
-class TfliteInspector(BaseInspector):
-    def __init__(self, file: TfliteFile, signature: str, start: Callable[[bytes], LoadedTfliteModel]) -> None:
-        self._subgraph, self._start = TfliteSubgraph(file, signature), start
-        self._last: dict[tuple[tuple[int, ...], frozenset[int]], tuple[LoadedTfliteModel, list[tuple[int, bool]]]] = {}
-        self._stateful = "VAR_HANDLE" in file.ops or any(tensor.isVariable for tensor in self._subgraph.tensors)
-        super().__init__(self._subgraph.names.keys, self._subgraph.names.aliases)
+class _LoadedPart:
+    def __init__(self, part: TfliteSubgraph, start: Callable[[bytes], LoadedTfliteModel]) -> None:
+        content = packed(part)
+        self.inputs, self.size, self._running, self._spent = part.inputs, len(content), start(content), False
+        self._stateful = any(
+            operator.type in _STATEFUL or any(each.table.isVariable for each in operator.operands)
+            for operator in part.all_operators()
+        )
+
+    def run(self, feeds: list[Array]) -> list[Array]:
+        if self._spent:
+            self._running.reset()
+        self._spent = self._stateful
+        return self._running.run_by_position(feeds)
+
+
+class _SubgraphInspector(BaseInspector):
+    def __init__(
+        self,
+        top: TfliteSubgraph,
+        named: dict[str, TfliteTensor],
+        aliases: Mapping[str, str],
+        start: Callable[[bytes], LoadedTfliteModel],
+        read_graph: Callable[[], Graph],
+    ) -> None:
+        """`named` has the tensors of the bodies too."""
+        super().__init__({tensor.name for tensor in top.tensors}, aliases)
+        self._top, self._named, self._start, self._read_graph = top, named, start, read_graph
+        self._operators = {each.name: (each, subgraph) for subgraph in top.family for each in subgraph.operators}
+        self._loaded: dict[tuple[tuple[TfliteTensor, ...], frozenset[TfliteTensor]], _LoadedPart] = {}
+
+    @cached_property
+    def _graph(self) -> Graph:
+        with reading():
+            return self._read_graph()
 
     def graph(self) -> Graph:
-        return tflite_graph.graph(self._subgraph)
+        return self._graph
+
+    def constant(self, name: str) -> DecodedConstant:
+        require_known([name], self._graph.constants, "constant")
+        return constants.decoded(self._named[name])
 
     def _weights(self, op: str) -> dict[str, Array | None]:
-        subgraph = self._subgraph
-        require_known([op], subgraph.names.keys, "operator")
-        operator = subgraph.operators[subgraph.writers[subgraph.names.keys[op]]]
-        return {
-            "kernel": weights.kernel_of(operator, subgraph),
-            "bias": weights.bias_of(operator, subgraph),
-        }
+        require_known([op], self._operators, "operator")
+        operator, subgraph = self._operators[op]
+        if any(each.coding or each.unreadable for each in operator.operands):
+            return {}
+        return {"kernel": weights.kernel_of(operator, subgraph), "bias": weights.bias_of(operator, subgraph)}
 
     def _compute(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
-        subgraph, keys, name_of = self._subgraph, self._subgraph.names.keys, self._subgraph.names.of
-        values = {keys[name]: inputs[name] for name in names if name in inputs}
-        results = tuple(
-            keys[name] for name in names if keys[name] in subgraph.writers and subgraph.is_plain(keys[name])
-        )
-        if results:
-            running, ports = self._running(results, frozenset(keys[name] for name in overrides))
-            feeds = [subgraph.stored(at, overrides[name_of[at]]) if cut else inputs[name_of[at]] for at, cut in ports]
-            values |= zip(results, running.run_by_position(feeds), strict=True)
-        return {name_of[index]: subgraph.real(index, value) for index, value in values.items()}
+        tensors = [self._named[name] for name in names]
+        values = {each.name: constants.to_real(each, inputs[each.name]) for each in tensors if each.name in inputs}
+        values |= {each.name: constants.real_values(each) for each in tensors if each.is_constant}
+        if results := tuple(each for each in tensors if self._is_computed(each) and not each.is_constant):
+            part = self._part(results, frozenset(self._named[name] for name in overrides))
+            feeds = [
+                inputs[each.name] if each in self._top.inputs else constants.to_stored(each, overrides[each.name])
+                for each in part.inputs
+            ]
+            for tensor, stored in zip(results, part.run(feeds), strict=True):
+                values[tensor.name] = constants.to_real(tensor, stored)
+        return values
 
     def _expose(self, names: list[str], path: Path) -> tuple[list[str], list[str]]:
-        subgraph, keys = self._subgraph, self._subgraph.names.keys
-        ends = [name for name in names if keys[name] in subgraph.writers and subgraph.is_plain(keys[name])]
-        content, ports = subgraph.part((), [keys[name] for name in ends])
-        path.write_bytes(content)
-        return [subgraph.names.of[index] for index, _ in ports], ends
+        part = part_of(self._top, (), [self._named[name] for name in names if self._is_computed(self._named[name])])
+        path.write_bytes(packed(part))
+        return [each.name for each in part.inputs], [each.name for each in part.outputs]
 
-    def _running(
-        self, results: tuple[int, ...], cuts: frozenset[int]
-    ) -> tuple[LoadedTfliteModel, list[tuple[int, bool]]]:
-        if (key := (results, cuts)) not in self._last:
-            self._last.clear()
-            content, ports = self._subgraph.part(cuts, results)
-            self._last[key] = self._start(content), ports
-        elif self._stateful:
-            self._last[key][0].reset()
-        return self._last[key]
+    def _is_computed(self, tensor: TfliteTensor) -> bool:
+        return tensor in self._top.writers and tensor.dtype in ELEMENT_TYPES.values()
+
+    def _part(self, results: tuple[TfliteTensor, ...], cuts: frozenset[TfliteTensor]) -> _LoadedPart:
+        if not (part := self._loaded.pop(key := (results, cuts), None)):
+            self._loaded = {at: each for at, each in list(self._loaded.items())[-1:] if each.size < _SMALL_MODEL}
+            part = _LoadedPart(part_of(self._top, cuts, results), self._start)
+        self._loaded[key] = part
+        return part
+
+
+class TfliteInspector(_SubgraphInspector):
+    def __init__(self, file: TfliteFile, signature: str, start: Callable[[bytes], LoadedTfliteModel]) -> None:
+        """`start` loads a model that was made from the file."""
+        read = read_signature(file, signature)
+        super().__init__(read.top, read.names.keys, read.names.aliases, start, lambda: graph_of(read))
+
+    def float_copy(self, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> _SubgraphInspector:
+        copier = TfliteFloatCopier(constants, {self._aliases.get(name, name): each for name, each in clips.items()})
+        named = {name: copier.twin(tensor) for name, tensor in self._named.items()}
+        top = copier.copied(self._top)
+        return _SubgraphInspector(top, named, self._aliases, self._start, lambda: in_float(self._graph, named))

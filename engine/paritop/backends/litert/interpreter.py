@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from paritop.backends.litert import delegates
+from paritop.backends.litert.coding import Coding
 from paritop.backends.litert.model_file import TYPES, TfliteFile, numbers
+from paritop.backends.litert.schema import schema
 from paritop.backends.shared.ascii_paths import ascii_path
 from paritop.backends.shared.tensors import portable, require_known
 from paritop.core.runtime_options import RuntimeOptions
@@ -148,10 +148,7 @@ class LoadedTfliteModel:
 
 
 def _real(values: Array, quantization: Any) -> Array:
-    if values.dtype.kind not in "iu" or not quantization or not quantization.ScaleLength():
+    if values.dtype.kind not in "iu" or not quantization:
         return values
-    shape = [-1 if axis == quantization.QuantizedDimension() else 1 for axis in range(values.ndim)]
-    scale, zero = quantization.ScaleAsNumpy(), np.array(numbers(quantization, "ZeroPoint") or [0])
-    if scale.size > 1 and values.ndim > 1:
-        scale, zero = scale.reshape(shape), zero.reshape(shape)
-    return np.asarray((values - zero) * scale, np.float32).reshape(values.shape)
+    coding = Coding.declared(schema.QuantizationParametersT.InitFromObj(quantization), values.ndim)
+    return coding.real(values) if coding else values

@@ -1,6 +1,5 @@
 """The structure of a TFLite file, read in place."""
 
-import mmap
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
 from paritop.backends.litert.schema import schema
 from paritop.backends.shared.tensors import unique
+from paritop.core.mapped_arrays import map_file
 from paritop.core.tensors import Array
 
 TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
@@ -41,7 +41,7 @@ class TfliteEntryPoint:
 def reading() -> Iterator[None]:
     try:
         yield
-    except (struct.error, IndexError, KeyError, TypeError, ValueError):
+    except (struct.error, IndexError, KeyError, RecursionError, TypeError, ValueError):
         raise ValueError("it is cut short or damaged") from None
 
 
@@ -59,17 +59,15 @@ def tables(table: Any, field: str) -> list[Any]:
 
 class TfliteFile:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        with path.open("rb") as file:
-            if file.read(8)[4:] != b"TFL3":
-                raise ValueError("it is not a TFLite file")
-            self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.path, self._data = path, map_file(path)
+        if self._data[4:8] != b"TFL3":
+            raise ValueError("it is not a TFLite file")
         with reading():
             self.model = schema.Model.GetRootAs(self._data, 0)
             self.graphs = tables(self.model, "Subgraphs")
-            codes = tables(self.model, "OperatorCodes")
-            self.ops = [_OPS.get(max(code.BuiltinCode(), code.DeprecatedBuiltinCode()), "CUSTOM") for code in codes]
-            self.custom = [text(code.CustomCode()) for code in codes]
+            self.codes = codes = list(map(schema.OperatorCodeT.InitFromObj, tables(self.model, "OperatorCodes")))
+            self.ops = [_OPS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "CUSTOM") for code in codes]
+            self.custom = [text(code.customCode) for code in codes]
             self.entries = {
                 text(entry.SignatureKey()): self._entry(entry) for entry in tables(self.model, "SignatureDefs")
             } or {"": self._entry(None)}

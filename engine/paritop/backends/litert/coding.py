@@ -1,0 +1,51 @@
+"""What the integers of a quantized TFLite tensor mean."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paritop.core.tensors import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """A real value is `scale * (code - zero)`. Both broadcast against the tensor, once they are `spread`."""
+
+    scale: Array
+    zero: Array
+    block: int = 1
+    """So many neighbours along the last axis share a scale."""
+
+    @classmethod
+    def declared(cls, quantization: Any, rank: int) -> "Coding | None":
+        """That of a `QuantizationParametersT` with one scale, or with one for each channel."""
+        if quantization is None or quantization.scale is None or not np.count_nonzero(quantization.scale):
+            return None
+        axis = quantization.quantizedDimension if rank > 1 else 0
+        shape = [-1 if at == axis else 1 for at in range(rank)]
+        zero = [0] if quantization.zeroPoint is None or not len(quantization.zeroPoint) else quantization.zeroPoint
+        arrays = (np.asarray(each, np.float32) for each in (quantization.scale, zero))
+        return cls(*(each.reshape(shape if each.size > 1 else ()) for each in arrays))
+
+    def spread(self, values: Array) -> Array:
+        return np.repeat(values, self.block, -1) if self.block > 1 and values.ndim else values
+
+    def real(self, codes: Array) -> Array:
+        values = codes.astype(np.float32)
+        values -= self.spread(self.zero)
+        values *= self.spread(self.scale)
+        return values
+
+    def codes(self, values: Array) -> Array:
+        """Not yet rounded."""
+        scale = self.spread(self.scale).astype(np.float64)
+        return np.asarray(values / np.where(scale, scale, np.inf) + self.spread(self.zero))
+
+
+def same_coding(one: Coding | None, other: Coding | None) -> bool:
+    if one is None or other is None or one is other:
+        return one is other
+    if (one.scale.shape, one.block) != (other.scale.shape, other.block):
+        return False
+    return bool((one.scale == other.scale).all() and (one.zero == other.zero).all())
