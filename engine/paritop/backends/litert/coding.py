@@ -26,7 +26,8 @@ class Coding:
         shape = [-1 if at == axis else 1 for at in range(rank)]
         zero = [0] if quantization.zeroPoint is None or not len(quantization.zeroPoint) else quantization.zeroPoint
         arrays = (np.asarray(each, np.float32) for each in (quantization.scale, zero))
-        return cls(*(each.reshape(shape if each.size > 1 else ()) for each in arrays))
+        scale, zero = (each.reshape(shape if each.size > 1 else ()) for each in arrays)
+        return cls(scale, zero)
 
     def spread(self, values: Array) -> Array:
         return np.repeat(values, self.block, -1) if self.block > 1 and values.ndim else values

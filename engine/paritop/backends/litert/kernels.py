@@ -76,7 +76,7 @@ def is_hybrid(operator: TfliteOperator) -> bool:
 
 def variable_uses(top: TfliteSubgraph) -> dict[object, list[tuple[TfliteOperator, TfliteTensor]]]:
     """For each resource variable, the operators that store or read it, in order, each with that value."""
-    uses = defaultdict(list)
+    uses: dict[object, list[tuple[TfliteOperator, TfliteTensor]]] = defaultdict(list)
     for subgraph in top.family:
         for operator in subgraph.operators:
             if operator.type in ("ASSIGN_VARIABLE", "READ_VARIABLE"):

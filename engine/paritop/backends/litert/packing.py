@@ -137,5 +137,5 @@ class _Buffer:
         data = np.frombuffer(content, np.uint8, self.size, start)
         if tensor.load:
             data.view(tensor.dtype).reshape(tensor.shape)[...] = tensor.load()
-        else:
+        elif tensor.stored is not None:
             data[:] = tensor.stored

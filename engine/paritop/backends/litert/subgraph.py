@@ -124,13 +124,16 @@ def read_subgraph(file: TfliteFile, index: int, known: dict[int, TfliteSubgraph]
             if "subgraph" in key.lower():
                 operator.calls[key] = [read_subgraph(file, at, known) for at in _listed(value)]
         operators.append(operator)
+    written = {tensor for operator in operators for tensor in operator.outputs}
     subgraph = known[index] = TfliteSubgraph(
         inputs=chosen(table.inputs), outputs=chosen(table.outputs), operators=operators, tensors=tensors
     )
     for tensor in tensors:
-        if tensor not in subgraph.writers and tensor not in subgraph.inputs and not tensor.table.isVariable:
+        if tensor not in subgraph.inputs and not tensor.table.isVariable:
             data = file.buffer(tensor.table.buffer)
-            tensor.stored = data if data.size or 0 in tensor.shape else None
+            tensor.stored = data if data.size or (0 in tensor.shape and tensor not in written) else None
+    # onnx2tf leaves data in some tensors that an operator writes. The interpreter then skips that operator.
+    subgraph.operators = [each for each in operators if not each.decodes]
     for tensor in tensors:
         if details := tensor.table.quantization and tensor.table.quantization.details:
             _read_blocks(tensor, vars(details), tensors)
@@ -138,7 +141,7 @@ def read_subgraph(file: TfliteFile, index: int, known: dict[int, TfliteSubgraph]
 
 
 def _listed(indices: Any) -> list[int]:
-    return [] if indices is None else np.ravel(indices).tolist()
+    return [] if indices is None else [indices] if isinstance(indices, int) else indices.tolist()
 
 
 def _tensor(table: Any) -> TfliteTensor:
