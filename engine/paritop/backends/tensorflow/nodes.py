@@ -1,11 +1,35 @@
 """Walking and flattening a TensorFlow GraphDef."""
 
+import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from paritop.backends.tensorflow.startup import tf
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+MUTATION = re.compile(
+    r"Assign\w*|Resource(Scatter|Apply|SparseApply|StridedSlice)\w*|(Resource)?CountUpTo|Rng\w*"
+    r"|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|StridedSliceAssign|LookupTable(Insert|Remove|Import)\w*"
+)
+
+
+def mutates(nodes: Iterable[Any]) -> bool:
+    return any(MUTATION.fullmatch(node.op) for node in nodes)
+
+
+def setting(op: Any, *names: str, default: Any = None) -> Any:
+    """The first of these attributes that an operator has."""
+    known = _attribute_names(op.type)
+    value = next((op.get_attr(name) for name in names if name in known), default)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+@cache
+def _attribute_names(kind: str) -> set[str]:
+    from tensorflow.python.framework import op_def_registry
+
+    return {one.name for one in getattr(op_def_registry.get(kind), "attr", ())}
 
 
 def node_name(tensor: str) -> str:

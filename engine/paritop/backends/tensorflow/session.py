@@ -7,10 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from paritop.backends.shared.tensors import portable, require_known
-from paritop.backends.tensorflow import model_info
-from paritop.backends.tensorflow.nodes import called, inlined, to_graph, upstream
+from paritop.backends.tensorflow.nodes import called, inlined, mutates, to_graph, upstream
 from paritop.backends.tensorflow.startup import session_config, tf
-from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors, TensorSpec
 
@@ -49,32 +47,18 @@ class GraphModel:
         nodes = upstream(self.graph_def, (end for entry in self.entries.values() for end in entry.ends))
         return nodes + called(self.graph_def, nodes)
 
-    def describe(self) -> ModelInfo:
-        graph = to_graph(self.flat)
-        used = {
-            name: [graph.get_operation_by_name(node.name) for node in upstream(self.flat, entry.ends)]
-            for name, entry in self.entries.items()
-        }
-        return ModelInfo(
-            signatures=tuple(
-                model_info.hints(used[name]).signature(name, entry.inputs, entry.outputs)
-                for name, entry in self.entries.items()
-            ),
-            precision=model_info.precision(op for ops in used.values() for op in ops),
-            stateful=model_info.mutates(self.serving),
-        )
-
     def start(self, chosen: RuntimeOptions) -> "LoadedGraphModel":
         return LoadedGraphModel(self, chosen)
 
 
 class LoadedGraphModel:
-    def __init__(self, model: GraphModel, chosen: RuntimeOptions) -> None:
+    def __init__(self, model: GraphModel, chosen: RuntimeOptions, graph: Any = None) -> None:
+        """`graph` is the model's, if that has been imported already."""
         self.notes: list[str] = []
         self._model, self._config = model, session_config(chosen.threads)
         self._config.graph_options.rewrite_options.disable_meta_optimizer = not chosen.optimise
-        self._stateful = model_info.mutates(model.serving)
-        self._graph = to_graph(model.flat if chosen.expose else model.graph_def)
+        self._stateful = mutates(model.serving)
+        self._graph = graph or to_graph(model.flat if chosen.expose else model.graph_def)
         self._fetches = {
             name: (self._inner(entry) if chosen.expose else {}) | {spec.name: end for end, spec in entry.outputs}
             for name, entry in model.entries.items()
@@ -118,11 +102,6 @@ class LoadedGraphModel:
             return list(self._session.run(tensors, self._model.fixed | feeds))
         except tf.errors.OpError as problem:
             raise ValueError(_cause(problem)) from None
-
-    def variable(self, handle: str, dtype: Any) -> Any:
-        with self._graph.as_default():
-            value = tf.raw_ops.ReadVariableOp(resource=self._graph.get_tensor_by_name(handle), dtype=dtype)
-        return self.fetch([value], {})[0]
 
 
 def _cause(problem: Any) -> str:

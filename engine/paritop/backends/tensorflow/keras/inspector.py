@@ -1,60 +1,56 @@
 """Inspecting a Keras model, by calling its layers one after another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from paritop.backends.shared.graph_walk import ordered, trimmed
 from paritop.backends.shared.inspector import BaseInspector
 from paritop.backends.shared.tensors import require_known
-from paritop.backends.tensorflow.keras import operators
-from paritop.backends.tensorflow.keras.layer_calls import LayerCall, LayerCalls
+from paritop.backends.tensorflow.keras import constants, float_copy, operators
+from paritop.backends.tensorflow.keras.graph import LayerGraph
+from paritop.backends.tensorflow.keras.layer_calls import LayerCall
 from paritop.backends.tensorflow.keras.model import KerasModel, keras
+from paritop.backends.tensorflow.rounding import NARROW_FLOATS, unrounded
 from paritop.backends.tensorflow.startup import eager_context, tf
-from paritop.core.graph import Graph, Op
+from paritop.core.backend import DecodedConstant, ModelInspector
+from paritop.core.graph import Graph
+from paritop.core.graph_walk import ordered
 from paritop.core.tensors import Array, Tensors
 
 
 class KerasInspector(BaseInspector):
     def __init__(self, load: Callable[[], KerasModel]) -> None:
-        self._opened, self._load = load(), load
-        self._calls, self._context = LayerCalls(self._opened), eager_context()
-        super().__init__(self._calls.names.keys, self._calls.names.aliases)
+        self._load = load
+        self._open()
+        super().__init__(self._outline.calls.names.keys, self._outline.calls.names.aliases)
 
-    def _live(self) -> LayerCalls:
+    def _open(self) -> None:
+        self._outline, self._context = LayerGraph(self._load()), eager_context()
+        self._initial = list(self._outline.opened.initial)
+
+    def _live(self) -> LayerGraph:
         """Loading a model with another number of threads costs every other its variables."""
         if self._context is not eager_context():
-            self._opened = self._load()
-            self._calls, self._context = LayerCalls(self._opened), eager_context()
-        return self._calls
+            self._open()
+        return self._outline
 
     def graph(self) -> Graph:
-        ops = [*map(self._op, self._live().all), *self._calls.names.copies()]
-        plain = (
-            op.name
-            for op, call in zip(ops, self._calls.all, strict=False)
-            if operators.takes_kernel(call.node.operation)
-        )
-        return Graph(ops=tuple(trimmed(ops, self._opened.inputs, self._opened.outputs)), takes_kernels=tuple(plain))
+        return self._outline.graph
 
-    def _op(self, call: LayerCall) -> Op:
-        layer, names = call.node.operation, self._calls.names.of
-        return Op(
-            name=names[call.outputs[0]],
-            type=type(layer).__name__,
-            family=operators.family(layer),
-            inputs=tuple(names[tensor] for tensor in call.inputs),
-            outputs=tuple(names[tensor] for tensor in call.outputs),
-            attributes=operators.attributes(layer, len(getattr(call.node.outputs[0], "shape", ()))),
-            weights=operators.kernel_size(layer),
-        )
+    def constant(self, name: str) -> DecodedConstant:
+        require_known([name], self._outline.held, "constant")
+        return self._live().held[name].decoded()
+
+    def float_copy(self, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> ModelInspector:
+        require_known(constants, self._outline.held, "constant")
+        return KerasFloatCopy(lambda: self._live().opened, constants)
 
     def _weights(self, op: str) -> dict[str, Array | None]:
-        calls = self._live()
+        calls = self._live().calls
         require_known([op], calls.names.keys, "layer")
-        return operators.weights(calls.all[calls.writers[calls.names.keys[op]]].node.operation)
+        return operators.weights(self._layer(calls.all[calls.writers[calls.names.keys[op]]]))
 
     def _compute(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
-        calls = self._live()
+        calls = self._live().calls
         own, cuts = self._tensors_of(inputs), self._tensors_of(overrides)
 
         def writers(tensors: list[int]) -> list[int]:
@@ -64,20 +60,76 @@ class KerasInspector(BaseInspector):
         needed = ordered(writers(wanted), lambda at: writers([one for one in calls.all[at].inputs if one not in cuts]))
         steps = [calls.all[at] for at in sorted(needed)]
         last_reader, kept = {tensor: at for at, call in enumerate(steps) for tensor in call.inputs}, set(wanted)
-        for variable, value in self._opened.initial:
+        for variable, value in self._initial:
             variable.assign(value)
-        for at, call in enumerate(steps):
-            operands = [cuts[tensor] if tensor in cuts else own[tensor] for tensor in call.inputs]
-            by_symbol = dict(zip(map(id, call.node.input_tensors), operands, strict=True))
-            arguments, options = call.node.arguments.fill_in(by_symbol)
-            with operators.with_kernel(call.node.operation, self._kernels.get(calls.names.of[call.outputs[0]])):
-                results = call.node.operation(*arguments, **options)
-            own.update(zip(call.outputs, keras.tree.flatten(results), strict=False))
-            for tensor in call.inputs:
-                if last_reader[tensor] == at and tensor not in kept:
-                    own.pop(tensor, None)
+        try:
+            for at, call in enumerate(steps):
+                results = self._run(call, [cuts[tensor] if tensor in cuts else own[tensor] for tensor in call.inputs])
+                own.update(zip(call.outputs, keras.tree.flatten(results), strict=False))
+                for tensor in call.inputs:
+                    if last_reader[tensor] == at and tensor not in kept:
+                        own.pop(tensor, None)
+        finally:  # The state is among the constants.
+            for variable, value in self._initial:
+                variable.assign(value)
         return {calls.names.of[one]: own[one].numpy() for one in wanted if isinstance(own.get(one), tf.Tensor)}
 
+    def _run(self, call: LayerCall, tensors: list[Any]) -> Any:
+        fed = dict(zip(map(id, call.node.input_tensors), tensors, strict=True))
+        arguments, options = call.arguments(
+            lambda place, value: fed[id(value)] if id(value) in fed else self._argument(call, place, value)
+        )
+        return self._layer(call)(*arguments, **options)
+
     def _tensors_of(self, arrays: Tensors) -> dict[int, Any]:
-        keys, symbols = self._calls.names.keys, self._calls.symbols
-        return {keys[name]: tf.cast(array, symbols[keys[name]].dtype) for name, array in arrays.items()}
+        keys, symbols = self._outline.calls.names.keys, self._outline.calls.symbols
+        return {keys[name]: tf.cast(array, self._dtype(symbols[keys[name]].dtype)) for name, array in arrays.items()}
+
+    def _layer(self, call: LayerCall) -> Any:
+        return call.node.operation
+
+    def _argument(self, call: LayerCall, place: int, value: Any) -> Any:
+        return value
+
+    def _dtype(self, declared: str) -> str:
+        return declared
+
+
+class KerasFloatCopy(KerasInspector):
+    """It shares the layers that are in float32 and keep their constants. A layer's literals cannot be replaced."""
+
+    def __init__(self, load: Callable[[], KerasModel], replaced: Tensors) -> None:
+        self._replaced = replaced
+        super().__init__(load)
+
+    def _open(self) -> None:
+        super()._open()
+        self._copies: dict[int, Any] = {}
+        graph = self._outline.graph
+        changed = {*self._replaced, *(name for name, one in graph.constants.items() if one.stored_as.rounds)}
+        for op, call in zip(graph.ops, self._outline.calls.all, strict=False):
+            layer = call.node.operation
+            if id(layer) not in self._copies and (op.arithmetic.rounds or not changed.isdisjoint(op.operands)):
+                self._copies[id(layer)] = copy = float_copy.in_float32(layer, self._outline, self._replaced)
+                parts = constants.parts(copy) if self._outline.opened.stateful else []
+                self._initial += [
+                    (one, operators.values_of(one)) for part in parts for one in part._non_trainable_variables
+                ]
+
+    def graph(self) -> Graph:
+        return unrounded(super().graph(), self._replaced)
+
+    def constant(self, name: str) -> DecodedConstant:
+        return DecodedConstant(self._replaced[name] if name in self._replaced else super().constant(name).values)
+
+    def _layer(self, call: LayerCall) -> Any:
+        return self._copies.get(id(call.node.operation), call.node.operation)
+
+    def _argument(self, call: LayerCall, place: int, value: Any) -> Any:
+        name = self._outline.names.get((id(call), place))
+        if name in self._replaced or (tf.is_tensor(value) and value.dtype.name in NARROW_FLOATS):
+            return tf.convert_to_tensor(self.constant(str(name)).values)
+        return value
+
+    def _dtype(self, declared: str) -> str:
+        return "float32" if declared in NARROW_FLOATS else declared

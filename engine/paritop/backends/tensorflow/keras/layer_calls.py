@@ -1,11 +1,12 @@
 """A Keras model as one flat list of calls, with those of its nested models in their place."""
 
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from paritop.backends.shared.graph_walk import UniqueTensorNames
+from paritop.backends.shared.unique_names import UniqueTensorNames
 from paritop.backends.tensorflow.keras.model import KerasModel, keras, numbered, unwrapped
 
 
@@ -15,6 +16,25 @@ class LayerCall:
     inputs: list[int]
     """The number of each tensor in `node.input_tensors`."""
     outputs: list[int]
+
+    def arguments(self, convert: Callable[[int, Any], Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and the named ones, with `convert` applied to each tensor, number or array and its place."""
+        places = itertools.count()
+
+        def converted(value: Any) -> Any:
+            leaves = keras.tree.flatten(value)
+            if isinstance(value, keras.KerasTensor) or (leaves and all(map(_is_number, leaves))):
+                return convert(next(places), value)
+            if isinstance(value, dict):
+                return {key: converted(item) for key, item in value.items()}
+            return type(value)(map(converted, value)) if type(value) in (list, tuple) else value
+
+        given = self.node.arguments
+        return list(map(converted, given.args)), {key: converted(value) for key, value in given.kwargs.items()}
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) or (hasattr(value, "dtype") and not isinstance(value, keras.KerasTensor))
 
 
 class LayerCalls:

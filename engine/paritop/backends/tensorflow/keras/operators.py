@@ -1,14 +1,14 @@
 """What a Keras layer does, in the common vocabulary, and its weights in the canonical layout."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from paritop.backends.shared import kernel_layout
-from paritop.backends.shared.operator_families import activation, clipping, family_of, resizing
+from paritop.backends.shared.operator_families import activation, clipping, family_of, kind_of, resizing
+from paritop.backends.tensorflow.keras.model import keras
+from paritop.backends.tensorflow.operators import batch_norm
 from paritop.backends.tensorflow.startup import tf
 from paritop.core.graph import OpFamily
 from paritop.core.tensors import Array
@@ -20,6 +20,11 @@ _RENAMED = {"kernel_size": "kernel", "pool_size": "kernel", "strides": "strides"
 def family(layer: Any) -> OpFamily:
     kind = type(layer).__name__
     return OpFamily.SOFTMAX if kind == "Activation" and "softmax" in _function(layer) else family_of(kind)
+
+
+def kind(layer: Any) -> str:
+    name = type(layer).__name__
+    return kind_of((_function(layer) or name) if name == "Activation" else name)
 
 
 def _function(layer: Any) -> str:
@@ -95,22 +100,44 @@ def weights(layer: Any) -> dict[str, Array | None]:
 
     def value(name: str) -> Array | None:
         found = getattr(_holder(layer), name, None)
-        return None if found is None else _values(found)
+        return None if found is None else values_of(found)
 
+    if isinstance(layer, keras.layers.BatchNormalization):
+        mean, variance, scale, offset = (
+            values_of(layer.moving_mean),
+            values_of(layer.moving_variance),
+            value("gamma"),
+            value("beta"),
+        )
+        scale, shift = np.ones_like(mean) if scale is None else scale, np.zeros_like(mean) if offset is None else offset
+        return batch_norm(scale, shift, mean, variance, layer.epsilon) | {"offset": offset}
+    if isinstance(layer, keras.layers.Rescaling):
+        return _line(values_of(layer.scale).astype(np.float64), values_of(layer.offset))
+    if isinstance(layer, keras.layers.Normalization):
+        mean = values_of(layer.mean)
+        spread = np.maximum(np.sqrt(values_of(layer.variance), dtype=np.float64), keras.config.epsilon())
+        return _line(spread, mean) if layer.invert else _line(1 / spread, -mean / spread)
     if group is OpFamily.NORM:
-        return {"variance": value("moving_variance"), "offset": value("beta")}
-    if (stored := _kernel(layer)) is None:
+        return {"offset": value("beta")}
+    if getattr(_holder(layer), "quantization_mode", None) or (stored := _kernel(layer)) is None:
         return {}
-    kernel = _values(stored)
-    if getattr(layer, "quantization_mode", None) == "int8":
-        scale = value("embeddings_scale" if group is OpFamily.LOOKUP else "kernel_scale")
-        kernel = kernel if scale is None else kernel / (scale[:, None] if group is OpFamily.LOOKUP else scale)
-    return {"kernel": _canonical(kernel, layer), "bias": value("bias")}
+    return {"kernel": _canonical(values_of(stored), layer), "bias": value("bias")}
 
 
-def _values(variable: Any) -> Array:
-    """Keras's own `__array__` fails on NumPy 1, which Intel Macs have."""
-    return np.asarray(tf.convert_to_tensor(variable).numpy(), np.float32)
+def _line(factor: Array, shift: Array) -> dict[str, Array | None]:
+    """Both in one shape, which is flat if they differ along one axis at most."""
+    both = np.array(np.broadcast_arrays(factor, shift), np.float64)
+    return dict(zip(("factor", "shift"), both.reshape(2, -1) if np.squeeze(both).ndim <= 2 else both, strict=True))
+
+
+def values_of(held: Any) -> Array:
+    """Of a variable, a tensor or plain numbers, with floats in float32 unless they are stored in 64 bits."""
+    if isinstance(held, keras.Variable) or tf.is_tensor(held):
+        held = tf.convert_to_tensor(held)  # Keras's own `__array__` fails on NumPy 1, which Intel Macs have.
+        if held.dtype == tf.float64:
+            return np.asarray(held)
+    values = np.asarray(held)
+    return values.astype(np.float32, copy=False) if "float" in values.dtype.name else values
 
 
 def _canonical(kernel: Array, layer: Any) -> Array:
@@ -122,24 +149,3 @@ def _canonical(kernel: Array, layer: Any) -> Array:
     if "Conv" in kind:
         return kernel_layout.from_spatial_first(kernel)
     return kernel if family(layer) is OpFamily.LOOKUP else kernel_layout.from_matrix(kernel, out_first=False)
-
-
-def takes_kernel(layer: Any) -> bool:
-    """Whether its kernel is one plain float variable."""
-    is_product = family(layer) in (OpFamily.CONV, OpFamily.DENSE)
-    return is_product and hasattr(_kernel(layer), "assign") and not getattr(layer, "quantization_mode", None)
-
-
-@contextmanager
-def with_kernel(layer: Any, kernel: Array | None) -> Iterator[None]:
-    """Within the block the layer has this canonical kernel, if one is given."""
-    if kernel is None:
-        yield
-        return
-    variable = _kernel(layer)
-    own = variable.numpy()
-    variable.assign(kernel_layout.to_stored(kernel, own.shape, lambda stored: _canonical(stored, layer)))
-    try:
-        yield
-    finally:
-        variable.assign(own)

@@ -34,7 +34,7 @@ def inspect(path: Path) -> str:
     if not isinstance(config, dict):
         raise ValueError("it is not a Keras model")
     config.pop("compile_config", None)
-    for entry in _objects(config):
+    for entry in objects(config):
         _check(entry)
     return suffix
 
@@ -67,12 +67,13 @@ def _check_contained(file: Any) -> None:
         raise ValueError(f"it takes {name} from another file, which paritop will not read. Save it with `model.save`")
 
 
-def _objects(value: Any) -> Iterator[dict[str, Any]]:
+def objects(value: Any) -> Iterator[dict[str, Any]]:
+    """Every layer, function and the like in a model's configuration, at any depth."""
     if isinstance(value, dict) and "class_name" in value:
         yield value
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _objects(item)
+            yield from objects(item)
 
 
 def _check(entry: dict[str, Any]) -> None:
