@@ -1,4 +1,5 @@
 import json
+import re
 import zipfile
 
 import h5py
@@ -47,6 +48,47 @@ def test_settings_that_only_keras_2_wrote(tmp_path):
     close(Session(backend, path)(IMAGES / 255), expected)
 
 
+def as_keras_2_wrote(config, with_modules):
+    """The text of a configuration whose wrapped layers have the settings of Keras 2."""
+    config = config.replace('"unroll"', '"time_major": false, "unroll"')
+    config = config.replace('"depth_multiplier"', '"groups": 1, "kernel_constraint": null, "depth_multiplier"')
+    config = config.replace('"axis": -1, "momentum"', '"axis": [3], "batch_input_shape": [null, 2, 2, 2], "momentum"')
+    return config if with_modules else re.sub(r'"module": "keras.layers", |, "registered_name": null', "", config)
+
+
+@pytest.mark.parametrize("with_modules", [True, False])
+def test_keras_2_settings_inside_wrappers(tmp_path, with_modules):
+    model = keras.Sequential(
+        [
+            keras.Input((3, 4, 4, 2)),
+            layers.TimeDistributed(layers.SeparableConv2D(2, 3)),
+            layers.TimeDistributed(layers.BatchNormalization()),
+            layers.Reshape((3, 8)),
+            layers.Bidirectional(layers.LSTM(3, activation="relu")),
+        ]
+    )
+    draw = np.random.default_rng(0).uniform
+    model.set_weights([draw(0.1, 0.6, each.shape) for each in model.weights])
+    path, steps = makers.keras_file(tmp_path, model, "net.h5"), makers.weights(2, 3, 4, 4, 2)
+    with h5py.File(path, "a") as file:
+        file.attrs["model_config"] = as_keras_2_wrote(file.attrs["model_config"], with_modules)
+    written = path.read_bytes()
+    close(Session(backend, path)(steps), model(steps))
+    assert path.read_bytes() == written
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [('"unroll"', '"time_major": true, "unroll"', "time_major"), ('"LSTM"', '"Lambda"', "would run code")],
+)
+def test_a_wrapper_excuses_nothing_else(tmp_path, old, new, message):
+    path = sequence(tmp_path, layers.Bidirectional(layers.LSTM(2)), name="net.h5", shape=(3, 4))
+    with h5py.File(path, "a") as file:
+        file.attrs["model_config"] = file.attrs["model_config"].replace(old, new)
+    with pytest.raises(ValueError, match=message):
+        backend.describe(path)
+
+
 def test_dictionaries_ids_and_unused_inputs(tmp_path):
     model = makers.tagger()
     session = Session(backend, makers.keras_file(tmp_path, model))
@@ -68,10 +110,13 @@ def test_normalization_tells_the_scale(tmp_path, mean, pixels):
     assert backend.describe(path).signatures[0].inputs[0].pixels is pixels
 
 
-@pytest.mark.parametrize(("policy", "dtype"), [("mixed_float16", "float16"), ("mixed_bfloat16", "float32")])
-def test_half_precision(tmp_path, policy, dtype):
+@pytest.mark.parametrize(
+    ("policy", "precision", "dtype"),
+    [("mixed_float16", Precision.FP16, "float16"), ("mixed_bfloat16", Precision.BF16, "float32")],
+)
+def test_half_precision(tmp_path, policy, precision, dtype):
     session = Session(backend, makers.keras_file(tmp_path, makers.classifier(policy)))
-    assert (session.info.precision, session.outputs[0].dtype) == (Precision.FP16, dtype)
+    assert (session.info.precision, session.outputs[0].dtype) == (precision, dtype)
     close(session(IMAGES), makers.classifier()(IMAGES), 0.03)
 
 
@@ -79,7 +124,7 @@ def test_int8_weights(tmp_path):
     model = keras.Sequential([keras.Input((4,)), layers.Dense(6, name="wide"), layers.Dense(2)])
     model.quantize("int8")
     session = Session(backend, makers.keras_file(tmp_path, model), expose=["wide"])
-    assert session.info.precision is Precision.WEIGHTS
+    assert session.info.precision is Precision.DYNAMIC
     close(session(X, names=["wide"])[0], model.layers[0](X))
 
 

@@ -18,7 +18,6 @@ from paritop.core.backend import Backend, LoadedModel, ModelInspector
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions
 
-
 _latest: dict[tuple[Path, int], GraphModel | KerasModel] = {}
 """The one model that was opened last, since a load usually follows its description."""
 

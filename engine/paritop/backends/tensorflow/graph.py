@@ -144,6 +144,7 @@ class SignatureGraph:
         reads = [] if kind in _SHAPES else operands
         if family is OpFamily.RANDOM and kind != "RandomShuffle":
             reads = [one for one in operands if one.dtype.is_floating]
+        details.setdefault("arithmetic", self._arithmetic(kind, reads, outputs))
         return Op(
             name=name,
             type=kind,
@@ -152,7 +153,7 @@ class SignatureGraph:
             operands=tuple(map(self._read, operands)),
             inputs=tuple(map(self._read, reads)),
             outputs=tuple(self.names.of[_key(one)] for one in outputs),
-            **{"arithmetic": self._arithmetic(kind, reads, outputs)} | details,
+            **details,
         )
 
     def _arithmetic(self, kind: str, reads: list[Any], outputs: Any) -> NumberType:

@@ -97,7 +97,8 @@ class TensorFlowInspector(BaseInspector):
         return found
 
     def _fed_type(self, name: str) -> np.dtype[np.generic]:
-        return np.dtype(declared(self._outline.tensor(name))[0].as_numpy_dtype)
+        dtype: np.dtype[np.generic] = np.dtype(declared(self._outline.tensor(name))[0].as_numpy_dtype)
+        return dtype
 
     def _fed_at(self, name: str) -> list[str]:
         """The tensors through which a value reaches all the readers of this one."""

@@ -19,7 +19,7 @@ def in_float32(layer: Any, outline: LayerGraph, replaced: Tensors) -> Any:
         originals = constants.own_weights(part)
         for variable in constants.own_weights(twin):
             original = originals.pop([one.name for one in originals].index(variable.name))
-            if name := outline.names.get((id(original), None)):
+            if name := outline.names.get((id(original), None), ""):
                 variable.assign(replaced[name] if name in replaced else outline.held[name].decoded().values)
         if isinstance(twin, keras.layers.Normalization):
             twin.finalize_state()

@@ -19,7 +19,7 @@ class LayerGraph:
         self.opened, self.calls = opened, LayerCalls(opened)
         self.held: dict[str, HeldConstant] = {}
         self.names: dict[tuple[int, int | str | None], str] = {}
-        """Of each constant: by the `id` of its variable and None, of its layer and its key, or of its call and its place."""
+        """Those of the constants, by the `id` of a variable, of a layer with a key, or of a call with a place."""
         self._taken = {*self.calls.names.keys, *self.calls.names.aliases}
         self._traced = opened.traced.graph.get_operations()
         ops = (*map(self._op, self.calls.all), *self.calls.names.copies())
@@ -76,7 +76,7 @@ class LayerGraph:
         return found
 
     def _literals(self, layer: Any, operands: list[str]) -> list[str]:
-        """The other floats that it computes with, such as an epsilon or the scale of attention. Converters store them."""
+        """The other floats that it uses, such as an epsilon or the scale of attention. Converters store them."""
         held = [self.held[name].held for name in operands if name in self.held]
         known, found = {one.tobytes() for one in held if isinstance(one, np.ndarray)}, []
         for op in self._traced[self.opened.spans.get(id(layer), slice(0))]:

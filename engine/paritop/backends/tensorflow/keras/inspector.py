@@ -62,16 +62,12 @@ class KerasInspector(BaseInspector):
         last_reader, kept = {tensor: at for at, call in enumerate(steps) for tensor in call.inputs}, set(wanted)
         for variable, value in self._initial:
             variable.assign(value)
-        try:
-            for at, call in enumerate(steps):
-                results = self._run(call, [cuts[tensor] if tensor in cuts else own[tensor] for tensor in call.inputs])
-                own.update(zip(call.outputs, keras.tree.flatten(results), strict=False))
-                for tensor in call.inputs:
-                    if last_reader[tensor] == at and tensor not in kept:
-                        own.pop(tensor, None)
-        finally:  # The state is among the constants.
-            for variable, value in self._initial:
-                variable.assign(value)
+        for at, call in enumerate(steps):
+            results = self._run(call, [cuts[tensor] if tensor in cuts else own[tensor] for tensor in call.inputs])
+            own.update(zip(call.outputs, keras.tree.flatten(results), strict=False))
+            for tensor in call.inputs:
+                if last_reader[tensor] == at and tensor not in kept:
+                    own.pop(tensor, None)
         return {calls.names.of[one]: own[one].numpy() for one in wanted if isinstance(own.get(one), tf.Tensor)}
 
     def _run(self, call: LayerCall, tensors: list[Any]) -> Any:
@@ -111,10 +107,8 @@ class KerasFloatCopy(KerasInspector):
             layer = call.node.operation
             if id(layer) not in self._copies and (op.arithmetic.rounds or not changed.isdisjoint(op.operands)):
                 self._copies[id(layer)] = copy = float_copy.in_float32(layer, self._outline, self._replaced)
-                parts = constants.parts(copy) if self._outline.opened.stateful else []
-                self._initial += [
-                    (one, operators.values_of(one)) for part in parts for one in part._non_trainable_variables
-                ]
+                states = keras.tree.flatten([getattr(part, "states", None) or [] for part in constants.parts(copy)])
+                self._initial += [(state, state.numpy()) for state in states]
 
     def graph(self) -> Graph:
         return unrounded(super().graph(), self._replaced)

@@ -10,6 +10,8 @@ import h5py
 
 from paritop.backends.tensorflow.keras.safety import objects
 
+_WRAPPED = ("layer", "backward_layer", "cell", "cells")
+_MODELS = ("Sequential", "Functional", "Model")
 _ANY = object()
 _IDLE_SETTINGS: dict[str, dict[str, object]] = {
     r"\w*(RNN|LSTM|GRU)\w*": {"time_major": False},
@@ -29,7 +31,7 @@ def readable(path: Path, spare: Path) -> Path:
     for entry in objects(config):
         if isinstance(settings := entry.get("config"), dict):
             _drop_idle(str(entry["class_name"]), settings)
-            for key in ("layer", "backward_layer"):
+            for key in _WRAPPED:
                 _adapt_wrapped(settings.get(key))
     if path.suffix == spare.suffix and config == json.loads(written):
         return path
@@ -45,9 +47,14 @@ def _drop_idle(kind: str, settings: dict[str, Any]) -> None:
                 del settings[key]
 
 
-def _adapt_wrapped(entry: Any) -> None:
-    """What Keras 3 does for a model's own layers, and not for one in a wrapper such as TimeDistributed."""
-    if isinstance(entry, dict) and isinstance(settings := entry.get("config"), dict):
-        settings.pop("batch_input_shape", None)
-        if isinstance(axis := settings.get("axis"), list) and len(axis) == 1:
-            settings["axis"] = axis[0]
+def _adapt_wrapped(wrapped: Any) -> None:
+    """What Keras 3 does for a model's own layers, and not for those in a wrapper such as TimeDistributed."""
+    for entry in wrapped if isinstance(wrapped, list) else [wrapped]:
+        if isinstance(entry, dict) and "class_name" in entry:  # Before Keras 2.13 a class had no module.
+            entry.setdefault("module", "keras.src.models" if entry["class_name"] in _MODELS else "keras.layers")
+    for entry in objects(wrapped):
+        if isinstance(settings := entry.get("config"), dict):
+            if (shape := settings.pop("batch_input_shape", None)) and entry["class_name"] == "InputLayer":
+                settings["batch_shape"] = shape
+            if isinstance(axis := settings.get("axis"), list) and len(axis) == 1:
+                settings["axis"] = axis[0]
