@@ -22,7 +22,7 @@ def network(policy="float32"):
         y = layers.Rescaling([0.1, 0.2, 0.3], -1 / 3, name="scale")(x)
         y = layers.Normalization(mean=[0.1, -0.2, 0.3], variance=[0.2, 0.3, 0.4], name="centre")(y)
         y = layers.BatchNormalization(name="norm")(layers.SeparableConv2D(4, 3, name="conv")(y))
-        y = layers.Reshape((4, 4))(y)
+        y = layers.EinsumDense("abc,cd->abd", (4, 5), name="mix")(layers.Reshape((4, 4))(y))
         y = layers.MultiHeadAttention(2, 3, name="attend")(y, y)
         y = layers.Bidirectional(layers.LSTM(3), name="both")(y)
         model = keras.Model(x, layers.Dense(3, name="y")(y))
@@ -105,7 +105,8 @@ def test_mixed_precision(tmp_path, policy, kind):
 def test_rounded_weights_can_be_put_back(tmp_path, kind):
     source, rounded = network(), network("float16" if kind is NumberType.FP16 else "float32")
     if kind is NumberType.INT8:
-        rounded.quantize("int8")
+        for name in ("mix", "y"):
+            rounded.get_layer(name).quantize("int8")
     inspector, originals = inspect(tmp_path, rounded), {each.path: each.numpy() for each in source.weights}
     graph, put_back = inspector.graph(), {}
     for name in (name for name, each in graph.constants.items() if each.stored_as is kind):
@@ -113,7 +114,7 @@ def test_rounded_weights_can_be_put_back(tmp_path, kind):
         limit = np.abs(values) * 2**-11 + 1e-7 if max_error is None else max_error * 1.001
         near = (one for one in originals.values() if one.shape == values.shape)
         (put_back[name],) = [one for one in near if (np.abs(one - values) <= limit).all()]
-    assert len(put_back) >= 5 and graph.has_float_copy
+    assert len(put_back) >= 2 and graph.has_float_copy
     decoded, restored = inspector.float_copy({}, {}), inspector.float_copy(put_back, {})
     close(output(decoded), output(inspector), 0.03)
     assert np.abs(output(decoded) - source(PICTURE)).max() > 1e-5

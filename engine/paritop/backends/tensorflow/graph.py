@@ -33,7 +33,8 @@ class SignatureGraph:
         top = [op for op in graph.get_operations() if op in used]
         self.inputs, self._top = [spec.name for _, spec in entry.inputs], top
         self._starts, self._ends = {one.op for one in starts}, set(map(_key, ends))
-        self._functions, self._loops = FunctionBodies(top), loops(top)
+        with graph.as_default():  # Or its functions are registered for the whole process, where names can clash.
+            self._functions, self._loops = FunctionBodies(top), loops(top)
         everything = [*top, *self._functions.operations]
         self.stored = StoredTensors(everything, self._functions.bound, self._starts, read)
         self.names = UniqueTensorNames(
