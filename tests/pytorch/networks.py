@@ -73,6 +73,53 @@ class Product(nn.Module):
         return torch.sin(self.dense(x))
 
 
+class Classifier(nn.Module):
+    """Its norm is folded by hand where `folded`, so that a quantizer's kernels are the same as the float file's."""
+
+    def __init__(self, folded=True):
+        super().__init__()
+        torch.manual_seed(0)
+        self.conv, self.head = nn.Conv2d(3, 8, 3), nn.Linear(32, 5)
+        self.norm = nn.Identity() if folded else nn.BatchNorm2d(8)
+        for values in (*self.norm.parameters(), *self.norm.buffers()):
+            values.data = (torch.rand(values.shape) + 0.5).to(values.dtype)
+
+    def forward(self, x):
+        pooled = torch.max_pool2d(torch.relu(self.norm(self.conv(x))), 3)
+        return torch.sin(self.head(pooled.flatten(1)) * 0.3) * 2
+
+
+class Misread(nn.Module):
+    """Integers that are moved, and then read with twice their scale and another zero point."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("scales", torch.tensor([0.01, 0.02, 0.03, 0.04], dtype=torch.float64))
+        self.register_buffer("zeros", torch.tensor([0, 1, 2, 3]))
+
+    def forward(self, x):
+        ops, limits = torch.ops.quantized_decomposed, (-128, 127, torch.int8)
+        moved = ops.quantize_per_tensor(x, 0.05, 3, *limits).t()
+        channels = ops.quantize_per_channel(x, self.scales, self.zeros, 1, *limits)
+        return (
+            ops.dequantize_per_tensor(moved, 0.1, 1, *limits),
+            ops.dequantize_per_channel(channels, self.scales, self.zeros, 1, *limits),
+        )
+
+
+class Assorted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.product = Product()
+
+    def forward(self, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            rounded = self.product(x) * 1.1
+        chosen = torch.cond(x.sum() > 0, lambda each: each.half().float() * 0.7, lambda each: each + 1, (x,))
+        scaled = torch.add(1 - x, x * torch.tensor([1.0, 2, 3, 4]).sqrt(), alpha=3)
+        return rounded.float(), chosen, (scaled + 1e-10) - scaled, torch.randn_like(x)
+
+
 def exported(network, *args, **options):
     with torch.no_grad():
         return torch.export.export(network.eval(), args, **options)
@@ -82,12 +129,16 @@ def to_onnx(program, path):
     torch.onnx.export(program, (), path, external_data=False, verbose=False)
 
 
-def to_executorch(program, path, xnnpack=False):
+def to_executorch(program, path, xnnpack=False, **config):
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-    from executorch.exir import to_edge_transform_and_lower
+    from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 
     lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()] * xnnpack)
-    path.write_bytes(lowered.to_executorch().buffer)
+    finished = lowered.to_executorch(ExecutorchBackendConfig(**config))
+    path.write_bytes(finished.buffer)
+    finished.write_tensor_data_to_file(str(path.parent))
+    for weights in path.parent.glob("_default_external_constant.ptd"):
+        weights.rename(path.with_suffix(".ptd"))
 
 
 def to_ncnn(program, path, shape, fp16=0):
@@ -137,6 +188,56 @@ def awkward(folder):
     custom = type("Custom", (nn.Module,), {"forward": lambda self, x: twice(x)})
     torch.export.save(exported(custom(), x), folder / "custom.pt2")
     torch.save(Product().state_dict(), folder / "weights.pth")
+
+
+def quantized(program, x, **options):
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    config = xnnpack_quantizer.get_symmetric_quantization_config(**options)
+    prepared = prepare_pt2e(program.module(), xnnpack_quantizer.XNNPACKQuantizer().set_global(config))
+    prepared(x)
+    return convert_pt2e(prepared)
+
+
+def rounded(folder):
+    """One classifier in every kind of rounding, and programs that round in awkward ways."""
+    import executorch.kernels.quantized  # noqa: F401
+    from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+
+    def save(name, program, **options):
+        torch.export.save(program, folder / f"{name}.pt2")
+        to_executorch(program, folder / f"{name}.pte", **options)
+
+    torch.manual_seed(0)
+    x, batches = torch.randn(4, 3, 8, 8), {"dynamic_shapes": ({0: torch.export.Dim("batch", max=6)},)}
+    torch.export.save(exported(Classifier(), x, **batches), folder / "float.pt2")
+    torch.export.save(exported(Classifier(folded=False), x), folder / "norm.pt2")
+    save("half", exported(Classifier().half(), x.half(), **batches))
+    save("brain", exported(Classifier().bfloat16(), x.bfloat16()), external_constants=True)
+    for name, options in {
+        "static": {},
+        "channels": {"is_per_channel": True},
+        "dynamic": {"is_per_channel": True, "is_dynamic": True},
+        "nibbles": {"is_per_channel": True, "is_dynamic": True, "weight_qmin": -8, "weight_qmax": 7},
+    }.items():
+        program = torch.export.export(quantized(exported(Classifier(), x), x, **options), (x,))
+        save(name, program)
+        if name != "static":
+            to_executorch(program, folder / f"{name}_xnnpack.pte", xnnpack=True)
+    to_executorch(exported(Classifier().half(), x.half()), folder / "half_xnnpack.pte", xnnpack=True)
+
+    x = torch.randn(1, 4)
+    save("misread", exported(Misread(), torch.randn(2, 4)))
+    torch.export.save(exported(Assorted(), x), folder / "assorted.pt2")
+
+    def counter():
+        network = Counter()
+        network.total += 1
+        return exported(network, x)
+
+    save("counter", counter(), passes=[InitializedMutableBufferPass(["total"])])
+    to_executorch(counter(), folder / "forgetful.pte")
 
 
 def products(folder):

@@ -6,8 +6,9 @@ from pathlib import Path
 from paritop.backends.executorch import model_file
 from paritop.backends.executorch.inspector import ExecuTorchInspector
 from paritop.backends.executorch.plan_reader import PlanReader
+from paritop.backends.executorch.stored_tensors import PlanTensors
 from paritop.backends.shared import fingerprints
-from paritop.backends.shared.aten import model_info
+from paritop.backends.shared.aten.graph_reader import AtenGraphReader
 from paritop.backends.shared.tensors import require_known
 from paritop.core.backend import Backend
 from paritop.core.model import ModelInfo
@@ -36,30 +37,32 @@ class ExecuTorchBackend:
     version = version("executorch")
 
     def describe(self, path: Path) -> ModelInfo:
-        file = model_file.read(path)
-        if not (plans := model_file.plans(file)):
+        if not (plans := model_file.plans(model_file.read(path))):
             raise ValueError("none of its methods takes an input")
-        programs = {name: PlanReader(file, plan).program for name, plan in plans.items()}
+        plan_readers = {name: PlanReader(path, plan) for name, plan in plans.items()}
+        readers = {name: AtenGraphReader(each.program, each.stored) for name, each in plan_readers.items()}
         tensors = (each.val for plan in plans.values() for each in plan.values if hasattr(each.val, "sizes"))
-        wanted = (
-            each for each in tensors if "float" in model_file.dtype_name(each) and fingerprints.is_wanted(each.sizes)
-        )
-        kernels = (model_file.constant(file, each) for each in wanted)
+        stored = (each for each in tensors if each.data_buffer_idx and not each.allocation_info)
+        floats = (each for each in stored if "float" in model_file.dtype_name(each))
+        kernels = (each for each in floats if fingerprints.is_wanted(each.sizes))
         return ModelInfo(
-            signatures=tuple(model_info.signature(name, program) for name, program in programs.items()),
-            precision=max(map(model_info.precision, programs.values()), key=lambda each: each.coarseness),
-            stateful=any(program.stateful for program in programs.values()),
+            signatures=tuple(reader.signature(name) for name, reader in readers.items()),
+            precision=max((reader.precision() for reader in readers.values()), key=lambda each: each.coarseness),
+            stateful=any(reader.program.stateful for reader in readers.values()),
             # A delegate keeps its kernels to itself, and the few others would not tell one network from another.
             fingerprints=()
             if any(plan.delegates for plan in plans.values())
-            else fingerprints.fingerprints(each for each in kernels if each is not None),
+            else fingerprints.fingerprints(map(PlanTensors(path).array, kernels)),
         )
 
     def load(self, path: Path, options: RuntimeOptions) -> LoadedExecuTorchProgram:
         return LoadedExecuTorchProgram(path, options)
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> ExecuTorchInspector:
-        return ExecuTorchInspector(path, signature)
+        plan = PlanReader(path, model_file.plans(model_file.read(path))[signature])
+        if plan.branches:
+            raise ValueError("it has branches or loops, so not all of its tensors are computed")
+        return ExecuTorchInspector(path, plan, AtenGraphReader(plan.program, plan.stored))
 
 
 BACKEND: Backend = ExecuTorchBackend()

@@ -1,8 +1,10 @@
 """Opening a .pte file: its plans as data, and its methods ready to run."""
 
 import importlib
+import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,8 @@ from paritop.errors import UnavailableError
 
 with suppress(ImportError, OSError):
     importlib.import_module("executorch.kernels.quantized")
+
+_ALIGNMENT = 64
 
 
 def read(path: Path) -> Any:
@@ -50,13 +54,41 @@ def dtype_name(tensor: Any) -> str:
     return str(get_scalar_type(tensor.scalar_type)).removeprefix("torch.")
 
 
-def constant(file: Any, tensor: Any) -> Array | None:
-    if not tensor.data_buffer_idx or tensor.allocation_info or not np.prod(tensor.sizes):
-        return None
-    stored = bytearray(file.program.constant_buffer[tensor.data_buffer_idx].storage)
-    flat = torch.frombuffer(stored, dtype=get_scalar_type(tensor.scalar_type), count=int(np.prod(tensor.sizes)))
-    in_memory = flat.reshape([tensor.sizes[axis] for axis in tensor.dim_order])
-    return _array(in_memory.permute(np.argsort(tensor.dim_order).tolist()))
+def is_external(tensor: Any) -> bool:
+    """Whether its values are in the .ptd file."""
+    return bool(tensor.extra_tensor_info and tensor.extra_tensor_info.location == schema.TensorDataLocation.EXTERNAL)
+
+
+def is_constant(value: Any) -> bool:
+    is_stored = isinstance(value, schema.Tensor) and bool(value.data_buffer_idx or is_external(value))
+    return is_stored and not value.allocation_info
+
+
+def byte_size(tensor: Any) -> int:
+    """Rounded up, so that the next tensor is aligned."""
+    size = math.prod(tensor.sizes) * get_scalar_type(tensor.scalar_type).itemsize
+    return int(size // _ALIGNMENT + 1) * _ALIGNMENT
+
+
+def placed(tensor: Any, memory: int, start: int) -> Any:
+    """The tensor, at this place in one of a plan's buffers."""
+    return replace(tensor, allocation_info=schema.AllocationDetails(memory, start % 2**32, start >> 32))
+
+
+def tensors_of(values: list[Any], index: int) -> list[int]:
+    """The tensor or the list of tensors at this place among a plan's values."""
+    value = values[index].val
+    held = value.items if isinstance(value, schema.TensorList | schema.OptionalTensorList) else [index]
+    return [each for each in held if each >= 0 and isinstance(values[each].val, schema.Tensor)]
+
+
+def swapped(values: list[Any], index: int, stand_ins: dict[int, int]) -> int:
+    """An argument with stand-ins for its tensors. For a list, a new one is added to the values."""
+    if index in stand_ins or stand_ins.keys().isdisjoint(tensors_of(values, index)):
+        return stand_ins.get(index, index)
+    tensors = values[index].val
+    values.append(schema.EValue(replace(tensors, items=[stand_ins.get(at, at) for at in tensors.items])))
+    return len(values) - 1
 
 
 class LoadedMethod:

@@ -4,30 +4,40 @@ import struct
 
 from flatbuffers.table import Table  # type: ignore[import-untyped]
 
-from paritop.core.model import Precision
+from paritop.backends.shared.aten.program import DelegateTypes
+from paritop.core.graph import NumberType, coarsest
 
 _HEADER_MAGIC = b"XH00"
 _VALUES, _OUTPUTS, _UNION_TYPE, _UNION, _FIRST_FIELD, _CONSTANT_INDEX = 8, 14, 4, 6, 4, 10
 """Places in the vtables of the delegate's schema.fbs. FlatBuffers keeps them from one version to the next."""
 _QUANTIZED_VALUE = 2
-_FLOATS = {0: "float32", 1: "float32", 12: "float32", 13: "float32", 2: "float16", 14: "bfloat16"}
+_TYPES = {
+    **dict.fromkeys((0, 1, 12, 13), NumberType.FP32),
+    **dict.fromkeys((3, 4, 6), NumberType.INT8),
+    **dict.fromkeys((5, 7), NumberType.INT32),
+    **dict.fromkeys((8, 10), NumberType.INT4),
+    2: NumberType.FP16,
+    14: NumberType.BF16,
+}
+"""By their numbers in XNNDatatype."""
 _ON_THE_FLY = (9, 11)
-_FINE_TO_COARSE = ["float32", "float16", "bfloat16", Precision.WEIGHTS, Precision.DYNAMIC, Precision.INT8]
 
 
-def coarsest_type(delegate: bytes) -> str:
-    """A float type, or the `Precision` of a quantized stretch."""
+def inner_types(delegate: bytes) -> DelegateTypes:
     graph = _graph(delegate)
-    found, field = ["float32"], graph.Offset(_VALUES)
+    activations, weights, field = set[int](), set[int](), graph.Offset(_VALUES)
     for index in range(graph.VectorLen(field) if field else 0):
         value = Table(graph.Bytes, graph.Indirect(graph.Vector(field) + 4 * index))
         tensor = _child(value, _UNION)
         if _number(value, _UNION_TYPE, "B") == _QUANTIZED_VALUE:
             tensor = _child(tensor, _FIRST_FIELD)
-        kind = _number(tensor, _FIRST_FIELD, "h")
-        integers = Precision.WEIGHTS if _number(tensor, _CONSTANT_INDEX, "I") else Precision.INT8
-        found.append(_FLOATS.get(kind) or (Precision.DYNAMIC if kind in _ON_THE_FLY else integers))
-    return str(max(found, key=_FINE_TO_COARSE.index))
+        (weights if _number(tensor, _CONSTANT_INDEX, "I") else activations).add(_number(tensor, _FIRST_FIELD, "h"))
+    calibrated = activations.difference(_ON_THE_FLY)
+    return DelegateTypes(_coarsest(calibrated), _coarsest(weights), quantizes_input=calibrated != activations)
+
+
+def _coarsest(datatypes: set[int]) -> NumberType:
+    return coarsest(_TYPES.get(each, NumberType.UNKNOWN) for each in datatypes)
 
 
 def output_count(delegate: bytes) -> int:

@@ -1,12 +1,17 @@
 """Exported programs on PyTorch."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from paritop.backends.pytorch.connection import connect
+from paritop.backends.pytorch.stored_tensors import ArchivedTensors
 from paritop.backends.shared import fingerprints
-from paritop.backends.shared.aten import model_info
+from paritop.backends.shared.aten.float_copy import AtenEdits, float64_edits
+from paritop.backends.shared.aten.graph_reader import AtenGraphReader
 from paritop.backends.shared.aten.inspector import AtenInspector
 from paritop.backends.shared.aten.program import AtenCall, AtenProgram, AtenTensor
 from paritop.backends.shared.tensors import require_known
@@ -19,40 +24,60 @@ from paritop.core.tensors import Array, Tensors, TensorSpec
 _TORCH = connect()
 
 
-def _program(path: Path, inspectable: bool) -> AtenProgram:
+def _reader(path: Path, inspectable: bool) -> AtenGraphReader:
     outline, _ = _TORCH.ask("outline", path, inspectable, {})
-    origins = [code_origin(*call.pop("module")) for call in outline["calls"]]
-    return AtenProgram(
-        calls=tuple(
-            AtenCall(**{**call, "outputs": tuple(call["outputs"])}, origin=origin)
-            for call, origin in zip(outline["calls"], origins, strict=True)
-        ),
+    program = AtenProgram(
+        calls=tuple(map(_call, outline["calls"])),
+        bodies=tuple(map(_call, outline["bodies"])),
         tensors=msgspec.convert(outline["tensors"], dict[str, AtenTensor]),
         inputs=msgspec.convert(outline["inputs"], tuple[TensorSpec, ...]),
         outputs=msgspec.convert(outline["outputs"], tuple[tuple[str, TensorSpec], ...]),
-        stateful=outline["stateful"],
+        state=tuple(map(tuple, outline["state"])),
     )
+    archive = ArchivedTensors(path)
+
+    def read(name: str) -> Array:
+        mapped = archive.view(outline["stored_names"][name], program.dtype(name))
+        return _TORCH.ask("stored", path, [inspectable, [name]], {})[1][name] if mapped is None else mapped
+
+    return AtenGraphReader(program, read)
+
+
+def _call(outline: dict[str, Any]) -> AtenCall:
+    origin = code_origin(*outline.pop("module"))
+    return AtenCall(**{**outline, "outputs": tuple(outline["outputs"])}, origin=origin)
 
 
 class TorchInspector(AtenInspector):
-    takes_kernels = True
+    def __init__(self, path: Path, reader: AtenGraphReader, edits: AtenEdits | None = None) -> None:
+        self._path, self._floats, self._applied = path, "float32", edits
+        super().__init__(reader, edits)
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        super().__init__(_program(path, inspectable=True))
+    def _edited(self, edits: AtenEdits) -> "TorchInspector":
+        return TorchInspector(self._path, self._reader, edits)
 
-    def _evaluate(self, given: Tensors, overrides: Tensors, names: list[str], operands: Tensors) -> Tensors:
-        groups = enumerate((given, overrides, operands))
+    @cached_property
+    def _in_float64(self) -> "TorchInspector":
+        wide = TorchInspector(self._path, self._reader, self._edits)
+        wide._floats, wide._applied = "float64", float64_edits(self._reader, self._edits)
+        return wide
+
+    def compute_in_float64(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
+        return self._in_float64.compute(inputs, overrides, names)
+
+    def _evaluate(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
+        edits = {**vars(self._applied), "floats": self._floats} if self._applied else {}
+        groups = enumerate((inputs, overrides, edits.pop("constants", {})))
         tensors = {f"{at}:{name}": array for at, group in groups for name, array in group.items()}
-        return _TORCH.ask("evaluate", self._path, names, tensors)[1]
+        return _TORCH.ask("evaluate", self._path, [names, edits], tensors)[1]
 
 
 class LoadedProgram:
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
         self.notes: list[str] = []
         self._path, self._threads = path, options.threads
-        self._outputs = [spec.name for _, spec in _program(path, inspectable=False).outputs]
-        self._inspector = TorchInspector(path) if options.expose else None
+        self._outputs = [spec.name for _, spec in _reader(path, inspectable=False).program.outputs]
+        self._inspector = TorchInspector(path, _reader(path, inspectable=True)) if options.expose else None
         if self._inspector:
             require_known(options.expose, [name for op in self._inspector.graph().ops for name in op.outputs])
         self.reset()
@@ -72,13 +97,17 @@ class TorchBackend:
     version = _TORCH.version
 
     def describe(self, path: Path) -> ModelInfo:
-        program = _program(path, inspectable=False)
-        kernels = model_info.kernels_to_fingerprint(program)[: fingerprints.MAX_KERNELS]
+        reader = _reader(path, inspectable=False)
+        floats = {name: each for name, each in reader.program.tensors.items() if "float" in each.dtype}
+        constants = reader.rounding.constants
+        kernels = (
+            name for name, each in floats.items() if each.is_constant and fingerprints.is_wanted(constants.shape(name))
+        )
         return ModelInfo(
-            signatures=(model_info.signature("", program),),
-            precision=model_info.precision(program),
-            stateful=program.stateful,
-            fingerprints=fingerprints.fingerprints(_TORCH.ask("stored", path, kernels, {})[1].values()),
+            signatures=(reader.signature(""),),
+            precision=reader.precision(),
+            stateful=reader.program.stateful,
+            fingerprints=fingerprints.fingerprints(map(constants.values, kernels)),
         )
 
     def example(self, path: Path) -> Tensors:
@@ -88,7 +117,7 @@ class TorchBackend:
         return LoadedProgram(path, options)
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> TorchInspector:
-        return TorchInspector(path)
+        return TorchInspector(path, _reader(path, inspectable=True))
 
 
 BACKEND: Backend = TorchBackend()

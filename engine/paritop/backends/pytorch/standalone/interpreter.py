@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from .outline import arguments, is_view, stored_values, written_in_place
 
@@ -27,11 +28,11 @@ def without_shared_writes(program: Any) -> Any:
     return program.run_decompositions({})
 
 
-def to_torch(array: Any, like: Any) -> Any:
+def to_torch(array: Any, like: Any, dtype: Any = None) -> Any:
     """`like` is what the graph records for the node that gets it."""
     if not isinstance(like, torch.Tensor):
         return array.item()
-    return torch.tensor(array).to(like.dtype)
+    return torch.tensor(array if min(array.strides, default=0) >= 0 else array.copy()).to(dtype or like.dtype)
 
 
 def to_numpy(value: Any) -> Any:
@@ -40,39 +41,120 @@ def to_numpy(value: Any) -> Any:
     return (tensor.float() if is_foreign else tensor).resolve_conj().numpy().copy()
 
 
-def evaluate(program: Any, inputs: Any, overrides: Any, names: list[str], operands: Any) -> dict[str, Any]:
+def evaluate(program: Any, inputs: Any, overrides: Any, names: list[str], runner: NodeRunner) -> dict[str, Any]:
     """The values of these nodes. Only what they depend on is run, and nothing is kept past its last reader."""
     stored, wanted = stored_values(program), set(names)
     needed, readers = [], dict.fromkeys(names, 0)
     for node in reversed(program.graph.nodes):
         if node.name in wanted or (readers.get(node.name) and node.name not in overrides):
             needed.append(node)
-            for source in node.all_input_nodes:
+            for source in () if node.name in runner.constants else node.all_input_nodes:
                 readers[source.name] = readers.get(source.name, 0) + 1
-    nodes = {node.name: node for node in program.graph.nodes}
-    values = {name: to_torch(array, nodes[name].meta.get("val")) for name, array in overrides.items()}
+    values = {
+        node.name: runner.fed(node, overrides[node.name]) for node in program.graph.nodes if node.name in overrides
+    }
     results = {}
     for node in reversed(needed):
-        if node.op == "placeholder":
-            value = stored[node.name] if node.name in stored else to_torch(inputs[node.name], node.meta.get("val"))
-        elif node.op == "get_attr":
-            value = operator.attrgetter(node.target)(program.graph_module)
+        if node.op != "placeholder" or node.name in runner.constants:
+            value = runner.run(node, values)
         else:
-            value = _call(node, values, operands)
+            value = (
+                runner.widened(node.name, stored[node.name])
+                if node.name in stored
+                else runner.fed(node, inputs[node.name])
+            )
         values.setdefault(node.name, value)
         if node.name in wanted and isinstance(value, (torch.Tensor, bool, int, float)):
             results[node.name] = to_numpy(value)
-        for source in node.all_input_nodes:
+        for source in () if node.name in runner.constants else node.all_input_nodes:
             readers[source.name] -= 1
             if not readers[source.name]:
                 del values[source.name]
     return results
 
 
-def _call(node: Any, values: dict[str, Any], operands: Any) -> Any:
-    own = {each: values[each.name].clone() for each in written_in_place(node)}
-    for key, source in arguments(node).items() if operands else ():
-        if (array := operands.get(f"{node.name}:{key}")) is not None:
-            own[source] = to_torch(array, values[source.name])
-    args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lambda each: own.get(each, values[each.name]))
-    return node.target(*args, **kwargs)
+class NodeRunner:
+    """Runs single nodes. `edits` is empty, or `AtenEdits` as plain data, with "floats" for the narrowest float type."""
+
+    def __init__(self, edits: dict[str, Any], constants: dict[str, Any], prefix: str = "") -> None:
+        self._edits, self.constants, self._prefix = edits, constants, prefix
+        self._dtypes, self._floats = edits.get("dtypes", {}), getattr(torch, edits.get("floats", "float32"))
+
+    def fed(self, node: Any, array: Any) -> Any:
+        dtype = self._dtypes.get(self._prefix + node.name)
+        return to_torch(array, node.meta.get("val"), dtype and getattr(torch, dtype))
+
+    def widened(self, name: str, value: Any) -> Any:
+        return value.to(getattr(torch, self._dtypes[name])) if name in self._dtypes else value
+
+    def run(self, node: Any, values: dict[str, Any]) -> Any:
+        """`values` has those of its operands, by their nodes' names."""
+        name = self._prefix + node.name
+        if name in self.constants:
+            return self.fed(node, self.constants[name])
+        if node.op == "get_attr":
+            held = operator.attrgetter(node.target)(node.graph.owning_module)
+            is_edited = self._edits and isinstance(held, torch.fx.GraphModule)
+            return (
+                NodeRunner(self._edits, self.constants, f"{self._prefix}{node.target}.").body(held)
+                if is_edited
+                else held
+            )
+        own = {each: values[each.name] for each in node.all_input_nodes}
+        if not self._prefix:  # Nothing rewrote the bodies, so a write there may be meant for another tensor too.
+            own.update({each: own[each].clone() for each in written_in_place(node)})
+        if not self._edits:
+            args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), own.__getitem__)
+            return node.target(*args, **kwargs)
+        return self.widened(name, self._edited(node, name, own))
+
+    def _edited(self, node: Any, name: str, own: dict[Any, Any]) -> Any:
+        tensors = [
+            each for each in pytree.tree_leaves(list(arguments(node).values())) if isinstance(each, torch.fx.Node)
+        ]
+        if name in self._edits["replaced"]:
+            result = _stepped(own[tensors[0]], self._edits["replaced"][name], [own[each] for each in tensors])
+            return result if name in self._dtypes else result.to(node.meta["val"].dtype)
+        is_kept = name in self._edits["kept"]
+        for each, steps in dict(zip(tensors, self._edits["kept"].get(name, ()))).items():  # noqa: B905
+            if steps is not None:
+                own[each] = _stepped(own[each], steps, []).to(each.meta["val"].dtype)
+
+        def operand(value: Any) -> Any:
+            is_narrow = isinstance(value, torch.dtype) and value.is_floating_point and value != torch.float64
+            return (
+                own[value] if isinstance(value, torch.fx.Node) else self._floats if is_narrow and not is_kept else value
+            )
+
+        keys, numbers = list(arguments(node)), self._edits["numbers"]
+        args, kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), operand)
+        args = [numbers.get(f"{name}:{key}", value) for key, value in zip(keys, args)]  # noqa: B905
+        kwargs = {
+            key: numbers.get(f"{name}:{key}", kwargs.get(key))
+            for key in keys[len(args) :]
+            if key in kwargs or f"{name}:{key}" in numbers
+        }
+        if node.target.__name__ == "wrap_with_autocast":
+            return args[4](*args[5:])
+        return node.target(*args, **kwargs)
+
+    def body(self, module: Any) -> Any:
+        """A function that runs a subgraph."""
+
+        def run(*given: Any) -> Any:
+            values = {node.name: each for node, each in zip(module.graph.nodes, given)}  # noqa: B905
+            *nodes, output = module.graph.nodes
+            for node in nodes[len(given) :]:
+                if "_assert" not in str(node.target):
+                    values[node.name] = self.run(node, values)
+            return torch.fx.node.map_arg(output.args[0], lambda each: values[each.name])
+
+        return run
+
+
+def _stepped(tensor: Any, steps: Any, operands: list[Any]) -> Any:
+    tensor = tensor.double()
+    for function, other in steps:
+        others = [] if other is None else [operands[other] if isinstance(other, int) else other]
+        tensor = getattr(torch, function)(tensor, *(torch.as_tensor(each, dtype=torch.float64) for each in others))
+    return tensor

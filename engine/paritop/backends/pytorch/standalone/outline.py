@@ -53,18 +53,27 @@ def arguments(node: Any) -> dict[str, Any]:
 
 def outline(program: Any, examples: dict[str, Any]) -> dict[str, Any]:
     nodes, stored = {node.name: node for node in program.graph.nodes}, stored_values(program)
-    signature, state = program.graph_signature, changing_buffers(program)
-    tensors = {name: _tensor(node.meta.get("val")) for name, node in nodes.items() if node.op != "output"}
-    tensors = {name: each for name, each in tensors.items() if each}
+    signature, state = program.graph_signature, state_writes(program)
+    tensors: dict[str, Any] = {}
+    calls, bodies = _calls(program.graph_module, "", {}, tensors)
+    buffers = {buffer for _, buffer in state}
     for name, value in stored.items():
-        if name in tensors and name not in state and isinstance(value, torch.Tensor):
-            is_small = value.numel() <= _SMALL_CONSTANT and value.dtype != torch.bool and not value.is_complex()
-            tensors[name].update(is_constant=True, values=value.flatten().tolist() if is_small else [])
+        if name not in tensors or not isinstance(value, torch.Tensor):
+            continue
+        if hasattr(value, "__tensor_flatten__"):
+            tensors[name]["is_opaque"] = True
+        elif name in buffers:
+            tensors[name]["is_state"] = True
+        else:
+            is_small = value.numel() <= _SMALL_CONSTANT and not value.is_complex()
+            values = (value.int() if value.dtype == torch.bool else value).flatten().tolist() if is_small else []
+            tensors[name].update(is_constant=True, values=values)
     inputs = [spec.arg.name for spec in signature.input_specs if is_fed(spec)]
     returned = [spec for spec in signature.output_specs if spec.kind.name == "USER_OUTPUT"]
     names = _output_names(program.call_spec.out_spec)
     return {
-        "calls": [_call(node) for node in nodes.values() if node.op == "call_function" and not _is_item(node)],
+        "calls": calls,
+        "bodies": bodies,
         "tensors": tensors,
         "inputs": [_input(nodes[name], program.range_constraints, examples.get(name)) for name in inputs],
         "outputs": [
@@ -72,16 +81,41 @@ def outline(program: Any, examples: dict[str, Any]) -> dict[str, Any]:
             for name, spec in zip(names, returned)  # noqa: B905
             if is_fed(spec)
         ],
-        "stateful": bool(state),
+        "state": state,
+        "stored_names": {spec.arg.name: spec.target for spec in signature.input_specs if spec.target},
     }
 
 
-def changing_buffers(program: Any) -> set[str]:
-    """The names of their nodes."""
+def _calls(module: Any, prefix: str, outer: dict[Any, str], tensors: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+    """Its own calls, and those in its subgraphs, whose names start with the subgraph's. It adds to `tensors`."""
+    names = {node: outer.get(node, prefix + node.name) for node in module.graph.nodes if node.op != "get_attr"}
+    calls, bodies = [], []
+    for node, name in names.items():
+        if node.op != "output" and node not in outer and (tensor := _tensor(node.meta.get("val"))):
+            tensors[name] = tensor
+        if node.op != "call_function" or _is_item(node):
+            continue
+        calls.append(_call(node, names))
+        for held in (each for each in node.all_input_nodes if each.op == "get_attr"):
+            if isinstance(body := operator.attrgetter(held.target)(module), torch.fx.GraphModule):
+                places = body.graph.find_nodes(op="placeholder")[::-1]
+                shared = {own: names[each] for own, each in zip(places, _captured(node)[::-1]) if each in names}  # noqa: B905
+                own, inner = _calls(body, f"{prefix}{held.target}.", shared, tensors)
+                bodies += own + inner
+    return calls, bodies
+
+
+def _captured(node: Any) -> list[Any]:
+    """The last operands of a call with subgraphs. They get these as they are, unlike the ones that a loop carries."""
+    return list(node.args[-1] if isinstance(node.args[-1], (list, tuple)) else node.args)
+
+
+def state_writes(program: Any) -> list[tuple[str, str]]:
+    """Each node whose value goes into a buffer, with that buffer's node."""
     signature = program.graph_signature
     buffers = {spec.arg.name: spec.target for spec in signature.input_specs if spec.kind.name != "USER_INPUT"}
-    declared = {spec.target for spec in signature.output_specs if spec.kind.name == "BUFFER_MUTATION"}
-    found = {name for name, target in buffers.items() if target in declared}
+    declared = {spec.target: spec.arg.name for spec in signature.output_specs if spec.kind.name == "BUFFER_MUTATION"}
+    found = [(declared[target], name) for name, target in buffers.items() if target in declared]
     for node in program.graph.nodes:
         changed = written_in_place(node)
         if node.op == "call_function" and isinstance(node.target, torch._ops.HigherOrderOperator):
@@ -93,7 +127,7 @@ def changing_buffers(program: Any) -> set[str]:
         for each in changed:
             while each.op == "call_function" and is_view(each):
                 each = each.all_input_nodes[0]
-            found.update({each.name} & buffers.keys())
+            found += [(node.name, each.name)] * (each.name in buffers)
     return found
 
 
@@ -112,24 +146,24 @@ def _is_item(node: Any) -> bool:
     return bool(node.target is operator.getitem and node.args[0].op == "call_function")
 
 
-def _call(node: Any) -> dict[str, Any]:
+def _call(node: Any, names: dict[Any, str]) -> dict[str, Any]:
     items = sorted((user for user in node.users if _is_item(user)), key=lambda user: user.args[1])
     module, kind = [("", ""), *(node.meta.get("nn_module_stack") or {}).values()][-1]
     is_operator = isinstance(node.target, torch._ops.OpOverload)
     return {
-        "name": node.name,
+        "name": names[node],
         "target": str(node.target) if is_operator else f"python.{getattr(node.target, '__name__', 'call')}",
-        "arguments": {key: _plain(value) for key, value in arguments(node).items()},
-        "outputs": [each.name for each in items if each.users or each is items[0]] or [node.name],
+        "arguments": {key: _plain(value, names) for key, value in arguments(node).items()},
+        "outputs": [names[each] for each in items if each.users or each is items[0]] or [names[node]],
         "module": (module, str(kind), node.meta.get("stack_trace") or ""),
     }
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, torch.fx.Node):
-        return {"tensor": value.name}
+def _plain(value: Any, names: dict[Any, str]) -> Any:
+    if isinstance(value, torch.fx.Node) and value in names:
+        return {"tensor": names[value]}
     if isinstance(value, (list, tuple)):
-        return [_plain(each) for each in value]
+        return [_plain(each, names) for each in value]
     return value if value is None or isinstance(value, (bool, int, float, str)) else str(value)
 
 

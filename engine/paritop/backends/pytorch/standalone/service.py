@@ -9,7 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from . import archive, interpreter
-from .outline import changing_buffers, is_fed, outline, stored_values
+from .outline import is_fed, outline, state_writes, stored_values
 
 Answer = tuple[Any, dict[str, Any]]
 
@@ -19,7 +19,7 @@ class _Program:
         self.exported = archive.load(path)
         self.inputs = [each for each in self.exported.graph_signature.input_specs if each.kind.name == "USER_INPUT"]
         self._stored = stored_values(self.exported)
-        self._initial = {name: self._stored[name].detach().clone() for name in changing_buffers(self.exported)}
+        self.initial = {name: self._stored[name].detach().clone() for _, name in state_writes(self.exported)}
 
     @cached_property
     def module(self) -> Any:
@@ -40,7 +40,7 @@ class _Program:
         return {spec.arg.name: leaf for spec, leaf in zip(self.inputs, leaves) if is_fed(spec)}  # noqa: B905
 
     def reset(self) -> None:
-        for name, value in self._initial.items():
+        for name, value in self.initial.items():
             self._stored[name].copy_(value)
 
 
@@ -67,8 +67,10 @@ class TorchService:
     def _outline(self, program: _Program, inspectable: bool, _: Any) -> Answer:
         return outline(program.inspectable if inspectable else program.exported, program.examples), {}
 
-    def _stored(self, program: _Program, names: list[str], _: Any) -> Answer:
-        stored = stored_values(program.exported)
+    def _stored(self, program: _Program, details: Any, _: Any) -> Answer:
+        """Changing buffers have their first values."""
+        inspectable, names = details
+        stored = {**stored_values(program.inspectable if inspectable else program.exported), **program.initial}
         return None, {name: interpreter.to_numpy(stored[name]) for name in names}
 
     def _example(self, program: _Program, *_: Any) -> Answer:
@@ -92,10 +94,12 @@ class TorchService:
         kept = [value for spec, value in zip(returned, results) if is_fed(spec)]  # noqa: B905
         return None, {str(index): interpreter.to_numpy(value) for index, value in enumerate(kept)}
 
-    def _evaluate(self, program: _Program, names: list[str], tensors: dict[str, Any]) -> Answer:
-        """Each tensor's name starts with its group: 0 for inputs, 1 for overrides and 2 for operands."""
-        inputs, overrides, operands = (
+    def _evaluate(self, program: _Program, details: Any, tensors: dict[str, Any]) -> Answer:
+        """Each tensor's name starts with its group: 0 for inputs, 1 for overrides and 2 for constants."""
+        names, edits = details
+        inputs, overrides, constants = (
             {name[2:]: array for name, array in tensors.items() if name[0] == group} for group in "012"
         )
         program.reset()
-        return None, interpreter.evaluate(program.inspectable, inputs, overrides, names, operands)
+        runner = interpreter.NodeRunner(edits, constants)
+        return None, interpreter.evaluate(program.inspectable, inputs, overrides, names, runner)

@@ -1,136 +1,148 @@
-"""Inspecting a graph of ATen operators, whichever runtime computes it."""
+"""Inspecting a graph of ATen operators, or its float copy, whichever runtime computes it."""
 
-import math
 from abc import abstractmethod
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from paritop.backends.shared import kernel_layout
 from paritop.backends.shared.aten import operators
-from paritop.backends.shared.aten.model_info import grid_of
-from paritop.backends.shared.aten.program import AtenCall, AtenProgram
-from paritop.backends.shared.graph_walk import UniqueTensorNames, trimmed
+from paritop.backends.shared.aten.float_copy import AtenEdits, Clips, float_edits
+from paritop.backends.shared.aten.graph_reader import AtenGraphReader
+from paritop.backends.shared.aten.program import AtenCall
+from paritop.backends.shared.aten.quantizers import dequantized
 from paritop.backends.shared.inspector import BaseInspector
 from paritop.backends.shared.tensors import require_known
-from paritop.core.graph import FloatType, Graph, Op, OpFamily, OpNumerics, coarsest
-from paritop.core.tensors import Array, QuantizationGrid, Tensors
-
-_FLOAT_TYPES = {"float32": FloatType.FP32, "float16": FloatType.FP16, "bfloat16": FloatType.BF16}
-_OPAQUE = ("If", "While")
+from paritop.core.backend import DecodedConstant
+from paritop.core.graph import Graph, NumberType, Op, OpFamily
+from paritop.core.tensors import Array, Tensors
 
 
 class AtenInspector(BaseInspector):
-    takes_kernels = False
+    """With `edits`, it is the float copy."""
 
-    def __init__(self, program: AtenProgram) -> None:
-        self._program = program
-        ports = [*((spec.name, spec.name) for spec in program.inputs), *((k, s.name) for k, s in program.outputs)]
-        self._names = UniqueTensorNames(ports, [(name, name) for name in (*program.tensors, *program.writers)])
-        self._integers: dict[str, QuantizationGrid] = {}
-        """The tensors that hold a grid's integers, by the program's names."""
-        for call in program.calls:
-            if grid := grid_of(call):
-                self._integers[call.inputs[0] if call.operator.startswith("de") else call.outputs[0]] = grid
-        super().__init__(self._names.keys, self._names.aliases)
+    def __init__(self, reader: AtenGraphReader, edits: AtenEdits | None) -> None:
+        self._reader, self._edits = reader, edits
+        self._program, self._rounding, self._keys = reader.program, reader.rounding, reader.names.keys
+        self._ops = {op.name: op for op in (*reader.graph.bodies, *reader.graph.ops)}
+        self._places = dict.fromkeys(self._keys.values(), -1) | {
+            name: at for at, name in enumerate(self._program.writers)
+        }
+        in_bodies = {name for op in reader.graph.bodies for name in op.outputs}
+        super().__init__(dict.fromkeys(name for name in self._keys if name not in in_bodies), reader.names.aliases)
 
     @abstractmethod
-    def _evaluate(self, given: Tensors, overrides: Tensors, names: list[str], operands: Tensors) -> Tensors:
-        """By the program's own names. `operands` replace single arguments, and are named CALL:ARGUMENT."""
+    def _evaluate(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
+        """By the program's own names, and with values as they are stored. Those that need no inputs get none."""
 
-    @cached_property
-    def _ops(self) -> dict[str, Op]:
-        outlines = [*map(self._outline, self._program.calls), *self._names.copies()]
-        ends = [spec.name for _, spec in self._program.outputs]
-        return {op.name: op for op in trimmed(outlines, [spec.name for spec in self._program.inputs], ends)}
+    @abstractmethod
+    def _edited(self, edits: AtenEdits) -> "AtenInspector": ...
+
+    def float_copy(self, constants: Tensors, clips: Clips) -> "AtenInspector":
+        return self._edited(float_edits(self._reader, constants, clips))
 
     def graph(self) -> Graph:
-        ops = tuple(op if op.name in self._aliases else self._detailed(op) for op in self._ops.values())
-        grids = self._integers | {call.outputs[0]: grid for call in self._program.calls if (grid := grid_of(call))}
-        weighted = (op.name for op in ops if op.weights and op.family is not OpFamily.LOOKUP)
-        return Graph(
-            ops=ops,
-            grids={self._names.of[name]: grid for name, grid in grids.items()},
-            takes_kernels=tuple(weighted) if self.takes_kernels else (),
-        )
+        graph, edits = self._reader.graph, self._edits
+        if not edits:
+            return graph
 
-    def _outline(self, call: AtenCall) -> Op:
-        return Op(
-            name=call.name,
-            type=call.delegate or call.operator,
-            family=operators.family(call, self._program),
-            inputs=tuple(self._names.of.get(name, name) for name in operators.values_read(call)),
-            outputs=tuple(self._names.of[name] for name in call.outputs),
-            origin=call.origin,
-            delegate=call.delegate,
-        )
+        def widened(ops: tuple[Op, ...]) -> tuple[Op, ...]:
+            return tuple(
+                op if op.name in edits.kept else replace(op, arithmetic=NumberType.FP32, quantizes_input=False)
+                for op in ops
+            )
 
-    def _call(self, op: Op) -> AtenCall:
-        return self._program.writers[self._names.keys[op.outputs[0]]]
+        rounded = {name: each for name, each in graph.constants.items() if each.stored_as.rounds}
+        constants = graph.constants | {name: replace(each, stored_as=NumberType.FP32) for name, each in rounded.items()}
+        return replace(graph, ops=widened(graph.ops), bodies=widened(graph.bodies), constants=constants, grids={})
 
-    def _detailed(self, op: Op) -> Op:
-        call = self._call(op)
-        kernel = call.tensor(operators.kernel_argument(call, self._program))
-        size = math.prod(each if isinstance(each, int) else 0 for each in self._program.shape(kernel)) if kernel else 0
-        attributes = operators.attributes(call, op.family, self._program)
-        return replace(op, attributes=attributes, weights=size, numerics=self._numerics(call, op.family))
+    def constant(self, name: str) -> DecodedConstant:
+        if name in self._reader.numbers:
+            replaced = self._edits.numbers if self._edits else {}
+            return DecodedConstant(np.asarray(replaced.get(name, self._reader.numbers[name])))
+        return self._constant(self._keys[name])
 
-    def _numerics(self, call: AtenCall, group: OpFamily) -> OpNumerics:
-        program, constants, is_opaque = self._program, list[str](), operators.common_name(call) in _OPAQUE
-        for name in (each for each in call.inputs if operators.is_stored(each, program)):
-            constants.append(name)
-            while writer := program.writers.get(constants[-1]):
-                is_opaque |= "quantize" in writer.target
-                constants.append(writer.inputs[0])
-
-        def coarsest_of(tensors: list[str]) -> FloatType:
-            types = (program.tensors[name].dtype for name in tensors if name in program.tensors)
-            return coarsest(_FLOAT_TYPES.get(each, FloatType.FP32) for each in types)
-
-        if call.delegate:
-            inner = _FLOAT_TYPES.get(call.inner_type)
-            return OpNumerics(arithmetic=inner, constants=inner or FloatType.FP32)
-        is_opaque |= "quantize" in call.target and not grid_of(call)
-        ports = [*call.outputs, *(() if group is OpFamily.CAST else call.inputs)]
-        return OpNumerics(arithmetic=None if is_opaque else coarsest_of(ports), constants=coarsest_of(constants))
+    def _constant(self, tensor: str) -> DecodedConstant:
+        if self._edits and tensor in self._edits.constants:
+            return DecodedConstant(self._edits.constants[tensor])
+        return self._rounding.constants.decoded(tensor)
 
     def _weights(self, op: str) -> dict[str, Array | None]:
         require_known([op], self._ops, "operator")
-        call, group = self._call(self._ops[op]), self._ops[op].family
-        key = operators.kernel_argument(call, self._program)
-        wanted = {"kernel": key, "bias": "self" if call.operator == "addmm" else "bias"}
+        call, group = self._reader.call(self._ops[op]), self._ops[op].family
         if group is OpFamily.NORM:
-            wanted = {"variance": "running_var", "offset": "bias"}
-        names = {role: call.tensor(each) for role, each in wanted.items()}
+            return self._normalization(call)
         if call.operator == "lstm":  # Its gates are in the canonical order.
-            names = {"kernel": call.arguments["params"][0]["tensor"]}
-        names = {role: name for role, name in names.items() if operators.is_stored(name, self._program)}
-        values = self._evaluate({}, {}, list(names.values()), {}) if names else {}
-        found: dict[str, Array | None] = {role: values.get(name) for role, name in names.items()}
-        if key and (kernel := found["kernel"]) is not None:
-            found["kernel"] = _canonical(kernel, call, key)
-        return found
+            return {"kernel": self._fixed(call.arguments["params"][0]["tensor"])}
+        if self._ops[op].arithmetic is NumberType.UNKNOWN or operators.is_scaled(call):
+            return {}
+        key = operators.kernel_argument(call, group, self._rounding.fixed)
+        kernel = self._fixed(call.tensor(key))
+        return {
+            "kernel": None if kernel is None else _canonical(kernel, call, key),
+            "bias": self._fixed(call.tensor("self" if call.operator == "addmm" else "bias")),
+        }
+
+    def _normalization(self, call: AtenCall) -> dict[str, Array | None]:
+        keys = ("weight", "bias", "running_mean", "running_var")
+        weight, bias, mean, variance = (self._fixed(call.tensor(key)) for key in keys)
+        found = {"variance": variance, "offset": bias}
+        is_inference = call.operator == "batch_norm" and not call.arguments.get("training")
+        if mean is None or variance is None or not is_inference or not self._rounding.fixed.issuperset(call.inputs[1:]):
+            return found
+        factor = (1 if weight is None else weight) / np.sqrt(variance.astype(np.float64) + call.arguments["eps"])
+        return found | {"factor": factor, "shift": (0 if bias is None else bias) - mean * factor}
+
+    def _fixed(self, tensor: str) -> Array | None:
+        """The values of a tensor that is the same in every run. A kernel is often stored, and then permuted."""
+        if tensor not in self._rounding.fixed:
+            return None
+        if tensor in self._rounding.constants.types:
+            return self._constant(tensor).values
+        writer = self._program.writers[tensor]
+        if order := operators.attributes(writer, OpFamily.MOVE, self._program).get("perm"):
+            return None if (stored := self._fixed(writer.inputs[0])) is None else stored.transpose(order)
+        name = self._reader.names.of[tensor]
+        return self.compute({}, {}, [name]).get(name)
 
     def _compute(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
-        keys, operands = self._names.keys, {}
-        for op, kernel in self._kernels.items():
-            call = self._call(self._ops[op])
-            key = operators.kernel_argument(call, self._program)
-            shape = np.asarray(self._program.shape(call.tensor(key))).tolist()
-            stored = kernel_layout.to_stored(kernel, shape, lambda each, c=call, k=key: _canonical(each, c, k))  # type: ignore[misc]
-            operands[f"{call.name}:{key}"] = stored
-        fed = {keys[name]: self._stored(keys[name], value) for name, value in overrides.items()}
-        values = self._evaluate(inputs, fed, [keys[name] for name in names], operands)
-        return {name: self._real(keys[name], values[keys[name]]) for name in names if keys[name] in values}
+        integers, constants = self._rounding.integers, self._rounding.constants
+        if self._edits:
+            inputs = {name: self._stored(name, value, {}) for name, value in inputs.items()}
+        fed = {self._keys[name]: value for name, value in overrides.items()}
+        tensors = [self._keys[name] for name in names]
 
-    def _stored(self, tensor: str, real: Array) -> Array:
-        grid = self._integers.get(tensor)
-        return np.clip(np.rint(real / grid.scale) + grid.zero_point, grid.low, grid.high) if grid else real
+        def scales(of: list[str]) -> list[str]:
+            found = (name for each in of if each in integers for name in integers[each].tensors)
+            return [name for name in found if not constants.is_fixed(name)]
 
-    def _real(self, tensor: str, stored: Array) -> Array:
-        grid = self._integers.get(tensor)
-        return (stored.astype(np.float32) - grid.zero_point) * np.float32(grid.scale) if grid else stored
+        stored: Tensors = {}
+        for tensor in sorted(fed, key=self._places.__getitem__):  # A computed scale needs what comes before it.
+            needed = scales([tensor])
+            known = self._evaluate(inputs, stored, needed) if needed else {}
+            stored[tensor] = self._stored(tensor, fed[tensor], known | stored)
+        computed = [each for each in dict.fromkeys(tensors + scales(tensors)) if each not in constants.types]
+        values = self._evaluate(inputs, stored, computed) if computed else {}
+        values |= {each: self._constant(each).values for each in tensors if each in constants.types}
+        found = {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor in values}
+        return {name: self._real(tensor, values[tensor], values | stored) for name, tensor in found.items()}
+
+    def _parameters(self, tensor: str, shape: tuple[int, ...], known: Tensors) -> tuple[Array, Array]:
+        return self._rounding.integers[tensor].parameters(
+            shape, lambda name: known[name] if name in known else self._rounding.constants.values(name)
+        )
+
+    def _stored(self, tensor: str, real: Array, known: Tensors) -> Array:
+        if tensor not in self._rounding.integers:
+            return real
+        scale, zero = self._parameters(tensor, real.shape, known)
+        if self._edits:
+            return np.asarray(real.astype(np.float64) / scale + zero)
+        return self._rounding.integers[tensor].rounded(real, scale, zero)
+
+    def _real(self, tensor: str, stored: Array, known: Tensors) -> Array:
+        is_quantized = tensor in self._rounding.integers
+        return dequantized(stored, *self._parameters(tensor, stored.shape, known)) if is_quantized else stored
 
 
 def _canonical(kernel: Array, call: AtenCall, argument: str) -> Array:

@@ -1,6 +1,7 @@
 """What an ATen operator does, in the common vocabulary."""
 
 import re
+from collections.abc import Container
 from typing import Any
 
 from paritop.backends.shared.aten.program import AtenCall, AtenProgram
@@ -8,23 +9,25 @@ from paritop.backends.shared.operator_families import activation, clipping, fami
 from paritop.core.graph import OpFamily
 
 _KNOWN_AS = {
-    "Cast": "alias clone contiguous copy detach dim_order feature_dropout float lift_fresh to to_dim_order type_as "
-    "clone_dim_order dequantize_per_tensor dequantize_per_channel quantize_per_tensor",
+    "Cast": "float to to_dim_order type_as convert_element_type",
+    "Identity": "alias clone clone_dim_order contiguous copy detach dim_order lift_fresh",
+    "Dropout": "feature_alpha_dropout feature_dropout native_dropout",
     "Reshape": "as_strided reshape_as unflatten unsafe_view view view_as et_view",
-    "Transpose": "movedim numpy_T mT swapaxes t pixel_shuffle pixel_unshuffle channel_shuffle roll flip",
+    "Transpose": "movedim numpy_T mT permute swapaxes t",
     "Slice": "chunk narrow select split_with_sizes tensor_split unbind unfold",
     "Gather": "index index_select",
     "Expand": "expand_as repeat repeat_interleave",
+    "Conv": "convolution",
     "MatMul": "addmm baddbmm bmm linear mm",
     "Concat": "cat hstack vstack",
-    "Where": "masked_fill",
-    "Mul": "rsub addcmul lerp logical_xor bitwise_and bitwise_or bitwise_not and or invert log1p expm1 remainder",
     "Clip": "clamp clamp_max clamp_min hardtanh",
-    "Sigmoid": "log_sigmoid",
     "Softmax": "safe_softmax",
-    "ReduceMean": "adaptive_avg_pool adaptive_max_pool amax amin linalg_vector_norm logsumexp norm std var var_mean",
     "MaxPool": "max_pool_with_indices",
-    "Normalization": "batch_norm group_norm instance_norm layer_norm rms_norm",
+    "BatchNormalization": "batch_norm",
+    "GroupNormalization": "group_norm",
+    "InstanceNormalization": "instance_norm",
+    "LayerNormalization": "layer_norm",
+    "RMSNormalization": "rms_norm",
     "Pad": "constant_pad_nd reflection_pad replication_pad",
     "Range": "arange",
     "Trilu": "tril triu",
@@ -33,57 +36,100 @@ _KNOWN_AS = {
     "RNN": "rnn_relu rnn_tanh",
 }
 _COMMON_NAMES = {name: common for common, names in _KNOWN_AS.items() for name in names.split()}
-_SIZE_ONLY = re.compile(r"sym_\w+|\w+_like|new_(zeros|ones|full|empty)|assert_\w+")
+_MEMBERS = {
+    OpFamily.ARITHMETIC: """addcdiv addcmul bitwise_and bitwise_not bitwise_or expm1 floor_div invert lerp log1p
+        logical_xor masked_fill remainder rsub scaled_add scaled_sub trunc_div""",
+    OpFamily.ACTIVATION: "log_sigmoid",
+    OpFamily.MOVE: "channel_shuffle flip pixel_shuffle pixel_unshuffle roll",
+    OpFamily.REDUCE: """adaptive_avg_pool adaptive_max_pool amax amin linalg_vector_norm logsumexp norm std var
+        var_mean""",
+    OpFamily.RANDOM: "exponential normal normal_functional poisson randperm uniform",
+}
+_FAMILIES = {name: family for family, names in _MEMBERS.items() for name in names.split()}
+_SIZE_ONLY = re.compile(r"sym_\w+|\w+_like|new_(zeros|ones|full|empty)|exponential|normal_functional|uniform")
 _SIZE_OF_OTHER = ("expand_as", "reshape_as", "type_as", "view_as")
 _KERNEL_ARGUMENTS = {"addmm": ("mat2",), "mm": ("mat2", "self"), "matmul": ("other", "self"), "bmm": ("mat2", "self")}
 _COPIED = {"eps": "epsilon", "dim": "axis", "negative_slope": "alpha", "num_groups": "groups", "group": "groups"}
+_SETTINGS = re.compile(r"dim[01s]?|dim_order|step|dtype|layout|memory_format|momentum|dropout(_p)?")
+_VALUES = re.compile(r"self|other|exponent|s|(fill_)?value|(min|max)(_val)?|alpha|beta|weight|threshold")
+_TAKE_SIZES = (OpFamily.ARITHMETIC, OpFamily.MOVE, OpFamily.PAD, OpFamily.RANK, OpFamily.RESIZE, OpFamily.OTHER)
 
 
 def common_name(call: AtenCall) -> str:
-    """A name for it that `operator_families` knows."""
-    name = re.sub(r"[123]d", "", call.operator)
+    """The name by which other formats know it, or else one that cannot be taken for theirs."""
+    name, given = re.sub(r"[123]d", "", call.operator), call.arguments
     if name in ("max", "min") and call.tensor("other"):
         return f"{name}imum"
+    if name in ("add", "sub") and is_scaled(call):
+        return f"scaled_{name}"
+    if name == "div" and given.get("rounding_mode"):
+        return f"{given['rounding_mode']}_div"
+    if name == "convolution" and given["transposed"]:
+        return "ConvTranspose"
     return "Resize" if name.startswith("upsample_") else _COMMON_NAMES.get(name, name)
 
 
-def family(call: AtenCall, program: AtenProgram) -> OpFamily:
-    found = family_of(common_name(call))
-    if call.operator in ("index", "index_select") and is_stored(call.tensor("self"), program):
+def is_scaled(call: AtenCall) -> bool:
+    """Whether a sum has a factor on one of its terms."""
+    return any(call.arguments.get(key, 1) != 1 for key in ("alpha", "beta"))
+
+
+def family(call: AtenCall, program: AtenProgram, fixed: Container[str] = ()) -> OpFamily:
+    """`fixed` holds the tensors that are the same in every run."""
+    name, given = common_name(call), call.arguments
+    if name == "Gather" and call.tensor("self") in fixed:
         return OpFamily.LOOKUP
-    if call.operator in ("max", "min") and len(call.outputs) > 1:
+    if name in ("max", "min") and len(call.outputs) > 1:
         return OpFamily.RANK
-    if call.operator.startswith("adaptive") and set(program.numbers(call.arguments["output_size"])) != {1}:
+    if name.startswith("adaptive") and set(program.numbers(given["output_size"])) != {1}:
         return OpFamily.POOL
-    return OpFamily.OTHER if call.delegate else found
+    if "dropout" in call.operator and given.get("train") and given.get("p"):
+        return OpFamily.RANDOM
+    return _FAMILIES.get(name) or family_of(name)
 
 
 def values_read(call: AtenCall) -> list[str]:
     """Its operands, less those of which it takes only the size or the type."""
     if _SIZE_ONLY.fullmatch(call.operator):
         return []
-    if call.operator == "copy":
+    if call.operator == "copy" or call.target.startswith("aten.normal_."):
         return call.inputs[1:]
     return call.inputs[:1] if call.operator in _SIZE_OF_OTHER else call.inputs
 
 
-def is_stored(tensor: str, program: AtenProgram) -> bool:
-    """Whether it is a constant, perhaps cast, scaled or rearranged."""
-    while (writer := program.writers.get(tensor)) and writer.inputs:
-        if any(not is_stored(other, program) for other in writer.inputs[1:] if other not in program.writers):
-            return False
-        if family_of(common_name(writer)) not in (OpFamily.MOVE, OpFamily.CAST):
-            return False
-        tensor = writer.inputs[0]
-    return tensor in program.tensors and program.tensors[tensor].is_constant
+def number_operands(call: AtenCall, group: OpFamily, program: AtenProgram) -> dict[str, Any]:
+    """The arguments that are numbers or lists of them, and that it computes with or takes sizes from.
+
+    A whole number that meets float values, as in `x * 2`, is given as a float.
+    """
+    is_float = any("float" in program.dtype(name) for name in (*call.inputs, *call.outputs))
+    found: dict[str, Any] = {}
+    for key, value in {} if group is OpFamily.CAST else call.arguments.items():
+        numbers = [each for each in (value if isinstance(value, list) else [value]) if type(each) in (int, float)]
+        if not numbers or _SETTINGS.fullmatch(key) or (key in ("alpha", "beta") and value == 1):
+            continue
+        if float in map(type, numbers) or (is_float and _VALUES.fullmatch(key)):
+            numbers = list(map(float, numbers))
+        elif group not in _TAKE_SIZES and not _VALUES.fullmatch(key):
+            continue
+        found[key] = numbers if isinstance(value, list) else numbers[0]
+    return found
 
 
-def kernel_argument(call: AtenCall, program: AtenProgram) -> str:
+def kernel_argument(call: AtenCall, group: OpFamily, fixed: Container[str]) -> str:
     """The name of the argument that is its kernel, if it has one."""
-    if family(call, program) not in (OpFamily.CONV, OpFamily.DENSE, OpFamily.LOOKUP):
+    if group not in (OpFamily.CONV, OpFamily.DENSE, OpFamily.LOOKUP):
         return ""
-    keys = _KERNEL_ARGUMENTS.get(call.operator, ("weight",))
-    return next((key for key in keys if is_stored(call.tensor(key), program)), "")
+    return next((key for key in _KERNEL_ARGUMENTS.get(call.operator, ("weight",)) if call.tensor(key) in fixed), "")
+
+
+def lookup_ids(call: AtenCall, program: AtenProgram) -> tuple[str, int] | None:
+    """The tensor that holds a lookup's ids, and how many rows its table has."""
+    given, table = call.arguments, program.shape(call.inputs[0])
+    ids = given.get("indices", given.get("index"))
+    ids = ids[0] if isinstance(ids, list) and len(ids) == 1 else ids
+    rows = table[given.get("dim", 0)] if table else None
+    return (ids["tensor"], rows) if isinstance(ids, dict) and isinstance(rows, int) else None
 
 
 def attributes(call: AtenCall, group: OpFamily, program: AtenProgram) -> dict[str, Any]:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from paritop.core.graph import NumberType
 from paritop.core.origin import CodeOrigin
 from paritop.core.tensors import Dim, TensorSpec
 
@@ -22,8 +23,20 @@ class AtenTensor:
     dtype: str
     shape: tuple[Dim, ...]
     is_constant: bool = False
+    is_state: bool = False
+    """A buffer that a run changes."""
+    is_opaque: bool = False
+    """A subclass of Tensor that holds its values in a way of its own, as torchao's quantized weights do."""
     values: tuple[int | float, ...] = ()
     """Those of a small constant."""
+
+
+class DelegateTypes(NamedTuple):
+    """The coarsest types inside a delegated stretch."""
+
+    activations: NumberType
+    weights: NumberType = NumberType.FP32
+    quantizes_input: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +50,8 @@ class AtenCall:
     origin: CodeOrigin | None = None
     delegate: str = ""
     """The backend that runs it, if it is a stretch that was handed to one."""
-    inner_type: str = ""
-    """The coarsest type that a delegate computes in, if that is known."""
+    inner_types: DelegateTypes | None = None
+    """Those of a delegate whose inside can be read."""
 
     @cached_property
     def operator(self) -> str:
@@ -59,16 +72,30 @@ class AtenCall:
 @dataclass(frozen=True, kw_only=True)
 class AtenProgram:
     calls: tuple[AtenCall, ...]
+    bodies: tuple[AtenCall, ...] = ()
+    """The calls in its subgraphs."""
     tensors: dict[str, AtenTensor]
     inputs: tuple[TensorSpec, ...]
     """Each has the name of its tensor."""
     outputs: tuple[tuple[str, TensorSpec], ...]
     """Each with the name of its tensor."""
-    stateful: bool = False
+    state: tuple[tuple[str, str], ...] = ()
+    """Each tensor that a run stores, with the buffer that it goes into."""
     writers: dict[str, AtenCall] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.writers.update({name: call for call in self.calls for name in call.outputs})
+        self.writers.update({name: call for call in self.all_calls for name in call.outputs})
+
+    @property
+    def all_calls(self) -> tuple[AtenCall, ...]:
+        return *self.calls, *self.bodies
+
+    @property
+    def stateful(self) -> bool:
+        return any(tensor.is_state for tensor in self.tensors.values())
+
+    def dtype(self, tensor: str) -> str:
+        return self.tensors[tensor].dtype if tensor in self.tensors else ""
 
     def shape(self, tensor: str) -> tuple[Dim, ...]:
         return self.tensors[tensor].shape if tensor in self.tensors else ()
