@@ -74,13 +74,13 @@ class Product(nn.Module):
 
 
 class Classifier(nn.Module):
-    """Its norm is folded by hand where `folded`, so that a quantizer's kernels are the same as the float file's."""
+    """It has no norm unless asked, since a quantizer would fold that into the kernel."""
 
-    def __init__(self, folded=True):
+    def __init__(self, norm=False):
         super().__init__()
         torch.manual_seed(0)
         self.conv, self.head = nn.Conv2d(3, 8, 3), nn.Linear(32, 5)
-        self.norm = nn.Identity() if folded else nn.BatchNorm2d(8)
+        self.norm = nn.BatchNorm2d(8) if norm else nn.Identity()
         for values in (*self.norm.parameters(), *self.norm.buffers()):
             values.data = (torch.rand(values.shape) + 0.5).to(values.dtype)
 
@@ -90,7 +90,7 @@ class Classifier(nn.Module):
 
 
 class Misread(nn.Module):
-    """Integers that are moved, and then read with twice their scale and another zero point."""
+    """Integers that are read with another scale and zero point, by channel, and by plain arithmetic."""
 
     def __init__(self):
         super().__init__()
@@ -104,6 +104,7 @@ class Misread(nn.Module):
         return (
             ops.dequantize_per_tensor(moved, 0.1, 1, *limits),
             ops.dequantize_per_channel(channels, self.scales, self.zeros, 1, *limits),
+            ops.dequantize_per_tensor(moved.abs(), 0.05, 0, *limits),
         )
 
 
@@ -117,7 +118,7 @@ class Assorted(nn.Module):
             rounded = self.product(x) * 1.1
         chosen = torch.cond(x.sum() > 0, lambda each: each.half().float() * 0.7, lambda each: each + 1, (x,))
         scaled = torch.add(1 - x, x * torch.tensor([1.0, 2, 3, 4]).sqrt(), alpha=3)
-        return rounded.float(), chosen, (scaled + 1e-10) - scaled, torch.randn_like(x)
+        return rounded.float(), chosen, (scaled + 1e-10) - scaled, -torch.randn_like(x)
 
 
 def exported(network, *args, **options):
@@ -204,6 +205,7 @@ def rounded(folder):
     """One classifier in every kind of rounding, and programs that round in awkward ways."""
     import executorch.kernels.quantized  # noqa: F401
     from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+    from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerGroup, quantize_
 
     def save(name, program, **options):
         torch.export.save(program, folder / f"{name}.pt2")
@@ -212,7 +214,7 @@ def rounded(folder):
     torch.manual_seed(0)
     x, batches = torch.randn(4, 3, 8, 8), {"dynamic_shapes": ({0: torch.export.Dim("batch", max=6)},)}
     torch.export.save(exported(Classifier(), x, **batches), folder / "float.pt2")
-    torch.export.save(exported(Classifier(folded=False), x), folder / "norm.pt2")
+    torch.export.save(exported(Classifier(norm=True), x), folder / "norm.pt2")
     save("half", exported(Classifier().half(), x.half(), **batches))
     save("brain", exported(Classifier().bfloat16(), x.bfloat16()), external_constants=True)
     for name, options in {
@@ -229,6 +231,10 @@ def rounded(folder):
 
     x = torch.randn(1, 4)
     save("misread", exported(Misread(), torch.randn(2, 4)))
+    blocks = nn.Linear(64, 8)
+    torch.export.save(exported(blocks, x.repeat(1, 16)), folder / "wide.pt2")
+    quantize_(blocks, Int8DynamicActivationIntxWeightConfig(weight_dtype=torch.int4, weight_granularity=PerGroup(32)))
+    torch.export.save(exported(blocks, x.repeat(1, 16)), folder / "blocks.pt2")
     torch.export.save(exported(Assorted(), x), folder / "assorted.pt2")
 
     def counter():

@@ -93,6 +93,18 @@ def test_with_the_sources_constants_the_copy_is_the_source(apart, name, suffix):
     apart(copy_is_the_source, f"{name}.{suffix}")
 
 
+def blocks_are_decoded(path):
+    source, file = Opened(path.with_name("wide.pt2")), Opened(path)
+    x, constants = IMAGES[0, 0].reshape(1, 64), file.put_back(source)
+    assert file.info.precision == "int4_weights" and [each.shape for each in constants.values()] == [(8, 64)]
+    (expected,), copy = source.run(x), file.inspector.float_copy(constants, {})
+    assert decibels(expected, *file.run(x)) < 40 and decibels(expected, *file.run(x, copy)) > 120
+
+
+def test_torchaos_blocks_of_int4(apart):
+    apart(blocks_are_decoded, "blocks.pt2")
+
+
 def tensors_keep_their_meaning(path):
     file = Opened(path)
     copy, inputs = file.inspector.float_copy({}, file.relus()), {file.input: IMAGES}
@@ -100,6 +112,7 @@ def tensors_keep_their_meaning(path):
     rounded, clean = file.inspector.compute(inputs, {}, names), copy.compute(inputs, {}, names)
     assert list(rounded) == list(clean) == names and min(decibels(clean[each], rounded[each]) for each in names) > 20
     for op in (*file.ops("quantize")[-1:], *file.ops("reshape"), *file.ops("matmul")):
+        assert np.array_equal(copy.compute(inputs, {}, op.outputs)[op.outputs[0]], clean[op.outputs[0]])
         other = copy.compute({file.input: IMAGES[::-1]}, {}, op.outputs)
         for inspector, values, least in ((copy, clean, 120), (file.inspector, rounded, 20)):
             found = inspector.compute(inputs, other, [*op.outputs, *file.outputs])
@@ -115,12 +128,14 @@ def test_inner_tensors_are_read_and_replaced_as_real_values(apart, name, suffix)
 
 def misreading_stays(path):
     file = Opened(path)
-    moved, channels = file.run(ROWS, file.inspector.float_copy({}, {}))
+    moved, channels, unknown = file.run(ROWS, file.inspector.float_copy({}, {}))
     assert decibels((ROWS.T / 0.05 + 3 - 1) * 0.1, moved) > 120 and decibels(ROWS, channels) > 120
     assert decibels(moved, file.run(ROWS)[0]) > 30
+    assert [op.kind for op in file.graph.ops if op.arithmetic is NumberType.UNKNOWN] == ["abs"]
+    assert decibels(np.abs(np.rint(ROWS.T / 0.05) + 3) * 0.05, unknown) > 120
     written, by_channel = (op.outputs[0] for op in file.ops("quantize"))
     assert file.graph.grids[by_channel].channel_spans[1] == pytest.approx((-129 * 0.02, 126 * 0.02))
-    moved, _ = file.run(ROWS, file.inspector.float_copy({}, {written: (0, 1)}))
+    moved, *_ = file.run(ROWS, file.inspector.float_copy({}, {written: (0, 1)}))
     assert decibels((ROWS.T.clip(0, 1) / 0.05 + 3 - 1) * 0.1, moved) > 120
 
 
@@ -133,7 +148,7 @@ def delegates_stay(path, arithmetic):
     file = Opened(path)
     assert file.info.precision == PRECISIONS[path.stem.removesuffix("_xnnpack")]
     assert arithmetic in {op.arithmetic for op in file.graph.ops if op.delegate}
-    assert 25 < decibels(*file.run(IMAGES), *file.run(IMAGES, file.inspector.float_copy({}, {})))
+    assert decibels(*file.run(IMAGES), *file.run(IMAGES, file.inspector.float_copy({}, {}))) > 25
 
 
 @pytest.mark.parametrize(
@@ -173,7 +188,7 @@ def assorted(path):
     assert file.info.precision == "bf16"
     assert file.ops("rsub") and file.ops("scaledadd") and len(file.ops("add")) == len(file.ops("sub")) == 1
     (noise,) = [op for op in file.graph.ops if op.family is OpFamily.RANDOM]
-    assert not noise.inputs and np.array_equal(file.run(x, overrides={noise.outputs[0]: x})[3], x)
+    assert not noise.inputs and np.array_equal(file.run(x, overrides={noise.outputs[0]: x})[3], -x)
     (root,) = file.ops("sqrt")
     assert np.allclose(file.inspector.compute({}, {}, root.outputs)[root.outputs[0]] ** 2, [1, 2, 3, 4])
 

@@ -59,7 +59,7 @@ class _PlanEditor:
     def edited(self, returned: Sequence[int], replaced: Sequence[int]) -> Any:
         plan, views = self._plan, self._reader.views
         stored = {at for at, each in enumerate(plan.values) if model_file.is_constant(each.val)} | self._reader.state
-        for index in dict.fromkeys(views.get(each, each) for each in returned):
+        for index in dict.fromkeys(map(self._holder, returned)):
             if index not in stored:
                 self._values[index] = self._in_own_memory(index)
         stand_ins = {}
@@ -84,6 +84,12 @@ class _PlanEditor:
             chains=[replace(plan.chains[0], inputs=inputs, outputs=list(returned), instructions=instructions)],
             non_const_buffer_sizes=[*plan.non_const_buffer_sizes, self._size or 1],
         )
+
+    def _holder(self, index: int) -> int:
+        """The tensor in whose memory this one lies. Where sizes are dynamic, a view is an instruction."""
+        writer = self._reader.program.writers.get(self._reader.names[index])
+        is_view = writer and writer.target in ("aten.view", "executorch_prim.et_view")
+        return self._holder(self._reader.indices[writer.inputs[0]]) if writer and is_view else index
 
     def _in_own_memory(self, index: int) -> Any:
         tensor, start = self._plan.values[index].val, self._size

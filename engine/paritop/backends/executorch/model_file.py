@@ -125,7 +125,10 @@ def plain(value: Any) -> Any:
 
 
 def _tensor(array: Array, declared: Any) -> Any:
-    tensor, order = torch.tensor(array).to(get_scalar_type(declared.scalar_type)), list(declared.dim_order)
+    tensor, order = (
+        torch.tensor(np.asarray(array, order="C")).to(get_scalar_type(declared.scalar_type)),
+        list(declared.dim_order),
+    )
     return (
         tensor.permute(order).contiguous().permute(np.argsort(order).tolist()) if tensor.ndim == len(order) else tensor
     )

@@ -37,7 +37,7 @@ def _reader(path: Path, inspectable: bool) -> AtenGraphReader:
     archive = ArchivedTensors(path)
 
     def read(name: str) -> Array:
-        mapped = archive.view(outline["stored_names"][name], program.dtype(name))
+        mapped = archive.view(outline["stored_names"].get(name, ""), program.dtype(name))
         return _TORCH.ask("stored", path, [inspectable, [name]], {})[1][name] if mapped is None else mapped
 
     return AtenGraphReader(program, read)

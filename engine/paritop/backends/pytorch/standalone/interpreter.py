@@ -32,7 +32,7 @@ def to_torch(array: Any, like: Any, dtype: Any = None) -> Any:
     """`like` is what the graph records for the node that gets it."""
     if not isinstance(like, torch.Tensor):
         return array.item()
-    return torch.tensor(array if min(array.strides, default=0) >= 0 else array.copy()).to(dtype or like.dtype)
+    return torch.from_numpy(array.copy()).to(dtype or like.dtype)
 
 
 def to_numpy(value: Any) -> Any:
@@ -155,6 +155,8 @@ class NodeRunner:
 def _stepped(tensor: Any, steps: Any, operands: list[Any]) -> Any:
     tensor = tensor.double()
     for function, other in steps:
-        others = [] if other is None else [operands[other] if isinstance(other, int) else other]
-        tensor = getattr(torch, function)(tensor, *(torch.as_tensor(each, dtype=torch.float64) for each in others))
+        if isinstance(other, int):  # A scale for each row may lack the last axis.
+            other = operands[other][(..., *[None] * (tensor.ndim - operands[other].ndim))]
+        others = [] if other is None else [torch.as_tensor(other, dtype=torch.float64)]
+        tensor = getattr(torch, function)(tensor, *others)
     return tensor

@@ -20,13 +20,20 @@ def is_fed(spec: Any) -> bool:
 
 
 def stored_values(program: Any) -> dict[str, Any]:
-    """Parameters, buffers, constants and fixed arguments, by the names of their nodes."""
+    """Parameters, buffers, constants and fixed arguments, by the names of their nodes.
+
+    The parts of a tensor subclass, such as the integers and the scales of torchao's weights, count too.
+    """
     stored = {**program.state_dict, **program.constants}
-    return {
+    found = {
         spec.arg.name: stored.get(spec.target) if spec.target else getattr(spec.arg, "value", None)
         for spec in program.graph_signature.input_specs
         if not is_fed(spec)
     }
+    for node in program.graph.nodes:
+        if "access_subclass_inner_tensor" in str(node.target) and node.args[0].name in found:
+            found[node.name] = getattr(found[node.args[0].name], node.args[1])
+    return found
 
 
 def written_in_place(node: Any) -> list[Any]:
@@ -72,7 +79,7 @@ def outline(program: Any, examples: dict[str, Any]) -> dict[str, Any]:
     returned = [spec for spec in signature.output_specs if spec.kind.name == "USER_OUTPUT"]
     names = _output_names(program.call_spec.out_spec)
     return {
-        "calls": calls,
+        "calls": [call for call in calls if call["name"] not in stored],
         "bodies": bodies,
         "tensors": tensors,
         "inputs": [_input(nodes[name], program.range_constraints, examples.get(name)) for name in inputs],

@@ -50,7 +50,8 @@ class AtenRounding:
         counts = found.block_counts(shape)
         fits = all(count in (1, size) for count, size in zip(counts, shape, strict=True))
         shapes = [self.program.shape(name) for name in found.tensors if not self.constants.is_fixed(name)]
-        return found if all(set(each) <= {1} or (fits and each == counts) for each in shapes) else None
+        padded = ((*each, *[1] * (len(shape) - len(each))) for each in shapes)
+        return found if all(set(each) <= {1} or (fits and each == counts) for each in padded) else None
 
     def _find_integers(self) -> None:
         """They mean what they were written as. Where no quantizer wrote them, they mean what they are read as."""
