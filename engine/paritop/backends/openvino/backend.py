@@ -1,14 +1,15 @@
 """OpenVINO IR, and ONNX, on OpenVINO."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from paritop.backends.onnxruntime import model_info as onnx_info
 from paritop.backends.openvino import model_file, model_info
-from paritop.backends.openvino.compiling import compile_for, widened
+from paritop.backends.openvino.compiling import compile_for, saturates, widened
 from paritop.backends.openvino.inspector import OpenVinoInspector
+from paritop.backends.openvino.model_file import OpenedModel
 from paritop.backends.openvino.startup import CORE, ov
 from paritop.backends.shared.tensors import portable, require_known
 from paritop.core.backend import Backend
@@ -20,7 +21,7 @@ from paritop.core.tensors import Array, Tensors
 class LoadedOpenVinoModel:
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
         try:
-            model, self._inputs, self._outputs = _read_onnx(path) if path.suffix == ".onnx" else _read_ir(path)
+            model, self._inputs, self._outputs, _ = _open(path)
             if options.expose:
                 inner = model_file.inner_tensors(model)
                 require_known(options.expose, inner | self._outputs)
@@ -49,17 +50,11 @@ class LoadedOpenVinoModel:
         ]
 
 
-def _read_ir(path: Path) -> tuple[Any, dict[str, int], dict[str, int]]:
-    """The model, and the positions of its inputs and of its outputs by their names in its description."""
-    model = model_file.read(path)
-    inputs, outputs = (
-        {name: index for index, name in enumerate(model_file.port_names(ports))}
-        for ports in (model.inputs, model.outputs)
-    )
-    return model.clone(), inputs, outputs
+def _open(path: Path) -> OpenedModel:
+    return _read_onnx(path) if path.suffix == ".onnx" else model_file.read(path).cloned()
 
 
-def _read_onnx(path: Path) -> tuple[Any, dict[str, int], dict[str, int]]:
+def _read_onnx(path: Path) -> OpenedModel:
     """OpenVINO drops inputs that nothing reads, and may rename an input that is also an output."""
     (signature,) = onnx_info.describe(path).signatures
     model = CORE.read_model(path)
@@ -69,21 +64,23 @@ def _read_onnx(path: Path) -> tuple[Any, dict[str, int], dict[str, int]]:
         known = [name for name in declared if name in (*port.get_names(), port.get_node().get_friendly_name())]
         inputs[known[0] if known else declared[index]] = index
     named = {name: index for index, port in enumerate(model.outputs) for name in port.get_names()}
-    return model, inputs, {spec.name: named.get(spec.name, index) for index, spec in enumerate(signature.outputs)}
+    outputs = {spec.name: named.get(spec.name, index) for index, spec in enumerate(signature.outputs)}
+    return OpenedModel(model, inputs, outputs, {})
 
 
 class OpenVinoBackend:
     version: str = ov.__version__.partition("-")[0]
 
     def describe(self, path: Path) -> ModelInfo:
-        return onnx_info.describe(path) if path.suffix == ".onnx" else model_info.describe(path)
+        info = onnx_info.describe(path) if path.suffix == ".onnx" else model_info.describe(path)
+        return replace(info, may_saturate=info.precision.calibrated and saturates())
 
     def load(self, path: Path, options: RuntimeOptions) -> LoadedOpenVinoModel:
         return LoadedOpenVinoModel(path, options)
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> OpenVinoInspector:
         try:
-            return OpenVinoInspector(*(_read_onnx(path) if path.suffix == ".onnx" else _read_ir(path)), options)
+            return OpenVinoInspector(_open(path), path.with_suffix(".bin"), options)
         except RuntimeError as problem:
             raise ValueError(model_file.cause(problem)) from None
 

@@ -1,8 +1,11 @@
 """Compiling for an OpenVINO device in exactly the precision that was asked for."""
 
+from functools import cache
 from typing import Any
 
-from paritop.backends.openvino.model_info import DTYPES
+import numpy as np
+
+from paritop.backends.openvino.layers import DTYPES
 from paritop.backends.openvino.startup import CORE, ov
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import UnavailableError
@@ -33,7 +36,11 @@ def compile_for(model: Any, chosen: RuntimeOptions) -> tuple[Any, list[str]]:
         "ENABLE_CPU_PINNING": "NO",
     }
     supported = CORE.get_property(device, "SUPPORTED_PROPERTIES")
-    compiled = CORE.compile_model(model, device, {key: value for key, value in wanted.items() if key in supported})
+    settings = {key: value for key, value in wanted.items() if key in supported}
+    if device == "CPU" and (chosen.exact_sums or not chosen.optimise):
+        # Without its low-precision transformations it rounds at each FakeQuantize, and multiplies and adds in floats.
+        settings["LP_TRANSFORMS_MODE"] = "NO"
+    compiled = CORE.compile_model(model, device, settings)
     if (used := compiled.get_property("INFERENCE_PRECISION_HINT").to_string()) != precision:
         raise UnavailableError(f"OpenVINO's {device} computes in {used} when asked for {precision}. Use {used}")
     return compiled, [f"{device} ({CORE.get_property(device, 'FULL_DEVICE_NAME').strip()}), computing in {used}"]
@@ -48,3 +55,14 @@ def widened(model: Any) -> Any:
             if kind == "bf16" or kind not in (*DTYPES, "string", "dynamic"):
                 end(index).tensor().set_element_type(ov.Type.f32)
     return steps.build()
+
+
+@cache
+def saturates() -> bool:
+    """Whether the CPU's int8 kernels add pairs of products in 16 bits, as they do on x86 without VNNI."""
+    ops, shape = ov.opset13, (4, 64)
+    x = ops.parameter(shape, np.float32)
+    rounded = ops.fake_quantize(x, *map(np.float32, (0, 2.55, 0, 2.55)), 256)
+    kernel = ops.multiply(ops.convert(np.full((16, 64), 127, np.int8), "f32"), np.full((16, 1), 0.01, np.float32))
+    compiled, _ = compile_for(ov.Model([ops.matmul(rounded, kernel, False, True)], [x]), RuntimeOptions(threads=1))
+    return not np.allclose(compiled(np.full(shape, 2.55, np.float32))[0], 64 * 2.55 * 1.27, rtol=0.01)

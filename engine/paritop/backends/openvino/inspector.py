@@ -1,98 +1,74 @@
 """Inspecting a model on OpenVINO, by compiling copies of the parts that are asked for."""
 
-import math
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from paritop.backends.openvino import model_file, operators
 from paritop.backends.openvino.compiling import compile_for, widened
-from paritop.backends.openvino.model_info import DTYPES, grid_of, key_of, stored_layers
-from paritop.backends.openvino.numerics import FLOAT_TYPES, channel_grids, numerics
+from paritop.backends.openvino.float_copy import float_model
+from paritop.backends.openvino.folding import fold
+from paritop.backends.openvino.graph_reader import IrGraph
+from paritop.backends.openvino.layers import DTYPES, IrPort, with_bodies
 from paritop.backends.openvino.startup import ov
-from paritop.backends.shared.graph_walk import UniqueTensorNames, trimmed
 from paritop.backends.shared.inspector import BaseInspector, stored_as
 from paritop.backends.shared.tensors import require_known
-from paritop.core.graph import FloatType, Graph, Op, OpFamily
+from paritop.core.backend import DecodedConstant
+from paritop.core.graph import Graph, NumberType, Op
+from paritop.core.mapped_arrays import map_file
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
 
+_KEPT_COMPILED = 2
+_FLOAT_STORAGE = (NumberType.WHOLE, NumberType.FP32, NumberType.FP16, NumberType.BF16)
 
-class OpenVinoInspector(BaseInspector):
-    def __init__(self, model: Any, inputs: dict[str, int], outputs: dict[str, int], chosen: RuntimeOptions) -> None:
-        """It takes the model over. `inputs` and `outputs` have the position of each by its name."""
-        self._model, self._inputs, self._outputs, self._chosen = model, inputs, outputs, chosen
-        ops = [op for op in model.get_ordered_ops() if op.get_type_name() != "Result"]
-        self._layers, self._stored = {op.get_name(): op for op in ops}, stored_layers(ops)
-        ends = [result.input_value(0) for result in model.get_results()]
-        ports = [(key_of(model.input(at)), name) for name, at in inputs.items()]
-        ports += [(key_of(ends[at]), name) for name, at in outputs.items()]
-        self._names = UniqueTensorNames(
-            ports, [(key_of(one), model_file.names(one)[0]) for op in ops for one in op.outputs()]
-        )
-        self._titles = {key: op.get_friendly_name() for key, op in self._layers.items()}
-        for key, op in self._layers.items():
-            op.set_friendly_name(key)  # Unique, and a clone keeps it.
-        self._last: dict[tuple[tuple[str, ...], frozenset[str]], Any] = {}
-        super().__init__(self._names.keys, self._names.aliases)
 
-    @cached_property
-    def _ops(self) -> dict[str, Op]:
-        outlines = [*map(self._outline, self._layers.values()), *self._names.copies()]
-        return {op.name: op for op in trimmed(outlines, self._inputs, self._outputs)}
+class _Inspector(BaseInspector):
+    """What a file and its float copy share. The layers of both models have the same unique names."""
 
-    def graph(self) -> Graph:
-        ops = tuple(op if op.name in self._aliases else self._detailed(op) for op in self._ops.values())
-        grids = {op.outputs[0]: one for op in ops if op.type == "FakeQuantize" and (one := grid_of(self._layer(op)))}
-        others = [op for op in ops if op.type == "FakeQuantize" and op.outputs[0] not in grids]
-        channels = {op.outputs[0]: each for op in others if (each := channel_grids(self._layer(op), self._stored))}
-        return Graph(ops=ops, grids=grids, channel_grids=channels)
+    _model: Any
 
-    def _outline(self, layer: Any) -> Op:
-        kind, names = layer.get_type_name(), self._names.of
-        sources = layer.input_values()[: {"ShapeOf": 0, "ConvertLike": 1}.get(kind)]
-        return Op(
-            name=self._titles[layer.get_name()],
-            type=kind,
-            family=operators.family(layer, self._stored),
-            inputs=tuple(names[key_of(port)] for port in sources),
-            outputs=tuple(names[key_of(port)] for port in layer.outputs()),
-        )
-
-    def _layer(self, op: Op) -> Any:
-        return self._layers[self._names.keys[op.outputs[0]][0]]
-
-    def _detailed(self, op: Op) -> Op:
-        layer = self._layer(op)
-        at = operators.kernel_place(layer, op.family, self._stored)
-        size = 0 if at is None else math.prod(layer.get_input_shape(at))
-        computes_in = FLOAT_TYPES.get(self._chosen.precision, FloatType.FP32)
-        return replace(
-            op,
-            attributes=operators.attributes(layer, op.family, self._stored),
-            weights=size,
-            numerics=numerics(layer, op.family, self._stored, computes_in),
-        )
+    def __init__(self, found: IrGraph, inputs: dict[str, int], chosen: RuntimeOptions) -> None:
+        self._found, self._inputs, self._chosen = found, inputs, chosen
+        self._compiled: dict[tuple[tuple[str, ...], tuple[str, ...]], Any] = {}
+        tensors = (name for op in found.graph.ops for name in (*op.operands, *op.outputs))
+        super().__init__(dict.fromkeys((*inputs, *tensors, *found.graph.constants)), found.names.aliases)
 
     def _weights(self, op: str) -> dict[str, Array | None]:
-        require_known([op], self._ops, "operator")
-        found = self._ops[op]
-        return {} if found.family is OpFamily.CAST else operators.weights(self._layer(found), self._stored)
+        require_known([op], self._found.layer_of, "operator")
+        return operators.weights(self._found.layer_of[op], self._float_values)
+
+    def _float_values(self, port: IrPort) -> Array | None:
+        """Of a constant that is stored as floats, or of what operators make of such constants alone."""
+        constants, names, known = self.graph().constants, self._found.names.of, {}
+        pending = [port] if port.layer.is_stored else []
+        while pending:
+            if (name := names[each := pending.pop()]) not in constants:
+                pending += each.layer.reads
+            elif constants[name].stored_as in _FLOAT_STORAGE:
+                known[each] = self.constant(name).values
+            else:
+                return None
+        return fold(port, known)
 
     def _compute(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
         values = {name: inputs[name] for name in names if name in inputs}
-        if not (results := tuple(name for name in names if name not in inputs)):
+        values |= {name: self.constant(name).values for name in names if name in self._found.graph.constants}
+        if not (results := tuple(name for name in names if name not in values)):
             return values
+        cuts = tuple(sorted(overrides))
         try:
-            if (key := (results, frozenset(overrides))) not in self._last:
-                self._last.clear()
-                self._last[key], _ = compile_for(self._part(sorted(overrides), results), self._chosen)
-            compiled = self._last[key]
+            compiled = self._compiled.pop((cuts, results), None)
+            if compiled is None:
+                self._compiled = dict(list(self._compiled.items())[1 - _KEPT_COMPILED :])
+                compiled, _ = compile_for(self._part(cuts, results), self._chosen)
+            self._compiled[cuts, results] = compiled
             request = compiled.create_infer_request()
-            feeds = [*(inputs[name] for name in self._inputs), *(overrides[name] for name in sorted(overrides))]
+            feeds = [*(inputs[name] for name in self._inputs), *(overrides[name] for name in cuts)]
             for at, (port, feed) in enumerate(zip(compiled.inputs, feeds, strict=True)):
                 dtype = np.dtype(DTYPES[port.get_element_type().to_string()])
                 request.set_input_tensor(at, ov.Tensor(stored_as(feed, dtype).copy()))
@@ -101,13 +77,13 @@ class OpenVinoInspector(BaseInspector):
             raise ValueError(model_file.cause(problem)) from None
         return values | {name: request.get_output_tensor(at).data.copy() for at, name in enumerate(results)}
 
-    def _part(self, cuts: Collection[str], results: Collection[str]) -> Any:
+    def _part(self, cuts: tuple[str, ...], results: tuple[str, ...]) -> Any:
         model = self._model.clone()
-        layers = {op.get_friendly_name(): op for op in model.get_ops() if op.get_type_name() != "Result"}
+        nodes = {node.get_friendly_name(): node for node in model.get_ops()}
 
         def port(name: str) -> Any:
-            layer, index = self._names.keys[name]
-            return layers[layer].output(index)
+            layer, at = self._found.names.keys[name]
+            return nodes[layer.node.get_friendly_name()].output(at)
 
         parameters = [model.get_parameters()[at] for at in self._inputs.values()]
         for own in map(port, cuts):
@@ -116,3 +92,57 @@ class OpenVinoInspector(BaseInspector):
                 reader.replace_source_output(parameters[-1].output(0))
         ends = [ov.opset13.result(port(name)) for name in results]
         return widened(ov.Model(ends, model.get_sinks(), parameters))
+
+
+class OpenVinoInspector(_Inspector):
+    def __init__(self, opened: model_file.OpenedModel, weights: Path, chosen: RuntimeOptions) -> None:
+        """It takes the model over."""
+        super().__init__(IrGraph(opened), opened.inputs, chosen)
+        self._model, self._views = opened.model, dict[IrPort, Array]()
+        data = map_file(weights) if opened.offsets else b""
+        for layer in with_bodies(self._found.layers):
+            if layer.type == "Constant" and layer.elements[0] in DTYPES and layer.elements[0] != "bf16":
+                offset, port = opened.offsets.get(layer.node.get_friendly_name()), IrPort(layer)
+                if offset is not None:
+                    self._views[port] = np.ndarray(port.shape or (), DTYPES[port.element], data, offset)
+            layer.node.set_friendly_name(layer.node.get_name())  # Unique, and a clone keeps it.
+
+    def graph(self) -> Graph:
+        return self._found.graph
+
+    def constant(self, name: str) -> DecodedConstant:
+        require_known([name], self._found.graph.constants, "constant")
+        return self._found.stored.decoded(self._found.names.keys[name], self._views)
+
+    def float_copy(self, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> "_FloatCopy":
+        require_known(constants, self._found.graph.constants, "constant")
+        return _FloatCopy(self, constants, clips)
+
+
+class _FloatCopy(_Inspector):
+    def __init__(self, file: OpenVinoInspector, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> None:
+        super().__init__(file._found, file._inputs, RuntimeOptions(threads=file._chosen.threads, optimise=False))
+        self._file, self._constants, self._clips = file, constants, clips
+        self._graph = _in_float(file.graph())
+
+    @cached_property
+    def _model(self) -> Any:
+        return float_model(self._file._model, self._found, lambda name: self.constant(name).values, self._clips)
+
+    def graph(self) -> Graph:
+        return self._graph
+
+    def constant(self, name: str) -> DecodedConstant:
+        return DecodedConstant(self._constants[name] if name in self._constants else self._file.constant(name).values)
+
+
+def _in_float(graph: Graph) -> Graph:
+    def lifted(op: Op) -> Op:
+        return op if op.arithmetic is NumberType.UNKNOWN else replace(op, arithmetic=NumberType.FP32)
+
+    constants = {
+        name: replace(each, stored_as=NumberType.FP32) if each.stored_as.rounds else each
+        for name, each in graph.constants.items()
+    }
+    ops, bodies = tuple(map(lifted, graph.ops)), tuple(map(lifted, graph.bodies))
+    return replace(graph, ops=ops, bodies=bodies, constants=constants, grids={}, has_float_copy=False)

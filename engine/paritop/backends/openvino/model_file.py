@@ -1,20 +1,34 @@
 """Opening an OpenVINO IR, and naming its tensors."""
 
 import re
+from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from paritop.backends.openvino.startup import CORE
 from paritop.backends.shared.tensors import unique
 
+
+class OpenedModel(NamedTuple):
+    model: Any
+    inputs: dict[str, int]
+    """The position of each, by its name in the model's description."""
+    outputs: dict[str, int]
+    offsets: dict[str, int]
+    """Where Constant layers lie in the .bin file, by their names."""
+
+    def cloned(self) -> "OpenedModel":
+        return self._replace(model=self.model.clone())
+
+
 _latest: dict[tuple[Path, int], Any] = {}
 """The one model that was read last, since a load usually follows its description."""
 
 
-def read(path: Path) -> Any:
-    """The model, which is shared: clone it before changing it."""
-    _check_weights(path)
+def read(path: Path) -> OpenedModel:
+    """The model is shared: clone it before changing it."""
+    offsets = _checked_offsets(path)
     key = path, path.stat().st_mtime_ns
     if key not in _latest:
         _latest.clear()
@@ -22,7 +36,9 @@ def read(path: Path) -> Any:
             _latest[key] = CORE.read_model(path)
         except RuntimeError as problem:
             raise ValueError(cause(problem)) from None
-    return _latest[key]
+    model = _latest[key]
+    inputs, outputs = ({name: at for at, name in enumerate(port_names(each))} for each in (model.inputs, model.outputs))
+    return OpenedModel(model, inputs, outputs, offsets)
 
 
 def cause(problem: Exception) -> str:
@@ -33,11 +49,15 @@ def cause(problem: Exception) -> str:
     )
 
 
-def _check_weights(path: Path) -> None:
+def _checked_offsets(path: Path) -> dict[str, int]:
     try:
         root = ElementTree.parse(path).getroot()
-        stored = [data.attrib for data in root.iterfind(".//layer[@type='Const']/data")]
-        needed = max((int(data.get("offset", 0)) + int(data.get("size", 0)) for data in stored), default=0)
+        stored = [
+            (layer.get("name", ""), int(data.get("offset", 0)), int(data.get("size", 0)))
+            for layer in root.iterfind(".//layer[@type='Const']")
+            for data in layer.iterfind("data")
+        ]
+        needed = max((offset + size for _, offset, size in stored), default=0)
     except (ElementTree.ParseError, ValueError):
         raise ValueError("it is cut short, or is not an OpenVINO IR") from None
     if root.tag.lower() != "net":
@@ -49,6 +69,8 @@ def _check_weights(path: Path) -> None:
         raise ValueError(
             f"its .bin file has {size:,} bytes of the {needed:,} needed: it is cut short, or another model's"
         )
+    counts = Counter(name for name, _, _ in stored)
+    return {name: offset for name, offset, size in stored if size and counts[name] == 1}
 
 
 def names(port: Any) -> list[str]:

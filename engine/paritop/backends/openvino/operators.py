@@ -1,14 +1,16 @@
 """What an OpenVINO layer does, in the common vocabulary, and its weights in the canonical layout."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from paritop.backends.openvino.model_info import DTYPES
-from paritop.backends.openvino.startup import CORE, ov
+from paritop.backends.openvino.folding import fold
+from paritop.backends.openvino.layers import IrLayer, IrPort
 from paritop.backends.shared import kernel_layout
 from paritop.backends.shared.operator_families import activation, clipping, family_of, is_recurrence
-from paritop.core.graph import OpFamily
+from paritop.core.graph import SMALL_CONSTANT, OpFamily
 from paritop.core.tensors import Array
 
 _COPIED = {
@@ -19,41 +21,25 @@ _PADDINGS = {"same_upper": "same", "same_lower": "same_lower", "valid": "valid"}
 _KERNELS = {"LSTMSequence": 4, "LSTMCell": 3, "GRUSequence": 3, "GRUCell": 2, "RNNSequence": 3, "RNNCell": 2}
 
 
-def constant(op: Any, at: int, stored: set[str]) -> Array | None:
-    """The value of an input that is made of weights alone. `stored` names the layers that are."""
-    if at >= op.get_input_size() or (port := op.input_value(at)).get_node().get_name() not in stored:
-        return None
-    source = port.get_node()
-    if source.get_type_name() == "Convert" and port.get_element_type().is_real():
-        source = source.input_value(0).get_node()
-    if source.get_type_name() == "Constant" and source.get_output_element_type(0).to_string() in DTYPES.keys() - {
-        "bf16"
-    }:
-        return np.asarray(source.get_data()).reshape(list(source.get_output_shape(0)))
-    wide = ov.opset13.convert(port, "f32" if port.get_element_type().is_real() else "i64")
-    model = ov.Model([ov.opset13.result(wide)], [])
-    return np.array(CORE.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})({})[0])
-
-
-def family(op: Any, stored: set[str]) -> OpFamily:
-    kind = op.get_type_name()
-    if kind == "Gather" and op.input_value(0).get_node().get_name() in stored:
+def family(layer: IrLayer) -> OpFamily:
+    if layer.type == "Gather" and layer.reads[0].layer.is_stored:
         return OpFamily.LOOKUP
-    if kind in ("Loop", "TensorIterator") and hasattr(op, "get_function"):
-        body = [one.get_type_name() for one in op.get_function().get_ops()]
-        return (
-            OpFamily.RECURRENT if is_recurrence(body) or OpFamily.RECURRENT in map(family_of, body) else OpFamily.OTHER
-        )
-    return family_of(kind)
+    if layer.type in ("Loop", "TensorIterator"):
+        body = [each.type for each in layer.bodies[0]]
+        if is_recurrence(body) or OpFamily.RECURRENT in map(family_of, body):
+            return OpFamily.RECURRENT
+    return family_of(layer.type)
 
 
-def attributes(op: Any, group: OpFamily, stored: set[str]) -> dict[str, Any]:
-    kind = op.get_type_name()
-    given = {} if group in (OpFamily.OTHER, OpFamily.RECURRENT) else op.get_attributes()
+def attributes(layer: IrLayer, group: OpFamily) -> dict[str, Any]:
+    kind = layer.type
+    given = {} if group in (OpFamily.OTHER, OpFamily.RECURRENT, OpFamily.ARITHMETIC) else layer.given
     found = {key: given[name] for name, key in _COPIED.items() if name in given}
 
     def listed(at: int) -> list[Any]:
-        return [] if (value := constant(op, at, stored)) is None else value.ravel().tolist()
+        port = layer.reads[at] if at < len(layer.reads) else None
+        is_short = port and port.layer.is_stored and math.prod(port.shape or ()) <= SMALL_CONSTANT
+        return value.ravel().tolist() if port and is_short and (value := fold(port)) is not None else []
 
     if group in (OpFamily.CONV, OpFamily.POOL):
         found["padding"] = _PADDINGS.get(given["auto_pad"].lower(), [*given["pads_begin"], *given["pads_end"]])
@@ -62,8 +48,7 @@ def attributes(op: Any, group: OpFamily, stored: set[str]) -> dict[str, Any]:
             found["count_include_pad"] = not given["exclude-pad"]
         elif group is OpFamily.POOL:
             found.pop("axis", None)
-        elif (shape := op.get_input_partial_shape(1)).is_static:
-            sizes = list(shape.to_shape())
+        elif sizes := list(layer.reads[1].shape or ()):
             found |= {"kernel": sizes[-len(found["strides"]) :], "groups": sizes[0] if "Group" in kind else 1}
     elif kind == "Clamp":
         found |= clipping(given["min"], given["max"])
@@ -83,18 +68,23 @@ def attributes(op: Any, group: OpFamily, stored: set[str]) -> dict[str, Any]:
     return found
 
 
-def kernel_place(op: Any, group: OpFamily, stored: set[str]) -> int | None:
-    kind = op.get_type_name()
-    places = {"MatMul": [1, 0], "Gather": [0]}.get(kind, [1] if group is OpFamily.CONV else [])
-    places += [_KERNELS[kind]] if kind in _KERNELS else []
-    return next((at for at in places if op.input_value(at).get_node().get_name() in stored), None)
+def table_rows(layer: IrLayer) -> int | None:
+    """For a Gather from a stored table."""
+    shape, axis = layer.reads[0].shape, fold(layer.reads[2])
+    return None if shape is None or axis is None else shape[axis.item()]
 
 
-def weights(op: Any, stored: set[str]) -> dict[str, Array | None]:
-    kind, group = op.get_type_name(), family(op, stored)
+def kernel_place(layer: IrLayer, group: OpFamily) -> int | None:
+    places = {"MatMul": [1, 0], "Gather": [0]}.get(layer.type, [1] if group is OpFamily.CONV else [])
+    places += [_KERNELS[layer.type]] if layer.type in _KERNELS else []
+    return next((at for at in places if layer.reads[at].layer.is_stored), None)
+
+
+def weights(layer: IrLayer, value: Callable[[IrPort], Array | None]) -> dict[str, Array | None]:
+    kind, group = layer.type, family(layer)
     if kind == "BatchNormInference":
-        return {"offset": constant(op, 2, stored), "variance": constant(op, 4, stored)}
-    if (at := kernel_place(op, group, stored)) is None or (kernel := constant(op, at, stored)) is None:
+        return _batch_norm([value(port) for port in layer.reads[1:]], layer.given["epsilon"])
+    if (at := kernel_place(layer, group)) is None or (kernel := value(layer.reads[at])) is None:
         return {}
     bias = None
     if group is OpFamily.CONV:
@@ -102,11 +92,19 @@ def weights(op: Any, stored: set[str]) -> dict[str, Array | None]:
         kernel = kernel.reshape(-1, *kernel.shape[2:]) if "Group" in kind else kernel
         kernel = kernel_layout.from_transposed(kernel, groups) if "Backprop" in kind else kernel
     elif kind == "MatMul":
-        given = op.get_attributes()
+        given = layer.given
         kernel = kernel_layout.from_matrix(kernel, given["transpose_b"] if at else not given["transpose_a"])
     elif group is OpFamily.RECURRENT:
         kernel = kernel[0] if kernel.ndim == 3 else kernel
         if kind.startswith("LSTM"):
-            kernel, bias = kernel_layout.from_gates(kernel, "fico"), constant(op, at + 2, stored)
+            kernel, bias = kernel_layout.from_gates(kernel, "fico"), value(layer.reads[at + 2])
             bias = None if bias is None else kernel_layout.from_gates(bias.ravel()[: len(kernel)], "fico")
     return {"kernel": kernel, "bias": bias}
+
+
+def _batch_norm(parameters: list[Array | None], epsilon: float) -> dict[str, Array | None]:
+    gain, offset, mean, variance = parameters
+    if gain is None or offset is None or mean is None or variance is None:
+        return {"offset": offset, "variance": variance}
+    factor = gain / np.sqrt(variance.astype(np.float64) + epsilon)
+    return {"offset": offset, "variance": variance, "factor": factor, "shift": offset - mean * factor}

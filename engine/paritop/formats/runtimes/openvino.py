@@ -10,4 +10,5 @@ OPENVINO = Runtime(
     extra="openvino",
     own_options=("device", "precision"),
     computes_in_fp16=lambda options: options.precision != "f32",
+    has_exact_int8_kernels=True,
 )
