@@ -119,7 +119,7 @@ def test_several_names_no_name_and_no_weights(tmp_path):
 
 def test_bfloat16_ends_are_widened(tmp_path):
     session = Session(backend, makers.built_ir(tmp_path, lambda ops, x: [ops.negative(x)], dtype="bf16"))
-    assert (session.inputs[0].dtype, session.info.precision) == ("float32", Precision.FP16)
+    assert (session.inputs[0].dtype, session.info.precision) == ("float32", Precision.BF16)
     close(session(X), -X)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paritop.backends.openvino.folding import CONVERTS, fold, half_gaps
+from paritop.backends.openvino.folding import CONVERTS, fold, half_gaps, values_of
 from paritop.backends.openvino.layers import FLOATS, NARROW_FLOATS, IrLayer, IrPort
 from paritop.backends.openvino.quantizers import quantizer_of
 from paritop.backends.shared.operator_families import family_of
@@ -57,6 +57,10 @@ class StoredTensors:
             return _Link(NARROW_FLOATS.get(port.element, NumberType.FP32))
         if not layer.reads or port.shape is None:
             return None
+        if layer.type == "Gather":  # Codes of a few bits pick from a table of the file's own.
+            codes = self._links.get(layer.reads[1])
+            is_codebook = codes and codes.stored_as is NumberType.INT4 and port.element in FLOATS
+            return _Link(NumberType.INT4, needs_scale=True) if is_codebook else None
         data = layer.reads[0]
         if layer.type == "Multiply":
             data = next((each for each in layer.reads if each in self and self._links[each].needs_scale), data)
@@ -64,7 +68,10 @@ class StoredTensors:
             return None
         link = link._replace(before=data)
         if layer.type in CONVERTS:
-            is_exact = link.needs_scale and (port.element in ("i32", "i64") or data.layer.type == "FakeQuantize")
+            if port.element in NARROW_FLOATS and not link.needs_scale:
+                return link._replace(stored_as=coarsest([link.stored_as, NARROW_FLOATS[port.element]]))
+            is_wider = port.element in ("i32", "i64") or link.stored_as is NumberType.INT4
+            is_exact = link.needs_scale and (is_wider or data.layer.type == "FakeQuantize")
             return link if port.element in FLOATS or is_exact else None
         if layer.type == "Reshape":
             return link if link.is_scaled or (link.needs_scale and link.stored_as is not NumberType.INT32) else None
@@ -99,8 +106,7 @@ class StoredTensors:
             chain.insert(0, before)
         values, error = _required(chain[0], known), None
         if self._links[chain[0]].needs_scale and self._stored_as(port) not in (NumberType.WHOLE, NumberType.FP32):
-            is_table = chain[0].element in FLOATS
-            error = half_gaps(values, chain[0].element) if is_table else np.asarray(0.5, np.float32)
+            error = _error_of_codes(chain[0], values)
         for before, step in pairwise(chain):
             result = _required(step, {before: values})
             if quantizer := quantizer_of(step.layer):
@@ -124,6 +130,12 @@ class StoredTensors:
             # The codes were chosen before the scale was rounded, and perhaps after the weights were.
             found = found + np.abs(codes).max(initial=0) * np.maximum(np.abs(steps) * epsilon, _SMALLEST_HALF)
         return np.asarray(found, np.float32)
+
+
+def _error_of_codes(port: IrPort, codes: Array) -> Array:
+    if port.layer.type == "Gather":
+        return half_gaps(codes, np.unique(_required(port.layer.reads[0], {})).astype(np.float32))
+    return half_gaps(codes, values_of(port.element)) if port.element in FLOATS else np.asarray(0.5, np.float32)
 
 
 def _required(port: IrPort, known: dict[IrPort, Array]) -> Array:

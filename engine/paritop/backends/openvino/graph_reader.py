@@ -73,11 +73,12 @@ class IrGraph:
     def _note_quantizer(self, layer: IrLayer) -> None:
         if (quantizer := quantizer_of(layer)) is None:
             return
-        casts = [each for each in layer.readers if each.type in CONVERTS and each.elements[0] not in FLOATS]
-        if quantizer.gives_codes and not all(_holds(each, quantizer) and _is_only_widened(each) for each in casts):
+        users = _users(layer) if quantizer.gives_codes else []
+        casts = [each for each in users if each.type in CONVERTS and each.elements[0] not in FLOATS]
+        if not all(_holds(cast, quantizer) and all(map(_takes_floats_too, _users(cast))) for cast in casts):
             return
         self.quantizers[layer] = quantizer
-        self.code_casts |= dict.fromkeys(casts if quantizer.gives_codes else (), quantizer.rounds_to)
+        self.code_casts |= dict.fromkeys(casts, quantizer.rounds_to)
 
     def _name(self, port: IrPort) -> str:
         while port in self._captured:
@@ -137,18 +138,17 @@ def _holds(cast: IrLayer, quantizer: IrQuantizer) -> bool:
     )
 
 
-def _is_only_widened(layer: IrLayer) -> bool:
-    """Whether its integers are at most moved about before they become floats again."""
-    return all(
-        each.type in ("Result", "ShapeOf")
-        or (each.type in CONVERTS and each.elements[0] in FLOATS)
-        or (
-            family_of(each.type) is OpFamily.MOVE
-            and all(port.layer is not layer for port in each.reads[1:])
-            and _is_only_widened(each)
-        )
-        for each in layer.readers
-    )
+def _users(layer: IrLayer) -> list[IrLayer]:
+    """The layers that read its values, perhaps once those have been moved about."""
+    found: list[IrLayer] = []
+    for each in layer.readers:
+        moves = family_of(each.type) is OpFamily.MOVE and all(port.layer is not layer for port in each.reads[1:])
+        found += _users(each) if moves else [each]
+    return found
+
+
+def _takes_floats_too(layer: IrLayer) -> bool:
+    return layer.type in ("Result", "ShapeOf") or (layer.type in CONVERTS and layer.elements[0] in FLOATS)
 
 
 def _computes_on_codes(layer: IrLayer) -> bool:

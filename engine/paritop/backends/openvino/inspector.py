@@ -86,10 +86,13 @@ class _Inspector(BaseInspector):
             return nodes[layer.node.get_friendly_name()].output(at)
 
         parameters = [model.get_parameters()[at] for at in self._inputs.values()]
-        for own in map(port, cuts):
-            parameters.append(ov.opset13.parameter(own.get_partial_shape(), own.get_element_type()))
+        for name, own in zip(cuts, map(port, cuts), strict=True):
+            parameters.append(fed := ov.opset13.parameter(own.get_partial_shape(), own.get_element_type()))
+            if name in self.graph().grids:  # Integer kernels are chosen only for what reads a FakeQuantize.
+                limits, levels = own.get_node().input_values()[3:], own.get_node().get_attributes()["levels"]
+                fed = ov.opset13.fake_quantize(fed, *limits, *limits, levels)
             for reader in own.get_target_inputs():
-                reader.replace_source_output(parameters[-1].output(0))
+                reader.replace_source_output(fed.output(0))
         ends = [ov.opset13.result(port(name)) for name in results]
         return widened(ov.Model(ends, model.get_sinks(), parameters))
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from paritop.backends.openvino.folding import fold, half_gaps
+from paritop.backends.openvino.folding import fold, half_gaps, values_of
 from paritop.backends.openvino.layers import NARROW_FLOATS, IrLayer
 from paritop.core.graph import NumberType
 from paritop.core.tensors import Array, QuantizationGrid
@@ -71,7 +71,8 @@ class _FakeConvert:
         """Floats have no even steps."""
 
     def max_error(self, result: Array) -> Array:
-        return np.asarray(half_gaps(result * self._scale - self._shift, self._element) / np.abs(self._scale))
+        codes = result * self._scale - self._shift
+        return np.asarray(half_gaps(codes, values_of(self._element)) / np.abs(self._scale))
 
 
 _QUANTIZERS: dict[str, Callable[[IrLayer, list[Array]], IrQuantizer]] = {
