@@ -8,7 +8,6 @@ from paritop.backends.ncnn import model_info
 from paritop.backends.ncnn.inspector import NcnnInspector
 from paritop.backends.ncnn.network import BatchedNetwork
 from paritop.backends.ncnn.param_file import read_layers
-from paritop.backends.ncnn.weights_file import read_weights
 from paritop.backends.shared.tensors import require_known
 from paritop.core.backend import Backend
 from paritop.core.model import ModelInfo
@@ -32,15 +31,13 @@ class NcnnBackend:
     version: str = ncnn.__version__
 
     def describe(self, path: Path) -> ModelInfo:
-        layers = read_layers(path)
-        return model_info.describe(layers, read_weights(path.with_suffix(".bin"), layers))
+        return model_info.describe(path)
 
     def load(self, path: Path, options: RuntimeOptions) -> LoadedNcnnModel:
         return LoadedNcnnModel(path, options)
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> NcnnInspector:
-        layers = read_layers(path)
-        return NcnnInspector(BatchedNetwork(path, options), layers, read_weights(path.with_suffix(".bin"), layers))
+        return NcnnInspector(path, options)
 
 
 BACKEND: Backend = NcnnBackend()

@@ -1,6 +1,6 @@
 """An ncnn network that takes batches. ncnn itself takes one item at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ class BatchedNetwork:
         chosen.use_fp16_arithmetic = options.fp16_arithmetic
         chosen.use_bf16_storage = chosen.use_vulkan_compute = False
         chosen.num_threads, chosen.openmp_blocktime = options.threads or min(cpu_count(), 8), 0
+        # Winograd's convolution loses a digit or two of float32.
+        chosen.use_winograd_convolution = options.optimise
         if self._net.load_param_mem(path.read_text("utf-8", "replace")):
             raise ValueError(
                 "it has a layer that this ncnn lacks. Convert it with layers that ncnn has, or upgrade ncnn"
@@ -29,8 +31,12 @@ class BatchedNetwork:
             if Path(weights).is_file() and self._net.load_model(weights):
                 raise ValueError("its .bin file is cut short, or another model's")
 
-    def extract(self, given: Tensors, names: Sequence[str]) -> Tensors:
-        """These blobs, with those in `given` set. The first axis of each array is the batch."""
+    def extract(self, given: Tensors, names: Sequence[str], codes: Collection[str] = ()) -> Tensors:
+        """These blobs, with those in `given` set. The first axis of each array is the batch. `codes` are of int8."""
+        given = {
+            name: array.astype(np.int8 if name in codes else np.float32 if array.dtype.kind == "f" else np.int32)
+            for name, array in given.items()
+        }
         items = [self._extract_item(given, names, index) for index in range(max(map(len, given.values())))]
         return {name: np.stack([item[name] for item in items]) for name in names}
 
@@ -38,8 +44,7 @@ class BatchedNetwork:
         with self._net.create_extractor() as extractor:
             extractor.set_light_mode(False)
             for name, array in given.items():
-                item = np.array(array[index % len(array)], np.float32 if array.dtype.kind == "f" else np.int32, ndmin=1)
-                extractor.input(name, ncnn.Mat(np.ascontiguousarray(item)).clone())
+                extractor.input(name, ncnn.Mat(np.array(array[index % len(array)], order="C", ndmin=1)).clone())
             return {name: _array(name, *extractor.extract(name)) for name in names}
 
 

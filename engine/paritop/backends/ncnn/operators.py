@@ -2,25 +2,31 @@
 
 from typing import Any
 
+import numpy as np
+
 from paritop.backends.ncnn.param_file import NcnnLayer
+from paritop.backends.shared import kernel_layout
 from paritop.backends.shared.operator_families import activation, clipping, family_of, resizing
 from paritop.core.graph import OpFamily
-from paritop.core.tensors import Array
+from paritop.core.tensors import Tensors
 
-_KNOWN_AS = {
-    "Conv": "Convolution ConvolutionDepthWise Deconvolution DeconvolutionDepthWise",
-    "MatMul": "InnerProduct",
-    "Embedding": "Embed",
-    "Resize": "Interp",
-    "ReduceMean": "Reduction",
-    "Pad": "Padding",
-    "Normalization": "BatchNorm GroupNorm InstanceNorm LayerNorm RMSNorm Normalize",
-    "Mul": "Scale Bias Eltwise AbsVal",
-    "Slice": "Crop",
-    "Reshape": "PixelShuffle Reorg ShuffleChannel Flip",
-    "Identity": "Split Noop Packing",
+RECURRENT = ("LSTM", "GRU", "RNN")
+_COMMON_NAMES = {
+    "Convolution": "Conv", "ConvolutionDepthWise": "Conv", "Deconvolution": "ConvTranspose",
+    "DeconvolutionDepthWise": "ConvTranspose", "InnerProduct": "MatMul", "Embed": "Embedding", "Interp": "Resize",
+    "Padding": "Pad", "BatchNorm": "BatchNormalization", "GroupNorm": "GroupNormalization",
+    "InstanceNorm": "InstanceNormalization", "LayerNorm": "LayerNormalization", "RMSNorm": "RMSNormalization",
+    "Normalize": "NormalizeL2", "Scale": "Rescaling", "Bias": "Add", "AbsVal": "Abs", "Crop": "Slice",
+    "PixelShuffle": "DepthToSpace", "Reorg": "SpaceToDepth", "ShuffleChannel": "ShuffleChannels", "Flip": "Reverse",
+    "Split": "Identity", "Noop": "Identity", "Packing": "Identity",
+}  # fmt: skip
+_COMMON_BY_NUMBER = {
+    "Eltwise": "Mul Add Maximum",
+    "Reduction": """ReduceSum ReduceL1 ReduceSumSquare ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2
+        ReduceLogSum ReduceLogSumExp""",
 }
-_COMMON_NAMES = {name: common for common, names in _KNOWN_AS.items() for name in names.split()}
+_SWAPPED = (7, 8, 9)
+"""The numbers of the BinaryOps that compute `b - a`, `b / a` and `b ** a`."""
 _CHOSEN_BY_NUMBER = {
     "BinaryOp": "Add Sub Mul Div Maximum Minimum Pow Sub Div Pow",
     "UnaryOp": "Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh Log Round",
@@ -29,6 +35,8 @@ _CHOSEN_BY_NUMBER = {
 _FUSED = ("", "relu", "leaky_relu", "clip", "sigmoid", "mish", "hard_swish")
 _EPSILONS = {"BatchNorm": (1, 0.0), "GroupNorm": (2, 1e-3), "InstanceNorm": (1, 1e-3), "LayerNorm": (1, 1e-3)}
 _SAME_PADDINGS = {-233: "same", -234: "same_lower"}
+_LEAST_SPREAD = 1e-4
+"""What a BatchNorm divides by in place of zero."""
 
 
 def plain_type(layer: NcnnLayer) -> str:
@@ -44,7 +52,12 @@ def shown_type(layer: NcnnLayer) -> str:
 
 def common_name(layer: NcnnLayer) -> str:
     """A name for it that `operator_families` knows."""
-    return _COMMON_NAMES.get(plain_type(layer), shown_type(layer))
+    choices = dict(enumerate(_COMMON_BY_NUMBER.get(layer.type, "").split()))
+    return choices.get(layer.get(0), layer.type) if choices else _COMMON_NAMES.get(plain_type(layer), shown_type(layer))
+
+
+def swaps_operands(layer: NcnnLayer) -> bool:
+    return layer.type == "BinaryOp" and layer.get(0) in _SWAPPED
 
 
 def family(layer: NcnnLayer) -> OpFamily:
@@ -99,9 +112,25 @@ def _window(layer: NcnnLayer, padding: tuple[int, int, int, int], **keys: int) -
     return found | ({"padding": _SAME_PADDINGS.get(left, sides[rank])} if rank in sides else {})
 
 
-def canonical_kernel(layer: NcnnLayer, flat: Array) -> Array:
-    if layer.type == "Gemm":
-        return flat.reshape(layer.get(8), -1) if layer.get(3) else flat.reshape(-1, layer.get(8)).T
-    if layer.type == "Embed":
-        return flat.reshape(-1, layer.get(0))
-    return flat.reshape(layer.get(0), -1, *attributes(layer).get("kernel", ()))
+def kernel_size(layer: NcnnLayer) -> list[int]:
+    """Of a convolution."""
+    return list(_window(layer, kernel=1, padding=(4, 14, 15, 16))["kernel"])
+
+
+def weights(layer: NcnnLayer, stored: Tensors) -> Tensors:
+    """What `ModelInspector.weights` gives, from the layer's constants by their roles in the file."""
+    found: Tensors = {role: stored[role] for role in ("kernel", "bias", "variance", "offset") if role in stored}
+    if layer.type == "Gemm" and "kernel" in found:
+        found["kernel"] = kernel_layout.from_matrix(found["kernel"], bool(layer.get(3)))
+    elif layer.type == "LSTM":
+        found = {role: kernel_layout.from_gates(each[0], "ifoc") for role, each in found.items()}
+    elif layer.type in RECURRENT and found:
+        found = {"kernel": found["kernel"][0]}
+    elif layer.type in ("BatchNorm", "Scale", "Bias") and stored:
+        wide = {role: each.astype(np.float64) for role, each in stored.items()}
+        factor = wide.get("scale", np.ones(layer.get(0)))
+        if layer.type == "BatchNorm":
+            spread = np.sqrt(wide["variance"] + layer.get(1))
+            factor = factor / np.where(spread, spread, _LEAST_SPREAD)
+        found |= {"factor": factor, "shift": wide.get("offset", 0) - wide.get("mean", 0) * factor}
+    return found

@@ -1,7 +1,8 @@
 """The graph in an ncnn .param file."""
 
 import shlex
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,15 @@ _MAGIC = "7767517"
 _FIRST_ARRAY_KEY = -23300
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NcnnLayer:
     type: str
     name: str
     bottoms: tuple[str, ...]
     tops: tuple[str, ...]
     params: dict[int, Any]
+    settings: str
+    """Its parameters as they are written, since ncnn reads some numbers otherwise than Python does."""
 
     def get(self, key: int, default: Any = 0) -> Any:
         return self.params.get(key, default)
@@ -41,8 +44,17 @@ def read_layers(path: Path) -> list[NcnnLayer]:
             same |= {name: bottoms[0] for name in tops if name in read}
             tops = tuple(name for name in tops if name not in read)
         if tops:
-            kept.append(NcnnLayer(layer.type, layer.name, bottoms, tops, layer.params))
+            kept.append(replace(layer, bottoms=bottoms, tops=tops))
     return kept
+
+
+def param_text(layers: Sequence[NcnnLayer]) -> str:
+    """With no Split for the blobs that several layers read, so it runs only with ncnn's light mode off."""
+    lines = [_MAGIC, f"{len(layers)} {sum(len(layer.tops) for layer in layers)}"]
+    for layer in layers:
+        words = [layer.type, layer.name, len(layer.bottoms), len(layer.tops), *layer.bottoms, *layer.tops]
+        lines.append(" ".join(map(str, [*words, layer.settings])))
+    return "\n".join(lines) + "\n"
 
 
 def _layer(line: str) -> NcnnLayer:
@@ -57,7 +69,8 @@ def _layer(line: str) -> NcnnLayer:
             params[_FIRST_ARRAY_KEY - int(key)] = values[1:]
         else:
             params[int(key)] = values if "," in text else values[0]
-    return NcnnLayer(kind, name, tuple(rest[:first]), tuple(rest[first:last]), params)
+    settings = "".join(line.split(None, 4 + last)[4 + last :])
+    return NcnnLayer(kind, name, tuple(rest[:first]), tuple(rest[first:last]), params, settings)
 
 
 def _number(text: str) -> int | float | str:
