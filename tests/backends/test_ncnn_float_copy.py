@@ -131,6 +131,12 @@ def test_factor_and_shift(tmp_path, layer, count):
     close(x.ravel() * found["factor"] + found["shift"], blob(inspector, x).ravel(), EXACT)
 
 
+def test_a_large_input_arrives_whole(tmp_path):
+    inspector, _ = opened(tmp_path, ["AbsVal it 1 1 in0 out0"])
+    x = drawn(2, 3, 32, 48)
+    assert np.array_equal(blob(inspector, x), np.abs(x))
+
+
 def test_memory_data_is_a_constant(tmp_path):
     table, x = drawn(2, 4), drawn(1, 2, 4)
     lines = ["MemoryData table 0 1 t 0=4 1=2 21=0", "BinaryOp add 2 1 in0 t out0"]

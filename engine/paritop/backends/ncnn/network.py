@@ -44,7 +44,8 @@ class BatchedNetwork:
         with self._net.create_extractor() as extractor:
             extractor.set_light_mode(False)
             for name, array in given.items():
-                extractor.input(name, ncnn.Mat(np.array(array[index % len(array)], order="C", ndmin=1)).clone())
+                item = np.array(array[index % len(array)], order="C", ndmin=1)  # A Mat does not keep it alive.
+                extractor.input(name, ncnn.Mat(item).clone())
             return {name: _array(name, *extractor.extract(name)) for name in names}
 
 
