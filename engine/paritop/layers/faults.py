@@ -43,7 +43,7 @@ class FaultReports:
         read = checked.alignment.converted.graph.constants_of(culprit.converted_segment.ops)
         if not (explanation and explanation.is_specific):
             finding = next((_differing(each) for each in differing if each.name in read and each.rows), finding)
-        found = self._report(checked, culprit, FaultPlace.GRAPH, culprit, finding, op=explanation and explanation.op)
+        found = self._report(checked, culprit, FaultPlace.GRAPH, culprit, finding, op=explanation.op if explanation else None)
         cut_short = [f"The search for its cause was cut short: {lost.message}"] if lost else []
         return replace(found, notes=(*found.notes, *cut_short), lost=lost)
 
@@ -58,7 +58,7 @@ class FaultReports:
         explanation, lost = await _explained(kernels.tester, wrong, self.channels_last)
         is_half = any(op.arithmetic is NumberType.FP16 for op in wrong.converted_segment.ops)
         if is_half and wrong.own.max_abs == math.inf:  # The file's own types cannot hold it, on any target.
-            return replace(self.of_range(checked, kernels, wrong.name, explanation and explanation.finding), lost=lost)
+            return replace(self.of_range(checked, kernels, wrong.name, explanation.finding if explanation else None), lost=lost)
         shown = f" {explanation.finding.message}." if explanation else ""
         finding = Finding(
             kind="kernel",

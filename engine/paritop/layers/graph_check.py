@@ -148,7 +148,7 @@ class GraphCheck:
     async def _measure_from(self, suspect: OperatorTest) -> None:
         """Complete the allowances of the suspects, as far as the first that this is unlikely to clear."""
         later = itertools.dropwhile(lambda test: test is not suspect, self.tests.values())
-        names = []
+        names: list[str] = []
         for test in (each for each in later if not each.faithful and not each.measured):
             if names and len(test.source_segment.heavy) > 1:
                 continue  # It has yet to be aligned inside.

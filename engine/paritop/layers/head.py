@@ -94,9 +94,8 @@ async def excite(checked: GraphCheck, head: Head) -> GraphCheck | None:
         if not await _keeps_shapes(excited, head) or not _starts_alike(whole, head):
             return None
         tests = await whole.test([head.output])
-        if not tests[head.output].faithful and not all(
-            each.faithful for each in (apart := await excited.test(head.tensors)).values()
-        ):
+        apart = {} if tests[head.output].faithful else await excited.test(head.tensors)
+        if not all(each.faithful for each in apart.values()):
             whole, tests = excited, apart
     except RunnerLostError:
         raise

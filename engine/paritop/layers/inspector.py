@@ -5,7 +5,7 @@ import tempfile
 import traceback
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -92,10 +92,8 @@ class LayerInspector:
         ):
             return
         if (key := (spec.source.digest, spec.converted.digest)) not in self._screened:
-            try:
+            with suppress(ParitopError):  # The inspection meets the same problem, and says what it is.
                 self._screened[key] = any([await self._leaves_doubt(spec, each) for each in check.mappings])
-            except ParitopError:
-                pass  # The inspection meets the same problem, and says what it is.
         if self._screened.get(key, True):
             check.outputs = replace(outputs, evidence=replace(outputs.evidence, needs_operator_tests=True))
 

@@ -130,7 +130,8 @@ def decide_on_samples(outputs: OutputEvidence, operators: OperatorEvidence | Non
     result = _on_this_data(outputs, operators)
     if not outputs.may_saturate or operators.fault:
         return result
-    return with_saturation(result, outputs.on_exact_kernels and _on_this_data(outputs.on_exact_kernels, operators))
+    exact = outputs.on_exact_kernels
+    return with_saturation(result, _on_this_data(exact, operators) if exact else None)
 
 
 def so_far(outputs: OutputEvidence) -> Result:

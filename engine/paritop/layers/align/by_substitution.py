@@ -136,7 +136,7 @@ def _depths(segment: GraphSegment) -> dict[str, int]:
 
 def _following(ops: Sequence[Op], start: str) -> dict[str, int]:
     """The first results that are computed from a tensor, each with the number of heavy operators on the way."""
-    depths, found = {start: 0}, {}
+    depths, found = {start: 0}, dict[str, int]()
     for op in ops:
         if reached := [depths[name] for name in op.inputs if name in depths]:
             depths |= dict.fromkeys(op.outputs, depth := max(reached) + (op.family not in LIGHT))

@@ -63,10 +63,8 @@ def match_constant(
     if values.size > 1 and values.min() == values.max() and rounds:  # One number, which the converter has spread out.
         single = StoredConstant(values.ravel()[:1], constant.stored_as, constant.half_steps().ravel()[:1])
         found = match_constant(name, single, source)
-        spread = (
-            each if each is None else np.full(values.shape, each[0]) for each in (found.restored, found.alternative)
-        )
-        return ConstantMatch(found.relation, *spread)
+        restored, other = (None if each is None else np.full(values.shape, each[0]) for each in (found.restored, found.alternative))
+        return ConstantMatch(found.relation, restored, other)
     if largest_correction is not None and values.any():
         for exact in (each.values.reshape(values.shape) for each in origins):
             if (np.abs(values - exact) <= largest_correction + constant.half_steps()).all():

@@ -60,8 +60,8 @@ class SourceConstants:
             along = np.abs((sketches * own).sum(-1)) / np.maximum(np.linalg.norm(sketches, axis=-1), 1e-30)
             lengths = np.linalg.norm(own, axis=-1)
             likeness = ((along * lengths).sum(-1) / np.maximum(np.square(lengths).sum(-1), 1e-30)).mean(-1)
-            alike = np.argsort(-likeness, kind="stable")[:_SHORTLIST]
-            alike = [at for at in alike if likeness[at] >= likeness[alike[0]] - _NEAR_TIE]
+            best = np.argsort(-likeness, kind="stable")[:_SHORTLIST]
+            alike = [at for at in best if likeness[at] >= likeness[best[0]] - _NEAR_TIE]
             chosen = [*alike, *chosen[:1]] if chosen[0] not in alike else [*chosen, *alike]
         else:
             chosen = list(nearest)
@@ -144,5 +144,5 @@ def _sketch(values: Array, shape: Shape) -> Array:
 
 
 def _columns(values: Array, split: int, columns: Array) -> Array:
-    picked = values[(..., *np.unravel_index(columns, values.shape[split:]))]
+    picked = values[(*[slice(None)] * split, *np.unravel_index(columns, values.shape[split:]))]
     return np.array(picked, np.float32).reshape(-1, len(columns))
