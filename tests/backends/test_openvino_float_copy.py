@@ -76,7 +76,8 @@ def symmetric_int4():
 def table_codes(element, largest):
     groups = KERNEL.reshape(6, 2, 2)
     scale = np.abs(groups).max(-1, keepdims=True) / np.float32(largest)
-    return ops.reshape(ops.multiply(widened(groups / scale, element, "f32"), scale), KERNEL.shape, False)
+    scaled = ops.multiply(widened(groups / scale, element), scale.astype(np.float16))
+    return ops.convert(ops.reshape(scaled, KERNEL.shape, False), "f32")
 
 
 def codebook():

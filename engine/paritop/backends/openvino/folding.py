@@ -49,7 +49,7 @@ def fold(port: IrPort, known: Mapping[IrPort, Array] | None = None) -> Array | N
 def _cast(values: Array, source: str, target: str) -> Array:
     if source not in FLOATS or target not in FLOATS:
         return values.astype(_computed_as(target))
-    if target in NARROW_FLOATS and target != source:
+    if target in NARROW_FLOATS and target != source and source in DTYPES:  # NF4 reaches its kernel unrounded.
         return np.asarray(_converted(ov.op.Constant(_converted(as_constant(values), target)), "f32").data)
     return values
 
