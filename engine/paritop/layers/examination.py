@@ -1,5 +1,6 @@
 """Asking the four questions of one signature of a pair: its constants, its graph, its kernels, and their cost."""
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,9 @@ from paritop.checks.result_builder import RankedSample
 from paritop.checks.sensitivity import source_sensitivity
 from paritop.core.graph import NumberType, OpFamily
 from paritop.core.model import Precision
+from paritop.formats.registry import runtimes
 from paritop.layers import head, trial_inputs
+from paritop.layers.align.alignment import LayerAlignment
 from paritop.layers.blame import culprit_name, divergence_at, where_shapes_part
 from paritop.layers.faults import FaultReports
 from paritop.layers.graph_check import GraphCheck, align
@@ -26,7 +29,7 @@ from paritop.layers.trial_inputs import CopyOutputs, TrialInput
 from paritop.layers.unread_constants import first_unread_difference
 from paritop.metrics.decibels import show_db
 from paritop.probes.probe import Probe, ProbeKind
-from paritop.results import Verdict
+from paritop.results import HOST, Verdict
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples, samples_are_settled
 from paritop.verdict.evidence import OperatorEvidence, ProbeDifference, ProbeSign, Standing
@@ -51,6 +54,8 @@ class Examination:
     on_fault: OnFault
     """Awaited for a fault in the graph, while the models are still open."""
     _checks: list[GraphCheck] = field(default_factory=list, init=False)
+    _usual: LayerAlignment | None = field(default=None, init=False)
+    """On the first sample."""
     _proved_heads: list[head.Head] = field(default_factory=list, init=False)
     _cleared: set[Probe] = field(default_factory=set, init=False)
     _notes: list[str] = field(default_factory=list, init=False)
@@ -104,12 +109,25 @@ class Examination:
     async def _on_samples(self) -> tuple[LayerInspection, list[CopyOutputs]]:
         """Also returns how the float copy does on the ordinary ones."""
         first, judged = self._samples[0], self._judged()
-        if found := await self._graph_fault(first, judged) or await self._head_fault(first, judged):
+        runs = {each: await trial_inputs.run_copy(self.check, self.copies, each, judged) for each in self._samples}
+        usual, graph = [found for each, found in runs.items() if each.is_ordinary], self.copies.source_side.graph
+        magnifiers = [op for name in judged for op in head.last_magnifiers(graph, name)]
+        hides = any(op.family is not OpFamily.SOFTMAX for op in magnifiers) or not all(each.moves for each in usual)
+        if (
+            judged
+            and not magnifiers
+            and not hides
+            and all(each.is_exact for each in usual)
+            and self.check.check_spec.options.pins is None
+        ):
+            checked, _ = await self._graph_check(first)
+            self._checks.append(replace(checked, tests=await asyncio.to_thread(checked.tester.untested)))
+        elif found := await self._graph_fault(first, judged):
+            return found, []
+        if found := await self._head_fault(first, judged):
             return found, []
         checked = self._checks[0]
-        runs = {each: await trial_inputs.run_copy(self.check, self.copies, each, judged) for each in self._samples}
-        usual = [found for each, found in runs.items() if each.is_ordinary]
-        hides = any(each.magnifier.family is not OpFamily.SOFTMAX for each in head.find_heads(checked, judged))
+        self._usual = checked.alignment
         for trial in self._samples[1:]:
             is_hidden = hides and trial in (self._samples[1], self._samples[-1])
             is_worse = trial_inputs.needs_tests(runs[trial], [runs[first]])
@@ -178,7 +196,11 @@ class Examination:
         source, copy = sides or copies.on(sample)
         graphs = await copies.graphs_on(sample)
         signatures = mapping.source, mapping.converted
-        alignment, misshapen = await align(source, copy, graphs, signatures, mapping.output_mappings)
+        if trial.probe and not self._usual:
+            await self._graph_check(TrialInput(mapping, self._samples[0].origin))
+        usual = self._usual
+        alignment, misshapen = await align(source, copy, graphs, signatures, mapping.output_mappings, usual)
+        self._usual = usual or alignment
         tester = OperatorTester(
             source,
             copy,
@@ -221,7 +243,7 @@ class Examination:
     async def _head_fault(self, trial: TrialInput, judged: Sequence[str]) -> LayerInspection | None:
         checked = self._checks[0]
         heads = head.find_heads(checked, judged)
-        for each in dict.fromkeys([*heads, *(head.find_roundings(checked) if judged else ())]):
+        for each in [*heads, *(head.find_roundings(checked) if judged else ())]:
             excited = None if checked.unseen else await head.excite(checked, each)
             if excited and (culprit := excited.first_failure()):
                 return await self._blaming(trial, replace(excited, tests=checked.tests | excited.tests), culprit)
@@ -235,11 +257,15 @@ class Examination:
 
     async def _kernels(self, trial: TrialInput, checked: GraphCheck | None = None) -> KernelCheck:
         sample = await trial.sample()
-        copy = checked.tester.converted if checked else self.copies.on(sample)[1]
+        copy, known = (
+            (checked.tester.converted, checked.alignment.converted.sketches)
+            if checked
+            else (self.copies.on(sample)[1], {})
+        )
         graph = await index(real := self.real.on(sample.converted), trial.mapping.converted)
         arithmetic = _TARGET_ARITHMETIC.get(self.check.precisions.target, NumberType.INT8)
         return await KernelCheck.run(
-            copy, self.copies.decoded.on(copy.inputs), real, graph, trial.mask(sample), arithmetic
+            copy, known, self.copies.decoded.on(copy.inputs), real, graph, trial.mask(sample), arithmetic
         )
 
     async def _kernel_fault(
@@ -271,6 +297,8 @@ class Examination:
         if not checked:
             checked, _ = await self._graph_check(trial)
             await checked.first_fault(())
+        if wrong and await self._is_the_optimisers(trial, kernels, wrong):
+            return _seen_on(trial, self._reports.of_optimiser(checked, kernels, wrong))
         if wrong:
             return _seen_on(trial, await self._reports.of_kernel(checked, kernels, wrong))
         if not_finite:
@@ -279,6 +307,13 @@ class Examination:
         return self._reports.of_fusion(
             checked, kernels, await kernels.first_wrong_alone(ends[vanished]), normal[vanished]
         )
+
+    async def _is_the_optimisers(self, trial: TrialInput, kernels: KernelCheck, wrong: OperatorTest) -> bool:
+        """Whether the host's runtime computes the operator rightly once it runs the graph as it is written."""
+        plain = self.copies.converted_side.file
+        if self.check.check_spec.target.name != HOST or not runtimes()[plain.session.runtime].has_optimiser:
+            return False
+        return await kernels.is_faithful_on(plain.on((await trial.sample()).converted), wrong)
 
     async def _vanished(
         self, trial: TrialInput, kernels: KernelCheck, ends: dict[str, str], normal: dict[str, float]
@@ -298,11 +333,12 @@ class Examination:
                 and snr + limits.WORSE_DB < exposed
                 and not any(map(is_selection, head.last_magnifiers(graph, end)))
             ):
+                on_plain_kernels = await trial_inputs.run_copy(self.check, self.copies, trial, [name])
                 # Other kernels round otherwise, and an output may magnify that.
                 own = await source_sensitivity(
                     self.check.reference.run, trial.mapping.source, await trial.sample(), precision
                 )
-                if snr < own.get(name, math.inf) - limits.BEYOND_CHANCE_DB:
+                if snr < min(own.get(name, math.inf), on_plain_kernels.snr_db) - limits.BEYOND_CHANCE_DB:
                     return name
         return None
 

@@ -43,7 +43,9 @@ class FaultReports:
         read = checked.alignment.converted.graph.constants_of(culprit.converted_segment.ops)
         if not (explanation and explanation.is_specific):
             finding = next((_differing(each) for each in differing if each.name in read and each.rows), finding)
-        found = self._report(checked, culprit, FaultPlace.GRAPH, culprit, finding, op=explanation.op if explanation else None)
+        found = self._report(
+            checked, culprit, FaultPlace.GRAPH, culprit, finding, op=explanation.op if explanation else None
+        )
         cut_short = [f"The search for its cause was cut short: {lost.message}"] if lost else []
         return replace(found, notes=(*found.notes, *cut_short), lost=lost)
 
@@ -58,7 +60,9 @@ class FaultReports:
         explanation, lost = await _explained(kernels.tester, wrong, self.channels_last)
         is_half = any(op.arithmetic is NumberType.FP16 for op in wrong.converted_segment.ops)
         if is_half and wrong.own.max_abs == math.inf:  # The file's own types cannot hold it, on any target.
-            return replace(self.of_range(checked, kernels, wrong.name, explanation.finding if explanation else None), lost=lost)
+            return replace(
+                self.of_range(checked, kernels, wrong.name, explanation.finding if explanation else None), lost=lost
+            )
         shown = f" {explanation.finding.message}." if explanation else ""
         finding = Finding(
             kind="kernel",
@@ -69,6 +73,20 @@ class FaultReports:
         )
         found = self._report(checked, _layer_of(checked, wrong.name), FaultPlace.KERNEL, wrong, finding, kernels.costs)
         return replace(found, in_file=False, lost=lost)
+
+    def of_optimiser(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:
+        """No operator is wrong, of the file or of the runtime, so none is given as the first divergence."""
+        finding = Finding(
+            kind="optimiser",
+            message="The runtime's optimiser changes what the file computes",
+            evidence=f"Given the same inputs, {wrong.name} reaches {show_db(wrong.own.snr_db)} as the runtime usually "
+            "runs it, and is right with the optimiser off",
+            fix="Keep that operator in float or turn the optimiser off, and report it to the makers of the runtime",
+        )
+        found = self._report(
+            checked, _layer_of(checked, wrong.name), FaultPlace.OPTIMISER, wrong, finding, kernels.costs
+        )
+        return replace(found, layers=self.listing(checked, kernels.costs).layers, divergence=None, in_file=False)
 
     def of_range(
         self, checked: GraphCheck, kernels: KernelCheck, tensor: str, finding: Finding | None

@@ -11,7 +11,7 @@ from paritop.core.sketch import solid
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
 from paritop.layers.align.by_substitution import align_by_substitution
-from paritop.layers.align.by_value import align_by_value, output_match
+from paritop.layers.align.by_value import align_by_value, output_match, carried_over
 from paritop.layers.models.graph_index import GraphIndex, GraphSegment
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.operator_test import OperatorTest, OperatorTester
@@ -27,8 +27,12 @@ async def align(
     graphs: tuple[GraphIndex, GraphIndex],
     signatures: tuple[Signature, Signature],
     outputs: Sequence[OutputMapping],
+    usual: LayerAlignment | None = None,
 ) -> tuple[LayerAlignment, list[OutputMapping]]:
-    """The tensors that agree, and the outputs. Also returns those outputs whose shapes differ."""
+    """The tensors that agree, and the outputs. Also returns those outputs whose shapes differ.
+
+    `usual` is the alignment on an ordinary sample.
+    """
     first = await _view(source, graphs[0], signatures[0], (), "reading the source's tensors")
     shapes = {solid(sketch.shape) for sketch in first.sketches.values()}
     second = await _view(converted, graphs[1], signatures[1], shapes, "reading the conversion's tensors")
@@ -40,7 +44,9 @@ async def align(
         if each.converted and each.source.name in first.sketches and each.converted.name in second.sketches
     }
     misshapen = [each for each, match in ends.items() if not match]
-    alignment = alignment.including([*found, *filter(None, ends.values())])
+    alignment = alignment.including(
+        [*found, *(carried_over(alignment, usual) if usual else ()), *filter(None, ends.values())]
+    )
     return alignment.without([each.source.name for each in misshapen]), misshapen
 
 
@@ -176,9 +182,13 @@ class GraphCheck:
                 wrong = set(self._readers(dropped)) - fixed
             if not fixed.isdisjoint(dropped) or not (after := self._readers(dropped)):
                 break
-            merged = await replace(self.tester, alignment=self.alignment.without(dropped)).test(after, measure=False)
-            if failed := [name for name, test in merged.items() if not test.faithful and _is_smaller(test, suspect)]:
-                merged |= await replace(self.tester, alignment=self.alignment.without(dropped)).test(failed)
+            tester = replace(self.tester, alignment=self.alignment.without(dropped))
+            is_made_up_for = any(not self.tests[name].faithful for name in {*dropped, *after} - {suspect.name})
+            merged = await tester.test(after, measure=False)
+            doubtful = (name for name, test in merged.items() if not test.faithful)
+            merged |= await tester.test(
+                [name for name in doubtful if self._may_be_clear(merged[name], suspect, is_made_up_for)]
+            )
             if not (wrong := {name for name, test in merged.items() if not test.faithful}):
                 return dropped
             if not depth and suspect.match.by is AlignedBy.VALUE and self._misleads(merged):
@@ -187,6 +197,14 @@ class GraphCheck:
             if depth + 1 >= limits.IGNORED_WITHIN and not may_be_undone:
                 break
         return set()
+
+    def _may_be_clear(self, merged: OperatorTest, suspect: OperatorTest, is_made_up_for: bool) -> bool:
+        """A long stretch has a wide allowance once that is measured, in which a faint fault would be lost. So the error
+        must have shrunk where something makes up for it, and must be gone where nothing does.
+        """
+        if is_made_up_for or merged.is_uncertain:
+            return merged.own.snr_db >= suspect.own.snr_db + limits.WORSE_DB
+        return merged.own.snr_db >= self.tests[merged.name].own.snr_db - limits.WORSE_DB
 
     def _misleads(self, merged: dict[str, OperatorTest]) -> bool:
         """Whether all that is computed from a tensor fails with its supposed counterpart, or does better without."""
@@ -210,8 +228,3 @@ class GraphCheck:
 
 def _inner(segment: GraphSegment, view: SketchedGraph) -> Iterable[str]:
     return (name for op in segment.ops for name in op.outputs if name in view.sketches)
-
-
-def _is_smaller(merged: OperatorTest, suspect: OperatorTest) -> bool:
-    """A long stretch has a wide allowance. It clears the suspect only if the error has all but gone."""
-    return merged.own.snr_db >= suspect.own.snr_db + limits.WORSE_DB

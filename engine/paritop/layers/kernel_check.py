@@ -4,12 +4,13 @@ Both have the same tensors under the same names, so nothing has to be aligned.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from paritop.core.graph import NumberType, OpFamily
+from paritop.core.sketch import TensorSketch
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
 from paritop.layers.models.graph_index import GraphIndex
@@ -30,23 +31,29 @@ class KernelCheck:
     async def run(
         cls,
         restored: InspectedModel,
+        known: Mapping[str, TensorSketch],
         decoded: InspectedModel,
         real: InspectedModel,
         graph: GraphIndex,
         mask: AttentionMask,
         arithmetic: NumberType,
     ) -> "KernelCheck":
-        """`arithmetic` is the coarsest type that the target computes in of its own accord."""
+        """`known` are the sketches of `restored`, if it has any yet. `arithmetic` is the coarsest type that the target
+        computes in of its own accord.
+        """
         names = [name for name in graph.settled() if not graph.awaits_bias(name)]
         sketches = await real.sketches(names, step="reading the target's tensors")
-        if not restored.sizes:
-            await restored.sketches(names)
-        view = SketchedGraph(graph, {name: each for name, each in sketches.items() if name in restored.sizes})
+        own = known or await restored.sketches(names)
+        view = SketchedGraph(
+            graph, {name: each for name, each in sketches.items() if name in own and own[name].shape == each.shape}
+        )
         same = {
             name: TensorMatch(name, name, next(iter(each.views)), AlignedBy.VALUE)
             for name, each in view.sketches.items()
         }
-        tester = OperatorTester(restored, real, LayerAlignment(view, view, same), mask, target_arithmetic=arithmetic)
+        tester = OperatorTester(
+            restored, real, LayerAlignment(SketchedGraph(graph, own), view, same), mask, target_arithmetic=arithmetic
+        )
         decoded.sizes = restored.sizes
         return cls(replace(tester, source=decoded), await tester.test_all({}))
 
@@ -54,14 +61,22 @@ class KernelCheck:
         """The first kernel before these outputs of the conversion that contradicts its graph."""
         matters = self.tester.alignment.converted.graph.ancestors(outputs)
         suspects = [
-            name
-            for name, test in self.costs.items()
-            if name in matters and not test.faithful and not _draws_noise(test)
+            name for name, test in self.costs.items() if name in matters and not test.faithful and self._can_judge(test)
         ]
         for batch in self.tester.source.batches(suspects, self.tester.converted):
             if wrong := [test for test in (await self.tester.test(batch)).values() if not test.faithful]:
                 return wrong[0]
         return None
+
+    def _can_judge(self, test: OperatorTest) -> bool:
+        """Not if it draws noise, or is quantized to a range that is not known, such as one with no end for a mask."""
+        ops, grids = test.converted_segment.ops, self.tester.alignment.converted.graph.grids
+        quantizers = (op for op in ops if op.kind in ("quantize", "fakequantize") and not op.quantizes_input)
+        return all(op.outputs[0] in grids for op in quantizers) and all(op.family is not OpFamily.RANDOM for op in ops)
+
+    async def is_faithful_on(self, other: InspectedModel, test: OperatorTest) -> bool:
+        """Whether the same operator passes its test on other kernels."""
+        return (await replace(self.tester, converted=other).test([test.name]))[test.name].faithful
 
     def first_not_finite(self) -> OperatorTest | None:
         """The first tensor with a NaN or an infinity that the float copy does not have."""
@@ -104,7 +119,3 @@ class KernelCheck:
             if not (wrong := [test for test in before if await is_wrong(test)]):
                 return ordered[high]
             suspect = wrong[0]  # The search ended on a branch that is only fed by the fault.
-
-
-def _draws_noise(test: OperatorTest) -> bool:
-    return any(op.family is OpFamily.RANDOM for op in test.converted_segment.ops)

@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from paritop.core.concurrency import meanwhile
 from paritop.core.graph import NumberType, OpFamily, coarsest
 from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
-from paritop.layers.models.graph_index import GraphSegment
+from paritop.layers.models.graph_index import INERT, GraphSegment
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.sensitivity import Sensitivity, measure_sensitivity
 from paritop.layers.tolerance import OperatorTolerance
 from paritop.metrics.tensor_error import TensorError
+from paritop.verdict import limits
 from paritop.verdict.allowance import Allowance, Excess, result_allowance
 
 _PIECEWISE_LINEAR = (None, "relu", "relu6", "leaky_relu", "prelu", "clip")
@@ -105,6 +105,22 @@ class OperatorTester:
         sketches = self.alignment.source.sketches
         return {each.source: each.to_source(values[each.converted], sketches[each.source].shape) for each in matches}
 
+    def _by_sketches(self, match: TensorMatch) -> TensorError:
+        """The error that has built up in a tensor, as a few thousand of its elements show it."""
+        own, other = self.alignment.source.sketches[match.source], self.alignment.converted.sketches[match.converted]
+        return TensorError.between(own.own, other.views.get(match.axes, other.own))
+
+    def untested(self) -> dict[str, OperatorTest]:
+        """In place of `test_all` where the outputs agree to float32's rounding, which clears every operator."""
+        found = {}
+        for match in self.alignment.in_order():
+            error, segments = self._by_sketches(match), self.alignment.segments(match)
+            tolerance, cleared = OperatorTolerance(0, 0, self._grid(match)), Excess(0, 0, 0, 0)
+            found[match.source] = OperatorTest(
+                match, *segments, NumberType.FP32, cleared, True, False, tolerance, error, error, error, 0
+            )
+        return found
+
     async def test_all(self, known: Mapping[str, OperatorTest]) -> dict[str, OperatorTest]:
         """Every aligned tensor in order. One in `known` is run again only if its alignment or its inputs' changed."""
         alignment = self.alignment
@@ -146,10 +162,14 @@ class OperatorTester:
         """Also returns what the source was given, and what these tensors are in its own run."""
         segments = {name: self.alignment.segments(self.alignment.matches[name]) for name in names}
         cuts = [name for source, _ in segments.values() for name in source.frontier]
-        async with meanwhile(self.source.values(names)) as own_run:
-            values, original = await self.converted_values([*names, *cuts], one_run), await own_run
+        values = await self.converted_values([*names, *cuts], one_run)
         given = {name: values[name] for name in cuts}
         alone = await self.source.compute(names, given)
+        # A sketch does in place of the source's own run, unless it would hide a NaN.
+        needed = (
+            name for name in names if np.shape(alone.get(name)) != values[name].shape or not _is_finite(values[name])
+        )
+        original = self.source.at_hand(names) | await self.source.values(list(needed))
 
         def trial(name: str) -> _Trial:
             match, actual, ops = self.alignment.matches[name], values[name], segments[name][1].ops
@@ -157,6 +177,9 @@ class OperatorTester:
             arithmetic = NumberType.FP32
             if self.target_arithmetic:
                 arithmetic = coarsest([self.target_arithmetic, *(op.arithmetic for op in ops)])
+            if arithmetic.rounds and actual.dtype.kind == "f" and np.isneginf(actual.min(initial=0)):
+                # A mask's fill value is at the end of float16's range already, and hides a position as well beyond it.
+                actual = np.where(np.isneginf(actual) & (expected <= -limits.FLOAT16_LIMITS[1]), expected, actual)
             if self.has_equal_values and any(op.family in _LONG_SUMS for op in segments[name][0].ops):
                 arithmetic = coarsest([arithmetic, NumberType.FP16])
             allowance = result_allowance(
@@ -164,7 +187,7 @@ class OperatorTester:
                 arithmetic,
                 grid=self._grid(match),
                 is_quantized=self.target_arithmetic is not None,
-                sums=not _only_picks(segments[name][0]),
+                sums=_may_cancel(segments[name][0]),
                 has_curve=_has_curve(segments[name][0]),
             )
             hidden = self.mask.hidden(expected) if expected.ndim == 3 else None
@@ -173,7 +196,8 @@ class OperatorTester:
         return await asyncio.to_thread(lambda: [trial(name) for name in names]), given, original
 
     def _grid(self, match: TensorMatch) -> QuantizationGrid | None:
-        return self.alignment.converted.graph.grids.get(match.converted)
+        graph = self.alignment.converted.graph
+        return graph.grids.get(match.converted) if self.target_arithmetic else graph.grid_of(match.converted)
 
     def _is_uncertain(self, trial: _Trial) -> bool:
         return bool(
@@ -205,13 +229,19 @@ class OperatorTester:
             trials = [each for each in trials if not each.excess.is_gross or each.actual.dtype.kind != "f"]
 
     def _summaries(self, trials: Sequence[_Trial], original: Tensors, measured: bool) -> dict[str, OperatorTest]:
-        return {each.match.source: self._summary(each, original[each.match.source], measured) for each in trials}
+        return {each.match.source: self._summary(each, original.get(each.match.source), measured) for each in trials}
 
-    def _summary(self, trial: _Trial, original: Array, measured: bool) -> OperatorTest:
+    def _summary(self, trial: _Trial, original: Array | None, measured: bool) -> OperatorTest:
         expected, actual, allowance = trial.expected, trial.actual, trial.allowance
-        if allowance.excused is not None and original.shape == actual.shape:
-            original, expected, actual = (np.where(allowance.excused, 0, each) for each in (original, expected, actual))
+        if allowance.excused is not None:
+            expected, actual = (np.where(allowance.excused, 0, each) for each in (expected, actual))
         whole, grid = TensorError.between(expected, actual), self._grid(trial.match)
+        if original is None or original.shape != actual.shape:
+            total = self._by_sketches(trial.match)
+        else:
+            total = TensorError.between(
+                original if allowance.excused is None else np.where(allowance.excused, 0, original), actual
+            )
         return OperatorTest(
             match=trial.match,
             source_segment=trial.segments[0],
@@ -221,11 +251,15 @@ class OperatorTester:
             measured=measured,
             is_uncertain=not trial.excess.within and self._is_uncertain(trial),
             tolerance=OperatorTolerance(trial.excess.allowed_rms, trial.excess.signal_rms, grid),
-            total=TensorError.between(original, actual) if original.shape == actual.shape else whole,
+            total=total,
             whole=whole,
             own=TensorError.between(*map(allowance.within_range, (expected, actual))) if grid else whole,
             spread=_spread(expected),
         )
+
+
+def _is_finite(values: Array) -> bool:
+    return values.dtype.kind != "f" or bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
 
 
 def _spread(values: Array) -> float:
@@ -234,8 +268,10 @@ def _spread(values: Array) -> float:
         return float(np.std(some) if some.size > 1 else np.abs(some).sum())
 
 
-def _only_picks(segment: GraphSegment) -> bool:
-    return all(op.family in (OpFamily.MOVE, OpFamily.CAST, OpFamily.CONCAT, OpFamily.PAD) for op in segment.ops)
+def _may_cancel(segment: GraphSegment) -> bool:
+    """Whether it adds up terms of its own. Those that one element-wise operator is given are seen by nudging them."""
+    computing = [op for op in segment.ops if op.family not in (*INERT, OpFamily.CONCAT, OpFamily.PAD)]
+    return len(computing) > 1 or any(op.family not in (OpFamily.ARITHMETIC, OpFamily.ACTIVATION) for op in computing)
 
 
 def _has_curve(segment: GraphSegment) -> bool:

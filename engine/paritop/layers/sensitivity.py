@@ -85,9 +85,14 @@ def _nudge_sizes(result: Sensitivity, given: Tensors, arithmetic: NumberType) ->
             sizes[name] = share, share * (float(np.median(magnitudes[magnitudes > 0])) if magnitudes.any() else 1e-20)
         elif arithmetic.rounds and any(op.quantizes_input for op in tested.ops):
             sizes[name] = share, _HALF_A_STEP_OF_8_BITS * float(magnitudes.max(initial=0))
-        elif any(op.family in _SUMS for op in readers) or not np.array_equal(magnitudes, np.rint(magnitudes)):
-            sizes[name] = share, 0.0  # Masks, counts and ids are exact in any float type, but their sums are not.
+        elif any(op.family in _SUMS for op in readers) or not _is_exact(magnitudes, arithmetic):
+            sizes[name] = share, 0.0
     return sizes
+
+
+def _is_exact(magnitudes: Array, arithmetic: NumberType) -> bool:
+    """Masks are exact in any type, and counts and ids in float32. Their sums need not be."""
+    return np.array_equal(magnitudes, np.rint(magnitudes).clip(max=1 if arithmetic.rounds else 2**24))
 
 
 def _first_readers(segment: GraphSegment, tensor: str) -> Iterator[Op]:

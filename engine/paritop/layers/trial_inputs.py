@@ -4,7 +4,7 @@ import asyncio
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,10 +19,13 @@ from paritop.inputs.masks import AttentionMask
 from paritop.inputs.samples import Sample
 from paritop.layers.models.float_copies import FloatCopies
 from paritop.mapping.outputs import OutputMapping
-from paritop.metrics.tensor_error import agreement_db
+from paritop.metrics.decibels import decibels
+from paritop.metrics.tensor_error import TensorError
 from paritop.probes.probe import Probe, ProbeKind, padding_of
 from paritop.verdict import limits
 from paritop.verdict.allowance import result_allowance
+
+_PART_EXCESS = 10 ** ((limits.EXACT_DB - limits.EXACT_PART_DB) / 20)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,13 @@ class CopyOutputs:
     """How many times its error is what float32's rounding explains."""
     output: str = ""
     snr_db: float = math.inf
+    moves: bool = True
+    """The values of every output spread far beyond their error. Those of a saturated one, and labels, do not."""
+
+    @property
+    def is_exact(self) -> bool:
+        """By the limits that the outputs of a float32 conversion are held to."""
+        return self.excess <= 1 or (self.snr_db >= limits.EXACT_DB and self.excess <= _PART_EXCESS)
 
 
 def samples_of(check: Check, signature: str) -> list[TrialInput]:
@@ -99,7 +109,8 @@ async def run_copy(check: Check, copies: FloatCopies, trial: TrialInput, outputs
             raise
         return CopyOutputs()  # The probe's own outputs have been judged, a refusal too.
     found = [await asyncio.to_thread(_compared, each, (expected, actual), trial, trial.mask(sample)) for each in wanted]
-    return max(found, key=lambda each: each.excess)
+    worst = max(found, key=lambda each: (not each.is_exact, each.excess))
+    return replace(worst, moves=all(each.moves for each in found))
 
 
 def _compared(
@@ -107,7 +118,7 @@ def _compared(
 ) -> CopyOutputs:
     assert output.converted
     if output.source.name not in run[0] or output.converted.name not in run[1]:
-        return CopyOutputs()
+        return CopyOutputs(moves=False)
     expected, actual = run[0][output.source.name], output.align(run)
     if actual is None:
         return CopyOutputs(math.inf, output.source.name, -math.inf)
@@ -117,11 +128,18 @@ def _compared(
     allowance = result_allowance(
         expected, NumberType.FP32, output.converted.grid, is_quantized=False, sums=True, has_curve=True
     )
-    excess = allowance.excusing(mask.hidden(expected) if has_positions else None).excess(expected, actual)
-    return CopyOutputs(excess.worst, output.source.name, agreement_db(expected, actual))
+    if has_positions and (hidden := mask.hidden(expected)) is not None:
+        actual = np.where(hidden, expected, actual)
+    error = TensorError.between(*map(allowance.within_range, (expected, actual)))
+    with np.errstate(all="ignore"):
+        moves = (
+            expected.dtype.kind == "f"
+            and 2 * decibels(float(expected.std()), error.rms + limits.CURVE_ERROR) > limits.EXACT_PART_DB
+        )
+    return CopyOutputs(allowance.excess(expected, actual).worst, output.source.name, error.snr_db, moves)
 
 
 def needs_tests(found: CopyOutputs, on_ordinary_samples: Sequence[CopyOutputs]) -> bool:
     """Whether an input does worse than float32 explains, and than the ordinary samples, whose operators are tested."""
     usual = statistics.median_low([each.excess for each in on_ordinary_samples] or [0.0])
-    return found.excess > max(1, usual * 10 ** (limits.WORSE_DB / 20) if math.isfinite(usual) else 0)
+    return not found.is_exact and (found.excess > usual * 10 ** (limits.WORSE_DB / 20) or math.isinf(usual))

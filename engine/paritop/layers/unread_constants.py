@@ -19,23 +19,28 @@ class UnreadDifference(NamedTuple):
 
 async def first_unread_difference(copies: FloatCopies, checked: GraphCheck) -> UnreadDifference | None:
     """`checked` has found the graph faithful. So a difference that changes a result is one that the converter has made
-    up for elsewhere. One that changes nothing has not been put to the test, and is simply not the source's.
+    up for elsewhere. One that changes nothing is simply not the source's: no input has read those elements, or a norm
+    all but undoes that factor.
     """
     graph, copy = checked.alignment.converted.graph, checked.tester.converted
     found = []
     for constant in copies.constants.differing:
         readers = [op for op in graph.ops if constant.name in graph.constants_of([op])]
-        tests = (test for test in checked.tests.values() if readers and readers[0] in test.converted_segment.ops)
-        names = [op.outputs[0] for op in readers]
+        tests = [test for test in checked.tests.values() if any(op in test.converted_segment.ops for op in readers)]
+        names = [test.match.converted for test in tests] if constant.is_rescaled else [op.outputs[0] for op in readers]
+        given = await copy.values([name for test in tests for name in test.converted_segment.frontier])
         try:
             mended = copies.restoring({constant.name: constant.source_values}).on(copy.inputs)
-            before, after = await copy.compute(names, {}), await mended.compute(names, {})
+            before, after = await copy.compute(names, given), await mended.compute(names, given)
         except RunnerLostError:
             raise
         except ModelError:
             before = after = {}
-        if all(agreement_db(values, after[name]) >= limits.EXACT_DB for name, values in before.items()):
+        least = limits.SAME_TENSOR_DB if constant.is_rescaled else limits.EXACT_DB
+        if (before or not constant.is_rescaled) and all(
+            agreement_db(each, after[name]) >= least for name, each in before.items()
+        ):
             found.append(
-                UnreadDifference(constant, next(tests, None) if before and graph.whole.has_float_copy else None)
+                UnreadDifference(constant, tests[0] if before and tests and graph.whole.has_float_copy else None)
             )
     return min(found, key=lambda each: each.reader is None, default=None)

@@ -59,7 +59,7 @@ class Allowance:
 
     def for_a_rewrite(self, rounding_rms: float, expected: Array) -> "Allowance":
         """A rewrite may leave a result about as far from the source's as plain rounding would, but still like it."""
-        most = _typical(expected) * 10 ** (-limits.ALIKE_DB / 20)
+        most = typical(expected) * 10 ** (-limits.ALIKE_DB / 20)
         allowed = min(rounding_rms, most) if math.isfinite(rounding_rms) else 0.0
         return replace(self.widened(limits.REWRITE_FACTOR / limits.POOLED_SLACK * allowed), pooled=True)
 
@@ -106,11 +106,11 @@ def result_allowance(
         if grid.channel_spans:
             low, high = channel_limits(grid)
     if sums:
-        floor += limits.CANCELLATION * roundoff(arithmetic) * _typical(expected)
+        floor += limits.CANCELLATION * roundoff(arithmetic) * typical(expected)
     return Allowance(roundoff(arithmetic), floor, low, high, pooled=arithmetic.rounds)
 
 
-def _typical(values: Array) -> float:
+def typical(values: Array) -> float:
     """The root mean square of some of its elements, without a mask's fill values."""
     some = values.flat[:: values.size // BLOCK * 8 | 1] if values.size else np.zeros(1)
     with np.errstate(all="ignore"):

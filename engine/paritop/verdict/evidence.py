@@ -176,6 +176,8 @@ class FaultPlace(Enum):
     """A calibrated range, or that of float16, cannot hold its tensor."""
     KERNEL = auto()
     """The file is right, and the target computes something else."""
+    OPTIMISER = auto()
+    """The same, but only while its runtime rewrites the graph."""
     FUSION = auto()
     """The same, but only while no inner tensor is exposed."""
 

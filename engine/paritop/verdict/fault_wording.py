@@ -2,13 +2,14 @@
 
 import math
 
+from paritop.formats.registry import runtimes
 from paritop.metrics.decibels import decibels, show_db
 from paritop.results import HOST, Result
 from paritop.verdict.evidence import FaultPlace, OperatorFault
 
 
 def describe_fault(fault: OperatorFault, result: Result) -> str:
-    runtime = result.runtime or "its runtime"
+    runtime = known.title if (known := runtimes().get(result.runtime or "")) else result.runtime
     target = runtime if result.cell.target == HOST else f"{runtime} on {result.cell.target}"
     match fault.place:
         case FaultPlace.CONSTANT:
@@ -18,7 +19,9 @@ def describe_fault(fault: OperatorFault, result: Result) -> str:
             leaves = "values that are not finite" if fault.error.max_abs == math.inf else show_db(fault.error.snr_db)
             return f"{fault.culprit} goes beyond the range that the conversion gives it, which leaves {leaves}"
         case FaultPlace.KERNEL:
-            return f"The file is right, but {target} computes {fault.culprit} wrongly: {_how_wrong(fault)}"
+            return f"The file is right, but {target} is not. {fault.culprit} goes wrong there: {_how_wrong(fault)}"
+        case FaultPlace.OPTIMISER:
+            return f"The file is right, but {target}'s optimiser is not. {fault.culprit} goes wrong there: {_how_wrong(fault)}"
         case FaultPlace.FUSION:
             return f"The file is right, but {target} computes it wrongly unless its inner tensors are exposed"
         case FaultPlace.GRAPH:

@@ -10,5 +10,6 @@ OPENVINO = Runtime(
     extra="openvino",
     own_options=("device", "precision"),
     computes_in_fp16=lambda options: options.precision != "f32",
+    has_optimiser=True,
     avoiding_saturation="quantize with NNCF's OverflowFix.ENABLE",
 )

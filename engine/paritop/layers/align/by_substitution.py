@@ -79,7 +79,13 @@ class _Search:
                 if may_be(solid(sketch.shape), sketches[other], axes):
                     snr = float(ratios(sketch.own[None], view[None])[0, 0])
                     has_shape = sketches[other].dims(axes) == solid(sketch.shape)
-                    rank = other != name, near[other], not has_shape, -snr
+                    rank = (
+                        other != name,
+                        near[other],
+                        not has_shape,
+                        -snr,
+                        other in self.suspect.converted_segment.frontier,
+                    )
                     ranked += [(rank, view.tobytes(), TensorMatch(name, other, axes, AlignedBy.SUBSTITUTION))]
         distinct: dict[bytes, TensorMatch] = {}
         for _, values, match in sorted(ranked, key=lambda each: each[0]):

@@ -42,11 +42,11 @@ def align_by_value(
             for other, likes in found[own].items()
             if (good := [match for snr, match in likes if snr >= max(best[0, own], best[1, other]) - _TIE_DB])
         }
-        if options:
-            # An operator that changes nothing on this input leaves equal tensors. They are paired in their order.
-            in_order = sorted(options, key=views[1].graph.position.__getitem__)
-            named = [other for other in in_order if any(each.source == each.converted for each in options[other])]
-            taken.add(other := next(iter([*named, *(each for each in in_order if each not in taken), in_order[-1]])))
+        # An operator that changes nothing on this input leaves equal tensors. They are paired in their order.
+        named = (other for other, good in options.items() if any(each.source == each.converted for each in good))
+        free = sorted(options.keys() - taken, key=views[1].graph.position.__getitem__)
+        if other := next(named, "") or next(iter(free), ""):
+            taken.add(other)
             chosen |= {match.source: match for match in sorted(options[other], key=preference, reverse=True)}
     return list(chosen.values())
 
@@ -74,6 +74,16 @@ def _likenesses(source: Sketches, converted: Sketches, least_db: float) -> Itera
                     other, axes = in_converted[column]
                     if may_be(solid(source[name].shape), converted[other], axes):
                         yield min(float(row[column]), limits.EXACT_DB), TensorMatch(name, other, axes, AlignedBy.VALUE)
+
+
+def carried_over(alignment: LayerAlignment, usual: LayerAlignment) -> Iterator[TensorMatch]:
+    """The matches from an ordinary sample that fit this input. On a probe, values alone may tell few tensors apart."""
+    for match in usual.matches.values():
+        own, other = alignment.source.sketches.get(match.source), alignment.converted.sketches.get(match.converted)
+        if own and other and own.size == other.size and match.axes in other.views:
+            before = usual.source.sketches[match.source].shape, usual.converted.sketches[match.converted].shape
+            if (own.shape, other.shape) == before or (match.source == match.converted and own.shape == other.shape):
+                yield match
 
 
 def may_be(dims: Shape, converted: TensorSketch, axes: Shape) -> bool:

@@ -42,6 +42,7 @@ class DifferingConstant:
     rows: tuple[int, ...]
     """The first few indices of its first axis that they lie in. Empty if that has no row without one."""
     largest: float
+    is_rescaled: bool
 
 
 @dataclass
@@ -94,7 +95,7 @@ def _compare(
     small = {name: np.reshape(each.values, each.shape) for name, each in source.graph.constants.items() if each.values}
     exact = small | {name: read(place) for name, place in source.stored.values.items()} | computed
     own_lines = {name: Line.of(*map(read, places)) for name, places in source.stored.lines.items()}
-    used, errors = graph.constants_of(graph.ops), converted.max_errors
+    used, errors = graph.constants_of(op for op in graph.ops if op.family is not OpFamily.CAST), converted.max_errors
     constants = {
         name: StoredConstant(
             np.atleast_1d(read(place)),
@@ -139,4 +140,5 @@ def _differing(name: str, constant: StoredConstant, mismatch: Mismatch, place: A
         size=differs.size,
         rows=() if by_row.all() else tuple(np.flatnonzero(by_row)[:_LISTED_ROWS].tolist()),
         largest=float(gaps.max(initial=0)),
+        is_rescaled=mismatch.is_rescaled,
     )

@@ -15,6 +15,7 @@ from paritop.layers.constants import factors
 from paritop.layers.constants.search import Origin, SourceConstants
 from paritop.layers.constants.stored import StoredConstant
 from paritop.metrics.decibels import power
+from paritop.metrics.tensor_error import agreement_db
 from paritop.verdict import limits
 
 _LARGEST_TO_COPY = 1 << 26
@@ -41,6 +42,8 @@ class Mismatch:
     source_values: Array
     """In the conversion's shape."""
     differs: Array
+    is_rescaled: bool = False
+    """It is the source's times one factor."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,9 @@ def match_constant(
     if values.size > 1 and values.min() == values.max() and rounds:  # One number, which the converter has spread out.
         single = StoredConstant(values.ravel()[:1], constant.stored_as, constant.half_steps().ravel()[:1])
         found = match_constant(name, single, source)
-        restored, other = (None if each is None else np.full(values.shape, each[0]) for each in (found.restored, found.alternative))
+        restored, other = (
+            None if each is None else np.full(values.shape, each[0]) for each in (found.restored, found.alternative)
+        )
         return ConstantMatch(found.relation, restored, other)
     if largest_correction is not None and values.any():
         for exact in (each.values.reshape(values.shape) for each in origins):
@@ -77,7 +82,7 @@ def match_constant(
         return ConstantMatch(Relation.UNMATCHED, mismatch=mismatch)
     if values.size <= _LARGEST_TO_COPY:
         if match := _rescaled(constant, origins):
-            return replace(match, mismatch=mismatch)
+            return replace(match, mismatch=mismatch or _scaled(constant, candidates))
         for origin in source.assembled(values):
             match = _nearly(constant, [*_with_folds(constant, origin, source)]) or _rescaled(constant, [origin])
             if match:
@@ -140,6 +145,18 @@ def _mismatch(constant: StoredConstant, candidates: Sequence[Origin]) -> Mismatc
         sure = agrees if agrees.mean() > 1 / 2 else agrees & max(lines, key=np.count_nonzero)
         if len(np.unique(exact[sure][:_VALUES_LOOKED_AT])) >= limits.DISTINCT_VALUES:
             return Mismatch(name, exact.reshape(shape), ~agrees.reshape(shape))
+    return None
+
+
+def _scaled(constant: StoredConstant, candidates: Sequence[Origin]) -> Mismatch | None:
+    """A kernel that is one of the source's times a factor which is not all but 1, and is none that the source has."""
+    for name, exact in (each for each in candidates[:1] if each.name and each.values.ndim > 1):
+        own = constant.reshaped(exact.shape)
+        scaled = factors.fitted(exact, own.values, [None])
+        if own.is_rewriting_of(scaled) and agreement_db(exact, scaled) < limits.ALIKE_DB + limits.WORSE_DB:
+            return Mismatch(
+                name, exact.reshape(constant.values.shape), ~own.agreement(exact).reshape(constant.values.shape), True
+            )
     return None
 
 

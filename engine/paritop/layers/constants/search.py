@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -144,5 +144,6 @@ def _sketch(values: Array, shape: Shape) -> Array:
 
 
 def _columns(values: Array, split: int, columns: Array) -> Array:
-    picked = values[(*[slice(None)] * split, *np.unravel_index(columns, values.shape[split:]))]
+    places: Any = ..., *np.unravel_index(columns, values.shape[split:])
+    picked = values[places]
     return np.array(picked, np.float32).reshape(-1, len(columns))

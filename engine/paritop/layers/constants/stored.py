@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from paritop.core.tensors import Array
 from paritop.metrics.comparison import BlockSlice, block_slices
 from paritop.metrics.decibels import dot, power
 from paritop.verdict import limits
+from paritop.verdict.allowance import typical
 
 _BLOCK = 1 << 16
 _HALF_STEP = {NumberType.FP16: 2.0**-11, NumberType.BF16: 2.0**-8}
@@ -33,15 +35,22 @@ class StoredConstant:
             error = error.reshape(()) if error.size == 1 else np.broadcast_to(error, self.values.shape).reshape(shape)
         return replace(self, values=self.values.reshape(shape), max_error=error)
 
+    @cached_property
+    def _negligible(self) -> float:
+        """Beside its typical element. A folded bias is the difference of such terms, and a denormal may be flushed."""
+        return _FOLDING * typical(self.values)
+
     def half_steps(self, place: BlockSlice = ()) -> Array:
         """How far rounding can have moved each element of this block."""
-        sizes = np.abs(self.values[place], dtype=np.float32)
         if self.stored_as is NumberType.WHOLE:
-            return np.zeros_like(sizes)
+            return np.zeros(self.values[place].shape, np.float32)
+        sizes = np.abs(self.values[place], dtype=np.float32)
         if self.max_error is not None:
-            return np.asarray(np.broadcast_to(self.max_error, self.values.shape)[place] + _FOLDING * sizes)
+            return np.asarray(
+                np.broadcast_to(self.max_error, self.values.shape)[place] + _FOLDING * sizes + self._negligible
+            )
         least = limits.FLOAT16_LIMITS[0] if self.stored_as is NumberType.FP16 else 0.0
-        return np.asarray(_HALF_STEP.get(self.stored_as, _FOLDING) * sizes + least)
+        return np.asarray(_HALF_STEP.get(self.stored_as, _FOLDING) * sizes + least + self._negligible)
 
     def agrees(self, exact: Array, place: BlockSlice = ()) -> Array:
         """Which elements of this block are those of `exact`, rounded. `exact` is the block alone."""

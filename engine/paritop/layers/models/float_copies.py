@@ -22,11 +22,13 @@ from paritop.layers.constants.comparison import (
     computed_constants,
     new_file,
 )
-from paritop.layers.models.graph_index import GraphIndex
+from paritop.layers.models.graph_index import INERT, GraphIndex
 from paritop.layers.models.inspected_model import InspectedModel
 
 Clip = tuple[float, float]
 _RELU = 0.0, math.inf
+_RECTIFIERS = ("relu", "relu6", "sigmoid", "hard_sigmoid")
+_KEEP_SIGNS = (*INERT, OpFamily.CONCAT, OpFamily.PAD, OpFamily.POOL, OpFamily.REDUCE, OpFamily.RESIZE)
 _FIXED_CLIPS = {"relu": _RELU, "relu6": (0.0, 6.0)}
 
 
@@ -131,13 +133,19 @@ def _folded_clips(graph: GraphIndex, other: GraphIndex, assumed: Collection[Clip
     """
     missing = {*assumed, *(_clips_in(other) - _clips_in(graph))}
     missing |= {_RELU for low, _ in missing if low == 0}
-    found = {}
-    for name, grid in graph.grids.items():
-        op = graph.writer.get(name)
-        if op and not (op.family in (OpFamily.MOVE, OpFamily.CAST) and graph.grids.get(op.inputs[0]) == grid):
+    found: dict[str, Clip] = {}
+    rectified: set[str] = set()  # These are never negative anyway.
+    for op in graph.ops if missing else ():
+        keeps_signs = op.family in _KEEP_SIGNS or op.kind in ("add", "mul")
+        if op.attributes.get("activation") in _RECTIFIERS or (
+            keeps_signs and op.inputs and rectified.issuperset(op.inputs)
+        ):
+            rectified.update(op.outputs)
+        elif grid := graph.grids.get(op.outputs[0]):
             low, high = grid.span[0] + grid.scale / 2, grid.span[1] - grid.scale
             if holding := [clip for clip in missing if clip[0] <= low and high <= clip[1]]:
-                found[name] = min(holding, key=lambda clip: (-clip[0], clip[1]))
+                found[op.outputs[0]] = clip = min(holding, key=lambda clip: (-clip[0], clip[1]))
+                rectified.update(op.outputs if clip[0] >= 0 else ())
     return found
 
 

@@ -36,7 +36,9 @@ class GraphIndex:
 
     def __init__(self, graph: Graph, inputs: Sequence[str], outputs: Collection[str]) -> None:
         self.whole, self.grids, self.inputs, self.outputs = graph, graph.grids, inputs, outputs
-        self.ops = data_path(graph.ops, [*inputs, *(read for _, read in graph.state if read in graph.constants)], outputs)
+        self.ops = data_path(
+            graph.ops, [*inputs, *(read for _, read in graph.state if read in graph.constants)], outputs
+        )
         self.writer = {name: op for op in self.ops for name in op.outputs}
         self.readers: dict[str, list[Op]] = defaultdict(list)
         for op in self.ops:

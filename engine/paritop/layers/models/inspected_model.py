@@ -129,11 +129,14 @@ class InspectedModel:
             for name, each in found.items()
         }
 
+    def at_hand(self, names: Sequence[str]) -> Tensors:
+        """Those of these tensors that take no run."""
+        known = self._latest | self._kept | self.forced
+        return {name: known[name] for name in names if name in known}
+
     async def values(self, names: Sequence[str]) -> Tensors:
         """Those of the last call are at hand too, since one batch's results are the next one's inputs."""
-        at_hand = self._latest | self._kept | self.forced
-        found = self._latest = {name: at_hand[name] for name in names if name in at_hand}
-        del at_hand
+        found = self._latest = self.at_hand(names)
         self._latest = found | await self.compute([name for name in names if name not in found], {})
         return dict(self._latest)
 
