@@ -29,7 +29,11 @@ from faults.converters import CONVERTERS, Converter
 from paritop import Engine, Settings
 from paritop.events import Finished, Inspected
 
-_UNCALIBRATED = [each for each in CONVERTERS if each.precision != "int8" and "per-channel" not in each.name]
+_UNCALIBRATED = [
+    each
+    for each in CONVERTERS
+    if each.name in ("ort-optimised", "openvino", "openvino-fp16", "ort-fp16", "ort-dynamic")
+]
 _SAVES = 11
 
 

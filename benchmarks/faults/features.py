@@ -181,8 +181,8 @@ def build(network: Path, feature: Feature, converter: Converter, faulty: bool, f
     with tempfile.TemporaryDirectory() as scratch:
         onnx.save(_around(onnx.load(network), feature, faulty), given := Path(scratch, "model.onnx"))
         converted = converter.convert(given, (), folder)
-    fault = Fault(feature.name, [], 0.0) if faulty else None
-    return Case(network.stem, converter.name, converter.precision, str(source), str(converted), fault)
+    fault = Fault(feature.name, []) if faulty else None
+    return Case(str(source), str(converted), fault)
 
 
 def _around(model: onnx.ModelProto, feature: Feature, faulty: bool) -> onnx.ModelProto:

@@ -1,8 +1,8 @@
-"""Export the six trained networks of docs/verdicts.md, each as NAME.onnx with real inputs in NAME.npz.
+"""Export six trained networks for benchmarks/probes.py, each as NAME.onnx.
 
     python benchmarks/faults/networks.py FOLDER
 
-It downloads them from Hugging Face, and needs torch, onnxscript, timm, transformers and scikit-image.
+It downloads them from Hugging Face, and needs torch, onnxscript, timm and transformers.
 """
 
 import sys
@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import skimage
 import timm
 import torch
 import transformers
@@ -20,7 +19,6 @@ _FROM_TIMM = {
     "efficientnet": "efficientnet_b0.ra_in1k",
     "convnext": "convnext_atto.d2_in1k",
 }
-_PHOTOS = ("astronaut", "coffee", "chelsea", "rocket")
 _TEXT_INPUTS = ("input_ids", "attention_mask")
 _SENTENCES = (
     "The second act drags, but the ending is worth the wait.",
@@ -43,15 +41,8 @@ class _FirstOutput(torch.nn.Module):
         return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
 
 
-def photos(size: int) -> dict[str, np.ndarray]:
-    """Each photo whole, and its four quarters."""
-    made = []
-    for name in _PHOTOS:
-        photo = getattr(skimage.data, name)()
-        quarters = [each for half in np.array_split(photo, 2) for each in np.array_split(half, 2, axis=1)]
-        made += [skimage.transform.resize(each, (size, size)) for each in (photo, *quarters)]
-    normalised = (np.array(made) - timm.data.IMAGENET_DEFAULT_MEAN) / timm.data.IMAGENET_DEFAULT_STD
-    return {"image": normalised.transpose(0, 3, 1, 2)[:, None].astype(np.float32)}
+def blank_picture(size: int) -> dict[str, np.ndarray]:
+    return {"image": np.zeros((1, 1, 3, size, size), np.float32)}
 
 
 def sentences(repository: str) -> dict[str, np.ndarray]:
@@ -67,15 +58,14 @@ def export(model: torch.nn.Module, inputs: dict[str, np.ndarray], path: Path) ->
     exported = onnx.load(path)
     exported.graph.ClearField("value_info")  # ONNX Runtime's quantizer infers shapes of its own.
     onnx.save(exported, path)
-    np.savez(path.with_suffix(".npz"), **inputs)
 
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for stem, name in _FROM_TIMM.items():
-        export(timm.create_model(name, pretrained=True), photos(224), folder / f"{stem}.onnx")
+        export(timm.create_model(name, pretrained=True), blank_picture(224), folder / f"{stem}.onnx")
     dino = transformers.AutoModel.from_pretrained("facebook/dinov2-small", attn_implementation="eager")
-    export(_FirstOutput(dino, "pixel_values"), photos(98), folder / "dino_v2.onnx")
+    export(_FirstOutput(dino, "pixel_values"), blank_picture(98), folder / "dino_v2.onnx")
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     bert = transformers.AutoModelForSequenceClassification.from_pretrained(name, attn_implementation="eager")
     export(_FirstOutput(bert, *_TEXT_INPUTS), sentences(name), folder / "distilbert.onnx")

@@ -1,14 +1,40 @@
-"""Running paritop on cases, and the table of what it got right."""
+"""Running paritop on a case, with no configuration but the case's own."""
 
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+import time
 from dataclasses import dataclass
+from typing import Any
 
 from faults.cases import Case
+
+_LIMIT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Run:
+    report: dict[str, Any]
+    """What `--json` printed. If it printed nothing of the kind, this has no results."""
+    status: int | None
+    """None if it ran out of time."""
+    seconds: float
+    stderr: str
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """That of the one pair, or a stand-in that says why there is none."""
+        if len(results := self.report["results"]) == 1:
+            return results[0]
+        return {"verdict": f"{len(results)} results", "message": self.stderr.strip()[-300:]}
+
+    @property
+    def blamed(self) -> list[str]:
+        """The source's names for the first divergence: its operator, its tensor and its module."""
+        found = self.result.get("first_divergence") or {}
+        return [found[field] for field in ("node", "source", "module") if found.get(field)]
 
 
 @dataclass(frozen=True)
@@ -17,7 +43,6 @@ class Outcome:
     verdict: str
     message: str
     blamed: list[str]
-    """The operator and the tensor of `first_divergence`."""
     causes: list[str]
 
     @property
@@ -28,43 +53,25 @@ class Outcome:
     def placed(self) -> bool:
         return self.case.fault is not None and not set(self.blamed).isdisjoint(self.case.fault.names)
 
-    @property
-    def right(self) -> bool:
-        return self.caught and self.placed if self.case.fault else self.verdict in ("pass", "inconclusive")
+
+def run_check(*arguments: str) -> Run:
+    """`paritop check` of this Python's environment, on the host alone, with a home that is thrown away."""
+    command = [sys.executable, "-m", "paritop_tui", "check", *arguments, "--json", "--no-devices"]
+    with tempfile.TemporaryDirectory() as home:
+        started, environment = time.perf_counter(), os.environ | {"PARITOP_HOME": home}
+        try:
+            done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=_LIMIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            return Run({"results": []}, None, _LIMIT_SECONDS, "It ran out of time.")
+        seconds = time.perf_counter() - started
+    try:
+        report = json.loads(done.stdout)
+    except ValueError:
+        report = {}
+    return Run({"results": []} | report, done.returncode, seconds, done.stderr)
 
 
 def check(case: Case) -> Outcome:
-    """With no configuration and no data."""
-    with tempfile.TemporaryDirectory() as home:
-        command = [sys.executable, "-m", "paritop_tui", "check", case.source, case.converted, "--json", "--no-devices"]
-        done = subprocess.run(command, env=os.environ | {"PARITOP_HOME": home}, capture_output=True, check=False)
-    (result,) = json.loads(done.stdout)["results"]
-    found = result["first_divergence"]
-    blamed = [found["node"], found["source"]] if found else []
-    return Outcome(case, result["verdict"], result["message"], blamed, [each["message"] for each in result["findings"]])
-
-
-def table(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    yield (
-        "| Precision | Faults | Caught | Operator named | Passed | Faintest caught | Worst missed | Faithful "
-        "| Wrongly failed |"
-    )
-    yield "| --- " * 9 + "|"
-    for precision in [*dict.fromkeys(each.case.precision for each in outcomes), "all"]:
-        chosen = [each for each in outcomes if precision in ("all", each.case.precision)]
-        faulty, faithful = ([each for each in chosen if bool(each.case.fault) is side] for side in (True, False))
-        caught, missed = (
-            [each.case.fault.strength_db for each in faulty if each.caught is side] for side in (True, False)
-        )
-        cells = [
-            precision,
-            len(faulty),
-            len(caught),
-            sum(each.placed for each in faulty),
-            sum(each.verdict == "pass" for each in faulty),
-            f"{max(caught):.0f} dB" if caught else "",
-            f"{min(missed):.0f} dB" if missed else "",
-            len(faithful),
-            sum(each.caught for each in faithful),
-        ]
-        yield f"| {' | '.join(map(str, cells))} |"
+    run = run_check(case.source, case.converted)
+    causes = [each["message"] for each in run.result.get("findings", ())]
+    return Outcome(case, run.result["verdict"], run.result["message"], run.blamed, causes)

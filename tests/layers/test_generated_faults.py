@@ -6,6 +6,7 @@ import pytest
 
 from faults import cases, scoring
 from faults.converters import CONVERTERS
+from faults.mutations import MUTATIONS
 from tiny import write
 
 NETWORK = """(float[1,3,32,32] image) => (float[1,16] logits) {
@@ -22,6 +23,17 @@ NETWORK = """(float[1,3,32,32] image) => (float[1,16] logits) {
 }"""
 SHAPES = [(16, 3, 3, 3), (16, 16, 3, 3), (16, 16, 3, 3), (16, 16, 1, 1), (16, 64)]
 CHOSEN = [each for each in CONVERTERS if each.name in ("openvino-fp16", "ort-dynamic", "ort-static", "ort-qoperator")]
+FEEDS = [{"image": each} for each in np.random.default_rng(1).uniform(-1, 1, (16, 1, 3, 32, 32)).astype("f")]
+FAULTS = [
+    "transposed kernel",
+    "scaled kernel",
+    "lost channels",
+    "lost activation",
+    "other activation",
+    "padding side",
+    "lost bias",
+    "lost residual",
+]
 
 
 @pytest.fixture(scope="module")
@@ -35,18 +47,17 @@ def network(tmp_path_factory):
     for node in model.graph.node:
         node.name = f"{node.output[0]}_node"
     onnx.save(model, path)
-    np.savez(path.with_suffix(".npz"), image=random.uniform(-1, 1, (16, 1, 3, 32, 32)).astype("f"))
     return path
 
 
 @pytest.mark.parametrize("converter", CHOSEN, ids=lambda each: each.name)
 def test_a_faithful_conversion_passes(network, converter, tmp_path):
-    outcome = scoring.check(cases.build(network, converter, None, 0, tmp_path / "case"))
+    outcome = scoring.check(cases.build(network, FEEDS, converter, None, 0, tmp_path / "case"))
     assert (outcome.verdict, outcome.blamed, outcome.causes) == ("pass", [], []), outcome.message
 
 
-@pytest.mark.parametrize("turn", range(8))
+@pytest.mark.parametrize("turn", range(len(FAULTS)), ids=FAULTS)
 def test_a_fault_is_caught_and_placed(network, turn, tmp_path):
-    converter, mutation = list(cases.plan(network, CHOSEN, 8, seed=0))[turn]
-    outcome = scoring.check(cases.build(network, converter, mutation, turn, tmp_path / "case"))
+    converter, (mutation,) = CHOSEN[turn % len(CHOSEN)], (each for each in MUTATIONS if each.name == FAULTS[turn])
+    outcome = scoring.check(cases.build(network, FEEDS, converter, mutation, turn, tmp_path / "case"))
     assert outcome.caught and outcome.placed, outcome
