@@ -1,73 +1,60 @@
-"""Measure how often verdicts are right, and print the table of docs/verdicts.md.
+"""Measure how often verdicts are right, on architectures that paritop's rules were not written for.
 
-    python benchmarks/verdicts.py NETWORK.onnx... [--faults N] [--seed N] [--converters NAME...] [--scale SHARE...]
+    python benchmarks/verdicts.py build SETS --libraries timm transformers [--groups GROUP...]
+    python benchmarks/verdicts.py build SETS --libraries keras [--groups GROUP...]
+    python benchmarks/verdicts.py score SETS/development REPORTS [--jobs N] [--only PART...]
 
-Each network goes through every converter as it is, and N times with one fault. NETWORK.npz holds its calibration
-data: benchmarks/faults/networks.py writes both. With --scale, the only fault is that one kernel is larger by each of
-these shares, which shows the faintest that is caught. The converter `nncf` needs the package of that name.
+A hash of its name puts each architecture in the group "development" or "held-out", and `build` writes a folder for each
+group. Work on the first. Score the second once, and publish that figure. If you then mend a miss, add architectures
+with `added_to="held-out-2"` and build that group for the next figure.
+
+`build` downloads nothing. It needs torch, onnxscript, timm, transformers, onnxruntime, openvino, nncf, ai-edge-litert
+and onnx2tf (on the PATH, or named by ONNX2TF); for Keras, tensorflow and tf2onnx. Run it again if a converter crashes
+it: it goes on from there. What could not be built is in not-built.json, and is tried again if you remove it from that
+file.
+
+`score` takes any folder with truth.json and cases/. It lets paritop load the `.pt2` files in it, which can run code.
+
+The faults are model-written, and the labels come from running the models.
 """
 
 import argparse
-import json
 import logging
 import os
-import shutil
-import sys
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
+import warnings
 from pathlib import Path
 
-os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1", HF_HUB_OFFLINE="1")
 
-from faults import cases, scoring
-from faults.converters import CONVERTERS
-from faults.mutations import MUTATIONS, scaled_weights
-
-_CONVERTERS = {each.name: each for each in CONVERTERS}
-_MUTATIONS = {each.name: each for each in MUTATIONS}
+from architectures import building, catalogue, scores
 
 
-def run_one(
-    network: Path, converter: str, fault: str | float | None, seed: int, keep: Path | None
-) -> scoring.Outcome | None:
-    """`fault` is a kind's name, or the share by which a kernel is scaled. None if the converter itself fails."""
+def build(sets: Path, groups: list[str], libraries: list[str]) -> None:
     logging.disable(logging.WARNING)
-    mutation = scaled_weights(fault) if isinstance(fault, float) else _MUTATIONS.get(fault)
-    name = f"{network.stem}-{converter}-{fault or 'faithful'}-{seed}".replace(" ", "_")
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            case = cases.build(network, _CONVERTERS[converter], mutation, seed, Path(scratch, name))
-        except Exception as problem:  # Each converter has classes of its own.
-            print(f"{name} was not built: {problem!r:.300}", file=sys.stderr, flush=True)
-            return None
-        outcome = scoring.check(case)
-        if keep and not outcome.right:
-            shutil.move(Path(scratch, name), keep / name)
-    print(json.dumps({"name": name, "right": outcome.right, **asdict(outcome)}), file=sys.stderr, flush=True)
-    return outcome
+    warnings.simplefilter("ignore")
+    for group in groups:
+        for library in libraries:
+            building.Set(sets / group).build(catalogue.architectures(library, group))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("networks", type=Path, nargs="+")
-    parser.add_argument("--faults", type=int, default=36)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--converters", nargs="+", choices=_CONVERTERS, default=list(_CONVERTERS))
-    parser.add_argument("--scale", type=float, nargs="+")
-    parser.add_argument("--keep", type=Path, help="a folder for the conversions that paritop gets wrong")
+    verbs = parser.add_subparsers(dest="verb", required=True)
+    builder, scorer = verbs.add_parser("build"), verbs.add_parser("score")
+    builder.add_argument("sets", type=Path)
+    builder.add_argument("--libraries", nargs="+", choices=catalogue.LIBRARIES, required=True)
+    builder.add_argument("--groups", nargs="+", default=catalogue.HALVES)
+    scorer.add_argument("set", type=Path)
+    scorer.add_argument("reports", type=Path, help="a folder for each case's report and time")
+    scorer.add_argument("--jobs", type=int, default=1)
+    scorer.add_argument("--only", nargs="+", default=[""], metavar="PART", help="cases whose names have one of these")
     args = parser.parse_args()
-    jobs = []
-    for network in args.networks:
-        if args.scale:
-            jobs += [(network, name, share, args.seed) for name in args.converters for share in args.scale]
-            continue
-        planned = cases.plan(network, [_CONVERTERS[name] for name in args.converters], args.faults, args.seed)
-        jobs += [(network, name, None, args.seed) for name in args.converters]
-        jobs += [(network, each.name, kind.name, 1000 * args.seed + at) for at, (each, kind) in enumerate(planned)]
-    with ProcessPoolExecutor() as pool:
-        outcomes = [pool.submit(run_one, *job, args.keep) for job in jobs]
-    print(*scoring.table([outcome for each in outcomes if (outcome := each.result())]), sep="\n")
+    if args.verb == "score":
+        scores.score(args.set, args.reports, args.only, args.jobs)
+    elif "keras" in args.libraries and len(args.libraries) > 1:
+        parser.error("build keras by itself: PyTorch and TensorFlow cannot share a process")
+    else:
+        build(args.sets, args.groups, args.libraries)
 
 
 if __name__ == "__main__":
