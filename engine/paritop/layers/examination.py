@@ -20,7 +20,7 @@ from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.listing import cost_finding
 from paritop.layers.models.float_copies import FloatCopies, index
-from paritop.layers.models.graph_index import is_selection
+from paritop.layers.models.graph_index import is_selection, is_step
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.noise import shared_noise
 from paritop.layers.operator_test import OperatorTest, OperatorTester
@@ -80,10 +80,21 @@ class Examination:
                 f"{name} reaches {show_db(unexplained.own.snr_db)} with the rounding taken out, which nothing explains"
             )
             evidence = replace(evidence, standing=Standing.UNEXPLAINED, detail=detail)
+        elif detail := self._unexplained_output(usual):
+            evidence = replace(evidence, standing=Standing.UNEXPLAINED, detail=detail)
         elif any(each.unseen for each in self._checks):
             evidence = replace(evidence, standing=Standing.UNSEEN)
         cost = found.cost if evidence.file_is_faithful else None
         return replace(found, evidence=evidence, cost=cost, notes=(*found.notes, *self._notes, *self._remarks()))
+
+    def _unexplained_output(self, usual: Sequence[CopyOutputs]) -> str:
+        """Faithful operators on exact constants give the source's outputs, unless a tie falls the other way."""
+        best = max(usual, key=lambda each: each.snr_db, default=CopyOutputs())
+        has_ties = any(is_selection(op) or is_step(op) for op in self.copies.source_side.graph.ops)
+        has_reason = self.copies.constants.alternatives or any(each.unseen or each.inaccurate for each in self._checks)
+        if best.is_exact or best.snr_db >= limits.ALIKE_DB + limits.BEYOND_CHANCE_DB or has_ties or has_reason:
+            return ""
+        return f"with the rounding taken out {best.output} reaches {show_db(best.snr_db)}, and no operator shows why"
 
     async def on_shared_noise(self) -> LayerInspection:
         """For a source that draws noise. Only a fault can be shown, since the real outputs cannot be compared."""

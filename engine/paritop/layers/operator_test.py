@@ -146,6 +146,7 @@ class OperatorTester:
             if measure:
                 await self._allow_for_uncertain_constants([each for each in trials if not each.excess.within])
                 await self._allow_for_sensitivity(trials, given)
+                await self._compare_with_own_run([each for each in trials if not each.excess.within])
             tests |= await asyncio.to_thread(self._summaries, trials, original, measure)
         return tests
 
@@ -172,10 +173,11 @@ class OperatorTester:
         original = self.source.at_hand(names) | await self.source.values(list(needed))
 
         def trial(name: str) -> _Trial:
-            match, actual, ops = self.alignment.matches[name], values[name], segments[name][1].ops
+            match, actual = self.alignment.matches[name], values[name]
             expected = alone[name] if name in alone and alone[name].shape == actual.shape else original[name]
             arithmetic = NumberType.FP32
             if self.target_arithmetic:
+                ops = self.alignment.converted.graph.with_preparation(segments[name][1].ops)
                 arithmetic = coarsest([self.target_arithmetic, *(op.arithmetic for op in ops)])
             if arithmetic.rounds and actual.dtype.kind == "f" and np.isneginf(actual.min(initial=0)):
                 # A mask's fill value is at the end of float16's range already, and hides a position as well beyond it.
@@ -197,7 +199,7 @@ class OperatorTester:
 
     def _grid(self, match: TensorMatch) -> QuantizationGrid | None:
         graph = self.alignment.converted.graph
-        return graph.grids.get(match.converted) if self.target_arithmetic else graph.grid_of(match.converted)
+        return graph.grid_ahead(match.converted) if self.target_arithmetic else graph.grid_of(match.converted)
 
     def _is_uncertain(self, trial: _Trial) -> bool:
         return bool(
@@ -227,6 +229,14 @@ class OperatorTester:
                     widened = trial.allowance.widened(asked[name].spread).excusing(asked[name].tied)
                     await asyncio.to_thread(trial.judge, widened)
             trials = [each for each in trials if not each.excess.is_gross or each.actual.dtype.kind != "f"]
+
+    async def _compare_with_own_run(self, trials: Sequence[_Trial]) -> None:
+        """Operators that divide rounding by rounding may give anything when run alone, and yet agree in the whole model."""
+        trials = [each for each in trials if self._by_sketches(each.match).snr_db >= limits.EXACT_DB]
+        original = await self.source.values([each.match.source for each in trials]) if trials else {}
+        for trial in trials:
+            if (excess := trial.allowance.excess(original[trial.match.source], trial.actual)).within:
+                trial.expected, trial.excess = original[trial.match.source], excess
 
     def _summaries(self, trials: Sequence[_Trial], original: Tensors, measured: bool) -> dict[str, OperatorTest]:
         return {each.match.source: self._summary(each, original.get(each.match.source), measured) for each in trials}

@@ -114,6 +114,11 @@ def _nudged(given: Tensors, sizes: Mapping[str, tuple[float, float]], draws: int
                 unit = random.standard_normal(given[name].shape, np.float32) + np.float32(1)
                 steps[name] = np.nan_to_num(unit * (share * np.abs(given[name]) + least), posinf=0, neginf=0)
         for sign in (1, -1):
-            with np.errstate(all="ignore"):  # An attention mask is already at the end of its type's range.
-                moved = {name: np.asarray(given[name] + sign * each, given[name].dtype) for name, each in steps.items()}
-            yield {name: given[name] for name in sizes} | moved
+            yield {name: _moved(given[name], sign * steps[name]) if name in steps else given[name] for name in sizes}
+
+
+def _moved(values: Array, step: Array) -> Array:
+    """An attention mask is already at the end of its type's range, and stays there."""
+    with np.errstate(all="ignore"):
+        moved = np.asarray(values + step, values.dtype)
+    return np.where(np.isfinite(moved), moved, values)

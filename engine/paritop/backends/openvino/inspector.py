@@ -75,7 +75,13 @@ class _Inspector(BaseInspector):
             request.infer()
         except RuntimeError as problem:
             raise ValueError(model_file.cause(problem)) from None
-        return values | {name: request.get_output_tensor(at).data.copy() for at, name in enumerate(results)}
+        found = {name: request.get_output_tensor(at).data for at, name in enumerate(results)}
+        # A fused rotary embedding takes over the operators after it, and then gives their result in place of its own.
+        return values | {name: each.copy() for name, each in found.items() if self._has_its_shape(name, each)}
+
+    def _has_its_shape(self, name: str, values: Array) -> bool:
+        layer, at = self._found.names.keys[name]
+        return bool(layer.node.get_output_partial_shape(at).compatible(ov.PartialShape(list(values.shape))))
 
     def _part(self, cuts: tuple[str, ...], results: tuple[str, ...]) -> Any:
         model = self._model.clone()

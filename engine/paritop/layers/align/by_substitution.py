@@ -31,7 +31,7 @@ async def align_by_substitution(
 ) -> TensorMatch | None:
     """The first pair of counterparts in a segment that failed its test, other than those in `tried`."""
     search = _Search(tester, suspect, await tester.converted_values(suspect.source_segment.frontier))
-    weak = None
+    weak: list[tuple[bool, TensorMatch]] = []
     options = (option for option in search.options() if option[0] not in tried)
     for match, is_level in itertools.islice(options, _MOST_TRIALS):
         try:
@@ -40,10 +40,12 @@ async def align_by_substitution(
             raise
         except ModelError:
             continue  # The source refused the values, which therefore show nothing.
-        if any(confirmed.values()):
+        proofs = [fit for fit, is_proof in confirmed if is_proof]
+        if max(proofs, default=0) >= limits.SAME_TENSOR_DB:
             return match
-        weak = weak or (match if confirmed and is_level else None)
-    return weak
+        if proofs or (confirmed and is_level):
+            weak.append((bool(proofs), match))
+    return max(weak, key=lambda each: each[0])[1] if weak else None
 
 
 @dataclass
@@ -93,29 +95,29 @@ class _Search:
         for match in list(distinct.values())[:_TRIALS_FOR_A_TENSOR]:
             yield match, not near[match.converted]
 
-    async def confirmed_by(self, match: TensorMatch) -> dict[str, bool]:
-        """The later tensors that agree only with the substitution. Each has whether it is proof: an activation would
-        agree after any tensor that the conversion applies the same one to.
+    async def confirmed_by(self, match: TensorMatch) -> list[tuple[float, bool]]:
+        """How well each later tensor agrees that does so only with the substitution, and whether that is proof: an
+        activation would agree after any tensor that the conversion applies the same one to.
         """
         tester, alignment = self.tester, self.tester.alignment
         following = _following(self.suspect.source_segment.ops, match.source)
+        following = {name: depth for name, depth in following.items() if name in alignment.source.sketches}
         values = (await tester.converted.values([match.converted]))[match.converted]
         substitute = match.to_source(values, alignment.source.sketches[match.source].shape)
         anew = await tester.source.sketches(list(following), overrides=self.given | {match.source: substitute})
         origin = alignment.converted.origin
         later = alignment.converted.graph.descendants([match.converted])
         later = {name for name in later if origin[name] != origin[match.converted]}
-        found = {}
+        found = []
         for name, sketch in anew.items():
             if name == self.suspect.name:
                 fit = self._fit(sketch, [self.suspect.match.converted], self.suspect.match.axes)
                 before = self.suspect.own.snr_db
             else:
                 fit, before = self._fit(sketch, later), self._fit(alignment.source.sketches[name], later)
-            if fit >= max(limits.ALIKE_DB, before) + limits.BEYOND_CHANCE_DB and np.ptp(sketch.own) + (
-                sketch.size == 1
-            ):
-                found[name] = following[name] > 0 or name == self.suspect.name
+            varies = sketch.size == 1 or np.ptp(sketch.own) > 0
+            if varies and fit >= max(limits.ALIKE_DB, before) + limits.BEYOND_CHANCE_DB:
+                found.append((fit, following[name] > 0 or name == self.suspect.name))
         return found
 
     def _fit(self, sketch: TensorSketch, among: Collection[str], order: tuple[int, ...] | None = None) -> float:

@@ -82,7 +82,7 @@ def match_constant(
         return ConstantMatch(Relation.UNMATCHED, mismatch=mismatch)
     if values.size <= _LARGEST_TO_COPY:
         if match := _rescaled(constant, origins):
-            return replace(match, mismatch=mismatch or _scaled(constant, candidates))
+            return replace(match, mismatch=_scaled(constant, candidates) or mismatch)
         for origin in source.assembled(values):
             match = _nearly(constant, [*_with_folds(constant, origin, source)]) or _rescaled(constant, [origin])
             if match:

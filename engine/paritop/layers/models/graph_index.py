@@ -64,13 +64,20 @@ class GraphIndex:
 
     def constants_of(self, ops: Iterable[Op]) -> set[str]:
         """The stored constants that these operators read, or that what they read is computed from."""
+        ops = self.with_preparation(ops)
+        return self.whole.constants.keys() & {name for op in ops for name in op.operands}
 
-        def sources(name: str) -> Sequence[str]:
-            return self._any_writer[name].inputs if name in self._any_writer and name not in self.writer else ()
+    def with_preparation(self, ops: Iterable[Op]) -> list[Op]:
+        """These operators, their bodies, and those that work out from constants what they read."""
+
+        def is_prepared(name: str) -> bool:
+            return name in self._any_writer and name not in self.writer
 
         ops = list(ops)
         ops += self.whole.bodies if any(op.kind in ("if", "loop") for op in ops) else ()
-        return self.whole.constants.keys() & ordered([name for op in ops for name in op.operands], sources)
+        read = [name for op in ops for name in op.operands]
+        before = ordered(read, lambda name: self._any_writer[name].inputs if is_prepared(name) else ())
+        return [*ops, *(self._any_writer[name] for name in before if is_prepared(name))]
 
     def stored_as(self, ops: Iterable[Op]) -> NumberType:
         """The coarsest type of their constants."""
@@ -78,6 +85,7 @@ class GraphIndex:
 
     def left_rounding(self, ops: Sequence[Op]) -> bool:
         """Whether any of these operators rounds even in the float copy."""
+        ops = self.with_preparation(ops)
         if not self.whole.has_float_copy:
             return coarsest([self.stored_as(ops), *(op.arithmetic for op in ops)]).rounds
         return any(op.arithmetic is NumberType.UNKNOWN or (op.delegate and op.arithmetic.rounds) for op in ops)
@@ -92,6 +100,13 @@ class GraphIndex:
     def grid_of(self, tensor: str) -> QuantizationGrid | None:
         """The calibrated range that its values were last quantized to."""
         return next((self.grids[name] for name in self.copies_before(tensor) if name in self.grids), None)
+
+    def grid_ahead(self, tensor: str) -> QuantizationGrid | None:
+        """Its own calibrated range, or the next that it is only moved to. Runtimes quantize before they move."""
+        if tensor in self.grids:
+            return self.grids[tensor]
+        moved = (name for op in self.readers[tensor] if op.family in INERT for name in op.outputs)
+        return next(filter(None, map(self.grid_ahead, moved)), None)
 
     def ancestors(self, tensors: Iterable[str]) -> set[str]:
         """These tensors, and all that they are computed from."""
