@@ -293,6 +293,10 @@ class Examination:
             if each.converted and each.source.name in judged
         }
         wrong = await kernels.first_fault(ends.values())
+        is_the_optimisers = bool(wrong and await self._is_the_optimisers(trial, kernels, wrong))
+        if is_the_optimisers and self._outputs.precision.quantized:  # It may move the file's rounding about.
+            wrong = await kernels.rounding_as(NumberType.INT8).first_fault(ends.values())
+            is_the_optimisers = bool(wrong and await self._is_the_optimisers(trial, kernels, wrong))
         normal = trial.origin.snr_db if isinstance(trial.origin, RankedSample) else {}
         broken = (
             difference.sign is ProbeSign.NOT_FINITE
@@ -308,7 +312,7 @@ class Examination:
         if not checked:
             checked, _ = await self._graph_check(trial)
             await checked.first_fault(())
-        if wrong and await self._is_the_optimisers(trial, kernels, wrong):
+        if wrong and is_the_optimisers:
             return _seen_on(trial, self._reports.of_optimiser(checked, kernels, wrong))
         if wrong:
             return _seen_on(trial, await self._reports.of_kernel(checked, kernels, wrong))

@@ -57,6 +57,10 @@ class KernelCheck:
         decoded.sizes = restored.sizes
         return cls(replace(tester, source=decoded), await tester.test_all({}))
 
+    def rounding_as(self, arithmetic: NumberType) -> "KernelCheck":
+        """The same check, with every operator allowed the rounding of this type."""
+        return replace(self, tester=replace(self.tester, target_arithmetic=arithmetic))
+
     async def first_fault(self, outputs: Collection[str]) -> OperatorTest | None:
         """The first kernel before these outputs of the conversion that contradicts its graph."""
         matters = self.tester.alignment.converted.graph.ancestors(outputs)

@@ -177,8 +177,7 @@ class OperatorTester:
             expected = alone[name] if name in alone and alone[name].shape == actual.shape else original[name]
             arithmetic = NumberType.FP32
             if self.target_arithmetic:
-                ops = self.alignment.converted.graph.with_preparation(segments[name][1].ops)
-                arithmetic = coarsest([self.target_arithmetic, *(op.arithmetic for op in ops)])
+                arithmetic = coarsest([self.target_arithmetic, self.alignment.converted.graph.may_round_to(segments[name][1])])
             if arithmetic.rounds and actual.dtype.kind == "f" and np.isneginf(actual.min(initial=0)):
                 # A mask's fill value is at the end of float16's range already, and hides a position as well beyond it.
                 actual = np.where(np.isneginf(actual) & (expected <= -limits.FLOAT16_LIMITS[1]), expected, actual)

@@ -17,6 +17,7 @@ from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import AlignedBy, TensorMatch
 from paritop.layers.align.by_value import may_be
 from paritop.layers.models.graph_index import INERT, LIGHT, GraphSegment
+from paritop.layers.models.inspected_model import floats
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.verdict import limits
 
@@ -32,6 +33,7 @@ async def align_by_substitution(
     """The first pair of counterparts in a segment that failed its test, other than those in `tried`."""
     search = _Search(tester, suspect, await tester.converted_values(suspect.source_segment.frontier))
     weak: list[tuple[bool, TensorMatch]] = []
+    first_nan = await search.first_nan()
     options = (option for option in search.options() if option[0] not in tried)
     for match, is_level in itertools.islice(options, _MOST_TRIALS):
         try:
@@ -43,7 +45,7 @@ async def align_by_substitution(
         proofs = [fit for fit, is_proof in confirmed if is_proof]
         if max(proofs, default=0) >= limits.SAME_TENSOR_DB:
             return match
-        if proofs or (confirmed and is_level):
+        if proofs or (is_level and (confirmed or match.converted == first_nan)):
             weak.append((bool(proofs), match))
     return max(weak, key=lambda each: each[0])[1] if weak else None
 
@@ -76,6 +78,7 @@ class _Search:
     ) -> Iterator[tuple[TensorMatch, bool]]:
         """The likeliest few, of those that differ from it and from each other."""
         sketches, ranked = self.tester.alignment.converted.sketches, []
+        layouts = {self.tester.alignment.matches[each].axes for each in self.suspect.source_segment.frontier}
         for other in (each for each in near if each in sketches and sketches[each].size == sketch.size):
             for axes, view in sketches[other].views.items():
                 if may_be(solid(sketch.shape), sketches[other], axes):
@@ -85,6 +88,7 @@ class _Search:
                         other != name,
                         near[other],
                         not has_shape,
+                        axes not in layouts,
                         -snr,
                         other in self.suspect.converted_segment.frontier,
                     )
@@ -119,6 +123,18 @@ class _Search:
             if varies and fit >= max(limits.ALIKE_DB, before) + limits.BEYOND_CHANCE_DB:
                 found.append((fit, following[name] > 0 or name == self.suspect.name))
         return found
+
+    async def first_nan(self) -> str | None:
+        """The conversion's tensor in which one arises. Nothing after it can confirm a match, so that must do."""
+        if self.suspect.own.max_abs != np.inf:
+            return None
+        sketches = self.tester.alignment.converted.sketches
+        inner = [name for op in self.suspect.converted_segment.ops for name in op.outputs if name in sketches]
+        for batch in self.tester.converted.batches(inner, self.tester.converted):
+            values = floats(await self.tester.converted.values(batch))
+            if found := next((name for name in batch if name in values and np.isnan(values[name]).any()), None):
+                return found
+        return None
 
     def _fit(self, sketch: TensorSketch, among: Collection[str], order: tuple[int, ...] | None = None) -> float:
         """How well the nearest of these tensors of the conversion agrees with it."""

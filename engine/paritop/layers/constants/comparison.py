@@ -97,7 +97,7 @@ def _compare(
     own_lines = {name: Line.of(*map(read, places)) for name, places in source.stored.lines.items()}
     used, errors = graph.constants_of(op for op in graph.ops if op.family is not OpFamily.CAST), converted.max_errors
     constants = {
-        name: StoredConstant(
+        name: StoredConstant.of(
             np.atleast_1d(read(place)),
             graph.whole.constants[name].stored_as,
             read(errors[name]) if name in errors else None,

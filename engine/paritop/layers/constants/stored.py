@@ -15,8 +15,9 @@ from paritop.verdict import limits
 from paritop.verdict.allowance import typical
 
 _BLOCK = 1 << 16
-_HALF_STEP = {NumberType.FP16: 2.0**-11, NumberType.BF16: 2.0**-8}
+_HALF_STEP = {NumberType.FP16: 2.0**-11, NumberType.BF16: 2.0**-8, NumberType.FP8: 2.0**-3}
 """As a share of a float's size."""
+_LEAST_HALF_STEP = {NumberType.FP16: limits.FLOAT16_LIMITS[0], NumberType.FP8: 2.0**-10}
 _FOLDING = 2.0**-21
 """The same for a float32 that a converter has worked out in a few steps."""
 _STANDARD_ERRORS = 4
@@ -28,6 +29,19 @@ class StoredConstant:
     """Decoded."""
     stored_as: NumberType
     max_error: Array | None = None
+
+    @classmethod
+    def of(cls, values: Array, stored_as: NumberType, max_error: Array | None) -> "StoredConstant":
+        """A quantizer gives a channel of zeros any scale, often 1. So no step counts for more than those in use."""
+        if max_error is not None and stored_as in (NumberType.INT8, NumberType.INT4):
+            steps = np.broadcast_to(max_error, values.shape)
+            places = (each for each in block_slices(values.shape, _BLOCK) if steps[each].size)
+            largest = 0.0
+            for place in places:
+                if steps[place].max() > largest:
+                    largest = steps[place].max(where=values[place] != 0, initial=largest)
+            max_error = np.minimum(max_error, largest) if max_error.max(initial=0) > largest else max_error
+        return cls(values, stored_as, max_error)
 
     def reshaped(self, shape: Shape) -> "StoredConstant":
         error = self.max_error
@@ -49,7 +63,7 @@ class StoredConstant:
             return np.asarray(
                 np.broadcast_to(self.max_error, self.values.shape)[place] + _FOLDING * sizes + self._negligible
             )
-        least = limits.FLOAT16_LIMITS[0] if self.stored_as is NumberType.FP16 else 0.0
+        least = _LEAST_HALF_STEP.get(self.stored_as, 0.0)
         return np.asarray(_HALF_STEP.get(self.stored_as, _FOLDING) * sizes + least + self._negligible)
 
     def agrees(self, exact: Array, place: BlockSlice = ()) -> Array:

@@ -83,7 +83,10 @@ class FaultyOperator:
                 return sum(each.family is op.family and len(each.inputs) == len(op.inputs) for each in ops)
             return sum(each.family is op.family or (_has_activation(op) and _has_activation(each)) for each in ops)
 
-        return count(self.test.converted_segment.ops) < count(self.test.source_segment.ops)
+        ops, grids = self.test.converted_segment.ops, self.tester.alignment.converted.graph.grids
+        spans = (grids[name].span for each in ops for name in each.outputs if name in grids)
+        is_folded = _has_activation(op) and any(low >= 0 for low, _ in spans)  # A range does the work of a ReLU.
+        return max(count(ops), is_folded) < count(self.test.source_segment.ops)
 
     async def weights(self, op: Op, converted: bool = False) -> Tensors:
         if (converted, op.name) not in self.kernels:

@@ -83,6 +83,14 @@ class GraphIndex:
         """The coarsest type of their constants."""
         return coarsest(self.whole.constants[name].stored_as for name in self.constants_of(ops))
 
+    def may_round_to(self, segment: GraphSegment) -> NumberType:
+        """The coarsest type that a runtime may compute it in. Beside quantized data, many pick integer kernels unasked."""
+        ops = self.with_preparation(segment.ops)
+        products = [op for op in ops if op.family in PRODUCTS]
+        weights = [each for each in [self.stored_as(products)] if each not in (NumberType.FP16, NumberType.BF16)]
+        inputs = [NumberType.INT8 for name in segment.frontier if segment.computes and self.grid_of(name)]
+        return coarsest([*weights, *inputs, *(op.arithmetic for op in ops)])
+
     def left_rounding(self, ops: Sequence[Op]) -> bool:
         """Whether any of these operators rounds even in the float copy."""
         ops = self.with_preparation(ops)
