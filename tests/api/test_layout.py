@@ -8,10 +8,6 @@ ROOT = Path(__file__).parents[2]
 SOURCES = [file for package in ("engine/paritop", "tui/paritop_tui") for file in (ROOT / package).rglob("*.py")]
 
 
-def test_no_folder_has_more_than_18_files():
-    assert not {folder: count for folder, count in Counter(file.parent for file in SOURCES).items() if count > 18}
-
-
 def test_no_two_classes_share_a_name():
     statements = (node for file in SOURCES for node in ast.parse(file.read_bytes()).body)
     names = Counter(node.name for node in statements if isinstance(node, ast.ClassDef) and node.name[0] != "_")

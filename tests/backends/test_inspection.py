@@ -15,6 +15,7 @@ from paritop.backends.openvino.backend import BACKEND as openvino
 from paritop.backends.tensorflow.backend import BACKEND as tensorflow
 from paritop.backends.tensorflow.keras.model import keras
 from paritop.core.graph import OpFamily
+from paritop.core.graph_walk import data_path
 from paritop.core.runtime_options import RuntimeOptions
 
 BACKENDS = {".onnx": onnxruntime, ".tflite": litert, ".xml": openvino}
@@ -25,11 +26,16 @@ CHAIN = "(float[N,4] x) => (float[N,3] y) { product = MatMul(x, w) y = Tanh(prod
 
 def inspect(path, signature=None, backend=None):
     backend = backend or BACKENDS.get(path.suffix, tensorflow)
-    return backend.inspect(path, signature or backend.describe(path).signatures[0].name, RuntimeOptions())
+    return backend.inspect(path, signature or backend.describe(path).signatures[0].name, RuntimeOptions(optimise=False))
 
 
 def first(inspector, family):
     return next(op for op in inspector.graph().ops if op.family is family)
+
+
+def unrounded(inspector):
+    """Only an operator in float tells its weights."""
+    return inspector.float_copy({}, {}) if inspector.graph().has_float_copy else inspector
 
 
 def drawn(spec):
@@ -47,10 +53,10 @@ def assert_sound(path):
     """Check what holds for every model, and return the inspector, its inputs, and the values of its tensors."""
     session, inspector = Session(BACKENDS.get(path.suffix, tensorflow), path), inspect(path)
     inputs, graph = {spec.name: drawn(spec) for spec in session.inputs}, inspector.graph()
-    known = list(inputs)
-    for op in graph.ops:
+    known, in_float = list(inputs), unrounded(inspector)
+    for op in data_path(graph.ops, inputs, [spec.name for spec in session.outputs]):
         assert op.inputs and set(op.inputs) <= set(known) and set(op.outputs).isdisjoint(known)
-        assert np.size(inspector.weights(op.name).get("kernel", [])) == op.weights
+        assert np.size(in_float.weights(op.name).get("kernel", [])) == op.weights
         known += op.outputs
     assert len({op["name"] for op in json.loads(json.dumps(asdict(graph)))["ops"]}) == len(graph.ops)
     values = inspector.compute(inputs, {}, [*known, "nothing"])
@@ -95,9 +101,10 @@ def test_one_network_in_every_format(classifiers, kind):
     conv, dense = first(inspector, OpFamily.CONV), first(inspector, OpFamily.DENSE)
     assert (conv.attributes["kernel"], conv.attributes["strides"], conv.attributes["groups"]) == ([3, 3], [1, 1], 1)
     for op, layer, order in ((conv, "conv", (3, 2, 0, 1)), (dense, "logits", (1, 0))):
-        kernel, expected = inspector.weights(op.name)["kernel"], model.get_layer(layer).kernel.numpy().transpose(order)
+        kernel = unrounded(inspector).weights(op.name)["kernel"]
+        expected = model.get_layer(layer).kernel.numpy().transpose(order)
         alike(kernel / np.abs(kernel).max(), expected / np.abs(expected).max(), 0.01)
-    (source,), (result,) = dense.inputs, dense.outputs
+    (source,), (result,) = [name for name in dense.inputs if name in values], dense.outputs
     cut = inspector.compute(
         dict.fromkeys(inputs, IMAGES[:1]), {source: np.zeros_like(values[source][:1])}, [source, result]
     )
@@ -127,7 +134,7 @@ def test_shapes_bodies_and_sequences(tmp_path):
                      else_branch = b () => (float[1,4] q) { q = Abs(joined) }> }"""
     path = tiny.write(tmp_path / "net.onnx", graph)
     inspector = inspect(path)
-    reads = {op.name: op.inputs for op in inspector.graph().ops}
+    reads = {op.name: op.inputs for op in data_path(inspector.graph().ops, ["x"], ["y"])}
     assert list(reads) == ["negative", "flat", "pieces", "joined", "y"]
     assert (reads["flat"], reads["y"]) == (("negative",), ("joined",))
     values = inspector.compute({"x": X}, {"joined": X}, list(reads))
@@ -169,9 +176,9 @@ def test_quantized_onnx_operators_and_their_extracts(tmp_path, style):
     inspector, _, values = assert_sound(path)
     for family, weights, name in ((OpFamily.CONV, kernel, "a"), (OpFamily.DENSE, W.T, "y")):
         op = first(inspector, family)
-        alike(inspector.weights(op.name)["kernel"], weights, 0.01)
+        alike(unrounded(inspector).weights(op.name)["kernel"], weights, 0.01)
         alike(values[op.outputs[0]], exact[name], 0.05)
-    for op in inspector.graph().ops:
+    for op in data_path(inspector.graph().ops, ["x"], ["y"]):
         assert op.family is not OpFamily.OTHER
         reads, results = inspector.extract([op.name], values, tmp_path)
         onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)

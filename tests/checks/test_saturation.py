@@ -47,8 +47,8 @@ def test_the_processor_is_named_and_a_failure_on_it_stands(tmp_path, monkeypatch
     doubtful, ruined, signed, twins = paritop.check(tmp_path, paritop.Settings(devices=[])).results
     assert twins.passed and not twins.outputs_only and twins.layers[-1].source == "y"
     assert signed.passed and not signed.outputs_only and "VNNI" not in "".join((signed.message, *signed.notes))
-    assert doubtful.passed and doubtful.first_divergence is None, doubtful.message
-    assert "on exact kernels" in doubtful.message and "lacks VNNI" in doubtful.message
-    assert ruined.verdict is paritop.Verdict.FAIL and "lacks VNNI: exact ones give" in ruined.message, ruined.message
+    for result in (doubtful, ruined):
+        assert not result.passed and result.first_divergence is None, result.message
+        assert all(words in result.message for words in ("The file is right", "on exact kernels", "lacks VNNI"))
     with pytest.raises(paritop.ParitopError, match="the processor is at fault"):
         asyncio.run(advise(tmp_path / "ruined.onnx", tmp_path / "ruined_int8.onnx", None, paritop.Settings(), print))

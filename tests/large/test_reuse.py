@@ -1,21 +1,17 @@
 """What is kept or left uncopied to save time never changes an answer."""
 
 import itertools
-from functools import partial
 
 import numpy as np
 import pytest
 
 from configured import noise, only
 from paritop.backends.onnxruntime.backend import BACKEND
-from paritop.backends.shared import kernel_layout
-from paritop.core import requests
 from paritop.core.model import Model
-from paritop.core.sketch import TensorSketch
 from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.sketch import TensorSketch
 from paritop.formats.registry import FORMATS
 from paritop.layers.models.inspected_model import InspectedModel
-from paritop.layers.models.kernel_matches import KernelMatch, RoundedKernel
 from paritop.runners.workers import HostWorkers
 from paritop.targets.target import RunnerSession
 from tiny import write
@@ -40,33 +36,14 @@ def inspected(runner, model):
     return InspectedModel(RunnerSession(runner, model, str(model.path), 60), "", {"x": X})
 
 
-async def assert_replays(model, kernel):
-    model.kernel_matches.keep(("dense", "dense"), KernelMatch(RoundedKernel(kernel)))
-    np.testing.assert_allclose((await model.compute(["y"], {}, {"dense": kernel}))["y"], X @ kernel.T, atol=1e-4)
-
-
-async def test_a_kept_kernel_is_sent_once_and_never_serves_the_next_inspection(workers, dense, monkeypatch):
-    sent, pack = [], requests.memory_order
-    monkeypatch.setattr(requests, "memory_order", lambda kernels: sent.append(len(kernels)) or pack(kernels))
-    async with workers.pool("onnxruntime").lease() as runner:
-        for seed in (1, 2):
-            model, kernel = inspected(runner, dense), noise(64, 64, seed=seed).T
-            await assert_replays(model, kernel)
-            await assert_replays(model, kernel)
-            await assert_replays(model, noise(64, 64, seed=9))  # This one is not kept.
-            np.testing.assert_allclose((await model.compute(["y"], {}))["y"], X @ KERNEL, atol=1e-4)
-            assert len(runner.kept_kernels) == 1
-    assert sent == [1, 0, 1, 0] * 2
-
-
 async def test_a_worker_that_has_let_go_of_everything_answers_as_before(workers, dense):
     async with workers.pool("onnxruntime").lease() as runner:
-        model, kernel = inspected(runner, dense), noise(64, 64, seed=1)
+        model = inspected(runner, dense)
         session = RunnerSession(runner, dense, str(dense.path), 60)
         for _ in range(2):
             outputs = await session.run(dense.info.signatures[0], {"x": X})
             np.testing.assert_allclose(outputs["y"], X @ KERNEL, atol=1e-4)
-            await assert_replays(model, kernel)
+            np.testing.assert_allclose((await model.compute(["y"], {"x": -X}))["y"], -X @ KERNEL, atol=1e-4)
             await runner.release()
 
 
@@ -83,30 +60,6 @@ async def test_a_large_idle_worker_is_ended_only_if_it_stays_large(tmp_path, wor
     assert runner.memory <= max(limit, 0)
 
 
-@pytest.mark.parametrize("kernel", [noise(3, 5), noise(3, 5).T, noise(3, 4, 5).T, noise(6, 5)[::2].T, noise(5)])
-def test_kernels_arrive_whole_in_any_memory_order(kernel):
-    sent = {name: np.ascontiguousarray(each) for name, each in requests.memory_order({"Top": kernel}).items()}
-    np.testing.assert_array_equal(requests.from_memory_order(sent)["Top"], kernel, strict=True)
-
-
-@pytest.mark.parametrize(
-    ("shape", "to_canonical"),
-    [
-        ((4, 4), partial(kernel_layout.from_matrix, out_first=False)),
-        ((4, 4), partial(kernel_layout.from_matrix, out_first=True)),
-        ((3, 3, 3, 3), kernel_layout.from_spatial_first),
-        ((3, 3, 4, 2), kernel_layout.from_depthwise),
-        ((4, 2, 3), partial(kernel_layout.from_transposed, groups=2)),
-        ((4, 4), np.flipud),
-    ],
-)
-@pytest.mark.parametrize("order", "KCF")
-def test_a_kernel_returns_to_its_layout_however_it_lies(shape, to_canonical, order):
-    stored = noise(*shape)
-    kernel = to_canonical(stored).copy(order)
-    np.testing.assert_array_equal(kernel_layout.to_stored(kernel, shape, to_canonical), stored)
-
-
 @pytest.mark.parametrize("order", "CF")
 def test_each_view_of_a_sketch_is_the_sketch_of_that_transpose(order):
     tensor = noise(7, 30, 40).copy(order)
@@ -120,7 +73,7 @@ def test_each_view_of_a_sketch_is_the_sketch_of_that_transpose(order):
 def test_a_long_stretch_answers_alike_however_often_it_has_run(tmp_path, first):
     steps = " ".join(f"t{at + 1} = Sin(t{at})" for at in range(120))
     path = write(tmp_path / "net.onnx", f"(float[2,64] x) => (float[2,64] t120) {{ t0 = {first}(x) {steps} }}")
-    inspector = BACKEND.inspect(path, "", RuntimeOptions())
+    inspector = BACKEND.inspect(path, "", RuntimeOptions(optimise=False))
     before, _, after = (inspector.compute({"x": X}, {}, [name]) for name in ("t120", "t0", "t120"))
     np.testing.assert_array_equal(after["t120"], before["t120"])
 

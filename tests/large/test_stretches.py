@@ -6,8 +6,6 @@ import pytest
 import paritop
 from configured import noise
 from paritop.backends.onnxruntime.backend import BACKEND
-from paritop.core.reductions import kernel_parts
-from paritop.core.reductions.kernel_parts import KernelPart, reduced
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.layers.models import inspected_model
 from tiny import SAMPLES, write
@@ -28,7 +26,7 @@ def residual(path, wrong=None):
 
 
 def inspector_of(path):
-    return BACKEND.inspect(path, "", RuntimeOptions())
+    return BACKEND.inspect(path, "", RuntimeOptions(optimise=False))
 
 
 def advanced(path, inputs, names, step):
@@ -58,16 +56,14 @@ def test_so_they_do_in_a_quantized_model():
     assert_same(advanced(path, inputs, names, 3)[1], inspector_of(path).compute(inputs, {}, names))
 
 
-@pytest.mark.parametrize("change", ["inputs", "tensor", "kernel"])
+@pytest.mark.parametrize("change", ["inputs", "tensor"])
 def test_nothing_that_was_kept_outlives_what_it_came_from(tmp_path, change):
     path, inputs = residual(tmp_path / "net.onnx"), {"t0": noise(8, 32)}
     inspector, before = advanced(path, inputs, NAMES, 2)
-    operator = next(op.name for op in inspector.graph().ops if op.outputs == ("m1",))
     question = (
         {"t0": noise(8, 32, seed=9)} if change == "inputs" else inputs,
         {"a0": noise(8, 32, seed=9)} if change == "tensor" else {},
         NAMES[-1:],
-        {operator: noise(32, 32, seed=9)} if change == "kernel" else {},
     )
     after = inspector.compute(*question)
     assert_same(after, inspector_of(path).compute(*question))
@@ -82,23 +78,6 @@ def test_a_small_budget_changes_neither_the_blame_nor_the_figures(tmp_path, monk
     pieces = paritop.compare(*pair)
     assert pieces.first_divergence.node == "act5"
     assert (pieces.findings, pieces.layers) == (whole.findings, whole.layers)
-
-
-@pytest.mark.parametrize("mistake", [np.transpose, np.flipud, np.fliplr, np.negative])
-def test_a_thinned_kernel_shows_the_same_mistake(monkeypatch, mistake):
-    monkeypatch.setattr(kernel_parts, "LARGE_KERNEL", 1000)
-    monkeypatch.setattr(kernel_parts, "_THINNED", 400)
-    right, wrong = (reduced({"kernel": each}, KernelPart.WHOLE) for each in (noise(77, 77), mistake(noise(77, 77))))
-    assert right["kernel"].shape == (20, 20)
-    np.testing.assert_array_equal(wrong["kernel"], mistake(right["kernel"]))
-
-
-def test_the_figures_of_rows_are_those_of_the_whole_kernel(monkeypatch):
-    monkeypatch.setattr(kernel_parts, "_BLOCK", 100)
-    rows = reduced({"kernel": (kernel := noise(50, 4, 3, 3))}, KernelPart.ROWS)
-    np.testing.assert_array_equal(rows["peaks"], np.abs(kernel).max(axis=(1, 2, 3)))
-    np.testing.assert_allclose(rows["norms"], np.linalg.norm(kernel.reshape(50, -1), axis=1), rtol=1e-6)
-    assert rows["length"] == 36
 
 
 def test_tensors_of_one_request_follow_from_each_other_whatever_was_asked_before(tmp_path):

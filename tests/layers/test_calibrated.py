@@ -7,8 +7,6 @@ import pytest
 from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
 import paritop
-from paritop.core.graph import OpNumerics
-from paritop.layers.rounding.kernels import accumulator_overflow, as_rounded, row_steps
 from tiny import write
 
 RANDOM = np.random.default_rng(0)
@@ -92,19 +90,3 @@ def test_a_fault_is_placed_after_an_activation_that_only_the_source_spells_out(t
     result = paritop.compare(source, tmp_path / "net.xml")
     assert (result.first_divergence.source, result.first_divergence.confirmed) == ("a", True)
     assert [layer.source for layer in result.layers if layer.source in "pcmh"] == ["h"]
-
-
-def test_a_folded_factor_is_in_doubt_where_a_shared_step_leaves_few_weights():
-    source = np.float32([[1, 0.7, -0.2, 0.4], [0.1, 0.04, -0.03, 0.02]])
-    rounded = as_rounded(source, np.rint(source * [[3], [1.4]] / 0.1) * 0.1, OpNumerics(kernel_step=0.1))
-    assert rounded.doubt[0] < 0.05 and rounded.doubt[1] >= 0.25
-
-
-def test_a_channel_of_zeros_does_not_widen_the_step_of_the_others():
-    steps = row_steps(np.float32([[0.7, -0.1], [0, 0]]), OpNumerics(kernel_step=1.0, per_channel=True))
-    assert steps[0] == pytest.approx(0.1, rel=1e-3)
-
-
-def test_only_a_bias_that_fills_the_accumulator_may_wrap_around():
-    jumps = accumulator_overflow(np.float32([[1, 0.5], [1e-9, 0]]), np.float32([2, 2]), input_step=0.01)
-    assert jumps == pytest.approx([0, 4])

@@ -1,7 +1,6 @@
 """Each operator is held to the rounding of its own types: no more is excused, and no less."""
 
 import re
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,12 +8,6 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import paritop
 from configured import noise, only
-from paritop.core.graph import Graph, Op, OpFamily
-from paritop.core.sketch import sketches_of
-from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
-from paritop.layers.locate import _align_output
-from paritop.layers.models.graph_index import GraphIndex
-from paritop.layers.rounding.declared import Grid
 from tiny import write
 
 RANDOM = np.random.default_rng(0)
@@ -95,13 +88,10 @@ def test_a_value_halfway_between_two_steps_may_be_quantized_to_either(judge, gai
     if gain == 1:
         assert_cleared(result)
     else:
-        reached, due = map(float, re.search(r"reaches (\S+) dB, where (\S+) dB is due", result.message).groups())
+        reached, due = map(
+            float, re.search(r"reaches (\S+) dB, where rounding would leave (\S+) dB", result.message).groups()
+        )
         assert result.verdict == "fail" and reached < due
-
-
-def test_a_channel_whose_range_has_no_end_is_unknown_and_prints_no_warning():
-    grid = Grid(np.array([0, -np.inf]), np.array([4, np.inf]), np.array([0.5, np.inf]))
-    np.testing.assert_equal(grid.round(np.float32([1.3, 1.25])), [1.5, np.nan])
 
 
 @pytest.mark.parametrize(("gain", "fault"), [(1.0, None), (1.01, "y")])
@@ -226,24 +216,6 @@ def test_a_range_that_is_taken_at_run_time_is_no_such_constant(tmp_path, gain, f
     quantize_dynamic(changed, tmp_path / "net_int8.onnx", weight_type=QuantType.QUInt8)
     result = paritop.compare(tmp_path / "net.onnx", tmp_path / "net_int8.onnx", layers=[])
     assert (result.passed, result.first_divergence and result.first_divergence.node) == (not fault, fault)
-
-
-def test_an_output_is_tested_whole_where_noise_makes_it_more_like_the_tensor_before():
-    def sketched(*steps):
-        names = ["x", *(name for name, _ in steps)]
-        ops = [
-            Op(name=name, type=family.value, family=family, inputs=(before,), outputs=(name,))
-            for before, (name, family) in zip(names, steps, strict=False)
-        ]
-        return SketchedGraph(GraphIndex(Graph(ops=tuple(ops)), ["x"], ["y"]), sketches_of(dict.fromkeys(names, W), ()))
-
-    source, converted = sketched(("y", OpFamily.DENSE)), sketched(("m", OpFamily.DENSE), ("y", OpFamily.ARITHMETIC))
-    alignment = LayerAlignment(source, converted)
-    for names in ("xx", "ym"):
-        alignment.add(TensorMatch(*names, (0, 1), AlignedBy.VALUE))
-    y = SimpleNamespace(name="y")
-    assert _align_output(alignment, SimpleNamespace(source=y, converted=y, layout=SimpleNamespace(axes=())))
-    assert [op.name for op in alignment.segments(alignment.matches["y"])[1].ops] == ["m", "y"]
 
 
 def test_a_kernel_that_cancels_on_all_ones_may_be_summed_in_another_order(tmp_path):

@@ -196,10 +196,10 @@ async def test_a_pass_does_not_stand_until_its_layers_are_done(tmp_path):
 def test_an_inspection_that_crashes_is_tried_once_more_and_leaves_no_pass(tmp_path, monkeypatch, crashes, verdict):
     sketches, left = InspectedModel.sketches, iter(range(crashes, 0, -1))
 
-    async def crash(side, *arguments):
+    async def crash(side, *arguments, **options):
         if next(left, 0):
-            side._session.runner._pipe._process.kill()
-        return await sketches(side, *arguments)
+            side.session.runner._pipe._process.kill()
+        return await sketches(side, *arguments, **options)
 
     monkeypatch.setattr(InspectedModel, "sketches", crash)
     (result,) = paritop.check(hidden_fault(tmp_path)).results

@@ -19,9 +19,11 @@ class ToyModel:
 
     def graph(self):
         steps = zip(self._functions, self._tensors, self._tensors[1:], strict=False)
-        return Graph(
-            ops=tuple(Op(name=f, type=f, family=OpFamily.OTHER, inputs=(a,), outputs=(b,)) for f, a, b in steps)
-        )
+        ops = (Op(name=f, type=f, family=OpFamily.OTHER, operands=(a,), inputs=(a,), outputs=(b,)) for f, a, b in steps)
+        return Graph(ops=tuple(ops))
+
+    def constant(self, name):
+        raise KeyError(name)
 
     def compute(self, inputs, overrides, names):
         values = dict(inputs)
