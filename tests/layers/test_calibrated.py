@@ -63,13 +63,13 @@ def test_a_bias_may_be_corrected_by_what_rounding_the_input_does(tmp_path, steps
     assert paritop.compare(network(tmp_path / "net.onnx", body), converted).verdict == verdict
 
 
-def test_ranges_that_generated_inputs_overflow_alike_are_a_cost(tmp_path):
+def test_ranges_that_the_usual_generated_inputs_overflow_alike_are_no_fault(tmp_path):
     body = f"a = {CONV}(x, w) y = {CONV}(a, v)"
     sparse = np.where(RANDOM.random(NOISE.shape) < 0.002, np.sign(NOISE), 0).astype("f")
     source, converted = network(tmp_path / "net.onnx", body), quantized(network(tmp_path / "q.onnx", body), sparse)
     result = paritop.compare(source, converted)
-    assert (result.verdict, result.first_divergence) == ("inconclusive", None), result.message
-    assert "beyond its calibrated range" in result.findings[0].fix
+    assert (result.verdict, result.first_divergence) == ("pass", None), result.message
+    assert "fits its inner ranges" in result.inputs[0].values
 
 
 @pytest.mark.parametrize("lost", ["r = Relu(a)", "s = Add(r, x)"])
