@@ -102,12 +102,12 @@ def test_overflow_in_float16(judge):
     assert (result.first_divergence.source, result.findings[0].kind) == ("square", "overflow")
 
 
-def test_a_tie_may_fall_either_way(judge):
+def test_ties_that_fall_the_other_way_are_not_blamed_and_prove_nothing(judge):
     graph = (
         "(float[40,9] x) => (int64[40] y) {{ r = Round(x) y = ArgMax<axis=1, keepdims=0, select_last_index={}>(r) }}"
     )
     result = judge(graph.format(0), graph.format(1))
-    assert (result.verdict, result.first_divergence, result.findings) == ("pass", None, ())
+    assert (result.verdict, result.first_divergence, result.findings) == ("inconclusive", None, ())
     assert judge(graph.format(0), graph.format(1).replace("ArgMax", "ArgMin")).first_divergence.op == "ArgMax"
 
 

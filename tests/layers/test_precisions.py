@@ -53,10 +53,10 @@ def test_a_faithful_file_passes_under_its_own_precision(tmp_path, precision):
     assert_cleared(result)
 
 
-def test_an_operator_on_codes_that_paritop_does_not_know_is_named_and_leaves_no_full_pass(tmp_path):
+def test_an_operator_on_codes_that_paritop_does_not_know_is_named(tmp_path):
     """Flipping the bits of a code negates the value that it stands for."""
     flipped = "{ q = QuantizeLinear(x, step, zero) p = BitwiseNot(q) n = DequantizeLinear(p, step, other) y = Sin(n) }"
     converted = model(ROWS + flipped, step=0.04, zero=np.uint8(128), other=np.uint8(127))
     result = checked(tmp_path, model(ROWS + "{ n = Neg(x) y = Sin(n) }"), converted)
     assert "paritop does not know how BitwiseNot rounds, so it was run as it is." in result.notes, result.message
-    assert (result.verdict, result.outputs_only, result.first_divergence) == ("pass", True, None), result.message
+    assert (result.verdict, result.first_divergence) == ("pass", None), result.message

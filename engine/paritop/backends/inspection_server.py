@@ -75,7 +75,8 @@ class InspectionServer:
             self._files[key] = self._backend.inspect(Path(request.path), request.signature, request.options)
         if not request.float_copy:
             return self._files[key]
-        assert isinstance(original := self._files[key], FloatCopyInspector)
+        original = self._files[key]
+        assert isinstance(original, FloatCopyInspector)
         plan, read = from_text(Path(request.float_copy).read_text(), requests.FloatCopyPlan), ArrayReader()
         copy = original.float_copy({name: read(place) for name, place in plan.constants.items()}, plan.clips)
         self._copies[request.float_copy] = copy

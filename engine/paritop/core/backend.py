@@ -78,7 +78,7 @@ class FloatCopyInspector(Protocol):
         whose arithmetic is unknown, stays as it is.
 
         `constants` are used in place of those of their names, and all others have their decoded values. `clips` gives
-        the limits, which may be infinite, that tensors in `Graph.grids` are clipped to. Nothing else is left of a range.
+        the limits, which may be infinite, that tensors in `Graph.grids` are clipped to. No more is left of a range.
         But where integers are read with another scale or zero point than they were written with, the copy scales and
         shifts them as the file does: that is no rounding.
         """

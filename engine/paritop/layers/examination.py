@@ -124,13 +124,8 @@ class Examination:
         usual, graph = [found for each, found in runs.items() if each.is_ordinary], self.copies.source_side.graph
         magnifiers = [op for name in judged for op in head.last_magnifiers(graph, name)]
         hides = any(op.family is not OpFamily.SOFTMAX for op in magnifiers) or not all(each.moves for each in usual)
-        if (
-            judged
-            and not magnifiers
-            and not hides
-            and all(each.is_exact for each in usual)
-            and self.check.check_spec.options.pins is None
-        ):
+        is_proved = not magnifiers and not hides and all(each.is_exact for each in usual)
+        if judged and is_proved and self.check.check_spec.options.pins is None:
             checked, _ = await self._graph_check(first)
             self._checks.append(replace(checked, tests=await asyncio.to_thread(checked.tester.untested)))
         elif found := await self._graph_fault(first, judged):
@@ -202,7 +197,7 @@ class Examination:
     async def _graph_check(
         self, trial: TrialInput, sides: tuple[InspectedModel, InspectedModel] | None = None
     ) -> tuple[GraphCheck, LayerInspection | None]:
-        """Its operators are not tested yet. Also returns what to say if it finds no fault, and an output is misshapen."""
+        """Its operators are not tested yet. Also returns what to say of a misshapen output if it finds no fault."""
         sample, mapping, copies = await trial.sample(), trial.mapping, self.copies
         source, copy = sides or copies.on(sample)
         graphs = await copies.graphs_on(sample)

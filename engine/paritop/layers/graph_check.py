@@ -1,4 +1,4 @@
-"""Is the conversion's graph the source's? Its float copy is held against the source on one input, operator by operator."""
+"""Is the conversion's graph the source's? Its float copy is held against the source, operator by operator."""
 
 import asyncio
 import itertools
@@ -11,7 +11,7 @@ from paritop.core.sketch import solid
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
 from paritop.layers.align.by_substitution import align_by_substitution
-from paritop.layers.align.by_value import align_by_value, output_match, carried_over
+from paritop.layers.align.by_value import align_by_value, carried_over, output_match
 from paritop.layers.models.graph_index import GraphIndex, GraphSegment
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.operator_test import OperatorTest, OperatorTester

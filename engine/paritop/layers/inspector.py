@@ -80,7 +80,7 @@ class LayerInspector:
         """By the digests of both files."""
 
     async def screen(self, check: Check) -> None:
-        """Exact outputs settle a check only if no constant differs where no input has looked, and nothing rounds halves.
+        """Exact outputs settle a check only if no constant differs unseen, and nothing rounds halves.
 
         Otherwise it is marked as needing its operators tested.
         """

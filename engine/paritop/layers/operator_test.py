@@ -138,7 +138,7 @@ class OperatorTester:
         return {name: tests[name] for name in segments}
 
     async def test(self, names: Sequence[str], measure: bool = True) -> dict[str, OperatorTest]:
-        """With `measure`, those that exceed the rounding of their result get a wider allowance, which takes more runs."""
+        """With `measure`, those that exceed the rounding of their result get a wider allowance, from more runs."""
         tests: dict[str, OperatorTest] = {}
         for batch in self.source.batches(names, self.converted):
             self.source.report("testing operators", len(tests) / len(names))
@@ -177,7 +177,9 @@ class OperatorTester:
             expected = alone[name] if name in alone and alone[name].shape == actual.shape else original[name]
             arithmetic = NumberType.FP32
             if self.target_arithmetic:
-                arithmetic = coarsest([self.target_arithmetic, self.alignment.converted.graph.may_round_to(segments[name][1])])
+                arithmetic = coarsest(
+                    [self.target_arithmetic, self.alignment.converted.graph.may_round_to(segments[name][1])]
+                )
             if arithmetic.rounds and actual.dtype.kind == "f" and np.isneginf(actual.min(initial=0)):
                 # A mask's fill value is at the end of float16's range already, and hides a position as well beyond it.
                 actual = np.where(np.isneginf(actual) & (expected <= -limits.FLOAT16_LIMITS[1]), expected, actual)
@@ -230,7 +232,7 @@ class OperatorTester:
             trials = [each for each in trials if not each.excess.is_gross or each.actual.dtype.kind != "f"]
 
     async def _compare_with_own_run(self, trials: Sequence[_Trial]) -> None:
-        """Operators that divide rounding by rounding may give anything when run alone, and yet agree in the whole model."""
+        """Operators that divide rounding by rounding may give anything alone, and yet agree in the whole model."""
         trials = [each for each in trials if self._by_sketches(each.match).snr_db >= limits.EXACT_DB]
         original = await self.source.values([each.match.source for each in trials]) if trials else {}
         for trial in trials:

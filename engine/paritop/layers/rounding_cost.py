@@ -1,7 +1,7 @@
 """What does the rounding of a faithful conversion cost? Where the outputs say too much, this finds out why.
 
-A calibrated range may be wrong. A last sigmoid may magnify a small error. Or the generated inputs may be unlike any that
-the conversion was calibrated on.
+A calibrated range may be wrong. A last sigmoid may magnify a small error. Or the generated inputs may be unlike any
+that the conversion was calibrated on.
 """
 
 from collections.abc import Sequence

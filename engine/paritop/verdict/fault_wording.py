@@ -21,7 +21,8 @@ def describe_fault(fault: OperatorFault, result: Result) -> str:
         case FaultPlace.KERNEL:
             return f"The file is right, but {target} is not. {fault.culprit} goes wrong there: {_how_wrong(fault)}"
         case FaultPlace.OPTIMISER:
-            return f"The file is right, but {target}'s optimiser is not. {fault.culprit} goes wrong there: {_how_wrong(fault)}"
+            where = f"{fault.culprit} goes wrong there: {_how_wrong(fault)}"
+            return f"The file is right, but {target}'s optimiser is not. {where}"
         case FaultPlace.FUSION:
             return f"The file is right, but {target} computes it wrongly unless its inner tensors are exposed"
         case FaultPlace.GRAPH:

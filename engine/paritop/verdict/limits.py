@@ -85,7 +85,7 @@ INPUT_ROUNDOFF = {Precision.FP32: FP32_ROUNDOFF, Precision.FP16: 2.0**-9}
 COARSE_INPUT_ROUNDOFF = 2.0**-6
 """By how much a source's inputs are moved, to see how much it magnifies rounding."""
 SAME_AS_HOST_DB = {Precision.FP32: LIMITS_DB[Precision.FP32], Precision.FP16: 50.0}
-"""A target that agrees so well with the host shares its proof. One that quantizes for itself rounds too much for that."""
+"""A target that agrees so well with the host shares its proof. One that quantizes for itself rounds too much."""
 NO_WORSE_DB = 6.0
 """Other kernels may double the error of the host's."""
 DECODER_STEP_SLACK_DB = 30.0

@@ -1,4 +1,4 @@
-"""What to say where this processor's int8 kernels saturate. That is a cost of the processor, and no fault of the file."""
+"""What to say where this processor's int8 kernels saturate. That is its cost, and no fault of the file."""
 
 from dataclasses import replace
 

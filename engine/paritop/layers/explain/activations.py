@@ -71,6 +71,7 @@ def _possible(fault: FaultyOperator, x: Array) -> Iterator[tuple[str, Array]]:
     applies_one = any(op.attributes.get("activation") for op in ops) or bool(grid and grid.span[0] >= 0)
     may_apply_one = applies_one or any(op.family in able for op in ops)
     has_lost_one = not applies_one or any(map(fault.lacks, fault.ops(OpFamily.ACTIVATION)))
+    has_lost_one &= not fault.has_moved_activation()
     functions = _functions(x, fault.actual)
     return ((name, each(x)) for name, each in functions if (has_lost_one if name == _NONE else may_apply_one))
 
@@ -116,7 +117,7 @@ async def other_activation(fault: FaultyOperator) -> Explanation | None:
     for op in fault.ops(OpFamily.ACTIVATION):
         x = fault.values[op.inputs[0]]
         if op.outputs[0] != fault.name and x.shape == fault.values[op.outputs[0]].shape:
-            names = list(_KNOWN)[not fault.lacks(op) : 3]
+            names = list(_KNOWN)[not fault.lacks(op) or fault.has_moved_activation() : 3]
             if best := fault.best([(name, await fault.outcome(op.outputs[0], _KNOWN[name](x))) for name in names]):
                 return _verdict(_name(x, fault.values[op.outputs[0]]) or op.type, *best, op)
     return await _fused_activation(fault)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from paritop.core.graph import Op, OpFamily
+from paritop.core.graph_walk import ordered
 from paritop.core.tensors import Array, Tensors
+from paritop.layers.models.graph_index import LIGHT, GraphIndex
 from paritop.layers.models.inspected_model import floats
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.metrics.decibels import show_db
@@ -83,10 +85,14 @@ class FaultyOperator:
                 return sum(each.family is op.family and len(each.inputs) == len(op.inputs) for each in ops)
             return sum(each.family is op.family or (_has_activation(op) and _has_activation(each)) for each in ops)
 
-        ops, grids = self.test.converted_segment.ops, self.tester.alignment.converted.graph.grids
-        spans = (grids[name].span for each in ops for name in each.outputs if name in grids)
-        is_folded = _has_activation(op) and any(low >= 0 for low, _ in spans)  # A range does the work of a ReLU.
-        return max(count(ops), is_folded) < count(self.test.source_segment.ops)
+        return count(self.test.converted_segment.ops) < count(self.test.source_segment.ops)
+
+    def has_moved_activation(self) -> bool:
+        """Whether the conversion has as many as the source since the last heavy operator, and some before this one."""
+        alignment, match = self.tester.alignment, self.test.match
+        own = _activations_before(alignment.converted.graph, match.converted)
+        is_earlier = bool(own - {name for op in self.test.converted_segment.ops for name in op.outputs})
+        return is_earlier and len(own) >= len(_activations_before(alignment.source.graph, match.source))
 
     async def weights(self, op: Op, converted: bool = False) -> Tensors:
         if (converted, op.name) not in self.kernels:
@@ -143,6 +149,13 @@ class FaultyOperator:
             describe(each) for each in self.test.converted_segment.ops if each.family in (op.family, *families)
         )
         return f"the source has {describe(op)}" + (converted and f"; the conversion has {converted}")
+
+
+def _activations_before(graph: GraphIndex, tensor: str) -> set[str]:
+    """The results of those since the last heavy operator. A range that starts at zero does the work of a ReLU."""
+    light = ordered([tensor], lambda name: op.inputs if (op := graph.writer.get(name)) and op.family in LIGHT else ())
+    found = {name for name in light if name in graph.writer and _has_activation(graph.writer[name])}
+    return found or {name for name in light if name in graph.grids and graph.grids[name].span[0] >= 0}
 
 
 def _has_activation(op: Op) -> bool:

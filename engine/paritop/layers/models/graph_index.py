@@ -84,7 +84,7 @@ class GraphIndex:
         return coarsest(self.whole.constants[name].stored_as for name in self.constants_of(ops))
 
     def may_round_to(self, segment: GraphSegment) -> NumberType:
-        """The coarsest type that a runtime may compute it in. Beside quantized data, many pick integer kernels unasked."""
+        """The coarsest type that a runtime may compute it in. Many pick integer kernels beside quantized data."""
         ops = self.with_preparation(segment.ops)
         products = [op for op in ops if op.family in PRODUCTS]
         weights = [each for each in [self.stored_as(products)] if each not in (NumberType.FP16, NumberType.BF16)]

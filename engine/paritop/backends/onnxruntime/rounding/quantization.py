@@ -206,7 +206,9 @@ class Quantization:
     def _is_understood(self, node: Node) -> bool:
         if form := self.forms.get(node.name):
             written = (self.coded.get(name) for name in node.output[: None if node.op_type == "Split" else 1] if name)
-            is_as_written = all(each is form.result or (each and form.result and self.is_same(each, form.result)) for each in written)
+            is_as_written = all(
+                each is form.result or (each and form.result and self.is_same(each, form.result)) for each in written
+            )
             return is_as_written and all(map(self._can_read, form.operands))
         if self.coded:
             returned = (value.name for body in bodies(node) for value in (*body.input, *body.output))
