@@ -28,14 +28,13 @@ from paritop.layers.rounding_cost import RoundingCost
 from paritop.layers.trial_inputs import CopyOutputs, TrialInput
 from paritop.layers.unread_constants import first_unread_difference
 from paritop.metrics.decibels import show_db
-from paritop.probes.probe import Probe, ProbeKind
+from paritop.probes.probe import Probe
 from paritop.results import HOST, Verdict
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples, samples_are_settled
 from paritop.verdict.evidence import OperatorEvidence, ProbeDifference, ProbeSign, Standing
 
 OnFault = Callable[[OperatorTester, OperatorTest], Awaitable[None]]
-_EQUAL_VALUES = (ProbeKind.CONSTANT, ProbeKind.STEERED, ProbeKind.EMPTY)
 _TARGET_ARITHMETIC = {Precision.FP32: NumberType.FP32, Precision.FP16: NumberType.FP16}
 
 
@@ -59,6 +58,8 @@ class Examination:
     _proved_heads: list[head.Head] = field(default_factory=list, init=False)
     _cleared: set[Probe] = field(default_factory=set, init=False)
     _notes: list[str] = field(default_factory=list, init=False)
+    _drifts: bool = field(default=False, init=False)
+    """Its outputs get worse as a state is carried over. Operators are only tested from the first state."""
 
     def __post_init__(self) -> None:
         self._outputs, self._signature = self.check.outputs.evidence, self.copies.source_side.signature.name
@@ -82,7 +83,7 @@ class Examination:
             evidence = replace(evidence, standing=Standing.UNEXPLAINED, detail=detail)
         elif detail := self._unexplained_output(usual):
             evidence = replace(evidence, standing=Standing.UNEXPLAINED, detail=detail)
-        elif any(each.unseen for each in self._checks):
+        elif self._drifts or any(each.unseen for each in self._checks):
             evidence = replace(evidence, standing=Standing.UNSEEN)
         cost = found.cost if evidence.file_is_faithful else None
         return replace(found, evidence=evidence, cost=cost, notes=(*found.notes, *self._notes, *self._remarks()))
@@ -90,7 +91,10 @@ class Examination:
     def _unexplained_output(self, usual: Sequence[CopyOutputs]) -> str:
         """Faithful operators on exact constants give the source's outputs, unless a tie falls the other way."""
         best = max(usual, key=lambda each: each.snr_db, default=CopyOutputs())
-        has_ties = any(is_selection(op) or is_step(op) for op in self.copies.source_side.graph.ops)
+        moved = (
+            test for each in self._checks for test in each.tests.values() if test.total.snr_db < limits.SAME_TENSOR_DB
+        )
+        has_ties = any(is_selection(op) or is_step(op) for test in moved for op in test.source_segment.ops)
         has_reason = self.copies.constants.alternatives or any(each.unseen or each.inaccurate for each in self._checks)
         if best.is_exact or best.snr_db >= limits.ALIKE_DB + limits.BEYOND_CHANCE_DB or has_ties or has_reason:
             return ""
@@ -146,6 +150,16 @@ class Examination:
         for trial, each in [(first, kernels), *[(each, await self._kernels(each)) for each in stress]]:
             if found := await self._kernel_fault(trial, each, judged, checked):
                 return found, []
+        if self.check.check_spec.options.rule.sequence and isinstance(first.origin, RankedSample):
+            ends = {
+                name: checked.alignment.matches[name].converted for name in judged if name in checked.alignment.matches
+            }
+            self._drifts = any(
+                first.origin.snr_db.get(name, math.inf)
+                < min(kernels.costs[end].total.snr_db, limits.EXACT_DB) - limits.WORSE_DB
+                for name, end in ends.items()
+                if end in kernels.costs
+            )
         cost = RoundingCost(self.check, self.copies, self.real, checked, self._samples, self._reports)
         found = await cost.measure(kernels, judged, self._proved_heads)
         rounds = self._outputs.precision.coarseness and not found.has_fault
@@ -214,7 +228,7 @@ class Examination:
             trial.mask(sample),
             copies.alternative and copies.alternative.on(copy.inputs).forcing(copy.forced),
             frozenset(copies.constants.alternatives),
-            has_equal_values=bool(trial.probe and trial.probe.kind in _EQUAL_VALUES),
+            has_equal_values=trial.has_equal_values,
         )
         divergence = where_shapes_part(alignment, misshapen[0]) if misshapen else None
         return GraphCheck(tester), LayerInspection(divergence=divergence, in_file=True) if divergence else None
@@ -270,8 +284,9 @@ class Examination:
         )
         graph = await index(real := self.real.on(sample.converted), trial.mapping.converted)
         arithmetic = _TARGET_ARITHMETIC.get(self.check.precisions.target, NumberType.INT8)
+        decoded = self.copies.decoded.on(copy.inputs)
         return await KernelCheck.run(
-            copy, known, self.copies.decoded.on(copy.inputs), real, graph, trial.mask(sample), arithmetic
+            copy, known, decoded, real, graph, trial.mask(sample), arithmetic, trial.has_equal_values
         )
 
     async def _kernel_fault(

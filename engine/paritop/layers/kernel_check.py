@@ -37,6 +37,7 @@ class KernelCheck:
         graph: GraphIndex,
         mask: AttentionMask,
         arithmetic: NumberType,
+        has_equal_values: bool,
     ) -> "KernelCheck":
         """`known` are the sketches of `restored`, if it has any yet. `arithmetic` is the coarsest type that the target
         computes in of its own accord.
@@ -52,7 +53,12 @@ class KernelCheck:
             for name, each in view.sketches.items()
         }
         tester = OperatorTester(
-            restored, real, LayerAlignment(SketchedGraph(graph, own), view, same), mask, target_arithmetic=arithmetic
+            restored,
+            real,
+            LayerAlignment(SketchedGraph(graph, own), view, same),
+            mask,
+            target_arithmetic=arithmetic,
+            has_equal_values=has_equal_values,
         )
         decoded.sizes = restored.sizes
         return cls(replace(tester, source=decoded), await tester.test_all({}))

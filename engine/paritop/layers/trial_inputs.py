@@ -43,6 +43,10 @@ class TrialInput:
     def is_ordinary(self) -> bool:
         return isinstance(self.origin, RankedSample) and not self.origin.stress
 
+    @property
+    def has_equal_values(self) -> bool:
+        return bool(self.probe and self.probe.kind in (ProbeKind.CONSTANT, ProbeKind.STEERED, ProbeKind.EMPTY))
+
     async def sample(self) -> Sample:
         return await (
             self.mapping.probe_sample(self.origin) if isinstance(self.origin, Probe) else self.origin.sample()

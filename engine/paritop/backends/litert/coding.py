@@ -9,7 +9,7 @@ from paritop.core.tensors import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Coding:
+class TfliteCoding:
     """A real value is `scale * (code - zero)`. Both broadcast against the tensor, once they are `spread`."""
 
     scale: Array
@@ -18,7 +18,7 @@ class Coding:
     """So many neighbours along the last axis share a scale."""
 
     @classmethod
-    def declared(cls, quantization: Any, rank: int) -> "Coding | None":
+    def declared(cls, quantization: Any, rank: int) -> "TfliteCoding | None":
         """That of a `QuantizationParametersT` with one scale, or with one for each channel."""
         if quantization is None or quantization.scale is None or not np.count_nonzero(quantization.scale):
             return None
@@ -44,7 +44,7 @@ class Coding:
         return np.asarray(values / np.where(scale, scale, np.inf) + self.spread(self.zero))
 
 
-def same_coding(one: Coding | None, other: Coding | None) -> bool:
+def same_coding(one: TfliteCoding | None, other: TfliteCoding | None) -> bool:
     if one is None or other is None or one is other:
         return one is other
     if (one.scale.shape, one.block) != (other.scale.shape, other.block):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paritop.backends.litert import delegates
-from paritop.backends.litert.coding import Coding
+from paritop.backends.litert.coding import TfliteCoding
 from paritop.backends.litert.model_file import TYPES, TfliteFile, numbers
 from paritop.backends.litert.schema import schema
 from paritop.backends.shared.ascii_paths import ascii_path
@@ -150,5 +150,5 @@ class LoadedTfliteModel:
 def _real(values: Array, quantization: Any) -> Array:
     if values.dtype.kind not in "iu" or not quantization:
         return values
-    coding = Coding.declared(schema.QuantizationParametersT.InitFromObj(quantization), values.ndim)
+    coding = TfliteCoding.declared(schema.QuantizationParametersT.InitFromObj(quantization), values.ndim)
     return coding.real(values) if coding else values

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paritop.backends.litert.coding import Coding, same_coding
+from paritop.backends.litert.coding import TfliteCoding, same_coding
 from paritop.backends.litert.subgraph import TfliteOperator, TfliteSubgraph, TfliteTensor
 
 
@@ -144,7 +144,7 @@ def _sums(operator: TfliteOperator) -> Iterator[tuple[WeightedSum, TfliteTensor,
             yield places, data, weights
 
 
-def _used_codings(operator: TfliteOperator) -> dict[int, Coding]:
+def _used_codings(operator: TfliteOperator) -> dict[int, TfliteCoding]:
     """By the places of the operands whose own codings its kernel passes over."""
     if operator.unknown or operator.type not in KERNELS or not operator.outputs:
         return {}
@@ -158,7 +158,7 @@ def _used_codings(operator: TfliteOperator) -> dict[int, Coding]:
         if is_symmetric and coding.zero.any():
             used[places.weights] = replace(coding, zero=np.zeros((), np.float32))
         if data.coding and places.bias and (bias := operator.operand(places.bias)) and "int" in bias.dtype:
-            used[places.bias] = Coding(np.squeeze(data.coding.scale * coding.scale), np.zeros((), np.float32))
+            used[places.bias] = TfliteCoding(np.squeeze(data.coding.scale * coding.scale), np.zeros((), np.float32))
     return used
 
 

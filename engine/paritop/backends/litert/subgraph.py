@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from paritop.backends.litert.coding import Coding
+from paritop.backends.litert.coding import TfliteCoding
 from paritop.backends.litert.model_file import TYPES, TfliteFile, text
 from paritop.backends.litert.schema import schema
 from paritop.core.tensors import Array
@@ -20,7 +20,7 @@ class TfliteTensor:
     shape: tuple[int, ...]
     table: Any
     """Its `TensorT`."""
-    coding: Coding | None = None
+    coding: TfliteCoding | None = None
     block_tables: "dict[str, TfliteTensor]" = field(default_factory=dict)
     """The scales and zero points of its blocks, by the fields of `quantization.details` that name them."""
     unreadable: bool = False
@@ -51,7 +51,7 @@ class TfliteOperator:
     intermediates: list[TfliteTensor] = field(default_factory=list)
     calls: "dict[str, list[TfliteSubgraph]]" = field(default_factory=dict)
     """The subgraphs that it runs, by the options that name them."""
-    reads_as: dict[int, Coding] = field(default_factory=dict)
+    reads_as: dict[int, TfliteCoding] = field(default_factory=dict)
     """For each operand that its kernel takes to have another coding than it was written with, that coding."""
     unknown: bool = False
     """It handles rounded numbers in a way that is not known here."""
@@ -146,7 +146,7 @@ def _listed(indices: Any) -> list[int]:
 
 def _tensor(table: Any) -> TfliteTensor:
     dtype, shape = TYPES[table.type], tuple(_listed(table.shape))
-    coding = Coding.declared(table.quantization, len(shape)) if "int" in dtype else None
+    coding = TfliteCoding.declared(table.quantization, len(shape)) if "int" in dtype else None
     return TfliteTensor(
         name=text(table.name), dtype=dtype, shape=shape, table=table, coding=coding, unreadable="float8" in dtype
     )
@@ -165,6 +165,6 @@ def _read_blocks(tensor: TfliteTensor, details: dict[str, Any], tensors: list[Tf
     }
     if "scales" in values and len(values) == len(tensor.block_tables) and shape and not shape[-1] % block:
         values = {key: each.reshape(*shape[:-1], -1) for key, each in values.items()}
-        tensor.coding = Coding(values["scales"], values.get("zeroPoints", np.zeros((), np.float32)), block)
+        tensor.coding = TfliteCoding(values["scales"], values.get("zeroPoints", np.zeros((), np.float32)), block)
     else:
         tensor.unreadable = True

@@ -38,7 +38,7 @@ class _Link(NamedTuple):
     is_scaled: bool = False
 
 
-class StoredTensors:
+class IrConstants:
     def __init__(self, layers: Iterable[IrLayer]) -> None:
         """Each layer must come after those that it reads."""
         self._links: dict[IrPort, _Link] = {}

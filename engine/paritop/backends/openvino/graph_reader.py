@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from paritop.backends.openvino import model_file, operators
-from paritop.backends.openvino.constants import StoredTensors
+from paritop.backends.openvino.constants import IrConstants
 from paritop.backends.openvino.folding import CONVERTS
 from paritop.backends.openvino.layers import DTYPES, FLOATS, NARROW_FLOATS, IrLayer, IrPort, read_layers, with_bodies
 from paritop.backends.openvino.quantizers import IrQuantizer, quantizer_of
@@ -26,7 +26,7 @@ class IrGraph:
     def __init__(self, opened: model_file.OpenedModel) -> None:
         self.layers = read_layers(opened.model)
         every = list(with_bodies(self.layers))
-        self.stored = StoredTensors(every)
+        self.stored = IrConstants(every)
         self.quantizers: dict[IrLayer, IrQuantizer] = {}
         """Those on activations, if their rounding can be taken out."""
         self.code_casts: dict[IrLayer, NumberType] = {}
