@@ -87,7 +87,7 @@ class WorstElement:
 
 @dataclass(frozen=True, kw_only=True)
 class Metrics:
-    """The error of one output over the samples so far. None means undefined; docs/verdicts.md has the formulas."""
+    """The error of one output over the samples so far. None means undefined; docs/outputs.md has the formulas."""
 
     max_abs: float | None
     mean_abs: float | None

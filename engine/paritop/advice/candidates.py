@@ -48,7 +48,7 @@ def candidates(alignment: LayerAlignment) -> list[Candidate]:
         reads = (name for op in ops if op.family not in INERT for name in op.inputs)
         rounds = (
             graph.stored_as(ops).rounds
-            or any(op.arithmetic.rounds for op in converted.ops)
+            or any(op.arithmetic.rounds for op in converted.ops if not (op.quantizes_input and op.family in INERT))
             or any(map(graph.grid_of, (*reads, match.converted)))
         )
         if rounds and any(op.family not in INERT for op in source.ops):

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from paritop.config.devices import AcceleratorName
-from paritop.config.table import Count, DType, Positive, Table, Text
+from paritop.config.table import Count, DType, Positive, PrecisionKey, Table, Text
 from paritop.core.programs import is_path, split_words
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{(?P<name>[A-Za-z_]\w*)(?::(?P<separator>[^{}]+))?\}")
@@ -56,7 +56,7 @@ class RunnerRule(Table, frozen=True, kw_only=True):
     command: str = ""
     env: dict[str, str] = {}
     timeout: Positive | None = None
-    precision: Literal["fp32", "fp16", "int16", "int8_weights", "int8"] | None = None
+    precision: PrecisionKey | None = None
     input: TensorRule = TensorRule()
     output: TensorRule = TensorRule()
     tensors: dict[str, TensorRule] = {}

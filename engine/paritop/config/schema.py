@@ -7,7 +7,7 @@ from msgspec import Meta, structs
 
 from paritop.config.devices import DevicesRule
 from paritop.config.runners import RunnerRule
-from paritop.config.table import Count, DType, Positive, Table, Text
+from paritop.config.table import Count, DType, Positive, PrecisionKey, Table, Text
 from paritop.core.programs import split_words
 from paritop.formats.registry import runtimes
 from paritop.settings import MAX_SAMPLES
@@ -16,10 +16,6 @@ Size = Annotated[float, Meta(ge=0, le=1e30)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Decibels = Annotated[float, Meta(gt=0, le=400)]
 Samples = Annotated[int, Meta(ge=1, le=MAX_SAMPLES)]
-PrecisionKey = Literal[
-    "fp32", "fp16", "bf16", "int16", "int16x8", "int8_weights", "int8_dynamic", "float8_weights", "int4_weights",
-    "unknown", "int8", "float8", "int4",
-]  # fmt: skip
 
 
 class DefaultTolerance(Table, frozen=True, tag_field="rule", tag="default"):

@@ -95,7 +95,7 @@ class Examination:
             test for each in self._checks for test in each.tests.values() if test.total.snr_db < limits.SAME_TENSOR_DB
         )
         has_ties = any(is_selection(op) or is_step(op) for test in moved for op in test.source_segment.ops)
-        has_reason = self.copies.constants.alternatives or any(each.unseen or each.inaccurate for each in self._checks)
+        has_reason = self.copies.uncertain or any(each.unseen or each.inaccurate for each in self._checks)
         if best.is_exact or best.snr_db >= limits.ALIKE_DB + limits.BEYOND_CHANCE_DB or has_ties or has_reason:
             return ""
         return f"with the rounding taken out {best.output} reaches {show_db(best.snr_db)}, and no operator shows why"
@@ -227,7 +227,8 @@ class Examination:
             alignment,
             trial.mask(sample),
             copies.alternative and copies.alternative.on(copy.inputs).forcing(copy.forced),
-            frozenset(copies.constants.alternatives),
+            copies.source_alternative and copies.source_alternative.on(source.inputs).forcing(source.forced),
+            copies.uncertain,
             has_equal_values=trial.has_equal_values,
         )
         divergence = where_shapes_part(alignment, misshapen[0]) if misshapen else None

@@ -50,6 +50,4 @@ class LayerInspection:
             and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE, Reason.DOUBTFUL_DATA)
         ):
             findings += (self.cost,)
-        elif self.cost and self.cost.kind == "cost":
-            notes += (f"{self.cost.message}.",)
         return replace(result, layers=self.layers, first_divergence=self.divergence, findings=findings, notes=notes)

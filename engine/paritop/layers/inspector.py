@@ -138,6 +138,12 @@ class LayerInspector:
         unrepeatable = await find_unrepeatable(check, worst) if has_failed else None
         if unrepeatable and not unrepeatable.is_source:
             return LayerInspection(findings=(unrepeatable.finding,))
+        if unrepeatable:  # Its noise is what its optimiser seemed to change.
+            evidence = check.outputs.evidence
+            base = replace(
+                evidence.base, notes=tuple(each for each in evidence.base.notes if each not in check.reference.notes)
+            )
+            check.outputs = replace(check.outputs, evidence=replace(evidence, base=base))
         if self._workers is self._foreground:  # Otherwise those stay warm for the next save.
             await self._workers.shed()
         # What this processor's int8 kernels do is no fault of the file.

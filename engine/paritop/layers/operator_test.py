@@ -4,6 +4,7 @@ The same test serves twice. A float copy is held against the source, and a targe
 """
 
 import asyncio
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -90,8 +91,10 @@ class OperatorTester:
     alignment: LayerAlignment
     mask: AttentionMask = field(default_factory=AttentionMask)
     alternative: InspectedModel | None = None
+    source_alternative: InspectedModel | None = None
+    """The same two models, with other values for the constants that are not known exactly."""
     uncertain: frozenset[str] = frozenset()
-    """The constants for which `alternative` has other values than `converted`."""
+    """The conversion's constants that this concerns."""
     target_arithmetic: NumberType | None = None
     """Set if `converted` is the file itself on a target, which then rounds as its operators' types say."""
     has_equal_values: bool = False
@@ -144,7 +147,7 @@ class OperatorTester:
             self.source.report("testing operators", len(tests) / len(names))
             trials, given, original = await self._trials(batch, one_run=measure)
             if measure:
-                await self._allow_for_uncertain_constants([each for each in trials if not each.excess.within])
+                await self._allow_for_uncertain_constants([each for each in trials if not each.excess.within], given)
                 await self._allow_for_sensitivity(trials, given)
                 await self._compare_with_own_run([each for each in trials if not each.excess.within])
             tests |= await asyncio.to_thread(self._summaries, trials, original, measure)
@@ -207,16 +210,25 @@ class OperatorTester:
             self.uncertain and self.uncertain & self.alignment.converted.graph.constants_of(trial.segments[1].ops)
         )
 
-    async def _allow_for_uncertain_constants(self, trials: Sequence[_Trial]) -> None:
+    async def _allow_for_uncertain_constants(self, trials: Sequence[_Trial], given: Tensors) -> None:
         """The result may be off by about as much as other values for those constants, as likely as these, move it."""
-        if not self.alternative or not (trials := list(filter(self._is_uncertain, trials))):
+        if not (trials := list(filter(self._is_uncertain, trials))):
             return
-        given = await self.converted.values([name for each in trials for name in each.segments[1].frontier])
-        other = await self.alternative.compute([each.match.converted for each in trials], given)
+        own: Tensors = {}
+        other: Tensors = {}
+        if self.source_alternative:
+            own = await self.source_alternative.compute([each.match.source for each in trials], given)
+        if self.alternative:
+            starts = await self.converted.values([name for each in trials for name in each.segments[1].frontier])
+            other = await self.alternative.compute([each.match.converted for each in trials], starts)
         for trial in trials:
+            moved = []
+            if (values := own.get(trial.match.source)) is not None and values.shape == trial.expected.shape:
+                moved.append(TensorError.between(trial.expected, values).rms)
             if (values := other.get(trial.match.converted)) is not None and values.size == trial.actual.size:
-                moved = TensorError.between(trial.actual, trial.match.to_source(values, trial.actual.shape)).rms
-                trial.allowance = trial.allowance.for_a_rewrite(moved, trial.expected)
+                moved.append(TensorError.between(trial.actual, trial.match.to_source(values, trial.actual.shape)).rms)
+            if moved:
+                trial.allowance = trial.allowance.for_a_rewrite(math.hypot(*moved), trial.expected)
                 trial.judge(trial.allowance)
 
     async def _allow_for_sensitivity(self, trials: Sequence[_Trial], given: Tensors) -> None:

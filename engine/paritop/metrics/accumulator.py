@@ -1,4 +1,4 @@
-"""The error of one output, gathered sample by sample. docs/verdicts.md has the formulas."""
+"""The error of one output, gathered sample by sample. docs/outputs.md has the formulas."""
 
 import math
 import statistics

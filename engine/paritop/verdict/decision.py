@@ -14,6 +14,7 @@ from paritop.results import FailingInput, OutputResult, Reason, Result, Verdict
 from paritop.verdict.by_task import judge_by_task
 from paritop.verdict.evidence import (
     FAITHFUL,
+    FaultPlace,
     JudgedOutput,
     OperatorEvidence,
     OutputEvidence,
@@ -71,7 +72,8 @@ def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -
     result = replace(result, probes=len(probes.compared), notes=(*result.notes, *probes.notes))
     if result.verdict is Verdict.FAIL and not operators.probe:
         shown_by = operators.sample or outputs.worst_sample
-        return replace(result, failing_input=shown_by if outputs.missing_signature is None else None)
+        is_unread = operators.fault and operators.fault.place is FaultPlace.CONSTANT
+        return replace(result, failing_input=None if is_unread or outputs.missing_signature is not None else shown_by)
     if fault := _probe_at_fault(outputs, operators):
         return _failed_on_probe(result, fault, describe_fault(operators.fault, result) if operators.fault else "")
     unexplained = _unexplained(outputs, operators)
@@ -168,7 +170,7 @@ def _by_operators(outputs: OutputEvidence, operators: OperatorEvidence) -> Resul
         fault = describe_fault(operators.fault, alone)
         if alone.verdict is Verdict.FAIL:
             return replace(alone, message=f"{alone.message}. {fault}")
-        message = f"{fault}. The outputs hide it ({alone.headline})"
+        message = f"{fault}. The outputs hide it ({alone.headline})" if alone.passed else fault
         return replace(alone, verdict=Verdict.FAIL, message=message, headline="bad layer", reason=None)
     if operators.file_is_faithful:
         result = speak_for(outputs, [_by_cost(each, outputs, operators) for each in outputs.outputs])

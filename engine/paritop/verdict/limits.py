@@ -73,13 +73,16 @@ LEAST_RESPONSE_DB = 3.0
 
 # Where operators cannot be seen
 
-LIMITS_DB = {each: 15.0 if each.calibrated else 22.0 for each in Precision} | {
+LIMITS_DB = dict.fromkeys(Precision, 22.0) | {
     Precision.FP32: 90.0,
     Precision.FP16: 40.0,
+    Precision.BF16: 40.0,
     Precision.INT16: 40.0,
+    Precision.INT8: 15.0,
+    Precision.INT4: 15.0,
 }
 """Each lies between the faithful and the faulty conversions in docs/verdicts.md."""
-RESPONSE_DB = {Precision.FP32: 25.0, Precision.FP16: 12.0, Precision.INT16: 12.0}
+RESPONSE_DB = {Precision.FP32: 25.0, Precision.FP16: 12.0, Precision.BF16: 12.0, Precision.INT16: 12.0}
 """In place of `LEAST_RESPONSE_DB`, since the outputs are then all that there is."""
 INPUT_ROUNDOFF = {Precision.FP32: FP32_ROUNDOFF, Precision.FP16: 2.0**-9}
 COARSE_INPUT_ROUNDOFF = 2.0**-6

@@ -47,7 +47,7 @@ class PartSessions:
     def running(self, model: schema.ModelProto) -> Any:
         """One on the kernels that the options choose."""
         # An accelerator's session would hold on to that device's memory.
-        if len(model.graph.node) < _LEAST_KEPT_NODES or self._providers or _may_hold_a_generator(model):
+        if len(model.graph.node) < _LEAST_KEPT_NODES or self._providers or may_hold_a_generator(model.graph.node):
             return self._open(model, self._options)
         if (key := model.SerializeToString()) in self._sessions:
             return self._sessions[key][0]
@@ -127,9 +127,9 @@ def _widening() -> Any:
     return single_node_session(make_node("Cast", ["half"], "full", to=Tensor.FLOAT), {"half": "float16"}, "float32")
 
 
-def _may_hold_a_generator(model: schema.ModelProto) -> bool:
+def may_hold_a_generator(nodes: Iterable[Node]) -> bool:
     """A seeded random operator draws other numbers in a session's second run."""
-    return any(each.name == "seed" for node in nested(model.graph.node) for each in node.attribute)
+    return any(each.name == "seed" for node in nested(nodes) for each in node.attribute)
 
 
 def _unshare_kernels(graph: schema.GraphProto) -> None:

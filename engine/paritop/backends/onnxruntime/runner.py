@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from paritop.backends.onnxruntime.checkpoints import Checkpoints
 from paritop.backends.onnxruntime.graph_cut import GraphCut
-from paritop.backends.onnxruntime.part_sessions import PartSessions, output_types, widened
+from paritop.backends.onnxruntime.part_sessions import PartSessions, may_hold_a_generator, output_types, widened
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import Node, Tensor, make_node, make_value
 from paritop.backends.onnxruntime.rounding.coding import Coding, Recoder
@@ -45,6 +45,7 @@ class OnnxRunner(BaseInspector):
         self._sessions = PartSessions(file, options)
         self._types = {name: value.type.tensor_type.elem_type for name, value in file.inputs.items()}
         self._last: LRUCache[tuple[frozenset[str], ...], _Computation] = LRUCache(_KEPT_COMPUTATIONS)
+        self._is_seeded = may_hold_a_generator(file.nodes)
         self._views: LRUCache[tuple[tuple[str, bool], ...], Self] = LRUCache(_KEPT_VIEWS)
         self._checkpoints, self._is_advancing = Checkpoints(file), False
         super().__init__({*file.inputs, *file.writers, *constants}, {})
@@ -122,7 +123,7 @@ class OnnxRunner(BaseInspector):
             return stored
         known = self._checkpoints.usable(inputs, overrides, names)
         key = frozenset(names), frozenset(overrides), frozenset(known)
-        if self._is_advancing:
+        if self._is_advancing or self._is_seeded:
             self._last.clear()
         if key not in self._last:
             self._last[key] = self._prepare(overrides, names, known)

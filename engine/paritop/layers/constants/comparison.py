@@ -54,9 +54,12 @@ class ConstantsComparison:
     rewritten: dict[str, ArrayInFile] = field(default_factory=dict)
     """For those that were taken to be rewritten on purpose: the alternatives, should that turn out to be wrong."""
 
+    inexact: set[str] = field(default_factory=set)
+    """Those that are not simply the source's, rounded or not."""
+
     def without_rewrites(self) -> "ConstantsComparison":
         restored = {name: place for name, place in self.restored.items() if name not in self.rewritten}
-        return ConstantsComparison(restored, self.alternatives | self.rewritten, self.differing)
+        return ConstantsComparison(restored, self.alternatives | self.rewritten, self.differing, inexact=self.inexact)
 
 
 def new_file(folder: Path) -> Path:
@@ -88,6 +91,30 @@ async def compare_constants(
     return await asyncio.to_thread(_compare, source, computed, converted, graph, new_file(folder))
 
 
+def dithered_constants(stored: StoredConstants, graph: GraphIndex, folder: Path) -> dict[str, ArrayInFile]:
+    """For each rounded constant of a model, other values that it may as well have been rounded from."""
+    with new_file(folder).open("wb") as file:
+        return {
+            name: store(each.dithered().reshape(graph.whole.constants[name].shape), file)
+            for name, each in _stored(stored, graph).items()
+            if each.stored_as.rounds
+        }
+
+
+def _stored(stored: StoredConstants, graph: GraphIndex) -> dict[str, StoredConstant]:
+    read, errors = ArrayReader(), stored.max_errors
+    used = graph.constants_of(op for op in graph.ops if op.family is not OpFamily.CAST)
+    return {
+        name: StoredConstant.of(
+            np.atleast_1d(read(place)),
+            graph.whole.constants[name].stored_as,
+            read(errors[name]) if name in errors else None,
+        )
+        for name, place in stored.values.items()
+        if name in used and place.dtype not in ("complex64", "complex128")
+    }
+
+
 def _compare(
     source: ReadConstants, computed: Tensors, converted: StoredConstants, graph: GraphIndex, path: Path
 ) -> ConstantsComparison:
@@ -95,16 +122,7 @@ def _compare(
     small = {name: np.reshape(each.values, each.shape) for name, each in source.graph.constants.items() if each.values}
     exact = small | {name: read(place) for name, place in source.stored.values.items()} | computed
     own_lines = {name: Line.of(*map(read, places)) for name, places in source.stored.lines.items()}
-    used, errors = graph.constants_of(op for op in graph.ops if op.family is not OpFamily.CAST), converted.max_errors
-    constants = {
-        name: StoredConstant.of(
-            np.atleast_1d(read(place)),
-            graph.whole.constants[name].stored_as,
-            read(errors[name]) if name in errors else None,
-        )
-        for name, place in converted.values.items()
-        if name in used and place.dtype not in ("complex64", "complex128")
-    }
+    constants = _stored(converted, graph)
     with np.errstate(all="ignore"), path.open("wb") as file:
         known = SourceConstants(exact, folded_lines(source.graph, exact, own_lines))
         corrections = largest_corrections(graph, constants)
@@ -115,6 +133,8 @@ def _compare(
                 match_constant(name, constant, known, corrections.get(name)),
                 graph.whole.constants[name].shape,
             )
+            if match.relation is not Relation.ROUNDED:
+                found.inexact.add(name)
             if match.relation is Relation.REWRITTEN:
                 found.rewritten[name] = store(constant.dithered().reshape(shape), file)
             for places, values in ((found.restored, match.restored), (found.alternatives, match.alternative)):

@@ -1,5 +1,6 @@
 """The float copies of a pair: each model's own graph in float32, with its rounding taken out."""
 
+import asyncio
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -20,6 +21,7 @@ from paritop.layers.constants.comparison import (
     ReadConstants,
     compare_constants,
     computed_constants,
+    dithered_constants,
     new_file,
 )
 from paritop.layers.models.graph_index import INERT, GraphIndex
@@ -80,17 +82,30 @@ class FloatCopies:
     """The source itself, unless it rounds too."""
     constants: ConstantsComparison
     clips: Mapping[str, Clip]
+    source_alternative: InspectedModel | None
+    """A rounded source with its constants rounded otherwise, if the conversion may have been made from the originals."""
 
     @classmethod
     async def make(cls, source: Side, converted: Side, source_inputs: Tensors) -> "FloatCopies":
         assumed = {_RELU} if source.graph.grids else set()
-        exact = source.copy({}, _folded_clips(source.graph, converted.graph, assumed))
+        exact = source.copy({}, source_clips := _folded_clips(source.graph, converted.graph, assumed))
         async with meanwhile(converted.file.constants(new_file(converted.folder), with_lines=False)) as own:
             known = ReadConstants(source.graph.whole, await exact.constants(new_file(source.folder), with_lines=True))
             on_sample = exact.on(source.copy_inputs(source_inputs))
             computed = await computed_constants(on_sample, source.graph) if converted.has_copy else {}
             found = await compare_constants(known, computed, await own, converted.graph, converted.folder)
-        return cls(source, converted, exact, found, _folded_clips(converted.graph, source.graph, assumed))
+        other = None
+        if source.has_copy and found.inexact:
+            rounded = await source.file.constants(new_file(source.folder), with_lines=False)
+            other = source.copy(
+                await asyncio.to_thread(dithered_constants, rounded, source.graph, source.folder), source_clips
+            )
+        return cls(source, converted, exact, found, _folded_clips(converted.graph, source.graph, assumed), other)
+
+    @property
+    def uncertain(self) -> frozenset[str]:
+        """The conversion's constants that are not known to be exactly the source's in `restored`."""
+        return frozenset({*self.constants.alternatives, *(self.constants.inexact if self.source_alternative else ())})
 
     @cached_property
     def restored(self) -> InspectedModel:

@@ -63,7 +63,7 @@ def _name_width(rows: list[MatrixRow]) -> int:
 
 
 def short_precision(precision: str) -> str:
-    return precision.replace("_weights", "-w")
+    return precision.replace("float8", "fp8").replace("_weights", "-w")
 
 
 def header_height(targets: Sequence[str]) -> int:
