@@ -32,7 +32,7 @@ from paritop.probes.probe import Probe
 from paritop.results import HOST, Verdict
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples, samples_are_settled
-from paritop.verdict.evidence import OperatorEvidence, ProbeDifference, ProbeSign, Standing
+from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, ProbeDifference, ProbeSign, Standing
 
 OnFault = Callable[[OperatorTester, OperatorTest], Awaitable[None]]
 _TARGET_ARITHMETIC = {Precision.FP32: NumberType.FP32, Precision.FP16: NumberType.FP16}
@@ -67,7 +67,7 @@ class Examination:
         self._reports = FaultReports(self.check.check_spec.options.pins or (), self.check.reference.channels_last)
 
     async def run(self) -> LayerInspection:
-        found, usual = LayerInspection(evidence=OperatorEvidence(standing=Standing.FAITHFUL)), list[CopyOutputs]()
+        found, usual = LayerInspection(evidence=FAITHFUL), list[CopyOutputs]()
         if wants_samples(self.check):
             found, usual = await self._on_samples()
             if found.has_fault:
@@ -128,8 +128,18 @@ class Examination:
         usual, graph = [found for each, found in runs.items() if each.is_ordinary], self.copies.source_side.graph
         magnifiers = [op for name in judged for op in head.last_magnifiers(graph, name)]
         hides = any(op.family is not OpFamily.SOFTMAX for op in magnifiers) or not all(each.moves for each in usual)
-        is_proved = not magnifiers and not hides and all(each.is_exact for each in usual)
-        if judged and is_proved and self.check.check_spec.options.pins is None:
+        may_skip = bool(judged) and not hides and self.check.check_spec.options.pins is None
+        graph_is_exact = may_skip and not magnifiers and all(each.is_exact for each in usual)
+        on_kernels = [first, *(each for each in self._samples[1:] if each.origin is self.check.outputs.samples[0])]
+        kernels_are_exact = may_skip and await self._kernels_are_exact(on_kernels, judged)
+        if (
+            graph_is_exact
+            and kernels_are_exact
+            and not self.copies.leave_doubt
+            and all(each.is_exact for each in runs.values())
+        ):
+            return LayerInspection(evidence=FAITHFUL), usual
+        if graph_is_exact:
             checked, _ = await self._graph_check(first)
             self._checks.append(replace(checked, tests=await asyncio.to_thread(checked.tester.untested)))
         elif found := await self._graph_fault(first, judged):
@@ -145,25 +155,41 @@ class Examination:
                 return found, []
         if judged and (difference := await first_unread_difference(self.copies, checked)):
             return self._reports.of_constant(checked, difference), []
+        if kernels_are_exact and not (checked.unseen or checked.unexplained):
+            return LayerInspection(evidence=FAITHFUL), usual
+        return await self._on_kernels(on_kernels, judged, checked), usual
+
+    async def _kernels_are_exact(self, trials: Sequence[TrialInput], judged: Sequence[str]) -> bool:
+        """Whether a file that rounds only its constants passes, and gives just what its graph does with those."""
+        rounds = any(op.arithmetic.rounds for op in self.copies.converted_side.graph.ops)
+        if (
+            rounds
+            or self.check.check_spec.options.rule.sequence
+            or not decide_on_samples(self._outputs, FAITHFUL).passed
+        ):
+            return False
+        return all([await trial_inputs.runs_as_written(self.copies, self.real, each, judged) for each in trials])
+
+    async def _on_kernels(
+        self, trials: Sequence[TrialInput], judged: Sequence[str], checked: GraphCheck
+    ) -> LayerInspection:
+        """The last two questions, for a graph that is faithful."""
+        first, *others = trials
         kernels = await self._kernels(first, checked)
-        stress = [each for each in self._samples[1:] if each.origin is self.check.outputs.samples[0]]
-        for trial, each in [(first, kernels), *[(each, await self._kernels(each)) for each in stress]]:
+        for trial, each in [(first, kernels), *[(each, await self._kernels(each)) for each in others]]:
             if found := await self._kernel_fault(trial, each, judged, checked):
-                return found, []
+                return found
         if self.check.check_spec.options.rule.sequence and isinstance(first.origin, RankedSample):
-            ends = {
-                name: checked.alignment.matches[name].converted for name in judged if name in checked.alignment.matches
-            }
             self._drifts = any(
                 first.origin.snr_db.get(name, math.inf)
                 < min(kernels.costs[end].total.snr_db, limits.EXACT_DB) - limits.WORSE_DB
-                for name, end in ends.items()
+                for name, end in first.ends(judged).items()
                 if end in kernels.costs
             )
         cost = RoundingCost(self.check, self.copies, self.real, checked, self._samples, self._reports)
         found = await cost.measure(kernels, judged, self._proved_heads)
         rounds = self._outputs.precision.coarseness and not found.has_fault
-        return replace(found, cost=cost_finding(checked, kernels.costs) if rounds else None), usual
+        return replace(found, cost=cost_finding(checked, kernels.costs) if rounds else None)
 
     async def _on_probes(self, usual: Sequence[CopyOutputs]) -> LayerInspection | None:
         known = {each.probe: each for each in reversed(self._outputs.probes.differences)}
@@ -298,11 +324,7 @@ class Examination:
         checked: GraphCheck | None,
         difference: ProbeDifference | None = None,
     ) -> LayerInspection | None:
-        ends = {
-            each.source.name: each.converted.name
-            for each in trial.mapping.output_mappings
-            if each.converted and each.source.name in judged
-        }
+        ends = trial.ends(judged)
         wrong = await kernels.first_fault(ends.values())
         is_the_optimisers = bool(wrong and await self._is_the_optimisers(trial, kernels, wrong))
         if is_the_optimisers and self._outputs.precision.quantized:  # It may move the file's rounding about.

@@ -99,8 +99,7 @@ class LayerInspector:
 
     async def _leaves_doubt(self, check_spec: CheckSpec, mapping: TensorMapping) -> bool:
         async with self.open(check_spec, mapping, workers=self._foreground) as pair:
-            copies = await pair.float_copies()
-            return bool(copies.constants.differing) or any(op.kind == "round" for op in copies.source_side.graph.ops)
+            return (await pair.float_copies()).leave_doubt
 
     async def inspect(
         self, check: Check, extract_to: Path | None = None, report: ReportStep = ignore_step

@@ -171,7 +171,9 @@ class OperatorTester:
         alone = await self.source.compute(names, given)
         # A sketch does in place of the source's own run, unless it would hide a NaN.
         needed = (
-            name for name in names if np.shape(alone.get(name)) != values[name].shape or not _is_finite(values[name])
+            name
+            for name in names
+            if name not in alone or alone[name].shape != values[name].shape or not _is_finite(values[name])
         )
         original = self.source.at_hand(names) | await self.source.values(list(needed))
 

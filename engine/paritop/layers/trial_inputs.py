@@ -3,7 +3,7 @@
 import asyncio
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,12 +12,14 @@ from paritop.checks.check import Check
 from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.checks.result_builder import RankedSample
 from paritop.checks.spec import DEFAULT_SAMPLES
+from paritop.core.concurrency import meanwhile
 from paritop.core.graph import NumberType
-from paritop.core.tensors import Tensors
+from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.errors import ModelError, RunnerLostError
 from paritop.inputs.masks import AttentionMask
 from paritop.inputs.samples import Sample
 from paritop.layers.models.float_copies import FloatCopies
+from paritop.layers.models.inspected_model import InspectedModel
 from paritop.mapping.outputs import OutputMapping
 from paritop.metrics.decibels import decibels
 from paritop.metrics.tensor_error import TensorError
@@ -46,6 +48,11 @@ class TrialInput:
     @property
     def has_equal_values(self) -> bool:
         return bool(self.probe and self.probe.kind in (ProbeKind.CONSTANT, ProbeKind.STEERED, ProbeKind.EMPTY))
+
+    def ends(self, outputs: Collection[str]) -> dict[str, str]:
+        """The conversion's names for these outputs of the source."""
+        mapped = (each for each in self.mapping.output_mappings if each.source.name in outputs)
+        return {each.source.name: each.converted.name for each in mapped if each.converted}
 
     async def sample(self) -> Sample:
         return await (
@@ -117,6 +124,21 @@ async def run_copy(check: Check, copies: FloatCopies, trial: TrialInput, outputs
     return replace(worst, moves=all(each.moves for each in found))
 
 
+async def runs_as_written(copies: FloatCopies, real: InspectedModel, trial: TrialInput, outputs: Sequence[str]) -> bool:
+    """Whether the file's outputs on its target are those of its own graph in float32, which clears every kernel."""
+    stored, names = (await trial.sample()).converted, list(trial.ends(outputs).values())
+    async with meanwhile(real.on(stored).compute(names, {})) as on_target:
+        expected = await copies.decoded.on(copies.converted_side.copy_inputs(stored)).compute(names, {})
+        actual = await on_target
+
+    def is_exact(name: str) -> bool:
+        if name not in expected or name not in actual or expected[name].shape != actual[name].shape:
+            return False
+        return _against(expected[name], actual[name], None, name).is_exact
+
+    return await asyncio.to_thread(all, map(is_exact, names))
+
+
 def _compared(
     output: OutputMapping, run: tuple[Tensors, Tensors], trial: TrialInput, mask: AttentionMask
 ) -> CopyOutputs:
@@ -129,18 +151,20 @@ def _compared(
     if trial.probe and expected.dtype.kind in "fc" and not np.isfinite(expected).all():
         return CopyOutputs()
     has_positions = not trial.probe or expected.ndim > 2 or trial.mapping.source.has_attention
-    allowance = result_allowance(
-        expected, NumberType.FP32, output.converted.grid, is_quantized=False, sums=True, has_curve=True
-    )
     if has_positions and (hidden := mask.hidden(expected)) is not None:
         actual = np.where(hidden, expected, actual)
+    return _against(expected, actual, output.converted.grid, output.source.name)
+
+
+def _against(expected: Array, actual: Array, grid: QuantizationGrid | None, output: str) -> CopyOutputs:
+    allowance = result_allowance(expected, NumberType.FP32, grid, is_quantized=False, sums=True, has_curve=True)
     error = TensorError.between(*map(allowance.within_range, (expected, actual)))
     with np.errstate(all="ignore"):
         moves = (
             expected.dtype.kind == "f"
             and 2 * decibels(float(expected.std()), error.rms + limits.CURVE_ERROR) > limits.EXACT_PART_DB
         )
-    return CopyOutputs(allowance.excess(expected, actual).worst, output.source.name, error.snr_db, moves)
+    return CopyOutputs(allowance.excess(expected, actual).worst, output, error.snr_db, moves)
 
 
 def needs_tests(found: CopyOutputs, on_ordinary_samples: Sequence[CopyOutputs]) -> bool:

@@ -83,7 +83,7 @@ class FloatCopies:
     constants: ConstantsComparison
     clips: Mapping[str, Clip]
     source_alternative: InspectedModel | None
-    """A rounded source with its constants rounded otherwise, if the conversion may have been made from the originals."""
+    """A rounded source with its constants rounded otherwise, if the conversion may come from the originals."""
 
     @classmethod
     async def make(cls, source: Side, converted: Side, source_inputs: Tensors) -> "FloatCopies":
@@ -101,6 +101,11 @@ class FloatCopies:
                 await asyncio.to_thread(dithered_constants, rounded, source.graph, source.folder), source_clips
             )
         return cls(source, converted, exact, found, _folded_clips(converted.graph, source.graph, assumed), other)
+
+    @property
+    def leave_doubt(self) -> bool:
+        """Whether exact outputs may hide a fault: a constant differs where no input looks, or halves are rounded."""
+        return bool(self.constants.differing) or any(op.kind == "round" for op in self.source_side.graph.ops)
 
     @property
     def uncertain(self) -> frozenset[str]:

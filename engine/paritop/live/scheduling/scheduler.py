@@ -235,7 +235,8 @@ class Scheduler:
             if type(found.lost) is RunnerLostError and not self._on_retry:
                 # A runtime may crash by chance on one of the many parts that it is given, which no user ships.
                 found = await self._inspector.inspect(check, report=report)
-        if leader and host and not (found.layers or found.findings or found.evidence.standing is Standing.ABORTED):
+        is_seen = found.layers or found.findings or found.evidence.file_is_faithful
+        if leader and host and not is_seen and found.evidence.standing is not Standing.ABORTED:
             found = other_targets.unproven_here(check, host, leader.found, found)
         return found, check
 
