@@ -101,7 +101,7 @@ def test_one_network_in_every_format(classifiers, kind):
     conv, dense = first(inspector, OpFamily.CONV), first(inspector, OpFamily.DENSE)
     assert (conv.attributes["kernel"], conv.attributes["strides"], conv.attributes["groups"]) == ([3, 3], [1, 1], 1)
     for op, layer, order in ((conv, "conv", (3, 2, 0, 1)), (dense, "logits", (1, 0))):
-        kernel = unrounded(inspector).weights(op.name)["kernel"]
+        kernel = unrounded(inspector).weights(op.name)["kernel"].astype(np.float32)
         expected = model.get_layer(layer).kernel.numpy().transpose(order)
         alike(kernel / np.abs(kernel).max(), expected / np.abs(expected).max(), 0.01)
     (source,), (result,) = [name for name in dense.inputs if name in values], dense.outputs
@@ -202,7 +202,9 @@ def test_a_loop_is_one_operator(tmp_path):
     model = keras.Model(steps, keras.layers.LSTM(2)(steps))
     for path in (makers.exported(tmp_path, model), makers.frozen_graph(tmp_path, model)):
         inspector, feed = inspect(path), makers.weights(1, 4, 3)
-        ops = inspector.graph().ops
+        signature = tensorflow.describe(path).signatures[0]
+        ends = ([spec.name for spec in specs] for specs in (signature.inputs, signature.outputs))
+        ops = data_path(inspector.graph().ops, *ends)
         assert [op.family for op in ops if op.family in (OpFamily.RECURRENT, OpFamily.DENSE)] == [OpFamily.RECURRENT]
         values = inspector.compute({ops[0].inputs[0]: feed}, {}, [name for op in ops for name in op.outputs])
         close(values[ops[-1].outputs[0]], model(feed))

@@ -1,5 +1,7 @@
 """A model that is inspected piece by piece shows what it would in one run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -77,7 +79,10 @@ def test_a_small_budget_changes_neither_the_blame_nor_the_figures(tmp_path, monk
     monkeypatch.setattr(inspected_model, "_STRETCH_BYTES", 4 << 10)
     pieces = paritop.compare(*pair)
     assert pieces.first_divergence.node == "act5"
-    assert (pieces.findings, pieces.layers) == (whole.findings, whole.layers)
+    assert pieces.findings == whole.findings
+    for piece, layer in zip(pieces.layers, whole.layers, strict=True):
+        assert piece.snr_db == pytest.approx(layer.snr_db, rel=1e-12)  # Its float64 sum may go in another order.
+        assert replace(piece, snr_db=layer.snr_db) == layer
 
 
 def test_tensors_of_one_request_follow_from_each_other_whatever_was_asked_before(tmp_path):
