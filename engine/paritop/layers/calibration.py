@@ -1,6 +1,7 @@
 """How well a conversion's calibrated ranges fit its tensors, as its float copy computes them."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paritop.core.graph import OpFamily
 from paritop.core.tensors import Array, QuantizationGrid
 from paritop.inputs.recipes import Distribution, DistributionKind, InputRecipe, InputRole
+from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.models.graph_index import GraphIndex
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.metrics.decibels import decibels, power, show_db
@@ -56,6 +59,22 @@ def too_narrow(graph: GraphIndex, samples: Sequence[Mapping[str, RangeUse]], rea
 
     ruined = (name for name, use in samples[0].items() if use.uncut_db < limits.RUINOUS_DB)
     return next((name for name in ruined if all(name in uses and is_ruined(name, uses) for uses in samples)), None)
+
+
+def folded_clip(alignment: LayerAlignment) -> TensorMatch | None:
+    """The first activation that goes beyond its range, where that ends at a whole number. Calibration finds no such
+    end: it is that of a clip, such as ReLU6, which the source lacks. A concatenation lends its range to all it joins.
+    """
+    graph = alignment.converted.graph
+    for match in alignment.in_order():
+        grid, op = graph.grid_of(match.converted), alignment.source.graph.writer[match.source]
+        if grid and op.attributes.get("activation") == "relu" and (top := round(grid.span[1])) > 0:
+            readers = (each for name in graph.copies_before(match.converted) for each in graph.readers[name])
+            is_whole = math.isclose(grid.span[1], top, rel_tol=limits.FP32_ROUNDOFF * limits.CANCELLATION)
+            goes_beyond = alignment.source.sketches[match.source].own.max() > top + limits.ROUNDING_STEPS * grid.scale
+            if is_whole and goes_beyond and all(each.family is not OpFamily.CONCAT for each in readers):
+                return match
+    return None
 
 
 def narrow_range(values: Array, grid: QuantizationGrid) -> Finding:

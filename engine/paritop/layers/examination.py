@@ -14,6 +14,7 @@ from paritop.formats.registry import runtimes
 from paritop.layers import head, trial_inputs
 from paritop.layers.align.alignment import LayerAlignment
 from paritop.layers.blame import culprit_name, divergence_at, where_shapes_part
+from paritop.layers.branches import other_branch
 from paritop.layers.faults import FaultReports
 from paritop.layers.graph_check import GraphCheck, align
 from paritop.layers.inspection import LayerInspection
@@ -96,7 +97,7 @@ class Examination:
         )
         has_ties = any(is_selection(op) or is_step(op) for test in moved for op in test.source_segment.ops)
         has_reason = self.copies.uncertain or any(each.unseen or each.inaccurate for each in self._checks)
-        if best.is_exact or best.snr_db >= limits.ALIKE_DB + limits.BEYOND_CHANCE_DB or has_ties or has_reason:
+        if best.is_exact or best.snr_db >= limits.SAME_TENSOR_DB or has_ties or has_reason:
             return ""
         return f"with the rounding taken out {best.output} reaches {show_db(best.snr_db)}, and no operator shows why"
 
@@ -300,7 +301,8 @@ class Examination:
 
     async def _blaming(self, trial: TrialInput, checked: GraphCheck, culprit: OperatorTest) -> LayerInspection:
         await self.on_fault(checked.tester, culprit)
-        return _seen_on(trial, await self._reports.of_graph(checked, culprit, self.copies.constants.differing))
+        branch = await other_branch(self.copies, await trial.sample())
+        return _seen_on(trial, await self._reports.of_graph(checked, culprit, self.copies.constants.differing, branch))
 
     async def _kernels(self, trial: TrialInput, checked: GraphCheck | None = None) -> KernelCheck:
         sample = await trial.sample()

@@ -36,9 +36,13 @@ class FaultReports:
         return LayerInspection.listing(checked, costs or {}, culprit.name if culprit else None, self.pins)
 
     async def of_graph(
-        self, checked: GraphCheck, culprit: OperatorTest, differing: Sequence[DifferingConstant]
+        self,
+        checked: GraphCheck,
+        culprit: OperatorTest,
+        differing: Sequence[DifferingConstant],
+        known: Explanation | None,
     ) -> LayerInspection:
-        explanation, lost = await _explained(checked.tester, culprit, self.channels_last)
+        explanation, lost = (known, None) if known else await _explained(checked.tester, culprit, self.channels_last)
         finding = explanation.finding if explanation else None
         read = checked.alignment.converted.graph.constants_of(culprit.converted_segment.ops)
         if not (explanation and explanation.is_specific):

@@ -23,6 +23,7 @@ from paritop.verdict import limits
 from paritop.verdict.allowance import Allowance, Excess, result_allowance
 
 _PIECEWISE_LINEAR = (None, "relu", "relu6", "leaky_relu", "prelu", "clip")
+_KEEP_NEGATIVES = ("leaky_relu", "prelu", "elu", "celu", "selu")
 _CURVES = ("erf", "erfc", "exp", "expm1", "log", "log1p", "sin", "cos")
 _LONG_SUMS = (OpFamily.NORM, OpFamily.REDUCE)
 _SOME_ELEMENTS = 2048
@@ -205,7 +206,17 @@ class OperatorTester:
 
     def _grid(self, match: TensorMatch) -> QuantizationGrid | None:
         graph = self.alignment.converted.graph
-        return graph.grid_ahead(match.converted) if self.target_arithmetic else graph.grid_of(match.converted)
+        if self.target_arithmetic:
+            return graph.grid_ahead(match.converted)
+        if grid := graph.grid_of(
+            match.converted
+        ):  # A range may stand for a ReLU or a clip, and for no other activation.
+            own, other = (
+                {op.attributes.get("activation") for op in each.ops} for each in self.alignment.segments(match)
+            )
+            if grid.span[0] >= 0 and not (own - other).isdisjoint(_KEEP_NEGATIVES):
+                return None
+        return grid
 
     def _is_uncertain(self, trial: _Trial) -> bool:
         return bool(

@@ -41,6 +41,14 @@ class RoundingCost:
             replace(self.reports.listing(self.checked, kernels.costs), evidence=FAITHFUL),
             self.check.outputs.evidence,
         )
+        if judged and (clipped := calibration.folded_clip(self.checked.alignment)):
+            grid = self.checked.alignment.converted.graph.grid_of(clipped.converted)
+            values = (await self.checked.tester.source.values([clipped.source]))[clipped.source]
+            assert grid
+            finding = replace(
+                calibration.narrow_range(values, grid), fix="Remove the clip that its range was taken from"
+            )
+            return self.reports.of_range(self.checked, kernels, clipped.converted, finding)
         if self.checked.unseen or self.checked.unexplained or decide_on_samples(outputs, FAITHFUL).passed:
             return found
         ordinary = [each for each in self.samples if each.is_ordinary]

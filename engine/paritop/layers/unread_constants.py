@@ -31,7 +31,12 @@ async def first_unread_difference(copies: FloatCopies, checked: GraphCheck) -> U
         given = await copy.values([name for test in tests for name in test.converted_segment.frontier])
         try:
             mended = copies.restoring({constant.name: constant.source_values}).on(copy.inputs)
-            before, after = await copy.compute(names, given), await mended.compute(names, given)
+            own = (
+                copy
+                if constant.is_rescaled
+                else copies.restoring({constant.name: constant.with_differences}).on(copy.inputs)
+            )
+            before, after = await own.compute(names, given), await mended.compute(names, given)
         except RunnerLostError:
             raise
         except ModelError:

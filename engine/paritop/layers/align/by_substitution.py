@@ -15,7 +15,7 @@ from paritop.core.sketch import TensorSketch, ratios, solid
 from paritop.core.tensors import Tensors
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import AlignedBy, TensorMatch
-from paritop.layers.align.by_value import may_be
+from paritop.layers.align.by_value import is_past_activation, may_be
 from paritop.layers.models.graph_index import INERT, LIGHT, GraphSegment
 from paritop.layers.models.inspected_model import floats
 from paritop.layers.operator_test import OperatorTest, OperatorTester
@@ -25,7 +25,6 @@ _MOST_TRIALS, _TRIALS_FOR_A_TENSOR = 64, 4
 _DEEPEST = 3
 """How many heavy operators into the segment the fault is looked for, and how many further on it is confirmed."""
 _MOST_FOLLOWING = 40
-_RECTIFIERS = ("relu", "relu6", "clip")
 
 
 async def align_by_substitution(
@@ -80,13 +79,9 @@ class _Search:
         """The likeliest few, of those that differ from it and from each other."""
         sketches, ranked = self.tester.alignment.converted.sketches, []
         layouts = {self.tester.alignment.matches[each].axes for each in self.suspect.source_segment.frontier}
-        readers = self.tester.alignment.source.graph.readers[name]
-        is_rectified_next = sketch.own.min() < 0 and all(
-            op.family is OpFamily.ACTIVATION and op.attributes.get("activation") in _RECTIFIERS for op in readers
-        )
         for other in (each for each in near if each in sketches and sketches[each].size == sketch.size):
-            if is_rectified_next and sketches[other].own.min() >= 0:
-                continue  # It has been through that ReLU already, and a second one would not show it.
+            if is_past_activation(self.tester.alignment, name, sketch, sketches[other]):
+                continue
             for axes, view in sketches[other].views.items():
                 if may_be(solid(sketch.shape), sketches[other], axes):
                     snr = float(ratios(sketch.own[None], view[None])[0, 0])

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from paritop.core.graph import OpFamily
 from paritop.core.layouts import Shape
 from paritop.core.sketch import TensorSketch, channel_moves, ratios, solid
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, TensorMatch
@@ -24,6 +25,10 @@ def align_by_value(
     found: defaultdict[str, defaultdict[str, list[tuple[float, TensorMatch]]]] = defaultdict(lambda: defaultdict(list))
     best: defaultdict[tuple[int, str], float] = defaultdict(float)
     for snr, match in _likenesses(source, converted, least_db):
+        if snr < limits.SAME_TENSOR_DB and is_past_activation(
+            alignment, match.source, source[match.source], converted[match.converted]
+        ):
+            continue
         origins = views[0].origin[match.source], views[1].origin[match.converted]
         found[origins[0]][origins[1]].append((snr, match))
         for key in enumerate(origins):
@@ -84,6 +89,12 @@ def carried_over(alignment: LayerAlignment, usual: LayerAlignment) -> Iterator[T
             before = usual.source.sketches[match.source].shape, usual.converted.sketches[match.converted].shape
             if (own.shape, other.shape) == before or (match.source == match.converted and own.shape == other.shape):
                 yield match
+
+
+def is_past_activation(alignment: LayerAlignment, name: str, own: TensorSketch, other: TensorSketch) -> bool:
+    """Whether `other` has been through a ReLU, and the source's tensor is about to. A second one would not show it."""
+    readers = alignment.source.graph.readers[name]
+    return own.own.min() < 0 <= other.own.min() and all(op.family is OpFamily.ACTIVATION for op in readers)
 
 
 def may_be(dims: Shape, converted: TensorSketch, axes: Shape) -> bool:

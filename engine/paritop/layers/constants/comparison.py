@@ -14,6 +14,7 @@ from paritop.core.requests import StoredConstants
 from paritop.core.tensors import Tensors
 from paritop.layers.constants.bias_correction import largest_corrections
 from paritop.layers.constants.folds import Line, folded_lines
+from paritop.layers.constants.low_rank_correction import low_rank_corrections
 from paritop.layers.constants.matching import Mismatch, Relation, match_constant
 from paritop.layers.constants.search import SourceConstants
 from paritop.layers.constants.stored import StoredConstant
@@ -37,6 +38,8 @@ class DifferingConstant:
     name: str
     source_name: str
     source_values: ArrayInFile
+    with_differences: ArrayInFile
+    """The source's values, but for the elements that differ."""
     count: int
     size: int
     rows: tuple[int, ...]
@@ -118,7 +121,7 @@ def _stored(stored: StoredConstants, graph: GraphIndex) -> dict[str, StoredConst
 def _compare(
     source: ReadConstants, computed: Tensors, converted: StoredConstants, graph: GraphIndex, path: Path
 ) -> ConstantsComparison:
-    read, found = ArrayReader(), ConstantsComparison()
+    read, found, extra = ArrayReader(), ConstantsComparison(), set[str]()
     small = {name: np.reshape(each.values, each.shape) for name, each in source.graph.constants.items() if each.values}
     exact = small | {name: read(place) for name, place in source.stored.values.items()} | computed
     own_lines = {name: Line.of(*map(read, places)) for name, places in source.stored.lines.items()}
@@ -137,18 +140,28 @@ def _compare(
                 found.inexact.add(name)
             if match.relation is Relation.REWRITTEN:
                 found.rewritten[name] = store(constant.dithered().reshape(shape), file)
-            for places, values in ((found.restored, match.restored), (found.alternatives, match.alternative)):
+            for kept, values in ((found.restored, match.restored), (found.alternatives, match.alternative)):
                 if values is not None:
-                    places[name] = store(values.astype(np.float32, copy=False).reshape(shape), file)
+                    kept[name] = store(values.astype(np.float32, copy=False).reshape(shape), file)
             if mismatch := match.mismatch:
                 values = mismatch.source_values.astype(
                     constant.values.dtype if constant.stored_as is NumberType.WHOLE else np.float32, copy=False
                 )
-                found.differing.append(_differing(name, constant, mismatch, store(values.reshape(shape), file)))
+                changed = np.where(mismatch.differs, constant.values, values).astype(values.dtype, copy=False)
+                places = store(values.reshape(shape), file), store(changed.reshape(shape), file)
+                found.differing.append(_differing(name, constant, mismatch, *places))
+            if match.relation is Relation.UNMATCHED and not known.likeliest(constant.values):
+                extra.add(name)
+        restored = {name: read(place) for name, place in found.restored.items()} if extra else {}
+        for name in low_rank_corrections(graph, constants, restored, extra):
+            found.restored[name] = store(np.zeros(graph.whole.constants[name].shape, np.float32), file)
+            found.rewritten[name] = found.alternatives.pop(name, None) or converted.values[name]
     return found
 
 
-def _differing(name: str, constant: StoredConstant, mismatch: Mismatch, place: ArrayInFile) -> DifferingConstant:
+def _differing(
+    name: str, constant: StoredConstant, mismatch: Mismatch, place: ArrayInFile, changed: ArrayInFile
+) -> DifferingConstant:
     differs = mismatch.differs
     by_row = differs.reshape(len(np.atleast_1d(differs.squeeze())), -1).any(axis=1)
     gaps = np.abs(constant.values[differs].astype(np.float64) - mismatch.source_values[differs])
@@ -156,6 +169,7 @@ def _differing(name: str, constant: StoredConstant, mismatch: Mismatch, place: A
         name=name,
         source_name=mismatch.source_name,
         source_values=place,
+        with_differences=changed,
         count=len(gaps),
         size=differs.size,
         rows=() if by_row.all() else tuple(np.flatnonzero(by_row)[:_LISTED_ROWS].tolist()),

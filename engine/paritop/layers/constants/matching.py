@@ -14,7 +14,7 @@ from paritop.core.tensors import Array
 from paritop.layers.constants import factors
 from paritop.layers.constants.search import Origin, SourceConstants
 from paritop.layers.constants.stored import StoredConstant
-from paritop.metrics.decibels import power
+from paritop.metrics.decibels import decibels, power
 from paritop.metrics.tensor_error import agreement_db
 from paritop.verdict import limits
 
@@ -72,7 +72,8 @@ def match_constant(
         return ConstantMatch(found.relation, restored, other)
     if largest_correction is not None and values.any():
         for exact in (each.values.reshape(values.shape) for each in origins):
-            if (np.abs(values - exact) <= largest_correction + constant.half_steps()).all():
+            is_near = (np.abs(values - exact) <= largest_correction + constant.half_steps()).all()
+            if is_near and not _is_multiple(values, exact):
                 return ConstantMatch(Relation.REWRITTEN, exact)
     candidates = [each for origin in origins for each in _with_folds(constant, origin, source)]
     if match := _nearly(constant, candidates):
@@ -92,6 +93,12 @@ def match_constant(
         restored = np.where(mismatch.differs, values, mismatch.source_values)
         alternative = np.where(mismatch.differs, alternative, restored)
     return ConstantMatch(Relation.UNMATCHED, restored, alternative, mismatch)
+
+
+def _is_multiple(values: Array, exact: Array) -> bool:
+    """Whether one factor explains nearly all of their difference. A correction is unrelated to the bias itself."""
+    left = power(values - factors.fitted(exact, values, [None]))
+    return values.size >= limits.LEAST_SLICE and decibels(power(values - exact), left) > limits.WORSE_DB
 
 
 def _among(constant: StoredConstant, fitting: Sequence[Origin]) -> ConstantMatch:
@@ -143,7 +150,11 @@ def _mismatch(constant: StoredConstant, candidates: Sequence[Origin]) -> Mismatc
         agrees = constant.reshaped(exact.shape).agreement(exact)
         lines = [agrees.all(axis, keepdims=True) for axis in {0, agrees.ndim - 1}]
         sure = agrees if agrees.mean() > 1 / 2 else agrees & max(lines, key=np.count_nonzero)
-        if len(np.unique(exact[sure][:_VALUES_LOOKED_AT])) >= limits.DISTINCT_VALUES:
+        counts = np.unique(exact[sure][:_VALUES_LOOKED_AT], return_counts=True)[1]
+        is_all_but_equal = (
+            agrees.mean() >= 1 - limits.OUTLIER_SHARE and counts.sum() - counts.max() >= limits.ENOUGH_VALUES
+        )
+        if len(counts) >= limits.DISTINCT_VALUES or is_all_but_equal:
             return Mismatch(name, exact.reshape(shape), ~agrees.reshape(shape))
     return None
 

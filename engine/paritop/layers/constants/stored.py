@@ -98,8 +98,11 @@ class StoredConstant:
         if not self.stored_as.rounds or exact.size < limits.ENOUGH_VALUES:
             return False
         values, noise = self.values.astype(np.float32, copy=False), np.square(self.half_steps()) / 3
-        exact = np.where(self._cut_off(exact), values, exact)
+        if self.max_error is not None:  # Only a quantizer has a range to cut off at.
+            exact = np.where(self._cut_off(exact), values, exact)
         squares = np.square(values - exact)
+        if float((values - exact).mean()) ** 2 > squares.mean() / 2:
+            return False  # Most of its error has one sign, as where it was rounded down.
         for axis in {0, exact.ndim - 1} if exact.ndim > 1 else (None,):
             others = tuple(each for each in range(exact.ndim) if each != axis)
             if not (squares.sum(others) <= limits.REWRITE_FACTOR**2 * noise.sum(others)).all():

@@ -66,7 +66,10 @@ def _functions(x: Array, y: Array) -> Iterator[tuple[str, Function]]:
 def _possible(fault: FaultyOperator, x: Array) -> Iterator[tuple[str, Array]]:
     """What each activation that the conversion's operators could apply would make of x."""
     able = (OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.OTHER)
-    ops, grid = fault.test.converted_segment.ops, fault.test.tolerance.grid
+    ops, grid = (
+        fault.test.converted_segment.ops,
+        fault.tester.alignment.converted.graph.grid_of(fault.test.match.converted),
+    )
     # A quantizer leaves out a ReLU whose work a range does.
     applies_one = any(op.attributes.get("activation") for op in ops) or bool(grid and grid.span[0] >= 0)
     may_apply_one = applies_one or any(op.family in able for op in ops)

@@ -109,6 +109,15 @@ async def other_input(fault: FaultyOperator) -> Explanation | None:
     return None
 
 
+async def _has_other_bias(fault: FaultyOperator) -> bool:
+    """Weights that are all off one way shift each channel too."""
+    counterpart = fault.counterpart(OpFamily.CONV, OpFamily.DENSE)
+    other = (await fault.weights(counterpart, converted=True)).get("bias") if counterpart else None
+    biases = [(await fault.weights(op)).get("bias") for op in fault.ops(OpFamily.CONV, OpFamily.DENSE)[:2]]
+    own = [each for each in biases if each is not None and each.any()]
+    return bool(own) and not any(other is not None and np.array_equal(each.ravel(), other.ravel()) for each in own)
+
+
 async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
     expected, actual = (np.atleast_1d(array).astype(np.float64) for array in (fault.expected, fault.actual))
     grid = fault.test.tolerance.grid
@@ -139,10 +148,7 @@ async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
     shift = ((actual - expected) * free).sum(others, keepdims=True) / np.maximum(free.sum(others, keepdims=True), 1)
     if evidence := fault.evidence(expected + shift, free):
         message = f"Each channel is off by a constant, up to {np.abs(shift).max():.3g}"
-        biases = [(await fault.weights(op)).get("bias") for op in fault.ops(OpFamily.CONV, OpFamily.DENSE)[:2]]
-        message += (
-            ": its bias differs from the source's" if any(each is not None and each.any() for each in biases) else ""
-        )
+        message += ": its bias differs from the source's" if await _has_other_bias(fault) else ""
         return found("offset", message, f"with those constants, {evidence}")
     scale, offset = _line(expected, actual, free, others)
     if evidence := fault.evidence(expected * scale + offset, free):
