@@ -16,7 +16,7 @@ def int16x8(original, path):
     int8(original, path, activation_type=QuantType.QInt16)
 
 
-@pytest.mark.parametrize(("convert", "shown"), [(int4, "int4-w"), (int16x8, "int16x8"), (float8_weights, "float8-w")])
+@pytest.mark.parametrize(("convert", "shown"), [(int4, "int4-w"), (int16x8, "int16x8"), (float8_weights, "fp8-w")])
 async def test_a_precision_is_not_cut_in_the_matrix_or_among_the_variants(dashboard, models, convert, shown):
     onnx.save(model(TWO_LAYERS, **KERNELS), models.folder / "net.onnx")
     convert(model(TWO_LAYERS, **KERNELS), models.folder / "net_small.onnx")
