@@ -152,6 +152,8 @@ def _compare(
                 found.differing.append(_differing(name, constant, mismatch, *places))
             if match.relation is Relation.UNMATCHED and not known.likeliest(constant.values):
                 extra.add(name)
+        file.flush()
+        read = ArrayReader()  # The file has grown since it was mapped.
         restored = {name: read(place) for name, place in found.restored.items()} if extra else {}
         for name in low_rank_corrections(graph, constants, restored, extra):
             found.restored[name] = store(np.zeros(graph.whole.constants[name].shape, np.float32), file)
