@@ -13,6 +13,10 @@ REWRITE_FACTOR = 3.0
 """A rewrite on purpose, such as GPTQ or bias correction, errs by up to this many times what plain rounding does."""
 OUTLIER_SHARE = 0.01
 """Quantizers cut off this share of a kernel's largest weights at most, to make its step finer."""
+FOLDING_ROUNDOFF = 2.0**-21
+"""A float32 that a converter has worked out in a few steps may be off by this share of its size."""
+STANDARD_ERRORS = 4
+"""Rounding may seem to scale a kernel by so many of them. More than that is a factor."""
 DISTINCT_VALUES = 16
 """Two constants that share so many different values do not do so by chance."""
 
@@ -70,6 +74,10 @@ HEAD_REACH = 10.0
 """A model's last operators are tested on values up to this. A sigmoid is flat beyond it."""
 LEAST_RESPONSE_DB = 3.0
 """How far an output's change from sample to sample must stand above the error's. A constant part flatters the rest."""
+DATA_TOO_WIDE, DATA_TOO_NARROW = 3.0, 1 / 32
+"""The user's data is preprocessed in another way if its range is this many times the calibrated one."""
+SOME_CUT_OFF, MOSTLY_CUT_OFF = 0.05, 0.5
+"""Wide data is doubted only if this share is cut off, since a few outliers are usual. Any data is if most of it is."""
 
 # Where operators cannot be seen
 

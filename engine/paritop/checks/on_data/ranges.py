@@ -3,11 +3,7 @@
 from dataclasses import dataclass, field
 
 from paritop.inputs.samples import Sample, ValueRange
-
-_FAR = 3.0
-"""The data's range must be this many times the calibrated one, or miss most of it."""
-_NARROW = 1 / 32
-_MOSTLY = 0.5
+from paritop.verdict import limits
 
 
 @dataclass
@@ -26,9 +22,16 @@ class DataRanges:
     def doubt(self) -> str:
         for name, (low, high, beyond, span) in self._seen.items():
             share, calibrated = beyond / self._count, span[1] - span[0]
-            is_wide = max(high, span[1]) - min(low, span[0]) > _FAR * calibrated and share > 0.05
-            if is_wide or share > _MOSTLY or (0 < high - low < _NARROW * calibrated and self._count > 1):
-                outside = f", so {share:.0%} of its values are cut off" if share > 0.05 else ""
+            is_wide = (
+                max(high, span[1]) - min(low, span[0]) > limits.DATA_TOO_WIDE * calibrated
+                and share > limits.SOME_CUT_OFF
+            )
+            if (
+                is_wide
+                or share > limits.MOSTLY_CUT_OFF
+                or (0 < high - low < limits.DATA_TOO_NARROW * calibrated and self._count > 1)
+            ):
+                outside = f", so {share:.0%} of its values are cut off" if share > limits.SOME_CUT_OFF else ""
                 return (
                     f"The data gives {name} values from {low:.3g} to {high:.3g}, and the conversion was calibrated for "
                     f"{span[0]:.3g} to {span[1]:.3g}{outside}. Check the preprocessing, here and in the calibration"

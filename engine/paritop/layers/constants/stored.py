@@ -18,9 +18,6 @@ _BLOCK = 1 << 16
 _HALF_STEP = {NumberType.FP16: 2.0**-11, NumberType.BF16: 2.0**-8, NumberType.FP8: 2.0**-3}
 """As a share of a float's size."""
 _LEAST_HALF_STEP = {NumberType.FP16: limits.FLOAT16_LIMITS[0], NumberType.FP8: 2.0**-10}
-_FOLDING = 2.0**-21
-"""The same for a float32 that a converter has worked out in a few steps."""
-_STANDARD_ERRORS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +49,7 @@ class StoredConstant:
     @cached_property
     def _negligible(self) -> float:
         """Beside its typical element. A folded bias is the difference of such terms, and a denormal may be flushed."""
-        return _FOLDING * typical(self.values)
+        return limits.FOLDING_ROUNDOFF * typical(self.values)
 
     def half_steps(self, place: BlockSlice = ()) -> Array:
         """How far rounding can have moved each element of this block."""
@@ -61,10 +58,12 @@ class StoredConstant:
         sizes = np.abs(self.values[place], dtype=np.float32)
         if self.max_error is not None:
             return np.asarray(
-                np.broadcast_to(self.max_error, self.values.shape)[place] + _FOLDING * sizes + self._negligible
+                np.broadcast_to(self.max_error, self.values.shape)[place]
+                + limits.FOLDING_ROUNDOFF * sizes
+                + self._negligible
             )
         least = _LEAST_HALF_STEP.get(self.stored_as, 0.0)
-        return np.asarray(_HALF_STEP.get(self.stored_as, _FOLDING) * sizes + least + self._negligible)
+        return np.asarray(_HALF_STEP.get(self.stored_as, limits.FOLDING_ROUNDOFF) * sizes + least + self._negligible)
 
     def agrees(self, exact: Array, place: BlockSlice = ()) -> Array:
         """Which elements of this block are those of `exact`, rounded. `exact` is the block alone."""
@@ -110,7 +109,7 @@ class StoredConstant:
         # Rounding shrinks or stretches by the share of the power that it takes. More than that is a factor.
         signal = power(exact) or math.inf
         chance = math.sqrt(float((noise * np.square(exact)).sum())) / signal
-        return abs(dot(values, exact) / signal - 1) <= 2 * float(noise.sum()) / signal + _STANDARD_ERRORS * chance
+        return abs(dot(values, exact) / signal - 1) <= 2 * float(noise.sum()) / signal + limits.STANDARD_ERRORS * chance
 
     def _cut_off(self, exact: Array) -> Array:
         """The few elements that lie beyond the end of their row's or column's range, and were set to that end."""
