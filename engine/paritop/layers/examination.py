@@ -23,14 +23,14 @@ from paritop.layers.listing import cost_finding
 from paritop.layers.models.float_copies import FloatCopies, index
 from paritop.layers.models.graph_index import is_selection, is_step
 from paritop.layers.models.inspected_model import InspectedModel
-from paritop.layers.noise import shared_noise
+from paritop.layers.noise import noise_tensors, shared_noise
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.rounding_cost import RoundingCost
 from paritop.layers.trial_inputs import CopyOutputs, TrialInput
 from paritop.layers.unread_constants import first_unread_difference
 from paritop.metrics.decibels import show_db
 from paritop.probes.probe import Probe
-from paritop.results import HOST, Verdict
+from paritop.results import HOST, Finding, Verdict
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples, samples_are_settled
 from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, ProbeDifference, ProbeSign, Standing
@@ -99,7 +99,11 @@ class Examination:
         has_reason = self.copies.uncertain or any(each.unseen or each.inaccurate for each in self._checks)
         if best.is_exact or best.snr_db >= limits.SAME_TENSOR_DB or has_ties or has_reason:
             return ""
-        return f"with the rounding taken out {best.output} reaches {show_db(best.snr_db)}, and no operator shows why"
+        exposed = self._checks[0].tests.get(best.output)
+        why = "and no operator shows why"
+        if exposed and exposed.total.snr_db >= limits.SAME_TENSOR_DB:
+            why = "but agrees once its inner tensors are exposed, which points to the runtime's optimiser"
+        return f"with the rounding taken out {best.output} reaches {show_db(best.snr_db)}, {why}"
 
     async def on_shared_noise(self) -> LayerInspection:
         """For a source that draws noise. Only a fault can be shown, since the real outputs cannot be compared."""
@@ -107,6 +111,14 @@ class Examination:
         sides = await shared_noise(self.copies, await trial.sample())
         found = await self._graph_fault(trial, self._judged(), sides) if sides else None
         return found or LayerInspection(evidence=OperatorEvidence(standing=Standing.NOISY))
+
+    async def on_unrepeatable_runs(self, finding: Finding) -> LayerInspection:
+        """For a conversion that answers differently each time. If it draws no noise, that is its runtime's doing."""
+        if not noise_tensors(self.copies.converted_side.graph):
+            if found := await self._graph_fault(self._samples[0], self._judged()):
+                return found
+            finding = replace(finding, fix="It has no random operator, so try other kernels or one thread")
+        return LayerInspection(findings=(finding,))
 
     def _judged(self) -> list[str]:
         """The source's names for the outputs whose operators count, on the ordinary samples.

@@ -135,9 +135,7 @@ class LayerInspector:
 
         has_failed, worst = check.outputs.verdict is Verdict.FAIL, check.outputs.samples[0]
         unrepeatable = await find_unrepeatable(check, worst) if has_failed else None
-        if unrepeatable and not unrepeatable.is_source:
-            return LayerInspection(findings=(unrepeatable.finding,))
-        if unrepeatable:  # Its noise is what its optimiser seemed to change.
+        if unrepeatable and unrepeatable.is_source:  # Its noise is what its optimiser seemed to change.
             evidence = check.outputs.evidence
             base = replace(
                 evidence.base, notes=tuple(each for each in evidence.base.notes if each not in check.reference.notes)
@@ -155,6 +153,8 @@ class LayerInspector:
                 if not has_failed and noise_tensors(copies.source_side.graph):
                     unrepeatable = await find_unrepeatable(check, worst)
                 examination = Examination(check, copies, pair.real, extract)
+                if unrepeatable and not unrepeatable.is_source:
+                    return _in_users_names(await examination.on_unrepeatable_runs(unrepeatable.finding), check)
                 found.append(await (examination.on_shared_noise() if unrepeatable else examination.run()))
             if found[-1].has_fault:
                 break

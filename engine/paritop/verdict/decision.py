@@ -178,9 +178,8 @@ def _by_operators(outputs: OutputEvidence, operators: OperatorEvidence) -> Resul
     if operators.standing is Standing.NOISY:
         return replace(alone, verdict=Verdict.INCONCLUSIVE, message=_NOISY, headline="noisy", reason=None)
     if operators.doubt and (alone.passed or operators.standing is Standing.UNEXPLAINED):
-        message = (
-            f"its outputs agree, but {operators.doubt}" if alone.passed else f"{alone.message}, and {operators.doubt}"
-        )
+        start = {Verdict.PASS: "its outputs agree, but ", Verdict.FAIL: f"{alone.message}, and "}.get(alone.verdict, "")
+        message = start + operators.doubt
         return replace(alone, verdict=Verdict.INCONCLUSIVE, message=message)
     return replace(alone, outputs_only=alone.passed and not outputs.recorded)
 
