@@ -157,7 +157,7 @@ def _compare(
         restored = {name: read(place) for name, place in found.restored.items()} if extra else {}
         for name in low_rank_corrections(graph, constants, restored, extra):
             found.restored[name] = store(np.zeros(graph.whole.constants[name].shape, np.float32), file)
-            found.rewritten[name] = found.alternatives.pop(name, None) or converted.values[name]
+            found.rewritten[name] = found.alternatives.pop(name, converted.values[name])
     return found
 
 
