@@ -21,9 +21,9 @@ from paritop.formats.description import KeptOperators
 from paritop.formats.registry import FORMATS
 from paritop.layers.align.alignment import LayerAlignment
 from paritop.layers.align.by_value import align_by_value
+from paritop.layers.float_copies import FloatCopies
 from paritop.layers.graph_check import align
 from paritop.layers.inspector import LayerInspector
-from paritop.layers.models.float_copies import FloatCopies
 from paritop.layers.models.graph_index import GraphIndex
 from paritop.layers.models.inspected_model import InspectedModel, ReportStep
 from paritop.metrics.decibels import decibels, power

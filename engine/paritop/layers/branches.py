@@ -2,7 +2,7 @@
 
 from paritop.inputs.samples import Sample
 from paritop.layers.explain.faulty_operator import Explanation, found
-from paritop.layers.models.float_copies import FloatCopies
+from paritop.layers.float_copies import FloatCopies
 
 
 async def other_branch(copies: FloatCopies, sample: Sample) -> Explanation | None:

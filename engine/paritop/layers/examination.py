@@ -16,11 +16,11 @@ from paritop.layers.align.alignment import LayerAlignment
 from paritop.layers.blame import culprit_name, divergence_at, where_shapes_part
 from paritop.layers.branches import other_branch
 from paritop.layers.faults import FaultReports
+from paritop.layers.float_copies import FloatCopies, index
 from paritop.layers.graph_check import GraphCheck, align
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.listing import cost_finding
-from paritop.layers.models.float_copies import FloatCopies, index
 from paritop.layers.models.graph_index import is_selection, is_step
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.noise import noise_tensors, shared_noise

@@ -10,11 +10,11 @@ from paritop.core.model import Signature
 from paritop.core.sketch import solid
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
-from paritop.layers.align.by_substitution import align_by_substitution
 from paritop.layers.align.by_value import align_by_value, carried_over, output_match
 from paritop.layers.models.graph_index import GraphIndex, GraphSegment
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.layers.substitution import align_by_substitution
 from paritop.mapping.outputs import OutputMapping
 from paritop.verdict import limits
 

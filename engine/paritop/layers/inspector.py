@@ -25,9 +25,9 @@ from paritop.formats.registry import FORMATS
 from paritop.layers.align.alignment import TensorMatch
 from paritop.layers.examination import Examination, wants_samples
 from paritop.layers.extraction import extract_operators
+from paritop.layers.float_copies import FloatCopies, Side
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.models.device_model import InspectedDeviceModel
-from paritop.layers.models.float_copies import FloatCopies, Side
 from paritop.layers.models.inspected_model import InspectedModel, ReportStep, ignore_step
 from paritop.layers.noise import find_unrepeatable, noise_tensors
 from paritop.layers.operator_test import OperatorTest, OperatorTester

@@ -10,7 +10,7 @@ from paritop.core.graph import OpFamily
 from paritop.core.model import Model, Signature
 from paritop.core.tensors import Tensors
 from paritop.inputs.samples import Sample
-from paritop.layers.models.float_copies import FloatCopies
+from paritop.layers.float_copies import FloatCopies
 from paritop.layers.models.graph_index import GraphIndex
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.metrics.decibels import show_db

@@ -12,10 +12,10 @@ from paritop.inputs.samples import Sample
 from paritop.layers import calibration, head
 from paritop.layers.calibration import InputStyle, RangeUse
 from paritop.layers.faults import FaultReports
+from paritop.layers.float_copies import FloatCopies
 from paritop.layers.graph_check import GraphCheck
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_check import KernelCheck
-from paritop.layers.models.float_copies import FloatCopies
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.trial_inputs import TrialInput
 from paritop.results import Reason, Verdict

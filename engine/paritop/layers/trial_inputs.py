@@ -18,7 +18,7 @@ from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.errors import ModelError, RunnerLostError
 from paritop.inputs.masks import AttentionMask
 from paritop.inputs.samples import Sample
-from paritop.layers.models.float_copies import FloatCopies
+from paritop.layers.float_copies import FloatCopies
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.mapping.outputs import OutputMapping
 from paritop.metrics.decibels import decibels

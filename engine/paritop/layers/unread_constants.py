@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.constants.comparison import DifferingConstant
+from paritop.layers.float_copies import FloatCopies
 from paritop.layers.graph_check import GraphCheck
-from paritop.layers.models.float_copies import FloatCopies
 from paritop.layers.operator_test import OperatorTest
 from paritop.metrics.tensor_error import agreement_db
 from paritop.verdict import limits

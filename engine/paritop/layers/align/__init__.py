@@ -1,1 +1,1 @@
-"""Which inner tensor of the conversion is which of the source: by their values, or by what follows from them."""
+"""Which inner tensor of the conversion is which of the source, by their values."""
