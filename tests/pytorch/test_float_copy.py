@@ -3,6 +3,7 @@
 import importlib
 import math
 import multiprocessing
+import site
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -27,10 +28,11 @@ SUFFIXES = ["pt2", "pte"]
 
 
 @pytest.fixture(scope="module")
-def apart(tmp_path_factory):
+def apart(tmp_path_factory, pytestconfig):
     """Runs a function on a file, in a process of its own: torch crashes in one that has imported TensorFlow."""
     folder = export("rounded", tmp_path_factory.mktemp("rounded"))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    root = str(pytestconfig.rootpath)  # The process imports this file by its path from there.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), site.addsitedir, (root,)) as process:
         yield lambda function, name, *args: process.submit(function, folder / name, *args).result()
 
 
