@@ -51,3 +51,12 @@ def test_a_float_branch_beside_an_int8_one_may_not_be_off_by_a_hundredth(tmp_pat
         assert blamed(result) == node
     else:
         assert_cleared(result)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_empty_output_as_a_cached_branch_gives_one_draws_no_warning(tmp_path):
+    graph = """(float[8,64] x) => (float[8,64] y, float[0,64] keys) {
+        y = MatMul(x, u) keys = Slice(y, nought, nought) }"""
+    result = checked(tmp_path, model(graph, **KERNELS, nought=[0]), convert=dynamic)
+    assert result.verdict in ("pass", "inconclusive") and result.first_divergence is None
+    assert not any("paritop itself failed" in note for note in result.notes)

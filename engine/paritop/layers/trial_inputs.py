@@ -162,6 +162,7 @@ def _against(expected: Array, actual: Array, grid: QuantizationGrid | None, outp
     with np.errstate(all="ignore"):
         moves = (
             expected.dtype.kind == "f"
+            and expected.size > 0
             and 2 * decibels(float(expected.std()), error.rms + limits.CURVE_ERROR) > limits.EXACT_PART_DB
         )
     return CopyOutputs(allowance.excess(expected, actual).worst, output, error.snr_db, moves)
