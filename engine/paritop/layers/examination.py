@@ -4,22 +4,20 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from paritop.checks.check import Check
 from paritop.checks.result_builder import RankedSample
-from paritop.checks.sensitivity import source_sensitivity
 from paritop.core.graph import NumberType, OpFamily
-from paritop.core.model import Precision
-from paritop.formats.registry import runtimes
 from paritop.layers import head, trial_inputs
 from paritop.layers.align.alignment import LayerAlignment
 from paritop.layers.blame import culprit_name, divergence_at, where_shapes_part
 from paritop.layers.branches import other_branch
 from paritop.layers.faults import FaultReports
-from paritop.layers.float_copies import FloatCopies, index
+from paritop.layers.float_copies import FloatCopies
 from paritop.layers.graph_check import GraphCheck, align
 from paritop.layers.inspection import LayerInspection
-from paritop.layers.kernel_check import KernelCheck
+from paritop.layers.kernel_faults import TargetKernels
 from paritop.layers.listing import cost_finding
 from paritop.layers.models.graph_index import is_selection, is_step
 from paritop.layers.models.inspected_model import InspectedModel
@@ -30,13 +28,12 @@ from paritop.layers.trial_inputs import CopyOutputs, TrialInput
 from paritop.layers.unread_constants import first_unread_difference
 from paritop.metrics.decibels import show_db
 from paritop.probes.probe import Probe
-from paritop.results import HOST, Finding, Verdict
+from paritop.results import Finding, Verdict
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples, samples_are_settled
 from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, ProbeDifference, ProbeSign, Standing
 
 OnFault = Callable[[OperatorTester, OperatorTest], Awaitable[None]]
-_TARGET_ARITHMETIC = {Precision.FP32: NumberType.FP32, Precision.FP16: NumberType.FP16}
 
 
 def wants_samples(check: Check) -> bool:
@@ -66,6 +63,10 @@ class Examination:
         self._outputs, self._signature = self.check.outputs.evidence, self.copies.source_side.signature.name
         self._samples = trial_inputs.samples_of(self.check, self._signature)
         self._reports = FaultReports(self.check.check_spec.options.pins or (), self.check.reference.channels_last)
+
+    @property
+    def _target(self) -> TargetKernels:
+        return TargetKernels(self.check, self._outputs, self.copies, self.real, self._reports, self._tested_graph)
 
     async def run(self) -> LayerInspection:
         found, usual = LayerInspection(evidence=FAITHFUL), list[CopyOutputs]()
@@ -109,17 +110,18 @@ class Examination:
         """For a source that draws noise. Only a fault can be shown, since the real outputs cannot be compared."""
         trial = self._samples[0]
         sides = await shared_noise(self.copies, await trial.sample())
-        found = await self._graph_fault(trial, self._judged(), sides) if sides else None
+        found = await self._graph_fault(trial, self._judged, sides) if sides else None
         return found or LayerInspection(evidence=OperatorEvidence(standing=Standing.NOISY))
 
     async def on_unrepeatable_runs(self, finding: Finding) -> LayerInspection:
         """For a conversion that answers differently each time. If it draws no noise, that is its runtime's doing."""
         if not noise_tensors(self.copies.converted_side.graph):
-            if found := await self._graph_fault(self._samples[0], self._judged()):
+            if found := await self._graph_fault(self._samples[0], self._judged):
                 return found
             finding = replace(finding, fix="It has no random operator, so try other kernels or one thread")
         return LayerInspection(findings=(finding,))
 
+    @cached_property
     def _judged(self) -> list[str]:
         """The source's names for the outputs whose operators count, on the ordinary samples.
 
@@ -136,7 +138,7 @@ class Examination:
 
     async def _on_samples(self) -> tuple[LayerInspection, list[CopyOutputs]]:
         """Also returns how the float copy does on the ordinary ones."""
-        first, judged = self._samples[0], self._judged()
+        first, judged = self._samples[0], self._judged
         runs = {each: await trial_inputs.run_copy(self.check, self.copies, each, judged) for each in self._samples}
         usual, graph = [found for each, found in runs.items() if each.is_ordinary], self.copies.source_side.graph
         magnifiers = [op for name in judged for op in head.last_magnifiers(graph, name)]
@@ -144,7 +146,7 @@ class Examination:
         may_skip = bool(judged) and not hides and self.check.check_spec.options.pins is None
         graph_is_exact = may_skip and not magnifiers and all(each.is_exact for each in usual)
         on_kernels = [first, *(each for each in self._samples[1:] if each.origin is self.check.outputs.samples[0])]
-        kernels_are_exact = may_skip and await self._kernels_are_exact(on_kernels, judged)
+        kernels_are_exact = may_skip and await self._target.are_exact(on_kernels, judged)
         if (
             graph_is_exact
             and kernels_are_exact
@@ -172,25 +174,14 @@ class Examination:
             return LayerInspection(evidence=FAITHFUL), usual
         return await self._on_kernels(on_kernels, judged, checked), usual
 
-    async def _kernels_are_exact(self, trials: Sequence[TrialInput], judged: Sequence[str]) -> bool:
-        """Whether a file that rounds only its constants passes, and gives just what its graph does with those."""
-        rounds = any(op.arithmetic.rounds for op in self.copies.converted_side.graph.ops)
-        if (
-            rounds
-            or self.check.check_spec.options.rule.sequence
-            or not decide_on_samples(self._outputs, FAITHFUL).passed
-        ):
-            return False
-        return all([await trial_inputs.runs_as_written(self.copies, self.real, each, judged) for each in trials])
-
     async def _on_kernels(
         self, trials: Sequence[TrialInput], judged: Sequence[str], checked: GraphCheck
     ) -> LayerInspection:
         """The last two questions, for a graph that is faithful."""
         first, *others = trials
-        kernels = await self._kernels(first, checked)
-        for trial, each in [(first, kernels), *[(each, await self._kernels(each)) for each in others]]:
-            if found := await self._kernel_fault(trial, each, judged, checked):
+        kernels = await self._target.run(first, checked)
+        for trial, each in [(first, kernels), *[(each, await self._target.run(each)) for each in others]]:
+            if found := await self._target.first_fault(trial, each, judged, checked):
                 return found
         if self.check.check_spec.options.rule.sequence and isinstance(first.origin, RankedSample):
             self._drifts = any(
@@ -212,7 +203,7 @@ class Examination:
         for trial in (each for each in trials if not certain or each.probe == certain.probe):
             assert trial.probe
             difference = known.get(trial.probe)
-            judged = list(dict.fromkeys([*self._judged(), *([difference.output] if difference else [])]))
+            judged = list(dict.fromkeys([*self._judged, *([difference.output] if difference else [])]))
             ran, count = await trial_inputs.run_copy(self.check, self.copies, trial, judged), len(self._checks)
             found = None
             if trial_inputs.needs_tests(ran, () if trial.probe.reaches_new_code else usual):
@@ -241,11 +232,11 @@ class Examination:
     async def _probe_on_kernels(
         self, trial: TrialInput, difference: ProbeDifference, checked: GraphCheck | None
     ) -> LayerInspection | None:
-        kernels = await self._kernels(trial, checked)
+        kernels = await self._target.run(trial, checked)
         if difference.sign is ProbeSign.NOT_FINITE and not difference.is_gross and await kernels.leaves_float16():
             self._notes.append(f"On {difference.probe.description} it gives NaN or infinity: fp16's range ends there.")
             return None
-        return await self._kernel_fault(trial, kernels, [difference.output], checked, difference)
+        return await self._target.first_fault(trial, kernels, [difference.output], checked, difference)
 
     async def _graph_check(
         self, trial: TrialInput, sides: tuple[InspectedModel, InspectedModel] | None = None
@@ -272,6 +263,11 @@ class Examination:
         )
         divergence = where_shapes_part(alignment, misshapen[0]) if misshapen else None
         return GraphCheck(tester), LayerInspection(divergence=divergence, in_file=True) if divergence else None
+
+    async def _tested_graph(self, trial: TrialInput) -> GraphCheck:
+        checked, _ = await self._graph_check(trial)
+        await checked.first_fault(())
+        return checked
 
     async def _graph_fault(
         self, trial: TrialInput, judged: Sequence[str], sides: tuple[InspectedModel, InspectedModel] | None = None
@@ -314,95 +310,7 @@ class Examination:
     async def _blaming(self, trial: TrialInput, checked: GraphCheck, culprit: OperatorTest) -> LayerInspection:
         await self.on_fault(checked.tester, culprit)
         branch = await other_branch(self.copies, await trial.sample())
-        return _seen_on(trial, await self._reports.of_graph(checked, culprit, self.copies.constants.differing, branch))
-
-    async def _kernels(self, trial: TrialInput, checked: GraphCheck | None = None) -> KernelCheck:
-        sample = await trial.sample()
-        copy, known = (
-            (checked.tester.converted, checked.alignment.converted.sketches)
-            if checked
-            else (self.copies.on(sample)[1], {})
-        )
-        graph = await index(real := self.real.on(sample.converted), trial.mapping.converted)
-        arithmetic = _TARGET_ARITHMETIC.get(self.check.precisions.target, NumberType.INT8)
-        decoded = self.copies.decoded.on(copy.inputs)
-        return await KernelCheck.run(
-            copy, known, decoded, real, graph, trial.mask(sample), arithmetic, trial.has_equal_values
-        )
-
-    async def _kernel_fault(
-        self,
-        trial: TrialInput,
-        kernels: KernelCheck,
-        judged: Sequence[str],
-        checked: GraphCheck | None,
-        difference: ProbeDifference | None = None,
-    ) -> LayerInspection | None:
-        ends = trial.ends(judged)
-        wrong = await kernels.first_fault(ends.values())
-        is_the_optimisers = bool(wrong and await self._is_the_optimisers(trial, kernels, wrong))
-        if is_the_optimisers and self._outputs.precision.quantized:  # It may move the file's rounding about.
-            wrong = await kernels.rounding_as(NumberType.INT8).first_fault(ends.values())
-            is_the_optimisers = bool(wrong and await self._is_the_optimisers(trial, kernels, wrong))
-        normal = trial.origin.snr_db if isinstance(trial.origin, RankedSample) else {}
-        broken = (
-            difference.sign is ProbeSign.NOT_FINITE
-            if difference
-            else any(each.broken for each in self._outputs.outputs)
-        )
-        not_finite = kernels.first_not_finite() if broken else None
-        if difference and not self._outputs.precision.coarseness:
-            normal = {difference.output: difference.agreement_db}
-        vanished = None if wrong or not_finite else await self._vanished(trial, kernels, ends, normal)
-        if not (wrong or not_finite or vanished):
-            return None
-        if not checked:
-            checked, _ = await self._graph_check(trial)
-            await checked.first_fault(())
-        if wrong and is_the_optimisers:
-            return _seen_on(trial, self._reports.of_optimiser(checked, kernels, wrong))
-        if wrong:
-            return _seen_on(trial, await self._reports.of_kernel(checked, kernels, wrong))
-        if not_finite:
-            return self._reports.of_first_not_finite(checked, kernels, not_finite)
-        assert vanished
-        return self._reports.of_fusion(
-            checked, kernels, await kernels.first_wrong_alone(ends[vanished]), normal[vanished]
-        )
-
-    async def _is_the_optimisers(self, trial: TrialInput, kernels: KernelCheck, wrong: OperatorTest) -> bool:
-        """Whether the host's runtime computes the operator rightly once it runs the graph as it is written."""
-        plain = self.copies.converted_side.file
-        if self.check.check_spec.target.name != HOST or not runtimes()[plain.session.runtime].has_optimiser:
-            return False
-        return await kernels.is_faithful_on(plain.on((await trial.sample()).converted), wrong)
-
-    async def _vanished(
-        self, trial: TrialInput, kernels: KernelCheck, ends: dict[str, str], normal: dict[str, float]
-    ) -> str | None:
-        """An output that was wrong in the normal run, and is right with the inner tensors exposed."""
-        if self._outputs.may_saturate or self.check.check_spec.options.rule.sequence:
-            return None
-        precision, graph = self._outputs.precision, kernels.tester.alignment.converted.graph
-        limit = max(limits.LIMITS_DB[precision], limits.COST_LIMIT_DB)
-        for name, end in ends.items():
-            snr, exposed = (
-                normal.get(name, math.inf),
-                kernels.costs[end].total.snr_db if end in kernels.costs else -math.inf,
-            )
-            if (
-                snr < limit <= exposed
-                and snr + limits.WORSE_DB < exposed
-                and not any(map(is_selection, head.last_magnifiers(graph, end)))
-            ):
-                on_plain_kernels = await trial_inputs.run_copy(self.check, self.copies, trial, [name])
-                # Other kernels round otherwise, and an output may magnify that.
-                own = await source_sensitivity(
-                    self.check.reference.run, trial.mapping.source, await trial.sample(), precision
-                )
-                if snr < min(own.get(name, math.inf), on_plain_kernels.snr_db) - limits.BEYOND_CHANCE_DB:
-                    return name
-        return None
+        return trial.showing(await self._reports.of_graph(checked, culprit, self.copies.constants.differing, branch))
 
     def _remarks(self) -> list[str]:
         found = []
@@ -421,9 +329,3 @@ class Examination:
             ):
                 found.append(f"paritop does not know how {op.type} rounds, so it was run as it is.")
         return list(dict.fromkeys(found))
-
-
-def _seen_on(trial: TrialInput, found: LayerInspection) -> LayerInspection:
-    if isinstance(trial.origin, RankedSample):
-        return replace(found, evidence=replace(found.evidence, sample=trial.origin.describe()))
-    return found

@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 from paritop.core.concurrency import meanwhile
-from paritop.core.graph import OpFamily
 from paritop.core.mapped_arrays import ArrayInFile
 from paritop.core.model import Precision, Signature
 from paritop.core.quantization import decode
@@ -24,13 +23,12 @@ from paritop.layers.constants.comparison import (
     dithered_constants,
     new_file,
 )
-from paritop.layers.models.graph_index import INERT, GraphIndex
+from paritop.layers.models.graph_index import KEEP_RANGE, GraphIndex
 from paritop.layers.models.inspected_model import InspectedModel
 
 Clip = tuple[float, float]
 _RELU = 0.0, math.inf
 _RECTIFIERS = ("relu", "relu6", "sigmoid", "hard_sigmoid")
-_KEEP_SIGNS = (*INERT, OpFamily.CONCAT, OpFamily.PAD, OpFamily.POOL, OpFamily.REDUCE, OpFamily.RESIZE)
 _FIXED_CLIPS = {"relu": _RELU, "relu6": (0.0, 6.0)}
 
 
@@ -156,7 +154,7 @@ def _folded_clips(graph: GraphIndex, other: GraphIndex, assumed: Collection[Clip
     found: dict[str, Clip] = {}
     rectified: set[str] = set()  # These are never negative anyway.
     for op in graph.ops if missing else ():
-        keeps_signs = op.family in _KEEP_SIGNS or op.kind in ("add", "mul")
+        keeps_signs = op.family in KEEP_RANGE or op.kind in ("add", "mul")
         if op.attributes.get("activation") in _RECTIFIERS or (
             keeps_signs and op.inputs and rectified.issuperset(op.inputs)
         ):

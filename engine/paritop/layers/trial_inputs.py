@@ -19,6 +19,7 @@ from paritop.errors import ModelError, RunnerLostError
 from paritop.inputs.masks import AttentionMask
 from paritop.inputs.samples import Sample
 from paritop.layers.float_copies import FloatCopies
+from paritop.layers.inspection import LayerInspection
 from paritop.layers.models.inspected_model import InspectedModel
 from paritop.mapping.outputs import OutputMapping
 from paritop.metrics.decibels import decibels
@@ -48,6 +49,12 @@ class TrialInput:
     @property
     def has_equal_values(self) -> bool:
         return bool(self.probe and self.probe.kind in (ProbeKind.CONSTANT, ProbeKind.STEERED, ProbeKind.EMPTY))
+
+    def showing(self, fault: LayerInspection) -> LayerInspection:
+        """The fault, with this as the input that shows it if this is a sample."""
+        if isinstance(self.origin, RankedSample):
+            return replace(fault, evidence=replace(fault.evidence, sample=self.origin.describe()))
+        return fault
 
     def ends(self, outputs: Collection[str]) -> dict[str, str]:
         """The conversion's names for these outputs of the source."""

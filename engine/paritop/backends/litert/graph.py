@@ -12,6 +12,7 @@ from paritop.backends.litert.model_file import text
 from paritop.backends.litert.schema import schema
 from paritop.backends.litert.signature import TfliteSignature
 from paritop.backends.litert.subgraph import TfliteOperator, TfliteSubgraph, TfliteTensor
+from paritop.backends.shared.float_ops import without_rounding
 from paritop.backends.shared.operator_families import activation, clipping, family_of, is_recurrence, kind_of, resizing
 from paritop.core.graph import Constant, Graph, NumberType, Op, OpFamily, coarsest
 from paritop.core.tensors import QuantizationGrid
@@ -190,17 +191,10 @@ def _attributes(operator: TfliteOperator, family: OpFamily, subgraph: TfliteSubg
 
 def in_float(graph: Graph, tensors: dict[str, TfliteTensor]) -> Graph:
     """The graph of a float copy that has these tensors."""
-
-    def widened(ops: tuple[Op, ...]) -> tuple[Op, ...]:
-        return tuple(
-            op
-            if op.arithmetic is NumberType.UNKNOWN
-            else replace(op, arithmetic=NumberType.FP32, quantizes_input=False)
-            for op in ops
-        )
-
     outlines = {
         name: old if old.stored_as is NumberType.UNKNOWN else constants.outline(tensors[name])
         for name, old in graph.constants.items()
     }
-    return replace(graph, ops=widened(graph.ops), bodies=widened(graph.bodies), constants=outlines, grids={})
+    return replace(
+        graph, ops=without_rounding(graph.ops), bodies=without_rounding(graph.bodies), constants=outlines, grids={}
+    )

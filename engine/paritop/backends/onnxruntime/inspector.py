@@ -15,9 +15,10 @@ from paritop.backends.onnxruntime.rounding.coding import Recoder
 from paritop.backends.onnxruntime.rounding.float_copy import FloatRewrite
 from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.onnxruntime.runner import OnnxRunner
+from paritop.backends.shared.float_ops import without_rounding
 from paritop.backends.shared.tensors import require_known
 from paritop.core.backend import DecodedConstant
-from paritop.core.graph import Constant, Graph, NumberType, Op
+from paritop.core.graph import Constant, Graph, NumberType
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
 
@@ -87,8 +88,8 @@ class OnnxFloatCopy(OnnxRunner):
         graph = self._original.graph()
         return replace(
             graph,
-            ops=tuple(map(_in_float, graph.ops)),
-            bodies=tuple(map(_in_float, graph.bodies)),
+            ops=without_rounding(graph.ops),
+            bodies=without_rounding(graph.bodies),
             constants={name: self._as_float(name, each) for name, each in graph.constants.items()},
             grids={},
             has_float_copy=False,
@@ -138,8 +139,3 @@ class OnnxFloatCopy(OnnxRunner):
 
     def _taking(self, ways: Mapping[str, bool]) -> "OnnxFloatCopy":
         return OnnxFloatCopy(self._original._taking(ways), self._rewrite.constants, self._rewrite.clips, self._options)
-
-
-def _in_float(op: Op) -> Op:
-    is_known = op.arithmetic is not NumberType.UNKNOWN
-    return replace(op, arithmetic=NumberType.FP32, quantizes_input=False) if is_known else op

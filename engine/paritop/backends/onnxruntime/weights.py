@@ -6,6 +6,7 @@ import numpy as np
 
 from paritop.backends.onnxruntime.reading.nodes import Node, operand, settings
 from paritop.backends.shared import kernel_layout
+from paritop.backends.shared.float_ops import batch_norm
 from paritop.backends.shared.operator_families import family_of
 from paritop.core.graph import OpFamily
 from paritop.core.tensors import Array
@@ -37,8 +38,7 @@ def weights(
         scale, offset, mean, variance = map(value, range(1, 5))
         if scale is None or offset is None or mean is None or variance is None or given.get("training_mode"):
             return {"offset": offset, "variance": variance}
-        factor = scale / np.sqrt(variance.astype(np.float64) + given.get("epsilon", float(np.float32(1e-5))))
-        return {"offset": offset, "variance": variance, "factor": factor, "shift": offset - mean * factor}
+        return batch_norm(scale, offset, mean, variance, given.get("epsilon", float(np.float32(1e-5))))
     if family is OpFamily.NORM:
         return {"offset": value(_OFFSETS.get(kind, 2))}
     if not (name := kernel_name(node, is_constant)):

@@ -15,10 +15,11 @@ from paritop.backends.openvino.folding import fold
 from paritop.backends.openvino.graph_reader import IrGraph
 from paritop.backends.openvino.layers import DTYPES, IrPort, with_bodies
 from paritop.backends.openvino.startup import ov
+from paritop.backends.shared.float_ops import without_rounding
 from paritop.backends.shared.inspector import BaseInspector, stored_as
 from paritop.backends.shared.tensors import require_known
 from paritop.core.backend import DecodedConstant
-from paritop.core.graph import Graph, NumberType, Op
+from paritop.core.graph import Graph, NumberType
 from paritop.core.mapped_arrays import map_file
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
@@ -146,12 +147,9 @@ class _FloatCopy(_Inspector):
 
 
 def _in_float(graph: Graph) -> Graph:
-    def lifted(op: Op) -> Op:
-        return op if op.arithmetic is NumberType.UNKNOWN else replace(op, arithmetic=NumberType.FP32)
-
     constants = {
         name: replace(each, stored_as=NumberType.FP32) if each.stored_as.rounds else each
         for name, each in graph.constants.items()
     }
-    ops, bodies = tuple(map(lifted, graph.ops)), tuple(map(lifted, graph.bodies))
+    ops, bodies = without_rounding(graph.ops), without_rounding(graph.bodies)
     return replace(graph, ops=ops, bodies=bodies, constants=constants, grids={}, has_float_copy=False)

@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from paritop.backends.openvino.folding import fold
 from paritop.backends.openvino.layers import IrLayer, IrPort
 from paritop.backends.shared import kernel_layout
+from paritop.backends.shared.float_ops import batch_norm
 from paritop.backends.shared.operator_families import activation, clipping, family_of, is_recurrence
 from paritop.core.graph import SMALL_CONSTANT, OpFamily
 from paritop.core.tensors import Array
@@ -106,5 +105,4 @@ def _batch_norm(parameters: list[Array | None], epsilon: float) -> dict[str, Arr
     gain, offset, mean, variance = parameters
     if gain is None or offset is None or mean is None or variance is None:
         return {"offset": offset, "variance": variance}
-    factor = gain / np.sqrt(variance.astype(np.float64) + epsilon)
-    return {"offset": offset, "variance": variance, "factor": factor, "shift": offset - mean * factor}
+    return batch_norm(gain, offset, mean, variance, epsilon)

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from paritop.backends.shared import kernel_layout
+from paritop.backends.shared.float_ops import batch_norm
 from paritop.backends.shared.operator_families import activation, clipping, resizing
 from paritop.backends.tensorflow.nodes import setting
 from paritop.core.graph import OpFamily
@@ -59,11 +58,6 @@ def weights(op: Any, family: OpFamily, constant: Constant) -> dict[str, Array | 
     if setting(op, "is_training") or scale is None or offset is None or mean is None or variance is None:
         return {"offset": offset, "variance": variance}
     return batch_norm(scale, offset, mean, variance, setting(op, "epsilon"))
-
-
-def batch_norm(scale: Array, offset: Array, mean: Array, variance: Array, epsilon: float) -> dict[str, Array | None]:
-    factor = scale / np.sqrt(variance.astype(np.float64) + epsilon)
-    return {"offset": offset, "variance": variance, "factor": factor, "shift": offset - mean * factor}
 
 
 def kernel(op: Any, family: OpFamily, constant: Constant) -> Array | None:

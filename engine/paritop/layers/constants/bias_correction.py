@@ -4,13 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from paritop.core.graph import Op, OpFamily
+from paritop.core.graph import Op
 from paritop.core.tensors import Array
 from paritop.layers.constants.stored import StoredConstant
-from paritop.layers.models.graph_index import INERT, PRODUCTS, GraphIndex
+from paritop.layers.models.graph_index import INERT, KEEP_RANGE, PRODUCTS, GraphIndex
 from paritop.verdict import limits
-
-_PASS_ON = INERT | {OpFamily.CONCAT, OpFamily.PAD, OpFamily.POOL, OpFamily.RESIZE, OpFamily.REDUCE}
 
 
 def largest_corrections(graph: GraphIndex, constants: Mapping[str, StoredConstant]) -> dict[str, Array]:
@@ -53,4 +51,4 @@ def _step(graph: GraphIndex, tensor: str) -> float:
     if tensor in graph.grids:
         return graph.grids[tensor].scale
     op = graph.writer.get(tensor)
-    return max((_step(graph, name) for name in op.inputs), default=0.0) if op and op.family in _PASS_ON else 0.0
+    return max((_step(graph, name) for name in op.inputs), default=0.0) if op and op.family in KEEP_RANGE else 0.0

@@ -11,6 +11,8 @@ from paritop.core.tensors import QuantizationGrid
 LIGHT = frozenset({OpFamily.NORM, OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.PAD, OpFamily.MOVE, OpFamily.CAST})
 """What converters fuse, split up or insert. The other families survive conversion one for one."""
 INERT = frozenset({OpFamily.MOVE, OpFamily.CAST})
+KEEP_RANGE = INERT | {OpFamily.CONCAT, OpFamily.PAD, OpFamily.POOL, OpFamily.REDUCE, OpFamily.RESIZE}
+"""They move, pick or pool their inputs' values, which therefore keep their signs and their quantization step."""
 PRODUCTS = (OpFamily.CONV, OpFamily.DENSE)
 _SELECTIONS = ("nonmaxsuppression", "nms", "detectionpostprocess", "sort", "hardmax")
 _STEPS = {"round", "floor", "ceil", "sign", "equal", "notequal", "greater", "greaterequal", "less", "lessequal"}

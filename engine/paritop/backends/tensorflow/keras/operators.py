@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from paritop.backends.shared import kernel_layout
+from paritop.backends.shared.float_ops import batch_norm
 from paritop.backends.shared.operator_families import activation, clipping, family_of, kind_of, resizing
 from paritop.backends.tensorflow.keras.model import keras
-from paritop.backends.tensorflow.operators import batch_norm
 from paritop.backends.tensorflow.startup import tf
 from paritop.core.graph import OpFamily
 from paritop.core.tensors import Array

@@ -1,0 +1,134 @@
+"""What to blame where a target does not compute the file's graph: a kernel, the runtime's optimiser, or a fusion."""
+
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from paritop.checks.check import Check
+from paritop.checks.result_builder import RankedSample
+from paritop.checks.sensitivity import source_sensitivity
+from paritop.core.graph import NumberType
+from paritop.core.model import Precision
+from paritop.formats.registry import runtimes
+from paritop.layers import head, trial_inputs
+from paritop.layers.faults import FaultReports
+from paritop.layers.float_copies import FloatCopies, index
+from paritop.layers.graph_check import GraphCheck
+from paritop.layers.inspection import LayerInspection
+from paritop.layers.kernel_check import KernelCheck
+from paritop.layers.models.graph_index import is_selection
+from paritop.layers.models.inspected_model import InspectedModel
+from paritop.layers.operator_test import OperatorTest
+from paritop.layers.trial_inputs import TrialInput
+from paritop.results import HOST
+from paritop.verdict import limits
+from paritop.verdict.decision import decide_on_samples
+from paritop.verdict.evidence import FAITHFUL, OutputEvidence, ProbeDifference, ProbeSign
+
+_TARGET_ARITHMETIC = {Precision.FP32: NumberType.FP32, Precision.FP16: NumberType.FP16}
+
+
+@dataclass(frozen=True)
+class TargetKernels:
+    check: Check
+    outputs: OutputEvidence
+    copies: FloatCopies
+    real: InspectedModel
+    reports: FaultReports
+    test_graph: Callable[[TrialInput], Awaitable[GraphCheck]]
+    """Gives the layers to list around a fault, for an input on which the graph has not been tested."""
+
+    async def are_exact(self, trials: Sequence[TrialInput], judged: Sequence[str]) -> bool:
+        """Whether a file that rounds only its constants passes, and gives just what its graph does with those."""
+        rounds = any(op.arithmetic.rounds for op in self.copies.converted_side.graph.ops)
+        if (
+            rounds
+            or self.check.check_spec.options.rule.sequence
+            or not decide_on_samples(self.outputs, FAITHFUL).passed
+        ):
+            return False
+        return all([await trial_inputs.runs_as_written(self.copies, self.real, each, judged) for each in trials])
+
+    async def run(self, trial: TrialInput, checked: GraphCheck | None = None) -> KernelCheck:
+        sample = await trial.sample()
+        copy, known = (
+            (checked.tester.converted, checked.alignment.converted.sketches)
+            if checked
+            else (self.copies.on(sample)[1], {})
+        )
+        graph = await index(real := self.real.on(sample.converted), trial.mapping.converted)
+        arithmetic = _TARGET_ARITHMETIC.get(self.check.precisions.target, NumberType.INT8)
+        decoded = self.copies.decoded.on(copy.inputs)
+        return await KernelCheck.run(
+            copy, known, decoded, real, graph, trial.mask(sample), arithmetic, trial.has_equal_values
+        )
+
+    async def first_fault(
+        self,
+        trial: TrialInput,
+        kernels: KernelCheck,
+        judged: Sequence[str],
+        checked: GraphCheck | None,
+        difference: ProbeDifference | None = None,
+    ) -> LayerInspection | None:
+        ends = trial.ends(judged)
+        wrong = await kernels.first_fault(ends.values())
+        is_the_optimisers = bool(wrong and await self._is_the_optimisers(trial, kernels, wrong))
+        if is_the_optimisers and self.outputs.precision.quantized:  # It may move the file's rounding about.
+            wrong = await kernels.rounding_as(NumberType.INT8).first_fault(ends.values())
+            is_the_optimisers = bool(wrong and await self._is_the_optimisers(trial, kernels, wrong))
+        normal = trial.origin.snr_db if isinstance(trial.origin, RankedSample) else {}
+        broken = (
+            difference.sign is ProbeSign.NOT_FINITE if difference else any(each.broken for each in self.outputs.outputs)
+        )
+        not_finite = kernels.first_not_finite() if broken else None
+        if difference and not self.outputs.precision.coarseness:
+            normal = {difference.output: difference.agreement_db}
+        vanished = None if wrong or not_finite else await self._vanished(trial, kernels, ends, normal)
+        if not (wrong or not_finite or vanished):
+            return None
+        checked = checked or await self.test_graph(trial)
+        if wrong and is_the_optimisers:
+            return trial.showing(self.reports.of_optimiser(checked, kernels, wrong))
+        if wrong:
+            return trial.showing(await self.reports.of_kernel(checked, kernels, wrong))
+        if not_finite:
+            return self.reports.of_first_not_finite(checked, kernels, not_finite)
+        assert vanished
+        return self.reports.of_fusion(
+            checked, kernels, await kernels.first_wrong_alone(ends[vanished]), normal[vanished]
+        )
+
+    async def _is_the_optimisers(self, trial: TrialInput, kernels: KernelCheck, wrong: OperatorTest) -> bool:
+        """Whether the host's runtime computes the operator rightly once it runs the graph as it is written."""
+        plain = self.copies.converted_side.file
+        if self.check.check_spec.target.name != HOST or not runtimes()[plain.session.runtime].has_optimiser:
+            return False
+        return await kernels.is_faithful_on(plain.on((await trial.sample()).converted), wrong)
+
+    async def _vanished(
+        self, trial: TrialInput, kernels: KernelCheck, ends: dict[str, str], normal: dict[str, float]
+    ) -> str | None:
+        """An output that was wrong in the normal run, and is right with the inner tensors exposed."""
+        if self.outputs.may_saturate or self.check.check_spec.options.rule.sequence:
+            return None
+        precision, graph = self.outputs.precision, kernels.tester.alignment.converted.graph
+        limit = max(limits.LIMITS_DB[precision], limits.COST_LIMIT_DB)
+        for name, end in ends.items():
+            snr, exposed = (
+                normal.get(name, math.inf),
+                kernels.costs[end].total.snr_db if end in kernels.costs else -math.inf,
+            )
+            if (
+                snr < limit <= exposed
+                and snr + limits.WORSE_DB < exposed
+                and not any(map(is_selection, head.last_magnifiers(graph, end)))
+            ):
+                on_plain_kernels = await trial_inputs.run_copy(self.check, self.copies, trial, [name])
+                # Other kernels round otherwise, and an output may magnify that.
+                own = await source_sensitivity(
+                    self.check.reference.run, trial.mapping.source, await trial.sample(), precision
+                )
+                if snr < min(own.get(name, math.inf), on_plain_kernels.snr_db) - limits.BEYOND_CHANCE_DB:
+                    return name
+        return None
