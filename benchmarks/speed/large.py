@@ -8,12 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from paritop.config import schema
+from paritop.core.counterparts import MatchedBy, OutputMapping
 from paritop.core.layouts import SAME
 from paritop.core.model import Precision
 from paritop.core.tensors import Array, TensorSpec
 from paritop.inputs.masks import AttentionMask
-from paritop.mapping.outputs import OutputMapping
-from paritop.mapping.rules import MatchedBy
 from paritop.metrics.accumulator import MetricsAccumulator
 from paritop.metrics.comparison import TensorComparison
 from paritop.verdict.default_rule import VerdictContext

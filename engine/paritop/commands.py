@@ -10,12 +10,12 @@ from paritop.engine import StrPath, folder_of_pair, require_folder, require_mode
 from paritop.errors import ParitopError, UsageError
 from paritop.formats.registry import format_of, list_formats
 from paritop.layers.inspector import LayerInspector, needs_inspection
-from paritop.layers.models.inspected_model import ReportStep
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.single_pass import single_pass
 from paritop.recorder import Recorder, recording_config
 from paritop.results import HOST, Advice, Result, Verdict
 from paritop.settings import Settings
+from paritop.targets.inspected_model import ReportStep
 
 
 async def record(model: StrPath, destination: StrPath | None, target: str, settings: Settings) -> list[Path]:

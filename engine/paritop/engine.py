@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Self
 
 from paritop.checks.error_results import result_from_error
-from paritop.checks.spec import DEFAULT_SAMPLES
 from paritop.config.for_pair import config_for_pair
 from paritop.core.paths import matches_any
 from paritop.errors import ModelError, UsageError
 from paritop.events import Event, Idle
 from paritop.formats.registry import known_suffixes, near_miss_problem
 from paritop.history.store import History
-from paritop.inputs.recording import find_recording
 from paritop.live.loop import LiveLoop
 from paritop.live.planning.controls import Controls
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.results import HOST, Advice, Cell, Pair, Report
-from paritop.settings import Settings
+from paritop.settings import DEFAULT_SAMPLES, Settings
 from paritop.values import Values
 from paritop.verdict.chains import Chains
+from paritop.workspace.recording import find_recording
 from paritop.workspace.scan import identify
 
 StrPath = str | os.PathLike[str]

@@ -8,12 +8,12 @@ import msgspec
 
 from paritop.config import load
 from paritop.config.schema import Config, PairRule
+from paritop.core.counterparts import SampleOutputs
 from paritop.core.paths import expand_glob, natural_order
 from paritop.errors import UsageError
-from paritop.inputs.recording import DATA_SET, MADE_BY
 from paritop.inputs.samples import Sample
 from paritop.inputs.tensor_files import write_proto
-from paritop.mapping.outputs import SampleOutputs
+from paritop.workspace.recording import DATA_SET, MADE_BY
 
 _KEPT = ("generator", "python", "samples", "sequence", "timeout")
 

@@ -38,6 +38,10 @@ class Reason(StrEnum):
     """`error`: the user stopped the check."""
     DOUBTFUL_DATA = "doubtful_data"
     """`inconclusive`: the data lies far from a calibrated range, or the source itself does no better than chance."""
+    CALIBRATION = "calibration"
+    """`fail`: it was calibrated on other inputs than the source takes. `inconclusive`: that may be so."""
+    UNTESTED = "untested"
+    """`inconclusive`: all that was tested agrees, and a fault may well lie in what was not."""
 
 
 class TaskKind(StrEnum):

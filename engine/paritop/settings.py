@@ -8,6 +8,7 @@ from numbers import Integral, Real
 
 from paritop.errors import UsageError
 
+DEFAULT_SAMPLES = 8
 MAX_SAMPLES = 10_000
 ACCELERATORS = ("xnnpack", "gpu", "gpu-fp16", "nnapi")
 PREPROCESSING = ("imagenet", "inception", "caffe", "letterbox", "unit", "pixels")

@@ -11,8 +11,8 @@ from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.sketch import TensorSketch
 from paritop.formats.registry import FORMATS
-from paritop.layers.models.inspected_model import InspectedModel
 from paritop.runners.workers import HostWorkers
+from paritop.targets.inspected_model import InspectedModel
 from paritop.targets.target import RunnerSession
 from tiny import write
 

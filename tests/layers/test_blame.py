@@ -146,7 +146,7 @@ def test_real_converters_output_is_aligned_through_fusion_and_layout():
 
 
 def test_a_tight_budget_of_memory_changes_nothing(tmp_path, monkeypatch, results):
-    monkeypatch.setattr("paritop.layers.models.inspected_model.BUDGET_BYTES", 40_000)
+    monkeypatch.setattr("paritop.targets.inspected_model.BUDGET_BYTES", 40_000)
     source = write(tmp_path / "a.onnx", NETWORK, **WEIGHTS)
     result = paritop.compare(source, faulty(tmp_path / "b.onnx", FAULTS["padding side"][-1]))
     assert result.first_divergence == results["padding side"].first_divergence

@@ -10,7 +10,7 @@ import pytest
 import paritop
 from paritop import Engine, Pair, Settings, commands
 from paritop.events import Finished, Inspected, Pending, Stage
-from paritop.layers.models.inspected_model import InspectedModel
+from paritop.targets.inspected_model import InspectedModel
 from tiny import BAD, DIGITS, GOOD, Listener, digits_folder, write
 
 RANDOM = np.random.default_rng(0)

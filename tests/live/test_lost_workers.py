@@ -3,10 +3,10 @@
 import errno
 
 import pytest
+from paritop.checks.matching import layout_search
 
 import paritop
 from paritop import Engine
-from paritop.checks.matching import layout_search
 from paritop.errors import RunnerHungError, RunnerLostError
 from paritop.events import Finished
 from paritop.layers import explain

@@ -9,12 +9,11 @@ from hypothesis.extra import numpy as arrays
 
 from paritop.config import schema
 from paritop.core import wire
+from paritop.core.counterparts import MatchedBy, OutputMapping
 from paritop.core.layouts import SAME
 from paritop.core.model import Precision
 from paritop.core.tensors import spec_of
 from paritop.inputs.masks import AttentionMask
-from paritop.mapping.outputs import OutputMapping
-from paritop.mapping.rules import MatchedBy
 from paritop.metrics.accumulator import MetricsAccumulator
 from paritop.metrics.comparison import BlockDifference, TensorComparison
 from paritop.verdict.default_rule import VerdictContext

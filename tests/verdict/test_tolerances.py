@@ -8,12 +8,11 @@ from hypothesis import strategies as st
 
 from configured import PAIR, check, expect, only, twins, verdicts
 from paritop.config import schema
+from paritop.core.counterparts import MatchedBy, OutputMapping
 from paritop.core.layouts import SAME
 from paritop.core.model import Precision
 from paritop.core.tensors import spec_of
 from paritop.inputs.masks import AttentionMask
-from paritop.mapping.outputs import OutputMapping
-from paritop.mapping.rules import MatchedBy
 from paritop.verdict.default_rule import VerdictContext
 from paritop.verdict.output_checker import OutputChecker
 from tiny import SAMPLES, write

@@ -10,12 +10,11 @@ import numpy as np
 from paritop.advice import hybrid, ranking
 from paritop.advice.candidates import Candidate, TrialSample, candidates, converted_names, float_outputs
 from paritop.checks.check import Check
-from paritop.checks.matching.tensor_mapping import TensorMapping
-from paritop.checks.on_data.decoding import DecoderStream
 from paritop.checks.task_run import TaskRun
 from paritop.config.schema import TaskTolerance
 from paritop.core.model import Model
 from paritop.core.tensors import Tensors
+from paritop.data.decoding import DecoderStream
 from paritop.errors import ParitopError
 from paritop.formats.description import KeptOperators
 from paritop.formats.registry import FORMATS
@@ -25,10 +24,11 @@ from paritop.layers.float_copies import FloatCopies
 from paritop.layers.graph_check import align
 from paritop.layers.inspector import LayerInspector
 from paritop.layers.models.graph_index import GraphIndex
-from paritop.layers.models.inspected_model import InspectedModel, ReportStep
+from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.metrics.decibels import decibels, power
 from paritop.results import Advice, AdvicePoint, OperatorCost
 from paritop.targets.host import HostTarget
+from paritop.targets.inspected_model import InspectedModel, ReportStep
 from paritop.verdict.decision import decide_on_samples
 from paritop.verdict.evidence import FAITHFUL
 from paritop.verdict.limits import ALIKE_DB

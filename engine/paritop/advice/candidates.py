@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.core.graph import NumberType, Op, OpFamily
 from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.inputs.samples import Sample
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.models.graph_index import INERT, GraphIndex, main_op
-from paritop.layers.models.inspected_model import InspectedModel
+from paritop.mapping.tensor_mapping import TensorMapping
+from paritop.targets.inspected_model import InspectedModel
 
 _BYTES = {
     NumberType.FP16: 2,

@@ -8,35 +8,38 @@ from functools import partial
 from statistics import median
 
 from paritop.checks import saturation, user_inputs
-from paritop.checks.declarations import declare
 from paritop.checks.error_results import own_bug, result_from_error
-from paritop.checks.matching.layout_search import reordering
-from paritop.checks.matching.tensor_mapping import RESIZED_SAMPLE, MappingSearch, TensorMapping
-from paritop.checks.on_data.decoding import DecoderStream
-from paritop.checks.probing.probe_runs import ProbeRunner
-from paritop.checks.probing.probing import Probing
-from paritop.checks.references import ModelReference, RecordedReference, RunSource, reference_for
+from paritop.checks.probed_pair import RunningPair
+from paritop.checks.references import ModelReference, RecordedReference, reference_for
 from paritop.checks.resources import CheckResources
 from paritop.checks.runtime_errors import naming_model
 from paritop.checks.sampling import RunConverted, SampledOutputs, Sampler
-from paritop.checks.spec import DEFAULT_SAMPLES, CheckSpec, SampleObserver
+from paritop.checks.source_inputs import SourceInputs
+from paritop.checks.spec import CheckOptions, CheckSpec, SampleObserver
+from paritop.checks.without_data import as_probes, without_data
 from paritop.config import schema
 from paritop.core.concurrency import meanwhile
+from paritop.core.counterparts import SampleOutputs
 from paritop.core.layouts import ChannelMove, move_between
 from paritop.core.model import Model, Precision, Precisions, Signature
 from paritop.core.tensors import Tensors
 from paritop.errors import LoadRefusedError, MismatchError, ModelError, ParitopError, RefusedError, RunnerLostError
 from paritop.events import Pending, Stage
 from paritop.formats.registry import FORMATS
+from paritop.inputs.probe import Probe
 from paritop.inputs.recipes import PIXELS, InputRecipe, Redraw
-from paritop.inputs.samples import InputOptions, Sample
-from paritop.mapping.outputs import SampleOutputs
+from paritop.inputs.samples import InputOptions, RunSource, Sample
+from paritop.mapping.declarations import declare
+from paritop.mapping.other_orders import reordering
+from paritop.mapping.search import MappingSearch, SourceRefusedError
 from paritop.mapping.signatures import SignatureMapping, map_signatures
-from paritop.probes.probe import Probe
+from paritop.mapping.tensor_mapping import RESIZED_SAMPLE, TensorMapping
+from paritop.probes.probing import Probing
 from paritop.results import Cell, Reason, Result, Verdict
+from paritop.settings import DEFAULT_SAMPLES
 from paritop.targets.target import Session
 from paritop.verdict.decision import decide, samples_are_settled, so_far
-from paritop.verdict.evidence import OutputEvidence, ProbeEvidence
+from paritop.verdict.evidence import OutputEvidence
 
 
 class Check:
@@ -70,6 +73,8 @@ class Check:
         self._recorded = isinstance(self.reference, RecordedReference)
         self._without_data: Check | None = None
         """The same pair on generated inputs, which its probes start from."""
+        self._is_beside_data = False
+        """It is that check of another."""
         self._latencies: list[float] = []
         self._redraw: Redraw | None = None
         self.outputs = self._unable(ModelError("it has not run yet"))
@@ -90,10 +95,11 @@ class Check:
     async def run(self) -> Result:
         """The result by the outputs alone. Every outcome is a result: nothing is raised but cancellation."""
         started, check_spec = time.monotonic(), self.check_spec
-        with_probes = self._options.probes and not (self._recorded or self._observer)
-        outputs = await self._attempt(with_probes and not self._options.data)
-        if with_probes and self._options.data and outputs.builder and not _has_failed(outputs):
-            outputs = await self._probe_without_data(outputs)
+        is_whole = not (self._recorded or self._observer)
+        generated = without_data(self._options) if is_whole else None
+        outputs = await self._attempt(with_probes=is_whole and self._options.probes and not generated)
+        if generated and outputs.builder and not _has_failed(outputs):
+            outputs = await self._with_generated(generated, outputs)
         evidence = outputs.evidence
         if evidence.outputs and (exact := saturation.without_saturation(check_spec, evidence.base.runtime)):
             evidence = replace(evidence, may_saturate=True)
@@ -128,9 +134,9 @@ class Check:
         try:
             async with check_spec.target.open(check_spec.converted, self._options.timeout, self._stage) as session:
                 self._stage(Stage.LOADING)
-                started = time.monotonic()
                 outputs = await self._compare(session)
-                return await self._probe(session, outputs, time.monotonic() - started) if with_probes else outputs
+                outputs = await self._probe(session, outputs) if with_probes else outputs
+            return await self._with_calibration(outputs)
         except ParitopError as known:
             self.lost = known.bare() if isinstance(known, RunnerLostError) else None
             return self._unable(known)
@@ -139,35 +145,52 @@ class Check:
         except Exception as bug:
             return self._unable(own_bug(bug))
 
-    async def _probe(self, session: Session, outputs: SampledOutputs, sampled_seconds: float) -> SampledOutputs:
-        if not outputs.builder or not self.mapping or _has_failed(outputs):
+    async def _probe(self, session: Session, outputs: SampledOutputs) -> SampledOutputs:
+        # Beside data, a generated sample that breaks the user's tolerance may yet be cleared.
+        if not outputs.builder or not self.mapping or (_has_failed(outputs) and not self._is_beside_data):
             return outputs
-        self.mapped.set()
-        self._report(
-            Pending(self._cell, Stage.PROBING, partial=so_far(outputs.evidence), device=self.check_spec.target.device)
-        )
-        shared = self.check_spec, self.reference, session, self._resources.cache, outputs.builder, self.precisions
-        runners = [ProbeRunner(mapping.redrawn(outputs.redraw), *shared) for mapping in self.mapping[1]]
-        probes = await Probing(runners, sampled_seconds).run(self._resources.failing_probes.get(self._cell))
+        self._report_probing(outputs)
+        pair = RunningPair(self.check_spec, self.reference, session, self._resources.cache, self.precisions)
+        probing = Probing(pair, [mapping.redrawn(outputs.redraw) for mapping in self.mapping[1]], outputs.builder)
+        probes = await probing.run(self._resources.failing_probes.get(self._cell))
         return replace(outputs, evidence=replace(outputs.evidence, probes=probes))
 
-    async def _probe_without_data(self, outputs: SampledOutputs) -> SampledOutputs:
-        """Data shows what rounding costs, and may still lack the input that shows a fault."""
-        if any(isinstance(each.user_inputs.stream, DecoderStream) for each in self.mappings):
-            return outputs
+    def _report_probing(self, outputs: SampledOutputs) -> None:
         self.mapped.set()
-        device, options = self.check_spec.target.device, replace(self._options, data=None, samples=None)
+        device = self.check_spec.target.device
         self._report(Pending(self._cell, Stage.PROBING, partial=so_far(outputs.evidence), device=device))
+
+    async def _with_generated(self, options: CheckOptions, on_data: SampledOutputs) -> SampledOutputs:
+        self._report_probing(on_data)
         check = Check(self._cell, replace(self.check_spec, options=options), self._resources, None, lambda _: None)
-        check.outputs = await check._attempt(with_probes=True)
-        probes, self._without_data, self.lost = check.outputs.evidence.probes, check, self.lost or check.lost
-        if not check.outputs.builder or _has_failed(check.outputs):
-            found = decide(check.outputs.evidence)
-            probes = ProbeEvidence(untested=(f"its probes, since on generated inputs {found.message}",))
-        return replace(outputs, evidence=replace(outputs.evidence, probes=probes))
+        check._is_beside_data = True
+        check.outputs = await check._attempt(options.probes)
+        self._without_data, self.lost = check, self.lost or check.lost
+        problem = check.outputs.evidence.base
+        if check.lost and not check.outputs.builder:
+            return self._unable(ModelError(f"on generated inputs, {problem.message}", problem.detail))
+        probes = as_probes(check.outputs, options.rule.sequence)
+        return replace(on_data, evidence=replace(on_data.evidence, probes=probes))
+
+    async def _with_calibration(self, outputs: SampledOutputs) -> SampledOutputs:
+        if not outputs.builder or not self.mapping or self._recorded or self._is_beside_data:
+            return outputs
+        task = outputs.evidence.task
+        for mapping in self.mapping[1]:
+            found = await self._source_inputs(mapping.source).miscalibration(
+                mapping, bool(task and task.source_is_competent)
+            )
+            if found:
+                return replace(outputs, evidence=replace(outputs.evidence, miscalibration=found))
+        return outputs
+
+    def _source_inputs(self, signature: Signature) -> SourceInputs:
+        return SourceInputs(self.check_spec, self.reference, self._resources.cache, signature)
 
     def _unable(self, problem: ParitopError) -> SampledOutputs:
-        return SampledOutputs(OutputEvidence(base=self.error_result(problem)))
+        return SampledOutputs(
+            OutputEvidence(base=self.error_result(problem)), source_refuses=isinstance(problem, SourceRefusedError)
+        )
 
     def error_result(self, problem: ParitopError) -> Result:
         return result_from_error(self._cell, self.check_spec.target.device, self._options.seed, problem)
@@ -220,14 +243,13 @@ class Check:
         yielded = await user_inputs.generated(self._options, self._resources.functions)
         searches = []
         for source, in_converted in match.pairs:
-            declared = declare(
-                self._options, source, in_converted, move, [other for other in signatures if other is not source]
-            )
+            options, others = self._options, [other for other in signatures if other is not source]
+            declared = declare(options.rule, options.shared, options.files, (source, in_converted), move, others)
             searches.append(
                 MappingSearch(
                     declared=declared,
                     converted=in_converted,
-                    wanted=InputOptions(stress=self._stress(), untouched=self._recorded, converted_name=converted.name),
+                    wanted=InputOptions(stress=self._stress(), untouched=self._recorded),
                     chosen_outputs=self._options.rule.outputs,
                     resize=not self._options.rule.sequence
                     and (self._options.samples or DEFAULT_SAMPLES) > RESIZED_SAMPLE,
@@ -237,8 +259,7 @@ class Check:
                     load_user_inputs=partial(
                         user_inputs.load_user_inputs,
                         declared=declared,
-                        check_spec=self.check_spec,
-                        reference=self.reference,
+                        source=self._source_inputs(declared.source),
                         yielded=yielded,
                     ),
                     example=await self.reference.example(),

@@ -3,30 +3,28 @@
 import asyncio
 import math
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from paritop.checks.declarations import require
 from paritop.checks.resources import CheckResources
 from paritop.checks.runtime_errors import naming_model
 from paritop.checks.spec import CheckSpec
 from paritop.core.layouts import Layout
 from paritop.core.model import Model, Precision, Signature
+from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Tensors, TensorSpec, spec_of
 from paritop.errors import LoadRefusedError, ModelError, RefusedError
 from paritop.formats.registry import FORMATS, format_of_model, runtimes
-from paritop.inputs.recording import Recording
-from paritop.inputs.samples import Sample
-from paritop.mapping import names
+from paritop.inputs.samples import RunSource, Sample
+from paritop.mapping.declarations import require
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError, agreement_db
 from paritop.runners.functions import UserFunction
 from paritop.targets.host import HostTarget
 from paritop.targets.target import Target, ignore_stage
 from paritop.verdict.limits import CURVE_ERROR, EXACT_PART_DB, LIMITS_DB
-
-RunSource = Callable[[Signature, Sample], Awaitable[Tensors]]
+from paritop.workspace.recording import Recording
 
 
 class Reference(ABC):
@@ -139,7 +137,7 @@ class ModelReference(Reference):
             try:
                 with naming_model(self._model, advice=lambda: sample.advice * loaded):
                     async with target.open(
-                        self._model, self._timeout, ignore_stage, self._inner([signature])
+                        self._model, self._timeout, ignore_stage, self._model.info.inner_tensors([signature])
                     ) as session:
                         await session.load()
                         loaded = True
@@ -157,14 +155,12 @@ class ModelReference(Reference):
                 return await session.run(signature, sample.source, resume=True)
 
         # The mapping has run it by now, and so has found out whether its optimiser can load it.
-        async with self._target.open(self._model, self._timeout, ignore_stage, self._inner(signatures)) as session:
+        async with self._target.open(
+            self._model, self._timeout, ignore_stage, self._model.info.inner_tensors(signatures)
+        ) as session:
             with naming_model(self._model):
                 await session.load()
             yield run
-
-    def _inner(self, signatures: Sequence[Signature]) -> list[str]:
-        ordinary = {spec.name for each in self._model.info.signatures for spec in each.outputs}
-        return [spec.name for each in signatures for spec in each.outputs if spec.name not in ordinary]
 
 
 class FunctionReference(Reference):
@@ -189,7 +185,7 @@ class FunctionReference(Reference):
     def _input(self, spec: TensorSpec, channels_first: bool) -> TensorSpec:
         rule = self._check_spec.options.rule
         name = next(
-            (source for source, converted in rule.names.items() if names.find(converted, [spec])),
+            (source for source, converted in rule.names.items() if find_tensor(converted, [spec])),
             spec.alias or spec.name,
         )
         shape = spec.shape

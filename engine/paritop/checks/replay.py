@@ -4,14 +4,13 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
 from paritop.checks.check import Check
-from paritop.checks.references import RunSource
 from paritop.checks.runtime_errors import naming_model
+from paritop.core.counterparts import OutputMapping, SampleOutputs
 from paritop.core.quantization import decode
 from paritop.core.tensors import Tensors
 from paritop.errors import RefusedError
-from paritop.inputs.samples import Sample
-from paritop.mapping.outputs import OutputMapping, SampleOutputs
-from paritop.probes.probe import Probe, ProbeKind
+from paritop.inputs.probe import Probe, ProbeKind
+from paritop.inputs.samples import RunSource, Sample
 from paritop.targets.target import ignore_stage
 from paritop.values import Compared, Values, channel_axis
 

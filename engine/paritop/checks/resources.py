@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from paritop.checks.cache import SampleCache
-from paritop.probes.probe import Probe
+from paritop.inputs.cache import SampleCache
+from paritop.inputs.probe import Probe
 from paritop.results import Cell
 from paritop.runners.functions import FunctionRunners
 

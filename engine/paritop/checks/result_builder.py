@@ -5,26 +5,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from paritop.checks.declarations import by_tensor
-from paritop.checks.matching.tensor_mapping import RESIZED_SAMPLE, TensorMapping
-from paritop.checks.on_data.ranges import DataRanges
 from paritop.checks.spec import CheckOptions, for_outputs
 from paritop.config import schema
+from paritop.core.counterparts import OutputMapping, SampleOutputs
 from paritop.core.model import Precision
 from paritop.core.quantization import decode
+from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Array
+from paritop.data.ranges import DataRanges
 from paritop.errors import ModelError
 from paritop.inputs.masks import AttentionMask
+from paritop.inputs.probe import probe_of_shapes
 from paritop.inputs.samples import Sample
-from paritop.mapping import names
-from paritop.mapping.outputs import OutputMapping, SampleOutputs
+from paritop.mapping.declarations import by_tensor
 from paritop.mapping.signatures import SignatureMapping
+from paritop.mapping.tensor_mapping import RESIZED_SAMPLE, TensorMapping
 from paritop.metrics.decibels import show_db
-from paritop.probes.sizes import probe_of_shapes
 from paritop.results import FailingInput, Result
 from paritop.verdict.declared_rule import ONNX_RULE
 from paritop.verdict.default_rule import VerdictContext
-from paritop.verdict.evidence import OutputEvidence, TaskEvidence
+from paritop.verdict.evidence import OutputEvidence, TaskEvidence, Untested
 from paritop.verdict.limits import stress_slack
 from paritop.verdict.output_checker import OutputChecker
 from paritop.verdict.probe_rule import UsualError
@@ -103,7 +103,7 @@ class ResultBuilder:
         self._clipped.update(sample.clipped)
         self._ranges.add(sample)
         self._stress[mapping, sample.index] = sample.stress
-        mask = AttentionMask.of(self._mappings[mapping].source, sample.source)
+        mask = AttentionMask.of(self._mappings[mapping].feeds, sample.source)
         for checker in self._checkers[mapping]:
             checker.add(sample.index, run, sample.stress, mask)
             if sample.index < _KEPT_SAMPLES and not sample.stress and (spec := checker.output.converted):
@@ -163,16 +163,19 @@ class ResultBuilder:
             drift = min(drifts, key=min)
             notes.append(f"State was carried over: {show_db(drift[0])} at first, {show_db(drift[-1])} at the end.")
         inputs = tuple(plan.report() for mapping in self._mappings for plan in mapping.feeds)
-        untested = [f"the signature {name}, which only one side has" for name in self._signatures.unmatched]
+        gaps = [Untested(f"the signature {name}, which only one side has") for name in self._signatures.unmatched]
         if not self._options.probes:
             refused = (probe_of_shapes(each.refused, each.feeds) for each in self._mappings if each.refused)
-            untested += [f"{probe.description}, which it declares but refuses" for probe in refused]
+            gaps += [Untested(f"{probe.description}, which it declares but refuses") for probe in refused]
         given = self._mappings[0].user_inputs
         if self._options.data and not (given.stream and given.stream.is_real):
             notes.append("The data was not used, since its inputs come from paritop.toml or from a recording.")
         data = given.stream.used() if given.stream else None
         if data and data.unreadable_count > self.count:
-            untested.append(f"most of the data: {data.unreadable_count} of its samples could not be read")
+            words = f"most of the data: {data.unreadable_count} of its samples could not be read"
+            gaps.append(Untested(words, "Correct them, or take them out"))
+        pictures = given.stream and given.stream.feeder.pictures
+        is_certain = pictures and pictures.basis.is_certain
         base = replace(
             blank,
             task=task.result if task and task.on_real_data else None,
@@ -181,7 +184,6 @@ class ResultBuilder:
             precision=self._precision.value,
             notes=tuple(notes),
             inputs=inputs,
-            untested=tuple(untested),
             assumptions=tuple(each for mapping in self._mappings for each in mapping.assumptions()),
         )
         return OutputEvidence(
@@ -194,7 +196,8 @@ class ResultBuilder:
             responds=any(checker.output.source.connected for checker in checkers),
             task=task,
             task_tolerance=self._options.task_tolerance(self._precision),
-            range_doubt="" if self._recorded else self._ranges.doubt(),
+            range_doubt="" if self._recorded or is_certain else self._ranges.doubt(),
+            gaps=tuple(gaps),
             missing_signature=next(iter(self._signatures.missing), None),
         )
 
@@ -203,7 +206,7 @@ def _group(rule: schema.DetectionsTolerance, output_mappings: Sequence[OutputMap
     """The outputs that the rule names: boxes, scores, and perhaps classes."""
     specs, group = [output.source for output in output_mappings], []
     for name in filter(None, (rule.boxes, rule.scores, rule.classes)):
-        if (spec := names.find(name, specs)) is None:
+        if (spec := find_tensor(name, specs)) is None:
             raise ModelError(f"paritop.toml: the source has no output {name}, only {', '.join(s.name for s in specs)}")
         group.append(output_mappings[specs.index(spec)])
     return group

@@ -8,21 +8,22 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
-from paritop.checks.matching.tensor_mapping import TensorMapping
-from paritop.checks.on_data.stream import EndOfDataError
-from paritop.checks.references import FunctionReference, RecordedReference, Reference, RunSource
+from paritop.checks.references import FunctionReference, RecordedReference, Reference
 from paritop.checks.result_builder import RankedSample, ResultBuilder
 from paritop.checks.sensitivity import source_sensitivity
-from paritop.checks.spec import DEFAULT_SAMPLES, CheckOptions, SampleObserver
+from paritop.checks.spec import CheckOptions, SampleObserver
 from paritop.checks.task_run import TaskRun
 from paritop.core.concurrency import meanwhile
+from paritop.core.counterparts import SampleOutputs
 from paritop.core.model import Precision, Precisions, Signature
 from paritop.core.tensors import Array, Tensors
+from paritop.data.stream import EndOfDataError
 from paritop.inputs.recipes import Redraw
-from paritop.inputs.samples import Sample
-from paritop.mapping.outputs import SampleOutputs
+from paritop.inputs.samples import RunSource, Sample
 from paritop.mapping.signatures import SignatureMapping
+from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.results import Result, Verdict
+from paritop.settings import DEFAULT_SAMPLES
 from paritop.verdict.decision import decide_on_samples
 from paritop.verdict.evidence import OutputEvidence
 
@@ -49,6 +50,8 @@ class SampledOutputs:
     redraw: Redraw = lambda recipe: recipe
     """From the mapping's own inputs to those that were fed."""
     builder: ResultBuilder | None = None
+    source_refuses: bool = False
+    """Nothing was compared, since the source takes none of the inputs."""
 
     @property
     def verdict(self) -> Verdict:

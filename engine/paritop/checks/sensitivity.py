@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from paritop.checks.references import RunSource
 from paritop.core.model import Precision, Signature
-from paritop.inputs.samples import Sample
+from paritop.inputs.samples import RunSource, Sample
 from paritop.metrics.decibels import decibels, power
 from paritop.verdict.limits import INPUT_ROUNDOFF
 

@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 import msgspec
 
 from paritop.config import schema
+from paritop.core.counterparts import SampleOutputs
 from paritop.core.model import Model, Precision
 from paritop.core.paths import StampedFiles
 from paritop.data.data_set import DataFiles
-from paritop.inputs.recording import Recording
 from paritop.inputs.samples import Sample
-from paritop.mapping.outputs import SampleOutputs
 from paritop.runners.functions import UserFunction
 from paritop.targets.target import Target
+from paritop.workspace.recording import Recording
 
-DEFAULT_SAMPLES = 8
 Source = Model | Recording | UserFunction
 SampleObserver = Callable[[Sample, SampleOutputs], None]
 
@@ -40,7 +39,7 @@ class CheckOptions:
     """Unless it is None the layers are inspected on every run, with these among them."""
     data: DataFiles | None = None
     model_files: StampedFiles = ()
-    """With `data`: those beside the models that say how they are fed."""
+    """Those beside the models that say how they are fed."""
     preprocessing: str | None = None
     """From the command line."""
     notes: tuple[str, ...] = ()

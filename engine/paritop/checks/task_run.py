@@ -8,18 +8,18 @@ from types import EllipsisType
 
 import numpy as np
 
-from paritop.checks.matching.tensor_mapping import TensorMapping
-from paritop.checks.on_data.decoding import DecoderStream
-from paritop.checks.on_data.stream import DataStream
 from paritop.checks.spec import CheckOptions
 from paritop.config.schema import DetectionsTolerance
+from paritop.core.counterparts import SampleOutputs
 from paritop.core.model import Precision
 from paritop.core.quantization import decode
 from paritop.core.tensors import Array, Tensors
+from paritop.data.decoding import DecoderStream
+from paritop.data.stream import DataStream
 from paritop.inputs import samples
 from paritop.inputs.masks import AttentionMask
 from paritop.inputs.samples import Sample
-from paritop.mapping.outputs import SampleOutputs
+from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.tasks.choice import TaskChoice, TaskClues, choose_task
 from paritop.tasks.generation import GenerationScorer
 from paritop.tasks.scorer import ScoredSample, too_few
@@ -62,7 +62,7 @@ class TaskRun:
         if not actual.keys() >= {*choice.outputs}:
             self._is_broken = True  # The outputs' own verdict says how.
             return
-        padding = AttentionMask.of(self._mapping.source, sample.source).padding
+        padding = AttentionMask.of(self._mapping.feeds, sample.source).padding
         placement = (await self._stream.fed(sample.index)).placement
         for row in _rows_of_batch(
             sample.source, [side[name] for side in (expected, actual) for name in choice.outputs]

@@ -10,6 +10,8 @@ from paritop.core.tensors import QuantizationGrid
 
 SMALL_CONSTANT = 8
 """A constant of at most this many elements has its values in the graph."""
+MOST_THRESHOLDS = 256
+"""So may one of this many, if something is compared with it: the edges of buckets, or a limit for each column."""
 
 
 class OpFamily(StrEnum):
@@ -77,7 +79,7 @@ class Constant:
     shape: tuple[int, ...]
     stored_as: NumberType = NumberType.FP32
     values: tuple[int | float, ...] = ()
-    """Its real values, if it has at most `SMALL_CONSTANT`. Those of `NumberType.WHOLE` are `int`s."""
+    """Its real values, if it is as small as `SMALL_CONSTANT` says. Those of `NumberType.WHOLE` are `int`s."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -88,6 +89,19 @@ class Branch:
     name: str
     condition: str
     """The tensor that decides. It is empty if that cannot be read."""
+    inputs: tuple[str, ...] = ()
+    """Those of the model that it depends on."""
+
+
+@dataclass(frozen=True)
+class SizeThreshold:
+    """A number that a graph compares a size or a position with, such as the length of a sliding window."""
+
+    value: int
+    stride: int = 1
+    """How many elements of the input one of those that it counts stands for."""
+    is_table: bool = False
+    """It is the size of a constant that is cut to fit the input, and so cannot fit a larger one."""
 
 
 @dataclass(frozen=True)
@@ -108,10 +122,21 @@ class Signature:
     outputs: tuple[TensorSpec, ...]
     named_sizes: tuple[int, ...] = ()
     """The constants in its slices, reshapes and masks."""
+    cuts: tuple[int, ...] = ()
+    """Those of them at which a slice begins or ends."""
+    size_thresholds: tuple[SizeThreshold, ...] = ()
+    size_steps: tuple[int, ...] = ()
+    """Adding these to an input's size gives each strided window every remainder."""
+    least_size: int = 1
+    """The smallest input that the windows of all its poolings fit."""
     largest_clip: float = 0.0
-    has_pooling: bool = False
-    has_attention: bool = False
+    attention_heads: int = 0
+    """An estimate from its width, and 0 if it has no attention."""
     branches: tuple[Branch, ...] = ()
+
+    @property
+    def has_attention(self) -> bool:
+        return self.attention_heads > 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +157,11 @@ class ModelInfo:
     """Of some of its float kernels."""
     metadata: tuple[tuple[str, str], ...] = ()
     """What it records under the keys in `USAGE_KEYS`."""
+
+    def inner_tensors(self, signatures: Iterable[Signature]) -> list[str]:
+        """The outputs of these that the file does not have as outputs."""
+        ordinary = {spec.name for each in self.signatures for spec in each.outputs}
+        return [spec.name for each in signatures for spec in each.outputs if spec.name not in ordinary]
 
 
 class UserPython(NamedTuple):

@@ -63,8 +63,14 @@ class TensorSpec:
     """An input that indexes a table with this many rows."""
     pixels: bool = False
     """An input that the model first scales down from 0..255."""
+    unit_pixels: bool = False
+    """An input that the model first standardises from 0..1."""
     connected: bool = True
     """An input that reaches an output, or an output that depends on an input's values."""
+    moves_outputs: bool = False
+    """An input whose values reach an output, and not only its shape."""
+    is_ignored_on_purpose: bool = False
+    """An input that is only multiplied by zero. That is how people keep one that an exporter would drop."""
     thresholds: tuple[Threshold, ...] = ()
     is_selector: bool = False
     """An input that is only tested for equality with its `thresholds`."""

@@ -22,6 +22,8 @@ def files_beside(folders: Iterable[Path]) -> StampedFiles:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCard:
+    files: Sequence[str] = ()
+    """The names of those that were read."""
     tokenizer: Path | None = None
     tokenizer_config: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, Any] = field(default_factory=dict)
@@ -35,6 +37,7 @@ class ModelCard:
         recorded = {key: _parse(f"the model's metadata ({key})", text, is_yaml=True) for key, text in metadata.items()}
         ultralytics = recorded or _table(paths.get("metadata.yaml"))
         return cls(
+            files=tuple(paths),
             tokenizer=paths.get("tokenizer.json"),
             tokenizer_config=_table(paths.get("tokenizer_config.json")),
             config=_table(paths.get("config.json")),

@@ -1,31 +1,40 @@
-"""The positions that an attention mask hides. What a model computes there is never used, so it does not count."""
+"""The positions that a padding mask hides. What a model computes there is never used, so it does not count."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from paritop.core.model import Signature
 from paritop.core.tensors import Array, Tensors
-
-_NAME = re.compile(r"(attention|attn|input)_?mask", re.IGNORECASE)
+from paritop.inputs.samples import InputPlan
 
 
 @dataclass(frozen=True)
 class AttentionMask:
     padding: Array | None = None
-    """True at each hidden position, by batch and token."""
+    """True at each hidden position, by batch and token. None unless there is one mask, and it hides some."""
+    _by_output: Mapping[str, tuple[Array, int]] = field(default_factory=dict)
+    """The same for each output that has an entry for each token, with the axis of those."""
 
     @classmethod
-    def of(cls, signature: Signature, inputs: Tensors) -> "AttentionMask":
-        """Only one mask of ones and zeros is unambiguous: an encoder and a decoder may have one each."""
-        masks = [inputs[spec.name] for spec in signature.inputs if _NAME.search(f"{spec.name} {spec.alias}")]
-        if len(masks) != 1 or masks[0].ndim != 2 or not np.isin(masks[0], (0, 1)).all():
-            return cls()
-        return cls(masks[0] == 0) if masks[0].any() and not masks[0].all() else cls()
+    def of(cls, plans: Sequence[InputPlan], inputs: Tensors) -> "AttentionMask":
+        """Only an input that the source is known to treat as a padding mask hides anything."""
+        masks = [(plan.mask, inputs[plan.name] == plan.mask.padding) for plan in plans if plan.mask]
+        by_output = {name: (where, axis) for mask, where in masks if where.any() for name, axis in mask.token_axes}
+        return cls(masks[0][1] if len(masks) == 1 and masks[0][1].any() else None, by_output)
+
+    def hidden_in(self, output: str, source: Array) -> Array | None:
+        """The hidden entries of one of the source's outputs. It broadcasts against it."""
+        if output not in self._by_output:
+            return None
+        padding, axis = self._by_output[output]
+        axes = (int(axis == 0), axis)
+        if source.ndim <= max(axes) or tuple(source.shape[each] for each in axes) != padding.shape:
+            return None
+        return np.moveaxis(padding.reshape(*padding.shape, *[1] * (source.ndim - 2)), (0, 1), axes)
 
     def hidden(self, source: Array) -> Array | None:
-        """Where a tensor of the source has one entry for each token, the hidden ones. It broadcasts against it.
+        """The same for an inner tensor, if it begins with the batch and the tokens.
 
         None if the source sets them to a constant, since a conversion must then do the same.
         """

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from pathlib import PurePosixPath
 from typing import Literal
 
 import numpy as np
@@ -30,13 +29,15 @@ class InputRole(Enum):
     FLAG = auto()
     SELECTOR = auto()
     """One number that picks a branch, such as a sample rate."""
+    ONE_VALUE = auto()
+    """A selector, where the conversion is made for one of its values."""
     INTEGERS = auto()
     USERS_OWN = auto()
 
 
 @dataclass(frozen=True)
 class Distribution:
-    """How one input is drawn for one sample. `low` and `high` are both possible."""
+    """How one input is drawn for one sample. `low` and `high` are both possible. A mask begins with `high`."""
 
     kind: DistributionKind
     low: float
@@ -90,10 +91,6 @@ _WIDE = {
         InputRole.UNKNOWN_RANGE,
     ),
 }
-_LOWEST_RATE = 4000
-_RATE = re.compile(
-    r"(?<![a-z0-9])((?P<kilohertz>\d{1,2})k|(?P<hertz>\d{1,2}000|22050|44100))(hz)?(?![a-z0-9])", re.IGNORECASE
-)
 _TAILS = 2.9
 """A range beyond this on both sides is taken for that of standardised features, which rarely come near its ends."""
 
@@ -129,14 +126,10 @@ def recipe(
         top = min(top, 2048) if any(spec.dtype == "float16" for spec in specs) else top
         return InputRecipe((Distribution("integers", 0, top),), f"ids from 0 to {top}", InputRole.IDS)
     if "mask" in words and (whole or "attention" in words or shape in id_shapes):
-        return InputRecipe(
-            (Distribution("mask", 0, 1), Distribution("mask", 0, 1), Distribution("mask", 1, 1)),
-            "a mask: ones, then zeros",
-            InputRole.MASK,
-        )
-    named = [each.value for spec in specs if spec.is_selector for each in spec.thresholds]
+        return mask(kept=1)
+    named = selector_values(specs)
     if named and whole and math.prod(shape) == 1 and named[0] > 1 and not only_zero_and_one:
-        value = int(named[0])
+        value = named[0]
         return InputRecipe(
             (Distribution("integers", value, value),), f"{value}, as the graph names", InputRole.SELECTOR
         )
@@ -148,13 +141,22 @@ def recipe(
     return _WIDE.get(stress, _NARROW) if stress else _NARROW
 
 
-def for_named_rate(recipe: InputRecipe, file_name: str) -> InputRecipe:
-    """For an input that the conversion never reads. A file such as vad_16k.onnx claims to take only that rate."""
-    named = _RATE.search(PurePosixPath(file_name).stem)
-    if recipe.role is not InputRole.SELECTOR or recipe.span[0] < _LOWEST_RATE or not named:
-        return recipe
-    rate = int(named["hertz"] or 1000 * int(named["kilohertz"]))
-    return InputRecipe((Distribution("integers", rate, rate),), f"{rate}, the rate in the conversion's name")
+def mask(kept: int) -> InputRecipe:
+    """For a mask that holds `kept` at each position that counts."""
+    padded, whole = Distribution("mask", 1 - kept, kept), Distribution("mask", kept, kept)
+    words = "ones, then zeros" if kept else "zeros, then ones"
+    return InputRecipe((padded, padded, whole), f"a mask: {words}", InputRole.MASK)
+
+
+def selector_values(specs: Sequence[TensorSpec]) -> list[int]:
+    """Those that a graph tests for, and two that it does not. Half is the usual other sample rate."""
+    named = [int(each.value) for spec in specs if spec.is_selector for each in spec.thresholds]
+    return list(dict.fromkeys([*named, named[0] // 2, named[0] + 1])) if named else []
+
+
+def only_value(value: int) -> InputRecipe:
+    """For a selector that the conversion ignores on purpose. Like a fixed size, that is a claim to take one value."""
+    return InputRecipe((Distribution("integers", value, value),), f"only {value}", InputRole.ONE_VALUE)
 
 
 def _calibrated(low: float, high: float, is_image: bool) -> InputRecipe:
@@ -190,10 +192,10 @@ def generate(distribution: Distribution, shape: Shape, seed: Sequence[int], is_c
     if distribution.kind == "positions":
         return np.broadcast_to(np.arange(shape[-1]), shape)
     if distribution.kind == "mask":
-        if distribution.low or not shape:
-            return np.ones(shape, np.int64)
+        if distribution.low == distribution.high or not shape:
+            return np.full(shape, distribution.high, np.int64)
         kept = random.integers(-(-shape[-1] // 2), shape[-1], (*shape[:-1], 1), endpoint=True)
-        return np.asarray(np.arange(shape[-1]) < kept, np.int64)
+        return np.where(np.arange(shape[-1]) < kept, distribution.high, distribution.low).astype(np.int64)
 
     def values() -> Array:
         return np.asarray(

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -10,14 +10,14 @@ import numpy as np
 
 from paritop.config.schema import InputRule, Preprocessing
 from paritop.core import quantization
+from paritop.core.counterparts import InputMapping, describe_match
 from paritop.core.layouts import SQUEEZED, Shape, fit, show_shape
-from paritop.core.model import Precision
+from paritop.core.model import Precision, Signature
 from paritop.core.tensors import Array, Dim, Tensors, TensorSpec, Threshold
 from paritop.errors import MismatchError, ModelError
 from paritop.inputs import recipes
-from paritop.inputs.recipes import Distribution, InputRecipe
+from paritop.inputs.recipes import Distribution, InputRecipe, InputRole
 from paritop.inputs.sizes import USUAL_SIZES, DynamicSizes, shared_dims, sized
-from paritop.mapping.inputs import InputMapping, describe_match
 from paritop.results import InputMatch
 
 MAX_INPUT_ELEMENTS = 1 << 28
@@ -34,7 +34,18 @@ class InputOptions:
     """For inputs whose values the user supplies: the shape of the first, and where they come from."""
     untouched: bool = False
     """The source has already seen the given values, so they may not be rounded."""
-    converted_name: str = ""
+    selector_choice: int = 0
+    """Which of its values a selector gets, if the conversion is made for one alone."""
+
+
+@dataclass(frozen=True)
+class PaddingMask:
+    """What the source makes of a mask."""
+
+    padding: int
+    """The value at the positions that it hides."""
+    token_axes: tuple[tuple[str, int], ...]
+    """The outputs that have an entry for each position, with the axis of those."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,15 @@ class InputPlan:
     recipe: InputRecipe
     rule: InputRule | None = None
     untouched: bool = False
+    mask: PaddingMask | None = None
+
+    def as_mask(self, mask: PaddingMask) -> "InputPlan":
+        return replace(self, mask=mask, recipe=recipes.mask(1 - mask.padding) if self.is_free else self.recipe)
+
+    @property
+    def kept(self) -> int:
+        """For a mask, its value at a position that counts."""
+        return 1 - self.mask.padding if self.mask else 1
 
     @property
     def name(self) -> str:
@@ -59,7 +79,17 @@ class InputPlan:
     @property
     def is_free(self) -> bool:
         """The user has said nothing of its values or its shape, so probes may choose them."""
-        return self.rule is None and bool(self.recipe.distributions)
+        return not self.is_fixed and bool(self.recipe.distributions)
+
+    @property
+    def is_fixed(self) -> bool:
+        """The user or the conversion has said what it holds, so nothing is claimed for other values."""
+        return self.rule is not None or self.recipe.role is InputRole.ONE_VALUE
+
+    @property
+    def takes_colours(self) -> bool:
+        """It has the shape of a colour picture."""
+        return len(self.shape) in (3, 4) and 3 in (self.shape[-1], self.shape[-3])
 
     @property
     def reaches_converted_outputs(self) -> bool:
@@ -110,6 +140,10 @@ class Sample:
     """What to do if a model refuses it, where the user's inputs are the likely cause."""
 
 
+RunSource = Callable[[Signature, Sample], Awaitable[Tensors]]
+"""Runs one side on a sample."""
+
+
 def feeds(
     candidate: Sequence[InputMapping], wanted: InputOptions, sizes: DynamicSizes, only_zero_and_one: bool
 ) -> tuple[InputPlan, ...]:
@@ -137,22 +171,35 @@ def feeds(
         rule = wanted.rules.get(name)
         recipe = InputRecipe((), wanted.given[name][1]) if name in wanted.given else _declared_recipe(rule)
         recipe = recipe or recipes.recipe(input_mapping.specs, shape, wanted.stress, id_shapes, only_zero_and_one)
-        if not (input_mapping.converted and input_mapping.converted.connected):
-            recipe = recipes.for_named_rate(recipe, wanted.converted_name)
+        if recipe.role is InputRole.SELECTOR and (values := ignored_selector_values(input_mapping)):
+            recipe = recipes.only_value(values[wanted.selector_choice % len(values)])
         result.append(InputPlan(input_mapping, shape, recipe, rule, wanted.untouched))
     return tuple(result)
 
 
-def within_declared_limits(plans: Sequence[InputPlan]) -> bool:
+def ignored_selector_values(input_mapping: InputMapping) -> list[int]:
+    """The values that the conversion may be made for, if it ignores this selector on purpose."""
+    is_ignored = input_mapping.converted and input_mapping.converted.is_ignored_on_purpose
+    return recipes.selector_values([input_mapping.source]) if is_ignored else []
+
+
+def within_declared_limits(plans: Iterable[InputPlan]) -> bool:
     """Whether the sizes that were chosen for dynamic axes are within the bounds that either model gives them."""
-    for plan in (each for each in plans if each.is_free and each.input_mapping.layout is not SQUEEZED):
-        shapes = plan.shape, plan.input_mapping.layout.arrange(plan.shape)
-        for spec, shape in zip(plan.input_mapping.specs, shapes, strict=False):
-            if not all(
-                size in range(low, high + 1) for size, (low, high) in zip(shape, spec.size_limits, strict=False)
-            ):
-                return False
-    return True
+    return all(_is_declared(plan.input_mapping, plan.shape) for plan in plans if plan.is_free)
+
+
+def is_claimed(plans: Iterable[InputPlan], sample: Sample) -> bool:
+    """Whether both models declare that they take inputs of these shapes."""
+    shapes = ((plan.input_mapping, sample.source[plan.name].shape) for plan in plans)
+    return all(fit(shape, shared_dims(each) or shape) >= 0 and _is_declared(each, shape) for each, shape in shapes)
+
+
+def _is_declared(input_mapping: InputMapping, shape: Shape) -> bool:
+    return input_mapping.layout is SQUEEZED or all(
+        size in range(low, high + 1)
+        for spec, own in zip(input_mapping.specs, (shape, input_mapping.layout.arrange(shape)), strict=False)
+        for size, (low, high) in zip(own, spec.size_limits, strict=False)
+    )
 
 
 def _declared_recipe(rule: InputRule | None) -> InputRecipe | None:

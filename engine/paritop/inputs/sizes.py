@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from paritop.core.counterparts import InputMapping
 from paritop.core.layouts import SQUEEZED, Shape
 from paritop.core.tensors import Dim, TensorSpec
-from paritop.mapping.inputs import InputMapping
 
 _MAX_NAMED = 12
 

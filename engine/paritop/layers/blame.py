@@ -2,12 +2,12 @@
 
 from dataclasses import asdict, replace
 
+from paritop.core.counterparts import OutputMapping
 from paritop.core.graph import Op, OpFamily
 from paritop.core.origin import shared_origin
 from paritop.layers.align.alignment import LayerAlignment
 from paritop.layers.models.graph_index import LIGHT, main_op
 from paritop.layers.operator_test import OperatorTest
-from paritop.mapping.outputs import OutputMapping
 from paritop.results import Divergence
 
 

@@ -14,9 +14,9 @@ from paritop.core.tensors import Array, QuantizationGrid
 from paritop.inputs.recipes import Distribution, DistributionKind, InputRecipe, InputRole
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.models.graph_index import GraphIndex
-from paritop.layers.models.inspected_model import InspectedModel
 from paritop.metrics.decibels import decibels, power, show_db
 from paritop.results import Finding
+from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 
 _TEXTURES: tuple[DistributionKind, ...] = ("patches", "smooth", "normal", "uniform")

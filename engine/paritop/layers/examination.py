@@ -9,6 +9,7 @@ from functools import cached_property
 from paritop.checks.check import Check
 from paritop.checks.result_builder import RankedSample
 from paritop.core.graph import NumberType, OpFamily
+from paritop.inputs.probe import Probe, ProbeKind
 from paritop.layers import head, trial_inputs
 from paritop.layers.align.alignment import LayerAlignment
 from paritop.layers.blame import culprit_name, divergence_at, where_shapes_part
@@ -20,15 +21,14 @@ from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_faults import TargetKernels
 from paritop.layers.listing import cost_finding
 from paritop.layers.models.graph_index import is_selection, is_step
-from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.noise import noise_tensors, shared_noise
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.rounding_cost import RoundingCost
 from paritop.layers.trial_inputs import CopyOutputs, TrialInput
 from paritop.layers.unread_constants import first_unread_difference
 from paritop.metrics.decibels import show_db
-from paritop.probes.probe import Probe
 from paritop.results import Finding, Verdict
+from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples, samples_are_settled
 from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, ProbeDifference, ProbeSign, Standing
@@ -198,6 +198,9 @@ class Examination:
     async def _on_probes(self, usual: Sequence[CopyOutputs]) -> LayerInspection | None:
         known = {each.probe: each for each in reversed(self._outputs.probes.differences)}
         certain = next((each for each in self._outputs.probes.differences if each.is_certain), None)
+        worst_sample = next(
+            (each for each in self._outputs.probes.differences if each.probe.kind is ProbeKind.SAMPLE), None
+        )
         rounds = self.copies.converted_side.has_copy or self.copies.source_side.has_copy
         trials = trial_inputs.probes_of(self.check, self._signature, every=rounds and bool(usual) and not certain)
         for trial in (each for each in trials if not certain or each.probe == certain.probe):
@@ -206,13 +209,22 @@ class Examination:
             judged = list(dict.fromkeys([*self._judged, *([difference.output] if difference else [])]))
             ran, count = await trial_inputs.run_copy(self.check, self.copies, trial, judged), len(self._checks)
             found = None
-            if trial_inputs.needs_tests(ran, () if trial.probe.reaches_new_code else usual):
+            # The worst generated sample gets all the tests that it would get without the user's data.
+            is_sample = trial.probe.kind is ProbeKind.SAMPLE
+            is_worst_sample = difference is not None and difference is worst_sample
+            is_new = trial.probe.reaches_new_code or is_worst_sample
+            if trial_inputs.needs_tests(ran, () if is_new else usual) or (is_worst_sample and not ran.moves):
                 found = await self._graph_fault(trial, judged)
             checked = self._checks[count] if len(self._checks) > count else None
             if (
                 not found
                 and difference
-                and (difference.is_gross or difference.sign is ProbeSign.NOT_FINITE or not rounds)
+                and (
+                    difference.is_gross
+                    or difference.sign is ProbeSign.NOT_FINITE
+                    or is_worst_sample
+                    or not (rounds or is_sample)
+                )
             ):
                 found = await self._probe_on_kernels(trial, difference, checked)
             if found:

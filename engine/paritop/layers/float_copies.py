@@ -24,7 +24,7 @@ from paritop.layers.constants.comparison import (
     new_file,
 )
 from paritop.layers.models.graph_index import KEEP_RANGE, GraphIndex
-from paritop.layers.models.inspected_model import InspectedModel
+from paritop.targets.inspected_model import InspectedModel
 
 Clip = tuple[float, float]
 _RELU = 0.0, math.inf

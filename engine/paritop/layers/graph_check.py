@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from paritop.core.counterparts import OutputMapping
 from paritop.core.layouts import Shape
 from paritop.core.model import Signature
 from paritop.core.sketch import solid
@@ -12,10 +13,9 @@ from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
 from paritop.layers.align.by_value import align_by_value, carried_over, output_match
 from paritop.layers.models.graph_index import GraphIndex, GraphSegment
-from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.substitution import align_by_substitution
-from paritop.mapping.outputs import OutputMapping
+from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 
 _MOST_SUBSTITUTIONS, _DEEPEST_IN_FLOAT64 = 6, 4

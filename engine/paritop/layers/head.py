@@ -17,9 +17,9 @@ from paritop.core.tensors import Array, Tensors
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.graph_check import GraphCheck
 from paritop.layers.models.graph_index import INERT, GraphIndex, is_selection, is_step
-from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.operator_test import OperatorTester
 from paritop.metrics.decibels import decibels, power
+from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 from paritop.verdict.evidence import BeforeHead
 

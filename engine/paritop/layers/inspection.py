@@ -42,12 +42,12 @@ class LayerInspection:
 
     def result(self, outputs: OutputEvidence) -> Result:
         result = decide(outputs, self.evidence)
-        findings, notes = self.findings, (*result.notes, *self.notes)
+        findings, notes = self.findings or result.findings, (*result.notes, *self.notes)
         on_samples = decide_on_samples(outputs, self.evidence)
         if (
             self.cost
             and not on_samples.passed
-            and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE, Reason.DOUBTFUL_DATA)
+            and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE, Reason.DOUBTFUL_DATA, Reason.CALIBRATION)
         ):
             findings += (self.cost,)
         return replace(result, layers=self.layers, first_divergence=self.divergence, findings=findings, notes=notes)

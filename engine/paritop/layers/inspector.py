@@ -13,7 +13,6 @@ from pathlib import Path
 from cachetools import LRUCache
 
 from paritop.checks.check import Check
-from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.checks.saturation import without_saturation
 from paritop.checks.spec import CheckSpec
 from paritop.core import memory
@@ -22,19 +21,20 @@ from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import ParitopError, RunnerLostError
 from paritop.formats.registry import FORMATS
+from paritop.inputs.probe import Probe
 from paritop.layers.align.alignment import TensorMatch
 from paritop.layers.examination import Examination, wants_samples
 from paritop.layers.extraction import extract_operators
 from paritop.layers.float_copies import FloatCopies, Side
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.models.device_model import InspectedDeviceModel
-from paritop.layers.models.inspected_model import InspectedModel, ReportStep, ignore_step
 from paritop.layers.noise import find_unrepeatable, noise_tensors
 from paritop.layers.operator_test import OperatorTest, OperatorTester
-from paritop.probes.probe import Probe
+from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.results import Verdict
 from paritop.runners.workers import HostWorkers
 from paritop.targets.host import HostTarget
+from paritop.targets.inspected_model import InspectedModel, ReportStep, ignore_step
 from paritop.targets.target import RunnerSession, Target, ignore_stage
 from paritop.values import Compared, Values, channel_axis
 from paritop.verdict.evidence import OperatorEvidence, Standing

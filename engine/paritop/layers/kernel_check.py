@@ -14,9 +14,9 @@ from paritop.core.sketch import TensorSketch
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
 from paritop.layers.models.graph_index import GraphIndex
-from paritop.layers.models.inspected_model import InspectedModel, floats
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.metrics.tensor_error import TensorError
+from paritop.targets.inspected_model import InspectedModel, floats
 from paritop.verdict import limits
 
 

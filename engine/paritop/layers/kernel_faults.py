@@ -17,10 +17,10 @@ from paritop.layers.graph_check import GraphCheck
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.models.graph_index import is_selection
-from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.operator_test import OperatorTest
 from paritop.layers.trial_inputs import TrialInput
 from paritop.results import HOST
+from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples
 from paritop.verdict.evidence import FAITHFUL, OutputEvidence, ProbeDifference, ProbeSign

@@ -12,10 +12,10 @@ from paritop.core.tensors import Tensors
 from paritop.inputs.samples import Sample
 from paritop.layers.float_copies import FloatCopies
 from paritop.layers.models.graph_index import GraphIndex
-from paritop.layers.models.inspected_model import InspectedModel
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError
 from paritop.results import Finding
+from paritop.targets.inspected_model import InspectedModel
 from paritop.targets.target import Target, ignore_stage
 from paritop.verdict import limits
 

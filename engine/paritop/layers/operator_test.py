@@ -15,10 +15,10 @@ from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.models.graph_index import INERT, GraphSegment
-from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.sensitivity import Sensitivity, measure_sensitivity
 from paritop.layers.tolerance import OperatorTolerance
 from paritop.metrics.tensor_error import TensorError
+from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 from paritop.verdict.allowance import Allowance, Excess, result_allowance
 

@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 
 from paritop.checks.check import Check
+from paritop.inputs.probe import Probe
 from paritop.layers.inspection import LayerInspection
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import agreement_db
-from paritop.probes.probe import Probe
 from paritop.results import Reason, Verdict
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples, samples_are_settled
@@ -69,7 +69,8 @@ def _cleared_here(check: Check, host: Check, evidence: OperatorEvidence) -> froz
     return frozenset(
         each.probe
         for each in check.outputs.evidence.probes.differences
-        if each.probe in evidence.cleared_probes and each.agreement_db >= on_host[each.probe] - limits.NO_WORSE_DB
+        if each.probe in evidence.cleared_probes & on_host.keys()
+        and each.agreement_db >= on_host[each.probe] - limits.NO_WORSE_DB
     )
 
 

@@ -16,9 +16,9 @@ from paritop.layers.float_copies import FloatCopies
 from paritop.layers.graph_check import GraphCheck
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_check import KernelCheck
-from paritop.layers.models.inspected_model import InspectedModel
 from paritop.layers.trial_inputs import TrialInput
 from paritop.results import Reason, Verdict
+from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples
 from paritop.verdict.evidence import FAITHFUL, BeforeHead
@@ -54,11 +54,12 @@ class RoundingCost:
         ordinary = [each for each in self.samples if each.is_ordinary]
         chosen = [await each.sample() for each in dict.fromkeys([*ordinary[: _SAMPLES - 1], *ordinary[-1:]])]
         uses = [await self._uses(each) for each in chosen] if self.checked.alignment.converted.graph.grids else []
-        is_spoilt = any(each.as_cost.verdict is Verdict.FAIL for each in outputs.outputs) and not outputs.data_doubt
+        inputs_are_right = not (outputs.data_doubt or outputs.miscalibration)
+        is_spoilt = inputs_are_right and any(each.as_cost.verdict is Verdict.FAIL for each in outputs.outputs)
         if uses and is_spoilt and (wrong := await self._wrong_range(kernels, judged, chosen, uses)):
             return wrong
         evidence = replace(FAITHFUL, before_head=await self._before_heads(heads, chosen))
-        if uses and not outputs.real_inputs and not decide_on_samples(outputs, evidence).passed:
+        if uses and inputs_are_right and not outputs.real_inputs and not decide_on_samples(outputs, evidence).passed:
             await self._on_fitting_inputs(uses[0])
         return replace(found, evidence=evidence)
 

@@ -13,7 +13,7 @@ from paritop.core.graph import NumberType, Op, OpFamily
 from paritop.core.tensors import Array, Tensors
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.models.graph_index import INERT, PRODUCTS, GraphSegment, is_selection, is_step
-from paritop.layers.models.inspected_model import InspectedModel
+from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict.allowance import roundoff
 
 _SUMS = (*PRODUCTS, OpFamily.NORM, OpFamily.REDUCE, OpFamily.POOL)

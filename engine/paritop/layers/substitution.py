@@ -17,8 +17,8 @@ from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import AlignedBy, TensorMatch
 from paritop.layers.align.by_value import is_past_activation, may_be
 from paritop.layers.models.graph_index import INERT, LIGHT, GraphSegment
-from paritop.layers.models.inspected_model import floats
 from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.targets.inspected_model import floats
 from paritop.verdict import limits
 
 _MOST_TRIALS, _TRIALS_FOR_A_TENSOR = 64, 4

@@ -9,22 +9,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paritop.checks.check import Check
-from paritop.checks.matching.tensor_mapping import TensorMapping
 from paritop.checks.result_builder import RankedSample
-from paritop.checks.spec import DEFAULT_SAMPLES
 from paritop.core.concurrency import meanwhile
+from paritop.core.counterparts import OutputMapping
 from paritop.core.graph import NumberType
 from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.errors import ModelError, RunnerLostError
 from paritop.inputs.masks import AttentionMask
+from paritop.inputs.probe import Probe, ProbeKind
 from paritop.inputs.samples import Sample
 from paritop.layers.float_copies import FloatCopies
 from paritop.layers.inspection import LayerInspection
-from paritop.layers.models.inspected_model import InspectedModel
-from paritop.mapping.outputs import OutputMapping
+from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.metrics.decibels import decibels
 from paritop.metrics.tensor_error import TensorError
-from paritop.probes.probe import Probe, ProbeKind, padding_of
+from paritop.settings import DEFAULT_SAMPLES
+from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 from paritop.verdict.allowance import result_allowance
 
@@ -67,11 +67,7 @@ class TrialInput:
         )
 
     def mask(self, sample: Sample) -> AttentionMask:
-        return (
-            padding_of(self.mapping.feeds, sample)
-            if self.probe
-            else AttentionMask.of(self.mapping.source, sample.source)
-        )
+        return AttentionMask.of(self.mapping.feeds, sample.source)
 
 
 @dataclass(frozen=True)
@@ -157,8 +153,7 @@ def _compared(
         return CopyOutputs(math.inf, output.source.name, -math.inf)
     if trial.probe and expected.dtype.kind in "fc" and not np.isfinite(expected).all():
         return CopyOutputs()
-    has_positions = not trial.probe or expected.ndim > 2 or trial.mapping.source.has_attention
-    if has_positions and (hidden := mask.hidden(expected)) is not None:
+    if (hidden := mask.hidden_in(output.source.name, expected)) is not None:
         actual = np.where(hidden, expected, actual)
     return _against(expected, actual, output.converted.grid, output.source.name)
 

@@ -2,38 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from paritop.core.layouts import SAME, Layout, show_shape
+from paritop.core.counterparts import InputMapping, MatchedBy
+from paritop.core.layouts import SAME, show_shape
 from paritop.core.model import Signature
 from paritop.core.tensors import TensorSpec
 from paritop.errors import MismatchError
 from paritop.mapping import names
-from paritop.mapping.rules import MappingRules, MatchedBy
+from paritop.mapping.rules import MappingRules
 
 MAX_CANDIDATES = 48
-
-
-@dataclass(frozen=True)
-class InputMapping:
-    """Where one input of the source goes in the conversion."""
-
-    source: TensorSpec
-    converted: TensorSpec | None
-    layout: Layout
-    by: MatchedBy
-
-    @property
-    def specs(self) -> list[TensorSpec]:
-        return [self.source, self.converted] if self.converted else [self.source]
-
-
-def describe_match(by: MatchedBy, layout: Layout, source: TensorSpec, converted: TensorSpec | None) -> str:
-    if converted is None:
-        return by.value
-    types = f"{source.dtype} to {converted.dtype}" if source.dtype != converted.dtype else ""
-    how = "position" if by is MatchedBy.NAME and converted.by_position else by
-    return ", ".join(filter(None, (f"by {how}", layout.label, types)))
 
 
 def share_grid(source: TensorSpec, converted: TensorSpec) -> tuple[TensorSpec, TensorSpec]:

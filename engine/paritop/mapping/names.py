@@ -3,11 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 
+from paritop.core.tensor_names import plain_name, plain_names
 from paritop.core.tensors import TensorSpec
 
-_DECORATION = re.compile(r"^serving_default_|:0$|^tflite2onnx_quant_|_dequantized$")
 _NUMBERED = re.compile(r"((stateful)?partitionedcall|identity|outputs?|inputs?|args|keras_?tensor)(_\d+)*")
 _LAYER_TYPE = re.compile(
     r"dense|conv(\dd)?|linear|activation|add|mul|matmul|concat(enate)?|reshape|softmax|sigmoid|relu|tanh|input_layer|"
@@ -15,40 +14,26 @@ _LAYER_TYPE = re.compile(
 _CHOSEN = re.compile(r"(in|out)put(_\d+)?")
 
 
-@lru_cache(1 << 14)
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", _DECORATION.sub("", name.lower())).strip("_")
-
-
-def _keys(spec: TensorSpec) -> set[str]:
-    return {_plain(name) for name in (spec.name, spec.alias)} - {""}
-
-
-def find(name: str, specs: Sequence[TensorSpec]) -> TensorSpec | None:
-    """The tensor that a user means by a name: its own, its signature's, or either without decoration."""
-    exact = [spec for spec in specs if spec.name == name] or [spec for spec in specs if spec.alias == name]
-    found = exact or [spec for spec in specs if _plain(name) in _keys(spec)]
-    return found[0] if len(found) == 1 else None
-
-
 def resemble(source: TensorSpec, converted: TensorSpec) -> bool:
     """They share a name, even if only one that a converter made up."""
-    return bool(_keys(source) & _keys(converted))
+    return bool(plain_names(source) & plain_names(converted))
 
 
 def namesakes(sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> list[tuple[TensorSpec, TensorSpec]]:
     """The pairs that `resemble` each other."""
     by_key: dict[str, list[int]] = {}
     for at, spec in enumerate(converted):
-        for key in _keys(spec):
+        for key in plain_names(spec):
             by_key.setdefault(key, []).append(at)
-    places = ({at for key in _keys(source) for at in by_key.get(key, ())} for source in sources)
+    places = ({at for key in plain_names(source) for at in by_key.get(key, ())} for source in sources)
     return [(source, converted[at]) for source, found in zip(sources, places, strict=True) for at in sorted(found)]
 
 
 def _numbered_alike(sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> dict[str, TensorSpec]:
     """The counterparts, if both sides are called input_1, input_2 and so on: people choose such names too."""
-    source, in_converted = ({_plain(spec.alias or spec.name): spec for spec in side} for side in (sources, converted))
+    source, in_converted = (
+        {plain_name(spec.alias or spec.name): spec for spec in side} for side in (sources, converted)
+    )
     same = len(sources) == len(source) == len(converted) and source.keys() == in_converted.keys()
     return (
         {source[key].name: in_converted[key] for key in source} if same and all(map(_CHOSEN.fullmatch, source)) else {}
@@ -70,7 +55,7 @@ def bind(sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> dict
     matches = [
         (source, other)
         for source, other in namesakes(rest, list(exact.values()))
-        if any(not _NUMBERED.fullmatch(key) for key in _keys(source) & _keys(other))
+        if any(not _NUMBERED.fullmatch(key) for key in plain_names(source) & plain_names(other))
     ]
     if (alike := _numbered_alike(rest, list(exact.values()))) and not matches:
         return bound | alike
@@ -103,7 +88,7 @@ def _is_nearest(source: TensorSpec, other: TensorSpec, pairs: list[tuple[TensorS
 
 
 def _words(spec: TensorSpec) -> list[str]:
-    return _plain(spec.alias or spec.name).split("_")
+    return plain_name(spec.alias or spec.name).split("_")
 
 
 def _is_made_up(words: list[str]) -> bool:

@@ -7,42 +7,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paritop.core import quantization
+from paritop.core.counterparts import WORST_SCORE_DB, MatchedBy, OutputMapping, SampleOutputs
 from paritop.core.layouts import SAME, Layout, Shape
 from paritop.core.model import Signature
 from paritop.core.sketch import TensorSketch, ratios
-from paritop.core.tensors import Array, Tensors, TensorSpec
+from paritop.core.tensors import Array, TensorSpec
 from paritop.mapping import names
 from paritop.mapping.inputs import share_grid
-from paritop.mapping.rules import MappingRules, MatchedBy
+from paritop.mapping.rules import MappingRules
 from paritop.metrics.comparison import BLOCK, block_slices
 from paritop.metrics.decibels import decibels, power
 
-SampleOutputs = tuple[Tensors, Tensors]
-"""The source's outputs and the conversion's, for one sample."""
-_WORST_DB, _BEST_DB = -20.0, 140.0
+_BEST_DB = 140.0
 _CROWD, _NEAREST = 16, 3
-
-
-@dataclass(frozen=True)
-class OutputMapping:
-    """An output of the source and its counterpart."""
-
-    source: TensorSpec
-    converted: TensorSpec | None
-    layout: Layout
-    by: MatchedBy
-    score: float = _WORST_DB
-    """How well the values agreed when it was chosen, in dB."""
-
-    def align(self, run: SampleOutputs) -> Array | None:
-        """The conversion's output as it stores it, in the source's layout. None if the shapes do not fit."""
-        assert self.converted
-        reference, stored = run[0][self.source.name], run[1][self.converted.name]
-        if self.layout.axes:
-            fits = reference.ndim == len(self.layout.axes) and self.layout.arrange(reference.shape) == stored.shape
-        else:
-            fits = reference.squeeze().shape == stored.squeeze().shape
-        return self.layout.to_source(stored, reference.shape) if fits else None
 
 
 @dataclass(frozen=True)
@@ -202,11 +179,11 @@ def _score(option: OutputMapping, runs: Sequence[SampleOutputs]) -> float:
     for run in runs:
         stored = option.align(run)
         if stored is None:
-            return _WORST_DB
+            return WORST_SCORE_DB
         sides = (np.atleast_1d(run[0][option.source.name]), option.source), (np.atleast_1d(stored), option.converted)
         with np.errstate(all="ignore"):
             for place in block_slices(sides[0][0].shape, BLOCK):
                 expected, actual = (_finite(quantization.decode(array[place], spec)) for array, spec in sides)
                 signal += power(expected)
                 noise += power(expected - actual)
-    return min(max(decibels(signal, noise), _WORST_DB), _BEST_DB)
+    return min(max(decibels(signal, noise), WORST_SCORE_DB), _BEST_DB)

@@ -3,26 +3,12 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 
 from paritop.core.layouts import SAME, ChannelMove, Layout, batch_layouts, fit, layouts
 from paritop.core.tensors import Dim, TensorSpec
 from paritop.mapping import names
 
 MAX_SEARCHED_RANK = 6
-
-
-class MatchedBy(StrEnum):
-    """What decided that two tensors are counterparts. The values are the words that results show."""
-
-    NAME = "name"
-    SHAPE = "shape"
-    VALUE = "value"
-    ELIMINATION = "elimination"
-    MISSING = "missing"
-    """An output that has no counterpart."""
-    UNUSED = "unused, and dropped"
-    """An input that has no counterpart, and needs none."""
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Inputs that are read off the two graphs, each for a reason that a user can read. docs/probes.md lists them."""
+"""Choosing inputs from the two graphs, each for a reason that a user can read, and running them. See docs/probes.md."""

@@ -8,25 +8,25 @@ import numpy as np
 
 from paritop.core.model import Precision
 from paritop.core.tensors import Threshold
+from paritop.inputs.probe import Fill, Probe, ProbeKind, Where, of_input
 from paritop.inputs.recipes import InputRole
 from paritop.inputs.samples import InputPlan
-from paritop.probes.probe import Fill, Probe, ProbeKind, of_input
 
 _FLOATS = (InputRole.UNKNOWN_RANGE, InputRole.KNOWN_RANGE)
+_HALVES: tuple[Where, ...] = ("half", "other half")
 _LARGE, _SMALL = 100.0, 1e-4
 _PAST_A_CLIP, _LARGEST = 4.0, 1e6
 _BESIDE = 0.01
 """How far beside a threshold its two sides are, relative to it. That is well above fp16's rounding."""
 _ORDINARY = 1.0
 """The samples themselves go well beyond a threshold within this."""
-_MAX_ALONE = 4
 
 
 def float_probes(plans: Sequence[InputPlan], precision: Precision, largest_clip: float) -> Iterator[Probe]:
     floats = [plan for plan in plans if plan.is_free and plan.recipe.role in _FLOATS]
     if zeros := [plan for plan in floats if _holds(plan, 0)]:
         yield Probe("all zeros", ProbeKind.CONSTANT, tuple(Fill(plan.name, (0,)) for plan in zeros))
-    for plan in zeros[:_MAX_ALONE] if len(zeros) > 1 else ():
+    for plan in zeros if len(zeros) > 1 else ():
         yield Probe(f"all zeros in {plan.label}", ProbeKind.CONSTANT, (Fill(plan.name, (0,)),))
     if unknown := [plan for plan in floats if plan.recipe.role is InputRole.UNKNOWN_RANGE]:
         yield Probe("all ones", ProbeKind.CONSTANT, tuple(Fill(plan.name, (1,)) for plan in unknown))
@@ -70,7 +70,8 @@ def _around_thresholds(plan: InputPlan, plans: Sequence[InputPlan], precision: P
         is_single = math.prod(plan.shape) == 1
         kind = ProbeKind.EXACT if _is_exact(threshold, precision) else ProbeKind.STEERED
         words = f"exactly {value:g}" if is_single else f"values of exactly {value:g}"
-        yield Probe(of_input(words, plan, plans), kind, (Fill(plan.name, (value,), "half"),))
+        for half in _HALVES[: 2 - is_single]:  # Each column may have a comparison of its own.
+            yield Probe(of_input(words, plan, plans), kind, (Fill(plan.name, (value,), half),))
         for side, sign in (("below", -1), ("above", 1)):
             words = f"just {side} {value:g}" if is_single else f"values just {side} {value:g}"
             beside = Fill(plan.name, tuple((value + sign * step * np.linspace(1, 2, 7)).tolist()))

@@ -1,28 +1,73 @@
 """All the probes of one signature, in the order in which they run."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from paritop.core.model import Precision, Signature
-from paritop.inputs.samples import InputPlan
+from paritop.core.model import Precision
+from paritop.inputs.probe import Probe, ProbeKind
+from paritop.mapping.tensor_mapping import TensorMapping
+from paritop.probes.decoders import decoder_probes
 from paritop.probes.floats import float_probes
 from paritop.probes.integers import integer_probes
-from paritop.probes.probe import Probe
+from paritop.probes.reach import Reach
 from paritop.probes.sizes import size_probes
+from paritop.verdict.evidence import Untested
 
 
-def plan_probes(
-    plans: Sequence[InputPlan], signatures: tuple[Signature, Signature], precision: Precision, model_bytes: int
-) -> list[tuple[Probe, ...]]:
-    """Of each tuple, only the first that the source takes is needed.
+@dataclass(frozen=True)
+class ProbePlan:
+    turns: Sequence[tuple[Probe, ...]]
+    """Of each tuple, only the first that the source takes is needed."""
+    gaps: Sequence[Untested]
 
-    Values and sizes take turns, so that neither goes untried if there is no time for all.
+
+def plan_probes(mapping: TensorMapping, precision: Precision, reach: Reach) -> ProbePlan:
+    plans, largest_clip = mapping.feeds, max(each.largest_clip for each in reach.signatures)
+    if decoder := mapping.user_inputs.decoder:
+        ids = next(plan for plan in plans if plan.name == decoder.roles["input_ids"].name)
+        planned = list(decoder_probes(decoder, ids, reach))
+    else:
+        on_values = [*float_probes(plans, precision, largest_clip), *integer_probes(plans)]
+        probes = [each for each in on_values if isinstance(each, Probe)]
+        planned = [(each,) for each in _sharing_runs(probes, reach.runs_alone)]
+        planned += [*size_probes(plans, reach), *(each for each in on_values if isinstance(each, Untested))]
+    turns = (each for each in planned if not isinstance(each, Untested))
+    return ProbePlan(
+        list(dict.fromkeys(tuple(replace(each, signature=mapping.source.name) for each in turn) for turn in turns)),
+        [each for each in planned if isinstance(each, Untested)],
+    )
+
+
+def _sharing_runs(probes: Sequence[Probe], runs_alone: int) -> Iterator[Probe]:
+    """Where there are many, alike probes of different inputs are laid out in a square, whose rows and columns run.
+
+    Each then runs twice, and with other companions, since one input's value may hide what another's shows.
     """
-    largest_clip = max(each.largest_clip for each in signatures)
-    kinds: list[list[tuple[Probe, ...]]] = [
-        [(probe,) for probe in float_probes(plans, precision, largest_clip)],
-        [(probe,) for probe in integer_probes(plans)],
-        list(size_probes(plans, signatures, model_bytes)),
-    ]
-    turns = (kind[turn] for turn in range(max(map(len, kinds))) for kind in kinds if turn < len(kind))
-    return list(dict.fromkeys(tuple(replace(each, signature=signatures[0].name) for each in turn) for turn in turns))
+    rounds: dict[tuple[ProbeKind, int], list[Probe]] = {}
+    count = Counter[tuple[ProbeKind, str]]()
+    for probe in probes:
+        if len(probe.fills) != 1 or len(probes) <= runs_alone:
+            yield probe
+        else:
+            count[key := (probe.kind, probe.fills[0].name)] += 1
+            rounds.setdefault((probe.kind, count[key]), []).append(probe)
+    for alike in rounds.values():
+        side = math.ceil(math.sqrt(len(alike)))
+        rows = (alike[start : start + side] for start in range(0, len(alike), side))
+        lines = [*rows, *(alike[start::side] for start in range(side))]
+        yield from map(_together, lines) if len(lines) < len(alike) else alike
+
+
+def _together(parts: Sequence[Probe]) -> Probe:
+    if len(parts) == 1:
+        return parts[0]
+    return Probe(
+        f"{parts[0].description}, with {len(parts) - 1} more inputs changed",
+        parts[0].kind,
+        tuple(itertools.chain.from_iterable(each.fills for each in parts)),
+        reaches_new_code=any(each.reaches_new_code for each in parts),
+        parts=tuple(parts),
+    )

@@ -5,20 +5,21 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from paritop.core.layouts import show_shape
-from paritop.core.model import Signature
+from paritop.core.model import SizeThreshold
+from paritop.inputs.probe import Fill, Probe, probe_with_shapes
 from paritop.inputs.recipes import InputRole
 from paritop.inputs.samples import InputPlan, within_declared_limits
 from paritop.inputs.sizes import AxisKind, axis_kinds, shared_dims
-from paritop.probes.probe import Fill, Probe, ProbeKind, kept
+from paritop.probes.reach import Reach, out_of_reach
+from paritop.verdict.evidence import Untested
 
-_MAX_LENGTH = 4097
+_USUAL_LONGEST = 4097
+"""Most of a graph's constants are no lengths. Beyond this, only those that it cuts at or compares with are tried."""
 _MAX_IMAGE_GROWTH = 4
-_MAX_WORK_BYTES = 4 << 30
-"""The model's size times how much larger its input gets. It stands for the time of a run, and is the same anywhere."""
+_LARGEST_BATCH = 64
+"""A larger threshold is taken to be about another axis, if there is one."""
 _MAX_ELEMENTS = 1 << 22
-_MAX_NAMED, _MAX_TRIED = 12, 6
-_NAMED_INPUTS = 2
+_MAX_NAMED = 12
 
 
 @dataclass(frozen=True)
@@ -34,33 +35,82 @@ class _Axis:
         return self.plan.shape[self.position]
 
 
-def size_probes(
-    plans: Sequence[InputPlan], signatures: tuple[Signature, Signature], model_bytes: int
-) -> Iterator[tuple[Probe, ...]]:
+@dataclass(frozen=True)
+class _Group:
+    """Axes of one kind that are resized together."""
+
+    axes: Sequence[_Axis]
+    plans: Sequence[InputPlan]
+    reach: Reach
+
+    @property
+    def kind(self) -> AxisKind:
+        return self.axes[0].kind
+
+    @property
+    def usual(self) -> int:
+        return max(axis.size for axis in self.axes)
+
+    @property
+    def least(self) -> int:
+        return 1 if self.kind is AxisKind.BATCH else max(each.least_size for each in self.reach.signatures)
+
+    def each_alone(self) -> list["_Group"]:
+        keys = dict.fromkeys(axis.key for axis in self.axes)
+        return [replace(self, axes=[axis for axis in self.axes if axis.key == key]) for key in keys]
+
+    def largest(self, for_threshold: bool) -> int:
+        elements = max(math.prod(axis.plan.shape) for axis in self.axes)
+        growth = min(self.reach.growth(for_threshold), _MAX_ELEMENTS / elements)
+        if self.kind is AxisKind.IMAGE:
+            sides = max(sum(other.plan is axis.plan for other in self.axes) for axis in self.axes)
+            # Attention over a picture's patches grows with the square of its area.
+            side = min(growth, math.inf if self.reach.most_tokens == math.inf else _MAX_IMAGE_GROWTH**2) ** (1 / sides)
+            return int(self.usual * (side if for_threshold else min(growth ** (1 / 2) / 2, _MAX_IMAGE_GROWTH)))
+        stride = max(step for each in self.reach.signatures for step in (1, *each.size_steps))
+        return int(
+            min(self.usual * growth, self.reach.most_tokens * stride if self.kind is AxisKind.LENGTH else math.inf)
+        )
+
+    def probes(self, *sizes: int) -> tuple[Probe, ...]:
+        """For those of the sizes that are new, and within the bounds that either model declares."""
+        new = (size for size in sizes if size >= self.least and any(axis.size != size for axis in self.axes))
+        return tuple(self._probe(size) for size in new if self.is_claimed(size))
+
+    def is_claimed(self, size: int) -> bool:
+        return within_declared_limits(self._at_size(size))
+
+    def _at_size(self, size: int) -> list[InputPlan]:
+        changed = {(axis.plan.name, axis.position) for axis in self.axes}
+        return [
+            replace(plan, shape=tuple(size if (plan.name, at) in changed else own for at, own in enumerate(plan.shape)))
+            for plan in dict.fromkeys(axis.plan for axis in self.axes)
+        ]
+
+    def _probe(self, size: int) -> Probe:
+        probe = probe_with_shapes(self._at_size(size))
+        # All of a longer input counts, and a length cannot be more than there is.
+        free = [plan for plan in self.plans if plan.is_free and self.kind is AxisKind.LENGTH]
+        fills = [Fill(plan.name, (plan.kept,)) for plan in free if plan.recipe.role is InputRole.MASK]
+        fills += [Fill(plan.name, (size,)) for plan in free if plan.recipe.role is InputRole.LENGTH]
+        is_whole = len(self.axes) == sum(axis.kind is self.kind for axis in _dynamic_axes(self.plans))
+        words = {AxisKind.BATCH: f"a batch of {size}", AxisKind.LENGTH: f"a length of {size}"}.get(self.kind)
+        return replace(probe, description=words if words and is_whole else probe.description, fills=tuple(fills))
+
+
+def size_probes(plans: Sequence[InputPlan], reach: Reach) -> Iterator[tuple[Probe, ...] | Untested]:
     """Of each tuple, only the first that the source takes is needed."""
     axes = _dynamic_axes(plans)
-    for kind in AxisKind:
-        if not (group := [axis for axis in axes if axis.kind is kind]):
-            continue
-        usual = max(axis.size for axis in group)
-        for sizes in _sizes(kind, usual, _largest(group, usual, model_bytes), signatures):
-            if probes := [_resized(plans, group, size, _words(kind, size)) for size in sizes if _allows(group, size)]:
-                yield tuple(probes)
-        keys = list(dict.fromkeys(axis.key for axis in group))
-        if kind is not AxisKind.BATCH and len(keys) > 1:
-            one = [axis for axis in group if axis.key == keys[0]]
-            if _allows(one, size := usual * 3 // 2):
-                yield (_resized(plans, one, size, ""),)
-
-
-def probe_of_shapes(plans: Sequence[InputPlan], usual: Sequence[InputPlan]) -> Probe:
-    """For other plans of the same inputs."""
-    return _of_shapes([plan for plan, other in zip(plans, usual, strict=True) if plan.shape != other.shape])
-
-
-def _of_shapes(changed: Sequence[InputPlan]) -> Probe:
-    words = " and ".join(f"{plan.label} of shape {show_shape(plan.shape)}" for plan in changed[:_NAMED_INPUTS])
-    return Probe(words, shapes=tuple((plan.name, plan.shape) for plan in changed))
+    groups = [_Group(own, plans, reach) for kind in AxisKind if (own := [axis for axis in axes if axis.kind is kind])]
+    for group in groups:
+        yield from (group.probes(*sizes) for sizes in _usual_sizes(group))
+        if group.kind is not AxisKind.BATCH and len(alone := group.each_alone()) > 1:
+            yield alone[0].probes(group.usual * 3 // 2)
+        for threshold, is_shared in reach.thresholds():
+            if group.kind is not AxisKind.BATCH:
+                yield from _around(threshold, is_shared, group)
+            elif not threshold.is_table and (threshold.value <= _LARGEST_BATCH or len(groups) == 1):
+                yield from _around(replace(threshold, stride=1), is_shared, group)
 
 
 def _dynamic_axes(plans: Sequence[InputPlan]) -> list[_Axis]:
@@ -77,54 +127,49 @@ def _dynamic_axes(plans: Sequence[InputPlan]) -> list[_Axis]:
     return axes
 
 
-def _largest(group: Sequence[_Axis], usual: int, model_bytes: int) -> int:
-    growth = min(_MAX_WORK_BYTES / (model_bytes or 1), _MAX_ELEMENTS / max(math.prod(a.plan.shape) for a in group))
-    if group[0].kind is AxisKind.IMAGE:
-        return int(usual * min(math.sqrt(growth) / 2, _MAX_IMAGE_GROWTH))
-    return min(int(usual * growth), max(_MAX_LENGTH, 2 * usual + 1))
-
-
-def _sizes(kind: AxisKind, usual: int, largest: int, signatures: tuple[Signature, Signature]) -> Iterator[list[int]]:
-    if kind is AxisKind.BATCH:
-        yield [3, 2]
+def _usual_sizes(group: _Group) -> Iterator[Sequence[int]]:
+    if group.kind is AxisKind.BATCH:
+        yield 3, 2
         return
+    usual, largest, signatures = group.usual, group.largest(for_threshold=False), group.reach.signatures
     yield [usual + 1 + usual % 2]
-    yield [usual // 2] if kind is AxisKind.IMAGE else [1, 2, 3]
+    yield [max(usual // 2, group.least)] if group.kind is AxisKind.IMAGE else range(group.least, group.least + 3)
+    start = max(usual, group.least)
+    yield from ([start + step] for step in sorted({step for each in signatures for step in each.size_steps}))
     own, other = (set(each.named_sizes) for each in signatures)
-    if kind is AxisKind.IMAGE:  # Most of the constants count channels, and a picture must be large enough to pool.
+    cuts = set(signatures[0].cuts) - other | set(signatures[1].cuts) - own
+    if group.kind is AxisKind.IMAGE:  # Most of the constants count channels.
         own, other = ({size for size in each if size >= usual // 2} for each in (own - other, other - own))
+    ordinary = min(largest, max(_USUAL_LONGEST, 2 * usual + 1))
     # A conversion that is right up to some length is wrong at the longest that the source takes.
-    longest = sorted({size + step for size in own | other for step in (0, 1)}, reverse=True)
-    yield [size for size in longest if usual < size <= largest][:_MAX_TRIED]
+    ends = {
+        size + step for size in own | other for step in (0, 1) if size + step <= (largest if size in cuts else ordinary)
+    }
+    yield sorted((size for size in ends if size > usual), reverse=True)
     named = [size + step for size in (*sorted(own ^ other), *sorted(own & other)) for step in (0, 1, -1)]
-    named = [size for size in dict.fromkeys(named) if 1 < size <= largest and size not in (usual, usual + 1)]
+    named = [size for size in dict.fromkeys(named) if 1 < size <= ordinary and size not in (usual, usual + 1)]
     for size, spent in list(zip(named, itertools.accumulate(named), strict=True))[:_MAX_NAMED]:
-        if spent <= largest // 4:
+        if spent <= ordinary // 4:
             yield [size]
 
 
-def _allows(group: Sequence[_Axis], size: int) -> bool:
-    """Whether the size is new, and within the bounds that either model declares."""
-    return size > 0 and any(axis.size != size for axis in group) and within_declared_limits(_at_size(group, size))
-
-
-def _at_size(group: Sequence[_Axis], size: int) -> list[InputPlan]:
-    changed = {(axis.plan.name, axis.position) for axis in group}
-    return [
-        replace(plan, shape=tuple(size if (plan.name, at) in changed else own for at, own in enumerate(plan.shape)))
-        for plan in dict.fromkeys(axis.plan for axis in group)
-    ]
-
-
-def _words(kind: AxisKind, size: int) -> str:
-    return {AxisKind.BATCH: f"a batch of {size}", AxisKind.LENGTH: f"a length of {size}"}.get(kind, "")
-
-
-def _resized(plans: Sequence[InputPlan], group: Sequence[_Axis], size: int, description: str) -> Probe:
-    probe = _of_shapes(_at_size(group, size))
-    # All of a longer input counts, and a length cannot be more than there is.
-    free = [plan for plan in plans if plan.is_free and group[0].kind is AxisKind.LENGTH]
-    fills = [Fill(plan.name, (kept(plan),)) for plan in free if plan.recipe.role is InputRole.MASK]
-    fills += [Fill(plan.name, (size,)) for plan in free if plan.recipe.role is InputRole.LENGTH]
-    kind = ProbeKind.SMALL if all(size < axis.size for axis in group) else ProbeKind.PLAIN
-    return replace(probe, description=description or probe.description, kind=kind, fills=tuple(fills))
+def _around(threshold: SizeThreshold, is_shared: bool, group: _Group) -> Iterator[tuple[Probe, ...] | Untested]:
+    """Both sides of it. In a picture it may count the rows, the columns, or all the positions."""
+    stride, readings = threshold.stride, [(threshold.value, group)]
+    if len(alone := group.each_alone()) > 1:
+        readings += [(threshold.value, each) for each in alone]
+    if group.kind is AxisKind.IMAGE and not threshold.is_table:
+        readings.append((math.isqrt(threshold.value), group))
+        yield group.probes(*(max(group.least, stride) * times for times in (1, 2)))
+    is_reached = False
+    for count, axes in readings:
+        at, largest = count * stride, axes.largest(for_threshold=True)
+        beyond = at + stride + group.least - 1
+        is_reached |= beyond <= largest or not axes.is_claimed(beyond)
+        # One position beyond a window differs too faintly, so go further where that is cheap.
+        further = [at * 3 // 2] if at * 3 // 2 <= axes.largest(for_threshold=False) else []
+        for size in (beyond, *further, at, at - stride):
+            if beyond <= largest:
+                yield tuple(replace(each, reaches_new_code=not is_shared) for each in axes.probes(size))
+    if not is_reached:
+        yield out_of_reach(f"a size of over {threshold.value * stride}", is_shared)

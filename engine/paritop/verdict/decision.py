@@ -8,19 +8,21 @@ import math
 import statistics
 from dataclasses import replace
 
+from paritop.inputs.probe import Probe, ProbeKind
 from paritop.metrics.decibels import show_db
-from paritop.probes.probe import Probe
-from paritop.results import FailingInput, OutputResult, Reason, Result, Verdict
+from paritop.results import FailingInput, Finding, OutputResult, Reason, Result, Verdict
 from paritop.verdict.by_task import judge_by_task
 from paritop.verdict.evidence import (
     FAITHFUL,
     FaultPlace,
     JudgedOutput,
+    Miscalibration,
     OperatorEvidence,
     OutputEvidence,
     ProbeDifference,
     ProbeSign,
     Standing,
+    Untested,
 )
 from paritop.verdict.fault_wording import describe_fault
 from paritop.verdict.limits import COST_LIMIT_DB, RUINOUS_DB
@@ -72,15 +74,39 @@ def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -
     result = replace(result, probes=len(probes.compared), notes=(*result.notes, *probes.notes))
     if result.verdict is Verdict.FAIL and not operators.probe:
         shown_by = operators.sample or outputs.worst_sample
-        is_unread = operators.fault and operators.fault.place is FaultPlace.CONSTANT
+        is_unread = result.reason is Reason.CALIBRATION or (
+            operators.fault and operators.fault.place is FaultPlace.CONSTANT
+        )
         return replace(result, failing_input=None if is_unread or outputs.missing_signature is not None else shown_by)
     if fault := _probe_at_fault(outputs, operators):
         return _failed_on_probe(result, fault, describe_fault(operators.fault, result) if operators.fault else "")
-    unexplained = _unexplained(outputs, operators)
-    doubts = [f"its operators on {each.probe.description}, where {each.problem}" for each in unexplained[:1]]
+    gaps = [*outputs.gaps, *probes.gaps, *_unexplained_gap(outputs, operators)]
     still = [each.label for each in outputs.outputs if each.as_cost.reason is Reason.NO_SIGNAL and result.passed]
-    never_moved = [f"{label} beyond one value, since no input moved it" for label in still]
-    return replace(result, untested=(*result.untested, *probes.untested, *doubts, *never_moved))
+    gaps += (Untested(f"{label} beyond one value, since no input moved it") for label in still)
+    result = replace(result, untested=tuple(each.what for each in gaps))
+    if result.passed and (gap := next((each for each in gaps if each.next_step), None)):
+        message = f"its outputs agree, but paritop could not test {gap.what}. {gap.next_step}"
+        return _unproven(result, message, "untested", Reason.UNTESTED)
+    return result
+
+
+def _unproven(result: Result, message: str, headline: str, reason: Reason) -> Result:
+    return replace(
+        result, verdict=Verdict.INCONCLUSIVE, message=message, headline=headline, reason=reason, outputs_only=False
+    )
+
+
+def _unexplained_gap(outputs: OutputEvidence, operators: OperatorEvidence) -> list[Untested]:
+    """A generated sample is always listed as a difference if it is not exact, and says nothing by that alone."""
+    left = (
+        each
+        for each in _unexplained(outputs, operators)
+        if each.needs_explaining or each.probe.kind is not ProbeKind.SAMPLE
+    )
+    if not (found := max(left, key=lambda each: each.needs_explaining, default=None)):
+        return []
+    step = "If that will do, set a tolerance in paritop.toml" * found.needs_explaining
+    return [Untested(f"its operators on {found.probe.description}, where {found.problem}", step)]
 
 
 def _unexplained(outputs: OutputEvidence, operators: OperatorEvidence) -> list[ProbeDifference]:
@@ -148,10 +174,24 @@ def _on_this_data(outputs: OutputEvidence, operators: OperatorEvidence) -> Resul
     if not outputs.outputs or is_wrong or outputs.missing_signature is not None or operators.standing is Standing.NOISY:
         return _with_warning(outputs.data_doubt, result)
     by_task = judge_by_task(result, outputs, operators)
+    judged, found = result if by_task is None else by_task, outputs.miscalibration
+    if found and not (found.only_if_costly and judged.passed):
+        return _by_calibration(judged, found)
     if outputs.data_doubt and outputs.precision.coarseness and not (by_task is None and result.passed):
-        doubted = _with_warning(outputs.data_doubt, result if by_task is None else by_task)
+        doubted = _with_warning(outputs.data_doubt, judged)
         return replace(doubted, verdict=Verdict.INCONCLUSIVE, headline="bad data", reason=Reason.DOUBTFUL_DATA)
-    return _with_warning(outputs.data_doubt or outputs.range_doubt, result if by_task is None else by_task)
+    return _with_warning(outputs.data_doubt or outputs.range_doubt, judged)
+
+
+def _by_calibration(result: Result, found: Miscalibration) -> Result:
+    """Figures on the wrong inputs can neither pass a conversion nor fail it."""
+    if not found.is_fault or (found.only_if_costly and result.verdict is not Verdict.FAIL):
+        return _unproven(result, f"{found.message}. {found.next_step}", "calibration?", Reason.CALIBRATION)
+    finding = Finding(
+        kind="calibration", message=found.message, evidence=f"As it is: {result.headline}", fix=found.next_step
+    )
+    failed = replace(result, verdict=Verdict.FAIL, reason=Reason.CALIBRATION, outputs_only=False, findings=(finding,))
+    return replace(failed, message=f"{found.message}. {found.next_step}", headline="calibration")
 
 
 def _with_warning(doubt: str, result: Result) -> Result:

@@ -7,8 +7,8 @@ from enum import Enum, auto
 
 from paritop.config.schema import TaskTolerance
 from paritop.core.model import Precision
+from paritop.inputs.probe import Probe, ProbeKind
 from paritop.metrics.tensor_error import TensorError
-from paritop.probes.probe import Probe, ProbeKind
 from paritop.results import FailingInput, OutputResult, Result, TaskResult
 from paritop.verdict.allowance import Excess
 
@@ -54,7 +54,14 @@ class ProbeDifference:
     agreement_db: float = -math.inf
     is_gross: bool = True
     """It is a fault unless the operators are shown to be faithful on it."""
+    needs_explaining: bool = False
+    """It misses the limit on outputs, so it is no pass unless they are."""
     detail: str = ""
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """The worst is the least. Those that are gross are equal, so the plainest, which ran first, stays first."""
+        return not self.is_certain, -math.inf if self.is_gross else self.agreement_db
 
     @property
     def is_inspectable(self) -> bool:
@@ -68,6 +75,27 @@ class ProbeDifference:
         return self.is_gross and not may_be_rounding
 
 
+@dataclass(frozen=True)
+class Untested:
+    """Something that was not tested."""
+
+    what: str
+    next_step: str = ""
+    """Set if a fault is likely to lie there, or more could have been done. It then rules out a pass."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Miscalibration:
+    """An input's calibrated range is not the one that the source takes, or nothing says which that is."""
+
+    message: str
+    next_step: str
+    is_fault: bool = False
+    """The source's range is certain, so nothing but the calibration can be wrong."""
+    only_if_costly: bool = False
+    """Real inputs were fed as the source takes them, so it matters only if they lose too much."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ProbeEvidence:
     """What running the probes has shown."""
@@ -77,7 +105,7 @@ class ProbeEvidence:
     differences: tuple[ProbeDifference, ...] = ()
     """The worst comes first."""
     notes: tuple[str, ...] = ()
-    untested: tuple[str, ...] = ()
+    gaps: tuple[Untested, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +155,9 @@ class OutputEvidence:
     """The user's own, if there is one."""
     range_doubt: str = ""
     """How far the user's inputs lie from the conversion's calibrated range, if that is far."""
-
+    miscalibration: Miscalibration | None = None
+    gaps: tuple[Untested, ...] = ()
+    """Besides those of the probes."""
     needs_operator_tests: bool = False
     """Its outputs are exact, and its constants or its operators leave a doubt all the same."""
 

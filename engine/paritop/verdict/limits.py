@@ -76,6 +76,10 @@ LEAST_RESPONSE_DB = 3.0
 """How far an output's change from sample to sample must stand above the error's. A constant part flatters the rest."""
 DATA_TOO_WIDE, DATA_TOO_NARROW = 3.0, 1 / 32
 """The user's data is preprocessed in another way if its range is this many times the calibrated one."""
+CALIBRATED_SHARE = 2 / 3
+"""Of the range that a source takes, a calibration on real pictures covers at least this much."""
+NORM_MISFIT = 0.7
+"""Pictures that are preprocessed rightly bring a first batch norm within a factor of two of its statistics."""
 SOME_CUT_OFF, MOSTLY_CUT_OFF = 0.05, 0.5
 """Wide data is doubted only if this share is cut off, since a few outliers are usual. Any data is if most of it is."""
 

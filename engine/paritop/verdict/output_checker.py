@@ -10,13 +10,12 @@ import numpy as np
 
 from paritop.config import schema
 from paritop.core import quantization
+from paritop.core.counterparts import OutputMapping, SampleOutputs, describe_match
 from paritop.core.layouts import show_shape
 from paritop.core.model import Precision
 from paritop.core.tensors import Array
 from paritop.errors import ModelError
 from paritop.inputs.masks import AttentionMask
-from paritop.mapping.inputs import describe_match
-from paritop.mapping.outputs import OutputMapping, SampleOutputs
 from paritop.metrics.accumulator import MetricsAccumulator
 from paritop.metrics.comparison import TensorComparison
 from paritop.metrics.decibels import decibels, show_share
@@ -90,7 +89,7 @@ class OutputChecker:
             if stored is None:
                 return
             grids = quantization.coding(source), quantization.coding(converted)
-            if not self._declared and (hidden := mask.hidden(reference)) is not None:
+            if not self._declared and (hidden := mask.hidden_in(source.name, reference)) is not None:
                 reference, stored = (
                     np.where(hidden, each.dtype.type(grid.zero_point if grid else 0), each)
                     for each, grid in zip((reference, stored), grids, strict=True)

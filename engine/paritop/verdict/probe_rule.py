@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from paritop.core import quantization
+from paritop.core.counterparts import OutputMapping, SampleOutputs
 from paritop.core.layouts import show_shape
 from paritop.core.model import Precision
 from paritop.core.tensors import Array
 from paritop.inputs.masks import AttentionMask
-from paritop.mapping.outputs import OutputMapping, SampleOutputs
 from paritop.metrics.accumulator import MetricsAccumulator, SampleError
 from paritop.metrics.comparison import TensorComparison
 from paritop.metrics.decibels import decibels
@@ -77,7 +77,7 @@ def compare_on_probe(
         error = _error(expected, actual)
         if error.broken:  # Even at a hidden position: it spreads through whatever sums over them.
             return OutputOnProbe(-math.inf, not_finite=error.broken)
-        if (hidden := padding.hidden(expected)) is not None:
+        if (hidden := padding.hidden_in(output.source.name, expected)) is not None:
             error = _error(expected, np.where(hidden, expected, actual))
     step = max((spec.grid.scale for spec in (output.source, output.converted) if spec.grid), default=0.0)
     return OutputOnProbe(math.inf if error.max_abs <= ROUNDING_STEPS * step else usual.agreement_db(error))

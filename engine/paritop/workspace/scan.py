@@ -12,7 +12,7 @@ from paritop.core.model import UserPython
 from paritop.core.paths import is_skipped, natural_order, stamp
 from paritop.formats.description import Format
 from paritop.formats.registry import folder_formats, format_of, near_miss_of
-from paritop.inputs.recording import DATA_SET
+from paritop.workspace.recording import DATA_SET
 
 _CLOCK_SECONDS = 3.0
 """A folder that changed more recently might change again under the same time stamp."""

@@ -9,8 +9,15 @@ from paritop.backends.onnxruntime.reading.nodes import Node, bodies, nested, ope
 from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.onnxruntime.rounding.stored import Stored, readable
 from paritop.backends.onnxruntime.weights import kernel_name
-from paritop.backends.shared.operator_families import activation, clipping, family_of, is_recurrence, kind_of
-from paritop.core.graph import SMALL_CONSTANT, Constant, Graph, NumberType, Op, OpFamily, coarsest
+from paritop.backends.shared.operator_families import (
+    COMPARISONS,
+    activation,
+    clipping,
+    family_of,
+    is_recurrence,
+    kind_of,
+)
+from paritop.core.graph import MOST_THRESHOLDS, SMALL_CONSTANT, Constant, Graph, NumberType, Op, OpFamily, coarsest
 from paritop.core.graph_walk import ordered
 from paritop.core.origin import CodeOrigin, code_origin
 from paritop.core.tensors import Array
@@ -49,10 +56,13 @@ class _GraphReader:
         top = {node.name for node in self._file.nodes}
         for node in nodes:
             self._ops[node.name] = self._op(node, read, node.name in top)
+        compared = {name for op in self._ops.values() if op.kind in COMPARISONS for name in op.operands}
         return Graph(
             ops=tuple(op for name, op in self._ops.items() if name in top),
             bodies=tuple(op for name, op in self._ops.items() if name not in top),
-            constants={name: _constant(each) for name, each in source.constants.items() if name in read},
+            constants={
+                name: _constant(each, name in compared) for name, each in source.constants.items() if name in read
+            },
             grids=source.grids(),
             has_float_copy=True,
             resumes=True,
@@ -148,8 +158,8 @@ class _GraphReader:
         return self._evaluate(name) if self._evaluate and may_compute and self._file.is_constant(name) else None
 
 
-def _constant(stored: Stored) -> Constant:
-    values = readable(stored) if stored.size <= SMALL_CONSTANT else None
+def _constant(stored: Stored, is_compared: bool) -> Constant:
+    values = readable(stored) if stored.size <= (MOST_THRESHOLDS if is_compared else SMALL_CONSTANT) else None
     if values is not None and values.dtype.kind == "b":
         values = values.astype(int)
     return Constant(stored.shape, stored.stored_as, () if values is None else tuple(values.real.ravel().tolist()))

@@ -6,6 +6,8 @@ from typing import Any
 
 from paritop.core.graph import OpFamily
 
+EQUALITIES = {"equal", "notequal"}
+COMPARISONS = EQUALITIES | {"greater", "greaterequal", "less", "lessequal"}
 _FUNCTIONS = "celu clip elu gelu mish prelu relu relu6 selu sigmoid silu softplus softsign"
 _ACTIVATIONS = {name: name for name in _FUNCTIONS.split()} | {
     "biasgelu": "gelu", "clamp": "clip", "clipbyvalue": "clip", "fastgelu": "gelu", "hardsigmoid": "hard_sigmoid",

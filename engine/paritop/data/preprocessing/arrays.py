@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from paritop.core.layouts import fit, show_shape
+from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Array
 from paritop.data.data_set import DataItem, UnreadableSampleError
 from paritop.data.preprocessing.feeder import FedSample, Feeder, FeedRequest, InputSlot
 from paritop.errors import MismatchError
 from paritop.inputs.tensor_files import UnreadableTensorError, read_archive, read_tensor
-from paritop.mapping import names
 
 
 def array_feeder(request: FeedRequest) -> Feeder:
@@ -45,7 +45,7 @@ def array_feeder(request: FeedRequest) -> Feeder:
 def _slots(arrays: Mapping[str, Array], request: FeedRequest) -> dict[str, InputSlot]:
     """By name. One array alone goes to the first input."""
     by_name = {slot.specs[0]: slot for slot in request.slots}
-    found = {key: by_name[spec] for key in arrays if key and (spec := names.find(key, list(by_name)))}
+    found = {key: by_name[spec] for key in arrays if key and (spec := find_tensor(key, list(by_name)))}
     if not found and len(arrays) == 1 and request.slots:
         return {next(iter(arrays)): request.slots[0]}
     if not found:

@@ -9,6 +9,7 @@ from paritop.core.layouts import show_shape
 from paritop.core.tensors import Dim, Tensors, TensorSpec
 from paritop.data.data_set import DataItem, DataSet
 from paritop.data.model_card import ModelCard
+from paritop.data.preprocessing.picture_recipes import FoundPreset, PictureRecipe
 from paritop.errors import MismatchError
 
 
@@ -45,6 +46,7 @@ class FeedRequest:
     card: ModelCard
     options: SharedOptions
     channels_last: bool
+    preset: FoundPreset | None = None
 
     def misfit(self, step: str = "Set `data` for each [[pair]] in paritop.toml") -> MismatchError:
         takes = ", ".join(f"{slot.name} ({show_shape(slot.dims)})" for slot in self.slots)
@@ -76,3 +78,5 @@ class Feeder:
     """It raises UnreadableSampleError for a sample that cannot be used."""
     decode: Callable[[Sequence[int]], str] = lambda ids: " ".join(map(str, ids))
     """Tokens as text."""
+    pictures: PictureRecipe | None = None
+    """For its first input, unless paritop.toml says how that is normalised."""

@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from paritop.core.tensors import TensorSpec
 from paritop.data.model_card import ModelCard
-from paritop.data.preprocessing.feeder import InputSlot
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
@@ -23,9 +25,36 @@ class Fit(Enum):
     """For an input of any size."""
 
 
+class Basis(Enum):
+    """What says that a recipe is the source's. The values follow "going by"."""
+
+    USER = "the preset that you chose"
+    FILES = "the files that lie with it"
+    GRAPH = "its graph"
+    LABELS = "its score on your labels"
+    NORM = "the statistics of its first batch norm"
+    GUESS = "nothing"
+
+    @property
+    def is_certain(self) -> bool:
+        """Files may belong to another model, and a norm's statistics only estimate."""
+        return self in (Basis.USER, Basis.GRAPH, Basis.LABELS)
+
+
+class FoundPreset(NamedTuple):
+    """What running the source has shown."""
+
+    name: str
+    basis: Basis
+    rivals: tuple[str, ...] = ()
+    """The presets that suit it nearly as well."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class PictureRecipe:
     origin: str
+    basis: Basis = Basis.FILES
+    rivals: tuple[str, ...] = ()
     fit: Fit = Fit.STRETCH
     size: tuple[int, int] | None = None
     """Height and width, where the input leaves them open. None keeps each picture's own."""
@@ -41,6 +70,12 @@ class PictureRecipe:
     std: Sequence[float] = (1.0,)
     bgr: bool = False
 
+    @property
+    def span(self) -> tuple[float, float]:
+        """From black to white, over all channels."""
+        ends = (np.array([[0], [255 * self.scale]]) - np.ravel(self.mean)) / np.ravel(self.std)
+        return float(ends.min()), float(ends.max())
+
 
 PRESETS = {
     "imagenet": PictureRecipe(
@@ -54,29 +89,51 @@ PRESETS = {
     "unit": PictureRecipe(origin=""),
     "pixels": PictureRecipe(origin="", scale=1),
 }
-_SPANS = {"imagenet": (-2.12, 2.64), "inception": (-1, 1), "caffe": (-124, 151), "unit": (0, 1), "pixels": (0, 255)}
 
 
-def picture_recipe(card: ModelCard, preset: str | None, slot: InputSlot) -> PictureRecipe:
+def picture_recipe(card: ModelCard, preset: str | None, source: TensorSpec, found: FoundPreset | None) -> PictureRecipe:
+    """The conversion has no say, or one that was calibrated wrongly would be tested on the same wrong inputs."""
+    return known_recipe(card, preset, source) or _preset(found or FoundPreset("imagenet", Basis.GUESS))
+
+
+def known_recipe(card: ModelCard, preset: str | None, source: TensorSpec) -> PictureRecipe | None:
+    """The one that the user, the source's files or its graph name."""
     if preset:
-        return replace(PRESETS[preset], origin=f"the preset {preset}")
+        return _preset(FoundPreset(preset, Basis.USER))
+    by_graph = _by_graph(source)
     if card.ultralytics:
-        return _ultralytics(card.ultralytics)
-    if {"image_mean", "do_resize", "size"} & card.preprocessor.keys():
-        return _hugging_face(card.preprocessor)
-    if card.timm:
-        return _timm(card.timm)
-    preset, why = _likeliest_preset(slot)
-    return replace(PRESETS[preset], origin=f"the preset {preset}, {why}; choose another with --preprocessing")
+        by_files = _ultralytics(card.ultralytics)
+    elif {"image_mean", "do_resize", "size"} & card.preprocessor.keys():
+        by_files = _hugging_face(card.preprocessor)
+    elif card.timm:
+        by_files = _timm(card.timm)
+    else:
+        return by_graph
+    if not by_graph or source.grid or np.allclose(by_graph.span, by_files.span):
+        return by_files
+    # The normalisation that the files describe has been built into the model.
+    origin = f"{by_files.origin}, but its graph normalises them itself"
+    return replace(by_files, origin=origin, basis=Basis.GRAPH, scale=by_graph.scale, mean=(0.0,), std=(1.0,))
 
 
-def _likeliest_preset(slot: InputSlot) -> tuple[str, str]:
-    if any(spec.pixels for spec in slot.specs) or not slot.is_float:
-        return "pixels", "since the graph takes those"
-    if grid := next((spec.grid for spec in slot.specs if spec.grid), None):
-        distances = {name: math.dist(span, grid.span) / (span[1] - span[0]) for name, span in _SPANS.items()}
-        return min(distances, key=lambda name: distances[name]), "which is nearest to the calibrated range"
-    return "imagenet", "a guess, since nothing lies with the model"
+def _by_graph(source: TensorSpec) -> PictureRecipe | None:
+    if source.grid:
+        spans = {name: each.span for name, each in PRESETS.items() if each.fit is not Fit.LETTERBOX}
+        span = source.grid.span
+        name = min(spans, key=lambda name: math.dist(spans[name], span) / (spans[name][1] - spans[name][0]))
+    elif source.pixels or not source.dtype.startswith("float"):
+        name = "pixels"
+    elif source.unit_pixels:
+        name = "unit"
+    else:
+        return None
+    return _preset(FoundPreset(name, Basis.GRAPH))
+
+
+def _preset(found: FoundPreset) -> PictureRecipe:
+    why = {Basis.USER: "", Basis.GUESS: ", a guess; choose another with --preprocessing"}
+    origin = f"the preset {found.name}" + why.get(found.basis, f", going by {found.basis.value}")
+    return replace(PRESETS[found.name], origin=origin, basis=found.basis, rivals=found.rivals)
 
 
 def _ultralytics(metadata: Mapping[str, Any]) -> PictureRecipe:

@@ -23,7 +23,7 @@ def picture_feeder(request: FeedRequest) -> Feeder:
     if not fitting:
         raise request.misfit()
     slot, axis = fitting[0]
-    recipe, rule = picture_recipe(request.card, request.options.preprocessing, slot), slot.rule
+    recipe, rule = picture_recipe(request.card, request.options.preprocessing, slot.specs[0], request.preset), slot.rule
     height, width = slot.dims[-3:-1] if axis == -1 else slot.dims[-2:]
     if rule and rule.resize:
         recipe = replace(recipe, fit=Fit.STRETCH, size=rule.resize)
@@ -47,7 +47,12 @@ def picture_feeder(request: FeedRequest) -> Feeder:
 
     steps = [_fit_text(recipe), "normalised as paritop.toml says" if is_own else _values_text(recipe)]
     origin = f" ({recipe.origin})" if not is_own or recipe.fit is not Fit.STRETCH else ""
-    return Feeder(inputs=[each.name for each in (slot, *masks)], description=", ".join(steps) + origin, read=read)
+    return Feeder(
+        inputs=[each.name for each in (slot, *masks)],
+        description=", ".join(steps) + origin,
+        read=read,
+        pictures=None if is_own else recipe,
+    )
 
 
 def _channel_axis(slot: InputSlot, channels_last: bool) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from paritop.core.counterparts import OutputMapping
 from paritop.core.graph import OpFamily
 from paritop.core.layouts import Shape
 from paritop.core.sketch import TensorSketch, channel_moves, ratios, solid
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, TensorMatch
-from paritop.mapping.outputs import OutputMapping
 from paritop.verdict import limits
 
 Sketches = Mapping[str, TensorSketch]

@@ -19,7 +19,7 @@ from paritop.layers.constants.matching import Mismatch, Relation, match_constant
 from paritop.layers.constants.search import SourceConstants
 from paritop.layers.constants.stored import StoredConstant
 from paritop.layers.models.graph_index import GraphIndex
-from paritop.layers.models.inspected_model import InspectedModel
+from paritop.targets.inspected_model import InspectedModel
 
 _LISTED_ROWS = 8
 

@@ -8,11 +8,11 @@ from paritop.core.graph import Op, OpFamily
 from paritop.core.graph_walk import ordered
 from paritop.core.tensors import Array, Tensors
 from paritop.layers.models.graph_index import LIGHT, GraphIndex
-from paritop.layers.models.inspected_model import floats
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError
 from paritop.results import Finding
+from paritop.targets.inspected_model import floats
 
 _GAIN_DB = 10.0
 """How much of the error a hypothesis must remove, besides leaving no more than rounding."""

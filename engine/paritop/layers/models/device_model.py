@@ -15,8 +15,8 @@ from paritop.core.sketch import TensorSketch, sketches_of
 from paritop.core.tensors import Tensors, within
 from paritop.errors import UnavailableError
 from paritop.formats.registry import FORMATS, list_formats
-from paritop.layers.models.inspected_model import InspectedModel
 from paritop.runners.workers import HostWorkers
+from paritop.targets.inspected_model import InspectedModel
 from paritop.targets.target import Target, ignore_stage
 
 

@@ -157,7 +157,7 @@ class CellPlanner:
         beside = {path.name: (path, seen) for place in places[::-1] for path, seen in found.model_files.get(place, ())}
         return CheckOptions(
             data=data,
-            model_files=tuple(beside.values()) if data else (),
+            model_files=tuple(beside.values()),
             preprocessing=settings.preprocessing,
             notes=self.folder.notes,
             pins=pins if pins or pair in self.controls.pins else None,

@@ -8,12 +8,12 @@ import msgspec
 
 from paritop.config.schema import PairRule
 from paritop.formats.registry import near_miss_problem
-from paritop.inputs.recording import Recording
 from paritop.live.planning.survey import Claim, Survey
 from paritop.results import Pair, Unpaired
 from paritop.workspace.catalog import CatalogEntry
 from paritop.workspace.kinship import PairingCandidate
 from paritop.workspace.pairing import LONELY, find_pairs
+from paritop.workspace.recording import Recording
 
 _SETTLED = ("source", "converted", "convert", "convert_args", "convert_env", "convert_venv", "convert_timeout")
 """Keys that the survey has applied already, and that no check reads."""

@@ -17,9 +17,9 @@ from paritop.core.paths import FileStamp, StampedFiles, expand_glob, is_skipped,
 from paritop.data.data_set import DataFiles
 from paritop.data.model_card import files_beside
 from paritop.inputs import images
-from paritop.inputs.recording import Recording, find_recording
 from paritop.live.converters import Conversion
 from paritop.live.planning.conversions import conversion, fill
+from paritop.workspace.recording import Recording, find_recording
 from paritop.workspace.scan import ListingCache, ModelFiles, find_models, identify
 
 _POLLED_DATA_FILES = 200

@@ -20,13 +20,13 @@ from paritop.layers import other_targets
 from paritop.layers.calibration import InputStyle
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.inspector import LayerInspector, needs_inspection
-from paritop.layers.models.inspected_model import ReportStep
 from paritop.live.planning.cells import CellPlan
 from paritop.live.scheduling.job import Job, Phase
 from paritop.live.scheduling.memory_budget import MemoryBudget
 from paritop.live.scheduling.progress import StepReporter
 from paritop.live.scheduling.turns import Turns
 from paritop.results import HOST, Advice, Cell, Pair, Result
+from paritop.targets.inspected_model import ReportStep
 from paritop.targets.target import Target
 from paritop.values import Values
 from paritop.verdict.decision import failing_probe, is_settled, so_far

@@ -4,12 +4,12 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from paritop.backends.shared.interface.flow import DataFlow
-from paritop.core.graph import Op, OpFamily
-from paritop.core.model import Branch
+from paritop.backends.shared.interface.windows import Windows
+from paritop.backends.shared.operator_families import COMPARISONS, EQUALITIES
+from paritop.core.graph import SMALL_CONSTANT, Op, OpFamily
+from paritop.core.model import Branch, SizeThreshold
 from paritop.core.tensors import Threshold
 
-_EQUALITIES = {"equal", "notequal"}
-_COMPARISONS = _EQUALITIES | {"greater", "greaterequal", "less", "lessequal"}
 _CLIPS = {"clip", "max", "maximum", "min", "minimum", "relu6", "relun1to1", "relu0to1"}
 _FIXED_POINTS = {
     **dict.fromkeys(("round", "floor", "ceil"), (0.5, 1.5, 2.5, -0.5, -1.5, 1.0)),
@@ -17,19 +17,22 @@ _FIXED_POINTS = {
     "sign": (0.0,),
 }
 _SHAPING = {"broadcast", "expand", "pad", "range", "reshape", "slice", "split", "stridedslice", "tile", "trilu"}
+_SLICES = {"narrow", "slice", "stridedslice"}
+_ON_SIZES = EQUALITIES | {"floormod", "mod", "remainder", "trilu"}
+_WINDOWS = ("local_window_size", "sliding_window", "window")
+"""Attributes of fused attention."""
 _SIZED_BY_VALUES = {"constantofshape", "fill", "loop", "loopcond", "onehot", "range"}
 _SIZED_BY_LATER_OPERANDS = {"broadcast", "broadcastto", "expand", "pad", "resize", "tile"}
 _CONDITION_PLACE = {"if": 0, "switch": 1}
-_MAX_THRESHOLDS = 16
 _MAX_NUMBER = 2.0**53
-_MAX_SIZE = 1 << 16
+_MAX_SIZE = 1 << 20
 
 
 def thresholds(flow: DataFlow, start: str) -> tuple[Threshold, ...]:
     """The values of an input at which it is compared, clipped or rounded, perhaps once scaled, shifted or pooled."""
     found: dict[float, bool] = {}
     pending, seen = [(start, 1.0, 0.0, True)], set[tuple[str, bool]]()
-    while pending and len(found) < _MAX_THRESHOLDS:
+    while pending:
         tensor, scale, shift, exact = pending.pop(0)
         for op in (each for each in flow.readers[tensor] if tensor in each.inputs):
             for point in _points(flow, op):
@@ -40,13 +43,13 @@ def thresholds(flow: DataFlow, start: str) -> tuple[Threshold, ...]:
                     if (key := (output, scale * factor > 0)) not in seen and scale * factor:
                         seen.add(key)
                         pending.append((output, scale * factor, shift * factor + offset, exact and keeps_exact))
-    return tuple(Threshold(value, exact) for value, exact in found.items())[:_MAX_THRESHOLDS]
+    return tuple(Threshold(value, exact) for value, exact in found.items())
 
 
 def _points(flow: DataFlow, op: Op) -> Iterable[float]:
     if op.kind in _FIXED_POINTS:
         return _FIXED_POINTS[op.kind]
-    return flow.numbers(op) if op.kind in _COMPARISONS or _is_clip(op) else ()
+    return flow.numbers(op) if op.kind in COMPARISONS or _is_clip(op) else ()
 
 
 def _is_clip(op: Op) -> bool:
@@ -68,12 +71,12 @@ def _passes_on(flow: DataFlow, op: Op, tensor: str) -> Iterator[tuple[float, flo
 
 def is_selector(flow: DataFlow, users: Sequence[Op]) -> bool:
     """Whether all that is asked of an input is whether it equals some constants, as with a sample rate."""
-    return bool(users) and all(op.kind in _EQUALITIES and flow.numbers(op) for op in users)
+    return bool(users) and all(op.kind in EQUALITIES and flow.numbers(op) for op in users)
 
 
 def is_length(flow: DataFlow, users: Sequence[Op]) -> bool:
     """Whether an input is put in order with more than one constant number."""
-    return any(op.kind in _COMPARISONS - _EQUALITIES and len(flow.numbers(op)) != 1 for op in users)
+    return any(op.kind in COMPARISONS - EQUALITIES and len(flow.numbers(op)) != 1 for op in users)
 
 
 def sets_sizes(flow: DataFlow, reached: Collection[str]) -> bool:
@@ -97,6 +100,34 @@ def named_sizes(flow: DataFlow, ops: Iterable[Op], varying: set[str]) -> tuple[i
     return tuple(sorted(size for size in found if 1 < size <= _MAX_SIZE))
 
 
+def cuts(flow: DataFlow, ops: Iterable[Op]) -> tuple[int, ...]:
+    return tuple(sorted({size for op in ops if op.kind in _SLICES for size in _sizes(flow.numbers(op))}))
+
+
+def size_thresholds(
+    flow: DataFlow, ops: Iterable[Op], varying: set[str], contents: set[str], windows: Windows
+) -> tuple[SizeThreshold, ...]:
+    """`varying` depend on the inputs' values, and `contents` on those of inputs that are no positions or masks."""
+    found: list[SizeThreshold] = []
+    for op in ops:
+        stride, on_shapes = windows.stride_at(op), varying.isdisjoint(op.inputs)
+        orders = op.kind in COMPARISONS - EQUALITIES or _is_clip(op)
+        if (orders and contents.isdisjoint(op.inputs)) or (on_shapes and op.kind in _ON_SIZES):
+            # A row of numbers is the positions themselves, and no limit on them.
+            limits = numbers if len(numbers := flow.numbers(op)) <= SMALL_CONSTANT else ()
+            found += (SizeThreshold(size, stride) for size in _sizes(limits))
+        elif on_shapes and op.kind in _SLICES and (table := flow.graph.constants.get(op.operands[0])):
+            found += (SizeThreshold(size, stride, is_table=True) for size in _sizes([max(table.shape, default=0)]))
+        elif "attention" in op.kind:
+            lengths = (each for key in _WINDOWS if isinstance(each := op.attributes.get(key), int) and each > 0)
+            found += map(SizeThreshold, _sizes(lengths))
+    return tuple(dict.fromkeys(found))
+
+
+def _sizes(numbers: Iterable[float]) -> Iterator[int]:
+    return (int(abs(each)) for each in numbers if 1 < abs(each) <= _MAX_SIZE and each % 1 == 0)
+
+
 def largest_clip(flow: DataFlow, ops: Iterable[Op], varying: set[str]) -> float:
     """The largest magnitude at which any value is clipped. It is 0 if none is, or only by a ReLU."""
     clips = (op for op in ops if _is_clip(op) and not varying.isdisjoint(op.operands))
@@ -104,11 +135,15 @@ def largest_clip(flow: DataFlow, ops: Iterable[Op], varying: set[str]) -> float:
     return float(max((each for each in limits if each < _MAX_NUMBER), default=0.0))
 
 
-def branches(ops: Iterable[Op], varying: Collection[str]) -> tuple[Branch, ...]:
+def branches(flow: DataFlow, ops: Iterable[Op], inputs: Sequence[str], varying: Collection[str]) -> tuple[Branch, ...]:
     """Those that an input's values decide. One that a shape decides is reached by other sizes."""
     found = {
-        op.operands[place]: Branch(op.name, op.condition)
+        op.operands[place]: op
         for op in ops
         if (place := _CONDITION_PLACE.get(op.kind)) is not None and op.operands[place] in varying
     }
-    return tuple(found.values())
+    reached = {name: flow.downstream([name], values_only=True) for name in inputs} if found else {}
+    return tuple(
+        Branch(op.name, op.condition, tuple(name for name in inputs if deciding in reached[name]))
+        for deciding, op in found.items()
+    )

@@ -79,13 +79,13 @@ class DataFlow:
         while pending:
             tensor = pending.pop()
             readers = self.readers[tensor]
-            readers = [op for op in readers if (tensor in op.inputs if values_only else not self._keeps_alive(op))]
+            readers = [op for op in readers if (tensor in op.inputs if values_only else not self.keeps_alive(op))]
             reached = {name for op in readers for name in op.outputs}
             reached.update(read for stored, read in self.graph.state if stored == tensor)
             pending += reached - seen
             seen |= reached
         return seen
 
-    def _keeps_alive(self, op: Op) -> bool:
+    def keeps_alive(self, op: Op) -> bool:
         """Exporters drop an input that nothing reads, so people multiply it by zero and add that to an output."""
         return op.kind == "mul" and self.numbers(op) == [0]

@@ -1,16 +1,20 @@
 """What a graph reveals about its inputs and outputs: valid ids, calibrated ranges, pixel scale, dead ends."""
 
+import math
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from paritop.backends.shared.interface import edges
 from paritop.backends.shared.interface.flow import QUANTIZERS, DataFlow
+from paritop.backends.shared.interface.windows import Windows
 from paritop.core.graph import Graph, Op, OpFamily
 from paritop.core.model import Signature
 from paritop.core.tensors import TensorSpec
 
 _SPATIAL = (OpFamily.CONV, OpFamily.POOL, OpFamily.RESIZE)
 _KEEP_AXES = (OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.CAST, OpFamily.CONCAT, OpFamily.NORM, OpFamily.SOFTMAX)
+_NARROW_HEAD, _FEWEST_HEADS = 32, 4
 
 
 def signature_of(graph: Graph, name: str, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> Signature:
@@ -18,16 +22,29 @@ def signature_of(graph: Graph, name: str, inputs: Sequence[TensorSpec], outputs:
     flow, starts, ends = DataFlow(graph), [spec.name for spec in inputs], {spec.name for spec in outputs}
     varying, reached = flow.downstream(starts, values_only=True), flow.downstream(starts, values_only=False)
     ops = [op for op in flow.ops if not reached.isdisjoint(op.operands)]
+    windows = Windows.of(ops, varying)
+    contents = flow.downstream((spec.name for spec in inputs if not _may_hold_positions(flow, spec)), values_only=True)
     return Signature(
         name=name,
         inputs=tuple(_input(flow, spec, ends) for spec in inputs),
         outputs=tuple(_output(flow, spec, spec.name in varying) for spec in outputs),
         named_sizes=edges.named_sizes(flow, ops, varying),
+        cuts=edges.cuts(flow, ops),
+        size_thresholds=edges.size_thresholds(flow, ops, varying, contents, windows),
+        size_steps=tuple(sorted(windows.size_steps)),
+        least_size=windows.least_size,
         largest_clip=edges.largest_clip(flow, ops, varying),
-        has_pooling=any(op.family is OpFamily.POOL for op in ops),
-        has_attention=_has_attention(flow, ops),
-        branches=edges.branches(ops, varying),
+        attention_heads=_attention_heads(ops) if _has_attention(flow, ops) else 0,
+        branches=edges.branches(flow, ops, starts, varying),
     )
+
+
+def _may_hold_positions(flow: DataFlow, spec: TensorSpec) -> bool:
+    """It is a row of integers of any length, and looks nothing up."""
+    if spec.dtype.startswith("float") or spec.quantized or not spec.shape or isinstance(spec.shape[-1], int):
+        return False
+    reached = flow.downstream([spec.name], values_only=True)
+    return not any(op.ids and op.ids[0] in reached for op in flow.ops)
 
 
 def _has_attention(flow: DataFlow, ops: Sequence[Op]) -> bool:
@@ -37,6 +54,25 @@ def _has_attention(flow: DataFlow, ops: Sequence[Op]) -> bool:
     return any(
         "attention" in op.kind or (op.family is OpFamily.DENSE and not after.isdisjoint(op.operands)) for op in ops
     )
+
+
+def _attention_heads(ops: Sequence[Op]) -> int:
+    width = math.isqrt(
+        statistics.median_low([op.weights for op in ops if op.family is OpFamily.DENSE and op.weights] or [0])
+    )
+    return max(width // _NARROW_HEAD, _FEWEST_HEADS)
+
+
+def _standardises_unit_range(flow: DataFlow, start: str) -> bool:
+    """Whether its first steps take about 0.5 to zero and widen the rest, as (x - 0.485) / 0.229 and 2x - 1 do."""
+    tensor, factor, offset = start, 1.0, 0.0
+    while len(readers := [op for op in flow.readers[tensor] if tensor in op.inputs]) == 1 and readers[0].outputs:
+        if line := flow.line(readers[0], tensor):
+            factor, offset = factor * line[0], offset * line[0] + line[1]
+        elif tensor not in flow.moved(readers[0]):
+            break
+        tensor = readers[0].outputs[0]
+    return 1.9 < factor < 6 and 0.35 < -offset / factor < 0.6
 
 
 def _input(flow: DataFlow, spec: TensorSpec, ends: set[str]) -> TensorSpec:
@@ -49,15 +85,19 @@ def _input(flow: DataFlow, spec: TensorSpec, ends: set[str]) -> TensorSpec:
     reads = list(flow.users(spec.name, moves))
     users = [op for op, tensor in reads if not moves(op, tensor)]
     lines = filter(None, (flow.line(*read) for read in flow.users(spec.name, moves_or_shifts)))
+    moved, connected = flow.downstream([spec.name], values_only=True), flow.downstream([spec.name], values_only=False)
     spec = replace(
         spec,
         id_limit=min((op.ids[1] for op, tensor in reads if op.ids and op.ids[0] == tensor), default=None),
         pixels=any(1 / 300 < factor < 1 / 50 or -140 < offset < -90 for factor, offset in lines),
-        connected=bool(flow.downstream([spec.name], values_only=False) & ends),
+        unit_pixels=_standardises_unit_range(flow, spec.name),
+        connected=bool(connected & ends),
+        moves_outputs=bool(connected & moved & ends),
+        is_ignored_on_purpose=bool(users) and all(map(flow.keeps_alive, users)),
         thresholds=edges.thresholds(flow, spec.name),
         is_selector=edges.is_selector(flow, users),
         is_length=edges.is_length(flow, users),
-        sets_sizes=edges.sets_sizes(flow, flow.downstream([spec.name], values_only=True)),
+        sets_sizes=edges.sets_sizes(flow, moved),
     )
     return _with_grid(flow, spec, users, float_side="quantize")
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Hashable
 from contextlib import suppress
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from blake3 import blake3
@@ -14,6 +15,8 @@ from paritop.inputs.samples import Sample
 OUTPUT_BYTES = 512 << 20
 STREAMED_OUTPUT_BYTES = 16 << 20
 SAMPLE_BYTES = 128 << 20
+_ANSWERS = 256
+T = TypeVar("T")
 _REFUSED = "refused by "
 
 
@@ -21,11 +24,12 @@ class SampleCache:
     """Keeps generated samples and a source's outputs on them, so that other checks need not compute them again."""
 
     def __init__(self) -> None:
-        self._outputs: LRUCache[tuple[Hashable, bytes], Tensors] = LRUCache(OUTPUT_BYTES, _size)
-        self._streamed: LRUCache[tuple[Hashable, bytes], Tensors] = LRUCache(STREAMED_OUTPUT_BYTES, _size)
+        self._outputs: LRUCache[tuple[Hashable, Hashable], Tensors] = LRUCache(OUTPUT_BYTES, _size)
+        self._streamed: LRUCache[tuple[Hashable, Hashable], Tensors] = LRUCache(STREAMED_OUTPUT_BYTES, _size)
         self._samples: LRUCache[Hashable, Sample] = LRUCache(
             SAMPLE_BYTES, lambda sample: _size(sample.source) + _size(sample.converted)
         )
+        self._answers: LRUCache[tuple[Hashable, Hashable], Any] = LRUCache(_ANSWERS)
         self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     async def outputs(
@@ -46,6 +50,13 @@ class SampleCache:
                         kept[key] = outputs
         return outputs
 
+    async def answer(self, owner: Hashable, question: Hashable, work_out: Callable[[], Awaitable[T]]) -> T:
+        """Something small that is found out about a source, once for all its conversions."""
+        async with self._turns.setdefault(key := (owner, question), asyncio.Lock()):
+            if key not in self._answers:
+                self._answers[key] = await work_out()
+            return cast(T, self._answers[key])
+
     def was_refused(self, owner: Hashable, how: str, inputs: Tensors) -> bool:
         return (owner, _fingerprint(_REFUSED + how, inputs)) in self._outputs
 
@@ -60,16 +71,17 @@ class SampleCache:
         return sample
 
     def forget(self, owners: Collection[Hashable]) -> None:
-        for kept in (self._outputs, self._streamed):
+        for kept in (self._outputs, self._streamed, self._answers):
             for key in [key for key in kept if key[0] in owners]:
                 del kept[key]
 
     def keep_only(self, owners: Collection[Hashable]) -> None:
-        self.forget({key[0] for key in (*self._outputs, *self._streamed)}.difference(owners))
+        self.forget({key[0] for key in (*self._outputs, *self._streamed, *self._answers)}.difference(owners))
 
     def clear(self) -> None:
         self._outputs.clear()
         self._streamed.clear()
+        self._answers.clear()
         self._samples.clear()
 
 

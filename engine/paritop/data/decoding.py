@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritop.checks.on_data.stream import DataStream
 from paritop.core.tensors import Tensors
 from paritop.data.data_set import DataItem, DataKind, DataSet
 from paritop.data.model_card import ModelCard
 from paritop.data.preprocessing.feeder import FedSample, Feeder
-from paritop.inputs.decoders import Decoder
+from paritop.data.stream import DataStream
+from paritop.inputs.decoders import USUAL_VOCABULARY, Decoder
 from paritop.metrics.tensor_error import agreement_db
 from paritop.results import DataUsed
 from paritop.tasks.generation import Continuation
@@ -42,7 +42,7 @@ class DecoderStream(DataStream):
             assert isinstance(item.content, int)
             length = int(max(min(_PROMPT_LENGTHS[item.content % len(_PROMPT_LENGTHS)], longest), 1))
             random = np.random.default_rng([seed, item.content])
-            return FedSample({ids.name: random.integers(0, ids.id_limit or 100, (1, length))})
+            return FedSample({ids.name: random.integers(0, ids.id_limit or USUAL_VOCABULARY, (1, length))})
 
         items = [DataItem(f"sample {index}", index) for index in range(count)]
         prompts = DataSet(name="random tokens", kind=DataKind.TEXTS, items=items)

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TypeVar
 from xml.etree import ElementTree
 
-from paritop.checks.spec import CheckOptions
 from paritop.config import schema
 from paritop.config.load import suggest
 from paritop.core.layouts import ChannelMove, Layout
 from paritop.core.model import Signature
-from paritop.core.paths import require_regular
+from paritop.core.paths import StampedFiles, require_regular
+from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import TensorSpec
 from paritop.errors import ModelError
 from paritop.mapping import names
@@ -33,23 +33,28 @@ class DeclaredMapping:
 
 def by_tensor(table: Mapping[str, T], specs: Sequence[TensorSpec]) -> dict[str, T]:
     """The entries that name one of these tensors, under its own name."""
-    return {spec.name: value for key, value in table.items() if (spec := names.find(key, specs))}
+    return {spec.name: value for key, value in table.items() if (spec := find_tensor(key, specs))}
 
 
 def declare(
-    options: CheckOptions, source: Signature, converted: Signature, move: ChannelMove, others: Sequence[Signature]
+    rule: schema.PairRule,
+    shared: schema.SharedOptions,
+    files: Mapping[str, StampedFiles],
+    signatures: tuple[Signature, Signature],
+    move: ChannelMove,
+    others: Sequence[Signature],
 ) -> DeclaredMapping:
     """`others` are the source's other signatures, to which a name may belong instead."""
-    rule, notes = options.rule, []
+    (source, converted), notes = signatures, []
     elsewhere = [spec for signature in others for spec in (*signature.inputs, *signature.outputs)]
     in_converted = [*converted.inputs, *converted.outputs]
     if source.outputs:
         known = [*source.inputs, *source.outputs]
-        asked = [*rule.outputs, *(key for key, value in rule.names.items() if names.find(value, converted.outputs))]
+        asked = [*rule.outputs, *(key for key, value in rule.names.items() if find_tensor(value, converted.outputs))]
         inner = [
             TensorSpec(name=key, dtype="float32", shape=None)
             for key in dict.fromkeys(asked)
-            if not names.find(key, known) and not names.find(key, elsewhere)
+            if not find_tensor(key, known) and not find_tensor(key, elsewhere)
         ]
         # A model that was cut short answers for the inner tensors, and for the outputs that it kept.
         kept = [*asked, *names.bind(source.outputs, converted.outputs)] if inner else []
@@ -70,23 +75,21 @@ def declare(
         in_source += [
             TensorSpec(name=key, dtype="", shape=None)
             for key in {*rule.names, *rule.layouts}
-            if not names.find(key, in_source)
+            if not find_tensor(key, in_source)
         ]
     renamed = by_tensor(rule.names, in_source)
     require("names", renamed.values(), in_converted, (), "conversion")
     if rule.mapping:
-        renamed = by_tensor(_read_mapping(options.files[rule.mapping], rule.mapping), in_source) | renamed
-    inputs = by_tensor(options.shared.inputs, source.inputs) | by_tensor(rule.inputs, source.inputs)
-    if options.shared.inputs and not inputs:
-        notes.append(
-            f"It has no input named {' or '.join(options.shared.inputs)}, so paritop.toml's `inputs` do not apply."
-        )
-    general = options.shared.output_tolerance
+        renamed = by_tensor(_read_mapping(files[rule.mapping], rule.mapping), in_source) | renamed
+    inputs = by_tensor(shared.inputs, source.inputs) | by_tensor(rule.inputs, source.inputs)
+    if shared.inputs and not inputs:
+        notes.append(f"It has no input named {' or '.join(shared.inputs)}, so paritop.toml's `inputs` do not apply.")
+    general = shared.output_tolerance
     if general and source.outputs and not by_tensor(general, source.outputs):
         notes.append(f"It has no output named {' or '.join(general)}, so `output_tolerance` does not apply.")
     rules = MappingRules(
         move,
-        names={name: spec.name for name, value in renamed.items() if (spec := names.find(value, in_converted))},
+        names={name: spec.name for name, value in renamed.items() if (spec := find_tensor(value, in_converted))},
         declared={name: Layout.of_letters(*pair) for name, pair in by_tensor(rule.layouts, in_source).items()},
     )
     return DeclaredMapping(source, rules, inputs, tuple(notes))
@@ -96,7 +99,7 @@ def require(
     key: str, used: Iterable[str], specs: Sequence[TensorSpec], elsewhere: Sequence[TensorSpec], side: str
 ) -> None:
     for name in used:
-        if not names.find(name, specs) and not names.find(name, elsewhere):
+        if not find_tensor(name, specs) and not find_tensor(name, elsewhere):
             advice = suggest(name, [spec.alias or spec.name for spec in specs])
             raise ModelError(f"paritop.toml: `{key}` has {name}, but the {side} has no such tensor. {advice}")
 

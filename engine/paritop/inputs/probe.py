@@ -1,4 +1,4 @@
-"""One probe, and the sample that it stands for."""
+"""One probe, and the sample that it stands for. `probes/` chooses and runs them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +7,15 @@ from typing import Literal
 
 import numpy as np
 
-from paritop.core.layouts import Shape, fit
+from paritop.core.layouts import Shape, fit, show_shape
 from paritop.core.tensors import Array, Tensors
 from paritop.inputs import samples
-from paritop.inputs.masks import AttentionMask
-from paritop.inputs.recipes import InputRole
+from paritop.inputs.decoders import DecoderStep
 from paritop.inputs.samples import InputPlan, Sample
 from paritop.inputs.sizes import shared_dims
 
-Where = Literal["all", "half", "start", "end"]
+Where = Literal["all", "half", "other half", "start", "end"]
+_NAMED_INPUTS = 2
 
 
 class ProbeKind(Enum):
@@ -32,8 +32,10 @@ class ProbeKind(Enum):
     """It lies on a threshold, and nothing rounds it on its way there."""
     EMPTY = auto()
     """It hides every position, and attention over nothing is undefined."""
-    SMALL = auto()
-    """It may be smaller than a pooling's window. One runtime refuses that, and another makes something of it."""
+    LARGE_INTEGERS = auto()
+    """Float32 or int32 cannot hold its values."""
+    SAMPLE = auto()
+    """An ordinary generated sample, in a check whose own samples are the user's."""
     STEPS = auto()
     """Several samples in a row, with the state carried over."""
 
@@ -52,6 +54,7 @@ class Fill:
     """For the other elements, in place of the sample's."""
     scale: float = 1.0
     shift: float = 0.0
+    halves_positions: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,10 @@ class Probe:
     """The ordinary sample that it starts from. For `STEPS` it is the last of them."""
     reaches_new_code: bool = False
     """It takes a way through a graph that no sample has, so rounding at the outputs may hide a fault there."""
+    step: DecoderStep | None = None
+    """For a decoder, in place of `fills` and `shapes`."""
+    parts: tuple["Probe", ...] = ()
+    """If it tries several probes at once."""
 
     def fits(self, plans: Sequence[InputPlan]) -> bool:
         """Whether one that was made for earlier files can be given to these."""
@@ -89,27 +96,28 @@ def _filled(fill: Fill, plan: InputPlan, seed: int, draw: int) -> Array:
         values = np.where(
             _places(fill.where, plan.shape, random), random.permutation(chosen).reshape(plan.shape), values
         )
+    if fill.halves_positions:
+        values = values // 2
     return values if (fill.scale, fill.shift) == (1, 0) else np.asarray(values * fill.scale + fill.shift, values.dtype)
 
 
 def _places(where: Where, shape: Shape, random: np.random.Generator) -> Array:
     if where == "all" or np.prod(shape) < 2:
         return np.asarray(True)
-    if where == "half":
-        return np.asarray(random.permutation(int(np.prod(shape))).reshape(shape) % 2 == 0)
+    if where in ("half", "other half"):
+        return np.asarray(random.permutation(int(np.prod(shape))).reshape(shape) % 2 == (where != "half"))
     first = np.arange(shape[-1]) < max(shape[-1] // 3, 1)
     return np.asarray(first if where == "start" else first[::-1])
 
 
-def kept(mask: InputPlan) -> int:
-    """What a mask holds at a position that counts. PyTorch's padding masks are true where there is padding."""
-    return int("pad" not in mask.label.lower())
+def probe_of_shapes(plans: Sequence[InputPlan], usual: Sequence[InputPlan]) -> Probe:
+    """For other plans of the same inputs."""
+    return probe_with_shapes([plan for plan, other in zip(plans, usual, strict=True) if plan.shape != other.shape])
 
 
-def padding_of(plans: Sequence[InputPlan], sample: Sample) -> AttentionMask:
-    """Probes pad as no ordinary sample does, so here any one mask of two axes hides positions, whatever its name."""
-    masks = [sample.source[plan.name] != kept(plan) for plan in plans if plan.recipe.role is InputRole.MASK]
-    return AttentionMask(masks[0]) if len(masks) == 1 and masks[0].ndim == 2 else AttentionMask()
+def probe_with_shapes(changed: Sequence[InputPlan]) -> Probe:
+    words = " and ".join(f"{plan.label} of shape {show_shape(plan.shape)}" for plan in changed[:_NAMED_INPUTS])
+    return Probe(words, shapes=tuple((plan.name, plan.shape) for plan in changed))
 
 
 def of_input(description: str, plan: InputPlan, plans: Sequence[InputPlan]) -> str:

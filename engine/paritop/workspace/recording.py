@@ -14,6 +14,7 @@ from paritop.core.paths import (
     natural_order,
     stamp,
 )
+from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Tensors, TensorSpec
 from paritop.errors import ModelError
 from paritop.inputs.tensor_files import read_archive, read_proto, read_tensor
@@ -60,7 +61,7 @@ class Recording:
             if not part.role:
                 arrays = read_archive(part.path)
                 specs = [TensorSpec(name=name, dtype="", shape=None) for name in arrays]
-                fed = [name for name in arrays if name in renamed and names.find(renamed[name], model.inputs)]
+                fed = [name for name in arrays if name in renamed and find_tensor(renamed[name], model.inputs)]
                 fed += names.bind(specs, model.inputs)
                 fed = fed or [name for name in arrays if name.startswith("input")]
                 for name, array in arrays.items():

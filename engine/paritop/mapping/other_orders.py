@@ -7,15 +7,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from paritop.checks.matching.tensor_mapping import MappingSearch, TensorMapping
+from paritop.core.counterparts import OutputMapping, SampleOutputs
 from paritop.core.layouts import Layout, letters
 from paritop.core.model import Precision
 from paritop.core.tensors import TensorSpec
 from paritop.errors import MismatchError, ModelError
 from paritop.mapping import outputs
 from paritop.mapping.inputs import candidate_mappings
-from paritop.mapping.outputs import OutputMapping, SampleOutputs
 from paritop.mapping.rules import MAX_SEARCHED_RANK, permuted
+from paritop.mapping.search import MappingSearch
+from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.verdict.evidence import OutputEvidence
 from paritop.verdict.limits import LIMITS_DB
 

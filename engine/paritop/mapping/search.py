@@ -1,118 +1,38 @@
 """Deciding, once for each pair, how the two models' inputs and outputs correspond."""
 
 import asyncio
+import itertools
 import statistics
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 
-from paritop.checks.cache import SampleCache
-from paritop.checks.declarations import DeclaredMapping, by_tensor
-from paritop.checks.on_data.stream import EndOfDataError
-from paritop.checks.references import RunSource
-from paritop.checks.user_inputs import UserInputs
+from paritop.core.counterparts import InputMapping, OutputMapping, SampleOutputs
 from paritop.core.layouts import Shape, show_shape
 from paritop.core.model import Signature
 from paritop.core.tensors import Tensors, spec_of
 from paritop.core.wire import ELEMENT_TYPES
+from paritop.data.stream import EndOfDataError
+from paritop.data.user_inputs import UserInputs
 from paritop.errors import LoadRefusedError, ModelError, RefusedError
 from paritop.inputs import samples
-from paritop.inputs.recipes import Redraw
-from paritop.inputs.samples import InputOptions, InputPlan, Sample, within_declared_limits
+from paritop.inputs.cache import SampleCache
+from paritop.inputs.samples import InputOptions, InputPlan, RunSource, ignored_selector_values, within_declared_limits
 from paritop.inputs.sizes import DynamicSizes, first_sizes, second_sizes
 from paritop.mapping import inputs as input_mapping
 from paritop.mapping import outputs
-from paritop.mapping.inputs import InputMapping
-from paritop.mapping.outputs import OutputMapping, SampleOutputs
-from paritop.mapping.rules import MappingRules, MatchedBy
-from paritop.probes.probe import Probe
+from paritop.mapping.declarations import DeclaredMapping, by_tensor
+from paritop.mapping.padding_masks import find_padding_masks
+from paritop.mapping.rules import MappingRules
+from paritop.mapping.tensor_mapping import EXAMPLE_SAMPLE, RESIZED_SAMPLE, TensorMapping
 
 _BEYOND_DOUBT_DB = 90.0
 _TIE_BREAKING_SAMPLES = 16
 _NO_SIZE = "no usual size is within the bounds that the models declare. Give its inputs a `shape` in paritop.toml"
-RESIZED_SAMPLE = 2
-"""This sample of every four has the second size."""
-EXAMPLE_SAMPLE = 1
-"""This one is the source's own example, if it has one. The first shows whether it takes generated values."""
 
 
-@dataclass(frozen=True)
-class TensorMapping:
-    """Which input and output of the conversion is which of the source, with the means to make samples for them."""
-
-    source: Signature
-    converted: Signature
-    feeds: tuple[InputPlan, ...]
-    resized: tuple[InputPlan, ...]
-    """The same, with dynamic axes at a second size where the source allows one."""
-    user_inputs: UserInputs
-    seed: int
-    cache: SampleCache
-    output_mappings: tuple[OutputMapping, ...] = ()
-    notes: tuple[str, ...] = ()
-    refused: tuple[InputPlan, ...] = ()
-    """The same at a size that the source takes, and that the conversion declares but refuses."""
-    example: Tensors = field(default_factory=dict, compare=False)
-
-    def is_example(self, index: int) -> bool:
-        return index == EXAMPLE_SAMPLE and samples.can_be_sample(self.example, self.feeds)
-
-    async def sample(self, index: int) -> Sample:
-        chosen = self.resized if index % 4 == RESIZED_SAMPLE else self.feeds
-
-        if self.is_example(index):
-            return await asyncio.to_thread(samples.sample, chosen, self.seed, index, self.example)
-
-        if not self.user_inputs.origins:
-            return await self.cache.sample(
-                (chosen, self.seed, index), partial(samples.sample, chosen, self.seed, index, {})
-            )
-        given = await self.user_inputs.given(index)
-        made = await asyncio.to_thread(samples.sample, chosen, self.seed, index, given)
-        return replace(made, is_streamed=self.user_inputs.stream is not None, advice=self._advice(index))
-
-    async def probe_sample(self, probe: Probe) -> Sample:
-        make = partial(probe.sample, self.feeds, self.seed, await self.user_inputs.given(probe.draw))
-        key = self.feeds, self.seed, probe
-        return await (asyncio.to_thread(make) if self.user_inputs.origins else self.cache.sample(key, make))
-
-    @property
-    def made_up(self) -> list[str]:
-        """The inputs that get random values beside the user's own."""
-        return [plan.label for plan in self.feeds if plan.is_free] if self.user_inputs.is_real else []
-
-    def _advice(self, index: int) -> str:
-        if self.made_up:
-            return f"paritop made up {' and '.join(self.made_up)}, since they were not given. Give them too"
-        name = self.user_inputs.name(index)
-        return name and f"Check that {name} is an input that it takes"
-
-    @property
-    def _matches(self) -> list[InputMapping | OutputMapping]:
-        return [*(plan.input_mapping for plan in self.feeds), *self.output_mappings]
-
-    def counterparts(self) -> dict[str, str]:
-        """By the names that users know them by. One that has none has an empty one."""
-        return {
-            each.source.alias or each.source.name: each.converted.alias or each.converted.name if each.converted else ""
-            for each in self._matches
-        }
-
-    def assumptions(self) -> Iterator[str]:
-        """What was bridged, or matched by nothing but its values. A program that uses the conversion must know."""
-        for each in self._matches:
-            own, other = (spec.alias or spec.name if spec else "" for spec in (each.source, each.converted))
-            if each.converted and each.by is MatchedBy.VALUE:
-                yield f"{other} is the source's {own}, going by its values"
-            if each.converted and each.layout.moves_axes:
-                yield f"{own} goes from {each.layout.label}"
-
-    def redrawn(self, change: Redraw) -> "TensorMapping":
-        first, second = (
-            tuple(replace(plan, recipe=change(plan.recipe)) for plan in each) for each in (self.feeds, self.resized)
-        )
-        return replace(self, feeds=first, resized=second)
+class SourceRefusedError(RefusedError):
+    """The source takes none of the inputs that were tried."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +48,7 @@ class MappingSearch:
     """False for a function or a recording, whose tensors may be in any."""
     seed: int
     cache: SampleCache
-    load_user_inputs: Callable[[Sequence[InputMapping]], UserInputs]
+    load_user_inputs: Callable[[Sequence[InputMapping]], Awaitable[UserInputs]]
     example: Tensors
     run_source: RunSource
     run_converted: RunSource
@@ -145,9 +65,11 @@ class MappingSearch:
         candidates = input_mapping.candidate_mappings(source, self.converted, self.declared.rules)
         best: tuple[float, TensorMapping, list[SampleOutputs]] | None = None
         refusals = []
-        for candidate in candidates[: input_mapping.MAX_CANDIDATES]:
+        choices = range(max((len(ignored_selector_values(each)) for each in candidates[0]), default=0) or 1)
+        for candidate, choice in itertools.product(candidates[: input_mapping.MAX_CANDIDATES], choices):
+            search = replace(self, wanted=replace(self.wanted, selector_choice=choice))
             try:
-                mapping, runs = await self._try(candidate, trials, rivals=len(candidates) > 1)
+                mapping, runs = await search._try(candidate, trials, rivals=len(candidates) * len(choices) > 1)
             except RefusedError as refusal:
                 refusals.append(refusal)
                 continue
@@ -243,7 +165,7 @@ class MappingSearch:
     async def _accepted_by_source(self, candidate: Sequence[InputMapping]) -> AsyncGenerator[TensorMapping]:
         """With each of the sizes that the source takes, and the same at a second size. Raises if there are none."""
         source, refusals = self.declared.source, dict[tuple[InputPlan, ...], RefusedError]()
-        user_inputs = await asyncio.to_thread(self.load_user_inputs, candidate)
+        user_inputs = await self.load_user_inputs(candidate)
         origins = user_inputs.origins
         given = {name: (array.shape, origins[name]) for name, array in (await user_inputs.given(0)).items()}
         wanted = replace(self.wanted, rules=self.declared.inputs, given=given)
@@ -276,9 +198,20 @@ class MappingSearch:
                 shapes = tuple(plan.shape for plan in first)
                 if shapes not in taken and within_declared_limits(first) and await accepts(mapping, 0):
                     taken.add(shapes)
-                    yield await with_second_size(mapping, sizes, only_zero_and_one)
+                    yield await self._with_masks(await with_second_size(mapping, sizes, only_zero_and_one))
         if not taken:
-            raise next(iter(refusals.values()), RefusedError(_NO_SIZE))
+            refusal = next(iter(refusals.values()), RefusedError(_NO_SIZE))
+            raise SourceRefusedError(refusal.message, refusal.detail)
+
+    async def _with_masks(self, mapping: TensorMapping) -> TensorMapping:
+        if self.wanted.untouched or len(mapping.feeds) < 2:  # A recording cannot be asked.
+            return mapping
+        sample = await mapping.sample(0)
+
+        async def run(inputs: Tensors) -> Tensors:
+            return await self.run_source(mapping.source, replace(sample, source=inputs))
+
+        return mapping.with_masks(await find_padding_masks(mapping.feeds, sample.source, run))
 
     async def _confirm_second_size(self, mapping: TensorMapping) -> TensorMapping:
         """Converters often mark an axis as dynamic and bake its size in. A refusal is left for the probes to judge."""

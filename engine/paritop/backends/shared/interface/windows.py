@@ -1,0 +1,76 @@
+"""How a graph's convolutions and poolings shrink its input, which says at which sizes they behave differently."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from paritop.core.graph import Op, OpFamily
+
+_REMAINDERS = 3
+"""Of a long stride only the first few are tried. Any one of them tells rounding up from rounding down."""
+_USUAL_UPSAMPLING = 2
+
+
+class _Axis(NamedTuple):
+    """One spatial axis of a tensor, in elements of the model's input."""
+
+    stride: int = 1
+    least: int = 1
+    """The input size that leaves one element here."""
+
+
+@dataclass
+class Windows:
+    size_steps: set[int] = field(default_factory=set)
+    """Adding these to an input's size gives each strided window every remainder."""
+    least_size: int = 1
+    """Below it a pooling's window is larger than its input. One runtime refuses that, and another makes do."""
+    _axes: dict[str, tuple[_Axis, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, ops: Sequence[Op], varying: set[str]) -> "Windows":
+        """`varying` are the tensors that depend on the inputs' values."""
+        found = cls()
+        for op in ops:
+            read = [name for name in op.inputs if name in varying] or op.operands
+            before = [found._axes[name] for name in read if name in found._axes] or [(_Axis(), _Axis())]
+            axes = (_Axis(*map(max, zip(*each, strict=True))) for each in zip(*before, strict=True))
+            after = tuple(found._through(op, axis, end) for axis, end in zip(axes, (0, -1), strict=True))
+            found._axes.update(dict.fromkeys(op.outputs, after))
+        return found
+
+    def stride_at(self, op: Op) -> int:
+        """How many elements of the input one element stands for, in the tensors or the shapes that it reads."""
+        return max((axis.stride for name in op.operands for axis in self._axes.get(name, ())), default=1)
+
+    def _through(self, op: Op, axis: _Axis, end: int) -> _Axis:
+        """`end` picks the first or the last of the spatial axes."""
+        kernel, stride, dilation = (_whole(op, key, end) for key in ("kernel", "strides", "dilations"))
+        padding = op.attributes.get("padding")
+        sides = (
+            [padding[at] + padding[at + len(padding) // 2] for at in range(len(padding) // 2)]
+            if isinstance(padding, list)
+            else []
+        )
+        if op.family is OpFamily.PAD:
+            return axis._replace(least=axis.least - max(sides, default=0) * axis.stride)
+        if op.family is OpFamily.RESIZE or (op.family is OpFamily.CONV and _is_transposed(op)):
+            return axis._replace(stride=math.ceil(axis.stride / (stride if stride > 1 else _USUAL_UPSAMPLING)))
+        if op.family not in (OpFamily.CONV, OpFamily.POOL):
+            return axis
+        self.size_steps.update(axis.stride * each for each in range(1, min(stride, _REMAINDERS + 1)))
+        lost = 0 if str(padding).startswith("same") else (kernel - 1) * dilation - (sides[end] if sides else 0)
+        after = _Axis(axis.stride * stride, axis.least + lost * axis.stride)
+        if op.family is OpFamily.POOL:
+            self.least_size = max(self.least_size, after.least)
+        return after
+
+
+def _is_transposed(op: Op) -> bool:
+    return "transpose" in op.kind or "backprop" in op.kind or "deconv" in op.kind
+
+
+def _whole(op: Op, key: str, end: int) -> int:
+    values = op.attributes.get(key)
+    return max(values[end], 1) if isinstance(values, list) and values and isinstance(values[end], int) else 1

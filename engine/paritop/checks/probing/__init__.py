@@ -1,1 +1,0 @@
-"""Running the probes of a check, once its samples are in."""

@@ -1,0 +1,115 @@
+"""Asking a check's source what inputs it takes. The answers are kept for its other conversions."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from paritop.checks.references import Reference
+from paritop.checks.spec import CheckSpec
+from paritop.config.schema import DetectionsTolerance
+from paritop.core import quantization
+from paritop.core.model import Model, Signature
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.tensors import Tensors, TensorSpec
+from paritop.data.model_card import ModelCard
+from paritop.data.opening import UNUSABLE_SETTING, StreamRequest
+from paritop.data.preprocessing.picture_recipes import FoundPreset, PictureRecipe, known_recipe
+from paritop.errors import ModelError, RunnerLostError
+from paritop.expected_inputs import calibration
+from paritop.expected_inputs.first_norm import FirstNorm, InputStatistics
+from paritop.expected_inputs.presets import PresetSearch
+from paritop.inputs.cache import SampleCache
+from paritop.inputs.samples import InputPlan, Sample
+from paritop.mapping.tensor_mapping import TensorMapping
+from paritop.targets.host import HostTarget
+from paritop.targets.inspected_model import InspectedModel
+from paritop.targets.target import ignore_stage
+from paritop.verdict.evidence import Miscalibration
+
+
+@dataclass(frozen=True)
+class SourceInputs:
+    check_spec: CheckSpec
+    reference: Reference
+    cache: SampleCache
+    signature: Signature
+
+    async def run(self, inputs: Tensors) -> Tensors:
+        """It takes and gives real values."""
+        outputs = await self.reference.run(
+            self.signature, Sample(0, self._encoded(inputs), {}, False, (), is_streamed=True)
+        )
+        specs = {spec.name: spec for spec in self.signature.outputs}
+        return {
+            name: quantization.decode(each, specs[name]) if name in specs else each for name, each in outputs.items()
+        }
+
+    def card(self) -> ModelCard:
+        models = [side for side in (self.check_spec.converted, self.check_spec.source) if isinstance(side, Model)]
+        metadata = {key: text for model in models for key, text in model.info.metadata}
+        return ModelCard.read(self.check_spec.options.model_files, metadata)
+
+    async def preset(self, request: StreamRequest) -> FoundPreset | None:
+        rules = self.check_spec.options.tolerances(self.check_spec.converted.info.precision)
+        boxes_rule = next((rule for rule in rules if isinstance(rule, DetectionsTolerance)), None)
+        search = PresetSearch(request, boxes_rule, self.run, self._first_norm)
+        asked = request.data, repr((request.options, [(slot.name, slot.dims, slot.rule) for slot in request.slots]))
+        return await self.cache.answer(
+            self.check_spec.source, (*asked, self.check_spec.options.model_files), search.best
+        )
+
+    async def miscalibration(self, mapping: TensorMapping, source_is_competent: bool) -> Miscalibration | None:
+        """The gravest, of all the inputs that the conversion was calibrated for."""
+        spans = [(plan, span) for plan in mapping.feeds if (span := calibration.calibrated_span(plan))]
+        found = [await self._against_source(mapping, *each, source_is_competent) for each in spans]
+        return max(filter(None, found), key=lambda each: (not each.only_if_costly, each.is_fault), default=None)
+
+    async def _against_source(
+        self, mapping: TensorMapping, plan: InputPlan, span: calibration.Span, is_competent: bool
+    ) -> Miscalibration | None:
+        stream, source = mapping.user_inputs.stream, plan.input_mapping.source
+        if stream and stream.feeder.pictures and plan.name == stream.inputs[0]:
+            return calibration.against_pictures(plan, span, stream.feeder.pictures, has_pictures=True)
+        preset, is_given = self.check_spec.options.chosen.preprocessing, plan.name in mapping.user_inputs.origins
+        found = None
+        if (plan.takes_colours or (preset and len(plan.shape) > 2)) and (recipe := self._recipe(preset, source)):
+            found = calibration.against_pictures(plan, span, recipe, has_pictures=False)
+        elif source.pixels:
+            found = calibration.against_scaling(plan, span)
+        elif not is_given and (statistics := await self._statistics(mapping, plan)):
+            found = calibration.against_norm(plan, span, statistics)
+        # The user's own values say what the source takes, unless they contradict it outright.
+        return None if is_given and found and (is_competent or not found.is_fault) else found
+
+    def _recipe(self, preset: str | None, source: TensorSpec) -> PictureRecipe | None:
+        """With no pictures to feed, a file beside the model that cannot be used only says nothing."""
+        with suppress(ModelError, *UNUSABLE_SETTING):
+            return known_recipe(self.card(), preset, source)
+        return known_recipe(ModelCard(), preset, source)
+
+    async def _statistics(self, mapping: TensorMapping, plan: InputPlan) -> InputStatistics | None:
+        async def estimate() -> InputStatistics | None:
+            async with self._first_norm(plan.name, (await mapping.sample(0)).source) as norm:
+                return await norm.input_statistics() if norm else None
+
+        return await self.cache.answer(self.check_spec.source, (self.signature.name, plan.name, plan.shape), estimate)
+
+    @asynccontextmanager
+    async def _first_norm(self, name: str, inputs: Tensors) -> AsyncIterator[FirstNorm | None]:
+        source, options = self.check_spec.source, self.check_spec.options
+        if not isinstance(source, Model) or not isinstance(options.reference, HostTarget):
+            yield None
+            return
+        plain = HostTarget(options.reference.workers, options=RuntimeOptions(optimise=False))
+        async with plain.open(source, options.timeout, ignore_stage) as session:
+            model, found = InspectedModel(session, self.signature.name, self._encoded(inputs)), None
+            try:
+                found = await FirstNorm.find(model, name, self.reference.channels_last)
+            except RunnerLostError:
+                raise
+            except ModelError:  # It cannot be looked into, which the tests of its operators will report.
+                pass
+            yield found
+
+    def _encoded(self, inputs: Tensors) -> Tensors:
+        return {spec.name: quantization.encode(inputs[spec.name], spec) for spec in self.signature.inputs}

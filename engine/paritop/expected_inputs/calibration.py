@@ -1,0 +1,88 @@
+"""Holding the range that a conversion's input was calibrated for against what its source takes."""
+
+from enum import Enum, auto
+
+from paritop.data.preprocessing.picture_recipes import PRESETS, Basis, PictureRecipe
+from paritop.expected_inputs.first_norm import InputStatistics
+from paritop.inputs.samples import InputPlan
+from paritop.verdict import limits
+from paritop.verdict.evidence import Miscalibration
+
+Span = tuple[float, float]
+_CALIBRATE_AGAIN = "Calibrate it again, on inputs that are preprocessed as the source's are"
+_SAY_WHICH = "Say what the source takes with --preprocessing"
+_GIVE_DATA = "Give it your own inputs with --data"
+
+
+class _Fit(Enum):
+    FITS = auto()
+    DOUBTFUL = auto()
+    """Dark pictures would give such a range too."""
+    FAR = auto()
+
+
+def calibrated_span(plan: InputPlan) -> Span | None:
+    """None unless only the conversion was calibrated, and the user has not said what the input holds."""
+    source, converted, rule = plan.input_mapping.source, plan.input_mapping.converted, plan.rule
+    is_declared = rule is not None and bool(rule.distribution or rule.preprocesses)
+    is_real = source.dtype.startswith("float") and not source.grid and not source.id_limit
+    return converted.grid.span if converted and converted.grid and is_real and not is_declared else None
+
+
+def against_pictures(plan: InputPlan, span: Span, recipe: PictureRecipe, has_pictures: bool) -> Miscalibration | None:
+    """`has_pictures` if the user's are fed by that recipe. What they lose then says whether a doubt matters."""
+    if recipe.basis is Basis.GUESS:
+        message = f"{_calibrated(plan, span)}, and nothing says how the source's pictures are preprocessed"
+        return Miscalibration(message=message, next_step=_SAY_WHICH)
+    if (fit := _fit(recipe.span, span)) is _Fit.FITS:
+        return None
+    message = f"{_calibrated(plan, span)}, and the source takes {_words(recipe.span)}, going by {recipe.basis.value}"
+    if rival := next((name for name in recipe.rivals if _fit(PRESETS[name].span, span) is _Fit.FITS), None):
+        return Miscalibration(
+            message=f"{message}. But the preset {rival} suits it nearly as well", next_step=_SAY_WHICH
+        )
+    is_fault = recipe.basis.is_certain and (has_pictures or fit is _Fit.FAR)
+    step = _CALIBRATE_AGAIN if is_fault else _GIVE_DATA if recipe.basis is Basis.USER else _SAY_WHICH
+    only_if_costly = has_pictures and fit is _Fit.DOUBTFUL
+    return Miscalibration(message=message, next_step=step, is_fault=is_fault, only_if_costly=only_if_costly)
+
+
+def against_scaling(plan: InputPlan, span: Span) -> Miscalibration | None:
+    """For an input that the source scales down as it would pixels, and that may be anything from an age to decibels."""
+    if span[1] - span[0] >= 255 * limits.DATA_TOO_NARROW:
+        return None
+    message = f"{_calibrated(plan, span)}, and the source first scales it down as it would pixels from 0 to 255"
+    if len(plan.shape) > 2:
+        return Miscalibration(message=message, next_step=_CALIBRATE_AGAIN, is_fault=True)
+    return Miscalibration(message=message, next_step=_GIVE_DATA)
+
+
+def against_norm(plan: InputPlan, span: Span, found: InputStatistics) -> Miscalibration | None:
+    """Values within a range can vary no more than (high - mean) * (mean - low)."""
+    (low, high), reach = span, limits.STANDARD_ERRORS * found.mean_error
+    mean = min(max((low + high) / 2, found.mean - reach), found.mean + reach)
+    is_cut = (found.std / limits.POOLED_SLACK) ** 2 > (high - mean) * (mean - low)
+    if not is_cut and 4 * found.std > limits.DATA_TOO_NARROW * (high - low):
+        return None
+    message = (
+        f"{_calibrated(plan, span)}, and the source's first batch norm was trained on inputs "
+        f"of about {found.mean:.2g} ± {found.std:.2g}"
+    )
+    return Miscalibration(message=message, next_step=_SAY_WHICH if plan.takes_colours else _GIVE_DATA)
+
+
+def _fit(expected: Span, calibrated: Span) -> _Fit:
+    width = expected[1] - expected[0]
+    covered = (min(expected[1], calibrated[1]) - max(expected[0], calibrated[0])) / width
+    ratio = (calibrated[1] - calibrated[0]) / width
+    if min(covered, 1 / ratio) < limits.DATA_TOO_NARROW:
+        return _Fit.FAR
+    return _Fit.DOUBTFUL if covered < limits.CALIBRATED_SHARE or ratio > limits.DATA_TOO_WIDE else _Fit.FITS
+
+
+def _calibrated(plan: InputPlan, span: Span) -> str:
+    return f"{plan.label} was calibrated for {_words(span)}"
+
+
+def _words(span: Span) -> str:
+    return f"{span[0]:.3g} to {span[1]:.3g}"

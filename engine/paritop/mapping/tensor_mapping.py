@@ -1,0 +1,117 @@
+"""How the two models' inputs and outputs correspond, with the means to make samples for them."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from paritop.core.counterparts import InputMapping, MatchedBy, OutputMapping
+from paritop.core.model import Signature
+from paritop.core.tensors import Tensors
+from paritop.data.user_inputs import UserInputs
+from paritop.inputs import samples
+from paritop.inputs.cache import SampleCache
+from paritop.inputs.probe import Probe, ProbeKind
+from paritop.inputs.recipes import InputRole, Redraw
+from paritop.inputs.samples import InputPlan, PaddingMask, Sample
+
+RESIZED_SAMPLE = 2
+"""This sample of every four has the second size."""
+EXAMPLE_SAMPLE = 1
+"""This one is the source's own example, if it has one. The first shows whether it takes generated values."""
+
+
+@dataclass(frozen=True)
+class TensorMapping:
+    """Which input and output of the conversion is which of the source, with the means to make samples for them."""
+
+    source: Signature
+    converted: Signature
+    feeds: tuple[InputPlan, ...]
+    resized: tuple[InputPlan, ...]
+    """The same, with dynamic axes at a second size where the source allows one."""
+    user_inputs: UserInputs
+    seed: int
+    cache: SampleCache
+    output_mappings: tuple[OutputMapping, ...] = ()
+    notes: tuple[str, ...] = ()
+    refused: tuple[InputPlan, ...] = ()
+    """The same at a size that the source takes, and that the conversion declares but refuses."""
+    example: Tensors = field(default_factory=dict, compare=False)
+
+    def is_example(self, index: int) -> bool:
+        return index == EXAMPLE_SAMPLE and samples.can_be_sample(self.example, self.feeds)
+
+    async def sample(self, index: int) -> Sample:
+        chosen = self.resized if index % 4 == RESIZED_SAMPLE else self.feeds
+
+        if self.is_example(index):
+            return await asyncio.to_thread(samples.sample, chosen, self.seed, index, self.example)
+
+        if not self.user_inputs.origins:
+            return await self.cache.sample(
+                (chosen, self.seed, index), partial(samples.sample, chosen, self.seed, index, {})
+            )
+        given = await self.user_inputs.given(index)
+        if self.user_inputs.are_texts:  # A tokenizer's mask is 1 for each token.
+            given |= {plan.name: 1 - given[plan.name] for plan in self.feeds if not plan.kept and plan.name in given}
+        made = await asyncio.to_thread(samples.sample, chosen, self.seed, index, given)
+        return replace(made, is_streamed=self.user_inputs.stream is not None, advice=self._advice(index))
+
+    async def probe_sample(self, probe: Probe) -> Sample:
+        if probe.kind is ProbeKind.SAMPLE:
+            return await self.sample(probe.draw)
+        if probe.step and (decoder := self.user_inputs.decoder):
+            given = await asyncio.to_thread(decoder.inputs_of, probe.step, self.seed)
+        else:
+            given = await self.user_inputs.given(probe.draw)
+        make = partial(probe.sample, self.feeds, self.seed, given)
+        key = self.feeds, self.seed, probe
+        return await (asyncio.to_thread(make) if self.user_inputs.origins else self.cache.sample(key, make))
+
+    def takes(self, probe: Probe) -> bool:
+        """Whether one that was made for earlier files can be run on these by itself."""
+        is_alone = probe.kind not in (ProbeKind.STEPS, ProbeKind.SAMPLE)
+        return is_alone and (probe.step is None or self.user_inputs.decoder is not None) and probe.fits(self.feeds)
+
+    @property
+    def made_up(self) -> list[str]:
+        """The inputs that get random values beside the user's own."""
+        return [plan.label for plan in self.feeds if plan.is_free] if self.user_inputs.is_real else []
+
+    def _advice(self, index: int) -> str:
+        if self.made_up:
+            return f"paritop made up {' and '.join(self.made_up)}, since they were not given. Give them too"
+        name = self.user_inputs.name(index)
+        return name and f"Check that {name} is an input that it takes"
+
+    @property
+    def _matches(self) -> list[InputMapping | OutputMapping]:
+        return [*(plan.input_mapping for plan in self.feeds), *self.output_mappings]
+
+    def counterparts(self) -> dict[str, str]:
+        """By the names that users know them by. One that has none has an empty one."""
+        return {
+            each.source.alias or each.source.name: each.converted.alias or each.converted.name if each.converted else ""
+            for each in self._matches
+        }
+
+    def assumptions(self) -> Iterator[str]:
+        """What was bridged, or matched by nothing but its values. A program that uses the conversion must know."""
+        for each in self._matches:
+            own, other = (spec.alias or spec.name if spec else "" for spec in (each.source, each.converted))
+            if each.converted and each.by is MatchedBy.VALUE:
+                yield f"{other} is the source's {own}, going by its values"
+            if each.converted and each.layout.moves_axes:
+                yield f"{own} goes from {each.layout.label}"
+        for plan in (each for each in self.feeds if each.recipe.role is InputRole.ONE_VALUE):
+            yield f"{plan.label} is always {plan.recipe.span[0]:g}: the conversion multiplies it by zero"
+
+    def redrawn(self, change: Redraw) -> "TensorMapping":
+        return self._with_plans(lambda plan: replace(plan, recipe=change(plan.recipe)))
+
+    def with_masks(self, masks: Mapping[str, PaddingMask]) -> "TensorMapping":
+        return self._with_plans(lambda plan: plan.as_mask(masks[plan.name]) if plan.name in masks else plan)
+
+    def _with_plans(self, change: Callable[[InputPlan], InputPlan]) -> "TensorMapping":
+        return replace(self, feeds=tuple(map(change, self.feeds)), resized=tuple(map(change, self.resized)))
