@@ -6,11 +6,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import paritop
 from paritop import Report, UsageError, Verdict
 from paritop.history import baseline
+from paritop.results import DataUsed
 from tiny import write
 
 FIXTURE = Path(__file__).with_name("baseline-1.json")
@@ -37,11 +39,26 @@ def result(tmp_path_factory):
         return paritop.check(convert(tmp_path_factory.mktemp("models")), paritop.Settings(devices=())).results[0]
 
 
-def test_format_1_is_read_and_written(result, tmp_path):
+def test_format_1_is_read_whole_and_written_as_format_2(result, tmp_path):
     report = Report(results=(replace(result, target="off", verdict=Verdict.SKIPPED), result))
     assert baseline.compare_with_baseline(report, baseline.load(FIXTURE)).differences == ()
     baseline.save(report, tmp_path / "new/baseline.json")
-    assert (tmp_path / "new/baseline.json").read_bytes() == FIXTURE.read_bytes()
+    assert (tmp_path / "new/baseline.json").read_bytes() == FIXTURE.read_bytes().replace(b'line": 1', b'line": 2')
+
+
+def test_format_2_is_read_whole():
+    (entry,) = baseline.load(stored := FIXTURE.with_name("baseline-2.json")).values()
+    assert [msgspec.to_builtins(entry)] == json.loads(stored.read_bytes())["results"]
+
+
+def test_figures_from_data_without_a_task_are_not_held_against_other_inputs(result, tmp_path):
+    on_data = replace(result, data=DataUsed(name="set.npz", kind="arrays", available=8, preprocessing=""))
+    baseline.save(Report(results=(on_data,)), tmp_path / "b.json")
+    runs = (Report(results=(each,)) for each in (on_data, result))
+    assert [baseline.compare_with_baseline(run, baseline.load(tmp_path / "b.json")).exit_status for run in runs] == [
+        0,
+        3,
+    ]
 
 
 def test_check_fails_on_a_regression_within_the_tolerance(tmp_path):

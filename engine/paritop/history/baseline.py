@@ -24,7 +24,7 @@ from paritop.metrics.decibels import show_db, show_share
 from paritop.results import Cell, Pair, Report, Result, Verdict
 
 VERSION = 2
-"""A file with no task's figures is written as version 1, which earlier releases read."""
+"""Version 1 is the same without `task` and `data`."""
 MAX_BYTES = 16 << 20
 _VERSION_KEY = "paritop_baseline"
 _StoredSnr = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)] | Literal["broken"] | None
@@ -42,7 +42,7 @@ class BaselineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     snr_db: dict[str, _StoredSnr]
     task: dict[Literal["agreement", "score"], Annotated[float, msgspec.Meta(ge=0, le=1)]] = {}
     data: str = ""
-    """The name of what the task's figures come from."""
+    """The name of the data that its figures come from."""
 
     @property
     def cell(self) -> Cell:
@@ -138,7 +138,7 @@ def _differences(before: BaselineEntry, now: Result) -> Iterator[tuple[Differenc
         yield "other_inputs", f"its figures are for other inputs: --seed {before.seed} --samples {before.samples}"
     snrs, figures = _stored_snrs(now), task_figures(now)
     if before.task.keys() - figures.keys() or (before.data and before.data != (now.data and now.data.name)):
-        yield "other_inputs", f"its figures are for the task on {before.data}: give it that --data, with its labels"
+        yield "other_inputs", f"its figures are for {before.data}: give it that --data, with any labels that it had"
         return
     for figure, was in before.task.items():
         if kind := kinds.get(task_direction({figure: was}, figures) or Direction.SAME):
@@ -211,14 +211,14 @@ def save(report: Report, path: Path) -> None:
     results = [
         {**result.cell.pair._asdict(), "target": result.cell.target, "verdict": result.verdict.value}
         | {"seed": result.seed, "samples": result.samples, "snr_db": _stored_snrs(result)}
-        | ({"task": figures, "data": result.data.name} if (figures := task_figures(result)) and result.data else {})
+        | ({"task": figures} if (figures := task_figures(result)) and result.data else {})
+        | ({"data": result.data.name} if result.data else {})
         for result in sorted(report.results, key=lambda result: result.cell)
         if result.verdict is not Verdict.SKIPPED
     ]
     if not results:
         raise UsageError(f"{path} was not written, since nothing was checked")
-    version = VERSION if any("task" in each for each in results) else 1
-    text = json.dumps({_VERSION_KEY: version, "results": results}, indent=2, ensure_ascii=False) + "\n"
+    text = json.dumps({_VERSION_KEY: VERSION, "results": results}, indent=2, ensure_ascii=False) + "\n"
     real = path.resolve()
     draft = real.with_name(f".paritop-baseline-{os.getpid()}")
     try:
