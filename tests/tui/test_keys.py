@@ -145,6 +145,13 @@ async def test_tensors_and_reports_are_written_and_replace_nothing(three, tmp_pa
     assert all("down_conv/Conv" in (tmp_path / "out" / name).read_text() for name in ("report.md", "report.html"))
 
 
+async def test_an_export_goes_to_the_current_folder_unless_told_otherwise(three, monkeypatch):
+    monkeypatch.chdir(three.app.engine.folder)
+    await three.press("G", "w", "enter")
+    await three.sees("Saved the outputs")
+    assert len(list(three.app.engine.folder.glob("*.npz"))) == 1
+
+
 async def test_pictures_open_and_close(three):
     await three.press("G", "v")
     await three.sees("Error histogram", "Top classes")

@@ -6,7 +6,6 @@ from itertools import count
 from pathlib import Path
 
 from paritop import ParitopError, UsageError
-from paritop.frontend import state_dir
 from paritop.results import Result
 from paritop_tui.dashboard.action_context import ActionContext
 from paritop_tui.dashboard.actions.selection import selected_result
@@ -72,7 +71,7 @@ def _tensors(context: ActionContext, verb: str) -> tuple[Result, str | None]:
 
 
 async def _ask_path(context: ActionContext, label: str, stem: str, suffix: str, hint: str) -> Path | None:
-    """A name that is free, in a folder that exists. What it suggests lies outside the watched folder."""
+    """A name that is free, in a folder that exists. It suggests the current folder: an export can hold the data."""
 
     def meant(text: str) -> Path:
         path = Path(os.path.expanduser(text.strip())).absolute()  # noqa: PTH111 (which raises for an unknown user)
@@ -86,10 +85,9 @@ async def _ask_path(context: ActionContext, label: str, stem: str, suffix: str, 
         return "" if os.path.isdir(meant(text).parent) else "Its folder does not exist."  # noqa: PTH112 (never raises)
 
     try:
-        if (folder := Path.cwd()).is_relative_to(context.engine.folder.resolve()):
-            (folder := state_dir() / "exports").mkdir(parents=True, exist_ok=True)
+        folder = Path.cwd()
     except OSError:
-        folder = Path.home()
+        folder = context.engine.folder
     names = (folder / f"{stem}{f'-{number}' * (number > 1)}{suffix}" for number in count(1))
     free = next(path for path in names if not os.path.lexists(path))
     text = await context.ask(PromptDialog(label, abbreviate(free), hint=hint, objection=objection))
