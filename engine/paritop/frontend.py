@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from paritop.core.tensors import Array
     from paritop.doctor import Checkup, Health, examine
     from paritop.formats.registry import format_of, is_model_name, list_formats
+    from paritop.history.clearing import clear_history
     from paritop.history.store import MAX_NOTE
     from paritop.inputs.images import open_picture
     from paritop.metrics.comparison import BlockSlice, TensorComparison
@@ -43,6 +44,7 @@ __all__ = [
     "TensorComparison",
     "advise",
     "clean",
+    "clear_history",
     "decibels",
     "examine",
     "extract",
@@ -79,6 +81,7 @@ _MODULES = {
     "paritop.doctor": ("Checkup", "Health", "examine"),
     "paritop.core.tensors": ("Array",),
     "paritop.formats.registry": ("format_of", "is_model_name", "list_formats"),
+    "paritop.history.clearing": ("clear_history",),
     "paritop.history.store": ("MAX_NOTE",),
     "paritop.inputs.images": ("open_picture",),
     "paritop.metrics.comparison": ("BlockSlice", "TensorComparison"),

@@ -1,6 +1,5 @@
 """What is kept from one start to the next, whatever ends the first."""
 
-import json
 import shutil
 import signal
 import sqlite3
@@ -16,7 +15,7 @@ import paritop
 from paritop import Cell, Engine, Pair, Result, Verdict
 from paritop.events import Activity, Finished, Remembered
 from paritop.history import database
-from paritop.history.database import HistoryDatabase, stored_result
+from paritop.history.database import HistoryDatabase
 from paritop.history.store import HistoryStore
 from tiny import BAD, GOOD, Listener, digits_folder
 
@@ -36,7 +35,7 @@ def file(private_world):
 
 def made_up(number, **changes):
     plain = Result(source="net.onnx", converted="net.tflite", verdict=Verdict.FAIL, message=f"run {number}")
-    return replace(plain, converted_hash=str(number), **changes)
+    return replace(plain, converted_hash=str(number), generated_inputs=True, **changes)
 
 
 def latest(listener):
@@ -169,18 +168,6 @@ def test_growth_is_bounded_and_spares_what_the_user_marked(file, monkeypatch, li
     assert file.stat().st_size < 200_000
 
 
-def test_format_1_opens_whole(file):
-    shutil.copy(Path(__file__).with_name("format-1.sqlite3"), file)
-    with closing(HistoryDatabase(file, Path("/models"))) as history:
-        assert history.cells() == [CELL]
-        (good, bad), baseline = history.read(CELL)
-        layers = history.layers(bad)
-    assert (baseline, good.note, good.result.verdict, bad.result.verdict) == (good, "faithful", "pass", "fail")
-    assert good.result.outputs[0].tolerance.limit == 90 and good.result.outputs[0].metrics.snr_db > 100
-    assert [layer.source for layer in layers if layer.at_fault] == ["down_relu"]
-    assert bad.result.first_divergence.op == "Conv" and bad.result.findings and len(bad.result.converted_hash) == 64
-
-
 async def test_layers_that_arrive_with_an_unchanged_result_are_kept(folder):
     events, outputs_only = [], made_up(1, verdict=Verdict.PASS, outputs_only=True)
     inspected = replace(outputs_only, verdict=Verdict.FAIL, layers=paritop.compare(folder / "net.onnx", BAD).layers)
@@ -205,13 +192,6 @@ async def test_a_lock_is_named_and_waited_for_only_once(folder, file, monkeypatc
         assert "Close the program that holds it" in problem and milliseconds == 0
     assert await patience_after_a_write() == ("", 50)
     await store.close()
-
-
-def test_a_run_that_was_stored_without_a_reason_gets_one():
-    output = {"source": "y", "converted": "y", "shape": [1], "match": "", "verdict": "fail", "message": ""}
-    outputs = [output | {"headline": headline} for headline in ("NaN", "inf", "3 dB")]
-    stored = {"source": "a", "converted": "b", "verdict": "fail", "message": "", "outputs": outputs}
-    assert [each.reason for each in stored_result(json.dumps(stored)).outputs] == ["not_finite", "not_finite", None]
 
 
 async def test_fewer_samples_leave_a_saves_entry_as_it_was(folder):

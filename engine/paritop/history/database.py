@@ -14,26 +14,19 @@ from typing import Any
 
 import msgspec
 
+from paritop.core.home import make_private, state_dir
+from paritop.core.privacy import public_part
 from paritop.errors import ParitopError
-from paritop.results import Cell, Layer, Pair, Reason, Result, Run
+from paritop.history.migrations import VERSION, migrate
+from paritop.results import Cell, Layer, Pair, Result, Run
 
-VERSION = 1
 MAX_RUNS = 200
 """For each cell."""
 MAX_BYTES = 256 << 20
 MAX_SAVES = 50
 """How many of a cell's saves are read."""
 _WAIT_SECONDS = 10.0
-_TABLES = (
-    """CREATE TABLE runs (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, folder TEXT NOT NULL, pair TEXT NOT NULL, target TEXT NOT NULL,
-        time REAL NOT NULL, source_hash TEXT NOT NULL, converted_hash TEXT NOT NULL, outcome TEXT NOT NULL,
-        result TEXT NOT NULL, layers BLOB, baseline INTEGER NOT NULL DEFAULT 0)""",
-    "CREATE INDEX runs_of_cell ON runs (folder, pair, target, id)",
-    """CREATE TABLE notes (
-        folder TEXT NOT NULL, pair TEXT NOT NULL, source_hash TEXT NOT NULL, converted_hash TEXT NOT NULL,
-        note TEXT NOT NULL, PRIMARY KEY (folder, pair, source_hash, converted_hash))""",
-)
+_NOT_KEPT = "its message was not kept, since it may quote your data"
 _RUNS_WITH_NOTES = "runs LEFT JOIN notes USING (folder, pair, source_hash, converted_hash)"
 _OF_CELL = "folder = ? AND pair = ? AND target = ?"
 _RUNS = f"SELECT source_hash, converted_hash, id, time, result, note FROM {_RUNS_WITH_NOTES} WHERE {_OF_CELL}"
@@ -42,13 +35,40 @@ _PRUNABLE_RUNS = f"""SELECT id FROM {_RUNS_WITH_NOTES} WHERE NOT baseline AND id
     GROUP BY folder, pair, target, source_hash, converted_hash)"""
 
 
+class _NewerFormatError(Exception):
+    """Its argument is the file's version."""
+
+
+def history_file() -> Path:
+    return state_dir() / "history.sqlite3"
+
+
+@contextmanager
+def explaining_failures(path: Path, outcome: str) -> Iterator[None]:
+    """Turns whatever goes wrong with the file into a ParitopError. `outcome` says what that means for the user."""
+    try:
+        yield
+    except _NewerFormatError as version:
+        raise ParitopError(
+            f"{path} is from a newer paritop (format {version}, and this one reads {VERSION}), so it is "
+            f"left as it is and {outcome}. Upgrade paritop, or set PARITOP_HOME to another folder"
+        ) from None
+    except (OSError, sqlite3.OperationalError) as cause:
+        step = "Close the program that holds it" if _is_locked(cause) else "Check its disk and permissions"
+        raise ParitopError(f"{path} cannot be used ({cause}), so {outcome}. {step}") from None
+    except (sqlite3.Error, ValueError, zlib.error) as cause:
+        raise ParitopError(f"{path} is damaged ({cause}), so {outcome}. Remove it to start a new one") from None
+
+
 class HistoryDatabase:
     """One folder's part of it. Names are stored as JSON, which can hold a file name that is no valid UTF-8."""
 
     def __init__(self, path: Path, folder: Path) -> None:
         self._folder = json.dumps(str(folder))
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._path, self._sql = path, sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)
+        self._sql = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)
+        make_private(path)  # SQLite gives its journal the same rights.
+        self._sql.execute("PRAGMA secure_delete = ON")
 
     def close(self) -> None:
         self._sql.close()
@@ -57,6 +77,12 @@ class HistoryDatabase:
         with self._transaction():
             rows = self._sql.execute("SELECT DISTINCT pair, target FROM runs WHERE folder = ?", (self._folder,))
             return [Cell(Pair(*json.loads(pair)), json.loads(target)) for pair, target in rows]
+
+    def folders(self) -> tuple[Path, ...]:
+        """All that the file has runs of, the last used first."""
+        with self._transaction():
+            rows = self._sql.execute("SELECT folder FROM runs GROUP BY folder ORDER BY max(id) DESC")
+            return tuple(Path(json.loads(folder)) for (folder,) in rows)
 
     def read(self, cell: Cell) -> tuple[tuple[Run, ...], Run | None]:
         """The fullest run of each of its last saves, oldest first, and its baseline."""
@@ -73,6 +99,7 @@ class HistoryDatabase:
 
     def add(self, result: Result, final: bool) -> None:
         """A result that only repeats the cell's last one takes its place. One that is not `final` awaits its layers."""
+        result = _storable(result)
         key, outcome = self._key(result.cell), _outcome_hash(result)
         text = json.dumps(asdict(replace(result, layers=())))
         layers = zlib.compress(json.dumps(list(map(asdict, result.layers))).encode()) if result.layers else None
@@ -100,6 +127,17 @@ class HistoryDatabase:
             chosen = run.id if run else 0
             self._sql.execute(f"UPDATE runs SET baseline = (id = ?) WHERE {_OF_CELL}", (chosen, *self._key(cell)))
 
+    def clear(self) -> int:
+        """Remove the folder's runs and notes, and return how many runs there were."""
+        with self._transaction(writing=True):
+            self._sql.execute("DELETE FROM notes WHERE folder = ?", (self._folder,))
+            runs = self._sql.execute("DELETE FROM runs WHERE folder = ?", (self._folder,)).rowcount
+        # Rows that were pruned without secure_delete still lie in free pages. Only writing the file anew drops those.
+        self._sql.execute("PRAGMA temp_store = MEMORY")
+        self._sql.execute("VACUUM")
+        self._sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # For a file that another program has switched to WAL.
+        return runs
+
     def _key(self, cell: Cell) -> tuple[str, str, str]:
         return self._folder, json.dumps(cell.pair), json.dumps(cell.target)
 
@@ -121,7 +159,7 @@ class HistoryDatabase:
         try:
             yield from self._within_transaction(writing)
         except sqlite3.OperationalError as cause:
-            if is_locked(cause):  # Do not wait all over again for each result.
+            if _is_locked(cause):  # Do not wait all over again for each result.
                 self._sql.execute("PRAGMA busy_timeout = 0")
             raise
         if writing:
@@ -129,22 +167,18 @@ class HistoryDatabase:
 
     def _within_transaction(self, writing: bool) -> Iterator[None]:
         """Each looks at the version, since a newer paritop may migrate the file while this one runs."""
-        is_new = not self._pragma("user_version")
+        is_behind = self._pragma("user_version") < VERSION
         with self._sql:
-            self._sql.execute("BEGIN IMMEDIATE" if writing or is_new else "BEGIN")
+            self._sql.execute("BEGIN IMMEDIATE" if writing or is_behind else "BEGIN")
             version = self._pragma("user_version")
             if version > VERSION:
-                raise ParitopError(
-                    f"{self._path} is from a newer paritop (format {version}, and this one reads {VERSION}), so it is "
-                    "left as it is and no history is kept. Upgrade paritop, or set PARITOP_HOME to another folder"
-                )
-            if not version:
-                for statement in (*_TABLES, f"PRAGMA user_version = {VERSION}"):
-                    self._sql.execute(statement)
+                raise _NewerFormatError(version)
+            if version < VERSION:
+                migrate(self._sql, version)
             yield
 
 
-def is_locked(problem: Exception) -> bool:
+def _is_locked(problem: Exception) -> bool:
     return getattr(problem, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
 
 
@@ -156,16 +190,16 @@ def _entry_of_save(rows: list[tuple[Any, ...]]) -> Run:
 
 
 def _decode_run(number: int, when: float, result: str, note: str | None) -> Run:
-    return Run(id=number, time=when, result=stored_result(result), note=json.loads(note or '""'))
+    return Run(id=number, time=when, result=msgspec.convert(json.loads(result), Result), note=json.loads(note or '""'))
 
 
-def stored_result(text: str) -> Result:
-    """Results of 955aadc have no `reason`, and tell of NaN and infinity only in their headlines."""
-    fields = json.loads(text)
-    for output in fields.get("outputs", ()):
-        if output["headline"] in ("NaN", "inf"):
-            output.setdefault("reason", Reason.NOT_FINITE)
-    return msgspec.convert(fields, Result)
+def _storable(result: Result) -> Result:
+    """With nothing of the user's data. Of its message there remains what it repeats of an output's."""
+    if result.generated_inputs:
+        return result
+    public = public_part(result)
+    repeated = (each.message for each in public.outputs if each.message in result.message)
+    return replace(public, message=max(repeated, key=len, default="") or _NOT_KEPT)
 
 
 def _outcome_hash(result: Result) -> str:

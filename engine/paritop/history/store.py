@@ -1,23 +1,19 @@
 """A folder's history as the live loop keeps it: on a thread of its own, and never in the way of a verdict."""
 
 import asyncio
-import sqlite3
-import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from paritop.core.home import state_dir
 from paritop.errors import ParitopError
 from paritop.events import Activity, Event, Finished, Inspected, Remembered
 from paritop.history.changes import is_about_the_models
-from paritop.history.database import HistoryDatabase, is_locked
+from paritop.history.database import HistoryDatabase, explaining_failures, history_file
 from paritop.results import Cell, Result, Run
 
 T = TypeVar("T")
-FILE_NAME = "history.sqlite3"
 MAX_NOTE = 200
 
 
@@ -26,7 +22,7 @@ class HistoryStore:
         """Only a `live` one tells what it remembers."""
         self.problem = ""
         self._folder, self._emit, self._on_change, self._live = folder, emit, on_change, live
-        self._path = state_dir() / FILE_NAME
+        self._path = history_file()
         self._database: HistoryDatabase | None = None
         self._thread = ThreadPoolExecutor(1, "history")
         self._tasks: set[asyncio.Task[None]] = set()
@@ -64,25 +60,19 @@ class HistoryStore:
         """None if the file cannot be used, which `problem` then explains."""
 
         def opened() -> T:
-            self._database = self._database or HistoryDatabase(self._path, self._folder.resolve())
-            return work(self._database)
+            with explaining_failures(self._path, "no history is kept"):
+                self._database = self._database or HistoryDatabase(self._path, self._folder.resolve())
+                return work(self._database)
 
         try:
             answer = await asyncio.get_running_loop().run_in_executor(self._thread, opened)
-        except ParitopError as refusal:
-            problem = refusal.message
-        except (OSError, sqlite3.OperationalError) as cause:
-            step = "Close the program that holds it" if is_locked(cause) else "Check its disk and permissions"
-            problem = f"{self._path} cannot be used ({cause}), so no history is kept. {step}"
-        except (sqlite3.Error, ValueError, zlib.error) as cause:
-            problem = f"{self._path} is damaged ({cause}), so no history is kept. Move it away to start a new one"
-        else:
-            self.problem = ""
-            return answer
-        if problem != self.problem:
-            self.problem = problem
-            self._emit(Activity(problem, warning=True))
-        return None
+        except ParitopError as problem:
+            if problem.message != self.problem:
+                self.problem = problem.message
+                self._emit(Activity(problem.message, warning=True))
+            return None
+        self.problem = ""
+        return answer
 
     async def close(self) -> None:
         self._closed = True

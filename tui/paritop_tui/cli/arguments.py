@@ -1,6 +1,7 @@
 """The commands and their flags.
 
-To add a command, add it to `COMMANDS` and write `async def run(args) -> int` in `commands/NAME.py`.
+To add a command, add it to `COMMANDS` and write `async def run(args) -> int` in `commands/NAME.py`,
+with `_` for any `-` in its name.
 """
 
 import argparse
@@ -175,9 +176,10 @@ COMMANDS = {
     "devices": CommandSpec("list adb devices, what each can run and what stands in the way", _devices),
     "doctor": CommandSpec("check the installation, and say how to mend what is wrong", _doctor),
     "init": CommandSpec("write a commented paritop.toml for the models in a folder", _folder),
-    "approve": CommandSpec("review and allow a folder's .pt2 files and paritop.toml's commands", _approve),
+    "approve": CommandSpec("review and allow a folder's .pt2 files and commands", _approve),
     "record": CommandSpec("save a model's inputs and outputs, to compare later runs with", _record),
     "extract": CommandSpec("write the operator at fault as a small test case for a bug report", _extract),
+    "clear-history": CommandSpec("remove a folder's earlier results, notes and baselines", _folder),
 }
 
 
@@ -205,7 +207,7 @@ def parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace]:
 
 
 def _main_parser() -> CommandParser:
-    commands = "\n".join(f"  {name:<10}{command.summary}" for name, command in COMMANDS.items())
+    commands = "\n".join(f"  {name:<15}{command.summary}" for name, command in COMMANDS.items())
     parser = CommandParser(
         "paritop",
         "Watch a folder of models, and show whether each conversion still computes the same.\n\n"
