@@ -1,10 +1,15 @@
-"""What a check found. Field names are those of the JSON report."""
+"""What a check found. Field names are those of the JSON report.
+
+Of a check on the user's inputs, the history keeps only single numbers and what is marked `Public`.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
+
+from paritop.core.privacy import Private, Public
 
 HOST = "host"
 
@@ -103,17 +108,17 @@ class Metrics:
     inf_converted: int
     top1: float | None
     top5: float | None
-    worst: WorstElement | None
+    worst: Private[WorstElement | None]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tolerance:
     """The limit that was applied, and the tightest one that would still pass (None if no limit would)."""
 
-    rule: str
+    rule: Public[str]
     limit: float
     tightest: float | None
-    description: str
+    description: Public[str]
     """Both figures in words, such as "needs 90 dB (fp32), reaches 121.4 dB"."""
 
 
@@ -121,12 +126,12 @@ class Tolerance:
 class InputMatch:
     """An input of the source, and the input of the conversion that got the same values."""
 
-    source: str
-    converted: str | None
-    shape: tuple[int, ...]
-    match: str
+    source: Public[str]
+    converted: Public[str | None]
+    shape: Public[tuple[int, ...]]
+    match: Public[str]
     """How they were matched, such as "by name, NCHW to NHWC"."""
-    values: str
+    values: Public[str]
     """What was fed, such as "ids from 0 to 119"."""
 
 
@@ -134,20 +139,20 @@ class InputMatch:
 class OutputResult:
     """An output of the source against its counterpart. A missing one has no `converted`, metrics or tolerance."""
 
-    source: str
-    converted: str | None
-    shape: tuple[int, ...]
-    match: str
+    source: Public[str]
+    converted: Public[str | None]
+    shape: Public[tuple[int, ...]]
+    match: Public[str]
     verdict: Verdict
-    message: str
-    headline: str
+    message: Public[str]
+    headline: Public[str]
     """The figure that decided, in a few characters: "121 dB", "exact", "NaN", "missing"."""
     metrics: Metrics | None = None
     tolerance: Tolerance | None = None
-    snr_by_sample: tuple[float, ...] = ()
+    snr_by_sample: Public[tuple[float, ...]] = ()
     """In dB. Over a sequence it shows drift."""
     reason: Reason | None = None
-    sample_numbers: tuple[int, ...] = ()
+    sample_numbers: Public[tuple[int, ...]] = ()
     """The sample that each of `snr_by_sample` is for, unless those are simply the first ones."""
 
     @property
@@ -159,21 +164,21 @@ class OutputResult:
 class Operator:
     """An operator in its model's own words."""
 
-    name: str
-    type: str
-    attributes: Mapping[str, str]
+    name: Public[str]
+    type: Public[str]
+    attributes: Public[Mapping[str, str]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
     """An inner tensor of the source against its counterpart, on one sample. Infinite dB means exactly equal."""
 
-    source: str
-    converted: str | None
+    source: Public[str]
+    converted: Public[str | None]
     """None for a pinned tensor that has no counterpart, which then has no figures either."""
-    op: str
-    shape: tuple[int, ...]
-    match: str
+    op: Public[str]
+    shape: Public[tuple[int, ...]]
+    match: Public[str]
     """How they were aligned, such as "by value" or "by structure, axes 0,2,3,1"."""
     snr_db: float | None = None
     """With all the error that has built up until here."""
@@ -185,7 +190,7 @@ class Layer:
     source_ops: tuple[Operator, ...] = ()
     converted_ops: tuple[Operator, ...] = ()
     """What leads to it from the aligned tensors before it, on each side."""
-    module: str | None = None
+    module: Public[str | None] = None
     """The dotted path of the PyTorch module that computes it."""
 
 
@@ -193,21 +198,21 @@ class Layer:
 class Divergence:
     """The first tensor at which the difference can be seen, in each model's own names."""
 
-    source: str
-    converted: str
-    op: str
-    node: str
+    source: Public[str]
+    converted: Public[str]
+    op: Public[str]
+    node: Public[str]
     """The type and the name of the source's operator that is at fault. It may be fused with those after it."""
     confirmed: bool
     """It was still wrong when both sides gave it the same inputs."""
-    module: str | None = None
+    module: Public[str | None] = None
     """The dotted path of the PyTorch module that it belongs to. This and the rest are None where they are not known."""
-    module_type: str | None = None
-    location: str | None = None
+    module_type: Public[str | None] = None
+    location: Public[str | None] = None
     """The innermost line that is not torch's own, as "networks.py:41"."""
-    code: str | None = None
+    code: Public[str | None] = None
     """The text of that line."""
-    delegate: str | None = None
+    delegate: Public[str | None] = None
     """The delegate that runs the stretch around it as one operator, so that nothing inside could be seen."""
 
 
@@ -215,18 +220,18 @@ class Divergence:
 class Finding:
     """A hypothesis that was tested and holds."""
 
-    kind: str
+    kind: Public[str]
     """One of the words in docs/layers.md, such as "padding"."""
-    message: str
+    message: Public[str]
     evidence: str
-    fix: str = ""
+    fix: Public[str] = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FailingInput:
     """The input that shows a failure."""
 
-    description: str
+    description: Public[str]
     """Such as "all zeros" or "a batch of 2"."""
     sample: int
     """What `Engine.values` knows it by. A probe comes after the ordinary samples."""
@@ -236,7 +241,7 @@ class FailingInput:
 class ChangedSample:
     """A sample to which the two models give different answers."""
 
-    sample: str
+    sample: Public[str]
     """A file's path, or FILE:LINE."""
     source: str
     converted: str
@@ -247,7 +252,7 @@ class ChangedSample:
     severity: float = 0.0
     """Larger is worse, among the samples of one result."""
     text: str = ""
-    file: str = ""
+    file: Public[str] = ""
     """The sample itself: its text, or where its file is."""
 
 
@@ -264,14 +269,14 @@ class TaskResult:
     """None without labels."""
     changed: tuple[ChangedSample, ...] = ()
     """In the data's order."""
-    summary: str = ""
-    score_name: str = ""
+    summary: Public[str] = ""
+    score_name: Public[str] = ""
     """Such as "accuracy" or "mAP"."""
-    figures: Mapping[str, float] = field(default_factory=dict)
+    figures: Public[Mapping[str, float]] = field(default_factory=dict)
     """Those that only this kind has, such as "cosine" or "psnr_db"."""
-    certainty: str = ""
+    certainty: Public[str] = ""
     """How sure the figures are, in a sentence."""
-    outputs: tuple[str, ...] = ()
+    outputs: Public[tuple[str, ...]] = ()
     """The source's names for those that hold the answer."""
 
 
@@ -279,12 +284,12 @@ class TaskResult:
 class DataUsed:
     """The data that a check was given."""
 
-    name: str
-    kind: str
+    name: Public[str]
+    kind: Public[str]
     """One of "pictures", "texts", "sounds" and "arrays"."""
     available: int
     """How many samples it has, used or not."""
-    preprocessing: str
+    preprocessing: Public[str]
     unreadable: tuple[str, ...] = ()
     """The first hundred that were left out, each with the reason."""
     unreadable_count: int = 0
@@ -294,20 +299,20 @@ class DataUsed:
 class Result:
     """The verdict on one pair on one target."""
 
-    source: str
-    converted: str
-    device: str = HOST
-    target: str = ""
+    source: Public[str]
+    converted: Public[str]
+    device: Public[str] = HOST
+    target: Public[str] = ""
     """Its column: the same as `device`, the name of a [[target]], or SERIAL/NAME for an accelerator or a runner."""
-    runtime: str | None = None
-    runtime_version: str | None = None
-    precision: str | None = None
+    runtime: Public[str | None] = None
+    runtime_version: Public[str | None] = None
+    precision: Public[str | None] = None
     samples: int = 0
     """How many samples were compared."""
     seed: int = 0
     verdict: Verdict
     message: str
-    headline: str = ""
+    headline: Public[str] = ""
     """The headline of the worst output."""
     detail: str = ""
     """The full text of an error."""
@@ -323,24 +328,26 @@ class Result:
     seconds: float = 0.0
     latency_ms: float | None = None
     """The median time of one inference of the conversion, by the clock of the process that ran it."""
-    source_hash: str = ""
-    converted_hash: str = ""
+    source_hash: Public[str] = ""
+    converted_hash: Public[str] = ""
     """Of the content of all a model's files. Empty for what is no model, or could not be read."""
     converted_bytes: int | None = None
     reason: Reason | None = None
     probes: int = 0
     """How many probes were compared, besides the samples."""
     failing_input: FailingInput | None = None
-    untested: tuple[str, ...] = ()
+    untested: Public[tuple[str, ...]] = ()
     """The branches, signatures and outputs that never ran or never moved."""
-    assumptions: tuple[str, ...] = ()
+    assumptions: Public[tuple[str, ...]] = ()
     """The layouts and the orders of tensors that were bridged, and that the verdict therefore rests on."""
-    chain: str = ""
+    chain: Public[str] = ""
     """If the pair is one hop of a chain in which some hop fails: which of them brings the fault in."""
     task: TaskResult | None = None
     data: DataUsed | None = None
-    sample_names: tuple[str, ...] = ()
+    sample_names: Public[tuple[str, ...]] = ()
     """The file or the line that each sample comes from, where it comes from one."""
+    generated_inputs: bool = False
+    """All its inputs were made by paritop, so nothing in it can quote the user's data."""
 
     def sample_name(self, sample: int) -> str:
         return self.sample_names[sample] if sample < len(self.sample_names) else f"sample {sample}"

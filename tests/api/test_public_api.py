@@ -20,7 +20,7 @@ FIELDS = {
     paritop.Result: "source converted device target runtime runtime_version precision samples seed verdict message "
     "headline detail outputs_only notes inputs outputs first_divergence findings layers seconds latency_ms "
     "source_hash converted_hash converted_bytes reason probes failing_input untested assumptions chain task data "
-    "sample_names",
+    "sample_names generated_inputs",
     results.TaskResult: "kind samples agreement source_score converted_score changed summary score_name figures "
     "certainty outputs",
     results.ChangedSample: "sample source converted position index severity text file",

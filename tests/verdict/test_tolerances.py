@@ -66,6 +66,11 @@ def test_a_tolerance_for_one_precision_leaves_the_others(tmp_path):
     assert verdicts(report) == {"digits_fp16.onnx": "fail", "digits_int8.onnx": "pass"}
 
 
+def test_only_int8_has_broader_keys():
+    broader = {each.value: each.keys[1:] for each in Precision if each.keys != (each.value,)}
+    assert broader == {"int8_weights": ("int8",), "int8_dynamic": ("int8_weights", "int8")}
+
+
 def test_a_tolerance_for_one_output_leaves_the_others(tmp_path):
     graph = "(float[1,4] x) => (float[1,4] a, float[1,4] b) { a = Add(x, by) b = Sub(x, by) }"
     write(tmp_path / "net.onnx", graph, by=0.0)

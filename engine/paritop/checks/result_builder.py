@@ -178,6 +178,7 @@ class ResultBuilder:
             task=task.result if task and task.on_real_data else None,
             data=data,
             sample_names=tuple(filter(None, map(given.name, range(self.count)))),
+            generated_inputs=not any(mapping.user_inputs.is_real for mapping in self._mappings),
             precision=self._precision.value,
             notes=tuple(notes),
             inputs=inputs,

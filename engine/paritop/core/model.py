@@ -50,12 +50,8 @@ class Precision(StrEnum):
     @property
     def keys(self) -> tuple[str, ...]:
         """The names in paritop.toml that cover it, the nearest first."""
-        broader = [Precision.FP16] if self is Precision.BF16 else []
-        if self.quantized:
-            broader = (
-                [Precision.INT8] if self in (Precision.INT8, Precision.INT4) else [Precision.WEIGHTS, Precision.INT8]
-            )
-        return tuple(dict.fromkeys(each.value for each in (self, *broader)))
+        broader = {Precision.DYNAMIC: (Precision.WEIGHTS, Precision.INT8), Precision.WEIGHTS: (Precision.INT8,)}
+        return tuple(each.value for each in (self, *broader.get(self, ())))
 
     @property
     def quantized(self) -> bool:

@@ -106,6 +106,6 @@ async def _command(name: str, args: Namespace) -> int:
     reuse_freed()
     async with head_start(filter(None, map(vars(args).get, ("path", "source", "converted")))):
         with fast_imports():
-            command = import_module(f"paritop_tui.cli.commands.{name}")
+            command = import_module(f"paritop_tui.cli.commands.{name.replace('-', '_')}")
         exit_status: int = await command.run(args)
         return exit_status

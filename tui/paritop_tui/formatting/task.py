@@ -23,7 +23,10 @@ def what_was_fed(result: Result) -> str:
 def task_rows(result: Result) -> Iterator[tuple[str, str]]:
     if (data := result.data) and data.unreadable_count:
         more = f"; and {data.unreadable_count - _LISTED} more" if data.unreadable_count > _LISTED else ""
-        yield "left out", printable("; ".join(data.unreadable[:_LISTED]) + more)
+        yield (
+            "left out",
+            printable("; ".join(data.unreadable[:_LISTED]) + more if data.unreadable else f"{data.unreadable_count}"),
+        )
     if not (task := result.task):
         return
     yield "task", printable(f"{task.kind}: {task_line(task)}")
@@ -50,4 +53,5 @@ def change_line(change: ChangedSample) -> str:
         text if len(text) <= _MAX_ANSWER else f"{text[:_MAX_ANSWER]}…" for text in (change.source, change.converted)
     )
     where = "" if change.position is None else f", from token {change.position}"
-    return printable(f"{change.sample}{where}: {source.strip()} → {converted.strip()}")
+    answers = f": {source.strip()} → {converted.strip()}" if source or converted else ""  # The history keeps none.
+    return printable(f"{change.sample}{where}{answers}")

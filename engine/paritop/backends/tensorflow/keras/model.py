@@ -84,7 +84,8 @@ class LoadedKerasModel:
 def _load(path: Path) -> Any:
     suffix = inspect(path)
     keras.backend.clear_session(free_memory=False)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    # Beside the snapshot, so that it goes with that even if this process is killed.
+    with tempfile.TemporaryDirectory(dir=path.parent, ignore_cleanup_errors=True) as folder:
         if suffix == ".h5":
             path = keras_2.readable(path, Path(folder, "model.h5"))
         elif path.suffix != suffix:  # Keras goes by the suffix. On Windows a link takes a privilege.
