@@ -1,5 +1,8 @@
 """Tables and labels as people save and type them."""
 
+import csv
+import io
+
 import pytest
 
 from paritop.config.schema import Columns
@@ -39,12 +42,66 @@ def test_every_way_to_save_a_table_gives_the_same_samples(tmp_path, name, text, 
 
 
 def test_a_text_may_span_lines_and_a_bad_row_costs_only_itself(tmp_path):
-    found = table(tmp_path, 'text,label\n"two\nlines",1\na, b,0\n,1\n"never closed,0\nfine,1\n')
+    found = table(tmp_path, 'text,label\n"two\nlines",1\na, b,0\n,1\n"never, closed\nfine,1\n')
     assert [(item.name, item.content) for item in found.items] == [
         ("reviews.csv:2", ("two\nlines",)),
         ("reviews.csv:7", ("fine",)),
     ]
     assert [each.split(": ")[0] for each in found.unreadable] == [f"reviews.csv:{line}" for line in (4, 5, 6)]
+
+
+@pytest.mark.parametrize("strays", [(1, 11), (0, 12), (4, 5), (3, 6)])
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("a.csv", "{text},{label}"),
+        ("a.csv", "{label};{text}"),
+        ("a.csv", "{id},{text},{label}"),
+        ("a.tsv", "{text}\t{label}"),
+        ("a.tsv", "{id}\t{text}"),
+    ],
+)
+def test_two_stray_quotes_lose_no_rows(tmp_path, name, layout, strays):
+    texts = [f"review {at}" for at in range(13)]
+    texts[strays[0]], texts[strays[1]] = '"the best of times', 'a screen of 5"'
+    rows = [{"id": at, "text": text, "label": ("bad", "good")[at % 2]} for at, text in enumerate(texts)]
+    header = {key: key for key in rows[0]}
+    found = table(tmp_path, "".join(layout.format(**row) + "\n" for row in (header, *rows)), name)
+    assert [item.content[0] for item in found.items] == texts and not found.unreadable
+    assert [item.label for item in found.items] == [row["label"] * ("label" in layout) for row in rows]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["one", '"two', "three", "four", 'five"'],
+        ["one", 'he said, "go', 'and then stop"', "four", "five"],
+        ["one, and more", '"two', 'three"', "four", "five"],
+        ["one", "two", "a good, review", "four"],
+    ],
+)
+def test_one_column_keeps_every_line(tmp_path, texts):
+    assert [item.content[0] for item in table(tmp_path, "\n".join(["text", *texts])).items] == texts
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("width", [1, 2])
+def test_what_a_csv_writer_wrote_is_read_as_written(tmp_path, delimiter, width):
+    texts = ["Well, yes\nand no; really", 'a "so-called"\n\nfilm, in 3,5 acts', '"', "plain"]
+    rows, written = [[text, "good"][:width] for text in texts], io.StringIO()
+    csv.writer(written, delimiter=delimiter).writerows([["text", "label"][:width], *rows])
+    assert [[*item.content, item.label][:width] for item in table(tmp_path, written.getvalue()).items] == rows
+
+
+def test_lines_that_may_be_rows_of_their_own_are_named(tmp_path):
+    found = table(tmp_path, 'text\none\n"two\nthree"\nfour\n')
+    assert len(found.items) == 3 and "Lines 3 to 4 are one sample" in found.notes[0]
+
+
+def test_one_long_column_with_commas(tmp_path):
+    """Time that grows with the square of the rows would be minutes here."""
+    texts = [f"well, review {at}" for at in range(60_000)]
+    assert [item.content[0] for item in table(tmp_path, "\n".join(["text", *texts])).items] == texts
 
 
 def test_paths_are_from_the_table(tmp_path):

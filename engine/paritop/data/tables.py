@@ -4,7 +4,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,17 @@ class _Row(NamedTuple):
     line: int
     cells: dict[str, str]
     problem: str = ""
+    doubt: str = ""
+    """How it was read, if there is another way."""
+
+
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
+    lines: list[str]
+    """As they are in the file."""
+    is_sound: bool
+    """Its quotes are CSV's. Otherwise they were taken as text."""
 
 
 def read_table(path: Path, columns: Columns) -> DataSet:
@@ -47,9 +59,11 @@ def read_table(path: Path, columns: Columns) -> DataSet:
         else:
             items.append(DataItem(name, values, row.cells.get(label, "")))
     kinds = [kind_of_file(item.content[0]) if isinstance(item.content, tuple) else None for item in items]
-    if (kind := max(dict.fromkeys(kinds), key=kinds.count, default=None)) is None:
-        return DataSet(name=path.name, kind=DataKind.TEXTS, items=items, unreadable=unreadable)
-    return DataSet(name=path.name, kind=kind, items=[_as_file(item, path) for item in items], unreadable=unreadable)
+    if (kind := max(dict.fromkeys(kinds), key=kinds.count, default=None)) is not None:
+        items = [_as_file(item, path) for item in items]
+    doubts = [row.doubt for row in rows if row.doubt]
+    notes = [f"{first}. {path.name} has {len(doubts)} of those." for first in doubts[:1]]
+    return DataSet(name=path.name, kind=kind or DataKind.TEXTS, items=items, unreadable=unreadable, notes=notes)
 
 
 def _as_file(item: DataItem, table: Path) -> DataItem:
@@ -87,48 +101,108 @@ def _key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().casefold())
 
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str], bool]]:
-    """Those that hold anything, with the line on which each starts and whether its quotes are sound."""
-    lines, start = io.StringIO(text, newline="\n").readlines(), 0
+def _records(
+    lines: Sequence[str], delimiter: str, start: int = 0, is_one_row: Callable[[_Record], bool] = lambda record: True
+) -> Iterator[_Record]:
+    """Those that hold anything. `is_one_row` is asked about each whose quotes hold several lines together."""
     while start < len(lines):
         following = (lines[at] for at in range(start, len(lines)))
         reader = csv.reader(following, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
-        try:
-            cells, length, is_sound = next(reader), reader.line_num, True
-        except csv.Error:  # A stray quote must not swallow the lines after it.
-            cells, length, is_sound = lines[start].split(delimiter), 1, False
-        if any(cell.strip() for cell in cells):
-            yield start + 1, [cell.strip() for cell in cells], is_sound or delimiter == "\t"
-        start += length
+        record = None
+        with suppress(csv.Error):
+            cells = [cell.strip() for cell in next(reader)]
+            record = _Record(start + 1, cells, list(lines[start : start + reader.line_num]), True)
+        if record is None or (len(record.lines) > 1 and not is_one_row(record)):
+            record = _Record(start + 1, _split(lines[start], delimiter), [lines[start]], False)
+        if any(record.cells):
+            yield record
+        start += len(record.lines)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in line.split(delimiter)]
 
 
 def _delimited(path: Path, text: str, columns: Columns) -> tuple[list[str], list[_Row]]:
     """The header is the early row with the most known names, under the delimiter that gives it those."""
     known = {*_CONTENT_NAMES, *_LABELS, *(name for pair in _PAIRS for name in pair)}
     known |= {_key(name) for name in (*columns.texts, columns.label) if name}
-    declared = re.match(r'"?sep=(.)', text)
+    declared, lines = re.match(r'"?sep=(.)', text), io.StringIO(text, newline="\n").readlines()
     candidates = [
-        (len(known.intersection(map(_key, cells))), len(cells), -line, delimiter, cells)
+        (delimiter, record)
         for delimiter in (declared[1] if declared else "\t;," if path.suffix.lower() == ".tsv" else ",;\t")
-        for line, cells, _ in islice(_records(text, delimiter), _HEADER_WITHIN)
+        for record in islice(_records(lines, delimiter), _HEADER_WITHIN)
     ]
     if not candidates:
         return ["text"], []
-    best = max(candidates, key=lambda each: (each[0], each[1] > 1, each[2]))
-    if not best[0]:
+
+    def merit(record: _Record) -> tuple[int, bool, bool, int]:
+        count = len(known.intersection(map(_key, record.cells)))
+        is_only_column = record.line == candidates[0][1].line and count == len(record.cells) == 1
+        return count, is_only_column, len(record.cells) > 1, -record.line
+
+    delimiter, header = max(candidates, key=lambda each: merit(each[1]))
+    if not merit(header)[0]:
         raise ModelError(
-            f"{path.name} has no header that paritop knows: line {-best[2]} has {', '.join(best[4])[:80]}. "
+            f"{path.name} has no header that paritop knows: line {header.line} has {', '.join(header.cells)[:80]}. "
             f'Head its columns "text" or "path", and "label", or name them in paritop.toml: {_EXAMPLE}'
         )
-    names, rows = [_key(cell) for cell in best[4]], []
-    for line, cells, is_sound in (each for each in _records(text, best[3]) if each[0] > -best[2]):
-        problem = "" if is_sound else "one of its quotes is never closed"
-        if len(names) == 1 and len(cells) > 1:
-            cells = [text.split("\n")[line - 1].strip()]
-        elif any(cells[len(names) :]):
-            problem = f"it has {len(cells)} cells for {len(names)} columns. Put quotes around its text"
-        rows.append(_Row(line, dict(zip(names, cells, strict=False)), problem))
-    return names, rows
+    names, start = [_key(cell) for cell in header.cells], header.line - 1 + len(header.lines)
+    shape = _RowShape(
+        names, _choose_columns(path, names, columns)[1], delimiter, list(_records(lines, delimiter, start))
+    )
+    return names, [shape.row(record) for record in _records(lines, delimiter, start, shape.is_one_row)]
+
+
+class _RowShape:
+    """What a table's rows look like. That tells a text of several lines from rows between two stray quotes."""
+
+    def __init__(self, names: Sequence[str], label: str, delimiter: str, records: Sequence[_Record]) -> None:
+        self._names, self._label, self._delimiter = names, label, delimiter
+        self._width = len(names) - next((at for at, name in enumerate(reversed(names)) if name), 0)
+        self._labels = {self._cells(each.cells).get(label, "").casefold() for each in records if each.is_sound} - {""}
+        # No program that writes CSV leaves these, so in such a file a quote is as likely to be text.
+        self._is_unquoted = any(not each.is_sound or self._has_excess(each.cells) for each in records)
+        self._plain_rows = sum(len(each.lines) == 1 for each in records)
+        self._has_one_long_row = len(records) == self._plain_rows + 1 > 1
+
+    def is_one_row(self, record: _Record) -> bool:
+        if self._has_excess(record.cells):
+            return False
+        lines = [_split(line, self._delimiter) for line in record.lines if line.strip()]
+        if self._label and sum(map(self._is_labelled, lines)) > 1:  # A text of several lines has one label.
+            return False
+        if any(len(cells) < self._width for cells in lines):
+            return True
+        are_paths = all(any(kind_of_file(cell.strip('"')) for cell in cells) for cells in lines)
+        is_most_of_it = self._has_one_long_row and len(lines) > max(self._plain_rows, 2)
+        has_tabs = self._delimiter == "\t" and self._width > 1
+        return not (self._is_unquoted or are_paths or is_most_of_it or has_tabs)
+
+    def row(self, record: _Record) -> _Row:
+        cells, problem, doubt = record.cells, "", ""
+        if self._width == 1 and self._has_excess(cells):
+            cells = [record.lines[0].strip()]
+        elif self._has_excess(cells):
+            problem = f"it has {len(cells)} cells for {self._width} columns. Put quotes around its text"
+        elif not record.is_sound and self._label and self._delimiter != "\t" and not self._is_labelled(cells):
+            problem = "one of its quotes is never closed"
+        elif len(record.lines) > 1 and sum(line.count(self._delimiter) >= self._width - 1 for line in record.lines) > 1:
+            last = record.line + len(record.lines) - 1
+            doubt = f"Lines {record.line} to {last} are one sample, since they are within quotes"
+        return _Row(record.line, self._cells(cells), problem, doubt)
+
+    def _cells(self, cells: Sequence[str]) -> dict[str, str]:
+        return dict(zip(self._names, cells, strict=False))
+
+    def _has_excess(self, cells: Sequence[str]) -> bool:
+        return any(cells[self._width :])
+
+    def _is_labelled(self, cells: Sequence[str]) -> bool:
+        """Whether it is a whole row, with a class's number or with a label that the table has elsewhere."""
+        label = self._cells(cells).get(self._label, "").casefold()
+        is_whole = len(cells) >= self._width and not self._has_excess(cells)
+        return is_whole and (label in self._labels or (label.isdecimal() and any(map(str.isdecimal, self._labels))))
 
 
 _EXAMPLE = 'columns = { text = "...", label = "..." }'
