@@ -1,21 +1,22 @@
 import pytest
 
 from paritop import Pair
-from paritop.core.model import ModelInfo, Precision, Signature
+from paritop.core.model import Fingerprint, ModelInfo, Precision, Signature
 from paritop.core.tensors import TensorSpec
 from paritop.workspace.pairing import PairingCandidate, find_pairs
 
 
-def model(name, size=8, made_from=()):
+def model(name, size=8, made_from=(), weights=0):
     precision = (
         Precision.INT8 if "int8" in name or "quant" in name else Precision.FP16 if "16" in name else Precision.FP32
     )
     tensors = (TensorSpec(name="x", dtype="float32", shape=(1, size)),)
     signature = Signature(inputs=tensors, outputs=tensors)
+    fingerprints = (Fingerprint(size=64, peaks=(weights,)),) if weights else ()
     return PairingCandidate(
         name,
         name.lower().rpartition(".")[2],
-        ModelInfo(signatures=(signature,), precision=precision, made_from=made_from),
+        ModelInfo(signatures=(signature,), precision=precision, made_from=made_from, fingerprints=fingerprints),
     )
 
 
@@ -89,3 +90,32 @@ def test_an_unreadable_file_is_paired_by_name():
     assert sources("net.onnx", PairingCandidate("out/net_float32.tflite", "tflite", None)) == {
         "out/net_float32.tflite": "net.onnx"
     }
+
+
+def exported(name, weights=1):
+    return model(name, made_from=("pt2",), weights=weights)
+
+
+@pytest.mark.parametrize("weights", [0, 1, 2, 3])
+@pytest.mark.parametrize("origin", ["a/net.pt2", "a/other.pt2"])
+def test_a_pt2_takes_over_no_pair_of_the_folder_beside_it(origin, weights):
+    """The fp16 file is stale, and may well agree with the older run that the .pt2 comes from."""
+    beside = exported("b/net.onnx"), exported("b/net_fp16.onnx", 2), "b/net.pte"
+    found = sources(model(origin, weights=weights), exported(origin.replace("pt2", "onnx"), weights), *beside)
+    assert sources(*beside) == {"b/net_fp16.onnx": "b/net.onnx", "b/net.pte": "b/net.onnx"}
+    assert sources(*beside).items() <= found.items()
+    assert found.get("b/net.onnx") == (origin if weights == 1 else None)
+
+
+def test_a_pt2_in_a_folder_of_its_own_is_the_source_even_of_a_stale_export():
+    found = sources(model("saved/net.pt2", weights=2), exported("onnx/net.onnx"), "onnx/net.tflite", "et/net.pte")
+    assert found == {
+        "onnx/net.onnx": "saved/net.pt2",
+        "et/net.pte": "saved/net.pt2",
+        "onnx/net.tflite": "onnx/net.onnx",
+    }
+
+
+def test_a_pt2_above_takes_only_what_is_made_from_it():
+    found = sources("net.pt2", exported("out/net.onnx"), exported("out/net_fp16.onnx"), "out/net.pte")
+    assert found == {"out/net.onnx": "net.pt2", "out/net.pte": "net.pt2", "out/net_fp16.onnx": "out/net.onnx"}

@@ -76,7 +76,7 @@ def test_only_whole_words_say_that_a_file_is_a_conversion(folder):
 
 
 def test_the_weights_tell_another_network_from_a_conversion(folder):
-    dense(folder / "model.onnx"), dense(folder / "model_v2.onnx", OTHER), dense(folder / "model_v3.onnx", -2 * W.T)
+    dense(folder / "model.onnx"), dense(folder / "model_v2.onnx", OTHER + 1), dense(folder / "model_v3.onnx", -2 * W.T)
     report, pairs = check(folder)
     assert pairs["model.onnx", "model_v3.onnx"] == "fail"
     assert [(each.path, each.is_conversion) for each in report.unpaired] == [("model_v2.onnx", False)]

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from paritop.core.layouts import layouts, move_between
-from paritop.core.model import ModelInfo
+from paritop.core.model import ModelInfo, Precision
 from paritop.formats.registry import FORMATS
 from paritop.mapping.inputs import inputs_fit
 from paritop.mapping.rules import MappingRules
@@ -58,9 +58,11 @@ class PairingCandidate:
 
     @property
     def is_conversion(self) -> bool:
-        """Its format, its producer or its name says that it was made from another model."""
+        """Its format, its producer, its rounding or its name says that it was made from another model."""
         named_so = any(map(_MADE_BY_A_CONVERTER.fullmatch, SEPARATOR.split(self.stem)[1:]))
-        return FORMATS[self.format].only_converted_to or bool(self.made_from) or named_so
+        kind = FORMATS[self.format]
+        is_rounded = self.coarseness > Precision.FP32.coarseness and not kind.only_converted_from
+        return kind.only_converted_to or bool(self.made_from) or is_rounded or named_so
 
 
 def share_weights(first: PairingCandidate, second: PairingCandidate) -> bool | None:

@@ -23,25 +23,53 @@ def find_pairs(models: Sequence[PairingCandidate], settled: Iterable[Pair] = ())
     if not origins:
         return _pair_up(models, settled)
     others, pairs = [model for model in models if model not in origins], list(settled)
+    offers = _origins_of(others, origins, _pair_up(others, pairs)[0])
     direct = [model for model in others if any(kinship.is_exported_from(origin, model) for origin in origins)]
-    pairs += _from_origins(origins, direct, pairs)
-    pairs, lonely = _pair_up(others, pairs)
-    pairs += _from_origins(origins, others, pairs)
+    pairs, lonely = _pair_up(others, _adding(pairs, direct, offers))
+    pairs = _adding(pairs, others, offers)
     converted, paired = {pair.converted for pair in pairs}, {name for pair in pairs for name in pair}
     lonely = [each for each in lonely if each.path not in (paired if each.reason == LONELY else converted)]
     lonely += [Unpaired(path=origin.name, reason=LONELY) for origin in origins if origin.name not in paired]
     return sorted(set(pairs)), sorted(lonely, key=lambda each: each.path)
 
 
-def _from_origins(origins: list[PairingCandidate], models: list[PairingCandidate], known: list[Pair]) -> list[Pair]:
-    """A pair for each of these models that has no source yet, if one of the origins is its source."""
-    taken, by_base, pairs = {pair.converted for pair in known}, _index(origins), []
-    for model in (each for each in models if each.name not in taken):
-        sources = _by_name(model, by_base, aside=False) or _by_name(model, by_base, aside=True)
-        sources = sources or [each for each in origins if fits(each, model) and share_weights(each, model) is not False]
-        if len(sources := _nearest(sources, model)) == 1:
-            pairs.append(Pair(sources[0].name, model.name))
-    return pairs
+def _origins_of(
+    models: list[PairingCandidate], origins: list[PairingCandidate], own: list[Pair]
+) -> dict[PairingCandidate, PairingCandidate]:
+    """The origin that each model may have come from. `own` are the pairs that there would be without any."""
+    by_base, by_path = _index(origins), {model.name: model for model in models}
+    rivals = {pair.converted: by_path.get(pair.source) for pair in own}
+    sources = {pair.source for pair in own}
+    at_home = {model: _by_name(model, by_base, aside=False) for model in models}
+    in_use = {origin for each in at_home.values() for origin in each}
+    offers = {}
+    for model in models:
+        named = at_home[model] or _by_name(model, by_base, aside=True)
+        found = named or [each for each in origins if fits(each, model) and share_weights(each, model) is not False]
+        if len(found := _nearest(found, model)) != 1:
+            continue
+        origin = found[0]
+        if rival := rivals.get(model.name):
+            is_made_for_it = bool(at_home[model]) and FORMATS[model.format].usually_made_from == origin.format
+            is_offered = is_made_for_it or (_distance(origin, model), not named) <= (_distance(rival, model), False)
+        elif model.name in sources and _distance(origin, model)[0]:
+            # From the side, a folder's source gains a source by its weights, or by a name that has no other use.
+            is_offered = bool(share_weights(origin, model) or (named and origin not in in_use))
+        else:
+            is_offered = True
+        if is_offered:
+            offers[model] = origin
+    return offers
+
+
+def _adding(
+    pairs: list[Pair], models: list[PairingCandidate], origins: dict[PairingCandidate, PairingCandidate]
+) -> list[Pair]:
+    """Also a pair for each of these models that has an origin, and no source yet."""
+    taken = {pair.converted for pair in pairs}
+    return pairs + [
+        Pair(origins[each].name, each.name) for each in models if each in origins and each.name not in taken
+    ]
 
 
 def _pair_up(models: Sequence[PairingCandidate], settled: Iterable[Pair]) -> tuple[list[Pair], list[Unpaired]]:
@@ -74,6 +102,7 @@ def _pair_up(models: Sequence[PairingCandidate], settled: Iterable[Pair]) -> tup
         elif sources:
             unclear[model.name] = _why_unclear(sources, model)
     paired = {name for pair in pairs for name in pair}
+    unclear |= _twins([model for model in models if model.name not in paired and model.name not in unclear], models)
     return sorted(set(pairs)), [
         Unpaired(
             path=model.name,
@@ -85,6 +114,24 @@ def _pair_up(models: Sequence[PairingCandidate], settled: Iterable[Pair]) -> tup
     ]
 
 
+def _twins(lonely: list[PairingCandidate], models: Sequence[PairingCandidate]) -> dict[str, str]:
+    """For those that are the same network as another model in their folder: why that makes no pair."""
+    by_folder: dict[tuple[str, ...], list[PairingCandidate]] = {}
+    for model in models:
+        by_folder.setdefault(model.folder, []).append(model)
+    reasons = {}
+    for model in (each for each in lonely if not each.is_conversion):
+        others = (other for other in by_folder[model.folder] if other is not model)
+        if twin := next((other for other in others if share_weights(other, model) and fits(other, model)), None):
+            doubt = f"it has weights of {twin.name}, but nothing says which was made from which"
+            reasons[model.name] = f"{doubt}. To compare the two, add to paritop.toml: {_line(twin, model)}"
+    return reasons
+
+
+def _line(source: PairingCandidate, model: PairingCandidate) -> str:
+    return f'pair = [{{ source = "{source.name}", converted = "{model.name}" }}]'
+
+
 def _nearest(sources: list[PairingCandidate], model: PairingCandidate) -> list[PairingCandidate]:
     """Of two that are as near, net is the original and net_fp32 its copy, unless only one has the model's weights."""
     sources = _least(sources, lambda source: _distance(source, model))
@@ -94,7 +141,7 @@ def _nearest(sources: list[PairingCandidate], model: PairingCandidate) -> list[P
 
 
 def _why_unclear(sources: Sequence[PairingCandidate], model: PairingCandidate) -> str:
-    line = f'pair = [{{ source = "{sources[0].name}", converted = "{model.name}" }}]'
+    line = _line(sources[0], model)
     if len(sources) == 1:
         gone = f"its source is gone, and {sources[0].name} is a conversion too"
         return f"{gone}. To compare the two, add to paritop.toml: {line}"
