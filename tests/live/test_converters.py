@@ -1,22 +1,25 @@
 import asyncio
 import os
+import re
 import select
 import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from configured import PAIR, TRUSTING, check, configure, expect, next_result, only, shifted, verdicts
 from paritop import Engine
-from paritop.events import ConverterOutput, Finished, Idle
+from paritop.events import Activity, ConverterOutput, Finished, Idle
 from tiny import Listener, unary
 
 PRELUDE = """
 import os, shutil, signal, subprocess, sys
 source, converted = sys.argv[1:3]
+source = os.environ.get("SOURCE", source)
 data = open(source, "rb").read()
 print(converted, *sys.argv[3:], file=open(".runs", "a"), flush=True)
 def copy():
@@ -28,6 +31,8 @@ def wait():
     open(".gate").read()
 """
 CONVERT = f"convert = '''{shlex.quote(sys.executable)} -S tool.py {{source}} {{converted}}'''\n"
+IN_PLACE = CONVERT + "convert_env.SOURCE = '././net.onnx'\n"
+"""The tool finds the original by itself."""
 
 
 def tool(folder, body="copy()"):
@@ -134,7 +139,7 @@ def test_a_model_is_made_for_a_recording(folder):
 async def test_two_converters_that_rewrite_their_source_run_once_for_each_save(folder, body, verdict):
     unary(folder / ".wrong", "Exp")
     tool(folder, f"rewrite(); {body}")
-    configure(folder, PAIR + CONVERT + PAIR.replace("out", "other") + CONVERT)
+    configure(folder, PAIR + IN_PLACE + PAIR.replace("out", "other") + IN_PLACE)
     async with Engine(folder, TRUSTING) as engine:
         listener = Listener(engine)
         for count, op in enumerate(["Sin", "Cos"], 1):
@@ -150,13 +155,13 @@ def test_a_converter_that_keeps_changing_its_source_does_not_loop(folder):
     for index in range(1, 9):
         shifted(folder / f".{index}", float(index))
     tool(folder, "copy(); shutil.copy(f'.{len(open(\".runs\").readlines())}', source)")
-    assert (only(folder).verdict, len(runs(folder))) == ("fail", 4)
+    assert (only(folder, PAIR + IN_PLACE).verdict, len(runs(folder))) == ("fail", 4)
 
 
 def test_a_rewritten_source_that_cannot_run_is_converted_once(folder):
     unary(folder / "net.onnx", "acme.Magic")
     tool(folder, "rewrite(); copy()")
-    assert (only(folder).verdict, len(runs(folder))) == ("error", 1)
+    assert (only(folder, PAIR + IN_PLACE).verdict, len(runs(folder))) == ("error", 1)
 
 
 @pytest.mark.parametrize(
@@ -177,17 +182,108 @@ async def test_a_save_during_a_run_is_not_lost(folder, first, op, shape):
 
 
 async def test_on_demand_and_after_a_failure(folder):
-    tool(folder, "sys.exit('no licence')")
+    tool(folder, "copy() if os.path.exists('.licence') else sys.exit('no licence')")
     async with Engine(folder, TRUSTING) as engine:
         listener = Listener(engine)
         (result,) = await listener.round()
         assert (result.verdict, result.detail) == ("error", "no licence")
-        tool(folder)
+        (folder / ".licence").touch()
         for count in (2, 3):
             assert engine.convert() == 1
             await listener.until(Finished)
             await listener.until(Idle)
             assert (engine.report().exit_status, len(runs(folder))) == (0, count)
+
+
+@pytest.mark.parametrize("edited", ["tool.py", "steps/__init__.py", "steps/fold.py", "steps/base.py"])
+@pytest.mark.parametrize("command", ["{python} tool.py", "{python} -m tool", "sh run.sh"])
+def test_an_edit_to_its_own_code_reruns_it(folder, command, edited):
+    python = f"{shlex.quote(sys.executable)} -SB"
+    (folder / "steps").mkdir()
+    files = {"steps/__init__.py": "", "steps/fold.py": "from . import base", "steps/base.py": "", "unused.py": ""}
+    for name, text in (files | {"run.sh": f'{python} "$(dirname "$0")/tool.py" "$@"'}).items():
+        (folder / name).write_text(text)
+    tool(folder, "from steps import fold; copy()")
+    configure(folder, PAIR + f"convert = '''{command.format(python=python)} {{source}} {{converted}}'''")
+    for name, count in (("unused.py", 1), ("unused.py", 1), (edited, 2)):
+        (folder / name).write_text((folder / name).read_text() + "\n")
+        assert (only(folder).verdict, len(runs(folder))) == ("pass", count)
+
+
+async def test_a_saved_script_is_noticed(folder):
+    unary(folder / ".wrong", "Exp")
+    async with Engine(folder, TRUSTING) as engine:
+        listener = Listener(engine)
+        assert await settled(listener, engine)
+        tool(folder, "shutil.copy('.wrong', converted)")
+        expect(await next_result(listener), "fail")
+
+
+def test_only_a_whole_path_stands_for_the_copy(folder):
+    tool(folder, "assert sys.argv[3] == '--in=' + source != '--in=net.onnx'; copy()")
+    more = "{converted} --in={source} logs/{source} {source}.log"
+    expect(only(folder, PAIR + CONVERT.replace("{converted}", more)), "pass")
+    assert runs(folder)[0].endswith(" logs/net.onnx net.onnx.log")
+
+
+def test_a_converter_that_writes_a_script_does_not_loop(folder):
+    tool(folder, "copy(); open(sys.argv[3], 'a').write('#')")
+    assert (only(folder, PAIR + CONVERT.replace("{converted}", "{converted} made.py")).verdict, len(runs(folder))) == (
+        "pass",
+        4,
+    )
+
+
+@pytest.mark.parametrize("command", [CONVERT, CONVERT.replace("{source}", "net.onnx")])
+async def test_a_rewrite_never_replaces_a_save(folder, command):
+    os.mkfifo(folder / ".gate")
+    tool(folder, "len(open('.runs').readlines()) > 1 or wait(); open(source, 'wb').write(data); rewrite(); copy()")
+    configure(folder, PAIR + command)
+    async with Engine(folder, TRUSTING) as engine:
+        listener = Listener(engine)
+        await listener.until(ConverterOutput)
+        save(folder, "Sin")
+        saved = (folder / "net.onnx").read_bytes()
+        await asyncio.to_thread((folder / ".gate").write_text, "go")
+        expect(await next_result(listener), "pass")
+    assert (folder / "net.onnx").read_bytes() == saved == (folder / "out.onnx").read_bytes()
+    assert not list(folder.glob(".paritop*"))
+
+
+@pytest.mark.parametrize("watch", [False, True])
+async def test_a_save_is_kept_from_a_converter_that_finds_the_original(folder, watch):
+    os.mkfifo(folder / ".gate")
+    tool(folder, "wait(); open(source, 'wb').write(data); rewrite(); copy()")
+    configure(folder, PAIR + IN_PLACE)
+    async with Engine(folder, TRUSTING, watch=watch) as engine:
+        listener = Listener(engine)
+        await listener.until(ConverterOutput)
+        save(folder, "Sin")
+        saved = (folder / "net.onnx").read_bytes()
+        await listener.until(Activity, lambda event: event.text.startswith("net.onnx changed"))
+        await asyncio.to_thread((folder / ".gate").write_text, "go")
+        expect(result := await next_result(listener), "error", "overwrote it")
+    assert Path(re.search(r"kept in (.*)\. Copy", result.message)[1], "net.onnx").read_bytes() == saved
+
+
+@pytest.mark.parametrize("place", ["runs/3", "../elsewhere"])
+def test_a_converter_reads_and_writes_beside_its_source(tmp_path, place):
+    (folder := tmp_path / "models").mkdir()
+    home = unary(folder / place / "net.onnx").parent
+    (home / "table.txt").write_text("1")
+    body = """
+here = os.path.dirname(source)
+assert open(here + "/table.txt").read() == "1"
+shutil.rmtree(here + "/made", ignore_errors=True)
+os.mkdir(here + "/made")
+shutil.copy(source, here + "/made/" + os.path.basename(source))
+"""
+    tool(folder, body)
+    text = f"[[pair]]\nsource = '{place}/net.onnx'\nconverted = '{place}/made/net.onnx'\n{CONVERT}"
+    for op in ("Sin", "Cos"):
+        unary(home / "net.onnx", op)
+        expect(only(folder, text), "pass")
+    assert sorted(path.name for path in home.iterdir()) == ["made", "net.onnx", "table.txt"]
 
 
 LEAVES_A_CHILD = """
@@ -227,3 +323,4 @@ def test_sigkill_ends_a_converter_and_its_output_is_not_trusted(folder):
     assert_all_end(folder)
     tool(folder)
     assert (only(folder).verdict, len(runs(folder))) == ("pass", 2)
+    assert not list(folder.glob(".paritop*"))

@@ -156,7 +156,7 @@ class LiveLoop:
             self.events.files(contents, dict.fromkeys(folder.plan.rows, len(targets)), paused)
         if not folder.planned:
             return
-        self._converters.update(folder.survey.conversions, folder.content, paused, folder.models)
+        self._converters.update(folder.survey.conversions, folder.content, paused, folder.models, folder.files_of)
         planner = CellPlanner(folder, self.controls, targets, self.approvals, self._converters.status)
         self.pairs = tuple(planner.pairs())
         self.events.state(Planned(self.pairs, tuple(planner.columns()), folder.plan.unpaired, folder.config_problem))

@@ -1,10 +1,15 @@
-"""Telling a converter's rewrite of its source from a save that came while it ran."""
+"""Telling a converter's rewrite of its source from a save that came while it ran, and keeping such a save."""
+
+import shutil
+from pathlib import PurePosixPath
 
 from paritop.checks.check import Check
 from paritop.checks.resources import CheckResources
 from paritop.checks.spec import CheckOptions, CheckSpec
 from paritop.config.schema import DefaultTolerance, PairRule, SharedOptions
+from paritop.core.home import state_dir
 from paritop.core.model import Model, Precision, timeout_for
+from paritop.errors import ModelError
 from paritop.results import HOST, Cell, Pair, Verdict
 from paritop.runners.workers import HostWorkers
 from paritop.targets.host import HostTarget
@@ -32,6 +37,24 @@ async def computes_the_same(before: Model, after: Model, workers: HostWorkers) -
     if found in (Verdict.PASS, Verdict.FAIL):
         return found is Verdict.PASS and _tensor_counts(before) == _tensor_counts(after)
     return False if await verdict(before) is Verdict.PASS else None
+
+
+def keep_save(save: Model) -> ModelError:
+    """Copy a snapshot to where it outlives paritop, and return what to tell the user. It blocks."""
+    name = PurePosixPath(save.name)
+    try:
+        place = state_dir() / "saves" / save.digest[:12]
+        shutil.rmtree(place, ignore_errors=True)
+        shutil.copytree(save.path.parent, place)
+        for file in list(place.glob(f"{save.path.stem}*")):
+            file.rename(place / (name.stem + file.suffix if save.path.is_file() else name.name or file.name))
+        step = f"The save is kept in {place}. Copy it back"
+    except OSError as problem:
+        step = f"The save could not be kept ({problem.strerror}). Save it again"
+    return ModelError(
+        f"{save.name} was saved while it was being converted, and the converter then overwrote it with the older "
+        f"model. {step}, and pass {{source}} to the converter, which then gets a copy"
+    )
 
 
 def _tensor_counts(model: Model) -> list[tuple[int, int]]:

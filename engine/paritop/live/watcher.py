@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from watchdog.observers.api import BaseObserver
 from paritop.core.paths import is_skipped
 
 POLL_SECONDS = 1.0
+_POLL_SHARE = 0.05
+"""Of one core. A large data set is looked at less often than once a second."""
 # Reading a model emits opened and closed-without-writing events, which must not count.
 _WRITES = [
     events.FileCreatedEvent,
@@ -46,6 +49,7 @@ class FolderWatcher(events.FileSystemEventHandler):
     async def run(self, poll: bool, unseen_changes: Callable[[], bool], warn: Callable[[str], None]) -> None:
         """Watch until cancelled. `unseen_changes` is asked now and then about what no event reports, such as links."""
         watched: object = "nothing"
+        cost = looked = 0.0
         try:
             while True:
                 # A watch does not survive its folder being deleted or renamed.
@@ -60,8 +64,13 @@ class FolderWatcher(events.FileSystemEventHandler):
                         poll = True
                     self._on_hint(None)
                 await asyncio.sleep(POLL_SECONDS)
-                if poll or await asyncio.to_thread(unseen_changes):
-                    self._on_hint(None if poll else ())
+                if poll:
+                    self._on_hint(None)
+                elif time.monotonic() - looked >= cost / _POLL_SHARE:
+                    changed, cost = await asyncio.to_thread(_with_cost, unseen_changes)
+                    looked = time.monotonic()
+                    if changed:
+                        self._on_hint(())
         finally:
             self._restart(False)
 
@@ -85,6 +94,11 @@ class FolderWatcher(events.FileSystemEventHandler):
     def _counts(self, path: Path, is_folder: bool) -> bool:
         inside = path.relative_to(self._folder).parts if path.is_relative_to(self._folder) else ()
         return not any(map(is_skipped, inside)) and (is_folder or self._matters(path))
+
+
+def _with_cost(look: Callable[[], bool]) -> tuple[bool, float]:
+    start = time.thread_time()
+    return look(), time.thread_time() - start
 
 
 def _identity(folder: Path) -> tuple[int, int] | None:

@@ -12,6 +12,7 @@ from paritop.core.model import UserPython
 from paritop.core.paths import is_skipped, natural_order, stamp
 from paritop.formats.description import Format
 from paritop.formats.registry import folder_formats, format_of, near_miss_of
+from paritop.formats.unsupported import unsupported_format
 from paritop.inputs.recording import DATA_SET
 
 _CLOCK_SECONDS = 3.0
@@ -41,6 +42,10 @@ class FolderListing:
     unreadable: list[str] = field(default_factory=list)
     near_misses: list[str] = field(default_factory=list)
     """Checkpoints and the like, which are no models."""
+    unsupported: list[str] = field(default_factory=list)
+    """What is named like a model of a format that paritop does not run."""
+    links: list[str] = field(default_factory=list)
+    """Those to other folders with models, which are not searched."""
 
 
 class FolderContents(NamedTuple):
@@ -52,6 +57,8 @@ class FolderContents(NamedTuple):
     """By name, which is empty for the folder itself. None if that can change while the folder does not."""
     is_environment: bool
     near_misses: list[str]
+    unsupported: list[str]
+    links: list[str]
 
 
 ListingCache = dict[str, FolderContents]
@@ -91,11 +98,28 @@ def find_models(folder: Path, ignored: Callable[[str], bool], known: ListingCach
             listing.recordings.append(here + sets[0])
         pending += [f"{here}{name}/" for name in reversed(folders) if not DATA_SET.fullmatch(name)]
         listing.near_misses += [here + name for name in contents.near_misses if not ignored(here + name)]
+        listing.unsupported += [here + name for name in contents.unsupported if not _is_ignored(here + name, ignored)]
+        links = [here + name for name in contents.links if not _is_ignored(here + name, ignored)]
+        listing.links += [name for name in links if _leads_to_other_models(folder, name, before, known)]
         for name, found in contents.models.items():
             place = here + name if name else here.rstrip("/") or "."
             if not ignored(place) and (current := found or identify(folder / place)):
                 listing.models[place] = current
     return listing
+
+
+def _is_ignored(name: str, ignored: Callable[[str], bool]) -> bool:
+    """As a file or as a folder."""
+    return ignored(name) or ignored(f"{name}/")
+
+
+def _leads_to_other_models(folder: Path, link: str, before: ListingCache, known: ListingCache) -> bool:
+    """Only its top is looked at, since it may well lead to a data set."""
+    with suppress(OSError):
+        if not (folder / link).resolve().is_relative_to(folder.resolve()):
+            contents = known[f"{link}/"] = _contents(folder / link, before.get(f"{link}/"))
+            return bool(contents.models)
+    return False
 
 
 def _contents(path: Path, before: FolderContents | None) -> FolderContents:
@@ -106,12 +130,14 @@ def _contents(path: Path, before: FolderContents | None) -> FolderContents:
         return before
     settled = time.time() - max(status.st_mtime, status.st_ctime) > _CLOCK_SECONDS
     folders, models, is_environment = [], dict[str, ModelFiles | None](), False
-    near_misses = []
+    near_misses, unsupported, links = [], [], []
     markers = {kind.folder_marker for kind in folder_formats()}
     with os.scandir(path) as entries:
         for entry in entries:
             name = entry.name
-            if entry.is_dir(follow_symlinks=False):
+            if (other := unsupported_format(name)) and other.is_folder == entry.is_dir() and not is_skipped(name):
+                unsupported.append(name)
+            elif entry.is_dir(follow_symlinks=False):
                 if not is_skipped(name):
                     folders.append(name)
             elif name in markers:
@@ -120,8 +146,11 @@ def _contents(path: Path, before: FolderContents | None) -> FolderContents:
                 models[name] = None if entry.is_symlink() or kind.companion_suffixes else identify(path / name)
             elif near_miss_of(name) and not is_skipped(name):
                 near_misses.append(name)
+            elif entry.is_symlink() and os.path.isdir(entry.path) and not is_skipped(name):  # noqa: PTH112
+                links.append(name)
             is_environment |= name == "pyvenv.cfg"
-    return FolderContents(version if settled else None, sorted(folders), models, is_environment, sorted(near_misses))
+    others = sorted(near_misses), sorted(unsupported), sorted(links)
+    return FolderContents(version if settled else None, sorted(folders), models, is_environment, *others)
 
 
 def _looks_like_a_model(path: Path, kind: Format) -> bool:

@@ -17,6 +17,7 @@ from paritop.errors import (
     ParitopError,
     ReferenceTargetError,
     SwitchedOffError,
+    UnavailableError,
 )
 from paritop.events import Stage
 from paritop.formats.registry import near_miss_problem
@@ -83,7 +84,7 @@ class CellPlanner:
         if target.name in self.controls.switched_off:
             raise SwitchedOffError("it is switched off")
         self._refuse_excluded(pair, row, target)
-        if (name := pair.converted) in self.folder.survey.unreadable:
+        if (name := pair.converted) in self.folder.survey.listing.unreadable:
             step = "Check its permissions, or add it to `ignore` in paritop.toml"
             raise ModelError(f"the folder {name} cannot be read, and may hold a conversion. {step}")
         if waiting := self.converting.get(row.converter or ("", "")):
@@ -103,6 +104,8 @@ class CellPlanner:
         source: Source = row.recording or function or self._model(pair.source)
         converted = self._model(pair.converted)
         if pair.source == pair.converted and target == options.reference and not self.folder.fixed:
+            if len(self.targets) == 1:
+                raise UnavailableError("there is no other target to compare with. Attach a device, or add a [[target]]")
             raise ReferenceTargetError(f"{target.name} is the reference for the other targets")
         functions = [each.text for each in (function, options.generator) if each]
         for text in (*functions, target.approval, options.reference.approval):

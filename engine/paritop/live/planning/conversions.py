@@ -1,21 +1,18 @@
 """A [[pair]]'s `convert` as the command to run, the text to approve, and what its output depends on."""
 
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 from paritop.config.schema import PairRule, split_command
 from paritop.core.paths import FileStamp, StampedFiles, require_regular, stamp
-from paritop.live.converters import Conversion
-
-
-def fill(text: str, values: Mapping[str, str]) -> str:
-    return re.sub(r"\{(\w+)\}", lambda found: values.get(found[1], found[0]), text)
+from paritop.live.converters import Conversion, fill
+from paritop.live.planning.scripts import scripts_of_command
 
 
 def conversion(
+    folder: Path,
     rule: PairRule,
     source: str,
     values: Mapping[str, str],
@@ -23,23 +20,26 @@ def conversion(
     extra: StampedFiles,
     made: Sequence[Path],
 ) -> Conversion:
-    """`values` fill the placeholders. `own` are the source model's files, and `extra` the others that it reads."""
+    """`values` fill the placeholders. `own` are the source model's files, and `extra` those of `depends`."""
     label, output = values["precision"], values["converted"]
     values = {**values, **{key: f"./{values[key]}" for key in ("source", "converted") if values[key].startswith("-")}}
     words = split_command(rule.convert) + split_command(rule.convert_args.get(label, ""))
     command = tuple(fill(word, values) for word in words)
     environment = {name: fill(value, values) for name, value in rule.convert_env.items()}
+    extra = tuple(dict((*extra, *scripts_of_command(folder, command))).items())
     stamps = (*map(stamp, own), *(seen for _, seen in extra))
     recipe = (command, environment, [_hash(*entry) for entry in extra], *filter(None, [rule.convert_venv]))
     return Conversion(
         source=source,
         output=output,
-        command=command,
-        environment=environment,
+        words=tuple(words),
+        environment=rule.convert_env,
+        values=values,
         venv=rule.convert_venv,
         timeout=rule.convert_timeout,
         text=_approval_text(rule, label),
         recipe=hashlib.sha256(ascii(recipe).encode()).hexdigest(),
+        reads=frozenset(path for path, _ in extra),
         of_a_model=bool(own),
         newest_input=max((seen.modified for seen in stamps if seen), default=0),
         made={file: stamp(file) for file in made},

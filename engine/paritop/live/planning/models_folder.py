@@ -11,6 +11,7 @@ from paritop.core.paths import FileStamp, stamp
 from paritop.errors import UsageError
 from paritop.events import Activity
 from paritop.formats.registry import may_belong_to_model, near_miss_of
+from paritop.formats.unsupported import unsupported_format
 from paritop.live.planning.controls import data_name
 from paritop.live.planning.rows import Plan, plan, reapply
 from paritop.live.planning.survey import Survey, script_of, survey
@@ -18,7 +19,7 @@ from paritop.runners.approvals import Approvals
 from paritop.runners.workers import HostWorkers
 from paritop.settings import Settings
 from paritop.workspace.catalog import ModelCatalog
-from paritop.workspace.scan import ListingCache
+from paritop.workspace.scan import FolderListing, ListingCache, find_models
 from paritop.workspace.snapshots import SnapshotStore
 
 
@@ -40,7 +41,8 @@ class ModelsFolder:
         self._listings: ListingCache = {}
         self._doubted: set[Path] | None = set()
         """The folders to list again at the next scan, whatever their times say. None stands for all."""
-        self._distant: dict[Path, FileStamp | None] = {}
+        self._config_stamp: FileStamp | None = None
+        self._data = ""
         self._partly_watched = False
         self._plan_basis: object = None
         self._pairing_basis: object = None
@@ -68,21 +70,30 @@ class ModelsFolder:
             return None if entry.task else entry.model.digest if entry.model else ""
         return "function" if script_of(source) else ""
 
+    def files_of(self, source: str) -> list[Path]:
+        """All those of a model, as last read."""
+        return list(entry.stamps) if (entry := self.catalog.entries.get(source)) else []
+
     def matters(self, path: Path) -> bool:
         """Whether a change to this file calls for a scan. It runs on the watcher's thread."""
         return (
             may_belong_to_model(path)
             or near_miss_of(path.name) is not None
+            or unsupported_format(path.name) is not None
             or path.name == load.FILE_NAME
             or path in self.catalog.stamps
             or path.suffix.lower() == ".npy"
             or bool(self.survey.files or self.survey.data)
             or any(claim.recording or not claim.converted for claim in self.survey.claims)
+            or any(path in each.reads for each in self.survey.conversions)
         )
 
     def has_unseen_changes(self) -> bool:
-        stamps = self.catalog.stamps | self._distant
-        return self._partly_watched or any(stamp(path) != seen for path, seen in stamps.items())
+        """Whether a scan would find a change that no event reports: outside the folder, hidden, or behind a link."""
+        stamps, known = self.catalog.stamps | {self.path / load.FILE_NAME: self._config_stamp}, self.survey
+        if self._partly_watched or any(stamp(path) != seen for path, seen in stamps.items()):
+            return True
+        return known.goes_beyond_models and survey(self.path, self.config, known.listing, self._data) != known
 
     def doubt_listings(self, paths: Sequence[Path] | None) -> None:
         """These have come or gone, or any may have. On exFAT that leaves the times of their folders as they were."""
@@ -96,6 +107,7 @@ class ModelsFolder:
         if self.fixed:
             return None
         before, known_problem = self.config, self.config_problem
+        self._config_stamp = stamp(self.path / load.FILE_NAME)
         try:
             self.config, self.config_problem = load.load(self.path), ""
         except UsageError as error:
@@ -111,11 +123,15 @@ class ModelsFolder:
             self._listings = {}
         elif doubted:
             self._listings = {name: each for name, each in self._listings.items() if self.path / name not in doubted}
-        listings = self._listings if trust_folder_times else None
-        found = await asyncio.to_thread(survey, self.path, self.config, not self.fixed, listings, data_name(settings))
-        self._partly_watched |= bool(found.unreadable)  # Such a folder gets no watch, even once it can be read.
-        self.survey, self._distant = found, found.distant_stamps(self.path)
+        self._data = data_name(settings)
+        self.survey = found = await asyncio.to_thread(self._look, self._listings if trust_folder_times else {})
+        self._partly_watched |= bool(found.listing.unreadable)  # Such a folder gets no watch, even once it can be read.
         await self.catalog.refresh(found.models)
+
+    def _look(self, known: ListingCache) -> Survey:
+        ignored = load.ignore_spec(self.config.ignore).match_file
+        listing = FolderListing() if self.fixed else find_models(self.path, ignored, known)
+        return survey(self.path, self.config, listing, self._data)
 
     def replan(self) -> dict[str, object] | None:
         """Bring the pairs up to date. If any file has changed, return the content of each, by name."""
@@ -126,7 +142,7 @@ class ModelsFolder:
                 self.plan = reapply(self.plan, found)
             return None
         contents: dict[str, object] = {name: entry.content for name, entry in entries.items()}
-        basis = contents, found.claims, found.recordings, found.files, found.unreadable, found.near_misses
+        basis = contents, found.claims, found.recordings, found.files, found.listing
         if basis == self._plan_basis:
             return None
         # Pairs depend on what the models take and give, which most saves leave as it was.

@@ -1,13 +1,17 @@
 """From the models that exist and the rules that name them to the rows that are shown."""
 
-from collections.abc import Mapping, Sequence
+import posixpath
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 import msgspec
 
 from paritop.config.schema import PairRule
+from paritop.core.paths import tidy_name
+from paritop.errors import RunnerLostError, UnapprovedError, UnavailableError
 from paritop.formats.registry import near_miss_problem
+from paritop.formats.unsupported import unsupported_format
 from paritop.inputs.recording import Recording
 from paritop.live.planning.survey import Claim, Survey
 from paritop.results import Pair, Unpaired
@@ -48,27 +52,48 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Pl
     recorded, unclaimed = _pair_recordings(found, list(entries), {pair.converted for pair in pairs}, declared)
     pairs = list({*pairs, *declared, *recorded})
     paired = {name for pair in pairs for name in pair}
-    unpaired = []
+    named = {claim.source for claim in found.claims if claim.source == tidy_name(folder, claim.rule.source)}
+    unpaired, near_misses = [], found.listing.near_misses
     for model in lonely:
         entry = entries[model.path]
         if model.path in paired and model.reason == LONELY:
             continue
-        if entry.model:
-            unpaired.append(_beside_near_miss(model, found.near_misses, folder))
-        elif entry.found.kind.only_converted_from or not entry.found.kind.is_surely_model(model.path):
+        if entry.model and model.path in named and model.reason == LONELY:  # Its [[pair]] expects a conversion.
+            pairs.append(Pair(model.path, f"{posixpath.splitext(model.path)[0]}*"))
+        elif entry.model:
+            unpaired.append(_beside_near_miss(model, near_misses, folder))
+        elif _may_be_no_model(entry):
             unpaired.append(
                 Unpaired(path=model.path, reason=entry.problem.message if entry.problem else "being written")
             )
-        else:  # It might have been a failing conversion, so it gets a row of its own and never goes unnoticed.
+        else:  # It might have been one side of a failing pair, so it gets a row of its own and never goes unnoticed.
             pairs.append(Pair(model.path, model.path))
     # A misspelt source would otherwise leave its pair to pass under the defaults.
     pairs += [Pair(name, name) for name in {claim.source for claim in found.claims} - paired - entries.keys()]
-    pairs += [Pair(name, name) for name in found.unreadable]
-    if found.near_misses and not (pairs or unpaired):  # One stands for all: a training run leaves hundreds.
-        unpaired.append(
-            Unpaired(path=found.near_misses[-1], reason=near_miss_problem(folder / found.near_misses[-1], "it"))
-        )
+    pairs += [Pair(name, name) for name in found.listing.unreadable]
+    unpaired += _out_of_reach(found, entries)
+    if near_misses and not (pairs or unpaired):  # One stands for all: a training run leaves hundreds.
+        unpaired.append(Unpaired(path=near_misses[-1], reason=near_miss_problem(folder / near_misses[-1], "it")))
     return Plan(_rows(sorted(pairs), found), (*unpaired, *unclaimed))
+
+
+def _may_be_no_model(entry: CatalogEntry) -> bool:
+    """Other files have its suffix too, and its runtime, which had the chance, does not take it for a model."""
+    never_tried = isinstance(entry.problem, UnavailableError | UnapprovedError | RunnerLostError)
+    return not (never_tried or entry.found.kind.is_surely_model(entry.name))
+
+
+def _out_of_reach(found: Survey, models: Collection[str]) -> Iterator[Unpaired]:
+    stems = tuple({PurePosixPath(name).stem.casefold() for name in models} - {""})
+    for name in found.listing.unsupported:
+        kind = unsupported_format(name)
+        if kind and (not kind.is_shared or PurePosixPath(name).name.casefold().startswith(stems)):
+            reason = f"it is {kind.title}, which paritop does not run. {kind.step}"
+            yield Unpaired(path=name, reason=reason, is_conversion=True)
+    for name in found.listing.links:
+        if not any(f"{model}/".startswith(f"{name}/") for model in models):
+            reason = "it links to a folder with models, which is not searched. Name them in a [[pair]]"
+            yield Unpaired(path=name, reason=reason, is_conversion=True)
 
 
 def _beside_near_miss(model: Unpaired, near_misses: Sequence[str], folder: Path) -> Unpaired:
@@ -110,7 +135,8 @@ def _pair_recordings(
             pairs.append(Pair(name, str(owners[0])))
         else:
             problem = "several models are beside it" if owners else "no model is beside it"
-            unpaired.append(Unpaired(path=name, reason=f"{problem}. Name it as a `source` in paritop.toml"))
+            reason = f"{problem}. Name it as a `source` in paritop.toml"
+            unpaired.append(Unpaired(path=name, reason=reason, is_conversion=bool(owners)))
     return pairs, sorted(unpaired, key=lambda each: each.path)
 
 

@@ -13,16 +13,16 @@ from pathspec import GitIgnoreSpec
 from paritop.config.load import ignore_spec
 from paritop.config.schema import FUNCTION, Config, PairRule
 from paritop.core.model import UserPython
-from paritop.core.paths import FileStamp, StampedFiles, expand_glob, is_skipped, natural_order, stamp, tidy_name
+from paritop.core.paths import StampedFiles, expand_glob, tidy_name
 from paritop.data.data_set import DataFiles
 from paritop.data.model_card import files_beside
 from paritop.inputs import images
 from paritop.inputs.recording import Recording, find_recording
-from paritop.live.converters import Conversion
-from paritop.live.planning.conversions import conversion, fill
-from paritop.workspace.scan import ListingCache, ModelFiles, find_models, identify
-
-_POLLED_DATA_FILES = 200
+from paritop.live.converters import Conversion, fill
+from paritop.live.planning.conversions import conversion
+from paritop.live.planning.named_files import data_files, named_files
+from paritop.live.planning.scripts import with_imports
+from paritop.workspace.scan import FolderListing, ModelFiles, identify
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ class Claim:
 
 @dataclass
 class Survey:
+    listing: FolderListing = field(default_factory=FolderListing)
     models: dict[str, ModelFiles] = field(default_factory=dict)
+    """Those of the listing, and those that paritop.toml names."""
     recordings: dict[str, Recording] = field(default_factory=dict)
     """Those in ONNX's layout, which need no configuration."""
     recorded_from: dict[str, str] = field(default_factory=dict)
@@ -50,59 +52,42 @@ class Survey:
     files: dict[str, StampedFiles] = field(default_factory=dict)
     """What each other path or glob in paritop.toml names."""
     conversions: list[Conversion] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
-    near_misses: list[str] = field(default_factory=list)
     data: dict[str, DataFiles] = field(default_factory=dict)
     """By each `data` of paritop.toml, and by that of the command line."""
     model_files: dict[Path, StampedFiles] = field(default_factory=dict)
     """If there is data: for each folder with a model, the files that say how it is fed."""
 
-    def distant_stamps(self, folder: Path) -> dict[Path, FileStamp | None]:
-        """Files whose changes no event reports, because they are outside the folder or hidden in it."""
-        recordings = [claim.recording for claim in self.claims if claim.recording]
-        parts = [(part.path, part.stamp) for each in recordings for sample in each.samples for part in sample]
-        every = [*parts, *(entry for files in self.files.values() for entry in files)]
-        every += [entry for each in self.data.values() for entry in each.files[:_POLLED_DATA_FILES]]
-        every += [entry for files in self.model_files.values() for entry in files]
-        return {
-            path: seen
-            for path, seen in every
-            if not path.is_relative_to(folder) or any(map(is_skipped, path.relative_to(folder).parts))
-        }
+    @property
+    def goes_beyond_models(self) -> bool:
+        """Whether anything but the models of the listing was looked for."""
+        return bool(self.recordings or self.claims or self.files or self.data or self.model_files)
 
 
-def survey(folder: Path, config: Config, search: bool, known: ListingCache | None = None, data: str = "") -> Survey:
-    """Without `search`, only what `config` names is looked at. `data` is that of the command line."""
-    found, ignored = Survey(), ignore_spec(config.ignore)
-    if search:
-        listing = find_models(folder, ignored.match_file, {} if known is None else known)
-        found.models, found.unreadable, found.near_misses = listing.models, listing.unreadable, listing.near_misses
-        for name in listing.recordings:
-            if recording := find_recording(folder, name):
-                found.recordings[name], found.recorded_from[name] = recording, _made_from(recording)
+def survey(folder: Path, config: Config, listing: FolderListing, data: str = "") -> Survey:
+    """`listing` is what a search of the folder found, and `data` is that of the command line."""
+    found, ignored = Survey(listing, dict(listing.models)), ignore_spec(config.ignore)
+    for name in listing.recordings:
+        if recording := find_recording(folder, name):
+            found.recordings[name], found.recorded_from[name] = recording, _made_from(recording)
     for level in (config, *config.pair):
         for each in level.inputs.values():
             if pattern := each.files or each.images:
-                found.files[pattern] = _files(folder, pattern, images.SUFFIXES if each.images else ("",))
+                found.files[pattern] = named_files(folder, pattern, images.SUFFIXES if each.images else ("",))
     for pattern in (*config.devices.files, *(file for runner in config.runner for file in runner.files)):
-        found.files[pattern] = _files(folder, pattern, ("",))
+        found.files[pattern] = named_files(folder, pattern)
     conversions = {}
     for rule in config.pair:
-        for pattern in (
-            *rule.depends,
-            rule.mapping,
-            script_of(tidy_name(folder, rule.source)),
-            script_of(rule.generator),
-        ):
-            if pattern:
-                found.files[pattern] = _files(folder, pattern, ("",))
+        for pattern in filter(None, (*rule.depends, rule.mapping)):
+            found.files.setdefault(pattern, named_files(folder, pattern))
+        for script in filter(None, map(script_of, (tidy_name(folder, rule.source), rule.generator))):
+            found.files[script] = with_imports(folder, [folder / script])
         for claim in _claims(folder, rule, rule.precisions or config.precisions, ignored, found.models):
             found.claims.append(claim)
             if rule.convert and (claim.source in found.models or claim.recording or script_of(claim.source)):
-                conversions[claim.source, claim.output] = _conversion(claim, found)  # A later rule wins.
+                conversions[claim.source, claim.output] = _conversion(folder, claim, found)  # A later rule wins.
     found.conversions = list(conversions.values())
     for name in filter(None, [data] if data else {level.data for level in (config, *config.pair)}):
-        found.data[name] = _data_files(folder, name)
+        found.data[name] = data_files(folder, name, dict.fromkeys(level.columns for level in (config, *config.pair)))
     for place in {folder, *(model.path.parent for model in found.models.values())} if found.data else ():
         found.model_files[place] = files_beside([place])
     pythons = {name: c.rule.python for c in found.claims if c.rule.python for name in (c.source, *c.converted)}
@@ -118,22 +103,6 @@ def script_of(function: str) -> str:
 
 
 _made_from = lru_cache(4096)(Recording.made_from)
-
-
-def _files(folder: Path, pattern: str, suffixes: tuple[str, ...]) -> StampedFiles:
-    """A folder stands for all the files in it."""
-    paths = []
-    for path in (folder / name for name in expand_glob(folder, pattern)):
-        inside = sorted(path.rglob("*"), key=natural_order) if path.is_dir() else []
-        paths += [each for each in inside if not any(map(is_skipped, each.relative_to(path).parts))] or [path]
-    return tuple(
-        (path, seen) for path in dict.fromkeys(paths) if path.name.lower().endswith(suffixes) and (seen := stamp(path))
-    )
-
-
-def _data_files(folder: Path, name: str) -> DataFiles:
-    path = Path(os.path.normpath(folder / name.replace("\\", "/")))
-    return DataFiles(path, tuple((Path(os.path.normpath(each)), seen) for each, seen in _files(folder, name, ("",))))
 
 
 def _stem(source: str) -> str:
@@ -178,7 +147,7 @@ def _claims(
             yield Claim(rule, source, recording, label, output, tuple(converted))
 
 
-def _conversion(claim: Claim, found: Survey) -> Conversion:
+def _conversion(folder: Path, claim: Claim, found: Survey) -> Conversion:
     script = script_of(claim.source)
     values = {
         "source": script or claim.source,
@@ -187,6 +156,7 @@ def _conversion(claim: Claim, found: Survey) -> Conversion:
         "precision": claim.label,
     }
     return conversion(
+        folder,
         claim.rule,
         claim.source,
         values,
