@@ -13,6 +13,7 @@ from paritop.core.paths import matches_any
 from paritop.errors import ModelError, UsageError
 from paritop.events import Event, Idle
 from paritop.formats.registry import known_suffixes, near_miss_problem
+from paritop.formats.unsupported import unsupported_format
 from paritop.history.store import History
 from paritop.inputs.recording import find_recording
 from paritop.live.loop import LiveLoop
@@ -139,19 +140,21 @@ class Engine:
         results += [
             result_from_error(Cell(Pair(name, name), HOST), HOST, self.seed, unfinished) for name in self._folder.unread
         ]
-        only = self._controls.settings.only
+        settings, only = self.settings, self.settings.only
         absent = UsageError("there is no such target. Attach its device, or correct the name")
         results += [
             result_from_error(Cell(pair, name), name.partition("/")[0], self.seed, absent)
             for pair in loop.pairs
-            for name in self._controls.settings.targets
+            for name in settings.targets
             if name not in loop.targets.current
         ]
         chains = Chains(results)
         return Report(
             results=tuple(replace(each, chain=text) if (text := chains.sentence(each)) else each for each in results),
             unpaired=tuple(each for each in self._folder.plan.unpaired if not only or matches_any(each.path, only)),
-            required_devices=self._controls.settings.devices or (),
+            required_devices=settings.devices or (),
+            required_targets=settings.targets,
+            required_accelerators=() if settings.targets else settings.accelerators,
         )
 
     @property
@@ -240,6 +243,8 @@ def require_model(path: StrPath) -> None:
     if not identify(Path(path)):
         if problem := near_miss_problem(Path(path), str(path)):
             raise UsageError(problem)
+        if other := unsupported_format(Path(path).name):
+            raise UsageError(f"{path} is {other.title}, which paritop does not run. {other.step}")
         suffixes = ", ".join(known_suffixes())
         raise UsageError(
             f"{path} is not a model that paritop reads. Name a SavedModel, or a file that ends in {suffixes}"

@@ -56,8 +56,10 @@ def test_watch_reports_each_save(watch, models):
     planned = [event for event in events if event["event"] == "planned"]
     assert planned[-1]["pairs"] == [{"source": "net.onnx", "converted": "net.tflite"}]
     assert [event["verdict"] for event in events if event["event"] == "result"] == ["pass"]
+    assert events[-2] == {"event": "status", "exit_status": 0, "gaps": []}
     models.faulty("net.tflite")
     events = until_idle(watch)
+    assert events[-2]["exit_status"] == 1
     assert [event["verdict"] for event in events if event["event"] == "result"] == ["fail"]
     assert any(event["event"] == "log" and "net.tflite" in event["text"] for event in events)
     streamed = [event for event in events if event["event"] == "pending" and event["outputs"]]

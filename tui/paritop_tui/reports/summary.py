@@ -64,16 +64,9 @@ def worst_first(report: Report) -> list[Result]:
 
 
 def _gaps(report: Report) -> Iterator[ReportRemark]:
-    ran = {result.device for result in report.results if result.verdict is not Verdict.SKIPPED}
-    for serial in (printable(serial) for serial in report.required_devices if serial not in ran):
-        message = f"Nothing ran on {serial}, which --device asked for. See `paritop devices`."
-        yield ReportRemark("inconclusive", "unproven", serial, message)
-    if lost := [printable(model.path) for model in report.unpaired if model.is_conversion]:
-        message = (
-            f"{count(len(lost), 'conversion')} went unchecked. Restore each source, or set `ignore` in paritop.toml."
-        )
-        yield ReportRemark("inconclusive", "unproven", lost[0], message)
-    if not ran:
+    for subject, message in report.gaps:
+        yield ReportRemark("inconclusive", "unproven", printable(subject), f"{printable(message)}.")
+    if all(result.verdict is Verdict.SKIPPED for result in report.results):
         yield ReportRemark("inconclusive", "unproven", "this run", "Nothing was checked.")
 
 
