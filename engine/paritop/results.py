@@ -72,7 +72,14 @@ class Unpaired:
     path: str
     reason: str
     is_conversion: bool = False
-    """It is a conversion, whose source is gone or unclear. That leaves its folder unproven."""
+    """It is a conversion or may stand for one, and so leaves its folder unproven."""
+
+
+class Gap(NamedTuple):
+    """A model, a device or an accelerator that went unchecked, although nobody excluded it."""
+
+    subject: str
+    message: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -386,7 +393,38 @@ class Report:
     results: tuple[Result, ...]
     unpaired: tuple[Unpaired, ...] = ()
     required_devices: Sequence[str] = ()
-    """Serials that were asked for by name, and so must have run something."""
+    required_targets: Sequence[str] = ()
+    """Serials and targets that were asked for by name. Every pair must run on each, unless it is excluded there."""
+    required_accelerators: Sequence[str] = ()
+    """Each must have run something."""
+
+    @property
+    def gaps(self) -> tuple[Gap, ...]:
+        """Any of them leaves the folder unproven."""
+        ran = [result for result in self.results if result.verdict is not Verdict.SKIPPED]
+        used = {each.device for each in ran} | {each.target.partition("/")[2] for each in ran}
+        asked = (*self.required_devices, *self.required_accelerators)
+        gaps = [
+            Gap(name, f"Nothing ran on {name}, which was asked for. See `paritop devices`")
+            for name in asked
+            if name not in used
+        ]
+        by_pair: dict[Pair, list[Result]] = {}
+        for result in self.results:
+            by_pair.setdefault(result.cell.pair, []).append(result)
+        for pair, cells in by_pair.items():
+            places = {name: [each for each in cells if each.device == name] for name in self.required_devices}
+            places = {name: there for name, there in places.items() if name in used}
+            places |= {name: [each for each in cells if each.cell.target == name] for name in self.required_targets}
+            missed = [name for name, there in places.items() if not _is_covered(there, name)]
+            if not _is_covered(cells, "") or missed:
+                where = f"was not checked on {' or '.join(missed)}" if missed else "was checked on no target"
+                gaps.append(
+                    Gap(pair.converted, f"{pair.converted} {where}. Mend that, or `exclude` it in paritop.toml")
+                )
+        step = "has no partner, and was not checked. Mend that, or add it to `ignore` in paritop.toml"
+        lost = [each.path for each in self.unpaired if each.is_conversion]
+        return (*gaps, *(Gap(name, f"{name} {step}") for name in lost))
 
     @property
     def exit_status(self) -> int:
@@ -394,9 +432,7 @@ class Report:
         verdicts = {result.verdict for result in self.results}
         if Verdict.FAIL in verdicts:
             return 1
-        ran = {result.device for result in self.results if result.verdict is not Verdict.SKIPPED}
-        proven = verdicts - {Verdict.SKIPPED} == {Verdict.PASS} and ran.issuperset(self.required_devices)
-        return 0 if proven and not any(model.is_conversion for model in self.unpaired) else 3
+        return 0 if verdicts - {Verdict.SKIPPED} == {Verdict.PASS} and not self.gaps else 3
 
     def __bool__(self) -> bool:
         return self.exit_status == 0
@@ -407,7 +443,20 @@ class Report:
             "exit_status": self.exit_status,
             "results": [result.to_json() for result in self.results],
             "unpaired": [asdict(model) for model in self.unpaired],
+            "gaps": [gap._asdict() for gap in self.gaps],
         }
+
+
+def _is_covered(cells: Sequence[Result], named: str) -> bool:
+    """Whether one of a pair's cells ran, or the user wants none to. `named` is the target that speaks for them all."""
+    reasons = {each.reason for each in cells}
+    return (
+        any(each.verdict is not Verdict.SKIPPED for each in cells)
+        or reasons - {Reason.REFERENCE_TARGET} == {Reason.EXCLUDED}
+        or any(
+            each.cell.target == named and each.reason in (Reason.EXCLUDED, Reason.REFERENCE_TARGET) for each in cells
+        )
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

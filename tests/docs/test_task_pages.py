@@ -43,7 +43,7 @@ def test_onnx2tf(tmp_path):
     """onnx2tf pins other versions than the tests', so a stand-in copies what it made of the sample model."""
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/onnx2tf").write_text(
-        '#!/bin/sh -e\n[ "$1 $2 $3" = "-i net.onnx -o" ]\nmkdir "$4"\nprintf "2\\001x" >> "$2"\n'
+        '#!/bin/sh -e\n[ "$1 ${2##*/} $3" = "-i net.onnx -o" ]\nmkdir "$4"\nprintf "2\\001x" >> "$2"\n'
         f'for kind in float32 float16; do cp "{GOOD.parent}/digits_$kind.tflite" "$4/net_$kind.tflite"; done\n'
     )
     (tmp_path / "bin/onnx2tf").chmod(0o755)
@@ -52,6 +52,7 @@ def test_onnx2tf(tmp_path):
         "saved_model/net_float16.tflite": "pass",
         "saved_model/net_float32.tflite": "pass",
     }
+    assert (tmp_path / "net.onnx").read_bytes() == DIGITS.read_bytes()
 
 
 def test_ultralytics(tmp_path):

@@ -38,6 +38,8 @@ class DataFiles:
 
     path: Path
     files: StampedFiles
+    others: StampedFiles = ()
+    """Those that `files` lead to: the samples that a table names, and labels that lie apart."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,11 +8,15 @@ from paritop.core.tensors import Array
 from paritop.data.data_set import UnreadableSampleError
 
 
+def box_folders(pictures: Path) -> list[Path]:
+    """Where YOLO's text files may be: beside the pictures, or in `labels` where those are in `images`."""
+    parts = pictures.parts
+    places = [at for at, part in enumerate(parts) if part.lower() == "images"][-1:]
+    return [pictures, *(Path(*parts[:at], "labels", *parts[at + 1 :]) for at in places)]
+
+
 def box_file(picture: Path) -> Path | None:
-    """YOLO's text file: beside the picture, or in `labels` where the picture is in `images`."""
-    parts = picture.with_suffix(".txt").parts
-    places = [at for at, part in enumerate(parts[:-1]) if part.lower() == "images"][-1:]
-    candidates = [Path(*parts), *(Path(*parts[:at], "labels", *parts[at + 1 :]) for at in places)]
+    candidates = [folder / f"{picture.stem}.txt" for folder in box_folders(picture.parent)]
     return next((each for path in candidates for each in (path, path.with_suffix(".TXT")) if each.is_file()), None)
 
 

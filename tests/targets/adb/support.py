@@ -13,6 +13,7 @@ from paritop.targets.adb.cache.runtime_cache import RuntimeCache
 from paritop.targets.adb.configured_target import builtin_targets
 from paritop.targets.adb.monitor import DeviceMonitor
 from paritop.targets.adb.platforms import PLATFORMS
+from paritop.workspace.scan import FolderListing
 
 
 def cannot_run(reason: str):
@@ -69,5 +70,5 @@ def columns(target, folder, toml="", accelerators=()):
     """A device's columns under this paritop.toml, by the last part of their names. The CPU's is ""."""
     (folder / "paritop.toml").write_text(toml)
     config = load(folder)
-    found = builtin_targets(target, config.devices, folder, survey(folder, config, False).files, accelerators)
+    found = builtin_targets(target, config.devices, folder, survey(folder, config, FolderListing()).files, accelerators)
     return {column.name.partition("/")[2]: column for column in found}
