@@ -56,7 +56,8 @@ def test_the_agreement_and_the_positions_are_those_of_plain_code(tmp_path):
     expected = [choices(source, each) for each in ids]
     same = np.equal(expected, [choices(converted, *each) for each in zip(ids, expected, strict=True)])
     result = with_data(tmp_path, "prompts.txt")
-    assert (result.verdict, result.task.kind) == ("fail", "generation") and result.task.agreement == same.mean() < 0.95
+    assert (result.verdict, result.task.kind) == ("inconclusive", "generation")  # Three prompts are too few to fail.
+    assert result.task.agreement == same.mean() < 0.95
     assert [each.sample for each in result.task.changed] == [
         f"prompts.txt:{n + 1}" for n in range(3) if not all(same[n])
     ]

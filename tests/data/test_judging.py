@@ -25,20 +25,25 @@ def test_a_lossy_classifier_is_judged_by_its_task(tmp_path):
     result = with_data(tmp_path, "reviews.csv")
     expect(result, "pass", "20 of 20 answers")
     assert (result.task.source_score, result.task.converted_score, result.starred) == (0.75, 0.75, False)
-    assert result.probes and "83.8% and 100.0%" in result.task.certainty
+    assert result.probes and "83.1% and 100.0%" in result.task.certainty
 
     (tmp_path / "reviews.csv").write_text(REVIEWS + "meh,negative\n")
     worse = with_data(tmp_path, "reviews.csv")
-    expect(worse, "fail", "71.4%", "No operator is wrong")
-    assert (worse.reason, worse.first_divergence) == (Reason.COSTLY, None)
+    expect(worse, "inconclusive", "71.4%", f"about {worse.task.samples_needed} samples")
+    assert (worse.reason, worse.first_divergence) == (Reason.WITHIN_CHANCE, None)
     task = json.loads(json.dumps(worse.to_json()))["task"]
     assert (task["kind"], task["samples"], task["agreement"]) == ("classification", 21, 20 / 21)
     assert [(each["sample"], each["source"], each["converted"]) for each in task["changed"]] == [
         ("reviews.csv:22", "NEGATIVE", "POSITIVE")
     ]
     expect(with_data(tmp_path, "reviews.csv", 'tolerance = { rule = "task", score = 0.9 }'), "pass")
-    expect(with_data(tmp_path, "reviews.csv", 'tolerance = { rule = "task", score = 0.9, agreement = 0.96 }'), "fail")
+    expect(with_data(tmp_path, "reviews.csv", 'tolerance = { rule = "task", score = 0.9, agreement = 1.0 }'), "fail")
     expect(with_data(tmp_path, "reviews.csv", 'tolerance = { rule = "snr", db = 40 }'), "pass")
+
+    (tmp_path / "reviews.csv").write_text(REVIEWS + "meh,negative\n" * 8)
+    worst = with_data(tmp_path, "reviews.csv", "")
+    expect(worst, "fail", "20 of 28", "No operator is wrong")
+    assert (worst.reason, worst.task.samples_needed) == (Reason.COSTLY, None)
 
 
 def test_the_task_rule_proves_nothing_without_data(tmp_path):
@@ -119,7 +124,7 @@ def test_two_files_take_the_configuration_beside_them(tmp_path, monkeypatch):
     configure(tmp_path / "models", 'data = "reviews.csv"')
     monkeypatch.chdir(tmp_path)
     result = paritop.compare("models/onnx/model.onnx", "models/onnx/model_fp16.onnx")
-    assert (result.verdict, result.samples) == ("fail", 21) and "models/paritop.toml" in "".join(result.notes)
+    assert (result.verdict, result.samples) == ("inconclusive", 21) and "models/paritop.toml" in "".join(result.notes)
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,10 @@ from paritop.data.labels import ClassNames
 from paritop.tasks.average_precision import AveragePrecision
 from paritop.tasks.dense import PictureScorer, SegmentationScorer
 from paritop.tasks.embedding import EmbeddingScorer
-from paritop.tasks.scorer import ScoredSample, certainty, wilson_interval
+from paritop.tasks.scorer import ScoredSample, certainty
+from paritop.verdict.chance import Tally
 from paritop.verdict.detections_rule import DetectedBoxes
+from paritop.verdict.task_rule import TaskTallies
 from tiny import write
 
 
@@ -22,15 +24,11 @@ def scored(scorer, *pairs):
     for index, (source, converted) in enumerate(pairs):
         sides = {"source": [np.float32([source])], "converted": [np.float32([converted])]}
         scorer.add(ScoredSample(index=index, item=DataItem(f"s{index}", index), **sides))
-    return scorer.result()
-
-
-def test_wilsons_interval():
-    assert wilson_interval(0.92, 50) == pytest.approx((0.8116, 0.9685), abs=1e-4)
+    return scorer.result()[0]
 
 
 def test_nearly_all_never_reads_as_all():
-    assert "between 99.9% and 100.0%" in certainty(1.0, 10_000, "samples")
+    assert "between 99.9% and 100.0%" in certainty(TaskTallies(Tally.of(*np.ones((2, 10_000)))), 10_000, "samples")
     source = np.full((1, 200, 200), -1.0)
     source[0, :100] = 1
     converted = source.copy()
@@ -92,7 +90,7 @@ def test_map_is_that_of_pycocotools(seed):
         coco.createIndex()
         theirs = COCOeval(coco, coco.loadRes(detections), "bbox")
         theirs.evaluate(), theirs.accumulate(), theirs.summarize()
-    assert 0.05 < ours.mean() == pytest.approx(theirs.stats[0], abs=1e-9)
+    assert 0.05 < ours.by_picture().sum() == pytest.approx(theirs.stats[0], abs=1e-9)
 
 
 def test_a_yolo_head_is_scored_after_nms_and_through_the_letterbox(tmp_path):

@@ -43,7 +43,7 @@ def test_every_row_of_a_batch_is_scored(tmp_path):
     for at, batch in enumerate(np.split(X, 3)):
         np.save(tmp_path / f"set/{at}.npy", batch)
     result = with_data(tmp_path, "set", RULE)
-    assert (result.verdict, result.task.samples, result.task.agreement) == ("fail", 60, agreement(X))
+    assert (result.verdict, result.task.samples, result.task.agreement) == ("inconclusive", 60, agreement(X))
 
 
 def test_a_head_that_ends_in_a_convolution(tmp_path):

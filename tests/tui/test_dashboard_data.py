@@ -12,7 +12,7 @@ from paritop_tui.dashboard.state.layer_folds import folded_rows, modules_of, nex
 from paritop_tui.formatting.distinct_names import distinct_names
 from tiny import write
 
-REVIEWS = "text,label\n" + "good film,positive\nawful film,negative\n" * 10 + "meh [b],negative\n" * 2
+REVIEWS = "text,label\n" + "good film,positive\nawful film,negative\n" * 10 + "meh [b],negative\n" * 7
 
 
 @pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
@@ -25,9 +25,9 @@ async def test_data_is_chosen_browsed_and_advised_on_by_keys(dashboard, models, 
         await viewer.sees("Press D")
         await viewer.press("D")
         await viewer.type("'reviews.csv'")
-        await viewer.sees("FAILING", "90% same", "22 texts from reviews.csv")
+        await viewer.sees("FAILING", "74% same", "27 texts from reviews.csv")
         await viewer.press("x")
-        await viewer.sees("2 of 22 changed", "reviews.csv:22", "meh [b]", "NEGATIVE", "POSITIVE")
+        await viewer.sees("7 of 27 changed", "reviews.csv:22", "meh [b]", "NEGATIVE", "POSITIVE")
         await viewer.press("escape", "A")
         await viewer.sees("Gain against size", "of your data")
         await viewer.press("escape")
@@ -41,7 +41,7 @@ async def test_a_changed_picture_is_drawn(dashboard, models):
     (models.folder / "swap.onnx").unlink()
     models.configure('data = "photos"\nlabels = ["red", "green", "blue"]')
     async with dashboard(models.folder) as viewer:
-        await viewer.sees("FAILING", "x browses them")
+        await viewer.sees("FAILING", "4 of 12 answers are the same")
         await viewer.press("x")
         await viewer.sees("8 of 12 changed", "photos/green/0.png", "▀▀▀▀▀▀▀▀")
 

@@ -33,6 +33,8 @@ _SCORES = re.compile("logit|prob|score|class|softmax|label", re.IGNORECASE)
 _MASKS = re.compile("mask|seg|logit", re.IGNORECASE)
 _USUAL_CLASS_COUNTS = (1000, 1001, 21841, 21843)
 _SMALLEST_MAP = 8
+_SURE, _BELOW_BLACK = 0.1, -2.5
+"""A picture that is normalised by its mean and standard deviation reaches down to about -2.1."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +112,8 @@ def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
     if values.ndim == 4 and min(values.shape[1:3] if clues.channels_last else values.shape[2:]) >= _SMALLEST_MAP:
         if named in (TaskKind.SEGMENTATION, TaskKind.PICTURES):
             return named, True
-        is_picture = values.shape[-1 if clues.channels_last else 1] in (1, 3) and not _MASKS.search(name)
+        axis = -1 if clues.channels_last else 1
+        is_picture = values.shape[axis] in (1, 3) and not (_MASKS.search(name) or _holds_decisions(values, axis))
         return (TaskKind.PICTURES, False) if is_picture else (TaskKind.SEGMENTATION, bool(_MASKS.search(name)))
     if values.ndim == 3 and has_pictures and 4 < min(values.shape[1:]) < max(values.shape[1:]) / 8:
         return TaskKind.DETECTION, False
@@ -128,6 +131,15 @@ def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
         return TaskKind.EMBEDDING, card.architecture.endswith("Model")
     labels = {item.label or item.folders[-1:] for item in clues.data.items if item.label or item.folders}
     return (TaskKind.CLASSIFICATION if width > 1 or len(labels) == 2 else None), False
+
+
+def _holds_decisions(values: Array, axis: int) -> bool:
+    """Logits that lie below any picture's black, or probabilities: those of several classes, or sure ones of one."""
+    if values.min() >= 0 and values.max() <= 1:
+        if values.shape[axis] > 1:
+            return bool(np.allclose(values.sum(axis=axis), 1, atol=0.02))
+        return bool(np.mean(np.minimum(values, 1 - values) < _SURE) > 1 - _SURE)
+    return bool(np.mean(values < _BELOW_BLACK) > _SURE)
 
 
 def _detr_outputs(clues: TaskClues) -> list[str]:

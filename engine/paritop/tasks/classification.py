@@ -1,14 +1,18 @@
 """Classification: whether both models choose the same class, and how often each chooses the label."""
 
 import math
+from array import array
 from collections.abc import Mapping
 
 import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.data.labels import ClassNames
-from paritop.results import ChangedSample, TaskKind, TaskResult
-from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, smallest_visible_loss, too_few
+from paritop.results import ChangedSample, ClassChange, TaskKind, TaskResult
+from paritop.tasks.class_counts import ClassCounts, NearTies
+from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, too_few
+from paritop.verdict.chance import Tally
+from paritop.verdict.task_rule import TaskTallies
 
 _FEWEST_LABELS = 8
 _BY_LUCK, _BEYOND_LUCK = 1.5, 3.0
@@ -31,8 +35,10 @@ class ClassificationScorer(TaskScorer):
     def __init__(self, classes: ClassNames, labels: Mapping[str, int], outputs_probability: bool) -> None:
         """With a single score, `outputs_probability` says whether the classes part at 0.5 and not at 0."""
         self._classes, self._labels, self._boundary = classes, labels, 0.5 * outputs_probability
-        self._samples = self._answers = self._equal = self._labelled = self._flipped = 0
-        self._right = [0, 0]
+        self._answers, self._equal = array("I"), array("I")
+        self._right = array("B"), array("B")
+        """For each labelled sample, whether the source is right, and whether the conversion is."""
+        self._by_class, self._ties = ClassCounts(classes), NearTies()
         self._chosen: set[int] = set()
         self._changed: list[ChangedSample] = []
 
@@ -40,15 +46,15 @@ class ClassificationScorer(TaskScorer):
         scores = [self._rows(without_pixels(side[0]), sample.kept_tokens) for side in (sample.source, sample.converted)]
         source, converted = (np.where(np.isnan(each).any(axis=1), -1, each.argmax(axis=1)) for each in scores)
         differing = np.flatnonzero(source != converted)
-        self._samples += 1
         self._chosen.update(source.tolist())
-        self._answers += len(source)
-        self._equal += len(source) - len(differing)
+        self._answers.append(len(source))
+        self._equal.append(len(source) - len(differing))
+        tied = self._ties.find(scores[0], source, converted)
+        for change, answers in zip(ClassChange, (source, converted), strict=True):
+            self._by_class.add(sample.index, change, answers, source != converted, tied)
         if (label := self._labels.get(sample.item.name)) is not None and len(source) == 1:
-            right = [int(each[0] == label) for each in (source, converted)]
-            self._right = [total + each for total, each in zip(self._right, right, strict=True)]
-            self._labelled += 1
-            self._flipped += right[0] != right[1]
+            for right, answers in zip(self._right, (source, converted), strict=True):
+                right.append(int(answers[0] == label))
         if differing.size:
             own, other = (
                 " ".join(
@@ -72,34 +78,36 @@ class ClassificationScorer(TaskScorer):
             rows = rows[kept_tokens]
         return np.concatenate([np.full_like(rows, self._boundary), rows], axis=1) if rows.shape[1] == 1 else rows
 
-    def result(self) -> TaskResult:
-        agreement, count = self._equal / self._answers if self._answers else None, self._labelled
-        sure = certainty(agreement, self._samples, "samples")
-        scores = [right / count if count else None for right in self._right]
-        self.too_few_samples = too_few(self._answers, "answers")
+    def result(self) -> tuple[TaskResult, TaskTallies]:
+        samples, count = len(self._answers), len(self._right[0])
+        score = Tally.of(self._right[1], self._right[0], greatest_gain=1) if count else None
+        tallies = TaskTallies(Tally.of(self._equal, self._answers), score, self._by_class.tallies())
+        sure = certainty(tallies, samples, "samples", "accuracy")
+        scores = [sum(right) / count if count else None for right in self._right]
+        self.too_few_samples = too_few(sum(self._answers), "answers")
         if len(self._chosen) == 1 and not self.too_few_samples:
             only = self._classes.name(min(self._chosen))
             self.too_few_samples = (
                 f"The source answers {only} on every sample. Give it other samples, or check the preprocessing"
             )
         if count:
-            sure += f", and a loss of less than {smallest_visible_loss(self._flipped, count):.1f} points cannot be told"
-            sure += " from chance" + (f". Only {count} of them have labels" if count < self._samples else "")
-            self._judge_source(self._right[0] / count)
-        return TaskResult(
+            sure += f". Only {count} of them have labels" if count < samples else ""
+            self._judge_source(sum(self._right[0]) / count, count)
+        result = TaskResult(
             kind=TaskKind.CLASSIFICATION,
-            samples=self._samples,
-            agreement=agreement,
+            samples=samples,
+            agreement=tallies.agreement.share,
             source_score=scores[0],
             converted_score=scores[1],
             changed=tuple(self._changed),
-            summary=f"{self._equal} of {self._answers} answers are the same",
+            summary=f"{sum(self._equal)} of {sum(self._answers)} answers are the same",
             score_name="accuracy" if count else "",
             certainty=sure,
         )
+        return result, tallies
 
-    def _judge_source(self, accuracy: float) -> None:
-        chance, count = 1 / self._classes.count, self._labelled
+    def _judge_source(self, accuracy: float, count: int) -> None:
+        chance = 1 / self._classes.count
         luck = math.sqrt(chance * (1 - chance) / count)
         self.is_competent = count >= _FEWEST_LABELS and accuracy > max(chance + _BEYOND_LUCK * luck, 0.5)
         self.doubt = ""

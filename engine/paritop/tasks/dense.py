@@ -1,19 +1,23 @@
 """Tasks with an answer at every pixel: segmentation, and pictures made from pictures."""
 
 import math
+from array import array
 
 import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.data.labels import ClassNames
 from paritop.metrics.decibels import decibels, show_share
-from paritop.results import ChangedSample, TaskKind, TaskResult
+from paritop.results import ChangedSample, ClassChange, TaskKind, TaskResult
+from paritop.tasks.class_counts import ClassCounts, NearTies
+from paritop.tasks.regions import outlines, region_sizes
 from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed
+from paritop.verdict.chance import Tally
+from paritop.verdict.limits import SMALL_SHARE, SPECK_PIXELS
+from paritop.verdict.task_rule import TaskTallies
 
 ALIKE_PSNR_DB = 35.0
 _BEST_PSNR_DB = 100.0
-_RARE_SHARE = 0.005
-"""A class with fewer of the pixels is left out of the mean, where a few of them would weigh as much as a whole sky."""
 _CHANGED_IOU = 0.95
 
 
@@ -22,36 +26,62 @@ class SegmentationScorer(TaskScorer):
         self._classes, self._axis, self._boundary = classes, channel_axis, 0.5 * outputs_probability
         self._counts = np.zeros((3, classes.count), np.int64)
         """For each class, the pixels that the source, the conversion and both give it."""
+        self._overlaps = array("I")
+        """For each class in each sample: the sample, the class, and the pixels that both sides and either give it."""
+        self._by_class, self._ties = ClassCounts(classes, has_regions=True), NearTies()
         self._samples = 0
         self._changed: list[ChangedSample] = []
 
     def add(self, sample: ScoredSample) -> None:
-        source, converted = (self._class_map(side[0]).ravel() for side in (sample.source, sample.converted))
-        size = max(self._counts.shape[1], source.max() + 1, converted.max() + 1)
-        counts = np.stack(
-            [np.bincount(each, minlength=size) for each in (source, converted, source[source == converted])]
-        )
+        masks = [self._mask(side[0]) for side in (sample.source, sample.converted)]
+        source, converted = (each.ravel() for each in masks)
+        size, differs = max(self._counts.shape[1], source.max() + 1, converted.max() + 1), source != converted
+        counts = np.stack([np.bincount(each, minlength=size) for each in (source, converted, source[~differs])])
         self._counts = np.pad(self._counts, ((0, 0), (0, size - self._counts.shape[1]))) + counts
+        union = _union(counts)
+        for kind in np.flatnonzero(union).tolist():
+            self._overlaps.extend((self._samples, kind, counts[2, kind], union[kind]))
         self._samples += 1
-        if (iou := _mean_iou(counts)) < _CHANGED_IOU:
-            most = int((counts[0] + counts[1] - 2 * counts[2]).argmax())
-            shares = (f"{self._classes.name(most)} on {side[most] / source.size:.1%}" for side in counts[:2])
-            self._changed.append(
-                changed(sample.index, sample.item, next(shares), f"{next(shares)}, IoU {iou:.2f}", 1 - iou)
-            )
 
-    def _class_map(self, values: Array) -> Array:
+        tied, halved = self._near_ties(sample.source[0], *masks), list[int]()
+        for change, mask in zip(ClassChange, masks, strict=True):
+            sizes = region_sizes(mask).ravel()
+            small = (sizes >= SPECK_PIXELS) & (sizes < SMALL_SHARE * mask.size)
+            halved += self._by_class.add(sample.index, change, mask.ravel(), differs, tied, small)
+        if (iou := _mean_iou(counts)) < _CHANGED_IOU or halved:
+            most = max(halved or range(size), key=lambda kind: union[kind] - counts[2, kind])
+            own, other = (f"{self._classes.name(most)} on {side[most]:,} pixels" for side in counts[:2])
+            self._changed.append(changed(sample.index, sample.item, own, f"{other}, IoU {iou:.2f}", 1 - iou))
+
+    def _has_one_score(self, values: Array) -> bool:
+        return values.ndim < 4 or values.shape[self._axis] == 1
+
+    def _mask(self, values: Array) -> Array:
         if values.dtype.kind != "f":
             return np.asarray(values[0].astype(np.int64) % (1 << 16))
-        if values.ndim < 4 or values.shape[self._axis] == 1:
+        if self._has_one_score(values):
             return np.asarray(values[0] > self._boundary, np.int64)
         return np.asarray(values.argmax(axis=self._axis)[0])
 
-    def result(self) -> TaskResult:
+    def _near_ties(self, values: Array, source: Array, converted: Array) -> Array:
+        """A model that gives only its mask has them where two classes meet."""
+        if values.dtype.kind != "f":
+            return outlines(source).ravel()
+        if self._has_one_score(values):
+            scores = np.stack([np.full(source.size, self._boundary, values.dtype), values[0].ravel()], axis=1)
+        else:
+            scores = np.moveaxis(values, self._axis, -1)[0].reshape(source.size, -1)
+        return self._ties.find(scores, source.ravel(), converted.ravel())
+
+    def result(self) -> tuple[TaskResult, TaskTallies]:
         iou, equal = _mean_iou(self._counts), float(self._counts[2].sum() / max(self._counts[0].sum(), 1))
         has_one_class = np.count_nonzero(self._counts[:2].sum(axis=0)) < 2
         self.doubt = "The source gives every pixel the same class. Check the preprocessing" if has_one_class else ""
-        return TaskResult(
+        samples, kinds, both, either = np.array(self._overlaps, np.int64).reshape(-1, 4).T
+        weights = _weights(self._counts)[kinds]
+        overlap = Tally.of(np.bincount(samples, weights * both), np.bincount(samples, weights * either))
+        tallies = TaskTallies(overlap, classes=self._by_class.tallies())
+        result = TaskResult(
             kind=TaskKind.SEGMENTATION,
             samples=self._samples,
             agreement=iou,
@@ -60,15 +90,25 @@ class SegmentationScorer(TaskScorer):
                 f"the masks overlap with a mean IoU of {iou:.3f}, and {show_share(equal, 2)} of the pixels are the same"
             ),
             figures={"iou": iou, "equal_pixels": equal},
-            certainty=f"It comes from {self._samples} pictures, and holds only for pictures like them",
+            certainty=certainty(tallies, self._samples, "pictures"),
         )
+        return result, tallies
+
+
+def _union(counts: Array) -> Array:
+    return np.asarray(counts[0] + counts[1] - counts[2])
+
+
+def _weights(counts: Array) -> Array:
+    """What a pixel of each class weighs in the mean IoU. A few pixels of a small class must not outweigh a sky."""
+    union = _union(counts)
+    is_large = union >= min(SMALL_SHARE * counts[0].sum(), union.max())
+    return np.asarray(is_large / np.maximum(union, 1))
 
 
 def _mean_iou(counts: Array) -> float:
-    union = counts[0] + counts[1] - counts[2]
-    common = union >= max(_RARE_SHARE * counts[0].sum(), 1)
-    common = common if common.sum() > 1 else union > 0
-    return float((counts[2][common] / union[common]).mean()) if common.any() else 1.0
+    weights = _weights(counts)
+    return float(weights @ counts[2] / (weights @ _union(counts))) if counts.any() else 1.0
 
 
 class PictureScorer(TaskScorer):
@@ -84,19 +124,20 @@ class PictureScorer(TaskScorer):
         if psnr < ALIKE_PSNR_DB:
             self._changed.append(changed(sample.index, sample.item, "its picture", f"PSNR {psnr:.1f} dB", -psnr))
 
-    def result(self) -> TaskResult:
+    def result(self) -> tuple[TaskResult, TaskTallies]:
         count, mean = len(self._psnrs), float(np.mean(self._psnrs or [_BEST_PSNR_DB]))
-        agreement = 1 - len(self._changed) / count if count else None
-        return TaskResult(
+        tallies = TaskTallies(Tally.of(np.array(self._psnrs) >= ALIKE_PSNR_DB, np.ones(count)))
+        result = TaskResult(
             kind=TaskKind.PICTURES,
             samples=count,
-            agreement=agreement,
+            agreement=tallies.agreement.share,
             changed=tuple(self._changed),
             summary=f"{count - len(self._changed)} of {count} pictures reach a PSNR of {ALIKE_PSNR_DB:g} dB, "
             f"and the mean is {mean:.1f} dB",
             figures={"psnr_db": mean, "lowest_psnr_db": min(self._psnrs, default=_BEST_PSNR_DB)},
-            certainty=certainty(agreement, count, "pictures"),
+            certainty=certainty(tallies, count, "pictures"),
         )
+        return result, tallies
 
 
 def _white(picture: Array) -> float:

@@ -1,5 +1,6 @@
 """Detection: whether both models find the same boxes after NMS, and each one's mAP on YOLO's labels."""
 
+from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,15 +12,21 @@ from paritop.core.tensors import Array
 from paritop.data.labels import ClassNames
 from paritop.data.preprocessing.feeder import Placement
 from paritop.data.yolo_labels import box_file, read_boxes
-from paritop.results import ChangedSample, TaskKind, TaskResult
+from paritop.results import ChangedSample, ClassChange, TaskKind, TaskResult
 from paritop.tasks.average_precision import AveragePrecision
+from paritop.tasks.class_counts import ClassCounts
 from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, too_few
+from paritop.verdict.chance import Tally
 from paritop.verdict.detections_rule import DetectedBoxes, overlaps, parse
+from paritop.verdict.limits import NEAR_TIE
+from paritop.verdict.task_rule import TaskTallies
 
 _LEAST_SCORE, _NMS_IOU, _MAX_CANDIDATES, _MAX_BOXES = 0.001, 0.7, 3000, 300
 """As Ultralytics validates."""
 _SAME_IOU = 0.5
 _HOPELESS_MAP = 0.01
+_MAX_CLASS = 1 << 15
+"""A broken conversion may give any number as a class."""
 
 BoxReader = Callable[[Sequence[Array], bool], DetectedBoxes]
 """From one side's outputs, and whether that is the conversion, to the boxes of the first picture."""
@@ -65,8 +72,11 @@ def _picked(boxes: DetectedBoxes, which: Array) -> DetectedBoxes:
 class DetectionScorer(TaskScorer):
     def __init__(self, read: BoxReader, threshold: float, classes: ClassNames, has_labels: bool) -> None:
         self._read, self._threshold, self._classes = read, threshold, classes
-        self._precisions = (AveragePrecision(), AveragePrecision()) if has_labels else ()
-        self._samples = self._matched = self._missing = self._extra = 0
+        self._precisions = [AveragePrecision(), AveragePrecision()] if has_labels else []
+        self._matched, self._boxes = array("I"), array("I")
+        """For each picture."""
+        self._missing = self._extra = 0
+        self._by_class = ClassCounts(classes)
         self._changed: list[ChangedSample] = []
 
     def add(self, sample: ScoredSample) -> None:
@@ -79,20 +89,28 @@ class DetectionScorer(TaskScorer):
                 for precision, boxes in zip(self._precisions, sides, strict=True):
                     precision.add(_in_picture(boxes, sample.placement, in_shares), truth)
             self._compare(sample, *sides)
-        self._samples += 1
 
     def _compare(self, sample: ScoredSample, *sides: DetectedBoxes) -> None:
         """A box just over the threshold may answer to one a little under it, which needs no partner itself."""
         source, converted = (_picked(each, np.flatnonzero(each.scores >= 0.8 * self._threshold)) for each in sides)
         overlap = overlaps(source.corners, converted.corners) * (source.classes[:, None] == converted.classes)
         sure = [each.scores >= self._threshold for each in (source, converted)]
-        lonely, unclaimed = sure[0].copy(), sure[1].copy()
+        lonely, unclaimed, matched = sure[0].copy(), sure[1].copy(), 0
         while overlap.size and (overlap := np.nan_to_num(overlap)).max() >= _SAME_IOU:
             row, column = np.unravel_index(overlap.argmax(), overlap.shape)
-            self._matched += bool(sure[0][row] or sure[1][column])
+            matched += bool(sure[0][row] or sure[1][column])
             lonely[row] = unclaimed[column] = False
             overlap[row], overlap[:, column] = 0, 0
         missing, extra = int(lonely.sum()), int(unclaimed.sum())
+        for change, boxes, counted, differs in zip(
+            ClassChange, (source, converted), sure, (lonely, unclaimed), strict=True
+        ):
+            tied = boxes.scores[counted] <= self._threshold + NEAR_TIE * (1 - self._threshold)
+            self._by_class.add(
+                sample.index, change, boxes.classes[counted].clip(max=_MAX_CLASS), differs[counted], tied
+            )
+        self._matched.append(matched)
+        self._boxes.append(matched + missing + extra)
         self._missing += missing
         self._extra += extra
         if missing or extra:
@@ -106,30 +124,35 @@ class DetectionScorer(TaskScorer):
         counts = Counter(classes.astype(int).tolist()).most_common(6)
         return ", ".join(f"{count} {self._classes.name(kind)}" for kind, count in counts) or "nothing"
 
-    def result(self) -> TaskResult:
-        total = self._matched + self._missing + self._extra
-        agreement = self._matched / total if total else None
-        self.too_few_samples = too_few(total, "boxes")
-        scores = [each.mean() for each in self._precisions] or [None, None]
+    def result(self) -> tuple[TaskResult, TaskTallies]:
+        samples, matched = len(self._boxes), sum(self._matched)
+        self.too_few_samples = too_few(sum(self._boxes), "boxes")
+        source, converted = [each.by_picture() for each in self._precisions] or [None, None]
+        scores = [None if each is None else round(float(each.sum()), 12) for each in (source, converted)]
+        score = None
+        if source is not None and converted is not None:
+            score = Tally.of(converted, source, greatest_gain=self._precisions[0].largest_part())
+        tallies = TaskTallies(Tally.of(self._matched, self._boxes), score, self._by_class.tallies())
         self.doubt, self.is_competent = "", scores[0] is not None and scores[0] > 10 * _HOPELESS_MAP
         if scores[0] is not None and scores[0] < _HOPELESS_MAP:
             self.doubt = f"The source itself has an mAP of {scores[0]:.3f}. Check the preprocessing and the labels"
-        elif not self._matched + self._missing:
+        elif not matched + self._missing:
             self.doubt = (
                 f"The source detects nothing above {self._threshold:g}. Check the preprocessing and the pictures"
             )
-        return TaskResult(
+        result = TaskResult(
             kind=TaskKind.DETECTION,
-            samples=self._samples,
-            agreement=agreement,
+            samples=samples,
+            agreement=tallies.agreement.share,
             source_score=scores[0],
             converted_score=scores[1],
             changed=tuple(self._changed),
-            summary=f"{self._matched} boxes match, {self._missing} are lost and {self._extra} are new",
+            summary=f"{matched} boxes match, {self._missing} are lost and {self._extra} are new",
             score_name="" if scores[0] is None else "mAP",
-            figures={"matched": self._matched, "lost": self._missing, "new": self._extra},
-            certainty=certainty(agreement, total, "boxes"),
+            figures={"matched": matched, "lost": self._missing, "new": self._extra},
+            certainty=certainty(tallies, samples, "pictures", "mAP"),
         )
+        return result, tallies
 
 
 def _in_picture(boxes: DetectedBoxes, place: Placement, in_shares: bool) -> DetectedBoxes:

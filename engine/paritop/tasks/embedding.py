@@ -1,53 +1,99 @@
 """Embeddings: how alike both models' vectors are, and whether each sample keeps its nearest neighbours."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.data.data_set import DataItem
 from paritop.metrics.decibels import show_share
-from paritop.results import TaskKind, TaskResult
+from paritop.results import ChangedSample, TaskKind, TaskResult
 from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, too_few
+from paritop.verdict.chance import Tally
+from paritop.verdict.limits import NEIGHBOUR_TIE
+from paritop.verdict.task_rule import TaskTallies
 
 MAX_NEIGHBOURS = 10
 _POOL = 2000
 """Neighbours are sought among this many samples, so that memory does not follow the data."""
 _MAX_WIDTH = 4096
+_BATCH = 256
+_SAME_DISTANCE = 1e-6
+"""Unit vectors in float32 are no more exact."""
+
+
+@dataclass(frozen=True)
+class _Embedded:
+    index: int
+    item: DataItem
+    source: Array
+    converted: Array
+
+
+_Neighbours = tuple[list[int], list[ChangedSample]]
+"""How many of its neighbours each sample keeps, and the samples that have another nearest one."""
 
 
 class EmbeddingScorer(TaskScorer):
     def __init__(self) -> None:
         self._cosines: list[float] = []
-        self._pool: list[tuple[int, DataItem, Array, Array]] = []
+        self._pool: list[_Embedded] = []
+        self._waiting: list[_Embedded] = []
+        self._later: _Neighbours = [], []
+        """Samples past the pool seek their neighbours in it, a batch at a time, and are then forgotten."""
 
     def add(self, sample: ScoredSample) -> None:
         source, converted = (_vector(side[0], sample.kept_tokens) for side in (sample.source, sample.converted))
         self._cosines.append(float(source @ converted) if source.any() or converted.any() else 1.0)
-        if len(self._pool) < _POOL and (not self._pool or self._pool[0][2].shape == source.shape):
-            self._pool.append((sample.index, sample.item, source, converted))
+        if not self._pool or self._pool[0].source.shape == source.shape:
+            place = self._pool if len(self._pool) < _POOL else self._waiting
+            place.append(_Embedded(sample.index, sample.item, source, converted))
+        if len(self._waiting) == _BATCH:
+            self._seek(self._waiting, self._later)
+            self._waiting = []
 
-    def result(self) -> TaskResult:
-        pool, cosine = self._pool, float(np.mean(self._cosines or [1.0]))
-        count = min(max((len(pool) - 1) // 4, 1), MAX_NEIGHBOURS)
-        agreement, differing, summary = None, [], f"the mean cosine is {cosine:.5f}"
-        self.too_few_samples = too_few(len(pool), "samples")
+    @property
+    def _count(self) -> int:
+        return min(max((len(self._pool) - 1) // 4, 1), MAX_NEIGHBOURS)
+
+    def result(self) -> tuple[TaskResult, TaskTallies]:
+        pool, cosine, count = self._pool, float(np.mean(self._cosines or [1.0])), self._count
+        kept, differing = found = list(self._later[0]), list(self._later[1])
+        self.too_few_samples = too_few(len({hash(each.source.tobytes()) for each in pool}), "different samples")
         if len(pool) > 2:
-            source = _neighbours(np.stack([each[2] for each in pool]), count)
-            converted = _neighbours(np.stack([each[3] for each in pool]), count)
-            kept = (source[:, :, None] == converted[:, None]).any(axis=2).mean(axis=1)
-            agreement = float(kept.mean())
+            self._seek([*pool, *self._waiting], found)
+        tallies, summary = TaskTallies(Tally.of(kept, [count] * len(kept))), f"the mean cosine is {cosine:.5f}"
+        if (agreement := tallies.agreement.share) is not None:
             summary = f"{show_share(agreement)} of each sample's {count} nearest neighbours are kept, and {summary}"
-            for at in np.flatnonzero(source[:, 0] != converted[:, 0]):
-                own, other = (_told(pool[side[at, 0]][1]) for side in (source, converted))
-                differing.append(changed(pool[at][0], pool[at][1], own, other, float(1 - kept[at])))
-        return TaskResult(
+        result = TaskResult(
             kind=TaskKind.EMBEDDING,
             samples=len(self._cosines),
             agreement=agreement,
-            changed=tuple(differing),
+            changed=tuple(sorted(differing, key=lambda each: each.index)),
             summary=summary,
             figures={"cosine": cosine, "lowest_cosine": min(self._cosines, default=1.0), "neighbours": count},
-            certainty=certainty(agreement, len(pool), "samples"),
+            certainty=certainty(tallies, len(kept), "samples"),
         )
+        return result, tallies
+
+    def _seek(self, samples: list[_Embedded], found: _Neighbours) -> None:
+        """A neighbour is kept if the source too has it among the nearest, or barely behind the last of those."""
+        pool, count = self._pool, self._count
+        sources, conversions = np.stack([each.source for each in pool]), np.stack([each.converted for each in pool])
+        places = {id(each): at for at, each in enumerate(pool)}
+        for start in range(0, len(samples), _BATCH):
+            batch = samples[start : start + _BATCH]
+            own = np.array([places.get(id(each), -1) for each in batch])[:, None] == np.arange(len(pool))
+            source = np.where(own, np.inf, _distances([each.source for each in batch], sources))
+            converted = np.where(own, np.inf, _distances([each.converted for each in batch], conversions))
+            chosen = np.take_along_axis(source, np.argsort(converted, axis=1, kind="stable")[:, :count], axis=1)
+            ordered = np.sort(source, axis=1)
+            tie = np.maximum(NEIGHBOUR_TIE * (ordered[:, (len(pool) - 1) // 2] - ordered[:, 0]), _SAME_DISTANCE)
+            kept = (chosen <= (ordered[:, count - 1] + tie)[:, None]).sum(axis=1).tolist()
+            found[0].extend(kept)
+            for at in np.flatnonzero(chosen[:, 0] > ordered[:, 0] + tie):
+                before, after = (_told(pool[side[at].argmin()].item) for side in (source, converted))
+                found[1].append(changed(batch[at].index, batch[at].item, before, after, 1 - kept[at] / count))
 
 
 def _vector(values: Array, kept_tokens: Array | None) -> Array:
@@ -61,11 +107,10 @@ def _vector(values: Array, kept_tokens: Array | None) -> Array:
     return np.asarray(vector / (np.linalg.norm(vector) or 1))
 
 
-def _neighbours(vectors: Array, count: int) -> Array:
-    """For each, the nearest first. Equal samples tie exactly, and then go by their order on both sides."""
-    likeness = np.round(vectors @ vectors.T, 6)
-    np.fill_diagonal(likeness, -np.inf)
-    return np.argsort(-likeness, axis=1, kind="stable")[:, :count]
+def _distances(vectors: list[Array], pool: Array) -> Array:
+    rows, columns = np.array(vectors, np.float64), pool.astype(np.float64)
+    squares = np.square(rows).sum(axis=1)[:, None] + np.square(columns).sum(axis=1) - 2 * rows @ columns.T
+    return np.asarray(np.sqrt(np.maximum(squares, 0)))
 
 
 def _told(item: DataItem) -> str:

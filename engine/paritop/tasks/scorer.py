@@ -1,6 +1,5 @@
-"""What the scorers of all tasks are given, and the arithmetic on shares that they have in common."""
+"""What the scorers of all tasks are given, and the wording that they have in common."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +10,8 @@ from paritop.data.data_set import DataItem
 from paritop.data.preprocessing.feeder import Placement
 from paritop.metrics.decibels import show_share
 from paritop.results import ChangedSample, TaskResult
+from paritop.verdict.task_rule import TaskTallies
 
-_Z = 1.96
-"""Of a 95% interval."""
 _MAX_TEXT = 400
 _FEWEST_ANSWERS = 20
 """Among fewer, one changed answer is already more than the usual rule allows."""
@@ -46,7 +44,7 @@ class TaskScorer(ABC):
     def add(self, sample: ScoredSample) -> None: ...
 
     @abstractmethod
-    def result(self) -> TaskResult: ...
+    def result(self) -> tuple[TaskResult, TaskTallies]: ...
 
 
 def changed(
@@ -64,25 +62,17 @@ def changed(
     )
 
 
-def wilson_interval(share: float, count: int) -> tuple[float, float]:
-    """Wilson's, for a share that was seen among this many."""
-    middle, weight = share + _Z**2 / (2 * count), 1 + _Z**2 / count
-    reach = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
-    return max((middle - reach) / weight, 0.0), min((middle + reach) / weight, 1.0)
-
-
-def certainty(agreement: float | None, count: int, noun: str) -> str:
-    if agreement is None or not count:
+def certainty(tallies: TaskTallies, samples: int, noun: str, score_name: str = "") -> str:
+    """It comes from the rule's own test, so a figure fails exactly if its limit lies above its interval."""
+    if tallies.agreement.share is None:
         return ""
-    low, high = wilson_interval(agreement, count)
-    return f"With {count} {noun}, the true agreement lies between {show_share(low)} and {high:.1%} (95% interval)"
+    low, high = tallies.agreement.interval()
+    text = f"With {samples} {noun}, the true agreement lies between {show_share(low)} and {high:.1%} (95% interval)"
+    if tallies.score and tallies.score.share is not None:
+        text += f", and its {score_name} is at least {show_share(tallies.score.interval()[0])} of the source's"
+    return text
 
 
 def too_few(count: int, noun: str) -> str:
     advice = f"The task needs {_FEWEST_ANSWERS} {noun} to pass a conversion, and the data gives {count}. Give it more"
     return advice * (count < _FEWEST_ANSWERS)
-
-
-def smallest_visible_loss(flipped: int, count: int) -> float:
-    """In points of accuracy, where `flipped` samples are right on one side only. It is half of a 95% interval."""
-    return 100 * min(_Z * math.sqrt(flipped + _Z**2 / 2) / count, 1)

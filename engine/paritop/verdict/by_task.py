@@ -8,8 +8,7 @@ from paritop.metrics.decibels import show_db
 from paritop.results import OutputResult, Reason, Result, Verdict
 from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, Standing
 from paritop.verdict.limits import DECODER_STEP_SLACK_DB, LIMITS_DB
-from paritop.verdict.outcome import RuleOutcome
-from paritop.verdict.task_rule import judge_task
+from paritop.verdict.task_rule import TaskOutcome, describe_class, judge_task
 from paritop.verdict.worst_output import speak_for
 
 
@@ -27,16 +26,23 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
             replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline="no task") if lacking else None
         )
     answering = [each for each in outputs.outputs if each.alone.source in task.result.outputs]
-    if not (own or (task.is_certain and outputs.precision.coarseness)) or any(each.declared for each in answering):
+    if not (own or outputs.precision.coarseness) or any(each.declared for each in answering):
         return None
-    outcome = judge_task(task.result, own or TaskTolerance())
+    outcome = judge_task(task.result, task.tallies, own or TaskTolerance())
+    passed = outcome.verdict is Verdict.PASS
+    if not (own or task.is_certain):
+        return _by_guessed_task(by_outputs, outcome)
     if not task.on_real_data:
-        message = f"on prompts of random tokens, {outcome.message}. Give it real prompts with --data"
+        message = f"on prompts of random tokens, {outcome.tolerance.description}. Give it real prompts with --data"
         unsure = replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline=outcome.headline)
-        return None if outcome.passed or by_outputs.verdict is Verdict.FAIL else replace(unsure, reason=Reason.COSTLY)
-    if outcome.passed and task.too_few_samples and not outputs.data_doubt:
+        return None if passed or by_outputs.verdict is Verdict.FAIL else replace(unsure, reason=Reason.COSTLY)
+    if passed and task.too_few_samples and not outputs.data_doubt:
         unproved = replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=task.too_few_samples, headline="few data")
         return unproved if own else None
+    # A task that cannot tell takes back no failure of the outputs, unless that is surely rounding and there is data.
+    may_excuse = own or (operators.file_is_faithful and not task.too_few_samples)
+    if outcome.verdict is Verdict.INCONCLUSIVE and by_outputs.verdict is Verdict.FAIL and not may_excuse:
+        return replace(by_outputs, task=replace(outcome.task, samples_needed=None))
     judged = [
         _with_task(result, each, outcome, outputs, operators) if each in answering else result
         for each, result in zip(outputs.outputs, by_outputs.outputs, strict=True)
@@ -44,26 +50,42 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
     speaking = [each for each in judged if each.verdict is not Verdict.PASS] or [
         judged[outputs.outputs.index(answering[0])]
     ]
-    result = replace(speak_for(outputs, speaking), outputs=tuple(judged))
+    result = replace(speak_for(outputs, speaking), outputs=tuple(judged), task=outcome.task)
     if operators.doubt and result.passed:
         return replace(result, verdict=Verdict.INCONCLUSIVE, message=f"{result.message}, but {operators.doubt}")
     is_proved = operators.standing is Standing.FAITHFUL or (outputs.is_exact and not outputs.needs_operator_tests)
     return replace(result, outputs_only=result.passed and not is_proved)
 
 
+def _by_guessed_task(by_outputs: Result, outcome: TaskOutcome) -> Result | None:
+    """A guess fails nothing. But good outputs can hide a small class, so they do not pass a file that loses one."""
+    harmed = [each for each in outcome.task.harmed_classes if each.verdict is Verdict.FAIL]
+    if not harmed or not by_outputs.passed:
+        return None
+    kind = outcome.task.kind
+    message = (
+        f"its outputs agree, but its task looks like {kind}, and for {describe_class(harmed[0])}. "
+        f'Add to paritop.toml: task = "{kind}", or task = "none" if it is not'
+    )
+    task, headline = replace(outcome.task, samples_needed=None), f"class {harmed[0].change}"
+    return replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline=headline, task=task)
+
+
 def _with_task(
     result: OutputResult,
     output: JudgedOutput,
-    outcome: RuleOutcome,
+    outcome: TaskOutcome,
     outputs: OutputEvidence,
     operators: OperatorEvidence,
 ) -> OutputResult:
-    if result.metrics is None or (result.reason is Reason.NO_SIGNAL and outcome.passed):
+    if result.metrics is None or (result.reason is Reason.NO_SIGNAL and outcome.verdict is Verdict.PASS):
         return result
     judged = replace(
         result, headline=outcome.headline, message=outcome.message, tolerance=outcome.tolerance, reason=None
     )
-    if not outcome.passed:
+    if outcome.verdict is Verdict.INCONCLUSIVE:
+        return replace(judged, verdict=Verdict.INCONCLUSIVE, reason=Reason.WITHIN_CHANCE)
+    if outcome.verdict is Verdict.FAIL:
         cause = ". No operator is wrong: this is what its rounding costs. `paritop advise` says what to keep in float"
         message, reason = (
             outcome.message + cause * operators.file_is_faithful,

@@ -1,11 +1,13 @@
 """What was fed, and what the task makes of it, as labels and sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
-from paritop.results import ChangedSample, Result, TaskResult
+from paritop.results import ChangedSample, ClassChange, HarmedClass, Result, TaskResult
 from paritop_tui.formatting.text import count, printable
 from paritop_tui.formatting.units import share
 
+_Item = TypeVar("_Item")
 _LISTED = 3
 _MAX_ANSWER = 60
 
@@ -29,10 +31,22 @@ def task_rows(result: Result) -> Iterator[tuple[str, str]]:
     yield "task", printable(f"{task.kind}: {task_line(task)}")
     if task.certainty:
         yield "how sure", task.certainty
-    for position, each in enumerate(worst_first(task)[:_LISTED]):
-        yield "" if position else "changed", change_line(each)
-    if len(task.changed) > _LISTED:
-        yield "", f"and {len(task.changed) - _LISTED} more"
+    yield from _listed("classes", task.harmed_classes, _class_line)
+    yield from _listed("changed", worst_first(task), change_line)
+
+
+def _listed(label: str, items: Sequence[_Item], line: Callable[[_Item], str]) -> Iterator[tuple[str, str]]:
+    for position, each in enumerate(items[:_LISTED]):
+        yield "" if position else label, line(each)
+    if len(items) > _LISTED:
+        yield "", f"and {len(items) - _LISTED} more"
+
+
+def _class_line(harmed: HarmedClass) -> str:
+    side = "source" if harmed.change is ClassChange.LOST else "conversion"
+    name = harmed.name + ", in small regions" * harmed.small_regions
+    where = f"in the {count(harmed.samples, 'sample')} where the {side} finds it"
+    return printable(f"{name}: {share(1 - harmed.agreement)} {harmed.change}, {where}")
 
 
 def task_line(task: TaskResult) -> str:
