@@ -13,7 +13,7 @@ from configured import expect, noise
 from data.support import calibrated, run, with_data
 from tiny import unary, write
 
-X = noise(60, 16, seed=9)
+X = noise(120, 16, seed=9)
 
 
 def network(folder):
@@ -59,8 +59,8 @@ def test_following_the_advice_takes_a_model_from_fail_to_pass(tmp_path):
     assert advice["keep_float"] == ["/third/MatMul"] and advice["operators"][-1]["name"] == "/side/MatMul"
     setting = advice["settings"]["ONNX Runtime's quantizer"]
     after = quantize(tmp_path, **eval(f"dict({setting})"))
-    curve = [(point["snr_db"], point["passes"]) for point in advice["curve"][:2]]
-    assert curve == [(pytest.approx(before, abs=0.2), False), (pytest.approx(after, abs=0.2), True)]
+    curve = [(point["snr_db"], point["verdict"]) for point in advice["curve"][:2]]
+    assert curve == [(pytest.approx(before, abs=1), "fail"), (pytest.approx(after, abs=1), "pass")]
     expect(with_data(tmp_path, "held_out.npy"), "pass")
 
 
@@ -78,6 +78,18 @@ def test_a_calibrated_result_stays_rounded_until_its_reader_is_kept_too(tmp_path
     assert advice["keep_float"] == ["/first/MatMul", "/second/MatMul"] and advice["curve"][2]["passes"]
     calibrated(*paths, samples, per_channel=True, nodes_to_exclude=advice["keep_float"][:1])
     assert snr_db(tmp_path) == pytest.approx(advice["curve"][1]["snr_db"], abs=1)
+
+
+def test_the_advice_sees_a_rare_class_that_the_check_fails(tmp_path):
+    """The fourth class has four of 400 samples, and its weight is rounded to nothing."""
+    kernel, rows = np.diag(np.float32([1, 1, 1, 0.001])), np.eye(4, dtype=np.float32)[np.arange(400) % 3]
+    rows[1:5, 3] = 3000
+    graph = "(float[1,4] x) => (float[1,4] logits) { logits = MatMul(x, kernel) }"
+    named(write(tmp_path / "net.onnx", graph, kernel=kernel)), np.save(tmp_path / "rare.npy", rows)
+    quantize_dynamic(tmp_path / "net.onnx", tmp_path / "net_int8.onnx", weight_type=QuantType.QUInt8)
+    advice = json.loads(advise(tmp_path, "net.onnx", "net_int8.onnx", "--data=rare.npy", "--json").stdout)
+    assert [(each["agreement"], each["verdict"]) for each in advice["curve"]] == [(0.99, "fail"), (1, "pass")]
+    assert advice["keep_float"] == ["/kernel/MatMul"]
 
 
 def test_it_prints_the_curve_and_the_settings(tmp_path):

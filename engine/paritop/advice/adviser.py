@@ -27,14 +27,14 @@ from paritop.layers.inspector import LayerInspector
 from paritop.layers.models.graph_index import GraphIndex
 from paritop.layers.models.inspected_model import InspectedModel, ReportStep
 from paritop.metrics.decibels import decibels, power
-from paritop.results import Advice, AdvicePoint, OperatorCost
+from paritop.results import Advice, AdvicePoint, OperatorCost, Verdict
 from paritop.targets.host import HostTarget
 from paritop.verdict.decision import decide_on_samples
-from paritop.verdict.evidence import FAITHFUL
+from paritop.verdict.evidence import FAITHFUL, TaskEvidence
 from paritop.verdict.limits import ALIKE_DB
-from paritop.verdict.task_rule import judge_task
+from paritop.verdict.task_rule import TaskOutcome, judge_task
 
-MAX_SAMPLES = 64
+_MAX_SAMPLES = 64
 _MAX_BYTES = 768 << 20
 _COUNTS = (1, 2, 4, 8, 16, 32)
 _NEAR_THE_BEST_DB = 1.0
@@ -119,7 +119,7 @@ async def _trial_samples(
     alignment: LayerAlignment,
     found: Sequence[Candidate],
 ) -> list[TrialSample]:
-    """Spread over the check's own, and as many as there is memory for."""
+    """Spread over the check's own, and as many as there is memory for. Up to a quarter show the classes that suffer."""
     names = [match.source for each in found for match in (each.result, *each.inputs)] + float_outputs(mapping)
     names += [name for each in found for name in ranking.read_after(alignment.source.graph, each.result.source)]
     numbers = sorted(
@@ -127,13 +127,31 @@ async def _trial_samples(
     )
     sketches = alignment.source.sketches
     size = 3 * 4 * sum(sketches[name].size for name in set(names) if name in sketches)
-    count = max(min(len(numbers), MAX_SAMPLES, _MAX_BYTES // size), 1)
+    count = max(min(len(numbers), _MAX_SAMPLES, _MAX_BYTES // size), 1)
+    harmed = outcome.task.harmed_classes if (outcome := _judge(check, _checked_task(check))) else ()
+    examples = list(dict.fromkeys(index for each in harmed for index in each.examples))[: -(-count // 4)]
+    others = [number for number in numbers if number not in examples]
+    spread = [others[at] for at in np.linspace(0, len(others) - 1, count - len(examples)).round().astype(int)]
     samples = []
-    for at in np.linspace(0, len(numbers) - 1, count).round().astype(int):
-        sample = await mapping.sample(numbers[at])
+    for number in sorted(examples + spread):
+        sample = await mapping.sample(number)
         source, converted = sides[0].on(sample.source), sides[1].on(sample.converted)
         samples.append(TrialSample(sample, source, converted, await source.compute(list(dict.fromkeys(names)), {})))
     return samples
+
+
+def _checked_task(check: Check) -> TaskEvidence | None:
+    """That of the file as it is, on all the data."""
+    return (check.outputs.evidence.on_exact_kernels or check.outputs.evidence).task
+
+
+def _judge(check: Check, task: TaskEvidence | None) -> TaskOutcome | None:
+    if task is None or task.result.agreement is None:
+        return None
+    rule = check.check_spec.options.task_tolerance(check.precisions.coarsest)
+    outcome = judge_task(task.result, task.tallies, rule or TaskTolerance())
+    proves_nothing = outcome.verdict is Verdict.PASS and task.too_few_samples
+    return replace(outcome, verdict=Verdict.INCONCLUSIVE) if proves_nothing else outcome
 
 
 @dataclass(frozen=True)
@@ -186,13 +204,17 @@ class _Curve:
             with np.errstate(all="ignore"):
                 signal += sum(power(np.nan_to_num(expected[name], posinf=0, neginf=0)) for name in values)
                 noise += sum(power(np.nan_to_num(expected[name] - values[name])) for name in values)
-            if task and has_task:
+            if task and has_task and kept:
                 await task.score(sample.sample, expected, values)
         size = check.check_spec.converted.size + sum(each.added_bytes for each in kept)
         point = AdvicePoint(kept=sum(len(each.ops) for each in kept), size_bytes=size, snr_db=decibels(signal, noise))
-        if not (found := task.evidence() if task and has_task else None) or found.result.agreement is None:
+        found = (task.evidence() if kept else _checked_task(check)) if task and has_task else None
+        if not (outcome := _judge(check, found)):
             return point
-        outcome = judge_task(found.result, options.task_tolerance(check.precisions.coarsest) or TaskTolerance())
         return replace(
-            point, agreement=found.result.agreement, score=found.result.converted_score, passes=outcome.passed
+            point,
+            agreement=outcome.task.agreement,
+            score=outcome.task.converted_score,
+            passes=outcome.verdict is Verdict.PASS,
+            verdict=outcome.verdict,
         )

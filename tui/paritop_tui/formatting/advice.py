@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from paritop.results import Advice, AdvicePoint
+from paritop.results import Advice, AdvicePoint, Verdict
 from paritop_tui.formatting.blocks import SectionHeading
 from paritop_tui.formatting.fit import bar
 from paritop_tui.formatting.text import count, printable
@@ -28,7 +28,9 @@ def describe_advice(advice: Advice) -> Iterator[RenderableType]:
         yield Text(f"Keep {count(after.kept, 'operator')} in float: {gain}, for {more} more.", "bold")
     inputs = "of your data" if advice.on_real_data else "that were generated: give it --data for advice that holds"
     yield Text(f"Measured on {count(advice.samples, 'sample')} {inputs}.", "muted")
-    if after.passes is False:
+    if after.verdict is Verdict.INCONCLUSIVE:
+        yield Text("These samples are too few to tell whether that is enough for its task.", "warning")
+    elif after.verdict is Verdict.FAIL:
         yield Text(
             "That is not yet enough for its task. `paritop check` tells whether an operator is wrong.", "warning"
         )
@@ -56,7 +58,7 @@ def _curve(advice: Advice, chosen: AdvicePoint) -> Table:
     finite = [point.snr_db for point in advice.curve if math.isfinite(point.snr_db)] or [0.0]
     low, high = min(finite) - 1, max(finite)
     for point in advice.curve:
-        verdict = "" if point.passes is None else "pass" if point.passes else "fail"
+        verdict = point.verdict or ""
         table.add_row(
             Text("▸" if point is chosen else "", "accent"),
             str(point.kept),
