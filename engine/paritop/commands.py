@@ -60,8 +60,7 @@ async def advise(
     """With no `keep` it chooses the number of operators too."""
     if keep is not None and keep < 1:
         raise UsageError(f"keep must be 1 or more, not {keep}")
-    samples = settings.samples or (adviser.MAX_SAMPLES if settings.data else None)
-    settings = replace(settings, devices=(), probes=False, samples=samples)
+    settings = replace(settings, devices=(), probes=False)
     async with single_pass(folder_of_pair(source, converted), settings) as once:
         check = once.check(HOST)
         if isinstance(check, Result):

@@ -38,6 +38,8 @@ class Reason(StrEnum):
     """`error`: the user stopped the check."""
     DOUBTFUL_DATA = "doubtful_data"
     """`inconclusive`: the data lies far from a calibrated range, or the source itself does no better than chance."""
+    WITHIN_CHANCE = "within_chance"
+    """`inconclusive`: the task misses a limit by no more than chance explains. See `TaskResult.samples_needed`."""
 
 
 class TaskKind(StrEnum):
@@ -251,6 +253,31 @@ class ChangedSample:
     """The sample itself: its text, or where its file is."""
 
 
+class ClassChange(StrEnum):
+    LOST = "lost"
+    """The source gives the class, and the conversion does not."""
+    NEW = "new"
+    """The conversion gives it, and the source does not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HarmedClass:
+    """A class that misses the task rule's limit for a class."""
+
+    index: int
+    name: str
+    change: ClassChange
+    small_regions: bool = False
+    """This is about its small regions in a mask, and not the rest of it."""
+    samples: int
+    """In how many the source gives it, or the conversion if it is `NEW`."""
+    agreement: float
+    """The share of those answers that the other side gives too. Each sample weighs the same."""
+    verdict: Verdict
+    examples: tuple[int, ...] = ()
+    """The indices of a few samples in which half of it or more changes."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class TaskResult:
     """What the task makes of both models' outputs. docs/data.md defines each kind's figures."""
@@ -273,6 +300,10 @@ class TaskResult:
     """How sure the figures are, in a sentence."""
     outputs: tuple[str, ...] = ()
     """The source's names for those that hold the answer."""
+    harmed_classes: tuple[HarmedClass, ...] = ()
+    """The worst first."""
+    samples_needed: int | None = None
+    """About how many samples would settle a miss that chance could explain."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -433,6 +464,8 @@ class AdvicePoint:
     score: float | None = None
     passes: bool | None = None
     """By the task's rule. All three are None without data and a known task."""
+    verdict: Verdict | None = None
+    """The same, and whether a point that does not pass fails or has too little data to tell."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,11 +22,12 @@ FIELDS = {
     "source_hash converted_hash converted_bytes reason probes failing_input untested assumptions chain task data "
     "sample_names",
     results.TaskResult: "kind samples agreement source_score converted_score changed summary score_name figures "
-    "certainty outputs",
+    "certainty outputs harmed_classes samples_needed",
+    results.HarmedClass: "index name change small_regions samples agreement verdict examples",
     results.ChangedSample: "sample source converted position index severity text file",
     results.DataUsed: "name kind available preprocessing unreadable unreadable_count",
     results.Advice: "source converted samples on_real_data keep_float operators curve settings",
-    results.AdvicePoint: "kept size_bytes snr_db agreement score passes",
+    results.AdvicePoint: "kept size_bytes snr_db agreement score passes verdict",
     results.OperatorCost: "name type snr_db added_bytes",
     results.FailingInput: "description sample",
     results.OutputResult: "source converted shape match verdict message headline metrics tolerance snr_by_sample "

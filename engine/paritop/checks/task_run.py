@@ -137,10 +137,10 @@ class TaskRun:
         if self._is_broken:
             return None
         if isinstance(stream, DecoderStream):
+            result, tallies = self._generation.result()
             return TaskEvidence(
-                result=replace(
-                    self._generation.result(), outputs=(stream.decoder.logits, *stream.decoder.cache.values())
-                ),
+                result=replace(result, outputs=(stream.decoder.logits, *stream.decoder.cache.values())),
+                tallies=tallies,
                 too_few_samples=too_few(self._generation.steps, "tokens") * stream.is_real,
                 on_real_data=stream.is_real,
                 is_certain=self._options.chosen.task != "none",
@@ -148,8 +148,10 @@ class TaskRun:
             )
         if choice is None:
             return None
+        result, tallies = choice.scorer.result()
         return TaskEvidence(
-            result=replace(choice.scorer.result(), outputs=tuple(choice.outputs)),
+            result=replace(result, outputs=tuple(choice.outputs)),
+            tallies=tallies,
             too_few_samples=choice.scorer.too_few_samples,
             is_certain=choice.is_certain,
             doubt=choice.scorer.doubt,

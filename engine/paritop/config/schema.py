@@ -68,6 +68,7 @@ class DetectionsTolerance(Table, frozen=True, tag_field="rule", tag="detections"
 class TaskTolerance(Table, frozen=True, tag_field="rule", tag="task"):
     agreement: Share = 0.95
     score: Share = 0.99
+    class_agreement: Share | None = None
 
 
 ToleranceRule = (

@@ -27,7 +27,7 @@ class ClassNames:
                 self._synonyms[synonym].append(index)
 
     def name(self, index: int) -> str:
-        return self.names[index] if index < len(self.names) else str(index)
+        return self.names[index] if 0 <= index < len(self.names) else str(index)
 
     def meanings(self, label: str) -> list[int]:
         if by_name := self._whole.get(_plain(label)) or self._synonyms.get(_plain(label)):

@@ -11,6 +11,7 @@ from paritop.metrics.tensor_error import TensorError
 from paritop.probes.probe import Probe, ProbeKind
 from paritop.results import FailingInput, OutputResult, Result, TaskResult
 from paritop.verdict.allowance import Excess
+from paritop.verdict.task_rule import TaskTallies
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +86,7 @@ class TaskEvidence:
     """What the task makes of the outputs."""
 
     result: TaskResult
+    tallies: TaskTallies = field(compare=False)
     is_certain: bool
     """The kind is more than a guess from an output's shape."""
     on_real_data: bool = True

@@ -79,6 +79,21 @@ DATA_TOO_WIDE, DATA_TOO_NARROW = 3.0, 1 / 32
 SOME_CUT_OFF, MOSTLY_CUT_OFF = 0.05, 0.5
 """Wide data is doubted only if this share is cut off, since a few outliers are usual. Any data is if most of it is."""
 
+# What does the task lose?
+
+CHANCE = 0.05
+"""A loss that chance gives more often than this fails nothing. The figures, and again the classes, share it."""
+CLASS_SLACK = 0.15
+"""One class's agreement may lie this far below the limit on the whole, since some classes are harder than others."""
+NEAR_TIE = 0.1
+"""The source barely prefers an answer that leads by less than this share of a winner's usual lead over the median."""
+NEIGHBOUR_TIE = 0.03
+"""The same for the distances of an embedding's neighbours. Noise at `COST_LIMIT_DB` then changes about 5%."""
+COIN_TOSS, NEAR_TIES_LOST = 0.5, 0.75
+"""Noise turns up to half of the near ties. A class may lose more of them, since rounded weights shift it a little."""
+SMALL_SHARE, SPECK_PIXELS = 0.005, 4
+"""A class or a region with under this share of the pixels is judged on its own. A speck is not a region."""
+
 # Where operators cannot be seen
 
 LIMITS_DB = dict.fromkeys(Precision, 22.0) | {
