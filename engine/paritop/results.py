@@ -47,6 +47,8 @@ class Reason(StrEnum):
     """`fail`: it was calibrated on other inputs than the source takes. `inconclusive`: that may be so."""
     UNTESTED = "untested"
     """`inconclusive`: all that was tested agrees, and a fault may well lie in what was not."""
+    WITHIN_CHANCE = "within_chance"
+    """`inconclusive`: the task misses a limit by no more than chance explains. See `TaskResult.samples_needed`."""
 
 
 class TaskKind(StrEnum):
@@ -267,6 +269,31 @@ class ChangedSample:
     """The sample itself: its text, or where its file is."""
 
 
+class ClassChange(StrEnum):
+    LOST = "lost"
+    """The source gives the class, and the conversion does not."""
+    NEW = "new"
+    """The conversion gives it, and the source does not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HarmedClass:
+    """A class that misses the task rule's limit for a class."""
+
+    index: int
+    name: str
+    change: ClassChange
+    small_regions: bool = False
+    """This is about its small regions in a mask, and not the rest of it."""
+    samples: int
+    """In how many the source gives it, or the conversion if it is `NEW`."""
+    agreement: float
+    """The share of those answers that the other side gives too. Each sample weighs the same."""
+    verdict: Verdict
+    examples: tuple[int, ...] = ()
+    """The indices of a few samples in which half of it or more changes."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class TaskResult:
     """What the task makes of both models' outputs. docs/data.md defines each kind's figures."""
@@ -289,6 +316,10 @@ class TaskResult:
     """How sure the figures are, in a sentence."""
     outputs: Public[tuple[str, ...]] = ()
     """The source's names for those that hold the answer."""
+    harmed_classes: tuple[HarmedClass, ...] = ()
+    """The worst first."""
+    samples_needed: int | None = None
+    """About how many samples would settle a miss that chance could explain."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -493,6 +524,8 @@ class AdvicePoint:
     score: float | None = None
     passes: bool | None = None
     """By the task's rule. All three are None without data and a known task."""
+    verdict: Verdict | None = None
+    """The same, and whether a point that does not pass fails or has too little data to tell."""
 
 
 @dataclass(frozen=True, kw_only=True)
