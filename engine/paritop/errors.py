@@ -29,7 +29,11 @@ class RunnerLostError(ModelError):
 
 
 class RunnerHungError(RunnerLostError):
-    """It gave no answer in time."""
+    """It gave no answer in time. That says nothing about the model, so it is never a refusal or a reason to skip."""
+
+
+class StalledError(RunnerHungError):
+    """paritop's own work got no further."""
 
 
 class RunnerDisconnectedError(RunnerLostError):

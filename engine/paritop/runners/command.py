@@ -10,10 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from paritop.core.programs import detached, environment_with, program_folders
-from paritop.errors import ModelError
+from paritop.core.programs import environment_with, program_folders
+from paritop.core.waiting import time_limit
+from paritop.errors import ModelError, RunnerHungError
 from paritop.formats.registry import QUIET_ENVIRONMENT
-from paritop.runners.pipe import close_pipes, describe_exit
+from paritop.runners.pipe import close_pipes, describe_exit, start_piped
 
 _KEPT_LINES = 60
 _LINE_BYTES = 2000
@@ -37,16 +38,11 @@ async def run_command(
     variables = {name: os.path.expandvars(value) for name, value in environment.items()}
     if venv:
         variables = _activated(folder, venv, variables)
-    pipe = asyncio.subprocess.PIPE
     try:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "paritop.runners.supervisor", *command),
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            cwd=folder,
-            env=environment_with(QUIET_ENVIRONMENT, {"PYTHONUNBUFFERED": "1"}),
-            **detached(),
+        process = await start_piped(
+            [sys.executable, "-P", "-m", "paritop.runners.supervisor", *command],
+            folder,
+            environment_with(QUIET_ENVIRONMENT, {"PYTHONUNBUFFERED": "1"}),
         )
     except (OSError, ValueError) as problem:
         raise ModelError(f"{command[0]} cannot be started: {problem}") from None
@@ -55,21 +51,23 @@ async def run_command(
     output: deque[str] = deque(maxlen=_KEPT_LINES)
     errors: deque[str] = deque(maxlen=_KEPT_LINES)
     readers = asyncio.gather(_relay(process.stdout, output, on_line), _relay(process.stderr, errors, on_line))
+    failure = ModelError
     try:
-        async with asyncio.timeout(timeout):
+        async with time_limit(timeout):
             await asyncio.shield(readers)
             status = await process.wait()
         ending = describe_exit(128 - status if status - 128 in _SIGNALS else status) if status else ""
     except TimeoutError:
-        ending = f"was stopped after {timeout:g} s (raise `{timeout_key}`)"
+        failure, ending = RunnerHungError, f"was stopped after {timeout:g} s (raise `{timeout_key}`)"
     finally:
         process.stdin.close()
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(readers, process.wait()), 5)
+            async with time_limit(5):
+                await asyncio.gather(readers, process.wait())
         close_pipes(process)
     if ending:
         last = f": {(errors or output)[-1][:300]}" if errors or output else ""
-        raise ModelError(f"{command[0]} {ending}{last}", "\n".join([*output, *errors]))
+        raise failure(f"{command[0]} {ending}{last}", "\n".join([*output, *errors]))
 
 
 def _activated(folder: Path, venv: str, variables: dict[str, str]) -> dict[str, str]:

@@ -102,7 +102,7 @@ def _blame(function: UserFunction) -> Iterator[None]:
     except RunnerLostError as problem:
         last = problem.detail.rpartition("\n")[2]
         cause = f"its interpreter needs NumPy ({last})" if "numpy" in last else problem.message
-        raise RunnerLostError(f"{function.name}: {cause}", problem.detail) from None
+        raise type(problem)(f"{function.name}: {cause}", problem.detail) from None
     except ModelError as problem:
         message = f"{function.name} failed: {problem.message[:300]}. Correct it, and save it"
         raise RefusedError(message, problem.detail) from None

@@ -2,8 +2,12 @@
 
 import asyncio
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
+
+from paritop.core.programs import detached
 
 _LOG_BYTES = 4000
 _WINDOWS_CRASHES = 0xC0000000
@@ -50,6 +54,36 @@ class Pipe(Protocol):
 
     async def close(self) -> None:
         """End the process, even if it hangs. Never raises, and may be called again."""
+
+
+async def start_piped(
+    command: Sequence[str], folder: Path | None, environment: Mapping[str, str]
+) -> asyncio.subprocess.Process:
+    """A detached child with three pipes.
+
+    If asyncio's own start is cancelled, it waits for all three to close, and a grandchild may hold them for ever.
+    So this one always completes, which takes a few turns of the loop, and the child is then ended.
+    """
+    pipe = asyncio.subprocess.PIPE
+    starting = asyncio.create_task(
+        asyncio.create_subprocess_exec(
+            *command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, env=environment, limit=1 << 22, **detached()
+        )
+    )
+    try:
+        return await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        with suppress(OSError, ValueError):
+            await end_process(await starting)
+        raise
+
+
+async def end_process(process: asyncio.subprocess.Process) -> None:
+    with suppress(ProcessLookupError):
+        process.kill()
+    close_pipes(process)  # A reply that nobody reads would keep them open.
+    with suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), 2)
 
 
 def close_pipes(process: asyncio.subprocess.Process) -> None:

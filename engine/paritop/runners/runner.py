@@ -5,8 +5,16 @@ import asyncio
 from paritop.core import wire
 from paritop.core.model import Signature
 from paritop.core.tensors import Tensors
+from paritop.core.waiting import time_limit
 from paritop.core.wire import Message, MessageKind
-from paritop.errors import ModelError, RunnerDisconnectedError, RunnerHungError, RunnerLostError, UnavailableError
+from paritop.errors import (
+    SEE_DOCTOR,
+    ModelError,
+    RunnerDisconnectedError,
+    RunnerHungError,
+    RunnerLostError,
+    UnavailableError,
+)
 from paritop.runners.pipe import Pipe
 
 _START_SECONDS, _RELEASE_SECONDS = 120.0, 2.0
@@ -86,16 +94,15 @@ class Runner:
             raise type(self._loss)(self._loss.message, self._loss.detail)
         loss = RunnerLostError
         try:
-            async with asyncio.timeout(timeout):
+            async with time_limit(timeout):
                 if message:
                     self._pipe.log.take()
                     await self._pipe.send(wire.encode(message))
                 reply = await self._receive()
         except TimeoutError:
             loss = RunnerHungError
-            problem = (
-                f"gave no answer in {timeout:g} s while {doing} and was stopped. For a slow model, raise --timeout"
-            )
+            step = "For a slow model, raise --timeout" if message else SEE_DOCTOR
+            problem = f"gave no answer in {timeout:g} s while {doing} and was stopped. {step}"
         except (EOFError, OSError):
             if (ending := await self._pipe.ending()) is None:
                 loss, ending = RunnerDisconnectedError, "lost its connection to the device"

@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-from paritop.core.programs import detached, environment_with
+from paritop.core.programs import environment_with
 from paritop.core.system import is_halted
 from paritop.errors import ParitopError, RunnerLostError
 from paritop.formats.description import StartCost
 from paritop.formats.registry import QUIET_ENVIRONMENT, format_of, runtimes
 from paritop.runners.installation import require_installed, usable
-from paritop.runners.pipe import LogTail, close_pipes, describe_exit
+from paritop.runners.pipe import LogTail, describe_exit, end_process, start_piped
 
 _GLANCE_FOLDERS = 10
 _PIECE = 1 << 19
@@ -55,20 +55,11 @@ class WorkerPipe:
     async def spawn(
         cls, command: Sequence[str], folder: Path | None = None, added: Mapping[str, str] | None = None
     ) -> "WorkerPipe":
-        pipe, environment = asyncio.subprocess.PIPE, environment_with(QUIET_ENVIRONMENT, added or {})
+        environment = environment_with(QUIET_ENVIRONMENT, added or {})
         if folder is None:
             environment["OPENBLAS_NUM_THREADS"] = "1"
         try:
-            process = await asyncio.create_subprocess_exec(
-                *command,
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
-                cwd=folder,
-                env=environment,
-                limit=1 << 22,
-                **detached(),
-            )
+            process = await start_piped(command, folder, environment)
         except OSError as problem:
             raise RunnerLostError(f"{command[0]} cannot be started: {problem.strerror}. Check its path") from None
         return cls(process)
@@ -119,12 +110,7 @@ class WorkerPipe:
         return "stopped answering"
 
     async def close(self) -> None:
-        with suppress(ProcessLookupError):
-            self._process.kill()
-        self._requests.close()
-        close_pipes(self._process)  # A reply that nobody reads would keep them open.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), 2)
+        await end_process(self._process)
         self._logging.cancel()
 
     async def _keep_log(self, stream: asyncio.StreamReader) -> None:
