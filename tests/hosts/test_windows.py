@@ -28,6 +28,14 @@ def press_ctrl_c():  # Wine has no console to send it.
 threading.Thread(target=press_ctrl_c, daemon=True).start()
 sys.exit(main())
 """
+DEAF = """
+import asyncio.proactor_events, sys
+from paritop.core import waiting
+from paritop_tui.cli import main
+waiting._TICK_SECONDS = 0.02
+asyncio.proactor_events.BaseProactorEventLoop._write_to_self = lambda loop: None
+sys.exit(main())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -120,6 +128,13 @@ def test_a_worker_that_hangs_ends_with_paritop(windows, tmp_path):
     (tmp_path / "paritop.toml").write_text(PAIR)
     with windows.start(*PARITOP, "watch", tmp_path, "--jsonl", "--no-devices") as process:
         assert any(event.get("stage") == "loading" for event in map(json.loads, process.stdout))
+
+
+def test_a_check_ends_though_every_wake_up_from_a_thread_is_lost(windows, tmp_path):
+    """Wine loses a few by itself."""
+    shutil.copy(BAD, digits_folder(tmp_path) / "net.tflite")
+    run = windows.run("-c", DEAF, "check", tmp_path, "--no-devices")
+    assert (run.returncode, run.stderr) == (1, "") and "at fault" in run.stdout
 
 
 def test_a_reader_that_leaves_is_no_error(windows, tmp_path):

@@ -88,24 +88,24 @@ def _run(argv: Sequence[str]) -> int:
     name, args = parse(argv)
 
     # Imported only now, so that --help and a mistyped flag wait for neither NumPy nor Textual.
-    from paritop.errors import ParitopError, UsageError
     from paritop_tui.cli.shutdown import run_until_stopped
 
+    return run_until_stopped(_command(name, args))
+
+
+async def _command(name: str, args: Namespace) -> int:
+    from paritop.errors import ParitopError, UsageError
+    from paritop.frontend import head_start, reuse_freed
+
+    reuse_freed()
     try:
-        return run_until_stopped(_command(name, args))
+        async with head_start(filter(None, map(vars(args).get, ("path", "source", "converted")))):
+            with fast_imports():
+                command = import_module(f"paritop_tui.cli.commands.{name}")
+            exit_status: int = await command.run(args)
+            return exit_status
     except ParitopError as error:
         print(f"paritop: {printable(error.message)}", file=sys.stderr)
         if error.detail:
             print(printable(error.detail, lines=True), file=sys.stderr)
         return status.USAGE if isinstance(error, UsageError) else status.UNPROVEN
-
-
-async def _command(name: str, args: Namespace) -> int:
-    from paritop.frontend import head_start, reuse_freed
-
-    reuse_freed()
-    async with head_start(filter(None, map(vars(args).get, ("path", "source", "converted")))):
-        with fast_imports():
-            command = import_module(f"paritop_tui.cli.commands.{name}")
-        exit_status: int = await command.run(args)
-        return exit_status

@@ -5,11 +5,13 @@ import logging
 import os
 import signal
 import stat
+import sys
 import threading
 from collections.abc import Coroutine
+from contextlib import ExitStack
 from typing import Any
 
-from paritop.frontend import system
+from paritop.frontend import keep_awake, system
 from paritop_tui.cli import status
 
 GRACE_SECONDS = 10
@@ -19,7 +21,19 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "S
 def run_until_stopped(command: Coroutine[Any, Any, int]) -> int:
     """The command's exit status, or 128 plus the number of the signal that cancelled it."""
     logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of a worker that died just as it was being killed.
-    return asyncio.run(_supervise(command))
+    with ExitStack() as afterwards, asyncio.Runner() as runner:  # The runner's end waits for every thread.
+        exit_status = runner.run(_supervise(command))
+        sys.stdout.flush()
+        afterwards.callback(_exit_soon(exit_status).cancel)
+    return exit_status
+
+
+def _exit_soon(exit_status: int) -> threading.Timer:
+    """A thread that is stuck in a download, on a disk or on a terminal that is gone must not keep the process alive."""
+    deadline = threading.Timer(GRACE_SECONDS, os._exit, [exit_status])
+    deadline.daemon = True
+    deadline.start()
+    return deadline
 
 
 def discard_output() -> None:
@@ -31,6 +45,7 @@ def discard_output() -> None:
 
 
 async def _supervise(command: Coroutine[Any, Any, int]) -> int:
+    keep_awake()
     loop = asyncio.get_running_loop()
     task = asyncio.create_task(command)
     stopped: int | None = None
@@ -41,10 +56,7 @@ async def _supervise(command: Coroutine[Any, Any, int]) -> int:
             return
         stopped = exit_status
         loop.call_soon_threadsafe(task.cancel)
-        # A thread that is stuck in a download, or on a terminal that is gone, must not keep the process alive.
-        deadline = threading.Timer(GRACE_SECONDS, os._exit, [exit_status])
-        deadline.daemon = True
-        deadline.start()
+        _exit_soon(exit_status)
 
     def on_signal(number: int, _frame: object = None) -> None:
         if signal.Signals(number).name == "SIGHUP":
