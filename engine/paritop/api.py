@@ -5,6 +5,7 @@ from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from paritop.core.waiting import keep_awake
 from paritop.engine import Engine, StrPath
 from paritop.results import Report, Result
 from paritop.settings import Settings
@@ -44,6 +45,7 @@ def check(folder: StrPath, settings: Settings | None = None) -> Report:
 
 
 async def _once(engine: Engine) -> Report:
+    keep_awake()  # Until the loop has closed, which waits for a thread too.
     async with engine:
         async for _ in engine.events():
             pass

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from paritop.core.paths import matches_any
     from paritop.core.programs import quote_word
     from paritop.core.tensors import Array
+    from paritop.core.waiting import keep_awake
     from paritop.doctor import Checkup, Health, examine
     from paritop.formats.registry import format_of, is_model_name, list_formats
     from paritop.history.store import MAX_NOTE
@@ -50,6 +51,7 @@ __all__ = [
     "head_start",
     "init",
     "is_model_name",
+    "keep_awake",
     "list_devices",
     "list_formats",
     "load",
@@ -78,6 +80,7 @@ _MODULES = {
     "paritop.core.programs": ("quote_word",),
     "paritop.doctor": ("Checkup", "Health", "examine"),
     "paritop.core.tensors": ("Array",),
+    "paritop.core.waiting": ("keep_awake",),
     "paritop.formats.registry": ("format_of", "is_model_name", "list_formats"),
     "paritop.history.store": ("MAX_NOTE",),
     "paritop.inputs.images": ("open_picture",),

@@ -192,7 +192,7 @@ async def test_a_pass_does_not_stand_until_its_layers_are_done(tmp_path):
         assert [result.verdict for result in engine.report().results] == ["fail", "fail"]
 
 
-@pytest.mark.parametrize(("crashes", "verdict"), [(1, "fail"), (2, "inconclusive")])
+@pytest.mark.parametrize(("crashes", "verdict"), [(1, "fail"), (2, "error")])
 def test_an_inspection_that_crashes_is_tried_once_more_and_leaves_no_pass(tmp_path, monkeypatch, crashes, verdict):
     sketches, left = InspectedModel.sketches, iter(range(crashes, 0, -1))
 

@@ -25,7 +25,15 @@ from paritop.core.concurrency import meanwhile
 from paritop.core.layouts import ChannelMove, move_between
 from paritop.core.model import Model, Precision, Precisions, Signature
 from paritop.core.tensors import Tensors
-from paritop.errors import LoadRefusedError, MismatchError, ModelError, ParitopError, RefusedError, RunnerLostError
+from paritop.errors import (
+    LoadRefusedError,
+    MismatchError,
+    ModelError,
+    ParitopError,
+    RefusedError,
+    RunnerHungError,
+    RunnerLostError,
+)
 from paritop.events import Pending, Stage
 from paritop.formats.registry import FORMATS
 from paritop.inputs.recipes import PIXELS, InputRecipe, Redraw
@@ -64,6 +72,8 @@ class Check:
         self.precisions = Precisions()
         self.lost: RunnerLostError | None = None
         """Why it could not finish, if a worker or a device is to blame."""
+        self.crashed_on_guess: RunnerLostError | None = None
+        """A guess at the order of the axes may crash a runtime. That is no error, but it may also be chance."""
         self._cell, self._options, self._resources = cell, check_spec.options, resources
         self._leader, self._report, self._observer = leader, report, observer
         self.reference = reference_for(check_spec, resources)
@@ -103,6 +113,9 @@ class Check:
                 self.mapped.set()
                 evidence = replace(evidence, on_exact_kernels=(await second._attempt(with_probes=False)).evidence)
                 self.lost = self.lost or second.lost
+        if self.lost and not (outputs.verdict is Verdict.FAIL and samples_are_settled(evidence)):
+            outputs = self._unable(self.lost)  # What did not run might have changed the verdict.
+            evidence = outputs.evidence
         base = replace(
             evidence.base,
             seconds=time.monotonic() - started,
@@ -120,7 +133,8 @@ class Check:
         again._redraw = redraw
         self.mapped.set()
         await again.run()
-        self.lost = self.lost or again.lost
+        if again.lost:
+            raise again.lost
         return replace(again.outputs, evidence=replace(again.outputs.evidence, probes=self.outputs.evidence.probes))
 
     async def _attempt(self, with_probes: bool) -> SampledOutputs:
@@ -266,13 +280,16 @@ class Check:
     async def _with_reordering(
         self, outputs: SampledOutputs, search: MappingSearch, known: tuple[TensorMapping, SampleOutputs] | None
     ) -> SampledOutputs:
-        """A guess may crash a runtime, so the search goes on. The loss may also be chance, so it is noted."""
+        """A guess may crash a runtime, so the search goes on, and the loss is noted."""
 
         async def noting_loss(run: RunSource, signature: Signature, sample: Sample) -> Tensors:
             try:
                 return await run(signature, sample)
-            except RunnerLostError as loss:
+            except RunnerHungError as loss:
                 self.lost = loss.bare()
+                raise
+            except RunnerLostError as loss:
+                self.crashed_on_guess = loss.bare()
                 raise
 
         run_source, run_converted = (partial(noting_loss, run) for run in (search.run_source, search.run_converted))

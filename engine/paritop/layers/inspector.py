@@ -20,7 +20,7 @@ from paritop.core import memory
 from paritop.core.concurrency import meanwhile
 from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
-from paritop.errors import ParitopError, RunnerLostError
+from paritop.errors import ParitopError, RunnerHungError, RunnerLostError
 from paritop.formats.registry import FORMATS
 from paritop.layers.align.alignment import TensorMatch
 from paritop.layers.examination import Examination, wants_samples
@@ -92,8 +92,12 @@ class LayerInspector:
         ):
             return
         if (key := (spec.source.digest, spec.converted.digest)) not in self._screened:
-            with suppress(ParitopError):  # The inspection meets the same problem, and says what it is.
+            try:
                 self._screened[key] = any([await self._leaves_doubt(spec, each) for each in check.mappings])
+            except RunnerHungError:
+                raise
+            except ParitopError:
+                pass  # The inspection meets the same problem, and says what it is.
         if self._screened.get(key, True):
             check.outputs = replace(outputs, evidence=replace(outputs.evidence, needs_operator_tests=True))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from paritop.checks.resources import CheckResources
 from paritop.core.concurrency import running
 from paritop.core.model import Model
+from paritop.core.waiting import keep_awake, stall_limit
 from paritop.events import Activity, DevicesChanged, Event, Finished, Idle, Planned, Reading, Unapproved
 from paritop.history.store import HistoryStore
 from paritop.layers.inspector import LayerInspector
@@ -56,6 +57,7 @@ class LiveLoop:
 
     async def start(self) -> None:
         folder, crashed = self.folder, self.events.queue.put_nowait
+        self._exit.callback(keep_awake())
         folder.open(self._workers, self.approvals, self.changed, live=self.watch)
         self._exit.callback(folder.delete_copies)
         functions = self._resources.functions
@@ -145,7 +147,8 @@ class LiveLoop:
         self._converters.scans_started += 1
         if news := self.folder.reload_config():
             self._emit(news)
-        await self.folder.scan(settings, trust_folder_times=not settings.poll)  # A network drive's may lag.
+        async with stall_limit("listing the folder", settings.timeout or 0):
+            await self.folder.scan(settings, trust_folder_times=not settings.poll)  # A network drive's may lag.
 
     async def _plan(self) -> None:
         folder, paused, monitor = self.folder, self.controls.paused, self.targets.monitor

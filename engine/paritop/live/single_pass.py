@@ -10,6 +10,8 @@ from paritop.checks.error_results import result_from_error
 from paritop.checks.resources import CheckResources
 from paritop.checks.spec import CheckSpec, SampleObserver
 from paritop.core.concurrency import running
+from paritop.core.model import timeout_for
+from paritop.core.waiting import stall_limit
 from paritop.errors import UsageError
 from paritop.live.planning.cells import CellPlanner
 from paritop.live.planning.controls import Controls
@@ -58,7 +60,8 @@ async def single_pass(folder: ModelsFolder, settings: Settings) -> AsyncIterator
         for part in (workers, resources.functions, folder.catalog):
             stack.push_async_callback(part.close)
         await stack.enter_async_context(running(targets.monitor.run(), crashed))
-        await folder.scan(settings)
+        async with stall_limit("listing the folder", settings.timeout or 0):
+            await folder.scan(settings)
         while not targets.monitor.listed or any(entry.task for entry in folder.catalog.entries.values()):
             await changed.wait()
             changed.clear()
@@ -66,4 +69,6 @@ async def single_pass(folder: ModelsFolder, settings: Settings) -> AsyncIterator
                 raise crashes[0]
         folder.replan()
         listed = targets.update(folder.config, folder.path, folder.survey.files)
-        yield SinglePass(workers, resources, CellPlanner(folder, controls, listed, approvals, {}))
+        largest = max((model.size for model in folder.models.values()), default=0)
+        async with stall_limit("running the models", max(settings.timeout or 0, timeout_for(largest))):
+            yield SinglePass(workers, resources, CellPlanner(folder, controls, listed, approvals, {}))

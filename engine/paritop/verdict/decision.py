@@ -66,6 +66,9 @@ def _breaks_tolerance(outputs: OutputEvidence) -> bool:
 def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
     """`operators` is None or empty where they were not tested."""
     operators = operators or OperatorEvidence()
+    if operators.standing is Standing.ABORTED and not is_settled(outputs):
+        message = f"its outputs are not conclusive, and its layers went unchecked: {operators.detail}"
+        return replace(outputs.base, verdict=Verdict.ERROR, message=message)
     # A fault that only a probe shows leaves the samples' figures to speak for themselves.
     result = decide_on_samples(outputs, FAITHFUL if operators.probe else operators)
     probes = outputs.probes
@@ -177,7 +180,7 @@ def _by_operators(outputs: OutputEvidence, operators: OperatorEvidence) -> Resul
         return replace(result, outputs_only=result.passed and operators.standing is Standing.FAITHFUL_ON_HOST)
     if operators.standing is Standing.NOISY:
         return replace(alone, verdict=Verdict.INCONCLUSIVE, message=_NOISY, headline="noisy", reason=None)
-    if operators.doubt and (alone.passed or operators.standing is Standing.UNEXPLAINED):
+    if operators.doubt:
         start = {Verdict.PASS: "its outputs agree, but ", Verdict.FAIL: f"{alone.message}, and "}.get(alone.verdict, "")
         message = start + operators.doubt
         return replace(alone, verdict=Verdict.INCONCLUSIVE, message=message)

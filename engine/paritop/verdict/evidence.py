@@ -219,10 +219,7 @@ class OperatorEvidence:
     @property
     def doubt(self) -> str:
         """Why it can neither pass nor be blamed, in words. Empty if there is no such reason."""
-        return {
-            Standing.UNEXPLAINED: self.detail,
-            Standing.ABORTED: f"rounding can hide a fault, and its layers went unchecked: {self.detail}",
-        }.get(self.standing, "")
+        return self.detail if self.standing is Standing.UNEXPLAINED else ""
 
 
 FAITHFUL = OperatorEvidence(standing=Standing.FAITHFUL)

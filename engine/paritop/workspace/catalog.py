@@ -12,6 +12,7 @@ from blake3 import blake3
 from paritop.core.model import Model, timeout_for
 from paritop.core.paths import FileStamp, copy_hashed, stamp
 from paritop.core.system import open_for_writing
+from paritop.core.waiting import stall_limit
 from paritop.errors import ModelError, ParitopError, RunnerLostError, UnapprovedError
 from paritop.formats.description import Format
 from paritop.formats.registry import near_miss_problem
@@ -202,7 +203,7 @@ class ModelCatalog:
             place = (
                 copy.with_suffix(original.suffix.lower()) if kind.suffixes else copy / original.relative_to(found.path)
             )
-            digest = _chain(digest, await asyncio.to_thread(copy_hashed, original, place))
+            digest = _chain(digest, await _copy(original, place))
             if original == found.files[0]:
                 refuse_foreign(place, entry.name, kind)
         if entry.model and (entry.model.digest, entry.model.python) == (digest, found.python):
@@ -219,7 +220,7 @@ class ModelCatalog:
         for companion, original in companions.items():
             if entry.stamps[original] is None:
                 raise ModelError(f"{entry.name} keeps its weights in {companion}, which is missing. Put it beside it")
-            digest = _chain(digest, await asyncio.to_thread(copy_hashed, original, entry.folder / companion))
+            digest = _chain(digest, await _copy(original, entry.folder / companion))
         size = _size(entry.folder)
         return Model(
             name=entry.name, format=kind.name, digest=digest, path=copy, info=info, size=size, python=found.python
@@ -233,6 +234,11 @@ class ModelCatalog:
             require_installed(entry.found.kind.runs_on[0])
         if not self._approvals.allows(entry.approval):
             raise unapproved_model(entry.name)
+
+
+async def _copy(original: Path, place: Path) -> str:
+    async with stall_limit(f"copying {original.name}", timeout_for(original.stat().st_size)):
+        return await asyncio.to_thread(copy_hashed, original, place)
 
 
 def _size(folder: Path) -> int:

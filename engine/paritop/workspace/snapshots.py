@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from paritop.core.home import cache_dir
-from paritop.errors import ModelError, UsageError
+from paritop.errors import ModelError, ParitopError, UsageError
 from paritop.formats.description import HDF5_MAGIC, ZIP_MAGIC, Format
 
 _FOREIGN = {
@@ -20,6 +20,7 @@ _FOREIGN = {
     b"<!doctype html": "is a web page, not {title}. Download the model again from its raw link",
     b"<html": "is a web page, not {title}. Download the model again from its raw link",
 }
+_SWEEP_SECONDS = 120
 
 
 class SnapshotStore:
@@ -28,11 +29,13 @@ class SnapshotStore:
     def __init__(self) -> None:
         try:
             parent = cache_dir("snapshots")
-            with FileLock(parent / "sweep.lock"):
+            with FileLock(parent / "sweep.lock", timeout=_SWEEP_SECONDS):
                 _sweep(parent)
                 self._root = Path(tempfile.mkdtemp(dir=parent))
                 self._lock = FileLock(self._root / "lock", thread_local=False)
                 self._lock.acquire()
+        except Timeout as held:
+            raise ParitopError(f"Another paritop does not let go of {held.lock_file}. Resume it, or end it") from None
         except OSError as problem:
             raise UsageError(
                 f"paritop cannot write to {problem.filename}: {problem.strerror}. Set PARITOP_HOME to a writable folder"

@@ -14,6 +14,7 @@ from paritop.checks.replay import replay
 from paritop.checks.resources import CheckResources
 from paritop.checks.spec import CheckSpec
 from paritop.core.concurrency import spawn
+from paritop.core.waiting import stall_limit
 from paritop.errors import CheckCancelledError, ParitopError, RunnerHungError, RunnerLostError, UsageError
 from paritop.events import Event, Finished, Inspected, Inspecting, Pending, Stage
 from paritop.layers import other_targets
@@ -165,6 +166,16 @@ class Scheduler:
                 self._emit(event)
 
         async def work() -> None:
+            try:
+                async with stall_limit(f"checking {cell.pair.converted}", check_spec.options.timeout):
+                    await steps()
+            except RunnerLostError as loss:
+                check.lost = loss.bare()
+                if job.task is task:  # A verdict that is already final stays, without its layers.
+                    self._advance(job, cell, Phase.DONE, check.error_result(loss) if job.result is None else job.result)
+                    self._consider_retry(cell, job, loss)
+
+        async def steps() -> None:
             if leading and (check_spec.target.device == HOST or is_large(check_spec)):
                 await leading.mapped.wait()  # Not while holding the turn or the memory that it needs.
             turns = self._slots.setdefault(check_spec.target.device, Turns(check_spec.target.slots))
@@ -186,7 +197,7 @@ class Scheduler:
                 job.found, job.inspected = found, inspected
                 result = self._remember_failing_probe(cell, check, found, result)
                 self._advance(job, cell, Phase.DONE, result)
-                self._consider_retry(cell, job, check.lost or (found.lost if found else None))
+                self._consider_retry(cell, job, check.lost or check.crashed_on_guess or (found.lost if found else None))
 
         def report_bug(ended: asyncio.Task[None]) -> None:
             if not ended.cancelled() and (bug := ended.exception()) and job.task is ended:
@@ -236,7 +247,14 @@ class Scheduler:
                 # A runtime may crash by chance on one of the many parts that it is given, which no user ships.
                 found = await self._inspector.inspect(check, report=report)
         is_seen = found.layers or found.findings or found.evidence.file_is_faithful
-        if leader and host and not is_seen and found.evidence.standing is not Standing.ABORTED:
+        if not leader or is_seen or found.evidence.standing is Standing.ABORTED:
+            return found, check
+        # Only the host's check can say what its outputs are worth.
+        if leader.found and leader.found.lost:
+            raise leader.found.lost.bare()
+        if leader.check and isinstance(leader.check.lost, RunnerHungError):
+            raise leader.check.lost.bare()
+        if host:
             found = other_targets.unproven_here(check, host, leader.found, found)
         return found, check
 

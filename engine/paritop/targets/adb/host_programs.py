@@ -10,12 +10,16 @@ from collections.abc import Mapping
 import psutil
 
 from paritop.core.programs import detached, environment_with
+from paritop.core.waiting import time_limit
 
 _OUTPUT_BYTES = 4000
 
 
-async def run_on_host(*command: str, timeout: float, env: Mapping[str, str] | None = None) -> tuple[bool, str]:
-    """Run a program out of the user's sight. Returns whether it succeeded, and the end of its output."""
+async def run_on_host(*command: str, timeout: float, env: Mapping[str, str] | None = None) -> tuple[bool | None, str]:
+    """Run a program out of the user's sight. Returns whether it succeeded, and the end of its output.
+
+    The first is None if it ran out of time.
+    """
     # A file, since a pipe stays open for as long as any daemon that the program starts.
     with tempfile.TemporaryFile() as output:
         try:
@@ -30,14 +34,15 @@ async def run_on_host(*command: str, timeout: float, env: Mapping[str, str] | No
         except OSError as error:
             return False, str(error)
         try:
-            async with asyncio.timeout(timeout):
+            async with time_limit(timeout):
                 await process.wait()
         except TimeoutError:
-            return False, f"It was stopped after {timeout:g} s."
+            return None, f"It was stopped after {timeout:g} s."
         finally:
             if process.returncode is None:
                 _kill_tree(process.pid)
-                await process.wait()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(process.wait(), 2)
         output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
         return process.returncode == 0, output.read().decode(errors="replace").strip()
 

@@ -4,7 +4,6 @@ A shell there reads paritop's requests, and never waits for the program. So it a
 paritop finished, was killed or lost the connection, and then it kills the program and removes the folder.
 """
 
-import asyncio
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from pathlib import PurePosixPath
 from secrets import token_hex
 from shlex import join, quote
 
+from paritop.core.waiting import time_limit
 from paritop.runners.pipe import describe_exit
 from paritop.targets.adb.connection import device_connection
 from paritop.targets.adb.connection.device_connection import DeviceConnection
@@ -72,7 +72,7 @@ async def execute(connection: DeviceConnection, job: Invocation, title: str) -> 
                 await _put(connection, f"{folder}/{file}", data)
             outcome = await _run(shell, job, folder)
             await shell.tell("exit 0")
-            async with asyncio.timeout(device_connection.STALL_SECONDS):
+            async with time_limit(device_connection.STALL_SECONDS):
                 await stream.finish()
     if outcome is None:
         raise connection.lost(activity)
@@ -160,9 +160,9 @@ async def _put(connection: DeviceConnection, path: str, data: bytes) -> None:
         f"cat >{quote(path)} || {{ cat >/dev/null; exit 1; }}", "receiving an input"
     ) as stream:
         for start in range(0, len(data), _CHUNK_BYTES):
-            async with asyncio.timeout(device_connection.STALL_SECONDS):
+            async with time_limit(device_connection.STALL_SECONDS):
                 await stream.send([data[start : start + _CHUNK_BYTES]])
-        async with asyncio.timeout(device_connection.STALL_SECONDS):
+        async with time_limit(device_connection.STALL_SECONDS):
             await stream.finish()
 
 
@@ -174,7 +174,7 @@ class _ControlShell:
 
     async def tell(self, script: str) -> None:
         # In braces, a request that is cut short does not run.
-        async with asyncio.timeout(device_connection.STALL_SECONDS):
+        async with time_limit(device_connection.STALL_SECONDS):
             await self._stream.send([f"{{ {script}\n}}\n".encode(errors="surrogateescape")])
 
     async def ask(self, script: str) -> str:
@@ -189,7 +189,7 @@ class _ControlShell:
     async def line_within(self, seconds: float) -> str | None:
         line = b""
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with time_limit(seconds):
                 while not line.endswith(b"\n"):
                     line += await self._stream.receive(1)
                 return line.decode(errors="replace").strip()
@@ -204,7 +204,7 @@ class _ControlShell:
         await self.tell(f"cat {quote(file)} || exit 1; echo end")
         chunks = []
         for start in range(0, size, _CHUNK_BYTES):
-            async with asyncio.timeout(device_connection.STALL_SECONDS):
+            async with time_limit(device_connection.STALL_SECONDS):
                 chunks.append(await self._stream.receive(min(_CHUNK_BYTES, size - start)))
         if await self.line() != "end":
             await self.tell("echo 'an output was still being written' >&2; exit 1")

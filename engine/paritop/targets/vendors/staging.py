@@ -54,7 +54,9 @@ async def prepared_model(tool: VendorProgram, model: Model, folder: Path, scratc
         await run_command(command, folder, {}, tool.rule.prepare_timeout, lambda line: None, "prepare_timeout")
     except ModelError as problem:
         said = problem.message.replace(str(source), model.name)
-        raise ModelError(f"{model.name}: {said.rstrip('.')}. Check `prepare` in paritop.toml", problem.detail) from None
+        raise type(problem)(
+            f"{model.name}: {said.rstrip('.')}. Check `prepare` in paritop.toml", problem.detail
+        ) from None
     if not target.is_file() or not target.stat().st_size:
         raise ModelError(f"{model.name}: {command[0]} exited with status 0 but wrote no model. Check `prepare`")
     return await run_in_thread(lambda: snapshot({target.name: target}, scratch / "model"))

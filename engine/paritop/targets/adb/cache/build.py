@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from paritop.core.home import cache_dir
-from paritop.errors import UnavailableError
+from paritop.errors import RunnerHungError, UnavailableError
 from paritop.targets.adb.host_programs import run_on_host
 from paritop.targets.adb.platforms import Platform
 
@@ -34,7 +34,8 @@ async def build_runner(platform: Platform, destination: Path) -> None:
             built, log = await run_on_host(*command, env=caches, timeout=_BUILD_SECONDS)
             if not built:
                 advice = "Check the free disk space, and reinstall ziglang"
-                raise UnavailableError(f"The runner for {platform.abi} did not build. {advice}", log)
+                failure = RunnerHungError if built is None else UnavailableError
+                raise failure(f"The runner for {platform.abi} did not build. {advice}", log)
         output.replace(destination)
 
 

@@ -8,13 +8,16 @@ from pathlib import Path
 
 from paritop.core.concurrency import SharedTasks, run_in_thread
 from paritop.core.paths import stamp
-from paritop.errors import ModelError, UnavailableError
+from paritop.core.waiting import time_limit
+from paritop.errors import ModelError, RunnerHungError, UnavailableError
 from paritop.events import Stage
 from paritop.targets.adb.cache import archives, build, maven, wheels
 from paritop.targets.adb.cache.archives import NativeLibrary
 from paritop.targets.adb.platforms import Platform
 from paritop.targets.adb.storage.device_storage import FileBundle
 from paritop.targets.target import ReportStage
+
+_DOWNLOAD_SECONDS = 1800.0
 
 
 class RuntimeCache:
@@ -76,7 +79,11 @@ class RuntimeCache:
                 stage(Stage.DOWNLOADING)
                 audience.append(stage)
                 try:
-                    await self._downloads.join(artifact, lambda: run_in_thread(fetch))
+                    async with time_limit(_DOWNLOAD_SECONDS):
+                        await self._downloads.join(artifact, lambda: run_in_thread(fetch))
+                except TimeoutError:
+                    late = f"The download of {artifact.coordinates} did not end in {_DOWNLOAD_SECONDS:g} s. Rerun"
+                    raise RunnerHungError(late) from None
                 finally:
                     audience.remove(stage)
             return artifact.path

@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from paritop.core.concurrency import run_in_thread
 from paritop.core.home import cache_dir
-from paritop.errors import UnavailableError
+from paritop.errors import RunnerHungError, UnavailableError
 from paritop.targets.adb.host_programs import run_on_host
 from paritop.targets.adb.platforms import Platform
 
@@ -95,7 +95,7 @@ async def download(library: WheelLibrary, platform: Platform) -> None:
         )
         wheel = next(Path(scratch).glob("*.whl"), None)
         if not fetched or wheel is None:
-            raise UnavailableError(
+            raise (RunnerHungError if fetched is None else UnavailableError)(
                 f"pip could not download {requirement} for {platform.abi}. "
                 f"Go online and rerun, or run `paritop devices prepare --abi {platform.abi}` while online",
                 log,

@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from paritop.core.concurrency import run_in_thread
-from paritop.errors import ModelError, RunnerLostError
+from paritop.core.waiting import time_limit
+from paritop.errors import ModelError, RunnerHungError, RunnerLostError
 from paritop.targets.adb.connection.server import AdbServer
 from paritop.targets.adb.connection.stream import ShellStream
 
@@ -40,7 +41,7 @@ class DeviceConnection:
 
     def stalled(self, activity: str) -> RunnerLostError:
         self.missed_work |= self.silent
-        return RunnerLostError(f"{self.serial} did not answer while {activity}. Wake it, or reconnect it")
+        return RunnerHungError(f"{self.serial} did not answer while {activity}. Wake it, or reconnect it")
 
     def require_awake(self, activity: str) -> None:
         """A silent device is waited for once, and not by every check."""
@@ -96,7 +97,7 @@ class DeviceConnection:
     async def run(self, script: str, activity: str) -> str:
         """The output of a shell script. It goes in on stdin, since adb limits the length of a command."""
         output = b""
-        async with self.command("exec sh", activity) as stream, asyncio.timeout(STALL_SECONDS):
+        async with self.command("exec sh", activity) as stream, time_limit(STALL_SECONDS):
             await stream.send([script.encode(errors="surrogateescape") + b"\n"])
             output = await stream.finish()
         return output.decode(errors="replace")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from paritop.core import system
 from paritop.core.concurrency import run_in_thread
+from paritop.core.waiting import time_limit
 from paritop.targets.adb.connection.adb_program import find_adb, install_command
 from paritop.targets.adb.host_programs import run_on_host
 
@@ -90,7 +91,7 @@ async def _track(server: AdbServer) -> AsyncGenerator[dict[str, str]]:
     try:
         request = b"host:track-devices"
         writer.write(b"%04x%s" % (len(request), request))
-        async with asyncio.timeout(_ANSWER_SECONDS):
+        async with time_limit(_ANSWER_SECONDS):
             if await reader.readexactly(4) != b"OKAY":
                 raise ValueError("not an adb server")
             states = await read_states()

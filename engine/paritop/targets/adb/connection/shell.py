@@ -1,8 +1,10 @@
 """A shell that stays open on a device. A question costs a round trip, where a new shell costs many."""
 
 import asyncio
+from contextlib import nullcontext
 from secrets import token_hex
 
+from paritop.core.waiting import time_limit
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.connection.stream import ShellStream
 
@@ -22,7 +24,7 @@ class PersistentShell:
                 self._stream = await self._connection.start(f"exec sh -s {self._tag}", activity)
                 script = f"exec 2>/dev/null\n{self._prelude}\n{script}"
             try:
-                async with asyncio.timeout(timeout):
+                async with time_limit(timeout) if timeout else nullcontext():
                     await self._stream.send([f"echo {start}\n{script}\necho {end}\n".encode(errors="surrogateescape")])
                     reply = await self._stream.receive_until(f"{end}\n".encode())
             except TimeoutError:

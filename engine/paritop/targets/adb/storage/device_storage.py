@@ -1,6 +1,5 @@
 """paritop's files on a device: one folder for each content hash, filled once, and evicted when least recently used."""
 
-import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from shlex import join, quote
 
 from paritop.core.concurrency import SharedTasks, run_in_thread
 from paritop.core.model import Model
+from paritop.core.waiting import time_limit
 from paritop.errors import ModelError
 from paritop.events import Stage
 from paritop.formats.registry import FORMATS
@@ -160,7 +160,7 @@ class DeviceStorage:
         with source.open("rb") as file:
             async with self._connection.command(script, f"receiving {source.name}") as stream:
                 while chunk := await run_in_thread(lambda: file.read(_CHUNK_BYTES)):
-                    async with asyncio.timeout(device_connection.STALL_SECONDS):
+                    async with time_limit(device_connection.STALL_SECONDS):
                         await stream.send([chunk])
-                async with asyncio.timeout(4 * device_connection.STALL_SECONDS):  # Slow flash has yet to take it all.
+                async with time_limit(4 * device_connection.STALL_SECONDS):  # Slow flash has yet to take it all.
                     await stream.finish()
