@@ -180,9 +180,6 @@ class Check:
         check._is_beside_data = True
         check.outputs = await check._attempt(options.probes)
         self._without_data, self.lost = check, self.lost or check.lost
-        problem = check.outputs.evidence.base
-        if check.lost and not check.outputs.builder:
-            return self._unable(ModelError(f"on generated inputs, {problem.message}", problem.detail))
         probes = as_probes(check.outputs, options.rule.sequence)
         return replace(on_data, evidence=replace(on_data.evidence, probes=probes))
 

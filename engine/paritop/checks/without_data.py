@@ -64,7 +64,7 @@ def as_probes(outputs: SampledOutputs, in_sequence: bool) -> ProbeEvidence:
 
 
 def _probe(sample: RankedSample, kind: ProbeKind) -> Probe:
-    words = f"generated inputs, {sample.describe().description}"
+    words = f"generated {sample.describe().description}"
     return Probe(words, kind, signature=sample.mapping.source.name, draw=sample.position)
 
 

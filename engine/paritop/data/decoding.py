@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from paritop.data.stream import DataStream
 from paritop.inputs.decoders import USUAL_VOCABULARY, Decoder
 from paritop.metrics.tensor_error import agreement_db
 from paritop.results import DataUsed
-from paritop.tasks.generation import Continuation
 
 Step = Callable[[Tensors], Awaitable[Tensors]]
 """Runs one side. It takes and gives real values, in the source's names and layouts."""
@@ -22,6 +21,20 @@ Step = Callable[[Tensors], Awaitable[Tensors]]
 NEW_TOKENS = 16
 _PROMPT_LENGTHS = (8, 5, 13, 40, 1, 9, 3, 21)
 _GENERATED_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """What both models make of one prompt."""
+
+    tokens: Sequence[int]
+    """The source's greedy choices."""
+    choices: Sequence[int]
+    """The conversion's at each step, when it is fed those tokens."""
+    own_tokens: Sequence[int]
+    """What the conversion writes when it is fed its own."""
+    lowest_db: float
+    """How well the logits agree at the step where they agree least."""
 
 
 class DecoderStream(DataStream):

@@ -83,7 +83,7 @@ class PresetSearch:
                 ScoredSample(index=index, item=item, source=answers, converted=answers, placement=placement)
             )
             index += 1
-        score = choice.scorer.result().source_score if choice else None
+        score = choice.scorer.result()[0].source_score if choice else None
         return (score, choice.scorer.is_competent) if choice and score is not None else None
 
     def _clues(self, stream: DataStream, outputs: Tensors) -> TaskClues:

@@ -1,14 +1,17 @@
-"""Whether both models take the same branches. Where they do not, the condition is wrong, and nothing inside."""
+"""Whether both models take the same branches. Where they do not, the condition is wrong or lost, and nothing inside."""
 
+from paritop.core.graph import Graph
 from paritop.inputs.samples import Sample
 from paritop.layers.explain.faulty_operator import Explanation, found
 from paritop.layers.float_copies import FloatCopies
 
 
-async def other_branch(copies: FloatCopies, sample: Sample) -> Explanation | None:
-    """The first condition that the same kind of operator works out in both models, with another result."""
+async def other_branch(copies: FloatCopies, sample: Sample, right_on: Sample | None) -> Explanation | None:
+    """`right_on` is a sample on which the conversion is right, if there is one."""
     graphs = copies.source_side.graph.whole, copies.converted_side.graph.whole
     names = [[op.condition for op in graph.ops if op.condition] for graph in graphs]
+    if len(names[0]) > len(names[1]):
+        return await _lost_branch(copies, sample, right_on) if _choices(graphs[0]) > _choices(graphs[1]) else None
     if not names[0] or len(names[0]) != len(names[1]):
         return None
     values = [await model.compute(each, {}) for model, each in zip(copies.on(sample), names, strict=True)]
@@ -20,4 +23,32 @@ async def other_branch(copies: FloatCopies, sample: Sample) -> Explanation | Non
         if (expected := bool(values[0][own].all())) != bool(values[1][other].all()):
             evidence = f"on this input its condition is {not expected}, where the source's is {expected}"
             return found("branch", "The conversion takes another branch", evidence, "Compare the two conditions", op)
+    return None
+
+
+def _choices(graph: Graph) -> int:
+    """A converter may compute both sides of a branch, and select one."""
+    return sum(op.kind in ("if", "switch", "where") for op in (*graph.ops, *graph.bodies))
+
+
+async def _lost_branch(copies: FloatCopies, sample: Sample, right_on: Sample | None) -> Explanation | None:
+    """One that goes another way than where the conversion is right, or that goes by an input which it never reads."""
+    source, graph = copies.source_side.signature, copies.source_side.graph.whole
+    unread = {spec.name for spec in copies.converted_side.signature.inputs if not spec.connected}
+    branches = [op for op in graph.ops if op.condition]
+    ways = [
+        await copies.on(each)[0].compute([op.condition for op in branches], {}) for each in (sample, right_on or sample)
+    ]
+    for op in branches:
+        deciding = next((each.inputs for each in source.branches if each.condition == op.condition), ())
+        if len({bool(each[op.condition].all()) for each in ways if op.condition in each}) == 2:
+            evidence = "the source goes another way on this input than on the samples, where the two agree"
+        elif deciding and unread.issuperset(deciding):
+            evidence = f"the source chooses by {' and '.join(deciding)}, which the conversion never reads"
+        else:
+            continue
+        fix = (
+            "Export it with its control flow, or export one model for each way. Tracing keeps only the way that it saw"
+        )
+        return found("branch", f"The branch {op.name} is missing", evidence, fix, op)
     return None

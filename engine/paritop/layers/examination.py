@@ -321,7 +321,8 @@ class Examination:
 
     async def _blaming(self, trial: TrialInput, checked: GraphCheck, culprit: OperatorTest) -> LayerInspection:
         await self.on_fault(checked.tester, culprit)
-        branch = await other_branch(self.copies, await trial.sample())
+        right_on = None if trial in self._samples else await self._samples[0].sample()
+        branch = await other_branch(self.copies, await trial.sample(), right_on)
         return trial.showing(await self._reports.of_graph(checked, culprit, self.copies.constants.differing, branch))
 
     def _remarks(self) -> list[str]:

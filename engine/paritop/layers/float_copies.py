@@ -3,12 +3,13 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from paritop.core.concurrency import meanwhile
+from paritop.core.graph import Op
 from paritop.core.mapped_arrays import ArrayInFile
 from paritop.core.model import Precision, Signature
 from paritop.core.quantization import decode
@@ -23,7 +24,7 @@ from paritop.layers.constants.comparison import (
     dithered_constants,
     new_file,
 )
-from paritop.layers.models.graph_index import KEEP_RANGE, GraphIndex
+from paritop.layers.models.graph_index import KEEP_RANGE, LIGHT, GraphIndex
 from paritop.targets.inspected_model import InspectedModel
 
 Clip = tuple[float, float]
@@ -149,8 +150,10 @@ def _folded_clips(graph: GraphIndex, other: GraphIndex, assumed: Collection[Clip
     """Quantizers leave out a ReLU or a ReLU6 whose work a range does. So a range stands for the narrowest clip that
     holds it, of those that the other model has more of. The file cuts off more than that, so no fault can hide here.
     """
-    missing = {*assumed, *(_clips_in(other) - _clips_in(graph))}
+    missing = {*assumed, *(_clips_in(other.ops) - _clips_in(graph.ops))}
     missing |= {_RELU for low, _ in missing if low == 0}
+    # An input's range starts at zero because its calibration data did, unless the other model clips it there too.
+    at_input, clips_at_input = {op.name for op in _before_any_kernel(graph)}, _clips_in(_before_any_kernel(other))
     found: dict[str, Clip] = {}
     rectified: set[str] = set()  # These are never negative anyway.
     for op in graph.ops if missing else ():
@@ -161,15 +164,24 @@ def _folded_clips(graph: GraphIndex, other: GraphIndex, assumed: Collection[Clip
             rectified.update(op.outputs)
         elif grid := graph.grids.get(op.outputs[0]):
             low, high = grid.span[0] + grid.scale / 2, grid.span[1] - grid.scale
-            if holding := [clip for clip in missing if clip[0] <= low and high <= clip[1]]:
+            possible = missing & clips_at_input.keys() if op.name in at_input else missing
+            if holding := [clip for clip in possible if clip[0] <= low and high <= clip[1]]:
                 found[op.outputs[0]] = clip = min(holding, key=lambda clip: (-clip[0], clip[1]))
                 rectified.update(op.outputs if clip[0] >= 0 else ())
     return found
 
 
-def _clips_in(graph: GraphIndex) -> Counter[Clip]:
+def _before_any_kernel(graph: GraphIndex) -> Iterator[Op]:
+    reached = set(graph.inputs)
+    for op in graph.ops:
+        if op.family in LIGHT | KEEP_RANGE and all(name in reached for name in op.inputs if name in graph.position):
+            reached.update(op.outputs)
+            yield op
+
+
+def _clips_in(ops: Iterable[Op]) -> Counter[Clip]:
     found: Counter[Clip] = Counter()
-    for attributes in (op.attributes for op in graph.ops):
+    for attributes in (op.attributes for op in ops):
         if (activation := attributes.get("activation")) in _FIXED_CLIPS:
             found[_FIXED_CLIPS[activation]] += 1
         elif activation == "clip":

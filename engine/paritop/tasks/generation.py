@@ -4,24 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from paritop.data.data_set import DataItem
+from paritop.data.decoding import Continuation
 from paritop.results import ChangedSample, TaskKind, TaskResult
 from paritop.tasks.scorer import certainty, changed
 from paritop.verdict.chance import Tally
 from paritop.verdict.task_rule import TaskTallies
-
-
-@dataclass(frozen=True)
-class Continuation:
-    """What both models make of one prompt."""
-
-    tokens: Sequence[int]
-    """The source's greedy choices."""
-    choices: Sequence[int]
-    """The conversion's at each step, when it is fed those tokens."""
-    own_tokens: Sequence[int]
-    """What the conversion writes when it is fed its own."""
-    lowest_db: float
-    """How well the logits agree at the step where they agree least."""
 
 
 @dataclass
