@@ -105,11 +105,11 @@ async def test_checks_go_on_after_the_adb_server_restarts(lab, device, tmp_path)
     async with Engine(digits_folder(tmp_path)) as engine:
         listener = Listener(engine)
         await listener.round()
-        files = device.files()
+        runtime = {path: inode for path, inode in device.files().items() if path.suffix != ".tflite"}
         lab.stop_server()
         await listener.until(DevicesChanged, lambda event: "adb connect" in event.hint)
         shutil.copy(BAD, tmp_path / "net.tflite")
         lab.start_server()
         device.attach()
         await verdict_on(listener, device.serial, lambda verdict: verdict == "fail")
-        assert files.items() < device.files().items() and len(device.files()) == len(files) + 1
+        assert runtime.items() < device.files().items()

@@ -40,11 +40,12 @@ def interrupt_push(monkeypatch, action):
     monkeypatch.setattr(ShellStream, "send", interrupted)
 
 
-async def test_each_file_is_pushed_once_even_across_runs(device, tmp_path):
+async def test_a_kept_model_is_pushed_once_even_across_runs(device, tmp_path):
     model, runs = adder(tmp_path / "m.onnx"), []
     for _ in range(2):
         stages = []
         async with monitoring() as monitor:
+            monitor.targets[device.serial].storage.keep_models = True
             assert (await run_on(monitor.targets[device.serial], model, ONE, stages.append))["y"] == 2
         runs.append(("pushing" in stages, device.files()))
     assert len(runs[0][1]) == 3
@@ -175,7 +176,7 @@ async def test_a_lease_waits_for_a_removal_that_is_under_way(device, tmp_path):
         await asyncio.to_thread(wait_until, lambda: len(list(leases.iterdir())) == 3, "the lease")
         (device.root / "data/gate").write_text("\n")
         await asyncio.gather(removal, providing)
-    assert copies(device, model)
+        assert copies(device, model)
 
 
 async def test_a_full_device_first_loses_what_nobody_is_using(lab, tmp_path):
@@ -184,7 +185,7 @@ async def test_a_full_device_first_loses_what_nobody_is_using(lab, tmp_path):
     async with monitoring() as monitor:
         for bundle in (old, new):
             await monitor.targets[device.serial].storage.provide([bundle], print)
-    assert (await device.shell(f"ls {device_storage.DEVICE_ROOT}/files")).split() == [new.digest]
+        assert (await device.shell(f"ls {device_storage.DEVICE_ROOT}/files")).split() == [new.digest]
 
 
 async def test_clean_removes_everything_from_the_devices_named(lab, device, phone, tmp_path):
@@ -211,5 +212,5 @@ async def test_two_paritops_can_fill_one_device_at_once(device, tmp_path):
         results = await asyncio.gather(
             *(run_on(monitor.targets[device.serial], model, ONE) for monitor in (one, other))
         )
-    assert [result["y"] for result in results] == [2, 2]
-    assert len(device.files()) == 3
+        assert [result["y"] for result in results] == [2, 2]
+        assert len(device.files()) == 3

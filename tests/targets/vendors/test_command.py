@@ -80,13 +80,16 @@ def test_the_documented_command_is_judged_and_pushed_once(device, tmp_path):
     unary(tmp_path / "other_copy.onnx", "Neg")
     script(tmp_path / "build/infer", 'ls "$2" "${LD_LIBRARY_PATH%%:*}/libnpu.so" && cp "$4" "$6"')
     (tmp_path / "build/libnpu.so").write_text("library")
-    found = results(tmp_path, device, example("npu"))
+    text = "devices.keep_models = true\n" + example("npu")
+    found = results(tmp_path, device, text)
     expect(found["net_copy.onnx"], "pass")
     expect(found["other_copy.onnx"], "fail")
     assert (found["net_copy.onnx"].runtime, found["net_copy.onnx"].device) == ("infer", device.serial)
     pushed = device.files()
+    results(tmp_path, device, text)
+    assert pushed and device.files() == pushed and not leftovers(device)
     results(tmp_path, device, example("npu"))
-    assert device.files() == pushed and not leftovers(device)
+    assert not device.files()
 
 
 def test_a_nan_fails_and_so_does_a_crash_at_the_second_size(device, tmp_path):
@@ -179,6 +182,22 @@ async def test_the_program_ends_with_its_time_its_check_and_its_connection(eithe
     await tidied(lab, device)
 
 
+async def test_a_run_is_private_and_the_next_paritop_removes_what_a_power_cut_left(either, lab, tmp_path, model):
+    device, target = either
+    script(tmp_path / "tool", 'cp "$2" "$3"; cat "$2" >scratch; sleep 777')
+    task = asyncio.create_task(run(target, tmp_path, SHARED, model, x=X))
+    await asyncio.to_thread(wait_until, lambda: processes(lab, "sleep", "777"), "the program to start")
+    device.cut_power()
+    with pytest.raises(RunnerLostError, match="disconnected"):
+        await task
+    assert len(leftovers(device)) == 2 and not device.open_to_others()
+    device.attach()
+    async with monitoring():
+        pass
+    await asyncio.to_thread(wait_until, lambda: not list(device.storage.glob("undo/*")), "the sweep")
+    assert not leftovers(device) and [path.name for path in device.files()] == ["runs.lock"]
+
+
 async def test_the_device_keeps_the_time_when_the_connection_hangs(device, target, lab, tmp_path, model):
     task = await hanging(lab, target, tmp_path, model, timeout=2)
     device.freeze()
@@ -191,7 +210,6 @@ async def test_the_device_keeps_the_time_when_the_connection_hangs(device, targe
 async def test_two_paritops_take_turns_with_a_fixed_file(either, tmp_path, model):
     device, target = either
     script(tmp_path / "tool", 'cp "$2" "$3"; sleep 0.2')
-    (device.storage / "runs/4000000-abandoned").mkdir(parents=True)
     (column,) = columns(target, tmp_path, SHARED)
     outputs = await asyncio.gather(*(run_on(column, model, {"x": X + step}) for step in range(3)))
     assert all(np.array_equal(each["y"], X + step) for step, each in enumerate(outputs)) and not leftovers(device)

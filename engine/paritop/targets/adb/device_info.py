@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from paritop.targets.adb.cache.maven import builds_for
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.platforms import OLDEST_GLIBC, OLDEST_SDK, PLATFORMS, Platform
-from paritop.targets.adb.storage.device_storage import DEVICE_ROOT
+from paritop.targets.adb.storage.layout import DEVICE_ROOT
 
 _SCRIPT = f"""
 exec 2>/dev/null

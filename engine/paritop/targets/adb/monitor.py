@@ -70,6 +70,7 @@ class DeviceMonitor:
         device = self._devices[serial] = DeviceTarget(server, serial, state, self._cache, self._publish)
         spawn(self._chores, _identify(device))
         if state == "device":
+            spawn(self._chores, device.storage.tidy())
             spawn(self._chores, self._renew_after_silence(server, device))
 
     async def _renew_after_silence(self, server: AdbServer, device: DeviceTarget) -> None:

@@ -24,7 +24,8 @@ from paritop.targets.adb.device_info import DeviceInfo, read_device_info, state_
 from paritop.targets.adb.options import DeviceOptions
 from paritop.targets.adb.runner_package import RunnerPackage, assemble_package
 from paritop.targets.adb.session import DeviceSession, explain_loss
-from paritop.targets.adb.storage.device_storage import DEVICE_ROOT, DeviceStorage, FileBundle
+from paritop.targets.adb.storage.device_storage import DeviceStorage, FileBundle
+from paritop.targets.adb.storage.layout import DEVICE_ROOT
 from paritop.targets.adb.upgrading_session import UpgradingSession
 from paritop.targets.target import ReportStage, Session
 
@@ -114,7 +115,9 @@ class DeviceTarget:
             await self._close_unused_pools()
 
     async def close(self) -> None:
-        """End all work on the device. A check in progress gets a RunnerLostError."""
+        """End all work on the device, and take the models off it. A check in progress gets a RunnerLostError."""
+        if self.status.state == "device":
+            await self.storage.leave()
         await self.connection.close()
         work = (self._identifying, self._watching, self.storage)
         await asyncio.gather(*(each.close() for each in work), self._close_unused_pools())

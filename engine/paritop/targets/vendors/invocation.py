@@ -2,6 +2,7 @@
 
 A shell there reads paritop's requests, and never waits for the program. So it always sees its input end, whether
 paritop finished, was killed or lost the connection, and then it kills the program and removes the folder.
+If that shell is killed too, the next sweep of the storage removes what it left.
 """
 
 import asyncio
@@ -17,10 +18,10 @@ from paritop.runners.pipe import describe_exit
 from paritop.targets.adb.connection import device_connection
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.connection.stream import ShellStream
-from paritop.targets.adb.storage.device_storage import DEVICE_ROOT
+from paritop.targets.adb.storage.layout import DEVICE_ROOT, RUNS, SHELL_TAG, UNDO
 
 MAX_OUTPUT_BYTES = 1 << 28
-_RUNS, _LOCK = f"{DEVICE_ROOT}/runs", f"{DEVICE_ROOT}/runs.lock"
+_LOCK = f"{DEVICE_ROOT}/runs.lock"
 _CHUNK_BYTES = 1 << 20
 _EXCERPT = "{ head -n 200 .log; tail -n 2200 .log | tail -n +201; } | cut -c 1-400"
 """The start and the end of what the program printed."""
@@ -64,10 +65,10 @@ class InvocationResult:
 async def execute(connection: DeviceConnection, job: Invocation, title: str) -> InvocationResult:
     """Raises ModelError only for faults of the device or of the connection."""
     activity, outcome = f"running {title}", None
-    async with connection.command("exec sh", activity) as stream:
+    async with connection.command(f"exec sh -s {SHELL_TAG}-run", activity) as stream:
         with suppress(EOFError):  # The link tells why the shell ended.
             shell, token = _ControlShell(stream), token_hex(8)
-            folder = f"{_RUNS}/{await shell.ask(_opening(job, token))}-{token}"
+            folder = f"{RUNS}/{await shell.ask(_opening(job, token))}-{token}"
             for file, data in job.inputs.items():
                 await _put(connection, f"{folder}/{file}", data)
             outcome = await _run(shell, job, folder)
@@ -83,16 +84,18 @@ def _opening(job: Invocation, token: str) -> str:
     parents = {f"./{PurePosixPath(file).parent}" for file in (*job.inputs, *job.outputs) if file not in job.shared}
     tidy = f"(flock -n 0 && rm -f {join(job.shared)}) <{_LOCK}" if job.shared else ":"
     needed = "setsid flock" if job.shared else "setsid"
+    undo = f"touch {_LOCK} && mkdir -p {UNDO} && cat >{UNDO}/$$ <<'{token}'\n{tidy}\n{token}" if job.shared else ""
     return f"""
         for program in {needed}; do command -v $program >/dev/null || {{ echo "it has no $program" >&2; exit 1; }}; done
-        mkdir -p {_RUNS} && cd {_RUNS} && {f"touch {_LOCK}" if job.shared else ":"} || exit 1
-        for old in [0-9]*-*; do [ -d "/proc/${{old%%-*}}" ] || rm -rf "./$old"; done
-        folder={_RUNS}/$$-{token} job=
+        mkdir -p {RUNS} || exit 1
+        {undo}
+        [ $? = 0 ] || exit 1
+        folder={RUNS}/$$-{token} job=
         stop() {{
             [ -z "$job" ] || {{ kill -s KILL $job; kill -s KILL -- -$job; wait $job; }} 2>/dev/null
             job=
         }}
-        leave() {{ stop; cd /; rm -rf $folder; {tidy}; }}
+        leave() {{ stop; cd /; {tidy}; rm -rf $folder {UNDO}/$$; }}
         trap leave EXIT; trap : HUP PIPE
         mkdir $folder && cd $folder && mkdir -p . {join(sorted(parents))} || exit 1
         echo $$

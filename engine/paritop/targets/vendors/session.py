@@ -13,7 +13,8 @@ from paritop.core.tensors import Tensors, TensorSpec
 from paritop.errors import ModelError, RunnerLostError, UnavailableError
 from paritop.formats.registry import QUIET_ENVIRONMENT
 from paritop.targets.adb.connection.device_connection import DeviceConnection
-from paritop.targets.adb.storage.device_storage import DEVICE_ROOT, FileBundle
+from paritop.targets.adb.storage.device_storage import FileBundle
+from paritop.targets.adb.storage.layout import DEVICE_ROOT
 from paritop.targets.vendors.invocation import Invocation, execute
 from paritop.targets.vendors.placeholders import expand, fill
 from paritop.targets.vendors.program import VendorProgram, VendorProgramError

@@ -16,7 +16,7 @@ import psutil
 from paritop.targets.adb.connection.client import QuietClient
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.connection.server import AdbServer
-from paritop.targets.adb.storage.device_storage import DEVICE_ROOT
+from paritop.targets.adb.storage.layout import DEVICE_ROOT
 from targets.adb.lab.adbd import PROGRAM, LabUnavailableError
 
 PATIENCE_SECONDS = 30
@@ -124,6 +124,16 @@ class Device:
         self._daemon = None
         self._lab.client.disconnect(self.serial)
 
+    def cut_power(self) -> None:
+        """`drop`, and no shell gets to tidy up either."""
+        self.freeze()
+        running = [process for process in self._processes() if process != self._daemon]
+        for action in (psutil.Process.suspend, psutil.Process.kill):
+            for process in running:
+                with suppress(psutil.Error):
+                    action(process)
+        self.drop()
+
     def freeze(self) -> None:
         self._daemon.suspend()
 
@@ -137,12 +147,19 @@ class Device:
 
     def runners(self) -> list[psutil.Process]:
         """paritop's live runner processes on this device."""
+        return self._processes("paritop-runner")
+
+    def _processes(self, name: str = "") -> list[psutil.Process]:
         found = []
         for process in self._lab.processes():
             with suppress(psutil.Error, OSError):
-                if process.name() == "paritop-runner" and self.root.samefile(f"/proc/{process.pid}/root"):
+                if name in ("", process.name()) and self.root.samefile(f"/proc/{process.pid}/root"):
                     found.append(process)
         return found
+
+    def open_to_others(self) -> list[Path]:
+        """What is in /data/local/tmp and gives any right to a group or to other users."""
+        return [path for path in self.storage.parent.rglob("*") if path.stat().st_mode & 0o077]
 
     def files(self) -> dict[Path, int]:
         """paritop's files, each with its inode, which a second push would change."""

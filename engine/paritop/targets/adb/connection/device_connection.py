@@ -52,12 +52,12 @@ class DeviceConnection:
         return str(await self._call(lambda device: device.get_features(), "being identified")).split(",")
 
     async def start(self, command: str, activity: str) -> ShellStream:
-        """Start a command whose stream the caller will close."""
+        """Start a command whose stream the caller will close. What it writes is private to adb's user."""
 
         def connect(device: Any) -> socket.socket:
             connection = device.open_transport(timeout=STALL_SECONDS)
             try:
-                connection.send_command(f"shell,v2,raw:{command}")
+                connection.send_command(f"shell,v2,raw:umask 077; {command}")
                 connection.check_okay()
                 return socket.socket(fileno=connection.conn.detach())
             finally:

@@ -1,8 +1,11 @@
-"""paritop's files on a device: one folder for each content hash, filled once, and evicted when least recently used."""
+"""paritop's files on a device: one folder for each content hash, filled once.
+
+Models go when paritop ends, unless it is asked to keep them. What stays is evicted when least recently used.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -11,18 +14,17 @@ from shlex import join, quote
 
 from paritop.core.concurrency import SharedTasks, run_in_thread
 from paritop.core.model import Model
-from paritop.errors import ModelError
+from paritop.errors import ModelError, RunnerLostError
 from paritop.events import Stage
 from paritop.formats.registry import FORMATS
 from paritop.targets.adb.connection import device_connection
 from paritop.targets.adb.connection.device_connection import DeviceConnection
-from paritop.targets.adb.storage.leases import StorageLeases
+from paritop.targets.adb.storage.layout import DEVICE_ROOT, FILES, KEPT, LEASES
+from paritop.targets.adb.storage.leases import StorageLeases, is_leased
 from paritop.targets.target import ReportStage
 
-DEVICE_ROOT = "/data/local/tmp/paritop"
 MAX_BYTES = 1 << 30
 MAX_BUNDLES = 200
-_FILES = f"{DEVICE_ROOT}/files"
 _CHUNK_BYTES = 1 << 20
 
 
@@ -34,7 +36,7 @@ class FileBundle:
     files: Mapping[str, Path]
     """The copies on the host, by name within the folder. The main file is first."""
     shared: bool = False
-    """Later checks need it too, so its push outlives the check that began it."""
+    """It is a runner or a runtime. Its push outlives the check that began it, and it stays when paritop ends."""
 
     @classmethod
     def of_model(cls, model: Model) -> "FileBundle":
@@ -53,7 +55,7 @@ class FileBundle:
 
     @property
     def folder(self) -> str:
-        return f"{_FILES}/{self.digest}"
+        return f"{FILES}/{self.digest}"
 
     def remote(self, name: str) -> str:
         return f"{self.folder}/{name}"
@@ -61,8 +63,11 @@ class FileBundle:
 
 class DeviceStorage:
     def __init__(self, connection: DeviceConnection) -> None:
+        self.keep_models = False
         self._connection = connection
-        self._leases = StorageLeases(connection, f"{DEVICE_ROOT}/leases")
+        self._leases = StorageLeases(connection)
+        self._models: set[str] = set()
+        """The digests of all that was provided and is not shared."""
         self._pushes: SharedTasks[None] = SharedTasks()
         self._held: list[Sequence[FileBundle]] = []
         self._latest: list[str] = []
@@ -84,37 +89,44 @@ class DeviceStorage:
         if (folders := [bundle.folder for bundle in bundles]) != self._latest:
             script.append(f"touch -c {join(folders)}")
         self._latest = folders
-        leased = {bundle.digest for group in (bundles, *self._held) for bundle in group}
-        present = (await self._leases.take(leased, "\n".join(script))).split()
+        models = {bundle.digest for bundle in bundles if not bundle.shared}
+        self._models |= models
+        script += [_marking((each.digest for each in bundles if each.shared), True), _marking(models, self.keep_models)]
+        present = (await self._leases.take(self._in_use(bundles), "\n".join(script))).split()
         missing = [file for n, file in enumerate(files) if str(n) not in present]
         if not missing:
             return
         stage(Stage.PUSHING)
-        await self._make_room(bundles, MAX_BYTES)
+
+        async def make_room(max_bytes: int) -> None:
+            await self._make_room(bundles, max_bytes)
+            await self._leases.take(self._in_use(bundles))  # There may have been no room for the lease either.
+
+        await make_room(MAX_BYTES)
         for bundle, name in missing:
             try:
                 await self._send(bundle, name)
             except ModelError as error:
                 if device_connection.FULL not in error.detail:
                     raise
-                await self._leases.take(leased, "")  # There may have been no room for that either.
-                await self._make_room(bundles, 0)
+                await make_room(0)
                 await self._send(bundle, name)
 
     async def clean(self) -> tuple[int, int]:
         """Remove all that no running paritop is using. Returns the bytes freed, and those kept."""
         size = f"du -sk {DEVICE_ROOT} || echo 0"
         script = f"""
-            {size}; remove {_FILES}/*
+            remove_unless leased {FILES}/*; sweep
             if [ -n "$(leased)" ]; then
-                find {DEVICE_ROOT}/runs -mindepth 1 -maxdepth 1 -mmin +60 -exec rm -rf {{}} +; echo busy
+                echo busy
             else
                 find {DEVICE_ROOT} -mindepth 1 -maxdepth 1 ! -name files ! -name leases -exec rm -rf {{}} +
-                rmdir {_FILES} {DEVICE_ROOT}/leases {DEVICE_ROOT}
+                rmdir {FILES} {LEASES} {DEVICE_ROOT}
             fi
             {size}
         """
-        lines = (await self._leases.ask(script, "removing its files")).splitlines()
+        before = await self._connection.run(size, "listing its files")  # The leases' shell sweeps as it starts.
+        lines = (before + await self._leases.ask(script, "removing its files")).splitlines()
         sizes = [int(word) * 1024 for line in lines if (word := line.partition("\t")[0]).isdecimal()]
         if sizes[-1] and "busy" not in lines:
             raise ModelError(
@@ -122,11 +134,25 @@ class DeviceStorage:
             )
         return max(sizes[0] - sizes[-1], 0), sizes[-1]
 
+    async def tidy(self) -> None:
+        """Remove the models that no running paritop has used, such as those from before a power cut."""
+        with suppress(RunnerLostError):
+            await self._leases.ask("", "removing models")
+
+    async def leave(self) -> None:
+        """Remove this paritop's models too. A device that is slow about it goes on by itself."""
+        with suppress(RunnerLostError, TimeoutError):
+            async with asyncio.timeout(device_connection.LATE_SECONDS):
+                await self._leases.leave(_marking(self._models, self.keep_models))
+
     async def close(self) -> None:
         await self._pushes.close()
 
+    def _in_use(self, bundles: Sequence[FileBundle]) -> set[str]:
+        return {bundle.digest for group in (bundles, *self._held) for bundle in group}
+
     async def _make_room(self, needed: Sequence[FileBundle], max_bytes: int) -> None:
-        script = f'(cd {_FILES} && ls -1t | while read -r name; do du -sk "./$name"; done)'
+        script = f'(cd {FILES} && ls -1t | while read -r name; do du -sk "./$name"; done)'
         rows = (line.partition("\t./") for line in (await self._leases.ask(script, "listing its files")).splitlines())
         sizes = {name: int(size) * 1024 for size, _, name in rows if name and size.isdecimal()}  # Newest first.
         sizes |= {bundle.digest: sum(path.stat().st_size for path in bundle.files.values()) for bundle in needed}
@@ -136,26 +162,30 @@ class DeviceStorage:
             if name not in keep:
                 count, total = count + 1, total + size
                 if count > MAX_BUNDLES or total > max_bytes:
-                    evicted.append(f"{_FILES}/{name}")
+                    evicted.append(f"{FILES}/{name}")
         if evicted:
             await self._leases.remove(evicted)
 
     async def _send(self, bundle: FileBundle, name: str) -> None:
-        push = partial(self._push, bundle.files[name], bundle.remote(name))
+        push = partial(self._push, bundle, name)
         await (self._pushes.join(bundle.remote(name), push) if bundle.shared else push())
 
-    async def _push(self, source: Path, destination: str) -> None:
+    async def _push(self, bundle: FileBundle, name: str) -> None:
         # Through the shell, since adbutils' sync can neither time out nor be cancelled, and is not atomic.
+        # adbd's sync would also give the owner's rights to everyone else, whatever mode it is asked for.
         # A lost connection looks to `cat` like the end of the file: only the size tells them apart.
         # After a failure the rest is read and dropped, so that the reason reaches the host.
+        # A file that arrives after its paritop's last sweep removes itself.
+        source, destination = bundle.files[name], bundle.remote(name)
         folder = destination.rpartition("/")[0]
         script = f"""
             part={quote(f"{folder}/.{token_hex(8)}.part")}
-            trap 'rm -f "$part"' EXIT; trap '' HUP PIPE; trap 'exit 1' TERM; umask 022
+            trap 'rm -f "$part"' EXIT; trap '' HUP PIPE; trap 'exit 1' TERM
             mkdir -p {quote(folder)} && cat >"$part" || {{ cat >/dev/null; exit 1; }}
-            [ $(wc -c <"$part") -eq {source.stat().st_size} ] && chmod 755 "$part" || exit 1
+            [ $(wc -c <"$part") -eq {source.stat().st_size} ] && chmod 700 "$part" || exit 1
             sync "$part" 2>/dev/null
-            mv -f "$part" {quote(destination)}
+            mv -f "$part" {quote(destination)} || exit 1
+            {is_leased(bundle.digest)} || rm -f {quote(destination)}
         """
         with source.open("rb") as file:
             async with self._connection.command(script, f"receiving {source.name}") as stream:
@@ -164,3 +194,9 @@ class DeviceStorage:
                         await stream.send([chunk])
                 async with asyncio.timeout(4 * device_connection.STALL_SECONDS):  # Slow flash has yet to take it all.
                     await stream.finish()
+
+
+def _marking(digests: Iterable[str], kept: bool) -> str:
+    """A script that marks these folders as kept, or as not. It starts no process where they already are."""
+    change = '[ -d "$mark" ] || mkdir -p "$mark"' if kept else '[ ! -d "$mark" ] || rmdir "$mark"'
+    return f"for digest in {join(digests)}; do mark={KEPT}/$digest; {change}; done"
