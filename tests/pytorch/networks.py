@@ -6,7 +6,9 @@ It runs in a process of its own, so that the classes are as unknown to paritop a
 import subprocess
 import sys
 import tempfile
+import zipfile
 from collections import namedtuple
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -189,6 +191,60 @@ def awkward(folder):
     custom = type("Custom", (nn.Module,), {"forward": lambda self, x: twice(x)})
     torch.export.save(exported(custom(), x), folder / "custom.pt2")
     torch.save(Product().state_dict(), folder / "weights.pth")
+
+
+@dataclass
+class Batch:
+    values: torch.Tensor
+    scale: torch.Tensor
+    absent: None = None
+
+
+class Busy(nn.Module):
+    """Much that an archive holds as strings: guards, sizes that depend on the data, subgraphs and arguments."""
+
+    def __init__(self):
+        super().__init__()
+        self.parts = nn.ModuleDict({"first-part": Product()})
+        self.tied, self.table = self.parts["first-part"].dense.weight, torch.arange(8.0)[2:5]
+
+    def forward(self, batch, answer, mode="sum"):
+        halves = batch.values.reshape(2, -1, 4).sum(0) * batch.scale
+        chosen = torch.cond(halves.sum() > 0, torch.sin, torch.cos, (halves,))
+        count = (answer.sums > 0).sum().item()
+        torch._check(count <= 4)
+        mixed = torch.einsum("bi,oi->bo", chosen, self.tied) + self.parts["first-part"](chosen) + self.table
+        return {"total (all)": getattr(mixed, mode)(0) * count + answer.extra.float()}
+
+
+def archives(folder):
+    """One that needs no code although it is made of the user's classes, and some that need it."""
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    torch.export.register_dataclass(Batch, serialized_type_name="networks.Batch")
+    torch.manual_seed(0)
+    given = Batch(torch.randn(6, 4), torch.tensor(2.0)), Answer(torch.randn(4), torch.ones(3).bfloat16()), "sum"
+    sizes = torch.export.ShapesCollection()
+    sizes[given[0].values] = {0: torch.export.Dim.AUTO}
+    torch.export.save(exported(Busy(), *given, dynamic_shapes=sizes), folder / "busy.pt2")
+    np.savez(folder / "busy.npz", values=given[0].values, total=Busy()(*given)["total (all)"].detach())
+
+    x = torch.randn(1, 4)
+    torch._dynamo.mark_static(x, 1)
+    torch.export.save(exported(Product(), x), folder / "net.pt2")
+    to_onnx(exported(Product(), x), folder / "net.onnx")
+    for name in ("subclass", "subclass_trained"):
+        network = Product()
+        network.dense.weight = nn.Parameter(TwoTensor(torch.randn(3, 4), torch.randn(3, 4)))
+        torch.export.save(exported(network, x), folder / f"{name}.pt2")
+
+    from torch._export.serde.serialize import serialize
+
+    parts = serialize(exported(Product(), x))
+    with zipfile.ZipFile(folder / "early.pt2", "w") as archive:  # As torch 2.7 laid it out.
+        archive.writestr("serialized_exported_program.json", parts.exported_program)
+        for name in ("state_dict", "constants", "example_inputs"):
+            archive.writestr(f"serialized_{name}.pt", getattr(parts, name))
 
 
 def quantized(program, x, **options):

@@ -16,7 +16,7 @@ def require(*packages):
 
 
 def export(recipe, folder):
-    require("torch", "onnxscript", *(() if recipe == "awkward" else ("executorch", "ncnn", "pnnx")))
+    require("torch", "onnxscript", *(() if recipe in ("awkward", "archives") else ("executorch", "ncnn", "pnnx")))
     run = subprocess.run([sys.executable, NETWORKS, recipe, folder], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr[-3000:]
     return folder

@@ -1,7 +1,6 @@
 """One network, exported for real to ONNX, ExecuTorch and ncnn, once faithfully and once with a fault."""
 
 import json
-import pickle
 import shutil
 import subprocess
 import venv
@@ -12,12 +11,8 @@ from pathlib import Path
 import pytest
 
 from configured import HOST_ONLY, check, expect, only
-from paritop import Engine
-from paritop.events import Finished, Remembered, Unapproved
-from paritop.results import Reason
 from paritop_tui.reports.terminal import report_lines
 from pytorch.support import export, location_of
-from tiny import Listener
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +24,7 @@ def exports(tmp_path_factory):
 def report(exports, warm_workers, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PARITOP_HOME", str(tmp_path_factory.mktemp("home")))
-        return check(exports)
+        return check(exports, settings=HOST_ONLY)
 
 
 def result_for(report, converted):
@@ -89,37 +84,6 @@ def test_a_chain_says_which_hop_brings_the_fault_in(exports, tmp_path):
     assert (first.cell.pair, later.cell.pair) == (("net.pt2", "net.onnx"), ("net.onnx", "net.xml"))
     assert (first.verdict, later.verdict) == ("fail", "pass")
     assert all("between net.pt2 and net.onnx" in each.chain for each in (first, later))
-
-
-async def test_a_pt2_waits_for_approval_of_its_path(exports, tmp_path):
-    for name in ("net.pt2", "right/net.onnx"):
-        shutil.copy(exports / name, tmp_path)
-    async with Engine(tmp_path, HOST_ONLY) as engine:
-        listener = Listener(engine)
-        (result,) = await listener.round()
-        expect(result, "error", "net.pt2 has not been loaded", "--allow-commands")
-        assert result.reason is Reason.UNAPPROVED
-        engine.approve(next(each.texts for each in listener.seen if isinstance(each, Unapproved) and each.texts))
-        await listener.until(Finished, lambda event: event.result.passed)
-        with zipfile.ZipFile(tmp_path / "net.pt2", "a") as archive:
-            archive.comment = b"other bytes"
-        again = await listener.until(Finished, lambda event: not event.unchanged)
-        assert again.result.passed
-    assert all(run.result.passed for each in listener.seen if isinstance(each, Remembered) for run in each.saves)
-    (tmp_path / "net.pt2").rename(tmp_path / "net_fp32.pt2")
-    assert only(tmp_path, settings=HOST_ONLY).reason is Reason.UNAPPROVED
-
-
-def test_a_pickle_does_not_run_before_approval(exports, tmp_path):
-    class Marker:
-        def __reduce__(self):
-            return open, (str(tmp_path / "ran"), "w")
-
-    shutil.copy(exports / "right/net.onnx", tmp_path)
-    with zipfile.ZipFile(exports / "net.pt2") as clean, zipfile.ZipFile(tmp_path / "net.pt2", "w") as changed:
-        for name in clean.namelist():
-            changed.writestr(name, pickle.dumps(Marker()) if "sample_inputs" in name else clean.read(name))
-    assert check(tmp_path, settings=HOST_ONLY).exit_status == 3 and not (tmp_path / "ran").exists()
 
 
 def test_the_users_own_python_needs_no_paritop(exports, tmp_path):

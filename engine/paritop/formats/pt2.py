@@ -1,8 +1,12 @@
 """Programs that `torch.export.save` wrote, and the other files that PyTorch users have in their place."""
 
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
+from paritop.core.pt2.archive import Archive, ArchiveError, reading
+from paritop.core.pt2.code import code_in
+from paritop.errors import ModelError
 from paritop.formats.description import ZIP_MAGIC, Format
 from paritop.formats.runtimes.pytorch import PYTORCH
 
@@ -25,6 +29,15 @@ def _what_it_holds(path: Path) -> str:
     return ""
 
 
+def _code_in(path: Path) -> str:
+    try:
+        with reading(), closing(Archive(path)) as archive:
+            code = code_in(archive)
+    except ArchiveError as problem:
+        raise ModelError(str(problem)) from None
+    return f"{' and '.join(code.parts)} (SHA-256 {code.digest})" if code else ""
+
+
 FORMAT = Format(
     name="pt2",
     title="PyTorch .pt2",
@@ -33,7 +46,7 @@ FORMAT = Format(
     only_converted_from=True,
     suffixes=(".pt2",),
     containers=(ZIP_MAGIC,),
-    can_run_code=True,
+    code_in=_code_in,
     near_misses=(".pt", ".pth", ".ckpt", ".torchscript"),
     why_not_a_model=_what_it_holds,
 )

@@ -2,8 +2,12 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from textwrap import shorten
 
+from paritop.core import system
 from paritop.core.home import state_dir
 from paritop.core.model import UserPython
 from paritop.errors import UnapprovedError, UsageError
@@ -25,6 +29,20 @@ class Approvals:
         except OSError as problem:
             raise UsageError(f"The approval cannot be saved: {problem.strerror}. Set PARITOP_HOME") from None
 
+    def migrate(self, model: str, path: Path, python: UserPython | None, code: str) -> None:
+        """Earlier releases approved a model's path, whatever was saved there. Such an approval passes on to its
+        interpreter, and to the code in the file if that has not changed since.
+        """
+        earlier = self._marker(f"the code that may be pickled in `{model}`" + (f", in {python.name}" if python else ""))
+        with suppress(OSError):
+            given = earlier.stat().st_mtime_ns
+            # Unlike its time of modification, nobody can set a file's time of change. Windows gives none.
+            changed = max(path.stat().st_ctime_ns, path.lstat().st_ctime_ns)
+            is_same = changed < given and system.NAME != system.WINDOWS
+            for text in loading_texts(model, python, code if is_same else ""):
+                self.grant(text)
+            earlier.unlink()
+
     def _marker(self, text: str) -> Path:
         return state_dir() / "approved" / hashlib.sha256(os.fsencode(f"{self._folder}\0{text}")).hexdigest()
 
@@ -36,10 +54,12 @@ def unapproved(text: str, context: str = "") -> UnapprovedError:
     return UnapprovedError(f"{context}paritop.toml asks to run {text}. {_HOW}")
 
 
-def loading_text(model: str, python: UserPython | None) -> str:
-    """What the user approves for a model that can run code: its path, and not its bytes."""
-    return f"the code that may be pickled in `{model}`" + (f", in {python.name}" if python else "")
+def loading_texts(model: str, python: UserPython | None, code: str) -> list[str]:
+    """What the user approves before a model is loaded. `code` is what its format finds in it."""
+    interpreter = [f"the interpreter `{python.name}`, to load models"] if python else []
+    return interpreter + ([f"the code in `{model}`: {code}"] if code else [])
 
 
-def unapproved_model(model: str) -> UnapprovedError:
-    return UnapprovedError(f"{model} has not been loaded, since that can run code that is pickled in it. {_HOW}")
+def unapproved_model(model: str, texts: Sequence[str]) -> UnapprovedError:
+    what = shorten(" and ".join(texts), 200, placeholder=" and so on")
+    return UnapprovedError(f"{model} has not been loaded, since that would run {what}. {_HOW}")

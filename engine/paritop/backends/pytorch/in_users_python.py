@@ -13,14 +13,8 @@ from pathlib import Path
 from typing import Any
 
 
-def _package(name: str, folder: Path) -> None:
-    """Make a folder's modules importable without running the rest of paritop."""
-    package = sys.modules[name] = types.ModuleType(name)
-    package.__path__ = [str(folder)]
-
-
 def _start(wire: Any) -> tuple[str, Any]:
-    module = importlib.import_module("paritop_torch.service")
+    module = importlib.import_module("paritop.backends.pytorch.standalone.service")
     service = module.TorchService()
 
     def answer(request: Any) -> Any:
@@ -32,10 +26,9 @@ def _start(wire: Any) -> tuple[str, Any]:
 
 
 if __name__ == "__main__":
-    here = Path(__file__).parent
     sys.path[0] = str(Path.cwd())  # The user's own classes and operators may be there.
-    _package("paritop_core", here.parent.parent / "core")
-    _package("paritop_torch", here / "standalone")
-    importlib.import_module("paritop_core.system").die_with_parent(int(sys.argv[1]))
-    protocol = importlib.import_module("paritop_core.wire")
+    package = sys.modules["paritop"] = types.ModuleType("paritop")  # Its real start imports what is not installed.
+    package.__path__ = [str(Path(__file__).parents[2])]
+    importlib.import_module("paritop.core.system").die_with_parent(int(sys.argv[1]))
+    protocol = importlib.import_module("paritop.core.wire")
     protocol.serve(lambda: _start(protocol))

@@ -1,1 +1,4 @@
-"""All that imports torch. It also runs in the user's own Python, so it needs only torch and NumPy, and Python 3.9."""
+"""All that imports torch. It also runs in the user's own Python, so it needs only torch, NumPy and `core.pt2`.
+
+That may be Python 3.9.
+"""

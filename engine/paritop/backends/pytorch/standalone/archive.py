@@ -1,19 +1,28 @@
-"""Loading a .pt2 in a process that has none of the code that wrote it, and saying why where that cannot be done."""
+"""Loading a .pt2 in a process that has none of the code that wrote it, and saying why where that cannot be done.
+
+`torch.export.load` would run every pickle in the file, and load what AOTInductor compiled. Here torch is handed only
+the parts that `core.pt2` has read. A `Pickle` among those is one that the user has approved.
+"""
 
 from __future__ import annotations
 
 import importlib
+import io
 import json
-import logging
-import zipfile
+import pickle
 from collections import namedtuple
-from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch._export.serde import serialize
 from torch.utils import _pytree as pytree
+
+from paritop.core.pt2.archive import Archive, dataclass_fields, reading
+from paritop.core.pt2.code import OPERATOR_KEYS, live_strings
+from paritop.core.pt2.operators import OPERATOR
+from paritop.core.pt2.pickles import Pickle, StoredTensor
 
 _REGISTERED_BY = {"quantized_decomposed": "torch.ao.quantization.fx._decomposed"}
 _OWN_PYTHON = "Set `python` in paritop.toml to the environment that exported it"
@@ -25,84 +34,95 @@ class _Container(list):  # type: ignore[type-arg]
     context: Any = None
 
 
-class _Complaints(logging.Handler):
-    """`torch.export.load` logs the real cause, and raises another."""
-
-    cause: BaseException | None = None
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.cause = self.cause or (record.exc_info[1] if record.exc_info else None)
-
-
 def load(path: str) -> Any:
-    stored = _stored_program(path)
-    for call in stored["graph_module"].get("module_call_graph", [])[:1]:
-        fields = stored["graph_module"].get("treespec_namedtuple_fields") or {}
-        for key in ("in_spec", "out_spec"):
-            _register_containers(json.loads(call["signature"][key])[1], fields, is_input=key == "in_spec")
-    for target in sorted(set(_targets(stored))):
-        _require_operator(target)
-    complaints, log = _Complaints(), logging.getLogger("torch.export")
-    log.addHandler(complaints)
-    try:
-        with Path(path).open("rb") as file:  # On Windows torch itself cannot open a path with an accent.
-            return torch.export.load(path if path.isascii() else file)
-    except Exception as problem:
-        cause = complaints.cause or problem
-        said = " ".join(f"{type(cause).__name__}: {cause}".split())
-        written_by = str(stored.get("torch_version") or "another version")
-        if isinstance(cause, (ImportError, AttributeError)) or written_by != torch.__version__:
-            versions = f"torch {written_by} wrote it, and torch {torch.__version__} cannot load it"
-            raise ValueError(f"{versions} ({said[:150]}). {_OWN_PYTHON}") from None
-        raise ValueError(
-            f"torch cannot load it ({said[:200]}). Move the model to the CPU, and export it again"
-        ) from None
-    finally:
-        log.removeHandler(complaints)
+    with reading():
+        archive = Archive(Path(path))
+    with closing(archive):
+        with reading():
+            stored, parts, examples = archive.program, (archive.weights, archive.constants), archive.examples
+        for target in sorted({text for key, text in live_strings(stored) if key in OPERATOR_KEYS}):
+            _require_operator(target)
+        try:
+            fields = stored["graph_module"].get("treespec_namedtuple_fields") or {}
+            for index, (given, returned) in enumerate(archive.structures):
+                _register_containers(given, fields, needs_class=index == 0 and isinstance(examples, Pickle))
+                _register_containers(returned, fields, needs_class=False)
+            values = (*map(_values, parts), _examples(examples, stored))
+            return serialize.deserialize(serialize.SerializedArtifact(json.dumps(stored).encode(), *values))
+        except Exception as problem:
+            raise _explained(problem, str(stored.get("torch_version") or "another version")) from None
 
 
-def _stored_program(path: str) -> Any:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-            found = [name for name in names if name.endswith(("models/model.json", "serialized_exported_program.json"))]
-            if found:
-                return json.loads(archive.read(found[0]))
-    except (zipfile.BadZipFile, ValueError):
-        raise ValueError("it is cut short, or is no archive. Save it again with torch.export.save") from None
-    holds = "only code that AOTInductor compiled" if any("aotinductor" in name for name in names) else "no program"
-    raise ValueError(f"it holds {holds}. Save the exported program itself, with torch.export.save")
+def _explained(problem: BaseException, written_by: str) -> ValueError:
+    cause = problem.__cause__ or problem
+    said = " ".join(f"{type(cause).__name__}: {cause}".split())
+    if isinstance(cause, (ImportError, AttributeError)) or written_by != torch.__version__:
+        versions = f"torch {written_by} wrote it, and torch {torch.__version__} cannot load it"
+        return ValueError(f"{versions} ({said[:150]}). {_OWN_PYTHON}")
+    return ValueError(f"torch cannot load it ({said[:200]}). Move the model to the CPU, and export it again")
 
 
-def _targets(stored: Any) -> Iterator[str]:
-    if isinstance(stored, dict):
-        if isinstance(stored.get("target"), str):
-            yield stored["target"]
-        stored = list(stored.values())
-    for each in stored if isinstance(stored, list) else ():
-        yield from _targets(each)
+def _values(part: dict[str, StoredTensor | Pickle] | Pickle) -> Any:
+    if isinstance(part, Pickle):
+        return part.runnable()
+    storages: dict[Any, Any] = {}
+    return {name: _run(each) if isinstance(each, Pickle) else _tensor(each, storages) for name, each in part.items()}
+
+
+def _examples(examples: list[Any] | Pickle | None, stored: Any) -> Any:
+    if not isinstance(examples, list):
+        return examples and examples.runnable()
+    structure = pytree.treespec_loads(stored["graph_module"]["module_call_graph"][0]["signature"]["in_spec"])
+    leaves = [_tensor(each, {}) if isinstance(each, StoredTensor) else each for each in examples]
+    return pytree.tree_unflatten(leaves, structure)
+
+
+def _run(approved: Pickle) -> Any:
+    if approved.loader == "script":
+        return torch._C._pickle_load_obj(approved.runnable())
+    if approved.loader == "python":
+        return pickle.loads(approved.runnable())
+    return torch.load(io.BytesIO(approved.runnable()), map_location="cpu", weights_only=False)
+
+
+def _tensor(stored: StoredTensor, storages: dict[Any, Any]) -> Any:
+    """Those that shared their memory share it again, through `storages`."""
+    name = stored.dtype
+    dtype = getattr(torch, name) if isinstance(name, str) else serialize._SERIALIZE_TO_TORCH_DTYPE[name]
+    if not stored.entry.file_size:  # It is empty, or was only a shape when it was saved.
+        tensor = torch.zeros(stored.sizes, dtype=dtype)
+    else:
+        if stored.entry not in storages:
+            storages[stored.entry] = torch.empty(stored.entry.file_size, dtype=torch.uint8)
+            with stored.archive.open(stored.entry) as file:
+                if file.readinto(storages[stored.entry].numpy()) != stored.entry.file_size:  # type: ignore[attr-defined]
+                    raise EOFError(f"{stored.entry.filename} is cut short")
+        tensor = storages[stored.entry].view(dtype).as_strided(stored.sizes, stored.strides, stored.offset)
+    return torch.nn.Parameter(tensor, stored.requires_grad) if stored.is_parameter else tensor
 
 
 def _require_operator(target: str) -> None:
     """A library such as torchvision registers its operators when it is imported."""
-    if not target.startswith("torch.ops."):
+    if not OPERATOR.fullmatch(target):
         return
-    namespace, name = target.split(".")[2:4]
-    if namespace in ("aten", "higher_order", "prims") or hasattr(getattr(torch.ops, namespace), name):
-        return
-    with suppress(ImportError):
-        importlib.import_module(_REGISTERED_BY.get(namespace, namespace))
-    if not hasattr(getattr(torch.ops, namespace), name):
-        raise ValueError(
-            f"it uses the custom operator {namespace}::{name}. "
-            f"{_OWN_PYTHON}, where `import {namespace}` must register it"
-        )
+    namespace, name, overload = target.split(".")[2:]
+    if namespace not in ("aten", "prims") and not hasattr(getattr(torch.ops, namespace), name):
+        with suppress(ImportError):
+            importlib.import_module(_REGISTERED_BY.get(namespace, namespace))
+        if not hasattr(getattr(torch.ops, namespace), name):
+            raise ValueError(
+                f"it uses the custom operator {namespace}::{name}. "
+                f"{_OWN_PYTHON}, where `import {namespace}` must register it"
+            )
+    with suppress(AttributeError):  # Another version of torch has it, as loading will say.
+        if not isinstance(getattr(getattr(getattr(torch.ops, namespace), name), overload), torch._ops.OpOverload):
+            raise ValueError(f"it calls {target}, which is no operator. Export it again")
 
 
-def _register_containers(spec: Any, namedtuples: Any, is_input: bool) -> None:
+def _register_containers(spec: Any, namedtuples: Any, needs_class: bool) -> None:
     kind = spec["type"]
     name = spec["context"] if kind == "collections.namedtuple" else kind
-    if name and is_input and name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
+    if name and needs_class and name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
         with suppress(ImportError, ValueError):  # The example inputs are pickled with the real class.
             importlib.import_module(name.rpartition(".")[0])
     if name and name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
@@ -113,7 +133,7 @@ def _register_containers(spec: Any, namedtuples: Any, is_input: bool) -> None:
         else:
             _register_container(name)
     for child in spec["children_spec"]:
-        _register_containers(child, namedtuples, is_input)
+        _register_containers(child, namedtuples, needs_class)
 
 
 def _register_container(name: str) -> None:
@@ -125,10 +145,13 @@ def _register_container(name: str) -> None:
         return container
 
     def with_keys(container: Any) -> Any:
+        """They are the real class's, since the program's guards name its inputs by them."""
         context = container.context
-        names = context[0] if isinstance(context, list) and context and isinstance(context[0], list) else context
+        fields = dataclass_fields(context)
+        names = fields or context
         names = names if isinstance(names, list) and len(names) == len(container) else range(len(container))
-        return [(pytree.MappingKey(key), value) for key, value in zip(names, container)], context  # noqa: B905
+        key = pytree.GetAttrKey if fields else pytree.MappingKey
+        return [(key(name), value) for name, value in zip(names, container)], context  # noqa: B905
 
     pytree.register_pytree_node(
         kind,
