@@ -13,7 +13,7 @@ import numpy as np
 from paritop import Engine
 from paritop.core.wire import Message, MessageKind, encode
 from paritop.events import Finished, Idle
-from paritop.targets.adb.storage.device_storage import DEVICE_ROOT
+from paritop.targets.adb.storage.layout import DEVICE_ROOT
 from speed.rig import Rig, Row
 
 ROUNDS, SAMPLES = 11, 8

@@ -43,6 +43,8 @@ class Settings:
     """Real samples for every pair: a folder, a table or an array file. A relative path is from the current folder."""
     preprocessing: str | None = None
     """A preset for pictures, in place of what lies with the models."""
+    keep_models: bool = False
+    """Leave the models on the devices when paritop ends, so that the next run need not push them."""
 
     def __post_init__(self) -> None:
         for name, number, kind in (

@@ -31,6 +31,8 @@ class DevicesRule(Table, frozen=True):
     libraries: tuple[Text, ...] = ()
     """The user's own builds of the runtimes: AAR, APK or .so files, or Maven coordinates."""
     delegate: tuple[DelegateRule, ...] = ()
+    keep_models: bool = False
+    """Leave the models on the devices when paritop ends."""
 
     def __post_init__(self) -> None:
         names = [each.name for each in self.delegate]

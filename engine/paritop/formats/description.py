@@ -116,8 +116,10 @@ class Format:
     """The magic bytes of the general file types that it is stored in, such as `ZIP_MAGIC`."""
     identifier: tuple[int, bytes] | None = None
     """An offset and the bytes there that mark a file as of this format, whatever it starts with."""
-    can_run_code: bool = False
-    """Loading a file can run code that is stored in it, so each waits for the user's approval."""
+    code_in: Callable[[Path], str] | None = None
+    """If a file can hold code: what loading this one would run, in words that change whenever that code does.
+    They are empty for most files. Any other waits for the user's approval.
+    """
     near_misses: tuple[str, ...] = ()
     """The suffixes of files that people have in place of a model of this format, such as checkpoints."""
     why_not_a_model: Callable[[Path], str] = lambda path: ""

@@ -15,7 +15,7 @@ from paritop.core.system import open_for_writing
 from paritop.errors import ModelError, ParitopError, RunnerLostError, UnapprovedError
 from paritop.formats.description import Format
 from paritop.formats.registry import near_miss_problem
-from paritop.runners.approvals import Approvals, loading_text, unapproved_model
+from paritop.runners.approvals import Approvals, loading_texts, unapproved_model
 from paritop.runners.installation import require_installed
 from paritop.runners.workers import HostWorkers
 from paritop.workspace.scan import ModelFiles, identify
@@ -46,6 +46,8 @@ class CatalogEntry:
     touched: asyncio.Event = field(default_factory=asyncio.Event)
     """Something happened in the folder, such as a file being closed."""
     retry: asyncio.TimerHandle | None = None
+    asked: Sequence[str] = ()
+    """What loading it last needed approval for."""
 
     @property
     def content(self) -> str:
@@ -53,8 +55,8 @@ class CatalogEntry:
         return self.model.digest if self.model else self.problem.message if self.problem else ""
 
     @property
-    def approval(self) -> str:
-        return loading_text(self.name, self.found.python)
+    def unapproved(self) -> Sequence[str]:
+        return self.asked if isinstance(self.problem, UnapprovedError) else ()
 
     def as_now(self) -> ModelFiles | None:
         found = identify(self.found.path)
@@ -93,13 +95,13 @@ class ModelCatalog:
                 self._forget(entry)  # It is still there, but no longer wanted.
             elif not entry.task:
                 listed = models.get(entry.name)
-                was_approved = isinstance(entry.problem, UnapprovedError) and self._approvals.allows(entry.approval)
+                was_approved = entry.unapproved and all(map(self._approvals.allows, entry.unapproved))
                 if listed != entry.found or _differs(entry.stamps, now) or was_approved:
                     entry.found = listed or entry.found
                     self.reread(entry)
 
     def needing_approval(self) -> list[str]:
-        return [entry.approval for entry in self.entries.values() if isinstance(entry.problem, UnapprovedError)]
+        return [text for entry in self.entries.values() for text in entry.unapproved]
 
     def reread(self, entry: CatalogEntry, mishaps: Sequence[type[ParitopError]] = ()) -> None:
         """`mishaps` ended the attempts before. Each kind has retries of its own."""
@@ -192,8 +194,8 @@ class ModelCatalog:
 
     async def _snapshot(self, entry: CatalogEntry, stillness: Stillness) -> Model:
         found, kind = entry.found, entry.found.kind
-        if kind.can_run_code:
-            self._require_approval(entry)
+        if kind.code_in:
+            _require_loadable(entry)
         entry.folder = self._store.new_folder()
         copy = entry.folder / f"paritop-model{found.path.suffix.lower() if kind.suffixes else ''}"
         digest = ""
@@ -207,6 +209,8 @@ class ModelCatalog:
                 refuse_foreign(place, entry.name, kind)
         if entry.model and (entry.model.digest, entry.model.python) == (digest, found.python):
             return entry.model
+        if kind.code_in:
+            await self._require_approval(entry, kind.code_in, copy)
         try:
             info = await self._workers.describe(copy, kind, 2 * timeout_for(_size(entry.folder)), found.python)
         except ModelError as problem:
@@ -225,14 +229,25 @@ class ModelCatalog:
             name=entry.name, format=kind.name, digest=digest, path=copy, info=info, size=size, python=found.python
         )
 
-    def _require_approval(self, entry: CatalogEntry) -> None:
-        """Nobody is asked about a file that could not be loaded anyway."""
-        if problem := near_miss_problem(entry.found.path, entry.name):
-            raise ModelError(problem)
-        if not entry.found.python:
-            require_installed(entry.found.kind.runs_on[0])
-        if not self._approvals.allows(entry.approval):
-            raise unapproved_model(entry.name)
+    async def _require_approval(self, entry: CatalogEntry, code_in: Callable[[Path], str], copy: Path) -> None:
+        """It is the private copy that is read, since that is what will be loaded."""
+        try:
+            code = await asyncio.to_thread(code_in, copy)
+        except ModelError as problem:
+            raise _unreadable(entry.name, entry.found.kind, problem, copy) from None
+        self._approvals.migrate(entry.name, entry.found.path, entry.found.python, code)
+        texts = loading_texts(entry.name, entry.found.python, code)
+        if waiting := [text for text in texts if not self._approvals.allows(text)]:
+            entry.asked = waiting
+            raise unapproved_model(entry.name, waiting)
+
+
+def _require_loadable(entry: CatalogEntry) -> None:
+    """Nobody is asked about a file that could not be loaded anyway."""
+    if problem := near_miss_problem(entry.found.path, entry.name):
+        raise ModelError(problem)
+    if not entry.found.python:
+        require_installed(entry.found.kind.runs_on[0])
 
 
 def _size(folder: Path) -> int:

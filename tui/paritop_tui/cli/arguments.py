@@ -54,7 +54,7 @@ def _running(parser: CommandParser) -> None:
     add = parser.add_argument
     add("--samples", type=int, metavar="N", help="inputs to try on each pair (default: 8, or all the data)")
     add("--seed", type=int, metavar="N", help="the same seed gives the same inputs (default: 0)")
-    add("--allow-commands", action="store_true", help="load .pt2 files and run paritop.toml's commands without asking")
+    add("--allow-commands", action="store_true", help="run paritop.toml's commands, and code in .pt2 files, unasked")
     add(
         "--timeout",
         type=float,
@@ -76,6 +76,7 @@ def _common(parser: CommandParser) -> None:
     add("--no-probes", action="store_true", help="try only the samples, and no inputs that are read off the graphs")
     add("--device", action="append", metavar="SERIAL", help="use this adb device; repeatable (default: all)")
     add("--no-devices", action="store_true", help="run on the host only, and never touch adb")
+    add("--keep-models", action="store_true", help="leave the models on the devices, so the next run need not push")
     add("--accelerator", **_MANY, metavar="NAME", help="on devices, add xnnpack, gpu, gpu-fp16 or nnapi; repeatable")
     add("--layer", **_MANY, metavar="NAME", help="compare this tensor or operator of the source; repeatable")
     add("--poll", action="store_true", help="look for changes once a second, for network drives")
@@ -175,7 +176,7 @@ COMMANDS = {
     "devices": CommandSpec("list adb devices, what each can run and what stands in the way", _devices),
     "doctor": CommandSpec("check the installation, and say how to mend what is wrong", _doctor),
     "init": CommandSpec("write a commented paritop.toml for the models in a folder", _folder),
-    "approve": CommandSpec("review and allow a folder's .pt2 files and paritop.toml's commands", _approve),
+    "approve": CommandSpec("review and allow paritop.toml's commands, and code in .pt2 files", _approve),
     "record": CommandSpec("save a model's inputs and outputs, to compare later runs with", _record),
     "extract": CommandSpec("write the operator at fault as a small test case for a bug report", _extract),
 }

@@ -28,6 +28,7 @@ def settings_from(args: Namespace) -> Settings:
     return replace(
         data_settings(args),
         devices=() if args.no_devices else args.device and tuple(dict.fromkeys(args.device)),
+        keep_models=args.keep_models,
         poll=args.poll,
         probes=False if args.no_probes else None,
         layers=tuple(dict.fromkeys(args.layer)),

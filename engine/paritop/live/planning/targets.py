@@ -32,6 +32,8 @@ class TargetList:
     def update(self, config: Config, folder: Path, files: Mapping[str, StampedFiles]) -> dict[str, Target]:
         if self.monitor.listed and (self._follow or self._devices is None):
             self._devices = [device for _, device in sorted(self.monitor.targets.items())]
+        for device in self._devices or ():
+            device.storage.keep_models = self._controls.settings.keep_models or config.devices.keep_models
         self.current = {
             **host_targets(config, folder, self._workers),
             **device_targets(self._devices or (), config, folder, files, self._controls.settings.accelerators),
