@@ -49,6 +49,6 @@ def test_the_processor_is_named_and_a_failure_on_it_stands(tmp_path, monkeypatch
     assert signed.passed and not signed.outputs_only and "VNNI" not in "".join((signed.message, *signed.notes))
     for result in (doubtful, ruined):
         assert not result.passed and result.first_divergence is None, result.message
-        assert all(words in result.message for words in ("The file is right", "on exact kernels", "lacks VNNI"))
-    with pytest.raises(paritop.ParitopError, match="the processor is at fault"):
+        assert all(words in result.message for words in ("The file is right", "lacks VNNI", "x64quantprecision"))
+    with pytest.raises(paritop.ParitopError, match="the runtime's kernels are at fault"):
         asyncio.run(advise(tmp_path / "ruined.onnx", tmp_path / "ruined_int8.onnx", None, paritop.Settings(), print))

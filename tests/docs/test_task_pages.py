@@ -104,6 +104,7 @@ def test_openvino(tmp_path):
     assert [(each.converted, each.target, each.precision) for each in report.results if each] == [
         ("ir/net_fp16.xml", "host", "fp16"),
         ("ir/net_fp32.xml", "host", "fp32"),
+        ("net.onnx", "host", "fp32"),
         ("net.onnx", "openvino", "fp32"),
     ]
     assert report.exit_status == 0

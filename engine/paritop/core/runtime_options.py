@@ -2,17 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Shortcut(NamedTuple):
+    """A way in which a runtime, left alone, computes less exactly than the file says."""
+
+    effect: str
+    """To follow the runtime's name."""
+    remedy: str
+    """What its users do about it."""
+    key: str = ""
+    """The line of a [[target]] which says that they have done so."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeOptions:
-    """The defaults are each runtime's normal kernels on the CPU, in full precision."""
+    """The defaults are each runtime's normal kernels on the CPU, without its shortcuts."""
 
     threads: int | None = None
     providers: Sequence[str] = ()
     """onnxruntime's execution providers, in order of preference."""
+    usual_kernels: bool = False
+    """The runtime takes its shortcuts, but for those that the options below turn off."""
     exact_sums: bool = False
-    """onnxruntime's int8 kernels that never saturate."""
+    """The slower int8 kernels that never saturate."""
     optimise: bool = True
     """Let the runtime rewrite the graph, as it usually does."""
     sparing: bool = False
@@ -26,11 +40,15 @@ class RuntimeOptions:
     delegate_options: Mapping[str, str] = field(default_factory=dict)
     device: str = "CPU"
     """OpenVINO's device."""
-    precision: str = "f32"
-    """OpenVINO's inference precision: f32, f16 or bf16."""
-    fp16_storage: bool = False
-    """ncnn keeps its blobs in 16 bits."""
-    fp16_arithmetic: bool = False
+    precision: str | None = None
+    """OpenVINO's inference precision: f32, f16 or bf16. None is f32, or with `usual_kernels` the device's choice."""
+    dynamic_quantization: bool = True
+    """With `usual_kernels`, OpenVINO may round the activations that meet compressed weights."""
+    kv_cache_quantization: bool = True
+    """With `usual_kernels`, it may round attention caches."""
+    fp16_storage: bool | None = None
+    """ncnn keeps its blobs in 16 bits. None is no, or with `usual_kernels` ncnn's choice."""
+    fp16_arithmetic: bool | None = None
     """ncnn also computes in them."""
     expose: Sequence[str] = ()
     """Inner tensors that `run` may name as outputs: layer names for Keras."""

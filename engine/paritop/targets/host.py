@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from paritop.core.model import Model, UserPython
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import UnavailableError
-from paritop.formats.registry import FORMATS
+from paritop.formats.registry import FORMATS, runtimes
 from paritop.results import HOST
 from paritop.runners.workers import SLOTS, HostWorkers
 from paritop.targets.target import ReportStage, RunnerSession, load_key
@@ -34,6 +34,15 @@ class HostTarget:
         delegate = self.options.delegate and f"the delegate `{self.options.delegate}{settings}`"
         return f"{delegate or 'models'} in {self.python.name}" if self.python else delegate
 
+    def runtime_for(self, model: Model) -> str:
+        return self.runtime or model.info.runtime or FORMATS[model.format].runtime
+
+    def options_for(self, model: Model) -> RuntimeOptions:
+        """Without VNNI, the int8 kernels of some runtimes add pairs of products in 16 bits, which is a shortcut."""
+        saturates = model.info.may_saturate and bool(runtimes()[self.runtime_for(model)].avoiding_saturation)
+        exact_sums = saturates and self.options.optimise and not self.options.usual_kernels
+        return replace(self.options, exact_sums=exact_sums, sparing=model.size > SPARING_BYTES)
+
     @asynccontextmanager
     async def open(
         self, model: Model, timeout: float, stage: ReportStage, expose: Sequence[str] = ()
@@ -41,7 +50,7 @@ class HostTarget:
         kind = FORMATS[model.format]
         if self.runtime and self.runtime not in kind.runtimes:
             raise UnavailableError(f"{self.name} runs {self.runtime}, which does not take {kind.title}")
-        options = replace(self.options, expose=tuple(expose), sparing=model.size > SPARING_BYTES)
-        pool = self.workers.pool(self.runtime or model.info.runtime or kind.runtime, self.python or model.python)
+        options = replace(self.options_for(model), expose=tuple(expose))
+        pool = self.workers.pool(self.runtime_for(model), self.python or model.python)
         async with pool.lease(load_key(model, options)) as runner:
             yield RunnerSession(runner, model, str(model.path), timeout, options)

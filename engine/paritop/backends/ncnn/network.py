@@ -17,9 +17,13 @@ class BatchedNetwork:
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
         self._net: Any = ncnn.Net()
         chosen = self._net.opt  # Its defaults round to 16 bits wherever the processor can.
-        chosen.use_fp16_packed = chosen.use_fp16_storage = options.fp16_storage or options.fp16_arithmetic
-        chosen.use_fp16_arithmetic = options.fp16_arithmetic
-        chosen.use_bf16_storage = chosen.use_vulkan_compute = False
+        storage = options.fp16_arithmetic or options.fp16_storage
+        if storage is not None or not options.usual_kernels:
+            chosen.use_fp16_packed = chosen.use_fp16_storage = bool(storage)
+            chosen.use_bf16_storage = False
+        if options.fp16_arithmetic is not None or storage is False or not options.usual_kernels:
+            chosen.use_fp16_arithmetic = bool(options.fp16_arithmetic)
+        chosen.use_vulkan_compute = False
         chosen.num_threads, chosen.openmp_blocktime = options.threads or min(cpu_count(), 8), 0
         # Winograd's convolution loses a digit or two of float32.
         chosen.use_winograd_convolution = options.optimise

@@ -10,11 +10,12 @@ from paritop.backends.openvino import model_file, model_info
 from paritop.backends.openvino.compiling import compile_for, saturates, widened
 from paritop.backends.openvino.inspector import OpenVinoInspector
 from paritop.backends.openvino.model_file import OpenedModel
+from paritop.backends.openvino.shortcuts import shortcuts
 from paritop.backends.openvino.startup import CORE, ov
 from paritop.backends.shared.tensors import portable, require_known
 from paritop.core.backend import Backend
 from paritop.core.model import ModelInfo
-from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.runtime_options import RuntimeOptions, Shortcut
 from paritop.core.tensors import Array, Tensors
 
 
@@ -32,10 +33,14 @@ class LoadedOpenVinoModel:
             self._compiled, self.notes = compile_for(widened(model), options)
         except RuntimeError as problem:
             raise ValueError(model_file.cause(problem)) from None
+        self._options = options
         self.reset()
 
     def reset(self) -> None:
         self._request = self._compiled.create_infer_request()
+
+    def shortcuts(self, inputs: Tensors) -> list[Shortcut]:
+        return shortcuts(self._compiled, self._options)
 
     def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]:
         require_known(output_names, self._outputs, "output")

@@ -1,4 +1,4 @@
-"""Compiling for an OpenVINO device in exactly the precision that was asked for."""
+"""Compiling for an OpenVINO device in exactly the precision that was asked for, or as the device sees fit."""
 
 from functools import cache
 from typing import Any
@@ -15,7 +15,7 @@ _CAPABILITIES = {"f32": "FP32", "f16": "FP16", "bf16": "BF16"}
 
 def compile_for(model: Any, chosen: RuntimeOptions) -> tuple[Any, list[str]]:
     """The compiled model, and notes on what runs it."""
-    device, precision = chosen.device.upper(), chosen.precision
+    device, precision = chosen.device.upper(), chosen.precision or (None if chosen.usual_kernels else "f32")
     # Listing the devices loads every plugin. AUTO and its like are not listed: they fall back without a word.
     if device != "CPU" and not any(device in (name, name.partition(".")[0]) for name in CORE.available_devices):
         raise UnavailableError(
@@ -24,24 +24,24 @@ def compile_for(model: Any, chosen: RuntimeOptions) -> tuple[Any, list[str]]:
         )
     capabilities = CORE.get_property(device, "OPTIMIZATION_CAPABILITIES")
     offered = [name for name, capability in _CAPABILITIES.items() if capability in capabilities]
-    if precision not in offered:
+    if precision and precision not in offered:
         raise UnavailableError(f"OpenVINO's {device} cannot compute in {precision} here. Use {' or '.join(offered)}")
     wanted = {
         "INFERENCE_PRECISION_HINT": precision,
-        # By default, activations that meet compressed weights and attention caches are both rounded to 8 bits.
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
-        "KV_CACHE_PRECISION": precision,
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": None if chosen.usual_kernels and chosen.dynamic_quantization else "0",
+        "KV_CACHE_PRECISION": None if chosen.usual_kernels and chosen.kv_cache_quantization else precision or "f32",
         "INFERENCE_NUM_THREADS": str(chosen.threads or 0),
         # The other side of the comparison runs at the same time, and needs the cores.
         "ENABLE_CPU_PINNING": "NO",
     }
     supported = CORE.get_property(device, "SUPPORTED_PROPERTIES")
-    settings = {key: value for key, value in wanted.items() if key in supported}
+    settings = {key: value for key, value in wanted.items() if value and key in supported}
     if device == "CPU" and (chosen.exact_sums or not chosen.optimise):
         # Without its low-precision transformations it rounds at each FakeQuantize, and multiplies and adds in floats.
         settings["LP_TRANSFORMS_MODE"] = "NO"
     compiled = CORE.compile_model(model, device, settings)
-    if (used := compiled.get_property("INFERENCE_PRECISION_HINT").to_string()) != precision:
+    used = compiled.get_property("INFERENCE_PRECISION_HINT").to_string()
+    if precision and used != precision:
         raise UnavailableError(f"OpenVINO's {device} computes in {used} when asked for {precision}. Use {used}")
     return compiled, [f"{device} ({CORE.get_property(device, 'FULL_DEVICE_NAME').strip()}), computing in {used}"]
 

@@ -1,0 +1,87 @@
+"""What a runtime's shortcuts cost. That is part of the verdict, and no fault of the file."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from paritop.core.model import Precision
+from paritop.formats.registry import runtimes
+from paritop.results import OutputResult, Reason, Result, Verdict
+from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, OutputEvidence, UsualRun
+
+_WORST_LAST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.ERROR, Verdict.FAIL)
+
+
+def with_usual_kernels(
+    exact: Result,
+    outputs: OutputEvidence,
+    operators: OperatorEvidence,
+    on_samples: Callable[[OutputEvidence, OperatorEvidence], Result],
+) -> Result:
+    """`exact` is the result on exact kernels. If it shows no fault, the figures are those of what users run."""
+    run = outputs.on_usual_kernels
+    if not run or not (exact.passed or exact.reason is Reason.COSTLY):
+        return exact
+    # Whatever the file's own precision is, it is now rounded, and so judged by its task.
+    precision = max(run.evidence.precision, Precision.FP16, key=lambda each: each.coarseness)
+    usual = on_samples(
+        replace(run.evidence, precision=precision), replace(FAITHFUL, before_head=operators.before_head_as_usual)
+    )
+    effects = _listed(each.effect for each in run.shortcuts) or "may round more"
+    habit = f"by default {runtimes()[exact.runtime or ''].title} {effects}"
+    if _WORST_LAST.index(usual.verdict) < _WORST_LAST.index(exact.verdict):
+        return replace(exact, notes=(*exact.notes, f"That is on exact kernels, but {habit}: {usual.headline}."))
+    if exact.passed and not usual.passed:
+        usual = _spoilt(usual, run, f"The file is right ({exact.headline}), but {habit}")
+    else:
+        usual = replace(usual, message=f"{usual.message}. That is as it runs: {habit}. Without that: {exact.headline}")
+    own_notes = (each for each in exact.notes if each not in outputs.base.notes)
+    return replace(
+        exact,
+        verdict=Verdict.ERROR if usual.verdict is Verdict.SKIPPED else usual.verdict,
+        message=usual.message,
+        headline=usual.headline,
+        reason=usual.reason,
+        detail=usual.detail,
+        outputs=usual.outputs,
+        task=usual.task,
+        latency_ms=usual.latency_ms,
+        notes=(*usual.notes, *own_notes),
+        outputs_only=exact.outputs_only and usual.passed,
+        failing_input=run.evidence.worst_sample if usual.verdict is Verdict.FAIL else None,
+    )
+
+
+def _spoilt(usual: Result, run: UsualRun, cause: str) -> Result:
+    """Where the shortcuts alone keep a pair from passing."""
+    outputs = tuple(map(_without_advice, usual.outputs))
+    loss = next(
+        (new.message for old, new in zip(usual.outputs, outputs, strict=True) if old.message == usual.message),
+        usual.message,
+    )
+    steps = []
+    if run.shortcuts:
+        steps.append(f"To avoid that, {_listed(each.remedy for each in run.shortcuts)}")
+    if keys := [each.key for each in run.shortcuts if each.key]:
+        steps.append(f'Then add {_listed(keys)} to the [[target]] named "{usual.cell.target}" in paritop.toml')
+    verdict, reason = usual.verdict, usual.reason
+    if reason is Reason.NOT_FINITE and run.breaks_on_stress_alone:  # That it ever gets such inputs is a guess.
+        verdict = Verdict.INCONCLUSIVE
+    if verdict is Verdict.INCONCLUSIVE and not run.evidence.real_inputs and reason is not Reason.NO_SIGNAL:
+        steps.append("Real inputs may lose less: give it some with --data")
+    if usual.outputs and reason in (None, Reason.NO_SIGNAL):
+        reason = Reason.COSTLY
+    message = ". ".join((cause, f"That gives {loss}" if outputs else "Then it does not run", *steps))
+    detail = usual.detail if outputs else f"{loss}\n{usual.detail}".strip()
+    return replace(usual, verdict=verdict, reason=reason, message=message, outputs=outputs, detail=detail)
+
+
+def _without_advice(output: OutputResult) -> OutputResult:
+    """What is usually said of a cost is how to convert the file better."""
+    if output.reason is not Reason.COSTLY or not output.tolerance:
+        return output
+    return replace(output, message=f"{output.source}: {output.tolerance.description}")
+
+
+def _listed(parts: Iterable[str]) -> str:
+    *most, last = list(parts) or [""]
+    return f"{', '.join(most)} and {last}" if most else last
