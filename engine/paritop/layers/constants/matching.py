@@ -120,13 +120,17 @@ def _with_folds(constant: StoredConstant, origin: Origin, source: SourceConstant
 
 
 def _nearly(constant: StoredConstant, candidates: Sequence[Origin]) -> ConstantMatch | None:
-    tests = (Relation.ROUNDED, StoredConstant.is_rounding_of), (Relation.REWRITTEN, StoredConstant.is_rewriting_of)
-    for relation, holds in tests[: 1 + (constant.values.size <= _LARGEST_TO_COPY)]:
-        for exact in (each.values for each in candidates):
-            if holds(constant.reshaped(exact.shape), exact):
-                return ConstantMatch(
-                    relation, exact.reshape(constant.values.shape) if constant.stored_as.rounds else None
-                )
+    shape, rounds = constant.values.shape, constant.stored_as.rounds
+    for exact in (each.values for each in candidates):
+        if constant.reshaped(exact.shape).is_rounding_of(exact):
+            return ConstantMatch(Relation.ROUNDED, exact.reshape(shape) if rounds else None)
+    for name, exact in candidates if rounds and constant.values.size <= _LARGEST_TO_COPY else ():
+        if (wrong := constant.reshaped(exact.shape).blocks_beyond_tuning(exact)) is not None:
+            exact, wrong = exact.reshape(shape), wrong.reshape(shape)
+            if not wrong.any():
+                return ConstantMatch(Relation.REWRITTEN, exact)
+            mismatch = Mismatch(name, exact, wrong) if name else None
+            return ConstantMatch(Relation.UNMATCHED, np.where(wrong, constant.values, exact), mismatch=mismatch)
     return None
 
 
@@ -137,9 +141,10 @@ def _rescaled(constant: StoredConstant, origins: Sequence[Origin]) -> ConstantMa
         long = [axis for axis, size in enumerate(exact.shape) if exact.size >= limits.LEAST_SLICE * size]
         pairs = [(first, second) for first in long for second in long if first < second]
         for axes in ((None,), *((axis,) for axis in long), *pairs):
-            if own.is_rewriting_of(restored := factors.fitted(exact, own.values, axes)):
-                alternative = factors.refitted(restored, own.half_steps(), axes)
-                return ConstantMatch(Relation.RESCALED, restored.reshape(shape), alternative.reshape(shape))
+            if (wrong := own.blocks_beyond_tuning(fit := factors.fitted(exact, own.values, axes))) is not None:
+                fits = fit, factors.refitted(fit, own.half_steps(), axes)
+                restored, alternative = (np.where(wrong, own.values, each).reshape(shape) for each in fits)
+                return ConstantMatch(Relation.RESCALED, restored, alternative)
     return None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from paritop.core.graph import NumberType
 from paritop.core.layouts import Shape
 from paritop.core.tensors import Array
+from paritop.layers.constants import blocks
 from paritop.metrics.comparison import BlockSlice, block_slices
 from paritop.metrics.decibels import dot, power
 from paritop.verdict import limits
@@ -89,6 +90,19 @@ class StoredConstant:
             found[place] = self.agrees(exact[place], place)
         return found
 
+    def blocks_beyond_tuning(self, exact: Array) -> Array | None:
+        """The elements of the blocks that are wrong, if all the rest is a rewriting of `exact`. Usually none are."""
+        is_rewriting = self.is_rewriting_of(exact)
+        if self.max_error is None:
+            return np.zeros(exact.shape, bool) if is_rewriting else None
+        first = next(iter(block_slices(exact.shape, _BLOCK)), ())
+        if not is_rewriting and self.agrees(exact[first], first).mean() < 1 / 2:
+            return None
+        wrong = blocks.wrong_blocks(self.values.astype(np.float32, copy=False), exact, self.half_steps())
+        if is_rewriting or (wrong.any() and self.is_rewriting_of(np.where(wrong, self.values, exact))):
+            return wrong
+        return None
+
     def is_rewriting_of(self, exact: Array) -> bool:
         """Whether it is about as near to `exact` as rounding would leave it, in every row and column, and not scaled.
 
@@ -96,9 +110,19 @@ class StoredConstant:
         """
         if not self.stored_as.rounds or exact.size < limits.ENOUGH_VALUES:
             return False
-        values, noise = self.values.astype(np.float32, copy=False), np.square(self.half_steps()) / 3
+        values, half_steps = self.values.astype(np.float32, copy=False), self.half_steps()
         if self.max_error is not None:  # Only a quantizer has a range to cut off at.
             exact = np.where(self._cut_off(exact), values, exact)
+        if self._is_near(values, exact, half_steps):
+            return True
+        if self.max_error is None or self.stored_as is not NumberType.INT4:
+            return False
+        kept = ~blocks.narrowed(values, exact, half_steps)  # With so few codes, a finer step is worth the extremes.
+        return not kept.all() and self._is_near(values * kept, exact * kept, half_steps)
+
+    @staticmethod
+    def _is_near(values: Array, exact: Array, half_steps: Array) -> bool:
+        noise = np.square(half_steps) / 3
         squares = np.square(values - exact)
         if float((values - exact).mean()) ** 2 > squares.mean() / 2:
             return False  # Most of its error has one sign, as where it was rounded down.
