@@ -29,7 +29,7 @@ from paritop.layers.models.inspected_model import InspectedModel, ReportStep
 from paritop.metrics.decibels import decibels, power
 from paritop.results import Advice, AdvicePoint, OperatorCost
 from paritop.targets.host import HostTarget
-from paritop.verdict.decision import decide_on_samples
+from paritop.verdict.decision import decide, decide_on_samples
 from paritop.verdict.evidence import FAITHFUL
 from paritop.verdict.limits import ALIKE_DB
 from paritop.verdict.task_rule import judge_task
@@ -48,10 +48,10 @@ async def advise(check: Check, inspector: LayerInspector, keep: int | None, repo
         raise ParitopError("Advice needs the operators of a source model, on the host. Choose such a pair and target")
     if doubt := check.outputs.evidence.data_doubt:
         raise ParitopError(f"There is no advice on this data. {doubt}")
-    if on_exact_kernels := check.outputs.evidence.on_exact_kernels:
-        here, exact = (decide_on_samples(each, FAITHFUL) for each in (check.outputs.evidence, on_exact_kernels))
+    if check.outputs.evidence.on_usual_kernels:
+        here, exact = (each(check.outputs.evidence, FAITHFUL) for each in (decide, decide_on_samples))
         if exact.passed and not here.passed:
-            raise ParitopError(f"There is no advice, since the processor is at fault: {here.message}")
+            raise ParitopError(f"There is no advice, since the runtime's kernels are at fault: {here.message}")
     mapping = check.mappings[0]
     report("aligning the operators", 0)
     async with inspector.open(spec, mapping) as pair:

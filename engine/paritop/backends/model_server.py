@@ -1,11 +1,11 @@
-"""Answering LOAD, RUN and RELEASE. Users' own interpreters import this too, so it needs nothing but NumPy."""
+"""Loading and running models. Users' own interpreters import this too, so it needs nothing but NumPy."""
 
 import json
 import time
 from pathlib import Path
 
 from paritop.core import wire
-from paritop.core.backend import LoadedModel, ModelLoader, Resettable
+from paritop.core.backend import LoadedModel, ModelLoader, Resettable, TakingShortcuts
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import UnavailableError
@@ -30,6 +30,8 @@ class ModelServer:
         if request.kind is MessageKind.RELEASE:
             self._release()
             return Message(MessageKind.OK)
+        if request.kind is MessageKind.SHORTCUTS and isinstance(self._loaded, TakingShortcuts):
+            return Message(MessageKind.OK, list(map(json.dumps, self._loaded.shortcuts(request.tensors))))
         return self._load(request) if request.kind is MessageKind.LOAD else self._run(request)
 
     def _load(self, request: Message) -> Message:

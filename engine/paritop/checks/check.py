@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
-from paritop.checks import saturation, user_inputs
+from paritop.checks import user_inputs, usual_kernels
 from paritop.checks.declarations import declare
 from paritop.checks.error_results import own_bug, result_from_error
 from paritop.checks.matching.layout_search import reordering
@@ -95,14 +95,8 @@ class Check:
         if with_probes and self._options.data and outputs.builder and not _has_failed(outputs):
             outputs = await self._probe_without_data(outputs)
         evidence = outputs.evidence
-        if evidence.outputs and (exact := saturation.without_saturation(check_spec, evidence.base.runtime)):
-            evidence = replace(evidence, may_saturate=True)
-            if outputs.verdict is not Verdict.PASS and not self._observer:
-                second = Check(self._cell, exact, self._resources, self, lambda _: None)
-                second._redraw = self._redraw
-                self.mapped.set()
-                evidence = replace(evidence, on_exact_kernels=(await second._attempt(with_probes=False)).evidence)
-                self.lost = self.lost or second.lost
+        if not self._observer:
+            evidence = await usual_kernels.with_usual_run(check_spec, outputs, partial(self._again, outputs.redraw))
         base = replace(
             evidence.base,
             seconds=time.monotonic() - started,
@@ -112,6 +106,15 @@ class Check:
         )
         self.outputs = replace(outputs, evidence=replace(evidence, base=base))
         return decide(self.outputs.evidence)
+
+    async def _again(self, redraw: Redraw, check_spec: CheckSpec) -> SampledOutputs:
+        """The same samples against the same reference, on other kernels."""
+        again = Check(self._cell, check_spec, self._resources, self, self._report)
+        again._redraw, again.reference = redraw, self.reference
+        self.mapped.set()
+        outputs = await again._attempt(with_probes=False)
+        self.lost = self.lost or again.lost
+        return outputs
 
     async def measure_again(self, redraw: Redraw) -> SampledOutputs:
         """The outputs on other generated inputs. What the probes have shown stays."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from paritop.checks.check import Check
 from paritop.checks.references import RunSource
 from paritop.checks.runtime_errors import naming_model
+from paritop.checks.usual_kernels import as_users_run_it
 from paritop.core.quantization import decode
 from paritop.core.tensors import Tensors
 from paritop.errors import RefusedError
@@ -16,16 +17,19 @@ from paritop.targets.target import ignore_stage
 from paritop.values import Compared, Values, channel_axis
 
 
-async def replay(check: Check, which: int | Probe) -> Values:
+async def replay(check: Check, which: int | Probe, has_fault: bool) -> Values:
+    """On the kernels that the result's figures come from."""
     check_spec, mappings, in_sequence = check.check_spec, check.mappings, check.check_spec.options.rule.sequence
     index, probe = (which, None) if isinstance(which, int) else (which.draw, which)
     if probe:
         in_sequence = probe.kind is ProbeKind.STEPS
         mappings = mappings if in_sequence else [check.mapping_of(probe)]
+    is_usual = check.outputs.evidence.on_usual_kernels and not (probe or has_fault)
+    target = as_users_run_it(check_spec.target) if is_usual else check_spec.target
     last: dict[int, tuple[Sample, SampleOutputs]] = {}
     async with AsyncExitStack() as stack:
         session = await stack.enter_async_context(
-            check_spec.target.open(check_spec.converted, check_spec.options.timeout, ignore_stage)
+            target.open(check_spec.converted, check_spec.options.timeout, ignore_stage)
         )
         run_source: RunSource = check.reference.run
         if in_sequence:

@@ -161,9 +161,11 @@ class TargetRule(Table, frozen=True):
     delegate: str = ""
     delegate_options: dict[str, str | int | float | bool] = {}
     device: Text = "CPU"
-    precision: Literal["f32", "f16", "bf16"] = "f32"
-    fp16_storage: bool = False
-    fp16_arithmetic: bool = False
+    precision: Literal["f32", "f16", "bf16"] | None = None
+    dynamic_quantization: bool = True
+    kv_cache_quantization: bool = True
+    fp16_storage: bool | None = None
+    fp16_arithmetic: bool | None = None
 
     def __post_init__(self) -> None:
         if self.runtime is not None and self.runtime not in runtimes():

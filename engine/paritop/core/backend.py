@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from paritop.core.graph import Graph
 from paritop.core.model import ModelInfo
-from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.runtime_options import RuntimeOptions, Shortcut
 from paritop.core.tensors import Array, Tensors
 
 
@@ -29,6 +29,14 @@ class Resettable(Protocol):
     """A loaded model that can return to its initial state faster than it can be loaded again."""
 
     def reset(self) -> None: ...
+
+
+@runtime_checkable
+class TakingShortcuts(Protocol):
+    """A loaded model of a runtime that `rounds_by_default`."""
+
+    def shortcuts(self, inputs: Tensors) -> list[Shortcut]:
+        """Return those that `RuntimeOptions.usual_kernels` would add, for this model on this machine."""
 
 
 class DecodedConstant(NamedTuple):

@@ -18,6 +18,7 @@ from paritop.layers.float_copies import FloatCopies
 from paritop.layers.graph_check import GraphCheck, align
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_faults import TargetKernels
+from paritop.layers.kernel_shortcuts import before_heads_as_usual
 from paritop.layers.listing import cost_finding
 from paritop.layers.models.graph_index import is_selection, is_step
 from paritop.layers.models.inspected_model import InspectedModel
@@ -87,6 +88,9 @@ class Examination:
             evidence = replace(evidence, standing=Standing.UNEXPLAINED, detail=detail)
         elif self._drifts or any(each.unseen for each in self._checks):
             evidence = replace(evidence, standing=Standing.UNSEEN)
+        if heads := self._proved_heads:
+            sides = self.check.outputs.evidence, self.copies, self.real, self._checks[0]
+            evidence = replace(evidence, before_head_as_usual=await before_heads_as_usual(*sides, heads, self._samples))
         cost = found.cost if evidence.file_is_faithful else None
         return replace(found, evidence=evidence, cost=cost, notes=(*found.notes, *self._notes, *self._remarks()))
 

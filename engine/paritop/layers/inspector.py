@@ -14,7 +14,6 @@ from cachetools import LRUCache
 
 from paritop.checks.check import Check
 from paritop.checks.matching.tensor_mapping import TensorMapping
-from paritop.checks.saturation import without_saturation
 from paritop.checks.spec import CheckSpec
 from paritop.core import memory
 from paritop.core.concurrency import meanwhile
@@ -143,11 +142,9 @@ class LayerInspector:
             check.outputs = replace(check.outputs, evidence=replace(evidence, base=base))
         if self._workers is self._foreground:  # Otherwise those stay warm for the next save.
             await self._workers.shed()
-        # What this processor's int8 kernels do is no fault of the file.
-        check_spec = without_saturation(check.check_spec, check.outputs.evidence.base.runtime) or check.check_spec
         found: list[LayerInspection] = []
         for mapping in sorted(check.mappings, key=lambda each: each.source.name != worst.mapping.source.name):
-            async with self.open(check_spec, mapping, report) as pair:
+            async with self.open(check.check_spec, mapping, report) as pair:
                 report("comparing constants", 0)
                 copies = await pair.float_copies()
                 if not has_failed and noise_tensors(copies.source_side.graph):
@@ -200,7 +197,7 @@ class LayerInspector:
                     converted, mapping.converted.name, report=report, target=target, workers=workers
                 )
             elif target.runtime in ("", converted.runtime):
-                real = inspected(replace(converted, options=replace(target.options, sparing=converted.options.sparing)))
+                real = inspected(replace(converted, options=target.options_for(check_spec.converted)))
             else:
                 real = inspected(await start(replace(target, workers=workers), check_spec.converted))
             # Beside the conversion's snapshot, so that it goes with that even where a mapped file cannot be deleted.
@@ -220,6 +217,7 @@ def _together(found: list[LayerInspection]) -> LayerInspection:
         worst.evidence,
         cleared_probes=frozenset().union(*(each.evidence.cleared_probes for each in found)),
         before_head={name: before for each in found for name, before in each.evidence.before_head.items()},
+        before_head_as_usual={name: at for each in found for name, at in each.evidence.before_head_as_usual.items()},
     )
     return replace(worst, evidence=evidence)
 

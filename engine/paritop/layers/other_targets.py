@@ -25,7 +25,8 @@ def from_host(check: Check, host: Check, found: LayerInspection | None) -> Layer
         return LayerInspection(evidence=evidence)
     if evidence.fault or evidence.standing is Standing.ABORTED or check.check_spec.options.pins is not None:
         return None
-    if (agreement := _agreement(check, host)) is None:
+    usual = check.outputs.evidence.on_usual_kernels
+    if (usual and usual.costly) or (agreement := _agreement(check, host)) is None:
         return None
     evidence = replace(evidence, cleared_probes=_cleared_here(check, host, evidence))
     if any(

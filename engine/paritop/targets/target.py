@@ -1,5 +1,6 @@
 """The one interface that a check needs from the host or from a device."""
 
+import json
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from typing import Protocol
 
 from paritop.core.model import Model, Precision, Signature
 from paritop.core.requests import to_text
-from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.runtime_options import RuntimeOptions, Shortcut
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
 from paritop.events import Stage
@@ -93,6 +94,11 @@ class RunnerSession:
         # A runner on a device knows no options, and is never given any.
         texts = [self.path] if self.options == RuntimeOptions() else [self.path, to_text(self.options)]
         await self.runner.load(load_key(self.model, self.options), texts, self.timeout)
+
+    async def shortcuts(self, inputs: Tensors) -> list[Shortcut]:
+        await self.load()
+        reply = await self.runner.request(Message(MessageKind.SHORTCUTS, [], inputs), "running", self.timeout)
+        return [Shortcut(*json.loads(text)) for text in reply.texts]
 
     async def example(self) -> Tensors:
         return (await self.runner.request(Message(MessageKind.EXAMPLE, [self.path]), "loading", self.timeout)).tensors

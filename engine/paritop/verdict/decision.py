@@ -24,7 +24,7 @@ from paritop.verdict.evidence import (
 )
 from paritop.verdict.fault_wording import describe_fault
 from paritop.verdict.limits import COST_LIMIT_DB, RUINOUS_DB
-from paritop.verdict.saturation import with_saturation
+from paritop.verdict.usual_kernels import with_usual_kernels
 from paritop.verdict.worst_output import speak_for
 
 _HEADLINES = {
@@ -52,7 +52,7 @@ def samples_are_settled(outputs: OutputEvidence) -> bool:
     if outputs.reordering or outputs.swapped:
         return True
     if _breaks_tolerance(outputs):
-        return not outputs.on_exact_kernels
+        return True
     if outputs.needs_operator_tests:
         return False
     return all(each.exact or (each.declared and not outputs.precision.quantized) for each in outputs.outputs)
@@ -66,6 +66,10 @@ def _breaks_tolerance(outputs: OutputEvidence) -> bool:
 def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
     """`operators` is None or empty where they were not tested."""
     operators = operators or OperatorEvidence()
+    return with_usual_kernels(_on_exact_kernels(outputs, operators), outputs, operators, decide_on_samples)
+
+
+def _on_exact_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
     # A fault that only a probe shows leaves the samples' figures to speak for themselves.
     result = decide_on_samples(outputs, FAITHFUL if operators.probe else operators)
     probes = outputs.probes
@@ -127,13 +131,8 @@ def failing_probe(outputs: OutputEvidence, operators: OperatorEvidence | None) -
 
 
 def decide_on_samples(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
-    """The verdict as it would be without the probes."""
-    operators = operators or OperatorEvidence()
-    result = _on_this_data(outputs, operators)
-    if not outputs.may_saturate or operators.fault:
-        return result
-    exact = outputs.on_exact_kernels
-    return with_saturation(result, _on_this_data(exact, operators) if exact else None)
+    """The verdict as it would be without the probes, and without the runtime's shortcuts."""
+    return _on_this_data(outputs, operators or OperatorEvidence())
 
 
 def so_far(outputs: OutputEvidence) -> Result:

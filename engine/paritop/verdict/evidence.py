@@ -7,9 +7,10 @@ from enum import Enum, auto
 
 from paritop.config.schema import TaskTolerance
 from paritop.core.model import Precision
+from paritop.core.runtime_options import Shortcut
 from paritop.metrics.tensor_error import TensorError
 from paritop.probes.probe import Probe, ProbeKind
-from paritop.results import FailingInput, OutputResult, Result, TaskResult
+from paritop.results import FailingInput, OutputResult, Result, TaskResult, Verdict
 from paritop.verdict.allowance import Excess
 
 
@@ -118,10 +119,8 @@ class OutputEvidence:
     """The line of paritop.toml under which the outputs would agree, if they hold the same values in another order."""
     swapped: str = ""
     """Which tensors hold each other's values under their names, in words."""
-    may_saturate: bool = False
-    """This processor's usual int8 kernels do not add exactly."""
-    on_exact_kernels: "OutputEvidence | None" = None
-    """The same check on kernels that do, where the usual ones may have spoilt it."""
+    on_usual_kernels: "UsualRun | None" = None
+    """All else is from exact kernels. This is set where the runtime, left alone, gives other values."""
     task: TaskEvidence | None = None
     task_tolerance: TaskTolerance | None = None
     """The user's own, if there is one."""
@@ -141,6 +140,21 @@ class OutputEvidence:
         if self.task and self.task.source_is_competent:
             return ""
         return self.range_doubt or (self.task.doubt if self.task else "")
+
+
+@dataclass(frozen=True)
+class UsualRun:
+    """The same samples, with the shortcuts that the runtime takes by default."""
+
+    evidence: OutputEvidence
+    shortcuts: tuple[Shortcut, ...] = ()
+    breaks_on_stress_alone: bool = False
+
+    @property
+    def costly(self) -> dict[str, OutputResult]:
+        """The outputs that miss the default limit. A last sigmoid or argmax may have magnified a small cost."""
+        results = (each.as_cost for each in self.evidence.outputs if not each.declared)
+        return {each.source: each for each in results if each.verdict is not Verdict.PASS}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,6 +225,8 @@ class OperatorEvidence:
     """Those on which every operator is faithful, whatever their outputs are."""
     before_head: Mapping[str, BeforeHead] = field(default_factory=dict)
     """By the source's output."""
+    before_head_as_usual: Mapping[str, BeforeHead] = field(default_factory=dict)
+    """The same on the runtime's usual kernels."""
 
     @property
     def file_is_faithful(self) -> bool:

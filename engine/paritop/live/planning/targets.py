@@ -75,6 +75,8 @@ def _target(rule: TargetRule, folder: Path, workers: HostWorkers) -> HostTarget:
         },
         device=rule.device,
         precision=rule.precision,
+        dynamic_quantization=rule.dynamic_quantization,
+        kv_cache_quantization=rule.kv_cache_quantization,
         fp16_storage=rule.fp16_storage,
         fp16_arithmetic=rule.fp16_arithmetic,
     )

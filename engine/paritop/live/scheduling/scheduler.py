@@ -85,7 +85,7 @@ class Scheduler:
         if isinstance(which, int) and not 0 <= sample < job.result.samples:
             raise UsageError(f"there is no sample {sample}. Choose one from 0 to {job.result.samples - 1}")
         if layer is None:
-            return await replay(job.check, which)
+            return await replay(job.check, which, bool(job.found and job.found.has_fault))
         if not (job.found and job.inspected and layer in job.found.matches):
             raise ParitopError(f"{layer} has no known counterpart in {cell.pair.converted}. Choose an aligned layer")
         return await self._inspector.values(job.inspected, job.found.matches[layer], which)
