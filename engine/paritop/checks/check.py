@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
-from paritop.checks import saturation, user_inputs
+from paritop.checks import user_inputs, usual_kernels
 from paritop.checks.error_results import own_bug, result_from_error
 from paritop.checks.probed_pair import RunningPair
 from paritop.checks.references import ModelReference, RecordedReference, reference_for
@@ -105,23 +105,16 @@ class Check:
     async def run(self) -> Result:
         """The result by the outputs alone. Every outcome is a result: nothing is raised but cancellation."""
         started, check_spec = time.monotonic(), self.check_spec
-        is_whole = not (self._recorded or self._observer)
-        generated = without_data(self._options) if is_whole else None
-        outputs = await self._attempt(with_probes=is_whole and self._options.probes and not generated)
+        with_probes = self._options.probes and not (self._recorded or self._observer)
+        generated = without_data(self._options) if with_probes else None
+        outputs = await self._attempt(with_probes and not generated)
         if generated and outputs.builder and not _has_failed(outputs):
             outputs = await self._with_generated(generated, outputs)
-        evidence = outputs.evidence
-        if evidence.outputs and (exact := saturation.without_saturation(check_spec, evidence.base.runtime)):
-            evidence = replace(evidence, may_saturate=True)
-            if outputs.verdict is not Verdict.PASS and not self._observer:
-                second = Check(self._cell, exact, self._resources, self, lambda _: None)
-                second._redraw = self._redraw
-                self.mapped.set()
-                evidence = replace(evidence, on_exact_kernels=(await second._attempt(with_probes=False)).evidence)
-                self.lost = self.lost or second.lost
-        if self.lost and not (outputs.verdict is Verdict.FAIL and samples_are_settled(evidence)):
+        if self.lost and not _has_failed(outputs):
             outputs = self._unable(self.lost)  # What did not run might have changed the verdict.
-            evidence = outputs.evidence
+        evidence = outputs.evidence
+        if not self._observer:
+            evidence = await usual_kernels.with_usual_run(check_spec, outputs, partial(self._again, outputs.redraw))
         base = replace(
             evidence.base,
             seconds=time.monotonic() - started,
@@ -131,6 +124,15 @@ class Check:
         )
         self.outputs = replace(outputs, evidence=replace(evidence, base=base))
         return decide(self.outputs.evidence)
+
+    async def _again(self, redraw: Redraw, check_spec: CheckSpec) -> SampledOutputs:
+        """The same samples against the same reference, on other kernels."""
+        again = Check(self._cell, check_spec, self._resources, self, self._report)
+        again._redraw, again.reference = redraw, self.reference
+        self.mapped.set()
+        outputs = await again._attempt(with_probes=False)
+        self.lost = self.lost or again.lost
+        return outputs
 
     async def measure_again(self, redraw: Redraw) -> SampledOutputs:
         """The outputs on other generated inputs. What the probes have shown stays."""
@@ -178,7 +180,7 @@ class Check:
         self._report_probing(on_data)
         check = Check(self._cell, replace(self.check_spec, options=options), self._resources, None, lambda _: None)
         check._is_beside_data = True
-        check.outputs = await check._attempt(options.probes)
+        check.outputs = await check._attempt(with_probes=True)
         self._without_data, self.lost = check, self.lost or check.lost
         probes = as_probes(check.outputs, options.rule.sequence)
         return replace(on_data, evidence=replace(on_data.evidence, probes=probes))

@@ -3,7 +3,6 @@
 Models go when paritop ends, unless it is asked to keep them. What stays is evicted when least recently used.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -143,7 +142,7 @@ class DeviceStorage:
     async def leave(self) -> None:
         """Remove this paritop's models too. A device that is slow about it goes on by itself."""
         with suppress(RunnerLostError, TimeoutError):
-            async with asyncio.timeout(device_connection.LATE_SECONDS):
+            async with time_limit(device_connection.LATE_SECONDS):
                 await self._leases.leave(_marking(self._models, self.keep_models))
 
     async def close(self) -> None:
