@@ -154,6 +154,7 @@ class Engine:
             required_devices=settings.devices or (),
             required_targets=settings.targets,
             required_accelerators=() if settings.targets else settings.accelerators,
+            unlisted_devices=loop.targets.monitor.hint * loop.targets.monitor.timed_out,
         )
 
     @property

@@ -64,6 +64,10 @@ class OutdatedRuntimeError(UnavailableError):
         self.need = need
 
 
+class OtherFormatError(UnavailableError):
+    """The target runs a runtime that does not take the model's format."""
+
+
 class ExcludedError(UnavailableError):
     """paritop.toml excludes the cell."""
 

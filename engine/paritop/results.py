@@ -35,6 +35,8 @@ class Reason(StrEnum):
     """`skipped`: paritop.toml excludes the cell."""
     REFERENCE_TARGET = "reference_target"
     """`skipped`: the pair's other targets are compared with this one."""
+    OTHER_FORMAT = "other_format"
+    """`skipped`: the target's runtime does not take the format."""
     SWITCHED_OFF = "switched_off"
     """`skipped`: the user switched the target off."""
     UNAPPROVED = "unapproved"
@@ -439,6 +441,8 @@ class Report:
     """Serials and targets that were asked for by name. Every pair must run on each, unless it is excluded there."""
     required_accelerators: Sequence[str] = ()
     """Each must have run something."""
+    unlisted_devices: str = ""
+    """Why it is not known which devices are attached, if adb's server was too slow to say."""
 
     @property
     def gaps(self) -> tuple[Gap, ...]:
@@ -451,6 +455,7 @@ class Report:
             for name in asked
             if name not in used
         ]
+        gaps += [Gap("adb", f"{self.unlisted_devices}. Or pass --no-devices")] if self.unlisted_devices else []
         by_pair: dict[Pair, list[Result]] = {}
         for result in self.results:
             by_pair.setdefault(result.cell.pair, []).append(result)
@@ -459,6 +464,10 @@ class Report:
             places = {name: there for name, there in places.items() if name in used}
             places |= {name: [each for each in cells if each.cell.target == name] for name in self.required_targets}
             missed = [name for name, there in places.items() if not _is_covered(there, name)]
+            # A [[target]] is asked for too, and lacks its runtime or its provider.
+            unable = (each for each in cells if each.verdict is Verdict.SKIPPED and each.reason is None)
+            declared = [each.target for each in unable if each.device == HOST != each.cell.target]
+            missed += [name for name in declared if name not in missed] if _is_covered(cells, "") else []
             if not _is_covered(cells, "") or missed:
                 where = f"was not checked on {' or '.join(missed)}" if missed else "was checked on no target"
                 gaps.append(

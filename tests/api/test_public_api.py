@@ -16,7 +16,7 @@ from tiny import DIGITS, GOOD, digits_folder
 FIELDS = {
     paritop.Settings: "samples seed timeout devices poll allow_commands layers accelerators only targets probes "
     "data preprocessing keep_models",
-    paritop.Report: "results unpaired required_devices required_targets required_accelerators",
+    paritop.Report: "results unpaired required_devices required_targets required_accelerators unlisted_devices",
     paritop.Result: "source converted device target runtime runtime_version precision samples seed verdict message "
     "headline detail outputs_only notes inputs outputs first_divergence findings layers seconds latency_ms "
     "source_hash converted_hash converted_bytes reason probes failing_input untested assumptions chain task data "

@@ -152,7 +152,7 @@ def two_saves(tmp_path):
     graph = "(float[1,2] x) => (float[1,2] logits) { logits = Add(x, shift) }"
     write(tmp_path / "net.onnx", graph, shift=np.float32([0, 0]))
     np.savez(tmp_path / "set.npz", x=np.float32([[1, 0], [0, 1], [1, 1.01], [2, 0]] * 3), y=[0, 1, 1, 0] * 3)
-    configure(tmp_path, 'data = "set.npz"\ntolerance = { rule = "snr", db = 6 }')
+    configure(tmp_path, 'data = "set.npz"\nprobes = false\ntolerance = { rule = "snr", db = 6 }')
     return [
         check(write(tmp_path / "net_opt.onnx", graph, shift=np.float32(shift)).parent)
         for shift in ([0.2, 0.2], [0.02, 0])

@@ -66,12 +66,12 @@ def test_several_labels_at_once_are_not_judged_by_the_best(tmp_path):
     assert with_data(tmp_path, "set.npy").task is None
 
 
-def test_a_pass_on_a_small_part_of_the_data_is_starred(tmp_path):
+def test_a_small_part_of_the_data_passes_nothing(tmp_path):
     rounded_pair(tmp_path, step=0.01), (tmp_path / "set").mkdir()
     for at, row in enumerate(X[:10]):
         np.save(tmp_path / f"set/{at}.npy", row[: 4 if at < 4 else 3])
     result = with_data(tmp_path, "set")
-    assert result.starred and "6 of its samples could not be read" in result.untested[0]
+    assert result.verdict == "inconclusive" and "6 of its samples could not be read" in result.message
 
 
 def test_an_array_named_y_may_be_an_input_or_a_regressions_targets(tmp_path):

@@ -87,7 +87,7 @@ def test_the_inputs_decide_whether_a_clip_shows(tmp_path, line, verdict):
     write(tmp_path / "out.onnx", "(float[1,4] x) => (float[1,4] y) { y = Min(x, top) }", top=9.5)
     for name, last in (("none", 0), ("few", 10), ("many", 11)):
         (tmp_path / f"{name}.py").write_text(GENERATOR.replace("LAST", str(last)))
-    expect(only(tmp_path, PAIR + line), verdict)
+    expect(only(tmp_path, "probes = false\n" + PAIR + line), verdict)
 
 
 def test_values_that_an_input_cannot_hold_are_an_error(tmp_path):

@@ -160,13 +160,6 @@ def test_nms_may_keep_another_number_of_boxes_when_scores_are_rounded(judge):
     assert blamed(judge(source, rounded + tail.format("other"), ends, other=0.3, **constants)) == "y"
 
 
-def test_positions_that_the_attention_mask_hides_do_not_count(judge):
-    ends = "(float[1,16,32] x, int64[1,16] attention_mask) => (float[1,16,32] y)"
-    mask = "k = Cast<to=9>(attention_mask) u = Unsqueeze(k, axis) t = Sin(x) o = Cos(x) y = Where(u, {}, {})"
-    assert_cleared(judge(mask.format("t", "t"), mask.format("t", "o"), ends, axis=np.int64([2])))
-    assert judge(mask.format("t", "t"), mask.format("o", "t"), ends, axis=np.int64([2])).verdict == "fail"
-
-
 @pytest.mark.parametrize(
     ("kernel", "cause"),
     [

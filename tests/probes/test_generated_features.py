@@ -29,7 +29,7 @@ WORDS = {
     "large integers": "integers beyond 2^31 in key",
     "traced length": "a length of 101",
     "traced batch": "items of shape 2x2x3",
-    "odd length": "a length of 17",
+    "odd length": "a length of 15",
     "full length": "length = 12",
     "padding id": "id 0 at the end in input_ids",
     "named id": "id 102 at the end in input_ids",

@@ -20,6 +20,8 @@ LIMITS = {"low": -400.0, "high": 400.0, "w": W}
 RMS = "s = Mul(a, a) m = ReduceMean(s) e = Add(m, eps) r = Sqrt(e) n = Div(a, r) y = Cast<to=1>(n)"
 BY_RATE = """(float[1,8] x, int64 sr) => (float[1,8] y) { c = Equal(sr, rate)
     y = If(c) <then_branch = t () => (a) { a = Tanh(x) }, else_branch = e () => (b) { b = Sin(x) }> }"""
+GATED = f"""{ENDS} {{ m = MatMul(x, w) t = Sin(m) p = ReduceMax<keepdims=0>(t) c = Greater(p, two)
+    [gate] y = If(c) <then_branch = t () => (a) {{ a = Neg(m) }}, else_branch = e () => (b) {{ b = Abs(m) }}> }}"""
 
 
 @pytest.fixture
@@ -104,23 +106,68 @@ def test_a_conversion_that_runs_only_at_its_traced_size_fails(tmp_path):
 
 
 def test_a_branch_that_no_input_takes_stars_the_pass_and_is_printed(tmp_path, capsys):
-    graph = f"""{ENDS} {{ m = MatMul(x, w) t = Sin(m) p = ReduceMax<keepdims=0>(t) c = Greater(p, two)
-        [gate] y = If(c) <then_branch = t () => (a) {{ a = Neg(m) }}, else_branch = e () => (b) {{ b = Abs(m) }}> }}"""
-    shutil.copy(write(tmp_path / "net.onnx", graph, w=W, two=2.0), tmp_path / "net_opt.onnx")
+    shutil.copy(write(tmp_path / "net.onnx", GATED, w=W, two=2.0), tmp_path / "net_opt.onnx")
     assert main(["check", str(tmp_path), "--no-devices"]) == 0
     printed = capsys.readouterr().out
     assert "pass*" in printed and "untested  the then branch of gate, which no input took" in printed
 
 
-@pytest.mark.parametrize(("name", "verdict"), [("vad_traced.onnx", "fail"), ("vad_16k.onnx", "pass")])
-def test_an_input_that_only_the_source_reads_is_a_fault_unless_the_name_gives_its_rate(tmp_path, name, verdict):
+@pytest.mark.parametrize("name", ["vad_traced.onnx", "vad_16k.onnx", "vad_50k.onnx"])
+def test_an_input_that_only_the_source_reads_is_a_fault_whatever_the_name(tmp_path, name):
     source = write(tmp_path / "vad.onnx", BY_RATE, rate=np.int64(16000))
-    kept = (
-        "(float[1,8] x, int64 sr) => (float[1,8] y) { z = Mul(sr, zero) f = Cast<to=1>(z) t = Tanh(x) y = Add(t, f) }"
+    result = paritop.compare(
+        source, write(tmp_path / name, "(float[1,8] x, int64 sr) => (float[1,8] y) { y = Tanh(x) }")
     )
-    result = paritop.compare(source, write(tmp_path / name, kept, zero=np.int64(0)))
-    assert result.verdict == verdict
-    assert "never reads it" in result.message if verdict == "fail" else result.starred
+    assert result.verdict == "fail" and "sr moves the source's y, and the conversion never reads it" in result.message
+
+
+@pytest.mark.parametrize(("kept", "rate"), [("Tanh", 16000), ("Sin", 8000), ("Cos", None)])
+def test_a_selector_that_is_multiplied_by_zero_claims_one_value(tmp_path, kept, rate):
+    source = write(tmp_path / "vad.onnx", BY_RATE, rate=np.int64(16000))
+    graph = f"""(float[1,8] x, int64 sr) => (float[1,8] y) {{
+        z = Mul(sr, zero) f = Cast<to=1>(z) t = {kept}(x) y = Add(t, f) }}"""
+    result = paritop.compare(source, write(tmp_path / "one.onnx", graph, zero=np.int64(0)))
+    assert result.verdict == ("pass" if rate else "fail")
+    assert not rate or (result.starred and result.assumptions[0].startswith(f"sr is always {rate}:"))
+
+
+def test_a_lost_branch_is_named_as_the_cause(tmp_path):
+    source = write(tmp_path / "vad.onnx", BY_RATE, rate=np.int64(16000))
+    result = paritop.compare(
+        source, write(tmp_path / "b.onnx", "(float[1,8] x, int64 sr) => (float[1,8] y) { y = Sin(x) }")
+    )
+    assert [each.kind for each in result.findings] == ["branch"] and "chooses by sr" in result.findings[0].evidence
+
+
+@pytest.mark.parametrize("source_has_it", [True, False])
+def test_a_branch_that_no_input_takes_and_one_model_lacks_is_no_pass(tmp_path, source_has_it):
+    gated = write(tmp_path / "gated.onnx", GATED, w=W, two=2.0)
+    plain = write(tmp_path / "plain.onnx", f"{ENDS} {{ m = MatMul(x, w) y = Abs(m) }}", w=W)
+    result = paritop.compare(*((gated, plain) if source_has_it else (plain, gated)))
+    assert (result.verdict, result.reason) == ("inconclusive", "untested")
+    assert "the then branch of gate, which no input took and the other model lacks" in result.message
+
+
+def test_positions_that_the_conversion_counts_itself_are_a_fault(tmp_path):
+    graph = """(float[1,6] x, int64[1,6] position_ids) => (float[1,6] y) {{
+        p = Cast<to=1>({}) s = Sin(p) y = Mul(x, s) }}"""
+    source = write(tmp_path / "net.onnx", graph.format("position_ids"))
+    result = paritop.compare(source, write(tmp_path / "b.onnx", graph.format("own"), own=np.arange(6)[None]))
+    assert result.verdict == "fail" and "position_ids moves the source's y" in result.message
+
+
+def test_a_timestep_is_not_tried_beyond_what_fp16_holds_but_a_hash_is(tmp_path):
+    graph = "(int64[1] t) => (float[1,8] y) {{ {} f = Cast<to={}>(k) a = Mul(f, rates) s = Sin(a) y = Cast<to=1>(s) }}"
+    rates = 0.01 * W[:1]
+    plain, hashed = "k = Identity(t)", "k = Mod(t, prime)"
+    lossy = "g = Cast<to=1>(t) h = Cast<to=7>(g) k = Mod(h, prime)"
+    source = write(tmp_path / "a.onnx", graph.format(plain, 1), rates=rates)
+    result = paritop.compare(source, write(tmp_path / "b.onnx", graph.format(plain, 10), rates=np.float16(rates)))
+    assert result.verdict == "pass", result.message
+    source = write(tmp_path / "c.onnx", graph.format(hashed, 1), rates=rates, prime=np.int64(251))
+    half = write(tmp_path / "d.onnx", graph.format(lossy, 10), rates=np.float16(rates), prime=np.int64(251))
+    result = paritop.compare(source, half)
+    assert (result.verdict, result.failing_input.description) == ("fail", "integers beyond 2^24")
 
 
 @pytest.mark.parametrize(("decay", "verdict"), [(0.9, "pass"), (0.5, "fail")])

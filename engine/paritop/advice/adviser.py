@@ -142,7 +142,7 @@ async def _trial_samples(
 
 def _checked_task(check: Check) -> TaskEvidence | None:
     """That of the file as it is, on all the data."""
-    return (check.outputs.evidence.on_exact_kernels or check.outputs.evidence).task
+    return check.outputs.evidence.task
 
 
 def _judge(check: Check, task: TaskEvidence | None) -> TaskOutcome | None:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
-from paritop.checks import user_inputs, usual_kernels
+from paritop.checks import usual_kernels
 from paritop.checks.error_results import own_bug, result_from_error
+from paritop.checks.mapping_searches import mapping_searches
 from paritop.checks.probed_pair import RunningPair
 from paritop.checks.references import ModelReference, RecordedReference, reference_for
 from paritop.checks.resources import CheckResources
@@ -20,7 +21,6 @@ from paritop.checks.without_data import as_probes, without_data
 from paritop.config import schema
 from paritop.core.concurrency import meanwhile
 from paritop.core.counterparts import SampleOutputs
-from paritop.core.layouts import ChannelMove, move_between
 from paritop.core.model import Model, Precision, Precisions, Signature
 from paritop.core.tensors import Tensors
 from paritop.errors import (
@@ -33,18 +33,15 @@ from paritop.errors import (
     RunnerLostError,
 )
 from paritop.events import Pending, Stage
-from paritop.formats.registry import FORMATS
 from paritop.inputs.probe import Probe
 from paritop.inputs.recipes import PIXELS, InputRecipe, Redraw
-from paritop.inputs.samples import InputOptions, RunSource, Sample
-from paritop.mapping.declarations import declare
+from paritop.inputs.samples import RunSource, Sample
 from paritop.mapping.other_orders import reordering
 from paritop.mapping.search import MappingSearch, SourceRefusedError
-from paritop.mapping.signatures import SignatureMapping, map_signatures
-from paritop.mapping.tensor_mapping import RESIZED_SAMPLE, TensorMapping
+from paritop.mapping.signatures import SignatureMapping
+from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.probes.probing import Probing
 from paritop.results import Cell, Reason, Result, Verdict
-from paritop.settings import DEFAULT_SAMPLES
 from paritop.targets.target import Session
 from paritop.verdict.decision import decide, samples_are_settled, so_far
 from paritop.verdict.evidence import OutputEvidence
@@ -188,17 +185,12 @@ class Check:
     async def _with_calibration(self, outputs: SampledOutputs) -> SampledOutputs:
         if not outputs.builder or not self.mapping or self._recorded or self._is_beside_data:
             return outputs
-        task = outputs.evidence.task
+        is_competent = bool(outputs.evidence.task and outputs.evidence.task.source_is_competent)
         for mapping in self.mapping[1]:
-            found = await self._source_inputs(mapping.source).miscalibration(
-                mapping, bool(task and task.source_is_competent)
-            )
-            if found:
+            source = SourceInputs(self.check_spec, self.reference, self._resources.cache, mapping.source)
+            if found := await source.miscalibration(mapping, is_competent):
                 return replace(outputs, evidence=replace(outputs.evidence, miscalibration=found))
         return outputs
-
-    def _source_inputs(self, signature: Signature) -> SourceInputs:
-        return SourceInputs(self.check_spec, self.reference, self._resources.cache, signature)
 
     def _unable(self, problem: ParitopError) -> SampledOutputs:
         return SampledOutputs(
@@ -248,38 +240,9 @@ class Check:
     async def _map_and_judge(
         self, session: Session, run_converted: RunConverted, signatures: Sequence[Signature], is_final: bool
     ) -> SampledOutputs:
-        converted = self.check_spec.converted
-        move = move_between(self.reference.channels_last, FORMATS[converted.format].channels_last)
-        model = self.check_spec.source if isinstance(self.check_spec.source, Model) else None
-        move = ChannelMove.NEVER if model and model.format == converted.format else move
-        match = map_signatures(signatures, converted.info.signatures, move)
-        yielded = await user_inputs.generated(self._options, self._resources.functions)
-        searches = []
-        for source, in_converted in match.pairs:
-            options, others = self._options, [other for other in signatures if other is not source]
-            declared = declare(options.rule, options.shared, options.files, (source, in_converted), move, others)
-            searches.append(
-                MappingSearch(
-                    declared=declared,
-                    converted=in_converted,
-                    wanted=InputOptions(stress=self._stress(), untouched=self._recorded),
-                    chosen_outputs=self._options.rule.outputs,
-                    resize=not self._options.rule.sequence
-                    and (self._options.samples or DEFAULT_SAMPLES) > RESIZED_SAMPLE,
-                    knows_source_layout=model is not None,
-                    seed=self._options.seed,
-                    cache=self._resources.cache,
-                    load_user_inputs=partial(
-                        user_inputs.load_user_inputs,
-                        declared=declared,
-                        source=self._source_inputs(declared.source),
-                        yielded=yielded,
-                    ),
-                    example=await self.reference.example(),
-                    run_source=self.reference.run,
-                    run_converted=run_converted,
-                )
-            )
+        match, searches = await mapping_searches(
+            self.check_spec, self.reference, self._resources, signatures, run_converted, self._stress()
+        )
         try:
             built = [await search.build() for search in searches]
         except MismatchError as mismatch:

@@ -7,6 +7,7 @@ from paritop.errors import (
     ExcludedError,
     MismatchError,
     ModelError,
+    OtherFormatError,
     ParitopError,
     ReferenceTargetError,
     SwitchedOffError,
@@ -20,6 +21,7 @@ _VERDICTS = {UnavailableError: Verdict.SKIPPED, MismatchError: Verdict.INCONCLUS
 _REASONS: dict[type[ParitopError], Reason] = {
     ExcludedError: Reason.EXCLUDED,
     ReferenceTargetError: Reason.REFERENCE_TARGET,
+    OtherFormatError: Reason.OTHER_FORMAT,
     SwitchedOffError: Reason.SWITCHED_OFF,
     UnapprovedError: Reason.UNAPPROVED,
     CheckCancelledError: Reason.CANCELLED,

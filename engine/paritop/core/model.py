@@ -101,6 +101,25 @@ class SizeThreshold:
 
 
 @dataclass(frozen=True)
+class WindowSizes:
+    """What a graph's convolutions and poolings make of the size of an input's axis."""
+
+    stride: int = 1
+    """Of all of them together."""
+    exact_fit: int = 1
+    """At this size, and at any that is whole strides larger, no window leaves a remainder."""
+    steps: tuple[int, ...] = ()
+    """Taking one of these off such a size leaves one window a remainder. Whether it rounds up then shows at the end."""
+    least: int = 1
+    """Below it a pooling's window is larger than its input. One runtime refuses that, and another makes do."""
+
+    def sizes_near(self, usual: int) -> list[int]:
+        lowest = max(usual, self.least + max(self.steps, default=0))
+        start = lowest + (self.exact_fit - lowest) % self.stride
+        return [start - step for step in (0, *self.steps)] if self.steps else []
+
+
+@dataclass(frozen=True)
 class Fingerprint:
     """Enough of a kernel to recognise it in another file."""
 
@@ -121,10 +140,7 @@ class Signature:
     cuts: tuple[int, ...] = ()
     """Those of them at which a slice begins or ends."""
     size_thresholds: tuple[SizeThreshold, ...] = ()
-    size_steps: tuple[int, ...] = ()
-    """Adding these to an input's size gives each strided window every remainder."""
-    least_size: int = 1
-    """The smallest input that the windows of all its poolings fit."""
+    windows: WindowSizes = WindowSizes()
     largest_clip: float = 0.0
     attention_heads: int = 0
     """An estimate from its width, and 0 if it has no attention."""

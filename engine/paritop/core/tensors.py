@@ -57,6 +57,8 @@ class TensorSpec:
     """Its name in the model's signature."""
     grid: QuantizationGrid | None = None
     """Its quantization, or for a float tensor that of the operator next to it."""
+    calibrated_span: tuple[float, float] | None = None
+    """For an input, the values that the first range holds, even if that comes after some scaling."""
     quantized: bool = False
     """It holds the grid's integers, not real values."""
     id_limit: int | None = None

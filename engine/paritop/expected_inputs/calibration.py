@@ -25,8 +25,11 @@ def calibrated_span(plan: InputPlan) -> Span | None:
     """None unless only the conversion was calibrated, and the user has not said what the input holds."""
     source, converted, rule = plan.input_mapping.source, plan.input_mapping.converted, plan.rule
     is_declared = rule is not None and bool(rule.distribution or rule.preprocesses)
-    is_real = source.dtype.startswith("float") and not source.grid and not source.id_limit
-    return converted.grid.span if converted and converted.grid and is_real and not is_declared else None
+    if not converted or is_declared or not source.dtype.startswith("float") or source.id_limit:
+        return None
+    if source.grid or source.calibrated_span:
+        return None
+    return converted.grid.span if converted.grid else converted.calibrated_span
 
 
 def against_pictures(plan: InputPlan, span: Span, recipe: PictureRecipe, has_pictures: bool) -> Miscalibration | None:

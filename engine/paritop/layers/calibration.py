@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -110,11 +110,9 @@ def shared_scale(values: Array, grid: QuantizationGrid) -> Finding | None:
     return None
 
 
-def fit_db(uses: Mapping[str, RangeUse]) -> float:
+def fit_db(uses: Mapping[str, RangeUse], average: Callable[[list[float]], float] = statistics.fmean) -> float:
     """Highest for inputs that fill every range and overflow none, as those of the calibration did."""
-    return (
-        statistics.fmean(min(max(each.rounded_db, 0), limits.SAME_TENSOR_DB) for each in uses.values()) if uses else 0
-    )
+    return average([min(max(each.rounded_db, 0), limits.SAME_TENSOR_DB) for each in uses.values()] or [0])
 
 
 @dataclass(frozen=True)
@@ -136,3 +134,11 @@ class InputStyle:
         low, high = (centre + self.amplitude * (each - centre) for each in (low, high))
         words = f"from {low:.3g} to {high:.3g}, in the texture that fits its inner ranges best"
         return replace(recipe, distributions=(Distribution(self.texture, low, high),), description=words)
+
+
+def best_style(uses: Mapping[InputStyle, Mapping[str, RangeUse]]) -> InputStyle | None:
+    """The typical range chooses the amplitude. Otherwise one that is too narrow would shrink the inputs to fit it."""
+    if not uses:
+        return None
+    amplitude = max(uses, key=lambda style: fit_db(uses[style], statistics.median)).amplitude
+    return max((style for style in uses if style.amplitude == amplitude), key=lambda style: fit_db(uses[style]))

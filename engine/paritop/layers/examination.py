@@ -57,6 +57,7 @@ class Examination:
     _proved_heads: list[head.Head] = field(default_factory=list, init=False)
     _cleared: set[Probe] = field(default_factory=set, init=False)
     _notes: list[str] = field(default_factory=list, init=False)
+    _unexplained_probe: str = field(default="", init=False)
     _drifts: bool = field(default=False, init=False)
     """Its outputs get worse as a state is carried over. Operators are only tested from the first state."""
 
@@ -84,7 +85,7 @@ class Examination:
                 f"{name} reaches {show_db(unexplained.own.snr_db)} with the rounding taken out, which nothing explains"
             )
             evidence = replace(evidence, standing=Standing.UNEXPLAINED, detail=detail)
-        elif detail := self._unexplained_output(usual):
+        elif detail := self._unexplained_output(usual) or self._unexplained_probe:
             evidence = replace(evidence, standing=Standing.UNEXPLAINED, detail=detail)
         elif self._drifts or any(each.unseen for each in self._checks):
             evidence = replace(evidence, standing=Standing.UNSEEN)
@@ -241,7 +242,11 @@ class Examination:
                     agreement_db=ran.snr_db,
                 )
                 return replace(found, evidence=replace(found.evidence, probe=difference or shown, sample=None))
-            if not any(each.unseen for each in self._checks):
+            # Very large or equal values can magnify the last bit of any operator.
+            is_ordinary = is_worst_sample or trial.probe.kind in (ProbeKind.PLAIN, ProbeKind.LARGE_INTEGERS)
+            if checked and is_ordinary and (detail := self._unexplained_output([ran])):
+                self._unexplained_probe = self._unexplained_probe or f"on {trial.probe.description}, {detail}"
+            elif not any(each.unseen for each in self._checks):
                 self._cleared.add(trial.probe)
         return None
 
@@ -278,7 +283,9 @@ class Examination:
             has_equal_values=trial.has_equal_values,
         )
         divergence = where_shapes_part(alignment, misshapen[0]) if misshapen else None
-        return GraphCheck(tester), LayerInspection(divergence=divergence, in_file=True) if divergence else None
+        return GraphCheck(
+            tester, has_large_integers=bool(trial.probe and trial.probe.kind is ProbeKind.LARGE_INTEGERS)
+        ), LayerInspection(divergence=divergence, in_file=True) if divergence else None
 
     async def _tested_graph(self, trial: TrialInput) -> GraphCheck:
         checked, _ = await self._graph_check(trial)

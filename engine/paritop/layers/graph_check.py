@@ -65,6 +65,8 @@ class GraphCheck:
     tester: OperatorTester
     tests: dict[str, OperatorTest] = field(default_factory=dict)
     """In the source's order."""
+    has_large_integers: bool = False
+    """The input has some that float32 cannot hold. A file that casts them is right in float64, and wrong as it is."""
     unseen: list[OperatorTest] = field(default_factory=list)
     """Those that failed where rounding could not be taken out, as inside a delegate."""
     unexplained: list[OperatorTest] = field(default_factory=list)
@@ -216,6 +218,8 @@ class GraphCheck:
         return await align_by_substitution(self.tester, suspect, {*self._tried, *self.alignment.matches.values()})
 
     async def _agrees_in_float64(self, suspect: OperatorTest) -> bool:
+        if self.has_large_integers:
+            return False
         if suspect.own.snr_db < limits.ALIKE_DB or suspect.source_segment.heavy[_DEEPEST_IN_FLOAT64:]:
             return False
         try:

@@ -110,7 +110,8 @@ class TargetKernels:
         self, trial: TrialInput, kernels: KernelCheck, ends: dict[str, str], normal: dict[str, float]
     ) -> str | None:
         """An output that was wrong in the normal run, and is right with the inner tensors exposed."""
-        if self.check.check_spec.options.rule.sequence:
+        # On inputs that its ranges ruin, any two runs differ by chance.
+        if self.check.check_spec.options.rule.sequence or self.outputs.miscalibration or self.outputs.data_doubt:
             return None
         precision, graph = self.outputs.precision, kernels.tester.alignment.converted.graph
         limit = max(limits.LIMITS_DB[precision], limits.COST_LIMIT_DB)

@@ -111,12 +111,12 @@ class RoundingCost:
         if all(each.uncut_db > limits.COST_LIMIT_DB + limits.WORSE_DB for each in worst.values()):
             return
         styled = {style: mapping.redrawn(style) for style in InputStyle.all()}
-        fits = {
-            style: calibration.fit_db(await self._uses(await each.sample(0)))
+        uses = {
+            style: await self._uses(await each.sample(0))
             for style, each in styled.items()
             if each.feeds != mapping.feeds
         }
-        if fits and fits[best := max(fits, key=fits.__getitem__)] > calibration.fit_db(worst):
+        if (best := calibration.best_style(uses)) and calibration.fit_db(uses[best]) > calibration.fit_db(worst):
             outputs = await self.check.measure_again(best)
             if decide_on_samples(outputs.evidence, FAITHFUL).passed:
                 self.check.outputs = outputs

@@ -1,6 +1,7 @@
 """Telling a converter's rewrite of its source from a save that came while it ran, and keeping such a save."""
 
 import shutil
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from paritop.checks.check import Check
@@ -13,6 +14,7 @@ from paritop.errors import ModelError
 from paritop.results import HOST, Cell, Pair, Verdict
 from paritop.runners.workers import HostWorkers
 from paritop.targets.host import HostTarget
+from paritop.verdict.decision import decide
 from paritop.verdict.limits import LIMITS_DB
 
 _SAMPLES = 3
@@ -29,9 +31,9 @@ async def computes_the_same(before: Model, after: Model, workers: HostWorkers) -
 
     async def verdict(model: Model) -> Verdict:
         cell = Cell(Pair(before.name, model.name), HOST)
-        return (
-            await Check(cell, CheckSpec(before, model, options, host), CheckResources(), None, lambda _: None).run()
-        ).verdict
+        check = Check(cell, CheckSpec(before, model, options, host), CheckResources(), None, lambda _: None)
+        await check.run()
+        return decide(replace(check.outputs.evidence, on_usual_kernels=None)).verdict  # Only the files matter here.
 
     found = await verdict(after)
     if found in (Verdict.PASS, Verdict.FAIL):

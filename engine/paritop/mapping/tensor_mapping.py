@@ -54,7 +54,8 @@ class TensorMapping:
             )
         given = await self.user_inputs.given(index)
         if self.user_inputs.are_texts:  # A tokenizer's mask is 1 for each token.
-            given |= {plan.name: 1 - given[plan.name] for plan in self.feeds if not plan.kept and plan.name in given}
+            inverted = (plan.name for plan in self.feeds if not plan.kept and plan.name in given)
+            given = given | {name: 1 - given[name] for name in inverted}
         made = await asyncio.to_thread(samples.sample, chosen, self.seed, index, given)
         return replace(made, is_streamed=self.user_inputs.stream is not None, advice=self._advice(index))
 

@@ -53,7 +53,7 @@ class _Group:
 
     @property
     def least(self) -> int:
-        return 1 if self.kind is AxisKind.BATCH else max(each.least_size for each in self.reach.signatures)
+        return 1 if self.kind is AxisKind.BATCH else max(each.windows.least for each in self.reach.signatures)
 
     def each_alone(self) -> list["_Group"]:
         keys = dict.fromkeys(axis.key for axis in self.axes)
@@ -67,7 +67,7 @@ class _Group:
             # Attention over a picture's patches grows with the square of its area.
             side = min(growth, math.inf if self.reach.most_tokens == math.inf else _MAX_IMAGE_GROWTH**2) ** (1 / sides)
             return int(self.usual * (side if for_threshold else min(growth ** (1 / 2) / 2, _MAX_IMAGE_GROWTH)))
-        stride = max(step for each in self.reach.signatures for step in (1, *each.size_steps))
+        stride = max(each.windows.stride for each in self.reach.signatures)
         return int(
             min(self.usual * growth, self.reach.most_tokens * stride if self.kind is AxisKind.LENGTH else math.inf)
         )
@@ -134,8 +134,10 @@ def _usual_sizes(group: _Group) -> Iterator[Sequence[int]]:
     usual, largest, signatures = group.usual, group.largest(for_threshold=False), group.reach.signatures
     yield [usual + 1 + usual % 2]
     yield [max(usual // 2, group.least)] if group.kind is AxisKind.IMAGE else range(group.least, group.least + 3)
-    start = max(usual, group.least)
-    yield from ([start + step] for step in sorted({step for each in signatures for step in each.size_steps}))
+    by_windows = {size for each in signatures for size in each.windows.sizes_near(usual)}
+    yield from (
+        [size] for size in sorted(by_windows, reverse=True) if size <= max(group.largest(for_threshold=True), 2 * usual)
+    )
     own, other = (set(each.named_sizes) for each in signatures)
     cuts = set(signatures[0].cuts) - other | set(signatures[1].cuts) - own
     if group.kind is AxisKind.IMAGE:  # Most of the constants count channels.

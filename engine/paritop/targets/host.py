@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from paritop.core.model import Model, UserPython
 from paritop.core.runtime_options import RuntimeOptions
-from paritop.errors import UnavailableError
+from paritop.errors import OtherFormatError
 from paritop.formats.registry import FORMATS, runtimes
 from paritop.results import HOST
 from paritop.runners.workers import SLOTS, HostWorkers
@@ -49,7 +49,7 @@ class HostTarget:
     ) -> AsyncIterator[RunnerSession]:
         kind = FORMATS[model.format]
         if self.runtime and self.runtime not in kind.runtimes:
-            raise UnavailableError(f"{self.name} runs {self.runtime}, which does not take {kind.title}")
+            raise OtherFormatError(f"{self.name} runs {self.runtime}, which does not take {kind.title}")
         options = replace(self.options_for(model), expose=tuple(expose))
         pool = self.workers.pool(self.runtime_for(model), self.python or model.python)
         async with pool.lease(load_key(model, options)) as runner:

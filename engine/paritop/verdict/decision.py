@@ -90,6 +90,8 @@ def _on_exact_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> R
     gaps = [*outputs.gaps, *probes.gaps, *_unexplained_gap(outputs, operators)]
     still = [each.label for each in outputs.outputs if each.as_cost.reason is Reason.NO_SIGNAL and result.passed]
     gaps += (Untested(f"{label} beyond one value, since no input moved it") for label in still)
+    if result.passed and operators.doubt:  # The samples were conclusive, and a probe was not.
+        return _unproven(result, f"its outputs agree, but {operators.doubt}", result.headline, Reason.UNTESTED)
     result = replace(result, untested=tuple(each.what for each in gaps))
     if result.passed and (gap := next((each for each in gaps if each.next_step), None)):
         message = f"its outputs agree, but paritop could not test {gap.what}. {gap.next_step}"

@@ -55,12 +55,12 @@ class Survey:
     data: dict[str, DataFiles] = field(default_factory=dict)
     """By each `data` of paritop.toml, and by that of the command line."""
     model_files: dict[Path, StampedFiles] = field(default_factory=dict)
-    """If there is data: for each folder with a model, the files that say how it is fed."""
+    """For each folder with a model, the files that say how it is fed."""
 
     @property
     def goes_beyond_models(self) -> bool:
         """Whether anything but the models of the listing was looked for."""
-        return bool(self.recordings or self.claims or self.files or self.data or self.model_files)
+        return bool(self.recordings or self.claims or self.files or self.data or any(self.model_files.values()))
 
 
 def survey(folder: Path, config: Config, listing: FolderListing, data: str = "") -> Survey:
@@ -88,7 +88,7 @@ def survey(folder: Path, config: Config, listing: FolderListing, data: str = "")
     found.conversions = list(conversions.values())
     for name in filter(None, [data] if data else {level.data for level in (config, *config.pair)}):
         found.data[name] = data_files(folder, name, dict.fromkeys(level.columns for level in (config, *config.pair)))
-    for place in {folder, *(model.path.parent for model in found.models.values())} if found.data else ():
+    for place in {folder, *(model.path.parent for model in found.models.values())}:
         found.model_files[place] = files_beside([place])
     pythons = {name: c.rule.python for c in found.claims if c.rule.python for name in (c.source, *c.converted)}
     for name, model in found.models.items():

@@ -13,7 +13,7 @@ from paritop.targets.adb.target import DeviceTarget
 
 
 class DeviceMonitor:
-    """`on_change` is called on the event loop after any of the four attributes changes."""
+    """`on_change` is called on the event loop after `listed`, `targets`, `statuses` or `hint` changes."""
 
     def __init__(self, wanted: Sequence[str] | None, on_change: Callable[[], None]) -> None:
         self.listed = False
@@ -23,6 +23,8 @@ class DeviceMonitor:
         self.statuses: tuple[DeviceStatus, ...] = ()
         self.hint = ""
         """Why no device is attached."""
+        self.timed_out = False
+        """The server gave no list in time, so there may be devices that are not known."""
         self._wanted = wanted
         self._on_change = on_change
         self._devices: dict[str, DeviceTarget] = {}
@@ -63,7 +65,7 @@ class DeviceMonitor:
                 self._connect(server, serial, state)
         for gone in previous.values():
             spawn(self._chores, gone.close())
-        self._hint = listing.hint
+        self._hint, self.timed_out = listing.hint, listing.timed_out
         self._publish()
 
     def _connect(self, server: AdbServer, serial: str, state: str) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from paritop.backends.shared.interface import edges
@@ -31,8 +31,7 @@ def signature_of(graph: Graph, name: str, inputs: Sequence[TensorSpec], outputs:
         named_sizes=edges.named_sizes(flow, ops, varying),
         cuts=edges.cuts(flow, ops),
         size_thresholds=edges.size_thresholds(flow, ops, varying, contents, windows),
-        size_steps=tuple(sorted(windows.size_steps)),
-        least_size=windows.least_size,
+        windows=windows.sizes(),
         largest_clip=edges.largest_clip(flow, ops, varying),
         attention_heads=_attention_heads(ops) if _has_attention(flow, ops) else 0,
         branches=edges.branches(flow, ops, starts, varying),
@@ -63,16 +62,33 @@ def _attention_heads(ops: Sequence[Op]) -> int:
     return max(width // _NARROW_HEAD, _FEWEST_HEADS)
 
 
-def _standardises_unit_range(flow: DataFlow, start: str) -> bool:
-    """Whether its first steps take about 0.5 to zero and widen the rest, as (x - 0.485) / 0.229 and 2x - 1 do."""
-    tensor, factor, offset = start, 1.0, 0.0
-    while len(readers := [op for op in flow.readers[tensor] if tensor in op.inputs]) == 1 and readers[0].outputs:
+def _first_steps(flow: DataFlow, tensor: str) -> Iterator[tuple[str, float, float]]:
+    """An input, and each tensor that is only that input moved, scaled and shifted, with the factor and the offset."""
+    factor, offset = 1.0, 0.0
+    while factor:
+        yield tensor, factor, offset
+        if len(readers := [op for op in flow.readers[tensor] if tensor in op.inputs]) != 1 or not readers[0].outputs:
+            return
         if line := flow.line(readers[0], tensor):
             factor, offset = factor * line[0], offset * line[0] + line[1]
-        elif tensor not in flow.moved(readers[0]):
-            break
+        elif tensor not in flow.moved(readers[0]) and readers[0].kind not in QUANTIZERS:
+            return
         tensor = readers[0].outputs[0]
+
+
+def _standardises_unit_range(flow: DataFlow, start: str) -> bool:
+    """Whether its first steps take about 0.5 to zero and widen the rest, as (x - 0.485) / 0.229 and 2x - 1 do."""
+    *_, (_, factor, offset) = _first_steps(flow, start)
     return 1.9 < factor < 6 and 0.35 < -offset / factor < 0.6
+
+
+def _calibrated_span(flow: DataFlow, start: str) -> tuple[float, float] | None:
+    """Quantizers may leave an input's own scaling in float, and put their first range behind it."""
+    for tensor, factor, offset in _first_steps(flow, start):
+        if grid := flow.graph.grids.get(tensor):
+            low, high = sorted((end - offset) / factor for end in grid.span)
+            return low, high
+    return None
 
 
 def _input(flow: DataFlow, spec: TensorSpec, ends: set[str]) -> TensorSpec:
@@ -90,6 +106,7 @@ def _input(flow: DataFlow, spec: TensorSpec, ends: set[str]) -> TensorSpec:
         spec,
         id_limit=min((op.ids[1] for op, tensor in reads if op.ids and op.ids[0] == tensor), default=None),
         pixels=any(1 / 300 < factor < 1 / 50 or -140 < offset < -90 for factor, offset in lines),
+        calibrated_span=_calibrated_span(flow, spec.name),
         unit_pixels=_standardises_unit_range(flow, spec.name),
         connected=bool(connected & ends),
         moves_outputs=bool(connected & moved & ends),

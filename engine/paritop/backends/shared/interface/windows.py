@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from paritop.core.graph import Op, OpFamily
+from paritop.core.model import WindowSizes
 
 _REMAINDERS = 3
 """Of a long stride only the first few are tried. Any one of them tells rounding up from rounding down."""
@@ -22,10 +23,9 @@ class _Axis(NamedTuple):
 
 @dataclass
 class Windows:
-    size_steps: set[int] = field(default_factory=set)
-    """Adding these to an input's size gives each strided window every remainder."""
-    least_size: int = 1
-    """Below it a pooling's window is larger than its input. One runtime refuses that, and another makes do."""
+    _steps: set[int] = field(default_factory=set)
+    _least: int = 1
+    _coarsest: _Axis = field(default_factory=_Axis)
     _axes: dict[str, tuple[_Axis, ...]] = field(default_factory=dict)
 
     @classmethod
@@ -39,6 +39,9 @@ class Windows:
             after = tuple(found._through(op, axis, end) for axis, end in zip(axes, (0, -1), strict=True))
             found._axes.update(dict.fromkeys(op.outputs, after))
         return found
+
+    def sizes(self) -> WindowSizes:
+        return WindowSizes(self._coarsest.stride, self._coarsest.least, tuple(sorted(self._steps)), self._least)
 
     def stride_at(self, op: Op) -> int:
         """How many elements of the input one element stands for, in the tensors or the shapes that it reads."""
@@ -59,11 +62,13 @@ class Windows:
             return axis._replace(stride=math.ceil(axis.stride / (stride if stride > 1 else _USUAL_UPSAMPLING)))
         if op.family not in (OpFamily.CONV, OpFamily.POOL):
             return axis
-        self.size_steps.update(axis.stride * each for each in range(1, min(stride, _REMAINDERS + 1)))
+        self._steps.update(axis.stride * each for each in range(1, min(stride, _REMAINDERS + 1)))
         lost = 0 if str(padding).startswith("same") else (kernel - 1) * dilation - (sides[end] if sides else 0)
         after = _Axis(axis.stride * stride, axis.least + lost * axis.stride)
         if op.family is OpFamily.POOL:
-            self.least_size = max(self.least_size, after.least)
+            self._least = max(self._least, after.least)
+        if stride > 1:
+            self._coarsest = max(self._coarsest, after)
         return after
 
 

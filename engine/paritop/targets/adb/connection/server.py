@@ -48,6 +48,8 @@ class DeviceList:
     """adb's word for each device, by serial."""
     hint: str = ""
     """Why there are none."""
+    timed_out: bool = False
+    """A server is there and was too slow, so it may well have some."""
 
 
 async def watch_device_lists(server: AdbServer) -> AsyncGenerator[DeviceList]:
@@ -72,7 +74,7 @@ async def watch_device_lists(server: AdbServer) -> AsyncGenerator[DeviceList]:
                 continue
             else:
                 hint = start_failure or f"No adb server is running. {_ATTACH}"
-            yield DeviceList(hint=hint)
+            yield DeviceList(hint=hint, timed_out=isinstance(error, TimeoutError))
         await asyncio.sleep(RETRY_SECONDS)
 
 

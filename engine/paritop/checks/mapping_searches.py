@@ -1,0 +1,59 @@
+"""Setting up the search for a pair's mapping, from the options of its check."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from paritop.checks import user_inputs
+from paritop.checks.references import RecordedReference, Reference
+from paritop.checks.resources import CheckResources
+from paritop.checks.source_inputs import SourceInputs
+from paritop.checks.spec import CheckSpec
+from paritop.core.layouts import ChannelMove, move_between
+from paritop.core.model import Model, Precision, Signature
+from paritop.formats.registry import FORMATS
+from paritop.inputs.samples import InputOptions, RunSource
+from paritop.mapping.declarations import declare
+from paritop.mapping.search import MappingSearch
+from paritop.mapping.signatures import SignatureMapping, map_signatures
+from paritop.mapping.tensor_mapping import RESIZED_SAMPLE
+from paritop.settings import DEFAULT_SAMPLES
+
+
+async def mapping_searches(
+    check_spec: CheckSpec,
+    reference: Reference,
+    resources: CheckResources,
+    signatures: Sequence[Signature],
+    run_converted: RunSource,
+    stress: Precision | None,
+) -> tuple[SignatureMapping, list[MappingSearch]]:
+    """Which of the source's `signatures` are compared, and a search for each. For `stress`, see `InputOptions`."""
+    converted, options = check_spec.converted, check_spec.options
+    model = check_spec.source if isinstance(check_spec.source, Model) else None
+    move = move_between(reference.channels_last, FORMATS[converted.format].channels_last)
+    move = ChannelMove.NEVER if model and model.format == converted.format else move
+    match = map_signatures(signatures, converted.info.signatures, move)
+    yielded, searches = await user_inputs.generated(options, resources.functions), []
+    for source, in_converted in match.pairs:
+        others = [other for other in signatures if other is not source]
+        declared = declare(options.rule, options.shared, options.files, (source, in_converted), move, others)
+        asked = SourceInputs(check_spec, reference, resources.cache, declared.source)
+        searches.append(
+            MappingSearch(
+                declared=declared,
+                converted=in_converted,
+                wanted=InputOptions(stress=stress, untouched=isinstance(reference, RecordedReference)),
+                chosen_outputs=options.rule.outputs,
+                resize=not options.rule.sequence and (options.samples or DEFAULT_SAMPLES) > RESIZED_SAMPLE,
+                knows_source_layout=model is not None,
+                seed=options.seed,
+                cache=resources.cache,
+                load_user_inputs=partial(
+                    user_inputs.load_user_inputs, declared=declared, source=asked, yielded=yielded
+                ),
+                example=await reference.example(),
+                run_source=reference.run,
+                run_converted=run_converted,
+            )
+        )
+    return match, searches

@@ -1,0 +1,116 @@
+"""A calibration is held against the inputs that the source takes, and never chooses them."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import paritop
+from configured import expect, noise, only
+from data.support import calibrated, run, save_json, with_data
+from tiny import write
+
+ENDS = "(float[1,3,16,16] x) => (float[1,4] logits)"
+HEAD = "r = Relu(n) p = GlobalAveragePool(r) f = Flatten(p) logits = Gemm(f, head, bias)"
+KERNEL = noise(32, 3, 3, 3) * np.geomspace(0.05, 1, 32, dtype="f")[:, None, None, None]
+RANDOM = np.random.default_rng(0)
+CLASSES = np.arange(48) % 4
+PIXELS = np.clip((45 + 55 * CLASSES)[:, None, None, None] + RANDOM.normal(0, 18, (48, 3, 16, 16)), 0, 255).astype(
+    np.uint8
+)
+"""The class is the brightness."""
+PIXELS[:, :, 0, :2] = 0, 255
+AS = {"pixels": np.float32(PIXELS), "unit": np.float32(PIXELS / 255), "inception": np.float32(PIXELS / 127.5 - 1)}
+
+
+def network(path, takes, first="s = Identity(x)", has_norm=False, **constants):
+    """It tells the classes apart on these inputs alone. Its batch norm is trained on them, or folded away."""
+    inputs, ones = AS[takes][:, None], np.ones(32, "f")
+    start = f"{first} c = Conv(s, kernel)"
+    constants |= {"kernel": KERNEL}
+    convolved = write(path, f"(float[1,3,16,16] x) => (float[1,32,14,14] c) {{ {start} }}", **constants)
+    seen = np.concatenate([run(convolved, x=each)[0] for each in inputs])
+    mean, variance = seen.mean((0, 2, 3)), seen.var((0, 2, 3))
+    if has_norm:
+        norm = "n = BatchNormalization(c, ones, zeros, mean, variance)"
+        constants |= {"ones": ones, "zeros": 0 * ones, "mean": mean, "variance": variance}
+    else:
+        norm = "d = Sub(c, mean) n = Div(d, std)"
+        constants |= {"mean": mean[:, None, None], "std": np.sqrt(variance)[:, None, None]}
+    features = np.maximum((seen - mean[:, None, None]) / np.sqrt(variance)[:, None, None], 0).mean((2, 3))
+    centres = np.stack([features[each == CLASSES].mean(0) for each in range(4)])
+    return write(
+        path, f"{ENDS} {{ {start} {norm} {HEAD} }}", head=2 * centres.T, bias=-(centres**2).sum(1), **constants
+    )
+
+
+def quantized(folder, on):
+    return calibrated(
+        folder / "net.onnx", folder / "net_int8.onnx", [{"x": each[None]} for each in AS[on]], per_channel=True
+    )
+
+
+def pictures(folder, labelled):
+    for at, pixels in enumerate(PIXELS):
+        path = folder / "photos" / (str(CLASSES[at]) if labelled else "") / f"{at}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.transpose(1, 2, 0)).save(path)
+    return "photos"
+
+
+@pytest.mark.parametrize(("on", "verdict"), [("pixels", "pass"), ("unit", "fail"), ("inception", "fail")])
+def test_the_graph_says_that_it_takes_pixels(tmp_path, on, verdict):
+    network(tmp_path / "net.onnx", "pixels", "s = Div(x, white)", white=255.0), quantized(tmp_path, on)
+    result = only(tmp_path)
+    expect(result, verdict)
+    if verdict == "fail":
+        assert (result.reason, result.findings[0].kind, result.first_divergence) == ("calibration", "calibration", None)
+        assert "the source takes 0 to 255, going by its graph" in result.message
+
+
+def test_the_graph_says_that_it_takes_0_to_1(tmp_path):
+    network(tmp_path / "net.onnx", "unit", "m = Sub(x, half) s = Div(m, spread)", half=0.45, spread=0.22)
+    quantized(tmp_path, "pixels")
+    expect(only(tmp_path), "fail", "to 255, and the source takes 0 to 1")
+
+
+@pytest.mark.parametrize(
+    ("on", "verdict"), [("inception", "pass"), ("pixels", "inconclusive"), ("unit", "inconclusive")]
+)
+def test_the_first_norm_doubts_a_calibration_and_a_preset_settles_it(tmp_path, on, verdict):
+    network(tmp_path / "net.onnx", "inception", has_norm=True), quantized(tmp_path, on)
+    result = only(tmp_path)
+    assert (result.reason == "calibration") == (verdict != "pass"), result.message
+    assert verdict == "pass" or all(words in result.message for words in ("first batch norm", "--preprocessing"))
+    settled = with_data(tmp_path, pictures(tmp_path, labelled=True), preprocessing="inception")
+    assert (settled.verdict, settled.first_divergence) == ("pass" if verdict == "pass" else "fail", None)
+
+
+def test_an_untrained_norm_says_nothing(tmp_path):
+    ones = np.ones(32, "f")
+    graph = f"{ENDS} {{ c = Conv(x, kernel) n = BatchNormalization(c, ones, zeros, zeros, ones) {HEAD} }}"
+    write(tmp_path / "net.onnx", graph, kernel=KERNEL, ones=ones, zeros=0 * ones, head=noise(32, 4), bias=noise(4))
+    quantized(tmp_path, "pixels")
+    assert only(tmp_path).reason != "calibration"
+
+
+def test_the_files_beside_the_source_doubt_a_calibration_with_no_data(tmp_path):
+    network(tmp_path / "net.onnx", "inception"), quantized(tmp_path, "pixels")
+    save_json(tmp_path / "preprocessor_config.json", image_mean=[0.5] * 3, image_std=[0.5] * 3)
+    expect(only(tmp_path), "inconclusive", "the source takes -1 to 1, going by the files")
+    expect(only(tmp_path, settings=paritop.Settings(devices=(), preprocessing="inception")), "fail")
+
+
+@pytest.mark.parametrize("on", AS)
+@pytest.mark.parametrize(("labelled", "basis"), [(True, "its score on your labels"), (False, "its first batch norm")])
+def test_pictures_are_fed_as_the_source_takes_them(tmp_path, on, labelled, basis):
+    network(tmp_path / "net.onnx", "inception", has_norm=not labelled), quantized(tmp_path, on)
+    result = with_data(tmp_path, pictures(tmp_path, labelled), 'task = "classification"')
+    assert "the preset inception" in result.data.preprocessing and basis in result.data.preprocessing
+    assert result.verdict == ("pass" if on == "inception" else "fail" if labelled else "inconclusive"), result.message
+    assert result.first_divergence is None and (result.passed or result.reason == "calibration")
+
+
+def test_a_guess_passes_no_calibrated_file(tmp_path):
+    network(tmp_path / "net.onnx", "inception"), quantized(tmp_path, "inception")
+    expect(with_data(tmp_path, pictures(tmp_path, labelled=False)), "inconclusive", "--preprocessing")
+    expect(with_data(tmp_path, "photos", preprocessing="inception"), "pass")
