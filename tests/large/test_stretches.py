@@ -9,7 +9,7 @@ import paritop
 from configured import noise
 from paritop.backends.onnxruntime.backend import BACKEND
 from paritop.core.runtime_options import RuntimeOptions
-from paritop.layers.models import inspected_model
+from paritop.targets import inspected_model
 from tiny import SAMPLES, write
 
 BLOCKS = 8

@@ -3,7 +3,6 @@
 import errno
 
 import pytest
-from paritop.checks.matching import layout_search
 
 import paritop
 from paritop import Engine
@@ -11,6 +10,7 @@ from paritop.errors import RunnerHungError, RunnerLostError
 from paritop.events import Finished
 from paritop.layers import explain
 from paritop.live.scheduling import scheduler
+from paritop.mapping import other_orders
 from paritop.runners.runner import Runner
 from paritop.runners.workers import HostWorkers
 from paritop.workspace import catalog
@@ -57,14 +57,14 @@ async def test_a_crash_in_the_search_for_swapped_names_is_tried_again(tmp_path, 
     graph = "(float[1,64] a, float[1,64] b) => (float[1,64] y) {{ y = Sub({}) }}"
     write(tmp_path / "net.onnx", graph.format("a, b"))
     write(tmp_path / "net_opt.onnx", graph.format("b, a"))
-    search, left = layout_search._swapped_names, iter([RunnerLostError("it was killed")])
+    search, left = other_orders._swapped_names, iter([RunnerLostError("it was killed")])
 
     async def disturbed(*arguments):
         with monkeypatch.context() as patch:
             fail_first(patch, Runner, "run", left)
             return await search(*arguments)
 
-    monkeypatch.setattr(layout_search, "_swapped_names", disturbed)
+    monkeypatch.setattr(other_orders, "_swapped_names", disturbed)
     async with Engine(tmp_path) as engine:
         listener = Listener(engine)
         assert "swapped" not in (await listener.until(Finished)).result.message

@@ -47,7 +47,7 @@ def keep_save(save: Model) -> ModelError:
     try:
         place = state_dir() / "saves" / save.digest[:12]
         shutil.rmtree(place, ignore_errors=True)
-        shutil.copytree(save.path.parent, place)
+        shutil.copytree(save.path.parent, place, copy_function=shutil.copy)
         for file in list(place.glob(f"{save.path.stem}*")):
             file.rename(place / (name.stem + file.suffix if save.path.is_file() else name.name or file.name))
         step = f"The save is kept in {place}. Copy it back"

@@ -54,7 +54,7 @@ class SourceCopy:
         copy.mkdir()
         for path in folder.iterdir():
             if path in self._files:
-                shutil.copy2(path, copy / path.name)
+                shutil.copystat(path, shutil.copyfile(path, copy / path.name))
             elif path in self._folders or (path in self._output.parents and path.is_dir()):
                 self._mirror(path, copy / path.name)  # A converter may clear its output's folder, but not a link.
             elif not (path.name.startswith(_PREFIX) or fnmatchcase(str(path), str(self._output))):
