@@ -72,6 +72,16 @@ def test_ranges_that_the_usual_generated_inputs_overflow_alike_are_no_fault(tmp_
     assert "fits its inner ranges" in result.inputs[0].values
 
 
+def test_one_range_that_is_too_narrow_does_not_shrink_the_inputs_to_fit(tmp_path):
+    body = f"a = {CONV}(x, w) c = {CONV}(a, v) d = {CONV}(c, w) y = {CONV}(d, v)"
+    model = onnx.load(converted := quantized(network(tmp_path / "q.onnx", body)))
+    (zero_point,) = (each for each in model.graph.initializer if each.name == "c_zero_point")
+    zero_point.CopyFrom(onnx.numpy_helper.from_array(np.int8(100), zero_point.name))
+    onnx.save(model, converted)
+    result = paritop.compare(network(tmp_path / "net.onnx", body), converted)
+    assert not result.passed and "fits its inner ranges" not in result.inputs[0].values
+
+
 @pytest.mark.parametrize("lost", ["r = Relu(a)", "s = Add(r, x)"])
 def test_an_operator_that_is_left_out_is_named_in_spite_of_the_rounding(tmp_path, lost):
     body = f"a = {CONV}(x, w, b) r = Relu(a) s = Add(r, x) c = {CONV}(s, v) y = {CONV}(c, w)"

@@ -1,6 +1,7 @@
 """One pair that passes never makes a folder green in which something else went unchecked."""
 
 import importlib.util
+import socket
 import zipfile
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -11,6 +12,7 @@ import pytest
 from configured import HOST_ONLY, check, noise, verdicts
 from paritop import Report, Result, UsageError, Verdict, compare
 from paritop.results import Reason
+from paritop.targets.adb.connection import server
 from paritop_tui.reports import junit
 from tiny import unary, write
 
@@ -85,11 +87,21 @@ def test_a_declared_source_that_nothing_is_compared_with(folder, converted):
     assert check(folder, f"[[pair]]\nsource = 'net.onnx'\n{converted}").exit_status == 3
 
 
-def test_a_target_that_cannot_take_a_pair_is_a_gap_only_if_it_was_asked_for(folder):
+def test_a_target_that_lacks_its_provider_is_a_gap_unless_it_is_left_out(folder):
     text = "target = [{ name = 'gpu', providers = ['cuda'] }]\n"
-    assert not unproven(check(folder, text))
-    assert unproven(check(folder, text, replace(HOST_ONLY, targets=("host", "gpu")))) == ["good_opt.onnx"]
+    assert unproven(check(folder, text)) == ["good_opt.onnx"]
+    assert not unproven(check(folder, text, replace(HOST_ONLY, targets=("host",))))
+    assert not unproven(check(folder, text + "exclude = [{ target = 'gpu' }]"))
+    assert not unproven(check(folder, text := "target = [{ name = 'lite', runtime = 'litert' }]"))
     assert unproven(check(folder, text, replace(HOST_ONLY, accelerators=("nnapi",)))) == ["nnapi"]
+
+
+def test_an_adb_server_that_gives_no_list_in_time_is_a_gap(folder, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", str(silent.getsockname()[1]))
+        monkeypatch.setattr(server, "_ANSWER_SECONDS", 0.05)
+        report = check(folder, settings=replace(HOST_ONLY, devices=None))
+    assert (unproven(report), report.exit_status) == (["adb"], 3)
 
 
 @pytest.mark.parametrize(
