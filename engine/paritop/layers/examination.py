@@ -57,7 +57,6 @@ class Examination:
     _proved_heads: list[head.Head] = field(default_factory=list, init=False)
     _cleared: set[Probe] = field(default_factory=set, init=False)
     _notes: list[str] = field(default_factory=list, init=False)
-    _unexplained_probe: str = field(default="", init=False)
     _drifts: bool = field(default=False, init=False)
     """Its outputs get worse as a state is carried over. Operators are only tested from the first state."""
 
@@ -85,7 +84,7 @@ class Examination:
                 f"{name} reaches {show_db(unexplained.own.snr_db)} with the rounding taken out, which nothing explains"
             )
             evidence = replace(evidence, standing=Standing.UNEXPLAINED, detail=detail)
-        elif detail := self._unexplained_output(usual) or self._unexplained_probe:
+        elif detail := self._unexplained_output(usual):
             evidence = replace(evidence, standing=Standing.UNEXPLAINED, detail=detail)
         elif self._drifts or any(each.unseen for each in self._checks):
             evidence = replace(evidence, standing=Standing.UNSEEN)
@@ -242,11 +241,7 @@ class Examination:
                     agreement_db=ran.snr_db,
                 )
                 return replace(found, evidence=replace(found.evidence, probe=difference or shown, sample=None))
-            # Very large or equal values can magnify the last bit of any operator.
-            is_ordinary = is_worst_sample or trial.probe.kind in (ProbeKind.PLAIN, ProbeKind.LARGE_INTEGERS)
-            if checked and is_ordinary and (detail := self._unexplained_output([ran])):
-                self._unexplained_probe = self._unexplained_probe or f"on {trial.probe.description}, {detail}"
-            elif not any(each.unseen for each in self._checks):
+            if not any(each.unseen for each in self._checks):
                 self._cleared.add(trial.probe)
         return None
 
