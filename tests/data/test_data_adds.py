@@ -6,7 +6,7 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import paritop
 from configured import PAIR, expect, noise, only
-from data.support import with_data
+from data.support import colour_photos, with_data
 from paritop.events import Idle
 from tiny import Listener, write
 
@@ -70,3 +70,11 @@ def test_a_conversion_that_refuses_generated_inputs_does_not_pass_on_data(tmp_pa
     write(tmp_path / "net_opt.onnx", graph.format("i = Identity(k)"), **constants)
     np.save(tmp_path / "set.npy", POSITIVE / 500)
     expect(with_data(tmp_path, "set.npy"), "inconclusive", "could not test generated inputs", "net_opt.onnx cannot run")
+
+
+def test_data_that_does_not_fit_hides_no_fault_and_passes_nothing(folder):
+    colour_photos(folder / "photos")
+    write(folder / "net_opt.onnx", f"{ENDS} {{ a = Relu(x) y = MatMul(a, w) }}", w=W)
+    assert with_data(folder, "photos").first_divergence.source == "a"
+    write(folder / "net_opt.onnx", f"{ENDS} {{ b = Abs(x) y = MatMul(b, w) }}", w=W)
+    expect(with_data(folder, "photos"), "inconclusive", "photos holds pictures, and the models take x (1x8)")

@@ -1,12 +1,13 @@
 """A calibration is held against the inputs that the source takes, and never chooses them."""
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 import paritop
 from configured import expect, noise, only
-from data.support import calibrated, run, save_json, with_data
+from data.support import calibrated, colour_photos, run, save_json, with_data
 from tiny import write
 
 ENDS = "(float[1,3,16,16] x) => (float[1,4] logits)"
@@ -114,3 +115,40 @@ def test_a_guess_passes_no_calibrated_file(tmp_path):
     network(tmp_path / "net.onnx", "inception"), quantized(tmp_path, "inception")
     expect(with_data(tmp_path, pictures(tmp_path, labelled=False)), "inconclusive", "--preprocessing")
     expect(with_data(tmp_path, "photos", preprocessing="inception"), "pass")
+
+
+def test_what_an_integer_input_cuts_off_is_not_blamed_on_the_first_operator(tmp_path):
+    network(tmp_path / "net.onnx", "inception")
+    model = onnx.load(path := quantized(tmp_path, "unit"))
+    graph = model.graph
+    (quantizer,) = (each for each in graph.node if each.op_type == "QuantizeLinear" and each.input[0] == "s")
+    graph.node.remove(quantizer), graph.node.remove(next(each for each in graph.node if each.output[0] == "s"))
+    for node in graph.node:
+        node.input[:] = ["x" if name == quantizer.output[0] else name for name in node.input]
+    graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.INT8
+    onnx.save(model, path)
+    result = with_data(tmp_path, pictures(tmp_path, labelled=True))
+    assert (result.verdict, result.reason, result.first_divergence) == ("fail", "calibration", None), result.message
+
+
+@pytest.mark.parametrize(("scale", "span"), [(1 / 80, (-80, 0)), (1 / 100, (0, 10))])
+def test_decibels_and_small_counts_are_not_taken_for_pixels(tmp_path, scale, span):
+    graph = "(float[1,3,8,8] x) => (float[1,32,6,6] y) { s = Div(x, full) y = Conv(s, kernel) }"
+    source = write(
+        tmp_path / "net.onnx", graph, full=1 / scale, kernel=KERNEL[::-1] / KERNEL[::-1].std((1, 2, 3), keepdims=True)
+    )
+    calibrated(
+        source, tmp_path / "net_int8.onnx", [{"x": np.float32(RANDOM.uniform(*span, (1, 3, 8, 8)))} for _ in range(16)]
+    )
+    expect(only(tmp_path), "pass")
+
+
+def test_a_range_that_suits_the_source_as_well_as_the_best_preset_is_no_fault(tmp_path):
+    """With no biases it gives the same answers at any scale, so its score cannot tell."""
+    graph = (
+        "(float[1,3,14,20] x) => (float[1,3] logits) { c = Conv(x, k) p = GlobalAveragePool(c) logits = Flatten(p) }"
+    )
+    source = write(tmp_path / "net.onnx", graph, k=np.eye(3, dtype="f")[[2, 1, 0], :, None, None])
+    calibrated(source, tmp_path / "net_int8.onnx", [{"x": 8 + 8 * noise(1, 3, 14, 20, seed=at)} for at in range(8)])
+    colour_photos(tmp_path / "photos", each=10)
+    expect(with_data(tmp_path, "photos"), "inconclusive", "suit the source about as well", "--preprocessing")

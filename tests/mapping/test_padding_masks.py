@@ -48,3 +48,14 @@ def test_texts_are_fed_with_the_mask_that_the_source_means(tmp_path):
     word_tokenizer(tmp_path), (tmp_path / "texts.txt").write_text("good film meh bad\nmeh bad great")
     result = with_data(tmp_path, "texts.txt")
     assert (result.verdict, result.headline) == ("pass", "exact"), result.message
+
+
+def test_positions_that_a_model_fills_in_count(tmp_path):
+    graph = """(float[1,12,4] x, int64[1,12] mask) => (float[1,12,4] y) {{
+        k = Cast<to=9>(mask) known = Unsqueeze(k, two) seen = Where(known, x, zero) mean = ReduceMean(seen, one)
+        placed = Add(mean, places) guess = {}(placed) small = Mul(guess, tenth) y = Where(known, x, small) }}"""
+    constants = {"places": noise(12, 4), "zero": 0.0, "tenth": 0.1, "one": np.int64([1]), "two": np.int64([2])}
+    write(tmp_path / "net.onnx", graph.format("Tanh"), **constants)
+    write(tmp_path / "net_opt.onnx", graph.format("Sin"), **constants)
+    result = only(tmp_path)
+    assert (result.verdict, result.first_divergence.source) == ("fail", "guess"), result.message

@@ -11,7 +11,7 @@ GRAPH = """(int64[b,s] input_ids, int64[b,t] attention_mask, int64[b,s] position
     float[b,p,8] "past_key_values.0.key") => (float[b,s,8] logits, float[b,t,8] "present.0.key") {{
     words = Gather(table, input_ids) sizes = Shape(attention_mask) total = Gather(sizes, one)
     own = Shape(input_ids) new = Gather(own, one) seen = Sub(total, new)
-    at = Range(seen, total, one) every = Range(zero, total, one)
+    first = Gather(position_ids, zero) at = Range(seen, total, one) every = Range(zero, total, one)
     places = Cast<to=1>({positions}) column = Unsqueeze(places, last) angles = Mul(column, rates) turn = Cos(angles)
     x = Mul(words, turn) "present.0.key" = Concat<axis=1>("past_key_values.0.key", x)
     turned = Transpose<perm=[0,2,1]>("present.0.key") scores = MatMul(x, turned)
@@ -34,6 +34,7 @@ def decoder(path, window=64, **changes):
     [
         ({"band": "causal"}, "On a context of"),
         ({"keys": "band"}, "padding on the left"),
+        ({"positions": "first"}, "padding on the left"),
         ({"positions": "at"}, "position_ids moves the source's logits"),
     ],
 )

@@ -44,3 +44,21 @@ def test_a_row_of_bucket_edges_is_reached(tmp_path):
     for name, test in (("net", "GreaterOrEqual"), ("net_opt", "Greater")):
         write(tmp_path / f"{name}.onnx", graph.format(test), edges=np.arange(30, dtype="f") * 0.37 + 0.11)
     expect(only(tmp_path), "fail", "exactly 0.11")
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "s = Sub(top, x) c = Less(s, low)",
+        "s = Div(x, stds) c = Greater(s, low)",
+        "a = Greater(x, top) n = Neg(z) b = Greater(n, top) c = And(a, b)",
+        "c = IsNaN(x)",
+    ],
+)
+def test_a_lost_condition_on_values_is_reached(tmp_path, condition):
+    graph = "(float[1,8] x, float[1,8] z) => (float[1,8] y) {{ {} t = Tanh(k) u = Tanh(z) y = Add(t, u) }}"
+    constants = {"top": 700.0, "low": 4.0, "zero": 0.0, "stds": np.linspace(900, 4000, 8, dtype="f")}
+    write(tmp_path / "net.onnx", graph.format(f"{condition} k = Where(c, zero, x)"), **constants)
+    write(tmp_path / "net_opt.onnx", graph.format("k = Identity(x)"))
+    result = only(tmp_path)
+    assert result.verdict == "fail" and result.failing_input.sample == result.samples, result.message

@@ -68,3 +68,34 @@ def test_a_threshold_beyond_reach_is_a_star_only_if_both_graphs_have_it(tmp_path
     result = only(tmp_path)
     assert (result.verdict, result.starred) == (("pass", True) if is_kept else ("inconclusive", False))
     assert "a size of over 1000000" in result.untested[0]
+
+
+@pytest.mark.parametrize(
+    ("factor", "length"),
+    [
+        ("s = Div(f, rate) over = Greater(s, limit) k = Cast<to=1>(over)", 80001),
+        ("s = Div(f, rate) k = Floor(s)", 16385),
+        ("s = Log(f) over = Greater(s, nine) k = Cast<to=1>(over)", 16385),
+    ],
+)
+def test_a_length_behind_arithmetic_is_reached(tmp_path, factor, length):
+    graph = f"""(float[1,n,4] x) => (float[1,n,4] y) {{ size = Shape<start=1, end=2>(x) f = Cast<to=1>(size) {factor}
+        t = Tanh(x) y = Add(t, k) }}"""
+    write(tmp_path / "net.onnx", graph, rate=16000.0, limit=5.0, nine=9.0), write(tmp_path / "net_opt.onnx", SHORT)
+    result = only(tmp_path)
+    assert result.verdict == "fail" and length <= int(result.failing_input.description.split()[-1]) <= length * 3 // 2
+
+
+def test_a_slice_that_skips_elements_is_a_stride(tmp_path):
+    graph = """(float[1,1,h,w] x) => (float[1,1,1,1] y) {{ a = Slice(x, starts, ends, axes, steps)
+        p = {}(a) y = GlobalAveragePool(p) }}"""
+    whole = {"starts": [0, 0], "ends": [2**62] * 2, "axes": [2, 3], "steps": [8, 8]}
+    for name, rounds_up in (("net", 1), ("net_opt", 0)):
+        write(tmp_path / f"{name}.onnx", graph.format(POOL.format(rounds_up)), **whole)
+    expect(only(tmp_path), "fail")
+
+
+def test_a_threshold_on_the_batch_is_reached_beside_a_length(tmp_path):
+    write(tmp_path / "net.onnx", LONG.replace("1,n", "b,n").replace("start=1, end=2", "end=1"), longest=np.int64([128]))
+    write(tmp_path / "net_opt.onnx", SHORT.replace("1,n", "b,n"))
+    expect(only(tmp_path), "fail", "On a batch of 129,")

@@ -168,7 +168,10 @@ class ResultBuilder:
             refused = (probe_of_shapes(each.refused, each.feeds) for each in self._mappings if each.refused)
             gaps += [Untested(f"{probe.description}, which it declares but refuses") for probe in refused]
         given = self._mappings[0].user_inputs
-        if self._options.data and not (given.stream and given.stream.is_real):
+        if given.data_misfit:
+            gaps.append(Untested("your data", given.data_misfit))
+            notes.append(f"The data was not used. {given.data_misfit}.")
+        elif self._options.data and not (given.stream and given.stream.is_real):
             notes.append("The data was not used, since its inputs come from paritop.toml or from a recording.")
         data = given.stream.used() if given.stream else None
         if data and data.unreadable_count > self.count:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from paritop.checks.references import Reference
 from paritop.checks.spec import CheckSpec
@@ -13,7 +14,7 @@ from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors, TensorSpec
 from paritop.data.model_card import ModelCard
 from paritop.data.opening import UNUSABLE_SETTING, StreamRequest
-from paritop.data.preprocessing.picture_recipes import FoundPreset, PictureRecipe, known_recipe
+from paritop.data.preprocessing.picture_recipes import Basis, FoundPreset, PictureRecipe, Span, known_recipe
 from paritop.errors import ModelError, RunnerLostError
 from paritop.expected_inputs import calibration
 from paritop.expected_inputs.first_norm import FirstNorm, InputStatistics
@@ -49,14 +50,19 @@ class SourceInputs:
         metadata = {key: text for model in models for key, text in model.info.metadata}
         return ModelCard.read(self.check_spec.options.model_files, metadata)
 
-    async def preset(self, request: StreamRequest) -> FoundPreset | None:
+    async def preset(self, request: StreamRequest, name: str) -> FoundPreset | None:
+        """For the pictures of this input."""
         rules = self.check_spec.options.tolerances(self.check_spec.converted.info.precision)
         boxes_rule = next((rule for rule in rules if isinstance(rule, DetectionsTolerance)), None)
         search = PresetSearch(request, boxes_rule, self.run, self._first_norm)
         asked = request.data, repr((request.options, [(slot.name, slot.dims, slot.rule) for slot in request.slots]))
-        return await self.cache.answer(
-            self.check_spec.source, (*asked, self.check_spec.options.model_files), search.best
-        )
+        key, source = (*asked, self.check_spec.options.model_files), self.check_spec.source
+        found = await self.cache.answer(source, key, search.best)
+        converted = next(slot for slot in request.slots if slot.name == name).specs[-1]
+        span = converted.grid.span if converted.grid else converted.calibrated_span
+        if found and span and found.basis is Basis.LABELS:
+            return await self.cache.answer(source, (key, span), partial(search.with_rival, found, span))
+        return found
 
     async def miscalibration(self, mapping: TensorMapping, source_is_competent: bool) -> Miscalibration | None:
         """The gravest, of all the inputs that the conversion was calibrated for."""
@@ -65,7 +71,7 @@ class SourceInputs:
         return max(filter(None, found), key=lambda each: (not each.only_if_costly, each.is_fault), default=None)
 
     async def _against_source(
-        self, mapping: TensorMapping, plan: InputPlan, span: calibration.Span, is_competent: bool
+        self, mapping: TensorMapping, plan: InputPlan, span: Span, is_competent: bool
     ) -> Miscalibration | None:
         stream, source = mapping.user_inputs.stream, plan.input_mapping.source
         if stream and stream.feeder.pictures and plan.name == stream.inputs[0]:
@@ -74,10 +80,9 @@ class SourceInputs:
         found = None
         if (plan.takes_colours or (preset and len(plan.shape) > 2)) and (recipe := self._recipe(preset, source)):
             found = calibration.against_pictures(plan, span, recipe, has_pictures=False)
-        elif source.pixels:
-            found = calibration.against_scaling(plan, span)
-        elif not is_given and (statistics := await self._statistics(mapping, plan)):
-            found = calibration.against_norm(plan, span, statistics)
+        elif not (found := calibration.against_scaling(plan, span)) and not is_given:
+            statistics = await self._statistics(mapping, plan)
+            found = statistics and calibration.against_norm(plan, span, statistics)
         # The user's own values say what the source takes, unless they contradict it outright.
         return None if is_given and found and (is_competent or not found.is_fault) else found
 

@@ -13,7 +13,7 @@ from paritop.core.tensors import Array, Tensors
 from paritop.data.opening import StreamRequest, input_slots, open_stream
 from paritop.data.preprocessing.picture_recipes import Basis
 from paritop.data.user_inputs import InputSeries, UserInputs, from_generator, from_rules
-from paritop.errors import ModelError
+from paritop.errors import MismatchError, ModelError
 from paritop.mapping.declarations import DeclaredMapping
 from paritop.runners.functions import FunctionRunners
 
@@ -55,9 +55,18 @@ async def load_user_inputs(
         channels_last=reference.channels_last,
         run_source=source.run,
     )
-    stream = await asyncio.to_thread(open_stream, request)
+    try:
+        stream = await asyncio.to_thread(open_stream, request)
+    except MismatchError as misfit:  # Generated inputs may still show a fault.
+        stream = await asyncio.to_thread(open_stream, replace(request, data=None))
+        return replace(UserInputs.of(series, stream, request), data_misfit=misfit.message)
     is_guess = stream and stream.feeder.pictures and stream.feeder.pictures.basis is Basis.GUESS
-    if stream and is_guess and len(stream.inputs) == len(candidate) and (preset := await source.preset(request)):
+    if (
+        stream
+        and is_guess
+        and len(stream.inputs) == len(candidate)
+        and (preset := await source.preset(request, stream.inputs[0]))
+    ):
         stream = await asyncio.to_thread(open_stream, replace(request, preset=preset))
     return UserInputs.of(series, stream, request)
 

@@ -102,6 +102,7 @@ class Op:
     kernel, strides, dilations    lists over the spatial axes
     padding       "same", "valid", or all the starts and then all the ends; for PAD likewise, over every axis
     groups, count_include_pad, epsilon, axis, alpha, min, max, perm, starts, ends
+    steps         of a slice that skips elements, for each of its `axis`
     activation    the function that it applies or has fused, in lower case: "relu", "relu6", "leaky_relu"
     mode          "nearest", "linear" or "cubic"
     coordinates   "half_pixel", "align_corners" or "asymmetric"

@@ -98,6 +98,7 @@ class SizeThreshold:
     """How many elements of the input one of those that it counts stands for."""
     is_table: bool = False
     """It is the size of a constant that is cut to fit the input, and so cannot fit a larger one."""
+    decides_branch: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,13 +143,11 @@ class Signature:
     size_thresholds: tuple[SizeThreshold, ...] = ()
     windows: WindowSizes = WindowSizes()
     largest_clip: float = 0.0
-    attention_heads: int = 0
-    """An estimate from its width, and 0 if it has no attention."""
+    """The largest magnitude at which it clips or compares a float."""
+    has_attention: bool = False
+    pair_scores: int = 0
+    """How many values it may compute at once for each pair of positions. It is a generous guess at its heads."""
     branches: tuple[Branch, ...] = ()
-
-    @property
-    def has_attention(self) -> bool:
-        return self.attention_heads > 0
 
 
 @dataclass(frozen=True, kw_only=True)

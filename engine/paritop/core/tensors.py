@@ -65,6 +65,8 @@ class TensorSpec:
     """An input that indexes a table with this many rows."""
     pixels: bool = False
     """An input that the model first scales down from 0..255."""
+    scaling: float = 1.0
+    """By how much the model first multiplies an input."""
     unit_pixels: bool = False
     """An input that the model first standardises from 0..1."""
     connected: bool = True
@@ -74,6 +76,7 @@ class TensorSpec:
     is_ignored_on_purpose: bool = False
     """An input that is only multiplied by zero. That is how people keep one that an exporter would drop."""
     thresholds: tuple[Threshold, ...] = ()
+    is_tested_for_nan: bool = False
     is_selector: bool = False
     """An input that is only tested for equality with its `thresholds`."""
     is_length: bool = False

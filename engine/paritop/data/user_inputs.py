@@ -48,6 +48,8 @@ class UserInputs:
     order: Sequence[int] = ()
     """Which samples come first, when not all are used."""
     stream: DataStream | None = None
+    data_misfit: str = ""
+    """Why the user's data cannot be fed, and what to do about that."""
 
     @classmethod
     def of(cls, series: Mapping[str, InputSeries], stream: DataStream | None, request: StreamRequest) -> "UserInputs":

@@ -2,13 +2,14 @@
 
 from enum import Enum, auto
 
-from paritop.data.preprocessing.picture_recipes import PRESETS, Basis, PictureRecipe
+from paritop.data.preprocessing.picture_recipes import Basis, PictureRecipe, Span
 from paritop.expected_inputs.first_norm import InputStatistics
 from paritop.inputs.samples import InputPlan
 from paritop.verdict import limits
 from paritop.verdict.evidence import Miscalibration
 
-Span = tuple[float, float]
+_DEVIATIONS = 4
+"""So many standard deviations hold most of an input's values."""
 _CALIBRATE_AGAIN = "Calibrate it again, on inputs that are preprocessed as the source's are"
 _SAY_WHICH = "Say what the source takes with --preprocessing"
 _GIVE_DATA = "Give it your own inputs with --data"
@@ -40,9 +41,11 @@ def against_pictures(plan: InputPlan, span: Span, recipe: PictureRecipe, has_pic
     if (fit := _fit(recipe.span, span)) is _Fit.FITS:
         return None
     message = f"{_calibrated(plan, span)}, and the source takes {_words(recipe.span)}, going by {recipe.basis.value}"
-    if rival := next((name for name in recipe.rivals if _fit(PRESETS[name].span, span) is _Fit.FITS), None):
+    if any(_fit(rival, span) is _Fit.FITS for rival in recipe.rivals):
+        message = f"{_calibrated(plan, span)}. That and {_words(recipe.span)} suit the source about as well"
         return Miscalibration(
-            message=f"{message}. But the preset {rival} suits it nearly as well", next_step=_SAY_WHICH
+            message=f"{message}, going by {recipe.basis.value}",
+            next_step=f"{_SAY_WHICH}, or under `inputs` in paritop.toml",
         )
     is_fault = recipe.basis.is_certain and (has_pictures or fit is _Fit.FAR)
     step = _CALIBRATE_AGAIN if is_fault else _GIVE_DATA if recipe.basis is Basis.USER else _SAY_WHICH
@@ -51,12 +54,17 @@ def against_pictures(plan: InputPlan, span: Span, recipe: PictureRecipe, has_pic
 
 
 def against_scaling(plan: InputPlan, span: Span) -> Miscalibration | None:
-    """For an input that the source scales down as it would pixels, and that may be anything from an age to decibels."""
-    if span[1] - span[0] >= 255 * limits.DATA_TOO_NARROW:
+    """A model scales an input to bring it to about 1, whether that holds pixels, ages or decibels."""
+    source = plan.input_mapping.source
+    # A converter works out a factor that the source spells as a formula. The tests of the graph show if it differs.
+    scaling = next((spec.scaling for spec in plan.input_mapping.specs if spec.scaling != 1), 1.0)
+    width = (span[1] - span[0]) * scaling
+    is_wide = scaling > 1 and width * limits.DATA_TOO_NARROW > _DEVIATIONS
+    if not is_wide and not (scaling < 1 and width < limits.DATA_TOO_NARROW):
         return None
-    message = f"{_calibrated(plan, span)}, and the source first scales it down as it would pixels from 0 to 255"
-    if len(plan.shape) > 2:
-        return Miscalibration(message=message, next_step=_CALIBRATE_AGAIN, is_fault=True)
+    message = f"{_calibrated(plan, span)}, and the source first multiplies it by {scaling:.3g}"
+    if source.pixels and len(plan.shape) > 2:
+        return Miscalibration(message=f"{message}, as it would pixels", next_step=_CALIBRATE_AGAIN, is_fault=True)
     return Miscalibration(message=message, next_step=_GIVE_DATA)
 
 
@@ -65,7 +73,7 @@ def against_norm(plan: InputPlan, span: Span, found: InputStatistics) -> Miscali
     (low, high), reach = span, limits.STANDARD_ERRORS * found.mean_error
     mean = min(max((low + high) / 2, found.mean - reach), found.mean + reach)
     is_cut = (found.std / limits.POOLED_SLACK) ** 2 > (high - mean) * (mean - low)
-    if not is_cut and 4 * found.std > limits.DATA_TOO_NARROW * (high - low):
+    if not is_cut and _DEVIATIONS * found.std > limits.DATA_TOO_NARROW * (high - low):
         return None
     message = (
         f"{_calibrated(plan, span)}, and the source's first batch norm was trained on inputs "
@@ -78,7 +86,7 @@ def _fit(expected: Span, calibrated: Span) -> _Fit:
     width = expected[1] - expected[0]
     covered = (min(expected[1], calibrated[1]) - max(expected[0], calibrated[0])) / width
     ratio = (calibrated[1] - calibrated[0]) / width
-    if min(covered, 1 / ratio) < limits.DATA_TOO_NARROW:
+    if min(ratio, 1 / ratio) < limits.DATA_TOO_NARROW:
         return _Fit.FAR
     return _Fit.DOUBTFUL if covered < limits.CALIBRATED_SHARE or ratio > limits.DATA_TOO_WIDE else _Fit.FITS
 

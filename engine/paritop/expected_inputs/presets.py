@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from paritop.config.schema import DetectionsTolerance
 from paritop.core.tensors import Tensors
 from paritop.data.opening import StreamRequest, open_stream
-from paritop.data.preprocessing.picture_recipes import Basis, FoundPreset
+from paritop.data.preprocessing.picture_recipes import PRESETS, Basis, FoundPreset, Span
 from paritop.data.stream import DataStream, EndOfDataError
 from paritop.errors import RefusedError
 from paritop.expected_inputs.first_norm import FirstNorm
@@ -36,37 +36,38 @@ class PresetSearch:
     async def best(self) -> FoundPreset | None:
         """By the source's score where there are labels, and then by its first norm. None if neither tells."""
         by_score = await self._by_score()
-        if len(by_score) == 1:
-            return FoundPreset(by_score[0], Basis.LABELS)
-        by_norm = await self._by_norm(by_score or list(_CANDIDATES))
-        if not (names := by_norm or by_score):
+        by_norm = await self._by_norm(list(by_score or _CANDIDATES)) if len(by_score) != 1 else []
+        if not (names := by_norm or list(by_score)):
             return None
-        return FoundPreset(names[0], Basis.LABELS if by_score else Basis.NORM, tuple(names[1:]))
+        rivals = tuple(PRESETS[name].span for name in names[1:])
+        return FoundPreset(names[0], Basis.LABELS if by_score else Basis.NORM, rivals, by_score.get(names[0], 0))
 
-    async def _stream(self, preset: str, count: int) -> DataStream:
-        stream = await asyncio.to_thread(open_stream, self.request.trying(FoundPreset(preset, Basis.GUESS), count))
+    async def with_rival(self, found: FoundPreset, span: Span) -> FoundPreset:
+        """The source may take none of the presets. So a calibrated range is no fault if it does as well on that."""
+        stream = await self._stream(found._replace(span=span), _FOR_SCORES)
+        scored = await self._score(stream)
+        is_rival = scored and _is_within_chance(scored[0], found.score, stream.count)
+        return found._replace(rivals=(*found.rivals, span)) if is_rival else found
+
+    async def _stream(self, preset: FoundPreset | str, count: int) -> DataStream:
+        preset = FoundPreset(preset, Basis.GUESS) if isinstance(preset, str) else preset
+        stream = await asyncio.to_thread(open_stream, self.request.trying(preset, count))
         assert stream
         return stream
 
-    async def _by_score(self) -> list[str]:
+    async def _by_score(self) -> dict[str, float]:
         """The best, and those that chance could have put behind it."""
         scores: dict[str, float] = {}
         competent, count = False, 0
         for name in _CANDIDATES:
             try:
                 if not (found := await self._score(stream := await self._stream(name, _FOR_SCORES))):
-                    return []
+                    return {}
             except RefusedError:
                 continue
             scores[name], competent, count = found[0], competent or found[1], stream.count
-        if not competent:
-            return []
-        best = max(scores.values())
-        margin = {
-            name: 2 * math.sqrt((best * (1 - best) + each * (1 - each) + 1 / count) / count)
-            for name, each in scores.items()
-        }
-        return sorted((name for name in scores if scores[name] >= best - margin[name]), key=lambda name: -scores[name])
+        ranked = sorted(scores.items(), key=lambda each: -each[1]) if competent else []
+        return {name: score for name, score in ranked if _is_within_chance(score, ranked[0][1], count)}
 
     async def _score(self, stream: DataStream) -> tuple[float, bool] | None:
         """The source's, and whether that is beyond luck. None if the data has no labels for its task."""
@@ -111,6 +112,11 @@ class PresetSearch:
         best = min(misfits.values())
         near = (name for name in misfits if misfits[name] <= best + limits.NORM_MISFIT / 2)
         return sorted(near, key=misfits.__getitem__) if best < limits.NORM_MISFIT else []
+
+
+def _is_within_chance(score: float, best: float, count: int) -> bool:
+    """Two standard errors of the difference between two shares."""
+    return score >= best - 2 * math.sqrt((best * (1 - best) + score * (1 - score) + 1 / count) / count)
 
 
 async def _sample(stream: DataStream, index: int) -> Tensors | None:

@@ -26,7 +26,7 @@ class DecoderStep:
     new: int = 1
     batch: int = 1
     padded: int = 0
-    """How many of the first tokens are padding."""
+    """How many of the first tokens are padding, in the last row of the batch."""
     repeats_positions: bool = False
     last_id: int | None = None
 
@@ -101,10 +101,11 @@ class Decoder:
         """The positions count the tokens that are not padding, as Hugging Face's do."""
         every = np.arange(step.seen + step.new)
         places = every[step.seen :] // (1 + step.repeats_positions)
+        padded = step.padded * (np.arange(step.batch) == step.batch - 1)[:, None]
         values: dict[str, Array] = {
             "input_ids": ids,
-            "attention_mask": np.tile(every >= step.padded, (step.batch, 1)).astype(np.int64),
-            "position_ids": np.tile(np.maximum(places - step.padded, 0), (step.batch, 1)),
+            "attention_mask": (every >= padded).astype(np.int64),
+            "position_ids": np.maximum(places - padded, 0),
             "cache_position": every[step.seen :] if "position_ids" in self.roles else places,
             "use_cache_branch": np.array([step.seen > 0]),
         }

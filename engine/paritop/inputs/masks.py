@@ -21,7 +21,8 @@ class AttentionMask:
         """Only an input that the source is known to treat as a padding mask hides anything."""
         masks = [(plan.mask, inputs[plan.name] == plan.mask.padding) for plan in plans if plan.mask]
         by_output = {name: (where, axis) for mask, where in masks if where.any() for name, axis in mask.token_axes}
-        return cls(masks[0][1] if len(masks) == 1 and masks[0][1].any() else None, by_output)
+        hides = len(masks) == 1 and masks[0][1].any() and not masks[0][0].is_filled_in
+        return cls(masks[0][1] if hides else None, by_output)
 
     def hidden_in(self, output: str, source: Array) -> Array | None:
         """The hidden entries of one of the source's outputs. It broadcasts against it."""

@@ -136,7 +136,9 @@ def recipe(
     if whole:
         is_length = any(spec.is_length for spec in specs) and math.prod(shape[1:]) == 1
         return _integers(whole, words + (" length" if is_length else ""), shape, id_shapes, only_zero_and_one)
-    if any(spec.pixels for spec in specs):
+    if span := next((spec.calibrated_span for spec in specs if spec.calibrated_span), None):
+        return _calibrated(*span, is_image=len(shape) >= 4)
+    if any(spec.pixels or 1 / 300 < spec.scaling < 1 / 50 for spec in specs):
         return PIXELS
     return _WIDE.get(stress, _NARROW) if stress else _NARROW
 

@@ -46,6 +46,8 @@ class PaddingMask:
     """The value at the positions that it hides."""
     token_axes: tuple[tuple[str, int], ...]
     """The outputs that have an entry for each position, with the axis of those."""
+    is_filled_in: bool = False
+    """The model predicts what is missing there, so all that it computes there counts."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,8 @@ class Sample:
     """Of the user's values, for each input that the conversion has a calibrated range for."""
     unrounded: Tensors = field(default_factory=dict)
     """For those inputs, what the source would get if that range did not round and clip them."""
+    unclipped: Tensors = field(default_factory=dict)
+    """The real values of the conversion's quantized inputs, where its integers cannot hold them all."""
     is_streamed: bool = False
     """It is one of very many, so what a source makes of it is not worth much memory."""
     advice: str = ""
@@ -247,6 +251,7 @@ def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) ->
     source, converted, stress, clipped = {}, {}, False, []
     ranges: dict[str, ValueRange] = {}
     unrounded: Tensors = {}
+    unclipped: Tensors = {}
     for plan in _sized_like(given, plans):
         input_mapping, name = plan.input_mapping, plan.input_mapping.source.name
         if name in given:
@@ -271,6 +276,8 @@ def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) ->
             converted[input_mapping.converted.name] = quantization.encode(arranged, input_mapping.converted)
             if (grid := input_mapping.converted.grid) and in_converted.size:
                 beyond = float(quantization.beyond(in_converted, grid).mean())
+                if beyond and input_mapping.converted.quantized and not input_mapping.source.quantized:
+                    unclipped[input_mapping.converted.name] = np.asarray(arranged, np.float32, order="C")
                 if beyond > 0.01:
                     clipped.append(name)
                 if name in given:
@@ -279,7 +286,7 @@ def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) ->
                     ranges[plan.label] = ValueRange(
                         float(in_converted.min()), float(in_converted.max()), beyond, grid.span
                     )
-    return Sample(index, source, converted, stress, tuple(clipped), ranges, unrounded)
+    return Sample(index, source, converted, stress, tuple(clipped), ranges, unrounded, unclipped)
 
 
 def _sized_like(given: Tensors, plans: Sequence[InputPlan]) -> list[InputPlan]:

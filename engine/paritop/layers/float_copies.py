@@ -130,7 +130,9 @@ class FloatCopies:
     def on(self, sample: Sample) -> tuple[InspectedModel, InspectedModel]:
         """`source` and `restored`, on one sample."""
         source = self.source.on(self.source_side.copy_inputs(sample.source))
-        return source, self.restored.on(self.converted_side.copy_inputs(sample.converted))
+        # What an input's range cuts off is a cost, and no fault of the operator behind it.
+        unclipped = sample.unclipped if self.converted_side.has_copy else {}
+        return source, self.restored.on(self.converted_side.copy_inputs(sample.converted) | unclipped)
 
     async def graphs_on(self, sample: Sample) -> tuple[GraphIndex, GraphIndex]:
         """Those of the two files, with the branches that the sample takes."""

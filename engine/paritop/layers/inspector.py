@@ -195,7 +195,8 @@ class LayerInspector:
             plain = HostTarget(workers, options=_PLAIN)
             async with meanwhile(start(plain, check_spec.source)) as other:
                 converted, source = await start(plain, check_spec.converted), await other
-            inspected = partial(InspectedModel, signature=mapping.converted.name, report=report)
+            scores = mapping.source.pair_scores
+            inspected = partial(InspectedModel, signature=mapping.converted.name, report=report, pair_scores=scores)
             if not isinstance(target, HostTarget) or target.python:  # It only runs models.
                 real: InspectedModel = InspectedDeviceModel(
                     converted, mapping.converted.name, report=report, target=target, workers=workers

@@ -54,11 +54,13 @@ async def _meaning(mask: str, content: str, inputs: Tensors, run: Run) -> Paddin
     along = marked.reshape(-1, *[1] * (usual.ndim - 1 - usual.shape.index(tokens)))
     changed = np.where(along, other, usual).astype(usual.dtype)
     unmoved: list[dict[str, tuple[float, int | None]]] = []
+    outputs = []
     for value in (0, 1):
         given = inputs | {
             mask: np.resize(np.where(marked, value, 1 - value), inputs[mask].shape).astype(inputs[mask].dtype)
         }
         before, after = await run(given), await run(given | {content: changed})
+        outputs.append(before)
         unmoved.append({name: _unmoved(before[name], after[name], marked) for name in before})
     gains = [
         {name for name in own if own[name][0] > rival[name][0] + BEYOND_CHANCE_DB}
@@ -67,7 +69,9 @@ async def _meaning(mask: str, content: str, inputs: Tensors, run: Run) -> Paddin
     if bool(gains[0]) == bool(gains[1]):
         return None
     padding = int(bool(gains[1]))
-    return PaddingMask(padding, tuple(_token_axes(unmoved[padding], gains[padding])))
+    token_axes = dict(_token_axes(unmoved[padding], gains[padding]))
+    answers = (each for name, each in outputs[padding].items() if name not in token_axes)
+    return PaddingMask(padding, tuple(token_axes.items()), any(_fills_in(each, usual, marked) for each in answers))
 
 
 def _unmoved(before: Array, after: Array, marked: Array) -> tuple[float, int | None]:
@@ -86,3 +90,12 @@ def _token_axes(unmoved: dict[str, tuple[float, int | None]], shielded: set[str]
     for name, (agreement, axis) in unmoved.items():
         if axis is not None and (name in shielded or agreement >= SAME_TENSOR_DB):
             yield name, axis
+
+
+def _fills_in(output: Array, content: Array, marked: Array) -> bool:
+    """Whether it has values of its own at the marked positions, whose contents it ignores."""
+    if len(marked) not in output.shape or (
+        output.ndim < 3 and (output.shape, output.dtype) != (content.shape, content.dtype)
+    ):
+        return False
+    return np.unique(output.compress(marked, output.shape.index(len(marked)))).size > 1

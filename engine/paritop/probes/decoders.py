@@ -1,6 +1,7 @@
 """Probes for a decoder. Its inputs must agree with each other, so each probe is one whole step."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from paritop.inputs.decoders import Decoder, DecoderStep
 from paritop.inputs.probe import Probe
@@ -10,6 +11,8 @@ from paritop.probes.reach import Reach, out_of_reach
 from paritop.verdict.evidence import Untested
 
 _PROMPT, _CONTEXT, _PADDED = 11, 19, 4
+_LONG = 9001
+"""A graph can hide a length in any arithmetic, so one long context is tried whatever it names."""
 _MAX_CACHE_BYTES = 256 << 20
 
 
@@ -19,8 +22,9 @@ def decoder_probes(decoder: Decoder, ids: InputPlan, reach: Reach) -> Iterator[t
     yield _step("a batch of 2 on its cache", DecoderStep(seen=_CONTEXT, batch=2))
     yield _step("3 new tokens at once on its cache", DecoderStep(seen=_CONTEXT, new=3))
     if "attention_mask" in decoder.roles:
-        yield _step("a step after padding on the left", DecoderStep(seen=_CONTEXT, padded=_PADDED))
-        yield _step("a prompt with padding on the left", DecoderStep(new=_PROMPT, padded=_PADDED))
+        for words, step in (("a step after", DecoderStep(seen=_CONTEXT)), ("a prompt with", DecoderStep(new=_PROMPT))):
+            padded = (replace(step, padded=_PADDED, batch=batch) for batch in (2, 1))
+            yield tuple(Probe(f"{words} padding on the left", step=each) for each in padded)
     if decoder.roles.keys() & {"position_ids", "cache_position"}:
         yield _step("positions that do not count up", DecoderStep(new=_PROMPT, repeats_positions=True))
     for each in telling_ids(ids, ids.input_mapping.source.id_limit or 1):
@@ -40,10 +44,11 @@ def _contexts(decoder: Decoder, usual: int, reach: Reach) -> Iterator[tuple[Prob
         sizes = (threshold.value + step for step in (0, 1, 2, threshold.value // 2))
         yield from (_context(size) for size in sizes if size <= cached)
         # A threshold that both graphs have is worth no more time than any other probe.
-        if (size := threshold.value + 2) <= min(usual * reach.growth(not is_shared), reach.most_tokens):
+        if (size := threshold.value + 2) <= min(usual * reach.growth(not is_shared), reach.most_tokens(not is_shared)):
             yield _step(f"a prompt of {size} tokens", DecoderStep(new=size))
         elif not is_shared and threshold.value < cached:
             yield out_of_reach(f"a prompt of over {threshold.value} tokens", is_shared)
+    yield tuple(probe for times in (1, 4, 16) for probe in _context(max(min(_LONG, cached) // times, 1)))
 
 
 def _context(size: int) -> tuple[Probe, ...]:

@@ -1,5 +1,6 @@
 """Probes for the values of float inputs."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,7 +23,9 @@ _ORDINARY = 1.0
 """The samples themselves go well beyond a threshold within this."""
 
 
-def float_probes(plans: Sequence[InputPlan], precision: Precision, largest_clip: float) -> Iterator[Probe]:
+def float_probes(plans: Sequence[InputPlan], precision: Precision, clips: Sequence[float]) -> Iterator[Probe]:
+    """`clips` has the `largest_clip` of each graph."""
+    largest_clip = max(clips)
     floats = [plan for plan in plans if plan.is_free and plan.recipe.role in _FLOATS]
     if zeros := [plan for plan in floats if _holds(plan, 0)]:
         yield Probe("all zeros", ProbeKind.CONSTANT, tuple(Fill(plan.name, (0,)) for plan in zeros))
@@ -31,7 +34,7 @@ def float_probes(plans: Sequence[InputPlan], precision: Precision, largest_clip:
     if unknown := [plan for plan in floats if plan.recipe.role is InputRole.UNKNOWN_RANGE]:
         yield Probe("all ones", ProbeKind.CONSTANT, tuple(Fill(plan.name, (1,)) for plan in unknown))
         yield Probe("only negative values", fills=tuple(Fill(plan.name, shift=-1.01) for plan in unknown))
-        for scale in _scales(precision, largest_clip):
+        for scale in _scales(precision, clips):
             fills = tuple(Fill(plan.name, scale=scale) for plan in unknown)
             yield Probe(f"values up to ±{scale:g}", ProbeKind.EXTREME, fills)
     if known := [plan for plan in floats if plan.recipe.role is InputRole.KNOWN_RANGE]:
@@ -40,8 +43,12 @@ def float_probes(plans: Sequence[InputPlan], precision: Precision, largest_clip:
         if largest_clip:
             ends = tuple(Fill(plan.name, plan.recipe.span) for plan in known)
             yield Probe("values at both ends of the input's range", fills=ends)
+    yield from _beyond_several_thresholds(floats)
     for plan in floats:
         yield from _around_thresholds(plan, plans, precision)
+        if plan.input_mapping.source.is_tested_for_nan and _holds(plan, math.nan):
+            words = of_input("NaN for missing values", plan, plans)
+            yield from (Probe(words, ProbeKind.CONSTANT, (Fill(plan.name, (math.nan,), half),)) for half in _HALVES)
 
 
 def _holds(plan: InputPlan, value: float) -> bool:
@@ -49,14 +56,17 @@ def _holds(plan: InputPlan, value: float) -> bool:
     return all(spec.grid.span[0] <= value <= spec.grid.span[1] for spec in plan.input_mapping.specs if spec.grid)
 
 
-def _scales(precision: Precision, largest_clip: float) -> Iterator[float]:
+def _scales(precision: Precision, clips: Sequence[float]) -> Iterator[float]:
     """Large values make a quantized network's rounding drown all else, so it gets them only if a clip may be lost."""
+    largest_clip = max(clips)
     if not precision.quantized:
         yield _SMALL
     if largest_clip or precision is Precision.FP32:
         yield _LARGE
     if largest_clip:  # Small weights before a clip need inputs far beyond it.
         yield min(10 ** math.ceil(math.log10(max(_PAST_A_CLIP * largest_clip, _LARGE**2 / 10))), _LARGEST)
+    if precision is Precision.FP32 and min(clips) < largest_clip:  # One may be lost, behind any scaling.
+        yield _LARGEST
 
 
 def _around_thresholds(plan: InputPlan, plans: Sequence[InputPlan], precision: Precision) -> Iterator[Probe]:
@@ -77,6 +87,15 @@ def _around_thresholds(plan: InputPlan, plans: Sequence[InputPlan], precision: P
             beside = Fill(plan.name, tuple((value + sign * step * np.linspace(1, 2, 7)).tolist()))
             if all(_holds(plan, each) for each in beside.values):
                 yield Probe(of_input(words, plan, plans), ProbeKind.STEERED, (beside,))
+
+
+def _beyond_several_thresholds(plans: Sequence[InputPlan]) -> Iterator[Probe]:
+    """A condition may be on two inputs at once. Each input's first thresholds go together, then its second ones."""
+    far = [[(plan, 2 * each.value) for each in plan.thresholds if abs(each.value) > _ORDINARY] for plan in plans]
+    for turn in itertools.zip_longest(*far):
+        held = [each for each in turn if each and _holds(each[0], 1.25 * each[1])]
+        if len(fills := tuple(_around(middle, plan, plans).fills[0] for plan, middle in held)) > 1:
+            yield Probe(f"values beyond a threshold in {len(fills)} inputs at once", ProbeKind.STEERED, fills)
 
 
 def _around(middle: float, plan: InputPlan, plans: Sequence[InputPlan]) -> Probe:

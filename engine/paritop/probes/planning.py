@@ -25,12 +25,12 @@ class ProbePlan:
 
 
 def plan_probes(mapping: TensorMapping, precision: Precision, reach: Reach) -> ProbePlan:
-    plans, largest_clip = mapping.feeds, max(each.largest_clip for each in reach.signatures)
+    plans, clips = mapping.feeds, [each.largest_clip for each in reach.signatures]
     if decoder := mapping.user_inputs.decoder:
         ids = next(plan for plan in plans if plan.name == decoder.roles["input_ids"].name)
         planned = list(decoder_probes(decoder, ids, reach))
     else:
-        on_values = [*float_probes(plans, precision, largest_clip), *integer_probes(plans)]
+        on_values = [*float_probes(plans, precision, clips), *integer_probes(plans)]
         probes = [each for each in on_values if isinstance(each, Probe)]
         planned = [(each,) for each in _sharing_runs(probes, reach.runs_alone)]
         planned += [*size_probes(plans, reach), *(each for each in on_values if isinstance(each, Untested))]

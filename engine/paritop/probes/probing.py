@@ -80,14 +80,16 @@ class Probing:
             await goes_a_new_way(Probe("", ProbeKind.SAMPLE, draw=index))
         for choices in dict.fromkeys([*((probe,) for probe in first), *plan.turns]):
             for probe in choices if not self._is_over else ():
-                is_new = await goes_a_new_way(probe)
+                # Very large values drown what a branch does, so it is left for milder ones to take.
+                is_new = probe.kind is not ProbeKind.EXTREME and await goes_a_new_way(probe)
                 if (await self._run(runner, replace(probe, reaches_new_code=True) if is_new else probe)).taken:
                     break
         is_blind = any(each.is_blind for each in followed)
-        for probe in steering_probes(mapping.feeds):
+        extremes = (each for turn in plan.turns for each in turn if each.kind is ProbeKind.EXTREME)
+        for probe in (*steering_probes(mapping.feeds), *extremes):
             if self._is_over or (all(each.is_complete for each in followed) and not is_blind):
                 break
-            if (is_new := await goes_a_new_way(probe)) or is_blind:
+            if (is_new := await goes_a_new_way(probe)) or (is_blind and probe.kind is not ProbeKind.EXTREME):
                 await self._run(runner, replace(probe, signature=name, reaches_new_code=is_new))
         fixed = [each.input_mapping.specs for each in mapping.feeds if each.is_fixed]
         self._gaps += [*plan.gaps, *source.gaps(surplus >= 0, {specs[0].name for specs in fixed})]

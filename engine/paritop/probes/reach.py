@@ -9,11 +9,11 @@ from paritop.verdict.evidence import Untested
 
 _USUAL_WORK_BYTES, _MOST_WORK_BYTES = 4 << 30, 64 << 30
 """The model's size times how much larger its input gets, which stands for the time of a run. The second is spent only
-to reach a threshold.
+to reach a threshold that one graph has and the other lacks.
 """
 _MAX_OUTPUT_BYTES = 512 << 20
-_MAX_ATTENTION_BYTES = 5 << 28
-"""Of one layer's scores. A runtime holds about three such tensors at once."""
+_USUAL_SCORE_BYTES, _MOST_SCORE_BYTES = 5 << 26, 5 << 28
+"""Of one layer's attention scores. A runtime holds about three such tensors at once."""
 _MAX_RUNS_ALONE = 1024
 
 
@@ -29,11 +29,10 @@ class Reach:
         work = _MOST_WORK_BYTES if for_threshold else _USUAL_WORK_BYTES
         return min(work / (self.model_bytes or 1), _MAX_OUTPUT_BYTES / (self.output_bytes or 1))
 
-    @property
-    def most_tokens(self) -> float:
+    def most_tokens(self, for_threshold: bool) -> float:
         """That may attend to each other."""
-        heads = max(each.attention_heads for each in self.signatures)
-        return math.sqrt(_MAX_ATTENTION_BYTES / (4 * heads)) if heads else math.inf
+        scores, room = max(each.pair_scores for each in self.signatures), (_USUAL_SCORE_BYTES, _MOST_SCORE_BYTES)
+        return math.sqrt(room[for_threshold] / (4 * scores)) if scores else math.inf
 
     @property
     def runs_alone(self) -> int:
@@ -41,15 +40,16 @@ class Reach:
         return min(_USUAL_WORK_BYTES // (self.model_bytes or 1), _MAX_RUNS_ALONE)
 
     def thresholds(self) -> Iterator[tuple[SizeThreshold, bool]]:
-        """Those of both graphs, and whether the other graph names that number too."""
+        """Those of both graphs, and whether the other graph has it too."""
         seen = set()
         for own, other in (self.signatures, self.signatures[::-1]):
             named = {*other.named_sizes, *(each.value for each in other.size_thresholds)}
+            compared = {(each.value, each.decides_branch) for each in other.size_thresholds}
             for each in own.size_thresholds:
                 # Both refuse what lies beyond a table that they share.
                 if each not in seen and not (each.is_table and each.value in named):
                     seen.add(each)
-                    yield each, each.value in named
+                    yield each, (each.value, each.decides_branch) in compared
 
 
 def out_of_reach(words: str, is_shared: bool) -> Untested:

@@ -16,8 +16,10 @@ from paritop.verdict.evidence import Untested
 _USUAL_LONGEST = 4097
 """Most of a graph's constants are no lengths. Beyond this, only those that it cuts at or compares with are tried."""
 _MAX_IMAGE_GROWTH = 4
+_LONG = 16385
+"""A graph can hide a length in any arithmetic, so one long input is tried whatever it names."""
 _LARGEST_BATCH = 64
-"""A larger threshold is taken to be about another axis, if there is one."""
+"""A larger threshold is likely to be about another axis, if there is one. It is tried as a batch only if cheap."""
 _MAX_ELEMENTS = 1 << 22
 _MAX_NAMED = 12
 
@@ -62,15 +64,18 @@ class _Group:
     def largest(self, for_threshold: bool) -> int:
         elements = max(math.prod(axis.plan.shape) for axis in self.axes)
         growth = min(self.reach.growth(for_threshold), _MAX_ELEMENTS / elements)
+        tokens = self.reach.most_tokens(for_threshold)
         if self.kind is AxisKind.IMAGE:
             sides = max(sum(other.plan is axis.plan for other in self.axes) for axis in self.axes)
             # Attention over a picture's patches grows with the square of its area.
-            side = min(growth, math.inf if self.reach.most_tokens == math.inf else _MAX_IMAGE_GROWTH**2) ** (1 / sides)
+            side = min(growth, math.inf if tokens == math.inf else _MAX_IMAGE_GROWTH**2) ** (1 / sides)
             return int(self.usual * (side if for_threshold else min(growth ** (1 / 2) / 2, _MAX_IMAGE_GROWTH)))
+        longest = self.longest_attended(for_threshold) if self.kind is AxisKind.LENGTH else _MAX_ELEMENTS
+        return int(min(self.usual * growth, longest))
+
+    def longest_attended(self, for_threshold: bool) -> int:
         stride = max(each.windows.stride for each in self.reach.signatures)
-        return int(
-            min(self.usual * growth, self.reach.most_tokens * stride if self.kind is AxisKind.LENGTH else math.inf)
-        )
+        return int(min(self.reach.most_tokens(for_threshold) * stride, _MAX_ELEMENTS))
 
     def probes(self, *sizes: int) -> tuple[Probe, ...]:
         """For those of the sizes that are new, and within the bounds that either model declares."""
@@ -109,8 +114,15 @@ def size_probes(plans: Sequence[InputPlan], reach: Reach) -> Iterator[tuple[Prob
         for threshold, is_shared in reach.thresholds():
             if group.kind is not AxisKind.BATCH:
                 yield from _around(threshold, is_shared, group)
-            elif not threshold.is_table and (threshold.value <= _LARGEST_BATCH or len(groups) == 1):
+            elif threshold.is_table:
+                continue
+            elif len(groups) == 1 or threshold.value < (
+                _LARGEST_BATCH if is_shared else group.largest(for_threshold=False)
+            ):
                 yield from _around(replace(threshold, stride=1), is_shared, group)
+        if group.kind is AxisKind.LENGTH:
+            long = min(_LONG, group.largest(for_threshold=False), group.longest_attended(for_threshold=False) // 2)
+            yield group.probes(*(size for times in (1, 4, 16) if (size := int(long // times)) > 4 * group.usual))
 
 
 def _dynamic_axes(plans: Sequence[InputPlan]) -> list[_Axis]:
@@ -165,7 +177,7 @@ def _around(threshold: SizeThreshold, is_shared: bool, group: _Group) -> Iterato
         yield group.probes(*(max(group.least, stride) * times for times in (1, 2)))
     is_reached = False
     for count, axes in readings:
-        at, largest = count * stride, axes.largest(for_threshold=True)
+        at, largest = count * stride, axes.largest(for_threshold=not is_shared)
         beyond = at + stride + group.least - 1
         is_reached |= beyond <= largest or not axes.is_claimed(beyond)
         # One position beyond a window differs too faintly, so go further where that is cheap.

@@ -47,6 +47,8 @@ class InspectedModel:
     forced: Tensors = field(default_factory=dict)
     """Tensors that are set to these values in every run."""
     resumes: bool = False
+    pair_scores: int = 0
+    """See `Signature.pair_scores`. On a long input those dwarf the tensors that come before them."""
     sizes: dict[str, int] = field(default_factory=dict)
     """In bytes, of the tensors that have been sketched."""
     _kept: Tensors = field(default_factory=dict, init=False)
@@ -103,7 +105,7 @@ class InspectedModel:
             if step:
                 self.report(step, start / len(names))
             room = _STRETCH_BYTES if self.resumes else BUDGET_BYTES // self.stretch_share
-            count = max(1, room // (max(self.sizes.values(), default=guess) + 1))
+            count = max(1, room // (max(max(self.sizes.values(), default=guess), self._score_bytes) + 1))
             count = (
                 min(count, max(_FIRST_COUNT, start)) if self.resumes and not self.sizes.keys() >= {*names} else count
             )
@@ -111,6 +113,12 @@ class InspectedModel:
             start += count
         shared = {name: self.forced[name] for name in found.keys() & self.forced.keys()}
         return found | await asyncio.to_thread(sketches_of, shared, wanted) if shared else found
+
+    @property
+    def _score_bytes(self) -> int:
+        """For rows of ids. Sound and pictures are strided first."""
+        lengths = (each.shape[1] for each in self.inputs.values() if each.ndim == 2 and each.dtype.kind in "iu")
+        return 4 * self.pair_scores * int(max(lengths, default=0)) ** 2
 
     @property
     def _room(self) -> int:

@@ -211,6 +211,8 @@ def _attributes(
         found.setdefault("axis", -1 if opset >= 13 else 1)
     elif kind.startswith("Reduce") and (axes := given("axes", 1)):
         found["axis"] = [int(axis) for axis in axes]
+    elif kind == "Slice" and max(steps := given("steps", 4) or [1]) > 1:
+        found |= {"steps": steps, "axis": given("axes", 3) or list(range(len(steps)))}
     elif family is OpFamily.PAD:
         found["fill"] = found.pop("mode", "constant")
         if pads := given("pads", 1):

@@ -11,6 +11,7 @@ import numpy as np
 from paritop.core.tensors import TensorSpec
 from paritop.data.model_card import ModelCard
 
+Span = tuple[float, float]
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 """In the order of Pillow's numbers, which Hugging Face stores."""
@@ -46,15 +47,19 @@ class FoundPreset(NamedTuple):
 
     name: str
     basis: Basis
-    rivals: tuple[str, ...] = ()
-    """The presets that suit it nearly as well."""
+    rivals: tuple[Span, ...] = ()
+    """Other ranges that suit it nearly as well."""
+    score: float = 0.0
+    """The source's, where there are labels."""
+    span: Span | None = None
+    """Black and white, in place of the preset's own values."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PictureRecipe:
     origin: str
     basis: Basis = Basis.FILES
-    rivals: tuple[str, ...] = ()
+    rivals: tuple[Span, ...] = ()
     fit: Fit = Fit.STRETCH
     size: tuple[int, int] | None = None
     """Height and width, where the input leaves them open. None keeps each picture's own."""
@@ -71,7 +76,7 @@ class PictureRecipe:
     bgr: bool = False
 
     @property
-    def span(self) -> tuple[float, float]:
+    def span(self) -> Span:
         """From black to white, over all channels."""
         ends = (np.array([[0], [255 * self.scale]]) - np.ravel(self.mean)) / np.ravel(self.std)
         return float(ends.min()), float(ends.max())
@@ -133,7 +138,10 @@ def _by_graph(source: TensorSpec) -> PictureRecipe | None:
 def _preset(found: FoundPreset) -> PictureRecipe:
     why = {Basis.USER: "", Basis.GUESS: ", a guess; choose another with --preprocessing"}
     origin = f"the preset {found.name}" + why.get(found.basis, f", going by {found.basis.value}")
-    return replace(PRESETS[found.name], origin=origin, basis=found.basis, rivals=found.rivals)
+    recipe = replace(PRESETS[found.name], origin=origin, basis=found.basis, rivals=found.rivals)
+    if not found.span:
+        return recipe
+    return replace(recipe, scale=(found.span[1] - found.span[0]) / 255, mean=(-found.span[0],), std=(1.0,), bgr=False)
 
 
 def _ultralytics(metadata: Mapping[str, Any]) -> PictureRecipe:

@@ -24,6 +24,8 @@ _WINDOWS = ("local_window_size", "sliding_window", "window")
 _SIZED_BY_VALUES = {"constantofshape", "fill", "loop", "loopcond", "onehot", "range"}
 _SIZED_BY_LATER_OPERANDS = {"broadcast", "broadcastto", "expand", "pad", "resize", "tile"}
 _CONDITION_PLACE = {"if": 0, "switch": 1}
+_LONG_STEP = 128
+"""Ordinary sizes pass any shorter step of a rounded size or position."""
 _MAX_NUMBER = 2.0**53
 _MAX_SIZE = 1 << 20
 
@@ -109,13 +111,31 @@ def size_thresholds(
 ) -> tuple[SizeThreshold, ...]:
     """`varying` depend on the inputs' values, and `contents` on those of inputs that are no positions or masks."""
     found: list[SizeThreshold] = []
+    lines: dict[str, tuple[float, float]] = {}  # The factor and the offset that each has been given so far.
     for op in ops:
-        stride, on_shapes = windows.stride_at(op), varying.isdisjoint(op.inputs)
+        stride, on_shapes, on_sizes = (
+            windows.stride_at(op),
+            varying.isdisjoint(op.inputs),
+            contents.isdisjoint(op.inputs),
+        )
+        read = [name for name in op.inputs if name not in flow.graph.constants] if on_sizes else []
+        factor, offset = next((lines[name] for name in read if name in lines), (1.0, 0.0))
+        if read and (step := flow.line(op, read[0])):
+            lines |= dict.fromkeys(
+                op.outputs, (factor * step[0], offset * step[0] + step[1]) if step[0] else (1.0, 0.0)
+            )
+        elif (factor, offset) != (1, 0) and op.kind not in COMPARISONS:
+            lines |= dict.fromkeys(op.outputs, (factor, offset))
         orders = op.kind in COMPARISONS - EQUALITIES or _is_clip(op)
-        if (orders and contents.isdisjoint(op.inputs)) or (on_shapes and op.kind in _ON_SIZES):
+        if (orders and on_sizes) or (on_shapes and op.kind in _ON_SIZES):
             # A row of numbers is the positions themselves, and no limit on them.
-            limits = numbers if len(numbers := flow.numbers(op)) <= SMALL_CONSTANT else ()
-            found += (SizeThreshold(size, stride) for size in _sizes(limits))
+            limits = numbers if len(numbers := flow.numbers(op)) <= SMALL_CONSTANT else []
+            if orders and abs(factor) != 1:
+                limits = [round((each - offset) / factor) for each in limits if each and abs(each) < _MAX_NUMBER]
+            decides = orders and _decides_branch(flow, op)
+            found += (SizeThreshold(size, stride, decides_branch=decides) for size in _sizes(limits))
+        elif on_sizes and op.kind in ("floor", "ceil") and 0 < factor * _LONG_STEP < 1:
+            found += (SizeThreshold(size, stride) for size in _sizes([round(1 / factor)]))
         elif on_shapes and op.kind in _SLICES and (table := flow.graph.constants.get(op.operands[0])):
             found += (SizeThreshold(size, stride, is_table=True) for size in _sizes([max(table.shape, default=0)]))
         elif "attention" in op.kind:
@@ -124,15 +144,24 @@ def size_thresholds(
     return tuple(dict.fromkeys(found))
 
 
+def _decides_branch(flow: DataFlow, comparison: Op) -> bool:
+    readers = flow.users(comparison.outputs[0], lambda op, tensor: tensor in flow.moved(op))
+    return any(op.kind in _CONDITION_PLACE for op, _ in readers)
+
+
 def _sizes(numbers: Iterable[float]) -> Iterator[int]:
     return (int(abs(each)) for each in numbers if 1 < abs(each) <= _MAX_SIZE and each % 1 == 0)
 
 
 def largest_clip(flow: DataFlow, ops: Iterable[Op], varying: set[str]) -> float:
-    """The largest magnitude at which any value is clipped. It is 0 if none is, or only by a ReLU."""
-    clips = (op for op in ops if _is_clip(op) and not varying.isdisjoint(op.operands))
-    limits = (abs(each) for op in clips for each in _points(flow, op) or ((1.0,) if len(op.operands) == 1 else ()))
-    return float(max((each for each in limits if each < _MAX_NUMBER), default=0.0))
+    """It is 0 if no value is clipped or compared with a float, or only with zero as in a ReLU."""
+    limits = [0.0]
+    for op in (each for each in ops if not varying.isdisjoint(each.operands)):
+        if _is_clip(op):
+            limits += _points(flow, op) or ((1.0,) if len(op.operands) == 1 else ())
+        elif op.kind in COMPARISONS - EQUALITIES:
+            limits += (each for each in flow.numbers(op) if isinstance(each, float))
+    return float(max(abs(each) for each in limits if abs(each) < _MAX_NUMBER))
 
 
 def branches(flow: DataFlow, ops: Iterable[Op], inputs: Sequence[str], varying: Collection[str]) -> tuple[Branch, ...]:

@@ -52,11 +52,11 @@ class DataFlow:
             return None
         is_first = op.operands[0] == tensor
         values = self._values(op.operands[is_first])
-        if not 0 < len(values) <= _COLOURS or not (is_first or op.kind in ("add", "mul")):
+        if not 0 < len(values) <= _COLOURS or (op.kind == "div" and not is_first):
             return None
         value = float(statistics.fmean(values))
         lines = {"add": (1.0, value), "sub": (1.0, -value), "mul": (value, 0.0), "div": (value and 1 / value, 0.0)}
-        return lines[op.kind]
+        return (-1.0, value) if op.kind == "sub" and not is_first else lines[op.kind]
 
     def users(self, start: str, passes_on: Callable[[Op, str], bool]) -> Iterator[tuple[Op, str]]:
         """The operators that read the values of `start`, directly or through those that pass them on.

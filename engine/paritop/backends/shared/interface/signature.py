@@ -14,7 +14,9 @@ from paritop.core.tensors import TensorSpec
 
 _SPATIAL = (OpFamily.CONV, OpFamily.POOL, OpFamily.RESIZE)
 _KEEP_AXES = (OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.CAST, OpFamily.CONCAT, OpFamily.NORM, OpFamily.SOFTMAX)
-_NARROW_HEAD, _FEWEST_HEADS = 32, 4
+_NARROW_HEAD, _FEWEST_HEADS = 8, 4
+_WHITES = (255, 256, 127.5, 128)
+"""What pixels are divided by, unless their mean is taken off first."""
 
 
 def signature_of(graph: Graph, name: str, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> Signature:
@@ -33,7 +35,8 @@ def signature_of(graph: Graph, name: str, inputs: Sequence[TensorSpec], outputs:
         size_thresholds=edges.size_thresholds(flow, ops, varying, contents, windows),
         windows=windows.sizes(),
         largest_clip=edges.largest_clip(flow, ops, varying),
-        attention_heads=_attention_heads(ops) if _has_attention(flow, ops) else 0,
+        has_attention=_has_attention(flow, ops),
+        pair_scores=_pair_scores(ops, varying),
         branches=edges.branches(flow, ops, starts, varying),
     )
 
@@ -55,7 +58,12 @@ def _has_attention(flow: DataFlow, ops: Sequence[Op]) -> bool:
     )
 
 
-def _attention_heads(ops: Sequence[Op]) -> int:
+def _pair_scores(ops: Sequence[Op], varying: set[str]) -> int:
+    products = (op for op in ops if op.family is OpFamily.DENSE)
+    if not any("attention" in op.kind for op in ops) and all(
+        sum(name in varying for name in op.inputs) < 2 for op in products
+    ):
+        return 0
     width = math.isqrt(
         statistics.median_low([op.weights for op in ops if op.family is OpFamily.DENSE and op.weights] or [0])
     )
@@ -105,7 +113,9 @@ def _input(flow: DataFlow, spec: TensorSpec, ends: set[str]) -> TensorSpec:
     spec = replace(
         spec,
         id_limit=min((op.ids[1] for op, tensor in reads if op.ids and op.ids[0] == tensor), default=None),
-        pixels=any(1 / 300 < factor < 1 / 50 or -140 < offset < -90 for factor, offset in lines),
+        pixels=any(_is_for_pixels(*line) for line in lines),
+        scaling=abs([*_first_steps(flow, spec.name)][-1][1]),
+        is_tested_for_nan=any(op.kind in ("isnan", "nantonum", "isfinite") for op in users),
         calibrated_span=_calibrated_span(flow, spec.name),
         unit_pixels=_standardises_unit_range(flow, spec.name),
         connected=bool(connected & ends),
@@ -117,6 +127,11 @@ def _input(flow: DataFlow, spec: TensorSpec, ends: set[str]) -> TensorSpec:
         sets_sizes=edges.sets_sizes(flow, moved),
     )
     return _with_grid(flow, spec, users, float_side="quantize")
+
+
+def _is_for_pixels(factor: float, offset: float) -> bool:
+    is_white = any(math.isclose(factor * white, 1, rel_tol=1e-3) for white in _WHITES)
+    return is_white or (factor == 1 and -140 < offset < -90)
 
 
 def _output(flow: DataFlow, spec: TensorSpec, connected: bool) -> TensorSpec:

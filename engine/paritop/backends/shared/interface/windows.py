@@ -60,7 +60,11 @@ class Windows:
             return axis._replace(least=axis.least - max(sides, default=0) * axis.stride)
         if op.family is OpFamily.RESIZE or (op.family is OpFamily.CONV and _is_transposed(op)):
             return axis._replace(stride=math.ceil(axis.stride / (stride if stride > 1 else _USUAL_UPSAMPLING)))
-        if op.family not in (OpFamily.CONV, OpFamily.POOL):
+        if steps := op.attributes.get("steps"):  # Of two axes that follow each other, one is even.
+            stride = max(
+                (step for step, at in zip(steps, op.attributes["axis"], strict=False) if at % 2 == -end), default=1
+            )
+        elif op.family not in (OpFamily.CONV, OpFamily.POOL):
             return axis
         self._steps.update(axis.stride * each for each in range(1, min(stride, _REMAINDERS + 1)))
         lost = 0 if str(padding).startswith("same") else (kernel - 1) * dilation - (sides[end] if sides else 0)
