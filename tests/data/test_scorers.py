@@ -12,6 +12,7 @@ from paritop.data.data_set import DataItem
 from paritop.data.labels import ClassNames
 from paritop.tasks.average_precision import AveragePrecision
 from paritop.tasks.dense import PictureScorer, SegmentationScorer
+from paritop.tasks.detection import detr_reader
 from paritop.tasks.embedding import EmbeddingScorer
 from paritop.tasks.scorer import ScoredSample, certainty
 from paritop.verdict.chance import Tally
@@ -115,3 +116,19 @@ def test_a_yolo_head_is_scored_after_nms_and_through_the_letterbox(tmp_path):
 def test_a_picture_with_nan_is_as_unlike_as_can_be():
     source = np.linspace(0, 1, 48).reshape(3, 4, 4)
     assert scored(PictureScorer(), (source, source * np.nan)).figures["psnr_db"] == 0
+
+
+@pytest.mark.parametrize(
+    ("logits", "class_count", "scores"),
+    [
+        ([[2, -9, -9], [-9, -9, -8], [-7, -9, -9]], 3, [0.881, 0, 0.001]),
+        ([[2, -9, -9], [-9, -9, -8], [-7, -9, -9]], 0, [0.881, 0, 0.001]),
+        ([[2], [-2], [0]], 1, [0.881, 0.119, 0.5]),
+        ([[2, -9, 0], [-9, -9, 3], [0, -9, 2]], 2, [0.881, 0, 0.119]),
+        ([[2, -9, 0], [-9, -9, 3], [0, -9, 2]], 0, [0.881, 0, 0.119]),
+    ],
+)
+def test_a_detr_with_no_class_for_nothing_scores_by_sigmoids(logits, class_count, scores):
+    logits = np.float32([logits])
+    boxes = detr_reader(logits, class_count)([logits, np.full((1, 3, 4), 0.5)], False)
+    assert boxes.scores == pytest.approx(scores, abs=1e-3)

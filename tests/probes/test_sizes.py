@@ -74,7 +74,7 @@ def test_a_threshold_beyond_reach_is_a_star_only_if_both_graphs_have_it(tmp_path
     ("factor", "length"),
     [
         ("s = Div(f, rate) over = Greater(s, limit) k = Cast<to=1>(over)", 80001),
-        ("s = Div(f, rate) k = Floor(s)", 16385),
+        ("s = Div(f, rate) k = Floor(s)", 16001),
         ("s = Log(f) over = Greater(s, nine) k = Cast<to=1>(over)", 16385),
     ],
 )

@@ -18,7 +18,7 @@ from paritop.errors import ModelError
 from paritop.results import TaskKind
 from paritop.tasks.classification import ClassificationScorer, class_count, without_pixels
 from paritop.tasks.dense import PictureScorer, SegmentationScorer
-from paritop.tasks.detection import BoxReader, DetectionScorer, read_detr, rule_reader
+from paritop.tasks.detection import BoxReader, DetectionScorer, detr_reader, rule_reader
 from paritop.tasks.embedding import EmbeddingScorer
 from paritop.tasks.scorer import TaskScorer
 
@@ -151,7 +151,7 @@ def _detection(clues: TaskClues, name: str, is_certain: bool) -> TaskChoice:
     rule, values = clues.boxes_rule, clues.outputs[name]
     read: BoxReader
     if outputs := _detr_outputs(clues):
-        read, rule = read_detr, schema.DetectionsTolerance(threshold=0.5)
+        read, rule = detr_reader(clues.outputs["logits"], len(names)), schema.DetectionsTolerance(threshold=0.5)
     elif rule:
         outputs = [each for each in (rule.boxes, rule.scores, rule.classes) if each] or [name]
         read = rule_reader(rule)

@@ -46,13 +46,26 @@ def rule_reader(rule: DetectionsTolerance, class_count: int = 0) -> BoxReader:
     return read
 
 
-def read_detr(outputs: Sequence[Array], is_converted: bool) -> DetectedBoxes:
-    """Logits whose last class is "nothing", and centred boxes. It needs no NMS."""
-    logits, boxes = (each[0].astype(np.float64) for each in outputs)
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    shares = (weights / weights.sum(axis=1, keepdims=True))[:, :-1]
-    corners = np.concatenate([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2], axis=1)
-    return DetectedBoxes(corners, shares.max(axis=1), shares.argmax(axis=1))
+def detr_reader(source_logits: Array, class_count: int) -> BoxReader:
+    """For logits and centred boxes, which need no NMS. `class_count` is 0 if the model's files name no classes.
+
+    DETR takes a softmax, whose last class is "nothing" and wins most queries. Its successors, such as RT-DETR, have no
+    such class and take a sigmoid of each.
+    """
+    columns = source_logits.shape[-1]
+    last_wins = columns > 1 and (source_logits.argmax(axis=-1) == columns - 1).mean() > 1 / 2
+    has_empty_class = columns > class_count if class_count and columns - class_count in (0, 1) else last_wins
+
+    def read(outputs: Sequence[Array], is_converted: bool) -> DetectedBoxes:
+        logits, boxes = (each[0].astype(np.float64) for each in outputs)
+        if has_empty_class:
+            scores = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))[:, :-1]
+        else:
+            scores = np.exp(-np.logaddexp(0, -logits))
+        corners = np.concatenate([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2], axis=1)
+        return DetectedBoxes(corners, scores.max(axis=1), scores.argmax(axis=1))
+
+    return read
 
 
 def _suppressed(boxes: DetectedBoxes) -> DetectedBoxes:
