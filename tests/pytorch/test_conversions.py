@@ -70,7 +70,8 @@ def test_a_delegated_stretch_is_named_and_no_module_is_guessed(report):
 def test_fp16_is_an_option_of_an_ncnn_target(exports, tmp_path):
     for name in ("net.pt2", "right/net.ncnn.param", "right/net.ncnn.bin"):
         shutil.copy(exports / name, tmp_path)
-    host, halves = check(tmp_path, 'target = [{ name = "halves", fp16_storage = true }]').results
+    check(tmp_path, 'target = [{ name = "halves", fp16_storage = true }]')
+    host, halves = check(tmp_path).results  # The workers still hold the model, from a copy that is gone.
     expect(host, "pass"), expect(halves, "pass")
     assert (host.precision, halves.precision) == ("fp32", "fp16")
 

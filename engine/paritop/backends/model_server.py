@@ -31,6 +31,8 @@ class ModelServer:
             self._release()
             return Message(MessageKind.OK)
         if request.kind is MessageKind.SHORTCUTS and isinstance(self._loaded, TakingShortcuts):
+            if request.texts[0] != self._loaded_by[0]:  # It has the same bytes from a copy that may be gone by now.
+                self._load(Message(MessageKind.LOAD, [*request.texts, *self._loaded_by[1:]]))
             return Message(MessageKind.OK, list(map(json.dumps, self._loaded.shortcuts(request.tensors))))
         return self._load(request) if request.kind is MessageKind.LOAD else self._run(request)
 

@@ -97,7 +97,7 @@ class RunnerSession:
 
     async def shortcuts(self, inputs: Tensors) -> list[Shortcut]:
         await self.load()
-        reply = await self.runner.request(Message(MessageKind.SHORTCUTS, [], inputs), "running", self.timeout)
+        reply = await self.runner.request(Message(MessageKind.SHORTCUTS, [self.path], inputs), "running", self.timeout)
         return [Shortcut(*json.loads(text)) for text in reply.texts]
 
     async def example(self) -> Tensors:
