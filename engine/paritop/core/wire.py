@@ -10,7 +10,7 @@ with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, a
 
     LOAD     [path, RuntimeOptions as JSON]        -> OK [notes...]            (options: host only, optional)
     RUN      [signature, output names...], inputs  -> OK [nanoseconds that it took], outputs
-    SHORTCUTS [], inputs                           -> OK [a Shortcut as JSON...]   (host only, of the loaded model)
+    SHORTCUTS [path], inputs                       -> OK [a Shortcut as JSON...]   (host only, of the loaded model)
     DESCRIBE [path]                                -> OK [ModelInfo as JSON]   (host only)
     EXAMPLE  [path]                                -> OK, the inputs that the file holds   (host only)
     INSPECT  [a request of `core.requests`], tensors -> OK [its answer as JSON], tensors   (host only)

@@ -175,9 +175,11 @@ class DeviceStorage:
         # adbd's sync would also give the owner's rights to everyone else, whatever mode it is asked for.
         # A lost connection looks to `cat` like the end of the file: only the size tells them apart.
         # After a failure the rest is read and dropped, so that the reason reaches the host.
-        # A file that arrives after its paritop's last sweep removes itself.
+        # A model that arrives after its paritop's last sweep removes itself. A runtime stays: its push outlives the
+        # check that began it, and the next may have found it there already.
         source, destination = bundle.files[name], bundle.remote(name)
         folder = destination.rpartition("/")[0]
+        unless_leased = "" if bundle.shared else f"{is_leased(bundle.digest)} || rm -f {quote(destination)}"
         script = f"""
             part={quote(f"{folder}/.{token_hex(8)}.part")}
             trap 'rm -f "$part"' EXIT; trap '' HUP PIPE; trap 'exit 1' TERM
@@ -185,7 +187,7 @@ class DeviceStorage:
             [ $(wc -c <"$part") -eq {source.stat().st_size} ] && chmod 700 "$part" || exit 1
             sync "$part" 2>/dev/null
             mv -f "$part" {quote(destination)} || exit 1
-            {is_leased(bundle.digest)} || rm -f {quote(destination)}
+            {unless_leased}
         """
         with source.open("rb") as file:
             async with self._connection.command(script, f"receiving {source.name}") as stream:
