@@ -6,6 +6,7 @@ import pytest
 
 import paritop
 from configured import expect, noise, only
+from paritop.probes import reach
 from tiny import write
 
 POOL = "MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode={}>"
@@ -99,3 +100,14 @@ def test_a_threshold_on_the_batch_is_reached_beside_a_length(tmp_path):
     write(tmp_path / "net.onnx", LONG.replace("1,n", "b,n").replace("start=1, end=2", "end=1"), longest=np.int64([128]))
     write(tmp_path / "net_opt.onnx", SHORT.replace("1,n", "b,n"))
     expect(only(tmp_path), "fail", "On a batch of 129,")
+
+
+def test_a_lost_window_is_passed_by_more_than_one_position(tmp_path, monkeypatch):
+    """Only the larger budget reaches it, and one position too many moves the output by a millionth."""
+    monkeypatch.setattr(reach, "_USUAL_WORK_BYTES", 1)
+    graph = """(float[1,n] x) => (float[1,1] y) {{ size = Shape<start=1>(x) over = Sub(size, {}) far = Cast<to=1>(over)
+        s = Mul(far, far) e = Mul(s, tiny) m = ReduceMean(x) o = Add(m, four) y = Add(o, e) }}"""
+    constants = {"tiny": 1e-6, "four": 4.0, "window": np.int64([3000])}
+    write(tmp_path / "net.onnx", graph.format("kept").replace("over =", "kept = Min(size, window) over ="), **constants)
+    write(tmp_path / "net_opt.onnx", graph.format("size"), **constants)
+    expect(only(tmp_path), "fail", "On a length of 4500,")

@@ -22,6 +22,8 @@ _LARGEST_BATCH = 64
 """A larger threshold is likely to be about another axis, if there is one. It is tried as a batch only if cheap."""
 _MAX_ELEMENTS = 1 << 22
 _MAX_NAMED = 12
+_LEAST_MARGIN = 16
+"""A probe must pass a threshold by one part in so many."""
 
 
 @dataclass(frozen=True)
@@ -179,10 +181,10 @@ def _around(threshold: SizeThreshold, is_shared: bool, group: _Group) -> Iterato
     for count, axes in readings:
         at, largest = count * stride, axes.largest(for_threshold=not is_shared)
         beyond = at + stride + group.least - 1
-        is_reached |= beyond <= largest or not axes.is_claimed(beyond)
-        # One position beyond a window differs too faintly, so go further where that is cheap.
-        further = [at * 3 // 2] if at * 3 // 2 <= axes.largest(for_threshold=False) else []
-        for size in (beyond, *further, at, at - stride):
+        # One position beyond a window differs too faintly to be seen, so reaching a threshold takes some more.
+        further = min(at * 3 // 2, largest)
+        is_reached |= max(beyond, at + at // _LEAST_MARGIN) <= largest or not axes.is_claimed(beyond)
+        for size in (beyond, further, at, at - stride):
             if beyond <= largest:
                 yield tuple(replace(each, reaches_new_code=not is_shared) for each in axes.probes(size))
     if not is_reached:
