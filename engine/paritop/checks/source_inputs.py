@@ -7,7 +7,6 @@ from functools import partial
 
 from paritop.checks.references import Reference
 from paritop.checks.spec import CheckSpec
-from paritop.config.schema import DetectionsTolerance
 from paritop.core import quantization
 from paritop.core.model import Model, Signature
 from paritop.core.runtime_options import RuntimeOptions
@@ -52,14 +51,12 @@ class SourceInputs:
 
     async def preset(self, request: StreamRequest, name: str) -> FoundPreset | None:
         """For the pictures of this input."""
-        rules = self.check_spec.options.tolerances(self.check_spec.converted.info.precision)
-        boxes_rule = next((rule for rule in rules if isinstance(rule, DetectionsTolerance)), None)
+        boxes_rule = self.check_spec.options.boxes_rule(self.check_spec.converted.info.precision)
         search = PresetSearch(request, boxes_rule, self.run, self._first_norm)
         asked = request.data, repr((request.options, [(slot.name, slot.dims, slot.rule) for slot in request.slots]))
         key, source = (*asked, self.check_spec.options.model_files), self.check_spec.source
         found = await self.cache.answer(source, key, search.best)
-        converted = next(slot for slot in request.slots if slot.name == name).specs[-1]
-        span = converted.grid.span if converted.grid else converted.calibrated_span
+        span = next(slot for slot in request.slots if slot.name == name).specs[-1].calibrated_range
         if found and span and found.basis is Basis.LABELS:
             return await self.cache.answer(source, (key, span), partial(search.with_rival, found, span))
         return found

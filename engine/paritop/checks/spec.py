@@ -64,6 +64,10 @@ class CheckOptions:
         )
         return next((rule for rule in declared if isinstance(rule, schema.TaskTolerance)), None)
 
+    def boxes_rule(self, precision: Precision) -> schema.DetectionsTolerance | None:
+        """The one that says how a detector's outputs are read, if one is declared for a pair of this precision."""
+        return next((rule for rule in self.tolerances(precision) if isinstance(rule, schema.DetectionsTolerance)), None)
+
     def tolerances(self, precision: Precision) -> list[schema.ToleranceRule]:
         """Those that are declared for a pair of this precision, for all of its outputs or for one."""
         by_output = [rule for level in (self.rule, self.shared) for rule in level.output_tolerance.values()]

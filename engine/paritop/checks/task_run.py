@@ -95,8 +95,7 @@ class TaskRun:
 
     @property
     def _boxes_rule(self) -> DetectionsTolerance | None:
-        rules = self._options.tolerances(self._precision)
-        return next((rule for rule in rules if isinstance(rule, DetectionsTolerance)), None)
+        return self._options.boxes_rule(self._precision)
 
     def _clues(self, outputs: Tensors) -> TaskClues:
         return TaskClues(

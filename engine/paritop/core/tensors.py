@@ -94,6 +94,11 @@ class TensorSpec:
     item_ranks: tuple[int, ...] = ()
     """For an input with no shape that takes one item of a batch at a time: the ranks that an item can have."""
 
+    @property
+    def calibrated_range(self) -> tuple[float, float] | None:
+        """That of an input's own grid, or else of the first one behind its scaling."""
+        return self.grid.span if self.grid else self.calibrated_span
+
 
 def spec_of(name: str, array: Array) -> TensorSpec:
     return TensorSpec(name=name, dtype=array.dtype.name, shape=array.shape)

@@ -28,9 +28,7 @@ def calibrated_span(plan: InputPlan) -> Span | None:
     is_declared = rule is not None and bool(rule.distribution or rule.preprocesses)
     if not converted or is_declared or not source.dtype.startswith("float") or source.id_limit:
         return None
-    if source.grid or source.calibrated_span:
-        return None
-    return converted.grid.span if converted.grid else converted.calibrated_span
+    return None if source.calibrated_range else converted.calibrated_range
 
 
 def against_pictures(plan: InputPlan, span: Span, recipe: PictureRecipe, has_pictures: bool) -> Miscalibration | None:
