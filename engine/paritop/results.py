@@ -253,6 +253,39 @@ class FailingInput:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Mask:
+    """A region on a coarse grid that covers the whole picture."""
+
+    width: int
+    height: int
+    runs: tuple[int, ...]
+    """Row by row, how many cells lie outside it, then inside it, then outside it, and so on."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PictureObject:
+    """What a model finds in a picture, or a label marks. Points are shares of the picture's own width and height."""
+
+    name: str
+    """Of its class."""
+    confidence: float | None = None
+    corners: tuple[tuple[float, float], ...] = ()
+    """The four of its box, in order around it. An oriented box may be turned, and a semantic mask has none."""
+    keypoints: tuple[tuple[float, float], ...] = ()
+    """Those that are visible."""
+    mask: Mask | None = None
+    differs: bool = False
+    """The other model has nothing like it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PictureObjects:
+    source: tuple[PictureObject, ...]
+    converted: tuple[PictureObject, ...]
+    labels: tuple[PictureObject, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class ChangedSample:
     """A sample to which the two models give different answers."""
 
@@ -269,6 +302,8 @@ class ChangedSample:
     text: str = ""
     file: Public[str] = ""
     """The sample itself: its text, or where its file is."""
+    objects: Private[PictureObjects | None] = None
+    """What there is to draw on a picture. Only the worst hundred samples have it."""
 
 
 class ClassChange(StrEnum):
@@ -297,6 +332,31 @@ class HarmedClass:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Score:
+    """One measure of both models on the labels, as a share."""
+
+    name: Public[str]
+    """Such as "accuracy", "mAP50-95", "mAP50" or "pose mAP50-95"."""
+    source: float
+    converted: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassFigures:
+    """How one class fares."""
+
+    index: int
+    name: str
+    answers: int
+    """How many of it the source gives."""
+    agreement: float | None
+    """The share of its answers, on either side, that the other side gives too."""
+    source_score: float | None = None
+    converted_score: float | None = None
+    """The task's main score for this class alone. None if no label has it."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TaskResult:
     """What the task makes of both models' outputs. docs/data.md defines each kind's figures."""
 
@@ -322,6 +382,10 @@ class TaskResult:
     """The worst first."""
     samples_needed: int | None = None
     """About how many samples would settle a miss that chance could explain."""
+    scores: tuple[Score, ...] = ()
+    """Every score that the labels allow. The first is the main one, which `source_score` and `converted_score` give."""
+    classes: tuple[ClassFigures, ...] = ()
+    """Each class that a side gives or a label has, in the model's order."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,9 +22,14 @@ FIELDS = {
     "source_hash converted_hash converted_bytes reason probes failing_input untested assumptions chain task data "
     "sample_names generated_inputs",
     results.TaskResult: "kind samples agreement source_score converted_score changed summary score_name figures "
-    "certainty outputs harmed_classes samples_needed",
+    "certainty outputs harmed_classes samples_needed scores classes",
+    results.Score: "name source converted",
+    results.ClassFigures: "index name answers agreement source_score converted_score",
+    results.PictureObjects: "source converted labels",
+    results.PictureObject: "name confidence corners keypoints mask differs",
+    results.Mask: "width height runs",
     results.HarmedClass: "index name change small_regions samples agreement verdict examples",
-    results.ChangedSample: "sample source converted position index severity text file",
+    results.ChangedSample: "sample source converted position index severity text file objects",
     results.DataUsed: "name kind available preprocessing unreadable unreadable_count",
     results.Advice: "source converted samples on_real_data keep_float operators curve settings",
     results.AdvicePoint: "kept size_bytes snr_db agreement score passes verdict",

@@ -15,6 +15,7 @@ from paritop.core.backend import (
     ExtractingInspector,
     Float64Inspector,
     FloatCopyInspector,
+    MixingInspector,
     ModelInspector,
     ResumingInspector,
 )
@@ -66,6 +67,8 @@ class InspectionServer:
             case requests.Extract(operators, folder) if isinstance(inspector, ExtractingInspector):
                 written = requests.Extracted(*inspector.extract(operators, overrides, Path(folder)))
                 return Message(MessageKind.OK, [to_text(written)])
+            case requests.WriteMixed(plan, new_file) if isinstance(inspector, MixingInspector):
+                return Message(MessageKind.OK, [to_text(list(map(str, inspector.write_mixed(plan, Path(new_file)))))])
         raise UnavailableError("this runtime cannot write a part of a model")
 
     def _inspector(self, request: requests.Inspect) -> ModelInspector:

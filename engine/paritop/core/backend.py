@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from paritop.core.graph import Graph
+from paritop.core.mixing import MixPlan
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
 from paritop.core.tensors import Array, Tensors
@@ -89,6 +90,18 @@ class FloatCopyInspector(Protocol):
         the limits, which may be infinite, that tensors in `Graph.grids` are clipped to. No more is left of a range.
         But where integers are read with another scale or zero point than they were written with, the copy scales and
         shifts them as the file does: that is no rounding.
+        """
+
+
+@runtime_checkable
+class MixingInspector(Protocol):
+    """What the inspector of a format that has `mixed_activations` also does."""
+
+    def write_mixed(self, plan: MixPlan, path: Path) -> list[Path]:
+        """Write the whole model with the plan's changes, as a file that users can ship in its place.
+
+        It has the same signatures, the same names and types of inputs and outputs, and the same metadata. Operators and
+        tensors keep their names, and nothing that is no longer used stays in it. Return the files, with `path` first.
         """
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -11,11 +11,17 @@ from typing import NamedTuple
 from paritop.core.programs import find_program, program_folders
 from paritop.core.tensors import TensorSpec
 
-USAGE_KEYS = ("task", "imgsz", "names")
-"""Ultralytics' names for what says how a model is used."""
+_USAGE_KEYS, _HEAD_KEYS = ("task", "imgsz", "names"), ("head", "end2end", "kpt_shape", "args")
+"""Ultralytics' names for what says how a model is used. Every export has the first three."""
 DEFAULT_TIMEOUT = 60.0
 _BYTES_FOR_EACH_TIMEOUT = 100_000_000
 _USER_PYTHON = "PARITOP_USER_PYTHON"
+
+
+def usage_metadata(recorded: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    """The part of a file's own metadata that `ModelInfo.metadata` keeps."""
+    keys = (*_USAGE_KEYS, *_HEAD_KEYS) if recorded.keys() >= {*_USAGE_KEYS} else ()
+    return tuple((key, recorded[key]) for key in keys if key in recorded)
 
 
 def timeout_for(size: int) -> float:
@@ -167,7 +173,7 @@ class ModelInfo:
     fingerprints: tuple[Fingerprint, ...] = ()
     """Of some of its float kernels."""
     metadata: tuple[tuple[str, str], ...] = ()
-    """What it records under the keys in `USAGE_KEYS`."""
+    """What it records about its use, each value as YAML."""
 
     def inner_tensors(self, signatures: Iterable[Signature]) -> list[str]:
         """The outputs of these that the file does not have as outputs."""

@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from paritop.core.mapped_arrays import ArrayInFile
+from paritop.core.mixing import MixPlan
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
@@ -67,7 +68,14 @@ class Extract(_Tagged, frozen=True):
     folder: str
 
 
-Question = GetGraph | GetConstants | GetWeights | Sketch | Compute | Expose | Extract
+class WriteMixed(_Tagged, frozen=True):
+    """Answered with the paths of the files that were written."""
+
+    plan: MixPlan
+    new_file: str
+
+
+Question = GetGraph | GetConstants | GetWeights | Sketch | Compute | Expose | Extract | WriteMixed
 
 
 class Inspect(msgspec.Struct, frozen=True):

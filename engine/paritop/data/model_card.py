@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from paritop.core.paths import StampedFiles, stamp
+from paritop.data.ultralytics import UltralyticsHead
 from paritop.errors import ModelError
 
 FILE_NAMES = ("tokenizer.json", "tokenizer_config.json", "config.json", "preprocessor_config.json", "metadata.yaml")
@@ -44,6 +45,10 @@ class ModelCard:
             preprocessor=_table(paths.get("preprocessor_config.json")),
             ultralytics=ultralytics if {"task", "imgsz"} <= ultralytics.keys() else {},
         )
+
+    @property
+    def head(self) -> UltralyticsHead | None:
+        return UltralyticsHead.of(self.ultralytics)
 
     @property
     def timm(self) -> Mapping[str, Any]:

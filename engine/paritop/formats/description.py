@@ -8,6 +8,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
+from paritop.core.mixing import Activations
 from paritop.core.runtime_options import RuntimeOptions
 
 ZIP_MAGIC = b"PK\x03\x04"
@@ -135,6 +136,8 @@ class Format:
     """The name by which users know a tensor of a source model."""
     explorer_finds_operators: bool = False
     """Model Explorer finds a node by the operator's name, and not by that of its output."""
+    mixed_activations: tuple[Activations, ...] = ()
+    """Those that its backend can write a mixed-precision file with, and that its runtimes then run."""
     keep_in_float: Callable[[KeptOperators, str], Mapping[str, str]] = lambda kept, source_format: {}
     """For each quantizer that writes it, the argument that leaves these operators of a source in float."""
     converters: Mapping[tuple[str, str], str] = field(default_factory=dict)

@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 from paritop.core import requests
 from paritop.core.graph import Graph, Op
 from paritop.core.layouts import Shape
+from paritop.core.mixing import MixPlan
 from paritop.core.requests import from_text
 from paritop.core.sketch import TensorSketch, sketches_of
 from paritop.core.tensors import Tensors
@@ -88,6 +89,11 @@ class InspectedModel:
         reply = await self._ask(requests.Extract([op.name for op in ops], destination), values)
         written = from_text(reply.texts[0], requests.Extracted)
         return written.inputs, written.outputs
+
+    async def write_mixed(self, plan: MixPlan, new_file: Path) -> list[Path]:
+        """Returns the files, with the main one first."""
+        reply = await self._ask(requests.WriteMixed(plan, str(new_file)))
+        return list(map(Path, from_text(reply.texts[0], list[str])))
 
     async def compute(self, names: Sequence[str], overrides: Tensors, in_float64: bool = False) -> Tensors:
         """What these tensors come to when the operators before them read `overrides`."""

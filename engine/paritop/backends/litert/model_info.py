@@ -13,7 +13,7 @@ from paritop.backends.litert.subgraph import TfliteTensor
 from paritop.backends.shared import fingerprints
 from paritop.backends.shared.interface.precision import precision_of
 from paritop.backends.shared.interface.signature import signature_of
-from paritop.core.model import USAGE_KEYS, ModelInfo
+from paritop.core.model import ModelInfo, usage_metadata
 from paritop.core.tensors import Array, TensorSpec
 
 
@@ -68,8 +68,8 @@ def _usage(path: Path) -> tuple[tuple[str, str], ...]:
     try:
         with zipfile.ZipFile(path) as archive, archive.open("metadata.json") as file:
             recorded = json.loads(file.read(1 << 20))
-        return tuple((key, json.dumps(recorded[key])) for key in USAGE_KEYS)
-    except (zipfile.BadZipFile, KeyError, ValueError, TypeError, OSError):
+        return usage_metadata({key: json.dumps(value) for key, value in recorded.items()})
+    except (zipfile.BadZipFile, KeyError, ValueError, AttributeError, OSError):
         return ()
 
 

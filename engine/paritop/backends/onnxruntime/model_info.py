@@ -9,7 +9,7 @@ from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.shared import fingerprints
 from paritop.backends.shared.interface.precision import precision_of
 from paritop.backends.shared.interface.signature import signature_of
-from paritop.core.model import USAGE_KEYS, ModelInfo
+from paritop.core.model import ModelInfo, usage_metadata
 from paritop.core.onnx_schema import schema
 from paritop.core.tensors import TensorSpec
 from paritop.core.wire import ELEMENT_TYPES
@@ -37,7 +37,7 @@ def describe(path: Path) -> ModelInfo:
         precision=precision,
         may_saturate=precision.quantized and not any(_sums_signed_values(node, source) for node in source.nodes),
         made_from=_PRODUCERS.get(model.producer_name, ()),
-        metadata=_usage({entry.key: entry.value for entry in model.metadata_props}),
+        metadata=usage_metadata({entry.key: entry.value for entry in model.metadata_props}),
         companions=tuple(sorted({entry.value for entry in places if entry.key == "location"})),
         fingerprints=fingerprints.fingerprints(map(file.array, kernels)),
     )
@@ -47,10 +47,6 @@ def _sums_signed_values(node: Node, source: Quantization) -> bool:
     """Its kernel never saturates, and ONNX Runtime cannot load it with the setting for exact sums."""
     is_product = node.op_type in INTEGER_SUMS and node.op_type != "QAttention"
     return is_product and source.types.get(operand(node, 2)) == Tensor.INT8
-
-
-def _usage(recorded: dict[str, str]) -> tuple[tuple[str, str], ...]:
-    return tuple((key, recorded[key]) for key in USAGE_KEYS) if recorded.keys() >= {*USAGE_KEYS} else ()
 
 
 def _spec(value: schema.ValueInfoProto) -> TensorSpec:
