@@ -10,8 +10,11 @@ from paritop.checks.source_inputs import SourceInputs
 from paritop.checks.spec import CheckSpec
 from paritop.core.layouts import ChannelMove, move_between
 from paritop.core.model import Model, Precision, Signature
+from paritop.data.opening import UNUSABLE_SETTING
+from paritop.errors import ModelError
 from paritop.formats.registry import FORMATS
 from paritop.inputs.samples import InputOptions, RunSource
+from paritop.mapping.boxes import DIVIDING_FORMATS, BoxOutputs
 from paritop.mapping.declarations import declare
 from paritop.mapping.search import MappingSearch
 from paritop.mapping.signatures import SignatureMapping, map_signatures
@@ -52,8 +55,20 @@ async def mapping_searches(
                     user_inputs.load_user_inputs, declared=declared, source=asked, yielded=yielded
                 ),
                 example=await reference.example(),
+                boxes=_box_outputs(check_spec, asked),
                 run_source=reference.run,
                 run_converted=run_converted,
             )
         )
     return match, searches
+
+
+def _box_outputs(check_spec: CheckSpec, source: SourceInputs) -> BoxOutputs | None:
+    try:
+        head = source.card().head
+    except (ModelError, *UNUSABLE_SETTING):
+        return None  # A check that needs those files for its data says what is wrong with them.
+    rule = check_spec.options.boxes_rule(check_spec.converted.info.precision)
+    is_declared = rule is not None and rule.box_scale != 1
+    may_be_divided = check_spec.converted.format in DIVIDING_FORMATS and not is_declared
+    return BoxOutputs(head=head, may_be_divided=may_be_divided) if head else None

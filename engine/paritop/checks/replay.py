@@ -57,6 +57,6 @@ def _compared(output: OutputMapping, run: SampleOutputs, channels_last: bool) ->
     expected, actual = decode(run[0][output.source.name], output.source), None
     if output.converted and run[1]:
         aligned = output.align(run)
-        actual = decode(run[1][output.converted.name] if aligned is None else aligned, output.converted)
+        actual = output.to_real(run[1][output.converted.name] if aligned is None else aligned)
     axis = channel_axis(expected.ndim, channels_last)
     return Compared(name=output.source.name, source=expected, converted=actual, channel_axis=axis)

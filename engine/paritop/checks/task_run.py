@@ -88,9 +88,9 @@ class TaskRun:
             name = output.source.name
             expected[name] = decode(run[0][name], output.source)
             if output.converted and (aligned := output.align(run)) is not None:
-                actual[name] = decode(aligned, output.converted)
+                actual[name] = output.to_real(aligned)
             elif output.converted and self._boxes_rule and run[1][output.converted.name].ndim == expected[name].ndim:
-                actual[name] = decode(run[1][output.converted.name], output.converted)  # Another number of boxes.
+                actual[name] = output.to_real(run[1][output.converted.name])  # Another number of boxes.
         return expected, actual
 
     @property

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+import numpy as np
+
 from paritop.core.layouts import Layout
+from paritop.core.quantization import decode
 from paritop.core.tensors import Array, Tensors, TensorSpec
 
 SampleOutputs = tuple[Tensors, Tensors]
@@ -47,6 +50,30 @@ def describe_match(by: MatchedBy, layout: Layout, source: TensorSpec, converted:
 
 
 @dataclass(frozen=True)
+class BoxScale:
+    """The conversion gives coordinates as shares of the input's size, where the source gives pixels."""
+
+    axis: int
+    """That of a box's values in the source's layout, counted from the last."""
+    factors: tuple[float, ...]
+    """For each of those values. They are 1 for the scores."""
+    what: str
+    """Such as "boxes and keypoints"."""
+    size: tuple[int, int]
+    """The input's width and height."""
+
+    @property
+    def array(self) -> Array:
+        """It broadcasts against the source's tensor."""
+        return np.array(self.factors, np.float32).reshape(-1, *[1] * (-1 - self.axis))
+
+    def to_source(self, values: Array) -> Array:
+        """Values of another shape are left as they are, for the comparison of shapes to refuse."""
+        fits = values.ndim >= -self.axis and values.shape[self.axis] == len(self.factors)
+        return values * self.array if fits else values
+
+
+@dataclass(frozen=True)
 class OutputMapping:
     """An output of the source and its counterpart."""
 
@@ -56,6 +83,22 @@ class OutputMapping:
     by: MatchedBy
     score: float = WORST_SCORE_DB
     """How well the values agreed when it was chosen, in dB."""
+    holds_boxes: bool = False
+    """The models' metadata says so."""
+    box_scale: BoxScale | None = None
+
+    @property
+    def step(self) -> float:
+        """The coarser of the two sides' quantization steps, or 0. With a box scale it is that of the scores."""
+        return max((spec.grid.scale for spec in (self.source, self.converted) if spec and spec.grid), default=0.0)
+
+    def to_real(self, aligned: Array) -> Array:
+        """What the values from `align` mean, in the source's units."""
+        assert self.converted
+        return self.in_source_units(decode(aligned, self.converted))
+
+    def in_source_units(self, real: Array) -> Array:
+        return self.box_scale.to_source(real) if self.box_scale else real
 
     def align(self, run: SampleOutputs) -> Array | None:
         """The conversion's output as it stores it, in the source's layout. None if the shapes do not fit."""

@@ -112,7 +112,7 @@ class OperatorTester:
     def _by_sketches(self, match: TensorMatch) -> TensorError:
         """The error that has built up in a tensor, as a few thousand of its elements show it."""
         own, other = self.alignment.source.sketches[match.source], self.alignment.converted.sketches[match.converted]
-        return TensorError.between(own.own, other.views.get(match.axes, other.own))
+        return TensorError.between(own.own, match.sketched(other, own.shape))
 
     def untested(self) -> dict[str, OperatorTest]:
         """In place of `test_all` where the outputs agree to float32's rounding, which clears every operator."""
@@ -208,9 +208,8 @@ class OperatorTester:
         graph = self.alignment.converted.graph
         if self.target_arithmetic:
             return graph.grid_ahead(match.converted)
-        if grid := graph.grid_of(
-            match.converted
-        ):  # A range may stand for a ReLU or a clip, and for no other activation.
+        # A range may stand for a ReLU or a clip, and for no other activation.
+        if grid := None if match.box_scale else graph.grid_of(match.converted):
             own, other = (
                 {op.attributes.get("activation") for op in each.ops} for each in self.alignment.segments(match)
             )

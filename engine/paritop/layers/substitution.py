@@ -117,7 +117,10 @@ class _Search:
         found = []
         for name, sketch in anew.items():
             if name == self.suspect.name:
-                fit = self._fit(sketch, [self.suspect.match.converted], self.suspect.match.axes)
+                own = self.suspect.match.sketched(
+                    alignment.converted.sketches[self.suspect.match.converted], sketch.shape
+                )
+                fit = float(ratios(sketch.own[None], own[None]).max()) if own.size == sketch.own.size else -np.inf
                 before = self.suspect.own.snr_db
             else:
                 fit, before = self._fit(sketch, later), self._fit(alignment.source.sketches[name], later)
@@ -138,15 +141,14 @@ class _Search:
                 return found
         return None
 
-    def _fit(self, sketch: TensorSketch, among: Collection[str], order: tuple[int, ...] | None = None) -> float:
+    def _fit(self, sketch: TensorSketch, among: Collection[str]) -> float:
         """How well the nearest of these tensors of the conversion agrees with it."""
         sketches = self.tester.alignment.converted.sketches
         views = [
             view
             for other in among
             if other in sketches and sketches[other].size == sketch.size
-            for axes, view in sketches[other].views.items()
-            if order in (None, axes)
+            for view in sketches[other].views.values()
         ]
         return float(ratios(sketch.own[None], np.stack(views)).max()) if views else -np.inf
 

@@ -151,11 +151,12 @@ def _compared(
     expected, actual = run[0][output.source.name], output.align(run)
     if actual is None:
         return CopyOutputs(math.inf, output.source.name, -math.inf)
+    actual = output.in_source_units(actual)
     if trial.probe and expected.dtype.kind in "fc" and not np.isfinite(expected).all():
         return CopyOutputs()
     if (hidden := mask.hidden_in(output.source.name, expected)) is not None:
         actual = np.where(hidden, expected, actual)
-    return _against(expected, actual, output.converted.grid, output.source.name)
+    return _against(expected, actual, None if output.box_scale else output.converted.grid, output.source.name)
 
 
 def _against(expected: Array, actual: Array, grid: QuantizationGrid | None, output: str) -> CopyOutputs:

@@ -96,7 +96,8 @@ def map_outputs(
             key=lambda each: (order[each.source.name], position[each.converted.name if each.converted else ""])
         )
         ranked = [
-            (_score(each, runs), names.resemble(each.source, each.converted or each.source), each) for each in options
+            (agreement_db(each, runs), names.resemble(each.source, each.converted or each.source), each)
+            for each in options
         ]
         for score, _, option in sorted(ranked, key=lambda entry: entry[:2], reverse=True):
             assert option.converted
@@ -173,7 +174,7 @@ def _finite(real: Array) -> Array:
     return wide
 
 
-def _score(option: OutputMapping, runs: Sequence[SampleOutputs]) -> float:
+def agreement_db(option: OutputMapping, runs: Sequence[SampleOutputs]) -> float:
     assert option.converted
     signal = noise = 0.0
     for run in runs:
@@ -181,6 +182,8 @@ def _score(option: OutputMapping, runs: Sequence[SampleOutputs]) -> float:
         if stored is None:
             return WORST_SCORE_DB
         sides = (np.atleast_1d(run[0][option.source.name]), option.source), (np.atleast_1d(stored), option.converted)
+        if option.box_scale:
+            sides = sides[0], (option.to_real(stored), replace(option.converted, quantized=False))
         with np.errstate(all="ignore"):
             for place in block_slices(sides[0][0].shape, BLOCK):
                 expected, actual = (_finite(quantization.decode(array[place], spec)) for array, spec in sides)

@@ -21,6 +21,7 @@ from paritop.inputs.samples import InputOptions, InputPlan, RunSource, ignored_s
 from paritop.inputs.sizes import DynamicSizes, first_sizes, second_sizes
 from paritop.mapping import inputs as input_mapping
 from paritop.mapping import outputs
+from paritop.mapping.boxes import BoxOutputs
 from paritop.mapping.declarations import DeclaredMapping, by_tensor
 from paritop.mapping.padding_masks import find_padding_masks
 from paritop.mapping.rules import MappingRules
@@ -50,6 +51,7 @@ class MappingSearch:
     cache: SampleCache
     load_user_inputs: Callable[[Sequence[InputMapping]], Awaitable[UserInputs]]
     example: Tensors
+    boxes: BoxOutputs | None = None
     run_source: RunSource
     run_converted: RunSource
 
@@ -110,6 +112,8 @@ class MappingSearch:
                 break
         known = await self._until_untied(mapping, source, runs, rules) if len(runs) > 1 else runs
         output_mappings = await asyncio.to_thread(outputs.map_outputs, source, self.converted, known, rules)
+        if self.boxes:
+            output_mappings = self.boxes.mark(output_mappings, mapping.feeds, runs[0])
         notes = (*self.declared.notes, *self._notes(mapping.feeds, output_mappings))
         if mapping.made_up:
             notes += (f"No values were given for {' and '.join(mapping.made_up)}, so paritop made them up.",)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from paritop.core.counterparts import InputMapping, MatchedBy, OutputMapping
+from paritop.core.layouts import show_shape
 from paritop.core.model import Signature
 from paritop.core.tensors import Tensors
 from paritop.data.user_inputs import UserInputs
@@ -105,6 +106,11 @@ class TensorMapping:
                 yield f"{other} is the source's {own}, going by its values"
             if each.converted and each.layout.moves_axes:
                 yield f"{own} goes from {each.layout.label}"
+        for output, scale in ((each.source.name, each.box_scale) for each in self.output_mappings if each.box_scale):
+            yield (
+                f"the {scale.what} in {output} are divided by the input's size ({show_shape(scale.size)}), "
+                "as Ultralytics exports them: multiply them back"
+            )
         for plan in (each for each in self.feeds if each.recipe.role is InputRole.ONE_VALUE):
             yield f"{plan.label} is always {plan.recipe.span[0]:g}: the conversion multiplies it by zero"
 

@@ -50,12 +50,11 @@ class OutputChecker:
         self._context, self._group, self._tolerance = context, group or [output], rule
         source = output.source
         self._discrete = discrete = np.dtype(source.dtype).kind in "iub" and not source.quantized
-        scores = not discrete and not _NOT_CLASSES.search(f"{source.name} {source.alias}")
+        scores = not (discrete or output.holds_boxes) and not _NOT_CLASSES.search(f"{source.name} {source.alias}")
         self._metrics, self._stress_metrics = MetricsAccumulator(scores), MetricsAccumulator(scores)
         self._rule: DefaultRule | DeclaredRule | DetectionsRule
         if isinstance(rule, schema.DefaultTolerance):
-            step = max((spec.grid.scale for spec in (source, output.converted) if spec and spec.grid), default=0.0)
-            self._rule = DefaultRule((self._metrics, self._stress_metrics), context, step, discrete)
+            self._rule = DefaultRule((self._metrics, self._stress_metrics), context, output.step, discrete)
         elif isinstance(rule, schema.DetectionsTolerance):
             self._rule = DetectionsRule(rule)
         else:
@@ -89,6 +88,8 @@ class OutputChecker:
             if stored is None:
                 return
             grids = quantization.coding(source), quantization.coding(converted)
+            if self.output.box_scale:
+                stored, grids = self.output.to_real(stored), (grids[0], None)
             if not self._declared and (hidden := mask.hidden_in(source.name, reference)) is not None:
                 reference, stored = (
                     np.where(hidden, each.dtype.type(grid.zero_point if grid else 0), each)
@@ -210,4 +211,4 @@ def _real(output: OutputMapping, run: SampleOutputs) -> tuple[Array, Array]:
                 f"{output.converted.name} is {show_shape(stored.shape)}, the source's {show_shape(expected.shape)}"
             )
         aligned = output.layout.to_source(stored, stored.shape)
-    return quantization.decode(expected, output.source), quantization.decode(aligned, output.converted)
+    return quantization.decode(expected, output.source), output.to_real(aligned)

@@ -72,15 +72,14 @@ def compare_on_probe(
     if stored is None:
         shapes = show_shape(run[1][output.converted.name].shape), show_shape(expected.shape)
         return OutputOnProbe(-math.inf, misfit="its shape is {}, the source's {}".format(*shapes))
-    expected, actual = quantization.decode(expected, output.source), quantization.decode(stored, output.converted)
+    expected, actual = quantization.decode(expected, output.source), output.to_real(stored)
     with np.errstate(all="ignore"):
         error = _error(expected, actual)
         if error.broken:  # Even at a hidden position: it spreads through whatever sums over them.
             return OutputOnProbe(-math.inf, not_finite=error.broken)
         if (hidden := padding.hidden_in(output.source.name, expected)) is not None:
             error = _error(expected, np.where(hidden, expected, actual))
-    step = max((spec.grid.scale for spec in (output.source, output.converted) if spec.grid), default=0.0)
-    return OutputOnProbe(math.inf if error.max_abs <= ROUNDING_STEPS * step else usual.agreement_db(error))
+    return OutputOnProbe(math.inf if error.max_abs <= ROUNDING_STEPS * output.step else usual.agreement_db(error))
 
 
 def _error(expected: Array, actual: Array) -> SampleError:

@@ -4,6 +4,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
+import numpy as np
+
+from paritop.core.counterparts import BoxScale
 from paritop.core.layouts import Shape
 from paritop.core.sketch import TensorSketch
 from paritop.core.tensors import Array
@@ -27,11 +30,17 @@ class TensorMatch:
     axes: Shape
     """The order in which the conversion's axes, without those of size 1, give the source's."""
     by: AlignedBy = field(compare=False)
+    box_scale: BoxScale | None = None
+    """Only an output can have one."""
 
     def to_source(self, converted: Array, shape: Shape) -> Array:
-        if self.axes == tuple(sorted(self.axes)):
-            return converted.reshape(shape)
-        return converted.squeeze().transpose(self.axes).reshape(shape)
+        moved = converted if self.axes == tuple(sorted(self.axes)) else converted.squeeze().transpose(self.axes)
+        return self.box_scale.to_source(moved.reshape(shape)) if self.box_scale else moved.reshape(shape)
+
+    def sketched(self, converted: TensorSketch, shape: Shape) -> Array:
+        """The elements that answer to those in the sketch of the source's tensor, which has this shape."""
+        view = converted.views.get(self.axes, converted.own)
+        return view * TensorSketch.of(self.box_scale.to_source(np.ones(shape))).own if self.box_scale else view
 
 
 @dataclass

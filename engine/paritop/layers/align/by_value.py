@@ -115,4 +115,4 @@ def output_match(alignment: LayerAlignment, output: OutputMapping) -> TensorMatc
     axes = tuple(kept.index(axis) for axis in back if axis in kept)
     if len(axes) != len(kept) or converted.dims(axes) != solid(source.shape):
         return None
-    return TensorMatch(output.source.name, output.converted.name, axes, AlignedBy.OUTPUT)
+    return TensorMatch(output.source.name, output.converted.name, axes, AlignedBy.OUTPUT, output.box_scale)

@@ -1,0 +1,66 @@
+"""The output of an Ultralytics model that holds its boxes, and their unit.
+
+Its exports for TensorFlow give boxes and keypoints as shares of the input's size, and its others in pixels. That lets
+one int8 range hold both the boxes and the scores. Its own loader multiplies them back, and so does paritop.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from paritop.core.counterparts import BoxScale, OutputMapping, SampleOutputs
+from paritop.core.quantization import decode
+from paritop.core.tensors import Array
+from paritop.data.ultralytics import UltralyticsHead
+from paritop.inputs.samples import InputPlan
+from paritop.mapping.outputs import agreement_db
+
+DIVIDING_FORMATS = ("tflite", "saved_model", "frozen_graph")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoxOutputs:
+    head: UltralyticsHead
+    may_be_divided: bool
+    """The values then say whether they are. The metadata is the same for a file that was converted from the ONNX export
+    and keeps its pixels, and a quantizer may drop it from one that does not.
+    """
+
+    def mark(
+        self, outputs: Sequence[OutputMapping], feeds: Sequence[InputPlan], run: SampleOutputs
+    ) -> tuple[OutputMapping, ...]:
+        size = _picture_size(feeds) if self.may_be_divided else None
+        return tuple(self._marked(each, size, run) for each in outputs)
+
+    def _marked(self, output: OutputMapping, size: tuple[int, int] | None, run: SampleOutputs) -> OutputMapping:
+        head, expected = self.head, decode(run[0][output.source.name], output.source)
+        axis = -1 if head.selects else -2
+        if expected.ndim != 3 or expected.shape[axis] <= max(head.first_extra - 1, *head.coordinates(1)):
+            return output
+        output = replace(output, holds_boxes=True)
+        if not size or not output.converted or (aligned := output.align(run)) is None:
+            return output
+        in_source, in_converted = (
+            _magnitude(each.take(range(4), axis)) for each in (expected, output.to_real(aligned))
+        )
+        if in_source <= in_converted * math.sqrt(min(size)):  # Nearer to no factor than to the size.
+            return output
+        factors = np.ones(expected.shape[axis])
+        factors[head.coordinates(0)], factors[head.coordinates(1)] = size
+        what = "boxes and keypoints" if head.keypoints[0] else "boxes"
+        output = replace(output, box_scale=BoxScale(axis, tuple(factors.tolist()), what, size))
+        return replace(output, score=agreement_db(output, [run]))
+
+
+def _picture_size(feeds: Sequence[InputPlan]) -> tuple[int, int] | None:
+    """The width and the height. A picture has fewer channels than rows or columns."""
+    if len(feeds) != 1 or len(shape := feeds[0].shape) != 4:
+        return None
+    height, width = shape[2:] if shape[1] <= shape[3] else shape[1:3]
+    return width, height
+
+
+def _magnitude(boxes: Array) -> float:
+    return float(np.abs(np.nan_to_num(boxes.astype(np.float64), posinf=0, neginf=0)).sum())
