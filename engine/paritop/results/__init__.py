@@ -1,0 +1,75 @@
+"""What a check found. Field names are those of the JSON report.
+
+Of a check on the user's inputs, the history keeps only single numbers and what is marked `Public`.
+"""
+
+from paritop.results.advice import Advice, AdvicePoint, Mend, OperatorCost, RangeChange
+from paritop.results.gaps import Gap, Unpaired
+from paritop.results.report import Report
+from paritop.results.result import (
+    Divergence,
+    FailingInput,
+    Finding,
+    InputMatch,
+    Layer,
+    Metrics,
+    Operator,
+    OutputResult,
+    Result,
+    Run,
+    Tolerance,
+    WorstElement,
+)
+from paritop.results.task import (
+    ChangedSample,
+    ClassChange,
+    ClassFigures,
+    DataUsed,
+    HarmedClass,
+    Mask,
+    PictureObject,
+    PictureObjects,
+    Score,
+    TaskKind,
+    TaskResult,
+)
+from paritop.results.verdicts import HOST, Cell, Pair, Reason, Verdict
+
+__all__ = [
+    "HOST",
+    "Advice",
+    "AdvicePoint",
+    "Cell",
+    "ChangedSample",
+    "ClassChange",
+    "ClassFigures",
+    "DataUsed",
+    "Divergence",
+    "FailingInput",
+    "Finding",
+    "Gap",
+    "HarmedClass",
+    "InputMatch",
+    "Layer",
+    "Mask",
+    "Mend",
+    "Metrics",
+    "Operator",
+    "OperatorCost",
+    "OutputResult",
+    "Pair",
+    "PictureObject",
+    "PictureObjects",
+    "RangeChange",
+    "Reason",
+    "Report",
+    "Result",
+    "Run",
+    "Score",
+    "TaskKind",
+    "TaskResult",
+    "Tolerance",
+    "Unpaired",
+    "Verdict",
+    "WorstElement",
+]

@@ -1,0 +1,112 @@
+"""How to mend a conversion whose rounding costs too much."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from paritop.results.strict_json import strict_json
+from paritop.results.verdicts import Verdict
+
+
+class Mend(StrEnum):
+    """What is done to an operator, from the cheapest to the dearest."""
+
+    RANGE = "range"
+    """Its result gets a new calibrated range."""
+    INT16 = "int16"
+    """Its activations have 16 bits."""
+    FLOAT_ACTIVATIONS = "float_activations"
+    """Its activations are in float, and its weights stay small."""
+    FLOAT = "float"
+    """Its weights are in float too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OperatorCost:
+    """An operator of the source, and the signal-to-noise ratio that its rounding alone leaves at the outputs."""
+
+    name: str
+    type: str
+    snr_db: float
+    added_bytes: int
+    """By how much the file grows if its weights are kept in float."""
+    weights_snr_db: float
+    activations_snr_db: float
+    """The two parts of `snr_db`. One that does not round is infinite."""
+    mend: Mend | None
+    """What the advice does to it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RangeChange:
+    """A calibrated range that does not fit the user's data, and the one that does."""
+
+    tensor: str
+    calibrated: tuple[float, float]
+    fitted: tuple[float, float]
+    clips: bool
+    """The data goes beyond the calibrated range. Otherwise that is far too wide."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdvicePoint:
+    """The conversion with some of its rounding mended. It is a real file, unless it has no verdict."""
+
+    kept: int
+    """How many operators have activations in float or in 16 bits."""
+    size_bytes: int
+    snr_db: float
+    """Over all outputs and samples together."""
+    agreement: float | None = None
+    score: float | None = None
+    passes: bool | None = None
+    """All three are None without data and a known task."""
+    verdict: Verdict | None = None
+    """As `paritop check` gives it, by the task or else by the outputs."""
+    message: str = ""
+    """The reason for that."""
+    float_weights: int = 0
+    in_16_bits: int = 0
+    """How many of the `kept` have their weights in float, and their activations in 16 bits."""
+    new_ranges: int = 0
+    latency_ms: float | None = None
+    """The quickest of a few runs on the host."""
+    is_all_float: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    """What to keep in float."""
+
+    source: str
+    converted: str
+    samples: int
+    """How many each point is judged on."""
+    on_real_data: bool
+    keep_float: tuple[str, ...]
+    """The source's names for the operators that the advised point has `kept`."""
+    operators: tuple[OperatorCost, ...]
+    """All that round, in the order in which to keep them."""
+    curve: tuple[AdvicePoint, ...]
+    """The first is the conversion as it is."""
+    settings: Mapping[str, str]
+    """For each quantizer that writes the conversion's format, the argument that asks for it."""
+    advised: int
+    """Which point of the curve the advice is."""
+    weights_snr_db: float
+    activations_snr_db: float
+    """What the rounding of all the weights alone leaves at the outputs, and that of all the activations."""
+    ranges: tuple[RangeChange, ...] = ()
+    """The new ones of the advised point, the costliest first."""
+    fitted_on: int = 0
+    """How many of the samples those were fitted on. Others showed that they help."""
+    score_name: str = ""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def point(self) -> AdvicePoint:
+        return self.curve[self.advised]
+
+    def to_json(self) -> dict[str, Any]:
+        return strict_json(self)

@@ -1,0 +1,76 @@
+"""What went unchecked in a folder, although nobody excluded it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from paritop.results.result import (
+    Result,
+)
+from paritop.results.verdicts import HOST, Pair, Reason, Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unpaired:
+    """A model with no partner. It is no result."""
+
+    path: str
+    reason: str
+    is_conversion: bool = False
+    """It is a conversion or may stand for one, and so leaves its folder unproven."""
+
+
+class Gap(NamedTuple):
+    """A model, a device or an accelerator that went unchecked, although nobody excluded it."""
+
+    subject: str
+    message: str
+
+
+def unused_places(results: Sequence[Result], asked: Iterable[str], unlisted_devices: str) -> Iterator[Gap]:
+    """Of the devices and accelerators that were asked for."""
+    used = _used(results)
+    for name in (name for name in asked if name not in used):
+        yield Gap(name, f"Nothing ran on {name}, which was asked for. See `paritop devices`")
+    if unlisted_devices:
+        yield Gap("adb", f"{unlisted_devices}. Or pass --no-devices")
+
+
+def unchecked_pairs(results: Sequence[Result], devices: Sequence[str], targets: Sequence[str]) -> Iterator[Gap]:
+    """Those that ran nowhere, or not on all of these devices and targets."""
+    used, by_pair = _used(results), dict[Pair, list[Result]]()
+    for result in results:
+        by_pair.setdefault(result.cell.pair, []).append(result)
+    for pair, cells in by_pair.items():
+        places = {name: [each for each in cells if each.device == name] for name in devices if name in used}
+        places |= {name: [each for each in cells if each.cell.target == name] for name in targets}
+        missed = [name for name, there in places.items() if not _is_covered(there, name)]
+        # A [[target]] is asked for too, and lacks its runtime or its provider.
+        unable = (each for each in cells if each.verdict is Verdict.SKIPPED and each.reason is None)
+        declared = [each.target for each in unable if each.device == HOST != each.cell.target]
+        missed += [name for name in declared if name not in missed] if _is_covered(cells, "") else []
+        if not _is_covered(cells, "") or missed:
+            where = f"was not checked on {' or '.join(missed)}" if missed else "was checked on no target"
+            yield Gap(pair.converted, f"{pair.converted} {where}. Mend that, or `exclude` it in paritop.toml")
+
+
+def lone_conversions(unpaired: Iterable[Unpaired]) -> Iterator[Gap]:
+    step = "has no partner, and was not checked. Mend that, or add it to `ignore` in paritop.toml"
+    return (Gap(each.path, f"{each.path} {step}") for each in unpaired if each.is_conversion)
+
+
+def _used(results: Sequence[Result]) -> set[str]:
+    ran = [result for result in results if result.verdict is not Verdict.SKIPPED]
+    return {each.device for each in ran} | {each.target.partition("/")[2] for each in ran}
+
+
+def _is_covered(cells: Sequence[Result], named: str) -> bool:
+    """Whether one of a pair's cells ran, or the user wants none to. `named` is the target that speaks for them all."""
+    reasons = {each.reason for each in cells}
+    return (
+        any(each.verdict is not Verdict.SKIPPED for each in cells)
+        or reasons - {Reason.REFERENCE_TARGET} == {Reason.EXCLUDED}
+        or any(
+            each.cell.target == named and each.reason in (Reason.EXCLUDED, Reason.REFERENCE_TARGET) for each in cells
+        )
+    )
