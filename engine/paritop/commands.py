@@ -4,7 +4,10 @@ from contextlib import aclosing, closing
 from dataclasses import replace
 from pathlib import Path
 
-from paritop.advice import adviser
+from paritop.advice import delivery
+from paritop.advice.adviser import Adviser, require_count
+from paritop.advice.checked_cell import inspected
+from paritop.advice.obstacles import nothing_compared
 from paritop.config import load, template
 from paritop.engine import StrPath, folder_of_pair, require_folder, require_model
 from paritop.errors import ParitopError, UsageError
@@ -16,6 +19,8 @@ from paritop.recorder import Recorder, recording_config
 from paritop.results import HOST, Advice, Result, Verdict
 from paritop.settings import Settings
 from paritop.targets.inspected_model import ReportStep
+from paritop.workspace.scan import identify
+from paritop.workspace.snapshots import SnapshotStore
 
 
 async def record(model: StrPath, destination: StrPath | None, target: str, settings: Settings) -> list[Path]:
@@ -55,19 +60,27 @@ async def extract(source: StrPath, converted: StrPath, destination: StrPath, set
 
 
 async def advise(
-    source: StrPath, converted: StrPath, keep: int | None, settings: Settings, report: ReportStep
+    source: StrPath, converted: StrPath, keep: int | None, settings: Settings, report: ReportStep,
+    write: StrPath | None = None,
 ) -> Advice:
-    """With no `keep` it chooses the number of operators too."""
-    if keep is not None and keep < 1:
-        raise UsageError(f"keep must be 1 or more, not {keep}")
-    settings = replace(settings, devices=(), probes=False)
-    async with single_pass(folder_of_pair(source, converted), settings) as once:
-        check = once.check(HOST)
-        if isinstance(check, Result):
-            raise ParitopError(f"There is no advice, since nothing was compared: {check.message}", check.detail)
-        await check.run()
-        async with aclosing(LayerInspector(once.workers)) as inspector:
-            return await adviser.advise(check, inspector, keep, report)
+    """With no `keep` it chooses the number of operators too. The advised file goes to `write`."""
+    require_count(keep)
+    folder, conversion = folder_of_pair(source, converted), Path(converted).absolute()
+    if write is not None and (found := identify(conversion)):
+        delivery.require_writable(Path(write), found.kind)
+    report("checking it as it is", 0)
+    with closing(SnapshotStore()) as scratch:
+        async with single_pass(folder, replace(settings, devices=())) as once:
+            check = once.check(HOST)
+            if isinstance(check, Result):
+                raise nothing_compared(check)
+            adviser = Adviser(once.workers, once.resources, scratch.new_folder())
+            await check.run()
+            cell = await inspected(check, once.workers)
+            advised = await adviser.advise(cell, keep, Path(write or conversion).name, report)
+            if write is not None:
+                await delivery.deliver(advised, conversion, Path(write))
+    return advised.advice
 
 
 async def init(folder: StrPath) -> Path:

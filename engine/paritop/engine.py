@@ -14,6 +14,7 @@ from paritop.events import Event, Idle
 from paritop.formats.registry import known_suffixes, near_miss_problem
 from paritop.formats.unsupported import unsupported_format
 from paritop.history.store import History
+from paritop.live.advising import AdviceJob
 from paritop.live.loop import LiveLoop
 from paritop.live.planning.controls import Controls
 from paritop.live.planning.models_folder import ModelsFolder
@@ -171,11 +172,19 @@ class Engine:
     async def advise(
         self, cell: Cell, keep: int | None = None, report: Callable[[str, float], None] = lambda *_: None
     ) -> Advice:
-        """Which operators of a cell's conversion to keep in float. `report` is told each stage and its progress.
+        """How to mend a cell's conversion. `report` is told each stage, and the share of all the work that is done.
 
         Raises ParitopError with the reason if there is no advice.
         """
-        return await self._loop.scheduler.advise(cell, keep, report)
+        job = self._loop.advice.start(*self._loop.scheduler.for_advice(cell), keep, report)
+        try:
+            return await job.result()
+        finally:
+            job.cancel()
+
+    def start_advice(self, cell: Cell, keep: int | None = None) -> AdviceJob:
+        """The same in the background. It is the same job until the cell's files, data or settings change."""
+        return self._loop.advice.start(*self._loop.scheduler.for_advice(cell), keep)
 
     def rerun(self, cells: Iterable[Cell] | None = None) -> None:
         """Run these cells again, or all of them, even if nothing changed."""

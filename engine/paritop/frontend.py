@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from paritop.advice.progress import Countdown
     from paritop.commands import advise, extract, init, record
     from paritop.config.load import FILE_NAME, load, suggest
     from paritop.core import system
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from paritop.history.clearing import clear_history
     from paritop.history.store import MAX_NOTE
     from paritop.inputs.images import open_picture
+    from paritop.live.advising import AdviceJob
     from paritop.metrics.comparison import BlockSlice, TensorComparison
     from paritop.metrics.decibels import decibels, power, show_db, show_share
     from paritop.runners.worker_pipe import head_start
@@ -36,11 +38,13 @@ __all__ = [
     "ABIS",
     "FILE_NAME",
     "MAX_NOTE",
+    "AdviceJob",
     "Array",
     "BlockSlice",
     "Chains",
     "Checkup",
     "CleanupResult",
+    "Countdown",
     "Health",
     "TensorComparison",
     "advise",
@@ -73,6 +77,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "paritop.advice.progress": ("Countdown",),
     "paritop.commands": ("advise", "extract", "init", "record"),
     "paritop.config.load": ("FILE_NAME", "load", "suggest"),
     "paritop.core.home": ("state_dir",),
@@ -87,6 +92,7 @@ _MODULES = {
     "paritop.history.clearing": ("clear_history",),
     "paritop.history.store": ("MAX_NOTE",),
     "paritop.inputs.images": ("open_picture",),
+    "paritop.live.advising": ("AdviceJob",),
     "paritop.metrics.comparison": ("BlockSlice", "TensorComparison"),
     "paritop.metrics.decibels": ("decibels", "power", "show_db", "show_share"),
     "paritop.runners.worker_pipe": ("head_start",),

@@ -1,1 +1,1 @@
-"""What to keep in float: ranking the operators of a lossy conversion, and testing the proposal."""
+"""Mending a lossy conversion: what each rounding costs, and the cheapest mixed-precision file that passes."""

@@ -1,98 +1,201 @@
-"""What each operator's rounding costs at the outputs: its error alone is put into the source, and carried through."""
+"""What each rounding costs at the outputs: its error alone is put into the float copy, and carried through.
+
+All are tried on a few samples, and only the costliest on more.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from paritop.advice.candidates import Candidate, TrialSample, in_converted_layout
+from paritop.advice.output_noise import Ends, OutputNoise, error_of, finite
+from paritop.advice.progress import Progress
+from paritop.advice.roundings import Rounded, Rounding
 from paritop.core.quantization import rounded
-from paritop.core.tensors import Array
+from paritop.core.tensors import Array, Tensors
+from paritop.layers.float_copies import FloatCopies
 from paritop.layers.models.graph_index import GraphIndex
-from paritop.metrics.decibels import decibels, power
+from paritop.mapping.tensor_mapping import TensorMapping
+from paritop.metrics.decibels import decibels
+from paritop.targets.inspected_model import BUDGET_BYTES, InspectedModel, floats
 
-_TELLING_SHARE = 0.25
-_FIRST_ROUND = 12
-"""All operators are tried on this many samples, and the likeliest on the rest too."""
-
-
-def read_after(graph: GraphIndex, tensor: str) -> list[str]:
-    """What the operators after a tensor read from elsewhere. Given those, nothing before it has to run."""
-    later = graph.descendants([tensor])
-    reads = (name for op in graph.ops if op.outputs[0] in later and tensor not in op.outputs for name in op.inputs)
-    return [name for name in dict.fromkeys(reads) if name not in later and name not in graph.inputs]
-
-
-async def rank(
-    graph: GraphIndex,
-    found: Sequence[Candidate],
-    samples: Sequence[TrialSample],
-    outputs: Sequence[str],
-    finalists: int,
-    report: Callable[[float], None],
-) -> list[tuple[Candidate, float]]:
-    """Each with the signal-to-noise ratio that its rounding alone leaves at the outputs, the costliest first.
-
-    One that loses much in its calibrated result is followed by its readers, since it gains only with them.
-    """
-    errors = await _own_errors(found, samples)
-    first = sorted(set(np.linspace(0, len(samples) - 1, _FIRST_ROUND).round().astype(int).tolist()))
-    rest = [at for at in range(len(samples)) if at not in first]
-    noise, signal = dict.fromkeys(found, 0.0), dict.fromkeys(found, 0.0)
-    runs, total = 0, len(found) * len(first) + min(finalists, len(found)) * len(rest)
-
-    async def measure(chosen: Sequence[Candidate], positions: Sequence[int]) -> list[Candidate]:
-        nonlocal runs
-        for each in chosen:  # One operator at a time, since a runtime builds a graph for each.
-            name, beside = each.result.source, read_after(graph, each.result.source)
-            for at in positions:
-                own = samples[at].tensors
-                moved = {name: own[name] + errors[at][each]}
-                result = (
-                    await samples[at].source.compute(outputs, {n: own[n] for n in beside if n in own} | moved) | moved
-                )
-                signal[each] += sum(power(np.nan_to_num(own[output], posinf=0, neginf=0)) for output in outputs)
-                noise[each] += sum(power(np.nan_to_num(result[output] - own[output])) for output in outputs)
-            report((runs := runs + len(positions)) / total)
-        return sorted(chosen, key=lambda each: -noise[each] / (signal[each] or math.inf))
-
-    with np.errstate(all="ignore"):
-        order = await measure(found, first)
-        order[:finalists] = await measure(order[:finalists], rest)
-    groups = ([each, *(each.readers if _loses_in_result(each, samples, errors) else ())] for each in order)
-    return [(each, decibels(signal[each], noise[each])) for each in dict.fromkeys(chain.from_iterable(groups))]
+_FIRST_RUNS, _FIRST_SAMPLES = 400, (2, 12)
+"""The first round has about so many runs, on between so many samples."""
+_SECOND_TENSORS, _SECOND_SAMPLES = 32, 6
+_FINALISTS, _FINAL_SAMPLES, _MOST_SAMPLES = 12, 12, 64
+_WHOLE_SAMPLES = 8
+_RUN_SHARE = 0.6
+"""A run starts at the rounding, and so takes about this share of a whole one."""
 
 
-def _loses_in_result(each: Candidate, samples: Sequence[TrialSample], errors: Sequence[dict[Candidate, Array]]) -> bool:
-    if each.grid is None:
-        return False
-    widest = replace(each.grid, channel_spans=())
-    exact = (np.nan_to_num(sample.tensors[each.result.source], posinf=0, neginf=0) for sample in samples)
-    in_result = sum(power(rounded(values, widest) - values) for values in exact)
-    return in_result > _TELLING_SHARE * sum(power(own[each]) for own in errors)
+class Round(NamedTuple):
+    tensors: int
+    """The costliest so many take part."""
+    samples: Sequence[int]
 
 
-async def _own_errors(found: Sequence[Candidate], samples: Sequence[TrialSample]) -> list[dict[Candidate, Array]]:
-    """Each operator reads what the source's does, so that no earlier rounding is counted."""
-    reads, results = {match for each in found for match in each.inputs}, [each.result.converted for each in found]
-    plain = [
-        await sample.converted.compute(list(dict.fromkeys(each.converted for each in reads)), {}) for sample in samples
+def plan_rounds(roundings: Sequence[Rounding], samples: Sequence[int], keep: int | None) -> list[Round]:
+    """Where a number was asked for, no search follows that would make up for a near miss. So all samples decide."""
+    count = len({each.tensor for each in roundings})
+    first = min(max(_FIRST_RUNS // len(roundings), _FIRST_SAMPLES[0]), _FIRST_SAMPLES[1])
+    second, finalists = first + _SECOND_SAMPLES, max(_FINALISTS, 2 * (keep or 0))
+    rounds = [
+        Round(count, samples[:first]),
+        Round(min(count, max(_SECOND_TENSORS, finalists)), samples[first:second]),
+        Round(min(count, finalists), samples[second : _MOST_SAMPLES if keep else second + _FINAL_SAMPLES]),
     ]
-    errors = []
-    for sample in samples:
-        like, exact = plain.pop(0), sample.tensors
-        given = {each.converted: in_converted_layout(each, exact[each.source], like[each.converted]) for each in reads}
-        converted = await sample.converted.compute(list(dict.fromkeys(results)), given)
-        with np.errstate(all="ignore"):
-            differences = (
-                sample.in_source_layout(each.result, converted) - exact[each.result.source] for each in found
-            )
-            errors.append(
-                {
-                    each: np.nan_to_num(values, posinf=0, neginf=0)
-                    for each, values in zip(found, differences, strict=True)
-                }
-            )
-    return errors
+    return [each for each in rounds if each.samples]
+
+
+def runs_in(rounds: Sequence[Round]) -> float:
+    return sum(each.tensors * _runs(len(each.samples)) for each in rounds)
+
+
+def _runs(samples: int) -> float:
+    """For one tensor, whose graph is built first."""
+    return _RUN_SHARE * (1 + samples)
+
+
+class WholeCost(NamedTuple):
+    """What all the weights' rounding alone leaves at the outputs, and all the activations'."""
+
+    weights_db: float
+    activations_db: float
+
+
+class _Trial(NamedTuple):
+    """One sample."""
+
+    copy: InspectedModel
+    exact: Tensors
+    errors: Mapping[Rounding, Array]
+
+
+@dataclass
+class Ranking:
+    copies: FloatCopies
+    real: InspectedModel
+    mapping: TensorMapping
+    roundings: Sequence[Rounding]
+    sizes: Mapping[str, int]
+    """Of the conversion's tensors, in bytes."""
+    progress: Progress
+    _sums: defaultdict[Rounding, list[float]] = field(default_factory=lambda: defaultdict(lambda: [0.0, 0.0]))
+    """The signal and the noise."""
+    _scale: OutputNoise = field(init=False)
+    _beside: dict[str, list[str]] = field(default_factory=dict)
+
+    @cached_property
+    def _graph(self) -> GraphIndex:
+        return self.copies.converted_side.graph
+
+    @cached_property
+    def _ends(self) -> Ends:
+        return Ends(self._graph, [each.tensor for each in self.roundings])
+
+    @cached_property
+    def _decoded(self) -> InspectedModel:
+        """With the conversion's own weights, and its activations in float."""
+        return self.copies.converted_side.copy({}, self.copies.clips)
+
+    async def whole(self, numbers: Sequence[int]) -> WholeCost:
+        """It comes first, and sets the scale of all other figures."""
+        runs, ends = [], self._ends
+        for number in numbers[:_WHOLE_SAMPLES]:
+            copy, decoded, real = await self._on(number)
+            runs.append([await each.compute(ends.all, {}) for each in (copy, decoded, real)])
+        self._scale = scale = OutputNoise([exact for exact, _, _ in runs])
+        names = [name for name in ends.usual if all(name in each for each in runs[0])]
+        signal = sum(scale.signal(exact, names) for exact, _, _ in runs)
+        return WholeCost(
+            *(decibels(signal, sum(scale.noise(run[at], run[at + 1], names) for run in runs)) for at in (0, 1))
+        )
+
+    async def noise(self, rounds: Sequence[Round]) -> dict[Rounding, float]:
+        """What each adds to the outputs, as a share of their power."""
+        at: defaultdict[str, list[Rounding]] = defaultdict(list)
+        for each in self.roundings:
+            at[each.tensor].append(each)
+        order = list(at)
+        for count, numbers in rounds:
+            for group, size in self._groups(sorted(order[:count], key=self._graph.position.__getitem__), at):
+                step = max(BUDGET_BYTES // size, 1)
+                for some in (numbers[start : start + step] for start in range(0, len(numbers), step)):
+                    trials = [await self._trial(number, [each for name in group for each in at[name]]) for number in some]
+                    for name in group:  # One tensor at a time, since a runtime builds a graph for each.
+                        await self._carry(name, at[name], trials)
+                        self.progress.advance(_runs(len(numbers)) * len(some) / len(numbers))
+                    del trials
+            order.sort(key=lambda name: -max(map(self._share, at[name])))
+        return {each: self._share(each) for each in self.roundings}
+
+    def _share(self, rounding: Rounding) -> float:
+        signal, noise = self._sums[rounding]
+        return noise / (signal or math.inf)
+
+    def _read_beside(self, tensor: str) -> list[str]:
+        """What the operators after a tensor read from elsewhere. Given those, nothing before it has to run."""
+        if tensor not in self._beside:
+            graph, later = self._graph, self._graph.descendants([tensor])
+            after = (op for op in graph.ops if op.outputs[0] in later and tensor not in op.outputs)
+            reads = dict.fromkeys(name for op in after for name in op.inputs)
+            self._beside[tensor] = [name for name in reads if name not in later and name in graph.writer]
+        return self._beside[tensor]
+
+    def _needs(self, roundings: Sequence[Rounding]) -> set[str]:
+        return {name for each in roundings for name in (each.tensor, *each.inputs, *self._read_beside(each.tensor))}
+
+    def _groups(self, tensors: Sequence[str], at: Mapping[str, list[Rounding]]) -> Iterator[tuple[list[str], int]]:
+        """As many as there is memory for on two samples, and the bytes that they take on one."""
+        group, held, size = list[str](), set[str](), 1
+        for name in tensors:
+            if size > BUDGET_BYTES // 2:
+                yield group, size
+                group, held, size = [], set(), 1
+            new = self._needs(at[name]) - held
+            size += sum(self.sizes.get(each, 0) for each in new) + len(at[name]) * self.sizes[name]
+            group, held = [*group, name], held | new
+        yield group, size
+
+    async def _on(self, number: int) -> tuple[InspectedModel, InspectedModel, InspectedModel]:
+        sample = await self.mapping.sample(number)
+        copy = self.copies.on(sample)[1]
+        return copy, self._decoded.on(copy.inputs), self.real.on(sample.converted)
+
+    async def _trial(self, number: int, roundings: Sequence[Rounding]) -> _Trial:
+        """Each operator reads exact values, so that no earlier rounding is counted."""
+        copy, decoded, real = await self._on(number)
+        exact = await copy.compute(sorted(self._needs(roundings).union(self._ends.all)), {})
+
+        async def alone(model: InspectedModel, chosen: Sequence[Rounding]) -> Tensors:
+            given = {name: exact[name] for each in chosen for name in each.inputs if name in self._graph.writer}
+            return await model.compute([each.tensor for each in chosen], floats(given))
+
+        weighted = await alone(decoded, [each for each in roundings if not each.grid])
+        actual = await alone(real, [each for each in roundings if each.what is Rounded.ON_THE_FLY])
+        errors = {}
+        for each in (each for each in roundings if exact[each.tensor].dtype.kind == "f"):
+            name = each.tensor
+            with np.errstate(all="ignore"):
+                if each.grid:
+                    errors[each] = error_of(rounded(finite(exact[name]), each.grid), finite(exact[name]))
+                elif each.what is Rounded.WEIGHTS:
+                    errors[each] = error_of(weighted[name], exact[name])
+                elif name in actual:
+                    errors[each] = error_of(actual[name], weighted[name])
+        return _Trial(copy, exact, errors)
+
+    async def _carry(self, tensor: str, roundings: Sequence[Rounding], trials: Sequence[_Trial]) -> None:
+        ends = self._ends.of(tensor)
+        for copy, exact, errors in trials:
+            beside = {name: exact[name] for name in self._read_beside(tensor) if name in exact}
+            for each in roundings:
+                self._sums[each][0] += self._scale.signal(exact, self._ends.usual)
+                if each in errors and errors[each].any():
+                    moved = {tensor: exact[tensor] + errors[each]}
+                    result = await copy.compute([name for name in ends if name != tensor], beside | moved) | moved
+                    self._sums[each][1] += self._scale.noise(exact, result, ends)

@@ -138,6 +138,10 @@ class Format:
     """Model Explorer finds a node by the operator's name, and not by that of its output."""
     mixed_activations: tuple[Activations, ...] = ()
     """Those that its backend can write a mixed-precision file with, and that its runtimes then run."""
+    mixed_data_endings: tuple[str, ...] = ()
+    """What is added to the name of such a file for its weights, if they lie outside it."""
+    metadata_files: tuple[str, ...] = ()
+    """Files beside a model that say how it is used. One that is written to another folder takes them along."""
     keep_in_float: Callable[[KeptOperators, str], Mapping[str, str]] = lambda kept, source_format: {}
     """For each quantizer that writes it, the argument that leaves these operators of a source in float."""
     converters: Mapping[tuple[str, str], str] = field(default_factory=dict)

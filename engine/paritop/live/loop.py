@@ -12,6 +12,7 @@ from paritop.core.waiting import keep_awake, stall_limit
 from paritop.events import Activity, DevicesChanged, Event, Finished, Idle, Planned, Reading, Unapproved
 from paritop.history.store import HistoryStore
 from paritop.layers.inspector import LayerInspector
+from paritop.live.advising import AdviceDesk
 from paritop.live.converters import Converters
 from paritop.live.event_queue import EventQueue
 from paritop.live.planning.cells import CellPlanner
@@ -50,6 +51,7 @@ class LiveLoop:
             self._wake.set,
             self.changed if watch else None,
         )
+        self.advice = AdviceDesk(folder.path, self._workers, self._resources)
         self.history = HistoryStore(folder.path, self.events.emit, self._wake.set, live=watch)
         self._converters = Converters(folder.path, self.approvals, self._emit, self.rescan, self._workers)
         self._release: asyncio.TimerHandle | None = None
@@ -66,6 +68,7 @@ class LiveLoop:
             self._exit.push_async_callback(part.close)
         await self._exit.enter_async_context(running(self.targets.monitor.run(), crashed))
         self._exit.push_async_callback(self.scheduler.close)
+        self._exit.push_async_callback(self.advice.close)
         if self.watch:
             watcher = FolderWatcher(folder.path, folder.matters, self._touched)
             watching = watcher.run(self.controls.settings.poll, folder.has_unseen_changes, self._warn)
@@ -164,13 +167,14 @@ class LiveLoop:
         self.pairs = tuple(planner.pairs())
         self.events.state(Planned(self.pairs, tuple(planner.columns()), folder.plan.unpaired, folder.config_problem))
         self.scheduler.update(planner.cells(), targets, paused)
+        self.advice.keep_only(self.scheduler.check_specs())
         self.events.state(Reading(folder.unread))
         self.events.state(Unapproved(planner.needing_approval()))
         await self._resources.functions.keep_only(planner.functions)
 
     def _tidy(self) -> None:
         """Let go of the copies and the cached outputs that no cell needs."""
-        specs, cache = self.scheduler.check_specs(), self._resources.cache
+        specs, cache = self.scheduler.check_specs().values(), self._resources.cache
         sides = [side for spec in specs for side in (spec.source, spec.converted)]
         self.folder.catalog.tidy([side for side in sides if isinstance(side, Model)])
         cache.keep_only({spec.source for spec in specs} | set(self.folder.models.values()))

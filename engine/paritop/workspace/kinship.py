@@ -18,12 +18,14 @@ _FULL_PRECISION = re.compile(r"[-_. ](fp32|f32|float32|float)$")
 _LOW_PRECISION = re.compile(r"int[48]|quant|fp16|float16")
 _MADE_BY_A_CONVERTER = re.compile(
     r"(b?f|fp|float)16|(u?int|q)\d+|w\d+a\d+|quant(i[sz]ed)?|opt(imi[sz]ed)?|sim(plified)?|conv(erted)?|qdq|ptq|slim|fused"
+    r"|mended\d*"
 )
 _CONVERTERS_WORD = re.compile(
     rf"{_MADE_BY_A_CONVERTER.pattern}|(f|fp|float)32|op(set)?\d+|export(ed)?|preprocessed|infer|half|float|integer|full"
     r"|dynamic|static|range|per|channel|qat|folded|nhwc|nchw|ort|onnx|tflite|openvino|ov|ir|"
     r"ncnn|executorch|et|xnnpack|portable|"
 )
+_MENDED = re.compile(r"_mended\d*(?=\.[^./]+$)")
 _SAME_PEAKS = 2e-3
 """Twice fp16's rounding."""
 
@@ -63,6 +65,17 @@ class PairingCandidate:
         kind = FORMATS[self.format]
         is_rounded = self.coarseness > Precision.FP32.coarseness and not kind.only_converted_from
         return kind.only_converted_to or bool(self.made_from) or is_rounded or named_so
+
+
+def mended_name(name: str, number: int) -> str:
+    """For a mixed-precision file that is made from the conversion of this name."""
+    path = PurePosixPath(name)
+    return f"{path.stem}_mended{number if number > 1 else ''}{path.suffix}"
+
+
+def mended_from(name: str) -> str:
+    """The reverse. Any other name is returned as it is."""
+    return _MENDED.sub("", name)
 
 
 def share_weights(first: PairingCandidate, second: PairingCandidate) -> bool | None:

@@ -15,7 +15,7 @@ from paritop.formats.unsupported import unsupported_format
 from paritop.live.planning.survey import Claim, Survey
 from paritop.results import Pair, Unpaired
 from paritop.workspace.catalog import CatalogEntry
-from paritop.workspace.kinship import PairingCandidate
+from paritop.workspace.kinship import PairingCandidate, mended_from
 from paritop.workspace.pairing import LONELY, find_pairs
 from paritop.workspace.recording import Recording
 
@@ -43,14 +43,20 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Pl
     declared = [
         Pair(claim.source, name) for claim in found.claims if claim.output for name in claim.converted or [claim.output]
     ]
+    mended = _mended(entries, declared)
     candidates = [
         PairingCandidate(name, entry.found.kind.name, entry.model.info if entry.model else None)
         for name, entry in sorted(entries.items())
+        if name not in mended
     ]
     between_models = [pair for pair in declared if pair.source in entries and pair.source != pair.converted]
     pairs, lonely = find_pairs(candidates, between_models)
     recorded, unclaimed = _pair_recordings(found, list(entries), {pair.converted for pair in pairs}, declared)
     pairs = list({*pairs, *declared, *recorded})
+    for name, origin in mended.items():
+        pairs += [Pair(each.source, name) for each in pairs if each.converted == origin]
+    alone = mended.keys() - {each.converted for each in pairs}
+    lonely += [Unpaired(path=name, reason=LONELY, is_conversion=True) for name in sorted(alone)]
     paired = {name for pair in pairs for name in pair}
     named = {claim.source for claim in found.claims if claim.source == tidy_name(folder, claim.rule.source)}
     unpaired, near_misses = [], found.listing.near_misses
@@ -75,6 +81,13 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Pl
     if near_misses and not (pairs or unpaired):  # One stands for all: a training run leaves hundreds.
         unpaired.append(Unpaired(path=near_misses[-1], reason=near_miss_problem(folder / near_misses[-1], "it")))
     return Plan(_rows(sorted(pairs), found), (*unpaired, *unclaimed))
+
+
+def _mended(entries: Mapping[str, CatalogEntry], declared: Collection[Pair]) -> dict[str, str]:
+    """The files that the advice has written, each with its conversion. They have its source, unless told another."""
+    named = {name for pair in declared for name in pair}
+    origins = {name: mended_from(name) for name in sorted(entries, key=len) if name not in named}
+    return {name: origin for name, origin in origins.items() if origin != name and origin in entries}
 
 
 def _may_be_no_model(entry: CatalogEntry) -> bool:
@@ -143,13 +156,18 @@ def _pair_recordings(
 def _row(pair: Pair, claims: Sequence[Claim], found: Survey) -> Row:
     rule = plain = PairRule(source=pair.source, converted=pair.converted)
     recording, label, converter = found.recordings.get(pair.source), "", None
+    lineage = [pair.converted]  # A mended file is judged by the rules of its conversion, as the advice judged it.
+    while (origin := mended_from(lineage[-1])) != lineage[-1]:
+        lineage.append(origin)
     for claim in claims:
-        if not claim.output or pair.converted in (*claim.converted, claim.output):
+        names = (*claim.converted, claim.output)
+        if not claim.output or any(name in names for name in lineage):
             changes = {}
             for key, value in msgspec.structs.asdict(claim.rule).items():
                 if value != getattr(plain, key) and key not in _SETTLED:
                     changes[key] = getattr(rule, key) | value if isinstance(value, dict) else value
             rule = msgspec.structs.replace(rule, **changes)
             recording, label = claim.recording or recording, claim.label or label
-            converter = (claim.source, claim.output) if claim.rule.convert else converter
+            is_made = claim.rule.convert and (not claim.output or pair.converted in names)
+            converter = (claim.source, claim.output) if is_made else converter
     return Row(rule, recording, label, converter)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from paritop.advice import adviser
 from paritop.checks.check import Check
 from paritop.checks.error_results import own_bug
 from paritop.checks.memory_needs import is_large
@@ -26,7 +25,7 @@ from paritop.live.scheduling.job import Job, Phase
 from paritop.live.scheduling.memory_budget import MemoryBudget
 from paritop.live.scheduling.progress import StepReporter
 from paritop.live.scheduling.turns import Turns
-from paritop.results import HOST, Advice, Cell, Pair, Result
+from paritop.results import HOST, Cell, Pair, Result
 from paritop.targets.inspected_model import ReportStep
 from paritop.targets.target import Target
 from paritop.values import Values
@@ -71,9 +70,9 @@ class Scheduler:
         """None where there is no current result."""
         return {cell: job.current for cell, job in self._jobs.items()}
 
-    def check_specs(self) -> list[CheckSpec]:
+    def check_specs(self) -> dict[Cell, CheckSpec]:
         """Those that the cells' results come from, or will."""
-        return [job.check.check_spec for job in self._jobs.values() if job.check]
+        return {cell: job.check.check_spec for cell, job in self._jobs.items() if job.check}
 
     async def values(self, cell: Cell, sample: int, layer: str | None) -> Values:
         job = self._jobs.get(cell)
@@ -91,13 +90,19 @@ class Scheduler:
             raise ParitopError(f"{layer} has no known counterpart in {cell.pair.converted}. Choose an aligned layer")
         return await self._inspector.values(job.inspected, job.found.matches[layer], which)
 
-    async def advise(self, cell: Cell, keep: int | None, report: ReportStep) -> Advice:
-        job = self._jobs.get(Cell(cell.pair, HOST)) or self._jobs.get(cell)
-        if job is None or job.result is None or job.held or not job.check:
+    def for_advice(self, cell: Cell) -> tuple[Cell, Job]:
+        """Advice runs on the host, so for a device's cell it is the host's. The two must then need it alike."""
+        own = self._jobs.get(cell)
+        chosen = cell if own and own.device == HOST else Cell(cell.pair, HOST)
+        job = self._jobs.get(chosen)
+        if job is None or job.current is None or not job.check:
             raise ParitopError(f"{cell.pair.converted} has no result with figures on the host. Wait for its check")
-        if found := job.result.first_divergence:
-            raise ParitopError(f"{found.node} is wrong, and no choice of operators mends that. Correct it first")
-        return await adviser.advise(job.check, self._inspector, keep, report)
+        if own and own.current is not None and job.current.passed != own.current.passed:
+            raise ParitopError(
+                f"Advice is worked out on the host, where the verdict is {job.current.verdict}, and on {cell.target} "
+                f"it is {own.current.verdict}. So it would not be about this cell: see its detail"
+            )
+        return chosen, job
 
     def force(self, cells: Iterable[Cell]) -> None:
         """Run these again at the next `update`, both sides, even if nothing changed or watching is paused."""

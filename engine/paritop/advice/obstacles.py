@@ -1,0 +1,48 @@
+"""Why a cell can get no advice."""
+
+from dataclasses import replace
+
+from paritop.checks.check import Check
+from paritop.core.model import Model
+from paritop.errors import ParitopError
+from paritop.layers.inspection import LayerInspection
+from paritop.results import Result
+from paritop.targets.host import HostTarget
+from paritop.verdict.decision import decide, decide_on_samples
+from paritop.verdict.evidence import FAITHFUL, FaultPlace, OperatorEvidence, ProbeEvidence, Standing
+
+_NO_MEND = "no mend of its rounding helps"
+
+
+def nothing_compared(result: Result) -> ParitopError:
+    return ParitopError(f"There is no advice, since nothing was compared: {result.message}", result.detail)
+
+
+def nothing_rounds(model: Model) -> ParitopError:
+    return ParitopError(f"No operator of {model.name} can be seen to round, so none is worth keeping")
+
+
+def require_mendable(check: Check, found: LayerInspection, result: Result) -> OperatorEvidence:
+    """Returns what is known of the operators of any file that only rounds less."""
+    spec, outputs, operators = check.check_spec, check.outputs.evidence, found.evidence
+    if not check.outputs.samples:
+        raise nothing_compared(result)
+    if not isinstance(spec.source, Model) or not isinstance(spec.target, HostTarget):
+        raise ParitopError("Advice needs the operators of a source model, on the host. Choose such a pair and target")
+    is_range = operators.fault is not None and operators.fault.place is FaultPlace.RANGE
+    if found.has_fault and not is_range:
+        what = found.divergence.node if found.divergence else "An operator"
+        raise ParitopError(f"{what} is wrong, and {_NO_MEND}. Correct it first: {result.message}")
+    if outputs.swapped or outputs.reordering or outputs.missing_signature is not None:
+        raise ParitopError(f"{spec.converted.name} is wrong, and {_NO_MEND}: {result.message}")
+    if not spec.converted.info.precision.coarseness and not outputs.on_usual_kernels:
+        raise nothing_rounds(spec.converted)
+    if outputs.data_doubt:
+        raise ParitopError(f"There is no advice on this data. {outputs.data_doubt}")
+    if outputs.on_usual_kernels and decide_on_samples(outputs, FAITHFUL).passed and not decide(outputs, FAITHFUL).passed:
+        raise ParitopError(f"There is no advice, since the runtime's kernels are at fault: {result.message}")
+    on_samples = decide(replace(outputs, probes=ProbeEvidence(), gaps=()), replace(operators, probe=None))
+    is_unexplained = operators.standing in (Standing.UNEXPLAINED, Standing.NOISY, Standing.ABORTED)
+    if not result.passed and (is_unexplained or on_samples.passed):
+        raise ParitopError(f"Its verdict is {result.verdict}, and {_NO_MEND}: {result.message}", result.detail)
+    return FAITHFUL if is_range else OperatorEvidence(standing=operators.standing, detail=operators.detail)
