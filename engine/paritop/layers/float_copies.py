@@ -85,14 +85,16 @@ class FloatCopies:
     """A rounded source with its constants rounded otherwise, if the conversion may come from the originals."""
 
     @classmethod
-    async def make(cls, source: Side, converted: Side, source_inputs: Tensors) -> "FloatCopies":
+    async def make(cls, source: Side, converted: Side, sample: Sample) -> "FloatCopies":
         assumed = {_RELU} if source.graph.grids else set()
         exact = source.copy({}, source_clips := _folded_clips(source.graph, converted.graph, assumed))
         async with meanwhile(converted.file.constants(new_file(converted.folder), with_lines=False)) as own:
             known = ReadConstants(source.graph.whole, await exact.constants(new_file(source.folder), with_lines=True))
-            on_sample = exact.on(source.copy_inputs(source_inputs))
+            on_sample = exact.on(source.copy_inputs(sample.source))
             computed = await computed_constants(on_sample, source.graph) if converted.has_copy else {}
-            found = await compare_constants(known, computed, await own, converted.graph, converted.folder)
+            found = await compare_constants(
+                known, computed, await own, converted.graph, converted.file.on(sample.converted), converted.folder
+            )
         other = None
         if source.has_copy and found.inexact:
             rounded = await source.file.constants(new_file(source.folder), with_lines=False)

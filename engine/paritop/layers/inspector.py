@@ -64,7 +64,7 @@ class OpenPair:
     async def float_copies(self) -> FloatCopies:
         async with meanwhile(Side.of(self.converted, self.mapping.converted, self.folder)) as converted:
             source = await Side.of(self.source, self.mapping.source, self.folder)
-            return await FloatCopies.make(source, await converted, (await self.mapping.sample(0)).source)
+            return await FloatCopies.make(source, await converted, await self.mapping.sample(0))
 
 
 class LayerInspector:

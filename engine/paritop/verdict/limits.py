@@ -11,6 +11,8 @@ FLOAT16_LIMITS = (1e-7, 1e4, 65504.0)
 """Converters move a constant that float16 cannot hold to one of these: its least, a round cap, and its greatest."""
 REWRITE_FACTOR = 3.0
 """A rewrite on purpose, such as GPTQ or bias correction, errs by up to this many times what plain rounding does."""
+DEVIATIONS_IN_RANGE = 16
+"""A calibrated range spans about so many standard deviations of a channel, since it holds the peaks of the widest."""
 OUTLIER_SHARE = 0.01
 """Quantizers cut off this share of a kernel's largest weights at most, to make its step finer."""
 FOLDING_ROUNDOFF = 2.0**-21

@@ -1,34 +1,100 @@
-"""A calibrating quantizer may shift a bias, to make up for what rounding does to its own data."""
+"""A calibrating quantizer may shift a bias, to make up for what rounding does to its own data.
 
-from collections.abc import Mapping
+NNCF measures that on a flat picture, which has each channel's mean everywhere. A real feature map differs from its mean
+along the border, and a window's taps see different parts of it. So on a small map it shifts by more than rounding does.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from paritop.core.graph import Op
-from paritop.core.tensors import Array
+from paritop.core.layouts import Shape
+from paritop.core.tensors import Array, QuantizationGrid
+from paritop.layers.constants import factors
+from paritop.layers.constants.search import Origin
 from paritop.layers.constants.stored import StoredConstant
 from paritop.layers.models.graph_index import INERT, KEEP_RANGE, PRODUCTS, GraphIndex
+from paritop.metrics.decibels import decibels, power
 from paritop.verdict import limits
 
+_NNCF_THRESHOLD = 2
+"""It drops a correction that moves any channel by this many times that channel's bias."""
 
-def largest_corrections(graph: GraphIndex, constants: Mapping[str, StoredConstant]) -> dict[str, Array]:
-    """For the bias of each product of calibrated integers: how far each channel may have been shifted.
 
-    The measure is what one quantization step in every input does to the channel.
-    """
+@dataclass(frozen=True)
+class CorrectableBias:
+    """That of a product of calibrated integers."""
+
+    op: Op
+    bias: StoredConstant
+    input_grid: QuantizationGrid
+    gains: Array
+    """How far each channel may be shifted, for an error of 1 in every input."""
+
+    def by_rounding(self, origins: Sequence[Origin]) -> Array | None:
+        """The source's bias, if this is that one shifted by what one quantization step in every input does."""
+        return next((exact for exact in self._shifted(origins) if (self._excess(exact) <= 0).all()), None)
+
+    def by_border(self, origins: Sequence[Origin]) -> tuple[Array, float] | None:
+        """The source's bias, with the share of the map that must be border to explain the rest of the shift.
+
+        That allows much on a small map. So the shift must look like a correction: it moves most channels, and not all
+        alike, it leaves the bias nearer to the source's than none would be, and NNCF would have accepted it.
+        """
+        low, high = self.input_grid.span
+        for exact in self._shifted(origins) if math.prod(self.op.attributes.get("kernel") or ()) > 1 else ():
+            shift = self.bias.values - exact
+            is_spread = (np.abs(shift) > self.bias.half_steps()).mean() > 1 / 2
+            is_uneven = decibels(power(shift), power(shift - shift.mean())) <= limits.WORSE_DB
+            is_accepted = (np.abs(shift) <= _NNCF_THRESHOLD * np.abs(exact) + self.bias.half_steps()).all()
+            if is_spread and is_uneven and is_accepted and power(shift) < power(exact):
+                deviation = (high - low) / limits.DEVIATIONS_IN_RANGE
+                return exact, float((self._excess(exact) / (deviation * self.gains)).max())
+        return None
+
+    def border_share(self, input_shape: Shape) -> float:
+        """The part of its input that the outermost tap of its window does not see."""
+        kernel, groups = self.op.attributes["kernel"], self.op.attributes.get("groups") or 1
+        channels = self.op.weights * groups // (self.bias.values.size * math.prod(kernel))
+        sizes = input_shape[2:] if input_shape[1:2] == (channels,) else input_shape[1:-1]
+        dilations = self.op.attributes.get("dilations") or [1] * len(kernel)
+        missed = ((taps - 1) * apart / 2 / size for taps, apart, size in zip(kernel, dilations, sizes, strict=False))
+        return float(1 - math.prod(max(1 - each, 0) for each in missed))
+
+    def _shifted(self, origins: Sequence[Origin]) -> list[Array]:
+        """A bias that is lost or scaled has not been corrected."""
+        values = self.bias.values
+        exact = (each.values.reshape(values.shape) for each in origins) if values.any() else ()
+        return [each for each in exact if not _is_multiple(values, each)]
+
+    def _excess(self, exact: Array) -> Array:
+        allowed = self.input_grid.scale * self.gains + self.bias.half_steps()
+        return np.asarray(np.abs(self.bias.values - exact) - allowed)
+
+
+def correctable_biases(graph: GraphIndex, constants: Mapping[str, StoredConstant]) -> dict[str, CorrectableBias]:
     found = {}
     for op in (each for each in graph.ops if each.family in PRODUCTS and each.weights):
         own = {name: constants[name] for name in graph.constants_of([op]) if name in constants}
         kernel = next((each for each in own.values() if each.values.size == op.weights), None)
-        if kernel is None or not kernel.stored_as.rounds or not (step := _step(graph, op.inputs[0])):
+        if kernel is None or not kernel.stored_as.rounds or not (grid := _coarsest_grid(graph, op.inputs[0])):
             continue
         for name in graph.constants_of([op, *_adding_a_bias(graph, op)]) & constants.keys():
-            size = constants[name].values.size
-            if constants[name] is not kernel and constants[name].values.dtype.kind == "f" and op.weights % size == 0:
-                effects = step * _channel_norms(kernel.values, size)
-                limit = limits.REWRITE_FACTOR * (effects + np.sqrt(np.square(effects).mean()))
-                found[name] = limit.reshape(constants[name].values.shape)
+            bias = constants[name]
+            if bias is not kernel and bias.values.dtype.kind == "f" and op.weights % bias.values.size == 0:
+                norms = _channel_norms(kernel.values, bias.values.size)
+                gains = limits.REWRITE_FACTOR * (norms + np.sqrt(np.square(norms).mean()))
+                found[name] = CorrectableBias(op, bias, grid, gains.reshape(bias.values.shape))
     return found
+
+
+def _is_multiple(values: Array, exact: Array) -> bool:
+    """Whether one factor explains nearly all of their difference. A correction is unrelated to the bias itself."""
+    left = power(values - factors.fitted(exact, values, [None]))
+    return values.size >= limits.LEAST_SLICE and decibels(power(values - exact), left) > limits.WORSE_DB
 
 
 def _adding_a_bias(graph: GraphIndex, op: Op) -> list[Op]:
@@ -46,9 +112,10 @@ def _channel_norms(kernel: Array, channels: int) -> Array:
     return np.asarray(np.linalg.norm(rows.astype(np.float32, copy=False), axis=1))
 
 
-def _step(graph: GraphIndex, tensor: str) -> float:
-    """That of its own grid, or the largest of those that its elements are taken from."""
+def _coarsest_grid(graph: GraphIndex, tensor: str) -> QuantizationGrid | None:
+    """Its own, or the coarsest of those that its elements are taken from."""
     if tensor in graph.grids:
-        return graph.grids[tensor].scale
+        return graph.grids[tensor]
     op = graph.writer.get(tensor)
-    return max((_step(graph, name) for name in op.inputs), default=0.0) if op and op.family in KEEP_RANGE else 0.0
+    grids = (_coarsest_grid(graph, name) for name in op.inputs) if op and op.family in KEEP_RANGE else ()
+    return max(filter(None, grids), key=lambda grid: grid.scale, default=None)

@@ -12,7 +12,7 @@ from paritop.core.graph import Graph, NumberType, OpFamily
 from paritop.core.mapped_arrays import ArrayInFile, ArrayReader, store
 from paritop.core.requests import StoredConstants
 from paritop.core.tensors import Tensors
-from paritop.layers.constants.bias_correction import largest_corrections
+from paritop.layers.constants.bias_correction import CorrectableBias, correctable_biases
 from paritop.layers.constants.folds import Line, folded_lines
 from paritop.layers.constants.low_rank_correction import low_rank_corrections
 from paritop.layers.constants.matching import Mismatch, Relation, match_constant
@@ -46,6 +46,15 @@ class DifferingConstant:
     """The first few indices of its first axis that they lie in. Empty if that has no row without one."""
     largest: float
     is_rescaled: bool
+
+
+class _BorderShift(NamedTuple):
+    """A bias that was corrected on purpose, if its convolution's input is small enough."""
+
+    bias: CorrectableBias
+    least_border_share: float
+    exact: ArrayInFile
+    own: ArrayInFile
 
 
 @dataclass
@@ -88,10 +97,24 @@ async def computed_constants(source: InspectedModel, graph: GraphIndex) -> Tenso
 
 
 async def compare_constants(
-    source: ReadConstants, computed: Tensors, converted: StoredConstants, graph: GraphIndex, folder: Path
+    source: ReadConstants,
+    computed: Tensors,
+    converted: StoredConstants,
+    graph: GraphIndex,
+    on_sample: InspectedModel,
+    folder: Path,
 ) -> ConstantsComparison:
-    """`graph` is the conversion's."""
-    return await asyncio.to_thread(_compare, source, computed, converted, graph, new_file(folder))
+    """`graph` and `on_sample` are the conversion's."""
+    found, shifts = await asyncio.to_thread(_compare, source, computed, converted, graph, new_file(folder))
+    inputs = await on_sample.sketches(list({each.bias.op.inputs[0]: None for each in shifts.values()}))
+    for name, shift in shifts.items():
+        if (read := inputs.get(shift.bias.op.inputs[0])) and shift.bias.border_share(
+            read.shape
+        ) >= shift.least_border_share:
+            found.restored[name], found.rewritten[name] = shift.exact, shift.own
+            found.alternatives.pop(name, None)
+            found.differing = [each for each in found.differing if each.name != name]
+    return found
 
 
 def dithered_constants(stored: StoredConstants, graph: GraphIndex, folder: Path) -> dict[str, ArrayInFile]:
@@ -120,15 +143,15 @@ def _stored(stored: StoredConstants, graph: GraphIndex) -> dict[str, StoredConst
 
 def _compare(
     source: ReadConstants, computed: Tensors, converted: StoredConstants, graph: GraphIndex, path: Path
-) -> ConstantsComparison:
-    read, found, extra = ArrayReader(), ConstantsComparison(), set[str]()
+) -> tuple[ConstantsComparison, dict[str, _BorderShift]]:
+    read, found, extra, shifts = ArrayReader(), ConstantsComparison(), set[str](), {}
     small = {name: np.reshape(each.values, each.shape) for name, each in source.graph.constants.items() if each.values}
     exact = small | {name: read(place) for name, place in source.stored.values.items()} | computed
     own_lines = {name: Line.of(*map(read, places)) for name, places in source.stored.lines.items()}
     constants = _stored(converted, graph)
     with np.errstate(all="ignore"), path.open("wb") as file:
         known = SourceConstants(exact, folded_lines(source.graph, exact, own_lines))
-        corrections = largest_corrections(graph, constants)
+        corrections = correctable_biases(graph, constants)
         for name, constant in constants.items():
             if constant.values.size == 1 and constant.stored_as is NumberType.FP32 and name not in corrections:
                 continue
@@ -150,15 +173,20 @@ def _compare(
                 changed = np.where(mismatch.differs, constant.values, values).astype(values.dtype, copy=False)
                 places = store(values.reshape(shape), file), store(changed.reshape(shape), file)
                 found.differing.append(_differing(name, constant, mismatch, *places))
-            if match.relation is Relation.UNMATCHED and not known.likeliest(constant.values):
-                extra.add(name)
+            if match.relation is Relation.UNMATCHED:
+                if not (origins := known.likeliest(constant.values)):
+                    extra.add(name)
+                elif (bias := corrections.get(name)) and (shifted := bias.by_border(origins)):
+                    both = (store(each.astype("f").reshape(shape), file) for each in (shifted[0], constant.dithered()))
+                    shifts[name] = _BorderShift(bias, shifted[1], *both)
         file.flush()
         read = ArrayReader()  # The file has grown since it was mapped.
         restored = {name: read(place) for name, place in found.restored.items()} if extra else {}
         for name in low_rank_corrections(graph, constants, restored, extra):
             found.restored[name] = store(np.zeros(graph.whole.constants[name].shape, np.float32), file)
             found.rewritten[name] = found.alternatives.pop(name, converted.values[name])
-    return found
+    corrects_biases = not found.rewritten.keys().isdisjoint(corrections)
+    return found, shifts if corrects_biases else {}
 
 
 def _differing(

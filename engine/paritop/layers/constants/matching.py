@@ -12,9 +12,10 @@ import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.layers.constants import factors
+from paritop.layers.constants.bias_correction import CorrectableBias
 from paritop.layers.constants.search import Origin, SourceConstants
 from paritop.layers.constants.stored import StoredConstant
-from paritop.metrics.decibels import decibels, power
+from paritop.metrics.decibels import power
 from paritop.metrics.tensor_error import agreement_db
 from paritop.verdict import limits
 
@@ -57,7 +58,7 @@ class ConstantMatch:
 
 
 def match_constant(
-    name: str, constant: StoredConstant, source: SourceConstants, largest_correction: Array | None = None
+    name: str, constant: StoredConstant, source: SourceConstants, as_bias: CorrectableBias | None = None
 ) -> ConstantMatch:
     values, rounds = constant.values, constant.stored_as.rounds
     origins = source.likeliest(values)
@@ -70,11 +71,8 @@ def match_constant(
             None if each is None else np.full(values.shape, each[0]) for each in (found.restored, found.alternative)
         )
         return ConstantMatch(found.relation, restored, other)
-    if largest_correction is not None and values.any():
-        for exact in (each.values.reshape(values.shape) for each in origins):
-            is_near = (np.abs(values - exact) <= largest_correction + constant.half_steps()).all()
-            if is_near and not _is_multiple(values, exact):
-                return ConstantMatch(Relation.REWRITTEN, exact)
+    if as_bias and (exact := as_bias.by_rounding(origins)) is not None:
+        return ConstantMatch(Relation.REWRITTEN, exact)
     candidates = [each for origin in origins for each in _with_folds(constant, origin, source)]
     if match := _nearly(constant, candidates):
         return match
@@ -93,12 +91,6 @@ def match_constant(
         restored = np.where(mismatch.differs, values, mismatch.source_values)
         alternative = np.where(mismatch.differs, alternative, restored)
     return ConstantMatch(Relation.UNMATCHED, restored, alternative, mismatch)
-
-
-def _is_multiple(values: Array, exact: Array) -> bool:
-    """Whether one factor explains nearly all of their difference. A correction is unrelated to the bias itself."""
-    left = power(values - factors.fitted(exact, values, [None]))
-    return values.size >= limits.LEAST_SLICE and decibels(power(values - exact), left) > limits.WORSE_DB
 
 
 def _among(constant: StoredConstant, fitting: Sequence[Origin]) -> ConstantMatch:
