@@ -292,17 +292,14 @@ class Examination:
     ) -> LayerInspection | None:
         checked, misshapen = await self._graph_check(trial, sides)
         graph = checked.alignment.source.graph
-        magnifiers = (
-            op for name in judged for op in head.last_magnifiers(graph, name) if op.family is not OpFamily.SOFTMAX
-        )
-        hidden = {name for op in magnifiers for name in op.outputs}
-        culprit = await checked.first_fault(judged, fixed=graph.descendants(hidden))
-        read = checked.alignment.converted.graph.constants_of(culprit.converted_segment.ops) if culprit else set()
+        fixed = head.magnified(graph, judged)
+        culprit = await checked.first_fault(judged, fixed)
+        read = checked.constants_around(culprit) if culprit else set()
         if culprit and not sides and read & self.copies.constants.rewritten.keys():
             # What looked like a quantizer's tuning may be the converter's own arithmetic, which must not be undone.
             tuned, self.copies = self.copies, replace(self.copies, constants=self.copies.constants.without_rewrites())
             again, _ = await self._graph_check(trial)
-            other = await again.first_fault(judged, fixed=graph.descendants(hidden))
+            other = await again.first_fault(judged, fixed)
             if (other or again.unexplained) and graph.position[(other or again.unexplained[0]).name] <= graph.position[
                 culprit.name
             ]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from paritop.core.concurrency import meanwhile
@@ -154,7 +155,7 @@ def _folded_clips(graph: GraphIndex, other: GraphIndex, assumed: Collection[Clip
     """Quantizers leave out a ReLU or a ReLU6 whose work a range does. So a range stands for the narrowest clip that
     holds it, of those that the other model has more of. The file cuts off more than that, so no fault can hide here.
     """
-    missing = {*assumed, *(_clips_in(other.ops) - _clips_in(graph.ops))}
+    missing = {*assumed, *_without_limits(_clips_in(other.ops) - _clips_in(graph.ops), graph, other)}
     missing |= {_RELU for low, _ in missing if low == 0}
     # An input's range starts at zero because its calibration data did, unless the other model clips it there too.
     at_input, clips_at_input = {op.name for op in _before_any_kernel(graph)}, _clips_in(_before_any_kernel(other))
@@ -192,3 +193,15 @@ def _clips_in(ops: Iterable[Op]) -> Counter[Clip]:
             low, high = attributes.get("min"), attributes.get("max")
             found[-math.inf if low is None else low, math.inf if high is None else high] += 1
     return found
+
+
+def _without_limits(clips: Counter[Clip], graph: GraphIndex, other: GraphIndex) -> Counter[Clip]:
+    """Less those that `graph` does as a maximum with one number, which its quantizer may have rounded."""
+    own, others = ([op for op in each.ops if op.kind == "maximum" and len(op.inputs) == 1] for each in (graph, other))
+    left = Counter(clips)
+    for op in own[len(others) :]:
+        floors = [value for name in graph.constants_of([op]) for value in graph.whole.constants[name].values]
+        grid = graph.grid_of(op.outputs[0])
+        near = (clip for clip in +left if clip[1] == math.inf and len(floors) == 1)
+        left.subtract(islice((clip for clip in near if abs(clip[0] - floors[0]) <= (grid.scale if grid else 0)), 1))
+    return +left

@@ -114,6 +114,11 @@ class GraphCheck:
         failed = (test for test in self.tests.values() if not test.faithful and not self._still_rounds(test))
         return next((test for test in failed if test.excess.is_gross or not test.is_uncertain), None)
 
+    def constants_around(self, test: OperatorTest) -> set[str]:
+        """The conversion's constants that it reads, and those of the next tests, into which it may be folded."""
+        tests = [test, *(self.tests[name] for name in self._readers([test.name]))]
+        return self.alignment.converted.graph.constants_of(op for each in tests for op in each.converted_segment.ops)
+
     def _first_suspect(self, matters: Collection[str]) -> OperatorTest | None:
         settled = {test.name for test in (*self.unseen, *self.unexplained, *self.inaccurate)}
         failed = (test for name, test in self.tests.items() if name in matters and not test.faithful)
@@ -140,7 +145,8 @@ class GraphCheck:
             return False
         self._searched.add(key)
         own = [name for name in _inner(segments[0], alignment.source) if name not in alignment.matches]
-        ends = {name: alignment.converted.sketches[name] for name in _inner(segments[1], alignment.converted)}
+        inside = list(_inner(segments[1], alignment.converted))
+        ends = {name: alignment.converted.sketches[name] for name in (*inside, *_branching_off(segments[1], alignment))}
         anew = await self.tester.source.sketches(
             [*own, test.name], overrides=await self.tester.converted_values(segments[0].frontier)
         )
@@ -232,3 +238,16 @@ class GraphCheck:
 
 def _inner(segment: GraphSegment, view: SketchedGraph) -> Iterable[str]:
     return (name for op in segment.ops for name in op.outputs if name in view.sketches)
+
+
+def _branching_off(segment: GraphSegment, alignment: LayerAlignment) -> Iterable[str]:
+    """The conversion's tensors that scale or shift an inner one of the segment for other readers.
+
+    A converter folds a norm's factors into the product behind it, and still applies them for a residual connection.
+    """
+    own, view = {op.name for op in segment.ops}, alignment.converted
+    reached = {name for op in segment.ops[:-1] for name in op.outputs}
+    for op in view.graph.ops:
+        if op.name not in own and op.kind in ("mul", "add") and len(op.inputs) == 1 and op.inputs[0] in reached:
+            reached.update(op.outputs)
+            yield from (name for name in op.outputs if name in view.sketches)

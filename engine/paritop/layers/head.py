@@ -55,6 +55,16 @@ def last_magnifiers(graph: GraphIndex, output: str) -> list[Op]:
     return found[::-1]
 
 
+def magnified(graph: GraphIndex, outputs: Iterable[str]) -> set[str]:
+    """The results of the last magnifiers other than a softmax, and what is computed from them with no more weights."""
+    magnifiers = (op for name in outputs for op in last_magnifiers(graph, name) if op.family is not OpFamily.SOFTMAX)
+    found = {name for op in magnifiers for name in op.outputs}
+    for op in graph.ops:
+        if op.family not in _BODY and not found.isdisjoint(op.inputs):
+            found.update(op.outputs)
+    return found
+
+
 def find_heads(checked: GraphCheck, outputs: Iterable[str]) -> list[Head]:
     graph = checked.alignment.source.graph
     return list(filter(None, (_head(checked, output, last_magnifiers(graph, output)) for output in outputs)))

@@ -25,9 +25,9 @@ def align_by_value(
     found: defaultdict[str, defaultdict[str, list[tuple[float, TensorMatch]]]] = defaultdict(lambda: defaultdict(list))
     best: defaultdict[tuple[int, str], float] = defaultdict(float)
     for snr, match in _likenesses(source, converted, least_db):
-        if snr < limits.SAME_TENSOR_DB and is_past_activation(
-            alignment, match.source, source[match.source], converted[match.converted]
-        ):
+        sketches = source[match.source], converted[match.converted]
+        is_past = snr < limits.SAME_TENSOR_DB and is_past_activation(alignment, match.source, *sketches)
+        if is_past or _lacks_bias(alignment, match):
             continue
         origins = views[0].origin[match.source], views[1].origin[match.converted]
         found[origins[0]][origins[1]].append((snr, match))
@@ -95,6 +95,14 @@ def is_past_activation(alignment: LayerAlignment, name: str, own: TensorSketch, 
     """Whether `other` has been through a ReLU, and the source's tensor is about to. A second one would not show it."""
     readers = alignment.source.graph.readers[name]
     return own.own.min() < 0 <= other.own.min() and all(op.family is OpFamily.ACTIVATION for op in readers)
+
+
+def _lacks_bias(alignment: LayerAlignment, match: TensorMatch) -> bool:
+    """Whether the source's tensor has its bias, and the conversion has yet to add it. A small one leaves them alike."""
+    graph = alignment.source.graph
+    op = graph.writer.get(alignment.source.origin[match.source])
+    has_bias = op is not None and op.weights > 0 and len([*filter(None, op.operands)]) > len(op.inputs) + 1
+    return has_bias and alignment.converted.graph.awaits_bias(match.converted)
 
 
 def may_be(dims: Shape, converted: TensorSketch, axes: Shape) -> bool:

@@ -36,7 +36,8 @@ class CorrectableBias:
 
     def by_rounding(self, origins: Sequence[Origin]) -> Array | None:
         """The source's bias, if this is that one shifted by what one quantization step in every input does."""
-        return next((exact for exact in self._shifted(origins) if (self._excess(exact) <= 0).all()), None)
+        shifted = self._shifted(origins, limits.WORSE_DB)
+        return next((exact for exact in shifted if (self._excess(exact) <= 0).all()), None)
 
     def by_border(self, origins: Sequence[Origin]) -> tuple[Array, float] | None:
         """The source's bias, with the share of the map that must be border to explain the rest of the shift.
@@ -45,10 +46,12 @@ class CorrectableBias:
         alike, it leaves the bias nearer to the source's than none would be, and NNCF would have accepted it.
         """
         low, high = self.input_grid.span
-        for exact in self._shifted(origins) if math.prod(self.op.attributes.get("kernel") or ()) > 1 else ():
+        has_window = math.prod(self.op.attributes.get("kernel") or ()) > 1
+        # Such a shift is roughly a multiple of a bias that centres its channel, so only a precise one is ruled out.
+        for exact in self._shifted(origins, limits.ALIKE_DB + limits.WORSE_DB) if has_window else ():
             shift = self.bias.values - exact
             is_spread = (np.abs(shift) > self.bias.half_steps()).mean() > 1 / 2
-            is_uneven = decibels(power(shift), power(shift - shift.mean())) <= limits.WORSE_DB
+            is_uneven = decibels(power(shift), power(shift - shift.mean())) <= limits.ALIKE_DB
             is_accepted = (np.abs(shift) <= _NNCF_THRESHOLD * np.abs(exact) + self.bias.half_steps()).all()
             if is_spread and is_uneven and is_accepted and power(shift) < power(exact):
                 deviation = (high - low) / limits.DEVIATIONS_IN_RANGE
@@ -64,11 +67,11 @@ class CorrectableBias:
         missed = ((taps - 1) * apart / 2 / size for taps, apart, size in zip(kernel, dilations, sizes, strict=False))
         return float(1 - math.prod(max(1 - each, 0) for each in missed))
 
-    def _shifted(self, origins: Sequence[Origin]) -> list[Array]:
+    def _shifted(self, origins: Sequence[Origin], multiple_db: float) -> list[Array]:
         """A bias that is lost or scaled has not been corrected."""
         values = self.bias.values
         exact = (each.values.reshape(values.shape) for each in origins) if values.any() else ()
-        return [each for each in exact if not _is_multiple(values, each)]
+        return [each for each in exact if _explained_by_factor_db(values, each) <= multiple_db]
 
     def _excess(self, exact: Array) -> Array:
         allowed = self.input_grid.scale * self.gains + self.bias.half_steps()
@@ -91,10 +94,10 @@ def correctable_biases(graph: GraphIndex, constants: Mapping[str, StoredConstant
     return found
 
 
-def _is_multiple(values: Array, exact: Array) -> bool:
-    """Whether one factor explains nearly all of their difference. A correction is unrelated to the bias itself."""
+def _explained_by_factor_db(values: Array, exact: Array) -> float:
+    """By how much one factor lessens their difference. A few values can fit any."""
     left = power(values - factors.fitted(exact, values, [None]))
-    return values.size >= limits.LEAST_SLICE and decibels(power(values - exact), left) > limits.WORSE_DB
+    return decibels(power(values - exact), left) if values.size >= limits.LEAST_SLICE else 0.0
 
 
 def _adding_a_bias(graph: GraphIndex, op: Op) -> list[Op]:
