@@ -1,5 +1,6 @@
 """TFLite files. Those with Flex operators need TensorFlow."""
 
+from paritop.core.mixing import Activations
 from paritop.formats.description import Format, KeptOperators, python_list
 from paritop.formats.runtimes.litert import LITERT
 from paritop.formats.runtimes.tensorflow import TENSORFLOW
@@ -21,6 +22,7 @@ FORMAT = Format(
     suffixes=(".tflite",),
     identifier=(4, b"TFL3"),
     inspectable_on_devices=True,
+    mixed_activations=(Activations.INT16, Activations.FLOAT),
     keep_in_float=_keep_in_float,
     converters={("onnx", "tflite"): "onnx2tf -i {source} -o saved_model"},
 )

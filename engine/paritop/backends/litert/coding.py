@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from paritop.backends.litert.schema import schema
 from paritop.core.tensors import Array
 
 
@@ -28,6 +29,18 @@ class TfliteCoding:
         arrays = (np.asarray(each, np.float32) for each in (quantization.scale, zero))
         scale, zero = (each.reshape(shape if each.size > 1 else ()) for each in arrays)
         return cls(scale, zero)
+
+    @classmethod
+    def single(cls, scale: float, zero: int = 0) -> "TfliteCoding":
+        return cls(np.asarray(scale, np.float32), np.asarray(zero, np.float32))
+
+    def parameters(self) -> Any:
+        """As a `QuantizationParametersT`. It has no place for blocks."""
+        table = schema.QuantizationParametersT()
+        table.scale = self.scale.ravel()
+        table.zeroPoint = np.broadcast_to(self.zero.ravel(), self.scale.size).astype(np.int64)
+        table.quantizedDimension = int(np.argmax(self.scale.shape)) if self.scale.ndim else 0
+        return table
 
     def spread(self, values: Array) -> Array:
         return np.repeat(values, self.block, -1) if self.block > 1 and values.ndim else values

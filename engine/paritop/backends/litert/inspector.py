@@ -4,18 +4,23 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
+
 from paritop.backends.litert import constants, weights
 from paritop.backends.litert.float_copy import TfliteFloatCopier
 from paritop.backends.litert.graph import graph_of, in_float
 from paritop.backends.litert.interpreter import LoadedTfliteModel
+from paritop.backends.litert.mixing import mixed
 from paritop.backends.litert.model_file import TfliteFile, reading
 from paritop.backends.litert.packing import packed, part_of
+from paritop.backends.litert.saving import TfliteSaver
 from paritop.backends.litert.signature import read_signature
 from paritop.backends.litert.subgraph import TfliteSubgraph, TfliteTensor
 from paritop.backends.shared.inspector import BaseInspector
 from paritop.backends.shared.tensors import require_known
 from paritop.core.backend import DecodedConstant
 from paritop.core.graph import Graph
+from paritop.core.mixing import MixPlan
 from paritop.core.tensors import Array, Tensors
 from paritop.core.wire import ELEMENT_TYPES
 
@@ -109,9 +114,25 @@ class TfliteInspector(_SubgraphInspector):
         """`start` loads a model that was made from the file."""
         read = read_signature(file, signature)
         super().__init__(read.top, read.names.keys, read.names.aliases, start, lambda: graph_of(read))
+        self._file = file
 
     def float_copy(self, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> _SubgraphInspector:
         copier = TfliteFloatCopier(constants, {self._aliases.get(name, name): each for name, each in clips.items()})
         named = {name: copier.twin(tensor) for name, tensor in self._named.items()}
         top = copier.copied(self._top)
         return _SubgraphInspector(top, named, self._aliases, self._start, lambda: in_float(self._graph, named))
+
+    def write_mixed(self, plan: MixPlan, path: Path) -> list[Path]:
+        clips, ranges = (
+            {self._aliases.get(name, name): limits for name, limits in each.items()}
+            for each in (plan.clips, plan.ranges)
+        )
+        require_known(plan.activations, self._operators.keys() | self._aliases.keys(), "operator")
+        require_known([*plan.constants, *ranges], self._named)
+        plan = msgspec.structs.replace(plan, clips=clips, ranges=ranges)
+        self._saver.save(mixed(self._top, plan, shares_variables=len(self._file.entries) > 1), path)
+        return [path]
+
+    @cached_property
+    def _saver(self) -> TfliteSaver:
+        return TfliteSaver(self._file, self._top)

@@ -74,6 +74,19 @@ def is_hybrid(operator: TfliteOperator) -> bool:
     return any(not data.coding and weights.coding for _, data, weights in _sums(operator))
 
 
+def converts(operator: TfliteOperator) -> bool:
+    """Whether all that it does is to round its operand, or to undo the coding of a rounded one."""
+    if operator.unknown or operator.type == "DENSIFY" or not _keeps_real_values(operator):
+        return False
+    return all(is_rounded(each) or each.dtype == "float32" for each in (*operator.operands, *operator.outputs))
+
+
+def copies_codes(operator: TfliteOperator) -> bool:
+    if operator.type not in KERNELS or not operator.outputs:
+        return False
+    return operator.outputs[0].coding is not None and operator.outputs[0].dtype in KERNELS[operator.type].copies
+
+
 def variable_uses(top: TfliteSubgraph) -> dict[object, list[tuple[TfliteOperator, TfliteTensor]]]:
     """For each resource variable, the operators that store or read it, in order, each with that value."""
     uses: dict[object, list[tuple[TfliteOperator, TfliteTensor]]] = defaultdict(list)
@@ -102,9 +115,13 @@ def interpret(top: TfliteSubgraph) -> None:
 
 
 def _decodes(operator: TfliteOperator) -> bool:
-    if operator.type not in _DECODERS or not (source := operator.operands[0]).is_constant:
+    return _keeps_real_values(operator) and operator.operands[0].is_constant
+
+
+def _keeps_real_values(operator: TfliteOperator) -> bool:
+    if operator.type not in _DECODERS:
         return False
-    ends = (source, operator.outputs[0])
+    ends = (operator.operands[0], operator.outputs[0])
     are_real = all("float" in each.dtype or (each.coding and operator.type != "CAST") for each in ends)
     return are_real and not any(each.unreadable for each in ends)
 
@@ -149,7 +166,7 @@ def _used_codings(operator: TfliteOperator) -> dict[int, TfliteCoding]:
     if operator.unknown or operator.type not in KERNELS or not operator.outputs:
         return {}
     result, used = operator.outputs[0], {}
-    if result.coding and result.dtype in KERNELS[operator.type].copies:
+    if result.coding and copies_codes(operator):
         used = {at: result.coding for at, each in enumerate(operator.inputs) if each and each.dtype == result.dtype}
     for places, data, weights in _sums(operator):
         if not (coding := weights.coding):

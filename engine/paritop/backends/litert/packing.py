@@ -1,4 +1,4 @@
-"""Writing a part of a subgraph as a TFLite model of its own."""
+"""Writing subgraphs, or a part of one, as a TFLite model."""
 
 import io
 import math
@@ -14,6 +14,7 @@ import numpy as np
 from paritop.backends.litert.schema import schema
 from paritop.backends.litert.subgraph import TfliteOperator, TfliteSubgraph, TfliteTensor
 from paritop.core.graph_walk import ordered
+from paritop.core.tensors import Array
 
 _RESOURCES = ("VAR_HANDLE", "HASHTABLE")
 _VERSION = 3
@@ -43,70 +44,85 @@ def part_of(whole: TfliteSubgraph, cuts: Collection[TfliteTensor], results: Sequ
 
 
 def packed(top: TfliteSubgraph) -> bytes:
-    """The constants come after the structure, where they are written once and never pass through the builder."""
-    model, codes, buffers = schema.ModelT(), dict[Any, int](), dict[object, _Buffer]()
-    model.version = _VERSION
-    model.subgraphs = [_table(subgraph, top.family, codes, buffers) for subgraph in top.family]
-    model.operatorCodes, model.buffers = list(codes), [schema.BufferT(), *buffers.values()]
-    size = 0
-    for buffer in buffers.values():
-        buffer.start = _aligned(size + 4)
-        size = buffer.start + buffer.size
-    builder = flatbuffers.Builder(1 << 16)
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    structure, file = builder.Output(), io.BytesIO()
-    file.write(structure)
-    file.seek(_aligned(len(structure)) + size + _ALIGNMENT)  # XNNPACK reads a little beyond the end.
-    file.write(b"\0")
-    with file.getbuffer() as content:
-        for buffer in buffers.values():
-            buffer.write(content, len(structure))
-    return file.getvalue()
+    return TflitePacker(top.family).packed(schema.ModelT())
 
 
 def _aligned(size: int) -> int:
     return size + -size % _ALIGNMENT
 
 
-def _table(
-    subgraph: TfliteSubgraph, family: list[TfliteSubgraph], codes: dict[Any, int], buffers: "dict[object, _Buffer]"
-) -> Any:
-    graph, places = schema.SubGraphT(), dict[TfliteTensor | None, int]({None: -1})
-    graph.tensors, graph.operators = [], []
+class TflitePacker:
+    """The constants come after the structure, where they are written once and never pass through the builder."""
 
-    def place(tensor: TfliteTensor | None) -> int:
-        if tensor and tensor not in places:
-            table = copy(tensor.table)
-            table.name, table.buffer = tensor.name, 0
-            if tensor.load or tensor.stored is not None:
-                key = tensor if tensor.load else tensor.table.buffer
-                table.buffer = buffers.setdefault(key, _Buffer(tensor, len(buffers) + 1)).index
-            if tensor.block_tables:
-                table.quantization = copy(table.quantization)
-                table.quantization.details = copy(table.quantization.details)
-                vars(table.quantization.details).update({key: place(one) for key, one in tensor.block_tables.items()})
-            places[tensor] = len(graph.tensors)
-            graph.tensors.append(table)
-        return places[tensor]
+    def __init__(self, subgraphs: list[TfliteSubgraph]) -> None:
+        self.subgraphs, self._codes, self._buffers = subgraphs, dict[Any, int](), dict[object, _Buffer]()
+        self.tables = [self._table(each) for each in subgraphs]
 
-    def placed(tensors: Sequence[TfliteTensor | None]) -> Any:
-        return np.array([place(each) for each in tensors], np.int32)
+    def buffer(self, index: int, data: Array) -> int:
+        """The new index of one of the file's buffers."""
+        return self._buffer(index, TfliteTensor(dtype="uint8", shape=data.shape, table=None, stored=data))
 
-    graph.inputs = placed(subgraph.inputs)
-    for operator in subgraph.operators:
-        table = copy(operator.table)
-        table.opcodeIndex = codes.setdefault(operator.code, len(codes))
-        table.inputs, table.outputs = placed(operator.inputs), placed(operator.outputs)
-        table.intermediates = placed(operator.intermediates) if operator.intermediates else None
-        if operator.calls:
-            slot = "builtinOptions" if table.builtinOptions else "builtinOptions2"
-            setattr(table, slot, options := copy(getattr(table, slot)))
-            for key, bodies in operator.calls.items():
-                indices = [family.index(body) for body in bodies]
-                setattr(options, key, indices[0] if isinstance(getattr(options, key), int) else indices)
-        graph.operators.append(table)
-    graph.outputs = placed(subgraph.outputs)
-    return graph
+    def _buffer(self, key: object, tensor: TfliteTensor) -> int:
+        return self._buffers.setdefault(key, _Buffer(tensor, len(self._buffers) + 1)).index
+
+    def packed(self, model: Any) -> bytes:
+        """`model` is a `ModelT`, with whatever else the file is to have."""
+        buffers, size = self._buffers.values(), 0
+        model.version, model.subgraphs = _VERSION, self.tables
+        model.operatorCodes, model.buffers = list(self._codes), [schema.BufferT(), *buffers]
+        for buffer in buffers:
+            buffer.start = _aligned(size + 4)
+            size = buffer.start + buffer.size
+        builder = flatbuffers.Builder(1 << 16)
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        structure, file = builder.Output(), io.BytesIO()
+        file.write(structure)
+        file.seek(_aligned(len(structure)) + size + _ALIGNMENT)  # XNNPACK reads a little beyond the end.
+        file.write(b"\0")
+        with file.getbuffer() as content:
+            for buffer in buffers:
+                buffer.write(content, len(structure))
+        return file.getvalue()
+
+    def _table(self, subgraph: TfliteSubgraph) -> Any:
+        graph, places = copy(subgraph.table), dict[TfliteTensor | None, int]({None: -1})
+        graph.tensors, graph.operators = [], []
+
+        def place(tensor: TfliteTensor | None) -> int:
+            if tensor and tensor not in places:
+                table = copy(tensor.table)
+                table.name, table.buffer = tensor.name, 0
+                if tensor.load or tensor.stored is not None:
+                    key = tensor if tensor.load else tensor.table.buffer
+                    table.buffer = self._buffer(key, tensor)
+                if tensor.block_tables:
+                    table.quantization = copy(table.quantization)
+                    table.quantization.details = copy(table.quantization.details)
+                    vars(table.quantization.details).update(
+                        {key: place(one) for key, one in tensor.block_tables.items()}
+                    )
+                places[tensor] = len(graph.tensors)
+                graph.tensors.append(table)
+            return places[tensor]
+
+        def placed(tensors: Sequence[TfliteTensor | None]) -> Any:
+            return np.array([place(each) for each in tensors], np.int32)
+
+        graph.inputs = placed(subgraph.inputs)
+        for operator in subgraph.operators:
+            table = copy(operator.table)
+            table.opcodeIndex = self._codes.setdefault(operator.code, len(self._codes))
+            table.inputs, table.outputs = placed(operator.inputs), placed(operator.outputs)
+            table.intermediates = placed(operator.intermediates) if operator.intermediates else None
+            if operator.calls:
+                slot = "builtinOptions" if table.builtinOptions else "builtinOptions2"
+                setattr(table, slot, options := copy(getattr(table, slot)))
+                for key, bodies in operator.calls.items():
+                    indices = [self.subgraphs.index(body) for body in bodies]
+                    setattr(options, key, indices[0] if isinstance(getattr(options, key), int) else indices)
+            graph.operators.append(table)
+        graph.outputs = placed(subgraph.outputs)
+        return graph
 
 
 class _Buffer:

@@ -85,6 +85,10 @@ class TfliteSubgraph:
     operators: list[TfliteOperator]
     tensors: list[TfliteTensor] = field(default_factory=list)
     """Those that have names, in the order of the file."""
+    index: int = 0
+    """Its place in the file."""
+    table: Any = field(default_factory=schema.SubGraphT)
+    """Its `SubGraphT`."""
 
     @cached_property
     def writers(self) -> dict[TfliteTensor, TfliteOperator]:
@@ -126,7 +130,12 @@ def read_subgraph(file: TfliteFile, index: int, known: dict[int, TfliteSubgraph]
         operators.append(operator)
     written = {tensor for operator in operators for tensor in operator.outputs}
     subgraph = known[index] = TfliteSubgraph(
-        inputs=chosen(table.inputs), outputs=chosen(table.outputs), operators=operators, tensors=tensors
+        inputs=chosen(table.inputs),
+        outputs=chosen(table.outputs),
+        operators=operators,
+        tensors=tensors,
+        index=index,
+        table=table,
     )
     for tensor in tensors:
         if tensor not in subgraph.inputs and not tensor.table.isVariable:

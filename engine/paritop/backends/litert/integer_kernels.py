@@ -1,0 +1,92 @@
+"""Running a quantized operator on activations of another range, or of 16 bits."""
+
+from copy import copy
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from paritop.backends.litert.coding import TfliteCoding, same_coding
+from paritop.backends.litert.constants import real_values, to_stored
+from paritop.backends.litert.graph import grid_of
+from paritop.backends.litert.kernels import KERNELS, WeightedSum, is_rounded
+from paritop.backends.litert.ranges import takes_other_ranges
+from paritop.backends.litert.rewriting import blank, with_options
+from paritop.backends.litert.schema import schema
+from paritop.backends.litert.subgraph import TfliteOperator, TfliteTensor
+from paritop.backends.litert.versions import versioned
+
+_INT16_KERNELS = """ABS ADD AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION CONV_2D DEPTHWISE_CONV_2D EXPAND_DIMS
+    FULLY_CONNECTED GATHER LEAKY_RELU LOGISTIC MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL PACK PAD PADV2 REDUCE_MAX
+    REDUCE_MIN RELU RELU6 RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SLICE SOFTMAX SPLIT SPLIT_V SQUEEZE
+    STRIDED_SLICE SUB TANH TRANSPOSE TRANSPOSE_CONV UNPACK"""
+_WITH_INT16 = frozenset(_INT16_KERNELS.split())
+_FRACTIONS = ("LOGISTIC", "SOFTMAX", "TANH")
+"""In 16 bits, their results have a fixed scale."""
+_LEVELS = 1 << 15
+
+
+def weighted_sum(operator: TfliteOperator) -> WeightedSum | None:
+    """That of a convolution or a dense layer."""
+    sums = KERNELS[operator.type].sums if operator.type in KERNELS else ()
+    return sums[0] if len(sums) == 1 and sums[0].bias else None
+
+
+def has_int16_kernel(operator: TfliteOperator) -> bool:
+    """Also whether each of its activations has a calibrated range."""
+    if operator.type not in _WITH_INT16 or not takes_other_ranges(operator):
+        return False
+    others = [*operator.inputs]
+    if places := weighted_sum(operator):
+        weights, bias = others[places.weights], operator.operand(places.bias)
+        if not weights or weights.dtype != "int8" or not weights.coding or weights.coding.zero.any():
+            return False
+        if not weights.is_constant or weights.table.sparsity or (bias and not bias.is_constant):
+            return False
+        others = [others[places.data]]
+    real = [each for each in (*others, *operator.outputs) if each and (is_rounded(each) or "float" in each.dtype)]
+    return bool(real) and all(map(grid_of, real))
+
+
+def widened(tensor: TfliteTensor) -> TfliteTensor:
+    """In 16 bits, which are symmetric. Its steps divide the tensor's own, so that its values stay the same."""
+    if tensor.dtype == "int16" or not (grid := grid_of(tensor)):
+        return blank(tensor, tensor.dtype, tensor.coding)
+    parts = (_LEVELS - 1) // max(grid.zero_point - grid.low, grid.high - grid.zero_point)
+    return blank(tensor, "int16", TfliteCoding.single(grid.scale / parts))
+
+
+def int16_result(operator: TfliteOperator, tensor: TfliteTensor) -> TfliteTensor:
+    return blank(tensor, "int16", TfliteCoding.single(1 / _LEVELS)) if operator.type in _FRACTIONS else widened(tensor)
+
+
+def on_tensors(
+    operator: TfliteOperator, inputs: list[TfliteTensor | None], outputs: list[TfliteTensor]
+) -> TfliteOperator:
+    """With a bias, options and a version that suit these activations."""
+    made = replace(operator, inputs=inputs, outputs=outputs)
+    is_wider = any(new.dtype != old.dtype for new, old in zip(outputs, operator.outputs, strict=True))
+    if places := weighted_sum(operator):
+        made = _with_bias(made, places, operator.operands[places.data].coding)
+    if is_wider and operator.type in ("ADD", "SUB"):
+        if not made.table.builtinOptions:
+            made, name = replace(made, table=copy(made.table)), f"{operator.type.title()}Options"
+            made.table.builtinOptions = getattr(schema, f"{name}T")()
+            made.table.builtinOptionsType = getattr(schema.BuiltinOptions, name)
+        made = with_options(made, potScaleInt16=False)
+    return versioned(made) if is_wider else made
+
+
+def _with_bias(operator: TfliteOperator, places: WeightedSum, before: TfliteCoding | None) -> TfliteOperator:
+    """A bias is added to the integer sum, so its step is the product of the data's and the weights'."""
+    data, weights, bias = (operator.operand(at) for at in places)
+    if not (data and data.coding and weights and weights.coding) or same_coding(data.coding, before):
+        return operator
+    dtype = "int64" if data.dtype == "int16" else "int32"
+    if bias and places.bias:
+        coding = TfliteCoding(np.squeeze(data.coding.scale * weights.coding.scale), np.zeros((), np.float32))
+        operator.inputs[places.bias] = rescaled = blank(bias, dtype, coding)
+        rescaled.load = partial(to_stored, rescaled, real_values(bias))
+    if operator.options.get("quantizedBiasType"):
+        return with_options(operator, quantizedBiasType=getattr(schema.TensorType, dtype.upper()))
+    return operator
