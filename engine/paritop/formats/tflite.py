@@ -7,9 +7,23 @@ from paritop.formats.runtimes.tensorflow import TENSORFLOW
 
 
 def _keep_in_float(kept: KeptOperators, source_format: str) -> dict[str, str]:
-    """It knows an operator by the tensor that it writes."""
+    """Both know an operator by the tensor that it writes.
+
+    ai-edge-quantizer searches a text that has each of an operator's outputs, followed by a semicolon.
+    """
     names = python_list(kept.converted_tensors)
-    return {"TFLite's QuantizationDebugger": f"tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes={names})"}
+    debugger = {
+        "TFLite's QuantizationDebugger": f"tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes={names})"
+    }
+    quantizer = {
+        "ai-edge-quantizer": "import re\n\n"
+        "# After load_quantization_recipe, and before calibrate.\n"
+        f"for name in {names}:\n"
+        "    quantizer.update_quantization_recipe(\n"
+        '        regex=f"^{re.escape(name)};", operation_name="*", algorithm_key="no_quantize"\n'
+        "    )"
+    }
+    return debugger | quantizer
 
 
 FORMAT = Format(

@@ -25,6 +25,8 @@ def number_type(tensor: TfliteTensor) -> NumberType:
     """The coarsest type that its values have been in."""
     if tensor.unreadable:
         return NumberType.UNKNOWN
+    if tensor.earlier_error is not None:
+        return NumberType.INT32
     if not tensor.coding and "float" not in tensor.dtype:
         return NumberType.WHOLE
     own = _CODES.get(tensor.dtype, NumberType.INT32) if tensor.coding else _FLOATS.get(tensor.dtype, NumberType.FP32)
@@ -40,7 +42,7 @@ def outline(tensor: TfliteTensor) -> Constant:
 
 def decoded(tensor: TfliteTensor) -> DecodedConstant:
     link: TfliteTensor | None = tensor
-    error = None
+    error = tensor.earlier_error
     while link:
         if (coding := link.coding) and (link is tensor or not link.table.sparsity):  # DENSIFY keeps the codes.
             half_step = coding.spread(np.abs(coding.scale, dtype=np.float32) / 2)

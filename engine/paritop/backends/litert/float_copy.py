@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from paritop.backends.litert.constants import real_values
+from paritop.backends.litert.constants import number_type, real_values
 from paritop.backends.litert.kernels import is_rounded
 from paritop.backends.litert.rewriting import blank, builtin, clipping, conversion, holding, in_float
 from paritop.backends.litert.subgraph import TfliteOperator, TfliteSubgraph, TfliteTensor
@@ -23,7 +23,7 @@ class TfliteFloatCopier:
         if tensor not in self._twins:
             if tensor.name in self._constants:
                 twin = holding(tensor, partial(self._constants.__getitem__, tensor.name))
-            elif tensor.is_constant and (is_rounded(tensor) or tensor.decoded_from or tensor.table.sparsity):
+            elif tensor.is_constant and (number_type(tensor).rounds or tensor.decoded_from or tensor.table.sparsity):
                 twin = holding(tensor, partial(real_values, tensor))
             else:
                 twin = blank(tensor) if is_rounded(tensor) else tensor

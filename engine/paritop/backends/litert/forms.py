@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from paritop.backends.litert.coding import same_coding
-from paritop.backends.litert.constants import real_values
 from paritop.backends.litert.ranges import span_of
-from paritop.backends.litert.rewriting import Limits, blank, builtin, clipping, conversion, holding, with_options
+from paritop.backends.litert.rewriting import Limits, blank, builtin, clipping, conversion, stored_again, with_options
 from paritop.backends.litert.schema import schema
 from paritop.backends.litert.subgraph import TfliteOperator, TfliteTensor
 
@@ -48,15 +46,15 @@ class TfliteForms:
     def in_float(self, source: TfliteTensor) -> TfliteTensor:
         """A constant stays stored as it is, unless it is a bias, which is no larger in float."""
         if source.is_constant and source.dtype in ("int32", "int64"):
-            return holding(source, partial(real_values, source))
+            return stored_again(source)
         if source.stored is not None and source.coding and not self._converted[source]:
             self._converted[source].append(self._dequantized(source))
         return self.converted(source, blank(source))
 
     def _dequantized(self, constant: TfliteTensor) -> TfliteTensor:
         """With the coding that its kernel used, which need not be the declared one."""
-        codes = replace(blank(constant, constant.dtype, constant.coding), stored=constant.stored)
-        codes.name = f"{constant.name}_{constant.dtype}"
+        codes = constant if constant.block_tables else blank(constant, constant.dtype, constant.coding)
+        codes = replace(codes, name=f"{constant.name}_{constant.dtype}", stored=constant.stored)
         if sparsity := constant.table.sparsity:
             codes.table.sparsity, dense = sparsity, blank(codes, codes.dtype, codes.coding)
             self.operators.append(builtin("DENSIFY", [codes], codes := dense))

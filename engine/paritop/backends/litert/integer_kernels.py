@@ -1,17 +1,18 @@
 """Running a quantized operator on activations of another range, or of 16 bits."""
 
+import math
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from paritop.backends.litert.coding import TfliteCoding, same_coding
-from paritop.backends.litert.constants import real_values, to_stored
+from paritop.backends.litert.constants import real_values
 from paritop.backends.litert.graph import grid_of
-from paritop.backends.litert.kernels import KERNELS, WeightedSum, is_rounded
+from paritop.backends.litert.kernels import KERNELS, WeightedSum, bias_coding, is_rounded
 from paritop.backends.litert.ranges import takes_other_ranges
-from paritop.backends.litert.rewriting import blank, with_options
+from paritop.backends.litert.rewriting import blank, stored_again, with_options
 from paritop.backends.litert.schema import schema
 from paritop.backends.litert.subgraph import TfliteOperator, TfliteTensor
 from paritop.backends.litert.versions import versioned
@@ -24,6 +25,10 @@ _WITH_INT16 = frozenset(_INT16_KERNELS.split())
 _FRACTIONS = ("LOGISTIC", "SOFTMAX", "TANH")
 """In 16 bits, their results have a fixed scale."""
 _LEVELS = 1 << 15
+_LARGEST_BIAS = 3 << 29
+"""It leaves room for the sum. Quantizers give a channel of tiny weights a bias of half of the 32 bits' range."""
+_QUICK_WITH_INT32 = ("CONV_2D", "FULLY_CONNECTED")
+"""Their 16-bit kernels are many times quicker with sums of 32 bits than of 64."""
 
 
 def weighted_sum(operator: TfliteOperator) -> WeightedSum | None:
@@ -60,6 +65,18 @@ def int16_result(operator: TfliteOperator, tensor: TfliteTensor) -> TfliteTensor
     return blank(tensor, "int16", TfliteCoding.single(1 / _LEVELS)) if operator.type in _FRACTIONS else widened(tensor)
 
 
+def holds_bias(operator: TfliteOperator, ranged: Mapping[TfliteTensor, TfliteTensor]) -> bool:
+    """Whether its bias stays within 32 bits, once its data has the range in `ranged`."""
+    data, weights, bias = map(operator.operand, weighted_sum(operator) or (None,) * 3)
+    if not (data and data in ranged and (coding := ranged[data].coding) and weights and weights.coding and bias):
+        return True
+    if not bias.is_constant:
+        return False
+    return data.dtype == "int16" or bool(
+        np.abs(bias_coding(coding, weights.coding).codes(real_values(bias))).max() <= _LARGEST_BIAS
+    )
+
+
 def on_tensors(
     operator: TfliteOperator, inputs: list[TfliteTensor | None], outputs: list[TfliteTensor]
 ) -> TfliteOperator:
@@ -74,7 +91,7 @@ def on_tensors(
             made.table.builtinOptions = getattr(schema, f"{name}T")()
             made.table.builtinOptionsType = getattr(schema.BuiltinOptions, name)
         made = with_options(made, potScaleInt16=False)
-    return versioned(made) if is_wider else made
+    return versioned(made) if is_wider or made.table is not operator.table else made
 
 
 def _with_bias(operator: TfliteOperator, places: WeightedSum, before: TfliteCoding | None) -> TfliteOperator:
@@ -82,11 +99,21 @@ def _with_bias(operator: TfliteOperator, places: WeightedSum, before: TfliteCodi
     data, weights, bias = (operator.operand(at) for at in places)
     if not (data and data.coding and weights and weights.coding) or same_coding(data.coding, before):
         return operator
-    dtype = "int64" if data.dtype == "int16" else "int32"
+    coding, dtype = bias_coding(data.coding, weights.coding), "int32"
+    if data.dtype == "int16":
+        is_quick = operator.type in _QUICK_WITH_INT32 and _fits_int32(weights, bias, coding)
+        dtype = "int32" if is_quick else "int64"
+        if is_quick or operator.options.get("quantizedBiasType"):
+            operator = with_options(operator, quantizedBiasType=getattr(schema.TensorType, dtype.upper()))
     if bias and places.bias:
-        coding = TfliteCoding(np.squeeze(data.coding.scale * weights.coding.scale), np.zeros((), np.float32))
-        operator.inputs[places.bias] = rescaled = blank(bias, dtype, coding)
-        rescaled.load = partial(to_stored, rescaled, real_values(bias))
-    if operator.options.get("quantizedBiasType"):
-        return with_options(operator, quantizedBiasType=getattr(schema.TensorType, dtype.upper()))
+        operator.inputs[places.bias] = stored_again(bias, dtype, coding)
     return operator
+
+
+def _fits_int32(weights: TfliteTensor, bias: TfliteTensor | None, coding: TfliteCoding) -> bool:
+    """Whether no 16-bit input can make a channel's sum overflow."""
+    if weights.stored is None or weights.dtype != "int8":
+        return False
+    codes = weights.stored.view(np.int8)[: math.prod(weights.shape)].reshape(weights.shape[0], -1)
+    largest = np.abs(codes, dtype=np.int16).sum(1, dtype=np.int64) * _LEVELS
+    return bool((largest + (np.abs(coding.codes(real_values(bias))) if bias else 0) < np.iinfo(np.int32).max).all())

@@ -87,6 +87,10 @@ def copies_codes(operator: TfliteOperator) -> bool:
     return operator.outputs[0].coding is not None and operator.outputs[0].dtype in KERNELS[operator.type].copies
 
 
+def bias_coding(data: TfliteCoding, weights: TfliteCoding) -> TfliteCoding:
+    return TfliteCoding(np.squeeze(data.scale * weights.scale), np.zeros((), np.float32))
+
+
 def variable_uses(top: TfliteSubgraph) -> dict[object, list[tuple[TfliteOperator, TfliteTensor]]]:
     """For each resource variable, the operators that store or read it, in order, each with that value."""
     uses: dict[object, list[tuple[TfliteOperator, TfliteTensor]]] = defaultdict(list)
@@ -103,8 +107,8 @@ def interpret(top: TfliteSubgraph) -> None:
     """Mark what is unknown and what only decodes a constant, and give each operand the coding that is really used."""
     for subgraph in top.family:
         for operator in subgraph.operators:
-            if _decodes(operator) and operator.outputs[0] not in subgraph.outputs:
-                operator.outputs[0].decoded_from = operator.inputs[0]
+            if (constant := _decoded(operator)) and operator.outputs[0] not in subgraph.outputs:
+                operator.outputs[0].decoded_from = constant
             else:
                 operator.unknown = not _is_known(operator)
         _apply_codings(subgraph)
@@ -114,8 +118,13 @@ def interpret(top: TfliteSubgraph) -> None:
                 operator.unknown = True
 
 
-def _decodes(operator: TfliteOperator) -> bool:
-    return _keeps_real_values(operator) and operator.operands[0].is_constant
+def _decoded(operator: TfliteOperator) -> TfliteTensor | None:
+    """The constant whose type is all that it changes. DEQUANTIZE takes no blocks, but a lookup of every row does."""
+    if operator.type == "EMBEDDING_LOOKUP" and operator.outputs[0].dtype == "float32":
+        ids, table = operator.operands
+        takes_all = ids.stored is not None and np.array_equal(ids.stored.view(np.int32), np.arange(table.shape[0]))
+        return table if takes_all and table.is_constant and table.coding and table.block_tables else None
+    return operator.operands[0] if _keeps_real_values(operator) and operator.operands[0].is_constant else None
 
 
 def _keeps_real_values(operator: TfliteOperator) -> bool:
@@ -175,7 +184,7 @@ def _used_codings(operator: TfliteOperator) -> dict[int, TfliteCoding]:
         if is_symmetric and coding.zero.any():
             used[places.weights] = replace(coding, zero=np.zeros((), np.float32))
         if data.coding and places.bias and (bias := operator.operand(places.bias)) and "int" in bias.dtype:
-            used[places.bias] = TfliteCoding(np.squeeze(data.coding.scale * coding.scale), np.zeros((), np.float32))
+            used[places.bias] = bias_coding(data.coding, coding)
     return used
 
 

@@ -53,7 +53,7 @@ def _name_uniquely(top: TfliteSubgraph) -> None:
     tensors += [each for one in operators for each in one.operands]
     taken: set[str] = set()
     for tensor in dict.fromkeys(tensors):
-        tensor.name = fresh(tensor.name or "limit", taken)
+        tensor.name = fresh(tensor.name or "constant", taken)
 
 
 class _SubgraphMixer:
@@ -81,6 +81,9 @@ class _SubgraphMixer:
         """The types of the operators that get another kernel."""
         self._choose_kernels()
         self._ranged = recalibrated(subgraph, plan.ranges, set(subgraph.operators) - self._kernels.keys())
+        for operator in subgraph.operators:
+            if takes_other_ranges(operator) and not integer_kernels.holds_bias(operator, self._ranged):
+                self._kernels.setdefault(operator, Activations.FLOAT)
 
     def _choose_kernels(self) -> None:
         tables: set[TfliteTensor] = set()

@@ -58,9 +58,9 @@ class TflitePacker:
         self.subgraphs, self._codes, self._buffers = subgraphs, dict[Any, int](), dict[object, _Buffer]()
         self.tables = [self._table(each) for each in subgraphs]
 
-    def buffer(self, index: int, data: Array) -> int:
-        """The new index of one of the file's buffers."""
-        return self._buffer(index, TfliteTensor(dtype="uint8", shape=data.shape, table=None, stored=data))
+    def buffer(self, key: object, data: Array) -> int:
+        """Its new index. The key of one that is from the file is its index there."""
+        return self._buffer(key, TfliteTensor(dtype="uint8", shape=data.shape, table=None, stored=data))
 
     def _buffer(self, key: object, tensor: TfliteTensor) -> int:
         return self._buffers.setdefault(key, _Buffer(tensor, len(self._buffers) + 1)).index

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from paritop.backends.litert.coding import TfliteCoding
-from paritop.backends.litert.constants import to_stored
+from paritop.backends.litert.constants import decoded, to_stored
 from paritop.backends.litert.kernels import is_rounded
 from paritop.backends.litert.schema import schema
 from paritop.backends.litert.subgraph import TfliteOperator, TfliteSubgraph, TfliteTensor
@@ -34,6 +34,18 @@ def holding(like: TfliteTensor, load: Callable[[], Array]) -> TfliteTensor:
     return replace(blank(like, "float32" if is_rounded(like) else like.dtype), load=load)
 
 
+def stored_again(bias: TfliteTensor, dtype: str = "float32", coding: TfliteCoding | None = None) -> TfliteTensor:
+    (values, error), result = decoded(bias), blank(bias, dtype, coding)
+    return replace(result, load=partial(to_stored, result, values), earlier_error=error)
+
+
+def literal(values: Array, coding: TfliteCoding | None = None) -> TfliteTensor:
+    table = schema.TensorT()
+    table.shape = list(values.shape)
+    like = TfliteTensor(dtype=values.dtype.name, shape=values.shape, table=table)
+    return replace(blank(like, like.dtype, coding), load=lambda: values)
+
+
 def builtin(kind: str, inputs: Sequence[TfliteTensor], output: TfliteTensor) -> TfliteOperator:
     table = schema.OperatorT()
     return versioned(TfliteOperator(type=kind, code=code_of(kind), table=table, inputs=[*inputs], outputs=[output]))
@@ -41,6 +53,8 @@ def builtin(kind: str, inputs: Sequence[TfliteTensor], output: TfliteTensor) -> 
 
 def conversion(source: TfliteTensor, result: TfliteTensor) -> TfliteOperator:
     """It gives `result` the real values of `source`."""
+    if source.block_tables:
+        return builtin("EMBEDDING_LOOKUP", [literal(np.arange(source.shape[0], dtype=np.int32)), source], result)
     decodes = source.coding or (source.dtype == "float16" and source.is_constant)
     return builtin("QUANTIZE" if result.coding else "DEQUANTIZE" if decodes else "CAST", [source], result)
 
@@ -80,10 +94,7 @@ def in_float(
 def _chain(start: TfliteTensor, steps: list[_Step], end: TfliteTensor) -> list[TfliteOperator]:
     operators = []
     for count, (kind, values) in enumerate(steps, 1):
-        table = schema.TensorT()
-        table.shape = list(shape := np.shape(values))
-        number = blank(TfliteTensor(dtype=end.dtype, shape=shape, table=table), end.dtype, end.coding)
-        number.load = partial(to_stored, end, values)
+        number = literal(to_stored(end, values), end.coding)
         result = end if count == len(steps) else blank(end, end.dtype, end.coding)
         operators.append(builtin(kind, [start, number], start := result))
     return operators

@@ -5,6 +5,7 @@ from copy import copy
 from pathlib import Path
 from typing import IO, Any
 
+from paritop.backends.litert.earlier_rounding import METADATA_NAME, apply_record, record_of
 from paritop.backends.litert.model_file import TfliteFile, numbers, reading, tables
 from paritop.backends.litert.packing import TflitePacker
 from paritop.backends.litert.schema import schema
@@ -23,6 +24,7 @@ class TfliteSaver:
         with reading():
             for index in roots - {own.index}:
                 read_subgraph(file, index, known)
+            apply_record(file, list(known.values()))
         self._others = list(known.values())
 
     def save(self, top: TfliteSubgraph, path: Path) -> None:
@@ -35,9 +37,12 @@ class TfliteSaver:
             for each in tables(file.model, "SignatureDefs")
         ]
         entries = map(schema.MetadataT.InitFromObj, tables(file.model, "Metadata"))
-        model.metadata = [each for each in entries if each.name not in _BY_POSITION]
+        model.metadata = [each for each in entries if each.name not in (*_BY_POSITION, METADATA_NAME)]
         for each in model.metadata:
             each.buffer = packer.buffer(each.buffer, file.buffer(each.buffer))
+        if (record := record_of(subgraphs)) is not None:
+            model.metadata.append(entry := schema.MetadataT())
+            entry.name, entry.buffer = METADATA_NAME, packer.buffer(METADATA_NAME, record)
         model.metadataBuffer = [packer.buffer(at, file.buffer(at)) for at in numbers(file.model, "MetadataBuffer")]
         with path.open("wb") as out:
             out.write(packer.packed(model))

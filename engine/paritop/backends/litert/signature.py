@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from paritop.backends.litert.earlier_rounding import apply_record
 from paritop.backends.litert.kernels import interpret
 from paritop.backends.litert.model_file import TfliteFile, reading
 from paritop.backends.litert.subgraph import TfliteSubgraph, TfliteTensor, read_subgraph
@@ -17,6 +18,7 @@ def read_signature(file: TfliteFile, signature: str) -> TfliteSignature:
     entry = file.entries[signature]
     with reading():
         top = read_subgraph(file, entry.subgraph, {})
+        apply_record(file, top.family)
         interpret(top)
     ports = [(top.tensors[port.index], port.name) for port in (*entry.inputs, *entry.outputs)]
     names = UniqueTensorNames(ports, [(tensor, tensor.name) for each in top.family for tensor in each.tensors])

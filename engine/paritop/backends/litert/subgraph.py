@@ -31,6 +31,8 @@ class TfliteTensor:
     """The constant of which an operator makes it by a mere change of type."""
     load: Callable[[], Array] | None = None
     """Gives the values of a constant that is not in the file."""
+    earlier_error: Array | None = None
+    """How far rounding had moved each element of a bias before it was stored in this way."""
 
     @property
     def is_constant(self) -> bool:

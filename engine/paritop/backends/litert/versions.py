@@ -62,6 +62,8 @@ def _of_kind(operator: TfliteOperator) -> int:
             return max(_DEQUANTIZE.get(operands[0].dtype, 1), 5 if per_channel else 1)
         case "QUANTIZE" if operator.outputs[0].dtype == "int16":
             return 2
+        case "EMBEDDING_LOOKUP" if operands[1].coding:
+            return 5 if operands[1].dtype == "int2" else 4
         case "CAST":
             return max(_CAST.get(each.dtype, 1) for each in (*operands, *operator.outputs))
         case "CONV_2D" if operands[0].shape[-1:] > operands[1].shape[-1:]:
