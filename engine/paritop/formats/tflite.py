@@ -1,14 +1,29 @@
 """TFLite files. Those with Flex operators need TensorFlow."""
 
+from paritop.core.mixing import Activations
 from paritop.formats.description import Format, KeptOperators, python_list
 from paritop.formats.runtimes.litert import LITERT
 from paritop.formats.runtimes.tensorflow import TENSORFLOW
 
 
 def _keep_in_float(kept: KeptOperators, source_format: str) -> dict[str, str]:
-    """It knows an operator by the tensor that it writes."""
+    """Both know an operator by the tensor that it writes.
+
+    ai-edge-quantizer searches a text that has each of an operator's outputs, followed by a semicolon.
+    """
     names = python_list(kept.converted_tensors)
-    return {"TFLite's QuantizationDebugger": f"tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes={names})"}
+    debugger = {
+        "TFLite's QuantizationDebugger": f"tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes={names})"
+    }
+    quantizer = {
+        "ai-edge-quantizer": "import re\n\n"
+        "# After load_quantization_recipe, and before calibrate.\n"
+        f"for name in {names}:\n"
+        "    quantizer.update_quantization_recipe(\n"
+        '        regex=f"^{re.escape(name)};", operation_name="*", algorithm_key="no_quantize"\n'
+        "    )"
+    }
+    return debugger | quantizer
 
 
 FORMAT = Format(
@@ -21,6 +36,7 @@ FORMAT = Format(
     suffixes=(".tflite",),
     identifier=(4, b"TFL3"),
     inspectable_on_devices=True,
+    mixed_activations=(Activations.INT16, Activations.FLOAT),
     keep_in_float=_keep_in_float,
     converters={("onnx", "tflite"): "onnx2tf -i {source} -o saved_model"},
 )
