@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from paritop.core.mapped_arrays import store
 from paritop.core.runtime_options import RuntimeOptions
 
 IMAGES = np.random.default_rng(1).uniform(0, 255, (2, 8, 8, 3)).astype(np.float32)
@@ -36,3 +37,9 @@ def assert_keeps_state_until_reset(session, *arrays):
     assert not np.allclose(session(*arrays), first)
     session.loaded.reset()
     np.testing.assert_array_equal(session(*arrays), first)
+
+
+def in_files(arrays, folder):
+    """As a plan for a mixed file takes them."""
+    with (folder / "arrays").open("ab") as file:
+        return {name: store(np.asarray(values), file) for name, values in arrays.items()}

@@ -2,6 +2,7 @@
 
 import re
 
+from paritop.core.mixing import Activations
 from paritop.formats.description import Format, KeptOperators, python_list
 from paritop.formats.runtimes.onnxruntime import ONNXRUNTIME
 from paritop.formats.runtimes.openvino import OPENVINO
@@ -33,5 +34,6 @@ FORMAT = Format(
     inspectable_on_devices=True,
     extractable=True,
     keep_in_float=_keep_in_float,
+    mixed_activations=(Activations.INT16, Activations.FLOAT),
     explorer_finds_operators=True,
 )

@@ -72,10 +72,18 @@ class MappedOnnx:
     def restore(self, model: schema.ModelProto) -> None:
         """Put this file's weights back into a model that is to be written elsewhere."""
         for tensor in (each for each in model.graph.initializer if each.external_data and self.is_own(each)):
-            start, size = (int(_place(tensor)[key]) for key in ("offset", "length"))
-            tensor.raw_data = self._data[start : start + size]
-            tensor.ClearField("external_data")
-            tensor.ClearField("data_location")
+            tensor.raw_data = self.detach(tensor).tobytes()
+
+    def detach(self, tensor: schema.TensorProto) -> Array:
+        """Take from a tensor the place of its raw data, and return those bytes."""
+        if not (size := int(_place(tensor).get("length", 0))):
+            from onnx.helper import tensor_dtype_to_np_dtype  # It is slow to import, and few files leave it unsaid.
+
+            size = math.prod(tensor.dims) * tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        data = self.raw(tensor, np.dtype(np.uint8), size)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+        return data
 
     def _rewritten(self, start: int, end: int, message: str) -> bytes:
         parts, copied, reference = [], start, b""
@@ -85,16 +93,13 @@ class MappedOnnx:
                 copied = stop
                 if held != "data":
                     inner = self._rewritten(body, stop, held)
-                    parts += [_varint(number << 3 | _DELIMITED), _varint(len(inner)), inner]
+                    parts += [field_head(number, len(inner)), inner]
                 else:
                     reference = self._reference(body, stop - body)  # Last, to overrule a `data_location` after it.
         return b"".join([*parts, self._data[copied:end], reference])
 
     def _reference(self, offset: int, length: int) -> bytes:
-        tensor = schema.TensorProto(data_location=schema.TensorProto.EXTERNAL)
-        for key, value in (("location", self.path.name), ("offset", offset), ("length", length)):
-            tensor.external_data.add(key=key, value=str(value))
-        reference: bytes = tensor.SerializeToString()
+        reference: bytes = placed(self.path.name, offset, length).SerializeToString()
         return reference
 
     def _delimited_fields(self, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
@@ -117,6 +122,19 @@ class MappedOnnx:
             if byte < 128:
                 return value, at
         raise IndexError
+
+
+def placed(location: str, offset: int, length: int) -> schema.TensorProto:
+    """The fields of a tensor that say where its raw data is."""
+    tensor = schema.TensorProto(data_location=schema.TensorProto.EXTERNAL)
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor
+
+
+def field_head(number: int, size: int) -> bytes:
+    """What comes before so many bytes of a message's field."""
+    return _varint(number << 3 | _DELIMITED) + _varint(size)
 
 
 def _place(tensor: schema.TensorProto) -> dict[str, str]:

@@ -9,6 +9,7 @@ from paritop.backends.onnxruntime.reading.narrow_types import NARROW_TYPES
 from paritop.backends.onnxruntime.reading.nodes import Node, Tensor, make_constant, make_node
 from paritop.core.wire import ELEMENT_TYPES
 
+FIRST_WITH_AXIS = 13
 _FIRST_WITH_OUTPUT_DTYPE = 21
 
 
@@ -25,6 +26,8 @@ class Coding:
     domain: str = ""
     accumulator: bool = False
     """The result of an integer product, which the model itself multiplies by the scale."""
+    places: tuple[int, int] = (1, 2)
+    """Those of the scale and the zero point among the operands of the node that names them."""
 
 
 @dataclass(frozen=True)
@@ -36,15 +39,15 @@ class Recoder:
 
     def quantizing(self, name: str, coding: Coding, real: str, result: str, find: Callable[[str], str]) -> list[Node]:
         """From float32 to the codes of the tensor `name`. `find` tells where a scale or a zero point now is."""
-        code, scale = self.code(name, coding), _wide_scale(coding, result, find)
+        code, (nodes, scale) = self.code(name, coding), self._wide_scale(coding, result, find)
         if coding.accumulator or code == Tensor.INT32:
             return [
-                scale,
-                make_node("Div", [real, scale.output[0]], f"{result}#steps"),
+                *nodes,
+                make_node("Div", [real, scale], f"{result}#steps"),
                 make_node("Round", [f"{result}#steps"], f"{result}#whole"),
                 make_node("Cast", [f"{result}#whole"], result, to=code),
             ]
-        nodes, operands, numbers = [scale], [real, scale.output[0]], self._numbers(coding)
+        operands, numbers = [real, scale], self._numbers(coding)
         if coding.zero:
             operands.append(find(coding.zero))
         elif self.opset >= _FIRST_WITH_OUTPUT_DTYPE and not coding.domain:
@@ -55,12 +58,12 @@ class Recoder:
         return [*nodes, make_node("QuantizeLinear", operands, result, domain=coding.domain, **numbers)]
 
     def dequantizing(self, coding: Coding, codes: str, result: str, find: Callable[[str], str]) -> list[Node]:
-        scale = _wide_scale(coding, result, find)
+        nodes, scale = self._wide_scale(coding, result, find)
         if coding.accumulator:
             cast = make_node("Cast", [codes], f"{result}#float", to=Tensor.FLOAT)
-            return [scale, cast, make_node("Mul", [cast.output[0], scale.output[0]], result)]
-        operands = [codes, scale.output[0], *([find(coding.zero)] if coding.zero else [])]
-        return [scale, make_node("DequantizeLinear", operands, result, domain=coding.domain, **self._numbers(coding))]
+            return [*nodes, cast, make_node("Mul", [cast.output[0], scale], result)]
+        operands = [codes, scale, *([find(coding.zero)] if coding.zero else [])]
+        return [*nodes, make_node("DequantizeLinear", operands, result, domain=coding.domain, **self._numbers(coding))]
 
     def code(self, name: str, coding: Coding) -> int:
         """The type that a quantized tensor is stored in."""
@@ -69,9 +72,11 @@ class Recoder:
 
     def _numbers(self, coding: Coding) -> dict[str, int]:
         """Only where they differ from the defaults, as early operator sets have neither."""
-        has_axis = coding.axis != 1 and (self.opset >= 13 or bool(coding.domain))
+        has_axis = coding.axis != 1 and (self.opset >= FIRST_WITH_AXIS or bool(coding.domain))
         return ({"axis": coding.axis} if has_axis else {}) | ({"block_size": coding.block} if coding.block else {})
 
-
-def _wide_scale(coding: Coding, result: str, find: Callable[[str], str]) -> Node:
-    return make_node("Cast", [find(coding.scale)], f"{result}#scale", to=Tensor.FLOAT)
+    def _wide_scale(self, coding: Coding, result: str, find: Callable[[str], str]) -> tuple[list[Node], str]:
+        """A runtime fuses only the quantizers whose scale is stored, so one in float32 is not cast."""
+        if self.types.get(coding.scale, Tensor.FLOAT) == Tensor.FLOAT:
+            return [], find(coding.scale)
+        return [make_node("Cast", [find(coding.scale)], f"{result}#scale", to=Tensor.FLOAT)], f"{result}#scale"

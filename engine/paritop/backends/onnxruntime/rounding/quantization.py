@@ -48,7 +48,7 @@ class Quantization:
         """For each node that works on codes in a known way, by its name."""
         self.coded: dict[str, Coding] = {}
         """What each quantized tensor means. Constants are not among them."""
-        self._exact: set[str] = set()
+        self.exact: set[str] = set()
         """Those that only hold the codes of constants, as the rows that are looked up in a table do."""
         if self.forms:
             self._find_codings()
@@ -57,6 +57,15 @@ class Quantization:
         self.constants: dict[str, Stored] = {}
         """What the nodes read, decoded, by the names in their `operands`."""
         self._name_constants()
+
+    @cached_property
+    def writers(self) -> dict[str, Node]:
+        """In bodies too."""
+        return {name: node for node in self.file.all_nodes for name in node.output if name}
+
+    def family(self, node: Node) -> OpFamily:
+        """As far as its type tells."""
+        return family_of(form.type if (form := self.forms.get(node.name)) else node.op_type)
 
     def operands(self, node: Node) -> list[str]:
         """Those of the float operator that it stands for, so without scales and zero points."""
@@ -86,7 +95,7 @@ class Quantization:
         for name in (*read, *node.output):
             if (coding := self.coded.get(name)) and not coding.accumulator:
                 moves_at_run_time = not self.file.is_constant(coding.scale)
-                if name not in self._exact and not (moves_at_run_time and _data_places(node)):
+                if name not in self.exact and not (moves_at_run_time and _data_places(node)):
                     found.append(NARROW_TYPES[self.recoder.code(name, coding)].number)
                     is_dynamic |= moves_at_run_time
             elif (number := NARROW_FLOATS.get(self.types.get(name, 0))) and not (form and name in self.constants):
@@ -110,7 +119,7 @@ class Quantization:
 
     def _grid(self, name: str, coding: Coding, *alike: str) -> QuantizationGrid | None:
         """`alike` are tensors of the same shape. A range for each channel needs one whose rank is declared."""
-        if coding.accumulator or coding.block or name in self._exact or not (given := self._parameters(coding)):
+        if coding.accumulator or coding.block or name in self.exact or not (given := self._parameters(coding)):
             return None
         (scale, zero), narrow = given, NARROW_TYPES[self.recoder.code(name, coding)]
         low, high = int(narrow.low), int(narrow.high)
@@ -166,8 +175,8 @@ class Quantization:
         for node, places in movers:
             if coding := self._shared_coding(node.output[:1]):
                 self.forms[node.name] = self._on_codes(node, places, coding)
-                if all(name in self.stored or name in self._exact for name in node.input[places] if name):
-                    self._exact.update(node.output)
+                if all(name in self.stored or name in self.exact for name in node.input[places] if name):
+                    self.exact.update(node.output)
         for node in self.nodes:
             if node.name not in self.forms and (coding := self._shared_coding(node.input[:1])):
                 if node.op_type in ("ArgMax", "ArgMin"):

@@ -33,6 +33,7 @@ from paritop.backends.onnxruntime.rounding.stored import (
 )
 from paritop.core.backend import DecodedConstant
 from paritop.core.graph import NumberType
+from paritop.core.tensors import Array
 
 _StoredTensors = Mapping[str, Stored]
 _SOUNDS_QUANTIZED = re.compile(r"Quant|^Q[A-Z]|Integer|NBits|Bnb|Fp[48Q]|Float8")
@@ -53,6 +54,8 @@ class Operand(NamedTuple):
     """For a constant that no coding describes. It gives None if something that it needs is not stored."""
     transposed: bool = False
     """The float operator takes this constant with its last two axes swapped."""
+    bias_step: Callable[[_StoredTensors], Array] | None = None
+    """For a bias that has no scale of its own, what one of its codes stands for."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,8 @@ class _Site:
 
     def coding(self, scale: int, zero: int | None = None, axis: int = 1) -> Coding:
         """The zero point follows the scale, unless it is said to be elsewhere."""
-        return Coding(self.name(scale), self.name(scale + 1 if zero is None else zero), axis)
+        zero = scale + 1 if zero is None else zero
+        return Coding(self.name(scale), self.name(zero), axis, places=(scale, zero))
 
     def coded(self, at: int, scale: int | None = None, zero: int | None = None, axis: int = -1) -> Operand:
         """The scale follows the codes, unless it is said to be elsewhere."""
@@ -123,10 +127,17 @@ class _Site:
 
     def bias(self, at: int, factor: float = 1.0) -> Operand:
         """The kernel adds it to its sums, so its scale is that of the input times that of the weights."""
-        return Operand(self.name(at), decode=partial(_bias, self, at, factor) if self.name(at) else None)
+        if not (name := self.name(at)):
+            return Operand("")
+        return Operand(name, decode=partial(_bias, self, at, factor), bias_step=partial(_bias_step, self, factor))
 
     def dims(self, name: str) -> list[int]:
         return list(tensor.dims) if (tensor := self.links.file.tensors.get(name)) is not None else []
+
+
+def _bias_step(n: _Site, factor: float, stored: _StoredTensors) -> Array:
+    first, second = (stored[n.name(place)].values() for place in (1, 4))
+    return np.asarray(first.astype(np.float32) * second * np.float32(factor)).squeeze()
 
 
 def _bias(n: _Site, at: int, factor: float, stored: _StoredTensors) -> Stored | None:
@@ -135,7 +146,7 @@ def _bias(n: _Site, at: int, factor: float, stored: _StoredTensors) -> Stored | 
         return None
 
     def read() -> DecodedConstant:
-        step = (first.values().astype(np.float32) * second.values() * np.float32(factor)).squeeze()
+        step = _bias_step(n, factor, stored)
         return DecodedConstant(np.asarray(codes.values() * step.astype(np.float64), np.float32), np.abs(step) / 2)
 
     return Stored(np.broadcast_shapes(codes.shape, (second.size,)), Tensor.FLOAT, NumberType.INT32, read)

@@ -16,7 +16,7 @@ from paritop.core.graph import SMALL_CONSTANT, NumberType, coarsest
 from paritop.core.tensors import Array
 from paritop.core.wire import ELEMENT_TYPES
 
-_BYTES = (Tensor.INT8, Tensor.UINT8)
+BYTES = (Tensor.INT8, Tensor.UINT8)
 _AFFINE: dict[str, Callable[[Array, Array], Array]] = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
 
 
@@ -123,7 +123,7 @@ def _decoded(
     file: OnnxFile, node: Node, source: Stored, found: Mapping[str, Stored], types: Mapping[str, int]
 ) -> Stored | None:
     kind, code, second = node.op_type, types.get(node.output[0], 0), found.get(operand(node, 1))
-    if kind == "Identity":
+    if kind == "Identity" or (kind == "Sum" and len(node.input) == 1):
         return source
     if kind in ("Cast", "CastLike"):
         return _cast(source, code)
@@ -133,14 +133,14 @@ def _decoded(
         return _quantized(source, linear_coding(node), code, found)
     if kind in _AFFINE and source.from_bytes and second and second.size < source.size:
         return _affine(kind, source, second) if len(second.shape) <= len(source.shape) else None
-    if kind == "Transpose" and source.code in _BYTES:
+    if kind == "Transpose" and source.code in BYTES:
         order = settings(node).get("perm", range(len(source.shape))[::-1])
         shape = tuple(source.shape[axis] for axis in order)
         return replace(source, shape=shape, read=lambda: DecodedConstant(source.values().transpose(order)))
-    if kind == "Reshape" and source.code in _BYTES and (sizes := readable(second)) is not None and sizes.all():
+    if kind == "Reshape" and source.code in BYTES and (sizes := readable(second)) is not None and sizes.all():
         shape = np.broadcast_to(0, source.size).reshape(sizes).shape
         return replace(source, shape=shape, read=lambda: DecodedConstant(source.values().reshape(shape)))
-    if kind == "ConstantOfShape" and code in (*_BYTES, Tensor.INT32) and (sizes := readable(source)) is not None:
+    if kind == "ConstantOfShape" and code in (*BYTES, Tensor.INT32) and (sizes := readable(source)) is not None:
         value, shape = file.array(node.attribute[0].t).reshape(()), tuple(sizes.tolist())  # PyTorch's zero points.
         return Stored(shape, code, NumberType.WHOLE, lambda: DecodedConstant(np.broadcast_to(value, shape)))
     return None
@@ -171,7 +171,7 @@ def _cast(source: Stored, code: int) -> Stored | None:
         return _also_rounded(DecodedConstant(values, error if code in FLOATS else None), _number_type(code))
 
     number = coarsest([source.stored_as, _number_type(code)]) if code in FLOATS else NumberType.WHOLE
-    from_bytes = code in FLOATS and (source.from_bytes or (source.code in _BYTES and source.size > SMALL_CONSTANT))
+    from_bytes = code in FLOATS and (source.from_bytes or (source.code in BYTES and source.size > SMALL_CONSTANT))
     return Stored(source.shape, code, number, read, from_bytes)
 
 

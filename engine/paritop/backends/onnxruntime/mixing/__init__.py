@@ -1,0 +1,1 @@
+"""Writing an ONNX file in which some operators and constants round less."""
