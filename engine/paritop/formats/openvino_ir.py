@@ -1,5 +1,6 @@
 """OpenVINO IR: a graph in XML, with its weights in a .bin file. Data sets hold annotations in XML too."""
 
+from paritop.core.mixing import Activations
 from paritop.formats.description import Format, KeptOperators, python_list
 from paritop.formats.runtimes.openvino import OPENVINO
 
@@ -18,5 +19,6 @@ FORMAT = Format(
     companion_suffixes=(".bin",),
     content_marker=b"<net ",
     keep_in_float=_keep_in_float,
+    mixed_activations=(Activations.FLOAT,),
     converters={("onnx", "openvino"): "ovc {source} --output_model {converted}"},
 )

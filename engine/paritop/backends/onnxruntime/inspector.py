@@ -10,6 +10,7 @@ import numpy as np
 
 from paritop.backends.onnxruntime.graph import read_graph
 from paritop.backends.onnxruntime.mixing.mixed_graph import MixedRewrite
+from paritop.backends.onnxruntime.mixing.ranges import recalibrated
 from paritop.backends.onnxruntime.mixing.saving import save
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import Node
@@ -19,11 +20,10 @@ from paritop.backends.onnxruntime.rounding.float_copy import FloatRewrite
 from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.onnxruntime.runner import OnnxRunner
 from paritop.backends.shared.float_ops import without_rounding
-from paritop.backends.shared.mix_plans import require_fitting
+from paritop.backends.shared.mix_plans import new_constants, require_fitting
 from paritop.backends.shared.tensors import require_known
 from paritop.core.backend import DecodedConstant
 from paritop.core.graph import Constant, Graph, NumberType
-from paritop.core.mapped_arrays import ArrayReader
 from paritop.core.mixing import MixPlan
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
@@ -56,8 +56,8 @@ class OnnxInspector(OnnxRunner):
 
     def write_mixed(self, plan: MixPlan, path: Path) -> list[Path]:
         require_fitting(plan, self.graph())
-        constants = dict(zip(plan.constants, map(ArrayReader(), plan.constants.values()), strict=True))
-        return save(MixedRewrite(self.source, plan.activations, constants, plan.clips).file, path)
+        mixed = MixedRewrite(recalibrated(self.source, plan), plan.activations, new_constants(plan), plan.clips)
+        return save(mixed.file, path)
 
     def compute_in_float64(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
         """Whatever rounding the file has is left out."""

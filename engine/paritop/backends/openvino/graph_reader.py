@@ -46,6 +46,7 @@ class IrGraph:
         first = [*(self._op(layer, is_readable=True) for layer in outer), *self.names.copies()]
         ops = uniquely_named([*first, *map(self._op, inner)])
         self.layer_of = {op.name: layer for op, layer in zip(ops, outer, strict=False)}
+        self.layer_of |= {op.name: layer for op, layer in zip(ops[len(first) :], inner, strict=True)}
         read = (port for layer in (*shown, *(each for each in every if each.type == "Result")) for port in layer.reads)
         self.graph = Graph(
             ops=ops[: len(first)],

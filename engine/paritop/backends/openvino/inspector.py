@@ -14,13 +14,16 @@ from paritop.backends.openvino.float_copy import float_model
 from paritop.backends.openvino.folding import fold
 from paritop.backends.openvino.graph_reader import IrGraph
 from paritop.backends.openvino.layers import DTYPES, IrPort, with_bodies
+from paritop.backends.openvino.mixed_model import MixedModel
 from paritop.backends.openvino.startup import ov
 from paritop.backends.shared.float_ops import without_rounding
 from paritop.backends.shared.inspector import BaseInspector, stored_as
+from paritop.backends.shared.mix_plans import new_constants, require_fitting
 from paritop.backends.shared.tensors import require_known
 from paritop.core.backend import DecodedConstant
 from paritop.core.graph import Graph, NumberType
 from paritop.core.mapped_arrays import map_file
+from paritop.core.mixing import Activations, MixPlan
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
 
@@ -110,9 +113,10 @@ class OpenVinoInspector(_Inspector):
         super().__init__(IrGraph(opened), opened.inputs, chosen)
         self._model, self._views = opened.model, dict[IrPort, Array]()
         data = map_file(weights) if opened.offsets else b""
-        for layer in with_bodies(self._found.layers):
+        self._own_names = {layer: layer.node.get_friendly_name() for layer in with_bodies(self._found.layers)}
+        for layer, name in self._own_names.items():
             if layer.type == "Constant" and layer.elements[0] in DTYPES and layer.elements[0] != "bf16":
-                offset, port = opened.offsets.get(layer.node.get_friendly_name()), IrPort(layer)
+                offset, port = opened.offsets.get(name), IrPort(layer)
                 if offset is not None:
                     self._views[port] = np.ndarray(port.shape or (), DTYPES[port.element], data, offset)
             layer.node.set_friendly_name(layer.node.get_name())  # Unique, and a clone keeps it.
@@ -127,6 +131,17 @@ class OpenVinoInspector(_Inspector):
     def float_copy(self, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> "_FloatCopy":
         require_known(constants, self._found.graph.constants, "constant")
         return _FloatCopy(self, constants, clips)
+
+    def write_mixed(self, plan: MixPlan, path: Path) -> list[Path]:
+        require_fitting(plan, self.graph())
+        if Activations.INT16 in plan.activations.values():
+            raise ValueError("OpenVINO has no kernels for 16-bit activations. Keep those operators in float")
+        mixed = MixedModel(self._model, self._found, self._own_names, plan, new_constants(plan))
+        try:
+            ov.save_model(mixed.model, path, compress_to_fp16=False)
+        except RuntimeError as problem:
+            raise ValueError(model_file.cause(problem)) from None
+        return [path, path.with_suffix(".bin")]
 
 
 class _FloatCopy(_Inspector):

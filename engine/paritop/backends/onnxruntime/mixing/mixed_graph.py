@@ -27,6 +27,8 @@ from paritop.backends.onnxruntime.reading.nodes import (
 from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.onnxruntime.rounding.quantized_operators import Operand
 from paritop.backends.onnxruntime.rounding.rewrite import Rewrite
+from paritop.backends.shared.mix_plans import is_needless
+from paritop.backends.shared.operator_families import kind_of
 from paritop.backends.shared.unique_names import fresh
 from paritop.core.mixing import Activations
 from paritop.core.onnx_schema import schema
@@ -34,7 +36,6 @@ from paritop.core.tensors import Array, QuantizationGrid, Tensors
 
 _FIRST_WITH_16_BITS = 21
 _FLOAT32_HOLDS = {Tensor.FLOAT, *NARROW_FLOATS}
-_BETWEEN_0_AND_1 = ("HardSigmoid", "Sigmoid", "Softmax")
 
 
 class MixedRewrite(Rewrite):
@@ -57,8 +58,7 @@ class MixedRewrite(Rewrite):
         self._limits: dict[str, tuple[float, float]] = {}
         """Those of the clips that were put back, by their results."""
         self._in_16_bits: set[str] = set()
-        ends = [name for name in self._roles.unrounded_outputs if self._is_cast(name)]
-        self._moved = {name: self._new(name) for name in ends}
+        self._moved = {name: self._new(name) for name in self._roles.unrounded_outputs if self._is_passed_on(name)}
         """Where an output is as the file stores it, for the operators that read it too."""
         self._write(file.nodes)
         for name in self._moved:
@@ -68,30 +68,27 @@ class MixedRewrite(Rewrite):
         mixed = replace(file, nodes=nodes, tensors=self._tensors, supplied=self._supplied)
         self.file = tidied(mixed, self._own_names)
 
-    def _is_cast(self, output: str) -> bool:
-        """Whether it is a float that comes from a quantizer, a cast or a constant."""
+    def _is_passed_on(self, output: str) -> bool:
+        """Whether it is a float that comes from a constant, or from a node that computes nothing."""
         source, writer = self.source, self.source.writers.get(output)
-        return (
-            bool(writer)
-            and source.types[output] in _FLOAT32_HOLDS
-            and output not in source.coded
-            and (output in self.constants or source.writers[output].name in self._roles.casts)
-        )
+        if writer is None or source.types[output] not in _FLOAT32_HOLDS or output in source.coded:
+            return False
+        return output in self.constants or writer.name in self._roles.passers
 
     def _write(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if node.name in self._roles.in_float:
                 self._write_in_float(node)
-            elif node.name in self._roles.casts:
-                self._write_cast(node)
+            elif node.name in self._roles.passers:
+                self._pass_on(node)
             else:
                 self._keep(node)
 
     def _keep(self, node: Node, first: str = "") -> None:
         """Write it as it is, or else with another first operand."""
-        operands = [first or name for name in map(self._as_stored, node.input[:1])] + [
-            *map(self._as_stored, node.input[1:])
-        ]
+        operands = list(map(self._as_stored, node.input))
+        if first:
+            operands[0] = first
         if node.op_type in ("Shape", "Size"):  # No quantizer is kept for these alone.
             operands = [self._floats.get(node.input[0], operands[0])]
         copy = rewired(node, operands, map(self._as_stored, node.output))
@@ -102,9 +99,8 @@ class MixedRewrite(Rewrite):
     def _write_in_float(self, node: Node) -> None:
         source, form = self.source, self.source.forms.get(node.name)
         results = [self._float_name(name) if self._is_rounded(name) else name for name in node.output]
-        if form and any(
-            each.decode and not each.bias_step and each.name not in self.constants for each in form.operands
-        ):
+        packed = (each.name for each in form.operands if each.decode and not each.bias_step) if form else ()
+        if any(name not in self.constants for name in packed):
             self._on_packed_weights(node, results)
         else:
             self._operate(node, results)
@@ -128,44 +124,40 @@ class MixedRewrite(Rewrite):
         for one in (each for each in self._nodes[-1].attribute if each.name == "accuracy_level"):
             one.i = 0 if node.name in self._roles.listed else one.i
 
-    def _write_cast(self, node: Node) -> None:
-        source, form, name, result = self.source, self.source.forms.get(node.name), node.input[0], node.output[0]
-        is_whole = (coding := source.coded.get(name)) and (coding.accumulator or name in source.exact)
-        if is_whole and name in self._floats:  # These codes stood for no rounding of an activation.
-            real = self._floats[result] = self._read(form.operands[0] if form else Operand(name), Node())
-            if result not in source.coded:
-                self._nodes.append(self._narrowing(result, real, self._as_stored(result)))
-                self._own_names.setdefault(real, result)
+    def _pass_on(self, node: Node) -> None:
+        source, name, result = self.source, node.input[0], node.output[0]
+        coding = source.coded.get(name)
+        if coding and name in self._floats and (coding.accumulator or name in source.exact):
+            self._go_past(node)
+            if result not in source.coded:  # These codes stood for no rounding of an activation.
+                self._nodes.append(self._narrowing(result, self._floats[result], self._as_stored(result)))
                 return
-        elif result in self._roles.wanted and self._can_go_past(node):
-            self._floats[result] = real = self._finished(result, self._unrounded_cast(node))
-            if result in source.coded and (real in self._limits or real in self._in_16_bits):
-                is_float = source.types.get(name) == Tensor.FLOAT
-                self._keep(node, real if is_float else self._step("Cast", real, to=source.types[name]))
+        elif not self._roles.wanted.isdisjoint(node.output) and self._can_go_past(node):
+            real = self._go_past(node)
+            if node.op_type == "QuantizeLinear" and (real in self._limits or real in self._in_16_bits):
+                self._keep(node, self._narrowed(name, real))
                 return
-        elif name in self.constants:
-            self._nodes.append(self._narrowing(name, self._read(Operand(name), node), first := self._new(name)))
-            self._keep(node, first)
-            return
-        self._keep(node)
+        self._keep(node, self._narrowed(name, self._read(Operand(name), node)) if name in self.constants else "")
 
-    def _can_go_past(self, cast: Node) -> bool:
-        name = cast.input[0]
-        if name in self._floats:
+    def _can_go_past(self, node: Node) -> bool:
+        if any(name in self._floats or name in self.constants for name in node.input):
             return True
-        is_rounding = self._is_rounded(cast.output[0]) and name not in self.source.coded
-        return is_rounding and not self._roles.is_from_integer_kernel(name)
+        is_rounding = self._is_rounded(node.output[0]) and node.input[0] not in self.source.coded
+        return is_rounding and not self._roles.is_from_integer_kernel(node.input[0])
 
-    def _unrounded_cast(self, node: Node) -> str:
+    def _go_past(self, node: Node) -> str:
+        """Note where the results of a node that computes nothing are without their rounding, and return the first."""
         source, form = self.source, self.source.forms.get(node.name)
+        has_floats = {source.types.get(name) for name in (node.input[0], node.output[0])} <= _FLOAT32_HOLDS
         if form and form.type == "Identity":
-            return self._read(form.operands[0], Node())
-        if not form and {source.types.get(name) for name in (node.input[0], node.output[0])} <= _FLOAT32_HOLDS:
-            if node.op_type != "Dropout":
-                return self._read(Operand(node.input[0]), Node())
-        results = [name and self._float_name(name) for name in node.output]
-        self._operate(node, results)
-        return results[0]
+            reals = [self._read(form.operands[0], node)]
+        elif not form and has_floats and node.op_type in ("Cast", "CastLike"):
+            reals = [self._read(Operand(node.input[0]), node)]
+        else:
+            self._operate(node, reals := [name and self._float_name(name) for name in node.output])
+        for name, real in zip(node.output, reals, strict=False):
+            self._floats[name] = self._finished(name, real)
+        return self._floats[node.output[0]]
 
     def _finished(self, name: str, real: str) -> str:
         """What is left of a tensor's range: the clip that it stands for, and the 16 bits of its writer."""
@@ -176,10 +168,11 @@ class MixedRewrite(Rewrite):
         return self._to_16_bits(name, real) if self._roles.listed.get(writer) is Activations.INT16 else real
 
     def _is_within(self, real: str, name: str) -> bool:
-        low, high = self._limits.get(real, (-np.inf, np.inf))
-        if (writer := self.operators.get(self._roles.writer(name))) and writer.op_type in _BETWEEN_0_AND_1:
-            low, high = 0, 1
-        return self.clips[name][0] <= low and high <= self.clips[name][1]
+        (low, high), held = self.clips[name], self._limits.get(real)
+        writer = self.source.writers.get(self._roles.origin(name))
+        if writer and is_needless((low, high), kind_of(self.source.float_node(writer).op_type)):
+            return True
+        return held is not None and low <= held[0] and held[1] <= high
 
     def _to_16_bits(self, name: str, real: str) -> str:
         """The steps of an 8-bit grid are whole numbers of those of this one."""
@@ -242,6 +235,10 @@ class MixedRewrite(Rewrite):
         if (code := self.source.types.get(name)) in NARROW_FLOATS:
             return make_node("Cast", [real], result, to=code)
         return make_node("Identity", [real], result)
+
+    def _narrowed(self, name: str, real: str) -> str:
+        code = self.source.types.get(name)
+        return self._step("Cast", real, to=code) if code in NARROW_FLOATS else real
 
     def _float_name(self, name: str) -> str:
         self._own_names[result := fresh(f"{name}#float", self._taken)] = name

@@ -28,18 +28,14 @@ def decoding(source: Quantization, read: Operand, reader: Node, new: Callable[[]
         if not writer or writer.op_type != "DequantizeLinear":
             return []
         codes, coding = writer.input[0], linear_coding(writer)
-    stored = source.stored[codes]
+    stored, scales = source.stored[codes], source.stored[coding.scale].size if coding else 0
     if codes not in source.types:  # The 0 that an operator on codes pads or clips with.
         nodes.append(make_constant(codes := new(), np.asarray(stored.values(), ELEMENT_TYPES[stored.code])))
     if not coding:
         assert read.bias_step
         nodes.append(make_constant(scale := new(), step := read.bias_step(source.stored)))
         coding = Coding(scale, axis=-1 if step.ndim else 1)
-    elif (
-        stored.code in BYTES
-        and not coding.block
-        and stored.size > max(SMALL_CONSTANT, source.stored[coding.scale].size)
-    ):
+    elif stored.code in BYTES and not coding.block and stored.size > max(SMALL_CONSTANT, scales):
         return _by_arithmetic(source, codes, coding, read.transposed, new)
     if coding.axis != 1 and source.file.opset < FIRST_WITH_AXIS:
         coding = Coding(coding.scale, coding.zero, coding.axis, domain=MICROSOFT)

@@ -95,7 +95,7 @@ class Quantization:
         for name in (*read, *node.output):
             if (coding := self.coded.get(name)) and not coding.accumulator:
                 moves_at_run_time = not self.file.is_constant(coding.scale)
-                if name not in self.exact and not (moves_at_run_time and _data_places(node)):
+                if name not in self.exact and not (moves_at_run_time and data_places(node)):
                     found.append(NARROW_TYPES[self.recoder.code(name, coding)].number)
                     is_dynamic |= moves_at_run_time
             elif (number := NARROW_FLOATS.get(self.types.get(name, 0))) and not (form and name in self.constants):
@@ -161,7 +161,7 @@ class Quantization:
 
     def _find_codings(self) -> None:
         """A tensor means what its writer says. If that says nothing, it means what its first reader takes it for."""
-        movers = [(node, at) for node in self.nodes if node.name not in self.forms and (at := _data_places(node))]
+        movers = [(node, at) for node in self.nodes if node.name not in self.forms and (at := data_places(node))]
         for node in self.nodes:
             if (form := self.forms.get(node.name)) and form.result:
                 self.coded[node.output[0]] = form.result
@@ -276,5 +276,6 @@ def _has_value(node: Node) -> bool:
     return node.op_type == "ConstantOfShape" and bool(node.attribute)
 
 
-def _data_places(node: Node) -> slice | None:
+def data_places(node: Node) -> slice | None:
+    """Those of the operands whose elements it only picks or moves, if that is all that it does."""
     return _PASS_CODES_ON.get(node.op_type, _FIRST if family_of(node.op_type) is OpFamily.MOVE else None)
