@@ -15,6 +15,7 @@ from paritop.core.model import Precision
 from paritop.core.quantization import decode
 from paritop.core.tensors import Array, Tensors
 from paritop.data.decoding import DecoderStream
+from paritop.data.preprocessing.feeder import Placement
 from paritop.data.stream import DataStream
 from paritop.inputs import samples
 from paritop.inputs.masks import AttentionMask
@@ -55,15 +56,16 @@ class TaskRun:
             await self.score(sample, *self.real_values(run))
 
     async def score(self, sample: Sample, expected: Tensors, actual: Tensors) -> None:
+        placement = (await self._stream.fed(sample.index)).placement or _whole_input(sample.source)
         if not self._has_chosen:
-            self._choice, self._has_chosen = await asyncio.to_thread(choose_task, self._clues(expected)), True
+            self._choice = await asyncio.to_thread(choose_task, self._clues(expected, placement))
+            self._has_chosen = True
         if not (choice := self._choice) or self._is_broken:
             return
         if not actual.keys() >= {*choice.outputs}:
             self._is_broken = True  # The outputs' own verdict says how.
             return
         padding = AttentionMask.of(self._mapping.feeds, sample.source).padding
-        placement = (await self._stream.fed(sample.index)).placement
         for row in _rows_of_batch(
             sample.source, [side[name] for side in (expected, actual) for name in choice.outputs]
         ):
@@ -97,7 +99,7 @@ class TaskRun:
     def _boxes_rule(self) -> DetectionsTolerance | None:
         return self._options.boxes_rule(self._precision)
 
-    def _clues(self, outputs: Tensors) -> TaskClues:
+    def _clues(self, outputs: Tensors, placement: Placement | None) -> TaskClues:
         return TaskClues(
             data=self._stream.data,
             card=self._stream.card,
@@ -105,6 +107,7 @@ class TaskRun:
             outputs=outputs,
             boxes_rule=self._boxes_rule,
             channels_last=self._channels_last,
+            placement=placement,
         )
 
     async def _generate(
@@ -149,8 +152,8 @@ class TaskRun:
             return None
         result, tallies = choice.scorer.result()
         return TaskEvidence(
-            result=replace(result, outputs=tuple(choice.outputs)),
-            tallies=tallies,
+            result=replace(result, outputs=() if choice.scorer.unread else tuple(choice.outputs)),
+            tallies=replace(tallies, partly_read=tuple(choice.outputs)) if choice.scorer.unread else tallies,
             too_few_samples=choice.scorer.too_few_samples,
             is_certain=choice.is_certain,
             doubt=choice.scorer.doubt,
@@ -163,9 +166,21 @@ class TaskRun:
             notes.append(_NO_TASK if found is None else "" if found.is_certain else _GUESSED.format(found.result.kind))
         if self._precision.coarseness and found and found.is_certain and found.too_few_samples:
             notes.append(f"{found.too_few_samples}. Until then its outputs decide.")
+        if self._precision.coarseness and self._choice and self._choice.scorer.unread:
+            notes.append(
+                f"{self._choice.scorer.unread}, so the task cannot pass those values. They keep the default rule."
+            )
         if self._undefined:
             notes.append(f"The task leaves out {self._undefined} of the samples, on which the source gives NaN.")
         return list(filter(None, notes))
+
+
+def _whole_input(inputs: Tensors) -> Placement | None:
+    """For a picture that comes as an array. Its channels are the shorter of its outer axes."""
+    if not (shape := next((each.shape[1:] for each in inputs.values() if each.ndim == 4 and each.size), None)):
+        return None
+    height, width = shape[1:] if shape[0] <= shape[2] else shape[:2]
+    return Placement(0, 0, width, height, width, height)
 
 
 def _rows_of_batch(inputs: Tensors, outputs: Sequence[Array]) -> list[slice | EllipsisType]:

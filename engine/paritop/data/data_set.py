@@ -1,11 +1,12 @@
 """A set of samples, as it lies on disk."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from paritop.core.paths import StampedFiles
+from paritop.core.paths import StampedFiles, is_skipped, natural_order
 from paritop.core.tensors import Array
 from paritop.errors import ModelError
 from paritop.inputs import images
@@ -53,6 +54,17 @@ class DataItem:
     """Those between the data's folder and the file. One of them may be its label."""
 
 
+@dataclass(frozen=True)
+class Labelling:
+    """What a data.yaml says about the labels."""
+
+    names: tuple[str, ...] = ()
+    keypoints: tuple[int, int] = (0, 0)
+    """How many an object has, and how many values each of those has."""
+    sigmas: tuple[float, ...] = ()
+    """How loosely each keypoint is placed, for OKS."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataSet:
     name: str
@@ -62,6 +74,16 @@ class DataSet:
     """Samples that are known to be of no use before they are opened, each with the reason."""
     notes: Sequence[str] = ()
     arrays: Mapping[str, Array | StoredRows] = field(default_factory=dict)
+    labelling: Labelling | None = None
+
+
+def files_inside(folder: Path) -> list[Path]:
+    found: list[Path] = []
+    for here, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not is_skipped(name)]
+        place = Path(here)
+        found += (place / name for name in names if not is_skipped(name))
+    return sorted(found, key=natural_order)
 
 
 def kind_of_file(name: str) -> DataKind | None:

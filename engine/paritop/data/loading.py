@@ -10,12 +10,14 @@ import numpy as np
 
 from paritop.config.schema import Columns
 from paritop.core.tensors import Array
-from paritop.data import tables
+from paritop.data import data_yaml, tables
 from paritop.data.data_set import LABEL_NAMES, DataFiles, DataItem, DataKind, DataSet, kind_of_file
 from paritop.errors import ModelError
 from paritop.inputs.tensor_files import StoredRows, open_rows, read_archive, read_tensor
 
-_WHAT_DATA_IS = "Name a folder of pictures or of sound, a .csv, .tsv, .jsonl or .txt file, or an .npy or .npz file"
+_WHAT_DATA_IS = (
+    "Name a folder of pictures or of sound, a data.yaml, a .csv, .tsv, .jsonl or .txt file, or an .npy or .npz file"
+)
 _NO_SAMPLES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".md", ".db", ".ini", ".cache")
 
 
@@ -25,6 +27,8 @@ def load_data(data: DataFiles, columns: Columns, inputs: frozenset[str]) -> Data
     paths = [path for path, _ in data.files]
     if paths == [data.path] and data.path.suffix.lower() in tables.SUFFIXES:
         found = tables.read_table(data.path, columns)
+    elif paths == [data.path] and data.path.suffix.lower() in data_yaml.SUFFIXES:
+        found = data_yaml.DataYaml.read(data.path).data_set()
     elif paths == [data.path] and kind_of_file(data.path.name) is DataKind.ARRAYS:
         found = _stacked_arrays(data.path, inputs)
     else:

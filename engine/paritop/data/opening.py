@@ -14,7 +14,7 @@ from paritop.data.model_card import ModelCard
 from paritop.data.preprocessing.feeder import FedSample, Feeder, FeedRequest, InputSlot
 from paritop.data.preprocessing.picture_recipes import FoundPreset
 from paritop.data.stream import DataStream
-from paritop.data.yolo_labels import box_file, read_boxes
+from paritop.data.yolo_labels import YoloLabels, label_file
 from paritop.errors import MismatchError, ModelError
 from paritop.inputs.decoders import Decoder
 from paritop.inputs.sizes import shared_dims
@@ -89,7 +89,7 @@ def _feeder(request: FeedRequest, new_tokens: int) -> Feeder:
         case DataKind.PICTURES:
             from paritop.data.preprocessing.pictures import picture_feeder
 
-            return _with_readable_boxes(picture_feeder(request))
+            return _with_readable_labels(picture_feeder(request), request)
         case DataKind.TEXTS:
             from paritop.data.preprocessing.texts import text_feeder
 
@@ -103,13 +103,15 @@ def _feeder(request: FeedRequest, new_tokens: int) -> Feeder:
     return array_feeder(request)
 
 
-def _with_readable_boxes(feeder: Feeder) -> Feeder:
-    """A picture whose boxes cannot be read is unreadable too. A text file beside it may be its caption instead."""
+def _with_readable_labels(feeder: Feeder, request: FeedRequest) -> Feeder:
+    """A picture whose labels cannot be read is unreadable too. A text file beside it may be its caption instead."""
+    data, card = request.data, request.card
+    finds_objects = bool(data.labelling or card.head)
+    labels = YoloLabels.of(data, card, (request.options.labels or card.class_names) if finds_objects else ())
 
     def read(item: DataItem) -> FedSample:
-        path = None if isinstance(item.content, tuple | int) else box_file(item.content)
-        if path and path.parent != item.content.parent:  # type: ignore[union-attr]
-            read_boxes(path)
+        if (path := label_file(item)) and (finds_objects or path.parent != item.content.parent):  # type: ignore[union-attr]
+            labels.read(item)
         return feeder.read(item)
 
     return replace(feeder, read=read)

@@ -1,24 +1,26 @@
 """Which task a model does, and which of its outputs hold the answer."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from paritop.config import schema
 from paritop.core.layouts import show_shape
 from paritop.core.tensors import Array
-from paritop.data.data_set import DataKind, DataSet
-from paritop.data.labels import ClassNames, class_labels
+from paritop.data.data_set import DataKind, DataSet, Labelling
+from paritop.data.labels import ClassLabels, ClassNames, are_names, class_labels
 from paritop.data.model_card import ModelCard
-from paritop.data.yolo_labels import box_file
+from paritop.data.preprocessing.feeder import Placement
+from paritop.data.yolo_labels import YoloLabels, label_file
 from paritop.errors import ModelError
 from paritop.results import TaskKind
 from paritop.tasks.classification import ClassificationScorer, class_count, without_pixels
 from paritop.tasks.dense import PictureScorer, SegmentationScorer
-from paritop.tasks.detection import BoxReader, DetectionScorer, detr_reader, rule_reader
+from paritop.tasks.detection.evaluation import Evaluation
+from paritop.tasks.detection.head_choice import DETR_OUTPUTS, find_head, holds_boxes
+from paritop.tasks.detection.scorer import DetectionScorer
 from paritop.tasks.embedding import EmbeddingScorer
 from paritop.tasks.scorer import TaskScorer
 
@@ -28,6 +30,7 @@ _BY_ARCHITECTURE = {
     "SuperResolution": TaskKind.PICTURES,
     **dict.fromkeys(("Classification", "ForCTC", "ForMaskedLM"), TaskKind.CLASSIFICATION),
 }
+_BY_ULTRALYTICS = {"classify": TaskKind.CLASSIFICATION, "semantic": TaskKind.SEGMENTATION}
 _FEATURES = re.compile("embed|feature|hidden|pool", re.IGNORECASE)
 _SCORES = re.compile("logit|prob|score|class|softmax|label", re.IGNORECASE)
 _MASKS = re.compile("mask|seg|logit", re.IGNORECASE)
@@ -46,11 +49,27 @@ class TaskClues:
     """The source's real values on the first sample."""
     boxes_rule: schema.DetectionsTolerance | None
     channels_last: bool
+    placement: Placement | None = None
+    """Of the first sample, if it is a picture."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.options.labels or self.card.class_names or (self.data.labelling or Labelling()).names
+
+    def class_axis(self, shape: Sequence[int]) -> int:
+        """Of a map of scores. The other axes have the input's proportions. Only if nothing tells, the format does."""
+        axes = [-1, 1] if self.channels_last else [1, -1]
+        if len(shape) != 4:
+            return axes[0]
+        ratio = self.placement.input_width / self.placement.input_height if self.placement else 1
+        sides = {1: shape[2:], -1: shape[1:3]}
+        axes = [at for at in axes if abs(sides[at][1] - ratio * sides[at][0]) <= 1 + ratio < min(sides[at])] or axes
+        return next((at for at in axes if shape[at] == len(self.names)), axes[0])
 
     def classes(self, count: int) -> ClassNames:
         if self.options.labels and len(self.options.labels) != count:
             raise ModelError(f"paritop.toml has {len(self.options.labels)} `labels` for {count} classes. Correct them")
-        return ClassNames(self.options.labels or self.card.class_names, count)
+        return ClassNames(self.names, count)
 
 
 @dataclass(frozen=True)
@@ -69,18 +88,21 @@ def choose_task(clues: TaskClues) -> TaskChoice | None:
     if name not in clues.outputs:
         raise ModelError(f"paritop.toml: the source has no output {name}, only {', '.join(clues.outputs)}")
     kind, is_certain = (TaskKind(clues.options.task), True) if clues.options.task else _inferred(clues, name)
-    values, axis = without_pixels(clues.outputs[name]), -1 if clues.channels_last else 1
+    values = without_pixels(clues.outputs[name])
     is_share = bool(values.size and values.min() >= 0 and values.max() <= 1)
     if kind is None:
         return None
     if kind is TaskKind.DETECTION:
         return _detection(clues, name, is_certain)
     if kind is TaskKind.SEGMENTATION and values.ndim >= 3:
-        classes = clues.classes(max(values.shape[axis], 2) if values.ndim > 3 and values.dtype.kind == "f" else 2)
+        axis, is_float = clues.class_axis(values.shape), values.dtype.kind == "f"
+        count = len(clues.names) if not is_float else values.shape[axis] if values.ndim > 3 else 2
+        classes = clues.classes(max(count, 2))
         return TaskChoice(SegmentationScorer(classes, axis, is_share), [name], is_certain)
     if kind is TaskKind.CLASSIFICATION and values.dtype.kind == "f":
         classes = clues.classes(class_count(values))
-        labels, note = class_labels(clues.data, classes) if values[0:1].size <= classes.count else ({}, "")
+        has_one_answer = values[0:1].size <= classes.count
+        labels, classes, note = class_labels(clues.data, classes) if has_one_answer else ClassLabels({}, classes)
         # Probabilities that do not add up to 1 are for several labels at once, which the best class does not tell.
         is_multi_label = is_share and values.shape[-1] > 1 and not np.allclose(values.sum(axis=-1), 1, atol=0.1)
         is_certain = (is_certain and not is_multi_label) or bool(labels or clues.options.task)
@@ -94,6 +116,8 @@ def choose_task(clues: TaskClues) -> TaskChoice | None:
 
 def _main_output(clues: TaskClues) -> str:
     floats = [name for name, values in clues.outputs.items() if values.dtype.kind == "f"] or list(clues.outputs)
+    if clues.card.head or clues.data.labelling:  # A mask's prototypes may come before the boxes.
+        floats.sort(key=lambda name: clues.outputs[name].ndim != 3)
     wanted = ("embed", "hidden") if clues.options.task == "embedding" else ("logits", "sentence_embed")
     return next((name for word in wanted for name in floats if word in name.lower()), floats[0])
 
@@ -102,17 +126,21 @@ def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
     values, card, has_pictures = without_pixels(clues.outputs[name]), clues.card, clues.data.kind is DataKind.PICTURES
     if card.config.get("problem_type") in ("regression", "multi_label_classification"):
         return None, False
-    if clues.boxes_rule or card.ultralytics.get("task") in ("detect", "segment", "pose") or _detr_outputs(clues):
+    if clues.boxes_rule or card.head or clues.outputs.keys() >= {*DETR_OUTPUTS}:
+        return TaskKind.DETECTION, True
+    if stated := _BY_ULTRALYTICS.get(str(card.ultralytics.get("task"))):
+        return stated, True
+    if values.ndim == 3 and values.dtype.kind == "f" and clues.data.labelling and holds_boxes(values):
         return TaskKind.DETECTION, True
     if values.dtype.kind != "f" or values.ndim < 2 or not values.size:
         return (TaskKind.SEGMENTATION if has_pictures and values.ndim >= 3 and values.size else None), False
     if _FEATURES.search(name):
         return TaskKind.EMBEDDING, values.ndim < 4
     named = next((kind for word, kind in _BY_ARCHITECTURE.items() if word in card.architecture), None)
-    if values.ndim == 4 and min(values.shape[1:3] if clues.channels_last else values.shape[2:]) >= _SMALLEST_MAP:
+    axis = clues.class_axis(values.shape)
+    if values.ndim == 4 and min(values.shape[1:3] if axis == -1 else values.shape[2:]) >= _SMALLEST_MAP:
         if named in (TaskKind.SEGMENTATION, TaskKind.PICTURES):
             return named, True
-        axis = -1 if clues.channels_last else 1
         is_picture = values.shape[axis] in (1, 3) and not (_MASKS.search(name) or _holds_decisions(values, axis))
         return (TaskKind.PICTURES, False) if is_picture else (TaskKind.SEGMENTATION, bool(_MASKS.search(name)))
     if values.ndim == 3 and has_pictures and 4 < min(values.shape[1:]) < max(values.shape[1:]) / 8:
@@ -142,28 +170,12 @@ def _holds_decisions(values: Array, axis: int) -> bool:
     return bool(np.mean(values < _BELOW_BLACK) > _SURE)
 
 
-def _detr_outputs(clues: TaskClues) -> list[str]:
-    return ["logits", "pred_boxes"] if clues.outputs.keys() >= {"logits", "pred_boxes"} else []
-
-
 def _detection(clues: TaskClues, name: str, is_certain: bool) -> TaskChoice:
-    names = clues.options.labels or clues.card.class_names
-    rule, values = clues.boxes_rule, clues.outputs[name]
-    read: BoxReader
-    if outputs := _detr_outputs(clues):
-        read, rule = detr_reader(clues.outputs["logits"], len(names)), schema.DetectionsTolerance(threshold=0.5)
-    elif rule:
-        outputs = [each for each in (rule.boxes, rule.scores, rule.classes) if each] or [name]
-        read = rule_reader(rule)
-    elif values.ndim != 3:
-        raise ModelError(f"{name} ({show_shape(values.shape)}) holds no boxes. Correct `task`, or set `task_output`")
-    else:
-        is_raw, rule = values.shape[1] < values.shape[2], schema.DetectionsTolerance()
-        if is_raw or values.shape[2] == len(names) + 5 or values.shape[1] > 1000:  # YOLOv8 and later, or YOLOv5.
-            columns = "class_scores" if is_raw else "objectness,class_scores"
-            rule = schema.DetectionsTolerance(box_format="cxcywh", columns=columns)  # type: ignore[arg-type]
-        outputs, read = [name], rule_reader(rule, len(names))
-    has_labels = any(isinstance(item.content, Path) and box_file(item.content) for item in clues.data.items)
-    return TaskChoice(
-        DetectionScorer(read, rule.threshold, ClassNames(names, len(names)), has_labels), outputs, is_certain
-    )
+    own, stated = clues.options.labels or clues.card.class_names, clues.data.labelling or Labelling()
+    head = find_head(clues.outputs, name, clues.card.head, len(own), stated, clues.boxes_rule)
+    labels, count = YoloLabels.of(clues.data, clues.card, own), len(own) or head.classes or len(stated.names)
+    classes = ClassNames(own if are_names(own) or len(stated.names) != count else stated.names, count)
+    evaluation = Evaluation(labels, stated.sigmas) if any(map(label_file, clues.data.items)) else None
+    lack = f"No picture of {clues.data.name} has a file of labels, so there are no scores."
+    note = lack if clues.data.labelling and not evaluation else labels.note
+    return TaskChoice(DetectionScorer(head, classes, evaluation), list(head.outputs), is_certain, note)

@@ -1,12 +1,13 @@
 """Counting what becomes of each class's answers, for every task that has classes."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.data.labels import ClassNames
-from paritop.results import ClassChange
+from paritop.results import ClassChange, ClassFigures
 from paritop.verdict.class_rule import ClassTallies, ClassTally
 from paritop.verdict.limits import NEAR_TIE
 
@@ -45,6 +46,8 @@ class ClassCounts:
         self._appearances: Counter[_Group] = Counter()
         self._changes: defaultdict[_Group, Counter[tuple[int, int]]] = defaultdict(Counter)
         self._examples: defaultdict[_Group, list[int]] = defaultdict(list)
+        self._answers = {change: Counter[int]() for change in ClassChange}
+        self._differing: Counter[int] = Counter()
 
     def add(
         self, index: int, change: ClassChange, classes: Array, differs: Array, tied: Array, small: Array | bool = False
@@ -57,6 +60,9 @@ class ClassCounts:
         totals = np.bincount(groups[is_class])
         self._appearances.update((change, group) for group in np.flatnonzero(totals).tolist())
         clear, ties = (np.bincount(groups[is_class & differs & each], minlength=len(totals)) for each in (~tied, tied))
+        for group in np.flatnonzero(totals).tolist():
+            self._answers[change][group // 2] += int(totals[group])
+            self._differing[group // 2] += int(clear[group] + ties[group])
         halved = np.flatnonzero((2 * (clear + ties) >= totals) & (totals > 0))
         for group in np.flatnonzero(clear + ties).tolist():
             steps = [round(_STEPS * each[group] / totals[group]) for each in (clear, ties)]
@@ -64,6 +70,21 @@ class ClassCounts:
             if group in halved and len(examples := self._examples[change, group]) < _EXAMPLES:
                 examples.append(index)
         return list((halved // 2).tolist())
+
+    def figures(self, scores: Mapping[int, tuple[float, float]]) -> tuple[ClassFigures, ...]:
+        """`scores` has the source's and the conversion's, for each class that has labels."""
+        both = self._answers[ClassChange.LOST] + self._answers[ClassChange.NEW]
+        return tuple(
+            ClassFigures(
+                index=kind,
+                name=self._classes.name(kind),
+                answers=self._answers[ClassChange.LOST][kind],
+                agreement=1 - self._differing[kind] / both[kind] if both[kind] else None,
+                source_score=scores[kind][0] if kind in scores else None,
+                converted_score=scores[kind][1] if kind in scores else None,
+            )
+            for kind in sorted(both.keys() | scores.keys())
+        )
 
     def tallies(self) -> ClassTallies:
         count = max([self._classes.count, 1, *(group // 2 + 1 for _, group in self._appearances)])

@@ -8,7 +8,7 @@ import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.data.labels import ClassNames
-from paritop.results import ChangedSample, ClassChange, TaskKind, TaskResult
+from paritop.results import ChangedSample, ClassChange, Score, TaskKind, TaskResult
 from paritop.tasks.class_counts import ClassCounts, NearTies
 from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, too_few
 from paritop.verdict.chance import Tally
@@ -34,10 +34,12 @@ def class_count(scores: Array) -> int:
 class ClassificationScorer(TaskScorer):
     def __init__(self, classes: ClassNames, labels: Mapping[str, int], outputs_probability: bool) -> None:
         """With a single score, `outputs_probability` says whether the classes part at 0.5 and not at 0."""
-        self._classes, self._labels, self._boundary = classes, labels, 0.5 * outputs_probability
+        self._classes, self._labels, self._outputs_probability = classes, labels, outputs_probability
         self._answers, self._equal = array("I"), array("I")
         self._right = array("B"), array("B")
         """For each labelled sample, whether the source is right, and whether the conversion is."""
+        self._labelled = array("I")
+        """The class of each of those."""
         self._by_class, self._ties = ClassCounts(classes), NearTies()
         self._chosen: set[int] = set()
         self._changed: list[ChangedSample] = []
@@ -53,15 +55,13 @@ class ClassificationScorer(TaskScorer):
         for change, answers in zip(ClassChange, (source, converted), strict=True):
             self._by_class.add(sample.index, change, answers, source != converted, tied)
         if (label := self._labels.get(sample.item.name)) is not None and len(source) == 1:
+            self._labelled.append(label)
             for right, answers in zip(self._right, (source, converted), strict=True):
                 right.append(int(answers[0] == label))
         if differing.size:
             own, other = (
-                " ".join(
-                    self._classes.name(int(each[at])) if each[at] >= 0 else "NaN"
-                    for at in differing[:_LISTED_POSITIONS]
-                )
-                for each in (source, converted)
+                ", ".join(self._answer(each[at], scores[0][at]) for at in differing[:_LISTED_POSITIONS])
+                for each in scores
             )
             # The surer the source was of its own class over the other, the worse.
             margin = scores[0][differing, source[differing]] - scores[0][differing, converted[differing]]
@@ -70,20 +70,32 @@ class ClassificationScorer(TaskScorer):
                 changed(sample.index, sample.item, own, other, float(np.nan_to_num(margin).max()), position)
             )
 
+    def _answer(self, scores: Array, source: Array) -> str:
+        """The best class with its confidence. The source's scores say whether they are probabilities or logits."""
+        if np.isnan(scores).any():
+            return "NaN"
+        best = int(scores.argmax())
+        if self._outputs_probability and source.min() >= 0 and source.max() <= 1:
+            return self._classes.with_confidence(best, scores[best])
+        with np.errstate(invalid="ignore"):
+            return self._classes.with_confidence(best, np.exp(scores[best] - np.logaddexp.reduce(scores)))
+
     def _rows(self, scores: Array, kept_tokens: Array | None) -> Array:
         """A row for each answer of the batch's first item: one, or one for each token or frame."""
         first = np.atleast_1d(scores[0] if scores.ndim > 1 else scores).astype(np.float64)
         rows = first.reshape(-1, first.shape[-1])
         if kept_tokens is not None and len(rows) == len(kept_tokens) > 1:
             rows = rows[kept_tokens]
-        return np.concatenate([np.full_like(rows, self._boundary), rows], axis=1) if rows.shape[1] == 1 else rows
+        if rows.shape[1] > 1:
+            return rows
+        return np.hstack([1 - rows if self._outputs_probability else np.zeros_like(rows), rows])
 
     def result(self) -> tuple[TaskResult, TaskTallies]:
         samples, count = len(self._answers), len(self._right[0])
-        score = Tally.of(self._right[1], self._right[0], greatest_gain=1) if count else None
-        tallies = TaskTallies(Tally.of(self._equal, self._answers), score, self._by_class.tallies())
+        accuracy = (Tally.of(self._right[1], self._right[0], greatest_gain=1),) if count else ()
+        tallies = TaskTallies(Tally.of(self._equal, self._answers), accuracy, self._by_class.tallies())
         sure = certainty(tallies, samples, "samples", "accuracy")
-        scores = [sum(right) / count if count else None for right in self._right]
+        own, other = (sum(right) / max(count, 1) for right in self._right)
         self.too_few_samples = too_few(sum(self._answers), "answers")
         if len(self._chosen) == 1 and not self.too_few_samples:
             only = self._classes.name(min(self._chosen))
@@ -92,19 +104,26 @@ class ClassificationScorer(TaskScorer):
             )
         if count:
             sure += f". Only {count} of them have labels" if count < samples else ""
-            self._judge_source(sum(self._right[0]) / count, count)
+            self._judge_source(own, count)
         result = TaskResult(
             kind=TaskKind.CLASSIFICATION,
             samples=samples,
             agreement=tallies.agreement.share,
-            source_score=scores[0],
-            converted_score=scores[1],
+            source_score=own if count else None,
+            converted_score=other if count else None,
             changed=tuple(self._changed),
             summary=f"{sum(self._equal)} of {sum(self._answers)} answers are the same",
             score_name="accuracy" if count else "",
             certainty=sure,
+            scores=(Score(name="accuracy", source=own, converted=other),) if count else (),
+            classes=self._by_class.figures(self._accuracies()),
         )
         return result, tallies
+
+    def _accuracies(self) -> dict[int, tuple[float, float]]:
+        labels = np.array(self._labelled, np.int64)
+        counts, own, other = (np.bincount(labels, weights).tolist() for weights in (None, *self._right))
+        return {kind: (own[kind] / count, other[kind] / count) for kind, count in enumerate(counts) if count}
 
     def _judge_source(self, accuracy: float, count: int) -> None:
         chance = 1 / self._classes.count

@@ -7,11 +7,12 @@ import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.data.labels import ClassNames
+from paritop.data.preprocessing.feeder import Placement
 from paritop.metrics.decibels import decibels, show_share
-from paritop.results import ChangedSample, ClassChange, TaskKind, TaskResult
+from paritop.results import ChangedSample, ClassChange, PictureObject, PictureObjects, TaskKind, TaskResult
 from paritop.tasks.class_counts import ClassCounts, NearTies
-from paritop.tasks.regions import outlines, region_sizes
-from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed
+from paritop.tasks.regions import coarse_mask, on_picture, outlines, region_sizes
+from paritop.tasks.scorer import ChangedPictures, ScoredSample, TaskScorer, certainty, changed
 from paritop.verdict.chance import Tally
 from paritop.verdict.limits import SMALL_SHARE, SPECK_PIXELS
 from paritop.verdict.task_rule import TaskTallies
@@ -30,7 +31,7 @@ class SegmentationScorer(TaskScorer):
         """For each class in each sample: the sample, the class, and the pixels that both sides and either give it."""
         self._by_class, self._ties = ClassCounts(classes, has_regions=True), NearTies()
         self._samples = 0
-        self._changed: list[ChangedSample] = []
+        self._changed = ChangedPictures()
 
     def add(self, sample: ScoredSample) -> None:
         masks = [self._mask(side[0]) for side in (sample.source, sample.converted)]
@@ -50,8 +51,25 @@ class SegmentationScorer(TaskScorer):
             halved += self._by_class.add(sample.index, change, mask.ravel(), differs, tied, small)
         if (iou := _mean_iou(counts)) < _CHANGED_IOU or halved:
             most = max(halved or range(size), key=lambda kind: union[kind] - counts[2, kind])
-            own, other = (f"{self._classes.name(most)} on {side[most]:,} pixels" for side in counts[:2])
-            self._changed.append(changed(sample.index, sample.item, own, f"{other}, IoU {iou:.2f}", 1 - iou))
+            name = self._classes.name(most) if self._classes.names else f"class {most}"
+            own, other = (f"{name} on {side[most]:,} pixels" for side in counts[:2])
+            differing = {most, *halved, *np.flatnonzero(counts[2] < _CHANGED_IOU * union).tolist()}
+            self._changed.add(
+                changed(sample.index, sample.item, own, f"{other}, IoU {iou:.2f}", 1 - iou),
+                lambda: PictureObjects(
+                    source=self._drawn(masks[0], sample.placement, differing),
+                    converted=self._drawn(masks[1], sample.placement, differing),
+                ),
+            )
+
+    def _drawn(self, mask: Array, placement: Placement | None, differing: set[int]) -> tuple[PictureObject, ...]:
+        if placement is None or (mask := mask.squeeze()).ndim != 2:
+            return ()
+        grid = on_picture(mask, placement, outside=-1)
+        return tuple(
+            PictureObject(name=self._classes.name(kind), mask=coarse_mask(grid == kind), differs=kind in differing)
+            for kind in np.unique(grid[grid >= 0]).tolist()
+        )
 
     def _has_one_score(self, values: Array) -> bool:
         return values.ndim < 4 or values.shape[self._axis] == 1
@@ -85,12 +103,13 @@ class SegmentationScorer(TaskScorer):
             kind=TaskKind.SEGMENTATION,
             samples=self._samples,
             agreement=iou,
-            changed=tuple(self._changed),
+            changed=self._changed.all(),
             summary=(
                 f"the masks overlap with a mean IoU of {iou:.3f}, and {show_share(equal, 2)} of the pixels are the same"
             ),
             figures={"iou": iou, "equal_pixels": equal},
             certainty=certainty(tallies, self._samples, "pictures"),
+            classes=self._by_class.figures({}),
         )
         return result, tallies
 

@@ -5,8 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from paritop.core.tensors import Array
+from paritop.data.preprocessing.feeder import Placement
+from paritop.results import Mask
 
 _Part = tuple[slice, ...]
+_DRAWN_CELLS = 128
+"""Along the longer side of a picture."""
 
 
 def region_sizes(mask: Array) -> Array:
@@ -34,6 +38,23 @@ def outlines(mask: Array) -> Array:
         found[before] |= differs
         found[after] |= differs
     return found
+
+
+def on_picture(mask: Array, place: Placement, outside: int = 0) -> Array:
+    """A mask that covers the model's input, on a coarse grid that covers the picture."""
+    step, cells = max(max(place.width, place.height) / _DRAWN_CELLS, 1), []
+    axes = (place.top, place.height, place.input_height), (place.left, place.width, place.input_width)
+    for (start, extent, whole), count in zip(axes, mask.shape, strict=True):
+        steps = max(round(extent / step), 1)
+        centres = start + (np.arange(steps) + 0.5) * extent / steps
+        cells.append(np.floor(centres * count / whole).astype(int).clip(-1, count) + 1)
+    return np.asarray(np.pad(mask, 1, constant_values=outside)[np.ix_(*cells)])
+
+
+def coarse_mask(inside: Array) -> Mask:
+    edges = np.flatnonzero(np.diff(inside.ravel(), prepend=False))
+    runs = np.diff(edges, prepend=0, append=inside.size)
+    return Mask(width=inside.shape[1], height=inside.shape[0], runs=tuple(runs.tolist()))
 
 
 def _neighbours(axes: int) -> Iterator[tuple[_Part, _Part]]:

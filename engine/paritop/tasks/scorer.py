@@ -1,18 +1,20 @@
 """What the scorers of all tasks are given, and the wording that they have in common."""
 
+import heapq
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from paritop.core.tensors import Array
 from paritop.data.data_set import DataItem
 from paritop.data.preprocessing.feeder import Placement
 from paritop.metrics.decibels import show_share
-from paritop.results import ChangedSample, TaskResult
+from paritop.results import ChangedSample, PictureObjects, TaskResult
 from paritop.verdict.task_rule import TaskTallies
 
 _MAX_TEXT = 400
+_MOST_DRAWN = 100
 _FEWEST_ANSWERS = 20
 """Among fewer, one changed answer is already more than the usual rule allows."""
 
@@ -39,6 +41,8 @@ class TaskScorer(ABC):
     """Set by `result` if that score says that it is."""
     too_few_samples = ""
     """Set by `result` if equal answers would prove nothing."""
+    unread = ""
+    """Set by `result` if its outputs hold values that it cannot speak for. It says which."""
 
     @abstractmethod
     def add(self, sample: ScoredSample) -> None: ...
@@ -62,14 +66,36 @@ def changed(
     )
 
 
+class ChangedPictures:
+    """The changed samples, of which only the worst keep what there is to draw."""
+
+    def __init__(self) -> None:
+        self._samples: list[ChangedSample] = []
+        self._drawn: list[tuple[float, int]] = []
+
+    def add(self, sample: ChangedSample, objects: Callable[[], PictureObjects]) -> None:
+        rank = sample.severity, -len(self._samples)
+        self._samples.append(sample)
+        if not sample.file or (len(self._drawn) == _MOST_DRAWN and rank < self._drawn[0]):
+            return
+        self._samples[-1] = replace(sample, objects=objects())
+        heapq.heappush(self._drawn, rank)
+        if len(self._drawn) > _MOST_DRAWN:
+            mildest = -heapq.heappop(self._drawn)[1]
+            self._samples[mildest] = replace(self._samples[mildest], objects=None)
+
+    def all(self) -> tuple[ChangedSample, ...]:
+        return tuple(self._samples)
+
+
 def certainty(tallies: TaskTallies, samples: int, noun: str, score_name: str = "") -> str:
     """It comes from the rule's own test, so a figure fails exactly if its limit lies above its interval."""
     if tallies.agreement.share is None:
         return ""
     low, high = tallies.agreement.interval()
     text = f"With {samples} {noun}, the true agreement lies between {show_share(low)} and {high:.1%} (95% interval)"
-    if tallies.score and tallies.score.share is not None:
-        text += f", and its {score_name} is at least {show_share(tallies.score.interval()[0])} of the source's"
+    if tallies.scores and tallies.scores[0].share is not None:
+        text += f", and its {score_name} is at least {show_share(tallies.scores[0].interval()[0])} of the source's"
     return text
 
 

@@ -25,7 +25,8 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
         return (
             replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline="no task") if lacking else None
         )
-    answering = [each for each in outputs.outputs if each.alone.source in task.result.outputs]
+    partly_read = task.tallies.partly_read
+    answering = [each for each in outputs.outputs if each.alone.source in (*task.result.outputs, *partly_read)]
     if not (own or outputs.precision.coarseness) or any(each.declared for each in answering):
         return None
     outcome = judge_task(task.result, task.tallies, own or TaskTolerance())
@@ -44,7 +45,9 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
     if outcome.verdict is Verdict.INCONCLUSIVE and by_outputs.verdict is Verdict.FAIL and not may_excuse:
         return replace(by_outputs, task=replace(outcome.task, samples_needed=None))
     judged = [
-        _with_task(result, each, outcome, outputs, operators) if each in answering else result
+        _with_task(result, each, outcome, outputs, operators)
+        if each in answering and not (result.source in partly_read and _is_worse(result.verdict, outcome.verdict))
+        else result
         for each, result in zip(outputs.outputs, by_outputs.outputs, strict=True)
     ]
     speaking = [each for each in judged if each.verdict is not Verdict.PASS] or [
@@ -55,6 +58,11 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
         return replace(result, verdict=Verdict.INCONCLUSIVE, message=f"{result.message}, but {operators.doubt}")
     is_proved = operators.standing is Standing.FAITHFUL or (outputs.is_exact and not outputs.needs_operator_tests)
     return replace(result, outputs_only=result.passed and not is_proved)
+
+
+def _is_worse(verdict: Verdict, other: Verdict) -> bool:
+    order = Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL
+    return order.index(verdict) > order.index(other)
 
 
 def _by_guessed_task(by_outputs: Result, outcome: TaskOutcome) -> Result | None:

@@ -72,11 +72,30 @@ def parse(
     return [DetectedBoxes(*image) for image in zip(corners, scores, classes, strict=True)]
 
 
+def has_columns_first(head: Array) -> bool:
+    """Of a raw head about which nothing is recorded. Its fifth column is a score, and a candidate is not all scores.
+
+    Only where the values fit either way, as boxes that are shares do, the candidates are taken to be the longer axis.
+    """
+    if head.ndim < 2 or min(head.shape[-2:]) <= 4:
+        return False
+    as_first, as_last = (bool(((each >= 0) & (each <= 1)).all()) for each in (head[..., 4, :], head[..., 4]))
+    return as_first if as_first != as_last else head.shape[-2] < head.shape[-1]
+
+
+def iou(a: Array, b: Array) -> Array:
+    """Of boxes whose corners are on the last axis. The other axes broadcast."""
+    wide, high = (
+        np.maximum(np.minimum(a[..., at + 2], b[..., at + 2]) - np.maximum(a[..., at], b[..., at]), 0) for at in (0, 1)
+    )
+    own, other = ((each[..., 2] - each[..., 0]) * (each[..., 3] - each[..., 1]) for each in (a, b))
+    shared = wide * high
+    union = own + other - shared
+    return np.asarray(shared / union if (union > 0).all() else np.where(union > 0, shared / union, (a == b).all(-1)))
+
+
 def overlaps(first: Array, second: Array) -> Array:
-    a, b = first[:, None], second[None]
-    shared = np.clip(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0, None).prod(-1)
-    union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared
-    return np.asarray(np.where(union > 0, shared / union, (a == b).all(-1)))
+    return iou(first[:, None], second[None])
 
 
 class DetectionsRule:
@@ -91,9 +110,7 @@ class DetectionsRule:
     def add(self, expected: Sequence[Array], actual: Sequence[Array]) -> None:
         rule = self._rule
         if self._transposed is None:  # Raw heads often put their thousands of candidates on the last axis.
-            shape = expected[0].shape
-            is_head = rule.columns != "score,class" and not rule.boxes
-            self._transposed = is_head and len(shape) > 1 and 4 < shape[-2] < shape[-1]
+            self._transposed = rule.columns != "score,class" and not rule.boxes and has_columns_first(expected[0])
         self._broken += any(
             (~np.isfinite(b)).sum() > (~np.isfinite(a)).sum() for a, b in zip(expected, actual, strict=True)
         )

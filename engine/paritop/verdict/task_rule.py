@@ -1,4 +1,4 @@
-"""The `task` rule: the agreement, the score and each class are held against their limits.
+"""The `task` rule: the agreement, every score and each class are held against their limits.
 
 A figure that meets its limit passes, and one that misses it by more than chance explains fails. Between those the data
 is too little to tell.
@@ -6,10 +6,11 @@ is too little to tell.
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from paritop.config.schema import TaskTolerance
 from paritop.metrics.decibels import show_share
-from paritop.results import ClassChange, HarmedClass, TaskResult, Tolerance, Verdict
+from paritop.results import ClassChange, HarmedClass, Score, TaskResult, Tolerance, Verdict
 from paritop.settings import MAX_SAMPLES
 from paritop.verdict.chance import Tally
 from paritop.verdict.class_rule import ClassTallies, judge_classes
@@ -23,9 +24,11 @@ class TaskTallies:
     """What each sample adds to a task's figures."""
 
     agreement: Tally
-    score: Tally | None = None
-    """The conversion's, out of the source's."""
+    scores: tuple[Tally, ...] = ()
+    """The conversion's out of the source's, for each of `TaskResult.scores`."""
     classes: ClassTallies = ClassTallies()  # noqa: RUF009
+    partly_read: tuple[str, ...] = ()
+    """Outputs that the figures come from, and that hold other values too."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,34 +41,52 @@ class TaskOutcome:
     """With the classes that suffer, and the samples that are needed."""
 
 
+class _Figure(NamedTuple):
+    proof: float
+    headline: str
+    sentence: str
+
+
 def judge_task(task: TaskResult, tallies: TaskTallies, rule: TaskTolerance) -> TaskOutcome:
+    """The figure that decides the verdict leads the message, and gives the headline."""
     assert task.agreement is not None
-    same = f"{math.floor(100 * task.agreement + _ROUNDING)}% same"
-    proofs = [(tallies.agreement.proof_of_less(rule.agreement), same)]
-    text = f"{task.summary}: the agreement is {show_share(task.agreement)} (needs {100 * rule.agreement:g}%)"
-    if tallies.score and task.source_score is not None and task.converted_score is not None:
-        proof = tallies.score.proof_of_less(rule.score)
-        proofs.append((proof, f"{100 * (task.converted_score - task.source_score):.1f} pts"))
-        text += f", and its {task.score_name} is {show_share(task.converted_score)} against the source's "
-        text += show_share(task.source_score) + f" (needs {show_share(rule.score * task.source_score)})" * (proof > 0)
+    agreement = _Figure(
+        tallies.agreement.proof_of_less(rule.agreement),
+        f"{math.floor(100 * task.agreement + _ROUNDING)}% same",
+        f"{task.summary}: the agreement is {show_share(task.agreement)} (needs {100 * rule.agreement:g}%)",
+    )
+    scores = [_score(*each, rule.score) for each in zip(task.scores, tallies.scores, strict=True)]
     class_limit = max(rule.agreement - CLASS_SLACK, 0) if rule.class_agreement is None else rule.class_agreement
     harmed = judge_classes(tallies.classes, class_limit, 1 - rule.agreement)
-    if harmed:
-        worst = harmed[0][0]
-        proofs.append((max(proof for _, proof in harmed), f"class {worst.change}"))
-        text += f". {'But for' if max(proofs[:-1])[0] == 0 else 'For'} {describe_class(worst)}"
-        text += f" (a class needs {100 * class_limit:.4g}%)"
-
-    strongest = max(proof for proof, _ in proofs)
+    classes = [
+        _Figure(proof, f"class {each.change}", f"for {describe_class(each)} (a class needs {100 * class_limit:.4g}%)")
+        for each, proof in harmed
+    ]
+    figures = [*scores, agreement, *classes]
+    strongest = max(each.proof for each in figures)
     verdict = _verdict(strongest)
+    if verdict is Verdict.PASS:
+        lead, text = agreement, ", and ".join(each.sentence for each in (agreement, *scores[:1]))
+    else:
+        lead = next(each for each in figures if _verdict(each.proof) is verdict)
+        text = lead.sentence
     needed = _rounded_up(task.samples / strongest) if verdict is Verdict.INCONCLUSIVE else None
     return TaskOutcome(
         verdict=verdict,
-        headline=next(headline for proof, headline in proofs if _verdict(proof) is verdict),
+        headline=lead.headline,
         message=text + (_what_would_settle(needed) if needed else ""),
         tolerance=Tolerance(rule="task", limit=rule.agreement, tightest=task.agreement, description=text),
         task=replace(task, harmed_classes=tuple(each for each, _ in harmed), samples_needed=needed),
     )
+
+
+def _score(score: Score, tally: Tally, limit: float) -> _Figure:
+    source, converted = show_share(score.source), show_share(score.converted)
+    headline = f"{score.name.removesuffix('50-95')} {100 * (score.converted - score.source):+.1f}"
+    if not (proof := tally.proof_of_less(limit)):
+        return _Figure(proof, headline, f"its {score.name} is {converted} against the source's {source}")
+    needed = show_share(limit * score.source)
+    return _Figure(proof, headline, f"{score.name} falls from {source} to {converted} (needs {needed})")
 
 
 def describe_class(harmed: HarmedClass) -> str:

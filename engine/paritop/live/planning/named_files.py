@@ -1,17 +1,17 @@
 """The files that a path in paritop.toml stands for, with those that they lead to. It blocks."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from paritop.config.schema import Columns
-from paritop.core.paths import FileStamp, StampedFiles, expand_glob, is_skipped, natural_order, stamp
-from paritop.data import tables
-from paritop.data.data_set import DataFiles, DataKind, kind_of_file
+from paritop.core.paths import FileStamp, StampedFiles, expand_glob, stamp
+from paritop.data import data_yaml, tables
+from paritop.data.data_set import DataFiles, DataKind, files_inside, kind_of_file
 from paritop.data.loading import labels_beside
-from paritop.data.yolo_labels import box_folders
+from paritop.data.yolo_labels import label_folders
 from paritop.errors import ModelError
 
 
@@ -19,7 +19,7 @@ def named_files(folder: Path, pattern: str, suffixes: tuple[str, ...] = ("",)) -
     """A folder stands for all the files in it."""
     paths = []
     for path in (folder / name for name in expand_glob(folder, pattern)):
-        paths += sorted(_inside(path), key=natural_order) or [path]
+        paths += files_inside(path) or [path]
     return stamped(path for path in paths if path.name.lower().endswith(suffixes))
 
 
@@ -30,9 +30,11 @@ def data_files(folder: Path, name: str, columns: Iterable[Columns]) -> DataFiles
     paths, others = [each for each, _ in files], list[Path]()
     if paths == [path] and path.suffix.lower() in tables.SUFFIXES:
         others = [sample for each in columns for sample in _samples_in(*files[0], each)]
+    elif paths == [path] and path.suffix.lower() in data_yaml.SUFFIXES:
+        others = _led_to(path)
     elif paths == [path] and kind_of_file(path.name) is DataKind.ARRAYS:
         others = [labels_beside(path)]
-    return DataFiles(path, files, stamped([*others, *_box_files([*paths, *others])]))
+    return DataFiles(path, files, stamped([*others, *_label_files([*paths, *others])]))
 
 
 def stamped(paths: Iterable[Path]) -> StampedFiles:
@@ -40,11 +42,13 @@ def stamped(paths: Iterable[Path]) -> StampedFiles:
     return tuple((path, seen) for path in dict.fromkeys(paths) if (seen := stamp(path)))
 
 
-def _inside(folder: Path) -> Iterator[Path]:
-    for here, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not is_skipped(name)]
-        place = Path(here)
-        yield from (place / name for name in names if not is_skipped(name))
+def _led_to(file: Path) -> list[Path]:
+    """By a data.yaml: the lists of its pictures, and the pictures."""
+    try:
+        described = data_yaml.DataYaml.read(file)
+        return [*described.places, *described.pictures()]
+    except ModelError:  # The check reports it.
+        return []
 
 
 @lru_cache(16)
@@ -55,11 +59,11 @@ def _samples_in(table: Path, seen: FileStamp | None, columns: Columns) -> tuple[
         return ()
 
 
-def _box_files(samples: Sequence[Path]) -> list[Path]:
+def _label_files(samples: Sequence[Path]) -> list[Path]:
     """One listing for each folder costs less than a search for each picture."""
     pictures = [path for path in samples if kind_of_file(path.name) is DataKind.PICTURES]
     wanted, found = {f"{path.stem}.txt".lower() for path in pictures}, []
-    for place in {place for folder in {path.parent for path in pictures} for place in box_folders(folder)}:
+    for place in {place for folder in {path.parent for path in pictures} for place in label_folders(folder)}:
         with suppress(OSError, ValueError):
             found += [path for path in place.iterdir() if path.name.lower() in wanted]
     return sorted(found)

@@ -1,0 +1,1 @@
+"""Detection: boxes with their masks, keypoints or angles, from a head's numbers to the agreement and the mAP."""
