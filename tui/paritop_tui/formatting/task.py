@@ -1,61 +1,158 @@
 """What was fed, and what the task makes of it, as labels and sentences."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from enum import StrEnum
 from typing import TypeVar
 
-from paritop.results import ChangedSample, ClassChange, HarmedClass, Result, TaskResult
+from paritop.results import ChangedSample, ClassChange, ClassFigures, HarmedClass, Result, Score, TaskResult
 from paritop_tui.formatting.text import count, printable
 from paritop_tui.formatting.units import share
 
 _Item = TypeVar("_Item")
 _LISTED = 3
 _MAX_ANSWER = 60
+_DRIFTS = {
+    "box_drift": "boxes move by {:.2g} px",
+    "keypoint_drift": "keypoints move by {:.2g} px",
+    "mask_iou": "masks overlap with an IoU of {:.3f}",
+}
+"""By their keys in `TaskResult.figures`."""
+
+
+class TaskRow(StrEnum):
+    """What can be said of a task. The values are the labels."""
+
+    LEFT_OUT = "left out"
+    SCORES = "score"
+    ANSWERS = "answers"
+    DRIFT = "drift"
+    CLASSES = "classes"
+    CHANGED = "changed"
+    CERTAINTY = "how sure"
 
 
 def what_was_fed(result: Result) -> str:
     probes = f", and {count(result.probes, 'probe')}" if result.probes > 0 else ""
     if data := result.data:
-        used = f"{result.samples} of {data.available}" if result.samples < data.available else str(result.samples)
-        return printable(f"{used} {data.kind} from {data.name}: {data.preprocessing}{probes}")
+        return printable(f"{data_used(result)}: {data.preprocessing}{probes}")
     values = list(dict.fromkeys(each.values for each in result.inputs))
     listed = "; ".join(values[:_LISTED]) + ("; …" if len(values) > _LISTED else "")
     return printable(f"{count(result.samples, 'sample')} ({listed}){probes}") if result.samples else ""
 
 
-def task_rows(result: Result) -> Iterator[tuple[str, str]]:
-    if (data := result.data) and data.unreadable_count:
-        more = f"; and {data.unreadable_count - _LISTED} more" if data.unreadable_count > _LISTED else ""
-        yield (
-            "left out",
-            printable("; ".join(data.unreadable[:_LISTED]) + more if data.unreadable else f"{data.unreadable_count}"),
-        )
+def data_used(result: Result) -> str:
+    """Such as "64 of 80 pictures from val". Empty without data."""
+    if not (data := result.data):
+        return ""
+    used = f"{result.samples} of {data.available}" if result.samples < data.available else str(result.samples)
+    return printable(f"{used} {data.kind} from {data.name}")
+
+
+def task_rows(
+    result: Result, rows: Collection[TaskRow] = tuple(TaskRow), *, said: str = "", listed: int = _LISTED
+) -> Iterator[tuple[str, str]]:
+    """Those of `rows` that the task has, in their order. A row's further lines have no label.
+
+    A figure that is in `said`, such as the result's message above them, is left out. `listed` is how many classes and
+    samples are named.
+    """
+    for row in rows:
+        for position, line in enumerate(_lines(result, row, said, listed)):
+            yield "" if position else row.value, printable(line)
+
+
+def _lines(result: Result, row: TaskRow, said: str, listed: int) -> list[str]:
+    if row is TaskRow.LEFT_OUT:
+        return _left_out(result)
     if not (task := result.task):
-        return
-    yield "task", printable(f"{task.kind}: {task_line(task)}")
-    if task.certainty:
-        yield "how sure", task.certainty
-    yield from _listed("classes", task.harmed_classes, _class_line)
-    yield from _listed("changed", worst_first(task), change_line)
+        return []
+    match row:
+        case TaskRow.SCORES:
+            return [score_line(each) for each in scores_of(task) if not _is_said(each, said)]
+        case TaskRow.ANSWERS:
+            return [task.summary] * (task.summary not in said)
+        case TaskRow.DRIFT:
+            drifts = [words.format(task.figures[key]) for key, words in _DRIFTS.items() if key in task.figures]
+            return [", ".join(drifts)] * bool(drifts)
+        case TaskRow.CLASSES:
+            return _first(worst_classes(task), _class_line, listed)
+        case TaskRow.CHANGED:
+            return _first(worst_first(task), change_line, listed)
+        case TaskRow.CERTAINTY:
+            return [task.certainty] * bool(task.certainty)
 
 
-def _listed(label: str, items: Sequence[_Item], line: Callable[[_Item], str]) -> Iterator[tuple[str, str]]:
-    for position, each in enumerate(items[:_LISTED]):
-        yield "" if position else label, line(each)
-    if len(items) > _LISTED:
-        yield "", f"and {len(items) - _LISTED} more"
+def _left_out(result: Result) -> list[str]:
+    if not (data := result.data) or not data.unreadable_count:
+        return []
+    more = f"; and {data.unreadable_count - _LISTED} more" if data.unreadable_count > _LISTED else ""
+    return ["; ".join(data.unreadable[:_LISTED]) + more if data.unreadable else str(data.unreadable_count)]
 
 
-def _class_line(harmed: HarmedClass) -> str:
-    side = "source" if harmed.change is ClassChange.LOST else "conversion"
-    name = harmed.name + ", in small regions" * harmed.small_regions
-    where = f"in the {count(harmed.samples, 'sample')} where the {side} finds it"
-    return printable(f"{name}: {share(1 - harmed.agreement)} {harmed.change}, {where}")
+def _first(items: Sequence[_Item], line: Callable[[_Item], str], listed: int) -> list[str]:
+    lines = [line(each) for each in items[:listed]]
+    return lines + [f"and {len(items) - listed} more"] * (len(items) > listed)
 
 
-def task_line(task: TaskResult) -> str:
-    if task.source_score is None:
-        return task.summary
-    return f"{task.summary}; {task.score_name} {share(task.converted_score)}, the source's {share(task.source_score)}"
+def scores_of(task: TaskResult) -> tuple[Score, ...]:
+    """The main one first. A result that an earlier release stored has only that."""
+    if task.scores or task.source_score is None or task.converted_score is None:
+        return task.scores
+    return (Score(name=task.score_name, source=task.source_score, converted=task.converted_score),)
+
+
+def _is_said(score: Score, said: str) -> bool:
+    return all(part in said for part in (f"{score.name} ", share(score.source), share(score.converted)))
+
+
+def score_line(score: Score) -> str:
+    return f"{score.name} {_both(score.source, score.converted)}"
+
+
+def _both(source: float, converted: float) -> str:
+    if share(source) == share(converted):
+        return f"{share(source)} for both"
+    return f"{share(source)} → {share(converted)} ({points(source, converted)})"
+
+
+def points(source: float, converted: float) -> str:
+    """The difference of two shares as they are shown, so that the three figures add up."""
+    before, after = (float(share(each).removesuffix("%")) for each in (source, converted))
+    return f"{after - before:+.1f}" if after != before else "0"
+
+
+def classes_by_loss(task: TaskResult) -> list[ClassFigures]:
+    """All of them: first those that miss the rule's limit, then by the score that they lose, then by agreement."""
+    ranks = {each.index: rank for rank, each in reversed(list(enumerate(task.harmed_classes)))}
+    return sorted(task.classes, key=lambda each: (ranks.get(each.index, len(task.harmed_classes)), *_standing(each)))
+
+
+def _standing(figures: ClassFigures) -> tuple[float, float]:
+    """Each is negative for a class that fares worse in the conversion, by as much as a figure can show."""
+    gain = (figures.converted_score or 0) - (figures.source_score or 0)
+    return min(round(gain, 3), 0), 0 if figures.agreement is None else figures.agreement - 1
+
+
+def worst_classes(task: TaskResult) -> list[HarmedClass | ClassFigures]:
+    """Those that fare worse in the conversion, each once."""
+    harmed = {each.index for each in task.harmed_classes}
+    others = (each for each in classes_by_loss(task) if each.index not in harmed and min(_standing(each)) < 0)
+    return [*task.harmed_classes, *others]
+
+
+def _class_line(figures: HarmedClass | ClassFigures) -> str:
+    name = figures.name or f"class {figures.index}"  # The history keeps no names.
+    if isinstance(figures, HarmedClass):
+        side = "source" if figures.change is ClassChange.LOST else "conversion"
+        where = f"in the {count(figures.samples, 'sample')} where the {side} finds it"
+        name += ", in small regions" * figures.small_regions
+        return f"{name}: {share(1 - figures.agreement)} {figures.change}, {where}"
+    parts = []
+    if figures.source_score is not None and figures.converted_score is not None:
+        parts.append(_both(figures.source_score, figures.converted_score))
+    if figures.agreement is not None and figures.agreement < 1:
+        parts.append(f"{share(figures.agreement)} of its answers are the same")
+    return f"{name}: {', '.join(parts)}"
 
 
 def worst_first(task: TaskResult) -> list[ChangedSample]:
