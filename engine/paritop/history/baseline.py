@@ -16,15 +16,16 @@ from paritop.history.changes import (
     Direction,
     SnrChange,
     compare_results,
+    figure_name,
     output_snr_db,
-    task_direction,
+    task_directions,
     task_figures,
 )
 from paritop.metrics.decibels import show_db, show_share
 from paritop.results import Cell, Pair, Report, Result, Verdict
 
-VERSION = 2
-"""Version 1 is the same without `task` and `data`."""
+VERSION = 3
+"""In version 2 `task` has only the agreement and the main score. Version 1 has no `task` and no `data`."""
 MAX_BYTES = 16 << 20
 _VERSION_KEY = "paritop_baseline"
 _StoredSnr = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)] | Literal["broken"] | None
@@ -40,7 +41,7 @@ class BaselineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     seed: int
     samples: int
     snr_db: dict[str, _StoredSnr]
-    task: dict[Literal["agreement", "score"], Annotated[float, msgspec.Meta(ge=0, le=1)]] = {}
+    task: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]] = {}
     data: str = ""
     """The name of the data that its figures come from."""
 
@@ -50,7 +51,7 @@ class BaselineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class _BaselineFile(msgspec.Struct, forbid_unknown_fields=True):
-    paritop_baseline: Literal[1, 2]
+    paritop_baseline: Literal[1, 2, 3]
     results: Annotated[list[BaselineEntry], msgspec.Meta(min_length=1)]
 
 
@@ -136,13 +137,15 @@ def _differences(before: BaselineEntry, now: Result) -> Iterator[tuple[Differenc
         return
     if (before.seed, before.samples) != (now.seed, now.samples):
         yield "other_inputs", f"its figures are for other inputs: --seed {before.seed} --samples {before.samples}"
-    snrs, figures = _stored_snrs(now), task_figures(now)
+    snrs, figures = _stored_snrs(now), _stored_figures(now)
     if before.task.keys() - figures.keys() or (before.data and before.data != (now.data and now.data.name)):
         yield "other_inputs", f"its figures are for {before.data}: give it that --data, with any labels that it had"
         return
-    for figure, was in before.task.items():
-        if kind := kinds.get(task_direction({figure: was}, figures) or Direction.SAME):
-            yield kind, f"its {figure} was {show_share(was)}, and is now {show_share(figures[figure])}"
+    for key, direction in task_directions(before.task, figures).items():
+        if kind := kinds.get(direction):
+            was, is_now = show_share(before.task[key]), show_share(figures[key])
+            yield kind, f"its {figure_name(key, now)} was {was}, and is now {is_now}"
+    yield from (("new", f"its {figure_name(key, now)} is not in it yet") for key in figures if key not in before.task)
     by_task = now.task.outputs if now.task and before.task else ()
     for name, old in before.snr_db.items():
         new = snrs.get(name)
@@ -151,6 +154,11 @@ def _differences(before: BaselineEntry, now: Result) -> Iterator[tuple[Differenc
         elif name not in by_task and (kind := kinds.get(SnrChange(name, _decibels(old), _decibels(new)).direction)):
             yield kind, f"{name} was {_snr_text(old)}, and is now {_snr_text(new)}"
     yield from (("new", f"{name} is not in it yet") for name in snrs if name not in before.snr_db)
+
+
+def _stored_figures(result: Result) -> dict[str, float]:
+    """Only those on the user's data."""
+    return task_figures(result) if result.data else {}
 
 
 def _stored_snrs(result: Result) -> dict[str, _StoredSnr]:
@@ -211,7 +219,7 @@ def save(report: Report, path: Path) -> None:
     results = [
         {**result.cell.pair._asdict(), "target": result.cell.target, "verdict": result.verdict.value}
         | {"seed": result.seed, "samples": result.samples, "snr_db": _stored_snrs(result)}
-        | ({"task": figures} if (figures := task_figures(result)) and result.data else {})
+        | ({"task": figures} if (figures := _stored_figures(result)) else {})
         | ({"data": result.data.name} if result.data else {})
         for result in sorted(report.results, key=lambda result: result.cell)
         if result.verdict is not Verdict.SKIPPED

@@ -11,6 +11,8 @@ MARGIN_DB = 0.5
 """A smaller difference is no change."""
 TASK_MARGIN = 0.001
 """The same, for a task's agreement and its score."""
+AGREEMENT, MAIN_SCORE = "agreement", "score"
+"""Keys of `task_figures`. The further scores go by their own names."""
 CEILING_DB = 100.0
 """Above this there is only float32's rounding, which differs from one processor to the next."""
 _VERDICT_RANKS = {Verdict.ERROR: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 2, Verdict.PASS: 3}
@@ -71,16 +73,16 @@ def compare_results(before: Result, after: Result) -> ResultChanges:
     outputs = tuple(SnrChange(name, old.get(name), new.get(name)) for name in new | old)
     lowest = SnrChange("", min(old.values(), default=None), min(new.values(), default=None))
     moves = {change.direction for change in outputs}
-    same_inputs = (before.seed, before.samples, before.inputs) == (after.seed, after.samples, after.inputs)
+    by_task = task_directions(task_figures(before), task_figures(after))
     if Verdict.SKIPPED in (before.verdict, after.verdict):
         direction = Direction.SAME
     elif before.verdict is not after.verdict:
         direction = (
             Direction.BETTER if _VERDICT_RANKS[after.verdict] > _VERDICT_RANKS[before.verdict] else Direction.WORSE
         )
-    elif (by_task := task_direction(task_figures(before), task_figures(after))) and same_inputs:
+    elif by_task:
         others = {each.direction for each in outputs if after.task and each.name not in after.task.outputs}
-        direction = Direction.WORSE if Direction.WORSE in others else by_task
+        direction = _worst({*by_task.values(), *(others & {Direction.WORSE})})
     elif Direction.WORSE in moves and lowest.direction is not Direction.BETTER:
         direction = Direction.WORSE
     else:
@@ -93,31 +95,47 @@ def compare_results(before: Result, after: Result) -> ResultChanges:
         own_layers=_layer_changes(
             *({layer.source: layer.own_snr_db for layer in each.layers} for each in (before, after))
         ),
-        same_inputs=same_inputs,
+        same_inputs=_what_was_fed(before) == _what_was_fed(after),
     )
+
+
+def _what_was_fed(result: Result) -> object:
+    """On the source's side. How a conversion names or lays out its inputs makes them no other ones."""
+    data = result.data and (result.data.name, result.data.preprocessing)
+    return result.seed, result.samples, data, [(each.source, each.shape, each.values) for each in result.inputs]
+
+
+def _worst(directions: set[Direction]) -> Direction:
+    return next((each for each in (Direction.WORSE, Direction.BETTER) if each in directions), Direction.SAME)
 
 
 def task_figures(result: Result) -> dict[str, float]:
-    """Those that better and worse go by. A score above the source's is luck, and counts as the source's."""
-    if (task := result.task) is None or task.agreement is None:
+    """Those that better and worse go by, scores first. One above the source's is luck, and counts as the source's."""
+    if (task := result.task) is None:
         return {}
-    if task.converted_score is None or task.source_score is None:
-        return {"agreement": round(task.agreement, 4)}
-    return {"agreement": round(task.agreement, 4), "score": round(min(task.converted_score, task.source_score), 4)}
+    figures = {}
+    if task.converted_score is not None and task.source_score is not None:
+        figures[MAIN_SCORE] = min(task.converted_score, task.source_score)
+    figures |= {each.name: min(each.converted, each.source) for each in task.scores[1:]}
+    if task.agreement is not None:
+        figures[AGREEMENT] = task.agreement
+    return {name: round(figure, 4) for name, figure in figures.items()}
 
 
-def task_direction(before: Mapping[str, float], after: Mapping[str, float]) -> Direction | None:
-    """It is worse if either figure falls. None if the two have no figure in common."""
-    steps = [after[name] - before[name] for name in before.keys() & after.keys()]
-    if not steps:
-        return None
-    return (
-        Direction.WORSE
-        if min(steps) <= -TASK_MARGIN
-        else Direction.BETTER
-        if max(steps) >= TASK_MARGIN
-        else Direction.SAME
-    )
+def figure_name(key: str, result: Result) -> str:
+    """What the user calls one of `task_figures`."""
+    return (result.task.score_name or key) if key == MAIN_SCORE and result.task else key
+
+
+def task_directions(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, Direction]:
+    """Of each figure that both have. The score matters most: the agreement may fall by as much as that rises."""
+    steps = {name: round(after[name] - before[name], 6) for name in after if name in before}
+    if AGREEMENT in steps and -steps.get(MAIN_SCORE, 0) <= steps[AGREEMENT] < 0:
+        steps[AGREEMENT] = 0
+    return {
+        name: Direction.SAME if abs(step) < TASK_MARGIN else Direction.BETTER if step > 0 else Direction.WORSE
+        for name, step in steps.items()
+    }
 
 
 def output_snr_db(output: OutputResult) -> float | None:

@@ -1,5 +1,6 @@
 """The pieces that the detail panel is built of."""
 
+from rich.console import RenderableType
 from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
@@ -14,14 +15,14 @@ class SectionHeading(Rule):
         super().__init__(Text(printable(title), "accent"), style="faint", align="left")
 
 
-def facts(**lines: str | Text) -> Table:
+def facts(**lines: RenderableType) -> Table:
     """Labelled lines that wrap under their own start. Empty ones are left out."""
     table = Table.grid()
     table.add_column(width=LABEL_WIDTH, style="muted", no_wrap=True)
     table.add_column(overflow="fold")
     for label, text in lines.items():
         if text:
-            table.add_row(label.replace("_", " "), text if isinstance(text, Text) else Text(printable(text)))
+            table.add_row(label.replace("_", " "), Text(printable(text)) if isinstance(text, str) else text)
     return table
 
 

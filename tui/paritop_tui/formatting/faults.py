@@ -1,12 +1,6 @@
 """What the inspection of a result's layers found, in words."""
 
-from collections.abc import Iterator
-
-from rich.console import RenderableType
-from rich.text import Text
-
 from paritop.results import Divergence, Result
-from paritop_tui.formatting.blocks import facts
 from paritop_tui.formatting.text import printable
 
 
@@ -34,20 +28,3 @@ def fault_line(result: Result) -> str:
     found = result.first_divergence
     operator = "".join(place_of(found)) if found else ""
     return ": ".join(filter(None, (operator, result.findings[0].message if result.findings else "")))
-
-
-def describe_fault(result: Result, *, airy: bool) -> Iterator[RenderableType]:
-    """The fix stands above the evidence, which can be long."""
-    if found := result.first_divergence:
-        name, more = place_of(found)
-        operator = Text.assemble((name, "fail"), more)
-        operator.stylize("bold")
-        operator.append(doubt_about(found), "muted")
-        yield facts(at_fault=operator + Text(f"\n    {printable(found.code)}" if found.code else "", "accent"))
-    for finding in result.findings:
-        evidence = Text(("\n" if airy else "; ").join(map(printable, finding.evidence.split("; "))), "muted")
-        label = "cost" if finding.kind in ("cost", "accumulates") else "cause"
-        yield facts(**{label: Text(printable(finding.message), "bold")}, fix=finding.fix, evidence=evidence)
-    if found:
-        cause = "" if result.findings else "none of the known causes explains it"
-        yield facts(cause=cause, seen_at=f"{found.source} → {found.converted}")

@@ -59,9 +59,13 @@ def spread(left: Text, right: Text, width: int) -> Text:
 
 
 def bar(share: float, width: int, style: str) -> Text:
-    """To half a cell."""
+    """To half a cell. Where it measures a model, longer is always better, and `bar_title` says so."""
     whole, half = divmod(round(max(0.0, min(share, 1.0)) * width * 2), 2)
     return Text.assemble(("━" * whole + "╸" * half, style), ("·" * (width - whole - half), "faint"))
+
+
+def bar_title(longer_is: str) -> str:
+    return f"{longer_is}→"
 
 
 def first_fitting(choices: list[Text], width: int) -> Text:

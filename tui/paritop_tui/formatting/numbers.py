@@ -23,10 +23,10 @@ def shape(sizes: Sequence[int]) -> str:
     return "×".join(map(str, sizes)) or "scalar"
 
 
-def sparkline(snrs: Sequence[float], min_span: float) -> str:
-    """A bar for each figure in dB. They span at least `min_span`, so that scatter does not look like change."""
-    finite = [snr for snr in snrs if math.isfinite(snr)] or [0.0]
-    top = max(finite) + (min_span if math.inf in snrs else 0)
+def sparkline(figures: Sequence[float], min_span: float) -> str:
+    """A bar for each figure. They span at least `min_span`, so that scatter does not look like change."""
+    finite = [each for each in figures if math.isfinite(each)] or [0.0]
+    top = max(finite) + (min_span if math.inf in figures else 0)
     span = max(top - min(finite), min_span)
-    heights = (max(0.0, min(1 - (top - snr) / span, 1.0)) for snr in snrs)
+    heights = (max(0.0, min(1 - (top - each) / span, 1.0)) for each in figures)
     return "".join(_BARS[round(height * (len(_BARS) - 1))] for height in heights)

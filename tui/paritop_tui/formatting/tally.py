@@ -37,6 +37,8 @@ class VerdictTally:
     pending: int
     unpaired: int
     intended_skips: int
+    cancelled: int = 0
+    """Cells that show their last verdict, since their check was stopped."""
     config_problem: bool = False
     """The results follow an earlier paritop.toml than the one on disk."""
     awaiting_devices: bool = False
@@ -59,7 +61,7 @@ class VerdictTally:
             return StyledPhrase("FAILING", "fail")
         if self.verdicts[Verdict.ERROR]:
             return StyledPhrase("UNPROVEN", "error")
-        if self.verdicts[Verdict.INCONCLUSIVE]:
+        if self.verdicts[Verdict.INCONCLUSIVE] or self.cancelled:
             return StyledPhrase("UNPROVEN", "inconclusive")
         if self.config_problem:
             return StyledPhrase("BAD CONFIG", "error")
@@ -74,5 +76,6 @@ class VerdictTally:
     def counts(self) -> list[StyledPhrase]:
         """The counts that are not zero, worst first."""
         counts = [(self.verdicts[verdict], verdict.value, verdict.value) for verdict in WORST_FIRST]
-        counts += [(self.pending, "pending", "pending"), (self.unpaired, "unpaired", "muted")]
+        counts += [(self.cancelled, "cancelled", "muted"), (self.pending, "pending", "pending")]
+        counts += [(self.unpaired, "unpaired", "muted")]
         return [StyledPhrase(f"{number} {word}", style) for number, word, style in counts if number]

@@ -35,5 +35,9 @@ def latency(result: Result) -> str:
     return f"{ms:.0f} ms" if ms >= 99.5 else f"{ms:.1f} ms" if ms >= 1 else f"{ms:.2g} ms"
 
 
+def short_precision(precision: str) -> str:
+    return precision.replace("float8", "fp8").replace("_weights", "-w")
+
+
 def stage_text(stage: Stage, percent: int | None) -> str:
     return str(stage) if percent is None else f"{stage} {percent}%"

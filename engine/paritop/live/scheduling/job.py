@@ -10,7 +10,7 @@ from paritop.checks.spec import CheckSpec
 from paritop.errors import RunnerLostError
 from paritop.events import Stage
 from paritop.layers.inspection import LayerInspection
-from paritop.results import Result
+from paritop.results import Reason, Result
 
 
 class Phase(Enum):
@@ -61,9 +61,9 @@ class Job:
         return self.phase not in (Phase.NEW, Phase.DONE) and not self.held
 
     def hold(self, why: Stage) -> None:
-        """An inspection goes on, since a file is often saved with the same content."""
+        """An inspection goes on, since a file is often saved with the same content. A cancelled check starts anew."""
         self.held = why
-        if self.phase is Phase.CHECKING:
+        if self.phase is Phase.CHECKING or (self.result is not None and self.result.reason is Reason.CANCELLED):
             self.discard()
 
     def discard(self) -> None:

@@ -6,7 +6,7 @@ from paritop import UsageError
 from paritop_tui.dashboard.action_context import ActionContext
 from paritop_tui.dashboard.dialogs.prompt import PromptDialog
 from paritop_tui.dashboard.panels.matrix.options import ORDERS
-from paritop_tui.dashboard.text.cell_metrics import CELL_METRICS
+from paritop_tui.dashboard.text.cell_metrics import metrics_of
 
 
 def next_failure(context: ActionContext, step: int) -> None:
@@ -45,7 +45,9 @@ def next_order(context: ActionContext) -> None:
 def next_headline(context: ActionContext) -> None:
     _require_models(context, "measure")
     matrix = context.panels.matrix
-    matrix.relist(replace(matrix.listing, headline=_after(matrix.listing.headline, list(CELL_METRICS))))
+    results = [state.result for state in context.board.cells.values() if state.result is not None]
+    shown = matrix.listing.headline
+    matrix.relist(replace(matrix.listing, headline=_after(shown, metrics_of(results, keeping=shown))))
 
 
 def _after(choice: str, choices: list[str]) -> str:

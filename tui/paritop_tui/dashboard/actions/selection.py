@@ -18,6 +18,8 @@ def selected_cell(context: ActionContext, verb: str) -> Cell:
 
 def selected_result(context: ActionContext, verb: str) -> Result:
     state = context.board.state(selected_cell(context, verb))
-    if state.result is None or state.pending is not None:
+    if state.cancelled:
+        raise UsageError(f"Nothing to {verb}: the selected cell's check was cancelled. Press r to run it again.")
+    if state.current is None:
         raise UsageError(f"Nothing to {verb}: the selected cell has no current result yet.")
-    return state.result
+    return state.current

@@ -65,7 +65,8 @@ def _answer(tally: VerdictTally | None, width: int) -> Text:
 
 def _bar(tally: VerdictTally, width: int) -> Text:
     """Each kind's share of the cells. One failure among hundreds still shows."""
-    shares = {verdict.value: tally.verdicts[verdict] for verdict in WORST_FIRST} | {"pending": tally.pending}
+    shares = {verdict.value: tally.verdicts[verdict] for verdict in WORST_FIRST}
+    shares |= {"muted": tally.cancelled, "pending": tally.pending}
     total = sum(shares.values())
     if not total:
         return Text()

@@ -28,12 +28,15 @@ _LEGEND = (
     ("reference", "skipped", "The other targets are compared with this one: no gap"),
     ("stale", "stale", "The last result, kept until the next one is ready"),
     ("old", "stale", "From the history, until a check confirms it"),
+    ("cancelled", "stale", "Its check was stopped: unproven, whatever it was before"),
     ("layers", "pending", "The outputs pass, and the verdict waits for the layers"),
     ("off", "skipped", "The target is switched off"),
     ("▲ ▼ =", "bold", "Better than the previous save, worse, or the same"),
-    ("▁▃▅█", "accent", "The last saves: the taller, the closer to the source"),
+    ("▁▃▅█", "accent", "The last saves: taller is better"),
+    ("━━━╸··", "accent", "A model's figure: longer is better"),
     ("◆", "accent", "A pinned layer, or the baseline"),
-    ("★", "better", "The save that is closest to the source"),
+    ("★", "better", "The best save, or a variant that no other beats"),
+    ("☆", "muted", "A variant that no other beats, and that does not pass"),
     ("dB", "bold", "Signal against error: more is closer"),
 )
 

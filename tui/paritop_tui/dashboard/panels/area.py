@@ -95,7 +95,7 @@ class PanelArea(Container):
         self.detail.show(detail_view(board, selection, comparison))
         self.layer_list.show(layer_view(board, selection, comparison))
         self.history.show(history_view(board, selection))
-        self.variants.show(variants_view(board, selection, self.matrix.families))
+        self.variants.show(variants_view(board, selection, self.matrix.families, self.matrix.cursor.targets))
         self.devices.show(self.board.devices)
         self.activity.sync()
         if self._ticker.display:
@@ -166,6 +166,7 @@ class PanelArea(Container):
                 f"▲▼ against the {against}{chance}" if view.changes else "",
                 layers.search and f"“{layers.search}” · {layers.count} of {len(view.layers)} · esc clears",
             ],
+            PanelId.VARIANTS: [self.variants.legend if self.variants.display else ""],
             PanelId.HISTORY: [
                 "◆ baseline" if self.history.view.state.baseline else "",
                 "★ best" if self.history.best else "",

@@ -5,22 +5,24 @@ from dataclasses import dataclass
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from paritop.history.changes import Direction, compare_results, task_figures
+from paritop.history.changes import Direction, compare_results
 from paritop.results import Cell, Run
 from paritop_tui.dashboard.state.cell_state import CellState, same_save
 from paritop_tui.dashboard.text.cell import badge, mark
-from paritop_tui.dashboard.text.changes import against, step, trend_line, when
+from paritop_tui.dashboard.text.changes import against, step_between, trend_line, when
+from paritop_tui.dashboard.text.lead import lead_sentence
 from paritop_tui.dashboard.widgets.row_list import RowList
 from paritop_tui.formatting.blocks import facts
 from paritop_tui.formatting.faults import fault_line
 from paritop_tui.formatting.fit import as_lines, pad
 from paritop_tui.formatting.numbers import decibels
+from paritop_tui.formatting.quality import Measure, closeness, measure_of
 from paritop_tui.formatting.snr import lowest_db, median_db
 from paritop_tui.formatting.text import count, printable
-from paritop_tui.formatting.units import latency, share, size
+from paritop_tui.formatting.units import latency, size
 
-_SYMBOL, _BADGE = 3, 9
-_AGREEMENT = "   same"
+_SYMBOL, _BADGE, _FIGURE = 3, 9, 7
+_LEGEND = "saves, taller is better"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class HistoryPanel(RowList):
         self._runs: list[Run] = []
         self._chosen: int | None = None
         self._time_width = 0
+        self._measure, self._title = Measure.SNR, ""
 
     @property
     def selection(self) -> Run | None:
@@ -54,6 +57,9 @@ class HistoryPanel(RowList):
         runs = {run.id: run for run in (*state.saves, *filter(None, [state.baseline]))}
         self._runs = [runs[number] for number in sorted(runs, reverse=True)]
         self.best = _best(self._runs)
+        results = [run.result for run in reversed(self._runs)]
+        self._measure = measure_of(results)
+        self._title = self._measure.title(results).rjust(_FIGURE)
         self._time_width = max((len(when(run)) for run in self._runs), default=0) + 1
         ids = [run.id for run in self._runs]
         self.replace_rows(len(ids), ids.index(self._chosen) if self._chosen in ids else 0)
@@ -66,17 +72,14 @@ class HistoryPanel(RowList):
         return self.view.state.baseline is not None and self.view.state.baseline.id == run.id
 
     def heading(self) -> Text:
-        figures = f"{'dB':>6}{'':6}{self._third_heading}{'size':>9}{'latency':>8}"
+        figures = f"{self._title}{'':6}{self._second_title}{'size':>9}{'latency':>8}"
         return Text(f"   {'saved':<{self._time_width}}{'':{self._badge}}{figures}  note", "muted")
 
     def row(self, index: int) -> Text:
         """The newest save is grey unless it is the cell's current result."""
         run, before = self._runs[index], self._before(index)
-        result, snr, median = run.result, lowest_db(run.result), median_db(run.result)
-        third = "" if median is None else decibels(median)
-        if self._third_heading == _AGREEMENT:
-            third = share(result.task.agreement) if result.task else ""
-        changes = compare_results(before.result, result) if before else None
+        result = run.result
+        second = median_db(result) if self._measure is Measure.SNR else lowest_db(result)
         verdict = badge(result) if self._badge > _SYMBOL else mark(result)
         current = self.view.state.current
         if not index and (current is None or not same_save(result, current) or result.verdict is not current.verdict):
@@ -86,9 +89,9 @@ class HistoryPanel(RowList):
             ("★" if run is self.best else " ", "better"),
             (when(run).ljust(self._time_width), "muted"),
             pad(verdict, self._badge),
-            f"{'' if snr is None else decibels(snr):>6} ",
-            pad(step(changes.lowest, changes.direction) if changes else Text(), 5),
-            f"{third:>7}" if self._third_heading else "",
+            f"{self._measure.text(result):>{len(self._title)}} ",
+            pad(step_between(before.result, result) if before else Text(), 5),
+            f"{'' if second is None else decibels(second):>{_FIGURE}}" if self._second_title else "",
             (f"{size(result):>9}{latency(result):>8}  ", "muted"),
             printable(run.note),
         )
@@ -107,13 +110,12 @@ class HistoryPanel(RowList):
             parts += against(result, before, "the save before")
         runtime = " ".join(filter(None, (result.runtime, result.runtime_version)))
         how = (result.precision, runtime, f"{count(result.samples, 'sample')} from seed {result.seed}")
-        parts.append(
-            facts(
-                problem="" if result.passed else fault_line(result) or result.message, run=", ".join(filter(None, how))
-            )
-        )
-        saves = [each.result for each in self.view.state.saves][-max(self.width - 8, 1) :]
-        rule = Text.assemble(("─", "faint"), (f" {trend_line(saves)} " if len(saves) > 1 else "", "accent"))
+        problem = fault_line(result) if result.first_divergence else lead_sentence(result)
+        parts.append(facts(problem="" if result.passed else problem, run=", ".join(filter(None, how))))
+        saves = [each.result for each in self.view.state.saves][-max(self.width - len(_LEGEND) - 6, 1) :]
+        rule = Text.assemble(("─", "faint"))
+        if len(saves) > 1:
+            rule += Text.assemble((f" {_LEGEND} ", "muted"), (f"{trend_line(saves)} ", "accent"))
         rule.append("─" * (self.width - rule.cell_len), "faint")
         return [rule, *(Text(" ") + line for line in as_lines(Group(*parts), self.width - 1, self.app.console))]
 
@@ -128,9 +130,9 @@ class HistoryPanel(RowList):
         return _BADGE if self._roomy else _SYMBOL
 
     @property
-    def _third_heading(self) -> str:
-        """With a task, better and worse go by that."""
-        return _AGREEMENT if any(run.result.task for run in self._runs) else (" median" if self._roomy else "")
+    def _second_title(self) -> str:
+        """Of the figure beside the one that matters."""
+        return ("median" if self._measure is Measure.SNR else "dB").rjust(_FIGURE) if self._roomy else ""
 
     @property
     def _roomy(self) -> bool:
@@ -145,7 +147,7 @@ def _best(runs: list[Run]) -> Run | None:
     alike = (run for run in runs if compare_results(run.result, runs[0].result).same_inputs)
     ranked = sorted(
         (run for run in alike if lowest_db(run.result) is not None),
-        key=lambda run: (run.result.passed, *task_figures(run.result).values(), lowest_db(run.result)),
+        key=lambda run: (run.result.passed, *closeness(run.result)),
     )
     ahead = len(ranked) > 2 and compare_results(ranked[0].result, ranked[-1].result).direction is Direction.BETTER
     return ranked[-1] if ahead else None

@@ -34,7 +34,7 @@ def layer_view(board: Board, selection: Cell | Unpaired | None, comparison: RunC
     return LayersView(
         cell=selection,
         inspection=state.inspection,
-        stale=bool(state.layers) and (state.inspecting or state.pending is not None),
+        stale=bool(state.layers) and (state.inspecting or state.current is None),
         absence="" if state.layers else _why_no_layers(board, selection),
         comparison=comparison,
         pins=board.pins.get(selection.pair, {}),
@@ -48,17 +48,19 @@ def history_view(board: Board, selection: Cell | Unpaired | None) -> HistoryView
 
 
 def variants_view(
-    board: Board, selection: Cell | Unpaired | None, families: Mapping[str, tuple[Pair, ...]]
+    board: Board, selection: Cell | Unpaired | None, families: Mapping[str, tuple[Pair, ...]], targets: tuple[str, ...]
 ) -> VariantsView:
     if not isinstance(selection, Cell):
         return VariantsView()
-    return VariantsView(selection, families.get(selection.pair.source, ()), board.revision)
+    return VariantsView(selection, families.get(selection.pair.source, ()), targets, board.revision)
 
 
 def _why_no_layers(board: Board, cell: Cell) -> str:
     state = board.state(cell)
     if state.awaits_layers:
         return f"Inspecting the layers{state.step and ': '}{state.step}…"
+    if state.cancelled:
+        return "Its check was cancelled. Press r to run it again."
     if (result := state.current) is None:
         return "Waiting for the verdict…"
     if result.verdict in (Verdict.ERROR, Verdict.SKIPPED):

@@ -21,11 +21,12 @@ from paritop.events import (
     Unapproved,
 )
 from paritop.history.changes import Direction
-from paritop.results import HOST, Cell, Pair, Result, Unpaired, Verdict
+from paritop.results import HOST, Cell, Pair, Reason, Result, Unpaired, Verdict
 from paritop_tui.dashboard.state.cell_counts import CellCounts
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.layer_index import NO_LAYERS, LayerIndex
 from paritop_tui.formatting.faults import fault_line
+from paritop_tui.formatting.quality import telling_figure
 from paritop_tui.formatting.tally import VerdictTally, verdict_word
 from paritop_tui.formatting.text import model_name
 
@@ -53,7 +54,7 @@ class Board:
         self.cells: dict[Cell, CellState] = {}
         self.counts = CellCounts()
         self.revision = 0
-        """It rises when a cell gets another result, and not as a check advances."""
+        """It rises when a cell gets another result or its result goes stale, and not as a check advances."""
         self.devices: DevicesChanged | None = None
         self.log: deque[LogLine] = deque(maxlen=LOG_LIMIT)
         self.unapproved: tuple[str, ...] = ()
@@ -81,9 +82,11 @@ class Board:
             case Pending(cell, stage) if cell in self.cells:
                 if stage == Stage.CONVERTING:
                     self._begin_conversion(cell.pair.source)
-                self._put(cell, replace(self.cells[cell], pending=event, inspecting=False, step=""))
+                self._put(cell, replace(self.cells[cell], pending=event, inspecting=False, step="", cancelled=False))
             case Inspecting(cell, step, percent) if cell in self.cells:
                 self._put(cell, replace(self.cells[cell], step=f"{step} {percent}%"))
+            case Finished(result) | Inspected(result) if result.reason is Reason.CANCELLED:
+                self._cancel(result.cell)
             case Finished(result, unchanged, inspecting) if result.cell in self.cells:
                 self._take(result, ran=not unchanged, inspecting=inspecting)
             case Inspected(result) if result.cell in self.cells and not self.cells[result.cell].pending:
@@ -143,7 +146,7 @@ class Board:
         before, self.cells[cell] = self.cells[cell], state
         self.counts.count(cell, before, -1)
         self.counts.count(cell, state, 1)
-        self.revision += state.result is not before.result
+        self.revision += state.result is not before.result or state.current is not before.current
 
     def _lay_out(self, plan: Planned) -> None:
         cells = (Cell(pair, target) for pair in plan.pairs for target in plan.targets)
@@ -154,7 +157,7 @@ class Board:
 
     def _state_at_first(self, cell: Cell) -> CellState:
         known, past = self.cells.get(cell), self._remembered.get(cell)
-        if known and (known.saves or known.result is not None or not past):
+        if known and (known.saves or known.result is not None or known.cancelled or not past):
             return known
         if not past or not past.saves:
             return CellState(None, Pending(cell, Stage.QUEUED))
@@ -169,8 +172,8 @@ class Board:
             inspection = LayerIndex(result.layers)
         else:
             inspection = before.inspection if result.layers or inspecting else NO_LAYERS
-        state = replace(
-            before, result=result, pending=None, inspecting=inspecting, inspection=inspection, old=False, step=""
+        state = CellState(
+            result, inspecting=inspecting, inspection=inspection, saves=before.saves, baseline=before.baseline
         )
         self._put(result.cell, state)
         turned = self._verdicts.get(result.cell) is not result.verdict
@@ -178,6 +181,13 @@ class Board:
             self._log_verdict(result)
         if result is not before.result:
             self._note_fault(result)
+
+    def _cancel(self, cell: Cell) -> None:
+        """It says nothing about the models, so the last verdict stays, and has not turned."""
+        if (before := self.cells.get(cell)) and not before.cancelled:
+            self._put(cell, replace(before, pending=None, inspecting=False, step="", cancelled=True))
+            text = f"{model_name(cell.pair.converted)} on {cell.target}"
+            self.log.append(LogLine(datetime.now(), text, "muted", "cancelled"))
 
     def _begin_conversion(self, source: str) -> None:
         """Forget the last run's output, unless this is one more cell joining a run that is under way."""
@@ -198,7 +208,7 @@ class Board:
             verdict = f"{previous} → {verdict}"
             self.turns += Verdict.SKIPPED not in (previous, result.verdict)
         self._verdicts[result.cell] = result.verdict
-        text = f"{model_name(result.converted)} on {result.cell.target} · {result.headline or result.message}"
+        text = f"{model_name(result.converted)} on {result.cell.target} · {telling_figure(result) or result.message}"
         if (trend := self.cells[result.cell].trend) and trend.direction is not Direction.SAME:
             text += f" · {trend.direction} than the previous save"
         self.log.append(LogLine(datetime.now(), text, result.verdict.value, verdict))

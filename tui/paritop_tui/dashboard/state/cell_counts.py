@@ -13,23 +13,27 @@ class CellCounts:
     def __init__(self) -> None:
         self.moving = 0
         self.faults = 0
+        self.trends = 0
+        """How many cells have earlier saves."""
         self.failed: set[Cell] = set()
         self.converting: Counter[str] = Counter()
         """For each source, how many cells await its converter."""
         self.samples: Counter[int] = Counter()
         """How many results were found on each number of samples."""
         self._verdicts: Counter[Verdict] = Counter()
-        self._pending = self._starred = self._intended_skips = 0
+        self._pending = self._cancelled = self._starred = self._intended_skips = 0
 
     def count(self, cell: Cell, state: CellState, times: int) -> None:
         """Once as a cell enters a state, and minus once as it leaves."""
         self.moving += times * state.moving
         self.faults += times * has_fault(state.result)
+        self.trends += times * bool(state.earlier)
         self.converting[cell.pair.source] += times * state.converting
         if state.failed:
             (self.failed.add if times > 0 else self.failed.discard)(cell)
         if (result := state.current) is None:
-            self._pending += times
+            self._cancelled += times * state.cancelled
+            self._pending += times * (not state.cancelled)
             return
         self._verdicts[result.verdict] += times
         self._starred += times * result.starred
@@ -41,6 +45,7 @@ class CellCounts:
             verdicts=+self._verdicts,
             starred=self._starred,
             pending=self._pending,
+            cancelled=self._cancelled,
             unpaired=unpaired,
             intended_skips=self._intended_skips,
         )

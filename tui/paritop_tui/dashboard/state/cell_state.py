@@ -11,7 +11,7 @@ from paritop_tui.dashboard.state.layer_index import NO_LAYERS, LayerIndex
 
 @dataclass(frozen=True, eq=False)
 class CellState:
-    """While `pending` is set the result is stale."""
+    """While `pending` or `cancelled` is set the result is stale."""
 
     result: Result | None = None
     pending: Pending | None = None
@@ -22,6 +22,8 @@ class CellState:
     """The layers of the last one, which stay on screen until the next is over."""
     old: bool = False
     """The result comes from the history, and nothing has confirmed it."""
+    cancelled: bool = False
+    """Its last check was stopped before it had a verdict, so the cell is unproven."""
     saves: tuple[Run, ...] = ()
     baseline: Run | None = None
 
@@ -35,12 +37,14 @@ class CellState:
 
     @property
     def current(self) -> Result | None:
-        return self.result if self.pending is None else None
+        return self.result if self.pending is None and not self.cancelled else None
 
     @property
     def failed(self) -> bool:
-        """Whether its last result, stale or not, was a fail, an error or inconclusive."""
-        return self.result is not None and self.result.verdict not in (Verdict.PASS, Verdict.SKIPPED)
+        """Whether its last result, stale or not, was a fail, an error or inconclusive, or its check was cancelled."""
+        return self.cancelled or (
+            self.result is not None and self.result.verdict not in (Verdict.PASS, Verdict.SKIPPED)
+        )
 
     @property
     def converting(self) -> bool:

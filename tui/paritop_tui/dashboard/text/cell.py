@@ -1,18 +1,21 @@
 """How a cell reads. Verdict colours are for current results only: whatever is stale is grey, and says so."""
 
+from functools import partial
+
 from rich.text import Text
 
 from paritop.events import Pending, Stage
 from paritop.results import Result, Verdict
 from paritop_tui.dashboard.state.cell_state import CellState
-from paritop_tui.dashboard.text.cell_metrics import CELL_METRICS, DEFAULT_METRIC, JUDGED_METRICS
-from paritop_tui.dashboard.text.changes import arrow, step, trend_line
+from paritop_tui.dashboard.text.cell_metrics import DEFAULT_METRIC, is_judged_by, metric_text
+from paritop_tui.dashboard.text.changes import arrow, step_between, trend_line
 from paritop_tui.formatting.fit import first_fitting, pad
 from paritop_tui.formatting.skips import skip_label
 from paritop_tui.formatting.tally import verdict_word
 from paritop_tui.formatting.units import latency, stage_text
 
 SYMBOLS = {Verdict.PASS: "✓", Verdict.FAIL: "✗", Verdict.ERROR: "!", Verdict.INCONCLUSIVE: "?", Verdict.SKIPPED: "-"}
+CANCELLED = "■"
 SPIN_SECONDS = 0.125
 COMPACT, PLAIN, TIMED, FULL, AMPLE = 13, 20, 28, 34, 38
 """Widths. They add in turn: the verdict's word, the latency, a sparkline, and the size of the change."""
@@ -36,13 +39,15 @@ def progress_bar(pending: Pending, width: int) -> Text:
 
 def cell_text(state: CellState, width: int, frame: int = 0, headline: str = DEFAULT_METRIC) -> Text:
     """As much about the cell as fits."""
-    result, pending, figure = state.result, state.pending, CELL_METRICS[headline]
+    result, pending, figure = state.result, state.pending, partial(metric_text, headline)
+    if state.cancelled:
+        return _cancelled(result, "" if result is None else figure(result), width)
     spinner = Text.assemble((f" {_SPINNER[frame % len(_SPINNER)] if state.moving else '·'} ", "pending"))
     if pending is None:
         assert result is not None
         if why := skip_label(result):
             return first_fitting([badge(result) + Text(f" {why}", "muted"), Text(f" - {why}", "muted")], width)
-        return _settled(state, result, figure(result), width, headline in JUDGED_METRICS)
+        return _settled(state, result, figure(result), width, is_judged_by(headline, result))
 
     if pending.stage == Stage.TESTING and pending.partial is not None:
         waiting = spinner + Text("layers", "pending")
@@ -66,10 +71,23 @@ def cell_text(state: CellState, width: int, frame: int = 0, headline: str = DEFA
     return first_fitting([bar + " " + so_far, bar, progress], width)
 
 
+def _cancelled(last: Result | None, figure: str, width: int) -> Text:
+    choices = ["cancelled"]
+    if last is not None:
+        was = f"was {verdict_word(last)}"
+        choices = [
+            f"cancelled, {was} {figure}".rstrip(),
+            f"cancelled, {was}",
+            f"{was} {figure}".rstrip(),
+            was,
+            *choices,
+        ]
+    return first_fitting([Text.assemble((f" {CANCELLED} ", "muted"), (each, "stale")) for each in choices], width)
+
+
 def _settled(state: CellState, result: Result, figure: str, width: int, shows_trend: bool) -> Text:
     """Each part has its place for a given width, so that a column reads as a table."""
     trend = state.trend if shows_trend else None
-    in_decibels = trend and not (result.task and result.task.agreement is not None)
     turn = Text(" ") + (arrow(trend.direction) if trend else " ")
     if width < PLAIN:
         words = pad(Text(f"{figure or result.verdict:>8}"), width - 5)
@@ -79,11 +97,9 @@ def _settled(state: CellState, result: Result, figure: str, width: int, shows_tr
     line = badge(result) + f"{figure:>9}"
     if not result.outputs or line.cell_len + turn.cell_len > PLAIN:
         return first_fitting([badge(result) + f" {figure}".rstrip() + turn, badge(result) + turn], width)
-    line += (
-        pad(Text(" ") + step(trend.lowest, trend.direction) if trend and in_decibels else turn, 6)
-        if width >= AMPLE
-        else turn
-    )
+    if width >= AMPLE:
+        turn = pad(Text(" ") + (step_between(state.earlier[-1].result, result) if trend else ""), 6)
+    line += turn
     if width >= TIMED:
         line.append(f"{latency(result):>8}", "muted")
     if width >= FULL and state.earlier:

@@ -1,35 +1,49 @@
 """The metrics that a cell can show. Where a result has several outputs, the figure is that of the worst."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from paritop.results import Result
+from paritop_tui.dashboard.text.metrics import ranks_classes
+from paritop_tui.formatting.quality import Measure, measure_of
 from paritop_tui.formatting.snr import median_db, snr_text
 from paritop_tui.formatting.text import printable
-from paritop_tui.formatting.units import latency, share, size
+from paritop_tui.formatting.units import latency, size
 
 
 def _worst(result: Result, metric: str, pick: Callable[[list[float]], float], form: str) -> str:
     values = [getattr(output.metrics, metric) for output in result.outputs if output.metrics]
     known = [value for value in values if value is not None]
-    return format(pick(known), form) if known else ("n/a" if result.outputs else "")
+    return format(pick(known), form) if known else ""
 
 
 DEFAULT_METRIC = "deciding figure"
-CELL_METRICS: dict[str, Callable[[Result], str]] = {
+_MEASURES = {Measure.SCORE: "task score", Measure.AGREEMENT: "task agreement", Measure.SNR: "SNR"}
+_METRICS: dict[str, Callable[[Result], str]] = {
     DEFAULT_METRIC: lambda result: printable(result.headline),
-    "SNR": snr_text,
-    "task agreement": lambda result: share(result.task.agreement) if result.task else ("n/a" if result.outputs else ""),
-    "task score": lambda result: (
-        share(result.task.converted_score) if result.task else ("n/a" if result.outputs else "")
-    ),
+    _MEASURES[Measure.SCORE]: Measure.SCORE.text,
+    _MEASURES[Measure.AGREEMENT]: Measure.AGREEMENT.text,
+    _MEASURES[Measure.SNR]: snr_text,
     "median SNR": partial(snr_text, figure=median_db),
     "max abs": partial(_worst, metric="max_abs", pick=max, form=".3g"),
     "RMSE": partial(_worst, metric="rmse", pick=max, form=".3g"),
     "cosine": partial(_worst, metric="cosine", pick=min, form=".6f"),
-    "top-1": partial(_worst, metric="top1", pick=min, form=".1%"),
+    "top-1": lambda result: _worst(result, "top1", min, ".1%") if ranks_classes(result) else "",
     "latency": latency,
     "size": size,
 }
-JUDGED_METRICS = (DEFAULT_METRIC, "SNR")
-"""Those beside which the arrow for better or worse belongs."""
+"""Each is empty for a result that lacks it."""
+
+
+def metric_text(metric: str, result: Result) -> str:
+    return _METRICS[metric](result) or ("n/a" if result.outputs else "")
+
+
+def metrics_of(results: Sequence[Result], keeping: str) -> list[str]:
+    """Those that any of them has."""
+    return [name for name, text in _METRICS.items() if name in (DEFAULT_METRIC, keeping) or any(map(text, results))]
+
+
+def is_judged_by(metric: str, result: Result) -> bool:
+    """Whether the arrow for better or worse belongs beside it."""
+    return metric in (DEFAULT_METRIC, _MEASURES[measure_of([result])])

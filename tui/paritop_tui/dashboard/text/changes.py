@@ -7,18 +7,19 @@ from datetime import date, datetime
 from rich.console import RenderableType
 from rich.text import Text
 
-from paritop.history.changes import CEILING_DB, Direction, SnrChange, task_figures
+from paritop.history.changes import AGREEMENT, Direction, SnrChange, figure_name, task_directions, task_figures
 from paritop.results import Result, Run
 from paritop_tui.dashboard.state.cell_state import CellState, of_outputs
 from paritop_tui.dashboard.state.comparison import LayerChanges, RunComparison
 from paritop_tui.formatting.blocks import LABEL_WIDTH, beside, facts
 from paritop_tui.formatting.numbers import decibels, sparkline
-from paritop_tui.formatting.snr import lowest_db, median_db
+from paritop_tui.formatting.quality import Measure, measure_of, points_between
+from paritop_tui.formatting.snr import median_db
 from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import share
 
 _ARROWS = {Direction.BETTER: ("▲", "better"), Direction.WORSE: ("▼", "worse"), Direction.SAME: ("=", "muted")}
-_MIN_SPAN_DB = 6
+_MIN_SPAN_DB, _MIN_SPAN_SHARE = 6, 0.05
 _LISTED_LAYERS = 4
 
 
@@ -47,11 +48,29 @@ def _distance(change: SnrChange) -> float:
     return abs(float(decibels(change.after)) - float(decibels(change.before)))
 
 
+def step_between(before: Result, after: Result) -> Text:
+    """An arrow, and by how much the figure that matters has moved, unless something else decided the arrow."""
+    changes, measure = of_outputs(before, after), measure_of([after])
+    if measure is Measure.SNR:
+        return step(changes.lowest, changes.direction)
+    old, new = measure.of(before), measure.of(after)
+    points = 0 if old is None or new is None else points_between(old, new)
+    if changes.direction is not (Direction.BETTER if points > 0 else Direction.WORSE) or not points:
+        return arrow(changes.direction)
+    symbol, style = _ARROWS[changes.direction]
+    return Text.assemble((f"{symbol}{abs(points):.3g}" if abs(points) >= 100 else f"{symbol}{abs(points):.1f}", style))
+
+
 def trend_line(results: Sequence[Result]) -> str:
-    """A bar for each save: the taller, the closer to the source. None touches the line above."""
-    snrs = map(lowest_db, results)
-    bars = sparkline([-math.inf if snr is None else min(snr, CEILING_DB) for snr in snrs], _MIN_SPAN_DB)
-    return bars.replace("█", "▇")
+    """A bar for each save, and the taller the better. None touches the line above.
+
+    A save that has outputs and lacks the figure, such as one from before there was data, is a dot.
+    """
+    measure = measure_of(results)
+    heights = [measure.of(each) if each.outputs else -math.inf for each in results]
+    known = [min(each, measure.best) for each in heights if each is not None]
+    bars = iter(sparkline(known, _MIN_SPAN_DB if measure is Measure.SNR else _MIN_SPAN_SHARE).replace("█", "▇"))
+    return "".join("·" if each is None else next(bars) for each in heights)
 
 
 def when(run: Run) -> str:
@@ -84,12 +103,28 @@ def against(result: Result, run: Run, name: str) -> Iterator[RenderableType]:
     elif not result.task and {changes.direction, median.direction} == {Direction.BETTER, Direction.WORSE}:
         line.append(f", but the median sample is {median.direction}: try more samples, or real ones", "warning")
     yield beside(Text(f"{symbol} {changes.direction}".ljust(LABEL_WIDTH - 1), style), line)
-    before, after = task_figures(run.result), task_figures(result)
+    by_task = Text("\n").join(_task_movements(run.result, result))
+    answers = result.task.outputs if result.task and by_task else ()
     yield facts(
-        task=", ".join(f"{name} {share(before[name])} → {share(after[name])}" for name in before if name in after),
-        outputs=Text("\n").join(_movements(changes.outputs)),
-        median=Text().join(_movements([median] if median.delta_db is not None else [])),
+        task=by_task,
+        outputs=Text("\n").join(_movements(each for each in changes.outputs if each.name not in answers)),
+        median=Text().join(_movements([median] if median.delta_db is not None and not by_task else [])),
     )
+
+
+def _task_movements(before: Result, after: Result) -> Iterator[Text]:
+    """Beside scores, the agreement is given only where it is bad news, or the only news."""
+    old, new = task_figures(before), task_figures(after)
+    directions = task_directions(old, new)
+    of_scores = {direction for key, direction in directions.items() if key != AGREEMENT}
+    agreement = directions.get(AGREEMENT)
+    if of_scores and not (
+        agreement is Direction.WORSE or (agreement is Direction.BETTER and of_scores == {Direction.SAME})
+    ):
+        directions.pop(AGREEMENT, None)
+    for key, direction in directions.items():
+        figures = f" {share(old[key])} → {share(new[key])} "
+        yield Text.assemble(printable(figure_name(key, after)), (figures, "muted"), arrow(direction))
 
 
 def _own_errors(changes: LayerChanges) -> RenderableType:

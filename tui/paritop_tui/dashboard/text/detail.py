@@ -1,8 +1,10 @@
 """The contents of the detail panel."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
+from rich.styled import Styled
 from rich.table import Table
 from rich.text import Text
 
@@ -10,20 +12,24 @@ from paritop.events import Pending, Stage
 from paritop.results import Cell, InputMatch, OutputResult, Result, Unpaired, Verdict
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.comparison import RunComparison
-from paritop_tui.dashboard.text.cell import SYMBOLS, badge, progress_bar
+from paritop_tui.dashboard.text.cell import CANCELLED, SYMBOLS, badge, progress_bar
 from paritop_tui.dashboard.text.changes import describe_changes, when
+from paritop_tui.dashboard.text.classes import class_table
 from paritop_tui.dashboard.text.drift import drift_line
-from paritop_tui.dashboard.text.metrics import metric_lines, worst_element
+from paritop_tui.dashboard.text.lead import cause_of, is_cost, is_only_about_the_task, lead_sentence, next_step
+from paritop_tui.dashboard.text.metrics import metric_lines, ranks_classes, worst_element
 from paritop_tui.formatting import numbers
 from paritop_tui.formatting.blocks import LABEL_WIDTH, SectionHeading, beside, facts
-from paritop_tui.formatting.faults import describe_fault, has_fault
+from paritop_tui.formatting.faults import doubt_about, place_of
 from paritop_tui.formatting.fit import spread
 from paritop_tui.formatting.tally import WORST_FIRST, untested, verdict_word
-from paritop_tui.formatting.task import task_rows, what_was_fed
+from paritop_tui.formatting.task import TaskRow, data_used, task_rows
 from paritop_tui.formatting.text import count, model_name, printable
-from paritop_tui.formatting.units import latency, size, stage_text
+from paritop_tui.formatting.units import decibels, latency, size, stage_text
 
 LIVE_LINES = 6
+_TALLER = ", taller is better"
+_FIGURE = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 _WAITING = {
     Stage.PAUSED: "press p to resume, or r to check it now",
     Stage.PROBING: "Trying the inputs at which the two graphs say that they may part.",
@@ -48,34 +54,27 @@ def describe_cell(
     airy: bool,
 ) -> Iterator[RenderableType]:
     """The answer first, then the evidence: a small panel shows only the top. `printed` is from its converter."""
-    result, final = state.result, state.current is not None
-    if state.pending is not None:
-        yield _progress(state.pending)
-        if state.converting:
-            for line in printed[-LIVE_LINES:]:
-                yield Text.assemble(("│ ", "faint"), printable(line), no_wrap=True, overflow="ellipsis")
-        if result is not None:
-            age = f"old, from {when(state.saves[-1])}" if state.old and state.saves else state.age
-            yield Text(f"{age}: {verdict_word(result)}, {printable(result.message)}", "stale")
-        if state.pending.partial is not None:
-            result = state.pending.partial
-    elif result is not None:
-        yield beside(badge(result), Text(printable(result.message), "bold"))
-        yield from (Text(f"* not tested: {printable(each)}", "warning") for each in untested(result))
-        if state.inspecting and not result.passed:
-            yield facts(at_fault=Text(f"{state.step or 'inspecting the layers'}…", "pending"))
-        fault = [*describe_fault(result, airy=airy), facts(chain=chain)]
-        yield from (*fault, *_task(result)) if result.first_divergence else (*_task(result), *fault)
-        if result.failing_input:
-            yield facts(input=result.failing_input.description)
-        if has_fault(result) and state.reference:
+    result, said = state.result, ""
+    if result is not None and state.current is not None:
+        said = _said_first(result)
+        yield from _verdict(result, state, said)
+        fault = [*_fault(result, airy=airy), facts(chain=chain)]
+        answer = [facts(assumes=Text("\n".join(map(printable, result.assumptions)))), *_task(result, said)]
+        yield from (*fault, *answer) if cause_of(result) or result.first_divergence else (*answer, *fault)
+        if changes := list(describe_changes(state, comparison)):
             yield SectionHeading("Change")
-        yield from describe_changes(state, comparison)
-
-    if result is not None:
-        age = "" if final else f" ({state.age})" if state.pending and result is state.result else " so far"
-        yield from _task(result) if not final else ()
-        yield from _evidence(result, width, age)
+            yield from changes
+        yield from _evidence(result, width, "", said)
+    else:
+        yield from _unsettled(state, printed)
+        is_partial = state.pending is not None and state.pending.partial is not None
+        result = state.pending.partial if state.pending and is_partial else result
+        if result is not None:
+            age = " so far" if is_partial else f" ({state.age})"
+            if result.data:
+                yield SectionHeading(f"Task{age}")
+                yield from (Styled(each, "stale") for each in _task(result, said))
+            yield from _evidence(result, width, age, said)
     yield SectionHeading("Run")
     yield _run_facts(cell, result)
     if printed and not state.converting:
@@ -83,16 +82,79 @@ def describe_cell(
         yield Text("\n".join(map(printable, printed)), "muted", overflow="fold")
 
 
-def _task(result: Result) -> Iterator[RenderableType]:
-    yield facts(fed=what_was_fed(result) if result.data else "")
-    yield from (facts(**{label: sentence}) for label, sentence in task_rows(result))
-    if result.task and result.task.changed:
-        yield facts(
-            **{"": Text("x browses them" + (" · A says what to keep in float" if not result.passed else ""), "muted")}
+def _unsettled(state: CellState, printed: Sequence[str]) -> Iterator[RenderableType]:
+    """What the cell is waiting for, and its last verdict."""
+    if state.cancelled:
+        yield Text.assemble(
+            (f" {CANCELLED} cancelled ", "tint.skipped"), " ", ("It is unproven until it runs again", "bold")
         )
+        yield facts(next=Text.assemble(("r", "key"), " runs it, and so does a save"))
+    elif state.pending:
+        yield _progress(state.pending)
+    for line in printed[-LIVE_LINES:] if state.converting else ():
+        yield Text.assemble(("│ ", "faint"), printable(line), no_wrap=True, overflow="ellipsis")
+    if (result := state.result) is not None:
+        age = f"old, from {when(state.saves[-1])}" if state.old and state.saves else state.age
+        yield Text(f"{age}: {verdict_word(result)}. {lead_sentence(result)}", "stale")
 
 
-def _evidence(result: Result, width: int, age: str) -> Iterator[RenderableType]:
+def _said_first(result: Result) -> str:
+    """Its message, unless the task's rows say the same better. No figure of it is given again."""
+    return "" if is_only_about_the_task(result) else printable(result.message)
+
+
+def _verdict(result: Result, state: CellState, message: str) -> Iterator[RenderableType]:
+    lead = lead_sentence(result)
+    yield beside(badge(result), Text(lead, "bold"))
+    if state.inspecting and not result.passed:
+        yield facts(next=Text(f"{state.step or 'inspecting the layers'}…", "pending"))
+    else:
+        yield facts(next=next_step(result))
+    if found := result.first_divergence:
+        name, more = place_of(found)
+        operator = Text.assemble((name, "fail"), more)
+        operator.stylize("bold")
+        operator.append(doubt_about(found), "muted")
+        yield facts(at_fault=operator + Text(f"\n    {printable(found.code)}" if found.code else "", "accent"))
+    cause = cause_of(result)
+    if cause:
+        yield facts(evidence=Text(printable(cause.evidence), "muted"))
+    is_repeat = message == lead or (cause and message == printable(f"{cause.message}. {cause.fix}"))
+    yield facts(measured="" if is_repeat else message)
+    yield from (Text(f"* not tested: {printable(each)}", "warning") for each in untested(result))
+
+
+def _fault(result: Result, *, airy: bool) -> Iterator[RenderableType]:
+    """What the layers showed, beyond the cause that the detail leads with."""
+    for finding in (each for each in result.findings if each is not cause_of(result)):
+        evidence = Text(("\n" if airy else "; ").join(map(printable, finding.evidence.split("; "))), "muted")
+        if finding.kind == "accumulates":  # Its message and its fix are the lead and the next step.
+            yield facts(cost=evidence)
+        else:
+            label = "cost" if is_cost(finding) else "cause"
+            yield facts(**{label: finding.message}, fix=finding.fix, evidence=evidence)
+    if found := result.first_divergence:
+        yield facts(seen_at=f"{found.source} → {found.converted}")
+    if result.failing_input:
+        yield facts(input=result.failing_input.description)
+
+
+def _task(result: Result, said: str) -> Iterator[RenderableType]:
+    """What changed comes before what takes many lines."""
+
+    def rows(*kinds: TaskRow) -> Iterator[RenderableType]:
+        return (facts(**{label: line}) for label, line in task_rows(result, kinds, said=said))
+
+    yield from rows(TaskRow.LEFT_OUT, TaskRow.SCORES, TaskRow.DRIFT, TaskRow.ANSWERS, TaskRow.CHANGED)
+    if (task := result.task) and task.classes:
+        yield facts(classes=class_table(task))
+    else:
+        yield from rows(TaskRow.CLASSES)
+    yield from rows(TaskRow.CERTAINTY)
+    yield facts(fed=f"{data_used(result)}: {result.data.preprocessing}" if result.data else "")
+
+
+def _evidence(result: Result, width: int, age: str, said: str) -> Iterator[RenderableType]:
     if result.detail.strip():
         yield SectionHeading(f"Full error{age}")
         yield Text(printable(result.detail.strip(), lines=True), "stale" if age else "", overflow="fold")
@@ -101,7 +163,7 @@ def _evidence(result: Result, width: int, age: str) -> Iterator[RenderableType]:
     for index, output in enumerate(sorted(result.outputs, key=lambda output: WORST_FIRST.index(output.verdict))):
         if index:
             yield Text()
-        yield from _output(output, result, width, final=not age)
+        yield from _output(output, result, width, said, final=not age)
     if result.notes:
         yield SectionHeading(f"Notes{age}")
         yield from (beside(Text("•", "accent"), Text(printable(note))) for note in result.notes)
@@ -109,7 +171,8 @@ def _evidence(result: Result, width: int, age: str) -> Iterator[RenderableType]:
         yield SectionHeading("Inputs")
     for match in result.inputs:
         yield _names(match)
-        yield facts(matched=match.match, values=match.values)
+        is_said = result.data and match.values == result.data.preprocessing
+        yield facts(matched=match.match, values="" if is_said else match.values)
 
 
 def _progress(pending: Pending) -> Text:
@@ -119,30 +182,42 @@ def _progress(pending: Pending) -> Text:
     return line + _WAITING.get(pending.stage, "")
 
 
-def _output(output: OutputResult, result: Result, width: int, *, final: bool) -> Iterator[RenderableType]:
-    verdict = f"{SYMBOLS[output.verdict]} {output.verdict} " if final else ""
-    outcome = Text(f" {verdict}{printable(output.headline)}", output.verdict.value if final else "stale")
+def _output(output: OutputResult, result: Result, width: int, said: str, *, final: bool) -> Iterator[RenderableType]:
+    """The figures that are in `said`, or in the task's rows, are left out."""
+    by_task = bool(result.task and output.tolerance and output.tolerance.rule == "task")
+    speaks = printable(output.message) in said
+    problem = "" if not final or output.verdict is Verdict.PASS or by_task or speaks else output.message
+    said = said if speaks else problem
+    headline = "" if by_task or _is_in(output.headline, said) else printable(output.headline)
+    verdict = f"{SYMBOLS[output.verdict]} {output.verdict}" if final else ""
+    outcome = Text(" " + " ".join(filter(None, (verdict, headline))), output.verdict.value if final else "stale")
     names = _names(output)
-    if names.cell_len + outcome.cell_len <= width:
-        yield spread(names, outcome, width)
-    else:
-        yield names + " " + outcome
-    if output.metrics is not None:
-        yield from metric_lines(output.metrics, width, LABEL_WIDTH, "" if final else "stale")
-    said_above = output.message in result.message
+    yield spread(names, outcome, width) if names.cell_len + outcome.cell_len <= width else names + " " + outcome
+    said += f" {headline}"
+    if metrics := output.metrics:
+        without = ["SNR"] * _is_in(decibels(metrics.snr_db), said)
+        without += ["top-1"] * (result.task is not None) + ["top-5"] * (not ranks_classes(result))
+        yield from metric_lines(metrics, width, LABEL_WIDTH, "" if final else "stale", without)
+    tolerance = output.tolerance.description if output.tolerance and not by_task else ""
     yield facts(
-        problem=output.message if final and output.verdict is not Verdict.PASS and not said_above else "",
+        problem=problem,
         by_sample=_drift(output, width),
-        worst=worst_element(output.metrics, result.sample_name),
-        tolerance=output.tolerance.description if output.tolerance else "",
+        worst=worst_element(metrics, result.sample_name),
+        tolerance="" if _is_in(tolerance, said) else tolerance,
         matched=output.match,
     )
 
 
+def _is_in(text: str, said: str) -> bool:
+    """Whether it has figures, and all of them have been given."""
+    figures = set(_FIGURE.findall(text))
+    return bool(figures) and figures <= set(_FIGURE.findall(said))
+
+
 def _drift(output: OutputResult, width: int) -> Text:
-    line = Text(drift_line(output.snr_by_sample, width - LABEL_WIDTH))
+    line = Text(drift_line(output.snr_by_sample, width - LABEL_WIDTH - len(_TALLER)))
     line.highlight_regex("[▁-█]+", "accent")
-    return line
+    return line + Text(_TALLER, "muted") if line else line
 
 
 def _names(match: InputMatch | OutputResult) -> Text:

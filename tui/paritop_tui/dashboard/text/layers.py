@@ -14,10 +14,10 @@ from paritop.results import Layer, Operator
 from paritop_tui.dashboard.state.layer_index import LayerIndex
 from paritop_tui.dashboard.text.changes import step
 from paritop_tui.formatting import numbers
-from paritop_tui.formatting.fit import bar, elide, pad, shorten
+from paritop_tui.formatting.fit import bar, bar_title, elide, pad, shorten
 from paritop_tui.formatting.text import printable
 
-_MARKS, _FIGURE, _MIN_BAR, _MAX_BAR = 4, 6, 6, 24
+_MARKS, _FIGURE, _MIN_BAR, _MAX_BAR = 4, 6, 9, 24
 _MAX_OP = 11
 _HEADROOM_DB = 6
 
@@ -29,7 +29,7 @@ class LayerColumns:
     bar: int
     change: int
     ceiling_db: float
-    """An empty bar stands for this. A full one is 0 dB: an error as large as the signal."""
+    """A full bar stands for this. An empty one is 0 dB: an error as large as the signal."""
 
     @classmethod
     def fitting(cls, layers: LayerIndex, width: int, *, compared: bool) -> Self:
@@ -42,9 +42,12 @@ class LayerColumns:
 
 
 def heading(columns: LayerColumns) -> Text:
-    measure = columns.bar + _FIGURE + 2 + columns.change
-    titles = ("", _MARKS), ("layer", columns.name), ("op", columns.op), ("    dB so far", measure)
-    return Text().join(pad(Text(title, "muted"), width) for title, width in (*titles, ("    dB alone", measure)))
+    """Each figure's title ends where the figure does."""
+    line, end = Text(f"{'':{_MARKS}}{'layer':{columns.name}}op", "muted"), _MARKS + columns.name + columns.op + _FIGURE
+    for title in "dB so far", "dB alone":
+        line.append(f"{title:>{max(end - line.cell_len, 0)}} {bar_title('better')}")
+        end += columns.bar + _FIGURE + 2 + columns.change
+    return line
 
 
 def layer_line(
@@ -64,7 +67,7 @@ def layer_line(
         return line + Text(f" {printable(layer.match)}", "muted")
     styles = ("fail", "fail") if layer.at_fault else ("inconclusive" if downstream else "pending", "pending")
     for snr, style, change in zip((layer.snr_db, layer.own_snr_db), styles, changes, strict=True):
-        share = 0 if snr is None else 1 if math.isnan(snr) else 1 - snr / columns.ceiling_db
+        share = 0 if snr is None or math.isnan(snr) else snr / columns.ceiling_db
         line += Text(f"{numbers.decibels(snr):>{_FIGURE}} ") + bar(share, columns.bar, style) + " "
         line += pad(step(change), columns.change) if columns.change else ""
     if layer.at_fault:

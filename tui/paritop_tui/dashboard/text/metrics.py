@@ -1,10 +1,10 @@
 """The metrics of one output, as a grid of figures."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from rich.text import Text
 
-from paritop.results import Metrics
+from paritop.results import Metrics, Result, TaskKind
 from paritop_tui.formatting.fit import pad
 from paritop_tui.formatting.numbers import number
 from paritop_tui.formatting.units import decibels
@@ -12,9 +12,16 @@ from paritop_tui.formatting.units import decibels
 _FIGURE_WIDTH = 11
 
 
-def metric_lines(metrics: Metrics, width: int, label_width: int, style: str = "") -> Iterator[Text]:
-    """As many labelled figures on a line as fit."""
-    figures = list(_figures(metrics))
+def ranks_classes(result: Result) -> bool:
+    """Whether a top-1 or a top-5 can mean anything for it."""
+    return result.task is None or result.task.kind in (TaskKind.CLASSIFICATION, TaskKind.GENERATION)
+
+
+def metric_lines(
+    metrics: Metrics, width: int, label_width: int, style: str = "", without: Collection[str] = ()
+) -> Iterator[Text]:
+    """As many labelled figures on a line as fit. `without` has labels."""
+    figures = [each for each in _figures(metrics) if each[0] not in without]
     columns = max(1, min(width // (label_width + _FIGURE_WIDTH), 4))
     for start in range(0, len(figures), columns):
         line = Text()

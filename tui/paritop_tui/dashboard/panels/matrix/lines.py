@@ -12,12 +12,14 @@ from paritop.results import Cell, Unpaired
 from paritop_tui.dashboard.panels.matrix.rows import MatrixCursor, MatrixRow
 from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.text.cell import AMPLE, COMPACT, FULL, PLAIN, TIMED, cell_text
-from paritop_tui.formatting.fit import elide, pad, shorten
+from paritop_tui.formatting.fit import elide, pad, shorten, spread
 from paritop_tui.formatting.text import printable
+from paritop_tui.formatting.units import short_precision
 
 _MIN_NAME, _GOOD_NAME = 22, 32
 _PRECISION = 8
 _MORE_SAVES = 11
+_TREND_LEGEND = "saves: taller is better"
 _GAP = 1
 """Before each cell. The selected one has its mark there."""
 
@@ -62,16 +64,13 @@ def _name_width(rows: list[MatrixRow]) -> int:
     return max([_MIN_NAME, *(cell_len(row.branch + printable(row.label)) + 2 for row in rows if row.item)])
 
 
-def short_precision(precision: str) -> str:
-    return precision.replace("float8", "fp8").replace("_weights", "-w")
-
-
 def header_height(targets: Sequence[str]) -> int:
     """A device with several columns is named once, on a line above them."""
     return 1 + any("/" in name for name in targets)
 
 
-def header_text(cursor: MatrixCursor, columns: MatrixColumns) -> list[Text]:
+def header_text(cursor: MatrixCursor, columns: MatrixColumns, *, trends: bool) -> list[Text]:
+    """`trends` says whether any cell has a sparkline of its saves."""
     targets, margin = cursor.targets, columns.name + columns.precision
     grouped = {name.partition("/")[0] for name in targets if "/" in name}
     above, line = Text(" " * margin), pad(Text(" model", "muted"), margin)
@@ -87,7 +86,9 @@ def header_text(cursor: MatrixCursor, columns: MatrixColumns) -> list[Text]:
             name = (targets[column].partition("/")[2] or "cpu") if device in grouped else targets[column]
             name = shorten(name, columns.cell - 2 - len(before + after))
             style = "bold" if column == cursor.column else "muted"
-            line += pad(Text.assemble("  ", (before, "warning"), (name, style), (after, "warning")), columns.cell)
+            title = Text.assemble("  ", (before, "warning"), (name, style), (after, "warning"))
+            has_legend = trends and columns.cell > FULL and title.cell_len + len(_TREND_LEGEND) < columns.cell
+            line += spread(title, Text(_TREND_LEGEND * has_legend, "muted"), columns.cell)
     return [above, line] if grouped else [line]
 
 

@@ -9,7 +9,7 @@ from paritop.events import Planned
 from paritop.results import Cell, Pair, Result, Unpaired
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.text.cell_metrics import DEFAULT_METRIC
-from paritop_tui.formatting.snr import lowest_db
+from paritop_tui.formatting.quality import closeness
 from paritop_tui.formatting.tally import WORST_FIRST
 
 
@@ -19,7 +19,7 @@ def _or_last(value: float | None) -> float:
 
 ORDERS: dict[str, Callable[[Result], tuple[float, ...]]] = {
     "by name": lambda result: (),
-    "worst first": lambda result: (WORST_FIRST.index(result.verdict), _or_last(lowest_db(result))),
+    "worst first": lambda result: (WORST_FIRST.index(result.verdict), *closeness(result)),
     "smallest first": lambda result: (_or_last(result.converted_bytes),),
     "fastest first": lambda result: (_or_last(result.latency_ms),),
 }

@@ -102,7 +102,7 @@ class MatrixPanel(LinePanel, inherit_bindings=False):
         index = y - self._header + self.scroll_offset.y
         self._live[y] = self._live_parts(y)
         if y < self._header:
-            return header_text(self.cursor, self._columns)[y]
+            return header_text(self.cursor, self._columns, trends=bool(self.board.counts.trends))[y]
         if index < len(self.cursor.rows):
             return row_text(self.board, self.cursor, index, self._columns, self._frame, self.listing.headline)
         return Text("" if index else " Nothing passes the filter. Esc clears it.", "muted")
@@ -110,7 +110,9 @@ class MatrixPanel(LinePanel, inherit_bindings=False):
     def _live_parts(self, y: int) -> object:
         """What can change on a line while the rows and the cursor stay as they are."""
         index, rows = y - self._header + self.scroll_offset.y, self.cursor.rows
-        if not (y >= self._header and index < len(rows) and isinstance(pair := rows[index].item, Pair)):
+        if y < self._header:
+            return bool(self.board.counts.trends)
+        if not (index < len(rows) and isinstance(pair := rows[index].item, Pair)):
             return None
         states = (self.board.cells.get(Cell(pair, target)) for target in self.cursor.targets)
         return [(state, state.moving and self._frame) for state in states if state]

@@ -1,0 +1,109 @@
+"""What a result comes to, in one plain sentence, and what to do next."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from paritop.results import ClassChange, Finding, Reason, Result, TaskResult, Verdict
+from paritop_tui.formatting.quality import is_judged_by_task, points_between, worst_score
+from paritop_tui.formatting.task import scores_of
+from paritop_tui.formatting.text import printable
+
+_SENTENCES: dict[Reason | None, str] = {
+    Reason.NO_SIGNAL: "These inputs hardly move its outputs, so they prove nothing",
+    Reason.NOT_FINITE: "One model gives NaN or infinity where the other gives a number",
+    Reason.DOUBTFUL_DATA: "The data may not be what the model expects, so it proves nothing",
+    Reason.CALIBRATION: "It may be calibrated on other inputs than it is given",
+    Reason.UNTESTED: "All that was tested agrees, but a fault could lie in the rest",
+}
+_COSTS = ("cost", "accumulates")
+
+
+def is_cost(finding: Finding) -> bool:
+    """It tells where faithful rounding loses most, and is no fault."""
+    return finding.kind in _COSTS
+
+
+def cause_of(result: Result) -> Finding | None:
+    """The finding that the lead sentence and the next step are taken from."""
+    is_proved = result.verdict is Verdict.FAIL
+    return next((each for each in result.findings if is_proved and not is_cost(each)), None)
+
+
+def lead_sentence(result: Result) -> str:
+    """The message of a check that did not run is such a sentence already."""
+    if result.verdict in (Verdict.ERROR, Verdict.SKIPPED) or not result.outputs:
+        return printable(result.message)
+    if cause := cause_of(result):
+        return printable(cause.message)
+    task = result.task if is_judged_by_task(result) else None
+    if result.passed:
+        sentence = "It does its task as well as its source" if task else "It computes what its source does"
+        return sentence + ", as far as it was tested" * result.starred
+    if result.reason is Reason.COSTLY:
+        return f"No operator is wrong, but rounding {_harm(task) if task else 'moves its outputs far'}"
+    if result.reason is Reason.WITHIN_CHANCE and task:
+        return f"Converting it {_harm(task)}, which may be chance"
+    if result.reason in _SENTENCES:
+        return _SENTENCES[result.reason]
+    if result.verdict is Verdict.INCONCLUSIVE:
+        return "It is neither proved right nor shown to be wrong"
+    if result.first_divergence:
+        return "An operator goes wrong, and none of the known causes explains it"
+    return f"Converting it {_harm(task)}" if task else "It does not compute what its source does"
+
+
+def _harm(task: TaskResult) -> str:
+    score = worst_score(task)
+    if score and (lost := points_between(score.converted, score.source)) > 0:
+        return printable(f"costs {lost:.1f} points of {score.name}")
+    if task.harmed_classes:
+        worst = task.harmed_classes[0]
+        verb = "loses" if worst.change is ClassChange.LOST else "adds"
+        return printable(f"{verb} answers of class {worst.name or worst.index}")
+    return "changes too many answers" + ", though not its score" * bool(scores_of(task))
+
+
+def is_only_about_the_task(result: Result) -> bool:
+    """Whether its message is the task rule's alone, whose figures the task's own rows give."""
+    is_plain = result.passed or result.reason in (Reason.COSTLY, Reason.WITHIN_CHANCE)
+    return is_plain and is_judged_by_task(result) and _is_an_outputs_own(result)
+
+
+def _is_an_outputs_own(result: Result) -> bool:
+    """Its message has no more to say than an output's, as it has of doubtful data or of a runtime's shortcuts."""
+    return any(each.message == result.message for each in result.outputs)
+
+
+def next_step(result: Result) -> Text:
+    """Empty where there is nothing to do, or only the message can say what."""
+    cause = cause_of(result)
+    steps = [Text(printable(cause.fix))] if cause and cause.fix else []
+    steps += (Text.assemble((key, "key"), f" {words}") for key, words in _keys(result))
+    return Text(" · ", "").join(steps)
+
+
+def _keys(result: Result) -> Iterator[tuple[str, str]]:
+    task, data = result.task, result.data
+    if result.reason is Reason.UNAPPROVED:
+        yield "a", "shows what awaits your approval"
+    elif result.reason is Reason.SWITCHED_OFF:
+        yield "t", "switches its target on"
+    elif result.verdict is Verdict.ERROR:
+        yield "r", "tries again, and so does a save"
+    elif result.first_divergence and result.verdict is Verdict.FAIL:
+        yield "d", "shows it among the layers"
+        return
+    elif result.reason is Reason.WITHIN_CHANCE and task and task.samples_needed:
+        key, verb = ("+", "takes") if data and result.samples < data.available else ("D", "chooses")
+        yield key, f"{verb} more samples: about {task.samples_needed:,} would settle it"
+    elif result.reason in (Reason.COSTLY, Reason.NO_SIGNAL) and result.generated_inputs:
+        yield "D", "chooses real data, which can settle it"
+    elif result.reason is Reason.COSTLY and _is_an_outputs_own(result):
+        yield "A", "works out what to keep in float"
+    elif result.reason is Reason.DOUBTFUL_DATA:
+        yield "D", "chooses other data"
+    elif result.verdict is Verdict.FAIL and result.outputs and not (task and task.changed):
+        yield "v", "plots the errors"
+    if task and task.changed:
+        yield "x", "shows the changed samples"
