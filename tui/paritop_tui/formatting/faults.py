@@ -1,11 +1,16 @@
 """What the inspection of a result's layers found, in words."""
 
-from paritop.results import Divergence, Result
+from paritop.results import Divergence, Finding, Result
 from paritop_tui.formatting.text import printable
 
 
 def has_fault(result: Result | None) -> bool:
     return result is not None and bool(result.first_divergence or result.findings)
+
+
+def is_cost(finding: Finding) -> bool:
+    """It tells where faithful rounding loses most, and is no fault."""
+    return finding.kind in ("cost", "accumulates")
 
 
 def place_of(found: Divergence) -> tuple[str, str]:
@@ -24,7 +29,8 @@ def doubt_about(found: Divergence) -> str:
 
 
 def fault_line(result: Result) -> str:
-    """The operator and the first finding."""
+    """The operator and the first cause."""
     found = result.first_divergence
     operator = "".join(place_of(found)) if found else ""
-    return ": ".join(filter(None, (operator, result.findings[0].message if result.findings else "")))
+    cause = next((each.message for each in result.findings if not is_cost(each)), "")
+    return ": ".join(filter(None, (operator, cause)))

@@ -48,8 +48,10 @@ def _tail(text: str, width: int) -> str:
 
 def pad(text: Text, width: int) -> Text:
     """The text at exactly this width."""
+    if width <= 0:  # Rich would leave the ellipsis.
+        return Text()
     text = text.copy()
-    text.truncate(max(width, 0), overflow="ellipsis", pad=True)
+    text.truncate(width, overflow="ellipsis", pad=True)
     return text
 
 

@@ -46,7 +46,7 @@ class VariantsPanel(RowList):
 
     @property
     def legend(self) -> str:
-        return "★ no other beats it · ☆ the same, but no pass" if len(self.view.pairs) > 1 else ""
+        return "★ no other file beats it (☆ if it does not pass)" if len(self.view.pairs) > 1 else ""
 
     def show(self, view: VariantsView) -> None:
         before, self.view = self.view, view

@@ -9,25 +9,26 @@ from rich.table import Table
 from rich.text import Text
 
 from paritop.events import Pending, Stage
-from paritop.results import Cell, InputMatch, OutputResult, Result, Unpaired, Verdict
+from paritop.results import Cell, InputMatch, OutputResult, Result, TaskResult, Unpaired, Verdict
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.comparison import RunComparison
 from paritop_tui.dashboard.text.cell import CANCELLED, SYMBOLS, badge, progress_bar
 from paritop_tui.dashboard.text.changes import describe_changes, when
 from paritop_tui.dashboard.text.classes import class_table
 from paritop_tui.dashboard.text.drift import drift_line
-from paritop_tui.dashboard.text.lead import cause_of, is_cost, is_only_about_the_task, lead_sentence, next_step
+from paritop_tui.dashboard.text.lead import cause_of, is_only_about_the_task, lead_sentence, next_step
 from paritop_tui.dashboard.text.metrics import metric_lines, ranks_classes, worst_element
 from paritop_tui.formatting import numbers
 from paritop_tui.formatting.blocks import LABEL_WIDTH, SectionHeading, beside, facts
-from paritop_tui.formatting.faults import doubt_about, place_of
+from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
 from paritop_tui.formatting.fit import spread
 from paritop_tui.formatting.tally import WORST_FIRST, untested, verdict_word
-from paritop_tui.formatting.task import TaskRow, data_used, task_rows
+from paritop_tui.formatting.task import TaskRow, data_used, scores_of, task_rows
 from paritop_tui.formatting.text import count, model_name, printable
-from paritop_tui.formatting.units import decibels, latency, size, stage_text
+from paritop_tui.formatting.units import decibels, latency, share, size, stage_text
 
 LIVE_LINES = 6
+_GAP = "   "
 _TALLER = ", taller is better"
 _FIGURE = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 _WAITING = {
@@ -59,7 +60,7 @@ def describe_cell(
         said = _said_first(result)
         yield from _verdict(result, state, said)
         fault = [*_fault(result, airy=airy), facts(chain=chain)]
-        answer = [facts(assumes=Text("\n".join(map(printable, result.assumptions)))), *_task(result, said)]
+        answer = list(_task(result, said, width))
         yield from (*fault, *answer) if cause_of(result) or result.first_divergence else (*answer, *fault)
         if changes := list(describe_changes(state, comparison)):
             yield SectionHeading("Change")
@@ -73,7 +74,7 @@ def describe_cell(
             age = " so far" if is_partial else f" ({state.age})"
             if result.data:
                 yield SectionHeading(f"Task{age}")
-                yield from (Styled(each, "stale") for each in _task(result, said))
+                yield from (Styled(each, "stale") for each in _task(result, said, width))
             yield from _evidence(result, width, age, said)
     yield SectionHeading("Run")
     yield _run_facts(cell, result)
@@ -139,19 +140,34 @@ def _fault(result: Result, *, airy: bool) -> Iterator[RenderableType]:
         yield facts(input=result.failing_input.description)
 
 
-def _task(result: Result, said: str) -> Iterator[RenderableType]:
-    """What changed comes before what takes many lines."""
+def _task(result: Result, said: str, width: int) -> Iterator[RenderableType]:
+    """What was bridged and fed, and what the task makes of it. A small screen ends with the changed samples."""
 
     def rows(*kinds: TaskRow) -> Iterator[RenderableType]:
         return (facts(**{label: line}) for label, line in task_rows(result, kinds, said=said))
 
-    yield from rows(TaskRow.LEFT_OUT, TaskRow.SCORES, TaskRow.DRIFT, TaskRow.ANSWERS, TaskRow.CHANGED)
+    yield facts(score=_scores(result.task, said, width - LABEL_WIDTH) if result.task else "")
+    yield from rows(TaskRow.DRIFT, TaskRow.LEFT_OUT)
+    yield facts(assumes=Text("\n".join(map(printable, result.assumptions))))
+    yield from rows(TaskRow.ANSWERS, TaskRow.CHANGED)
     if (task := result.task) and task.classes:
         yield facts(classes=class_table(task))
     else:
         yield from rows(TaskRow.CLASSES)
     yield from rows(TaskRow.CERTAINTY)
     yield facts(fed=f"{data_used(result)}: {result.data.preprocessing}" if result.data else "")
+
+
+def _scores(task: TaskResult, said: str, width: int) -> Text:
+    """The source's and then the conversion's, as many on a line as fit."""
+    lines: list[Text] = []
+    for score in scores_of(task):
+        if not _is_in(figures := f"{share(score.source)} → {share(score.converted)}", said):
+            text = Text.assemble((printable(score.name), "muted"), " ", figures)
+            if lines and lines[-1].cell_len + len(_GAP) + text.cell_len <= width:
+                text = lines.pop() + _GAP + text
+            lines.append(text)
+    return Text("\n").join(lines)
 
 
 def _evidence(result: Result, width: int, age: str, said: str) -> Iterator[RenderableType]:

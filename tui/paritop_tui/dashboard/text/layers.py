@@ -9,7 +9,7 @@ from typing import Self
 from rich.console import Console
 from rich.text import Text
 
-from paritop.history.changes import SnrChange
+from paritop.history.changes import CEILING_DB, SnrChange
 from paritop.results import Layer, Operator
 from paritop_tui.dashboard.state.layer_index import LayerIndex
 from paritop_tui.dashboard.text.changes import step
@@ -19,7 +19,6 @@ from paritop_tui.formatting.text import printable
 
 _MARKS, _FIGURE, _MIN_BAR, _MAX_BAR = 4, 6, 9, 24
 _MAX_OP = 11
-_HEADROOM_DB = 6
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class LayerColumns:
         room = width - _MARKS - op - 2 * (_FIGURE + 2 + change)
         wanted = layers.name_width + 2
         length = max(_MIN_BAR, room // 5, min((room - wanted) // 2, _MAX_BAR))
-        return cls(max(room - 2 * length, 0), op, length, change, min(max(layers.highest_db, 30), 150) + _HEADROOM_DB)
+        return cls(max(room - 2 * length, 0), op, length, change, min(max(layers.highest_db, 30), CEILING_DB))
 
 
 def heading(columns: LayerColumns) -> Text:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from paritop.results import ClassChange, Finding, Reason, Result, TaskResult, Verdict
+from paritop_tui.formatting.faults import is_cost
 from paritop_tui.formatting.quality import is_judged_by_task, points_between, worst_score
 from paritop_tui.formatting.task import scores_of
 from paritop_tui.formatting.text import printable
@@ -16,12 +17,6 @@ _SENTENCES: dict[Reason | None, str] = {
     Reason.CALIBRATION: "It may be calibrated on other inputs than it is given",
     Reason.UNTESTED: "All that was tested agrees, but a fault could lie in the rest",
 }
-_COSTS = ("cost", "accumulates")
-
-
-def is_cost(finding: Finding) -> bool:
-    """It tells where faithful rounding loses most, and is no fault."""
-    return finding.kind in _COSTS
 
 
 def cause_of(result: Result) -> Finding | None:
