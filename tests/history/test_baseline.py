@@ -39,15 +39,16 @@ def result(tmp_path_factory):
         return paritop.check(convert(tmp_path_factory.mktemp("models")), paritop.Settings(devices=())).results[0]
 
 
-def test_format_1_is_read_whole_and_written_as_format_2(result, tmp_path):
+def test_format_1_is_read_whole_and_written_as_format_3(result, tmp_path):
     report = Report(results=(replace(result, target="off", verdict=Verdict.SKIPPED), result))
     assert baseline.compare_with_baseline(report, baseline.load(FIXTURE)).differences == ()
     baseline.save(report, tmp_path / "new/baseline.json")
-    assert (tmp_path / "new/baseline.json").read_bytes() == FIXTURE.read_bytes().replace(b'line": 1', b'line": 2')
+    assert (tmp_path / "new/baseline.json").read_bytes() == FIXTURE.read_bytes().replace(b'line": 1', b'line": 3')
 
 
-def test_format_2_is_read_whole():
-    (entry,) = baseline.load(stored := FIXTURE.with_name("baseline-2.json")).values()
+@pytest.mark.parametrize("version", range(2, baseline.VERSION + 1))
+def test_the_formats_with_a_task_are_read_whole(version):
+    (entry,) = baseline.load(stored := FIXTURE.with_name(f"baseline-{version}.json")).values()
     assert [msgspec.to_builtins(entry)] == json.loads(stored.read_bytes())["results"]
 
 
@@ -125,7 +126,7 @@ def test_a_file_saved_on_windows_is_the_same(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('baseline": 1', 'baseline": 3, "more": 0', "format 3.*Upgrade"),
+        ('baseline": 1', 'baseline": 4, "more": 0', "format 4.*Upgrade"),
         ('"results"', '<<<<<<< HEAD\n"results"', "line 3"),
         ("59.9", "NaN", "snr_db"),
         ('"z"', '"y"', "y twice"),
@@ -141,7 +142,7 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path, old, new, cause):
         baseline.load(tmp_path / "b.json")
 
 
-@pytest.mark.parametrize("content", ['{"paritop_baseline": 3}', "my notes"])
+@pytest.mark.parametrize("content", ['{"paritop_baseline": 4}', "my notes"])
 def test_saving_leaves_a_newer_or_foreign_file_alone(tmp_path, content):
     (tmp_path / "b.json").write_text(content)
     assert check(convert(tmp_path), "--save-baseline", "b.json").returncode == 2

@@ -115,7 +115,8 @@ async def test_a_gain_on_the_worst_sample_alone_is_doubted(dashboard, models):
 async def test_variants_stand_side_by_side_and_select(three):
     await three.press("5", "z")
     await three.until(lambda: "Activity ─" in three.text and "this computer" not in three.text)
-    assert re.search(rf"{INT8} +int8 +[\d.]+ dB .* kB .* ms", three.text)
+    assert re.search(rf"{INT8} +int8 +[\d.]+ ━.* kB .* [mµ]s", three.text)
+    assert "better→" in three.text and "★" not in next(line for line in three.text.split("\n") if WRONG in line)
     await three.press("G", "z")
     assert three.selection.pair.converted == WRONG and three.app.panels.active is PanelId.VARIANTS
 
