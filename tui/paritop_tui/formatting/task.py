@@ -1,7 +1,8 @@
 """What was fed, and what the task makes of it, as labels and sentences."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
+from functools import partial
 from typing import TypeVar
 
 from paritop.results import ChangedSample, ClassChange, ClassFigures, HarmedClass, Result, Score, TaskResult
@@ -11,12 +12,13 @@ from paritop_tui.formatting.units import share
 _Item = TypeVar("_Item")
 _LISTED = 3
 _MAX_ANSWER = 60
-_DRIFTS = {
-    "box_drift": "boxes move by {:.2g} px",
-    "keypoint_drift": "keypoints move by {:.2g} px",
-    "mask_iou": "masks overlap with an IoU of {:.3f}",
-}
-"""By their keys in `TaskResult.figures`."""
+_DRIFTS = (
+    ("box_drift", "boxes move by {:.1f} px", "box_drift_p95", "over {:.1f}"),
+    ("angle_drift", "boxes turn by {:.1f}°", "angle_drift_p95", "over {:.1f}°"),
+    ("keypoint_drift", "keypoints move by {:.1f} px", "keypoint_drift_p95", "over {:.1f}"),
+    ("mask_iou", "masks have an IoU of {:.2f}", "mask_iou_p5", "under {:.2f}"),
+)
+"""The keys in `TaskResult.figures` of a mean and of a percentile, each with its words."""
 
 
 class TaskRow(StrEnum):
@@ -33,11 +35,16 @@ class TaskRow(StrEnum):
 
 def what_was_fed(result: Result) -> str:
     probes = f", and {count(result.probes, 'probe')}" if result.probes > 0 else ""
-    if data := result.data:
-        return printable(f"{data_used(result)}: {data.preprocessing}{probes}")
+    if result.data:
+        return data_fed(result) + probes
     values = list(dict.fromkeys(each.values for each in result.inputs))
     listed = "; ".join(values[:_LISTED]) + ("; …" if len(values) > _LISTED else "")
     return printable(f"{count(result.samples, 'sample')} ({listed}){probes}") if result.samples else ""
+
+
+def data_fed(result: Result) -> str:
+    """The data and its preprocessing. Empty without data."""
+    return f"{data_used(result)}: {printable(result.data.preprocessing)}" if result.data else ""
 
 
 def data_used(result: Result) -> str:
@@ -72,10 +79,9 @@ def _lines(result: Result, row: TaskRow, said: str, listed: int) -> list[str]:
         case TaskRow.ANSWERS:
             return [task.summary] * (task.summary not in said)
         case TaskRow.DRIFT:
-            drifts = [words.format(task.figures[key]) for key, words in _DRIFTS.items() if key in task.figures]
-            return [", ".join(drifts)] * bool(drifts)
+            return list(_drifts(task.figures))
         case TaskRow.CLASSES:
-            return _first(worst_classes(task), _class_line, listed)
+            return _first(worst_classes(task), partial(_class_line, score_name(task)), listed)
         case TaskRow.CHANGED:
             return _first(worst_first(task), change_line, listed)
         case TaskRow.CERTAINTY:
@@ -89,6 +95,14 @@ def _left_out(result: Result) -> list[str]:
     return ["; ".join(data.unreadable[:_LISTED]) + more if data.unreadable else str(data.unreadable_count)]
 
 
+def _drifts(figures: Mapping[str, float]) -> Iterator[str]:
+    """One that is too small to show is left out."""
+    for mean, words, tail, tail_words in _DRIFTS:
+        if mean in figures and words.format(figures[mean]) != words.format(mean == "mask_iou"):
+            worst = f", the worst 5% {tail_words.format(figures[tail])}" if tail in figures else ""
+            yield f"{words.format(figures[mean])} on average{worst}"
+
+
 def _first(items: Sequence[_Item], line: Callable[[_Item], str], listed: int) -> list[str]:
     lines = [line(each) for each in items[:listed]]
     return lines + [f"and {len(items) - listed} more"] * (len(items) > listed)
@@ -99,6 +113,11 @@ def scores_of(task: TaskResult) -> tuple[Score, ...]:
     if task.scores or task.source_score is None or task.converted_score is None:
         return task.scores
     return (Score(name=task.score_name, source=task.source_score, converted=task.converted_score),)
+
+
+def score_name(task: TaskResult) -> str:
+    """Of the main one, which is also each class's."""
+    return next((each.name for each in scores_of(task)), "")
 
 
 def _is_said(score: Score, said: str) -> bool:
@@ -140,19 +159,16 @@ def worst_classes(task: TaskResult) -> list[HarmedClass | ClassFigures]:
     return [*task.harmed_classes, *others]
 
 
-def _class_line(figures: HarmedClass | ClassFigures) -> str:
+def _class_line(score: str, figures: HarmedClass | ClassFigures) -> str:
     name = figures.name or f"class {figures.index}"  # The history keeps no names.
     if isinstance(figures, HarmedClass):
         side = "source" if figures.change is ClassChange.LOST else "conversion"
         where = f"in the {count(figures.samples, 'sample')} where the {side} finds it"
         name += ", in small regions" * figures.small_regions
         return f"{name}: {share(1 - figures.agreement)} {figures.change}, {where}"
-    parts = []
-    if figures.source_score is not None and figures.converted_score is not None:
-        parts.append(_both(figures.source_score, figures.converted_score))
-    if figures.agreement is not None and figures.agreement < 1:
-        parts.append(f"{share(figures.agreement)} of its answers are the same")
-    return f"{name}: {', '.join(parts)}"
+    if figures.source_score is not None and figures.converted_score is not None and _standing(figures)[0] < 0:
+        return f"{name}: {score} {_both(figures.source_score, figures.converted_score)}"
+    return f"{name}: {share(figures.agreement)} of its answers are the same"
 
 
 def worst_first(task: TaskResult) -> list[ChangedSample]:
