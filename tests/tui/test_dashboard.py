@@ -159,7 +159,7 @@ async def test_every_panel_is_in_reach_on_a_small_screen(dashboard, models):
     async with dashboard(models.folder, SMALL) as viewer:
         await viewer.settled(1)
         await viewer.sees("down_conv/Conv")
-        await viewer.press("tab", "j", "j", "j")
+        await viewer.press("tab", *"jjjjjj")
         await viewer.until(lambda: "at fault" not in viewer.text)
         await viewer.press("G")
         await viewer.sees("from seed 0")

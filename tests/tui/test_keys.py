@@ -56,7 +56,7 @@ async def test_sorting_keeps_the_selection_and_the_metric_changes(three):
     assert three.listed() == [WRONG, INT8, GOOD] and three.selection.pair.converted == GOOD
     await three.press("s")
     assert three.listed()[0] == INT8
-    await three.press(*"mmmmmmm")
+    await three.press(*"mmmmm")  # None has a task, so its figures are passed over.
     await three.sees("showing cosine")
     assert re.search(rf"{GOOD} .*✓ pass +1\.000000", three.text)
 

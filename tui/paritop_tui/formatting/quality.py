@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from paritop.history.changes import CEILING_DB
-from paritop.results import Result, Score, TaskResult
+from paritop.results import Result, Score, TaskResult, Tolerance
 from paritop_tui.formatting.numbers import decibels
 from paritop_tui.formatting.snr import lowest_db
 from paritop_tui.formatting.task import points, score_line, scores_of
@@ -73,16 +73,16 @@ def points_between(before: float, after: float) -> float:
     return float(points(before, after))
 
 
-def is_judged_by_task(result: Result) -> bool:
-    """Whether its headline is a figure of its task."""
-    return any(
-        each.tolerance and each.tolerance.rule == "task" and each.headline == result.headline for each in result.outputs
-    )
+def deciding_task_rule(result: Result) -> Tolerance | None:
+    """The task rule's account, if the result's headline is a figure of its task."""
+    tolerances = (each.tolerance for each in result.outputs if each.headline == result.headline)
+    return next((each for each in tolerances if each and each.rule == "task"), None)
 
 
 def telling_figure(result: Result) -> str:
-    """Its headline, and with labels its score, which then stands for the task."""
+    """Its headline. With labels, a pass gives its worst score, which says more than the agreement."""
     if not (score := result.task and worst_score(result.task)):
         return result.headline
-    stands_alone = is_judged_by_task(result) and result.passed
-    return score_line(score) if stands_alone else f"{result.headline} · {score_line(score)}"
+    if deciding_task_rule(result):
+        return score_line(score) if result.passed else result.headline
+    return f"{result.headline} · {score_line(score)}"

@@ -16,7 +16,7 @@ from paritop_tui.dashboard.text.cell import CANCELLED, SYMBOLS, badge, progress_
 from paritop_tui.dashboard.text.changes import describe_changes, when
 from paritop_tui.dashboard.text.classes import class_table
 from paritop_tui.dashboard.text.drift import drift_line
-from paritop_tui.dashboard.text.lead import cause_of, is_only_about_the_task, lead_sentence, next_step
+from paritop_tui.dashboard.text.lead import cause_of, lead_sentence, next_step, what_was_measured
 from paritop_tui.dashboard.text.metrics import metric_lines, ranks_classes, worst_element
 from paritop_tui.formatting import numbers
 from paritop_tui.formatting.blocks import LABEL_WIDTH, SectionHeading, beside, facts
@@ -57,7 +57,7 @@ def describe_cell(
     """The answer first, then the evidence: a small panel shows only the top. `printed` is from its converter."""
     result, said = state.result, ""
     if result is not None and state.current is not None:
-        said = _said_first(result)
+        said = what_was_measured(result)
         yield from _verdict(result, state, said)
         fault = [*_fault(result, airy=airy), facts(chain=chain)]
         answer = list(_task(result, said, width))
@@ -97,11 +97,6 @@ def _unsettled(state: CellState, printed: Sequence[str]) -> Iterator[RenderableT
     if (result := state.result) is not None:
         age = f"old, from {when(state.saves[-1])}" if state.old and state.saves else state.age
         yield Text(f"{age}: {verdict_word(result)}. {lead_sentence(result)}", "stale")
-
-
-def _said_first(result: Result) -> str:
-    """Its message, unless the task's rows say the same better. No figure of it is given again."""
-    return "" if is_only_about_the_task(result) else printable(result.message)
 
 
 def _verdict(result: Result, state: CellState, message: str) -> Iterator[RenderableType]:

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from paritop.results import ClassChange, Finding, Reason, Result, TaskResult, Verdict
+from paritop.results import Finding, Reason, Result, Verdict
 from paritop_tui.formatting.faults import is_cost
-from paritop_tui.formatting.quality import is_judged_by_task, points_between, worst_score
-from paritop_tui.formatting.task import scores_of
+from paritop_tui.formatting.quality import deciding_task_rule
 from paritop_tui.formatting.text import printable
 
 _SENTENCES: dict[Reason | None, str] = {
@@ -15,6 +14,7 @@ _SENTENCES: dict[Reason | None, str] = {
     Reason.NOT_FINITE: "One model gives NaN or infinity where the other gives a number",
     Reason.DOUBTFUL_DATA: "The data may not be what the model expects, so it proves nothing",
     Reason.CALIBRATION: "It may be calibrated on other inputs than it is given",
+    Reason.WITHIN_CHANCE: "It misses a limit of its task, but that may be chance",
     Reason.UNTESTED: "All that was tested agrees, but a fault could lie in the rest",
 }
 
@@ -31,38 +31,27 @@ def lead_sentence(result: Result) -> str:
         return printable(result.message)
     if cause := cause_of(result):
         return printable(cause.message)
-    task = result.task if is_judged_by_task(result) else None
+    by_task = deciding_task_rule(result) is not None
     if result.passed:
-        sentence = "It does its task as well as its source" if task else "It computes what its source does"
+        sentence = "It does its source's task, within the limits" if by_task else "It computes what its source does"
         return sentence + ", as far as it was tested" * result.starred
     if result.reason is Reason.COSTLY:
-        return f"No operator is wrong, but rounding {_harm(task) if task else 'moves its outputs far'}"
-    if result.reason is Reason.WITHIN_CHANCE and task:
-        return f"Converting it {_harm(task)}, which may be chance"
+        return f"No operator is wrong, but rounding {'costs its task too much' if by_task else 'moves its outputs far'}"
     if result.reason in _SENTENCES:
         return _SENTENCES[result.reason]
     if result.verdict is Verdict.INCONCLUSIVE:
         return "It is neither proved right nor shown to be wrong"
     if result.first_divergence:
         return "An operator goes wrong, and none of the known causes explains it"
-    return f"Converting it {_harm(task)}" if task else "It does not compute what its source does"
+    return "It does its task worse than its source" if by_task else "It does not compute what its source does"
 
 
-def _harm(task: TaskResult) -> str:
-    score = worst_score(task)
-    if score and (lost := points_between(score.converted, score.source)) > 0:
-        return printable(f"costs {lost:.1f} points of {score.name}")
-    if task.harmed_classes:
-        worst = task.harmed_classes[0]
-        verb = "loses" if worst.change is ClassChange.LOST else "adds"
-        return printable(f"{verb} answers of class {worst.name or worst.index}")
-    return "changes too many answers" + ", though not its score" * bool(scores_of(task))
-
-
-def is_only_about_the_task(result: Result) -> bool:
-    """Whether its message is the task rule's alone, whose figures the task's own rows give."""
+def what_was_measured(result: Result) -> str:
+    """Its message. Where that is the task rule's alone, only the limit that it misses: the task's rows give the rest."""
     is_plain = result.passed or result.reason in (Reason.COSTLY, Reason.WITHIN_CHANCE)
-    return is_plain and is_judged_by_task(result) and _is_an_outputs_own(result)
+    if (rule := deciding_task_rule(result)) and is_plain and _is_an_outputs_own(result):
+        return "" if result.passed else printable(rule.description)
+    return printable(result.message)
 
 
 def _is_an_outputs_own(result: Result) -> bool:
@@ -72,10 +61,9 @@ def _is_an_outputs_own(result: Result) -> bool:
 
 def next_step(result: Result) -> Text:
     """Empty where there is nothing to do, or only the message can say what."""
-    cause = cause_of(result)
-    steps = [Text(printable(cause.fix))] if cause and cause.fix else []
-    steps += (Text.assemble((key, "key"), f" {words}") for key, words in _keys(result))
-    return Text(" · ", "").join(steps)
+    fix = Text(printable(cause.fix) if (cause := cause_of(result)) else "")
+    keys = Text(" · ").join(Text.assemble((key, "key"), f" {words}") for key, words in _keys(result))
+    return Text("\n").join(filter(None, (fix, keys)))
 
 
 def _keys(result: Result) -> Iterator[tuple[str, str]]:
