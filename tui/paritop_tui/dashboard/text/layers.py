@@ -9,17 +9,16 @@ from typing import Self
 from rich.console import Console
 from rich.text import Text
 
-from paritop.history.changes import SnrChange
+from paritop.history.changes import CEILING_DB, SnrChange
 from paritop.results import Layer, Operator
 from paritop_tui.dashboard.state.layer_index import LayerIndex
 from paritop_tui.dashboard.text.changes import step
 from paritop_tui.formatting import numbers
-from paritop_tui.formatting.fit import bar, elide, pad, shorten
+from paritop_tui.formatting.fit import bar, bar_title, elide, pad, shorten
 from paritop_tui.formatting.text import printable
 
-_MARKS, _FIGURE, _MIN_BAR, _MAX_BAR = 4, 6, 6, 24
+_MARKS, _FIGURE, _MIN_BAR, _MAX_BAR = 4, 6, 9, 24
 _MAX_OP = 11
-_HEADROOM_DB = 6
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class LayerColumns:
     bar: int
     change: int
     ceiling_db: float
-    """An empty bar stands for this. A full one is 0 dB: an error as large as the signal."""
+    """A full bar stands for this. An empty one is 0 dB: an error as large as the signal."""
 
     @classmethod
     def fitting(cls, layers: LayerIndex, width: int, *, compared: bool) -> Self:
@@ -38,13 +37,16 @@ class LayerColumns:
         room = width - _MARKS - op - 2 * (_FIGURE + 2 + change)
         wanted = layers.name_width + 2
         length = max(_MIN_BAR, room // 5, min((room - wanted) // 2, _MAX_BAR))
-        return cls(max(room - 2 * length, 0), op, length, change, min(max(layers.highest_db, 30), 150) + _HEADROOM_DB)
+        return cls(max(room - 2 * length, 0), op, length, change, min(max(layers.highest_db, 30), CEILING_DB))
 
 
 def heading(columns: LayerColumns) -> Text:
-    measure = columns.bar + _FIGURE + 2 + columns.change
-    titles = ("", _MARKS), ("layer", columns.name), ("op", columns.op), ("    dB so far", measure)
-    return Text().join(pad(Text(title, "muted"), width) for title, width in (*titles, ("    dB alone", measure)))
+    """Each figure's title ends where the figure does."""
+    line, end = Text(f"{'':{_MARKS}}{'layer':{columns.name}}op", "muted"), _MARKS + columns.name + columns.op + _FIGURE
+    for title in "dB so far", "dB alone":
+        line.append(f"{title:>{max(end - line.cell_len, 0)}} {bar_title('better')}")
+        end += columns.bar + _FIGURE + 2 + columns.change
+    return line
 
 
 def layer_line(
@@ -64,7 +66,7 @@ def layer_line(
         return line + Text(f" {printable(layer.match)}", "muted")
     styles = ("fail", "fail") if layer.at_fault else ("inconclusive" if downstream else "pending", "pending")
     for snr, style, change in zip((layer.snr_db, layer.own_snr_db), styles, changes, strict=True):
-        share = 0 if snr is None else 1 if math.isnan(snr) else 1 - snr / columns.ceiling_db
+        share = 0 if snr is None or math.isnan(snr) else snr / columns.ceiling_db
         line += Text(f"{numbers.decibels(snr):>{_FIGURE}} ") + bar(share, columns.bar, style) + " "
         line += pad(step(change), columns.change) if columns.change else ""
     if layer.at_fault:
