@@ -60,7 +60,11 @@ async def extract(source: StrPath, converted: StrPath, destination: StrPath, set
 
 
 async def advise(
-    source: StrPath, converted: StrPath, keep: int | None, settings: Settings, report: ReportStep,
+    source: StrPath,
+    converted: StrPath,
+    keep: int | None,
+    settings: Settings,
+    report: ReportStep,
     write: StrPath | None = None,
 ) -> Advice:
     """With no `keep` it chooses the number of operators too. The advised file goes to `write`."""

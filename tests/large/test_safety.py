@@ -65,7 +65,7 @@ async def test_the_default_timeout_grows_with_the_model(tmp_path, monkeypatch, g
     dense(tmp_path / "net.onnx"), dense(tmp_path / "net_opt.onnx")
     async with Engine(tmp_path, Settings(devices=(), timeout=given)) as engine:
         await Listener(engine).round()
-        assert [each.options.timeout for each in engine._loop.scheduler.check_specs()] == [seconds]
+        assert [each.options.timeout for each in engine._loop.scheduler.check_specs().values()] == [seconds]
 
 
 async def test_a_cancelled_check_ends_at_once_and_is_not_green(tmp_path):

@@ -15,15 +15,13 @@ from paritop.advice.obstacles import require_mendable
 from paritop.advice.progress import Progress
 from paritop.advice.search import EXPECTED_FILES, Search, best_of
 from paritop.advice.study import Study, study
-from paritop.checks.check import Check
 from paritop.checks.resources import CheckResources
 from paritop.core.model import Model
 from paritop.errors import ModelError, RunnerLostError, UnavailableError, UsageError
 from paritop.formats.registry import FORMATS
-from paritop.layers.inspection import LayerInspection
 from paritop.layers.inspector import LayerInspector
 from paritop.metrics.decibels import decibels
-from paritop.results import Advice, Result
+from paritop.results import Advice
 from paritop.runners.workers import HostWorkers
 from paritop.targets.inspected_model import ReportStep
 

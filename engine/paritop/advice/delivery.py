@@ -33,7 +33,9 @@ def require_writable(path: Path, kind: Format) -> None:
         able = list_formats(lambda each: bool(each.mixed_activations))
         raise UsageError(f"paritop writes no {kind.title} files, only {able}. Change the converter's settings instead")
     if path.suffix.lower() not in kind.suffixes:
-        raise UsageError(f"{path} would be {kind.title}, as the conversion is. Give it a name that ends in {kind.suffixes[0]}")
+        raise UsageError(
+            f"{path} would be {kind.title}, as the conversion is. Give it a name that ends in {kind.suffixes[0]}"
+        )
     if taken := next(filter(os.path.lexists, _files(path, kind)), None):
         raise _taken(taken)
     if not os.path.isdir(path.parent):  # noqa: PTH112 (Path.is_dir raises where it may not look)

@@ -6,7 +6,7 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from paritop.advice.checked_cell import inspected
@@ -22,7 +22,6 @@ from paritop.core.runtime_options import RuntimeOptions
 from paritop.events import Pending, Stage
 from paritop.formats.registry import FORMATS
 from paritop.layers.float_copies import FloatCopies
-from paritop.layers.inspector import LayerInspector, needs_inspection
 from paritop.metrics.decibels import decibels
 from paritop.results import Result
 from paritop.runners.workers import HostWorkers
@@ -32,7 +31,8 @@ from paritop.targets.target import ignore_stage
 from paritop.verdict.decision import decide
 from paritop.verdict.evidence import OperatorEvidence, OutputEvidence
 
-_TIMED_RUNS = 6
+_TIMED_RUNS, _MOST_TIMED_RUNS, _TIMED_MS = 4, 64, 100.0
+"""A quick model is run until that time is spent."""
 _RUNS_FOR_A_SAMPLE, _RUNS_FOR_A_FILE, _RUNS_FOR_AN_INSPECTION = 1.2, 30, 200
 
 
@@ -79,6 +79,7 @@ class MixedFiles:
     name: str
     """For the main file. One that has external data names that after itself."""
     progress: Progress
+    _latencies: dict[Mix, float | None] = field(default_factory=dict)
 
     @property
     def has_16_bits(self) -> bool:
@@ -90,7 +91,7 @@ class MixedFiles:
         The `whole_check` adds the probes and the tests of the operators.
         """
         async with self._written(mix, is_kept=whole_check) as model:
-            latency = await self.latency_ms(model, slowest_ms)
+            latency = self._latencies[mix] = self._latencies.get(mix) or await self.latency_ms(model, slowest_ms)
             self.progress.advance(_RUNS_FOR_A_FILE)
             if latency and latency > slowest_ms:
                 return None
@@ -104,17 +105,20 @@ class MixedFiles:
             if whole_check or not (result.passed or result.task):
                 result = (await inspected(check, self.workers)).result
             self.progress.advance(_RUNS_FOR_AN_INSPECTION * whole_check)
-        return Judged(mix, result, pooled_db(check.outputs.evidence), model.size, latency, model if whole_check else None)
+        return Judged(
+            mix, result, pooled_db(check.outputs.evidence), model.size, latency, model if whole_check else None
+        )
 
     async def latency_ms(self, model: Model, slowest_ms: float = math.inf) -> float | None:
         """Each file is timed alike, and alone. A check's own figure has the source running beside it."""
         spec, mapping, times = self._spec(model, probes=False), self.check.mappings[0], list[float]()
         sample = await mapping.sample(0)
         async with as_users_run_it(spec.target).open(model, spec.options.timeout, ignore_stage) as session:
-            for _ in range(_TIMED_RUNS):
+            for run in range(1, _MOST_TIMED_RUNS + 1):
                 await session.run(mapping.converted, sample.converted)
                 times += filter(None, [session.latency_ms])
-                if times[1:] and min(times) > _TIMED_RUNS * slowest_ms:
+                is_hopeless = times[1:] and min(times) > _TIMED_RUNS * slowest_ms
+                if is_hopeless or (run >= _TIMED_RUNS and sum(times) > _TIMED_MS):
                     break
         return min(times, default=None)
 

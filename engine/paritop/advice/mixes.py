@@ -22,7 +22,7 @@ _BYTES = {
 }
 _SIZE_WEIGHT = 2.0
 """A file of twice the size costs this many times as much as doing all its arithmetic in float."""
-_MENDING, _NEW_RANGE = 2e-3, 1e-4
+_MENDING, _NEW_RANGE = 2e-3, 1e-3
 """What any mend costs, so that none is made for next to nothing."""
 _ELEMENT_WORK = 8
 """Writing one element takes as long as so many multiplications."""

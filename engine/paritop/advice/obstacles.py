@@ -39,7 +39,11 @@ def require_mendable(check: Check, found: LayerInspection, result: Result) -> Op
         raise nothing_rounds(spec.converted)
     if outputs.data_doubt:
         raise ParitopError(f"There is no advice on this data. {outputs.data_doubt}")
-    if outputs.on_usual_kernels and decide_on_samples(outputs, FAITHFUL).passed and not decide(outputs, FAITHFUL).passed:
+    if (
+        outputs.on_usual_kernels
+        and decide_on_samples(outputs, FAITHFUL).passed
+        and not decide(outputs, FAITHFUL).passed
+    ):
         raise ParitopError(f"There is no advice, since the runtime's kernels are at fault: {result.message}")
     on_samples = decide(replace(outputs, probes=ProbeEvidence(), gaps=()), replace(operators, probe=None))
     is_unexplained = operators.standing in (Standing.UNEXPLAINED, Standing.NOISY, Standing.ABORTED)

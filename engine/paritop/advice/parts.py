@@ -56,7 +56,9 @@ def _counterparts(source: GraphIndex, converted: GraphIndex, layers: Iterable[La
         own = [computing[0][each.name] for each in layer.source_ops if each.name in computing[0]]
         unused = list(own)
         for op in (computing[1][each.name] for each in layer.converted_ops if own and each.name in computing[1]):
-            alike = [each for each in own if each.name == op.name] + [each for each in unused if each.family is op.family]
+            alike = [each for each in own if each.name == op.name] + [
+                each for each in unused if each.family is op.family
+            ]
             match = found.setdefault(op.name, alike[0] if alike else main_op(own))
             unused = [each for each in unused if each is not match]
     return found

@@ -37,8 +37,12 @@ def samples_to_fit(numbers: Sequence[int]) -> Sequence[int]:
 
 
 async def fit_ranges(
-    copies: FloatCopies, sized: InspectedModel, mapping: TensorMapping, roundings: Sequence[Rounding],
-    numbers: Sequence[int], progress: Progress,
+    copies: FloatCopies,
+    sized: InspectedModel,
+    mapping: TensorMapping,
+    roundings: Sequence[Rounding],
+    numbers: Sequence[int],
+    progress: Progress,
 ) -> list[Refit]:
     """`sized` knows the sizes of the tensors."""
     graph, by_grid = copies.converted_side.graph, dict[QuantizationGrid, list[Rounding]]()

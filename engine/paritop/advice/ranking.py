@@ -125,7 +125,9 @@ class Ranking:
             for group, size in self._groups(sorted(order[:count], key=self._graph.position.__getitem__), at):
                 step = max(BUDGET_BYTES // size, 1)
                 for some in (numbers[start : start + step] for start in range(0, len(numbers), step)):
-                    trials = [await self._trial(number, [each for name in group for each in at[name]]) for number in some]
+                    trials = [
+                        await self._trial(number, [each for name in group for each in at[name]]) for number in some
+                    ]
                     for name in group:  # One tensor at a time, since a runtime builds a graph for each.
                         await self._carry(name, at[name], trials)
                         self.progress.advance(_runs(len(numbers)) * len(some) / len(numbers))

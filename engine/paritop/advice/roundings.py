@@ -33,7 +33,7 @@ class Rounding:
 
 
 def find_roundings(graph: GraphIndex, restorable: Collection[str], tuned: Collection[str]) -> list[Rounding]:
-    """In the order in which they run. The source has the `restorable` constants, and a quantizer changed the `tuned`."""
+    """In running order. The source has the `restorable` constants, and a quantizer has changed the `tuned`."""
     grids = _carried_grids(graph)
     found = [*_calibrated(graph, grids), *_in_operators(graph, grids, restorable, tuned)]
     return sorted(found, key=lambda each: graph.position[each.tensor])

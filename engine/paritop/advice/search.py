@@ -54,7 +54,7 @@ class Search:
         return await self._finish(len(self.mixes) - 1)
 
     async def cheapest(self) -> Judged:
-        """One file among several may pass by luck. So a pass counts only if the next one, with less rounding, is too."""
+        """One file among several may pass by luck. So a pass counts only if the next, with less rounding, passes."""
         while True:
             tried = sorted(self.points)
             failed = max(at for at in tried if not self.points[at].passed)

@@ -39,6 +39,7 @@ class AdviceJob:
         self._advised: Advised | None = None
         self._task: asyncio.Task[None] | None = None
         self._folder: Path | None = None
+        self._listeners: list[ReportStep] = [self.progress]
 
     @property
     def done(self) -> bool:
@@ -97,15 +98,17 @@ class AdviceDesk:
         assert checked.check
         spec, job = checked.check.check_spec, self._jobs.get((cell, keep))
         if job and job._spec == spec and not job.problem:
+            job._listeners.append(report)
             return job
         job = self._jobs[cell, keep] = AdviceJob(spec, self._folder / spec.converted.name)
+        job._listeners.append(report)
 
         async def finished() -> CheckedCell:
             await checked.done.wait()
             assert checked.check and checked.result is not None
             return CheckedCell(checked.check, checked.found or LayerInspection(), checked.result)
 
-        job._task = spawn(self._tasks, self._work(job, finished, keep, report))
+        job._task = spawn(self._tasks, self._work(job, finished, keep))
         return job
 
     def keep_only(self, specs: Mapping[Cell, CheckSpec]) -> None:
@@ -122,12 +125,10 @@ class AdviceDesk:
         if self._store:
             self._store.close()
 
-    async def _work(
-        self, job: AdviceJob, finished: Callable[[], Awaitable[CheckedCell]], keep: int | None, report: ReportStep
-    ) -> None:
+    async def _work(self, job: AdviceJob, finished: Callable[[], Awaitable[CheckedCell]], keep: int | None) -> None:
         def tell(step: str, share: float) -> None:
-            job.progress(step, share)
-            report(step, share)
+            for listener in job._listeners:
+                listener(step, share)
 
         workers = HostWorkers(background_of=self._foreground)
         try:

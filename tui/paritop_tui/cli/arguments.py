@@ -157,7 +157,8 @@ def _advise(parser: CommandParser) -> None:
     add = parser.add_argument
     add("source", type=_path, metavar="SOURCE", help="the model in float")
     add("converted", type=_path, metavar="CONVERTED", help="the same model, quantized")
-    add("--keep", type=int, metavar="N", help="how many operators to keep (default: as few as the task needs)")
+    add("--write", type=_path, metavar="FILE", help="write the mended model to this new file")
+    add("--keep", type=int, metavar="N", help="keep this many operators in float (default: the cheapest mend)")
     add("--json", action="store_true", help="print the advice as JSON, alone on stdout")
     add("--no-devices", action="store_true", help=argparse.SUPPRESS)  # It never uses one.
     _data(parser)
@@ -173,7 +174,7 @@ COMMANDS = {
     "demo": CommandSpec("open the dashboard on a scratch copy of the sample models", _common),
     "check": CommandSpec("check a folder or one pair once, for CI", _check),
     "watch": CommandSpec("check again on every save, and print JSON lines", _watch),
-    "advise": CommandSpec("say which operators of a quantized model to keep in float", _advise),
+    "advise": CommandSpec("find the cheapest mend for a quantized model, and write it", _advise),
     "devices": CommandSpec("list adb devices, what each can run and what stands in the way", _devices),
     "doctor": CommandSpec("check the installation, and say how to mend what is wrong", _doctor),
     "init": CommandSpec("write a commented paritop.toml for the models in a folder", _folder),

@@ -1,7 +1,7 @@
 """Exit statuses. Those of a finished check come from `Report.exit_status`."""
 
 OK = 0
-DECLINED = 1
+FAILED = DECLINED = 1
 USAGE = 2
 UNPROVEN = 3
 INTERNAL = 70

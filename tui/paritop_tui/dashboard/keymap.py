@@ -41,7 +41,7 @@ GROUPS = {
     "Compare": (
         KeyAction("v", "Pictures", "Plot the errors of the selected cell or layer", exports.pictures),
         KeyAction("x", "Changed", "Browse the samples whose answers changed, worst first", data.browse_changes),
-        KeyAction("A", "Advise", "Work out which operators to keep in float", data.advise),
+        KeyAction("A", "Advise", "Find what to keep in float, and write the mended file", data.advise),
         KeyAction("N", "Note", "Put a note on the latest save, or the selected one", history.annotate),
         KeyAction("B", "Baseline", "Make that save the baseline, or end that", history.toggle_baseline),
         KeyAction("space", "Pin", "Pin or unpin the selected layer, or the selected save", panels.pin),

@@ -86,8 +86,9 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Pl
 def _mended(entries: Mapping[str, CatalogEntry], declared: Collection[Pair]) -> dict[str, str]:
     """The files that the advice has written, each with its conversion. They have its source, unless told another."""
     named = {name for pair in declared for name in pair}
+    rounded = {name for name, entry in entries.items() if entry.model and entry.model.info.precision.coarseness}
     origins = {name: mended_from(name) for name in sorted(entries, key=len) if name not in named}
-    return {name: origin for name, origin in origins.items() if origin != name and origin in entries}
+    return {name: origin for name, origin in origins.items() if origin != name and origin in rounded}
 
 
 def _may_be_no_model(entry: CatalogEntry) -> bool:

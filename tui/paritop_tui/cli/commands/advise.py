@@ -3,6 +3,7 @@
 import asyncio
 import json
 from argparse import Namespace
+from pathlib import Path
 
 from rich.text import Text
 
@@ -33,7 +34,7 @@ async def run(args: Namespace) -> int:
         finally:
             painter.cancel()
     if args.json:
-        print(json.dumps(advice.to_json() | {"written": args.write}, indent=2, allow_nan=False))
+        print(json.dumps(advice.to_json() | {"written": args.write and str(args.write)}, indent=2, allow_nan=False))
     else:  # The answer comes last, where the lists cannot push it off the screen.
         console = make_console()
         for each in (*details(advice), *answer(advice), *_next_step(advice, args.write)):
@@ -43,7 +44,7 @@ async def run(args: Namespace) -> int:
     return status.FAILED if advice.point.verdict is Verdict.FAIL else status.UNPROVEN
 
 
-def _next_step(advice: Advice, written: str | None) -> list[Text]:
+def _next_step(advice: Advice, written: Path | None) -> list[Text]:
     if written is not None:
-        return [Text(f"Wrote {printable(written)}{', which is a copy of it' * (not advice.advised)}.", "bold")]
+        return [Text(f"Wrote {printable(str(written))}{', which is a copy of it' * (not advice.advised)}.", "bold")]
     return [Text("Add --write FILE to get that file.")] if advice.advised and advice.point.verdict else []

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from functools import partial
+from weakref import WeakSet
 
 from paritop import UsageError
 from paritop_tui.dashboard.action_context import ActionContext
@@ -12,6 +12,8 @@ from paritop_tui.dashboard.dialogs.changed_samples import ChangedSamplesDialog
 from paritop_tui.dashboard.dialogs.prompt import PromptDialog
 
 _HINT = "A folder of pictures or of sound, a table of texts or of paths, or arrays. Empty goes back to paritop.toml."
+_in_background = WeakSet[object]()
+"""The advice whose end will be announced."""
 
 
 async def choose_data(context: ActionContext) -> None:
@@ -42,4 +44,11 @@ async def browse_changes(context: ActionContext) -> None:
 
 async def advise(context: ActionContext) -> None:
     result = selected_result(context, "advise on")
-    await context.ask(AdviceDialog(result.converted, partial(context.engine.advise, result.cell, None)))
+    job = context.engine.start_advice(result.cell)
+    if await context.ask(AdviceDialog(result.converted, job)):
+        context.show_and_log(f"Wrote {(await job.write()).name} beside {result.converted}")
+    elif not job.done and job not in _in_background:
+        _in_background.add(job)
+        context.show_message("The advice goes on in the background. A shows how far it is.")
+        await job.result()
+        context.show_and_log(f"The advice for {result.converted} is ready. Select it and press A.")
