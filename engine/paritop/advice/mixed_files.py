@@ -28,7 +28,7 @@ from paritop.runners.workers import HostWorkers
 from paritop.targets.host import HostTarget
 from paritop.targets.inspected_model import InspectedModel
 from paritop.targets.target import ignore_stage
-from paritop.verdict.decision import decide
+from paritop.verdict.decision import decide, decide_on_samples
 from paritop.verdict.evidence import OperatorEvidence, OutputEvidence
 
 _TIMED_RUNS, _MOST_TIMED_RUNS, _TIMED_MS = 4, 64, 100.0
@@ -48,6 +48,8 @@ class Judged:
     latency_ms: float | None = None
     model: Model | None = None
     """It is kept only once it has had the whole check."""
+    passes_on_exact_kernels: bool = False
+    """If it does not pass, the runtime's shortcuts are why, and its message says how to turn them off."""
 
     @property
     def passed(self) -> bool:
@@ -105,8 +107,10 @@ class MixedFiles:
             if whole_check or not (result.passed or result.task):
                 result = (await inspected(check, self.workers)).result
             self.progress.advance(_RUNS_FOR_AN_INSPECTION * whole_check)
+        evidence, kept = check.outputs.evidence, model if whole_check else None
+        on_exact = bool(evidence.on_usual_kernels) and decide_on_samples(evidence, self.operators).passed
         return Judged(
-            mix, result, pooled_db(check.outputs.evidence), model.size, latency, model if whole_check else None
+            mix, result, pooled_db(evidence), model.size, latency, kept, on_exact and not result.first_divergence
         )
 
     async def latency_ms(self, model: Model, slowest_ms: float = math.inf) -> float | None:

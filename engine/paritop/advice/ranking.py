@@ -25,9 +25,11 @@ from paritop.targets.inspected_model import BUDGET_BYTES, InspectedModel, floats
 
 _FIRST_RUNS, _FIRST_SAMPLES = 400, (2, 12)
 """The first round has about so many runs, on between so many samples."""
-_SECOND_TENSORS, _SECOND_SAMPLES = 32, 6
-_FINALISTS, _FINAL_SAMPLES, _MOST_SAMPLES = 12, 12, 64
-_WHOLE_SAMPLES = 8
+_SECOND_TENSORS, _SECOND_SAMPLES = 24, 6
+_FINALISTS, _MOST_SAMPLES = 12, 64
+_WHOLE_SAMPLES = 6
+_NEGLIGIBLE = 0.05
+"""A rounding that has cost less than this share of another in the same tensor is not tried again."""
 _RUN_SHARE = 0.6
 """A run starts at the rounding, and so takes about this share of a whole one."""
 
@@ -46,7 +48,7 @@ def plan_rounds(roundings: Sequence[Rounding], samples: Sequence[int], keep: int
     rounds = [
         Round(count, samples[:first]),
         Round(min(count, max(_SECOND_TENSORS, finalists)), samples[first:second]),
-        Round(min(count, finalists), samples[second : _MOST_SAMPLES if keep else second + _FINAL_SAMPLES]),
+        Round(min(count, finalists), samples[second:_MOST_SAMPLES] if keep else ()),
     ]
     return [each for each in rounds if each.samples]
 
@@ -132,7 +134,12 @@ class Ranking:
                         await self._carry(name, at[name], trials)
                         self.progress.advance(_runs(len(numbers)) * len(some) / len(numbers))
                     del trials
-            order.sort(key=lambda name: -max(map(self._share, at[name])))
+            worst = {name: max(map(self._share, at[name])) for name in order}
+            order.sort(key=lambda name: -worst[name])
+            for name in order:
+                is_refitted = sum(bool(each.grid) for each in at[name]) > 1
+                least = 0 if is_refitted else _NEGLIGIBLE * worst[name]
+                at[name] = [each for each in at[name] if self._share(each) >= least]
         return {each: self._share(each) for each in self.roundings}
 
     def _share(self, rounding: Rounding) -> float:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import QuantizationGrid
-from paritop.layers.models.graph_index import INERT, GraphIndex
+from paritop.layers.models.graph_index import INERT, PRODUCTS, GraphIndex
 
 
 class Rounded(Enum):
@@ -86,8 +86,10 @@ def _readers(graph: GraphIndex, grids: dict[str, QuantizationGrid], tensor: str)
 
 
 def _bias(graph: GraphIndex, op: Op) -> list[Op]:
-    """The operator that adds a product's bias, where the two are one kernel."""
-    return graph.readers[op.outputs[0]] if graph.awaits_bias(op.outputs[0]) else []
+    """The operator that adds a product's bias, where the two are one kernel. A quantizer may have tuned it."""
+    readers = graph.readers[op.outputs[0]]
+    is_bias = [(each.kind, sum(name in graph.position for name in each.inputs)) for each in readers] == [("add", 1)]
+    return readers if is_bias and op.family in PRODUCTS and op.outputs[0] not in graph.grids else []
 
 
 def _in_operators(

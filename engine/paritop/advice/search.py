@@ -28,6 +28,8 @@ def best_of(points: Sequence[Judged]) -> Judged:
     def rank(point: Judged) -> int:
         return _BEST_FIRST.index(point.result.verdict if point.result else Verdict.INCONCLUSIVE)
 
+    if not any(each.passed for each in points) and (right := [each for each in points if each.passes_on_exact_kernels]):
+        return right[0]
     alike = [each for each in points if rank(each) == min(map(rank, points))]
     return next(each for each in alike if each.snr_db >= max(each.snr_db for each in alike) - _LEAST_STEP_DB)
 
@@ -64,8 +66,9 @@ class Search:
             elif len(passed) < 2 and tried[-1] < len(self.mixes) - 1:
                 await self._try(self._after(tried[-1]), 1 if passed else max(EXPECTED_FILES - len(tried), 2))
             elif not passed:
-                best = best_of(self.curve)
-                return await self._finish(next(at for at in tried if self.points[at] is best))
+                if (best := best_of([self.points[at] for at in tried])).model:
+                    return best
+                await self._finish(next(at for at in tried if self.points[at] is best))
             elif (found := await self._in_16_bits(passed[0])) or (found := await self._finish(passed[0])).passed:
                 return found
 
@@ -84,10 +87,10 @@ class Search:
     def _after(self, start: int) -> int:
         result = self.points[start].result
         is_far = result is not None and result.verdict is Verdict.FAIL
-        step = _STEP_DB * (1 + is_far) * max(len(self.points) - _SHORT_STEPS, 1)
+        step = _STEP_DB * (1 + is_far) * 2 ** max(len(self.points) - _SHORT_STEPS, 0)
         for at in self._stops(start, len(self.mixes)):
             mix, gain = self.mixes[at], self._gain_db(start, at)
-            is_dear = mix.price - self.mixes[start].price > _DEAR_STEP and len(self.points) <= 2 * _SHORT_STEPS
+            is_dear = mix.price - self.mixes[start].price > _DEAR_STEP and len(self.points) <= _SHORT_STEPS
             if gain >= (_LEAST_STEP_DB if is_dear or not mix.ops else step):
                 return at
         return len(self.mixes) - 1
