@@ -312,7 +312,7 @@ class Check:
             outputs.verdict is Verdict.FAIL or session.runtime == self.reference.runtime
         ):
             worst = outputs.samples[0]
-            if await self.reference.distrust_optimiser(worst.mapping.source, await worst.sample()):
+            if await self.reference.distrust_optimiser(worst.mapping, await worst.sample()):
                 outputs = await sampler.run(match, mappings, [])
         # A model made for pixel values may hardly respond to small ones.
         as_pixels = [mapping.redrawn(_as_pixels) for mapping in mappings]

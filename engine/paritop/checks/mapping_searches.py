@@ -10,6 +10,7 @@ from paritop.checks.source_inputs import SourceInputs
 from paritop.checks.spec import CheckSpec
 from paritop.core.layouts import ChannelMove, move_between
 from paritop.core.model import Model, Precision, Signature
+from paritop.data.model_card import ModelCard
 from paritop.data.opening import UNUSABLE_SETTING
 from paritop.errors import ModelError
 from paritop.formats.registry import FORMATS
@@ -64,10 +65,17 @@ async def mapping_searches(
 
 
 def _box_outputs(check_spec: CheckSpec, source: SourceInputs) -> BoxOutputs | None:
+    models = [each for each in (check_spec.source, check_spec.converted) if isinstance(each, Model)]
     try:
-        head = source.card().head
+        head, own = source.card().head, [ModelCard.read((), dict(each.info.metadata)).head for each in models]
     except (ModelError, *UNUSABLE_SETTING):
         return None  # A check that needs those files for its data says what is wrong with them.
+    if None not in own and len({each.selects for each in own if each}) > 1:
+        selecting, raw = (each.name for each in (models if own[0] and own[0].selects else models[::-1]))
+        raise ModelError(
+            f"{selecting} picks its best boxes itself, and {raw} gives all of them raw, so they cannot be compared. "
+            "Export both with the same `nms`. An int8 TFLite file is always raw"
+        )
     rule = check_spec.options.boxes_rule(check_spec.converted.info.precision)
     is_declared = rule is not None and rule.box_scale != 1
     may_be_divided = check_spec.converted.format in DIVIDING_FORMATS and not is_declared

@@ -18,6 +18,7 @@ from paritop.errors import LoadRefusedError, ModelError, RefusedError
 from paritop.formats.registry import FORMATS, format_of_model, runtimes
 from paritop.inputs.samples import RunSource, Sample
 from paritop.mapping.declarations import require
+from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError, agreement_db
 from paritop.runners.functions import UserFunction
@@ -102,14 +103,17 @@ class ModelReference(Reference):
             return {}
         return await self._resources.cache.outputs(self._model, "its example", {}, read)
 
-    async def distrust_optimiser(self, signature: Signature, sample: Sample) -> bool:
+    async def distrust_optimiser(self, mapping: TensorMapping, sample: Sample) -> bool:
         """If the optimised source disagrees with its plain self on this sample, use the plain one from now on."""
         if not (plain := self._plain(self._target)):
             return False
         try:
-            usual, own = await self.run(signature, sample), await self._run_on(plain, signature, sample)
+            usual, own = await self.run(mapping.source, sample), await self._run_on(plain, mapping.source, sample)
         except RefusedError:
             return False
+        for ranked in (each.source.name for each in mapping.output_mappings if each.has_ranked_rows):
+            # Which of two equal scores makes the list is no change either, so only the scores are compared.
+            usual, own = (each | {ranked: each[ranked][..., 4]} for each in (usual, own))
         # Fused kernels add in another order, and differ where a sigmoid is all but zero. Neither is a change.
         changed = [
             agreement_db(own[name], usual[name])

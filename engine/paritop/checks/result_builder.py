@@ -30,6 +30,9 @@ from paritop.verdict.output_checker import OutputChecker
 from paritop.verdict.probe_rule import UsualError
 
 _KEPT_SAMPLES, _KEPT_ELEMENTS = 8, 1 << 14
+_NOTHING_TO_DETECT = Untested(
+    "what its rounding costs, since generated pictures hold nothing to detect", "Give it your own with --data data.yaml"
+)
 
 
 class RankedSample(NamedTuple):
@@ -168,6 +171,9 @@ class ResultBuilder:
             refused = (probe_of_shapes(each.refused, each.feeds) for each in self._mappings if each.refused)
             gaps += [Untested(f"{probe.description}, which it declares but refuses") for probe in refused]
         given = self._mappings[0].user_inputs
+        on_boxes = (judged for each, judged in zip(checkers, outputs, strict=True) if each.output.holds_boxes)
+        if self._precision.quantized and not given.is_real and not all(each.declared for each in on_boxes):
+            gaps.append(_NOTHING_TO_DETECT)
         if given.data_misfit:
             gaps.append(Untested("your data", given.data_misfit))
             notes.append(f"The data was not used. {given.data_misfit}.")

@@ -7,6 +7,7 @@ import numpy as np
 
 from paritop.core.layouts import Layout
 from paritop.core.quantization import decode
+from paritop.core.ranked_rows import in_same_order
 from paritop.core.tensors import Array, Tensors, TensorSpec
 
 SampleOutputs = tuple[Tensors, Tensors]
@@ -86,6 +87,8 @@ class OutputMapping:
     holds_boxes: bool = False
     """The models' metadata says so."""
     box_scale: BoxScale | None = None
+    has_ranked_rows: bool = False
+    """It lists the best boxes by their scores, as an end-to-end detector does."""
 
     @property
     def step(self) -> float:
@@ -101,11 +104,17 @@ class OutputMapping:
         return self.box_scale.to_source(real) if self.box_scale else real
 
     def align(self, run: SampleOutputs) -> Array | None:
-        """The conversion's output as it stores it, in the source's layout. None if the shapes do not fit."""
+        """The conversion's output as it stores it, in the source's layout and order. None if the shapes do not fit."""
         assert self.converted
         reference, stored = run[0][self.source.name], run[1][self.converted.name]
         if self.layout.axes:
             fits = reference.ndim == len(self.layout.axes) and self.layout.arrange(reference.shape) == stored.shape
         else:
             fits = reference.squeeze().shape == stored.squeeze().shape
-        return self.layout.to_source(stored, reference.shape) if fits else None
+        if not fits:
+            return None
+        aligned = self.layout.to_source(stored, reference.shape)
+        if not self.has_ranked_rows:
+            return aligned
+        order = in_same_order(decode(reference, self.source), self.to_real(aligned))
+        return np.take_along_axis(aligned, order[..., None], axis=1)

@@ -32,14 +32,18 @@ class BoxOutputs:
         self, outputs: Sequence[OutputMapping], feeds: Sequence[InputPlan], run: SampleOutputs
     ) -> tuple[OutputMapping, ...]:
         size = _picture_size(feeds) if self.may_be_divided else None
-        return tuple(self._marked(each, size, run) for each in outputs)
+        marked = (self._marked(each, size, run) for each in outputs)
+        return tuple(
+            replace(each, score=agreement_db(each, [run])) if each.holds_boxes and each.converted else each
+            for each in marked
+        )
 
     def _marked(self, output: OutputMapping, size: tuple[int, int] | None, run: SampleOutputs) -> OutputMapping:
         head, expected = self.head, decode(run[0][output.source.name], output.source)
         axis = -1 if head.selects else -2
         if expected.ndim != 3 or expected.shape[axis] <= max(head.first_extra - 1, *head.coordinates(1)):
             return output
-        output = replace(output, holds_boxes=True)
+        output = replace(output, holds_boxes=True, has_ranked_rows=head.selects)
         if not size or not output.converted or (aligned := output.align(run)) is None:
             return output
         in_source, in_converted = (
@@ -50,8 +54,7 @@ class BoxOutputs:
         factors = np.ones(expected.shape[axis])
         factors[head.coordinates(0)], factors[head.coordinates(1)] = size
         what = "boxes and keypoints" if head.keypoints[0] else "boxes"
-        output = replace(output, box_scale=BoxScale(axis, tuple(factors.tolist()), what, size))
-        return replace(output, score=agreement_db(output, [run]))
+        return replace(output, box_scale=BoxScale(axis, tuple(factors.tolist()), what, size))
 
 
 def _picture_size(feeds: Sequence[InputPlan]) -> tuple[int, int] | None:
