@@ -21,7 +21,7 @@ from paritop.mapping.declarations import by_tensor
 from paritop.mapping.signatures import SignatureMapping
 from paritop.mapping.tensor_mapping import RESIZED_SAMPLE, TensorMapping
 from paritop.metrics.decibels import show_db
-from paritop.results import FailingInput, Result
+from paritop.results import FailingInput, Result, TaskKind
 from paritop.verdict.declared_rule import ONNX_RULE
 from paritop.verdict.default_rule import VerdictContext
 from paritop.verdict.evidence import OutputEvidence, TaskEvidence, Untested
@@ -150,6 +150,7 @@ class ResultBuilder:
             checker.judged(
                 f"{mapping.source.name}: " if len(self._mappings) > 1 else "",
                 (sensitivity_db or {}).get(checker.output.source.name, math.inf),
+                ranks_classes=not task or task.result.kind in (TaskKind.CLASSIFICATION, TaskKind.GENERATION),
             )
             for mapping, of_signature in zip(self._mappings, self._checkers, strict=True)
             for checker in of_signature

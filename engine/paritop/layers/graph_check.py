@@ -145,8 +145,9 @@ class GraphCheck:
             return False
         self._searched.add(key)
         own = [name for name in _inner(segments[0], alignment.source) if name not in alignment.matches]
-        inside = list(_inner(segments[1], alignment.converted))
-        ends = {name: alignment.converted.sketches[name] for name in (*inside, *_branching_off(segments[1], alignment))}
+        view = alignment.converted
+        nearby = (*_inner(segments[1], view), *view.graph.scaled_aside(segments[1]))
+        ends = {name: view.sketches[name] for name in nearby if name in view.sketches}
         anew = await self.tester.source.sketches(
             [*own, test.name], overrides=await self.tester.converted_values(segments[0].frontier)
         )
@@ -238,16 +239,3 @@ class GraphCheck:
 
 def _inner(segment: GraphSegment, view: SketchedGraph) -> Iterable[str]:
     return (name for op in segment.ops for name in op.outputs if name in view.sketches)
-
-
-def _branching_off(segment: GraphSegment, alignment: LayerAlignment) -> Iterable[str]:
-    """The conversion's tensors that scale or shift an inner one of the segment for other readers.
-
-    A converter folds a norm's factors into the product behind it, and still applies them for a residual connection.
-    """
-    own, view = {op.name for op in segment.ops}, alignment.converted
-    reached = {name for op in segment.ops[:-1] for name in op.outputs}
-    for op in view.graph.ops:
-        if op.name not in own and op.kind in ("mul", "add") and len(op.inputs) == 1 and op.inputs[0] in reached:
-            reached.update(op.outputs)
-            yield from (name for name in op.outputs if name in view.sketches)

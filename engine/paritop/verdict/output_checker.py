@@ -118,14 +118,17 @@ class OutputChecker:
         alone.add(0, run, False, AttentionMask())
         return alone.judged("").alone.verdict is not Verdict.FAIL
 
-    def judged(self, prefix: str, sensitivity_db: float = math.inf) -> JudgedOutput:
-        """`prefix` starts its messages. `sensitivity_db` is all that the source can reach against itself."""
+    def judged(self, prefix: str, sensitivity_db: float = math.inf, ranks_classes: bool = True) -> JudgedOutput:
+        """`prefix` starts its messages. `sensitivity_db` is all that the source can reach against itself.
+
+        Without `ranks_classes` it has no top-1 and no top-5.
+        """
         precision = self._context.precision
         limit = Limit(self._declared_db) if self._declared_db else Limit(LIMITS_DB[precision], precision)
         if not self._declared and sensitivity_db < limit.db:
             limit = Limit(max(sensitivity_db, COST_LIMIT.db), "the source's own sensitivity")
-        alone = self._result(limit)
-        as_cost = alone if self._declared else self._result(COST_LIMIT)
+        alone = self._result(limit, ranks_classes)
+        as_cost = alone if self._declared else self._result(COST_LIMIT, ranks_classes)
         with np.errstate(all="ignore"):
             exact = alone.verdict is Verdict.PASS and isinstance(self._rule, DefaultRule) and self._rule.exact
         return JudgedOutput(
@@ -137,7 +140,7 @@ class OutputChecker:
             broken=any(self._broken.values()) or not all(each.converted for each in self._group),
         )
 
-    def _result(self, limit: Limit) -> OutputResult:
+    def _result(self, limit: Limit, ranks_classes: bool) -> OutputResult:
         output = self.output
         if not all(each.converted for each in self._group):
             return self._say(Verdict.FAIL, "missing", f"no output of the conversion fits {show_shape(self._shape)}")
@@ -148,6 +151,7 @@ class OutputChecker:
         on_stress = outcome.on_stress or (outcome.passed and not self._broken[False] and self._broken[True] > 0)
         accumulator = self._stress_metrics if on_stress else self._metrics
         metrics, numbers = accumulator.metrics(), self._numbers[on_stress]
+        metrics = metrics if ranks_classes else replace(metrics, top1=None, top5=None)
         unproven = outcome.unproven
         if (
             outcome.passed

@@ -134,6 +134,19 @@ class GraphIndex:
                 found.update(op.outputs)
         return found
 
+    def scaled_aside(self, segment: "GraphSegment") -> list[str]:
+        """The tensors that scale or shift an inner one of the segment for other readers.
+
+        A converter folds a norm's factors into the product behind it, and still applies them for a residual connection.
+        """
+        own, found = {op.name for op in segment.ops}, list[str]()
+        reached = {name for op in segment.ops[:-1] for name in op.outputs}
+        for op in (each for each in self.ops if each.name not in own and each.kind in ("mul", "add")):
+            if len(op.inputs) == 1 and op.inputs[0] in reached:
+                reached.update(op.outputs)
+                found += op.outputs
+        return found
+
     def segment(self, tensor: str, stops: Container[str]) -> GraphSegment:
         ops: dict[str, Op] = {}
         frontier: dict[str, None] = {}

@@ -1,0 +1,77 @@
+"""The ReLUs and other clips that a quantizer has folded into calibrated ranges."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+
+from paritop.core.graph import Op, OpFamily
+from paritop.layers.models.graph_index import KEEP_RANGE, LIGHT, GraphIndex
+
+Clip = tuple[float, float]
+RELU = 0.0, math.inf
+_RECTIFIERS = ("relu", "relu6", "sigmoid", "hard_sigmoid")
+_FIXED_CLIPS = {"relu": RELU, "relu6": (0.0, 6.0)}
+
+
+def folded_clips(graph: GraphIndex, other: GraphIndex, assumed: Collection[Clip]) -> dict[str, Clip]:
+    """Quantizers leave out a ReLU or a ReLU6 whose work a range does. So a range stands for the narrowest clip that
+    holds it, of those that the other model has more of. The file cuts off more than that, so no fault can hide here.
+    """
+    missing = {*assumed, *_without_limits(_clips_in(other.ops) - _clips_in(graph.ops), graph, other)}
+    missing |= {RELU for low, _ in missing if low == 0}
+    # An input's range starts at zero because its calibration data did, unless the other model clips it there too.
+    at_input, clips_at_input = {op.name for op in _before_any_kernel(graph)}, _clips_in(_before_any_kernel(other))
+    found: dict[str, Clip] = {}
+    rectified: set[str] = set()  # These are never negative anyway.
+    for op in graph.ops if missing else ():
+        keeps_signs = op.family in KEEP_RANGE or op.kind in ("add", "mul")
+        if op.attributes.get("activation") in _RECTIFIERS or (
+            keeps_signs and op.inputs and rectified.issuperset(op.inputs)
+        ):
+            rectified.update(op.outputs)
+        elif grid := graph.grids.get(op.outputs[0]):
+            low, high = grid.span[0] + grid.scale / 2, grid.span[1] - grid.scale
+            possible = missing & clips_at_input.keys() if op.name in at_input else missing
+            if holding := [clip for clip in possible if clip[0] <= low and high <= clip[1]]:
+                found[op.outputs[0]] = clip = min(holding, key=lambda clip: (-clip[0], clip[1]))
+                rectified.update(op.outputs if clip[0] >= 0 else ())
+    return found
+
+
+def _before_any_kernel(graph: GraphIndex) -> Iterator[Op]:
+    reached = set(graph.inputs)
+    for op in graph.ops:
+        if op.family in LIGHT | KEEP_RANGE and all(name in reached for name in op.inputs if name in graph.position):
+            reached.update(op.outputs)
+            yield op
+
+
+def _clips_in(ops: Iterable[Op]) -> Counter[Clip]:
+    found: Counter[Clip] = Counter()
+    for attributes in (op.attributes for op in ops):
+        if (activation := attributes.get("activation")) in _FIXED_CLIPS:
+            found[_FIXED_CLIPS[activation]] += 1
+        elif activation == "clip":
+            low, high = attributes.get("min"), attributes.get("max")
+            found[-math.inf if low is None else low, math.inf if high is None else high] += 1
+    return found
+
+
+def _without_limits(clips: Counter[Clip], graph: GraphIndex, other: GraphIndex) -> Counter[Clip]:
+    """Less those that `graph` does as a maximum with one number, which its quantizer may have rounded."""
+    own, others = (
+        [
+            op
+            for op in each.ops
+            if op.family is OpFamily.ARITHMETIC and op.kind in ("max", "maximum") and len(op.inputs) == 1
+        ]
+        for each in (graph, other)
+    )
+    left = Counter(clips)
+    for op in own[len(others) :]:
+        floors = [value for name in graph.constants_of([op]) for value in graph.whole.constants[name].values]
+        grid = graph.grid_of(op.outputs[0])
+        near = (clip for clip in +left if clip[1] == math.inf and len(floors) == 1)
+        left.subtract(islice((clip for clip in near if abs(clip[0] - floors[0]) <= (grid.scale if grid else 0)), 1))
+    return +left
