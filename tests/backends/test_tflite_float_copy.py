@@ -1,13 +1,26 @@
 """The graph, the constants and the float copy of quantized TFLite files."""
 
-import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import tiny
 from backends import makers
-from backends.support import IMAGES, X, close
+from backends.support import X, close
+from backends.tflite_files import (
+    CODES,
+    INF,
+    PICTURES,
+    RECIPES,
+    Net,
+    convert,
+    decibels,
+    int4_dense,
+    opened,
+    outputs,
+    put_back,
+    result,
+)
 from paritop.backends.litert import packing
 from paritop.backends.litert.backend import BACKEND as litert
 from paritop.backends.tensorflow.startup import tf
@@ -15,105 +28,6 @@ from paritop.core.graph import NumberType, OpFamily
 from paritop.core.graph_walk import data_path
 from paritop.core.mapped_arrays import store
 from paritop.core.runtime_options import RuntimeOptions
-
-INF = float("inf")
-CODES = np.random.default_rng(0).integers(-7, 8, (4, 64)).astype(np.int8)
-
-
-class Net:
-    """A file written by hand. Tensors are referred to by name, and those called x... and y... are its ends."""
-
-    def __init__(self):
-        self.model = schema.ModelT()
-        self.model.version, self.model.subgraphs, self.model.operatorCodes = 3, [], []
-        self.model.buffers = [schema.BufferT()]
-        self.subgraph()
-
-    def subgraph(self):
-        self.graph, self.places = schema.SubGraphT(), {None: -1}
-        self.graph.tensors, self.graph.operators, self.graph.inputs, self.graph.outputs = [], [], [], []
-        self.model.subgraphs.append(self.graph)
-
-    def tensor(self, name, shape, dtype="float32", scale=None, zero=0, data=None):
-        tensor, self.places[name] = schema.TensorT(), len(self.graph.tensors)
-        tensor.name, tensor.shape, tensor.type = name, list(shape), getattr(schema.TensorType, dtype.upper())
-        if scale is not None:
-            tensor.quantization = schema.QuantizationParametersT()
-            tensor.quantization.scale, tensor.quantization.zeroPoint = np.ravel(scale).tolist(), [zero] * np.size(scale)
-        if data is not None:
-            tensor.buffer, buffer = len(self.model.buffers), schema.BufferT()
-            buffer.data = np.frombuffer(data.tobytes(), np.uint8)
-            self.model.buffers.append(buffer)
-        {"x": self.graph.inputs, "y": self.graph.outputs}.get(name[0], []).append(self.places[name])
-        self.graph.tensors.append(tensor)
-        return tensor
-
-    def constant(self, name, values, dtype="float32", scale=None):
-        return self.tensor(name, np.shape(values), dtype, scale, data=np.asarray(values, dtype))
-
-    def op(self, kind, inputs, output, options="", **values):
-        code, operator = schema.OperatorCodeT(), schema.OperatorT()
-        code.builtinCode = getattr(schema.BuiltinOperator, kind)
-        code.deprecatedBuiltinCode = min(code.builtinCode, 127)
-        operator.opcodeIndex = len(self.model.operatorCodes)
-        operator.inputs, operator.outputs = [self.places[name] for name in inputs], [self.places[output]]
-        if options:
-            slot = "Options" if hasattr(schema.BuiltinOptions, f"{options}Options") else "Options2"
-            table = getattr(schema, f"{options}OptionsT")()
-            vars(table).update(values)
-            setattr(operator, f"builtin{slot}", table)
-            setattr(operator, f"builtin{slot}Type", getattr(getattr(schema, f"Builtin{slot}"), f"{options}Options"))
-        self.model.operatorCodes.append(code)
-        self.graph.operators.append(operator)
-
-    def write(self, folder):
-        builder = flatbuffers.Builder()
-        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
-        (folder / "net.tflite").write_bytes(builder.Output())
-        return folder / "net.tflite"
-
-
-def opened(path, **options):
-    return litert.inspect(path, litert.describe(path).signatures[0].name, RuntimeOptions(**options))
-
-
-def result(inspector, x, name="y"):
-    return inspector.compute({"x": x}, {}, [name])[name]
-
-
-def outputs(inspector, path, x):
-    signature = litert.describe(path).signatures[0]
-    names = [spec.name for spec in signature.outputs]
-    return np.concatenate(list(inspector.compute({signature.inputs[0].name: x}, {}, names).values()), None)
-
-
-def decibels(actual, expected):
-    return 10 * np.log10(np.sum(expected**2) / (np.sum((actual - expected) ** 2, dtype=np.float64) + 1e-30))
-
-
-def put_back(converted, source):
-    """For each rounded constant, the source's that lies within its rounding."""
-    exact = [source.constant(name).values for name in source.graph().constants]
-    found = {}
-    for name, constant in converted.graph().constants.items():
-        if constant.stored_as.rounds:
-            values, error = converted.constant(name)
-            room = np.abs(values, dtype=np.float32) * 1e-3 + 1e-7 + (0 if error is None else error)
-            found[name] = next(one for one in exact if one.shape == values.shape and (abs(one - values) <= room).all())
-    return found
-
-
-def convert(saved, path, samples=None, types=(), ops=None, ends=None, optimization=tf.lite.Optimize.DEFAULT):
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(saved))
-    converter.optimizations, converter.target_spec.supported_types = [optimization], list(types)
-    if samples is not None:
-        converter.representative_dataset = lambda: ([sample[None]] for sample in samples)
-    if ops:
-        converter.target_spec.supported_ops = [ops]
-    if ends:
-        converter.inference_input_type = converter.inference_output_type = ends
-    path.write_bytes(converter.convert())
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -129,18 +43,6 @@ def network(tmp_path_factory):
 
     tf.saved_model.save(tf.Module(), str(folder / "saved"), signatures=run)
     return folder / "saved", makers.tflite(folder, folder / "saved")
-
-
-PICTURES = IMAGES / 255
-WIDE = tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
-RECIPES = {
-    "dynamic": ("int8_dynamic", {}),
-    "fp16": ("fp16", {"types": [tf.float16]}),
-    "int8": ("int8", {"samples": PICTURES}),
-    "int8 ends": ("int8", {"samples": PICTURES, "ends": tf.int8}),
-    "uint8 ends": ("int8", {"samples": PICTURES, "ends": tf.uint8}),
-    "16x8": ("int16x8", {"samples": PICTURES, "ops": WIDE}),
-}
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -231,19 +133,7 @@ def test_a_bias_has_the_scale_that_each_kernel_gives_it(tmp_path):
 
 @pytest.mark.parametrize("blockwise", [False, True])
 def test_int4_weights(tmp_path, blockwise):
-    net, x = Net(), makers.weights(1, 64)
-    scales = np.array([[0.5, 0.25], [1, 2], [0.125, 4], [2, 1]] if blockwise else [[0.5], [1], [0.125], [2]])
-    net.tensor("x", x.shape)
-    nibbles = CODES.view(np.uint8).reshape(-1, 2) & 15
-    kernel = net.tensor("kernel", CODES.shape, "int4", scales, data=nibbles[:, 0] | nibbles[:, 1] << 4)
-    if blockwise:
-        net.constant("scales", scales, "float16")
-        kernel.quantization, blocks = schema.QuantizationParametersT(), schema.BlockwiseQuantizationT()
-        blocks.scales, blocks.zeroPoints, blocks.blockSize = net.places["scales"], -1, 32
-        kernel.quantization.details = blocks
-        kernel.quantization.detailsType = schema.QuantizationDetails.BlockwiseQuantization
-    net.tensor("y", (1, 4))
-    net.op("FULLY_CONNECTED", ["x", "kernel", None], "y", "FullyConnected")
+    (net, scales), x = int4_dense(blockwise), makers.weights(1, 64)
     own, steps = opened(path := net.write(tmp_path)), np.repeat(scales, 64 // scales.shape[1], 1)
     assert litert.describe(path).precision == "int4_weights"
     assert {name: each.stored_as for name, each in own.graph().constants.items()} == {"kernel": NumberType.INT4}

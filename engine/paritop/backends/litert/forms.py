@@ -14,8 +14,8 @@ from paritop.backends.litert.subgraph import TfliteOperator, TfliteTensor
 _ACTIVATIONS: dict[Limits, str] = {(0, np.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 _LIMITS = {getattr(schema.ActivationFunctionType, name): limits for limits, name in _ACTIVATIONS.items()}
 _FUSING = ("ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL", "SUB")
-_REQUANTIZED = ({"int8", "uint8"}, {"int8", "int16"})
-"""QUANTIZE converts within each of these sets."""
+_REQUANTIZED = {"int8": ("int8", "uint8"), "uint8": ("int8", "uint8"), "int16": ("int8", "int16")}
+"""What QUANTIZE makes of each type on every runtime. That of TFLite 2.16 does not widen."""
 
 
 def same_form(one: TfliteTensor, other: TfliteTensor) -> bool:
@@ -36,8 +36,7 @@ class TfliteForms:
             return found
         start, result = source, blank(like, like.dtype, like.coding)
         result.name = name or f"{source.name}_{like.dtype}"
-        types = {source.dtype, like.dtype}
-        if "float32" not in types and not any(types <= each for each in _REQUANTIZED):
+        if "float32" not in (source.dtype, like.dtype) and like.dtype not in _REQUANTIZED.get(source.dtype, ()):
             start = self.in_float(source)
         self.operators.append(conversion(start, result))
         self._converted[source].append(result)

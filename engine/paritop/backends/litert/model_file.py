@@ -96,8 +96,11 @@ class TfliteFile:
         """Its bytes, which a large file keeps after its structure."""
         buffer = self.model.Buffers(index)
         if buffer.Offset() > 1:
-            return np.frombuffer(self._data, np.uint8, buffer.Size(), buffer.Offset())
+            return self.after_structure(buffer.Offset(), buffer.Size())
         return np.asarray(buffer.DataAsNumpy() if buffer.DataLength() else (), np.uint8)
+
+    def after_structure(self, offset: int, size: int) -> Array:
+        return np.frombuffer(self._data, np.uint8, size, offset)
 
     def flex_nodes(self) -> list[bytes]:
         """The serialized TensorFlow NodeDef of every Flex operator."""

@@ -53,7 +53,7 @@ def recalibrated(
     if not spans:
         return {}
     copying = [
-        (each, *([one for one in side if one.coding] for side in (each.operands, each.outputs)))
+        (each, [one for one in each.operands if one.coding], [one for one in each.outputs if one.coding])
         for each in subgraph.operators
         if each in unchanged and copies_codes(each) and takes_other_ranges(each)
     ]

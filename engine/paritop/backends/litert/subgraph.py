@@ -118,6 +118,9 @@ def read_subgraph(file: TfliteFile, index: int, known: dict[int, TfliteSubgraph]
 
     operators = []
     for each in table.operators or ():
+        if each.largeCustomOptionsOffset > 1:
+            each.customOptions = file.after_structure(each.largeCustomOptionsOffset, each.largeCustomOptionsSize)
+            each.largeCustomOptionsOffset = each.largeCustomOptionsSize = 0
         operator = TfliteOperator(
             type=file.ops[each.opcodeIndex],
             code=file.codes[each.opcodeIndex],
