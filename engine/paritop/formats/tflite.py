@@ -5,6 +5,9 @@ from paritop.formats.description import Format, KeptOperators, python_list
 from paritop.formats.runtimes.litert import LITERT
 from paritop.formats.runtimes.tensorflow import TENSORFLOW
 
+_OF_TENSORFLOW = ("frozen_graph", "keras", "saved_model")
+"""The formats whose models TFLite's own converter quantizes. ai-edge-quantizer starts from any TFLite file."""
+
 
 def _keep_in_float(kept: KeptOperators, source_format: str) -> dict[str, str]:
     """Both know an operator by the tensor that it writes.
@@ -23,7 +26,7 @@ def _keep_in_float(kept: KeptOperators, source_format: str) -> dict[str, str]:
         '        regex=f"^{re.escape(name)};", operation_name="*", algorithm_key="no_quantize"\n'
         "    )"
     }
-    return debugger | quantizer
+    return debugger | quantizer if source_format in _OF_TENSORFLOW else quantizer | debugger
 
 
 FORMAT = Format(
