@@ -192,6 +192,13 @@ def test_a_check_finds_them_faithful(converted, tmp_path):
         assert "tuned" not in str(each.notes)
 
 
+def test_an_input_in_16_bits_keeps_its_calibrated_range(converted, tmp_path):
+    mixed = write(path := converted["int8"], tmp_path, activations=every(path, INT16))
+    after, before = (litert.describe(each).signatures[0].inputs[0].grid for each in (mixed, path))
+    close([after.span, before.span], [(0, PICTURES.max())] * 2)
+    assert after.scale == before.scale / 128
+
+
 def test_a_wrong_bias_stays_wrong(converted, tmp_path):
     model = schema.ModelT.InitFromPackedBuf(converted["int8"].read_bytes())
     graph = model.subgraphs[0]

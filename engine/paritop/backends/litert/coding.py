@@ -17,6 +17,8 @@ class TfliteCoding:
     zero: Array
     block: int = 1
     """So many neighbours along the last axis share a scale."""
+    calibrated: tuple[float, float] | None = None
+    """The range that it was made for, where the file says so. Symmetric codes may cover up to twice as much."""
 
     @classmethod
     def declared(cls, quantization: Any, rank: int) -> "TfliteCoding | None":
@@ -28,11 +30,12 @@ class TfliteCoding:
         zero = [0] if quantization.zeroPoint is None or not len(quantization.zeroPoint) else quantization.zeroPoint
         arrays = (np.asarray(each, np.float32) for each in (quantization.scale, zero))
         scale, zero = (each.reshape(shape if each.size > 1 else ()) for each in arrays)
-        return cls(scale, zero)
+        ends = [float(each[0]) for each in (quantization.min, quantization.max) if each is not None and len(each) == 1]
+        return cls(scale, zero, calibrated=(ends[0], ends[1]) if len(ends) == 2 else None)
 
     @classmethod
-    def single(cls, scale: float, zero: int = 0) -> "TfliteCoding":
-        return cls(np.asarray(scale, np.float32), np.asarray(zero, np.float32))
+    def single(cls, scale: float, zero: int = 0, calibrated: tuple[float, float] | None = None) -> "TfliteCoding":
+        return cls(np.asarray(scale, np.float32), np.asarray(zero, np.float32), calibrated=calibrated)
 
     def parameters(self) -> Any:
         """As a `QuantizationParametersT`. It has no place for blocks."""
@@ -40,6 +43,8 @@ class TfliteCoding:
         table.scale = self.scale.ravel()
         table.zeroPoint = np.broadcast_to(self.zero.ravel(), self.scale.size).astype(np.int64)
         table.quantizedDimension = int(np.argmax(self.scale.shape)) if self.scale.ndim else 0
+        if self.calibrated:
+            table.min, table.max = ([end] for end in self.calibrated)
         return table
 
     def spread(self, values: Array) -> Array:

@@ -58,7 +58,7 @@ def widened(tensor: TfliteTensor) -> TfliteTensor:
     if tensor.dtype == "int16" or not (grid := grid_of(tensor)):
         return blank(tensor, tensor.dtype, tensor.coding)
     parts = (_LEVELS - 1) // max(grid.zero_point - grid.low, grid.high - grid.zero_point)
-    return blank(tensor, "int16", TfliteCoding.single(grid.scale / parts))
+    return blank(tensor, "int16", TfliteCoding.single(grid.scale / parts, calibrated=grid.span))
 
 
 def int16_result(operator: TfliteOperator, tensor: TfliteTensor) -> TfliteTensor:

@@ -4,15 +4,19 @@ import json
 import math
 import zipfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from paritop.backends.litert.graph import graph_of, grid_of
 from paritop.backends.litert.model_file import TfliteEndpoint, TfliteFile, reading
 from paritop.backends.litert.signature import read_signature
-from paritop.backends.litert.subgraph import TfliteTensor
+from paritop.backends.litert.subgraph import TfliteSubgraph, TfliteTensor
 from paritop.backends.shared import fingerprints
 from paritop.backends.shared.interface.precision import precision_of
 from paritop.backends.shared.interface.signature import signature_of
+from paritop.core.graph import Graph
 from paritop.core.model import ModelInfo, usage_metadata
 from paritop.core.tensors import Array, TensorSpec
 
@@ -25,7 +29,7 @@ def describe(path: Path) -> ModelInfo:
             inputs, outputs = (
                 [_spec(port, read.top.tensors[port.index]) for port in side] for side in (entry.inputs, entry.outputs)
             )
-            signatures.append(signature_of(graph, name, inputs, outputs))
+            signatures.append(signature_of(_as_calibrated(graph, read.top), name, inputs, outputs))
             precisions.append(precision_of(graph, [spec.name for spec in outputs]))
             tensors += [tensor for subgraph in read.top.family for tensor in subgraph.tensors]
         return ModelInfo(
@@ -37,6 +41,16 @@ def describe(path: Path) -> ModelInfo:
             runtime="tensorflow" if file.flex_ops else "",
             fingerprints=fingerprints.fingerprints(_float_kernels(tensors)),
         )
+
+
+def _as_calibrated(graph: Graph, top: TfliteSubgraph) -> Graph:
+    """With only those codes of each 16-bit quantizer that its calibration reached: pixels are never negative."""
+    grids = dict(graph.grids)
+    for tensor in (each.outputs[0] for each in top.operators if each.type == "QUANTIZE"):
+        if tensor.dtype == "int16" and tensor.coding and tensor.coding.calibrated and (grid := grids.get(tensor.name)):
+            low, high = np.clip(np.rint(tensor.coding.codes(np.array(tensor.coding.calibrated))), grid.low, grid.high)
+            grids[tensor.name] = replace(grid, low=int(low), high=int(high)) if low < high else grid
+    return replace(graph, grids=grids)
 
 
 def _spec(port: TfliteEndpoint, tensor: TfliteTensor) -> TensorSpec:

@@ -86,6 +86,6 @@ def _union(spans: Iterable[Limits]) -> Limits:
 def _covering(limits: Limits, dtype: str) -> TfliteCoding:
     (low, high), codes = limits, np.iinfo(dtype)
     if dtype == "int16":
-        return TfliteCoding.single(max(-low, high) / codes.max)
+        return TfliteCoding.single(max(-low, high) / codes.max, calibrated=limits)
     scale = (high - low) / (codes.max - codes.min)
     return TfliteCoding.single(scale, codes.min + round(-low / scale))
