@@ -53,7 +53,7 @@ def recalibrated(
     if not spans:
         return {}
     copying = [
-        (each, *([one for one in side if one.coding] for side in (each.operands, each.outputs)))
+        (each, [one for one in each.operands if one.coding], [one for one in each.outputs if one.coding])
         for each in subgraph.operators
         if each in unchanged and copies_codes(each) and takes_other_ranges(each)
     ]
@@ -86,6 +86,6 @@ def _union(spans: Iterable[Limits]) -> Limits:
 def _covering(limits: Limits, dtype: str) -> TfliteCoding:
     (low, high), codes = limits, np.iinfo(dtype)
     if dtype == "int16":
-        return TfliteCoding.single(max(-low, high) / codes.max)
+        return TfliteCoding.single(max(-low, high) / codes.max, calibrated=limits)
     scale = (high - low) / (codes.max - codes.min)
     return TfliteCoding.single(scale, codes.min + round(-low / scale))
