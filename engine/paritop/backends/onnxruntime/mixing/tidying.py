@@ -1,6 +1,6 @@
 """Leaving in a rewritten ONNX model only what its outputs need, under the plainest names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
@@ -12,6 +12,7 @@ from paritop.core.onnx_schema import schema
 def tidied(file: OnnxFile, own_names: Mapping[str, str]) -> OnnxFile:
     """A tensor in `own_names` takes that name if it has become free. Every node gets a name that no other has."""
     graph = schema.GraphProto(node=_needed(file.nodes, file.outputs))
+    _drop_copies(graph, file.outputs)
     nodes = list(nested(graph.node))
     ports = (value.name for node in nodes for body in bodies(node) for value in (*body.input, *body.output))
     used = {*file.inputs, *file.outputs, *ports, *(name for node in nodes for name in (*node.input, *node.output))}
@@ -31,6 +32,18 @@ def tidied(file: OnnxFile, own_names: Mapping[str, str]) -> OnnxFile:
         tensors={names.get(name, name): each for name, each in file.tensors.items() if name in used},
         supplied={names.get(name, name): each for name, each in file.supplied.items() if name in used},
     )
+
+
+def _drop_copies(graph: schema.GraphProto, outputs: Collection[str]) -> None:
+    """An Identity without a name was added only to give a result another name, so its writer can do that."""
+    names: dict[str, str] = {}
+    written = {name for node in graph.node if node.name or node.op_type != "Identity" for name in node.output}
+    for at in reversed(range(len(graph.node))):
+        is_added = (node := graph.node[at]).op_type == "Identity" and not node.name
+        if is_added and (name := node.input[0]) in written and name not in outputs and name not in names:
+            names[name] = node.output[0]
+            del graph.node[at]
+    rename(graph, names)
 
 
 def _needed(nodes: Iterable[Node], ends: Iterable[str]) -> list[Node]:
