@@ -352,3 +352,12 @@ def test_a_plan_that_does_not_fit_is_refused_and_nothing_is_written(chain):
         with pytest.raises(ValueError, match=words):
             chain.file.write_mixed(plan, chain.folder / "refused.onnx")
     assert not (chain.folder / "refused.onnx").exists()
+
+
+def test_a_bias_that_is_in_float_anyway_takes_new_values_and_its_kernel_stays_in_integers(tmp_path):
+    """NNCF stores biases so, and corrects them for a rounding that a plan may take away."""
+    case = Conversion(tmp_path, CHAIN, partial(static, activation_type=U8, extra_options={"QuantizeBias": False}))
+    case.constants |= in_files({"kb": noise(8, seed=2)}, tmp_path)
+    mixed = case.mixed(constants=["kb"])
+    np.testing.assert_array_equal(inspect(mixed).constant("kb").values, noise(8, seed=2))
+    assert integer_kernels(case, mixed) == 4

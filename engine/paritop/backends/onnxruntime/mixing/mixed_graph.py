@@ -48,9 +48,14 @@ class MixedRewrite(Rewrite):
     ) -> None:
         super().__init__(source, constants, clips)
         file = source.file
-        self._roles = Roles(source, activations, constants)
+        swapped = {name for name in constants if self._is_ready(name)}
+        self._renewed = constants.keys() - swapped
+        """The constants that the file has rounded, and the plan in float."""
+        self._roles = Roles(source, activations, self._renewed)
         self._grids = source.grids() if Activations.INT16 in activations.values() else {}
-        self._tensors |= file.tensors
+        self._tensors |= {name: each for name, each in file.tensors.items() if name not in swapped}
+        for name in swapped:  # Its readers stay as they are, such as an integer kernel with a bias in float.
+            self._store_in_float(Operand(name), name)
         self._floats: dict[str, str] = {}
         """Where each tensor is without the file's rounding, if it is anywhere."""
         self._own_names: dict[str, str] = {}
@@ -73,7 +78,7 @@ class MixedRewrite(Rewrite):
         source, writer = self.source, self.source.writers.get(output)
         if writer is None or source.types[output] not in _FLOAT32_HOLDS or output in source.coded:
             return False
-        return output in self.constants or writer.name in self._roles.passers
+        return output in self._renewed or writer.name in self._roles.passers
 
     def _write(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -100,7 +105,7 @@ class MixedRewrite(Rewrite):
         source, form = self.source, self.source.forms.get(node.name)
         results = [self._float_name(name) if self._is_rounded(name) else name for name in node.output]
         packed = (each.name for each in form.operands if each.decode and not each.bias_step) if form else ()
-        if any(name not in self.constants for name in packed):
+        if any(name not in self._renewed for name in packed):
             self._on_packed_weights(node, results)
         else:
             self._operate(node, results)
@@ -137,10 +142,10 @@ class MixedRewrite(Rewrite):
             if node.op_type == "QuantizeLinear" and (real in self._limits or real in self._in_16_bits):
                 self._keep(node, self._narrowed(name, real))
                 return
-        self._keep(node, self._narrowed(name, self._read(Operand(name), node)) if name in self.constants else "")
+        self._keep(node, self._narrowed(name, self._read(Operand(name), node)) if name in self._renewed else "")
 
     def _can_go_past(self, node: Node) -> bool:
-        if any(name in self._floats or name in self.constants for name in node.input):
+        if any(name in self._floats or name in self._renewed for name in node.input):
             return True
         is_rounding = self._is_rounded(node.output[0]) and node.input[0] not in self.source.coded
         return is_rounding and not self._roles.is_from_integer_kernel(node.input[0])
@@ -209,7 +214,7 @@ class MixedRewrite(Rewrite):
     def _constant(self, read: Operand, reader: Node) -> str:
         stored = self.source.constants[name := read.name]
         is_nought = read.coding and stored.size == 1 and not stored.values().any()  # Such as what a Pad fills with.
-        if name in self.constants or is_nought:
+        if name in self._renewed or is_nought:
             if name not in self._floats:
                 self._floats[name] = self._float_name(name)
             return self._store_in_float(read, self._floats[name])

@@ -32,8 +32,9 @@ class _Recalibration:
         self._parameters: dict[tuple[QuantizationGrid, int], tuple[str, str]] = {}
         nodes = [rewired(node, node.input, node.output) for node in file.nodes]
         self._writers = {name: node for node in nested(nodes) for name in node.output}
+        rounded = {name for name in plan.constants if source.constants[name].stored_as.rounds}
         for node in nested(nodes):
-            in_float = node.name in plan.activations or any(name in plan.constants for name in source.operands(node))
+            in_float = node.name in plan.activations or not rounded.isdisjoint(source.operands(node))
             if form := source.forms.get(node.name):
                 self._recode(node, form)
             elif node.op_type in _WITH_A_BIAS and not in_float:

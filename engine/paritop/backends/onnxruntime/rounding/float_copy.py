@@ -43,11 +43,9 @@ class FloatRewrite(Rewrite):
         return self._moved.get(name, name)
 
     def _constant(self, read: Operand, reader: Node) -> str:
-        name, tensor = read.name, self.source.file.tensors.get(read.name)
-        is_ready = isinstance(tensor, Tensor) and tensor.data_type == self._code(name)
-        if tensor is None or not is_ready or read.transposed or name in self.constants:
-            return self._store_in_float(read, name)
-        self._tensors[name] = tensor
+        if read.transposed or (name := read.name) in self.constants or not self._is_ready(name):
+            return self._store_in_float(read, read.name)
+        self._tensors[name] = self.source.file.tensors[name]
         return name
 
     def _enter(self, port: schema.ValueInfoProto) -> None:

@@ -151,6 +151,11 @@ class Rewrite(ABC):
             return self._define(f"{name}#transposed", code, shape, lambda: self.values(read.name).swapaxes(-1, -2))
         return self._define(name, code, shape, lambda: self.values(read.name))
 
+    def _is_ready(self, constant: str) -> bool:
+        """Whether the file stores it in the type that a float operator takes."""
+        tensor, stored = self.source.file.tensors.get(constant), self.source.constants[constant]
+        return isinstance(tensor, Tensor) and tensor.data_type == self._code(constant) and not stored.stored_as.rounds
+
     def _code(self, constant: str) -> int:
         code = self.source.constants[constant].code
         return code if code in ELEMENT_TYPES and code not in NARROW_FLOATS else Tensor.FLOAT
