@@ -21,7 +21,7 @@ from paritop.mapping.declarations import by_tensor
 from paritop.mapping.signatures import SignatureMapping
 from paritop.mapping.tensor_mapping import RESIZED_SAMPLE, TensorMapping
 from paritop.metrics.decibels import show_db
-from paritop.results import FailingInput, Result
+from paritop.results import FailingInput, Result, TaskKind
 from paritop.verdict.declared_rule import ONNX_RULE
 from paritop.verdict.default_rule import VerdictContext
 from paritop.verdict.evidence import OutputEvidence, TaskEvidence, Untested
@@ -30,6 +30,9 @@ from paritop.verdict.output_checker import OutputChecker
 from paritop.verdict.probe_rule import UsualError
 
 _KEPT_SAMPLES, _KEPT_ELEMENTS = 8, 1 << 14
+_NOTHING_TO_DETECT = Untested(
+    "what its rounding costs, since generated pictures hold nothing to detect", "Give it your own with --data data.yaml"
+)
 
 
 class RankedSample(NamedTuple):
@@ -147,6 +150,7 @@ class ResultBuilder:
             checker.judged(
                 f"{mapping.source.name}: " if len(self._mappings) > 1 else "",
                 (sensitivity_db or {}).get(checker.output.source.name, math.inf),
+                ranks_classes=not task or task.result.kind in (TaskKind.CLASSIFICATION, TaskKind.GENERATION),
             )
             for mapping, of_signature in zip(self._mappings, self._checkers, strict=True)
             for checker in of_signature
@@ -168,6 +172,9 @@ class ResultBuilder:
             refused = (probe_of_shapes(each.refused, each.feeds) for each in self._mappings if each.refused)
             gaps += [Untested(f"{probe.description}, which it declares but refuses") for probe in refused]
         given = self._mappings[0].user_inputs
+        on_boxes = (judged for each, judged in zip(checkers, outputs, strict=True) if each.output.holds_boxes)
+        if self._precision.quantized and not given.is_real and not all(each.declared for each in on_boxes):
+            gaps.append(_NOTHING_TO_DETECT)
         if given.data_misfit:
             gaps.append(Untested("your data", given.data_misfit))
             notes.append(f"The data was not used. {given.data_misfit}.")

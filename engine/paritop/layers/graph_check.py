@@ -114,6 +114,11 @@ class GraphCheck:
         failed = (test for test in self.tests.values() if not test.faithful and not self._still_rounds(test))
         return next((test for test in failed if test.excess.is_gross or not test.is_uncertain), None)
 
+    def constants_around(self, test: OperatorTest) -> set[str]:
+        """The conversion's constants that it reads, and those of the next tests, into which it may be folded."""
+        tests = [test, *(self.tests[name] for name in self._readers([test.name]))]
+        return self.alignment.converted.graph.constants_of(op for each in tests for op in each.converted_segment.ops)
+
     def _first_suspect(self, matters: Collection[str]) -> OperatorTest | None:
         settled = {test.name for test in (*self.unseen, *self.unexplained, *self.inaccurate)}
         failed = (test for name, test in self.tests.items() if name in matters and not test.faithful)
@@ -140,7 +145,9 @@ class GraphCheck:
             return False
         self._searched.add(key)
         own = [name for name in _inner(segments[0], alignment.source) if name not in alignment.matches]
-        ends = {name: alignment.converted.sketches[name] for name in _inner(segments[1], alignment.converted)}
+        view = alignment.converted
+        nearby = (*_inner(segments[1], view), *view.graph.scaled_aside(segments[1]))
+        ends = {name: view.sketches[name] for name in nearby if name in view.sketches}
         anew = await self.tester.source.sketches(
             [*own, test.name], overrides=await self.tester.converted_values(segments[0].frontier)
         )
