@@ -31,9 +31,12 @@ FIELDS = {
     results.HarmedClass: "index name change small_regions samples agreement verdict examples",
     results.ChangedSample: "sample source converted position index severity text file objects",
     results.DataUsed: "name kind available preprocessing unreadable unreadable_count",
-    results.Advice: "source converted samples on_real_data keep_float operators curve settings",
-    results.AdvicePoint: "kept size_bytes snr_db agreement score passes verdict",
-    results.OperatorCost: "name type snr_db added_bytes",
+    results.Advice: "source converted samples on_real_data keep_float operators curve settings advised "
+    "weights_snr_db activations_snr_db ranges fitted_on score_name notes",
+    results.RangeChange: "tensor calibrated fitted clips",
+    results.AdvicePoint: "kept size_bytes snr_db agreement score passes verdict message float_weights in_16_bits "
+    "new_ranges latency_ms is_all_float",
+    results.OperatorCost: "name type snr_db added_bytes weights_snr_db activations_snr_db mend",
     results.FailingInput: "description sample",
     results.OutputResult: "source converted shape match verdict message headline metrics tolerance snr_by_sample "
     "reason sample_numbers",
@@ -75,6 +78,7 @@ PARAMETERS = {
     paritop.Engine.approve: "self texts",
     paritop.Engine.pin: "self pair layers",
     paritop.Engine.advise: "self cell keep report",
+    paritop.Engine.start_advice: "self cell keep",
     paritop.Engine.prefer: "self pair",
     paritop.Engine.values: "self cell sample layer",
     values.Values.save: "self path",

@@ -1,5 +1,6 @@
 """The advice, given to the real quantizers."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -9,8 +10,12 @@ import onnx
 import pytest
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
+import paritop
 from configured import expect, noise
 from data.support import calibrated, run, with_data
+from paritop import frontend
+from paritop.advice.output_noise import OutputNoise
+from paritop.results import Mend
 from tiny import unary, write
 
 X = noise(120, 16, seed=9)
@@ -51,11 +56,35 @@ def advise(folder, *arguments):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
+def advice_on(folder, *arguments, converted="net_int8.onnx"):
+    done = advise(folder, "net.onnx", converted, "--data=held_out.npy", "--json", *arguments)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
+def in_process(folder, write=None, converted="net_int8.onnx", report=lambda step, share: None, data="held_out.npy"):
+    settings = paritop.Settings(data=data and folder / data)
+    return frontend.advise(folder / "net.onnx", folder / converted, None, settings, report, write and folder / write)
+
+
+def checked(folder, name):
+    return paritop.compare(folder / "net.onnx", folder / name, data=folder / "held_out.npy")
+
+
+def two_layers(folder):
+    """One huge column of `first` gives its result a coarse grid, and `second` ignores that column."""
+    first, second = noise(16, 16), noise(16, 16, seed=1)
+    first[:, 0], second[0] = 30, 0
+    graph = "(float[1,16] x) => (float[1,16] logits) { a = MatMul(x, first) logits = MatMul(a, second) }"
+    named(write(folder / "net.onnx", graph, first=first, second=second))
+    return (folder / "net.onnx", folder / "net_int8.onnx"), [{"x": x[None]} for x in X]
+
+
 def test_following_the_advice_takes_a_model_from_fail_to_pass(tmp_path):
     network(tmp_path)
     before = quantize(tmp_path)
     expect(with_data(tmp_path, "held_out.npy"), "fail", "paritop advise")
-    advice = json.loads(advise(tmp_path, "net.onnx", "net_int8.onnx", "--data=held_out.npy", "--json").stdout)
+    advice = advice_on(tmp_path, "--keep=1")
     assert advice["keep_float"] == ["/third/MatMul"] and advice["operators"][-1]["name"] == "/side/MatMul"
     setting = advice["settings"]["ONNX Runtime's quantizer"]
     after = quantize(tmp_path, **eval(f"dict({setting})"))
@@ -65,12 +94,7 @@ def test_following_the_advice_takes_a_model_from_fail_to_pass(tmp_path):
 
 
 def test_a_calibrated_result_stays_rounded_until_its_reader_is_kept_too(tmp_path):
-    """One huge column of `first` gives its result a coarse grid, and `second` ignores that column."""
-    first, second = noise(16, 16), noise(16, 16, seed=1)
-    first[:, 0], second[0] = 30, 0
-    graph = "(float[1,16] x) => (float[1,16] logits) { a = MatMul(x, first) logits = MatMul(a, second) }"
-    named(write(tmp_path / "net.onnx", graph, first=first, second=second))
-    paths, samples = (tmp_path / "net.onnx", tmp_path / "net_int8.onnx"), [{"x": x[None]} for x in X]
+    paths, samples = two_layers(tmp_path)
     calibrated(*paths, samples, per_channel=True)
     advice = json.loads(
         advise(tmp_path, "net.onnx", "net_int8.onnx", "--data=held_out.npy", "--keep=2", "--json").stdout
@@ -129,7 +153,11 @@ def test_tflites_quantizer_takes_the_names(tmp_path):
     arguments = "net.keras", "net_int8.tflite", "--data=held_out.npy", "--keep=1", "--json"
     advice = json.loads(advise(tmp_path, *arguments).stdout)
     assert advice["keep_float"] == ["dense1"]
-    (setting,) = advice["settings"].values()
+    mended = advise(tmp_path, *arguments[:3], "--write=mended.tflite")
+    assert mended.returncode == 0, mended.stdout + mended.stderr
+    assert paritop.compare(tmp_path / "net.keras", tmp_path / "mended.tflite", data=tmp_path / "held_out.npy").passed
+    (tmp_path / "mended.tflite").unlink()
+    setting = advice["settings"]["TFLite's QuantizationDebugger"]
     debugger = tf.lite.experimental.QuantizationDebugger(
         converter=converter(), debug_dataset=samples, debug_options=eval(setting)
     )
@@ -141,3 +169,168 @@ def test_nodes_with_no_name_are_pointed_out(tmp_path):
     write(tmp_path / "net.onnx", "(float[1,16] x) => (float[1,16] y) { y = MatMul(x, w) }", w=noise(16, 16))
     quantize(tmp_path)
     assert "node.name or node.output[0]" in advise(tmp_path, "net.onnx", "net_int8.onnx", "--keep=1").stdout
+
+
+def test_the_written_file_has_the_verdict_and_the_figures_of_its_point(tmp_path):
+    network(tmp_path), quantize(tmp_path)
+    cell, shares = checked(tmp_path, "net_int8.onnx"), []
+    advice = asyncio.run(in_process(tmp_path, "mended.onnx", report=lambda step, share: shares.append(share)))
+    mended = checked(tmp_path, "mended.onnx")
+    for point, result in ((advice.curve[0], cell), (advice.point, mended)):
+        assert (point.verdict, point.message, point.agreement) == (
+            result.verdict,
+            result.message,
+            result.task.agreement,
+        )
+        assert point.size_bytes == result.converted_bytes
+    assert (cell.verdict, mended.verdict, advice.samples) == ("fail", "pass", len(X))
+    assert [(each.name, each.mend) for each in advice.operators[:1]] == [("/third/MatMul", Mend.FLOAT)]
+    assert advice.weights_snr_db < advice.activations_snr_db - 10
+    assert advice.operators[0].weights_snr_db == pytest.approx(advice.weights_snr_db, abs=3)
+    assert advice.curve[advice.advised + 1].passes and shares == sorted(shares) and shares[-1] > 0.8
+
+
+def test_weights_stay_small_where_only_activations_cost(tmp_path):
+    paths, samples = two_layers(tmp_path)
+    calibrated(*paths, samples, per_channel=True)
+    advice = asyncio.run(in_process(tmp_path, "mended.onnx"))
+    assert advice.activations_snr_db < advice.weights_snr_db - 10
+    assert (advice.point.kept, advice.point.float_weights, advice.point.verdict) == (2, 0, "pass")
+    assert not advice.ranges and checked(tmp_path, "mended.onnx").passed
+
+
+def test_a_range_that_is_far_too_wide_is_fitted_on_some_samples_and_holds_on_new_ones(tmp_path):
+    """One sample of the calibration excites a unit that the data never does."""
+    first = np.eye(16, dtype=np.float32)
+    graph = "(float[1,16] x) => (float[1,16] logits) { a = MatMul(x, first) b = Exp(a) logits = MatMul(b, second) }"
+    named(write(tmp_path / "net.onnx", graph, first=first, second=first))
+    rows = np.eye(16, dtype=np.float32)[np.arange(240) % 16] * 0.3 + noise(240, 16) / 20
+    np.save(tmp_path / "held_out.npy", rows[:120])
+    calibrated(tmp_path / "net.onnx", tmp_path / "net_int8.onnx", [{"x": x[None]} for x in rows])
+    model = onnx.load(tmp_path / "net_int8.onnx")
+    scale = next(each for each in model.graph.initializer if each.name == "b_scale")
+    scale.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(scale) * np.float32(100), "b_scale"))
+    onnx.save(model, tmp_path / "net_int8.onnx")
+    done = advise(tmp_path, "net.onnx", "net_int8.onnx", "--data=held_out.npy", "--write=mended.onnx")
+    said = " ".join(done.stdout.split())
+    for words in ("Fit 1 new range:", "Calibrate again", "1 range is far too wide", "fitted on 16 of the 120 samples"):
+        assert words in said
+    np.save(tmp_path / "held_out.npy", rows[120:])
+    assert not checked(tmp_path, "net_int8.onnx").passed and checked(tmp_path, "mended.onnx").passed
+
+
+def test_the_cells_own_tolerance_decides_and_only_float_may_meet_it(tmp_path):
+    network(tmp_path), quantize(tmp_path)
+    (tmp_path / "paritop.toml").write_text('tolerance = { rule = "default", db = 100 }')
+    done = advise(tmp_path, "net.onnx", "net_int8.onnx", "--data=held_out.npy", "--write=mended.onnx")
+    assert done.returncode == 0 and "Nothing short of float passes" in done.stdout
+    assert checked(tmp_path, "mended.onnx").precision == "fp32"
+
+
+def test_a_written_file_that_does_not_pass_is_no_success(tmp_path):
+    network(tmp_path), quantize(tmp_path)
+    (tmp_path / "paritop.toml").write_text('tolerance = { rule = "default", db = 100 }')
+    done = advise(tmp_path, "net.onnx", "net_int8.onnx", "--data=held_out.npy", "--keep=1", "--write=mended.onnx")
+    assert done.returncode == 1 and "That is not enough" in done.stdout and (tmp_path / "mended.onnx").exists()
+
+
+def test_no_mend_helps_a_wrong_operator(tmp_path):
+    network(tmp_path), quantize(tmp_path)
+    model = onnx.load(tmp_path / "net_int8.onnx")
+    next(node for node in model.graph.node if node.output == ["e"]).op_type = "Softsign"
+    onnx.save(model, tmp_path / "net_int8.onnx")
+    with pytest.raises(paritop.ParitopError, match=r"/d/Tanh.* is wrong, and no mend of its rounding helps"):
+        asyncio.run(in_process(tmp_path, "mended.onnx"))
+    assert not (tmp_path / "mended.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("converted", "present", "asked", "words"),
+    [
+        ("a.onnx", "b.onnx", "b.onnx", "b.onnx exists already"),
+        ("a.onnx", "b.onnx.data", "b.onnx", "b.onnx.data exists already"),
+        ("a.xml", "b.bin", "b.xml", "b.bin exists already"),
+        ("a.onnx", "other", "b.tflite", "ends in .onnx"),
+        ("a.onnx", "other", "absent/b.onnx", "absent is not a folder"),
+        ("a.pte", "other", "b.pte", "paritop writes no ExecuTorch"),
+    ],
+)
+def test_a_place_that_will_not_do_is_refused_before_any_work(tmp_path, converted, present, asked, words):
+    for name in ("net.onnx", converted, present):
+        (tmp_path / name).write_text("mine")
+    with pytest.raises(paritop.UsageError, match=words):
+        asyncio.run(in_process(tmp_path, asked, converted, report=pytest.fail, data=None))
+    assert (tmp_path / present).read_text() == "mine"
+
+
+def test_a_file_that_appears_meanwhile_stays_and_a_stop_leaves_nothing(tmp_path):
+    network(tmp_path), quantize(tmp_path)
+    before = {*tmp_path.iterdir(), tmp_path / "mended.onnx"}
+    with pytest.raises(paritop.UsageError, match="exists already"):
+        asyncio.run(
+            in_process(tmp_path, "mended.onnx", report=lambda *_: (tmp_path / "mended.onnx").write_text("mine"))
+        )
+    assert (tmp_path / "mended.onnx").read_text() == "mine"
+
+    async def stop_while_it_writes():
+        work = asyncio.create_task(in_process(tmp_path, "other.onnx"))
+        while not ((tmp_path / "other.onnx").exists() or work.done()):
+            await asyncio.sleep(0)
+        work.cancel()
+        await work
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(stop_while_it_writes())
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_external_data_goes_along(tmp_path):
+    network(tmp_path), quantize(tmp_path)
+    options = {"save_as_external_data": True, "location": "weights", "size_threshold": 200}
+    onnx.save(onnx.load(tmp_path / "net_int8.onnx"), tmp_path / "net_int8.onnx", **options)
+    (tmp_path / "out").mkdir()
+    asyncio.run(in_process(tmp_path, "out/mended.onnx"))
+    assert checked(tmp_path, "out/mended.onnx").passed
+
+
+async def test_a_mended_file_has_its_conversions_source_and_rule_and_stale_advice_is_dropped(tmp_path):
+    network(tmp_path), quantize(tmp_path)
+    (tmp_path / "net.onnx").rename(tmp_path / "teacher.onnx")
+    rule = 'source = "teacher.onnx"\nconverted = "net_int8.onnx"\ntolerance = { rule = "task", agreement = 0.9 }'
+    (tmp_path / "paritop.toml").write_text(f'data = "held_out.npy"\n[[pair]]\n{rule}')
+
+    async def settled(count):
+        async for event in engine.events():
+            if isinstance(event, paritop.events.Idle) and len(engine.report().results) == count:
+                return engine.report().results
+
+    async with paritop.Engine(tmp_path, paritop.Settings(devices=())) as engine:
+        (cell,) = (each.cell for each in await settled(1))
+        job = engine.start_advice(cell)
+        assert await engine.advise(cell) is await job.result() and engine.start_advice(cell) is job
+        assert [(await job.write()).name for _ in range(2)] == ["net_int8_mended.onnx", "net_int8_mended2.onnx"]
+        rows = [(each.source, each.verdict, each.outputs[0].tolerance.limit) for each in await settled(3)]
+        assert rows == [("teacher.onnx", verdict, 0.9) for verdict in ("fail", "pass", "pass")]
+        engine.samples = 60
+        await settled(3)
+        with pytest.raises(paritop.ParitopError, match="have changed"):
+            await job.write()
+
+
+def test_scores_count_beside_pixels():
+    exact = np.ones((1, 5, 100), np.float32) * np.float32([300, 300, 300, 300, 1])[:, None]
+    scale, lost, shifted = OutputNoise([{"y": exact}]), exact.copy(), exact.copy()
+    lost[:, 4], shifted[:, :4] = 0, 303
+    assert [scale.noise({"y": exact}, {"y": each}, ["y"]) for each in (lost, shifted)] == pytest.approx([0.2, 8e-5])
+
+
+def test_the_time_left_goes_by_the_pace_so_far():
+    now = [0.0]
+    countdown = frontend.Countdown(lambda: now[0])
+    now[0] = 50
+    countdown("finding", 0)
+    assert countdown.seconds_left is None
+    now[0] = 60
+    countdown("ranking", 0.25)
+    now[0] = 65
+    assert countdown.seconds_left == 25

@@ -16,6 +16,7 @@ from paritop.checks.check import Check
 from paritop.checks.resources import CheckResources
 from paritop.checks.spec import CheckSpec
 from paritop.checks.usual_kernels import as_users_run_it
+from paritop.core.graph import NumberType
 from paritop.core.mixing import Activations, MixPlan
 from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
@@ -33,6 +34,7 @@ from paritop.verdict.evidence import OperatorEvidence, OutputEvidence
 
 _TIMED_RUNS, _MOST_TIMED_RUNS, _TIMED_MS = 4, 64, 100.0
 """A quick model is run until that time is spent."""
+_OF_BIASES = (NumberType.FP32, NumberType.INT32)
 _RUNS_FOR_A_SAMPLE, _RUNS_FOR_A_FILE, _RUNS_FOR_AN_INSPECTION = 1.2, 30, 200
 
 
@@ -144,10 +146,15 @@ class MixedFiles:
         return replace(spec, converted=model, options=options, target=replace(spec.target, workers=self.workers))
 
     def _plan(self, mix: Mix) -> MixPlan:
+        """A bias that was tuned to make up for rounding is the source's again once its operator computes in float."""
+        graph, found = self.copies.converted_side.graph, self.copies.constants
+        read = graph.constants_of(op for op in graph.ops if op.name in mix.ops)
+        tuned = read & found.rewritten.keys() & found.restored.keys()
+        biases = {name for name in tuned if graph.whole.constants[name].stored_as in _OF_BIASES}
         return MixPlan(
             activations=dict.fromkeys(sorted(mix.ops), mix.activations)
             | dict.fromkeys(mix.with_float_weights, Activations.FLOAT),
-            constants={name: self.copies.constants.restored[name] for name in sorted(mix.constants)},
+            constants={name: found.restored[name] for name in sorted(mix.constants | biases)},
             ranges={name: each.change.fitted for each in mix.refits for name in each.tensors},
             clips=dict(self.copies.clips),
         )

@@ -33,7 +33,7 @@ class Refit:
 def samples_to_fit(numbers: Sequence[int]) -> Sequence[int]:
     """A third at most, so that most of what judges a range has not shaped it."""
     count = min(len(numbers) // 3, _MOST_SAMPLES)
-    return numbers[-count:] if count >= _LEAST_SAMPLES else ()
+    return numbers[:: len(numbers) // count][:count] if count >= _LEAST_SAMPLES else ()
 
 
 async def fit_ranges(

@@ -72,6 +72,7 @@ class WholeCost(NamedTuple):
 class _Trial(NamedTuple):
     """One sample."""
 
+    weight: float
     copy: InspectedModel
     exact: Tensors
     errors: Mapping[Rounding, Array]
@@ -85,6 +86,8 @@ class Ranking:
     roundings: Sequence[Rounding]
     sizes: Mapping[str, int]
     """Of the conversion's tensors, in bytes."""
+    weights: Mapping[int, float]
+    """How much more error than the mean each sample has. Figures are scaled by that, and so stand for all samples."""
     progress: Progress
     _sums: defaultdict[Rounding, list[float]] = field(default_factory=lambda: defaultdict(lambda: [0.0, 0.0]))
     """The signal and the noise."""
@@ -112,7 +115,9 @@ class Ranking:
             runs.append([await each.compute(ends.all, {}) for each in (copy, decoded, real)])
         self._scale = scale = OutputNoise([exact for exact, _, _ in runs])
         names = [name for name in ends.usual if all(name in each for each in runs[0])]
-        signal = sum(scale.signal(exact, names) for exact, _, _ in runs)
+        signal = sum(
+            self.weights[number] * scale.signal(run[0], names) for number, run in zip(numbers, runs, strict=False)
+        )
         return WholeCost(
             *(decibels(signal, sum(scale.noise(run[at], run[at + 1], names) for run in runs)) for at in (0, 1))
         )
@@ -196,14 +201,14 @@ class Ranking:
                     errors[each] = error_of(weighted[name], exact[name])
                 elif name in actual:
                     errors[each] = error_of(actual[name], weighted[name])
-        return _Trial(copy, exact, errors)
+        return _Trial(self.weights[number], copy, exact, errors)
 
     async def _carry(self, tensor: str, roundings: Sequence[Rounding], trials: Sequence[_Trial]) -> None:
         ends = self._ends.of(tensor)
-        for copy, exact, errors in trials:
+        for weight, copy, exact, errors in trials:
             beside = {name: exact[name] for name in self._read_beside(tensor) if name in exact}
             for each in roundings:
-                self._sums[each][0] += self._scale.signal(exact, self._ends.usual)
+                self._sums[each][0] += weight * self._scale.signal(exact, self._ends.usual)
                 if each in errors and errors[each].any():
                     moved = {tensor: exact[tensor] + errors[each]}
                     result = await copy.compute([name for name in ends if name != tensor], beside | moved) | moved

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from paritop.advice import ranges, ranking
 from paritop.advice.mixes import Prices, helpful
 from paritop.advice.obstacles import nothing_rounds
@@ -13,14 +11,13 @@ from paritop.advice.parts import Part, ranked_parts
 from paritop.advice.progress import Progress
 from paritop.advice.ranges import Refit
 from paritop.advice.roundings import Rounding, find_roundings
+from paritop.advice.samples import error_weights, telling_first
 from paritop.checks.check import Check
 from paritop.formats.registry import FORMATS
 from paritop.layers.float_copies import FloatCopies
 from paritop.layers.inspector import OpenPair
 from paritop.layers.models.device_model import InspectedDeviceModel
 from paritop.results import Result
-
-_EVERY_FOURTH = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +44,8 @@ async def study(
     model, mapping = check.check_spec.converted, pair.mapping
     progress.begin("finding what rounds")
     copies = await replace(pair, folder=folder).float_copies()
-    graph, numbers = copies.converted_side.graph, _samples(check, result, mapping.source.name)
+    graph, weights = copies.converted_side.graph, error_weights(check.outputs.samples, mapping.source.name)
+    numbers = telling_first(weights, result.task.harmed_classes if result.task else ())
     if not copies.converted_side.has_copy:
         raise nothing_rounds(model)
     roundings = find_roundings(graph, copies.constants.restored, copies.constants.rewritten)
@@ -57,7 +55,7 @@ async def study(
         raise nothing_rounds(model)
 
     may_refit = mapping.user_inputs.is_real and graph.grids and FORMATS[model.format].mixed_activations and not keep
-    fitting = ranges.samples_to_fit(numbers) if may_refit else ()
+    fitting = ranges.samples_to_fit(sorted(numbers)) if may_refit else ()
     numbers = [number for number in numbers if number not in fitting]
     progress.expect(2 * len(fitting) + ranking.runs_in(ranking.plan_rounds(roundings, numbers, keep)) + runs_after)
     progress.begin("measuring its ranges")
@@ -66,7 +64,7 @@ async def study(
     progress.begin("ranking the operators")
     real = pair.converted if isinstance(pair.real, InspectedDeviceModel) else pair.real
     tried = [*roundings, *(new for each in refits for new in each.roundings.values())]
-    ranker = ranking.Ranking(copies, real, mapping, tried, copy.sizes, progress)
+    ranker = ranking.Ranking(copies, real, mapping, tried, copy.sizes, weights, progress)
     whole = await ranker.whole(numbers)
     noise = await ranker.noise(ranking.plan_rounds(roundings, numbers, keep))
     return Study(
@@ -79,15 +77,3 @@ async def study(
         whole=whole,
         prices=Prices(graph, shapes, FORMATS[model.format].channels_last, model.size),
     )
-
-
-def _samples(check: Check, result: Result, signature: str) -> list[int]:
-    """The check's own, shuffled. Every fourth shows a class that suffers, so that the advice mends those."""
-    own = [each for each in check.outputs.samples if each.mapping.source.name == signature]
-    numbers = sorted(each.position for each in [each for each in own if not each.stress] or own)
-    harmed = result.task.harmed_classes if result.task else ()
-    examples = list(dict.fromkeys(index for each in harmed for index in each.examples))
-    order = [number for number in np.random.default_rng(0).permutation(numbers).tolist() if number not in examples]
-    for at, number in enumerate(examples):
-        order.insert(_EVERY_FOURTH * at, number)
-    return order
