@@ -124,7 +124,9 @@ def task_figures(result: Result) -> dict[str, float]:
 
 def figure_name(key: str, result: Result) -> str:
     """What the user calls one of `task_figures`."""
-    return (result.task.score_name or key) if key == MAIN_SCORE and result.task else key
+    if key != MAIN_SCORE or not (task := result.task):
+        return key
+    return task.scores[0].name if task.scores else task.score_name
 
 
 def task_directions(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, Direction]:

@@ -2,53 +2,75 @@
 
 import math
 from collections.abc import Sequence
-from enum import Enum, auto
+from dataclasses import dataclass
+from enum import IntEnum, auto
 
 from paritop.history.changes import CEILING_DB
 from paritop.results import Result, Score, TaskResult, Tolerance
 from paritop_tui.formatting.numbers import decibels
 from paritop_tui.formatting.snr import lowest_db
 from paritop_tui.formatting.task import points, score_line, scores_of
-from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import share
 
 
-class Measure(Enum):
-    """The most telling first. Of each, more is better."""
+class MeasureKind(IntEnum):
+    """The most telling first."""
 
     SCORE = auto()
     AGREEMENT = auto()
     SNR = auto()
 
+
+@dataclass(frozen=True)
+class Measure:
+    """More of it is better."""
+
+    kind: MeasureKind
+    title: str
+    is_main: bool = True
+    """The main score is known by its place, since releases have named it differently."""
+
     def of(self, result: Result) -> float | None:
-        if self is Measure.SNR:
+        if self.kind is MeasureKind.SNR:
             return lowest_db(result)
-        if result.task is None:
-            return None
-        return result.task.converted_score if self is Measure.SCORE else result.task.agreement
+        if self.kind is MeasureKind.AGREEMENT:
+            return result.task.agreement if result.task else None
+        return score.converted if (score := self.score(result)) else None
+
+    def score(self, result: Result) -> Score | None:
+        scores = scores_of(result.task) if result.task and self.kind is MeasureKind.SCORE else ()
+        return next((each for each in scores if self.is_main or each.name == self.title), None)
 
     @property
     def best(self) -> float:
         """More than this is no better."""
-        return CEILING_DB if self is Measure.SNR else 1.0
+        return CEILING_DB if self.kind is MeasureKind.SNR else 1.0
 
     def text(self, result: Result) -> str:
         """In at most 6 columns, under `title`. Empty if the result lacks it."""
         if (figure := self.of(result)) is None:
             return ""
-        return decibels(figure) if self is Measure.SNR else share(figure)
-
-    def title(self, results: Sequence[Result]) -> str:
-        if self is not Measure.SCORE:
-            return "same" if self is Measure.AGREEMENT else "dB"
-        names = (each.task.score_name for each in reversed(results) if each.task)
-        return printable(next(filter(None, names), "score"))
+        return decibels(figure) if self.kind is MeasureKind.SNR else share(figure)
 
 
-def measure_of(saves: Sequence[Result]) -> Measure:
-    """The most telling one that the last of them with any figure has."""
-    found = (measure for each in reversed(saves) for measure in Measure if measure.of(each) is not None)
-    return next(found, Measure.SNR)
+SCORE, AGREEMENT = Measure(MeasureKind.SCORE, "score"), Measure(MeasureKind.AGREEMENT, "same")
+SNR = Measure(MeasureKind.SNR, "dB")
+
+
+def measure_of(results: Sequence[Result]) -> Measure:
+    """The most telling one that any of them has. Of several scores, that which one of them loses most of."""
+    tasks = [each.task for each in reversed(results) if each.task]
+    scores = [(score, not place) for task in tasks for place, score in enumerate(scores_of(task))]
+    if not scores:
+        return AGREEMENT if any(task.agreement is not None for task in tasks) else SNR
+    worst, is_main = max(scores, key=lambda each: _loss(each[0]))
+    return Measure(MeasureKind.SCORE, (scores[0][0] if is_main else worst).name, is_main)
+
+
+def measure_of_saves(saves: Sequence[Result]) -> Measure:
+    """The last that ran decides the kind, since the data may have been taken away."""
+    kind = measure_of([each for each in saves if each.outputs][-1:]).kind
+    return measure_of([each for each in saves if measure_of([each]).kind is kind])
 
 
 def closeness(result: Result) -> tuple[float, float, float]:

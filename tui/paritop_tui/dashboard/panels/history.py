@@ -16,7 +16,7 @@ from paritop_tui.formatting.blocks import facts
 from paritop_tui.formatting.faults import fault_line
 from paritop_tui.formatting.fit import as_lines, pad
 from paritop_tui.formatting.numbers import decibels
-from paritop_tui.formatting.quality import Measure, closeness, measure_of
+from paritop_tui.formatting.quality import SNR, closeness, measure_of_saves
 from paritop_tui.formatting.snr import lowest_db, median_db
 from paritop_tui.formatting.text import count, printable
 from paritop_tui.formatting.units import latency, size
@@ -41,7 +41,7 @@ class HistoryPanel(RowList):
         self._runs: list[Run] = []
         self._chosen: int | None = None
         self._time_width = 0
-        self._measure, self._title = Measure.SNR, ""
+        self._measure, self._title = SNR, ""
 
     @property
     def selection(self) -> Run | None:
@@ -57,9 +57,8 @@ class HistoryPanel(RowList):
         runs = {run.id: run for run in (*state.saves, *filter(None, [state.baseline]))}
         self._runs = [runs[number] for number in sorted(runs, reverse=True)]
         self.best = _best(self._runs)
-        results = [run.result for run in reversed(self._runs)]
-        self._measure = measure_of(results)
-        self._title = self._measure.title(results).rjust(_FIGURE)
+        self._measure = measure_of_saves([run.result for run in reversed(self._runs)])
+        self._title = printable(self._measure.title).rjust(_FIGURE)
         self._time_width = max((len(when(run)) for run in self._runs), default=0) + 1
         ids = [run.id for run in self._runs]
         self.replace_rows(len(ids), ids.index(self._chosen) if self._chosen in ids else 0)
@@ -79,7 +78,7 @@ class HistoryPanel(RowList):
         """The newest save is grey unless it is the cell's current result."""
         run, before = self._runs[index], self._before(index)
         result = run.result
-        second = median_db(result) if self._measure is Measure.SNR else lowest_db(result)
+        second = median_db(result) if self._measure is SNR else lowest_db(result)
         verdict = badge(result) if self._badge > _SYMBOL else mark(result)
         current = self.view.state.current
         if not index and (current is None or not same_save(result, current) or result.verdict is not current.verdict):
@@ -90,7 +89,7 @@ class HistoryPanel(RowList):
             (when(run).ljust(self._time_width), "muted"),
             pad(verdict, self._badge),
             f"{self._measure.text(result):>{len(self._title)}} ",
-            pad(step_between(before.result, result) if before else Text(), 5),
+            pad(step_between(before.result, result, self._measure) if before else Text(), 5),
             f"{'' if second is None else decibels(second):>{_FIGURE}}" if self._second_title else "",
             (f"{size(result):>9}{latency(result):>8}  ", "muted"),
             printable(run.note),
@@ -115,7 +114,7 @@ class HistoryPanel(RowList):
         saves = [each.result for each in self.view.state.saves][-max(self.width - len(_LEGEND) - 6, 1) :]
         rule = Text.assemble(("─", "faint"))
         if len(saves) > 1:
-            rule += Text.assemble((f" {_LEGEND} ", "muted"), (f"{trend_line(saves)} ", "accent"))
+            rule += Text.assemble((f" {_LEGEND} ", "muted"), (f"{trend_line(saves, self._measure)} ", "accent"))
         rule.append("─" * (self.width - rule.cell_len), "faint")
         return [rule, *(Text(" ") + line for line in as_lines(Group(*parts), self.width - 1, self.app.console))]
 
@@ -132,7 +131,7 @@ class HistoryPanel(RowList):
     @property
     def _second_title(self) -> str:
         """Of the figure beside the one that matters."""
-        return ("median" if self._measure is Measure.SNR else "dB").rjust(_FIGURE) if self._roomy else ""
+        return ("median" if self._measure is SNR else "dB").rjust(_FIGURE) if self._roomy else ""
 
     @property
     def _roomy(self) -> bool:

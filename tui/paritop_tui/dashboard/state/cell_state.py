@@ -7,6 +7,7 @@ from paritop.events import Pending, Stage
 from paritop.history.changes import ResultChanges, compare_results, is_about_the_models
 from paritop.results import Layer, Result, Run, Verdict
 from paritop_tui.dashboard.state.layer_index import NO_LAYERS, LayerIndex
+from paritop_tui.formatting.quality import Measure, measure_of_saves
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,13 @@ class CellState:
     def trend(self) -> ResultChanges | None:
         """Since the save before."""
         return of_outputs(self.earlier[-1].result, self.result) if self.earlier and self.result is not None else None
+
+    @cached_property
+    def measure(self) -> Measure:
+        """The figure that its saves are shown by."""
+        return measure_of_saves(
+            [*(run.result for run in self.earlier), *([] if self.result is None else [self.result])]
+        )
 
     @cached_property
     def at_baseline(self) -> bool:

@@ -7,7 +7,7 @@ from posixpath import basename
 from paritop.results import HOST, Cell, Pair, Result
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.unbeaten import advantages, is_candidate, unbeaten
-from paritop_tui.formatting.quality import Measure, measure_of
+from paritop_tui.formatting.quality import measure_of
 from paritop_tui.formatting.text import printable
 
 
@@ -16,9 +16,7 @@ class Variants:
         self.pairs, self.targets = pairs, targets
         self._states = {cell: cells.get(cell) or CellState() for cell in self._cells()}
         self.results = [state.result for state in self._states.values() if state.result is not None]
-        self.measure = min(
-            (measure_of([each]) for each in self.results), key=lambda each: each.value, default=Measure.SNR
-        )
+        self.measure = measure_of(self.results)
         self.smallest = min(filter(None, (each.converted_bytes for each in self.results)), default=0)
         self.fastest = min(filter(None, (each.latency_ms for each in self.results)), default=0)
 

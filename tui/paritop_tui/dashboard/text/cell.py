@@ -97,12 +97,12 @@ def _settled(state: CellState, result: Result, figure: str, width: int, shows_tr
     line = badge(result) + f"{figure:>9}"
     if not result.outputs or line.cell_len + turn.cell_len > PLAIN:
         return first_fitting([badge(result) + f" {figure}".rstrip() + turn, badge(result) + turn], width)
+    saves = [run.result for run in state.earlier]
     if width >= AMPLE:
-        turn = pad(Text(" ") + (step_between(state.earlier[-1].result, result) if trend else ""), 6)
+        turn = pad(Text(" ") + (step_between(saves[-1], result, state.measure) if trend else ""), 6)
     line += turn
     if width >= TIMED:
         line.append(f"{latency(result):>8}", "muted")
-    if width >= FULL and state.earlier:
-        saves = [run.result for run in state.earlier[line.cell_len + 2 - width :]]
-        line.append(f" {trend_line([*saves, result])}", "accent")
+    if width >= FULL and saves:
+        line.append(f" {trend_line([*saves[line.cell_len + 2 - width :], result], state.measure)}", "accent")
     return line

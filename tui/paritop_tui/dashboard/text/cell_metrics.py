@@ -5,7 +5,7 @@ from functools import partial
 
 from paritop.results import Result
 from paritop_tui.dashboard.text.metrics import ranks_classes
-from paritop_tui.formatting.quality import Measure, measure_of
+from paritop_tui.formatting.quality import AGREEMENT, SCORE, MeasureKind, measure_of
 from paritop_tui.formatting.snr import median_db, snr_text
 from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import latency, size
@@ -18,12 +18,12 @@ def _worst(result: Result, metric: str, pick: Callable[[list[float]], float], fo
 
 
 DEFAULT_METRIC = "deciding figure"
-_MEASURES = {Measure.SCORE: "task score", Measure.AGREEMENT: "task agreement", Measure.SNR: "SNR"}
+_MEASURES = {MeasureKind.SCORE: "task score", MeasureKind.AGREEMENT: "task agreement", MeasureKind.SNR: "SNR"}
 _METRICS: dict[str, Callable[[Result], str]] = {
     DEFAULT_METRIC: lambda result: printable(result.headline),
-    _MEASURES[Measure.SCORE]: Measure.SCORE.text,
-    _MEASURES[Measure.AGREEMENT]: Measure.AGREEMENT.text,
-    _MEASURES[Measure.SNR]: snr_text,
+    _MEASURES[MeasureKind.SCORE]: SCORE.text,
+    _MEASURES[MeasureKind.AGREEMENT]: AGREEMENT.text,
+    _MEASURES[MeasureKind.SNR]: snr_text,
     "median SNR": partial(snr_text, figure=median_db),
     "max abs": partial(_worst, metric="max_abs", pick=max, form=".3g"),
     "RMSE": partial(_worst, metric="rmse", pick=max, form=".3g"),
@@ -46,4 +46,4 @@ def metrics_of(results: Sequence[Result], keeping: str) -> list[str]:
 
 def is_judged_by(metric: str, result: Result) -> bool:
     """Whether the arrow for better or worse belongs beside it."""
-    return metric in (DEFAULT_METRIC, _MEASURES[measure_of([result])])
+    return metric in (DEFAULT_METRIC, _MEASURES[measure_of([result]).kind])

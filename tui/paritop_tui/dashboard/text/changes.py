@@ -13,7 +13,7 @@ from paritop_tui.dashboard.state.cell_state import CellState, of_outputs
 from paritop_tui.dashboard.state.comparison import LayerChanges, RunComparison
 from paritop_tui.formatting.blocks import LABEL_WIDTH, beside, facts
 from paritop_tui.formatting.numbers import decibels, sparkline
-from paritop_tui.formatting.quality import Measure, measure_of, points_between
+from paritop_tui.formatting.quality import SNR, Measure, points_between
 from paritop_tui.formatting.snr import median_db
 from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import share
@@ -48,10 +48,10 @@ def _distance(change: SnrChange) -> float:
     return abs(float(decibels(change.after)) - float(decibels(change.before)))
 
 
-def step_between(before: Result, after: Result) -> Text:
+def step_between(before: Result, after: Result, measure: Measure) -> Text:
     """An arrow, and by how much the figure that matters has moved, unless something else decided the arrow."""
-    changes, measure = of_outputs(before, after), measure_of([after])
-    if measure is Measure.SNR:
+    changes = of_outputs(before, after)
+    if measure is SNR:
         return step(changes.lowest, changes.direction)
     old, new = measure.of(before), measure.of(after)
     points = 0 if old is None or new is None else points_between(old, new)
@@ -61,15 +61,14 @@ def step_between(before: Result, after: Result) -> Text:
     return Text.assemble((f"{symbol}{abs(points):.3g}" if abs(points) >= 100 else f"{symbol}{abs(points):.1f}", style))
 
 
-def trend_line(results: Sequence[Result]) -> str:
+def trend_line(results: Sequence[Result], measure: Measure) -> str:
     """A bar for each save, and the taller the better. None touches the line above.
 
     A save that has outputs and lacks the figure, such as one from before there was data, is a dot.
     """
-    measure = measure_of(results)
     heights = [measure.of(each) if each.outputs else -math.inf for each in results]
     known = [min(each, measure.best) for each in heights if each is not None]
-    bars = iter(sparkline(known, _MIN_SPAN_DB if measure is Measure.SNR else _MIN_SPAN_SHARE).replace("█", "▇"))
+    bars = iter(sparkline(known, _MIN_SPAN_DB if measure is SNR else _MIN_SPAN_SHARE).replace("█", "▇"))
     return "".join("·" if each is None else next(bars) for each in heights)
 
 

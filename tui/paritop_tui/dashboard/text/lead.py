@@ -47,7 +47,7 @@ def lead_sentence(result: Result) -> str:
 
 
 def what_was_measured(result: Result) -> str:
-    """Its message. Where that is the task rule's alone, only the limit that it misses: the task's rows give the rest."""
+    """Its message. Of one that is the task rule's alone, only the limit that is missed: other rows give the rest."""
     is_plain = result.passed or result.reason in (Reason.COSTLY, Reason.WITHIN_CHANCE)
     if (rule := deciding_task_rule(result)) and is_plain and _is_an_outputs_own(result):
         return "" if result.passed else printable(rule.description)

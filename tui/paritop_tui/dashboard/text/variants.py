@@ -13,7 +13,7 @@ from paritop_tui.dashboard.state.variants import Variants
 from paritop_tui.dashboard.text.cell import CANCELLED, mark
 from paritop_tui.formatting.distinct_names import distinct_names
 from paritop_tui.formatting.fit import bar, bar_title, pad, shorten
-from paritop_tui.formatting.quality import Measure
+from paritop_tui.formatting.quality import MeasureKind
 from paritop_tui.formatting.task import points
 from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import latency, short_precision, size
@@ -41,7 +41,7 @@ class VariantsTable:
 
     def __init__(self, variants: Variants, target: str, width: int) -> None:
         self._variants, self._target = variants, target
-        self._title = variants.measure.title(variants.results).rjust(_FIGURE)
+        self._title = printable(variants.measure.title).rjust(_FIGURE)
         names = [pair.converted for pair in variants.pairs]
         names = bases if len({*(bases := list(map(basename, names)))}) == len(names) else names
         self._columns = self._fitting(max(cell_len(printable(name)) for name in names) + 1, width - 1)
@@ -61,7 +61,7 @@ class VariantsTable:
             room -= amount * times
             return amount
 
-        change = take(_POINTS * (self._variants.measure is Measure.SCORE))
+        change = take(_POINTS * (self._variants.measure.kind is MeasureKind.SCORE))
         quality_bar = take(_MIN_BAR)
         name += take(max(min(wanted - name, room), 0))
         precision = take(_PRECISION)
@@ -104,9 +104,9 @@ class VariantsTable:
         result, measure, columns = state.result, self._variants.measure, self._columns
         if result is None or (figure := measure.of(result)) is None:
             return Text(" " * (len(self._title) + columns.points + columns.quality_bar))
-        source = result.task.source_score if result.task and columns.points else None
+        score = measure.score(result) if columns.points else None
         line = Text(measure.text(result).rjust(len(self._title)))
-        line.append(("" if source is None else points(source, figure)).rjust(columns.points), "muted")
+        line.append((points(score.source, figure) if score else "").rjust(columns.points), "muted")
         line += _spaced_bar(figure / measure.best, columns.quality_bar)
         return _greyed(line) if state.current is None else line
 
