@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from data.support import sentiment
+from history.detector import coarse_detector
 from history.test_baseline import convert
 from tiny import BAD, digits_folder, unary, write
 
@@ -76,6 +77,7 @@ def main(out, scratch):
     np.savez(task / "set.npz", x=np.float32([[1, 0], [0, 1], [1, 1.01], [2, 0]] * 3), y=[0, 1, 1, 0] * 3)
     (task / "paritop.toml").write_text('data = "set.npz"\ntolerance = { rule = "snr", db = 6 }')
     check(SECOND, scratch, task, "--save-baseline", out / "baseline-2.json")
+    check(TODAY, scratch, coarse_detector(scratch / "boxes"), "--save-baseline", out / "baseline-3.json")
     record = "record", unary(scratch / "tanh/net.onnx"), "--samples", "2", "--out", out / "recording-1"
     python(FIRST, scratch, "-m", "paritop_tui", *record)
 

@@ -24,5 +24,9 @@ async def test_a_precision_is_not_cut_in_the_matrix_or_among_the_variants(dashbo
         await viewer.settled(1)
         await viewer.press("5")
         left = [line[:96] for line in viewer.text.splitlines()]
-        rows = [line for line in left if line.startswith("│") and "net_small.onnx " in line and "s " in line.partition("onnx ")[2]]
+        rows = [
+            line
+            for line in left
+            if line.startswith("│") and "net_small.onnx " in line and "s " in line.partition("onnx ")[2]
+        ]
         assert [shown in row.split() for row in rows] == [True, True], viewer.text

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from posixpath import basename
 
 from paritop.results import HOST, Cell, Pair, Result
 from paritop_tui.dashboard.state.cell_state import CellState
@@ -47,7 +46,7 @@ class Variants:
             return f"No other file beats it on {printable(cell.target)}"
         for other in self.unbeaten.values() if self.is_candidate(cell) else ():
             if other.cell.target == cell.target and (leads := advantages(other, result)):
-                return printable(f"{basename(other.converted)} is {' and '.join(leads)}, and otherwise no worse")
+                return printable(f"{other.converted} is {' and '.join(leads)}, and otherwise no worse")
         return "" if self.is_candidate(cell) else "It is no candidate until it is shown to be right"
 
     def _cells(self) -> list[Cell]:

@@ -21,7 +21,7 @@ from paritop_tui.dashboard.text.metrics import metric_lines, ranks_classes, wors
 from paritop_tui.formatting import numbers
 from paritop_tui.formatting.blocks import LABEL_WIDTH, SectionHeading, beside, facts
 from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
-from paritop_tui.formatting.fit import spread
+from paritop_tui.formatting.fit import pad, spread
 from paritop_tui.formatting.tally import WORST_FIRST, untested, verdict_word
 from paritop_tui.formatting.task import TaskRow, data_used, scores_of, task_rows
 from paritop_tui.formatting.text import count, model_name, printable
@@ -30,7 +30,7 @@ from paritop_tui.formatting.units import decibels, latency, share, size, stage_t
 LIVE_LINES = 6
 _GAP = "   "
 _TALLER = ", taller is better"
-_FIGURE = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
+_FIGURE = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|\bexact\b")
 _WAITING = {
     Stage.PAUSED: "press p to resume, or r to check it now",
     Stage.PROBING: "Trying the inputs at which the two graphs say that they may part.",
@@ -136,15 +136,17 @@ def _fault(result: Result, *, airy: bool) -> Iterator[RenderableType]:
 
 
 def _task(result: Result, said: str, width: int) -> Iterator[RenderableType]:
-    """What was bridged and fed, and what the task makes of it. A small screen ends with the changed samples."""
+    """What the task makes of it. The changed samples come early, so that a small screen has them."""
 
     def rows(*kinds: TaskRow) -> Iterator[RenderableType]:
         return (facts(**{label: line}) for label, line in task_rows(result, kinds, said=said))
 
     yield facts(score=_scores(result.task, said, width - LABEL_WIDTH) if result.task else "")
-    yield from rows(TaskRow.DRIFT, TaskRow.LEFT_OUT)
+    yield from rows(TaskRow.LEFT_OUT)
     yield facts(assumes=Text("\n".join(map(printable, result.assumptions))))
-    yield from rows(TaskRow.ANSWERS, TaskRow.CHANGED)
+    for label, line in task_rows(result, [TaskRow.CHANGED]):
+        yield facts(**{label: pad(Text(line), width - LABEL_WIDTH)})  # Their dialog has the rest.
+    yield from rows(TaskRow.DRIFT, TaskRow.ANSWERS)
     if (task := result.task) and task.classes:
         yield facts(classes=class_table(task))
     else:

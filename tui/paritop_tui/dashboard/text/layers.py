@@ -18,7 +18,7 @@ from paritop_tui.formatting.fit import bar, bar_title, elide, pad, shorten
 from paritop_tui.formatting.text import printable
 
 _MARKS, _FIGURE, _MIN_BAR, _MAX_BAR = 4, 6, 9, 24
-_MAX_OP = 11
+_MIN_OP, _MAX_OP = 6, 11
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class LayerColumns:
 
     @classmethod
     def fitting(cls, layers: LayerIndex, width: int, *, compared: bool) -> Self:
-        op = min(layers.op_width, _MAX_OP) + 1
+        op = min(max(layers.op_width, _MIN_OP), _MAX_OP) + 1
         change = 6 * compared
         room = width - _MARKS - op - 2 * (_FIGURE + 2 + change)
         wanted = layers.name_width + 2

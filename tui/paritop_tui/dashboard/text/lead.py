@@ -21,7 +21,7 @@ _SENTENCES: dict[Reason | None, str] = {
 
 def cause_of(result: Result) -> Finding | None:
     """The finding that the lead sentence and the next step are taken from."""
-    is_proved = result.verdict is Verdict.FAIL
+    is_proved = result.verdict is Verdict.FAIL and result.reason is not Reason.COSTLY
     return next((each for each in result.findings if is_proved and not is_cost(each)), None)
 
 
@@ -49,14 +49,11 @@ def lead_sentence(result: Result) -> str:
 def what_was_measured(result: Result) -> str:
     """Its message. Of one that is the task rule's alone, only the limit that is missed: other rows give the rest."""
     is_plain = result.passed or result.reason in (Reason.COSTLY, Reason.WITHIN_CHANCE)
-    if (rule := deciding_task_rule(result)) and is_plain and _is_an_outputs_own(result):
+    # It has more to say than an output's of doubtful data, or of a runtime's shortcuts.
+    is_an_outputs_own = any(each.message == result.message for each in result.outputs)
+    if (rule := deciding_task_rule(result)) and is_plain and is_an_outputs_own:
         return "" if result.passed else printable(rule.description)
     return printable(result.message)
-
-
-def _is_an_outputs_own(result: Result) -> bool:
-    """Its message has no more to say than an output's, as it has of doubtful data or of a runtime's shortcuts."""
-    return any(each.message == result.message for each in result.outputs)
 
 
 def next_step(result: Result) -> Text:
@@ -78,11 +75,11 @@ def _keys(result: Result) -> Iterator[tuple[str, str]]:
         yield "d", "shows it among the layers"
         return
     elif result.reason is Reason.WITHIN_CHANCE and task and task.samples_needed:
-        key, verb = ("+", "takes") if data and result.samples < data.available else ("D", "chooses")
-        yield key, f"{verb} more samples: about {task.samples_needed:,} would settle it"
+        key, verb = ("+", "uses") if data and result.samples < data.available else ("D", "chooses")
+        yield key, f"{verb} more data: about {task.samples_needed:,} samples would settle it"
     elif result.reason in (Reason.COSTLY, Reason.NO_SIGNAL) and result.generated_inputs:
         yield "D", "chooses real data, which can settle it"
-    elif result.reason is Reason.COSTLY and _is_an_outputs_own(result):
+    elif result.reason is Reason.COSTLY and any(map(is_cost, result.findings)):  # Not a runtime's shortcuts.
         yield "A", "works out what to keep in float"
     elif result.reason is Reason.DOUBTFUL_DATA:
         yield "D", "chooses other data"

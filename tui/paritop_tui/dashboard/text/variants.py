@@ -1,6 +1,7 @@
 """The lines of the variants panel. In each bar, longer is better."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from posixpath import basename
 
@@ -12,7 +13,7 @@ from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.variants import Variants
 from paritop_tui.dashboard.text.cell import CANCELLED, mark
 from paritop_tui.formatting.distinct_names import distinct_names
-from paritop_tui.formatting.fit import bar, bar_title, pad, shorten
+from paritop_tui.formatting.fit import bar, bar_title, elide, pad, shorten
 from paritop_tui.formatting.quality import MeasureKind
 from paritop_tui.formatting.task import points
 from paritop_tui.formatting.text import printable
@@ -42,10 +43,11 @@ class VariantsTable:
     def __init__(self, variants: Variants, target: str, width: int) -> None:
         self._variants, self._target = variants, target
         self._title = printable(variants.measure.title).rjust(_FIGURE)
-        names = [pair.converted for pair in variants.pairs]
-        names = bases if len({*(bases := list(map(basename, names)))}) == len(names) else names
+        paths = [pair.converted for pair in variants.pairs]
+        bases = Counter(map(basename, paths))
+        names = [basename(path) if bases[basename(path)] == 1 else path for path in paths]
         self._columns = self._fitting(max(cell_len(printable(name)) for name in names) + 1, width - 1)
-        self._names = distinct_names(names, max(self._columns.name - 1, 1))
+        self._names = _fitted(names, self._columns.name - 1, _cut_file)
 
     def _fitting(self, wanted: int, width: int) -> _Columns:
         """The targets come first, then the names, and the rest as far as it fits."""
@@ -76,7 +78,7 @@ class VariantsTable:
         line += pad(Text(f" {bar_title('better')}"), columns.quality_bar) + "size".rjust(_SIZE)
         line += pad(Text(f" {bar_title('smaller')}"), columns.cost_bar)
         line.stylize("muted")
-        for target, name in zip(columns.targets, distinct_names(columns.targets, _TARGET - 3), strict=True):
+        for target, name in zip(columns.targets, _fitted(columns.targets, _TARGET - 2, elide), strict=True):
             before = "‹" * (target == columns.targets[0] != targets[0])
             after = "›" * (target == columns.targets[-1] != targets[-1])
             style = "bold" if target == self._target and len(targets) > 1 else "muted"
@@ -113,17 +115,27 @@ class VariantsTable:
     def _on_target(self, cell: Cell) -> Text:
         """Its mark, its verdict and its latency."""
         state, width = self._variants.state(cell), self._columns.cost_bar
-        result, words = state.result, _TARGET - 6
+        result, words = state.result, _TARGET - 5
         if state.current is None:
             sign, word = (CANCELLED, "cancelled") if state.cancelled else ("·", "waiting")
             word = word if result is None or state.cancelled else state.age
             return pad(Text.assemble((f"{sign} {word}".rjust(_TARGET), "stale")), _TARGET + width)
         assert result is not None
         star = ("★", "better") if result.passed else ("☆", "muted")
-        line = Text.assemble("  ", star if cell in self._variants.unbeaten else " ", mark(result))
+        line = Text.assemble(" ", star if cell in self._variants.unbeaten else " ", mark(result))
         if not result.outputs:
             return pad(line + Text(shorten(result.verdict, words).rjust(words), "muted"), _TARGET + width)
         return line + latency(result).rjust(words) + _ratio_bar(self._variants.fastest, result.latency_ms, width)
+
+
+def _fitted(names: Sequence[str], width: int, cut: Callable[[str, int], str]) -> list[str]:
+    short = [cut(each, width) for each in names]
+    return short if len(set(short)) == len(short) else distinct_names(names, width)
+
+
+def _cut_file(name: str, width: int) -> str:
+    """Of a path, as of `best_int8_openvino_model/best.xml`, the start tells most."""
+    return pad(Text(printable(name)), width).plain if "/" in name else shorten(name, width)
 
 
 def _ratio_bar(least: float, cost: float | None, width: int) -> Text:
