@@ -92,7 +92,9 @@ def _with_task(
         result, headline=outcome.headline, message=outcome.message, tolerance=outcome.tolerance, reason=None
     )
     if outcome.verdict is Verdict.INCONCLUSIVE:
-        return replace(judged, verdict=Verdict.INCONCLUSIVE, reason=Reason.WITHIN_CHANCE)
+        cost = Reason.COSTLY if operators.file_is_faithful else None
+        reason = Reason.WITHIN_CHANCE if outcome.task.samples_needed else cost
+        return replace(judged, verdict=Verdict.INCONCLUSIVE, reason=reason)
     if outcome.verdict is Verdict.FAIL:
         cause = ". No operator is wrong: this is what its rounding costs. `paritop advise` says what to keep in float"
         message, reason = (

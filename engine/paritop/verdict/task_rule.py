@@ -15,6 +15,7 @@ from paritop.settings import MAX_SAMPLES
 from paritop.verdict.chance import Tally
 from paritop.verdict.class_rule import ClassTallies, judge_classes
 from paritop.verdict.limits import CLASS_SLACK
+from paritop.verdict.object_limits import OVERLAP_SLACK
 
 _ROUNDING = 1e-9
 
@@ -27,6 +28,8 @@ class TaskTallies:
     scores: tuple[Tally, ...] = ()
     """The conversion's out of the source's, for each of `TaskResult.scores`."""
     classes: ClassTallies = ClassTallies()  # noqa: RUF009
+    overlap: float | None = None
+    """The mean IoU of a detector's boxes with the source's, if no labels say what their drift costs."""
     partly_read: tuple[str, ...] = ()
     """Outputs that the figures come from, and that hold other values too."""
 
@@ -71,6 +74,10 @@ def judge_task(task: TaskResult, tallies: TaskTallies, rule: TaskTolerance) -> T
         lead = next(each for each in figures if _verdict(each.proof) is verdict)
         text = lead.sentence
     needed = _rounded_up(task.samples / strongest) if verdict is Verdict.INCONCLUSIVE else None
+    least_overlap = 1 - OVERLAP_SLACK * (1 - rule.agreement)
+    if verdict is Verdict.PASS and tallies.overlap is not None and tallies.overlap < least_overlap:
+        verdict, lead = Verdict.INCONCLUSIVE, _loose_boxes(tallies.overlap, least_overlap)
+        text = lead.sentence
     return TaskOutcome(
         verdict=verdict,
         headline=lead.headline,
@@ -87,6 +94,12 @@ def _score(score: Score, tally: Tally, limit: float) -> _Figure:
         return _Figure(proof, headline, f"its {score.name} is {converted} against the source's {source}")
     needed = show_share(limit * score.source)
     return _Figure(proof, headline, f"{score.name} falls from {source} to {converted} (needs {needed})")
+
+
+def _loose_boxes(overlap: float, limit: float) -> _Figure:
+    shown = math.floor(1000 * overlap) / 1000
+    sentence = f"its boxes overlap the source's with a mean IoU of only {shown:.3f} (needs {limit:.3f})"
+    return _Figure(0, f"IoU {shown:.3f}", f"{sentence}. Give it labelled pictures, which say what that costs")
 
 
 def describe_class(harmed: HarmedClass) -> str:

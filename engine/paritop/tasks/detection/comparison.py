@@ -71,7 +71,7 @@ class Comparison:
             pairs.append((named(lost, row), named(new, instead) if instead >= 0 else "nothing"))
         pairs += [("nothing", named(new, at)) for at in left]
         pairs += [
-            (named(self.source.paired, at), f"{named(self.converted.paired, at)} with {self._how(part, at)}")
+            (named(self.source.paired, at), named(self.converted.paired, at) + self._how(part, at))
             for at, part in enumerate(self.faults)
             if part
         ]
@@ -81,10 +81,10 @@ class Comparison:
 
     def _how(self, part: str, at: int) -> str:
         if part == "box":
-            return f"its box {self.differences.drifts['box_drift'][at]:.1f} px off"
+            return f" with its box {self.differences.drifts['box_drift'][at]:.1f} px off"
         if part == "angle":
-            return f"its box turned by {self.differences.drifts['angle_drift'][at]:.0f}°"
-        return "other keypoints" if part == "keypoints" else "another mask"
+            return f" with its box turned by {self.differences.drifts['angle_drift'][at]:.0f}°"
+        return {"keypoints": " with other keypoints", "mask": " with another mask"}.get(part, "")
 
 
 def _side(objects: Objects, paired: Array, threshold: float) -> Side:

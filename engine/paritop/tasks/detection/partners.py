@@ -46,7 +46,8 @@ def differences(source: Objects, converted: Objects, side: int) -> Differences:
     """Row by row. `side` is the longer one of the input."""
     found = Differences()
     _compare_boxes(source, converted, found)
-    found.drifts["confidence_drift"] = abs(source.scores - converted.scores)
+    found.drifts["confidence_drift"] = gaps = abs(source.scores - converted.scores)
+    found.misses["confidence"] = gaps / limits.SAME_CONFIDENCE
     if converted.keypoints is not None:
         _compare_keypoints(source, converted.keypoints, side, found)
     if source.prototypes is not None:
@@ -91,7 +92,7 @@ def _compare_keypoints(source: Objects, converted: Array, side: int, found: Diff
     assert source.keypoints is not None
     distances = np.linalg.norm(source.keypoints[..., :2] - converted[..., :2], axis=2)
     is_shown = np.maximum(source.keypoints[..., 2], converted[..., 2]) >= VISIBLE
-    least, most = (max(each * side, limits.SAME_EDGE_PIXELS) for each in limits.KEYPOINT_INPUT_SHARES)
+    least, most = (max(each * side, limits.KEYPOINT_LEAST_PIXELS) for each in limits.KEYPOINT_INPUT_SHARES)
     allowed = np.clip(limits.KEYPOINT_SHARE * np.sqrt(abs(source.sizes.prod(axis=1))), least, most)
     confidences = abs(source.keypoints[..., 2] - converted[..., 2]).max(axis=1) / limits.KEYPOINT_CONFIDENCE
     found.misses["keypoints"] = np.maximum((distances * is_shown).max(axis=1) / allowed, confidences)

@@ -28,6 +28,7 @@ _FATES = {
     "new": "new",
     "box": "moved",
     "angle": "turned",
+    "confidence": "with another confidence",
     "keypoints": "with other keypoints",
     "mask": "with another mask",
 }
@@ -81,7 +82,12 @@ class DetectionScorer(TaskScorer):
         samples, same, boxes, fates = len(self._boxes), sum(self._same), sum(self._boxes), self._fates
         found, drift = self._evaluation.result() if self._evaluation else Scores(), self._drift.figures()
         main = found.scores[0] if found.scores else None
-        tallies = TaskTallies(Tally.of(self._same, self._boxes), tuple(found.tallies), self._by_class.tallies())
+        tallies = TaskTallies(
+            Tally.of(self._same, self._boxes),
+            tuple(found.tallies),
+            self._by_class.tallies(),
+            overlap=None if main else drift.get("box_iou"),
+        )
         self.too_few_samples = too_few(boxes, "boxes")
         self._judge_source(main.source if main else None, boxes - fates["new"])
         unseen = (part for part, name in _FIGURE_OF_PART.items() if part in self._parts and name not in drift)

@@ -10,6 +10,9 @@ from paritop.data.preprocessing.feeder import Placement
 from paritop.data.yolo_labels import Label
 from paritop.tasks.detection.objects import Objects, corners_of, turned
 
+_OUTLINE_STEP = 0.25
+"""In pixels."""
+
 
 def labelled_objects(labels: Sequence[Label], place: Placement, like: Objects) -> Objects:
     """With the angles, keypoints or masks of a model's objects, as far as the labels have them."""
@@ -51,9 +54,17 @@ def _masks(polygons: Sequence[Array], shape: tuple[int, int], grid: Sequence[int
     masks = np.zeros((len(polygons), *grid), bool)
     for mask, polygon in zip(masks, polygons, strict=True):
         canvas = Image.new("L", (shape[1] + 1, shape[0] + 1))
-        ImageDraw.Draw(canvas).polygon(polygon.astype(int).ravel().tolist(), fill=1)
+        ImageDraw.Draw(canvas).polygon(_pixels_along(polygon).ravel().tolist(), fill=1, outline=1)
         mask[:] = np.asarray(canvas)[rows][..., columns].mean(axis=(0, 2)) >= 1 / 2
     covered = np.zeros(grid, bool)
     for at in np.argsort(masks.sum(axis=(1, 2)), kind="stable"):
         masks[at], covered = masks[at] & ~covered, covered | masks[at]
     return masks
+
+
+def _pixels_along(polygon: Array) -> Array:
+    """A mask has every pixel that its outline passes through, and not only those between its rounded corners."""
+    closed = np.concatenate([polygon, polygon[:1]])
+    way = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(closed, axis=0), axis=1))])
+    stops = np.sort(np.concatenate([way, np.arange(0, way[-1], _OUTLINE_STEP)]))
+    return np.column_stack([np.interp(stops, way, each) for each in closed.T]).astype(int)
