@@ -15,6 +15,8 @@ Span = tuple[float, float]
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 """In the order of Pillow's numbers, which Hugging Face stores."""
+OPENCV_BILINEAR = "OpenCV's bilinear"
+LETTERBOX_GREY = 114
 
 
 class Fit(Enum):
@@ -69,6 +71,12 @@ class PictureRecipe:
     """Before a crop both sides are resized, and not only the short one."""
     crops_low: bool = False
     """An odd margin leaves the crop nearer the start, where torchvision rounds."""
+    long_side_first: bool = False
+    """The long side is resized to the longer side of `size` before anything else, as Ultralytics loads pictures."""
+    stride: int = 0
+    """Where the input leaves its size open, a letterbox is padded only to a multiple of this."""
+    margin: float = 0.0
+    """It then adds at least so many strides."""
     filter: str = "bilinear"
     scale: float = 1 / 255
     mean: Sequence[float] = (0.0,)
@@ -90,7 +98,9 @@ PRESETS = {
     "caffe": PictureRecipe(
         origin="", fit=Fit.CROP, size=(224, 224), crop_share=0.875, scale=1, mean=(103.939, 116.779, 123.68), bgr=True
     ),
-    "letterbox": PictureRecipe(origin="", fit=Fit.LETTERBOX, size=(640, 640)),
+    "letterbox": PictureRecipe(
+        origin="", fit=Fit.LETTERBOX, size=(640, 640), long_side_first=True, filter=OPENCV_BILINEAR
+    ),
     "unit": PictureRecipe(origin=""),
     "pixels": PictureRecipe(origin="", scale=1),
 }
@@ -107,7 +117,7 @@ def known_recipe(card: ModelCard, preset: str | None, source: TensorSpec) -> Pic
         return _preset(FoundPreset(preset, Basis.USER))
     by_graph = _by_graph(source)
     if card.ultralytics:
-        by_files = _ultralytics(card.ultralytics)
+        by_files = _ultralytics(card)
     elif {"image_mean", "do_resize", "size"} & card.preprocessor.keys():
         by_files = _hugging_face(card.preprocessor)
     elif card.timm:
@@ -144,9 +154,16 @@ def _preset(found: FoundPreset) -> PictureRecipe:
     return replace(recipe, scale=(found.span[1] - found.span[0]) / 255, mean=(-found.span[0],), std=(1.0,), bgr=False)
 
 
-def _ultralytics(metadata: Mapping[str, Any]) -> PictureRecipe:
-    fit = Fit.CROP if metadata["task"] == "classify" else Fit.LETTERBOX
-    return PictureRecipe(origin="Ultralytics' metadata", fit=fit, size=_pair(metadata["imgsz"]))
+def _ultralytics(card: ModelCard) -> PictureRecipe:
+    """As its `val` does, one picture at a time."""
+    task, size = card.ultralytics["task"], _pair(card.ultralytics["imgsz"])
+    recipe = PictureRecipe(origin="Ultralytics' metadata", size=size)
+    if task == "classify":
+        return replace(recipe, fit=Fit.CROP if size[0] == size[1] else Fit.STRETCH)
+    if (card.head and card.head.is_detr) or task == "depth":
+        return replace(recipe, filter=OPENCV_BILINEAR, long_side_first=task == "depth")
+    stride, margin = max(int(card.ultralytics.get("stride", 0)), 32), 0.0 if task == "semantic" else 0.5
+    return replace(PRESETS["letterbox"], origin=recipe.origin, size=size, stride=stride, margin=margin)
 
 
 def _timm(config: Mapping[str, Any]) -> PictureRecipe:
