@@ -1,5 +1,6 @@
 """Asking a check's source what inputs it takes. The answers are kept for its other conversions."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -10,11 +11,14 @@ from paritop.checks.spec import CheckSpec
 from paritop.core import quantization
 from paritop.core.model import Model, Signature
 from paritop.core.runtime_options import RuntimeOptions
-from paritop.core.tensors import Tensors, TensorSpec
+from paritop.core.tensors import Tensors
 from paritop.data.model_card import ModelCard
 from paritop.data.opening import UNUSABLE_SETTING, StreamRequest
-from paritop.data.preprocessing.picture_recipes import Basis, FoundPreset, PictureRecipe, Span, known_recipe
-from paritop.errors import ModelError, RunnerLostError
+from paritop.data.preprocessing.known_recipes import known_recipe, recipe_in_files
+from paritop.data.preprocessing.picture_recipes import Basis, Fit, FoundPreset, PictureRecipe, Span
+from paritop.data.preprocessing.plain_processors import stated_values
+from paritop.data.processors.processor import Ask
+from paritop.errors import MismatchError, ModelError, RunnerLostError
 from paritop.expected_inputs import calibration
 from paritop.expected_inputs.first_norm import FirstNorm, InputStatistics
 from paritop.expected_inputs.presets import PresetSearch
@@ -33,6 +37,7 @@ class SourceInputs:
     reference: Reference
     cache: SampleCache
     signature: Signature
+    ask_processor: Ask | None = None
 
     async def run(self, inputs: Tensors) -> Tensors:
         """It takes and gives real values."""
@@ -47,7 +52,7 @@ class SourceInputs:
     def card(self) -> ModelCard:
         models = [side for side in (self.check_spec.converted, self.check_spec.source) if isinstance(side, Model)]
         metadata = {key: text for model in models for key, text in model.info.metadata}
-        return ModelCard.read(self.check_spec.options.model_files, metadata)
+        return ModelCard.read(self.check_spec.options.model_files, metadata, self.ask_processor)
 
     async def preset(self, request: StreamRequest, name: str) -> FoundPreset | None:
         """For the pictures of this input."""
@@ -75,7 +80,9 @@ class SourceInputs:
             return calibration.against_pictures(plan, span, stream.feeder.pictures, has_pictures=True)
         preset, is_given = self.check_spec.options.chosen.preprocessing, plan.name in mapping.user_inputs.origins
         found = None
-        if (plan.takes_colours or (preset and len(plan.shape) > 2)) and (recipe := self._recipe(preset, source)):
+        takes_pictures = plan.takes_colours or (preset and len(plan.shape) > 2)
+        by_files = await asyncio.to_thread(self._recipe_in_files) if takes_pictures and not preset else None
+        if takes_pictures and (recipe := known_recipe(by_files, preset, source)):
             found = calibration.against_pictures(plan, span, recipe, has_pictures=False)
         elif not (found := calibration.against_scaling(plan, span)) and not is_given:
             statistics = await self._statistics(mapping, plan)
@@ -83,11 +90,19 @@ class SourceInputs:
         # The user's own values say what the source takes, unless they contradict it outright.
         return None if is_given and found and (is_competent or not found.is_fault) else found
 
-    def _recipe(self, preset: str | None, source: TensorSpec) -> PictureRecipe | None:
+    def _recipe_in_files(self) -> PictureRecipe | None:
         """With no pictures to feed, a file beside the model that cannot be used only says nothing."""
-        with suppress(ModelError, *UNUSABLE_SETTING):
-            return known_recipe(self.card(), preset, source)
-        return known_recipe(ModelCard(), preset, source)
+        try:
+            card = self.card()
+            with suppress(MismatchError):
+                recipe = recipe_in_files(card)
+                return None if recipe and recipe.fit is Fit.PIECES else recipe
+            # Files are never certain, so what they state can raise a doubt and no more.
+            return stated_values(card.picture_processor) if card.picture_processor else None
+        except RunnerLostError:
+            raise
+        except (ModelError, *UNUSABLE_SETTING):
+            return None
 
     async def _statistics(self, mapping: TensorMapping, plan: InputPlan) -> InputStatistics | None:
         async def estimate() -> InputStatistics | None:

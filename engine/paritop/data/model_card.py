@@ -7,18 +7,53 @@ from pathlib import Path
 from typing import Any
 
 from paritop.core.paths import StampedFiles, stamp
+from paritop.data.processors.kinds import ProcessorKind
+from paritop.data.processors.processor import Ask, Processor
+from paritop.data.sentence_model import SentenceModel
 from paritop.data.ultralytics import UltralyticsHead
 from paritop.errors import ModelError
 
-FILE_NAMES = ("tokenizer.json", "tokenizer_config.json", "config.json", "preprocessor_config.json", "metadata.yaml")
+_NESTED, _FLAT = "processor_config.json", "preprocessor_config.json"
+_OF_SENTENCES = ("modules.json", "sentence_bert_config.json")
+_SOURCES = (
+    _OF_SENTENCES,
+    *((name,) for name in ("tokenizer.json", "tokenizer_config.json", "config.json", "metadata.yaml")),
+    (_NESTED, _FLAT),
+)
+"""The files of each group speak of one thing, so they are taken from one folder."""
+_PICTURE_KEYS = {"image_processor_type", "image_mean", "do_resize", "size"}
+_MODULE, _MODULE_FILES = "[1-9]_*", ("config.json", "model.safetensors")
+"""The folders of sentence-transformers' modules, such as 1_Pooling, and what is read in them."""
 _MAX_BYTES = 16 << 20
 
 
 def files_beside(folders: Iterable[Path]) -> StampedFiles:
-    """The nearest of each name, in these folders or one above them."""
-    places = [place for folder in folders for place in (folder, folder.parent)]
-    candidates = ([(place / name, stamp(place / name)) for place in places] for name in FILE_NAMES)
-    return tuple(found for each in candidates if (found := next((entry for entry in each if entry[1]), None)))
+    """The nearest of each kind, in these folders or one above them."""
+    return nearest([_files_in(place) for folder in folders for place in (folder, folder.parent)])
+
+
+def nearest(found: Sequence[StampedFiles]) -> StampedFiles:
+    """Each group of files from the first of these that has any of it."""
+    groups = (([entry for entry in each if _group(entry[0]) == group] for each in found) for group in _SOURCES)
+    return tuple(entry for candidates in groups for entry in next(filter(None, candidates), []))
+
+
+def _files_in(place: Path) -> StampedFiles:
+    files = [(place / name, stamp(place / name)) for group in _SOURCES for name in group]
+    if stamp(place / "modules.json"):
+        modules = (path for name in _MODULE_FILES for path in sorted(place.glob(f"{_MODULE}/{name}")))
+        files[:0] = [(path, stamp(path)) for path in modules]
+    return tuple(entry for entry in files if entry[1])
+
+
+def _group(path: Path) -> tuple[str, ...]:
+    return _OF_SENTENCES if _is_of_module(path) else next(group for group in _SOURCES if path.name in group)
+
+
+def _is_of_module(path: Path) -> bool:
+    return (
+        path.name in _MODULE_FILES and path.parent.match(_MODULE) and path.parents[1].joinpath("modules.json").exists()
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,27 +63,52 @@ class ModelCard:
     tokenizer: Path | None = None
     tokenizer_config: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, Any] = field(default_factory=dict)
-    preprocessor: Mapping[str, Any] = field(default_factory=dict)
+    picture_processor: Processor | None = None
+    sound_processor: Processor | None = None
+    sentence_config: Mapping[str, Any] = field(default_factory=dict)
+    modules: Path | None = None
+    """sentence-transformers' list of them."""
     ultralytics: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, files: StampedFiles, metadata: Mapping[str, str]) -> "ModelCard":
+    def read(cls, files: StampedFiles, metadata: Mapping[str, str], ask: Ask | None = None) -> "ModelCard":
         """`metadata` is what the models themselves record. Ultralytics writes Python's literals, which are YAML too."""
-        paths = {path.name: path for path, _ in files}
+        paths = {path.name: path for path, _ in files if not _is_of_module(path)}
         recorded = {key: _parse(f"the model's metadata ({key})", text, is_yaml=True) for key, text in metadata.items()}
         ultralytics = recorded or _table(paths.get("metadata.yaml"))
+        config, nested, flat = (_table(paths.get(name)) for name in ("config.json", _NESTED, _FLAT))
+
+        def processor(kind: ProcessorKind, keys: Sequence[str], is_flat: bool) -> Processor | None:
+            inner = next((nested[key] for key in keys if isinstance(nested.get(key), dict)), None)
+            file, settings = (_NESTED, inner) if inner else (_FLAT, flat if is_flat else {})
+            model_type = str(config.get("model_type") or "")
+            return (
+                Processor(kind=kind, file=file, settings=settings, model_type=model_type, ask=ask) if settings else None
+            )
+
+        is_for_pictures = bool(_PICTURE_KEYS & flat.keys())
+        is_for_sound = "sampling_rate" in flat or ("feature_extractor_type" in flat and not is_for_pictures)
         return cls(
             files=tuple(paths),
             tokenizer=paths.get("tokenizer.json"),
             tokenizer_config=_table(paths.get("tokenizer_config.json")),
-            config=_table(paths.get("config.json")),
-            preprocessor=_table(paths.get("preprocessor_config.json")),
+            config=config,
+            picture_processor=processor(ProcessorKind.PICTURES, ["image_processor"], is_for_pictures),
+            sound_processor=processor(ProcessorKind.SOUNDS, ["feature_extractor", "audio_processor"], is_for_sound),
+            sentence_config=_table(paths.get("sentence_bert_config.json")),
+            modules=paths.get("modules.json"),
             ultralytics=ultralytics if {"task", "imgsz"} <= ultralytics.keys() else {},
         )
 
     @property
     def head(self) -> UltralyticsHead | None:
         return UltralyticsHead.of(self.ultralytics)
+
+    def sentence_model(self) -> SentenceModel | None:
+        try:
+            return SentenceModel.read(self.modules, _content) if self.modules else None
+        except (KeyError, TypeError, ValueError, AttributeError, OSError) as problem:
+            raise ModelError(f"modules.json, or a module of it, cannot be used ({problem!r}). Save it again") from None
 
     @property
     def timm(self) -> Mapping[str, Any]:
@@ -69,14 +129,19 @@ class ModelCard:
 
 
 def _table(path: Path | None) -> dict[str, Any]:
-    if path is None:
-        return {}
+    found = _content(path) if path else {}
+    return found if isinstance(found, dict) else {}
+
+
+def _content(path: Path) -> Any:
+    name = "/".join(path.parts[-2:]) if _is_of_module(path) else path.name
+    if not path.exists():
+        raise ModelError(f"{name} is missing beside the model. Copy it there")
     try:
         text = path.read_text(encoding="utf-8-sig") if path.stat().st_size <= _MAX_BYTES else "{}"
     except (OSError, UnicodeDecodeError):
-        raise ModelError(f"{path.name}, which lies with the model, is no readable UTF-8. Save it again") from None
-    found = _parse(f"{path.name}, which lies with the model,", text, is_yaml=path.suffix == ".yaml")
-    return found if isinstance(found, dict) else {}
+        raise ModelError(f"{name}, which lies with the model, is no readable UTF-8. Save it again") from None
+    return _parse(f"{name}, which lies with the model,", text, is_yaml=path.suffix == ".yaml")
 
 
 def _parse(name: str, text: str, is_yaml: bool) -> Any:

@@ -1,11 +1,15 @@
 """Embeddings: how alike both models' vectors are, and whether each sample keeps its nearest neighbours."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paritop.config.schema import TaskTolerance
 from paritop.core.tensors import Array
-from paritop.data.data_set import DataItem
+from paritop.data.data_set import DataItem, DataKind
+from paritop.data.model_card import ModelCard
+from paritop.data.sentence_model import SentenceModel, unit
+from paritop.errors import ModelError
 from paritop.metrics.decibels import show_share
 from paritop.results import ChangedSample, TaskKind, TaskResult
 from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, too_few
@@ -20,6 +24,12 @@ _MAX_WIDTH = 4096
 _BATCH = 256
 _SAME_DISTANCE = 1e-6
 """Unit vectors in float32 are no more exact."""
+_POOLING_WORDS = {
+    "cls": "the first token",
+    "lasttoken": "the last token",
+    "max": "the tokens' maximum",
+    "weightedmean": "the tokens' weighted mean",
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,52 @@ _Neighbours = tuple[list[int], list[ChangedSample]]
 
 
 class EmbeddingScorer(TaskScorer):
-    def __init__(self) -> None:
+    """Where a model gives a vector for each token, its files say how they are pooled. Otherwise that is a guess, so
+    the usual ways are all scored: the task fails only if all do, and passes only if all do.
+    """
+
+    def __init__(self, card: ModelCard | None = None, kind: DataKind = DataKind.ARRAYS) -> None:
+        self._model = card.sentence_model() if card and kind is DataKind.TEXTS else None
+        is_decoder = bool(card and "num_key_value_heads" in card.config and kind is DataKind.TEXTS)
+        others = ["lasttoken" if is_decoder else "cls"] if kind in (DataKind.TEXTS, DataKind.PICTURES) else []
+        models = [self._model] if self._model else [SentenceModel([name]) for name in ("mean", *others)]
+        self._scorers = [(model, _PooledScorer(model)) for model in models]
+        self._has_tokens = False
+
+    def add(self, sample: ScoredSample) -> None:
+        self._has_tokens |= sample.source[0].ndim == 3
+        for _, scorer in self._scorers[: None if self._has_tokens else 1]:
+            scorer.add(sample)
+
+    def result(self) -> tuple[TaskResult, TaskTallies]:
+        scored = [
+            (model, scorer, *scorer.result()) for model, scorer in self._scorers[: None if self._has_tokens else 1]
+        ]
+        scored = [scored[0], *(each for each in scored[1:] if each[1].tells_samples_apart)]
+        limit = TaskTolerance().agreement
+        shares = [1.0 if result.agreement is None else result.agreement for _, _, result, _ in scored]
+        model, scorer, result, tallies = scored[int(np.argmax(np.minimum(shares, limit)))]
+        self.too_few_samples = scorer.too_few_samples
+        if not self._has_tokens:
+            return result, tallies
+        if model.unknown:
+            self.too_few_samples = (
+                f"paritop cannot compute {model.unknown}, which follows the pooling. Export the model with it inside"
+            )
+        elif len(shares) > 1 and min(shares) < limit:
+            self.too_few_samples = self.too_few_samples or (
+                f"Nothing says how its tokens are pooled, and by {_words(scored[int(np.argmin(shares))][0])} "
+                f"{show_share(min(shares))} of the neighbours are kept. "
+                "Put sentence-transformers' modules.json and 1_Pooling beside it, or export it with its pooling"
+            )
+        origin = ", as modules.json says" if self._model else ""
+        return replace(result, summary=f"{result.summary}, by {_words(model)}{origin}"), tallies
+
+
+class _PooledScorer(TaskScorer):
+    def __init__(self, model: SentenceModel) -> None:
+        self._model = model
+        self.tells_samples_apart = True
         self._cosines: list[float] = []
         self._pool: list[_Embedded] = []
         self._waiting: list[_Embedded] = []
@@ -43,7 +98,8 @@ class EmbeddingScorer(TaskScorer):
         """Samples past the pool seek their neighbours in it, a batch at a time, and are then forgotten."""
 
     def add(self, sample: ScoredSample) -> None:
-        source, converted = (_vector(side[0], sample.kept_tokens) for side in (sample.source, sample.converted))
+        sides = sample.source, sample.converted
+        source, converted = (_vector(side[0], sample.kept_tokens, self._model) for side in sides)
         self._cosines.append(float(source @ converted) if source.any() or converted.any() else 1.0)
         if not self._pool or self._pool[0].source.shape == source.shape:
             place = self._pool if len(self._pool) < _POOL else self._waiting
@@ -59,7 +115,8 @@ class EmbeddingScorer(TaskScorer):
     def result(self) -> tuple[TaskResult, TaskTallies]:
         pool, cosine, count = self._pool, float(np.mean(self._cosines or [1.0])), self._count
         kept, differing = found = list(self._later[0]), list(self._later[1])
-        self.too_few_samples = too_few(len({hash(each.source.tobytes()) for each in pool}), "different samples")
+        different = len({hash(each.source.tobytes()) for each in pool})
+        self.too_few_samples, self.tells_samples_apart = too_few(different, "different samples"), different > 1
         if len(pool) > 2:
             self._seek([*pool, *self._waiting], found)
         tallies, summary = TaskTallies(Tally.of(kept, [count] * len(kept))), f"the mean cosine is {cosine:.5f}"
@@ -96,15 +153,24 @@ class EmbeddingScorer(TaskScorer):
                 found[1].append(changed(batch[at].index, batch[at].item, before, after, 1 - kept[at] / count))
 
 
-def _vector(values: Array, kept_tokens: Array | None) -> Array:
-    """Of unit length, and the mean over the tokens or the pixels where there is one for each."""
+def _vector(values: Array, kept_tokens: Array | None, model: SentenceModel) -> Array:
+    """Of unit length. Tokens are pooled as the model says, and pixels by their mean."""
     first = np.nan_to_num(values[0] if values.ndim > 1 else values).astype(np.float32)
     if first.ndim == 2:
-        first = (first[kept_tokens] if kept_tokens is not None and len(kept_tokens) == len(first) else first).mean(
-            axis=0
-        )
-    vector = first.reshape(len(first), -1).mean(axis=1) if first.ndim > 1 and first.size > _MAX_WIDTH else first.ravel()
-    return np.asarray(vector / (np.linalg.norm(vector) or 1))
+        has_mask = kept_tokens is not None and len(kept_tokens) == len(first) and kept_tokens.any()
+        try:
+            first = model.embed(first[kept_tokens] if has_mask else first).astype(np.float32)
+        except ValueError:
+            raise ModelError(
+                "modules.json lists a dense layer of another width than the model's. Use its own"
+            ) from None
+    return unit(
+        first.reshape(len(first), -1).mean(axis=1) if first.ndim > 1 and first.size > _MAX_WIDTH else first.ravel()
+    )
+
+
+def _words(model: SentenceModel) -> str:
+    return " and ".join(_POOLING_WORDS.get(name, "the tokens' mean") for name in model.poolings)
 
 
 def _distances(vectors: list[Array], pool: Array) -> Array:

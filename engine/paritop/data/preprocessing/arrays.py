@@ -43,11 +43,12 @@ def array_feeder(request: FeedRequest) -> Feeder:
 
 
 def _slots(arrays: Mapping[str, Array], request: FeedRequest) -> dict[str, InputSlot]:
-    """By name. One array alone goes to the first input."""
+    """By name. One array alone goes to the first input that has its shape."""
     by_name = {slot.specs[0]: slot for slot in request.slots}
     found = {key: by_name[spec] for key in arrays if key and (spec := find_tensor(key, list(by_name)))}
     if not found and len(arrays) == 1 and request.slots:
-        return {next(iter(arrays)): request.slots[0]}
+        ((key, array),) = arrays.items()
+        return {key: next((slot for slot in request.slots if _fits(_batched(array, slot), slot)), request.slots[0])}
     if not found:
         inputs = ", ".join(slot.name for slot in request.slots)
         raise MismatchError(
@@ -56,8 +57,15 @@ def _slots(arrays: Mapping[str, Array], request: FeedRequest) -> dict[str, Input
     return found
 
 
+def _batched(array: Array, slot: InputSlot) -> Array:
+    return np.repeat(array[None], slot.batch, axis=0) if array.ndim == len(slot.dims) - 1 else array
+
+
+def _fits(array: Array, slot: InputSlot) -> bool:
+    return not slot.dims or fit(array.shape, slot.dims) >= 0
+
+
 def _as_input(array: Array, slot: InputSlot) -> Array:
-    batched = np.repeat(array[None], slot.batch, axis=0) if array.ndim == len(slot.dims) - 1 else array
-    if slot.dims and fit(batched.shape, slot.dims) < 0:
+    if not _fits(batched := _batched(array, slot), slot):
         raise UnreadableSampleError(f"it is {show_shape(array.shape)}, and {slot.name} takes {show_shape(slot.dims)}")
     return batched

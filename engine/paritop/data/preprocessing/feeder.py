@@ -63,10 +63,26 @@ class Placement(NamedTuple):
     input_width: int
     input_height: int
 
+    def in_size(self, height: int, width: int) -> "Placement":
+        """Once the whole input has been stretched to this size."""
+        across, down = width / self.input_width, height / self.input_height
+        return Placement(self.left * across, self.top * down, self.width * across, self.height * down, width, height)
+
 
 class FedSample(NamedTuple):
     tensors: Tensors
     placement: Placement | None = None
+
+
+class Choice(NamedTuple):
+    """Who chose how the samples are preprocessed, for a message that doubts it."""
+
+    words: str
+    """Who chose what, and the next step if that is wrong."""
+    is_paritops: bool = False
+
+
+_AS_THEY_ARE = Choice("The samples were fed as they are. Check how they were preprocessed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +92,20 @@ class Feeder:
     description: str
     read: Callable[[DataItem], FedSample]
     """It raises UnreadableSampleError for a sample that cannot be used."""
+    choice: Choice = _AS_THEY_ARE
+    chosen_shape: str = ""
+    """What paritop chose of a shape that the input leaves open, and how to overrule that."""
+    has_one_shape: bool = False
+    """Every sample is brought to one shape and one range, so a model cannot refuse one for its own sake."""
     decode: Callable[[Sequence[int]], str] = lambda ids: " ".join(map(str, ids))
     """Tokens as text."""
     pictures: PictureRecipe | None = None
     """For its first input, unless paritop.toml says how that is normalised."""
+
+    def step_after_refusal(self, sample: str) -> str:
+        """For a source that will not run a sample. Its name is given if the source has run another."""
+        if self.chosen_shape:
+            return f"It refuses {sample}. {self.chosen_shape}" if sample else self.chosen_shape
+        if sample and not self.has_one_shape:
+            return f"It takes the samples before {sample}. Check that one, or take it out"
+        return self.choice.words

@@ -1,19 +1,17 @@
-"""How pictures are resized and normalised: as the model's own files say, or by a preset."""
+"""How pictures are resized and normalised, what says so, and the presets."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from paritop.core.tensors import TensorSpec
-from paritop.data.model_card import ModelCard
+from paritop.core.tensors import Array
 
 Span = tuple[float, float]
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 """In the order of Pillow's numbers, which Hugging Face stores."""
 OPENCV_BILINEAR = "OpenCV's bilinear"
 LETTERBOX_GREY = 114
@@ -26,6 +24,10 @@ class Fit(Enum):
     LETTERBOX = auto()
     KEEP_ASPECT = auto()
     """For an input of any size."""
+    PROCESSOR = auto()
+    """As transformers does it. The recipe's values are then what it was measured to give."""
+    PIECES = auto()
+    """transformers cuts the picture into tiles or patches, so the recipe's values say nothing."""
 
 
 class Basis(Enum):
@@ -60,6 +62,8 @@ class FoundPreset(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class PictureRecipe:
     origin: str
+    preset: str = ""
+    """Its name, if it is one."""
     basis: Basis = Basis.FILES
     rivals: tuple[Span, ...] = ()
     fit: Fit = Fit.STRETCH
@@ -89,6 +93,20 @@ class PictureRecipe:
         ends = (np.array([[0], [255 * self.scale]]) - np.ravel(self.mean)) / np.ravel(self.std)
         return float(ends.min()), float(ends.max())
 
+    def normalised(self, pixels: Array) -> Array:
+        """The channels are last."""
+        mean, std = self._statistics(pixels)
+        return np.asarray((pixels[..., :: -1 if self.bgr else 1] * np.float32(self.scale) - mean) / std)
+
+    def pixels_of(self, values: Array) -> Array:
+        """The reverse."""
+        mean, std = self._statistics(values)
+        return np.asarray((values * std + mean) / np.float32(self.scale))[..., :: -1 if self.bgr else 1]
+
+    def _statistics(self, like: Array) -> list[Array]:
+        both = (np.asarray(each, np.float32).ravel() for each in (self.mean, self.std))
+        return [each.mean(keepdims=True) if like.shape[-1] == 1 else each for each in both]
+
 
 PRESETS = {
     "imagenet": PictureRecipe(
@@ -106,106 +124,10 @@ PRESETS = {
 }
 
 
-def picture_recipe(card: ModelCard, preset: str | None, source: TensorSpec, found: FoundPreset | None) -> PictureRecipe:
-    """The conversion has no say, or one that was calibrated wrongly would be tested on the same wrong inputs."""
-    return known_recipe(card, preset, source) or _preset(found or FoundPreset("imagenet", Basis.GUESS))
-
-
-def known_recipe(card: ModelCard, preset: str | None, source: TensorSpec) -> PictureRecipe | None:
-    """The one that the user, the source's files or its graph name."""
-    if preset:
-        return _preset(FoundPreset(preset, Basis.USER))
-    by_graph = _by_graph(source)
-    if card.ultralytics:
-        by_files = _ultralytics(card)
-    elif {"image_mean", "do_resize", "size"} & card.preprocessor.keys():
-        by_files = _hugging_face(card.preprocessor)
-    elif card.timm:
-        by_files = _timm(card.timm)
-    else:
-        return by_graph
-    if not by_graph or source.grid or np.allclose(by_graph.span, by_files.span):
-        return by_files
-    # The normalisation that the files describe has been built into the model.
-    origin = f"{by_files.origin}, but its graph normalises them itself"
-    return replace(by_files, origin=origin, basis=Basis.GRAPH, scale=by_graph.scale, mean=(0.0,), std=(1.0,))
-
-
-def _by_graph(source: TensorSpec) -> PictureRecipe | None:
-    if source.grid:
-        spans = {name: each.span for name, each in PRESETS.items() if each.fit is not Fit.LETTERBOX}
-        span = source.grid.span
-        name = min(spans, key=lambda name: math.dist(spans[name], span) / (spans[name][1] - spans[name][0]))
-    elif source.pixels or not source.dtype.startswith("float"):
-        name = "pixels"
-    elif source.unit_pixels:
-        name = "unit"
-    else:
-        return None
-    return _preset(FoundPreset(name, Basis.GRAPH))
-
-
-def _preset(found: FoundPreset) -> PictureRecipe:
+def preset_recipe(found: FoundPreset) -> PictureRecipe:
     why = {Basis.USER: "", Basis.GUESS: ", a guess; choose another with --preprocessing"}
     origin = f"the preset {found.name}" + why.get(found.basis, f", going by {found.basis.value}")
-    recipe = replace(PRESETS[found.name], origin=origin, basis=found.basis, rivals=found.rivals)
+    recipe = replace(PRESETS[found.name], origin=origin, preset=found.name, basis=found.basis, rivals=found.rivals)
     if not found.span:
         return recipe
     return replace(recipe, scale=(found.span[1] - found.span[0]) / 255, mean=(-found.span[0],), std=(1.0,), bgr=False)
-
-
-def _ultralytics(card: ModelCard) -> PictureRecipe:
-    """As its `val` does, one picture at a time."""
-    task, size = card.ultralytics["task"], _pair(card.ultralytics["imgsz"])
-    recipe = PictureRecipe(origin="Ultralytics' metadata", size=size)
-    if task == "classify":
-        return replace(recipe, fit=Fit.CROP if size[0] == size[1] else Fit.STRETCH)
-    if (card.head and card.head.is_detr) or task == "depth":
-        return replace(recipe, filter=OPENCV_BILINEAR, long_side_first=task == "depth")
-    stride, margin = max(int(card.ultralytics.get("stride", 0)), 32), 0.0 if task == "semantic" else 0.5
-    return replace(PRESETS["letterbox"], origin=recipe.origin, size=size, stride=stride, margin=margin)
-
-
-def _timm(config: Mapping[str, Any]) -> PictureRecipe:
-    return PictureRecipe(
-        origin="timm's config.json",
-        fit=Fit.CROP,
-        size=_pair(config.get("input_size", [224])[-2:]),
-        crop_share=config["crop_pct"],
-        squashes=config.get("crop_mode") == "squash",
-        filter=config.get("interpolation", "bilinear"),
-        mean=config["mean"],
-        std=config["std"],
-    )
-
-
-def _hugging_face(config: Mapping[str, Any]) -> PictureRecipe:
-    normalises = config.get("do_normalize", True) and "image_mean" in config
-    recipe = PictureRecipe(
-        origin="preprocessor_config.json",
-        crops_low=True,
-        filter=_FILTERS[config.get("resample", 2)],
-        scale=config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1,
-        mean=config["image_mean"] if normalises else (0.0,),
-        std=config["image_std"] if normalises else (1.0,),
-        bgr=bool(config.get("do_flip_channel_order")),
-    )
-    size = config.get("size")
-    if size is None or not config.get("do_resize", True):
-        return recipe
-    short = size.get("shortest_edge") if isinstance(size, dict) else size if isinstance(size, int) else None
-    if longest := config.get("max_size") or (size.get("longest_edge") if isinstance(size, dict) else None):
-        return replace(recipe, fit=Fit.KEEP_ASPECT, size=(short or longest, longest))
-    if config.get("do_center_crop") and "crop_size" in config:
-        crop = _pair(config["crop_size"])
-        return replace(
-            recipe, fit=Fit.CROP, size=crop, crop_share=crop[0] / (short or _pair(size)[0]), squashes=not short
-        )
-    if short and config.get("crop_pct") and short < 384:  # ConvNeXt's processor, which ResNets use too.
-        return replace(recipe, fit=Fit.CROP, size=(short, short), crop_share=config["crop_pct"])
-    return replace(recipe, size=_pair(short or size))
-
-
-def _pair(size: Any) -> tuple[int, int]:
-    sides = [size["height"], size["width"]] if isinstance(size, dict) else size if isinstance(size, list) else [size]
-    return int(sides[0]), int(sides[-1])

@@ -10,8 +10,8 @@ from paritop.data.data_set import UnreadableSampleError
 from paritop.data.preprocessing.feeder import Placement
 from paritop.data.preprocessing.picture_recipes import LETTERBOX_GREY, OPENCV_BILINEAR, Fit, PictureRecipe
 
-_MAX_PIXELS = 1 << 22
-"""Of a picture that keeps its own size."""
+MAX_PIXELS = 1 << 22
+"""A picture that is to keep its own size is shrunk to this."""
 _WEIGHT_BITS = 11
 """OpenCV resizes bytes in fixed point."""
 
@@ -21,9 +21,8 @@ Size = tuple[int, int]
 
 def fitted(image: Image.Image, recipe: PictureRecipe) -> tuple[Image.Image, Placement]:
     own_width, own_height = image.size
-    if recipe.size is None and own_width * own_height > _MAX_PIXELS:
-        raise UnreadableSampleError(f"it is past the limit of {_MAX_PIXELS:,} pixels. Set `resize` for its input")
-    height, width = recipe.size or (own_height, own_width)
+    share = min(math.sqrt(MAX_PIXELS / (own_width * own_height)), 1)
+    height, width = recipe.size or (max(int(own_height * share), 1), max(int(own_width * share), 1))
     if recipe.long_side_first:
         longest = max(height, width)
         wide, high = (min(math.ceil(side * (longest / max(image.size))), longest) for side in image.size)
@@ -34,9 +33,18 @@ def fitted(image: Image.Image, recipe: PictureRecipe) -> tuple[Image.Image, Plac
     if recipe.fit is Fit.CROP:
         return _cropped(image, (width, height), recipe)
     if recipe.fit is Fit.KEEP_ASPECT:
-        ratio = min(height / min(image.size), width / max(image.size))
-        width, height = (max(int(round(side * ratio, 6)), 1) for side in image.size)
+        width, height = _with_short_side(image.size, height, width)
     return _resized(image, (width, height), recipe.filter), Placement(0, 0, width, height, width, height)
+
+
+def _with_short_side(own: Size, shortest: int, longest: int) -> Size:
+    """It rounds as transformers does."""
+    short, long = sorted(own)
+    exact = longest * short / long if long / short * shortest > longest else shortest
+    if round(exact) == short:
+        return own
+    sides = max(round(exact), 1), int(exact * long / short)
+    return sides if own[0] < own[1] else sides[::-1]
 
 
 def _least_box(own: Size, longest: int, recipe: PictureRecipe) -> Size:
@@ -59,8 +67,9 @@ def _cropped(image: Image.Image, size: Size, recipe: PictureRecipe) -> tuple[Ima
     wide, high = (int(round(side / recipe.crop_share, 6)) for side in size)
     if not recipe.squashes:
         ratio = max(wide / image.width, high / image.height)
-        wide, high = (int(round(side * ratio, 6)) for side in image.size)
-    if wide * high > 16 * _MAX_PIXELS:
+        rounded = (lambda side: int(round(side, 6))) if wide == high else round  # As torchvision and timm do.
+        wide, high = (rounded(side * ratio) for side in image.size)
+    if wide * high > 16 * MAX_PIXELS:
         raise UnreadableSampleError(f"at {image.width}x{image.height} it is too narrow to resize")
     left, top = (each // 2 if recipe.crops_low else round(each / 2) for each in (wide - size[0], high - size[1]))
     cropped = _resized(image, (wide, high), recipe.filter).crop((left, top, left + size[0], top + size[1]))

@@ -1,4 +1,4 @@
-"""A sound as the input of a model: a waveform, or Whisper's log-mel features."""
+"""A sound as the input of a model: a waveform, Whisper's log-mel features, or any that transformers computes."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -7,60 +7,148 @@ from typing import Any
 
 import numpy as np
 
-from paritop.core.tensors import Array
+from paritop.core.layouts import show_shape
+from paritop.core.tensors import Array, Tensors
 from paritop.data.data_set import DataItem, UnreadableSampleError
-from paritop.data.preprocessing.feeder import FedSample, Feeder, FeedRequest
-from paritop.errors import MismatchError
+from paritop.data.preprocessing.feeder import Choice, FedSample, Feeder, FeedRequest, InputSlot
+from paritop.data.preprocessing.processor_outputs import as_input, misfit_of, refusing_samples, slots_by_name
+from paritop.data.processors.processor import Processor
 
 USUAL_RATE = 16000
 MAX_SECONDS = 30
 _WHISPER, _WAVEFORM = "WhisperFeatureExtractor", "Wav2Vec2FeatureExtractor"
+_TRIAL_SECONDS = (1, 2)
 
 
 def sound_feeder(request: FeedRequest) -> Feeder:
-    config = request.card.preprocessor
-    extractor = config.get("feature_extractor_type", "") if "sampling_rate" in config else ""
-    if extractor not in ("", _WHISPER, _WAVEFORM):
-        raise MismatchError(f"paritop does not compute the features of {extractor}. Save them as .npz, and give that")
+    processor = request.card.sound_processor
     slot = next((each for each in request.slots if each.is_float and each.dims and "mask" not in each.words), None)
+    masks = [each for each in request.slots if "mask" in each.words]
+    if slot and processor and not _is_plain(processor, bool(masks)):
+        return _by_processor(request, processor, slot, masks)
+    config, extractor = (processor.settings, processor.name) if processor else ({}, "")
     long_axes = (
         [axis for axis, dim in enumerate(slot.dims) if dim != 1 and (axis or len(slot.dims) == 1)] if slot else []
     )
     if slot is None or len(long_axes) != 1 + (extractor == _WHISPER):
         raise request.misfit("If they take features, put preprocessor_config.json beside them, or save those as .npz")
-    rate = request.options.sample_rate or config.get("sampling_rate", USUAL_RATE)
-    length = config.get("n_samples", MAX_SECONDS * rate) if extractor == _WHISPER else slot.dims[long_axes[0]]
-    normalises = extractor == _WAVEFORM and config.get("do_normalize", True)
-    masks = [each.name for each in request.slots if "mask" in each.words and extractor != _WHISPER]
+    own_rate = config.get("sampling_rate", USUAL_RATE)
+    rate = request.options.sample_rate or own_rate
+    length = config.get("chunk_length", MAX_SECONDS) * rate if extractor == _WHISPER else slot.dims[long_axes[0]]
+    normalises = config.get("do_normalize", extractor == _WAVEFORM)
     rates = {each.name: each for each in request.slots if not each.is_float and each.specs[0].is_selector}
 
     def read(item: DataItem) -> FedSample:
-        assert isinstance(item.content, Path)
-        wave = _read(item.content, rate)[: length if isinstance(length, int) else None]
+        wave = _read(item, rate)[: length if isinstance(length, int) else None]
         wave = (wave - wave.mean()) / np.sqrt(wave.var() + 1e-7) if normalises else wave
         padded = np.pad(wave, (0, length - len(wave))) if isinstance(length, int) else wave
         shape = [-1 if axis in long_axes else 1 for axis in range(len(slot.dims))]
         values = _log_mel(padded, rate, config)[None] if extractor == _WHISPER else padded.reshape(shape)
-        tensors = {slot.name: values} | dict.fromkeys(
-            masks, (np.arange(len(padded)) < len(wave))[None].astype(np.int64)
-        )
+        kept = (np.arange(len(padded)) < len(wave))[None].astype(np.int64)
+        tensors = {slot.name: values} | {each.name: kept for each in masks}
         tensors = {name: np.repeat(each, slot.batch, axis=0) for name, each in tensors.items()}
         return FedSample(tensors | {name: np.full([1] * len(each.dims), rate) for name, each in rates.items()})
 
-    known = request.options.sample_rate or "sampling_rate" in config
+    if processor and extractor == _WHISPER:
+        features = {"input_features": _log_mel(np.zeros(length), rate, config)[None]}
+        if misfit := misfit_of(features, {"input_features": slot}):
+            raise processor.unusable(misfit, "Put the source's own file there")
+    origin = processor.file if processor and (extractor or "sampling_rate" in config) else ""
     steps = [
-        f"mono at {rate} Hz" + (" (a guess: set `sample_rate` in paritop.toml)" if not known else ""),
+        f"mono at {rate} Hz"
+        + " (a guess: set `sample_rate` in paritop.toml)" * (not (origin or request.options.sample_rate)),
         f"cut or padded to {length / rate:.3g} s" if isinstance(length, int) else f"at most {MAX_SECONDS} s",
-        *["zero mean and unit variance (preprocessor_config.json)"] * normalises,
-        *(["Whisper's log-mel features (preprocessor_config.json)"] if extractor == _WHISPER else []),
+        *["zero mean and unit variance"] * bool(normalises),
+        *[f"Whisper's {config.get('feature_size', 80)} log-mel features"] * (extractor == _WHISPER),
     ]
-    return Feeder(inputs=[slot.name, *masks, *rates], description=", ".join(steps), read=read)
+    return Feeder(
+        inputs=[slot.name, *(each.name for each in masks), *rates],
+        description=", ".join(steps) + _origin_text(request, origin),
+        read=read,
+        choice=_choice(request, origin),
+        chosen_shape="" if isinstance(length, int) else _chosen_length(slot),
+        has_one_shape=isinstance(length, int),
+    )
 
 
-def _read(path: Path, rate: int) -> Array:
+def _is_plain(processor: Processor, has_mask: bool) -> bool:
+    """Whether the code here is known to equal it, so that transformers need not start."""
+    settings = processor.settings
+    if processor.has_own_code or settings.get("padding_value") or settings.get("padding_side", "right") != "right":
+        return False
+    if processor.name == _WHISPER:
+        return not (has_mask or settings.get("dither") or settings.get("do_normalize"))
+    is_waveform = settings.get("feature_size", 1) == 1
+    return is_waveform and (
+        processor.name == _WAVEFORM or (not processor.name and processor.model_type in ("", "wav2vec2"))
+    )
+
+
+def _by_processor(request: FeedRequest, processor: Processor, slot: InputSlot, masks: list[InputSlot]) -> Feeder:
+    loaded = processor.load()
+    own_rate = int(loaded.settings.get("sampling_rate") or USUAL_RATE)
+    rate = request.options.sample_rate or own_rate
+    asks_for_mask = any("attention_mask" in each.words for each in masks)
+    arguments = {"sampling_rate": own_rate} | ({"return_attention_mask": True} if asks_for_mask else {})
+    noise = np.random.default_rng(0).uniform(-0.1, 0.1, max(_TRIAL_SECONDS) * rate).astype(np.float32)
+    short, long = (processor.trial(noise[: seconds * rate], **arguments) for seconds in _TRIAL_SECONDS)
+    slots = slots_by_name(short, request.slots)
+    if slot not in slots.values() and (floats := [name for name in short if short[name].dtype.kind == "f"]):
+        slots[floats[0]] = slot
+
+    def to_length(outputs: Tensors) -> Tensors:
+        """An axis that grows with the sound is cut or padded with zeros, where the input fixes it."""
+        found = {name: outputs[name] for name in slots}
+        for name, each in slots.items():
+            for axis, dim in enumerate(each.dims if len(each.dims) == found[name].ndim else ()):
+                if isinstance(dim, int) and short[name].shape[axis] != long[name].shape[axis]:
+                    cut = np.moveaxis(found[name], axis, 0)[:dim]
+                    found[name] = np.moveaxis(np.pad(cut, [(0, dim - len(cut))] + [(0, 0)] * (cut.ndim - 1)), 0, axis)
+        return found
+
+    if misfit := misfit_of(example := to_length(short), slots) or "it gives no features" * (slot not in slots.values()):
+        raise processor.unusable(misfit, "Put the source's own file there")
+
+    def read(item: DataItem) -> FedSample:
+        with refusing_samples(processor):
+            outputs = to_length(processor.run(_read(item, rate), **arguments))
+        return FedSample({each.name: as_input(outputs[name], each) for name, each in slots.items()})
+
+    shapes = ", ".join(f"{name} of {show_shape(each.shape)}" for name, each in example.items())
+    return Feeder(
+        inputs=[each.name for each in slots.values()],
+        description=f"mono at {rate} Hz, at most {MAX_SECONDS} s; 1 s gives {shapes}"
+        + _origin_text(request, loaded.origin),
+        read=read,
+        choice=_choice(request, loaded.origin),
+    )
+
+
+def _origin_text(request: FeedRequest, origin: str) -> str:
+    origins = [origin] * bool(origin) + ["the rate is from paritop.toml"] * bool(request.options.sample_rate)
+    return f" ({'; '.join(origins)})" if origins else ""
+
+
+def _choice(request: FeedRequest, origin: str) -> Choice:
+    if rate := request.options.sample_rate:
+        return Choice(f"You set `sample_rate` to {rate}. Check that the source was trained at that rate")
+    if origin:
+        return Choice(f"The sound was preprocessed by {origin}. Check that this file is the source's own")
+    words = f"paritop guessed that the source takes a plain waveform at {USUAL_RATE} Hz"
+    return Choice(f"{words}. Set `sample_rate` in paritop.toml, or put its preprocessor_config.json beside it", True)
+
+
+def _chosen_length(slot: InputSlot) -> str:
+    step = "Set its `shape` under `inputs` in paritop.toml"
+    return f"paritop fed each sound at its own length, since {slot.name} leaves that open. {step}"
+
+
+def _read(item: DataItem, rate: int) -> Array:
     import soundfile
     import soxr
 
+    path = item.content
+    assert isinstance(path, Path)
     try:
         if not path.is_file():
             raise UnreadableSampleError(f"{path.name} does not exist")

@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from paritop.data.data_set import DataItem, UnreadableSampleError
-from paritop.data.preprocessing.feeder import FedSample, Feeder, FeedRequest, InputSlot
+from paritop.data.preprocessing.feeder import Choice, FedSample, Feeder, FeedRequest, InputSlot
 from paritop.errors import MismatchError, ModelError
 
 _USUAL_LIMIT = 512
+_CHOSEN_LIMIT = (
+    f"paritop cut the texts at {_USUAL_LIMIT} tokens, since no file gives a limit. "
+    "Put its config.json or tokenizer_config.json beside it"
+)
 _NO_LIMIT = 1 << 20
 """Hugging Face writes 1e30 where it knows none."""
 _ROLES = {"mask": "attention_mask", "type": "type_ids", "segment": "type_ids", "position": "positions"}
@@ -24,7 +28,9 @@ def text_feeder(request: FeedRequest, room_for: int = 0) -> Feeder:
     if not (slot := next((each for each in request.slots if roles.get(each.name) == "ids"), None)):
         raise request.misfit()
     card = request.card
-    declared = [card.tokenizer_config.get("model_max_length"), card.config.get("max_position_embeddings")]
+    own = card.sentence_config.get("max_seq_length")  # It may also be more than the tokenizer's.
+    declared = [own or card.tokenizer_config.get("model_max_length"), card.config.get("max_position_embeddings")]
+    lowers = card.sentence_config.get("do_lower_case") is True
     limits = [
         each for each in (*declared, card.config.get("n_positions")) if isinstance(each, int) and each < _NO_LIMIT
     ]
@@ -38,7 +44,8 @@ def text_feeder(request: FeedRequest, room_for: int = 0) -> Feeder:
 
     def read(item: DataItem) -> FedSample:
         assert isinstance(item.content, tuple)
-        encoding = tokenizer.encode_batch([item.content if len(item.content) > 1 else item.content[0]])[0]
+        texts = tuple(text.lower() if lowers else text for text in item.content)
+        encoding = tokenizer.encode_batch([texts if len(texts) > 1 else texts[0]])[0]
         if not encoding.ids:
             raise UnreadableSampleError("it has no tokens")
         if max(encoding.ids) >= rows:
@@ -53,9 +60,12 @@ def text_feeder(request: FeedRequest, room_for: int = 0) -> Feeder:
         )
 
     length = f"cut or padded to {fixed}" if fixed else f"at most {limit}"
+    origin = " (sentence_bert_config.json)" if own == limit else ""
     return Feeder(
         inputs=list(roles),
-        description=f"tokenized by tokenizer.json, {length} tokens each",
+        description=f"{'in lower case, ' * lowers}tokenized by tokenizer.json, {length} tokens each{origin}",
+        choice=Choice("The texts were tokenized by the tokenizer.json beside it. Check that this is the source's own"),
+        chosen_shape="" if limits or largest or fixed else _CHOSEN_LIMIT,
         read=read,
         decode=lambda ids: str(tokenizer.decode(list(ids), skip_special_tokens=False)),
     )

@@ -1,0 +1,69 @@
+"""The one warm process in which transformers runs. Importing it takes seconds, and it logs to the terminal."""
+
+import asyncio
+import importlib.util
+import os
+import sys
+from functools import partial
+from typing import NamedTuple
+
+from paritop.core.tensors import Array, Tensors
+from paritop.core.wire import Message, MessageKind
+from paritop.errors import CheckCancelledError, RunnerLostError
+from paritop.runners.pool import RunnerPool
+from paritop.runners.worker_pipe import WorkerPipe
+
+_ENVIRONMENT = {
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TRANSFORMERS_OFFLINE": "1",
+    "USE_TF": "0",
+    "CUDA_VISIBLE_DEVICES": "",
+    "OMP_NUM_THREADS": "1",
+}
+_SECONDS = 300.0
+"""The first request imports PyTorch, perhaps from a cold disk."""
+
+
+class Answer(NamedTuple):
+    version: str
+    """Of transformers."""
+    name: str
+    settings: str
+    """As JSON, with the defaults of its class."""
+    outputs: Tensors
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("transformers") is not None
+
+
+class ProcessorPool:
+    """Nothing starts before it is needed."""
+
+    def __init__(self) -> None:
+        command = [sys.executable, "-P", "-m", "paritop.data.processors.worker", str(os.getpid())]
+        self._pool = RunnerPool("transformers", partial(WorkerPipe.spawn, command, None, _ENVIRONMENT), keep=1)
+        self._turn = asyncio.Lock()
+        self._is_closed = False
+
+    async def ask(self, loaded: tuple[str, ...], sample: Array | None, arguments: str) -> Answer:
+        """`loaded` are the texts of the worker's LOAD. With no sample it is only loaded."""
+        async with self._turn:
+            if self._is_closed:  # A thread may still read a sample for a check that has ended.
+                raise CheckCancelledError("paritop has stopped")
+            try:
+                async with self._pool.lease() as runner:
+                    await runner.load(repr(loaded), list(loaded), _SECONDS)
+                    outputs = {}
+                    if sample is not None:
+                        request = Message(MessageKind.RUN, [arguments], {"sample": sample})
+                        outputs = (await runner.request(request, "preprocessing", _SECONDS)).tensors
+                    return Answer(runner.version, runner.notes[0], runner.notes[1], outputs)
+            except RunnerLostError as loss:
+                message = "transformers crashed or hung while it preprocessed the data. Rerun, or reinstall it"
+                raise type(loss)(message, f"{loss.message}\n{loss.detail}") from None
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await self._pool.close()
