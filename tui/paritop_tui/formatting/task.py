@@ -153,10 +153,15 @@ def _standing(figures: ClassFigures) -> tuple[float, float]:
 
 
 def worst_classes(task: TaskResult) -> list[HarmedClass | ClassFigures]:
-    """Those that fare worse in the conversion, each once."""
-    harmed = {each.index for each in task.harmed_classes}
-    others = (each for each in classes_by_loss(task) if each.index not in harmed and min(_standing(each)) < 0)
-    return [*task.harmed_classes, *others]
+    """Those that fare worse in the conversion, each once. A loss of score says more than a miss of the rule's limit."""
+    worst: dict[int, HarmedClass | ClassFigures] = {}
+    for harmed in task.harmed_classes:
+        worst.setdefault(harmed.index, harmed)
+    for each in classes_by_loss(task):
+        score, agreement = _standing(each)
+        if score < 0 or (agreement < 0 and each.index not in worst):
+            worst[each.index] = each
+    return list(worst.values())
 
 
 def _class_line(score: str, figures: HarmedClass | ClassFigures) -> str:
