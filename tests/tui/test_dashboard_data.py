@@ -43,7 +43,7 @@ async def test_a_changed_picture_is_drawn(dashboard, models):
     async with dashboard(models.folder) as viewer:
         await viewer.sees("FAILING", "4 of 12 answers are the same")
         await viewer.press("x")
-        await viewer.sees("8 of 12 changed", "photos/green/0.png", "▀▀▀▀▀▀▀▀")
+        await viewer.sees("8 of 12 changed", "photos/blue/0.png", "▀▀▀▀▀▀▀▀")
 
 
 async def test_the_arrow_is_only_beside_the_figure_that_it_is_about(dashboard, models):

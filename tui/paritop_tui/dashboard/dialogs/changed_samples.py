@@ -1,36 +1,107 @@
 """The samples whose answers changed, worst first, each with its text or its picture."""
 
-from functools import lru_cache
-from pathlib import Path
-from typing import ClassVar
+import asyncio
+from typing import ClassVar, NamedTuple
 
-from rich.console import Group
+from rich.cells import cell_len
+from rich.table import Table
 from rich.text import Text
+from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.screen import ModalScreen
 
-from paritop import ParitopError, frontend
-from paritop.results import TaskResult
+from paritop.results import ChangedSample, TaskResult
+from paritop_tui.dashboard.dialogs.sample_panes import PaneView, sample_lines
 from paritop_tui.dashboard.widgets.row_list import RowList
+from paritop_tui.figures.overlay import Photo, has_photo, open_photo
+from paritop_tui.figures.places import DIFFERS, Place, places_of
 from paritop_tui.formatting.blocks import facts
 from paritop_tui.formatting.fit import as_lines, elide, pad
 from paritop_tui.formatting.task import worst_first
 from paritop_tui.formatting.text import printable
 
+_MEASURED_ROWS = 200
+_ROWS_OVER_A_PICTURE = 3
+
+
+class _OpenSample(NamedTuple):
+    change: ChangedSample
+    photo: Photo
+    places: list[Place]
+
 
 class ChangedSampleList(RowList):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter,z", "enlarge", "Enlarge"),
+        Binding("n", "close_up", "Close-up"),
+    ]
+
     def __init__(self, task: TaskResult) -> None:
         super().__init__()
         self._changes = worst_first(task)
+        self.has_photos, self.has_objects = has_photo(self._changes[0]), self._changes[0].objects is not None
+        self._open: _OpenSample | None = None
+        self._view = PaneView()
+        measured = self._changes[:_MEASURED_ROWS]
+        self._longest_name = max(cell_len(each.sample) for each in measured)
+        self._longest_source = max(cell_len(each.source) for each in measured)
 
     def on_mount(self) -> None:
         self.replace_rows(len(self._changes), 0)
+        self.chosen()
+
+    def chosen(self) -> None:
+        self._view = self._view._replace(close_up=None)
+        if has_photo(change := self._changes[self.cursor]):
+            self._load(change)
+
+    @work(exclusive=True)
+    async def _load(self, change: ChangedSample) -> None:
+        self._open = await asyncio.to_thread(
+            lambda: _OpenSample(change, open_photo(change), places_of(change.objects) if change.objects else [])
+        )
+        self._show(self._view)
+
+    def action_move(self, rows: int, columns: int) -> None:
+        if not columns:
+            super().action_move(rows, columns)
+        elif places := self._places:
+            side = min(columns, 0) if self._side is None else self._side + columns
+            self._show(self._view._replace(side=side % len(places[0].objects)))
+
+    def action_enlarge(self) -> None:
+        self._show(self._view._replace(side=0 if self._view.side is None and self.has_photos else None))
+
+    def action_close_up(self) -> None:
+        following = 0 if self._view.close_up is None else self._view.close_up + 1
+        self._show(self._view._replace(close_up=following if following < len(self._places) else None))
+
+    def _show(self, view: PaneView) -> None:
+        self._view = view
+        self.replace_rows(self.count, self.cursor)
+
+    @property
+    def _shown(self) -> _OpenSample | None:
+        """None until the selected sample's picture has been read."""
+        return self._open if self._open and self._open.change is self._changes[self.cursor] else None
+
+    @property
+    def _places(self) -> list[Place]:
+        return self._shown.places if self._shown else []
+
+    @property
+    def _side(self) -> int | None:
+        """A sample without labels has one side fewer than the last may have had."""
+        side, places = self._view.side, self._places
+        return min(side, len(places[0].objects) - 1) if side and places else side
 
     @property
     def foot_height(self) -> int:
-        return max(self.size.height * 3 // 5, self.size.height - self.count - 1)
+        height = self.size.height
+        rows = max(_ROWS_OVER_A_PICTURE, height // 6) if self.has_photos else height - height * 3 // 5 - 1
+        return height - 1 - (min(rows, self.count) if self._view.side is None else 1)
 
     def heading(self) -> Text:
         return self._line("sample", Text("source", "muted"), Text("conversion", "muted"), "muted")
@@ -39,41 +110,45 @@ class ChangedSampleList(RowList):
         change = self._changes[index]
         return self._line(change.sample, Text(printable(change.source)), Text(printable(change.converted), "fail"), "")
 
+    @property
+    def _columns(self) -> tuple[int, int, int]:
+        first = min(max(self._longest_name, len("sample")), self.width // 3)
+        second = min(max(self._longest_source, len("source")), (self.width - first - 5) // 2)
+        return first, second, self.width - first - second - 5
+
     def _line(self, name: str, source: Text, converted: Text, style: str) -> Text:
-        first = min(max(len(each.sample) for each in self._changes[:200]), self.width // 3)
-        half = (self.width - first - 4) // 2
-        return Text.assemble(" ", pad(Text(elide(name, first), style), first), "  ", pad(source, half), " ", converted)
+        first, second, _ = self._columns
+        name_cell = pad(Text(elide(name, first), style), first)
+        return Text.assemble(" ", name_cell, "  ", pad(source, second), "  ", converted)
 
     def foot(self) -> list[Text]:
-        change = self._changes[self.cursor]
-        about = facts(
-            sample=change.sample,
+        change, width, shown = self._changes[self.cursor], self.width - 1, self._shown
+        lines = as_lines(self._about(change), width, self.app.console)
+        rule = Text("─" * self.width, "faint")
+        if shown:
+            lines += [Text(shown.photo.problem, "warning")] * bool(shown.photo.problem)
+            view, height = self._view._replace(side=self._side), self.foot_height - len(lines) - 1
+            lines += sample_lines(shown.photo, shown.places, view, width, height, plain=self.app.no_color)
+            if shown.places:
+                key = f" {DIFFERS} marks where the models differ "
+                key = key if view.close_up is None else f" close-up {view.close_up + 1} of {len(shown.places)} "
+                rule = Text.assemble(rule[: max(self.width - len(key) - 1, 0)], (key, "muted"), rule[:1])
+        return [rule, *(Text(" ") + line for line in lines)]
+
+    def _about(self, change: ChangedSample) -> Table:
+        """A picture needs the room, so above one is only what its row has had to cut."""
+        texts = change.sample, change.source, change.converted
+        sample, source, converted = (
+            text * (not self.has_photos or cell_len(text) > room)
+            for text, room in zip(texts, self._columns, strict=True)
+        )
+        return facts(
+            sample=sample,
             text=change.text,
-            source=change.source,
-            conversion=Text(printable(change.converted), "fail"),
+            source="" if change.objects else source,
+            conversion=Text(printable(converted), "fail"),
             differs="" if change.position is None else f"from token {change.position} on",
         )
-        lines = as_lines(Group(about), self.width - 2, self.app.console)
-        lines += _thumbnail(change.file, self.width - 2, self.foot_height - len(lines) - 1) if change.file else []
-        return [Text("─" * self.width, "faint"), *(Text(" ") + line for line in lines)]
-
-
-@lru_cache(16)
-def _thumbnail(file: str, width: int, height: int) -> list[Text]:
-    """Each cell holds two pixels, one above the other. A file that is no picture gives none."""
-    try:
-        picture = frontend.open_picture(Path(file), grey=False).convert("RGB")
-    except ParitopError:
-        return []
-    ratio = min(width / picture.width, 2 * height / picture.height)
-    columns, rows = max(int(picture.width * ratio), 1), max(int(picture.height * ratio) // 2, 1)
-    colours = [
-        f"#{pixel}" for pixel in picture.resize((columns, 2 * rows), reducing_gap=2).tobytes().hex(" ", 3).split()
-    ]
-    return [
-        Text.assemble(*(("▀", f"{colours[at]} on {colours[at + columns]}") for at in range(start, start + columns)))
-        for start in range(0, len(colours), 2 * columns)
-    ]
 
 
 class ChangedSamplesDialog(ModalScreen[None]):
@@ -86,6 +161,9 @@ class ChangedSamplesDialog(ModalScreen[None]):
 
     def compose(self) -> ComposeResult:
         panel, task = ChangedSampleList(self._scored), self._scored
-        panel.border_title = Content(f"{len(task.changed)} of {task.samples} changed · {elide(self._model, 40)}")
-        panel.border_subtitle = "worst first · ↑↓ select · esc close"
+        title = f"{len(task.changed)} of {task.samples} changed, worst first · {elide(self._model, 36)}"
+        keys = ["↑↓ sample", *["enter larger"] * panel.has_photos, *["←→ side", "n close-up"] * panel.has_objects]
+        panel.border_title, panel.border_subtitle = Content(title), " · ".join([*keys, "esc close"])
+        if panel.has_objects:
+            panel.styles.width = panel.styles.height = "100%"
         yield panel
