@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 def figures(source, converted, channels_last=False, scores=False):
     source, converted = np.asarray(source), None if converted is None else np.asarray(converted)
     axis = channel_axis(source.ndim, channels_last)
-    return summarise(Compared(name="y", source=source, converted=converted, channel_axis=axis), scores)
+    return summarise(Compared(name="y", source=source, converted=converted, channel_axis=axis), {} if scores else None)
 
 
 @pytest.mark.parametrize(("channels_last", "others", "across"), [(False, (0, 2, 3), (0, 1)), (True, (0, 1, 2), (0, 3))])

@@ -1,9 +1,11 @@
 """The screen of pictures, on real models."""
 
 import asyncio
+import re
 from contextlib import asynccontextmanager
 
 import numpy as np
+import onnx
 import pytest
 from textual.app import App
 
@@ -140,3 +142,19 @@ async def test_a_newer_result_is_not_drawn_under_the_old_verdict(tmp_path):
             pass
         assert "There is a newer result" in await app.press("right")
         assert "There are no plots" in await app.press("enter")
+
+
+async def test_a_detectors_boxes_and_scores_are_plotted_apart(tmp_path):
+    """An error that ruins the scores is nothing beside boxes in pixels."""
+    graph = "(float[1,3,8,8] x) => (float[1,6,32] y) { rows = Reshape(x, shape) y = Add(rows, offsets) }"
+    for name, score in ("net", 0), ("net_b", 0.5):
+        offsets = np.float32([[100]] * 4 + [[0], [score]])
+        path = write(tmp_path / f"{name}.onnx", graph, shape=np.int64([1, 6, 32]), offsets=offsets)
+        model = onnx.load(path)
+        onnx.helper.set_model_props(model, {"imgsz": "[8, 8]", "task": "detect", "names": "{0: 'a', 1: 'b'}"})
+        onnx.save(model, path)
+    async with pictures(tmp_path, (80, 24)) as app:
+        assert re.search(r"boxes +exact +0 ", app.text) and re.search(r"scores +[\d.]+ dB +0.5 ", app.text)
+        assert "Top classes" not in app.text and "Heat map" not in app.text
+        assert "y scores · 1x2x32" in await app.press("p", "p")
+        assert "y · 1x6x32" in await app.press("p")

@@ -116,6 +116,19 @@ def heat_caption(figures: TensorFigures, heat_map: HeatMap) -> str:
     return f"axis {down} ({figures.shape[down]}) down, {across} ({figures.shape[across]}) across"
 
 
+def part_rows(figures: TensorFigures) -> list[tuple[str, ...]]:
+    """A table, with its heading first."""
+    rows = (
+        (each.name, "NaN or inf" if each.broken else decibels(each.snr_db), number(each.max_abs), _span(each))
+        for each in figures.parts
+    )
+    return [("part", "SNR", "max error", "values"), *rows]
+
+
+def _span(figures: TensorFigures) -> str:
+    return " to ".join(number(each) for each in figures.span) if figures.max_abs else ""
+
+
 def class_caption(classes: TopClasses) -> str:
     row = "" if classes.row is None else f"row {classes.row}: "
     return row + ("the first agrees" if classes.source[0][0] == classes.converted[0][0] else "the first differs")

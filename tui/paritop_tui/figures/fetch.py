@@ -8,6 +8,7 @@ from paritop.history.changes import output_snr_db
 from paritop.results import OutputResult, Reason
 from paritop.values import Values
 from paritop_tui.figures.summary import TensorFigures, summarise
+from paritop_tui.formatting.text import printable
 
 _SEARCHED_SAMPLES = 16
 
@@ -47,9 +48,8 @@ class FigureLoader:
             if _basis(self._result) not in map(_basis, self._engine.report().results):
                 raise ParitopError("There is a newer result than this one")
             self._kept = sample, values
-        metrics = None if self._layer else self._result.outputs[position].metrics
-        class_scores = metrics is not None and metrics.top1 is not None
-        figures = await asyncio.to_thread(summarise, self._kept[1].tensors[position], class_scores)
+        names = None if self._layer else _class_names(self._result, self._result.outputs[position])
+        figures = await asyncio.to_thread(summarise, self._kept[1].tensors[position], names)
         # The verdict leaves padding out, and holds a faint sample's error against a typical sample's signal.
         judged = None if self._layer or figures.broken else self._result.outputs[position].snr_of_samples.get(sample)
         return figures if judged is None else replace(figures, snr_db=judged)
@@ -69,6 +69,14 @@ class FigureLoader:
                     return sample
         figures = output.snr_of_samples
         return min(figures, key=figures.__getitem__, default=0)
+
+
+def _class_names(result: Result, output: OutputResult) -> dict[int, str] | None:
+    """None for an output that holds no class scores."""
+    if output.metrics is None or output.metrics.top1 is None:
+        return None
+    task = result.task
+    return {each.index: printable(each.name) for each in task.classes} if task and output.source in task.outputs else {}
 
 
 def _basis(result: Result) -> object:

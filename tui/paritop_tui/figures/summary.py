@@ -1,7 +1,7 @@
 """Two tensors of any size, reduced to the few numbers that the plots need. Every element counts: none is sampled."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import NamedTuple
@@ -46,6 +46,10 @@ class TopClasses(NamedTuple):
     """Of a batch, the one with the largest error."""
     source: list[tuple[int, float]]
     converted: list[tuple[int, float]]
+    names: Mapping[int, str]
+
+    def name(self, index: int) -> str:
+        return self.names.get(index) or str(index)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -67,6 +71,8 @@ class TensorFigures:
     heat_map: HeatMap | None
     classes: TopClasses | None
     worst: list[ElementError]
+    parts: tuple["TensorFigures", ...] = ()
+    """A detector's boxes, its scores and the rest, each alone. Pixels would otherwise drown the scores."""
 
 
 class _TensorBlock(NamedTuple):
@@ -82,8 +88,11 @@ class _TensorBlock(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def summarise(tensor: Compared, class_scores: bool = False) -> TensorFigures:
-    """Raises ParitopError if there is nothing to draw. It takes time, and little memory."""
+def summarise(tensor: Compared, class_names: Mapping[int, str] | None = None) -> TensorFigures:
+    """`class_names` are those that are known, for a tensor of class scores, and None for any other.
+
+    Raises ParitopError if there is nothing to draw. It takes time, and little memory.
+    """
     source, converted = _numbers(tensor)
     shape, comparison = source.shape, TensorComparison(np.atleast_1d(source), np.atleast_1d(converted), skip_fills=True)
     low, high, max_abs = math.inf, -math.inf, 0.0
@@ -96,7 +105,7 @@ def summarise(tensor: Compared, class_scores: bool = False) -> TensorFigures:
         low, high = middle - (abs(middle) or 1), middle + (abs(middle) or 1)
 
     histogram, pairs = np.zeros(BINS, np.int64), np.zeros((GRID, GRID), bool)
-    classes = _classes(source, converted) if class_scores else None
+    classes = None if class_names is None else _classes(source, converted, class_names)
     channels, heat = _ChannelFiguresBuilder(shape, tensor.channel_axis), _HeatMapBuilder(shape, tensor.channel_axis)
     worst, compared, broken, signal, noise = _WorstElements(), 0, 0, 0.0, 0.0
     for part in _blocks(comparison):
@@ -119,10 +128,17 @@ def summarise(tensor: Compared, class_scores: bool = False) -> TensorFigures:
         span=(float(low), float(high)),
         pairs=pairs,
         channels=channels.result(),
-        heat_map=None if classes else heat.result(),
+        heat_map=None if classes or tensor.parts else heat.result(),
         classes=classes,
         worst=worst.result(source, converted),
+        parts=tuple(map(summarise, _parts(tensor, source, converted))),
     )
+
+
+def _parts(tensor: Compared, source: Array, converted: Array) -> Iterator[Compared]:
+    for part in tensor.parts:
+        ours, theirs = (side.take(part.columns, part.axis) for side in (source, converted))
+        yield Compared(name=part.name, source=ours, converted=theirs, channel_axis=part.axis % source.ndim)
 
 
 def _numbers(tensor: Compared) -> tuple[Array, Array]:
@@ -236,10 +252,10 @@ def _largest(values: Array) -> Array:
     return places[np.argsort(-values[places], kind="stable")[:LISTED]]
 
 
-def _classes(source: Array, converted: Array) -> TopClasses | None:
+def _classes(source: Array, converted: Array, names: Mapping[int, str]) -> TopClasses | None:
     if source.squeeze().ndim not in (1, 2):
         return None
     ours, theirs = np.atleast_2d(source.squeeze(), converted.squeeze())
     row = int(np.abs(np.subtract(theirs, ours, dtype=np.float32)).max(axis=1).argmax())
     ranked = ([(int(at), float(side[row, at])) for at in _largest(side[row])] for side in (ours, theirs))
-    return TopClasses(row if len(ours) > 1 else None, *ranked)
+    return TopClasses(row if len(ours) > 1 else None, next(ranked), next(ranked), names)

@@ -1,5 +1,6 @@
 """The screen: which tensor and sample are shown, and the keys."""
 
+from functools import partial
 from typing import ClassVar
 
 from textual import events
@@ -47,6 +48,7 @@ class PicturesScreen(Screen[None]):
         Binding("up,k", "output(-1)", "Previous output", show=False, tooltip="Show the previous output"),
         Binding("down,j", "output(1)", "Output", key_display="↑↓", tooltip="Show the next output"),
         Binding("w", "worst", "Worst", tooltip="Show the sample with the largest error"),
+        Binding("p", "part", "Part", tooltip="Plot a detector's boxes, its scores and the rest, each alone"),
         Binding("tab", "plot(1)", "Plot", tooltip="Go to the next plot, or press its number to zoom it"),
         Binding("shift+tab", "plot(-1)", "Previous plot", show=False, tooltip="Go to the previous plot"),
         *(Binding(str(number), f"zoom({number})", show=False) for number in range(1, 6)),
@@ -66,6 +68,9 @@ class PicturesScreen(Screen[None]):
         self._output = next(iter(fetch.worst_first(result)), 0)
         self._sample: int | None = None
         """None asks for the one with the largest error."""
+        self._figures: TensorFigures | None = None
+        self._part = 0
+        """Counted from 1. 0 is the whole tensor."""
         self._active, self._zoomed, self._loading = self._frames[0], False, False
 
     def compose(self) -> ComposeResult:
@@ -126,6 +131,14 @@ class PicturesScreen(Screen[None]):
         self._sample = None
         self._load()
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "part" or bool(self._figures and self._figures.parts)
+
+    def action_part(self) -> None:
+        if self._figures:
+            self._part = (self._part + 1) % (len(self._figures.parts) + 1)
+            self._show(self._figures)
+
     def action_plot(self, step: int) -> None:
         if shown := [frame for frame in self._frames if frame.applies]:
             self._active = shown[(shown.index(self._active) + step) % len(shown)]
@@ -169,7 +182,9 @@ class PicturesScreen(Screen[None]):
         return None
 
     def _show(self, outcome: TensorFigures | str) -> None:
-        figures = None if isinstance(outcome, str) else outcome
+        self._figures = whole = None if isinstance(outcome, str) else outcome
+        figures = (whole, *whole.parts)[self._part] if whole and self._part <= len(whole.parts) else whole
+        self.refresh_bindings()
         self._place(" ")
         self._say("problem", Content(printable(outcome) if isinstance(outcome, str) else ""))
         parts = [
@@ -179,8 +194,9 @@ class PicturesScreen(Screen[None]):
         outputs = self._result.outputs
         name = Content(printable(self._layer or (outputs[self._output].source if outputs else "")))
         name = name.truncate(max(self.size.width // 3, 12), ellipsis=True).stylize("bold $accent")
-        self._say("facts", Content.assemble(name, *parts))
-        for frame, painter in zip(self._frames, painters(figures), strict=True):
+        part = f" {figures.name}" if figures and figures is not whole else ""
+        self._say("facts", Content.assemble(name, (part, "bold"), *parts))
+        for frame, painter in zip(self._frames, painters(figures, whole), strict=True):
             frame.show(painter, figures)
         self._arrange()
 
@@ -218,8 +234,10 @@ class PicturesScreen(Screen[None]):
         self.notify(why, severity="warning", timeout=4, markup=False)
 
 
-def painters(figures: TensorFigures | None) -> list[Painter | None]:
+def painters(figures: TensorFigures | None, whole: TensorFigures | None = None) -> list[Painter | None]:
     if figures is None:
         return [None] * 5
-    fourth = tables.classes if figures.classes else heat_map.heat_map if figures.heat_map else None
+    fourth: Painter | None = tables.classes if figures.classes else heat_map.heat_map if figures.heat_map else None
+    if whole and whole.parts:
+        fourth = partial(tables.parts, whole)
     return [graphs.histogram, graphs.scatter, graphs.channels if figures.channels else None, fourth, tables.worst]

@@ -1,14 +1,16 @@
-"""The two pictures that are lists: the top classes and the worst elements."""
+"""The pictures that are lists: the top classes, the parts of a detector's output and the worst elements."""
 
 import math
 from collections.abc import Sequence
 
+from rich.cells import cell_len
 from rich.text import Text
 
 from paritop_tui.dashboard.pictures.canvas import Canvas, Drawing, sentence_drawing
 from paritop_tui.figures import charts
 from paritop_tui.figures.charts import number
 from paritop_tui.figures.summary import ElementError, TensorFigures
+from paritop_tui.formatting.fit import pad, shorten
 
 _LONGEST_BAR = 40
 
@@ -20,20 +22,37 @@ def classes(figures: TensorFigures, canvas: Canvas) -> Drawing:
     entries = [*sides[0], *sides[1]]
     scores = [score for _, score in entries if math.isfinite(score)]
     low, high = min([0, *scores]), max([0, *scores])
-    widths = max(len(str(at)) for at, _ in entries), max(len(number(score, 4)) for _, score in entries)
+    digits = max(len(number(score, 4)) for _, score in entries)
+    names = {at: shorten(figures.classes.name(at), max(half - digits - 3, 4)) for at, _ in entries}
+    widths = max(map(cell_len, names.values())), digits
     room = min(half - sum(widths) - 3, _LONGEST_BAR)
     half = min(half, room + sum(widths) + 3)
 
     def entry(at: int, score: float) -> Text:
         length = round(room * (score - low) / (high - low)) if math.isfinite(score) and high > low else 0
         figure = f"  {number(score, 4):>{widths[1]}} "
-        return Text.assemble((f"{at:>{widths[0]}}", "bold"), figure, (("━" * length).ljust(room), palette.ink.hex))
+        return Text.assemble(
+            pad(Text(names[at], "bold"), widths[0]), figure, (("━" * length).ljust(room), palette.ink.hex)
+        )
 
     lines = [Text(f"{'source':<{half + 3}}converted", palette.muted.hex)]
     for ours, theirs in zip(*sides, strict=True):
         sign = (" = ", palette.muted.hex) if ours[0] == theirs[0] else (" ≠ ", f"bold {palette.fail.hex}")
         lines.append(Text.assemble(entry(*ours), sign, entry(*theirs)))
     return Drawing("Top classes", Text("\n", no_wrap=True).join(lines), [charts.class_caption(figures.classes)])
+
+
+def parts(whole: TensorFigures, figures: TensorFigures, canvas: Canvas) -> Drawing:
+    """`figures` is the part that the other plots show, or the whole."""
+    rows = charts.part_rows(whole)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = widths if sum(widths) + 2 * len(widths) <= canvas.width else widths[:-1]
+    lines = []
+    for part, (name, *values) in zip((None, *whole.parts), rows, strict=True):
+        line = "  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])])
+        style = canvas.palette.muted.hex if part is None else "bold" if part is figures else ""
+        lines.append(Text(("▸" if part is figures else " ") + line, style))
+    return Drawing("Error by part", Text("\n", no_wrap=True).join(lines), ["p plots each alone"])
 
 
 def worst(figures: TensorFigures, canvas: Canvas) -> Drawing:
