@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
+from datetime import date
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -16,7 +18,7 @@ from markdown_it import MarkdownIt
 
 from paritop import Engine, ParitopError, Report, Result, Settings, Verdict
 from paritop.history.baseline import BaselineDifference, BaselineReport
-from paritop.results import Divergence, Finding, Layer, Operator, OutputResult, Unpaired
+from paritop.results import Divergence, Finding, Layer, Operator, OutputResult, Run, Unpaired
 from paritop_tui.formatting.text import printable
 from paritop_tui.reports import reproduce
 from paritop_tui.reports.files import REPORT_KINDS, write_reports
@@ -184,3 +186,20 @@ async def test_a_model_that_regressed_counts_once_and_is_no_pass(tmp_path):
     differences = tuple(BaselineDifference(**cell, kind="worse", message=f"{name} fell") for name in "ab")
     _, markdown, _ = await written(tmp_path, BaselineReport(results=(PASS,), differences=differences))
     assert "1 regression," in markdown.text and "regressed" in markdown.text and "✅" not in markdown.text
+
+
+async def test_the_page_has_the_date_and_the_note_on_a_save_and_folds_what_is_long(models, tmp_path):
+    models.source(), models.faulty()
+    async with Engine(models.folder, Settings(devices=()), watch=False) as engine:
+        [_ async for _ in engine.events()]
+        (result,), before = engine.report().results, date.today()
+        engine.history.annotate(Run(id=0, time=0, result=result), "without <b>padding</b>")
+    async with Engine(models.folder, Settings(devices=()), watch=False) as engine:
+        [_ async for _ in engine.events()]
+        await write_reports(engine, engine.report(), {"html": tmp_path / "r.html"})
+    html = (tmp_path / "r.html").read_text("utf-8")
+    unfolded = Page(re.sub("<details>.*?</details>", "", html, flags=re.S))
+    assert "without <b>padding</b>" in unfolded.text and "down_conv/Conv" in unfolded.text
+    assert str(before) in unfolded.text or str(date.today()) in unfolded.text
+    assert (unfolded.tags.count("table"), unfolded.tags.count("svg")) == (1, 0)
+    assert "parts of the data" not in html

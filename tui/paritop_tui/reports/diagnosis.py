@@ -1,53 +1,103 @@
 """The sentences that the terminal and every report share. All of them are printable."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from paritop.results import Divergence, Layer, Result
-from paritop_tui.formatting.faults import doubt_about, place_of
+from paritop.results import Divergence, Finding, Layer, Reason, Result
+from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
+from paritop_tui.formatting.lead import cause_of, is_an_outputs_own, lead_sentence, what_was_measured
 from paritop_tui.formatting.tally import untested
-from paritop_tui.formatting.task import task_rows, what_was_fed
+from paritop_tui.formatting.task import TaskRow, data_fed, task_rows, what_was_fed
 from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import decibels
 
 LABEL_WIDTH = 10
-EMPHASISED = ("at fault", "cause")
+EMPHASISED = ("at fault", "cause", "next")
+_BACKGROUND = ("fed", "note", "assumes", "how sure")
+_MANY_ROUNDINGS = "accumulates"
+"""The kind of finding whose fix is only to ask for advice."""
+
+Row = tuple[str, str]
+"""A label, which is empty where a row goes on, and a sentence."""
 
 
 def culprit(divergence: Divergence) -> str:
     return "".join(place_of(divergence)) + doubt_about(divergence)
 
 
-def explanation(result: Result) -> Iterator[tuple[str, str]]:
-    """What a verdict rests on, and what the layers showed, as labels and sentences."""
-    if fed := what_was_fed(result):
-        yield "fed", fed
-    yield from task_rows(result)
-    if result.failing_input:
-        yield "input", printable(result.failing_input.description)
-    yield from (("untested", printable(each)) for each in untested(result))
-    yield from (("assumes", printable(each)) for each in result.assumptions if result.passed)
+def explanation(result: Result, command: str = "", rows: Collection[TaskRow] = tuple(TaskRow)) -> Iterator[Row]:
+    """What follows a result's lead sentence: the next step, the fault, and then each figure once.
+
+    `command` is the one that mends it, if there is one.
+    """
+    cause, costs, measured = cause_of(result), list(filter(is_cost, result.findings)), _measured(result, command)
+    if cause and cause.fix:
+        yield "fix", printable(cause.fix)
+    if command:
+        yield "next", command
     if divergence := result.first_divergence:
         yield "at fault", culprit(divergence)
         if divergence.code:
             yield "line", printable(divergence.code)
         yield "seen at", printable(f"{divergence.source} in the source, {divergence.converted} in the conversion")
+    if cause:
+        yield "evidence", printable(cause.evidence)
+    if measured:
+        yield "measured", measured
     for finding in result.findings:
-        yield "cause", printable(finding.message)
-        yield "evidence", printable(finding.evidence)
-        if finding.fix:
-            yield "fix", printable(finding.fix)
+        yield from _finding("cause", finding) if finding is not cause and finding not in costs else ()
+    if result.failing_input and not (costs and result.task):  # A task's loss shows in its changed samples.
+        yield "input", printable(result.failing_input.description)
     if result.chain:
         yield "chain", printable(result.chain)
+    rows = [row for row in rows if row is not TaskRow.CLASSES or not result.passed]
+    yield from task_rows(result, rows, said=measured)
+    for finding in costs:
+        is_covered = command and finding.kind == _MANY_ROUNDINGS
+        yield from [("rounding", printable(finding.evidence))] if is_covered else _finding("rounding", finding)
+    yield from (("untested", printable(each)) for each in untested(result))
     yield from (("pinned", _pinned(layer)) for layer in result.layers if layer.pinned)
 
 
-def diagnosis(result: Result) -> Iterator[Text]:
-    """The explanation as aligned lines, with the notes."""
-    rows = [*explanation(result), *(("note", printable(note)) for note in result.notes)]
+def _measured(result: Result, command: str) -> str:
+    """Its message, unless that says no more than the lead sentence and the next step, or than a pass's figures."""
+    if result.passed:
+        return "" if is_an_outputs_own(result) or not result.outputs else printable(result.message)
+    measured = what_was_measured(result) if command else printable(result.message)
+    is_the_cause = result.reason is Reason.CALIBRATION and cause_of(result)
+    return "" if is_the_cause or measured == lead_sentence(result) else measured
+
+
+def _finding(label: str, finding: Finding) -> Iterator[Row]:
+    yield label, printable(finding.message)
+    if finding.fix:
+        yield "fix", printable(finding.fix)
+    yield "evidence", printable(finding.evidence)
+
+
+def background(result: Result) -> Iterator[Row]:
+    """What a verdict rests on."""
+    if fed := data_fed(result) or what_was_fed(result):
+        yield "fed", fed
+    yield from (("assumes", printable(each)) for each in result.assumptions if result.passed or result.task)
+    yield from (("note", printable(note)) for note in result.notes)
+
+
+def shared_rows(results: Sequence[Result], rows_of: Callable[[Result], Iterable[Row]]) -> list[Row]:
+    """What holds for all of the results that ran, and so is said once."""
+    ran = [list(rows_of(each)) for each in results if each.samples]
+    return [row for row in ran[0] if all(row in rows for rows in ran)] if ran else []
+
+
+def diagnosis(result: Result, command: str = "", shared: Collection[Row] = ()) -> Iterator[Text]:
+    """The explanation and the background as aligned lines, without what is `shared` and so stands elsewhere."""
+    return aligned([*explanation(result, command), *(row for row in background(result) if row not in shared)])
+
+
+def aligned(rows: Iterable[Row]) -> Iterator[Text]:
     for label, sentence in rows:
-        style = "bold" if label in EMPHASISED else "muted" if label in ("note", "assumes") else ""
+        style = "bold" if label in EMPHASISED else "muted" if label in _BACKGROUND else ""
         yield Text.assemble((label.ljust(LABEL_WIDTH), "muted"), (sentence, style))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from paritop import Engine, ParitopError, Report, UsageError
 from paritop.frontend import FILE_NAME, is_model_name
+from paritop_tui.reports.reproduce import mending_commands
 
 REPORT_KINDS = ("junit", "markdown", "html", "model_explorer")
 
@@ -30,13 +31,14 @@ async def write_reports(engine: Engine, report: Report, paths: Mapping[str, str 
 async def _render(kind: str, engine: Engine, report: Report, path: Path) -> Mapping[Path, str]:
     from paritop_tui.reports import html, junit, markdown, model_explorer  # `check` seldom needs them
 
+    commands = mending_commands(engine, report)
     match kind:
         case "junit":
-            return {path: await asyncio.to_thread(junit.render, report)}
+            return {path: await asyncio.to_thread(junit.render, report, commands)}
         case "markdown":
-            return {path: await asyncio.to_thread(markdown.render, report)}
+            return {path: await asyncio.to_thread(markdown.render, report, commands)}
         case "html":
-            return {path: await html.render(engine, report)}
+            return {path: await html.render(engine, report, commands)}
         case "model_explorer":
             return await asyncio.to_thread(model_explorer.render, report, path)
     raise UsageError(f"there is no report of the kind {kind}. Choose from: {', '.join(REPORT_KINDS)}")

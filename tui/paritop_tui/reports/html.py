@@ -1,25 +1,37 @@
-"""One HTML page with the plots and the layers. It has no script, and loads nothing."""
+"""One HTML page for a colleague, who has neither the models nor the data. It has no script, and loads nothing."""
 
 import asyncio
 import math
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from importlib.metadata import version
 from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
-from paritop import Engine, ParitopError, Report, Result, Verdict
+from paritop import Cell, Engine, ParitopError, Report, Result, Verdict
 from paritop.frontend import show_shape
-from paritop.results import Reason
-from paritop_tui.figures import charts, fetch
+from paritop.results import Layer, Reason
+from paritop_tui.figures import charts, fetch, places
 from paritop_tui.figures.summary import TensorFigures
-from paritop_tui.formatting import tally, task, text, units
+from paritop_tui.formatting import fit, tally, task, text, units
+from paritop_tui.formatting.lead import lead_sentence
+from paritop_tui.formatting.task import TaskRow
 from paritop_tui.reports import diagnosis, svg
+from paritop_tui.reports.sources import by_source
 from paritop_tui.reports.summary import ReportSummary, worst_first
+from paritop_tui.reports.thumbnails import thumbnails_of
 
-PLOTTED_RESULTS = 40
+DETAILED_RESULTS = 40
+"""Only so many have plots and long tables, which bounds the page."""
 PLOTTED_OUTPUTS = 4
+LISTED_LAYERS = 400
+_OPEN_RESULTS = 8
+"""Among more, those that pass are folded."""
 _FULL_BAR_DB = 140
+_WORDED = (TaskRow.LEFT_OUT, TaskRow.ANSWERS, TaskRow.DRIFT, TaskRow.CERTAINTY)
+"""The others have tables."""
 
 
 class PlotSection(NamedTuple):
@@ -29,22 +41,31 @@ class PlotSection(NamedTuple):
     problem: str = ""
 
 
-async def render(engine: Engine, report: Report) -> str:
+async def render(engine: Engine, report: Report, commands: Mapping[Cell, str]) -> str:
     results = worst_first(report)
-    plotted = [result for result in results if result.outputs and result.samples]
-    pictures = {result.cell: await _pictures(engine, result) for result in plotted[:PLOTTED_RESULTS]}
-    for result in plotted[PLOTTED_RESULTS:]:
-        pictures[result.cell] = [PlotSection("Plots", "", None, f"Only the {PLOTTED_RESULTS} worst results have them")]
+    detailed = [result for result in results if result.outputs and result.samples][:DETAILED_RESULTS]
+    pictures = {result.cell: await _pictures(engine, result) for result in detailed}
+    notes = {result.cell: await engine.history.note_on(result) for result in results if result.converted_hash}
     return await asyncio.to_thread(
         lambda: (
             _environment()
             .get_template("page.jinja")
             .render(
                 folder=engine.folder.name,
+                date=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
                 outcome=ReportSummary.of(report),
-                results=results,
+                sources=by_source(results),
+                anchors={result.cell: f"r{number}" for number, result in enumerate(results, 1)},
+                opens_passes=len(results) <= _OPEN_RESULTS,
                 unpaired=report.unpaired,
+                explanations={
+                    each.cell: list(diagnosis.explanation(each, commands.get(each.cell, ""), _WORDED))
+                    for each in results
+                },
+                notes=notes,
                 pictures=pictures,
+                thumbnails=thumbnails_of(detailed),
+                quotes_data=any(not each.generated_inputs for each in results if each.samples),
                 version=version("paritop"),
             )
         )
@@ -75,6 +96,16 @@ async def _pictures(engine: Engine, result: Result) -> list[PlotSection]:
     return pictures
 
 
+def _listed_layers(layers: Sequence[Layer]) -> list[Layer]:
+    """In their order. Of too many: the one at fault, the pinned ones and those that add the most error."""
+
+    def rank(position: int) -> tuple[bool, float]:
+        layer = layers[position]
+        return not (layer.at_fault or layer.pinned), -_error_share(layer.own_snr_db or layer.snr_db)
+
+    return [layers[position] for position in sorted(sorted(range(len(layers)), key=rank)[:LISTED_LAYERS])]
+
+
 def _error_share(snr_db: float | None) -> int:
     """The length of a layer's bar in percent: longer is worse."""
     if snr_db is None:
@@ -97,12 +128,23 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         charts=charts, svg=svg, units=units, diagnosis=diagnosis, verdict_word=tally.verdict_word
     )
-    environment.globals.update(Reason=Reason, Verdict=Verdict, worst_changes=task.worst_first)
+    environment.globals.update(
+        lead_sentence=lead_sentence,
+        Reason=Reason,
+        Verdict=Verdict,
+        task=task,
+        places=places,
+        DETAILED_RESULTS=DETAILED_RESULTS,
+    )
     environment.filters.update(
         db=units.decibels,
         number=lambda value, digits=3: "n/a" if value is None else charts.number(value, digits),
         shape=show_shape,
         name=lambda name: text.printable(text.model_name(name)),
         error_share=_error_share,
+        listed_layers=_listed_layers,
+        shorten=fit.shorten,
+        share=units.share,
+        count=text.count,
     )
     return environment

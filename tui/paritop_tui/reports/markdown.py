@@ -2,9 +2,10 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
-from paritop.results import Report, Result, Verdict
+from paritop.results import Cell, Report, Result, Verdict
+from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.tally import verdict_word
 from paritop_tui.formatting.text import model_name, printable
 from paritop_tui.formatting.units import latency, size
@@ -19,7 +20,7 @@ _HEAD = "| Verdict | Conversion | Source | Target | Precision | Figure | Latency
 _RULE = "| --- | --- | --- | --- | --- | ---: | ---: | ---: |\n"
 
 
-def render(report: Report) -> str:
+def render(report: Report, commands: Mapping[Cell, str]) -> str:
     outcome, results = ReportSummary.of(report), worst_first(report)
     remarks = [
         f"- {_SIGNS[each.style]} {each.label} {_code(each.subject)}: {_code(each.message)}\n"
@@ -30,7 +31,7 @@ def render(report: Report) -> str:
         _limited(remarks) or ("As in the baseline.\n" if outcome.baseline is not None else ""),
         _HEAD + _RULE + _limited(_row(each, outcome) for each in results) if results else "",
         outcome.footnote and f"\\{outcome.footnote}\n",
-        _limited(filter(None, map(_section, results))).rstrip("\n") + "\n",
+        _limited(filter(None, (_section(each, commands.get(each.cell, "")) for each in results))).rstrip("\n") + "\n",
     ]
     if report.unpaired:
         parts.append("### No partner, so not checked\n")
@@ -47,22 +48,23 @@ def _row(result: Result, outcome: ReportSummary) -> str:
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
 
 
-def _section(result: Result) -> str:
-    lines = [line.plain for line in diagnosis(result)]
+def _section(result: Result, command: str) -> str:
+    lines = [line.plain for line in diagnosis(result, command)]
     if result.verdict not in (Verdict.PASS, Verdict.SKIPPED):
-        lines.insert(0, result.verdict.value.ljust(LABEL_WIDTH - 1) + " " + printable(result.message))
+        lines.insert(0, result.verdict.value.ljust(LABEL_WIDTH - 1) + " " + lead_sentence(result))
     if len(lines) <= result.passed and not result.data:  # The table says all but what was fed.
         return ""
-    text = "\n".join(_wrapped(lines))
+    text = "\n".join(_wrapped(lines, command))
     fence = _fence(text, 3)
     heading = f"### {_SIGNS[result.verdict]} {_code(result.converted)} on {_code(result.cell.target)}"
     return f"{heading}\n\n{fence}text\n{text}\n{fence}\n\n"
 
 
-def _wrapped(lines: Iterable[str]) -> Iterator[str]:
+def _wrapped(lines: Iterable[str], command: str) -> Iterator[str]:
+    """A command stays on one line, to be pasted."""
     for line in lines:
-        indent = " " * LABEL_WIDTH
-        yield from textwrap.wrap(line, _WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+        indent, width = " " * LABEL_WIDTH, len(line) if command and line.endswith(command) else _WIDTH
+        yield from textwrap.wrap(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 
 def _code(text: str) -> str:

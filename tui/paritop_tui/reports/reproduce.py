@@ -1,12 +1,14 @@
-"""The shell command that checks one cell again."""
+"""Shell commands: the one that checks a cell again, and the one that mends a conversion whose rounding costs much."""
 
 import glob
 import os
+from pathlib import Path
 
-from paritop import Engine, Result
-from paritop.frontend import quote_word
-from paritop.results import HOST
+from paritop import Cell, Engine, Report, Result
+from paritop.frontend import format_of, quote_word
+from paritop.results import HOST, Reason
 from paritop.settings import ACCELERATORS
+from paritop_tui.formatting.lead import is_an_outputs_own
 
 
 def command(engine: Engine, result: Result) -> str:
@@ -23,7 +25,7 @@ def command(engine: Engine, result: Result) -> str:
     if result.samples and (engine.settings.samples or not result.data):
         options.append(("--samples", str(engine.settings.samples if result.data else result.samples)))
     if engine.data is not None:
-        options.append(("--data", os.path.abspath(engine.data)))  # noqa: PTH100
+        options.append(("--data", str(_absolute(engine.data))))
     options += [("--preprocessing", preset) for preset in filter(None, [engine.settings.preprocessing])]
     options += [("--layer", layer.source) for layer in result.layers if layer.pinned]
     # Apart from its flag, a value that starts with a dash would be taken for another flag.
@@ -31,3 +33,37 @@ def command(engine: Engine, result: Result) -> str:
     return " ".join(
         ["paritop check", quote_word(str(engine.folder)), *flags, *(["--no-devices"] if result.device == HOST else [])]
     )
+
+
+def mending_commands(engine: Engine, report: Report) -> dict[Cell, str]:
+    """For each result that rounding costs too much on the user's data. They run where paritop was started."""
+    costly = (each for each in report.results if each.reason is Reason.COSTLY and each.data and is_an_outputs_own(each))
+    return {each.cell: _advise(engine, each) for each in costly if _finds_its_data(engine, each)}
+
+
+def _finds_its_data(engine: Engine, result: Result) -> bool:
+    """`advise` reads a paritop.toml beside the source, or on the way there from the current folder."""
+    folder = _absolute(engine.folder)
+    return engine.data is not None or folder.is_relative_to(Path.cwd()) or Path(result.source).parent == Path()
+
+
+def _advise(engine: Engine, result: Result) -> str:
+    source, converted = (engine.folder / name for name in result.cell.pair)
+    words = [_near(source), _near(converted)]
+    words += ["--data", _near(Path(engine.data))] if engine.data is not None else []
+    words += ["--preprocessing", preset] if (preset := engine.settings.preprocessing) else []
+    words += ["--samples", str(samples)] if (samples := engine.settings.samples) else []
+    if (format := format_of(result.converted)) and format.mixed_activations:
+        words += ["--write", _near(converted.with_stem(f"{converted.stem}_mixed"))]
+    return " ".join(["paritop advise", *map(quote_word, words)])
+
+
+def _near(path: Path) -> str:
+    """Relative if it is under the current folder. Either way, it does not start with a dash."""
+    path = _absolute(path)
+    text = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return f".{os.sep}{text}" if text.startswith("-") else text
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (links stay as the user named them)

@@ -1,24 +1,26 @@
 """A report as lines for people to read. Names come last on a line, so they are never cut or wrapped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from paritop.results import Reason, Report, Result
+from paritop.results import Cell, Reason, Report, Result
+from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.skips import is_intended_skip, skip_label
 from paritop_tui.formatting.tally import verdict_word
 from paritop_tui.formatting.text import model_name, printable
 from paritop_tui.formatting.units import latency
-from paritop_tui.reports.diagnosis import diagnosis
+from paritop_tui.reports.diagnosis import Row, aligned, background, diagnosis, shared_rows
 from paritop_tui.reports.summary import ReportSummary
 
 DETAIL_LINES = 8
 _HEADINGS = ("verdict", "figure", "latency", "precision", "target")
 
 
-def report_lines(report: Report) -> Iterator[Text]:
+def report_lines(report: Report, commands: Mapping[Cell, str] | None = None) -> Iterator[Text]:
+    """`commands` are the next steps of the results that have one."""
     results = sorted(report.results, key=lambda result: (result.source, result.converted))
     widths = [max(map(cell_len, column)) for column in zip(*map(_columns, results), strict=True)]
     widths = [width and max(width, len(title)) for width, title in zip(widths, _HEADINGS, strict=False)]
@@ -27,8 +29,12 @@ def report_lines(report: Report) -> Iterator[Text]:
         yield Text("  ".join(["", *titles, "conversion"]), "muted")
     for source, group in groupby(results, lambda result: result.source):
         yield Text(printable(model_name(source)), "bold")
-        for result in group:
-            yield from _result_lines(result, widths)
+        conversions = list(group)
+        shared = shared_rows(conversions, background) if sum(each.samples > 0 for each in conversions) > 1 else []
+        for result in conversions:
+            yield from _result_lines(result, widths, (commands or {}).get(result.cell, ""), shared)
+        for position, line in enumerate(aligned(shared)):
+            yield Text.assemble("  ", (("" if position else "all").ljust(widths[0] + 2), "muted"), line)
         yield Text()
     if report.unpaired:
         yield Text("No partner, so not checked", "bold")
@@ -44,7 +50,7 @@ def _columns(result: Result) -> list[str]:
     return [printable(text) for text in texts]
 
 
-def _result_lines(result: Result, widths: list[int]) -> Iterator[Text]:
+def _result_lines(result: Result, widths: list[int], command: str, shared: list[Row]) -> Iterator[Text]:
     line = Text("  ")
     styles = (result.verdict.value, "", "", "muted", "muted")
     for text, width, style in zip(_columns(result), widths, styles, strict=True):
@@ -54,11 +60,11 @@ def _result_lines(result: Result, widths: list[int]) -> Iterator[Text]:
     indent = " " * (widths[0] + 4)
     if not result.passed and result.reason is not Reason.REFERENCE_TARGET:
         yield from (Text(indent) + line for line in _reason(result))
-    yield from (Text(indent) + line for line in diagnosis(result))
+    yield from (Text(indent) + line for line in diagnosis(result, command, shared))
 
 
 def _reason(result: Result) -> Iterator[Text]:
-    yield Text(printable(result.message))
+    yield Text(lead_sentence(result), "bold" if result.outputs else "")
     if result.detail.strip() not in result.message:
         detail = printable(result.detail.strip(), lines=True).split("\n")
         if len(detail) > DETAIL_LINES:
@@ -71,8 +77,8 @@ def _summary(report: Report) -> Iterator[Text]:
     if outcome.baseline is not None:
         yield Text("Against the baseline", "bold")
         width = max((len(remark.label) for remark in outcome.baseline), default=0)
-        for style, label, subject, message in outcome.baseline:
-            yield Text.assemble("  ", (label.ljust(width), style), f"  {subject}: {message}")
+        for style, label, subject, change in outcome.baseline:
+            yield Text.assemble("  ", (label.ljust(width), style), f"  {subject}: {change}")
         yield Text("" if outcome.baseline else "  nothing is better or worse\n")
     if outcome.footnote:
         yield Text(outcome.footnote, "muted")
