@@ -62,6 +62,14 @@ def test_figures_from_data_without_a_task_are_not_held_against_other_inputs(resu
     ]
 
 
+def test_figures_from_generated_inputs_are_not_held_against_data(result, tmp_path):
+    """Format 1 does not say which they are."""
+    on_data = replace(result, data=DataUsed(name="set.npz", kind="arrays", available=8, preprocessing=""))
+    baseline.save(Report(results=(result,)), tmp_path / "b.json")
+    stored = (baseline.load(each) for each in (tmp_path / "b.json", FIXTURE))
+    assert [baseline.compare_with_baseline(Report(results=(on_data,)), each).exit_status for each in stored] == [3, 0]
+
+
 def test_check_fails_on_a_regression_within_the_tolerance(tmp_path):
     assert check(convert(tmp_path), "--save-baseline", "b.json").returncode == 0
     saved = (tmp_path / "b.json").read_bytes()

@@ -33,8 +33,11 @@ async def test_a_cancelled_cell_is_grey_and_unproven_until_it_is_saved(dashboard
 
         save_endless()  # The same bytes.
         await viewer.until(is_running)
+        await viewer.press("5")
+        await viewer.sees("file  ")
         await viewer.press("X")
         await viewer.sees("1 cancelled")
+        await viewer.until(lambda: viewer.text.count("■ cancelled") == 2)
         await viewer.press("f")
         await viewer.until(is_running)
         unary(models.folder / "next.tmp").replace(models.folder / "net_opt.onnx")

@@ -11,7 +11,9 @@ from paritop_tui.formatting.units import share
 
 async def test_the_detail_has_the_changed_samples_on_screen_and_each_figure_once(dashboard, models):
     async with dashboard(coarse_detector(models.folder), (80, 24)) as viewer:
-        await viewer.sees("No operator is wrong", "A works out", "mAP50-95 falls from 100.0%", "changed    ", ".png: ")
+        await viewer.sees(
+            "No operator is wrong", "A finds a mend", "mAP50-95 falls from 100.0%", "changed    ", ".png: "
+        )
         result = viewer.board.state(viewer.selection).current
         detail = "\n".join(line.plain for line in as_lines(viewer.app.panels.detail.view, 200, viewer.app.console))
     shown = Counter(re.findall(r"[\d.]+%", detail))

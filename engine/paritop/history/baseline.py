@@ -42,8 +42,8 @@ class BaselineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     samples: int
     snr_db: dict[str, _StoredSnr]
     task: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]] = {}
-    data: str = ""
-    """The name of the data that its figures come from."""
+    data: str | None = ""
+    """The name of the data that its figures come from. None if it is not known whether there was any."""
 
     @property
     def cell(self) -> Cell:
@@ -137,6 +137,9 @@ def _differences(before: BaselineEntry, now: Result) -> Iterator[tuple[Differenc
         return
     if (before.seed, before.samples) != (now.seed, now.samples):
         yield "other_inputs", f"its figures are for other inputs: --seed {before.seed} --samples {before.samples}"
+    if before.data == "" and now.data:
+        yield "other_inputs", f"its figures are not for {now.data.name}: save it again with that --data"
+        return
     snrs, figures = _stored_snrs(now), _stored_figures(now)
     if before.task.keys() - figures.keys() or (before.data and before.data != (now.data and now.data.name)):
         yield "other_inputs", f"its figures are for {before.data}: give it that --data, with any labels that it had"
@@ -188,7 +191,10 @@ def load(path: Path) -> Baseline:
     try:
         data = json.loads(_read(path), object_pairs_hook=_without_repeats)
         _refuse_newer(path, data)
-        results = msgspec.convert(data, _BaselineFile).results
+        file = msgspec.convert(data, _BaselineFile)
+        results = file.results
+        if file.paritop_baseline < 3:  # It may have left the name out, if there was no task.
+            results = [msgspec.structs.replace(each, data=each.data or None) for each in results]
         return _without_repeats([(each.cell, each) for each in results])
     except FileNotFoundError:
         raise UsageError(f"{path} does not exist. Make it with --save-baseline") from None

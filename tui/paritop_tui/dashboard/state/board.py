@@ -146,7 +146,8 @@ class Board:
         before, self.cells[cell] = self.cells[cell], state
         self.counts.count(cell, before, -1)
         self.counts.count(cell, state, 1)
-        self.revision += state.result is not before.result or state.current is not before.current
+        is_news = state.result is not before.result or state.current is not before.current
+        self.revision += is_news or state.cancelled != before.cancelled
 
     def _lay_out(self, plan: Planned) -> None:
         cells = (Cell(pair, target) for pair in plan.pairs for target in plan.targets)

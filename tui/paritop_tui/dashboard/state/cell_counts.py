@@ -31,6 +31,8 @@ class CellCounts:
         self.converting[cell.pair.source] += times * state.converting
         if state.failed:
             (self.failed.add if times > 0 else self.failed.discard)(cell)
+        if state.result is not None and state.result.samples and not state.pending:
+            self.samples[state.result.samples] += times
         if (result := state.current) is None:
             self._cancelled += times * state.cancelled
             self._pending += times * (not state.cancelled)
@@ -38,7 +40,6 @@ class CellCounts:
         self._verdicts[result.verdict] += times
         self._starred += times * result.starred
         self._intended_skips += times * is_intended_skip(result)
-        self.samples[result.samples] += times * bool(result.samples)
 
     def tally(self, unpaired: int) -> VerdictTally:
         return VerdictTally(

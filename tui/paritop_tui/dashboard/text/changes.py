@@ -112,14 +112,14 @@ def against(result: Result, run: Run, name: str) -> Iterator[RenderableType]:
 
 
 def _task_movements(before: Result, after: Result) -> Iterator[Text]:
-    """Beside scores, the agreement is given only where it is bad news, or the only news."""
+    """Beside scores, the agreement is given only where it decides."""
     old, new = task_figures(before), task_figures(after)
     directions = task_directions(old, new)
     of_scores = {direction for key, direction in directions.items() if key != AGREEMENT}
-    agreement = directions.get(AGREEMENT)
-    if of_scores and not (
-        agreement is Direction.WORSE or (agreement is Direction.BETTER and of_scores == {Direction.SAME})
-    ):
+    overruling = (
+        {Direction.WORSE} if directions.get(AGREEMENT) is Direction.WORSE else {Direction.WORSE, Direction.BETTER}
+    )
+    if of_scores & overruling or (of_scores and directions.get(AGREEMENT) is Direction.SAME):
         directions.pop(AGREEMENT, None)
     for key, direction in directions.items():
         figures = f" {share(old[key])} → {share(new[key])} "

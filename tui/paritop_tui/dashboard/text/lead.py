@@ -33,7 +33,7 @@ def lead_sentence(result: Result) -> str:
         return printable(cause.message)
     by_task = deciding_task_rule(result) is not None
     if result.passed:
-        sentence = "It does its source's task, within the limits" if by_task else "It computes what its source does"
+        sentence = "Its answers are close enough to its source's" if by_task else "It computes what its source does"
         return sentence + ", as far as it was tested" * result.starred
     if result.reason is Reason.COSTLY:
         return f"No operator is wrong, but rounding {'costs its task too much' if by_task else 'moves its outputs far'}"
@@ -80,7 +80,7 @@ def _keys(result: Result) -> Iterator[tuple[str, str]]:
     elif result.reason in (Reason.COSTLY, Reason.NO_SIGNAL) and result.generated_inputs:
         yield "D", "chooses real data, which can settle it"
     elif result.reason is Reason.COSTLY and any(map(is_cost, result.findings)):  # Not a runtime's shortcuts.
-        yield "A", "works out what to keep in float"
+        yield "A", "finds a mend, and can write it"
     elif result.reason is Reason.DOUBTFUL_DATA:
         yield "D", "chooses other data"
     elif result.verdict is Verdict.FAIL and result.outputs and not (task and task.changed):
