@@ -17,10 +17,10 @@ from paritop.data.labels import ClassNames
 from paritop.results import Verdict
 from paritop.tasks.classification import ClassificationScorer
 from paritop.tasks.dense import SegmentationScorer
-from paritop.tasks.detection import DetectionScorer
+from paritop.tasks.detection.heads import RowHead, Scoring
+from paritop.tasks.detection.scorer import DetectionScorer
 from paritop.tasks.embedding import EmbeddingScorer
 from paritop.tasks.scorer import ScoredSample, TaskScorer
-from paritop.verdict.detections_rule import DetectedBoxes
 from paritop.verdict.task_rule import TaskOutcome, judge_task
 
 Random = np.random.Generator
@@ -77,11 +77,8 @@ def detector(random: Random, noise: float, rare: int = 0) -> Trial:
     converted = source + random.normal(size=source.shape) * [0.3, 0.3, 0.3, 0.3, noise, 0]
     converted[:rare, 0, 4] = 0
 
-    def read(outputs: Iterable[Array], _: bool) -> DetectedBoxes:
-        ((rows,),) = outputs
-        return DetectedBoxes(rows[:, :4], rows[:, 4], rows[:, 5])
-
-    return DetectionScorer(read, 0.25, ClassNames((), 80), False), source, converted
+    head = RowHead(outputs=("rows",), scoring=Scoring.SCORE_AND_CLASS, is_centred=False)
+    return DetectionScorer(head, ClassNames((), 80)), source, converted
 
 
 def embedder(random: Random, db: float, spread: float) -> Trial:

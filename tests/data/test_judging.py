@@ -34,7 +34,7 @@ def test_a_lossy_classifier_is_judged_by_its_task(tmp_path):
     task = json.loads(json.dumps(worse.to_json()))["task"]
     assert (task["kind"], task["samples"], task["agreement"]) == ("classification", 21, 20 / 21)
     assert [(each["sample"], each["source"], each["converted"]) for each in task["changed"]] == [
-        ("reviews.csv:22", "NEGATIVE", "POSITIVE")
+        ("reviews.csv:22", "NEGATIVE 0.50", "POSITIVE 0.50")
     ]
     expect(with_data(tmp_path, "reviews.csv", 'tolerance = { rule = "task", score = 0.9 }'), "pass")
     expect(with_data(tmp_path, "reviews.csv", 'tolerance = { rule = "task", score = 0.9, agreement = 1.0 }'), "fail")

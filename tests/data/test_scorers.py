@@ -8,15 +8,20 @@ import pytest
 
 from configured import expect, noise
 from data.support import in_fp16, picture, with_data
-from paritop.data.data_set import DataItem
+from paritop.config.schema import SharedOptions
+from paritop.data.data_set import DataItem, DataKind, DataSet
 from paritop.data.labels import ClassNames
-from paritop.tasks.average_precision import AveragePrecision
+from paritop.data.model_card import ModelCard
+from paritop.data.preprocessing.feeder import Placement
+from paritop.results import ClassFigures, Mask, Score
+from paritop.tasks.choice import TaskClues, choose_task
 from paritop.tasks.dense import PictureScorer, SegmentationScorer
-from paritop.tasks.detection import detr_reader
+from paritop.tasks.detection.average_precision import AveragePrecision
+from paritop.tasks.detection.objects import Objects
+from paritop.tasks.detection.similarity import box_similarity
 from paritop.tasks.embedding import EmbeddingScorer
 from paritop.tasks.scorer import ScoredSample, certainty
 from paritop.verdict.chance import Tally
-from paritop.verdict.detections_rule import DetectedBoxes
 from paritop.verdict.task_rule import TaskTallies
 from tiny import write
 
@@ -75,7 +80,11 @@ def test_map_is_that_of_pycocotools(seed):
         found = np.concatenate([boxes + random.normal(0, 3, boxes.shape), boxes, random.uniform(20, 80, (3, 4))])
         classes, scores = np.concatenate([kinds, kinds[::-1], [0, 1, 3]]), random.uniform(0, 1, len(found))
         corners = [np.concatenate([each[:, :2], each[:, :2] + each[:, 2:]], axis=1) for each in (found, boxes)]
-        ours.add(DetectedBoxes(corners[0], scores, classes), DetectedBoxes(corners[1], np.ones(len(boxes)), kinds))
+        sides = (
+            Objects(corners[0], scores, classes)[np.argsort(-scores)],
+            Objects(corners[1], np.ones(len(boxes)), kinds),
+        )
+        ours.add(*sides, box_similarity(*sides))
         for box, kind in zip(boxes.tolist(), kinds.tolist(), strict=True):
             truths.append({"id": len(truths) + 1, "image_id": image, "category_id": kind, "bbox": box})
         for box, kind, score in zip(found.tolist(), classes.tolist(), scores.tolist(), strict=True):
@@ -91,7 +100,12 @@ def test_map_is_that_of_pycocotools(seed):
         coco.createIndex()
         theirs = COCOeval(coco, coco.loadRes(detections), "bbox")
         theirs.evaluate(), theirs.accumulate(), theirs.summarize()
-    assert 0.05 < ours.by_picture().sum() == pytest.approx(theirs.stats[0], abs=1e-9)
+    found = ours.result()
+    assert 0.05 < found.by_picture.sum() == pytest.approx(theirs.stats[0], abs=1e-9)
+    assert found.by_picture_at_50.sum() == pytest.approx(theirs.stats[1], abs=1e-9)
+    assert found.by_class == pytest.approx(
+        {kind: theirs.eval["precision"][:, :, kind, 0, -1].mean() for kind in range(3)}
+    )
 
 
 def test_a_yolo_head_is_scored_after_nms_and_through_the_letterbox(tmp_path):
@@ -109,7 +123,7 @@ def test_a_yolo_head_is_scored_after_nms_and_through_the_letterbox(tmp_path):
         (tmp_path / f"set/labels/{index}.txt").write_text("1 0.5 0.5 0.5 0.5")
     result = with_data(tmp_path, "set")
     expect(result, "pass")
-    assert result.task.figures == {"matched": 3, "lost": 0, "new": 0}
+    assert result.task.figures.items() >= {"matched": 3, "lost": 0, "new": 0}.items()
     assert (result.task.kind, result.task.source_score, result.task.converted_score) == ("detection", 1.0, 1.0)
 
 
@@ -118,17 +132,44 @@ def test_a_picture_with_nan_is_as_unlike_as_can_be():
     assert scored(PictureScorer(), (source, source * np.nan)).figures["psnr_db"] == 0
 
 
-@pytest.mark.parametrize(
-    ("logits", "class_count", "scores"),
-    [
-        ([[2, -9, -9], [-9, -9, -8], [-7, -9, -9]], 3, [0.881, 0, 0.001]),
-        ([[2, -9, -9], [-9, -9, -8], [-7, -9, -9]], 0, [0.881, 0, 0.001]),
-        ([[2], [-2], [0]], 1, [0.881, 0.119, 0.5]),
-        ([[2, -9, 0], [-9, -9, 3], [0, -9, 2]], 2, [0.881, 0, 0.119]),
-        ([[2, -9, 0], [-9, -9, 3], [0, -9, 2]], 0, [0.881, 0, 0.119]),
-    ],
-)
-def test_a_detr_with_no_class_for_nothing_scores_by_sigmoids(logits, class_count, scores):
-    logits = np.float32([logits])
-    boxes = detr_reader(logits, class_count)([logits, np.full((1, 3, 4), 0.5)], False)
-    assert boxes.scores == pytest.approx(scores, abs=1e-3)
+def chosen(values, name="logits", items=(), placement=None, channels_last=False, **card):
+    data = DataSet(name="set", kind=DataKind.PICTURES, items=items)
+    clues = {"card": ModelCard(**card), "options": SharedOptions(), "outputs": {name: values[None]}, "boxes_rule": None}
+    return choose_task(TaskClues(data=data, channels_last=channels_last, placement=placement, **clues))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("axis", [0, 2])
+def test_the_class_axis_follows_the_shape_and_not_the_format(axis, channels_last):
+    source = np.zeros((12, 16, 32), np.float32)
+    source[1, :8] = 1
+    converted = np.where(np.arange(32) < 16, source, 0)
+    source, converted = (np.moveaxis(each, 0, axis) for each in (source, converted))
+    choice = chosen(source, placement=Placement(0, 0, 64, 32, 64, 32), channels_last=channels_last)
+    assert scored(choice.scorer, (source, converted)).figures["equal_pixels"] == 0.75
+
+
+def test_a_semantic_mask_has_names_figures_and_regions_to_draw(tmp_path):
+    source = np.zeros((16, 16), np.uint8)
+    source[4:8] = 2
+    choice = chosen(source, "output0", ultralytics={"task": "semantic", "names": ["sky", "road", "car"]})
+    item, letterbox = DataItem("a", tmp_path / "a.png"), Placement(0, 4, 16, 8, 16, 16)
+    sides = {"source": [source[None]], "converted": [source[None] * np.uint8(np.arange(16) < 8)]}
+    choice.scorer.add(ScoredSample(index=0, item=item, placement=letterbox, **sides))
+    task = choice.scorer.result()[0]
+    assert choice.is_certain and task.classes[1] == ClassFigures(index=2, name="car", answers=64, agreement=1 - 1 / 3)
+    car = task.changed[0].objects.source[1]
+    assert (car.name, car.mask) == ("car", Mask(width=16, height=8, runs=(0, 64, 64)))
+
+
+def test_a_classifier_with_no_names_takes_those_of_the_subfolders():
+    items = [DataItem(f"s{at}", at, folders=(name,)) for at, name in enumerate(["triangle", "circle", "circle"])]
+    pairs = np.log([([0.09, 0.91], [0.55, 0.45]), ([0.8, 0.2], [0.8, 0.2]), ([0.3, 0.7], [0.3, 0.7])])
+    task = scored(chosen(pairs[0, 0], items=items).scorer, *pairs)
+    assert [(each.source, each.converted) for each in task.changed] == [("triangle 0.91", "circle 0.55")]
+    assert task.scores == (Score(name="accuracy", source=2 / 3, converted=1 / 3),)
+    assert [(each.name, each.answers, each.source_score, each.converted_score) for each in task.classes] == [
+        ("circle", 1, 0.5, 0.5),
+        ("triangle", 2, 1, 0),
+    ]
+    assert chosen(np.float32([3, 1]), "output0", ultralytics={"task": "classify"}).is_certain

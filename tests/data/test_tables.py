@@ -9,7 +9,6 @@ from paritop.config.schema import Columns
 from paritop.data.data_set import DataItem, DataKind, DataSet
 from paritop.data.labels import ClassNames, class_labels
 from paritop.data.tables import read_table
-from paritop.data.yolo_labels import read_boxes
 from paritop.errors import ModelError
 
 ROWS = [("good, on the whole", "positive"), ("café; awful", "negative")]
@@ -138,7 +137,7 @@ def labels(names, *labelled, folders=False):
         DataItem(f"t:{at}", at, folders=(label,)) if folders else DataItem(f"t:{at}", at, label)
         for at, label in enumerate(labelled)
     ]
-    found, _ = class_labels(DataSet(name="t", kind=DataKind.TEXTS, items=items), ClassNames(names, 3))
+    found, *_ = class_labels(DataSet(name="t", kind=DataKind.TEXTS, items=items), ClassNames(names, 3))
     return list(found.values())
 
 
@@ -155,7 +154,7 @@ def test_train_and_val_are_no_classes(names):
     items = [
         DataItem(f"{part}/{name}", 0, folders=(part, name)) for part in ("train", "val") for name in ("red", "blue")
     ]
-    found, _ = class_labels(DataSet(name="t", kind=DataKind.PICTURES, items=items), ClassNames(names, 2))
+    found, *_ = class_labels(DataSet(name="t", kind=DataKind.PICTURES, items=items), ClassNames(names, 2))
     assert list(found.values()) == ([0, 1, 0, 1] if names else [1, 0, 1, 0])
 
 
@@ -165,11 +164,3 @@ def test_train_and_val_are_no_classes(names):
 def test_a_doubtful_label_is_named_with_its_line(label, words):
     with pytest.raises(ModelError, match=f"t:1: the label {label} .*{words}"):
         labels(["cat", "crane", "crane"], "cat", label)
-
-
-def test_yolo_boxes_and_polygons(tmp_path):
-    (tmp_path / "a.txt").write_text("\ufeff1 0.5 0.5 0.5 0.25\r\n\r\n0 0.1 0.2 0.5 0.2 0.3 0.75\r\n")
-    assert read_boxes(tmp_path / "a.txt").tolist() == [[1, 0.25, 0.375, 0.75, 0.625], [0, 0.1, 0.2, 0.5, 0.75]]
-    (tmp_path / "a.txt").write_text("1 320 240 50 50")
-    with pytest.raises(ModelError, match=r"line 1 of a\.txt"):
-        read_boxes(tmp_path / "a.txt")

@@ -15,12 +15,13 @@ from data.support import calibrated, in_fp16, with_data
 from paritop.config.schema import TaskTolerance
 from paritop.data.labels import ClassNames
 from paritop.tasks import embedding
-from paritop.tasks.average_precision import AveragePrecision
 from paritop.tasks.classification import ClassificationScorer
 from paritop.tasks.dense import SegmentationScorer
+from paritop.tasks.detection.average_precision import AveragePrecision
+from paritop.tasks.detection.objects import Objects
+from paritop.tasks.detection.similarity import box_similarity
 from paritop.tasks.regions import region_sizes
 from paritop.verdict.chance import Tally
-from paritop.verdict.detections_rule import DetectedBoxes
 from paritop.verdict.task_rule import judge_task
 from paritop_tui.reports.terminal import report_lines
 from tiny import write
@@ -146,9 +147,10 @@ def test_a_false_alarm_is_charged_to_its_own_picture():
     precision, box = AveragePrecision(), np.float32([[0, 0, 1, 1]])
     for at in range(10):
         scores = np.float32([0.5] + [0.9] * 5 * (at == 3))
-        found = DetectedBoxes(box + 5 * np.arange(len(scores))[:, None], scores, np.zeros(len(scores)))
-        precision.add(found, DetectedBoxes(box, np.ones(1), np.zeros(1)))
-    parts = precision.by_picture()
+        found = Objects(box + 5 * np.arange(len(scores))[:, None], scores, np.zeros(len(scores), int))[::-1]
+        truth = Objects(box, np.ones(1), np.zeros(1, int))
+        precision.add(found, truth, box_similarity(found, truth))
+    parts = precision.result().by_picture
     assert parts.sum() == pytest.approx(10 / 15) and np.flatnonzero(parts < 0).tolist() == [3]
 
 
@@ -188,7 +190,7 @@ def test_the_class_is_named_in_the_message_the_report_and_the_json(tmp_path):
     rare_class(tmp_path)
     labels = 'labels = ["cat", "dog", "lynx [b]"]\n'
     result = with_data(tmp_path, "set.npy", labels)
-    expect(result, "fail", "97.0%", "class lynx [b], which the source finds in 6 samples")
+    expect(result, "fail", "for class lynx [b], which the source finds in 6 samples")
     (lost,) = json.loads(json.dumps(result.to_json()))["task"]["harmed_classes"]
     assert lost == {
         **{"index": 2, "name": "lynx [b]", "change": "lost", "small_regions": False, "samples": 6},

@@ -112,7 +112,7 @@ def _labelling(file: Path, keys: _Keys) -> Labelling:
     shape, sigmas = keys.kpt_shape or [0, 0], keys.kpt_oks_sigmas or []
     if names.keys() != set(range(len(names))):
         raise ModelError(f"{file.name}: its {len(names)} `names` are not numbered 0 to {len(names) - 1}. Correct them")
-    if any(isinstance(each, list | dict) for each in names.values()):
+    if any(each is None or isinstance(each, list | dict) for each in names.values()):
         raise ModelError(f"{file.name}: its `names` are not one name for each class. Correct them")
     if names and keys.nc not in (None, len(names)):
         raise ModelError(f"{file.name} has {len(names)} `names`, and `nc` is {keys.nc}. Correct one of them")

@@ -108,7 +108,10 @@ def choose_task(clues: TaskClues) -> TaskChoice | None:
         is_certain = (is_certain and not is_multi_label) or bool(labels or clues.options.task)
         return TaskChoice(ClassificationScorer(classes, labels, is_share), [name], is_certain, note)
     if kind in (TaskKind.EMBEDDING, TaskKind.PICTURES):
-        return TaskChoice(EmbeddingScorer() if kind is TaskKind.EMBEDDING else PictureScorer(), [name], is_certain)
+        scorer = EmbeddingScorer(clues.card, clues.data.kind) if kind is TaskKind.EMBEDDING else PictureScorer()
+        return TaskChoice(scorer, [name], is_certain)
+    if not clues.options.task:  # paritop inferred it, and wrongly.
+        return None
     raise ModelError(
         f"{name} ({show_shape(values.shape)}) is no answer of {kind}. Correct `task`, or set `task_output`"
     )
@@ -126,11 +129,13 @@ def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
     values, card, has_pictures = without_pixels(clues.outputs[name]), clues.card, clues.data.kind is DataKind.PICTURES
     if card.config.get("problem_type") in ("regression", "multi_label_classification"):
         return None, False
-    if clues.boxes_rule or card.head or clues.outputs.keys() >= {*DETR_OUTPUTS}:
+    if clues.boxes_rule or clues.outputs.keys() >= {*DETR_OUTPUTS}:
         return TaskKind.DETECTION, True
+    if card.head:  # Its head may have been cut off.
+        return (TaskKind.DETECTION, True) if holds_boxes(values) else (None, False)
     if stated := _BY_ULTRALYTICS.get(str(card.ultralytics.get("task"))):
         return stated, True
-    if values.ndim == 3 and values.dtype.kind == "f" and clues.data.labelling and holds_boxes(values):
+    if clues.data.labelling and holds_boxes(values):
         return TaskKind.DETECTION, True
     if values.dtype.kind != "f" or values.ndim < 2 or not values.size:
         return (TaskKind.SEGMENTATION if has_pictures and values.ndim >= 3 and values.size else None), False

@@ -13,6 +13,8 @@ from paritop.results import Tolerance
 from paritop.verdict.outcome import RuleOutcome
 
 _MAX_DETECTIONS = 3000
+_SCORE_MARGIN = 0.05
+"""A quantized score may lie a few steps beyond 0 or 1."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,11 @@ def parse(
     return [DetectedBoxes(*image) for image in zip(corners, scores, classes, strict=True)]
 
 
+def are_scores(columns: Array) -> Array:
+    """For each column."""
+    return np.asarray((abs(columns - 0.5) <= 0.5 + _SCORE_MARGIN).all(axis=0))
+
+
 def has_columns_first(head: Array) -> bool:
     """Of a raw head about which nothing is recorded. Its fifth column is a score, and a candidate is not all scores.
 
@@ -79,7 +86,7 @@ def has_columns_first(head: Array) -> bool:
     """
     if head.ndim < 2 or min(head.shape[-2:]) <= 4:
         return False
-    as_first, as_last = (bool(((each >= 0) & (each <= 1)).all()) for each in (head[..., 4, :], head[..., 4]))
+    as_first, as_last = (bool(are_scores(each).all()) for each in (head[..., 4, :], head[..., 4]))
     return as_first if as_first != as_last else head.shape[-2] < head.shape[-1]
 
 

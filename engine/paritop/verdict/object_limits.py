@@ -7,7 +7,8 @@ PARTNER_SCORE = 0.8
 SAME_IOU = 0.75
 """COCO's strict overlap. A box that is shifted or scaled by a fifth has under 0.7."""
 SAME_EDGE_PIXELS = 1.0
-"""No label is finer than a pixel, and that alone takes a box of six pixels under `SAME_IOU`."""
+"""No label is finer than a pixel, and that alone takes a box of six pixels under `SAME_IOU`. A mean drift of half of
+it is what rounding to pixels gives."""
 SAME_CONFIDENCE = 0.35
 """More takes a sure object to a coin toss, and no mAP notices if all confidences fall alike."""
 SAME_ANGLE_DEGREES = (1.0, 10.0)

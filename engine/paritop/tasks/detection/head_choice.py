@@ -13,7 +13,7 @@ from paritop.data.ultralytics import HeadTask, UltralyticsHead
 from paritop.errors import ModelError
 from paritop.tasks.detection.heads import DeclaredHead, DetrHead, Head, RowHead, Scoring, are_shares
 from paritop.tasks.detection.suppression import MAX_OBJECTS
-from paritop.verdict.detections_rule import has_columns_first
+from paritop.verdict.detections_rule import are_scores, has_columns_first
 
 DETR_OUTPUTS = ("logits", "pred_boxes")
 _BACKGROUND = 0.25
@@ -34,18 +34,21 @@ def find_head(
     values = outputs[name]
     if outputs.keys() >= {*DETR_OUTPUTS}:
         return _detr(outputs[DETR_OUTPUTS[0]], classes)
-    if rule and (rule.boxes or not recorded or rule.box_scale != 1):
+    if rule and (rule.boxes or not recorded):
         return DeclaredHead.of(rule, name, values, classes)
     if values.ndim != 3 or max(values.shape[1:]) < 5:
         raise ModelError(f"{name} ({show_shape(values.shape)}) holds no boxes. Correct `task`, or set `task_output`")
     head = (recorded and _recorded(outputs, name, recorded)) or _unrecorded(outputs, name, classes, labelling)
-    return replace(head, threshold=rule.threshold) if rule else head
+    return replace(head, threshold=rule.threshold, box_scale=rule.box_scale) if rule else head
 
 
 def holds_boxes(values: Array) -> bool:
-    """Whether an output of three axes can be read as rows of a box in pixels or shares, and a score."""
-    rows = values[0].T if has_columns_first(values) else values[0]
-    return rows.shape[1] > 4 and bool(_are_scores(rows[:, 4:5]).all())
+    """Whether an output can be read as a box and a score for each candidate."""
+    if values.ndim != 3 or values.dtype.kind != "f" or not len(values):
+        return False
+    if min(values.shape[1:]) <= 4:
+        return _is_list(values[0])
+    return bool(are_scores(values[0, 4]).all() or are_scores(values[0, :, 4]).all())
 
 
 def _detr(logits: Array, classes: int) -> DetrHead:
@@ -108,7 +111,7 @@ def _unrecorded(outputs: Mapping[str, Array], name: str, classes: int, labelling
         head = RowHead(outputs=(name,), scoring=Scoring.SCORE_AND_CLASS, is_centred=not _are_corners(rows))
     else:
         head = _unrecorded_grid(name, rows, columns_first, classes, len(labelling.names))
-    if not _are_scores(rows[:, 4 : 5 if head.scoring is Scoring.SCORE_AND_CLASS else 4 + head.classes]).all():
+    if not are_scores(rows[:, 4 : 5 if head.scoring is Scoring.SCORE_AND_CLASS else 4 + head.classes]).all():
         return replace(head, unread=f"The scores in {name} are not from 0 to 1")
     if (extras := rows.shape[1] - head.scoring.first_extra(head.classes)) <= 0:
         return head
@@ -124,7 +127,7 @@ def _unrecorded_grid(name: str, rows: Array, columns_first: bool, classes: int, 
     if not columns_first and width > 5 and width != 4 + known:
         has_objectness = width == 5 + known or bool(np.median(rows[:, 5:].max(axis=1)) > _CONDITIONAL)
     scores = rows[:, 4 + has_objectness :]
-    fitting = _are_scores(scores) & (has_objectness | (np.median(scores, axis=0) < _BACKGROUND))
+    fitting = are_scores(scores) & (has_objectness | (np.median(scores, axis=0) < _BACKGROUND))
     count = known if classes or known == scores.shape[1] else int(np.cumprod(fitting).sum())
     return RowHead(
         outputs=(name,),
@@ -135,13 +138,9 @@ def _unrecorded_grid(name: str, rows: Array, columns_first: bool, classes: int, 
     )
 
 
-def _are_scores(columns: Array) -> Array:
-    return np.asarray(((columns >= 0) & (columns <= 1)).all(axis=0))
-
-
 def _is_list(rows: Array) -> bool:
     """Of objects, each with a score and the number of its class. A grid is long, and not sorted by its scores."""
-    if rows.shape[1] < 5 or not _are_scores(rows[:, 4:5]).all() or (rows[:, 5:6] != np.rint(rows[:, 5:6])).any():
+    if rows.shape[1] < 5 or not are_scores(rows[:, 4:5]).all() or (rows[:, 5:6] != np.rint(rows[:, 5:6])).any():
         return False
     return bool(len(rows) <= MAX_OBJECTS or rows[:, 5:6].max(initial=0) > 1 or (np.diff(rows[:, 4]) <= 0).all())
 

@@ -11,7 +11,7 @@ from paritop.config.schema import DetectionsTolerance
 from paritop.core.tensors import Array
 from paritop.data.yolo_labels import MAX_CLASS
 from paritop.tasks.detection.objects import Objects, corners_of
-from paritop.tasks.detection.suppression import MAX_OBJECTS, suppressed
+from paritop.tasks.detection.suppression import suppressed
 from paritop.verdict.detections_rule import has_columns_first, parse
 
 _MAX_CANDIDATES = 3000
@@ -55,23 +55,28 @@ class Head(ABC):
     needs_nms: bool = False
     threshold: float = 0.25
     """From this score on, an application shows an object."""
+    box_scale: float | tuple[float, ...] = 1.0
+    """What a tolerance multiplies the conversion's boxes by."""
     unread: str = ""
     """Which of its values it cannot read."""
 
     def read(self, source: Sequence[Array], converted: Sequence[Array], size: Size) -> tuple[Candidates, Candidates]:
         """Only the source says whether lengths are shares, so a conversion in other units does not agree with it."""
-        sides = self._candidates(source, False), self._candidates(converted, True)
+        sides = self._candidates(source), self._candidates(converted)
         own = sides[0].objects
         boxes = _unit(own.corners, size)
         points = boxes if own.keypoints is None else _unit(own.keypoints[..., :2], size)
-        first, second = (replace(each, objects=_in_pixels(each.objects, boxes, points, size)) for each in sides)
+        first, second = (
+            replace(each, objects=_in_pixels(each.objects, np.multiply(boxes, scale), points, size))
+            for each, scale in zip(sides, (1, self.box_scale), strict=True)
+        )
         return first, second
 
     def chosen(self, candidates: Objects) -> Objects:
-        return suppressed(candidates) if self.needs_nms else candidates[:MAX_OBJECTS]
+        return suppressed(candidates) if self.needs_nms else candidates
 
     @abstractmethod
-    def _candidates(self, outputs: Sequence[Array], is_converted: bool) -> Candidates: ...
+    def _candidates(self, outputs: Sequence[Array]) -> Candidates: ...
 
 
 def are_shares(lengths: Array) -> bool:
@@ -82,7 +87,7 @@ def _unit(lengths: Array, size: Size) -> Size:
     return size if are_shares(lengths) else (1, 1)
 
 
-def _in_pixels(objects: Objects, boxes: Size, points: Size, size: Size) -> Objects:
+def _in_pixels(objects: Objects, boxes: Array, points: Size, size: Size) -> Objects:
     grid = size if objects.prototypes is None else objects.prototypes.shape[:0:-1]
     return replace(
         objects,
@@ -127,7 +132,7 @@ class RowHead(Head):
     prototype_axis: int = 0
     """Of the second output, if that holds the prototypes of masks."""
 
-    def _candidates(self, outputs: Sequence[Array], is_converted: bool) -> Candidates:
+    def _candidates(self, outputs: Sequence[Array]) -> Candidates:
         rows = _finite(outputs[0][0].T if self.columns_first else outputs[0][0])
         end, boxes = self.scoring.first_extra(self.classes), rows[:, :4].astype(np.float64)
         corners = corners_of(boxes[:, :2], boxes[:, 2:]) if self.is_centred else boxes
@@ -159,7 +164,7 @@ class DetrHead(Head):
     """DETR takes a softmax, whose last class is "nothing". Its successors, such as RT-DETR, take a sigmoid of each."""
     threshold: float = 0.5
 
-    def _candidates(self, outputs: Sequence[Array], is_converted: bool) -> Candidates:
+    def _candidates(self, outputs: Sequence[Array]) -> Candidates:
         logits, boxes = outputs[0][0].astype(np.float64), _finite(outputs[1][0]).astype(np.float64)
         corners = corners_of(boxes[:, :2], boxes[:, 2:])
         if not self.has_empty_class:
@@ -183,11 +188,11 @@ class DeclaredHead(Head):
             classes=classes,
             needs_nms=is_raw,
             threshold=rule.threshold,
+            box_scale=rule.box_scale,
             rule=rule,
             columns_first=is_raw and has_columns_first(values),
         )
 
-    def _candidates(self, outputs: Sequence[Array], is_converted: bool) -> Candidates:
-        scale = np.asarray(self.rule.box_scale if is_converted else 1.0)
-        found = parse(self.rule, [_finite(each) for each in outputs], self.columns_first, scale)[0]
+    def _candidates(self, outputs: Sequence[Array]) -> Candidates:
+        found = parse(self.rule, [_finite(each) for each in outputs], self.columns_first, np.ones(2))[0]
         return Candidates(Objects(found.corners, found.scores, found.classes))

@@ -15,9 +15,11 @@ from paritop.tasks.detection.drift import Drift
 from paritop.tasks.detection.evaluation import LEAST_SCORE, Evaluation, Scores
 from paritop.tasks.detection.heads import Head
 from paritop.tasks.detection.objects import Objects
+from paritop.tasks.detection.suppression import MAX_OBJECTS
 from paritop.tasks.scorer import ChangedPictures, ScoredSample, TaskScorer, certainty, changed, too_few
 from paritop.verdict.chance import Tally
 from paritop.verdict.limits import NEAR_TIE
+from paritop.verdict.object_limits import SAME_EDGE_PIXELS
 from paritop.verdict.task_rule import TaskTallies
 
 _HOPELESS_MAP = 0.01
@@ -51,7 +53,7 @@ class DetectionScorer(TaskScorer):
         with np.errstate(all="ignore"):
             sides = head.read(sample.source, sample.converted, size)
             if self._evaluation:
-                found = [head.chosen(each.above(LEAST_SCORE, every_class=True)) for each in sides]
+                found = [head.chosen(each.above(LEAST_SCORE, every_class=True))[:MAX_OBJECTS] for each in sides]
                 truth = self._evaluation.add(sample.item, place, found)
             compared = Comparison.of(head, sides, max(size))
             self._count(sample.index, compared)
@@ -82,14 +84,15 @@ class DetectionScorer(TaskScorer):
         samples, same, boxes, fates = len(self._boxes), sum(self._same), sum(self._boxes), self._fates
         found, drift = self._evaluation.result() if self._evaluation else Scores(), self._drift.figures()
         main = found.scores[0] if found.scores else None
+        self.too_few_samples = too_few(boxes, "boxes")
+        self._judge_source(main.source if main else None, boxes - fates["new"])
+        has_drifted = drift.get("box_drift", 0) > SAME_EDGE_PIXELS / 2
         tallies = TaskTallies(
             Tally.of(self._same, self._boxes),
             tuple(found.tallies),
             self._by_class.tallies(),
-            overlap=None if main else drift.get("box_iou"),
+            overlap=drift["box_iou"] if has_drifted and not self.is_competent else None,
         )
-        self.too_few_samples = too_few(boxes, "boxes")
-        self._judge_source(main.source if main else None, boxes - fates["new"])
         unseen = (part for part, name in _FIGURE_OF_PART.items() if part in self._parts and name not in drift)
         self.unread = self._head.unread or next((f"No box shows its {part}" for part in unseen), "")
         others = ", ".join(f"{fates[fate]} {words}" for fate, words in _FATES.items() if fates[fate])
