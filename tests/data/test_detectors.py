@@ -268,6 +268,14 @@ def test_a_changed_picture_has_names_and_what_there_is_to_draw(tmp_path):
         assert sum(cat.mask.runs[1::2]) == pytest.approx(math.pi * 16 * 24, rel=0.05)
 
 
+@pytest.mark.parametrize(("metadata", "kept"), [({"end2end": True}, (1 / 3, 0.5)), (None, (1, 1))])
+def test_ultralytics_does_not_round_the_number_of_a_class(tmp_path, metadata, kept):
+    steps = iter([1, 0.996])
+    scene = Scene(layout=lambda rows: listed(rows) * [1, 1, 1, 1, 1, next(steps)], metadata=metadata)
+    task = scene.judged(folder=tmp_path, pictures=1).task
+    assert (task.agreement, task.converted_score) == pytest.approx(kept)
+
+
 def test_nms_keeps_what_one_box_at_a_time_would():
     random = np.random.default_rng(0)
     corners = corners_of(random.uniform(0, 25, (700, 2)), random.uniform(30, 50, (700, 2)))

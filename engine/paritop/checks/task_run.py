@@ -161,7 +161,7 @@ class TaskRun:
         )
 
     def notes(self, found: TaskEvidence | None) -> list[str]:
-        notes = [*self._stream.data.notes, self._choice.note if self._choice else ""]
+        notes = [*self._stream.data.notes, *((self._choice.note, self._choice.scorer.note) if self._choice else ())]
         if self._precision.coarseness and not self._options.chosen.task and not self._is_broken:
             notes.append(_NO_TASK if found is None else "" if found.is_certain else _GUESSED.format(found.result.kind))
         if self._precision.coarseness and found and found.is_certain and found.too_few_samples:

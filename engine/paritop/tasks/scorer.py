@@ -43,6 +43,8 @@ class TaskScorer(ABC):
     """Set by `result` if equal answers would prove nothing."""
     unread = ""
     """Set by `result` if its outputs hold values that it cannot speak for. It says which."""
+    note = ""
+    """What else a reader of its figures must know."""
 
     @abstractmethod
     def add(self, sample: ScoredSample) -> None: ...

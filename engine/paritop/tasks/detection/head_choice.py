@@ -64,7 +64,9 @@ def _recorded(outputs: Mapping[str, Array], name: str, recorded: UltralyticsHead
     values, task = outputs[name][0], recorded.task
     raw = RowHead(outputs=(name,), classes=recorded.classes, scoring=Scoring.CLASS_SCORES, needs_nms=True)
     is_centred = recorded.is_detr or task is HeadTask.OBB or not (recorded.selects or _are_corners(values))
-    listing = replace(raw, scoring=Scoring.SCORE_AND_CLASS, needs_nms=False, is_centred=is_centred)
+    listing = replace(
+        raw, scoring=Scoring.SCORE_AND_CLASS, needs_nms=False, is_centred=is_centred, rounds_classes=False
+    )
     # An RT-DETR used to give each class's score, for boxes that are shares.
     in_rows = replace(raw, needs_nms=not (recorded.is_detr or are_shares(values[:, :4])))
     if recorded.selects:

@@ -29,10 +29,14 @@ class Candidates:
     objects: Objects
     class_scores: Array | None = None
     """Where a candidate may be of several classes."""
+    misnumbered: Array | None = None
+    """True where the number of its class is not whole, and its library does not round that."""
 
     def above(self, least: float, every_class: bool = False) -> Objects:
         """The surest first. mAP takes a candidate for `every_class` that it may be, and an application for its best."""
         passing = np.flatnonzero(self.objects.scores >= least)
+        if every_class and self.misnumbered is not None:
+            passing = passing[~self.misnumbered[passing]]
         if not every_class or self.class_scores is None:
             return self.objects[passing[_surest(self.objects.scores[passing], least)]]
         each = self.class_scores[passing]
@@ -127,6 +131,8 @@ class RowHead(Head):
     scoring: Scoring
     columns_first: bool = False
     is_centred: bool = True
+    rounds_classes: bool = True
+    """Ultralytics does not. Its `predict` cuts off a fraction that int8 leaves, and its `val` finds no such class."""
     has_angle: bool = False
     keypoints: tuple[int, int] = (0, 0)
     prototype_axis: int = 0
@@ -137,7 +143,11 @@ class RowHead(Head):
         end, boxes = self.scoring.first_extra(self.classes), rows[:, :4].astype(np.float64)
         corners = corners_of(boxes[:, :2], boxes[:, 2:]) if self.is_centred else boxes
         if self.scoring is Scoring.SCORE_AND_CLASS:
-            found = Candidates(Objects(corners, rows[:, 4], rows[:, 5] if rows.shape[1] > 5 else np.zeros(len(rows))))
+            numbers = rows[:, 5] if rows.shape[1] > 5 else np.zeros(len(rows))
+            classes = np.rint(numbers) if self.rounds_classes else np.trunc(numbers)
+            found = Candidates(
+                Objects(corners, rows[:, 4], classes), None, None if self.rounds_classes else classes != numbers
+            )
         else:
             scores = rows[:, 5:end] * rows[:, 4:5] if self.scoring is Scoring.OBJECTNESS else rows[:, 4:end]
             found = _by_best_class(corners, scores)

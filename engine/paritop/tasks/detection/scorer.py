@@ -34,6 +34,10 @@ _FATES = {
     "keypoints": "with other keypoints",
     "mask": "with another mask",
 }
+_MISNUMBERED = (
+    "Its class numbers are not whole. Ultralytics' predict cuts the fraction off and its val counts no such box, "
+    "and so do these figures. Keep its last operators in float."
+)
 _FIGURE_OF_PART = {"keypoints": "keypoint_drift", "mask": "mask_iou"}
 
 
@@ -52,6 +56,8 @@ class DetectionScorer(TaskScorer):
         size = place.input_width, place.input_height
         with np.errstate(all="ignore"):
             sides = head.read(sample.source, sample.converted, size)
+            if (misnumbered := sides[1].misnumbered) is not None and misnumbered.any():
+                self.note = _MISNUMBERED
             if self._evaluation:
                 found = [head.chosen(each.above(LEAST_SCORE, every_class=True))[:MAX_OBJECTS] for each in sides]
                 truth = self._evaluation.add(sample.item, place, found)
