@@ -3,7 +3,6 @@
 Lines are drawn after scaling, so that they show at any size. Words are left to the caller, whose text stays sharp.
 """
 
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +17,8 @@ from paritop_tui.figures.places import Place, bounds, mask_cells
 DIFFERING, AGREEING = "#ffe14d", "#4db2ff"
 """Yellow and blue, which differ in lightness too."""
 _KEYPOINT = "#ffffff"
-_REGIONS = ("#0072b2", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#7f5fd3", "#a6761d", "#66a61e")
+_REGIONS = ("#f5f0c8", "#3d9be0", "#ff9d3d", "#2fbf8f", "#e08ad0", "#a9dcff", "#c9705c", "#9a8cff")
+"""For the classes of a semantic mask. Each differs from the next in lightness, and black is legible on all."""
 _BRIGHTNESS = 0.5
 """Of the picture under the lines."""
 _BLANK = "#505050"
@@ -88,6 +88,13 @@ def close_up(place: Place) -> Window:
     return Window(left, top, size)
 
 
+def colour_of(place: Place) -> str:
+    """Of its lines and of its tag."""
+    if any(each.corners for each in place.objects if each):
+        return DIFFERING if place.differs else AGREEING
+    return _REGIONS[(place.number - 1) % len(_REGIONS)]
+
+
 def draw(photo: Photo, places: Sequence[Place], side: int, size: tuple[int, int], window: Window) -> Overlay:
     """`side` is a position in `Place.objects`. What differs is drawn last, brighter and, given room, thicker."""
     image = _cut(photo.image, size, window, Image.Resampling.BICUBIC)
@@ -96,7 +103,7 @@ def draw(photo: Photo, places: Sequence[Place], side: int, size: tuple[int, int]
     tags = []
     for place in reversed(places):
         if found := place.objects[side]:
-            across, down = _draw_object(image, found, window, DIFFERING if place.differs else AGREEING)
+            across, down = _draw_object(image, found, window, colour_of(place))
             tags += [Tag(across, down, place, found)] * (0 <= across < 1 and 0 <= down < 1)
     return Overlay(image, tags[::-1])
 
@@ -131,13 +138,12 @@ def _draw_object(image: Image.Image, found: PictureObject, window: Window, colou
 
 
 def _draw_mask(image: Image.Image, found: PictureObject, window: Window, colour: str) -> tuple[float, float]:
-    """An object's mask is tinted like its box. A semantic one has its class's tint, and an outline."""
+    """A semantic mask has no box to show it, and so a stronger tint. An outline needs room."""
     assert found.mask
     cells = Image.fromarray(mask_cells(found.mask).astype(np.uint8) * 255)
     region = _cut(cells, image.size, window, Image.Resampling.BILINEAR).point(lambda value: 255 * (value > 127))
-    tint = colour if found.corners else _REGIONS[zlib.crc32(found.name.encode(errors="replace")) % len(_REGIONS)]
-    image.paste(tint, mask=region.point(lambda value: value * 2 // 5))
-    if max(image.size) >= _PIXELS_PER_LINE or (colour == DIFFERING and not found.corners):
+    image.paste(colour, mask=region.point(lambda value: value * (2 if found.corners else 3) // 5))
+    if max(image.size) >= _PIXELS_PER_LINE:
         image.paste(colour, mask=ImageChops.subtract(region, region.filter(ImageFilter.MinFilter(3))))
     if not len(inside := np.argwhere(np.asarray(region))):
         return -1.0, -1.0

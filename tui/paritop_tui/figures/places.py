@@ -46,10 +46,15 @@ def places_of(objects: PictureObjects) -> list[Place]:
     return [place._replace(number=number) for number, place in enumerate(places, 1)]
 
 
+def name_of(found: PictureObject) -> str:
+    """A class's bare number would read as that of a place."""
+    return "class " * found.name.isdecimal() + printable(found.name)
+
+
 def caption(found: PictureObject | None) -> str:
     if found is None:
         return "none here"
-    return printable(found.name) + ("" if found.confidence is None else f" {found.confidence:.2f}")
+    return name_of(found) + ("" if found.confidence is None else f" {found.confidence:.2f}")
 
 
 def mask_cells(mask: Mask) -> Array:

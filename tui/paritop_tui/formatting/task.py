@@ -164,8 +164,13 @@ def worst_classes(task: TaskResult) -> list[HarmedClass | ClassFigures]:
     return list(worst.values())
 
 
+def class_name(figures: HarmedClass | ClassFigures) -> str:
+    """A model may name none, and the history keeps no names."""
+    return f"class {figures.index}" if figures.name in ("", str(figures.index)) else figures.name
+
+
 def _class_line(score: str, figures: HarmedClass | ClassFigures) -> str:
-    name = figures.name or f"class {figures.index}"  # The history keeps no names.
+    name = class_name(figures)
     if isinstance(figures, HarmedClass):
         side = "source" if figures.change is ClassChange.LOST else "conversion"
         where = f"in the {count(figures.samples, 'sample')} where the {side} finds it"

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from paritop import Cell, Engine, ParitopError, Report, Result, Verdict
 from paritop.frontend import show_shape
 from paritop.results import Layer, Reason
-from paritop_tui.figures import charts, fetch, places
+from paritop_tui.figures import charts, fetch, overlay, places
 from paritop_tui.figures.summary import TensorFigures
 from paritop_tui.formatting import fit, tally, task, text, units
 from paritop_tui.formatting.lead import lead_sentence
@@ -134,6 +134,7 @@ def _environment() -> jinja2.Environment:
         Verdict=Verdict,
         task=task,
         places=places,
+        colour_of=overlay.colour_of,
         DETAILED_RESULTS=DETAILED_RESULTS,
     )
     environment.filters.update(

@@ -11,7 +11,7 @@ from paritop_tui.reports.diagnosis import aligned, background, explanation
 from paritop_tui.reports.summary import ReportRemark, ReportSummary
 
 _TAGS = {Verdict.FAIL: "failure", Verdict.ERROR: "error", Verdict.INCONCLUSIVE: "error", Verdict.SKIPPED: "skipped"}
-_IN_BRIEF = ("fix", "next", "at fault", "measured", "cause")
+_IN_BRIEF = ("fix", "at fault", "measured", "cause")
 """The rows that are in a failure's `message` too, which is all that some servers show."""
 _NOT_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 """The two characters that XML forbids and `printable` lets through."""
@@ -56,6 +56,7 @@ def _result(suite: Element, result: Result, command: str) -> None:
         SubElement(case, "system-out").text = text
         return
     brief = [lines[0], *(f"{label.capitalize()}: {words}" for label, words in rows if label in _IN_BRIEF)]
+    brief += [f"Next: {command}"] if command else []  # Last, so that no full stop follows it.
     kind = {} if result.verdict is Verdict.SKIPPED else {"type": result.verdict.value}
     SubElement(case, _TAGS[result.verdict], kind, message=". ".join(brief)).text = text
 

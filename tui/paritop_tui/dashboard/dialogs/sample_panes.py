@@ -9,10 +9,9 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from paritop_tui.figures import overlay
-from paritop_tui.figures.overlay import AGREEING, DIFFERING, Overlay, Photo, Window
-from paritop_tui.figures.places import SIDES, Place, caption
+from paritop_tui.figures.overlay import Overlay, Photo, Window
+from paritop_tui.figures.places import SIDES, Place, caption, name_of
 from paritop_tui.formatting.fit import pad, shorten
-from paritop_tui.formatting.text import printable
 
 _SHADES = "  ░▒▓██"
 _NAMED_FROM = 36
@@ -70,7 +69,7 @@ def _characters(drawing: Overlay, most_tags: int, plain: bool) -> list[Text]:
     written: list[tuple[int, int, Text]] = []
     for across, down, place, found in drawing.tags[:most_tags]:
         row = round(down * (drawing.image.height - 1)) // 2
-        named = [f"{place.tag} {shorten(found.name, width // 3)}"] * (width >= _NAMED_FROM)
+        named = [f"{place.tag} {shorten(name_of(found), width // 3)}"] * (width >= _NAMED_FROM)
         rows = [at for at in (row - bool(found.corners), row, row + 1) if 0 <= at < len(lines)]
         for at, words in ((at, words) for at in rows for words in (*named, place.tag)):
             start = min(round(across * (width - 1)), width - cell_len(words))
@@ -84,7 +83,7 @@ def _characters(drawing: Overlay, most_tags: int, plain: bool) -> list[Text]:
 
 
 def _tag_style(place: Place) -> str:
-    return f"bold #000000 on {DIFFERING}" if place.differs else f"#000000 on {AGREEING}"
+    return f"{'bold ' * place.differs}#000000 on {overlay.colour_of(place)}"
 
 
 def _pixels(image: Image.Image, plain: bool) -> list[Text]:
@@ -110,7 +109,7 @@ def _entry(place: Place, side: int, columns: int) -> Text:
     found, tag = place.objects[side], place.tag.rjust(2)
     words = caption(found)
     if found and (over := len(tag) + 1 + cell_len(words) - columns) > 0:
-        name = printable(found.name)
+        name = name_of(found)
         words = shorten(name, cell_len(name) - over) + words.removeprefix(name)
     style = "muted" if found is None else "bold" if place.differs else ""
     return Text.assemble((tag, _tag_style(place)), " ", (words, style))
