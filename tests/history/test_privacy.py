@@ -56,7 +56,7 @@ def test_of_a_changed_sample_only_its_place_is_kept(tmp_path, private_world):
     sentiment(tmp_path), (tmp_path / "reviews.csv").write_text(f"{REVIEWS}meh {SECRET},negative\n,positive\n")
     result = with_data(tmp_path, "reviews.csv")
     (change,), past = result.task.changed, stored(tmp_path, result)
-    assert (change.sample, change.text, change.source) == ("reviews.csv:22", f"meh {SECRET}", "NEGATIVE")
+    assert (change.sample, change.text, change.source) == ("reviews.csv:22", f"meh {SECRET}", "NEGATIVE 0.50")
     assert SECRET not in kept(private_world)
     assert past.task == replace(result.task, changed=(replace(change, text="", source="", converted=""),))
     assert (past.verdict, past.starred, past.layers) == (result.verdict, result.starred, result.layers)

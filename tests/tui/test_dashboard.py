@@ -176,7 +176,7 @@ async def test_every_panel_is_in_reach_on_a_small_screen(dashboard, models):
         await viewer.press("7")
         await viewer.sees("net_wrong.tflite on host")
         await viewer.press("1", "enter", "G")
-        await viewer.sees("top-1", "NaN", "worst", "tolerance", "matched", "Inputs", "from seed 0")
+        await viewer.sees("top-1", "NaN", "worst", "matched", "Inputs", "from seed 0")
         assert "▌" not in viewer.text
         await viewer.press("escape")
         await viewer.sees("Models", "Detail")

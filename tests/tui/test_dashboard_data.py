@@ -25,7 +25,7 @@ async def test_data_is_chosen_browsed_and_advised_on_by_keys(dashboard, models, 
         await viewer.sees("Press D")
         await viewer.press("D")
         await viewer.type("'reviews.csv'")
-        await viewer.sees("FAILING", "accuracy -25.9", "27 texts from reviews.csv")
+        await viewer.sees("FAILING", "accuracy -25.9", "20 of 27 answers are the same")
         await viewer.press("x")
         await viewer.sees("7 of 27 changed", "reviews.csv:22", "meh [b]", "NEGATIVE", "POSITIVE")
         await viewer.press("escape", "A")
