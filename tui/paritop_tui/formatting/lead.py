@@ -17,7 +17,7 @@ _SENTENCES: dict[Reason | None, str] = {
 
 def cause_of(result: Result) -> Finding | None:
     """The finding that the lead sentence and the next step are taken from."""
-    is_proved = result.verdict is Verdict.FAIL
+    is_proved = result.verdict is Verdict.FAIL and result.reason is not Reason.COSTLY
     return next((each for each in result.findings if is_proved and not is_cost(each)), None)
 
 
@@ -29,7 +29,7 @@ def lead_sentence(result: Result) -> str:
         return printable(cause.message)
     by_task = deciding_task_rule(result) is not None
     if result.passed:
-        sentence = "It does its source's task, within the limits" if by_task else "It computes what its source does"
+        sentence = "Its answers are close enough to its source's" if by_task else "It computes what its source does"
         return sentence + ", as far as it was tested" * result.starred
     if result.reason is Reason.COSTLY:
         return f"No operator is wrong, but rounding {'costs its task too much' if by_task else 'moves its outputs far'}"

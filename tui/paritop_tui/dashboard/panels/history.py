@@ -10,11 +10,11 @@ from paritop.results import Cell, Run
 from paritop_tui.dashboard.state.cell_state import CellState, same_save
 from paritop_tui.dashboard.text.cell import badge, mark
 from paritop_tui.dashboard.text.changes import against, step_between, trend_line, when
-from paritop_tui.dashboard.text.lead import lead_sentence
 from paritop_tui.dashboard.widgets.row_list import RowList
 from paritop_tui.formatting.blocks import facts
 from paritop_tui.formatting.faults import fault_line
 from paritop_tui.formatting.fit import as_lines, pad
+from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.numbers import decibels
 from paritop_tui.formatting.quality import SNR, closeness, measure_of_saves
 from paritop_tui.formatting.snr import lowest_db, median_db

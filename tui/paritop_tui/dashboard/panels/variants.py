@@ -10,11 +10,11 @@ from paritop.results import Cell, Pair
 from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.state.variants import Variants
 from paritop_tui.dashboard.text.cell import badge
-from paritop_tui.dashboard.text.lead import lead_sentence
 from paritop_tui.dashboard.text.variants import VariantsTable
 from paritop_tui.dashboard.widgets.row_list import RowList
 from paritop_tui.formatting.blocks import beside, facts
 from paritop_tui.formatting.fit import as_lines
+from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.task import score_line, scores_of
 from paritop_tui.formatting.text import printable
 

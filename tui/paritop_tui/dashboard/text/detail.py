@@ -9,19 +9,20 @@ from rich.table import Table
 from rich.text import Text
 
 from paritop.events import Pending, Stage
-from paritop.results import Cell, InputMatch, OutputResult, Result, TaskResult, Unpaired, Verdict
+from paritop.results import Cell, Finding, InputMatch, OutputResult, Result, TaskResult, Unpaired, Verdict
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.comparison import RunComparison
 from paritop_tui.dashboard.text.cell import CANCELLED, SYMBOLS, badge, progress_bar
 from paritop_tui.dashboard.text.changes import describe_changes, when
 from paritop_tui.dashboard.text.classes import class_table
 from paritop_tui.dashboard.text.drift import drift_line
-from paritop_tui.dashboard.text.lead import cause_of, lead_sentence, next_step, what_was_measured
 from paritop_tui.dashboard.text.metrics import metric_lines, ranks_classes, worst_element
+from paritop_tui.dashboard.text.next_step import next_step
 from paritop_tui.formatting import numbers
 from paritop_tui.formatting.blocks import LABEL_WIDTH, SectionHeading, beside, facts
 from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
 from paritop_tui.formatting.fit import pad, spread
+from paritop_tui.formatting.lead import cause_of, lead_sentence, what_was_measured
 from paritop_tui.formatting.tally import WORST_FIRST, untested, verdict_word
 from paritop_tui.formatting.task import TaskRow, data_used, scores_of, task_rows
 from paritop_tui.formatting.text import count, model_name, printable
@@ -58,7 +59,7 @@ def describe_cell(
     result, said = state.result, ""
     if result is not None and state.current is not None:
         said = what_was_measured(result)
-        yield from _verdict(result, state, said)
+        yield from _verdict(result, state, said, airy=airy)
         fault = [*_fault(result, airy=airy), facts(chain=chain)]
         answer = list(_task(result, said, width))
         yield from (*fault, *answer) if cause_of(result) or result.first_divergence else (*answer, *fault)
@@ -99,7 +100,7 @@ def _unsettled(state: CellState, printed: Sequence[str]) -> Iterator[RenderableT
         yield Text(f"{age}: {verdict_word(result)}. {lead_sentence(result)}", "stale")
 
 
-def _verdict(result: Result, state: CellState, message: str) -> Iterator[RenderableType]:
+def _verdict(result: Result, state: CellState, message: str, *, airy: bool) -> Iterator[RenderableType]:
     lead = lead_sentence(result)
     yield beside(badge(result), Text(lead, "bold"))
     if state.inspecting and not result.passed:
@@ -114,7 +115,7 @@ def _verdict(result: Result, state: CellState, message: str) -> Iterator[Rendera
         yield facts(at_fault=operator + Text(f"\n    {printable(found.code)}" if found.code else "", "accent"))
     cause = cause_of(result)
     if cause:
-        yield facts(evidence=Text(printable(cause.evidence), "muted"))
+        yield facts(evidence=_evidence_for(cause, airy=airy))
     is_repeat = message == lead or (cause and message == printable(f"{cause.message}. {cause.fix}"))
     yield facts(measured="" if is_repeat else message)
     yield from (Text(f"* not tested: {printable(each)}", "warning") for each in untested(result))
@@ -123,7 +124,7 @@ def _verdict(result: Result, state: CellState, message: str) -> Iterator[Rendera
 def _fault(result: Result, *, airy: bool) -> Iterator[RenderableType]:
     """What the layers showed, beyond the cause that the detail leads with."""
     for finding in (each for each in result.findings if each is not cause_of(result)):
-        evidence = Text(("\n" if airy else "; ").join(map(printable, finding.evidence.split("; "))), "muted")
+        evidence = _evidence_for(finding, airy=airy)
         if finding.kind == "accumulates":  # Its message and its fix are the lead and the next step.
             yield facts(cost=evidence)
         else:
@@ -133,6 +134,10 @@ def _fault(result: Result, *, airy: bool) -> Iterator[RenderableType]:
         yield facts(seen_at=f"{found.source} → {found.converted}")
     if result.failing_input:
         yield facts(input=result.failing_input.description)
+
+
+def _evidence_for(finding: Finding, *, airy: bool) -> Text:
+    return Text(("\n" if airy else "; ").join(map(printable, finding.evidence.split("; "))), "muted")
 
 
 def _task(result: Result, said: str, width: int) -> Iterator[RenderableType]:
