@@ -58,7 +58,11 @@ def test_of_a_changed_sample_only_its_place_is_kept(tmp_path, private_world):
     (change,), past = result.task.changed, stored(tmp_path, result)
     assert (change.sample, change.text, change.source) == ("reviews.csv:22", f"meh {SECRET}", "NEGATIVE 0.50")
     assert SECRET not in kept(private_world)
-    assert past.task == replace(result.task, changed=(replace(change, text="", source="", converted=""),))
+    place, unnamed = (
+        replace(change, text="", source="", converted=""),
+        (replace(each, name="") for each in result.task.classes),
+    )
+    assert past.task == replace(result.task, changed=(place,), classes=tuple(unnamed))
     assert (past.verdict, past.starred, past.layers) == (result.verdict, result.starred, result.layers)
     assert "20 of 21 answers are the same" in past.message
     assert past.outputs[0].metrics == replace(result.outputs[0].metrics, worst=None)
