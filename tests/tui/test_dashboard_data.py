@@ -25,7 +25,7 @@ async def test_data_is_chosen_browsed_and_advised_on_by_keys(dashboard, models, 
         await viewer.sees("Press D")
         await viewer.press("D")
         await viewer.type("'reviews.csv'")
-        await viewer.sees("FAILING", "74% same", "27 texts from reviews.csv")
+        await viewer.sees("FAILING", "accuracy -25.9", "20 of 27 answers are the same")
         await viewer.press("x")
         await viewer.sees("7 of 27 changed", "reviews.csv:22", "meh [b]", "NEGATIVE", "POSITIVE")
         await viewer.press("escape", "A")
@@ -48,7 +48,7 @@ async def test_a_changed_picture_is_drawn(dashboard, models):
     async with dashboard(models.folder) as viewer:
         await viewer.sees("FAILING", "4 of 12 answers are the same")
         await viewer.press("x")
-        await viewer.sees("8 of 12 changed", "photos/green/0.png", "▀▀▀▀▀▀▀▀")
+        await viewer.sees("8 of 12 changed", "photos/blue/0.png", "▀▀▀▀▀▀▀▀")
 
 
 async def test_the_arrow_is_only_beside_the_figure_that_it_is_about(dashboard, models):

@@ -1,8 +1,4 @@
-"""What a result comes to, in one plain sentence, and what to do next."""
-
-from collections.abc import Iterator
-
-from rich.text import Text
+"""What a result comes to, in one plain sentence, for the dashboard and every report."""
 
 from paritop.results import Finding, Reason, Result, Verdict
 from paritop_tui.formatting.faults import is_cost
@@ -21,7 +17,7 @@ _SENTENCES: dict[Reason | None, str] = {
 
 def cause_of(result: Result) -> Finding | None:
     """The finding that the lead sentence and the next step are taken from."""
-    is_proved = result.verdict is Verdict.FAIL
+    is_proved = result.verdict is Verdict.FAIL and result.reason is not Reason.COSTLY
     return next((each for each in result.findings if is_proved and not is_cost(each)), None)
 
 
@@ -33,7 +29,7 @@ def lead_sentence(result: Result) -> str:
         return printable(cause.message)
     by_task = deciding_task_rule(result) is not None
     if result.passed:
-        sentence = "It does its source's task, within the limits" if by_task else "It computes what its source does"
+        sentence = "Its answers are close enough to its source's" if by_task else "It computes what its source does"
         return sentence + ", as far as it was tested" * result.starred
     if result.reason is Reason.COSTLY:
         return f"No operator is wrong, but rounding {'costs its task too much' if by_task else 'moves its outputs far'}"
@@ -47,46 +43,13 @@ def lead_sentence(result: Result) -> str:
 
 
 def what_was_measured(result: Result) -> str:
-    """Its message. Where that is the task rule's alone, only the limit that it misses: the task's rows give the rest."""
+    """Its message. Of one that is the task rule's alone, only the limit that is missed: other rows give the rest."""
     is_plain = result.passed or result.reason in (Reason.COSTLY, Reason.WITHIN_CHANCE)
-    if (rule := deciding_task_rule(result)) and is_plain and _is_an_outputs_own(result):
+    if (rule := deciding_task_rule(result)) and is_plain and is_an_outputs_own(result):
         return "" if result.passed else printable(rule.description)
     return printable(result.message)
 
 
-def _is_an_outputs_own(result: Result) -> bool:
+def is_an_outputs_own(result: Result) -> bool:
     """Its message has no more to say than an output's, as it has of doubtful data or of a runtime's shortcuts."""
     return any(each.message == result.message for each in result.outputs)
-
-
-def next_step(result: Result) -> Text:
-    """Empty where there is nothing to do, or only the message can say what."""
-    fix = Text(printable(cause.fix) if (cause := cause_of(result)) else "")
-    keys = Text(" · ").join(Text.assemble((key, "key"), f" {words}") for key, words in _keys(result))
-    return Text("\n").join(filter(None, (fix, keys)))
-
-
-def _keys(result: Result) -> Iterator[tuple[str, str]]:
-    task, data = result.task, result.data
-    if result.reason is Reason.UNAPPROVED:
-        yield "a", "shows what awaits your approval"
-    elif result.reason is Reason.SWITCHED_OFF:
-        yield "t", "switches its target on"
-    elif result.verdict is Verdict.ERROR:
-        yield "r", "tries again, and so does a save"
-    elif result.first_divergence and result.verdict is Verdict.FAIL:
-        yield "d", "shows it among the layers"
-        return
-    elif result.reason is Reason.WITHIN_CHANCE and task and task.samples_needed:
-        key, verb = ("+", "takes") if data and result.samples < data.available else ("D", "chooses")
-        yield key, f"{verb} more samples: about {task.samples_needed:,} would settle it"
-    elif result.reason in (Reason.COSTLY, Reason.NO_SIGNAL) and result.generated_inputs:
-        yield "D", "chooses real data, which can settle it"
-    elif result.reason is Reason.COSTLY and _is_an_outputs_own(result):
-        yield "A", "works out what to keep in float"
-    elif result.reason is Reason.DOUBTFUL_DATA:
-        yield "D", "chooses other data"
-    elif result.verdict is Verdict.FAIL and result.outputs and not (task and task.changed):
-        yield "v", "plots the errors"
-    if task and task.changed:
-        yield "x", "shows the changed samples"
