@@ -361,3 +361,11 @@ def test_a_bias_that_is_in_float_anyway_takes_new_values_and_its_kernel_stays_in
     mixed = case.mixed(constants=["kb"])
     np.testing.assert_array_equal(inspect(mixed).constant("kb").values, noise(8, seed=2))
     assert integer_kernels(case, mixed) == 4
+
+
+def test_a_quantizer_with_no_zero_point_gets_one_with_its_new_range(tmp_path):
+    graph = """(float[4,8] x) => (float[4,8] y) { q = QuantizeLinear<output_dtype=3>(x, s) d = DequantizeLinear(q, s)
+        n = Neg(d) r = QuantizeLinear(n, t, z) y = DequantizeLinear(r, t, z) }"""
+    file, x = inspect(write(tmp_path / "a.onnx", graph, s=0.001, t=0.02, z=np.uint8(120))), noise(4, 8)
+    (mixed,) = file.write_mixed(MixPlan(ranges={"d": (-1.5, 2)}), tmp_path / "b.onnx")
+    assert decibels(InferenceSession(mixed).run(None, {"x": x})[0], -x) > 35

@@ -187,6 +187,7 @@ def test_the_file_forbids_rounding_on_the_fly_and_keeps_what_it_records(int8):
     mixed, hint = int8.mixed(["dense"]), {"INFERENCE_PRECISION_HINT": "f32"}
     np.testing.assert_array_equal(CORE.compile_model(mixed, "CPU", hint)(PICTURE)[0], int8.run(mixed))
     assert CORE.compile_model(mixed, "CPU").get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") == 0
+    assert not BACKEND.load(mixed, RuntimeOptions(precision="f32")).shortcuts({})
     model = CORE.read_model(mixed)
     assert (model.get_friendly_name(), model.get_rt_info(["model_info", "labels"]).astype(str)) == ("net", "cat dog")
 

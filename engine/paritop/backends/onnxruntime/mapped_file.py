@@ -76,11 +76,7 @@ class MappedOnnx:
 
     def detach(self, tensor: schema.TensorProto) -> Array:
         """Take from a tensor the place of its raw data, and return those bytes."""
-        if not (size := int(_place(tensor).get("length", 0))):
-            from onnx.helper import tensor_dtype_to_np_dtype  # It is slow to import, and few files leave it unsaid.
-
-            size = math.prod(tensor.dims) * tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-        data = self.raw(tensor, np.dtype(np.uint8), size)
+        data = self.raw(tensor, np.dtype(np.uint8), int(_place(tensor).get("length", -1)))  # Or to the file's end.
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
         return data

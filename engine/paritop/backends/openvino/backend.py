@@ -10,7 +10,7 @@ from paritop.backends.openvino import model_file, model_info
 from paritop.backends.openvino.compiling import compile_for, saturates, widened
 from paritop.backends.openvino.inspector import OpenVinoInspector
 from paritop.backends.openvino.model_file import OpenedModel
-from paritop.backends.openvino.shortcuts import shortcuts
+from paritop.backends.openvino.shortcuts import in_file, shortcuts
 from paritop.backends.openvino.startup import CORE, ov
 from paritop.backends.shared.tensors import portable, require_known
 from paritop.core.backend import Backend
@@ -33,7 +33,7 @@ class LoadedOpenVinoModel:
             self._compiled, self.notes = compile_for(widened(model), options)
         except RuntimeError as problem:
             raise ValueError(model_file.cause(problem)) from None
-        self._options = options
+        self._options = in_file(model, options)
         self.reset()
 
     def reset(self) -> None:

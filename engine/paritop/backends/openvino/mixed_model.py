@@ -13,6 +13,7 @@ from paritop.backends.openvino.folding import CONVERTS, as_constant
 from paritop.backends.openvino.graph_reader import IrGraph
 from paritop.backends.openvino.layers import FLOATS, NARROW_FLOATS, IrLayer, IrPort, bodies_of, with_bodies
 from paritop.backends.openvino.rewriting import counterparts, float_constant, is_packed, unrounded, widen
+from paritop.backends.openvino.shortcuts import GROUP_SIZE
 from paritop.backends.openvino.startup import ov
 from paritop.backends.shared.mix_plans import carries_grid, is_needless, regridded
 from paritop.backends.shared.operator_families import family_of, kind_of
@@ -21,7 +22,6 @@ from paritop.core.mixing import MixPlan
 from paritop.core.tensors import Array, Tensors
 
 _OF_STATE = ("Assign", "ReadValue")
-_NO_DYNAMIC_QUANTIZATION = "0", ["runtime_options", "DYNAMIC_QUANTIZATION_GROUP_SIZE"]
 
 
 class MixedModel:
@@ -51,7 +51,7 @@ class MixedModel:
                 node.input(0).replace_source_output(self._made[layer.reads[0]])
         self._name(names)
         if any(map(self._meets_compressed_weights, self._listed)):
-            self.model.set_rt_info(*_NO_DYNAMIC_QUANTIZATION)
+            self.model.set_rt_info("0", GROUP_SIZE)
 
     def _rewrite(self, layers: list[IrLayer], in_float: bool) -> None:
         """`in_float` says that they are the body of a layer that takes and gives float32."""
@@ -198,7 +198,7 @@ class MixedModel:
         kept = (self._found.names.of[port] for port in layer.reads if port not in self._given)
         stored = map(self._found.graph.constants.get, kept)
         is_compressed = any(each and each.stored_as in (NumberType.INT8, NumberType.INT4) for each in stored)
-        return is_compressed and family_of(layer.type) is OpFamily.DENSE
+        return is_compressed and family_of(layer.type) in (OpFamily.CONV, OpFamily.DENSE)
 
 
 def _as_type(value: Any, element: str) -> Any:

@@ -1,5 +1,6 @@
 """What OpenVINO would round in a model if it were left alone. The device and the compiled graph are asked."""
 
+from dataclasses import replace
 from typing import Any
 
 from paritop.backends.openvino.startup import CORE
@@ -11,6 +12,14 @@ _ACTIVATIONS = Shortcut(
     "dynamic_quantization = false",
 )
 _CACHES = Shortcut("rounds attention caches", "set KV_CACHE_PRECISION to f32", "kv_cache_quantization = false")
+GROUP_SIZE = ["runtime_options", "DYNAMIC_QUANTIZATION_GROUP_SIZE"]
+"""Where a file can set it for itself."""
+
+
+def in_file(model: Any, chosen: RuntimeOptions) -> RuntimeOptions:
+    """The options, without the shortcut that the file itself turns off."""
+    is_off = model.has_rt_info(GROUP_SIZE) and model.get_rt_info(GROUP_SIZE).astype(str) == "0"
+    return replace(chosen, dynamic_quantization=False) if is_off else chosen
 
 
 def shortcuts(compiled: Any, chosen: RuntimeOptions) -> list[Shortcut]:

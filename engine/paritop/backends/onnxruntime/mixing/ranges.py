@@ -54,6 +54,9 @@ class _Recalibration:
             if coding and name in self._new:
                 for at, parameter in zip(coding.places, self._named(name, coding), strict=True):
                     _set(node, at, parameter)
+                if node.op_type == "QuantizeLinear":  # ONNX Runtime changes a zero point's type, and forgets this.
+                    for one in [each for each in node.attribute if each.name == "output_dtype"]:
+                        node.attribute.remove(one)
         for each in form.operands:
             if each.bias_step and ratio != 1:
                 name = each.name.removesuffix(f"#{node.name}")
