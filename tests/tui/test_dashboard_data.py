@@ -7,6 +7,7 @@ import pytest
 
 from configured import noise
 from data.support import colour_classifier, colour_photos, in_fp16, sentiment
+from data.test_advice import network, quantize
 from paritop.results import Layer
 from paritop_tui.dashboard.state.layer_folds import folded_rows, modules_of, next_level
 from paritop_tui.formatting.distinct_names import distinct_names
@@ -29,15 +30,23 @@ async def test_data_is_chosen_browsed_and_advised_on_by_keys(dashboard, models, 
         await viewer.press("x")
         await viewer.sees("7 of 27 changed", "reviews.csv:22", "meh [b]", "NEGATIVE", "POSITIVE")
         await viewer.press("escape", "A")
-        await viewer.sees("X stop")
+        await viewer.sees("Gain against size", "of your data", "estimate")
         await viewer.press("escape")
-        await viewer.sees("Select it and press A")
-        await viewer.press("A")
-        await viewer.sees("Gain against size", "of your data", "w write the file")
-        await viewer.press("w")
-        await viewer.sees("_mended.onnx", "accuracy -25.9", "1 pass")
         (models.folder / "reviews.csv").write_text(REVIEWS.replace("meh", "bad"))
         await viewer.sees("ALL PASS", "100% same")
+
+
+async def test_advice_goes_on_in_the_background_and_its_file_becomes_a_row(dashboard, models):
+    network(models.folder), quantize(models.folder)
+    models.configure('data = "held_out.npy"')
+    async with dashboard(models.folder, (80, 24)) as viewer:
+        await viewer.settled(1)
+        await viewer.press("A", "escape")
+        await viewer.sees("Select it and press A")
+        await viewer.press("A")
+        await viewer.sees("Keep 1 operator in float", "real file's, on 120 samples", "w write the file")
+        await viewer.press("w")
+        await viewer.sees("└ net_int8_mended.onnx", "1 fail", "1 pass")
 
 
 async def test_a_changed_picture_is_drawn(dashboard, models):

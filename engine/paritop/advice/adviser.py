@@ -16,8 +16,10 @@ from paritop.advice.progress import Progress
 from paritop.advice.search import EXPECTED_FILES, Search, best_of
 from paritop.advice.study import Study, study
 from paritop.checks.resources import CheckResources
+from paritop.core.graph import NumberType
 from paritop.core.model import Model
 from paritop.errors import ModelError, RunnerLostError, UnavailableError, UsageError
+from paritop.formats.description import Format
 from paritop.formats.registry import FORMATS
 from paritop.layers.inspector import LayerInspector
 from paritop.metrics.decibels import decibels
@@ -70,8 +72,7 @@ class Adviser:
         curve, advised, notes = [start], start, []
         if searches:
             try:
-                if not kind.mixed_activations:
-                    raise UnavailableError(f"paritop writes no {kind.title} files")
+                _require_writer(kind, found)
                 curve, advised = await _search(files, found, start, keep)
             except RunnerLostError:
                 raise
@@ -80,7 +81,16 @@ class Adviser:
                 curve += [_estimate(each, start, found) for each in _by_count(found, keep or _MOST_ESTIMATED)]
                 advised = curve[-1] if keep else best_of([Judged(unchanged, None, snr_db, start.size), *curve[1:]])
                 advised = start if advised.mix is unchanged else advised
+        if searches and not advised.passed and any(each.quantized for each in check.mappings[0].converted.outputs):
+            notes.append("Its outputs stay integers in any mixed file. Converting it with float outputs may lose less.")
         return Advised(summary.advice(check, found, curve, advised, notes), advised.model)
+
+
+def _require_writer(kind: Format, found: Study) -> None:
+    if not kind.mixed_activations:
+        raise UnavailableError(f"paritop writes no {kind.title} files")
+    if any(each.op.arithmetic in (NumberType.FP16, NumberType.BF16) for each in found.roundings):
+        raise UnavailableError("paritop does not rewrite operators that compute in 16-bit floats")
 
 
 async def _search(files: MixedFiles, found: Study, start: Judged, keep: int | None) -> tuple[list[Judged], Judged]:

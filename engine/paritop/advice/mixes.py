@@ -109,8 +109,9 @@ def cheapest_first(
         if left:
             needed = tuple(each for each in mix.refits if not left.keys().isdisjoint(each.roundings))
             yield replace(mix, refits=needed, noise=sum(left.values()))
-    ops, weights = frozenset().union(*(each.ops for each in roundings)), [each for each in roundings if each.constants]
-    yield Mix(ops=ops, weights=frozenset(weights), noise=0.0, price=math.inf, is_all_float=True)
+    ops = frozenset().union(*(each.ops for each in roundings))
+    weights = frozenset(each for each in roundings if each.constants)
+    yield Mix(ops=ops, weights=weights, noise=0.0, price=math.inf, is_all_float=True)
 
 
 def _is_mended(rounding: Rounding, mix: Mix) -> bool:

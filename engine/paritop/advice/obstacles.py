@@ -6,7 +6,7 @@ from paritop.checks.check import Check
 from paritop.core.model import Model
 from paritop.errors import ParitopError
 from paritop.layers.inspection import LayerInspection
-from paritop.results import Result
+from paritop.results import Reason, Result, Verdict
 from paritop.targets.host import HostTarget
 from paritop.verdict.decision import decide, decide_on_samples
 from paritop.verdict.evidence import FAITHFUL, FaultPlace, OperatorEvidence, ProbeEvidence, Standing
@@ -25,7 +25,7 @@ def nothing_rounds(model: Model) -> ParitopError:
 def require_mendable(check: Check, found: LayerInspection, result: Result) -> OperatorEvidence:
     """Returns what is known of the operators of any file that only rounds less."""
     spec, outputs, operators = check.check_spec, check.outputs.evidence, found.evidence
-    if not check.outputs.samples:
+    if not check.outputs.samples or result.verdict is Verdict.ERROR:
         raise nothing_compared(result)
     if not isinstance(spec.source, Model) or not isinstance(spec.target, HostTarget):
         raise ParitopError("Advice needs the operators of a source model, on the host. Choose such a pair and target")
@@ -37,6 +37,10 @@ def require_mendable(check: Check, found: LayerInspection, result: Result) -> Op
         raise ParitopError(f"{spec.converted.name} is wrong, and {_NO_MEND}: {result.message}")
     if not spec.converted.info.precision.coarseness and not outputs.on_usual_kernels:
         raise nothing_rounds(spec.converted)
+    inputs = (each for signature in spec.converted.info.signatures for each in signature.inputs)
+    if result.reason is Reason.CALIBRATION and any(each.quantized for each in inputs):
+        why = "Programs feed it integers of that range, so no mixed file can change it"
+        raise ParitopError(f"Calibrate it again: {result.message}. {why}")
     if outputs.data_doubt:
         raise ParitopError(f"There is no advice on this data. {outputs.data_doubt}")
     if (
@@ -46,7 +50,7 @@ def require_mendable(check: Check, found: LayerInspection, result: Result) -> Op
     ):
         raise ParitopError(f"There is no advice, since the runtime's kernels are at fault: {result.message}")
     on_samples = decide(replace(outputs, probes=ProbeEvidence(), gaps=()), replace(operators, probe=None))
-    is_unexplained = operators.standing in (Standing.UNEXPLAINED, Standing.NOISY, Standing.ABORTED)
+    is_unexplained = operators.standing in (Standing.UNEXPLAINED, Standing.NOISY)
     if not result.passed and (is_unexplained or on_samples.passed):
         raise ParitopError(f"Its verdict is {result.verdict}, and {_NO_MEND}: {result.message}", result.detail)
     return FAITHFUL if is_range else OperatorEvidence(standing=operators.standing, detail=operators.detail)

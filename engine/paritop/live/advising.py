@@ -75,11 +75,11 @@ class AdviceJob:
 
     def _drop(self, why: ParitopError) -> None:
         self.advice, self.problem, self._advised = None, why, None
-        self._over.set()
-        if self._task and not self._task.done():
+        if self._task and not self.done:
             self._task.cancel()
         elif self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
+        self._over.set()
 
 
 class AdviceDesk:

@@ -86,7 +86,7 @@ def _warning(advice: Advice) -> str:
     if point.verdict is None or _passes(point):
         return ""
     lead = "No mend passes, not even float. The best" if advice.curve[-1].is_all_float else "That is not enough. It"
-    return f"{lead} has the verdict {point.verdict}: {point.message}"
+    return f"{lead} has the verdict {point.verdict}: {point.message.partition('. `paritop advise`')[0]}"
 
 
 def _calibration(advice: Advice) -> str:
@@ -112,7 +112,7 @@ def _causes(advice: Advice) -> str:
 
 def _basis(advice: Advice) -> str:
     samples = count(advice.samples, "sample")
-    judged = f"Each verdict is a real file's, on {samples}"
+    judged = f"Each verdict is a real file's, on {samples}" if advice.point.verdict else f"Measured on {samples}"
     if advice.on_real_data:
         return f"{judged} of your data."
     return f"{judged} that were generated: give it --data for advice that holds."
