@@ -63,7 +63,7 @@ def error_of(actual: Array, exact: Array) -> Array:
 
 
 def _scale(samples: Sequence[Array]) -> Array:
-    """It broadcasts against the tensor."""
+    """It broadcasts against the tensor. A channel has its typical sample's peak, since one may hold a stray box."""
     first = samples[0]
     best = np.full((1,) * first.ndim, max(float(np.abs(each).max(initial=0)) for each in samples) or 1.0)
     widest = KINDS_APART
@@ -71,7 +71,7 @@ def _scale(samples: Sequence[Array]) -> Array:
         if first.size >= LEAST_SLICE * size and all(each.size and each.shape[axis] == size for each in samples):
             others = tuple(other for other in range(first.ndim) if other != axis)
             # Probabilities share one scale, however small they are.
-            peaks = np.max([np.abs(each).max(others, keepdims=True, initial=1) for each in samples], axis=0)
+            peaks = np.median([np.abs(each).max(others, keepdims=True, initial=1) for each in samples], axis=0)
             if (spread := peaks.max() / peaks.min()) > widest:
                 best, widest = peaks, spread
     return np.asarray(best, np.float64) * math.sqrt(first.size)

@@ -1,13 +1,19 @@
 """The conversion's operators under the source's names, which are those that users and their quantizers know."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import asyncio
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from paritop.advice.roundings import Rounded, Rounding
 from paritop.core.graph import Op
 from paritop.formats.description import KeptOperators
+from paritop.inputs.samples import Sample
+from paritop.layers.align.by_value import align_by_value
+from paritop.layers.float_copies import FloatCopies
+from paritop.layers.graph_check import align
 from paritop.layers.models.graph_index import INERT, GraphIndex, main_op
-from paritop.results import Layer
+from paritop.mapping.tensor_mapping import TensorMapping
+from paritop.verdict.limits import ALIKE_DB
 
 _TELLING_SHARE = 0.25
 
@@ -25,11 +31,9 @@ class Part:
         return any(op.name in ops for op in self.converted)
 
 
-def ranked_parts(
-    source: GraphIndex, converted: GraphIndex, layers: Iterable[Layer], noise: Mapping[Rounding, float]
-) -> list[Part]:
+def ranked_parts(converted: GraphIndex, counterparts: Mapping[str, Op], noise: Mapping[Rounding, float]) -> list[Part]:
     """The costliest first. One that loses much in its result is followed by its readers: it gains only with them."""
-    counterparts, parts, part_of = _counterparts(source, converted, layers), dict[str, Part](), dict[str, Part]()
+    parts, part_of = dict[str, Part](), dict[str, Part]()
     involved = {name for each in noise for name in (each.op.name, *each.ops)}
     charged = {each.op.name for each in noise}
     for op in converted.ops:
@@ -48,19 +52,21 @@ def ranked_parts(
     return list(dict.fromkeys(order))
 
 
-def _counterparts(source: GraphIndex, converted: GraphIndex, layers: Iterable[Layer]) -> dict[str, Op]:
-    """By the name of the conversion's operator."""
-    computing = [{op.name: op for op in graph.ops if op.family not in INERT} for graph in (source, converted)]
+async def source_operators(copies: FloatCopies, mapping: TensorMapping, sample: Sample) -> dict[str, Op]:
+    """What each operator of the conversion stands for, by its name."""
+    graphs, signatures = await copies.graphs_on(sample), (mapping.source, mapping.converted)
+    exact, _ = await align(*copies.on(sample), graphs, signatures, mapping.output_mappings)
+    alike = await asyncio.to_thread(align_by_value, exact, exact.source.sketches, exact.converted.sketches, ALIKE_DB)
+    alignment = exact.including(each for each in alike if each.source not in exact.matches)
     found: dict[str, Op] = {}
-    for layer in layers:
-        own = [computing[0][each.name] for each in layer.source_ops if each.name in computing[0]]
+    for match in alignment.in_order():
+        own, converted = ([op for op in side.ops if op.family not in INERT] for side in alignment.segments(match))
         unused = list(own)
-        for op in (computing[1][each.name] for each in layer.converted_ops if own and each.name in computing[1]):
-            alike = [each for each in own if each.name == op.name] + [
-                each for each in unused if each.family is op.family
-            ]
-            match = found.setdefault(op.name, alike[0] if alike else main_op(own))
-            unused = [each for each in unused if each is not match]
+        for op in converted if own else ():
+            named = [each for each in own if each.name == op.name]
+            fitting = named or [each for each in unused if each.family is op.family] or [main_op(own)]
+            found.setdefault(op.name, fitting[0])
+            unused = [each for each in unused if each is not fitting[0]]
     return found
 
 

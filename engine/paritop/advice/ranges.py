@@ -63,8 +63,11 @@ async def fit_ranges(
     for grid, (low, high) in seen.items():
         (old_low, old_high), own = grid.span, by_grid[grid]
         clips = max(high, old_high) - min(low, old_low) > _CLIPS * (old_high - old_low)
-        if high > low and (clips or old_high - old_low > _FAR_TOO_WIDE * (high - low)):
+        is_too_wide = old_high - old_low > _FAR_TOO_WIDE * (high - low)
+        if high > low and (clips or is_too_wide):
             fitted = _HEADROOM * low, _HEADROOM * high
+            if not is_too_wide:  # The calibration may have seen what these samples lack.
+                fitted = min(fitted[0], old_low), max(fitted[1], old_high)
             new = QuantizationGrid.between(*fitted, grid.high - grid.low + 1)
             change = RangeChange(tensor=own[0].tensor, calibrated=grid.span, fitted=fitted, clips=clips)
             tensors = [name for name in graph.position if graph.grids.get(name) == grid]

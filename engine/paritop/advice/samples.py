@@ -11,6 +11,8 @@ from paritop.verdict.limits import EXACT_DB
 
 _EVEN_SHARE = 0.1
 """So much of the weight is spread over all samples alike."""
+_MOST_WEIGHT = 20.0
+"""Times that of the typical sample, so that one stray sample does not speak for all."""
 _EVERY_FOURTH = 4
 
 
@@ -21,6 +23,8 @@ def error_weights(samples: Sequence[RankedSample], signature: str) -> dict[int, 
         each.position: 10 ** (-float(np.clip(min(each.snr_db.values(), default=0), 0, EXACT_DB)) / 10)
         for each in [each for each in own if not each.stress] or own
     }
+    most = _MOST_WEIGHT * statistics.median(noise.values())
+    noise = {number: min(each, most) for number, each in noise.items()}
     mean = statistics.fmean(noise.values())
     return {number: _EVEN_SHARE + (1 - _EVEN_SHARE) * noise[number] / mean for number in sorted(noise)}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from paritop.advice import ranges, ranking
 from paritop.advice.mixes import Prices, helpful
 from paritop.advice.obstacles import nothing_rounds
-from paritop.advice.parts import Part, ranked_parts
+from paritop.advice.parts import Part, ranked_parts, source_operators
 from paritop.advice.progress import Progress
 from paritop.advice.ranges import Refit
 from paritop.advice.roundings import Rounding, find_roundings
@@ -49,7 +49,8 @@ async def study(
     if not copies.converted_side.has_copy:
         raise nothing_rounds(model)
     roundings = find_roundings(graph, copies.constants.restored, copies.constants.rewritten)
-    copy = copies.on(await mapping.sample(numbers[0]))[1]
+    sample = await mapping.sample(numbers[0])
+    copy, counterparts = copies.on(sample)[1], await source_operators(copies, mapping, sample)
     shapes = {name: each.shape for name, each in (await copy.sketches(list(graph.position))).items()}
     if not (roundings := [each for each in roundings if each.tensor in shapes]):
         raise nothing_rounds(model)
@@ -73,7 +74,7 @@ async def study(
         noise=noise,
         refits=helpful(refits, noise),
         fitted_on=len(fitting),
-        parts=ranked_parts(copies.source_side.graph, graph, result.layers, {each: noise[each] for each in roundings}),
+        parts=ranked_parts(graph, counterparts, {each: noise[each] for each in roundings}),
         whole=whole,
         prices=Prices(graph, shapes, FORMATS[model.format].channels_last, model.size),
     )
