@@ -200,7 +200,6 @@ def test_weights_stay_small_where_only_activations_cost(tmp_path):
 
 
 def test_a_range_that_is_far_too_wide_is_fitted_on_some_samples_and_holds_on_new_ones(tmp_path):
-    """One sample of the calibration excites a unit that the data never does."""
     first = np.eye(16, dtype=np.float32)
     graph = "(float[1,16] x) => (float[1,16] logits) { a = MatMul(x, first) b = Exp(a) logits = MatMul(b, second) }"
     named(write(tmp_path / "net.onnx", graph, first=first, second=first))
@@ -217,6 +216,10 @@ def test_a_range_that_is_far_too_wide_is_fitted_on_some_samples_and_holds_on_new
         assert words in said
     np.save(tmp_path / "held_out.npy", rows[120:])
     assert not checked(tmp_path, "net_int8.onnx").passed and checked(tmp_path, "mended.onnx").passed
+    rows *= 0.2
+    rows[121, 0] = 0.34  # It is not among those that are fitted on, and needs more than their range.
+    np.save(tmp_path / "held_out.npy", rows[120:])
+    assert not [each for each in asyncio.run(in_process(tmp_path)).ranges if not each.clips]
 
 
 def test_the_cells_own_tolerance_decides_and_only_float_may_meet_it(tmp_path):

@@ -24,7 +24,7 @@ from paritop.events import Pending, Stage
 from paritop.formats.registry import FORMATS
 from paritop.layers.float_copies import FloatCopies
 from paritop.metrics.decibels import decibels
-from paritop.results import Result
+from paritop.results import OutputResult, Result, Verdict
 from paritop.runners.workers import HostWorkers
 from paritop.targets.host import HostTarget
 from paritop.targets.inspected_model import InspectedModel
@@ -66,6 +66,10 @@ def pooled_db(evidence: OutputEvidence) -> float:
     return decibels(sum(each.signal for each in outputs), sum(each.noise for each in outputs))
 
 
+def _is_settled_by_task(output: OutputResult) -> bool:
+    return output.verdict is Verdict.PASS or (output.tolerance is not None and output.tolerance.rule == "task")
+
+
 def runs_for_file(samples: int, whole_check: bool = False) -> float:
     return _RUNS_FOR_A_FILE + _RUNS_FOR_A_SAMPLE * samples + _RUNS_FOR_AN_INSPECTION * whole_check
 
@@ -105,8 +109,8 @@ class MixedFiles:
             if check.lost:
                 raise check.lost
             result = decide(check.outputs.evidence, self.operators)
-            # Without a task, the inspection may measure the cost before a last sigmoid, or on inputs that fit better.
-            if whole_check or not (result.passed or result.task):
+            # Unless a task decides, an inspection may measure the cost before a last sigmoid, or on other inputs.
+            if whole_check or not (result.passed or all(map(_is_settled_by_task, result.outputs))):
                 result = (await inspected(check, self.workers)).result
             self.progress.advance(_RUNS_FOR_AN_INSPECTION * whole_check)
         evidence, kept = check.outputs.evidence, model if whole_check else None

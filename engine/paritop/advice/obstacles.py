@@ -39,8 +39,7 @@ def require_mendable(check: Check, found: LayerInspection, result: Result) -> Op
         raise nothing_rounds(spec.converted)
     inputs = (each for signature in spec.converted.info.signatures for each in signature.inputs)
     if result.reason is Reason.CALIBRATION and any(each.quantized for each in inputs):
-        why = "Programs feed it integers of that range, so no mixed file can change it"
-        raise ParitopError(f"Calibrate it again: {result.message}. {why}")
+        raise ParitopError(f"It takes integers of the wrong range, which no mixed file can change: {result.message}")
     if outputs.data_doubt:
         raise ParitopError(f"There is no advice on this data. {outputs.data_doubt}")
     if (

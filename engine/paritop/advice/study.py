@@ -60,7 +60,7 @@ async def study(
     numbers = [number for number in numbers if number not in fitting]
     progress.expect(2 * len(fitting) + ranking.runs_in(ranking.plan_rounds(roundings, numbers, keep)) + runs_after)
     progress.begin("measuring its ranges")
-    refits = await ranges.fit_ranges(copies, copy, mapping, roundings, fitting, progress)
+    refits = await ranges.RangeFitter(copies, copy, mapping, progress).refits(roundings, fitting, numbers)
 
     progress.begin("ranking the operators")
     real = pair.converted if isinstance(pair.real, InspectedDeviceModel) else pair.real
