@@ -64,7 +64,7 @@ def test_of_a_changed_sample_only_its_place_is_kept(tmp_path, private_world):
     )
     assert past.task == replace(result.task, changed=(place,), classes=tuple(unnamed))
     assert (past.verdict, past.starred, past.layers) == (result.verdict, result.starred, result.layers)
-    assert "20 of 21 answers are the same" in past.message
+    assert "accuracy falls from 100.0% to 95.2%" in past.message
     assert past.outputs[0].metrics == replace(result.outputs[0].metrics, worst=None)
     changes = compare_results(past, result)
     assert (changes.direction, changes.same_inputs) == ("same", True)
