@@ -167,10 +167,10 @@ def test_the_history_goes_by_the_task(two_saves):
 def test_a_baseline_goes_by_the_task(two_saves, tmp_path):
     stored = Path(__file__).parents[1] / "history/baseline-2.json"
     baseline.save(two_saves[0], tmp_path / "baseline.json")
-    assert json.loads((tmp_path / "baseline.json").read_text())["paritop_baseline"] == 2
+    assert json.loads((tmp_path / "baseline.json").read_text())["paritop_baseline"] == 3
     same, worse = (baseline.compare_with_baseline(report, baseline.load(stored)) for report in two_saves)
     assert (same.exit_status, worse.exit_status) == (0, 1)
-    assert "its score was 100.0%, and is now 75.0%" in [each.message for each in worse.differences]
+    assert "its accuracy was 100.0%, and is now 75.0%" in [each.message for each in worse.differences]
 
 
 def test_a_baseline_on_other_data_or_without_labels_proves_nothing(two_saves, tmp_path):
