@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from paritop.core.counterparts import OutputPart
 from paritop.core.tensors import Array, Tensors
 from paritop.errors import UsageError
 
@@ -21,6 +22,8 @@ class Compared:
     """None if it is missing. If it does not fit the source's shape, it has its own."""
     channel_axis: int | None
     """None below two axes."""
+    parts: tuple[OutputPart, ...] = ()
+    """Of a detector's output, which holds values of several kinds."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

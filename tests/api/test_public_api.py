@@ -51,7 +51,7 @@ FIELDS = {
     events.Remembered: "cell saves baseline",
     results.Run: "id time result note",
     values.Values: "inputs converted_inputs tensors",
-    values.Compared: "name source converted channel_axis",
+    values.Compared: "name source converted channel_axis parts",
     results.Divergence: "source converted op node confirmed module module_type location code delegate",
     results.Finding: "kind message evidence fix",
     results.Layer: "source converted op shape match snr_db own_snr_db max_abs at_fault pinned source_ops converted_ops "

@@ -23,7 +23,7 @@ def test_check_prints_a_table_and_fails(paritop, models):
     assert (run.returncode, run.stderr) == (1, "")
     assert re.search(r"^  pass +[\d.]+ dB +[\d.]+ ms +fp32 +host +net_good.tflite$", run.stdout, re.M)
     assert re.search(r"^  pass .* int8 .*net_int8.onnx$", run.stdout, re.M)
-    assert re.search(r"^  fail .*net_wrong.tflite\n +logits: ", run.stdout, re.M)
+    assert re.search(r"^  fail .*net_wrong.tflite\n +The padding is on the wrong side", run.stdout, re.M)
     assert re.search(r"^  error .*net_junk.tflite\n +\S", run.stdout, re.M)
     assert run.stdout.endswith("FAILED: 1 fail, 1 error, 2 pass\n")
 
@@ -50,7 +50,7 @@ RESIZED = SAMPLES / "segmenter/segmenter.onnx", SAMPLES / "segmenter/saved_model
 def test_check_names_the_operator_at_fault_and_shows_pins(paritop):
     run = paritop("check", *RESIZED, "--no-devices", "--layer", "enc2_relu", "--layer", "enc2_rleu")
     assert run.returncode == 1
-    expected = r"at fault +up/Resize \(Resize\)\n.*\n +cause .*align_corners\n +evidence .* dB.*\n +fix +\w"
+    expected = r"\.tflite\n +\w.*align_corners\n +fix +\w.*\n +at fault +up/Resize \(Resize\)\n.*\n +evidence .* dB"
     assert re.search(expected, run.stdout)
     assert re.search(r"pinned +enc2_relu \(Conv\): 1\d\d\.\d dB", run.stdout)
     assert "no layer enc2_rleu" in run.stdout

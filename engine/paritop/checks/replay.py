@@ -59,4 +59,4 @@ def _compared(output: OutputMapping, run: SampleOutputs, channels_last: bool) ->
         aligned = output.align(run)
         actual = output.to_real(run[1][output.converted.name] if aligned is None else aligned)
     axis = channel_axis(expected.ndim, channels_last)
-    return Compared(name=output.source.name, source=expected, converted=actual, channel_axis=axis)
+    return Compared(name=output.source.name, source=expected, converted=actual, channel_axis=axis, parts=output.parts)

@@ -75,6 +75,15 @@ class BoxScale:
 
 
 @dataclass(frozen=True)
+class OutputPart:
+    """The values of one kind in a detector's output, such as "boxes" or "scores"."""
+
+    name: str
+    axis: int
+    columns: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class OutputMapping:
     """An output of the source and its counterpart."""
 
@@ -89,6 +98,7 @@ class OutputMapping:
     box_scale: BoxScale | None = None
     has_ranked_rows: bool = False
     """It lists the best boxes by their scores, as an end-to-end detector does."""
+    parts: tuple[OutputPart, ...] = ()
 
     @property
     def step(self) -> float:

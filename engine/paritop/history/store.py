@@ -106,6 +106,12 @@ class History:
             lambda database: [cell for cell in database.cells() if cell.pair == pair],
         )
 
+    async def note_on(self, result: Result) -> str:
+        """The note on the save that a result is about. Empty if it has none."""
+        save = result.source_hash, result.converted_hash
+        runs = await self._store.query(lambda database: database.read(result.cell)[0]) or ()
+        return next((run.note for run in runs if (run.result.source_hash, run.result.converted_hash) == save), "")
+
     def set_baseline(self, cell: Cell, run: Run | None) -> None:
         self._store.write(lambda database: database.set_baseline(cell, run), lambda _: [cell])
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paritop.core.counterparts import BoxScale, OutputMapping, SampleOutputs
+from paritop.core.counterparts import BoxScale, OutputMapping, OutputPart, SampleOutputs
 from paritop.core.quantization import decode
 from paritop.core.tensors import Array
-from paritop.data.ultralytics import UltralyticsHead
+from paritop.data.ultralytics import HeadTask, UltralyticsHead
 from paritop.inputs.samples import InputPlan
 from paritop.mapping.outputs import agreement_db
 
@@ -44,6 +44,7 @@ class BoxOutputs:
         if expected.ndim != 3 or expected.shape[axis] <= max(head.first_extra - 1, *head.coordinates(1)):
             return output
         output = replace(output, holds_boxes=True, has_ranked_rows=head.selects)
+        output = replace(output, parts=_parts(head, axis, expected.shape[axis]))
         if not size or not output.converted or (aligned := output.align(run)) is None:
             return output
         in_source, in_converted = (
@@ -55,6 +56,18 @@ class BoxOutputs:
         factors[head.coordinates(0)], factors[head.coordinates(1)] = size
         what = "boxes and keypoints" if head.keypoints[0] else "boxes"
         return replace(output, box_scale=BoxScale(axis, tuple(factors.tolist()), what, size))
+
+
+def _parts(head: UltralyticsHead, axis: int, width: int) -> tuple[OutputPart, ...]:
+    extra = {HeadTask.SEGMENT: "mask weights", HeadTask.POSE: "visibility", HeadTask.OBB: "angles"}
+    names = ["boxes"] * 4 + (["scores", "classes"] if head.selects else ["scores"] * head.classes)
+    names += [extra.get(head.task, "the rest")] * (width - len(names))
+    for column in head.coordinates(0)[2:] + head.coordinates(1)[2:]:
+        names[column] = "keypoints"
+    return tuple(
+        OutputPart(name, axis, tuple(at for at, each in enumerate(names) if each == name))
+        for name in dict.fromkeys(names)
+    )
 
 
 def _picture_size(feeds: Sequence[InputPlan]) -> tuple[int, int] | None:

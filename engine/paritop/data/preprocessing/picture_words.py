@@ -49,7 +49,7 @@ def pieces_text(shapes: Mapping[str, tuple[int, ...]]) -> str:
 def values_text(recipe: PictureRecipe, grey: bool) -> str:
     mean, std = (_numbers(np.mean(each) if grey else each) for each in (recipe.mean, recipe.std))
     steps = ["grey" if grey else "BGR" if recipe.bgr else "RGB", f"0 to {255 * recipe.scale:.4g}"]
-    return ", ".join(steps + ([f"less {mean}"] if mean != "0" else []) + ([f"over {std}"] if std != "1" else []))
+    return ", ".join(steps + [f"minus the mean {mean}"] * (mean != "0") + [f"divided by the std {std}"] * (std != "1"))
 
 
 def _numbers(values: object) -> str:

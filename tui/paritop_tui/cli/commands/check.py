@@ -17,6 +17,7 @@ from paritop_tui.cli.console import make_console, progress
 from paritop_tui.cli.settings import settings_from
 from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import stage_text
+from paritop_tui.reports.reproduce import mending_commands
 from paritop_tui.reports.terminal import report_lines
 
 
@@ -33,7 +34,7 @@ async def run(args: Namespace) -> int:
     if args.json:
         print(json.dumps(report.to_json(), indent=2, allow_nan=False))
     else:
-        make_console().print(Text("\n").join(report_lines(report)))
+        make_console().print(Text("\n").join(report_lines(report, mending_commands(engine, report))))
     for problem in problems:
         print(f"paritop: {printable(problem)}", file=sys.stderr)
     return report.exit_status or (status.UNPROVEN if problems else status.OK)

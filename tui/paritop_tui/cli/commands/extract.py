@@ -8,6 +8,7 @@ from paritop.frontend import extract
 from paritop_tui.cli import status
 from paritop_tui.cli.console import make_console, progress
 from paritop_tui.cli.settings import running_settings
+from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.text import printable
 from paritop_tui.reports.diagnosis import diagnosis
 
@@ -17,5 +18,5 @@ async def run(args: Namespace) -> int:
         result = await extract(args.source, args.converted, args.out, running_settings(args))
     written = (Text(f"  {printable(str(path))}") for path in sorted(args.out.iterdir()))
     heading = Text("\nWrote that operator, with its real inputs and expected outputs:")
-    make_console().print(*diagnosis(result), heading, *written, sep="\n")
+    make_console().print(Text(lead_sentence(result)), *diagnosis(result), heading, *written, sep="\n")
     return status.OK
