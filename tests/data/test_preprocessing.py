@@ -43,7 +43,7 @@ async def test_timms_config(tmp_path):
     inputs, applied = await fed(tmp_path, "photos")
     expected = (cropped(path, (20, 10), (6, 1, 14, 9), Image.BICUBIC) / 255 - 0.5) / 0.25
     np.testing.assert_allclose(inputs["x"][0].transpose(1, 2, 0), expected, atol=1e-5)
-    assert "resized to 10 (bicubic), centre crop of 8x8" in applied and "timm's config.json" in applied
+    assert "short side resized to 10 (bicubic), centre crop of 8x8" in applied and "timm's config.json" in applied
 
 
 async def test_hugging_faces_config_and_a_preset_over_it(tmp_path):
@@ -112,7 +112,7 @@ async def test_sound_is_mixed_resampled_and_normalised(tmp_path):
 async def test_whispers_features_peak_at_the_tone(tmp_path):
     """On Slaney's scale 1 kHz is 15 mel of the 45.2 up to 8 kHz, so it is the centre of the 27th of 80 bands."""
     tone(tmp_path / "clips/a.wav", 16000)
-    extractor = {"feature_extractor_type": "WhisperFeatureExtractor", "sampling_rate": 16000, "n_samples": 16000}
+    extractor = {"feature_extractor_type": "WhisperFeatureExtractor", "sampling_rate": 16000, "chunk_length": 1}
     save_json(tmp_path / "preprocessor_config.json", **extractor)
     features = (await fed(tmp_path, "clips", "float[1,80,100] x"))[0]["x"][0]
     assert features[:, 20].argmax() == 26 and features.max() - features[:, 90] == pytest.approx(2, abs=1e-5)

@@ -22,6 +22,11 @@ _NO_HALF_KERNEL = re.compile(
 _MAX_CAUSE = 300
 
 
+def after_the_source(sample: str) -> str:
+    """The next step for a conversion that refuses one of the user's samples, which its source takes."""
+    return sample and f"The source takes {sample}, and so must its conversion. Convert it again"
+
+
 @contextmanager
 def naming_model(
     model: Model, refusal: type[RefusedError] = RefusedError, advice: Callable[[], str] = str

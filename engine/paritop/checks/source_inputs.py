@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,8 +16,7 @@ from paritop.data.model_card import ModelCard
 from paritop.data.opening import UNUSABLE_SETTING, StreamRequest
 from paritop.data.preprocessing.known_recipes import known_recipe, recipe_in_files
 from paritop.data.preprocessing.picture_recipes import Basis, Fit, FoundPreset, PictureRecipe, Span
-from paritop.data.preprocessing.plain_processors import stated_values
-from paritop.data.processors.processor import Ask
+from paritop.data.processors.pool import Ask
 from paritop.errors import MismatchError, ModelError, RunnerLostError
 from paritop.expected_inputs import calibration
 from paritop.expected_inputs.first_norm import FirstNorm, InputStatistics
@@ -81,7 +80,12 @@ class SourceInputs:
         preset, is_given = self.check_spec.options.chosen.preprocessing, plan.name in mapping.user_inputs.origins
         found = None
         takes_pictures = plan.takes_colours or (preset and len(plan.shape) > 2)
-        by_files = await asyncio.to_thread(self._recipe_in_files) if takes_pictures and not preset else None
+        try:
+            by_files = await asyncio.to_thread(self._recipe_in_files) if takes_pictures and not preset else None
+        except MismatchError as unfollowed:
+            if not (known_recipe(None, None, source) or is_given):
+                return calibration.against_unknown(plan, span, unfollowed.message)
+            by_files = None
         if takes_pictures and (recipe := known_recipe(by_files, preset, source)):
             found = calibration.against_pictures(plan, span, recipe, has_pictures=False)
         elif not (found := calibration.against_scaling(plan, span)) and not is_given:
@@ -91,18 +95,14 @@ class SourceInputs:
         return None if is_given and found and (is_competent or not found.is_fault) else found
 
     def _recipe_in_files(self) -> PictureRecipe | None:
-        """With no pictures to feed, a file beside the model that cannot be used only says nothing."""
+        """With no pictures to feed, a file beside the model that is damaged only says nothing."""
         try:
-            card = self.card()
-            with suppress(MismatchError):
-                recipe = recipe_in_files(card)
-                return None if recipe and recipe.fit is Fit.PIECES else recipe
-            # Files are never certain, so what they state can raise a doubt and no more.
-            return stated_values(card.picture_processor) if card.picture_processor else None
+            recipe = recipe_in_files(self.card())
         except RunnerLostError:
             raise
         except (ModelError, *UNUSABLE_SETTING):
             return None
+        return None if recipe and recipe.fit is Fit.PIECES else recipe
 
     async def _statistics(self, mapping: TensorMapping, plan: InputPlan) -> InputStatistics | None:
         async def estimate() -> InputStatistics | None:

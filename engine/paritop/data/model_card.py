@@ -8,7 +8,8 @@ from typing import Any
 
 from paritop.core.paths import StampedFiles, stamp
 from paritop.data.processors.kinds import ProcessorKind
-from paritop.data.processors.processor import Ask, Processor
+from paritop.data.processors.pool import Ask
+from paritop.data.processors.processor import Processor
 from paritop.data.sentence_model import SentenceModel
 from paritop.data.ultralytics import UltralyticsHead
 from paritop.errors import ModelError

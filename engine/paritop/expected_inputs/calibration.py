@@ -51,6 +51,11 @@ def against_pictures(plan: InputPlan, span: Span, recipe: PictureRecipe, has_pic
     return Miscalibration(message=message, next_step=step, is_fault=is_fault, only_if_costly=only_if_costly)
 
 
+def against_unknown(plan: InputPlan, span: Span, why: str) -> Miscalibration:
+    """The source's files say what it takes, in a way that cannot be followed. `why` ends with the next step."""
+    return Miscalibration(message=f"{_calibrated(plan, span)}, and what the source takes is not known", next_step=why)
+
+
 def against_scaling(plan: InputPlan, span: Span) -> Miscalibration | None:
     """A model scales an input to bring it to about 1, whether that holds pixels, ages or decibels."""
     source = plan.input_mapping.source

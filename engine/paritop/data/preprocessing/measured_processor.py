@@ -27,7 +27,7 @@ def picture_in(outputs: Tensors) -> Array | None:
 def measured_recipe(processor: Processor, grey: bool) -> PictureRecipe:
     """It blocks, and raises MismatchError if the processor cannot be run."""
     loaded = processor.load()
-    resample = loaded.settings.get("resample")
+    resample = loaded.settings.get("resample", -1)
     recipe = PictureRecipe(
         origin=loaded.origin, fit=Fit.PROCESSOR, filter=dict(enumerate(FILTERS)).get(resample, "its own filter")
     )
@@ -48,13 +48,22 @@ def measured_recipe(processor: Processor, grey: bool) -> PictureRecipe:
     return replace(recipe, bgr=not grey and ((red - black) / gain).argmax() == 2)
 
 
-def measured_placement(processor: Processor, size: tuple[int, int], grey: bool) -> tuple[Placement, float | None]:
+def example_placement(processor: Processor, grey: bool) -> tuple[Placement, float | None, bool]:
+    """That of a usual photo, its padding, and whether it depends on what a picture shows, as when margins are cut."""
+    rising, padding = measured_placement(processor, EXAMPLE, grey)
+    falling, _ = measured_placement(processor, EXAMPLE, grey, falls=True)
+    return rising, padding, not np.allclose(rising, falling, atol=2 + _NEAR * max(rising))
+
+
+def measured_placement(
+    processor: Processor, size: tuple[int, int], grey: bool, falls: bool = False
+) -> tuple[Placement, float | None]:
     """Where a picture of this height and width comes to lie, and the pixel value of its padding if it has any."""
     height, width = size
     across, down = ((np.arange(side) + 0.5) / side * 255 for side in (width, height))
     channels = np.ones(1 if grey else 3)
     pictures = 0 * channels, 255 * channels, across[None, :, None] * channels, down[:, None, None] * channels
-    runs = [picture_in(processor.run(_filled(each, size))) for each in pictures]
+    runs = [picture_in(processor.run(_filled(255 - each if falls else each, size))) for each in pictures]
     shape = next((each.shape[1:] for each in runs if each is not None), size)
     whole = Placement(0, 0, shape[1], shape[0], shape[1], shape[0])
     if any(each is None or each.shape[1:] != shape for each in runs):

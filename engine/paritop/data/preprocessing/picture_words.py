@@ -29,10 +29,13 @@ def fit_text(recipe: PictureRecipe) -> str:
     }[recipe.fit]
 
 
-def processor_text(recipe: PictureRecipe, example: Placement, padding: float | None) -> str:
+def processor_text(recipe: PictureRecipe, example: Placement, padding: float | None, goes_by_content: bool) -> str:
     resized, final = (round(example.height), round(example.width)), (example.input_height, example.input_width)
-    steps = [f"{_FOR_EXAMPLE} is resized to {show_shape(resized)} ({recipe.filter})"]
-    if resized[0] > final[0] or resized[1] > final[1]:
+    is_cropped = resized[0] > final[0] or resized[1] > final[1]
+    steps = [f"{_FOR_EXAMPLE} is resized to {'about ' * is_cropped}{show_shape(resized)} ({recipe.filter})"]
+    if goes_by_content:
+        steps = [f"{_FOR_EXAMPLE} is cut to what it shows, and brought to {show_shape(final)} ({recipe.filter})"]
+    elif is_cropped:
         steps.append(f"cropped to {show_shape(final)}")
     elif resized != final:
         sides = "all round" if example.left or example.top else "below and on the right"

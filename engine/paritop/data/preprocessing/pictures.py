@@ -13,7 +13,7 @@ from paritop.data.data_set import DataItem, UnreadableSampleError
 from paritop.data.preprocessing import picture_words
 from paritop.data.preprocessing.feeder import FedSample, Feeder, FeedRequest, InputSlot, Placement
 from paritop.data.preprocessing.known_recipes import known_recipe, recipe_in_files
-from paritop.data.preprocessing.measured_processor import EXAMPLE, measured_placement, picture_in
+from paritop.data.preprocessing.measured_processor import EXAMPLE, example_placement, measured_placement, picture_in
 from paritop.data.preprocessing.picture_recipes import Basis, Fit, FoundPreset, PictureRecipe, preset_recipe
 from paritop.data.preprocessing.processor_outputs import as_input, misfit_of, refusing_samples, slots_by_name
 from paritop.data.preprocessing.resizing import fitted
@@ -52,7 +52,7 @@ def picture_feeder(request: FeedRequest) -> Feeder:
         prepare = _by_processor(processor, by_files, recipe, grey)
         example = np.zeros(EXAMPLE if grey else (*EXAMPLE, 3), np.uint8)
         others = slots_by_name(processor.trial(example), [each for each in request.slots if each not in (slot, *masks)])
-        steps = [picture_words.processor_text(recipe, *measured_placement(processor, EXAMPLE, grey))]
+        steps = [picture_words.processor_text(recipe, *example_placement(processor, grey))]
     else:
         prepare, steps = partial(_by_recipe, recipe), [picture_words.fit_text(recipe)]
 
@@ -153,7 +153,9 @@ def _mask(given: Array | None, size: tuple[int, ...], slot: InputSlot, batch: in
 
 
 def _stretched(planes: Array, size: tuple[int, int], filter: Image.Resampling) -> Array:
-    return np.stack([Image.fromarray(each.astype(np.float32)).resize(size[::-1], filter) for each in planes])
+    return np.stack(
+        [np.asarray(Image.fromarray(each.astype(np.float32)).resize(size[::-1], filter)) for each in planes]
+    )
 
 
 def _channel_axis(slot: InputSlot, channels_last: bool) -> int:

@@ -24,21 +24,24 @@ class _Defaults(NamedTuple):
     square: bool = True
     """A bare number as `size` is both sides, and not the short one."""
     do_center_crop: bool = False
+    can_crop: bool = True
+    """Some classes pass over `do_center_crop`."""
     do_normalize: bool = True
     own_keys: tuple[str, ...] = ()
 
 
-_DETR = _Defaults(_BILINEAR, square=False, own_keys=("max_size", "do_pad"))  # It pads only to the others of a batch.
+_DETR = _Defaults(_BILINEAR, square=False, can_crop=False, own_keys=("max_size", "do_pad"))
+"""With no `pad_size` it pads only to the others of a batch."""
 PLAIN = {
     "": _Defaults(_BILINEAR),
     "ViT": _Defaults(_BILINEAR),
-    "Segformer": _Defaults(_BILINEAR),
+    "Segformer": _Defaults(_BILINEAR, can_crop=False),
     "Beit": _Defaults(_BICUBIC),
     "Blip": _Defaults(_BICUBIC),
     "Siglip": _Defaults(_BICUBIC, square=False),
     "DeiT": _Defaults(_BICUBIC, do_center_crop=True),
     "ConvNext": _Defaults(_BICUBIC, square=False, own_keys=("crop_pct",)),
-    "RTDetr": _Defaults(_BILINEAR, square=False, do_normalize=False),
+    "RTDetr": _Defaults(_BILINEAR, square=False, can_crop=False, do_normalize=False),
     **dict.fromkeys(("CLIP", "Bit"), _Defaults(_BICUBIC, square=False, do_center_crop=True)),
     **dict.fromkeys(("MobileNetV1", "MobileNetV2"), _Defaults(_BILINEAR, square=False, do_center_crop=True)),
     **dict.fromkeys(("Detr", "ConditionalDetr", "DeformableDetr"), _DETR),
@@ -51,16 +54,14 @@ _IRRELEVANT = {"processor_class", "_processor_class", "_valid_processor_keys", "
 _IRRELEVANT |= {"format", "do_convert_annotations", "do_reduce_labels", "reduce_labels"}
 
 
-def stated_values(processor: Processor, do_normalize: bool = True) -> PictureRecipe:
-    """What the usual keys say of the values. A class that is not plain may do more."""
-    settings = processor.settings
-    normalises = settings.get("do_normalize", do_normalize and "image_mean" in settings)
+def _values(settings: Mapping[str, Any], file: str) -> PictureRecipe:
+    normalises = settings.get("do_normalize", "image_mean" in settings)
     mean, std = (settings["image_mean"], settings["image_std"]) if normalises else (0, 1)
     mean, std = (
         np.broadcast_to(np.asarray(each, float), 3 if np.size(each) > 1 else 1).tolist() for each in (mean, std)
     )
     scale = float(settings.get("rescale_factor", 1 / 255)) if settings.get("do_rescale", True) else 1
-    return PictureRecipe(origin=processor.file, scale=scale, mean=mean, std=std, crops_low=True)
+    return PictureRecipe(origin=file, scale=scale, mean=mean, std=std, crops_low=True)
 
 
 def plain_recipe(processor: Processor) -> PictureRecipe | None:
@@ -77,7 +78,7 @@ def plain_recipe(processor: Processor) -> PictureRecipe | None:
     fallbacks = {"resample": defaults.resample, "do_center_crop": defaults.do_center_crop, "do_resize": True}
     settings = fallbacks | ({"do_normalize": defaults.do_normalize} if name else {}) | dict(processor.settings)
     try:
-        recipe = stated_values(replace(processor, settings=settings))
+        recipe = _values(settings, processor.file)
         return _with_size(replace(recipe, filter=FILTERS[settings["resample"]]), settings, name, defaults)
     except (KeyError, TypeError, ValueError, IndexError, ZeroDivisionError):  # Only its class knows what is missing.
         return None
@@ -104,7 +105,7 @@ def _with_size(
             return replace(recipe, size=(size["height"], size["width"]))
         case _, ["longest_edge", "shortest_edge"], False:
             return replace(recipe, fit=Fit.KEEP_ASPECT, size=(size["shortest_edge"], size["longest_edge"]))
-        case _, ["height", "width"] | ["shortest_edge"], True if defaults is not _DETR and name != "RTDetr":
+        case _, ["height", "width"] | ["shortest_edge"], True if defaults.can_crop:
             (side,), (crop,) = {*size.values()}, {*_sides(settings["crop_size"], square=True).values()}
             return _cropping(replace(recipe, squashes="height" in size), side, crop)
     return None

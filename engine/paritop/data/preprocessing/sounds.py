@@ -34,8 +34,11 @@ def sound_feeder(request: FeedRequest) -> Feeder:
         raise request.misfit("If they take features, put preprocessor_config.json beside them, or save those as .npz")
     own_rate = config.get("sampling_rate", USUAL_RATE)
     rate = request.options.sample_rate or own_rate
-    length = config.get("chunk_length", MAX_SECONDS) * rate if extractor == _WHISPER else slot.dims[long_axes[0]]
-    normalises = config.get("do_normalize", extractor == _WAVEFORM)
+    chunk = config.get("chunk_length", MAX_SECONDS) * own_rate
+    length = chunk if extractor == _WHISPER else slot.dims[long_axes[0]]
+    normalises = config.get(
+        "do_normalize", extractor != _WHISPER and bool(extractor or (processor and processor.model_type))
+    )
     rates = {each.name: each for each in request.slots if not each.is_float and each.specs[0].is_selector}
 
     def read(item: DataItem) -> FedSample:
@@ -43,14 +46,14 @@ def sound_feeder(request: FeedRequest) -> Feeder:
         wave = (wave - wave.mean()) / np.sqrt(wave.var() + 1e-7) if normalises else wave
         padded = np.pad(wave, (0, length - len(wave))) if isinstance(length, int) else wave
         shape = [-1 if axis in long_axes else 1 for axis in range(len(slot.dims))]
-        values = _log_mel(padded, rate, config)[None] if extractor == _WHISPER else padded.reshape(shape)
+        values = _log_mel(padded, own_rate, config)[None] if extractor == _WHISPER else padded.reshape(shape)
         kept = (np.arange(len(padded)) < len(wave))[None].astype(np.int64)
         tensors = {slot.name: values} | {each.name: kept for each in masks}
         tensors = {name: np.repeat(each, slot.batch, axis=0) for name, each in tensors.items()}
         return FedSample(tensors | {name: np.full([1] * len(each.dims), rate) for name, each in rates.items()})
 
     if processor and extractor == _WHISPER:
-        features = {"input_features": _log_mel(np.zeros(length), rate, config)[None]}
+        features = {"input_features": _log_mel(np.zeros(chunk), own_rate, config)[None]}
         if misfit := misfit_of(features, {"input_features": slot}):
             raise processor.unusable(misfit, "Put the source's own file there")
     origin = processor.file if processor and (extractor or "sampling_rate" in config) else ""

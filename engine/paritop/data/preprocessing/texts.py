@@ -95,7 +95,7 @@ def _tokenizer(request: FeedRequest, limit: int) -> Any:
     try:
         truncation = {"direction": "Right", "max_length": limit, "strategy": "LongestFirst", "stride": 0}
         saved = json.loads(request.card.tokenizer.read_bytes())
-        tokenizer = Tokenizer.from_str(json.dumps(saved | {"truncation": truncation, "padding": None}))
+        tokenizer: Any = Tokenizer.from_str(json.dumps(saved | {"truncation": truncation, "padding": None}))
         return tokenizer if hasattr(tokenizer, "encode_batch") else tokenizer.compile()  # From version 1 on.
     except Exception as problem:  # It raises no class of its own.
         raise ModelError(f"tokenizer.json cannot be read: {str(problem)[:100]}. Save it again") from None

@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import os
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -34,6 +35,10 @@ class Answer(NamedTuple):
     outputs: Tensors
 
 
+Ask = Callable[[tuple[str, ...], Array | None, str], Answer]
+"""It blocks. It takes the texts of the worker's LOAD, a sample or None to only load, and the arguments as JSON."""
+
+
 def is_installed() -> bool:
     return importlib.util.find_spec("transformers") is not None
 
@@ -47,8 +52,12 @@ class ProcessorPool:
         self._turn = asyncio.Lock()
         self._is_closed = False
 
-    async def ask(self, loaded: tuple[str, ...], sample: Array | None, arguments: str) -> Answer:
-        """`loaded` are the texts of the worker's LOAD. With no sample it is only loaded."""
+    def for_threads(self) -> Ask:
+        """Call this in the event loop, and what it returns outside it."""
+        loop = asyncio.get_running_loop()
+        return lambda *request: asyncio.run_coroutine_threadsafe(self._ask(*request), loop).result()
+
+    async def _ask(self, loaded: tuple[str, ...], sample: Array | None, arguments: str) -> Answer:
         async with self._turn:
             if self._is_closed:  # A thread may still read a sample for a check that has ended.
                 raise CheckCancelledError("paritop has stopped")

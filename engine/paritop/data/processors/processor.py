@@ -1,8 +1,7 @@
 """A processor, as the files beside a model describe it."""
 
-import asyncio
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,9 +9,6 @@ from paritop.core.tensors import Array, Tensors
 from paritop.data.processors import pool
 from paritop.data.processors.kinds import ProcessorKind
 from paritop.errors import CheckCancelledError, MismatchError, ModelError, RunnerLostError
-
-Ask = Callable[[tuple[str, ...], Array | None, str], pool.Answer]
-"""`ProcessorPool.ask`, for a thread that may block."""
 
 _MAX_CAUSE = 160
 
@@ -29,12 +25,6 @@ class Loaded(NamedTuple):
     """With the defaults of its class."""
 
 
-def asking_from_threads(processors: pool.ProcessorPool) -> Ask:
-    """Call this in the event loop, and what it returns outside it."""
-    loop = asyncio.get_running_loop()
-    return lambda *request: asyncio.run_coroutine_threadsafe(processors.ask(*request), loop).result()
-
-
 @dataclass(frozen=True, kw_only=True)
 class Processor:
     kind: ProcessorKind
@@ -42,7 +32,7 @@ class Processor:
     settings: Mapping[str, Any]
     model_type: str = ""
     """It gives the class where the settings name none."""
-    ask: Ask | None = None
+    ask: pool.Ask | None = None
 
     @property
     def name(self) -> str:
