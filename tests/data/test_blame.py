@@ -68,7 +68,11 @@ def test_a_sample_is_named_only_if_the_source_refuses_it_alone(tmp_path, rows, w
 @pytest.mark.parametrize(
     ("settings", "headline", "words"),
     [
-        ({}, "wrong guess?", "paritop chose the preset imagenet, as a guess. Choose another with --preprocessing"),
+        (
+            {},
+            "wrong guess?",
+            "paritop chose the preset imagenet, as a guess. Say what the source takes with --preprocessing",
+        ),
         ({"preprocessing": "unit"}, "bad data", "You chose the preset unit. Check that the source was trained with it"),
     ],
 )
@@ -79,6 +83,19 @@ def test_a_source_that_is_no_better_than_chance(tmp_path, settings, headline, wo
     result = with_data(tmp_path, "photos", **settings)
     assert (result.headline, result.reason) == (headline, "doubtful_data")
     assert f"{words}. If that is right, check the labels" in result.message
+
+
+def test_a_loss_on_guessed_inputs_fails_nothing(tmp_path):
+    """fp16 cannot tell the first two classes apart."""
+    colour_photos(tmp_path / "photos", each=10)
+    for path in list(tmp_path.glob("photos/*/*")):
+        path.rename(tmp_path / f"photos/{path.parent.name}{path.name}")
+    kernel = [[1, 1, 0], [1, 1.0002, 0], [0, 0, 1.5]]
+    in_fp16(colour_classifier(tmp_path / "net.onnx", kernel), tmp_path / "net_fp16.onnx")
+    guessed = with_data(tmp_path, "photos")
+    assert (guessed.verdict, guessed.headline) == ("inconclusive", "wrong guess?")
+    assert guessed.message.startswith("paritop chose the preset imagenet, as a guess")
+    assert with_data(tmp_path, "photos", preprocessing="imagenet").verdict == "fail"
 
 
 def test_a_guessed_waveform_that_the_calibration_does_not_hold(tmp_path):

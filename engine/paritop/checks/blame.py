@@ -18,6 +18,12 @@ class Blame:
     def is_on_paritop(self) -> bool:
         return self._choice.is_paritops or self._task_is_guessed
 
+    @property
+    def blind_guess(self) -> str:
+        """The choice that nothing bears out, not even the source's score."""
+        is_borne_out = self.task and self.task.source_is_competent
+        return self._choice.words if self._choice.is_blind and not is_borne_out else ""
+
     def explained_task(self) -> TaskEvidence | None:
         if not (task := self.task) or not task.doubt:
             return task

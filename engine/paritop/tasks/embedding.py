@@ -24,6 +24,7 @@ _MAX_WIDTH = 4096
 _BATCH = 256
 _SAME_DISTANCE = 1e-6
 """Unit vectors in float32 are no more exact."""
+_EXPORT_IT = "Export the model with all that makes its embedding inside"
 _POOLING_WORDS = {
     "cls": "the first token",
     "lasttoken": "the last token",
@@ -50,46 +51,52 @@ class EmbeddingScorer(TaskScorer):
     """
 
     def __init__(self, card: ModelCard | None = None, kind: DataKind = DataKind.ARRAYS) -> None:
-        self._model = card.sentence_model() if card and kind is DataKind.TEXTS else None
-        is_decoder = bool(card and "num_key_value_heads" in card.config and kind is DataKind.TEXTS)
-        others = ["lasttoken" if is_decoder else "cls"] if kind in (DataKind.TEXTS, DataKind.PICTURES) else []
-        models = [self._model] if self._model else [SentenceModel([name]) for name in ("mean", *others)]
-        self._scorers = [(model, _PooledScorer(model)) for model in models]
-        self._has_tokens = False
+        self._card, self._kind = card or ModelCard(), kind
+        self._scorers = [_PooledScorer(SentenceModel(["mean"]))]
+        self._has_tokens: bool | None = None
+        self._is_stated = False
 
     def add(self, sample: ScoredSample) -> None:
-        self._has_tokens |= sample.source[0].ndim == 3
-        for _, scorer in self._scorers[: None if self._has_tokens else 1]:
+        if self._has_tokens is None:
+            self._has_tokens = sample.source[0].ndim == 3
+            if self._has_tokens:
+                self._choose_poolings()
+        for scorer in self._scorers:
             scorer.add(sample)
 
     def result(self) -> tuple[TaskResult, TaskTallies]:
-        scored = [
-            (model, scorer, *scorer.result()) for model, scorer in self._scorers[: None if self._has_tokens else 1]
-        ]
-        scored = [scored[0], *(each for each in scored[1:] if each[1].tells_samples_apart)]
+        usual, *others = [(scorer, *scorer.result()) for scorer in self._scorers]
+        scored = [usual, *(each for each in others if each[0].tells_samples_apart)]
+        shares = [1.0 if result.agreement is None else result.agreement for _, result, _ in scored]
         limit = TaskTolerance().agreement
-        shares = [1.0 if result.agreement is None else result.agreement for _, _, result, _ in scored]
-        model, scorer, result, tallies = scored[int(np.argmax(np.minimum(shares, limit)))]
+        scorer, result, tallies = scored[int(np.argmax(np.minimum(shares, limit)))]
         self.too_few_samples = scorer.too_few_samples
         if not self._has_tokens:
             return result, tallies
-        if model.unknown:
+        if unknown := scorer.model.unknown:
+            self.too_few_samples = f"paritop cannot compute {unknown}, which follows the pooling. {_EXPORT_IT}"
+        elif len(shares) > 1 and min(shares) < limit and not self.too_few_samples:
+            step = "Put sentence-transformers' modules.json and 1_Pooling beside it"
             self.too_few_samples = (
-                f"paritop cannot compute {model.unknown}, which follows the pooling. Export the model with it inside"
-            )
-        elif len(shares) > 1 and min(shares) < limit:
-            self.too_few_samples = self.too_few_samples or (
-                f"Nothing says how its tokens are pooled, and by {_words(scored[int(np.argmin(shares))][0])} "
+                f"Nothing says how its tokens are pooled, and by {_words(scored[int(np.argmin(shares))][0].model)} "
                 f"{show_share(min(shares))} of the neighbours are kept. "
-                "Put sentence-transformers' modules.json and 1_Pooling beside it, or export it with its pooling"
+                + (step if self._kind is DataKind.TEXTS else _EXPORT_IT)
             )
-        origin = ", as modules.json says" if self._model else ""
-        return replace(result, summary=f"{result.summary}, by {_words(model)}{origin}"), tallies
+        origin = ", as modules.json says" if self._is_stated else ""
+        return replace(result, summary=f"{result.summary}, by {_words(scorer.model)}{origin}"), tallies
+
+    def _choose_poolings(self) -> None:
+        are_texts = self._kind is DataKind.TEXTS
+        if are_texts and (stated := self._card.sentence_model()):
+            self._scorers, self._is_stated = [_PooledScorer(stated)], True
+        elif are_texts or self._kind is DataKind.PICTURES:
+            is_decoder = are_texts and "num_key_value_heads" in self._card.config
+            self._scorers.append(_PooledScorer(SentenceModel(["lasttoken" if is_decoder else "cls"])))
 
 
 class _PooledScorer(TaskScorer):
     def __init__(self, model: SentenceModel) -> None:
-        self._model = model
+        self.model = model
         self.tells_samples_apart = True
         self._cosines: list[float] = []
         self._pool: list[_Embedded] = []
@@ -99,7 +106,7 @@ class _PooledScorer(TaskScorer):
 
     def add(self, sample: ScoredSample) -> None:
         sides = sample.source, sample.converted
-        source, converted = (_vector(side[0], sample.kept_tokens, self._model) for side in sides)
+        source, converted = (_vector(side[0], sample.kept_tokens, self.model) for side in sides)
         self._cosines.append(float(source @ converted) if source.any() or converted.any() else 1.0)
         if not self._pool or self._pool[0].source.shape == source.shape:
             place = self._pool if len(self._pool) < _POOL else self._waiting

@@ -80,6 +80,8 @@ class Choice(NamedTuple):
     words: str
     """Who chose what, and the next step if that is wrong."""
     is_paritops: bool = False
+    is_blind: bool = False
+    """paritop had nothing to go by, so what a task loses on these inputs fails no conversion."""
 
 
 _AS_THEY_ARE = Choice("The samples were fed as they are. Check how they were preprocessed")

@@ -71,7 +71,8 @@ def choice(recipe: PictureRecipe | None) -> Choice:
     if recipe.basis is Basis.USER:
         return Choice(f"You chose the preset {recipe.preset}. Check that the source was trained with it")
     why = "as a guess" if recipe.basis is Basis.GUESS else f"going by {recipe.basis.value}"
-    return Choice(f"paritop chose the preset {recipe.preset}, {why}. Choose another with --preprocessing", True)
+    words = f"paritop chose the preset {recipe.preset}, {why}. Say what the source takes with --preprocessing"
+    return Choice(words, is_paritops=True, is_blind=recipe.basis is Basis.GUESS)
 
 
 def chosen_shape(slot: InputSlot, axis: int, size_by: PictureRecipe | None) -> str:

@@ -15,6 +15,7 @@ from paritop.data.preprocessing.feeder import FedSample, Feeder, FeedRequest, In
 from paritop.data.preprocessing.known_recipes import known_recipe, recipe_in_files
 from paritop.data.preprocessing.measured_processor import EXAMPLE, example_placement, measured_placement, picture_in
 from paritop.data.preprocessing.picture_recipes import Basis, Fit, FoundPreset, PictureRecipe, preset_recipe
+from paritop.data.preprocessing.plain_processors import plain_recipe
 from paritop.data.preprocessing.processor_outputs import as_input, misfit_of, refusing_samples, slots_by_name
 from paritop.data.preprocessing.resizing import fitted
 from paritop.data.processors.processor import Processor, ProcessorRefusedError
@@ -30,7 +31,8 @@ def picture_feeder(request: FeedRequest) -> Feeder:
     fitting = [(slot, axis) for slot in request.slots if (axis := _channel_axis(slot, request.channels_last))]
     processor, preset = request.card.picture_processor, request.options.preprocessing
     if not fitting:
-        if processor and not preset and any(len(slot.dims) > 1 and slot.is_float for slot in request.slots):
+        takes_floats = any(len(slot.dims) > 1 and slot.is_float for slot in request.slots)
+        if processor and takes_floats and not (preset or plain_recipe(processor)):
             return _in_pieces(request, processor)
         raise request.misfit()
     slot, axis = fitting[0]

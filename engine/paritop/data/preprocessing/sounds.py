@@ -138,7 +138,8 @@ def _choice(request: FeedRequest, origin: str) -> Choice:
     if origin:
         return Choice(f"The sound was preprocessed by {origin}. Check that this file is the source's own")
     words = f"paritop guessed that the source takes a plain waveform at {USUAL_RATE} Hz"
-    return Choice(f"{words}. Set `sample_rate` in paritop.toml, or put its preprocessor_config.json beside it", True)
+    step = "Set `sample_rate` in paritop.toml, or put its preprocessor_config.json beside it"
+    return Choice(f"{words}. {step}", is_paritops=True, is_blind=True)
 
 
 def _chosen_length(slot: InputSlot) -> str:
