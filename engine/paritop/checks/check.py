@@ -13,7 +13,7 @@ from paritop.checks.mapping_searches import mapping_searches
 from paritop.checks.probed_pair import RunningPair
 from paritop.checks.references import ModelReference, RecordedReference, reference_for
 from paritop.checks.resources import CheckResources
-from paritop.checks.runtime_errors import naming_model
+from paritop.checks.runtime_errors import after_the_source, naming_model
 from paritop.checks.sampling import RunConverted, SampledOutputs, Sampler
 from paritop.checks.source_inputs import SourceInputs
 from paritop.checks.spec import CheckOptions, CheckSpec, SampleObserver
@@ -105,6 +105,8 @@ class Check:
         with_probes = self._options.probes and not (self._recorded or self._observer)
         generated = without_data(self._options) if with_probes else None
         outputs = await self._attempt(with_probes and not generated)
+        if outputs.source_refuses:
+            outputs = await self._refusal_of_any_input() or outputs
         if generated and outputs.builder and not _has_failed(outputs):
             outputs = await self._with_generated(generated, outputs)
         if self.lost and not _has_failed(outputs):
@@ -121,6 +123,14 @@ class Check:
         )
         self.outputs = replace(outputs, evidence=replace(evidence, base=base))
         return decide(self.outputs.evidence)
+
+    async def _refusal_of_any_input(self) -> SampledOutputs | None:
+        """If the source refuses generated inputs too, neither the user's nor their preprocessing are to blame."""
+        if not (options := without_data(self._options)):
+            return None
+        spec = replace(self.check_spec, options=replace(options, samples=1))
+        outputs = await Check(self._cell, spec, self._resources, None, lambda _: None)._attempt(with_probes=False)
+        return outputs if outputs.source_refuses else None
 
     async def _again(self, redraw: Redraw, check_spec: CheckSpec) -> SampledOutputs:
         """The same samples against the same reference, on other kernels."""
@@ -187,7 +197,8 @@ class Check:
             return outputs
         is_competent = bool(outputs.evidence.task and outputs.evidence.task.source_is_competent)
         for mapping in self.mapping[1]:
-            source = SourceInputs(self.check_spec, self.reference, self._resources.cache, mapping.source)
+            cache, ask = self._resources.cache, self._resources.processors.for_threads()
+            source = SourceInputs(self.check_spec, self.reference, cache, mapping.source, ask)
             if found := await source.miscalibration(mapping, is_competent):
                 return replace(outputs, evidence=replace(outputs.evidence, miscalibration=found))
         return outputs
@@ -210,7 +221,7 @@ class Check:
 
         async def run_converted(signature: Signature, sample: Sample, resume: bool = False) -> Tensors:
             await loading
-            with naming_model(self.check_spec.converted, advice=lambda: sample.advice):
+            with naming_model(self.check_spec.converted, advice=lambda: after_the_source(sample.name)):
                 outputs = await session.run(signature, sample.converted, resume)
             if session.latency_ms is not None:
                 self._latencies.append(session.latency_ms)

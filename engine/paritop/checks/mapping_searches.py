@@ -41,7 +41,9 @@ async def mapping_searches(
     for source, in_converted in match.pairs:
         others = [other for other in signatures if other is not source]
         declared = declare(options.rule, options.shared, options.files, (source, in_converted), move, others)
-        asked = SourceInputs(check_spec, reference, resources.cache, declared.source)
+        asked = SourceInputs(
+            check_spec, reference, resources.cache, declared.source, resources.processors.for_threads()
+        )
         searches.append(
             MappingSearch(
                 declared=declared,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from paritop.data.processors.pool import ProcessorPool
 from paritop.inputs.cache import SampleCache
 from paritop.inputs.probe import Probe
 from paritop.results import Cell
@@ -14,5 +15,6 @@ class CheckResources:
 
     cache: SampleCache = field(default_factory=SampleCache)
     functions: FunctionRunners = field(default_factory=FunctionRunners)
+    processors: ProcessorPool = field(default_factory=ProcessorPool)
     failing_probes: dict[Cell, Probe] = field(default_factory=dict)
     """The last that each cell failed on. It is tried first, even once the constant that led to it is gone."""

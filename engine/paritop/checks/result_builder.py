@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from paritop.checks.blame import Blame
 from paritop.checks.spec import CheckOptions, for_outputs
 from paritop.config import schema
 from paritop.core.counterparts import OutputMapping, SampleOutputs
@@ -158,10 +159,10 @@ class ResultBuilder:
         notes = [*blank.notes, *self._options.notes, *(note for mapping in self._mappings for note in mapping.notes)]
         if undefined := sum(checker.undefined for checker in checkers):
             notes.append(f"{undefined} values were left out: the source gives NaN or infinity, the conversion not.")
-        if self._clipped:
-            notes.append(
-                f"The values of {', '.join(sorted(self._clipped))} go beyond its calibrated range, and were clipped."
-            )
+        blame = Blame(self._mappings[0].user_inputs, task)
+        if clipped := ", ".join(sorted(self._clipped)):
+            note = f"The values of {clipped} go beyond its calibrated range, and were clipped."
+            notes.append(blame.explained_note(note))
         drifts = [output.alone.snr_by_sample for output in outputs if output.alone.snr_by_sample]
         if self._options.rule.sequence and drifts:
             drift = min(drifts, key=min)
@@ -205,9 +206,11 @@ class ResultBuilder:
             real_inputs=all(mapping.user_inputs.is_real for mapping in self._mappings),
             recorded=self._recorded,
             responds=any(checker.output.source.connected for checker in checkers),
-            task=task,
+            task=blame.explained_task(),
             task_tolerance=self._options.task_tolerance(self._precision),
-            range_doubt="" if self._recorded or is_certain else self._ranges.doubt(),
+            range_doubt="" if self._recorded or is_certain else blame.explained_range(self._ranges.doubt()),
+            blind_guess=blame.blind_guess,
+            doubts_a_guess=blame.is_on_paritop,
             gaps=tuple(gaps),
             missing_signature=next(iter(self._signatures.missing), None),
         )

@@ -18,6 +18,7 @@ from paritop.core.counterparts import SampleOutputs
 from paritop.core.model import Precision, Precisions, Signature
 from paritop.core.tensors import Array, Tensors
 from paritop.data.stream import EndOfDataError
+from paritop.errors import RefusedError
 from paritop.inputs.recipes import Redraw
 from paritop.inputs.samples import RunSource, Sample
 from paritop.mapping.signatures import SignatureMapping
@@ -135,7 +136,11 @@ class Sampler:
             else:
                 resume = self.options.rule.sequence and (index, position) != (0, 0)
                 async with meanwhile(run_source(mapping.source, sample)) as expected:
-                    actual = await self.run_converted(mapping.converted, sample, resume)
+                    try:
+                        actual = await self.run_converted(mapping.converted, sample, resume)
+                    except RefusedError:
+                        await expected  # If the source refuses it too, the conversion is not to blame.
+                        raise
                     run = await expected, actual
             await asyncio.to_thread(builder.add, position, sample, run)
             if task and not position:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from paritop.core.programs import find_program, program_folders
 from paritop.core.tensors import TensorSpec
 
-_USAGE_KEYS, _HEAD_KEYS = ("task", "imgsz", "names"), ("head", "end2end", "kpt_shape", "args")
+_USAGE_KEYS, _HEAD_KEYS = ("task", "imgsz", "names"), ("head", "end2end", "kpt_shape", "args", "stride")
 """Ultralytics' names for what says how a model is used. Every export has the first three."""
 DEFAULT_TIMEOUT = 60.0
 _BYTES_FOR_EACH_TIMEOUT = 100_000_000

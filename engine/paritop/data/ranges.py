@@ -34,6 +34,6 @@ class DataRanges:
                 outside = f", so {share:.0%} of its values are cut off" if share > limits.SOME_CUT_OFF else ""
                 return (
                     f"The data gives {name} values from {low:.3g} to {high:.3g}, and the conversion was calibrated for "
-                    f"{span[0]:.3g} to {span[1]:.3g}{outside}. Check the preprocessing, here and in the calibration"
+                    f"{span[0]:.3g} to {span[1]:.3g}{outside}"
                 )
         return ""

@@ -140,6 +140,8 @@ class Sample:
     """The real values of the conversion's quantized inputs, where its integers cannot hold them all."""
     is_streamed: bool = False
     """It is one of very many, so what a source makes of it is not worth much memory."""
+    name: str = ""
+    """Of the user's file or line. The first has none, since a model that refuses it may refuse all."""
     advice: str = ""
     """What to do if a model refuses it, where the user's inputs are the likely cause."""
 

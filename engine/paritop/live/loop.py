@@ -62,7 +62,14 @@ class LiveLoop:
         self._exit.callback(folder.delete_copies)
         functions = self._resources.functions
         self._exit.push_async_callback(self._inspector.aclose)
-        for part in (self.history, self._workers, functions, self._converters, folder.catalog):
+        for part in (
+            self.history,
+            self._workers,
+            functions,
+            self._resources.processors,
+            self._converters,
+            folder.catalog,
+        ):
             self._exit.push_async_callback(part.close)
         await self._exit.enter_async_context(running(self.targets.monitor.run(), crashed))
         self._exit.push_async_callback(self.scheduler.close)

@@ -58,7 +58,8 @@ class TensorMapping:
             inverted = (plan.name for plan in self.feeds if not plan.kept and plan.name in given)
             given = given | {name: 1 - given[name] for name in inverted}
         made = await asyncio.to_thread(samples.sample, chosen, self.seed, index, given)
-        return replace(made, is_streamed=self.user_inputs.stream is not None, advice=self._advice(index))
+        name = self.user_inputs.name(index) if index else ""
+        return replace(made, is_streamed=self.user_inputs.stream is not None, name=name, advice=self._advice(index))
 
     async def probe_sample(self, probe: Probe) -> Sample:
         if probe.kind is ProbeKind.SAMPLE:
@@ -85,6 +86,8 @@ class TensorMapping:
         if self.made_up:
             return f"paritop made up {' and '.join(self.made_up)}, since they were not given. Give them too"
         name = self.user_inputs.name(index)
+        if name and self.user_inputs.stream:
+            return self.user_inputs.stream.feeder.step_after_refusal(name if index else "")
         return name and f"Check that {name} is an input that it takes"
 
     @property

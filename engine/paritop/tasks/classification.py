@@ -100,7 +100,7 @@ class ClassificationScorer(TaskScorer):
         if len(self._chosen) == 1 and not self.too_few_samples:
             only = self._classes.name(min(self._chosen))
             self.too_few_samples = (
-                f"The source answers {only} on every sample. Give it other samples, or check the preprocessing"
+                f"The source answers {only} on every sample. Give it other samples, or preprocess them another way"
             )
         if count:
             sure += f". Only {count} of them have labels" if count < samples else ""
@@ -132,6 +132,5 @@ class ClassificationScorer(TaskScorer):
         self.doubt = ""
         if count >= _FEWEST_LABELS and accuracy <= chance + _BY_LUCK * luck:
             self.doubt = (
-                f"The source itself is right on {accuracy:.1%} of {count} samples, where guessing gives {chance:.1%}. "
-                "Check the preprocessing and the labels"
+                f"The source itself is right on {accuracy:.1%} of {count} samples, where guessing gives {chance:.1%}"
             )

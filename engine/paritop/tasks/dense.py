@@ -94,7 +94,7 @@ class SegmentationScorer(TaskScorer):
     def result(self) -> tuple[TaskResult, TaskTallies]:
         iou, equal = _mean_iou(self._counts), float(self._counts[2].sum() / max(self._counts[0].sum(), 1))
         has_one_class = np.count_nonzero(self._counts[:2].sum(axis=0)) < 2
-        self.doubt = "The source gives every pixel the same class. Check the preprocessing" if has_one_class else ""
+        self.doubt = "The source gives every pixel the same class" if has_one_class else ""
         samples, kinds, both, either = np.array(self._overlaps, np.int64).reshape(-1, 4).T
         weights = _weights(self._counts)[kinds]
         overlap = Tally.of(np.bincount(samples, weights * both), np.bincount(samples, weights * either))

@@ -183,7 +183,11 @@ def _on_this_data(outputs: OutputEvidence, operators: OperatorEvidence) -> Resul
         return _by_calibration(judged, found)
     if outputs.data_doubt and outputs.precision.coarseness and not (by_task is None and result.passed):
         doubted = _with_warning(outputs.data_doubt, judged)
-        return replace(doubted, verdict=Verdict.INCONCLUSIVE, headline="bad data", reason=Reason.DOUBTFUL_DATA)
+        headline = "wrong guess?" if outputs.doubts_a_guess else "bad data"
+        return replace(doubted, verdict=Verdict.INCONCLUSIVE, headline=headline, reason=Reason.DOUBTFUL_DATA)
+    if outputs.blind_guess and outputs.precision.coarseness and by_task is not None and judged.verdict is Verdict.FAIL:
+        doubted = replace(_with_warning(outputs.blind_guess, judged), verdict=Verdict.INCONCLUSIVE)
+        return replace(doubted, headline="wrong guess?", reason=Reason.DOUBTFUL_DATA)
     return _with_warning(outputs.data_doubt or outputs.range_doubt, judged)
 
 

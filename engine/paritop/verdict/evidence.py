@@ -154,6 +154,10 @@ class OutputEvidence:
     task: TaskEvidence | None = None
     task_tolerance: TaskTolerance | None = None
     """The user's own, if there is one."""
+    blind_guess: str = ""
+    """How paritop preprocessed the data with nothing to go by, and the next step."""
+    doubts_a_guess: bool = False
+    """paritop, and not the user, chose the preprocessing or the task that `data_doubt` is about."""
     range_doubt: str = ""
     """How far the user's inputs lie from the conversion's calibrated range, if that is far."""
     miscalibration: Miscalibration | None = None

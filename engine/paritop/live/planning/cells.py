@@ -11,6 +11,7 @@ from paritop.checks.spec import CheckOptions, CheckSpec, Source
 from paritop.config.schema import SharedOptions
 from paritop.core.model import DEFAULT_TIMEOUT, Model, Precision, timeout_for
 from paritop.core.paths import matches_any
+from paritop.data.model_card import nearest
 from paritop.errors import (
     ExcludedError,
     ModelError,
@@ -157,10 +158,9 @@ class CellPlanner:
         found, settings = self.folder.survey, self.controls.settings
         data = found.data.get(data_name(settings) or rule.data or shared.data)
         places = [found.models[name].path.parent if name in found.models else self.folder.path for name in pair]
-        beside = {path.name: (path, seen) for place in places[::-1] for path, seen in found.model_files.get(place, ())}
         return CheckOptions(
             data=data,
-            model_files=tuple(beside.values()),
+            model_files=nearest([found.model_files.get(place, ()) for place in places]),
             preprocessing=settings.preprocessing,
             notes=self.folder.notes,
             pins=pins if pins or pair in self.controls.pins else None,

@@ -116,7 +116,7 @@ class DetectionScorer(TaskScorer):
     def _judge_source(self, score: float | None, boxes: int) -> None:
         self.doubt, self.is_competent = "", score is not None and score > 10 * _HOPELESS_MAP
         if score is not None and score < _HOPELESS_MAP:
-            self.doubt = f"The source itself has an mAP of {score:.3f}. Check the preprocessing and the labels"
+            self.doubt = f"The source itself has an mAP of {score:.3f}"
         elif not boxes:
             threshold = self._head.threshold
-            self.doubt = f"The source detects nothing above {threshold:g}. Check the preprocessing and the pictures"
+            self.doubt = f"The source detects nothing above {threshold:g}"
