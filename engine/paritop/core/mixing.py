@@ -23,6 +23,7 @@ class MixPlan(msgspec.Struct, frozen=True, kw_only=True):
 
     A tensor is rounded only for those of its readers that are not listed, and an output of the model is not rounded if
     its writer is listed. The operator's constants stay stored as they are, unless they are in `constants`.
+    An integer kernel that is not listed can only give integers, so its result stays rounded for every reader.
     """
     constants: dict[str, ArrayInFile] = {}
     """To store in float, with these values. What reads one computes in float, and may still round its activations."""
