@@ -483,3 +483,20 @@ def test_ai_edge_quantizer_is_told_each_operator_and_no_other():
     exec(settings["ai-edge-quantizer"], {"quantizer": quantizer})
     scopes = [f"{names[0]};", f"{names[1]};second output;", f"{names[0]}0;", f"outer/{names[0]};", "block0-conv;1;"]
     assert [any(re.search(each["regex"], scope) for each in recipes) for scope in scopes] == [1, 1, 0, 0, 0]
+
+
+def test_the_quantizer_that_wrote_the_file_comes_first(converted, tmp_path):
+    net, exact = Net(), schema.ModelT.InitFromPackedBuf(converted["fp32"].read_bytes())
+    net.model = schema.ModelT.InitFromPackedBuf(converted["int8"].read_bytes())
+    for own, other in zip(net.model.metadata, exact.metadata, strict=True):  # ai-edge-quantizer keeps the float file's.
+        net.model.buffers[own.buffer] = exact.buffers[other.buffer]
+    for path, source, first in ((converted["int8"], "onnx", "TFLite's"), (net.write(tmp_path), "keras", "ai-edge")):
+        kept = KeptOperators([], [], [], False, litert.describe(path).quantized_afterwards)
+        assert next(iter(FORMAT.keep_in_float(kept, source))).startswith(first)
+
+
+def test_a_file_in_which_only_biases_are_rounded_is_faithful(converted, tmp_path):
+    path, source = converted["int8"], converted["fp32"]
+    kernels = {name: each for name, each in put_back(opened(path), opened(source)).items() if each.ndim > 1}
+    mixed = write(path, tmp_path, activations=every(path, FLOAT), constants=kernels)
+    assert paritop.compare(source, mixed).verdict == "pass"

@@ -129,7 +129,7 @@ def test_tflites_quantizer_takes_the_names(tmp_path):
     arguments = "net.keras", "net_int8.tflite", "--data=held_out.npy", "--keep=1", "--json"
     advice = json.loads(advise(tmp_path, *arguments).stdout)
     assert advice["keep_float"] == ["dense1"]
-    (setting,) = advice["settings"].values()
+    setting, _ = advice["settings"].values()
     debugger = tf.lite.experimental.QuantizationDebugger(
         converter=converter(), debug_dataset=samples, debug_options=eval(setting)
     )

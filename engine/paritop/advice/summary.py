@@ -18,7 +18,7 @@ def advice(check: Check, found: Study, curve: Sequence[Judged], advised: Judged,
     spec, result, mix = check.check_spec, curve[0].result, advised.mix
     assert result is not None and isinstance(spec.source, Model)
     kept = [each for each in found.parts if each.is_among(mix.ops)]
-    names = kept_operators(kept)
+    names = kept_operators(kept)._replace(quantized_afterwards=spec.converted.info.quantized_afterwards)
     return Advice(
         source=result.source,
         converted=result.converted,

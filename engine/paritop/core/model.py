@@ -162,6 +162,8 @@ class ModelInfo:
     precision: Precision = Precision.FP32
     made_from: tuple[str, ...] = ()
     """The formats that its recorded producer reads."""
+    quantized_afterwards: bool | None = None
+    """Whether another tool than its converter quantized it. None if the file does not tell."""
     stateful: bool = False
     """A run changes what the next one computes."""
     runtime: str = ""

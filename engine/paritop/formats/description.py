@@ -23,6 +23,8 @@ class KeptOperators(NamedTuple):
     converted_tensors: Sequence[str]
     may_be_unnamed: bool
     """One has the name of its first output, which is what paritop calls an operator that has none."""
+    quantized_afterwards: bool | None = None
+    """As in the conversion's `ModelInfo`."""
 
 
 def python_list(names: Iterable[str]) -> str:

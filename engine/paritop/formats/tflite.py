@@ -26,7 +26,8 @@ def _keep_in_float(kept: KeptOperators, source_format: str) -> dict[str, str]:
         '        regex=f"^{re.escape(name)};", operation_name="*", algorithm_key="no_quantize"\n'
         "    )"
     }
-    return debugger | quantizer if source_format in _OF_TENSORFLOW else quantizer | debugger
+    afterwards = source_format not in _OF_TENSORFLOW if kept.quantized_afterwards is None else kept.quantized_afterwards
+    return quantizer | debugger if afterwards else debugger | quantizer
 
 
 FORMAT = Format(

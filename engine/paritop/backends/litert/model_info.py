@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import flatbuffers  # type: ignore[import-untyped]
 import numpy as np
 
 from paritop.backends.litert.graph import graph_of, grid_of
-from paritop.backends.litert.model_file import TfliteEndpoint, TfliteFile, reading
+from paritop.backends.litert.model_file import TfliteEndpoint, TfliteFile, reading, tables
 from paritop.backends.litert.signature import read_signature
 from paritop.backends.litert.subgraph import TfliteSubgraph, TfliteTensor
 from paritop.backends.shared import fingerprints
@@ -19,6 +20,8 @@ from paritop.backends.shared.interface.signature import signature_of
 from paritop.core.graph import Graph
 from paritop.core.model import ModelInfo, usage_metadata
 from paritop.core.tensors import Array, TensorSpec
+
+_OPTIONS_SLOT, _OPTIMISATIONS_SLOT = 6, 4
 
 
 def describe(path: Path) -> ModelInfo:
@@ -36,6 +39,7 @@ def describe(path: Path) -> ModelInfo:
             signatures=tuple(signatures),
             precision=max(precisions, key=lambda precision: precision.coarseness),
             made_from=_made_from(file.model.Description() or b"", tensors),
+            quantized_afterwards=_quantized_afterwards(file) if any(each.coding for each in tensors) else None,
             metadata=_usage(path),
             stateful="VAR_HANDLE" in file.ops or any(tensor.table.isVariable for tensor in tensors),
             runtime="tensorflow" if file.flex_ops else "",
@@ -85,6 +89,17 @@ def _usage(path: Path) -> tuple[tuple[str, str], ...]:
         return usage_metadata({key: json.dumps(value) for key, value in recorded.items()})
     except (zipfile.BadZipFile, KeyError, ValueError, AttributeError, OSError):
         return ()
+
+
+def _quantized_afterwards(file: TfliteFile) -> bool | None:
+    """TensorFlow's converter records its options, which start with a list of the optimisations that it applied."""
+    for entry in (each for each in tables(file.model, "Metadata") if each.Name() == b"CONVERSION_METADATA"):
+        data = file.buffer(entry.Buffer()).tobytes()
+        root = flatbuffers.Table(data, int.from_bytes(data[:4], "little"))
+        if len(data) > 4 and (slot := root.Offset(_OPTIONS_SLOT)):
+            options = flatbuffers.Table(data, root.Indirect(root.Pos + slot))
+            return not ((slot := options.Offset(_OPTIMISATIONS_SLOT)) and options.VectorLen(slot))
+    return None
 
 
 def _made_from(description: bytes, tensors: Sequence[TfliteTensor]) -> tuple[str, ...]:

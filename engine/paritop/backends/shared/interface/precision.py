@@ -7,6 +7,7 @@ from paritop.core.graph_walk import ordered
 from paritop.core.model import Precision
 
 _BY_WEIGHTS = {
+    NumberType.INT32: Precision.INT16,  # A quantized bias uses about as many of its bits.
     NumberType.FP16: Precision.FP16,
     NumberType.BF16: Precision.BF16,
     NumberType.INT16: Precision.INT16,
