@@ -23,6 +23,8 @@ class KeptOperators(NamedTuple):
     converted_tensors: Sequence[str]
     may_be_unnamed: bool
     """One has the name of its first output, which is what paritop calls an operator that has none."""
+    quantized_afterwards: bool | None = None
+    """As in the conversion's `ModelInfo`."""
 
 
 def python_list(names: Iterable[str]) -> str:
@@ -138,6 +140,10 @@ class Format:
     """Model Explorer finds a node by the operator's name, and not by that of its output."""
     mixed_activations: tuple[Activations, ...] = ()
     """Those that its backend can write a mixed-precision file with, and that its runtimes then run."""
+    mixed_data_endings: tuple[str, ...] = ()
+    """What is added to the name of such a file for its weights, if they lie outside it."""
+    metadata_files: tuple[str, ...] = ()
+    """Files beside a model that say how it is used. One that is written to another folder takes them along."""
     keep_in_float: Callable[[KeptOperators, str], Mapping[str, str]] = lambda kept, source_format: {}
     """For each quantizer that writes it, the argument that leaves these operators of a source in float."""
     converters: Mapping[tuple[str, str], str] = field(default_factory=dict)

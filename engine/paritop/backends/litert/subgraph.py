@@ -31,6 +31,8 @@ class TfliteTensor:
     """The constant of which an operator makes it by a mere change of type."""
     load: Callable[[], Array] | None = None
     """Gives the values of a constant that is not in the file."""
+    earlier_error: Array | None = None
+    """How far rounding had moved each element of a bias before it was stored in this way."""
 
     @property
     def is_constant(self) -> bool:
@@ -85,6 +87,10 @@ class TfliteSubgraph:
     operators: list[TfliteOperator]
     tensors: list[TfliteTensor] = field(default_factory=list)
     """Those that have names, in the order of the file."""
+    index: int = 0
+    """Its place in the file."""
+    table: Any = field(default_factory=schema.SubGraphT)
+    """Its `SubGraphT`."""
 
     @cached_property
     def writers(self) -> dict[TfliteTensor, TfliteOperator]:
@@ -112,6 +118,9 @@ def read_subgraph(file: TfliteFile, index: int, known: dict[int, TfliteSubgraph]
 
     operators = []
     for each in table.operators or ():
+        if each.largeCustomOptionsOffset > 1:
+            each.customOptions = file.after_structure(each.largeCustomOptionsOffset, each.largeCustomOptionsSize)
+            each.largeCustomOptionsOffset = each.largeCustomOptionsSize = 0
         operator = TfliteOperator(
             type=file.ops[each.opcodeIndex],
             code=file.codes[each.opcodeIndex],
@@ -126,7 +135,12 @@ def read_subgraph(file: TfliteFile, index: int, known: dict[int, TfliteSubgraph]
         operators.append(operator)
     written = {tensor for operator in operators for tensor in operator.outputs}
     subgraph = known[index] = TfliteSubgraph(
-        inputs=chosen(table.inputs), outputs=chosen(table.outputs), operators=operators, tensors=tensors
+        inputs=chosen(table.inputs),
+        outputs=chosen(table.outputs),
+        operators=operators,
+        tensors=tensors,
+        index=index,
+        table=table,
     )
     for tensor in tensors:
         if tensor not in subgraph.inputs and not tensor.table.isVariable:
