@@ -42,7 +42,7 @@ def test_a_lossy_classifier_is_judged_by_its_task(tmp_path):
 
     (tmp_path / "reviews.csv").write_text(REVIEWS + "meh,negative\n" * 8)
     worst = with_data(tmp_path, "reviews.csv", "")
-    expect(worst, "fail", "20 of 28", "No operator is wrong")
+    expect(worst, "fail", "accuracy falls from 82.1% to 53.5%", "No operator is wrong")
     assert (worst.reason, worst.task.samples_needed) == (Reason.COSTLY, None)
 
 
