@@ -13,8 +13,9 @@ from paritop.data.data_set import DataItem, UnreadableSampleError
 from paritop.data.preprocessing import picture_words
 from paritop.data.preprocessing.feeder import FedSample, Feeder, FeedRequest, InputSlot, Placement
 from paritop.data.preprocessing.known_recipes import known_recipe, recipe_in_files
-from paritop.data.preprocessing.measured_processor import EXAMPLE, measured_placement, picture_in
+from paritop.data.preprocessing.measured_processor import EXAMPLE, example_placement, measured_placement, picture_in
 from paritop.data.preprocessing.picture_recipes import Basis, Fit, FoundPreset, PictureRecipe, preset_recipe
+from paritop.data.preprocessing.plain_processors import plain_recipe
 from paritop.data.preprocessing.processor_outputs import as_input, misfit_of, refusing_samples, slots_by_name
 from paritop.data.preprocessing.resizing import fitted
 from paritop.data.processors.processor import Processor, ProcessorRefusedError
@@ -30,7 +31,8 @@ def picture_feeder(request: FeedRequest) -> Feeder:
     fitting = [(slot, axis) for slot in request.slots if (axis := _channel_axis(slot, request.channels_last))]
     processor, preset = request.card.picture_processor, request.options.preprocessing
     if not fitting:
-        if processor and not preset and any(len(slot.dims) > 1 and slot.is_float for slot in request.slots):
+        takes_floats = any(len(slot.dims) > 1 and slot.is_float for slot in request.slots)
+        if processor and takes_floats and not (preset or plain_recipe(processor)):
             return _in_pieces(request, processor)
         raise request.misfit()
     slot, axis = fitting[0]
@@ -52,7 +54,7 @@ def picture_feeder(request: FeedRequest) -> Feeder:
         prepare = _by_processor(processor, by_files, recipe, grey)
         example = np.zeros(EXAMPLE if grey else (*EXAMPLE, 3), np.uint8)
         others = slots_by_name(processor.trial(example), [each for each in request.slots if each not in (slot, *masks)])
-        steps = [picture_words.processor_text(recipe, *measured_placement(processor, EXAMPLE, grey))]
+        steps = [picture_words.processor_text(recipe, *example_placement(processor, grey))]
     else:
         prepare, steps = partial(_by_recipe, recipe), [picture_words.fit_text(recipe)]
 
@@ -153,7 +155,9 @@ def _mask(given: Array | None, size: tuple[int, ...], slot: InputSlot, batch: in
 
 
 def _stretched(planes: Array, size: tuple[int, int], filter: Image.Resampling) -> Array:
-    return np.stack([Image.fromarray(each.astype(np.float32)).resize(size[::-1], filter) for each in planes])
+    return np.stack(
+        [np.asarray(Image.fromarray(each.astype(np.float32)).resize(size[::-1], filter)) for each in planes]
+    )
 
 
 def _channel_axis(slot: InputSlot, channels_last: bool) -> int:
