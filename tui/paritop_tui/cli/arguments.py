@@ -66,7 +66,7 @@ def _running(parser: CommandParser) -> None:
 
 def _data(parser: CommandParser) -> None:
     add = parser.add_argument
-    add("--data", type=_path, metavar="PATH", help="real samples: a folder of pictures or sound, a table, or arrays")
+    add("--data", type=_path, metavar="PATH", help="real samples: pictures, sound, a data.yaml, a table, or arrays")
     add("--preprocessing", metavar="NAME", help="for pictures: imagenet, inception, caffe, letterbox, unit or pixels")
 
 

@@ -11,7 +11,7 @@ from paritop_tui.dashboard.dialogs.advice import AdviceDialog
 from paritop_tui.dashboard.dialogs.changed_samples import ChangedSamplesDialog
 from paritop_tui.dashboard.dialogs.prompt import PromptDialog
 
-_HINT = "A folder of pictures or of sound, a table of texts or of paths, or arrays. Empty goes back to paritop.toml."
+_HINT = "A folder of pictures or of sound, a data.yaml, a table, or arrays. Empty goes back to paritop.toml."
 
 
 async def choose_data(context: ActionContext) -> None:
