@@ -12,7 +12,7 @@ import tensorflow as tf
 import paritop
 from configured import HOST_ONLY, expect, only
 from converting import checked, int8, model, normal
-from paritop.core.ranked_rows import in_same_order
+from paritop.core.ranked_rows import in_same_order, tied_with_the_last
 
 WIDTH, HEIGHT, COLUMNS = 48, 32, 4 + 2 + 2 * 3
 POSE = {"task": "pose", "imgsz": [HEIGHT, WIDTH], "names": {0: "cat", 1: "dog"}, "kpt_shape": [2, 3], "end2end": False}
@@ -149,3 +149,10 @@ def test_rows_of_padding_stay_in_place():
     rows = np.zeros((1, 300, 6), np.float32)
     rows[0, :2] = [[1, 2, 3, 4, 0.9, 0], [5, 6, 7, 8, 0.9, 1]]
     assert in_same_order(rows, rows[:, [1, 0, *range(2, 300)]]).tolist() == [[1, 0, *range(2, 300)]]
+
+
+def test_only_the_scores_count_of_rows_that_tie_for_the_last_place():
+    rows = np.ones((1, 5, 6), np.float32)
+    rows[0, :, 4] = [0.9, 0.5, 3e-7, 0, 0]
+    assert tied_with_the_last(rows)[0, :, [0, 4]].tolist() == [[False, False, True, True, True], [False] * 5]
+    assert tied_with_the_last(rows[:, 2:]) is None

@@ -7,7 +7,7 @@ import numpy as np
 
 from paritop.core.layouts import Layout
 from paritop.core.quantization import decode
-from paritop.core.ranked_rows import in_same_order
+from paritop.core.ranked_rows import in_same_order, tied_with_the_last
 from paritop.core.tensors import Array, Tensors, TensorSpec
 
 SampleOutputs = tuple[Tensors, Tensors]
@@ -109,6 +109,11 @@ class OutputMapping:
         """What the values from `align` mean, in the source's units."""
         assert self.converted
         return self.in_source_units(decode(aligned, self.converted))
+
+    def undecided(self, expected: Array, actual: Array) -> Array | None:
+        """The values that depend on how a tie at the end of a ranked list falls. A NaN is none of them."""
+        tied = tied_with_the_last(expected) if self.has_ranked_rows and expected.dtype.kind == "f" else None
+        return None if tied is None else tied & np.isfinite(actual)
 
     def in_source_units(self, real: Array) -> Array:
         return self.box_scale.to_source(real) if self.box_scale else real

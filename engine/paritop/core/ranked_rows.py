@@ -10,6 +10,8 @@ from paritop.core.tensors import Array
 _BOX, _SCORE, _CLASS = slice(0, 4), 4, 5
 _MOST_ROWS = 2000
 _PREFER_SAME_PLACE = 1e-9
+_TIE = 1e-5
+"""Two runtimes' scores differ by about this share in float32, and their sigmoids by a tenth of it near zero."""
 
 
 def in_same_order(source: Array, converted: Array) -> Array:
@@ -23,6 +25,18 @@ def in_same_order(source: Array, converted: Array) -> Array:
         if is_sorted and 0 < len(sides[0]) <= _MOST_ROWS:
             order[at] = _partners(*sides)
     return order
+
+
+def tied_with_the_last(source: Array) -> Array | None:
+    """The values, other than the score, of the rows that could as well have been left off the list for others.
+
+    None if that is true of all rows or only of the last.
+    """
+    scores = source[..., _SCORE]
+    tied = np.isclose(scores, scores[:, -1:], rtol=_TIE, atol=_TIE / 10) & source.any(axis=-1)  # Zeros are padding.
+    if tied.all() or tied.sum() <= len(tied):
+        return None
+    return np.asarray(tied[..., None] & (np.arange(source.shape[-1]) != _SCORE))
 
 
 def _partners(source: Array, converted: Array) -> Array:

@@ -52,7 +52,7 @@ class RoundingCost:
         if self.checked.unseen or self.checked.unexplained or decide_on_samples(outputs, FAITHFUL).passed:
             return found
         ordinary = [each for each in self.samples if each.is_ordinary]
-        chosen = [await each.sample() for each in dict.fromkeys([*ordinary[: _SAMPLES - 1], *ordinary[-1:]])]
+        chosen = [await each.sample() for each in dict.fromkeys([*ordinary[: _SAMPLES - 1], *self._typical(ordinary)])]
         uses = [await self._uses(each) for each in chosen] if self.checked.alignment.converted.graph.grids else []
         inputs_are_right = not (outputs.data_doubt or outputs.miscalibration)
         is_spoilt = inputs_are_right and any(each.as_cost.verdict is Verdict.FAIL for each in outputs.outputs)
@@ -62,6 +62,13 @@ class RoundingCost:
         if uses and inputs_are_right and not outputs.real_inputs and not decide_on_samples(outputs, evidence).passed:
             await self._on_fitting_inputs(uses[0])
         return replace(found, evidence=evidence)
+
+    def _typical(self, worst: Sequence[TrialInput]) -> Sequence[TrialInput]:
+        """The best of those, or the median of much data. Any range is too narrow for some outliers."""
+        signature = self.samples[0].mapping.source.name
+        every = [each for each in self.check.outputs.samples if each.mapping.source.name == signature]
+        median = every[len(every) // 2]
+        return [TrialInput(median.mapping, median)] if len(every) > 2 * len(worst) > 0 else worst[-1:]
 
     async def _uses(self, sample: Sample) -> dict[str, RangeUse]:
         return await calibration.range_uses(self.copies.on(sample)[1], self.checked.alignment.converted.graph)

@@ -65,6 +65,7 @@ class OutputChecker:
         self._sensitivity = InputSensitivity()
         self._shape: tuple[int, ...] = ()
         self._misfit = ""
+        self._has_undecided = False
         self._broken = {False: 0, True: 0}
         self._numbers: dict[bool, list[int]] = {False: [], True: []}
 
@@ -90,7 +91,10 @@ class OutputChecker:
             grids = quantization.coding(source), quantization.coding(converted)
             if self.output.box_scale:
                 stored, grids = self.output.to_real(stored), (grids[0], None)
-            if not self._declared and (hidden := mask.hidden_in(source.name, reference)) is not None:
+            undecided = self.output.undecided(reference, stored)
+            self._has_undecided |= undecided is not None
+            hidden = mask.hidden_in(source.name, reference) if undecided is None else undecided
+            if not self._declared and hidden is not None:
                 reference, stored = (
                     np.where(hidden, each.dtype.type(grid.zero_point if grid else 0), each)
                     for each, grid in zip((reference, stored), grids, strict=True)
@@ -136,7 +140,7 @@ class OutputChecker:
             as_cost=replace(as_cost, message=prefix + as_cost.message),
             label=prefix + (self.output.source.alias or self.output.source.name),
             declared=self._declared,
-            exact=exact and precision is Precision.FP32,
+            exact=exact and precision is Precision.FP32 and not self._has_undecided,
             broken=any(self._broken.values()) or not all(each.converted for each in self._group),
         )
 

@@ -77,7 +77,8 @@ def compare_on_probe(
         error = _error(expected, actual)
         if error.broken:  # Even at a hidden position: it spreads through whatever sums over them.
             return OutputOnProbe(-math.inf, not_finite=error.broken)
-        if (hidden := padding.hidden_in(output.source.name, expected)) is not None:
+        hidden = padding.hidden_in(output.source.name, expected)
+        if (hidden := output.undecided(expected, actual) if hidden is None else hidden) is not None:
             error = _error(expected, np.where(hidden, expected, actual))
     return OutputOnProbe(math.inf if error.max_abs <= ROUNDING_STEPS * output.step else usual.agreement_db(error))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from paritop.data.data_set import DataItem, UnreadableSampleError
 from paritop.data.preprocessing.feeder import Choice, FedSample, Feeder, FeedRequest, InputSlot
+from paritop.data.preprocessing.tokenizer_formats import in_version_1
 from paritop.errors import MismatchError, ModelError
 
 _USUAL_LIMIT = 512
@@ -95,6 +96,8 @@ def _tokenizer(request: FeedRequest, limit: int) -> Any:
     try:
         truncation = {"direction": "Right", "max_length": limit, "strategy": "LongestFirst", "stride": 0}
         saved = json.loads(request.card.tokenizer.read_bytes())
+        if saved.get("version") == "2.0" and not hasattr(Tokenizer, "compile"):
+            saved = in_version_1(saved)
         tokenizer: Any = Tokenizer.from_str(json.dumps(saved | {"truncation": truncation, "padding": None}))
         return tokenizer if hasattr(tokenizer, "encode_batch") else tokenizer.compile()  # From version 1 on.
     except Exception as problem:  # It raises no class of its own.
