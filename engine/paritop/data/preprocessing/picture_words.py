@@ -29,10 +29,13 @@ def fit_text(recipe: PictureRecipe) -> str:
     }[recipe.fit]
 
 
-def processor_text(recipe: PictureRecipe, example: Placement, padding: float | None) -> str:
+def processor_text(recipe: PictureRecipe, example: Placement, padding: float | None, goes_by_content: bool) -> str:
     resized, final = (round(example.height), round(example.width)), (example.input_height, example.input_width)
-    steps = [f"{_FOR_EXAMPLE} is resized to {show_shape(resized)} ({recipe.filter})"]
-    if resized[0] > final[0] or resized[1] > final[1]:
+    is_cropped = resized[0] > final[0] or resized[1] > final[1]
+    steps = [f"{_FOR_EXAMPLE} is resized to {'about ' * is_cropped}{show_shape(resized)} ({recipe.filter})"]
+    if goes_by_content:
+        steps = [f"{_FOR_EXAMPLE} is cut to what it shows, and brought to {show_shape(final)} ({recipe.filter})"]
+    elif is_cropped:
         steps.append(f"cropped to {show_shape(final)}")
     elif resized != final:
         sides = "all round" if example.left or example.top else "below and on the right"
@@ -49,7 +52,7 @@ def pieces_text(shapes: Mapping[str, tuple[int, ...]]) -> str:
 def values_text(recipe: PictureRecipe, grey: bool) -> str:
     mean, std = (_numbers(np.mean(each) if grey else each) for each in (recipe.mean, recipe.std))
     steps = ["grey" if grey else "BGR" if recipe.bgr else "RGB", f"0 to {255 * recipe.scale:.4g}"]
-    return ", ".join(steps + ([f"less {mean}"] if mean != "0" else []) + ([f"over {std}"] if std != "1" else []))
+    return ", ".join(steps + [f"minus the mean {mean}"] * (mean != "0") + [f"divided by the std {std}"] * (std != "1"))
 
 
 def _numbers(values: object) -> str:
@@ -68,7 +71,8 @@ def choice(recipe: PictureRecipe | None) -> Choice:
     if recipe.basis is Basis.USER:
         return Choice(f"You chose the preset {recipe.preset}. Check that the source was trained with it")
     why = "as a guess" if recipe.basis is Basis.GUESS else f"going by {recipe.basis.value}"
-    return Choice(f"paritop chose the preset {recipe.preset}, {why}. Choose another with --preprocessing", True)
+    words = f"paritop chose the preset {recipe.preset}, {why}. Say what the source takes with --preprocessing"
+    return Choice(words, is_paritops=True, is_blind=recipe.basis is Basis.GUESS)
 
 
 def chosen_shape(slot: InputSlot, axis: int, size_by: PictureRecipe | None) -> str:
