@@ -16,8 +16,9 @@ from backends import test_onnx_float_copy as models
 from backends.support import close, in_files
 from backends.test_onnx_float_copy import EXACT, I8, U8, Calibration, decibels, inspect, noise, restored, write
 from paritop.backends.onnxruntime.backend import BACKEND
+from paritop.core.activations import Activations
 from paritop.core.graph import NumberType, OpFamily
-from paritop.core.mixing import Activations, MixPlan
+from paritop.core.mixing import MixPlan
 
 FLOAT, INT16 = Activations.FLOAT, Activations.INT16
 QDQ, QOPERATOR = quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator

@@ -14,8 +14,9 @@ from backends.test_onnx_float_copy import decibels, noise
 from backends.test_openvino_float_copy import KERNEL, named, ops, rounded, widened
 from paritop.backends.openvino.backend import BACKEND
 from paritop.backends.openvino.startup import CORE, ov
+from paritop.core.activations import Activations
 from paritop.core.graph import NumberType, OpFamily
-from paritop.core.mixing import Activations, MixPlan
+from paritop.core.mixing import MixPlan
 from paritop.core.runtime_options import RuntimeOptions
 
 EXACT = 110

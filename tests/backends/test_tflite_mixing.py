@@ -35,9 +35,10 @@ from paritop.backends.litert.model_file import TfliteFile, tables
 from paritop.backends.litert.signature import read_signature
 from paritop.backends.litert.versions import versioned
 from paritop.backends.tensorflow.startup import tf
+from paritop.core.activations import Activations
 from paritop.core.graph import NumberType
 from paritop.core.mapped_arrays import store
-from paritop.core.mixing import Activations, MixPlan
+from paritop.core.mixing import MixPlan
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.formats.description import KeptOperators
 from paritop.formats.tflite import FORMAT

@@ -16,8 +16,9 @@ from paritop.checks.check import Check
 from paritop.checks.resources import CheckResources
 from paritop.checks.spec import CheckSpec
 from paritop.checks.usual_kernels import as_users_run_it
+from paritop.core.activations import Activations
 from paritop.core.graph import NumberType
-from paritop.core.mixing import Activations, MixPlan
+from paritop.core.mixing import MixPlan
 from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.events import Pending, Stage

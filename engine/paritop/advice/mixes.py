@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from paritop.advice.parts import Part
 from paritop.advice.ranges import Refit
 from paritop.advice.roundings import Rounding
+from paritop.core.activations import Activations
 from paritop.core.graph import NumberType, Op, OpFamily
 from paritop.core.layouts import Shape
-from paritop.core.mixing import Activations
 from paritop.layers.models.graph_index import INERT, PRODUCTS, GraphIndex
 
 _BYTES = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from paritop.advice.mixed_files import Judged, MixedFiles, runs_for_file
 from paritop.advice.mixes import Mix
-from paritop.core.mixing import Activations
+from paritop.core.activations import Activations
 from paritop.errors import ModelError, RunnerLostError
 from paritop.metrics.decibels import decibels
 from paritop.results import Verdict

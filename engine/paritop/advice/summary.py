@@ -7,7 +7,7 @@ from paritop.advice.mixes import Mix
 from paritop.advice.parts import Part, kept_operators
 from paritop.advice.study import Study
 from paritop.checks.check import Check
-from paritop.core.mixing import Activations
+from paritop.core.activations import Activations
 from paritop.core.model import Model
 from paritop.formats.registry import FORMATS
 from paritop.metrics.decibels import decibels
@@ -18,7 +18,11 @@ def advice(check: Check, found: Study, curve: Sequence[Judged], advised: Judged,
     spec, result, mix = check.check_spec, curve[0].result, advised.mix
     assert result is not None and isinstance(spec.source, Model)
     kept = [each for each in found.parts if each.is_among(mix.ops)]
-    names = kept_operators(kept)._replace(quantized_afterwards=spec.converted.info.quantized_afterwards)
+    names = (
+        kept_operators(kept)
+        ._replace(quantized_afterwards=spec.converted.info.quantized_afterwards)
+        ._replace(quantized_afterwards=spec.converted.info.quantized_afterwards)
+    )
     return Advice(
         source=result.source,
         converted=result.converted,

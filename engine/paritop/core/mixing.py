@@ -1,18 +1,9 @@
 """What to change in a conversion so that it rounds less. A backend writes the result as a mixed-precision file."""
 
-from enum import StrEnum
-
 import msgspec
 
+from paritop.core.activations import Activations
 from paritop.core.mapped_arrays import ArrayInFile
-
-
-class Activations(StrEnum):
-    """What an operator reads and writes in a mixed file, in place of what the conversion has."""
-
-    INT16 = "int16"
-    """Over the same calibrated ranges, or those in `MixPlan.ranges`."""
-    FLOAT = "float"
 
 
 class MixPlan(msgspec.Struct, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from paritop.core.mixing import Activations
+from paritop.core.activations import Activations
 from paritop.core.runtime_options import RuntimeOptions
 
 ZIP_MAGIC = b"PK\x03\x04"

@@ -2,7 +2,7 @@
 
 import re
 
-from paritop.core.mixing import Activations
+from paritop.core.activations import Activations
 from paritop.formats.description import Format, KeptOperators, python_list
 from paritop.formats.runtimes.onnxruntime import ONNXRUNTIME
 from paritop.formats.runtimes.openvino import OPENVINO
@@ -35,5 +35,6 @@ FORMAT = Format(
     extractable=True,
     keep_in_float=_keep_in_float,
     mixed_activations=(Activations.INT16, Activations.FLOAT),
+    mixed_data_endings=(".data",),
     explorer_finds_operators=True,
 )

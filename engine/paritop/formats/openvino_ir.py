@@ -1,6 +1,6 @@
 """OpenVINO IR: a graph in XML, with its weights in a .bin file. Data sets hold annotations in XML too."""
 
-from paritop.core.mixing import Activations
+from paritop.core.activations import Activations
 from paritop.formats.description import Format, KeptOperators, python_list
 from paritop.formats.runtimes.openvino import OPENVINO
 
@@ -20,5 +20,6 @@ FORMAT = Format(
     content_marker=b"<net ",
     keep_in_float=_keep_in_float,
     mixed_activations=(Activations.FLOAT,),
+    metadata_files=("metadata.yaml",),
     converters={("onnx", "openvino"): "ovc {source} --output_model {converted}"},
 )

@@ -1,6 +1,6 @@
 """TFLite files. Those with Flex operators need TensorFlow."""
 
-from paritop.core.mixing import Activations
+from paritop.core.activations import Activations
 from paritop.formats.description import Format, KeptOperators, python_list
 from paritop.formats.runtimes.litert import LITERT
 from paritop.formats.runtimes.tensorflow import TENSORFLOW

@@ -5,7 +5,8 @@ import itertools
 import pytest
 
 from paritop.backends.litert.backend import BACKEND as litert
-from paritop.core.mixing import Activations, MixPlan
+from paritop.core.activations import Activations
+from paritop.core.mixing import MixPlan
 from paritop.core.runtime_options import RuntimeOptions
 from targets.adb.models import as_model
 from targets.adb.support import run_on

@@ -11,8 +11,9 @@ from paritop.backends.litert.ranges import recalibrated, takes_other_ranges
 from paritop.backends.litert.rewriting import blank, conversion, holding, in_float
 from paritop.backends.litert.subgraph import TfliteOperator, TfliteSubgraph, TfliteTensor
 from paritop.backends.shared.unique_names import fresh
+from paritop.core.activations import Activations
 from paritop.core.mapped_arrays import ArrayReader
-from paritop.core.mixing import Activations, MixPlan
+from paritop.core.mixing import MixPlan
 
 
 def mixed(top: TfliteSubgraph, plan: MixPlan, shares_variables: bool) -> TfliteSubgraph:

@@ -20,10 +20,11 @@ from paritop.backends.shared.float_ops import without_rounding
 from paritop.backends.shared.inspector import BaseInspector, stored_as
 from paritop.backends.shared.mix_plans import new_constants, require_fitting
 from paritop.backends.shared.tensors import require_known
+from paritop.core.activations import Activations
 from paritop.core.backend import DecodedConstant
 from paritop.core.graph import Graph, NumberType
 from paritop.core.mapped_arrays import map_file
-from paritop.core.mixing import Activations, MixPlan
+from paritop.core.mixing import MixPlan
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
 

@@ -30,7 +30,7 @@ from paritop.backends.onnxruntime.rounding.rewrite import Rewrite
 from paritop.backends.shared.mix_plans import is_needless
 from paritop.backends.shared.operator_families import kind_of
 from paritop.backends.shared.unique_names import fresh
-from paritop.core.mixing import Activations
+from paritop.core.activations import Activations
 from paritop.core.onnx_schema import schema
 from paritop.core.tensors import Array, QuantizationGrid, Tensors
 

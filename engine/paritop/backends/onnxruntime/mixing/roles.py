@@ -6,8 +6,8 @@ from paritop.backends.onnxruntime.reading.nodes import Node, bodies, nested
 from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.shared.mix_plans import carries_grid
 from paritop.backends.shared.operator_families import kind_of
+from paritop.core.activations import Activations
 from paritop.core.graph import OpFamily
-from paritop.core.mixing import Activations
 
 _FUSED_INTO_A_RANGE = ("Clip", "Relu")
 
