@@ -31,6 +31,9 @@ class JudgedOutput:
     """It agrees to fp32's own rounding, and no part of it is saturated."""
     broken: bool = False
     """It is missing, or not finite on one side only. No rounding explains that."""
+    signal: float = 0.0
+    noise: float = 0.0
+    """The sums of the squares of its real values and of their errors, over the ordinary samples."""
 
 
 class ProbeSign(Enum):

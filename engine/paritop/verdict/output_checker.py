@@ -135,7 +135,10 @@ class OutputChecker:
         as_cost = alone if self._declared else self._result(COST_LIMIT, ranks_classes)
         with np.errstate(all="ignore"):
             exact = alone.verdict is Verdict.PASS and isinstance(self._rule, DefaultRule) and self._rule.exact
+        samples = [] if self._discrete else self._metrics.samples
         return JudgedOutput(
+            signal=sum(each.signal * each.compared for each in samples),
+            noise=sum(each.noise * each.compared for each in samples),
             alone=replace(alone, message=prefix + alone.message),
             as_cost=replace(as_cost, message=prefix + as_cost.message),
             label=prefix + (self.output.source.alias or self.output.source.name),

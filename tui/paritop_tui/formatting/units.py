@@ -25,8 +25,12 @@ def size(result: Result) -> str:
 
 
 def latency(result: Result) -> str:
+    return milliseconds(result.latency_ms)
+
+
+def milliseconds(ms: float | None) -> str:
     """In at most 7 columns."""
-    if (ms := result.latency_ms) is None:
+    if ms is None:
         return ""
     if ms >= 9999.5:
         return f"{ms / 1000:.0f} s"
