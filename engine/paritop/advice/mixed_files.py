@@ -16,23 +16,26 @@ from paritop.checks.check import Check
 from paritop.checks.resources import CheckResources
 from paritop.checks.spec import CheckSpec
 from paritop.checks.usual_kernels import as_users_run_it
-from paritop.core.mixing import Activations, MixPlan
+from paritop.core.activations import Activations
+from paritop.core.graph import NumberType
+from paritop.core.mixing import MixPlan
 from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.events import Pending, Stage
 from paritop.formats.registry import FORMATS
 from paritop.layers.float_copies import FloatCopies
 from paritop.metrics.decibels import decibels
-from paritop.results import Result
+from paritop.results import OutputResult, Result, Verdict
 from paritop.runners.workers import HostWorkers
 from paritop.targets.host import HostTarget
 from paritop.targets.inspected_model import InspectedModel
 from paritop.targets.target import ignore_stage
-from paritop.verdict.decision import decide
+from paritop.verdict.decision import decide, decide_on_samples
 from paritop.verdict.evidence import OperatorEvidence, OutputEvidence
 
 _TIMED_RUNS, _MOST_TIMED_RUNS, _TIMED_MS = 4, 64, 100.0
 """A quick model is run until that time is spent."""
+_OF_BIASES = (NumberType.FP32, NumberType.INT32)
 _RUNS_FOR_A_SAMPLE, _RUNS_FOR_A_FILE, _RUNS_FOR_AN_INSPECTION = 1.2, 30, 200
 
 
@@ -48,6 +51,8 @@ class Judged:
     latency_ms: float | None = None
     model: Model | None = None
     """It is kept only once it has had the whole check."""
+    passes_on_exact_kernels: bool = False
+    """If it does not pass, the runtime's shortcuts are why, and its message says how to turn them off."""
 
     @property
     def passed(self) -> bool:
@@ -60,6 +65,10 @@ def pooled_db(evidence: OutputEvidence) -> float:
     if not outputs or any(each.broken for each in outputs):
         return -math.inf
     return decibels(sum(each.signal for each in outputs), sum(each.noise for each in outputs))
+
+
+def _is_settled_by_task(output: OutputResult) -> bool:
+    return output.verdict is Verdict.PASS or (output.tolerance is not None and output.tolerance.rule == "task")
 
 
 def runs_for_file(samples: int, whole_check: bool = False) -> float:
@@ -101,12 +110,14 @@ class MixedFiles:
             if check.lost:
                 raise check.lost
             result = decide(check.outputs.evidence, self.operators)
-            # Without a task, the inspection may measure the cost before a last sigmoid, or on inputs that fit better.
-            if whole_check or not (result.passed or result.task):
+            # Unless a task decides, an inspection may measure the cost before a last sigmoid, or on other inputs.
+            if whole_check or not (result.passed or all(map(_is_settled_by_task, result.outputs))):
                 result = (await inspected(check, self.workers)).result
             self.progress.advance(_RUNS_FOR_AN_INSPECTION * whole_check)
+        evidence, kept = check.outputs.evidence, model if whole_check else None
+        on_exact = bool(evidence.on_usual_kernels) and decide_on_samples(evidence, self.operators).passed
         return Judged(
-            mix, result, pooled_db(check.outputs.evidence), model.size, latency, model if whole_check else None
+            mix, result, pooled_db(evidence), model.size, latency, kept, on_exact and not result.first_divergence
         )
 
     async def latency_ms(self, model: Model, slowest_ms: float = math.inf) -> float | None:
@@ -140,10 +151,15 @@ class MixedFiles:
         return replace(spec, converted=model, options=options, target=replace(spec.target, workers=self.workers))
 
     def _plan(self, mix: Mix) -> MixPlan:
+        """A bias that was tuned to make up for rounding is the source's again once its operator computes in float."""
+        graph, found = self.copies.converted_side.graph, self.copies.constants
+        read = graph.constants_of(op for op in graph.ops if op.name in mix.ops)
+        tuned = read & found.rewritten.keys() & found.restored.keys()
+        biases = {name for name in tuned if graph.whole.constants[name].stored_as in _OF_BIASES}
         return MixPlan(
             activations=dict.fromkeys(sorted(mix.ops), mix.activations)
             | dict.fromkeys(mix.with_float_weights, Activations.FLOAT),
-            constants={name: self.copies.constants.restored[name] for name in sorted(mix.constants)},
+            constants={name: found.restored[name] for name in sorted(mix.constants | biases)},
             ranges={name: each.change.fitted for each in mix.refits for name in each.tensors},
             clips=dict(self.copies.clips),
         )

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from paritop.advice.parts import Part
 from paritop.advice.ranges import Refit
 from paritop.advice.roundings import Rounding
+from paritop.core.activations import Activations
 from paritop.core.graph import NumberType, Op, OpFamily
 from paritop.core.layouts import Shape
-from paritop.core.mixing import Activations
 from paritop.layers.models.graph_index import INERT, PRODUCTS, GraphIndex
 
 _BYTES = {
@@ -109,8 +109,9 @@ def cheapest_first(
         if left:
             needed = tuple(each for each in mix.refits if not left.keys().isdisjoint(each.roundings))
             yield replace(mix, refits=needed, noise=sum(left.values()))
-    ops, weights = frozenset().union(*(each.ops for each in roundings)), [each for each in roundings if each.constants]
-    yield Mix(ops=ops, weights=frozenset(weights), noise=0.0, price=math.inf, is_all_float=True)
+    ops = frozenset().union(*(each.ops for each in roundings))
+    weights = frozenset(each for each in roundings if each.constants)
+    yield Mix(ops=ops, weights=weights, noise=0.0, price=math.inf, is_all_float=True)
 
 
 def _is_mended(rounding: Rounding, mix: Mix) -> bool:

@@ -25,9 +25,11 @@ from paritop.targets.inspected_model import BUDGET_BYTES, InspectedModel, floats
 
 _FIRST_RUNS, _FIRST_SAMPLES = 400, (2, 12)
 """The first round has about so many runs, on between so many samples."""
-_SECOND_TENSORS, _SECOND_SAMPLES = 32, 6
-_FINALISTS, _FINAL_SAMPLES, _MOST_SAMPLES = 12, 12, 64
-_WHOLE_SAMPLES = 8
+_SECOND_TENSORS, _SECOND_SAMPLES = 24, 6
+_FINALISTS, _MOST_SAMPLES = 12, 64
+_WHOLE_SAMPLES = 6
+_NEGLIGIBLE = 0.05
+"""A rounding that has cost less than this share of another in the same tensor is not tried again."""
 _RUN_SHARE = 0.6
 """A run starts at the rounding, and so takes about this share of a whole one."""
 
@@ -46,7 +48,7 @@ def plan_rounds(roundings: Sequence[Rounding], samples: Sequence[int], keep: int
     rounds = [
         Round(count, samples[:first]),
         Round(min(count, max(_SECOND_TENSORS, finalists)), samples[first:second]),
-        Round(min(count, finalists), samples[second : _MOST_SAMPLES if keep else second + _FINAL_SAMPLES]),
+        Round(min(count, finalists), samples[second:_MOST_SAMPLES] if keep else ()),
     ]
     return [each for each in rounds if each.samples]
 
@@ -70,6 +72,7 @@ class WholeCost(NamedTuple):
 class _Trial(NamedTuple):
     """One sample."""
 
+    weight: float
     copy: InspectedModel
     exact: Tensors
     errors: Mapping[Rounding, Array]
@@ -83,6 +86,8 @@ class Ranking:
     roundings: Sequence[Rounding]
     sizes: Mapping[str, int]
     """Of the conversion's tensors, in bytes."""
+    weights: Mapping[int, float]
+    """How much more error than the mean each sample has. Figures are scaled by that, and so stand for all samples."""
     progress: Progress
     _sums: defaultdict[Rounding, list[float]] = field(default_factory=lambda: defaultdict(lambda: [0.0, 0.0]))
     """The signal and the noise."""
@@ -110,7 +115,9 @@ class Ranking:
             runs.append([await each.compute(ends.all, {}) for each in (copy, decoded, real)])
         self._scale = scale = OutputNoise([exact for exact, _, _ in runs])
         names = [name for name in ends.usual if all(name in each for each in runs[0])]
-        signal = sum(scale.signal(exact, names) for exact, _, _ in runs)
+        signal = sum(
+            self.weights[number] * scale.signal(run[0], names) for number, run in zip(numbers, runs, strict=False)
+        )
         return WholeCost(
             *(decibels(signal, sum(scale.noise(run[at], run[at + 1], names) for run in runs)) for at in (0, 1))
         )
@@ -132,7 +139,12 @@ class Ranking:
                         await self._carry(name, at[name], trials)
                         self.progress.advance(_runs(len(numbers)) * len(some) / len(numbers))
                     del trials
-            order.sort(key=lambda name: -max(map(self._share, at[name])))
+            worst = {name: max(map(self._share, at[name])) for name in order}
+            order.sort(key=lambda name: -worst[name])
+            for name in order:
+                is_refitted = sum(bool(each.grid) for each in at[name]) > 1
+                least = 0 if is_refitted else _NEGLIGIBLE * worst[name]
+                at[name] = [each for each in at[name] if self._share(each) >= least]
         return {each: self._share(each) for each in self.roundings}
 
     def _share(self, rounding: Rounding) -> float:
@@ -189,14 +201,14 @@ class Ranking:
                     errors[each] = error_of(weighted[name], exact[name])
                 elif name in actual:
                     errors[each] = error_of(actual[name], weighted[name])
-        return _Trial(copy, exact, errors)
+        return _Trial(self.weights[number], copy, exact, errors)
 
     async def _carry(self, tensor: str, roundings: Sequence[Rounding], trials: Sequence[_Trial]) -> None:
         ends = self._ends.of(tensor)
-        for copy, exact, errors in trials:
+        for weight, copy, exact, errors in trials:
             beside = {name: exact[name] for name in self._read_beside(tensor) if name in exact}
             for each in roundings:
-                self._sums[each][0] += self._scale.signal(exact, self._ends.usual)
+                self._sums[each][0] += weight * self._scale.signal(exact, self._ends.usual)
                 if each in errors and errors[each].any():
                     moved = {tensor: exact[tensor] + errors[each]}
                     result = await copy.compute([name for name in ends if name != tensor], beside | moved) | moved
