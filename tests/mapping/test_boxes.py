@@ -62,7 +62,12 @@ def test_divided_boxes_pass_and_are_listed_as_an_assumption(tmp_path, in_source,
     assert result.passed and result.outputs[0].metrics.snr_db > 100, result.message
     assert "the boxes and keypoints in output0 are divided by the input's size (48x32)" in result.assumptions[0]
     assert result.outputs[0].metrics.top1 is None
-    assert result.layers[-1].snr_db > 100 and result.layers[-1].match.endswith("in pixels")
+    assert result.layers[-1].snr_db > 100 and result.layers[-1].match.endswith("in the source's unit")
+
+
+def test_the_tflite_file_may_be_the_source(tmp_path):
+    result = paritop.compare(exported(tmp_path) / "best.tflite", tmp_path / "best.onnx")
+    assert result.passed and "are in pixels, and the source's are divided" in result.assumptions[0], result.message
 
 
 def test_a_tflite_file_that_keeps_its_pixels_needs_no_bridge(tmp_path):

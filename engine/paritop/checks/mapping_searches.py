@@ -80,5 +80,8 @@ def _box_outputs(check_spec: CheckSpec, source: SourceInputs) -> BoxOutputs | No
         )
     rule = check_spec.options.boxes_rule(check_spec.converted.info.precision)
     is_declared = rule is not None and rule.box_scale != 1
-    may_be_divided = check_spec.converted.format in DIVIDING_FORMATS and not is_declared
-    return BoxOutputs(head=head, may_be_divided=may_be_divided) if head else None
+    in_source, in_converted = (
+        isinstance(each, Model) and each.format in DIVIDING_FORMATS and not is_declared
+        for each in (check_spec.source, check_spec.converted)
+    )
+    return BoxOutputs(head=head, may_be_divided=(in_source, in_converted)) if head else None

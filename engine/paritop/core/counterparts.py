@@ -52,7 +52,7 @@ def describe_match(by: MatchedBy, layout: Layout, source: TensorSpec, converted:
 
 @dataclass(frozen=True)
 class BoxScale:
-    """The conversion gives coordinates as shares of the input's size, where the source gives pixels."""
+    """One model gives coordinates as shares of the input's size, where the other gives pixels."""
 
     axis: int
     """That of a box's values in the source's layout, counted from the last."""
@@ -62,6 +62,10 @@ class BoxScale:
     """Such as "boxes and keypoints"."""
     size: tuple[int, int]
     """The input's width and height."""
+
+    @property
+    def source_has_shares(self) -> bool:
+        return self.factors[0] < 1
 
     @property
     def array(self) -> Array:

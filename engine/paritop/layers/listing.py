@@ -39,7 +39,7 @@ def list_layers(
                     shape=shape,
                     match=test.match.by.value
                     + (", transposed" if test.match.axes != tuple(sorted(test.match.axes)) else "")
-                    + (", in pixels" if test.match.box_scale else ""),
+                    + (", in the source's unit" if test.match.box_scale else ""),
                     snr_db=_together(each.snr_db for each in totals),
                     own_snr_db=_own_db(test, costs),
                     max_abs=max(each.max_abs for each in totals),

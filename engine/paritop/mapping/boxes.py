@@ -23,15 +23,17 @@ DIVIDING_FORMATS = ("tflite", "saved_model", "frozen_graph")
 @dataclass(frozen=True, kw_only=True)
 class BoxOutputs:
     head: UltralyticsHead
-    may_be_divided: bool
-    """The values then say whether they are. The metadata is the same for a file that was converted from the ONNX export
+    may_be_divided: tuple[bool, bool]
+    """In the source, and in the conversion.
+
+    The values then say whether they are. The metadata is the same for a file that was converted from the ONNX export
     and keeps its pixels, and a quantizer may drop it from one that does not.
     """
 
     def mark(
         self, outputs: Sequence[OutputMapping], feeds: Sequence[InputPlan], run: SampleOutputs
     ) -> tuple[OutputMapping, ...]:
-        size = _picture_size(feeds) if self.may_be_divided else None
+        size = _picture_size(feeds) if any(self.may_be_divided) else None
         marked = (self._marked(each, size, run) for each in outputs)
         return tuple(
             replace(each, score=agreement_db(each, [run])) if each.holds_boxes and each.converted else each
@@ -50,10 +52,12 @@ class BoxOutputs:
         in_source, in_converted = (
             _magnitude(each.take(range(4), axis)) for each in (expected, output.to_real(aligned))
         )
-        if in_source <= in_converted * math.sqrt(min(size)):  # Nearer to no factor than to the size.
+        halfway = math.sqrt(min(size))  # Between no factor and the size.
+        in_conversion = self.may_be_divided[1] and in_source > in_converted * halfway
+        if not (in_conversion or (self.may_be_divided[0] and in_converted > in_source * halfway)):
             return output
         factors = np.ones(expected.shape[axis])
-        factors[head.coordinates(0)], factors[head.coordinates(1)] = size
+        factors[head.coordinates(0)], factors[head.coordinates(1)] = size if in_conversion else 1 / np.array(size)
         what = "boxes and keypoints" if head.keypoints[0] else "boxes"
         return replace(output, box_scale=BoxScale(axis, tuple(factors.tolist()), what, size))
 

@@ -110,10 +110,11 @@ class TensorMapping:
             if each.converted and each.layout.moves_axes:
                 yield f"{own} goes from {each.layout.label}"
         for output, scale in ((each.source.name, each.box_scale) for each in self.output_mappings if each.box_scale):
-            yield (
-                f"the {scale.what} in {output} are divided by the input's size ({show_shape(scale.size)}), "
-                "as Ultralytics exports them: multiply them back"
-            )
+            divided = f"divided by the input's size ({show_shape(scale.size)})"
+            if scale.source_has_shares:
+                yield f"the {scale.what} in {output} are in pixels, and the source's are {divided}"
+            else:
+                yield f"the {scale.what} in {output} are {divided}, as Ultralytics exports them: multiply them back"
         for plan in (each for each in self.feeds if each.recipe.role is InputRole.ONE_VALUE):
             yield f"{plan.label} is always {plan.recipe.span[0]:g}: the conversion multiplies it by zero"
 

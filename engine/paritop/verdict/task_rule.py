@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from paritop.config.schema import TaskTolerance
 from paritop.metrics.decibels import show_share
-from paritop.results import ClassChange, HarmedClass, Score, TaskResult, Tolerance, Verdict
+from paritop.results import ClassChange, HarmedClass, Score, TaskKind, TaskResult, Tolerance, Verdict
 from paritop.settings import MAX_SAMPLES
 from paritop.verdict.chance import Tally
 from paritop.verdict.class_rule import ClassTallies, judge_classes
@@ -69,7 +69,9 @@ def judge_task(task: TaskResult, tallies: TaskTallies, rule: TaskTolerance) -> T
     strongest = max(each.proof for each in figures)
     verdict = _verdict(strongest)
     if verdict is Verdict.PASS:
-        lead, text = agreement, ", and ".join(each.sentence for each in (agreement, *scores[:1]))
+        # Boxes can all stay the same ones while their mAP falls, so that says more of a detector.
+        lead = scores[0] if scores and task.kind is TaskKind.DETECTION else agreement
+        text = ", and ".join(each.sentence for each in (agreement, *scores[:1]))
     else:
         lead = next(each for each in figures if _verdict(each.proof) is verdict)
         text = lead.sentence

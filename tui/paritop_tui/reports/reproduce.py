@@ -54,7 +54,7 @@ def _advise(engine: Engine, result: Result) -> str:
     words += ["--preprocessing", preset] if (preset := engine.settings.preprocessing) else []
     words += ["--samples", str(samples)] if (samples := engine.settings.samples) else []
     if (format := format_of(result.converted)) and format.mixed_activations:
-        words += ["--write", _near(converted.with_stem(f"{converted.stem}_mixed"))]
+        words += ["--write", _near(converted.with_stem(f"{converted.stem}_mended"))]
     return " ".join(["paritop advise", *map(quote_word, words)])
 
 
