@@ -15,6 +15,7 @@ from paritop.data.model_card import ModelCard
 from paritop.data.preprocessing.feeder import Placement
 from paritop.tasks.choice import TaskClues, choose_task
 from paritop.tasks.detection.head_choice import find_head
+from paritop.tasks.detection.heads import are_shares
 from paritop.tasks.detection.objects import Objects, corners_of
 from paritop.tasks.detection.similarity import box_similarity
 from paritop.tasks.detection.suppression import suppressed
@@ -342,3 +343,8 @@ def test_columns_that_nothing_explains_keep_the_default_rule(tmp_path, offset, v
     result = with_data(tmp_path, "set.npy", 'task = "detection"')
     expect(result, verdict)
     assert (result.task.agreement, result.task.outputs) == (1, ()) and "last column of y" in "".join(result.notes)
+
+
+def test_one_stray_box_does_not_turn_shares_into_pixels():
+    assert are_shares(np.float32([[0.1, 0.2, 0.5, 0.6], [0.3, 0.3, 0.9, 0.7], [-3, -4, 5, 6], [0, 0, 0, 0]]))
+    assert not are_shares(np.float32([[1, 2, 30, 40], [0, 0, 0, 0], [0, 0, 0, 0]]))

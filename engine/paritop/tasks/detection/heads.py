@@ -15,8 +15,8 @@ from paritop.tasks.detection.suppression import suppressed
 from paritop.verdict.detections_rule import has_columns_first, parse
 
 _MAX_CANDIDATES = 3000
-_LARGEST_SHARE = 4
-"""Boxes reach out of the picture, but those that all stay under this are not in pixels."""
+_LARGEST_SHARE = 2
+"""Boxes reach out of the picture, and a stray one may reach far. But the typical length is under this."""
 
 Size = tuple[int, int]
 """The width and the height of the model's input."""
@@ -84,7 +84,8 @@ class Head(ABC):
 
 
 def are_shares(lengths: Array) -> bool:
-    return bool(0 < np.abs(lengths).max(initial=0) <= _LARGEST_SHARE)
+    sizes = np.abs(lengths[lengths != 0])  # Zeros are padding.
+    return bool(sizes.size and np.median(sizes) <= _LARGEST_SHARE)
 
 
 def _unit(lengths: Array, size: Size) -> Size:
