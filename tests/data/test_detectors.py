@@ -342,3 +342,23 @@ def test_columns_that_nothing_explains_keep_the_default_rule(tmp_path, offset, v
     result = with_data(tmp_path, "set.npy", 'task = "detection"')
     expect(result, verdict)
     assert (result.task.agreement, result.task.outputs) == (1, ()) and "last column of y" in "".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    ("stated", "values", "kind"),
+    [
+        ("detect", np.full((1, 10), 0.1), "classification"),
+        ("classify", rows_of("detect").T[None], "detection"),
+        ("semantic", rows_of("detect").T[None], "detection"),
+    ],
+)
+def test_another_models_metadata_does_not_name_the_task(stated, values, kind):
+    clues = TaskClues(
+        data=DataSet(name="set", kind=DataKind.PICTURES, items=[DataItem("a", Path("nowhere/a.png"))]),
+        card=ModelCard(ultralytics={"task": stated, "names": NAMES}),
+        options=SharedOptions(),
+        outputs={"output0": np.float32(values)},
+        boxes_rule=None,
+        channels_last=False,
+    )
+    assert type(choose_task(clues).scorer).__name__.lower() == f"{kind}scorer"

@@ -13,6 +13,8 @@ import paritop
 from configured import HOST_ONLY, expect, only
 from converting import checked, int8, model, normal
 from paritop.core.ranked_rows import in_same_order, tied_with_the_last
+from paritop.data.model_card import ModelCard
+from paritop.errors import ModelError
 
 WIDTH, HEIGHT, COLUMNS = 48, 32, 4 + 2 + 2 * 3
 POSE = {"task": "pose", "imgsz": [HEIGHT, WIDTH], "names": {0: "cat", 1: "dog"}, "kpt_shape": [2, 3], "end2end": False}
@@ -117,8 +119,32 @@ def test_an_int8_detector_does_not_pass_on_generated_pictures(tmp_path):
 
 
 def test_a_raw_head_is_not_compared_with_one_that_picks_its_boxes(tmp_path):
-    result = only(exported(tmp_path, in_source=POSE | {"end2end": True}), PAIR, HOST_ONLY)
-    expect(result, "error", "best.onnx picks its best boxes itself", "`nms`")
+    graph = RAW.replace(f"[1,{COLUMNS},24] output0", "[1,8,12] output0").replace("output0 = Mul", "all = Mul")
+    graph = graph.removesuffix("}") + "t = Transpose<perm=[0,2,1]>(all) output0 = Gather<axis=1>(t, first) }"
+    selecting = model(graph, kernel=KERNEL, rows=np.int64([1, COLUMNS, 24]), units=UNITS, first=np.arange(8))
+    onnx.save(described(selecting, POSE | {"end2end": True}), exported(tmp_path) / "best.onnx")
+    expect(only(tmp_path, PAIR, HOST_ONLY), "error", "best.onnx picks its best boxes itself", "`nms`")
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [{"end2end": True}, {"names": {0: "cat"}}, {"kpt_shape": [17, 3]}, {"task": "classify"}, {"names": "{0: 'c"}],
+    ids=str,
+)
+def test_the_shape_of_the_output_says_whose_metadata_is_right(tmp_path, entries):
+    result = only(exported(tmp_path, in_source=POSE | entries), PAIR, HOST_ONLY)
+    assert result.passed and "boxes and keypoints" in result.assumptions[0], result.message
+
+
+def test_a_damaged_entry_does_not_let_an_int8_detector_pass_on_generated_pictures(tmp_path):
+    result = checked(tmp_path, raw_head(POSE | {"args": [1]}), convert=int8, samples=PICTURES)
+    expect(result, "inconclusive", "nothing to detect")
+
+
+@pytest.mark.parametrize("entry", [("args", "[1]"), ("kpt_shape", "[3]"), ("names", "5"), ("imgsz", "[]")], ids=str)
+def test_a_damaged_entry_is_named(entry):
+    with pytest.raises(ModelError, match=rf"metadata \({entry[0]}\) is damaged: .* Export the model again"):
+        ModelCard.read((), {key: str(value) for key, value in POSE.items()} | dict([entry]))
 
 
 def ranked_head(nudge=0.0, boxes_by="order", largest=1):

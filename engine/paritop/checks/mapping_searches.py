@@ -1,6 +1,7 @@
 """Setting up the search for a pair's mapping, from the options of its check."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from paritop.checks import user_inputs
@@ -10,7 +11,7 @@ from paritop.checks.source_inputs import SourceInputs
 from paritop.checks.spec import CheckSpec
 from paritop.core.layouts import ChannelMove, move_between
 from paritop.core.model import Model, Precision, Signature
-from paritop.data.model_card import ModelCard
+from paritop.data.model_card import recorded_head
 from paritop.data.opening import UNUSABLE_SETTING
 from paritop.errors import ModelError
 from paritop.formats.registry import FORMATS
@@ -68,17 +69,17 @@ async def mapping_searches(
 
 def _box_outputs(check_spec: CheckSpec, source: SourceInputs) -> BoxOutputs | None:
     models = [each for each in (check_spec.source, check_spec.converted) if isinstance(each, Model)]
-    try:
-        head, own = source.card().head, [ModelCard.read((), dict(each.info.metadata)).head for each in models]
-    except (ModelError, *UNUSABLE_SETTING):
-        return None  # A check that needs those files for its data says what is wrong with them.
-    if None not in own and len({each.selects for each in own if each}) > 1:
-        selecting, raw = (each.name for each in (models if own[0] and own[0].selects else models[::-1]))
-        raise ModelError(
+    own = [recorded_head(dict(each.info.metadata)) for each in models]
+    heads, mismatch = list(filter(None, own)), ""
+    if len({each.selects for each in heads}) > 1:
+        selecting, raw = (each.name for each in (models if heads[0].selects else models[::-1]))
+        mismatch = (
             f"{selecting} picks its best boxes itself, and {raw} gives all of them raw, so they cannot be compared. "
             "Export both with the same `nms`. An int8 TFLite file is always raw"
         )
+    with suppress(ModelError, *UNUSABLE_SETTING):  # A check that needs those files says what is wrong with them.
+        heads += filter(None, [source.card().head])
     rule = check_spec.options.boxes_rule(check_spec.converted.info.precision)
     is_declared = rule is not None and rule.box_scale != 1
     may_be_divided = check_spec.converted.format in DIVIDING_FORMATS and not is_declared
-    return BoxOutputs(head=head, may_be_divided=may_be_divided) if head else None
+    return BoxOutputs(heads=heads, may_be_divided=may_be_divided, mismatch=mismatch) if heads else None

@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from paritop.core.paths import StampedFiles, stamp
 from paritop.data.processors.kinds import ProcessorKind
 from paritop.data.processors.pool import Ask
 from paritop.data.processors.processor import Processor
 from paritop.data.sentence_model import SentenceModel
-from paritop.data.ultralytics import UltralyticsHead
+from paritop.data.ultralytics import ENTRY_TYPES, UltralyticsHead
 from paritop.errors import ModelError
 
 _NESTED, _FLAT = "processor_config.json", "preprocessor_config.json"
@@ -26,6 +29,7 @@ _PICTURE_KEYS = {"image_processor_type", "image_mean", "do_resize", "size"}
 _MODULE, _MODULE_FILES = "[1-9]_*", ("config.json", "model.safetensors")
 """The folders of sentence-transformers' modules, such as 1_Pooling, and what is read in them."""
 _MAX_BYTES = 16 << 20
+_RECORDED = "the model's metadata"
 
 
 def files_beside(folders: Iterable[Path]) -> StampedFiles:
@@ -75,8 +79,9 @@ class ModelCard:
     def read(cls, files: StampedFiles, metadata: Mapping[str, str], ask: Ask | None = None) -> "ModelCard":
         """`metadata` is what the models themselves record. Ultralytics writes Python's literals, which are YAML too."""
         paths = {path.name: path for path, _ in files if not _is_of_module(path)}
-        recorded = {key: _parse(f"the model's metadata ({key})", text, is_yaml=True) for key, text in metadata.items()}
-        ultralytics = recorded or _table(paths.get("metadata.yaml"))
+        recorded = {key: _parse(f"{_RECORDED} ({key})", text, is_yaml=True) for key, text in metadata.items()}
+        found, origin = (recorded, _RECORDED) if recorded else (_table(paths.get("metadata.yaml")), "metadata.yaml")
+        is_ultralytics = {"task", "imgsz"} <= found.keys()
         config, nested, flat = (_table(paths.get(name)) for name in ("config.json", _NESTED, _FLAT))
 
         def processor(kind: ProcessorKind, keys: Sequence[str], is_flat: bool) -> Processor | None:
@@ -98,7 +103,7 @@ class ModelCard:
             sound_processor=processor(ProcessorKind.SOUNDS, ["feature_extractor", "audio_processor"], is_for_sound),
             sentence_config=_table(paths.get("sentence_bert_config.json")),
             modules=paths.get("modules.json"),
-            ultralytics=ultralytics if {"task", "imgsz"} <= ultralytics.keys() else {},
+            ultralytics={key: _checked(origin, key, each) for key, each in found.items()} if is_ultralytics else {},
         )
 
     @property
@@ -127,6 +132,25 @@ class ModelCard:
             by_number = {str(key): str(name) for key, name in names.items()}
             return [by_number.get(str(index), str(index)) for index in range(len(names))]
         return [str(name) for name in names]
+
+
+def recorded_head(metadata: Mapping[str, str]) -> UltralyticsHead | None:
+    """What one model says of itself, in those of its entries that can be read."""
+    entries = {}
+    for key, text in metadata.items():
+        with suppress(ModelError):
+            entries[key] = _checked(_RECORDED, key, _parse(key, text, is_yaml=True))
+    return UltralyticsHead.of(entries) if "imgsz" in metadata else None
+
+
+def _checked(origin: str, key: str, value: Any) -> Any:
+    """An entry of Ultralytics' metadata. YAML reads Python's None as a word."""
+    value = None if value == "None" else value
+    try:
+        msgspec.convert(value, ENTRY_TYPES.get(key, Any), strict=False)
+    except msgspec.ValidationError as problem:
+        raise ModelError(f"{origin} ({key}) is damaged: {problem}. Export the model again") from None
+    return value
 
 
 def _table(path: Path | None) -> dict[str, Any]:

@@ -1,9 +1,21 @@
 """What Ultralytics' metadata says about the output of an export."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Self
+from typing import Annotated, Any, Self
+
+import msgspec
+
+_Count = Annotated[int, msgspec.Meta(gt=0)]
+ENTRY_TYPES: Mapping[str, Any] = {
+    "task": str,
+    "imgsz": _Count | Annotated[list[_Count], msgspec.Meta(min_length=1)],
+    "stride": _Count,
+    "names": list[Any] | dict[Any, Any] | None,
+    "args": dict[Any, Any] | None,
+    "kpt_shape": tuple[_Count, _Count] | None,
+}
 
 
 class HeadTask(StrEnum):
@@ -50,6 +62,13 @@ class UltralyticsHead:
     @property
     def first_extra(self) -> int:
         return 6 if self.selects else 4 + self.classes
+
+    def describes(self, shape: Sequence[int]) -> bool:
+        """Whether an output of three axes has as many columns as this head."""
+        extras = shape[2 if self.selects else 1] - self.first_extra
+        if self.task is HeadTask.SEGMENT:
+            return 0 < extras < shape[1 if self.selects else 2]
+        return extras == self.keypoints[0] * self.keypoints[1] + (self.task is HeadTask.OBB)
 
     def coordinates(self, axis: int) -> list[int]:
         """The columns that are measured along x (0) or along y (1)."""

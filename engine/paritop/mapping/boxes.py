@@ -14,6 +14,7 @@ from paritop.core.counterparts import BoxScale, OutputMapping, OutputPart, Sampl
 from paritop.core.quantization import decode
 from paritop.core.tensors import Array
 from paritop.data.ultralytics import HeadTask, UltralyticsHead
+from paritop.errors import ModelError
 from paritop.inputs.samples import InputPlan
 from paritop.mapping.outputs import agreement_db
 
@@ -22,7 +23,10 @@ DIVIDING_FORMATS = ("tflite", "saved_model", "frozen_graph")
 
 @dataclass(frozen=True, kw_only=True)
 class BoxOutputs:
-    head: UltralyticsHead
+    heads: Sequence[UltralyticsHead]
+    """What each side's metadata says. It may be stale or another model's, so the output's shape chooses."""
+    mismatch: str
+    """Why the two cannot be compared, if their outputs bear out that only one of them selects."""
     may_be_divided: bool
     """The values then say whether they are. The metadata is the same for a file that was converted from the ONNX export
     and keeps its pixels, and a quantizer may drop it from one that does not.
@@ -39,9 +43,14 @@ class BoxOutputs:
         )
 
     def _marked(self, output: OutputMapping, size: tuple[int, int] | None, run: SampleOutputs) -> OutputMapping:
-        head, expected = self.head, decode(run[0][output.source.name], output.source)
+        expected = decode(run[0][output.source.name], output.source)
+        if expected.ndim != 3:
+            return output
+        if self.mismatch and (not output.converted or output.align(run) is None):
+            raise ModelError(self.mismatch)
+        head = self._head(expected.shape)
         axis = -1 if head.selects else -2
-        if expected.ndim != 3 or expected.shape[axis] <= max(head.first_extra - 1, *head.coordinates(1)):
+        if expected.shape[axis] <= max(head.first_extra - 1, *head.coordinates(1)):
             return output
         output = replace(output, holds_boxes=True, has_ranked_rows=head.selects)
         output = replace(output, parts=_parts(head, axis, expected.shape[axis]))
@@ -56,6 +65,11 @@ class BoxOutputs:
         factors[head.coordinates(0)], factors[head.coordinates(1)] = size
         what = "boxes and keypoints" if head.keypoints[0] else "boxes"
         return replace(output, box_scale=BoxScale(axis, tuple(factors.tolist()), what, size))
+
+    def _head(self, shape: Sequence[int]) -> UltralyticsHead:
+        """Older exports do not record that they select."""
+        options = *self.heads, *(replace(each, selects=not each.selects) for each in self.heads if not each.is_detr)
+        return next((each for each in options if each.describes(shape)), self.heads[0])
 
 
 def _parts(head: UltralyticsHead, axis: int, width: int) -> tuple[OutputPart, ...]:

@@ -131,9 +131,12 @@ def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
         return None, False
     if clues.boxes_rule or clues.outputs.keys() >= {*DETR_OUTPUTS}:
         return TaskKind.DETECTION, True
-    if card.head:  # Its head may have been cut off.
+    # Metadata may be another model's, so it counts only if the output can be what it says.
+    if card.head and values.ndim > 2:  # Its head may have been cut off.
         return (TaskKind.DETECTION, True) if holds_boxes(values) else (None, False)
-    if stated := _BY_ULTRALYTICS.get(str(card.ultralytics.get("task"))):
+    stated = _BY_ULTRALYTICS.get(str(card.ultralytics.get("task")))
+    is_map = values.ndim == 4 or (values.ndim == 3 and values.dtype.kind != "f")
+    if stated and (values.ndim <= 2 if stated is TaskKind.CLASSIFICATION else is_map):
         return stated, True
     if clues.data.labelling and holds_boxes(values):
         return TaskKind.DETECTION, True
