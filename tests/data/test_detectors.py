@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
+import paritop
 from configured import expect, noise
+from converting import model
 from data.support import in_fp16, picture, with_data
 from paritop.config.schema import SharedOptions, TaskTolerance
 from paritop.data.data_set import DataItem, DataKind, DataSet, Labelling
@@ -362,3 +365,18 @@ def test_another_models_metadata_does_not_name_the_task(stated, values, kind):
         channels_last=False,
     )
     assert type(choose_task(clues).scorer).__name__.lower() == f"{kind}scorer"
+
+
+def test_a_detector_with_no_metadata_is_letterboxed_if_it_scores_better_so(tmp_path):
+    """Its one box is right only if the picture keeps its proportions."""
+    rows = np.zeros((1, 5, 64), np.float32)
+    rows[0, :, 0] = 16, 16, 16, 8, 0.9
+    graph = "(float[1,3,32,32] x) => (float[1,5,64] y) { m = ReduceMean<keepdims=0>(x) s = Mul(m, k) y = Add(rows, s) }"
+    for name in ("a", "b"):
+        onnx.save(model(graph, rows=rows, k=np.float32(1e-5)), tmp_path / f"{name}.onnx")
+    for index in range(8):
+        picture(tmp_path / "val" / f"{index}.png", (90, 90, 90), size=(64, 32), seed=index)
+        (tmp_path / "val" / f"{index}.txt").write_text("0 0.5 0.5 0.5 0.5")
+    (tmp_path / "data.yaml").write_text("val: val\nnames: [cat]")
+    result = paritop.compare(tmp_path / "a.onnx", tmp_path / "b.onnx", data=tmp_path / "data.yaml")
+    assert result.task.source_score == pytest.approx(1), result.message

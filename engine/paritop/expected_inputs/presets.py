@@ -5,6 +5,7 @@ import math
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from paritop.config.schema import DetectionsTolerance
 from paritop.core.tensors import Tensors
@@ -13,17 +14,27 @@ from paritop.data.preprocessing.picture_recipes import PRESETS, Basis, FoundPres
 from paritop.data.stream import DataStream, EndOfDataError
 from paritop.errors import RefusedError
 from paritop.expected_inputs.first_norm import FirstNorm
+from paritop.results import TaskKind
 from paritop.tasks.choice import TaskChoice, TaskClues, choose_task
 from paritop.tasks.scorer import ScoredSample
 from paritop.verdict import limits
 
 _CANDIDATES = ("imagenet", "inception", "unit", "pixels", "caffe")
 """The commonest first."""
+_SAME_VALUES = ("letterbox", "unit")
+"""A detector may take either. They differ only in how a picture is fitted, so the worse is no rival."""
 _FOR_SCORES, _FOR_THE_NORM = 48, 12
 """How many pictures are tried."""
 
 OpenNorm = Callable[[str, Tensors], AbstractAsyncContextManager[FirstNorm | None]]
 """Given an input's name, and values for all inputs."""
+
+
+class _Scored(NamedTuple):
+    score: float
+    is_competent: bool
+    """The score is beyond luck."""
+    kind: TaskKind
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,7 @@ class PresetSearch:
         """The source may take none of the presets. So a calibrated range is no fault if it does as well on that."""
         stream = await self._stream(found._replace(span=span), _FOR_SCORES)
         scored = await self._score(stream)
-        is_rival = scored and _is_within_chance(scored[0], found.score, stream.count)
+        is_rival = scored and _is_within_chance(scored.score, found.score, stream.count)
         return found._replace(rivals=(*found.rivals, span)) if is_rival else found
 
     async def _stream(self, preset: FoundPreset | str, count: int) -> DataStream:
@@ -58,19 +69,24 @@ class PresetSearch:
     async def _by_score(self) -> dict[str, float]:
         """The best, and those that chance could have put behind it."""
         scores: dict[str, float] = {}
-        competent, count = False, 0
-        for name in _CANDIDATES:
+        competent, finds_objects, count = False, False, 0
+        for name in (*_CANDIDATES, "letterbox"):
+            if name == "letterbox" and not finds_objects:
+                continue
             try:
                 if not (found := await self._score(stream := await self._stream(name, _FOR_SCORES))):
                     return {}
             except RefusedError:
                 continue
-            scores[name], competent, count = found[0], competent or found[1], stream.count
+            scores[name], competent, count = found.score, competent or found.is_competent, stream.count
+            finds_objects = found.kind is TaskKind.DETECTION
+        if scores.keys() >= {*_SAME_VALUES}:
+            del scores[min(_SAME_VALUES, key=scores.__getitem__)]
         ranked = sorted(scores.items(), key=lambda each: -each[1]) if competent else []
         return {name: score for name, score in ranked if _is_within_chance(score, ranked[0][1], count)}
 
-    async def _score(self, stream: DataStream) -> tuple[float, bool] | None:
-        """The source's, and whether that is beyond luck. None if the data has no labels for its task."""
+    async def _score(self, stream: DataStream) -> _Scored | None:
+        """The source's. None if the data has no labels for its task."""
         choice: TaskChoice | None = None
         index = 0
         while (inputs := await _sample(stream, index)) is not None:
@@ -84,8 +100,9 @@ class PresetSearch:
                 ScoredSample(index=index, item=item, source=answers, converted=answers, placement=placement)
             )
             index += 1
-        score = choice.scorer.result()[0].source_score if choice else None
-        return (score, choice.scorer.is_competent) if choice and score is not None else None
+        if not choice or (result := choice.scorer.result()[0]).source_score is None:
+            return None
+        return _Scored(result.source_score, choice.scorer.is_competent, result.kind)
 
     def _clues(self, stream: DataStream, outputs: Tensors) -> TaskClues:
         return TaskClues(
