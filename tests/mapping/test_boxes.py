@@ -13,8 +13,10 @@ import paritop
 from configured import HOST_ONLY, expect, only
 from converting import checked, int8, model, normal
 from paritop.core.ranked_rows import in_same_order, tied_with_the_last
+from paritop.core.sketch import TensorSketch
 from paritop.data.model_card import ModelCard
 from paritop.errors import ModelError
+from paritop.layers.align.by_value import may_be
 
 WIDTH, HEIGHT, COLUMNS = 48, 32, 4 + 2 + 2 * 3
 POSE = {"task": "pose", "imgsz": [HEIGHT, WIDTH], "names": {0: "cat", 1: "dog"}, "kpt_shape": [2, 3], "end2end": False}
@@ -181,4 +183,28 @@ def test_only_the_scores_count_of_rows_that_tie_for_the_last_place():
     rows = np.ones((1, 5, 6), np.float32)
     rows[0, :, 4] = [0.9, 0.5, 3e-7, 0, 0]
     assert tied_with_the_last(rows)[0, :, [0, 4]].tolist() == [[False, False, True, True, True], [False] * 5]
-    assert tied_with_the_last(rows[:, 2:]) is None
+    assert tied_with_the_last(rows[:, :3]) is None
+    assert tied_with_the_last(rows[:, 2:])[0, :, 0].all()
+
+
+def all_tied(last_wins, factor=1):
+    """As in an untrained model, every candidate has one score. So any 16 of them make the list."""
+    graph = """(float[1,3,8,8] x) => (float[1,16,6] output0) {
+        f = Flatten(x) m = MatMul(f, scoring) s = Add(m, ties) best, order = TopK(s, k)
+        b = MatMul(f, placing) r = Reshape(b, rows) taken = Gather(r, order) boxes = Mul(taken, factor)
+        scores = Unsqueeze(best, last) output0 = Concat<axis=2>(boxes, scores, classes) }"""
+    ties = np.float32(0.5) + np.float32([0] * 16 + [6e-8 * last_wins] * 16)
+    constants = {"scoring": normal(192, 32, spread=1e-16), "placing": normal(192, 128), "rows": np.int64([32, 4])}
+    constants |= {"k": np.int64([16]), "last": np.int64([2]), "classes": np.zeros((1, 16, 1), "f")}
+    made = model(graph, **constants, ties=ties, factor=np.float32(factor))
+    return described(made, {"task": "detect", "imgsz": [8, 8], "names": {0: "cat"}, "end2end": True})
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "inconclusive"), (0.9, "fail")])
+def test_rows_that_all_tie_neither_condemn_nor_pass(tmp_path, factor, verdict):
+    expect(checked(tmp_path, all_tied(False), all_tied(True, factor)), verdict)
+
+
+def test_a_tensor_of_the_sources_shape_is_not_transposed_and_reshaped_back():
+    values = normal(1, 30, 8)
+    assert not may_be((30, 8), TensorSketch.of(values), (1, 0)) and may_be((8, 30), TensorSketch.of(values), (1, 0))

@@ -30,11 +30,11 @@ def in_same_order(source: Array, converted: Array) -> Array:
 def tied_with_the_last(source: Array) -> Array | None:
     """The values, other than the score, of the rows that could as well have been left off the list for others.
 
-    None if that is true of all rows or only of the last.
+    None if that is true only of the last.
     """
     scores = source[..., _SCORE]
     tied = np.isclose(scores, scores[:, -1:], rtol=_TIE, atol=_TIE / 10) & source.any(axis=-1)  # Zeros are padding.
-    if tied.all() or tied.sum() <= len(tied):
+    if tied.sum() <= len(tied):
         return None
     return np.asarray(tied[..., None] & (np.arange(source.shape[-1]) != _SCORE))
 

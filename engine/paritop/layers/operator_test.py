@@ -14,7 +14,7 @@ from paritop.core.graph import NumberType, OpFamily, coarsest
 from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
-from paritop.layers.models.graph_index import INERT, GraphSegment
+from paritop.layers.models.graph_index import INERT, GraphSegment, is_selection
 from paritop.layers.sensitivity import Sensitivity, measure_sensitivity
 from paritop.layers.tolerance import OperatorTolerance
 from paritop.metrics.tensor_error import TensorError
@@ -253,7 +253,14 @@ class OperatorTester:
                 for name, trial in group.items():
                     widened = trial.allowance.widened(asked[name].spread).excusing(asked[name].tied)
                     await asyncio.to_thread(trial.judge, widened)
-            trials = [each for each in trials if not each.excess.is_gross or each.actual.dtype.kind != "f"]
+            # A tie is a gross error in integers and in what they pick, and one nudge may leave it as it was.
+            trials = [
+                each
+                for each in trials
+                if not each.excess.is_gross
+                or each.actual.dtype.kind != "f"
+                or any(map(is_selection, each.segments[0].ops))
+            ]
 
     async def _compare_with_own_run(self, trials: Sequence[_Trial]) -> None:
         """Operators that divide rounding by rounding may give anything alone, and yet agree in the whole model."""

@@ -106,9 +106,12 @@ def _lacks_bias(alignment: LayerAlignment, match: TensorMatch) -> bool:
 
 
 def may_be(dims: Shape, converted: TensorSketch, axes: Shape) -> bool:
-    """A transposition or a reshape, but both only if the channels moved, and not for a flatten, whose order counts."""
-    unmoved = axes == tuple(sorted(axes))
-    return unmoved or converted.dims(axes) == dims or (len(dims) > 1 and axes in channel_moves(len(axes)))
+    """A transposition or a reshape, but both only if the channels moved, and not for a flatten, whose order counts.
+
+    Nor do both lead back to the same shape. Values that are much alike in any order would fit that by chance.
+    """
+    unmoved, is_reshaped = axes == tuple(sorted(axes)), len(dims) > 1 and solid(converted.shape) != dims
+    return unmoved or converted.dims(axes) == dims or (is_reshaped and axes in channel_moves(len(axes)))
 
 
 def output_match(alignment: LayerAlignment, output: OutputMapping) -> TensorMatch | None:
