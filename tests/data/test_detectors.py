@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
+import paritop
 from configured import expect, noise
+from converting import model
 from data.support import in_fp16, picture, with_data
 from paritop.config.schema import SharedOptions, TaskTolerance
 from paritop.data.data_set import DataItem, DataKind, DataSet, Labelling
@@ -348,3 +351,38 @@ def test_columns_that_nothing_explains_keep_the_default_rule(tmp_path, offset, v
 def test_one_stray_box_does_not_turn_shares_into_pixels():
     assert are_shares(np.float32([[0.1, 0.2, 0.5, 0.6], [0.3, 0.3, 0.9, 0.7], [-3, -4, 5, 6], [0, 0, 0, 0]]))
     assert not are_shares(np.float32([[1, 2, 30, 40], [0, 0, 0, 0], [0, 0, 0, 0]]))
+
+
+@pytest.mark.parametrize(
+    ("stated", "values", "kind"),
+    [
+        ("detect", np.full((1, 10), 0.1), "classification"),
+        ("classify", rows_of("detect").T[None], "detection"),
+        ("semantic", rows_of("detect").T[None], "detection"),
+    ],
+)
+def test_another_models_metadata_does_not_name_the_task(stated, values, kind):
+    clues = TaskClues(
+        data=DataSet(name="set", kind=DataKind.PICTURES, items=[DataItem("a", Path("nowhere/a.png"))]),
+        card=ModelCard(ultralytics={"task": stated, "names": NAMES}),
+        options=SharedOptions(),
+        outputs={"output0": np.float32(values)},
+        boxes_rule=None,
+        channels_last=False,
+    )
+    assert type(choose_task(clues).scorer).__name__.lower() == f"{kind}scorer"
+
+
+def test_a_detector_with_no_metadata_is_letterboxed_if_it_scores_better_so(tmp_path):
+    """Its one box is right only if the picture keeps its proportions."""
+    rows = np.zeros((1, 5, 64), np.float32)
+    rows[0, :, 0] = 16, 16, 16, 8, 0.9
+    graph = "(float[1,3,32,32] x) => (float[1,5,64] y) { m = ReduceMean<keepdims=0>(x) s = Mul(m, k) y = Add(rows, s) }"
+    for name in ("a", "b"):
+        onnx.save(model(graph, rows=rows, k=np.float32(1e-5)), tmp_path / f"{name}.onnx")
+    for index in range(8):
+        picture(tmp_path / "val" / f"{index}.png", (90, 90, 90), size=(64, 32), seed=index)
+        (tmp_path / "val" / f"{index}.txt").write_text("0 0.5 0.5 0.5 0.5")
+    (tmp_path / "data.yaml").write_text("val: val\nnames: [cat]")
+    result = paritop.compare(tmp_path / "a.onnx", tmp_path / "b.onnx", data=tmp_path / "data.yaml")
+    assert result.task.source_score == pytest.approx(1), result.message
