@@ -38,8 +38,11 @@ class _FakeQuantize:
             self.rounds_to = NumberType.UNKNOWN
         elif rescales:
             factor = (last - first) / (high - low)
-            self.line = factor, first - low * factor
+            shift = first - low * factor
             self.gives_codes = bool(((last - first == self._levels - 1) & (first % 1 == 0)).all())
+            # A zero point is whole, but the limits that imply it are float32. Zero must stay zero once it is decoded.
+            is_whole = self.gives_codes & (np.abs(shift - shift.round()) <= self._levels * np.finfo(np.float32).eps)
+            self.line = factor, np.where(is_whole, shift.round(), shift)
 
     def grid(self, of_input: bool = False) -> QuantizationGrid | None:
         ends = self._limits[:2] if of_input else self._limits[2:]
