@@ -8,8 +8,9 @@ from paritop.advice import delivery
 from paritop.advice.adviser import Adviser, require_count
 from paritop.advice.checked_cell import inspected
 from paritop.advice.obstacles import nothing_compared
+from paritop.advice.surroundings import differences
 from paritop.config import load, template
-from paritop.engine import StrPath, folder_of_pair, require_folder, require_model
+from paritop.engine import StrPath, folder_of_pair, model_named, require_folder, require_model
 from paritop.errors import ParitopError, UsageError
 from paritop.formats.registry import format_of, list_formats
 from paritop.layers.inspector import LayerInspector, needs_inspection
@@ -25,7 +26,7 @@ from paritop.workspace.snapshots import SnapshotStore
 
 async def record(model: StrPath, destination: StrPath | None, target: str, settings: Settings) -> list[Path]:
     """Save a model's inputs and outputs on a target, beside it or in `destination`. Returns the new folders."""
-    require_model(model)
+    require_model(model := model_named(model))
     path = Path(model).absolute()
     config = recording_config(path.parent, path.name)
     on_host = target in (HOST, *(each.name for each in config.target))
@@ -69,9 +70,11 @@ async def advise(
 ) -> Advice:
     """With no `keep` it chooses the number of operators too. The advised file goes to `write`."""
     require_count(keep)
-    folder, conversion = folder_of_pair(source, converted), Path(converted).absolute()
+    folder, conversion = folder_of_pair(source, converted), Path(model_named(converted)).absolute()
+    place = None
     if write is not None and (found := identify(conversion)):
-        delivery.require_writable(Path(write), found.kind)
+        place = delivery.place_for(Path(write), conversion, found.kind)
+        delivery.require_writable(place, conversion, found.kind)
     report("checking it as it is", 0)
     with closing(SnapshotStore()) as scratch:
         async with single_pass(folder, replace(settings, devices=())) as once:
@@ -81,10 +84,14 @@ async def advise(
             adviser = Adviser(once.workers, once.resources, scratch.new_folder())
             await check.run()
             cell = await inspected(check, once.workers)
-            advised = await adviser.advise(cell, keep, Path(write or conversion).name, report)
-            if write is not None:
-                await delivery.deliver(advised, conversion, Path(write))
-    return advised.advice
+            advised = await adviser.advise(cell, keep, (place or conversion).name, report)
+            if place is None:
+                return advised.advice
+            await delivery.deliver(advised, conversion, place)
+    notes = differences(
+        folder.config, folder_of_pair(source, place).config, Path(model_named(source)), conversion, place
+    )
+    return replace(advised.advice, notes=(*advised.advice.notes, *notes))
 
 
 async def init(folder: StrPath) -> Path:

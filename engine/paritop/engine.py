@@ -11,7 +11,7 @@ from paritop.config.for_pair import config_for_pair
 from paritop.core.paths import matches_any
 from paritop.errors import ModelError, UsageError
 from paritop.events import Event, Idle
-from paritop.formats.registry import known_suffixes, near_miss_problem
+from paritop.formats.registry import FORMATS, known_suffixes, near_miss_problem
 from paritop.formats.unsupported import unsupported_format
 from paritop.history.store import History
 from paritop.live.advising import AdviceJob
@@ -22,6 +22,7 @@ from paritop.results import HOST, Advice, Cell, Pair, Report
 from paritop.settings import DEFAULT_SAMPLES, Settings
 from paritop.values import Values
 from paritop.verdict.chains import Chains
+from paritop.workspace.kinship import origins_of
 from paritop.workspace.recording import find_recording
 from paritop.workspace.scan import identify
 
@@ -231,10 +232,11 @@ def folder_of_pair(source: StrPath, converted: StrPath) -> ModelsFolder:
         here = Path.cwd()
     except FileNotFoundError:
         raise UsageError("the current folder has been deleted. Change to one that exists") from None
+    source, converted = model_named(source), model_named(converted)
     if not find_recording(here, str(source)):
         require_model(source)
     require_model(converted)
-    config, beside = config_for_pair(here, str(source), str(converted))
+    config, beside = config_for_pair(here, str(source), str(converted), origins_of(Path(converted).as_posix()))
     folder = ModelsFolder(here, config)
     folder.notes = (f"The settings in {beside} apply.",) if beside else ()
     return folder
@@ -244,6 +246,11 @@ def require_folder(folder: StrPath) -> Path:
     if not Path(folder).is_dir():
         raise UsageError(f"{folder} is not a folder. Name the folder that holds your models")
     return Path(os.path.abspath(folder))  # noqa: PTH100
+
+
+def model_named(path: StrPath) -> StrPath:
+    """An exporter's folder stands for the model in it."""
+    return next(filter(None, (kind.model_of_folder(Path(path)) for kind in FORMATS.values())), path)
 
 
 def require_model(path: StrPath) -> None:

@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from paritop.advice.delivery import free_name
     from paritop.advice.progress import Countdown
     from paritop.commands import advise, extract, init, record
     from paritop.config.load import FILE_NAME, load, suggest
@@ -54,6 +55,7 @@ __all__ = [
     "examine",
     "extract",
     "format_of",
+    "free_name",
     "head_start",
     "init",
     "is_model_name",
@@ -77,6 +79,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "paritop.advice.delivery": ("free_name",),
     "paritop.advice.progress": ("Countdown",),
     "paritop.commands": ("advise", "extract", "init", "record"),
     "paritop.config.load": ("FILE_NAME", "load", "suggest"),

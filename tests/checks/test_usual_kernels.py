@@ -72,9 +72,17 @@ def test_a_ruinous_default_is_named_with_its_remedy(tmp_path, halves):
     result = only(tmp_path, PAIR + 'data = "rows.npy"')
     expect(result, "fail", "The file is right", "INFERENCE_PRECISION_HINT to f32")
     assert "advise" not in result.message + result.outputs[0].message
-    expect(only(tmp_path, PAIR + IN_F32), "pass")
     with pytest.raises(paritop.ParitopError, match="kernels are at fault"):
         asyncio.run(advise(tmp_path / "net.onnx", tmp_path / "net.xml", None, HOST_ONLY, print))
+    expect(only(tmp_path, PAIR + IN_F32), "pass")
+
+
+def test_the_hosts_options_hold_for_a_pair_that_is_named(tmp_path, halves):
+    pair = converted(tmp_path, faint()) / "net.onnx", tmp_path / "net.xml"
+    (tmp_path / "paritop.toml").write_text(IN_F32 + '[[target]]\nname = "other"\nthreads = 1\n')
+    assert paritop.compare(*pair).passed
+    with pytest.raises(paritop.ParitopError, match="can be seen to round"):
+        asyncio.run(advise(*pair, None, HOST_ONLY, print))
 
 
 def test_a_task_that_the_default_loses_fails(tmp_path, halves):

@@ -320,6 +320,48 @@ async def test_a_mended_file_has_its_conversions_source_and_rule_and_stale_advic
             await job.write()
 
 
+def test_a_named_file_has_its_conversions_rule_or_a_note_says_that_it_has_not(tmp_path):
+    network(tmp_path), quantize(tmp_path)
+    rule = 'source = "net.onnx"\nconverted = "net_int8.onnx"\ntolerance = { rule = "default", db = 1 }'
+    (tmp_path / "paritop.toml").write_text(f"[[pair]]\n{rule}")
+    for name, is_same in (("net_int8_mended.onnx", True), ("other.onnx", False)):
+        advice = asyncio.run(in_process(tmp_path, name))
+        assert advice.point.verdict == "pass" and checked(tmp_path, name).passed == is_same
+        assert ["other settings of paritop.toml" in note for note in advice.notes] == [True] * (not is_same)
+
+
+def test_zero_stays_zero_in_an_openvino_file_with_zero_points(tmp_path):
+    ov = pytest.importorskip("paritop.backends.openvino.startup").ov
+    network(tmp_path)
+    calibrated(tmp_path / "net.onnx", tmp_path / "qdq.onnx", [{"x": x[None]} for x in X])
+    ov.save_model(ov.Core().read_model(tmp_path / "qdq.onnx"), tmp_path / "net.xml", compress_to_fp16=False)
+    result = checked(tmp_path, "net.xml")
+    assert (result.reason, result.first_divergence) == ("costly", None)
+
+
+async def test_an_exporters_folder_stands_for_its_model_and_gets_no_second_one(tmp_path):
+    ov = pytest.importorskip("paritop.backends.openvino.startup").ov
+    network(tmp_path)
+    own, mended = tmp_path / "net_int8_openvino_model", tmp_path / "net_int8_mended_openvino_model"
+    calibrated(tmp_path / "net.onnx", tmp_path / "qdq.onnx", [{"x": x[None]} for x in X])
+    ov.save_model(ov.Core().read_model(tmp_path / "qdq.onnx"), own / "net.xml", compress_to_fp16=False)
+    (tmp_path / "qdq.onnx").unlink(), (own / "metadata.yaml").write_text("author: me")
+    (tmp_path / "taken").mkdir(), (tmp_path / "taken/metadata.yaml").write_text("author: you")
+    for asked, words in ((own / "b.xml", mended.name), ("taken/b.xml", "metadata.yaml differs")):
+        with pytest.raises(paritop.UsageError, match=words):
+            await in_process(tmp_path, asked, own)
+    advice = await in_process(tmp_path, mended, own)
+    assert sorted(each.name for each in mended.iterdir()) == ["metadata.yaml", "net.bin", "net.xml"]
+    async with paritop.Engine(tmp_path, paritop.Settings(devices=(), data=tmp_path / "held_out.npy")) as engine:
+        async for event in engine.events():
+            if isinstance(event, paritop.events.Idle):
+                break
+        rows = {each.converted: each for each in engine.report().results}
+        assert rows[f"{mended.name}/net.xml"].verdict == advice.point.verdict
+        written = await engine.start_advice(rows[f"{own.name}/net.xml"].cell).write()
+    assert written == tmp_path / "net_int8_mended2_openvino_model/net.xml"
+
+
 def test_scores_count_beside_pixels():
     exact = np.ones((1, 5, 100), np.float32) * np.float32([300, 300, 300, 300, 1])[:, None]
     scale, lost, shifted = OutputNoise([{"y": exact}]), exact.copy(), exact.copy()

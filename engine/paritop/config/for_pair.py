@@ -2,28 +2,32 @@
 
 import glob
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from paritop.config import load
-from paritop.config.schema import Config, PairRule, SharedOptions
+from paritop.config.schema import Config, PairRule, SharedOptions, TargetRule
 from paritop.core.paths import expand_glob, tidy_name
 from paritop.core.programs import is_path, program_folders
+from paritop.results import HOST
 
 Level = TypeVar("Level", bound=SharedOptions)
 
 
-def config_for_pair(here: Path, source: str, converted: str) -> tuple[Config, str]:
+def config_for_pair(here: Path, source: str, converted: str, origins: Sequence[str] = ()) -> tuple[Config, str]:
     """Also returns the path of the file that it comes from, or nothing. All paths are then from `here`.
 
-    Only how the pair is fed and judged applies. The file's converters, targets and other pairs do not.
+    Only how the pair is fed, run on the host and judged applies. Converters, other targets and other pairs do not.
+    The rules of `origins`, the conversions that a mended file was made from, are also its own.
     """
     pair = PairRule(source=source, converted=converted)
-    own, other = (Path(os.path.normpath(here / name)) for name in (source, converted))
+    own, *others = (Path(os.path.normpath(here / name)) for name in (source, converted, *origins))
     # Above its own folder, only those on the way from the current one are the user's to answer for.
-    places = [own.parent, *(each for each in own.parent.parents if each.is_relative_to(here)), other.parent]
+    places = [own.parent, *(each for each in own.parent.parents if each.is_relative_to(here))]
+    places += [each.parent for each in others]
     if (folder := next((each for each in places if (each / load.FILE_NAME).is_file()), None)) is None:
         return Config(pair=(pair,)), ""
     config, prefix = load.load(folder), tidy_name(here, str(folder))
@@ -50,10 +54,15 @@ def config_for_pair(here: Path, source: str, converted: str) -> tuple[Config, st
             },
         )
         for rule in config.pair
-        if names(rule.source, own) and (not rule.converted or names(rule.converted, other))
+        if names(rule.source, own) and (not rule.converted or any(names(rule.converted, each) for each in others))
     ]
     shared = {key: getattr(config, key) for key in (*SharedOptions.__struct_fields__, "seed")}
-    return replace(_rebased(Config(**shared), prefix), pair=(pair, *rules)), _from(prefix, load.FILE_NAME)
+    host = tuple(_placed(rule, folder) for rule in config.target if rule.name == HOST)
+    return replace(_rebased(Config(**shared), prefix), pair=(pair, *rules), target=host), _from(prefix, load.FILE_NAME)
+
+
+def _placed(rule: TargetRule, folder: Path) -> TargetRule:
+    return replace(rule, delegate=rule.delegate_from(folder))
 
 
 def _from(prefix: str, path: str) -> str:

@@ -1,6 +1,7 @@
 """The keys of paritop.toml, which docs/configuration.md explains. They are a contract: add, and never change."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, structs
@@ -8,7 +9,7 @@ from msgspec import Meta, structs
 from paritop.config.devices import DevicesRule
 from paritop.config.runners import RunnerRule
 from paritop.config.table import Count, DType, Positive, PrecisionKey, Table, Text
-from paritop.core.programs import split_words
+from paritop.core.programs import is_path, split_words
 from paritop.formats.registry import runtimes
 from paritop.settings import MAX_SAMPLES
 
@@ -175,6 +176,11 @@ class TargetRule(Table, frozen=True):
             raise ValueError("`python` cannot apply to host, which is paritop's own environment. Choose another `name`")
         if len(self.implied_runtimes() | ({self.runtime} - {None})) > 1 and self.name != "host":
             raise ValueError("These options belong to different runtimes. Give each its own [[target]]")
+
+    def delegate_from(self, folder: Path) -> str:
+        """A path is from that of paritop.toml. Any other name is left for the system to find."""
+        is_file = is_path(self.delegate) or (self.delegate and (folder / self.delegate).is_file())
+        return str(folder / self.delegate) if is_file else self.delegate
 
     def implied_runtimes(self) -> set[str]:
         changed = {field.name for field in structs.fields(self) if getattr(self, field.name) != field.default}

@@ -144,6 +144,8 @@ class Format:
     """What is added to the name of such a file for its weights, if they lie outside it."""
     metadata_files: tuple[str, ...] = ()
     """Files beside a model that say how it is used. One that is written to another folder takes them along."""
+    folder_ending: str = ""
+    """Ultralytics loads such a model only as a folder whose name ends so, and takes whichever model it finds there."""
     keep_in_float: Callable[[KeptOperators, str], Mapping[str, str]] = lambda kept, source_format: {}
     """For each quantizer that writes it, the argument that leaves these operators of a source in float."""
     converters: Mapping[tuple[str, str], str] = field(default_factory=dict)
@@ -160,6 +162,14 @@ class Format:
     def is_surely_model(self, name: str) -> bool:
         """Whether a file of this name is meant to be a model, even if it cannot be read."""
         return not name.lower().endswith(self.shared_suffixes)
+
+    def is_folder_name(self, name: str) -> bool:
+        return bool(self.folder_ending) and name.endswith(self.folder_ending)
+
+    def model_of_folder(self, folder: Path) -> Path | None:
+        """The model that such a folder stands for: the only one in it."""
+        found = list(folder.glob(f"*{self.suffixes[0]}")) if self.is_folder_name(folder.name) else []
+        return found[0] if len(found) == 1 else None
 
     def is_lookalike(self, name: str) -> bool:
         return bool(self.lookalikes and re.fullmatch(self.lookalikes, name, re.IGNORECASE))

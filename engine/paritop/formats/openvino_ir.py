@@ -21,5 +21,6 @@ FORMAT = Format(
     keep_in_float=_keep_in_float,
     mixed_activations=(Activations.FLOAT,),
     metadata_files=("metadata.yaml",),
+    folder_ending="_openvino_model",
     converters={("onnx", "openvino"): "ovc {source} --output_model {converted}"},
 )

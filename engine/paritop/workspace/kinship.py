@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from paritop.core.layouts import layouts, move_between
 from paritop.core.model import ModelInfo, Precision
+from paritop.formats.description import Format
 from paritop.formats.registry import FORMATS
 from paritop.mapping.inputs import inputs_fit
 from paritop.mapping.rules import MappingRules
@@ -25,7 +26,8 @@ _CONVERTERS_WORD = re.compile(
     r"|dynamic|static|range|per|channel|qat|folded|nhwc|nchw|ort|onnx|tflite|openvino|ov|ir|"
     r"ncnn|executorch|et|xnnpack|portable|"
 )
-_MENDED = re.compile(r"_mended\d*(?=\.[^./]+$)")
+_FOLDER_ENDINGS = "|".join(re.escape(kind.folder_ending) for kind in FORMATS.values() if kind.folder_ending)
+_MENDED = re.compile(rf"_mended\d*(?=\.[^./]+$|(?:{_FOLDER_ENDINGS})/[^/]+$)")
 _SAME_PEAKS = 2e-3
 """Twice fp16's rounding."""
 
@@ -67,15 +69,22 @@ class PairingCandidate:
         return kind.only_converted_to or bool(self.made_from) or is_rounded or named_so
 
 
-def mended_name(name: str, number: int) -> str:
-    """For a mixed-precision file that is made from the conversion of this name."""
-    path = PurePosixPath(name)
-    return f"{path.stem}_mended{number if number > 1 else ''}{path.suffix}"
+def mended_path(path: Path, kind: Format, number: int) -> Path:
+    """For a mixed-precision file that is made from this conversion. It has a folder of its own if that has one."""
+    mark = f"_mended{number if number > 1 else ''}"
+    if kind.model_of_folder(folder := path.parent):
+        return folder.with_name(folder.name.removesuffix(kind.folder_ending) + mark + kind.folder_ending) / path.name
+    return path.with_stem(path.stem + mark)
 
 
 def mended_from(name: str) -> str:
     """The reverse. Any other name is returned as it is."""
     return _MENDED.sub("", name)
+
+
+def origins_of(name: str) -> list[str]:
+    """The conversion that a mended file was made from, then the one that that was made from, and so on."""
+    return [] if (origin := mended_from(name)) == name else [origin, *origins_of(origin)]
 
 
 def share_weights(first: PairingCandidate, second: PairingCandidate) -> bool | None:

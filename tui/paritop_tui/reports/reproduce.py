@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from paritop import Cell, Engine, Report, Result
-from paritop.frontend import format_of, quote_word
+from paritop.frontend import format_of, free_name, quote_word
 from paritop.results import HOST, Reason
 from paritop.settings import ACCELERATORS
 from paritop_tui.formatting.lead import is_an_outputs_own
@@ -54,7 +54,7 @@ def _advise(engine: Engine, result: Result) -> str:
     words += ["--preprocessing", preset] if (preset := engine.settings.preprocessing) else []
     words += ["--samples", str(samples)] if (samples := engine.settings.samples) else []
     if (format := format_of(result.converted)) and format.mixed_activations:
-        words += ["--write", _near(converted.with_stem(f"{converted.stem}_mixed"))]
+        words += ["--write", _near(free_name(_absolute(converted), format))]
     return " ".join(["paritop advise", *map(quote_word, words)])
 
 

@@ -15,7 +15,7 @@ from paritop.formats.unsupported import unsupported_format
 from paritop.live.planning.survey import Claim, Survey
 from paritop.results import Pair, Unpaired
 from paritop.workspace.catalog import CatalogEntry
-from paritop.workspace.kinship import PairingCandidate, mended_from
+from paritop.workspace.kinship import PairingCandidate, mended_from, origins_of
 from paritop.workspace.pairing import LONELY, find_pairs
 from paritop.workspace.recording import Recording
 
@@ -157,9 +157,8 @@ def _pair_recordings(
 def _row(pair: Pair, claims: Sequence[Claim], found: Survey) -> Row:
     rule = plain = PairRule(source=pair.source, converted=pair.converted)
     recording, label, converter = found.recordings.get(pair.source), "", None
-    lineage = [pair.converted]  # A mended file is judged by the rules of its conversion, as the advice judged it.
-    while (origin := mended_from(lineage[-1])) != lineage[-1]:
-        lineage.append(origin)
+    # A mended file is judged by the rules of its conversion, as the advice judged it.
+    lineage = [pair.converted, *origins_of(pair.converted)]
     for claim in claims:
         names = (*claim.converted, claim.output)
         if not claim.output or any(name in names for name in lineage):

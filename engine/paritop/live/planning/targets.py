@@ -6,7 +6,6 @@ from pathlib import Path
 from paritop.config.schema import Config, TargetRule
 from paritop.core.model import UserPython
 from paritop.core.paths import StampedFiles
-from paritop.core.programs import is_path
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.live.planning.controls import Controls
 from paritop.results import HOST
@@ -64,13 +63,12 @@ def device_targets(
 
 
 def _target(rule: TargetRule, folder: Path, workers: HostWorkers) -> HostTarget:
-    is_file = is_path(rule.delegate) or (rule.delegate and (folder / rule.delegate).is_file())
     options = RuntimeOptions(
         threads=rule.threads,
         providers=rule.providers,
         xnnpack=rule.xnnpack,
         reference_kernels=rule.reference_kernels,
-        delegate=str(folder / rule.delegate) if is_file else rule.delegate,
+        delegate=rule.delegate_from(folder),
         delegate_options={
             name: str(value).lower() if isinstance(value, bool) else str(value)
             for name, value in rule.delegate_options.items()

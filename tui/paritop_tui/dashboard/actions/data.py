@@ -2,6 +2,7 @@
 
 import glob
 import os
+from pathlib import PurePosixPath
 from weakref import WeakSet
 
 from paritop import UsageError
@@ -46,7 +47,9 @@ async def advise(context: ActionContext) -> None:
     result = selected_result(context, "advise on")
     job = context.engine.start_advice(result.cell)
     if await context.ask(AdviceDialog(result.converted, job)):
-        context.show_and_log(f"Wrote {(await job.write()).name} beside {result.converted}")
+        written, conversion = await job.write(), PurePosixPath(result.converted)
+        is_folder = written.name == conversion.name
+        context.show_and_log(f"Wrote {(written.parent if is_folder else written).name} beside {result.converted}")
     elif not job.done and job not in _in_background:
         _in_background.add(job)
         context.show_message("The advice goes on in the background. A shows how far it is.")
