@@ -337,6 +337,7 @@ def test_zero_stays_zero_in_an_openvino_file_with_zero_points(tmp_path):
     ov.save_model(ov.Core().read_model(tmp_path / "qdq.onnx"), tmp_path / "net.xml", compress_to_fp16=False)
     result = checked(tmp_path, "net.xml")
     assert (result.reason, result.first_divergence) == ("costly", None)
+    assert "multiplies" not in paritop.compare(tmp_path / "net.onnx", tmp_path / "net.xml").message
 
 
 async def test_an_exporters_folder_stands_for_its_model_and_gets_no_second_one(tmp_path):

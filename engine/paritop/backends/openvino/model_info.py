@@ -28,7 +28,9 @@ def describe(path: Path) -> ModelInfo:
         # An input is rounded over the range that its quantizer takes, and not over the one that it gives.
         taken = {found.names.of[port]: grid for port, each in rescaled.items() if (grid := each.grid(of_input=True))}
         graph = replace(found.graph, grids=found.graph.grids | taken)
-        signature = replace(signature, inputs=signature_of(graph, "", *specs).inputs)
+        lines = ((found.names.of[port], each.line) for port, each in rescaled.items() if each.line)
+        codings = {name: (float(factor.mean()), float(shift.mean())) for name, (factor, shift) in lines}
+        signature = replace(signature, inputs=signature_of(graph, "", *specs, codings).inputs)
     return ModelInfo(
         signatures=(signature,),
         precision=precision_of(found.graph, opened.outputs),

@@ -2,11 +2,13 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from paritop.core.graph import Graph, Op, OpFamily
 
 QUANTIZERS = ("quantize", "dequantize", "fakequantize")
+Codings = Mapping[str, tuple[float, float]]
+"""For results of quantizers that hold other values than their grids say, the factor and the offset that give those."""
 _LIMITS = ("min", "max", "starts", "ends")
 _COLOURS = 4
 """A constant with at most one value for each colour scales or shifts all elements by about as much."""
@@ -15,7 +17,8 @@ _COLOURS = 4
 class DataFlow:
     """All the operators of a graph, those of its bodies too."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, codings: Codings | None = None) -> None:
+        self.codings = codings or {}
         self.graph, self.ops = graph, (*graph.ops, *graph.bodies)
         self.writers = {name: op for op in self.ops for name in op.outputs}
         self.readers: dict[str, list[Op]] = defaultdict(list)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from paritop.backends.shared.interface import edges
-from paritop.backends.shared.interface.flow import QUANTIZERS, DataFlow
+from paritop.backends.shared.interface.flow import QUANTIZERS, Codings, DataFlow
 from paritop.backends.shared.interface.windows import Windows
 from paritop.core.graph import Graph, Op, OpFamily
 from paritop.core.model import Signature
@@ -19,9 +19,11 @@ _WHITES = (255, 256, 127.5, 128)
 """What pixels are divided by, unless their mean is taken off first."""
 
 
-def signature_of(graph: Graph, name: str, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> Signature:
+def signature_of(
+    graph: Graph, name: str, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], codings: Codings | None = None
+) -> Signature:
     """The specs, with all that the graph adds to them."""
-    flow, starts, ends = DataFlow(graph), [spec.name for spec in inputs], {spec.name for spec in outputs}
+    flow, starts, ends = DataFlow(graph, codings), [spec.name for spec in inputs], {spec.name for spec in outputs}
     varying, reached = flow.downstream(starts, values_only=True), flow.downstream(starts, values_only=False)
     ops = [op for op in flow.ops if not reached.isdisjoint(op.operands)]
     windows = Windows.of(ops, varying)
@@ -77,6 +79,8 @@ def _first_steps(flow: DataFlow, tensor: str) -> Iterator[tuple[str, float, floa
         yield tensor, factor, offset
         if len(readers := [op for op in flow.readers[tensor] if tensor in op.inputs]) != 1 or not readers[0].outputs:
             return
+        if line := flow.codings.get(tensor):
+            factor, offset = factor * line[0], offset * line[0] + line[1]
         if line := flow.line(readers[0], tensor):
             factor, offset = factor * line[0], offset * line[0] + line[1]
         elif tensor not in flow.moved(readers[0]) and readers[0].kind not in QUANTIZERS:
