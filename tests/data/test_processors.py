@@ -128,8 +128,8 @@ def test_a_file_that_names_no_class_gets_that_of_the_model(tmp_path, model_type)
         ("Owlv2", {"size": {"height": 96, "width": 96}}, "72x96 (bilinear), padded below and on the right to 96x96"),
         ("Donut", {"size": {"height": 128, "width": 96}}, "padded all round to 128x96 with 0"),
         ("Levit", {"size": {"shortest_edge": 96}, "crop_size": 96}, "(bicubic), cropped to 96x96"),
-        ("PoolFormer", {"size": {"shortest_edge": 96}, "crop_size": 96}, "less 0.485 0.456 0.406"),
-        ("EfficientNet", {"size": {"height": 96, "width": 96}}, "less 0.5, over 0.25"),
+        ("PoolFormer", {"size": {"shortest_edge": 96}, "crop_size": 96}, "minus the mean 0.485 0.456 0.406"),
+        ("EfficientNet", {"size": {"height": 96, "width": 96}}, "minus the mean 0.5, divided by the std 0.25"),
         ("DPT", {"keep_aspect_ratio": True, "ensure_multiple_of": 14}, "is resized to 378x518"),
         ("Yolos", {"size": {"shortest_edge": 100, "longest_edge": 160}}, "is resized to 96x128"),
         ("Detr", {"size": {"max_height": 96, "max_width": 96}, "pad_size": {"height": 96, "width": 96}}, "72x96"),
@@ -222,7 +222,7 @@ def test_a_nested_file_wins_in_its_own_folder_only(tmp_path):
     save_json(tmp_path / "a/converted/preprocessor_config.json", size=8, **VALUES)
     save_json(tmp_path / "a/source/preprocessor_config.json", size=8, **VALUES)
     description = feeder_for(card_of(tmp_path / "a/converted"), x=ANY_SIZE).description
-    assert description.endswith("less 0.4815 0.4578 0.4082, over 0.2686 0.2613 0.2758 (processor_config.json)")
+    assert description.endswith("0.4815 0.4578 0.4082, divided by the std 0.2686 0.2613 0.2758 (processor_config.json)")
     files = nearest([files_beside([tmp_path / "a" / side]) for side in ("source", "converted")])
     assert ModelCard.read(files, {}).picture_processor.settings["size"] == 8
 

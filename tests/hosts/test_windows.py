@@ -77,7 +77,7 @@ def test_a_faithful_pair_passes_and_a_faulty_one_has_its_layer_named(windows, tm
     shutil.copy(BAD, folder / "net_田.tflite")
     run = windows.run(*PARITOP, "check", folder, "--no-devices")
     assert (run.returncode, run.stderr) == (1, "")
-    assert "net_田.tflite" in run.stdout and "at fault" in run.stdout and "cause" in run.stdout
+    assert "net_田.tflite" in run.stdout and "at fault" in run.stdout and "evidence" in run.stdout
 
 
 @pytest.mark.parametrize("way", ["active", "convert_env", "convert_venv"])

@@ -29,7 +29,7 @@ def dense(path, weights):
 
 def unproven(report):
     """The subjects of its gaps. Each is an error in JUnit too."""
-    errors = list(ElementTree.fromstring(junit.render(report)).iter("error"))
+    errors = list(ElementTree.fromstring(junit.render(report, {})).iter("error"))
     assert (report.exit_status, len(errors)) == (3 * bool(report.gaps), len(report.gaps))
     return [gap.subject for gap in report.gaps]
 

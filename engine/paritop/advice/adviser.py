@@ -55,7 +55,7 @@ class Adviser:
         kind, searches = FORMATS[spec.converted.format], keep or not result.passed
         runs = EXPECTED_FILES * runs_for_file(result.samples) + runs_for_file(result.samples, whole_check=True)
         async with LayerInspector(self.workers).open(spec, check.mappings[0]) as pair:
-            found = await study(check, result, pair, self.folder, keep, progress, runs if searches else 0)
+            found = await study(cell, pair, self.folder, keep, progress, runs if searches else 0)
         files = MixedFiles(
             check=check,
             operators=operators,

@@ -21,6 +21,7 @@ from paritop.core.graph import NumberType
 from paritop.core.mixing import MixPlan
 from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
+from paritop.errors import ModelError
 from paritop.events import Pending, Stage
 from paritop.formats.registry import FORMATS
 from paritop.layers.float_copies import FloatCopies
@@ -31,7 +32,7 @@ from paritop.targets.host import HostTarget
 from paritop.targets.inspected_model import InspectedModel
 from paritop.targets.target import ignore_stage
 from paritop.verdict.decision import decide, decide_on_samples
-from paritop.verdict.evidence import OperatorEvidence, OutputEvidence
+from paritop.verdict.evidence import FaultPlace, OperatorEvidence, OutputEvidence
 
 _TIMED_RUNS, _MOST_TIMED_RUNS, _TIMED_MS = 4, 64, 100.0
 """A quick model is run until that time is spent."""
@@ -112,7 +113,9 @@ class MixedFiles:
             result = decide(check.outputs.evidence, self.operators)
             # Unless a task decides, an inspection may measure the cost before a last sigmoid, or on other inputs.
             if whole_check or not (result.passed or all(map(_is_settled_by_task, result.outputs))):
-                result = (await inspected(check, self.workers)).result
+                _, inspection, result = await inspected(check, self.workers)
+                if (fault := inspection.evidence.fault) and fault.place in (FaultPlace.CONSTANT, FaultPlace.GRAPH):
+                    raise ModelError(f"the one that paritop wrote is wrong. Please report it: {result.message}")
             self.progress.advance(_RUNS_FOR_AN_INSPECTION * whole_check)
         evidence, kept = check.outputs.evidence, model if whole_check else None
         on_exact = bool(evidence.on_usual_kernels) and decide_on_samples(evidence, self.operators).passed

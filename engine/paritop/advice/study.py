@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from paritop.advice import ranges, ranking
+from paritop.advice.checked_cell import CheckedCell
 from paritop.advice.mixes import Prices, helpful
 from paritop.advice.obstacles import nothing_rounds
 from paritop.advice.parts import Part, ranked_parts, source_operators
@@ -12,12 +13,10 @@ from paritop.advice.progress import Progress
 from paritop.advice.ranges import Refit
 from paritop.advice.roundings import Rounding, find_roundings
 from paritop.advice.samples import error_weights, telling_first
-from paritop.checks.check import Check
 from paritop.formats.registry import FORMATS
 from paritop.layers.float_copies import FloatCopies
 from paritop.layers.inspector import OpenPair
 from paritop.layers.models.device_model import InspectedDeviceModel
-from paritop.results import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +37,15 @@ class Study:
 
 
 async def study(
-    check: Check, result: Result, pair: OpenPair, folder: Path, keep: int | None, progress: Progress, runs_after: float
+    cell: CheckedCell, pair: OpenPair, folder: Path, keep: int | None, progress: Progress, runs_after: float
 ) -> Study:
     """The source's constants are left in `folder`, for the files that are to hold them."""
+    check, inspection, result = cell
     model, mapping = check.check_spec.converted, pair.mapping
     progress.begin("finding what rounds")
     copies = await replace(pair, folder=folder).float_copies()
+    if inspection.rewrites_were_folds:
+        copies = replace(copies, constants=copies.constants.without_rewrites())
     graph, weights = copies.converted_side.graph, error_weights(check.outputs.samples, mapping.source.name)
     numbers = telling_first(weights, result.task.harmed_classes if result.task else ())
     if not copies.converted_side.has_copy:

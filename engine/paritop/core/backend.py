@@ -5,13 +5,15 @@ Every method raises whatever the runtime raises, and `UnavailableError` for an o
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from paritop.core.graph import Graph
-from paritop.core.mixing import MixPlan
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
 from paritop.core.tensors import Array, Tensors
+
+if TYPE_CHECKING:  # It needs msgspec, which the environment of a target may lack.
+    from paritop.core.mixing import MixPlan
 
 
 class LoadedModel(Protocol):
@@ -97,7 +99,7 @@ class FloatCopyInspector(Protocol):
 class MixingInspector(Protocol):
     """What the inspector of a format that has `mixed_activations` also does."""
 
-    def write_mixed(self, plan: MixPlan, path: Path) -> list[Path]:
+    def write_mixed(self, plan: "MixPlan", path: Path) -> list[Path]:
         """Write the whole model with the plan's changes, as a file that users can ship in its place.
 
         It has the same signatures, the same names and types of inputs and outputs, and the same metadata. Operators and

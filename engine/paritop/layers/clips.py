@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
 
 from paritop.core.graph import Op, OpFamily
 from paritop.layers.models.graph_index import KEEP_RANGE, LIGHT, GraphIndex
@@ -71,7 +70,6 @@ def _without_limits(clips: Counter[Clip], graph: GraphIndex, other: GraphIndex) 
     left = Counter(clips)
     for op in own[len(others) :]:
         floors = [value for name in graph.constants_of([op]) for value in graph.whole.constants[name].values]
-        grid = graph.grid_of(op.outputs[0])
-        near = (clip for clip in +left if clip[1] == math.inf and len(floors) == 1)
-        left.subtract(islice((clip for clip in near if abs(clip[0] - floors[0]) <= (grid.scale if grid else 0)), 1))
+        if len(floors) == 1 and (gaps := [(abs(low - floors[0]), low) for low, high in +left if high == math.inf]):
+            left[min(gaps)[1], math.inf] -= 1
     return +left

@@ -36,6 +36,9 @@ class LayerInspection:
         layers, notes = list_layers(checked, costs, culprit, pins)
         return cls(layers=layers, notes=notes, matches={name: test.match for name, test in checked.tests.items()})
 
+    rewrites_were_folds: bool = False
+    """Constants that looked as if a quantizer had tuned them turned out to be the converter's own arithmetic."""
+
     @property
     def has_fault(self) -> bool:
         return bool(self.evidence.fault or self.divergence)

@@ -156,7 +156,9 @@ class LayerInspector:
                 examination = Examination(check, copies, pair.real, extract)
                 if unrepeatable and not unrepeatable.is_source:
                     return _in_users_names(await examination.on_unrepeatable_runs(unrepeatable.finding), check)
-                found.append(await (examination.on_shared_noise() if unrepeatable else examination.run()))
+                seen = await (examination.on_shared_noise() if unrepeatable else examination.run())
+                is_taken_back = copies.constants.rewritten and not examination.copies.constants.rewritten
+                found.append(replace(seen, rewrites_were_folds=bool(is_taken_back)))
             if found[-1].has_fault:
                 break
         return _in_users_names(_together(found), check)

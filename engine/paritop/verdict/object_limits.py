@@ -25,6 +25,9 @@ KEYPOINT_CONFIDENCE = 0.25
 """Half the way from certain to hidden."""
 SAME_MASK_IOU = 0.85
 """Near ties apart. A mask that fills its box has 0.79 with the ellipse in it."""
-OVERLAP_SLACK = 1.5
-"""With no labels, the partners' mean IoU may lack this many times what the agreement may: 0.925 by default. Of real
-int8 exports, those that lose under a point of mAP50-95 have 0.94 or more, and those that lose ten have 0.92 or less."""
+OVERLAP_SLACK = 0.5
+"""With no labels, the partners' mean IoU may lack this share of what the agreement may: 0.975 by default.
+
+mAP50-95 spreads its limits over half of the IoU's range. So with the source's boxes as labels, the conversion then scores
+about as much as the agreement must be.
+"""

@@ -14,7 +14,7 @@ _DETECTION = np.dtype([("picture", np.uint32), ("kind", np.int16), ("score", np.
 """`hits` has a bit for each IoU."""
 
 
-class Precisions(NamedTuple):
+class AveragePrecisions(NamedTuple):
     by_picture: Array
     """What each picture adds to the mAP50-95, which is their sum."""
     by_picture_at_50: Array
@@ -39,7 +39,7 @@ class AveragePrecision:
         self._detections.append(rows)
         self._pictures += 1
 
-    def result(self) -> Precisions | None:
+    def result(self) -> AveragePrecisions | None:
         """None without a labelled object."""
         self._detections = [every := np.concatenate(self._detections)]
         kinds, counts = np.unique(self._truths[1::2], return_counts=True)
@@ -51,7 +51,7 @@ class AveragePrecision:
             parts += np.bincount(own["picture"], each.mean(axis=0), self._pictures)
             at_50 += np.bincount(own["picture"], each[0], self._pictures)
             by_class[kind] = round(float(each.mean(axis=0).sum()), 12)
-        return Precisions(parts / len(kinds), at_50 / len(kinds), by_class) if len(kinds) else None
+        return AveragePrecisions(parts / len(kinds), at_50 / len(kinds), by_class) if len(kinds) else None
 
     def largest_part(self) -> float:
         """The most that one picture's labelled objects are worth."""

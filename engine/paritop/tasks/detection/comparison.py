@@ -6,7 +6,7 @@ import numpy as np
 
 from paritop.core.tensors import Array
 from paritop.data.labels import ClassNames
-from paritop.tasks.detection.heads import Candidates, Head
+from paritop.tasks.detection.heads import Candidates, DetectorHead
 from paritop.tasks.detection.objects import Objects
 from paritop.tasks.detection.partners import Differences, differences, is_near_tie, partners
 from paritop.tasks.detection.similarity import box_similarity
@@ -16,7 +16,7 @@ _LISTED = 3
 
 
 @dataclass(frozen=True)
-class Side:
+class DetectorSide:
     """The objects of one model that count: those over the threshold, and their partners."""
 
     paired: Objects
@@ -27,14 +27,14 @@ class Side:
 
 @dataclass(frozen=True)
 class Comparison:
-    source: Side
-    converted: Side
+    source: DetectorSide
+    converted: DetectorSide
     differences: Differences
     faults: list[str]
     """For each pair, the first part in which it differs, or nothing if it is the same."""
 
     @classmethod
-    def of(cls, head: Head, sides: tuple[Candidates, Candidates], side: int) -> "Comparison":
+    def of(cls, head: DetectorHead, sides: tuple[Candidates, Candidates], side: int) -> "Comparison":
         """`side` is the longer one of the input."""
         candidates = [each.above(PARTNER_SCORE * head.threshold) for each in sides]
         own, other = map(head.chosen, candidates)
@@ -47,7 +47,7 @@ class Comparison:
                 faults[at] = next(part for part, misses in found.misses.items() if misses[at] > 1)
         return cls(source, converted, found, faults)
 
-    def differs(self, side: Side) -> Array:
+    def differs(self, side: DetectorSide) -> Array:
         return np.array([*map(bool, self.faults), *[True] * len(side.lonely)], bool)
 
     @property
@@ -87,6 +87,6 @@ class Comparison:
         return {"keypoints": " with other keypoints", "mask": " with another mask"}.get(part, "")
 
 
-def _side(objects: Objects, paired: Array, threshold: float) -> Side:
+def _side(objects: Objects, paired: Array, threshold: float) -> DetectorSide:
     lonely = np.setdiff1d(np.flatnonzero(objects.scores >= threshold), paired)
-    return Side(objects[paired], objects[lonely], objects[np.concatenate([paired, lonely])])
+    return DetectorSide(objects[paired], objects[lonely], objects[np.concatenate([paired, lonely])])

@@ -11,7 +11,7 @@ from paritop.core.tensors import Array
 from paritop.data.data_set import Labelling
 from paritop.data.ultralytics import HeadTask, UltralyticsHead
 from paritop.errors import ModelError
-from paritop.tasks.detection.heads import DeclaredHead, DetrHead, Head, RowHead, Scoring, are_shares
+from paritop.tasks.detection.heads import DeclaredHead, DetectorHead, DetrHead, RowHead, Scoring, are_shares
 from paritop.tasks.detection.suppression import MAX_OBJECTS
 from paritop.verdict.detections_rule import are_scores, has_columns_first
 
@@ -29,7 +29,7 @@ def find_head(
     classes: int,
     labelling: Labelling,
     rule: DetectionsTolerance | None,
-) -> Head:
+) -> DetectorHead:
     """`outputs` are the source's on one sample. `classes` is 0 if the model's files name none."""
     values = outputs[name]
     if outputs.keys() >= {*DETR_OUTPUTS}:

@@ -52,7 +52,7 @@ def _surest(scores: Array, least: float) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Head(ABC):
+class DetectorHead(ABC):
     outputs: tuple[str, ...]
     classes: int = 0
     """0 if it does not tell how many there are."""
@@ -126,7 +126,7 @@ class Scoring(Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RowHead(Head):
+class RowHead(DetectorHead):
     """One output holds a box, its scores and perhaps one kind of extras for each candidate, as in YOLO."""
 
     scoring: Scoring
@@ -168,7 +168,7 @@ class RowHead(Head):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetrHead(Head):
+class DetrHead(DetectorHead):
     """Logits and centred boxes, as transformers gives them."""
 
     has_empty_class: bool
@@ -185,7 +185,7 @@ class DetrHead(Head):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeclaredHead(Head):
+class DeclaredHead(DetectorHead):
     """As a `detections` tolerance describes it."""
 
     rule: DetectionsTolerance

@@ -13,7 +13,7 @@ from paritop.tasks.detection.comparison import Comparison
 from paritop.tasks.detection.drawing import drawn
 from paritop.tasks.detection.drift import Drift
 from paritop.tasks.detection.evaluation import LEAST_SCORE, Evaluation, Scores
-from paritop.tasks.detection.heads import Head
+from paritop.tasks.detection.heads import DetectorHead
 from paritop.tasks.detection.objects import Objects
 from paritop.tasks.detection.suppression import MAX_OBJECTS
 from paritop.tasks.scorer import ChangedPictures, ScoredSample, TaskScorer, certainty, changed, too_few
@@ -42,7 +42,7 @@ _FIGURE_OF_PART = {"keypoints": "keypoint_drift", "mask": "mask_iou"}
 
 
 class DetectionScorer(TaskScorer):
-    def __init__(self, head: Head, classes: ClassNames, evaluation: Evaluation | None = None) -> None:
+    def __init__(self, head: DetectorHead, classes: ClassNames, evaluation: Evaluation | None = None) -> None:
         """There is an `evaluation` if there are labels."""
         self._head, self._classes, self._evaluation = head, classes, evaluation
         self._same, self._boxes = array("I"), array("I")
