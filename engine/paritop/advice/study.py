@@ -50,7 +50,9 @@ async def study(
     numbers = telling_first(weights, result.task.harmed_classes if result.task else ())
     if not copies.converted_side.has_copy:
         raise nothing_rounds(model)
-    roundings = find_roundings(graph, copies.constants.restored, copies.constants.rewritten)
+    # An estimate of a constant would be a faint fault once it is stored in float, where nothing shows its rounding.
+    known = copies.constants.restored.keys() - copies.constants.alternatives.keys()
+    roundings = find_roundings(graph, known, copies.constants.rewritten)
     sample = await mapping.sample(numbers[0])
     copy, counterparts = copies.on(sample)[1], await source_operators(copies, mapping, sample)
     shapes = {name: each.shape for name, each in (await copy.sketches(list(graph.position))).items()}

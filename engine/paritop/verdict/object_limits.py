@@ -28,6 +28,6 @@ SAME_MASK_IOU = 0.85
 OVERLAP_SLACK = 0.5
 """With no labels, the partners' mean IoU may lack this share of what the agreement may: 0.975 by default.
 
-mAP50-95 spreads its limits over half of the IoU's range. So with the source's boxes as labels, the conversion then scores
-about as much as the agreement must be.
+mAP50-95 spreads its limits over half of the IoU's range. So with the source's boxes as labels, the conversion then
+scores about as much as the agreement must be.
 """

@@ -15,6 +15,8 @@ from paritop.tasks.detection.suppression import suppressed
 from paritop.verdict.detections_rule import has_columns_first, parse
 
 _MAX_CANDIDATES = 3000
+_PADDING = 1e-3
+"""Lengths under this are those of rows that hold no box."""
 _LARGEST_SHARE = 2
 """Boxes reach out of the picture, and a stray one may reach far. But the typical length is under this."""
 
@@ -84,7 +86,7 @@ class DetectorHead(ABC):
 
 
 def are_shares(lengths: Array) -> bool:
-    sizes = np.abs(lengths[lengths != 0])  # Zeros are padding.
+    sizes = np.abs(lengths[np.abs(lengths) > _PADDING])
     return bool(sizes.size and np.median(sizes) <= _LARGEST_SHARE)
 
 
