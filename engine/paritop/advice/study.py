@@ -51,7 +51,7 @@ async def study(
     if not copies.converted_side.has_copy:
         raise nothing_rounds(model)
     # An estimate of a constant would be a faint fault once it is stored in float, where nothing shows its rounding.
-    known = copies.constants.restored.keys() - copies.constants.alternatives.keys()
+    known = copies.constants.restored.keys() - (copies.constants.inexact & copies.constants.alternatives.keys())
     roundings = find_roundings(graph, known, copies.constants.rewritten)
     sample = await mapping.sample(numbers[0])
     copy, counterparts = copies.on(sample)[1], await source_operators(copies, mapping, sample)
