@@ -18,7 +18,7 @@ from paritop.data.model_card import ModelCard
 from paritop.data.preprocessing.feeder import Placement
 from paritop.tasks.choice import TaskClues, choose_task
 from paritop.tasks.detection.head_choice import find_head
-from paritop.tasks.detection.heads import are_shares
+from paritop.tasks.detection.heads import RowHead, Scoring
 from paritop.tasks.detection.objects import Objects, corners_of
 from paritop.tasks.detection.similarity import box_similarity
 from paritop.tasks.detection.suppression import suppressed
@@ -349,8 +349,17 @@ def test_columns_that_nothing_explains_keep_the_default_rule(tmp_path, offset, v
 
 
 def test_one_stray_box_does_not_turn_shares_into_pixels():
-    assert are_shares(np.float32([[0.1, 0.2, 0.5, 0.6], [0.3, 0.3, 0.9, 0.7], [-3, -4, 5, 6], [0, 0, 0, 0]]))
-    assert not are_shares(np.float32([[1, 2, 30, 40], [0, 0, 0, 0], [0, 0, 0, 0]]))
+    rows = np.float32([[[0.1, 0.2, 0.5, 0.6, 0.9, 0], [-3, -4, 5, 6, 0.01, 0]]])
+    head = RowHead(
+        outputs=("y",),
+        classes=1,
+        needs_nms=False,
+        scoring=Scoring.SCORE_AND_CLASS,
+        is_centred=False,
+        columns_first=False,
+    )
+    source, _ = head.read([rows], [rows], (100, 100))
+    assert source.objects.corners[0] == pytest.approx([10, 20, 50, 60])
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,8 @@ from paritop.tasks.detection.suppression import suppressed
 from paritop.verdict.detections_rule import has_columns_first, parse
 
 _MAX_CANDIDATES = 3000
-_PADDING = 1e-3
-"""Lengths under this are those of rows that hold no box."""
-_LARGEST_SHARE = 2
-"""Boxes reach out of the picture, and a stray one may reach far. But the typical length is under this."""
+_LARGEST_SHARE = 4
+"""Boxes reach out of the picture, but those that all stay under this are not in pixels."""
 
 Size = tuple[int, int]
 """The width and the height of the model's input."""
@@ -70,8 +68,9 @@ class DetectorHead(ABC):
         """Only the source says whether lengths are shares, so a conversion in other units does not agree with it."""
         sides = self._candidates(source), self._candidates(converted)
         own = sides[0].objects
-        boxes = _unit(own.corners, size)
-        points = boxes if own.keypoints is None else _unit(own.keypoints[..., :2], size)
+        surest = np.flatnonzero(own.scores == own.scores.max(initial=0))  # A stray candidate may reach anywhere.
+        boxes, shown = _unit(own.corners[surest], size), None if own.keypoints is None else own.keypoints[surest, :, :2]
+        points = _unit(shown, size) if shown is not None and shown.any() else boxes
         first, second = (
             replace(each, objects=_in_pixels(each.objects, np.multiply(boxes, scale), points, size))
             for each, scale in zip(sides, (1, self.box_scale), strict=True)
@@ -86,8 +85,7 @@ class DetectorHead(ABC):
 
 
 def are_shares(lengths: Array) -> bool:
-    sizes = np.abs(lengths[np.abs(lengths) > _PADDING])
-    return bool(sizes.size and np.median(sizes) <= _LARGEST_SHARE)
+    return bool(0 < np.abs(lengths).max(initial=0) <= _LARGEST_SHARE)
 
 
 def _unit(lengths: Array, size: Size) -> Size:
