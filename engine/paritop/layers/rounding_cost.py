@@ -64,11 +64,13 @@ class RoundingCost:
         return replace(found, evidence=evidence)
 
     def _typical(self, worst: Sequence[TrialInput]) -> Sequence[TrialInput]:
-        """The best of those, or the median of much data. Any range is too narrow for some outliers."""
+        """The best of those, or some from all over the rest of much data. Any range is too narrow for some samples."""
         signature = self.samples[0].mapping.source.name
         every = [each for each in self.check.outputs.samples if each.mapping.source.name == signature]
-        median = every[len(every) // 2]
-        return [TrialInput(median.mapping, median)] if len(every) > 2 * len(worst) > 0 else worst[-1:]
+        if not len(every) > 2 * len(worst) > 0:
+            return worst[-1:]
+        spread = (every[len(every) * part // (_SAMPLES + 1)] for part in range(1, _SAMPLES + 1))
+        return [TrialInput(each.mapping, each) for each in spread]
 
     async def _uses(self, sample: Sample) -> dict[str, RangeUse]:
         return await calibration.range_uses(self.copies.on(sample)[1], self.checked.alignment.converted.graph)
