@@ -12,6 +12,7 @@ from paritop.checks.runtime_errors import naming_model
 from paritop.checks.spec import CheckSpec
 from paritop.core.layouts import Layout
 from paritop.core.model import Model, Precision, Signature
+from paritop.core.ranked_rows import SCORE_COLUMN
 from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Tensors, TensorSpec, spec_of
 from paritop.errors import LoadRefusedError, ModelError, RefusedError
@@ -113,7 +114,7 @@ class ModelReference(Reference):
             return False
         for ranked in (each.source.name for each in mapping.output_mappings if each.has_ranked_rows):
             # Which of two equal scores makes the list is no change either, so only the scores are compared.
-            usual, own = (each | {ranked: each[ranked][..., 4]} for each in (usual, own))
+            usual, own = (each | {ranked: each[ranked][..., SCORE_COLUMN]} for each in (usual, own))
         # Fused kernels add in another order, and differ where a sigmoid is all but zero. Neither is a change.
         changed = [
             agreement_db(own[name], usual[name])

@@ -11,6 +11,7 @@ import numpy as np
 from paritop.checks.spec import CheckOptions
 from paritop.config.schema import DetectionsTolerance
 from paritop.core.counterparts import SampleOutputs
+from paritop.core.layouts import picture_size
 from paritop.core.model import Precision
 from paritop.core.quantization import decode
 from paritop.core.tensors import Array, Tensors
@@ -176,10 +177,10 @@ class TaskRun:
 
 
 def _whole_input(inputs: Tensors) -> Placement | None:
-    """For a picture that comes as an array. Its channels are the shorter of its outer axes."""
-    if not (shape := next((each.shape[1:] for each in inputs.values() if each.ndim == 4 and each.size), None)):
+    """For a picture that comes as an array."""
+    if not (shape := next((each.shape for each in inputs.values() if each.ndim == 4 and each.size), None)):
         return None
-    height, width = shape[1:] if shape[0] <= shape[2] else shape[:2]
+    width, height = picture_size(shape)
     return Placement(0, 0, width, height, width, height)
 
 

@@ -97,12 +97,15 @@ class OutputMapping:
     by: MatchedBy
     score: float = WORST_SCORE_DB
     """How well the values agreed when it was chosen, in dB."""
-    holds_boxes: bool = False
-    """The models' metadata says so."""
     box_scale: BoxScale | None = None
     has_ranked_rows: bool = False
     """It lists the best boxes by their scores, as an end-to-end detector does."""
     parts: tuple[OutputPart, ...] = ()
+    """Empty unless the models' metadata says that it is a detector's."""
+
+    @property
+    def holds_boxes(self) -> bool:
+        return bool(self.parts)
 
     @property
     def step(self) -> float:

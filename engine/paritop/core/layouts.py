@@ -108,6 +108,12 @@ def fit(source: Sequence[Dim], converted: Sequence[Dim]) -> int:
     return len(fixed) if all(fixed) else -1
 
 
+def picture_size(shape: Shape) -> tuple[int, int]:
+    """The width and the height of a batch of pictures in either layout. It has fewer channels than rows or columns."""
+    height, width = shape[2:] if shape[1] <= shape[3] else shape[1:3]
+    return width, height
+
+
 def letters(rank: int, channels_last: bool) -> str:
     """The usual names of the axes."""
     if rank not in _SPACE:

@@ -7,7 +7,7 @@ import numpy as np
 
 from paritop.core.tensors import Array
 
-_BOX, _SCORE, _CLASS = slice(0, 4), 4, 5
+_BOX, SCORE_COLUMN, _CLASS = slice(0, 4), 4, 5
 _MOST_ROWS = 2000
 _PREFER_SAME_PLACE = 1e-9
 _TIE = 1e-5
@@ -21,7 +21,7 @@ def in_same_order(source: Array, converted: Array) -> Array:
     """
     order = np.tile(np.arange(source.shape[1]), (len(source), 1))
     for at, sides in enumerate(zip(source, converted, strict=True)):
-        is_sorted = all(np.isfinite(each).all() and (np.diff(each[:, _SCORE]) <= 0).all() for each in sides)
+        is_sorted = all(np.isfinite(each).all() and (np.diff(each[:, SCORE_COLUMN]) <= 0).all() for each in sides)
         if is_sorted and 0 < len(sides[0]) <= _MOST_ROWS:
             order[at] = _partners(*sides)
     return order
@@ -32,17 +32,17 @@ def tied_with_the_last(source: Array) -> Array | None:
 
     None if that is true only of the last.
     """
-    scores = source[..., _SCORE]
+    scores = source[..., SCORE_COLUMN]
     tied = np.isclose(scores, scores[:, -1:], rtol=_TIE, atol=_TIE / 10) & source.any(axis=-1)  # Zeros are padding.
     if tied.sum() <= len(tied):
         return None
-    return np.asarray(tied[..., None] & (np.arange(source.shape[-1]) != _SCORE))
+    return np.asarray(tied[..., None] & (np.arange(source.shape[-1]) != SCORE_COLUMN))
 
 
 def _partners(source: Array, converted: Array) -> Array:
     """Rows that are each other's nearest pair off, until none is left. Another class counts as far as another box."""
     weights = np.ones(source.shape[1])
-    weights[[_SCORE, _CLASS]] = np.abs(source[:, _BOX]).max() or 1
+    weights[[SCORE_COLUMN, _CLASS]] = np.abs(source[:, _BOX]).max() or 1
     own, other = source * weights, converted * weights
     distances = np.square(own).sum(1)[:, None] + np.square(other).sum(1) - 2 * own @ other.T
     rows = columns = np.arange(len(source))

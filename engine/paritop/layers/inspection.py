@@ -28,6 +28,8 @@ class LayerInspection:
     lost: RunnerLostError | None = None
     matches: Mapping[str, TensorMatch] = field(default_factory=dict)
     """For each of `layers`."""
+    rewrites_were_folds: bool = False
+    """Constants that looked as if a quantizer had tuned them turned out to be the converter's own arithmetic."""
 
     @classmethod
     def listing(
@@ -35,9 +37,6 @@ class LayerInspection:
     ) -> "LayerInspection":
         layers, notes = list_layers(checked, costs, culprit, pins)
         return cls(layers=layers, notes=notes, matches={name: test.match for name, test in checked.tests.items()})
-
-    rewrites_were_folds: bool = False
-    """Constants that looked as if a quantizer had tuned them turned out to be the converter's own arithmetic."""
 
     @property
     def has_fault(self) -> bool:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paritop.core.counterparts import BoxScale, OutputMapping, OutputPart, SampleOutputs
+from paritop.core.layouts import picture_size
 from paritop.core.quantization import decode
 from paritop.core.tensors import Array
 from paritop.data.ultralytics import HeadTask, UltralyticsHead
@@ -37,7 +38,8 @@ class BoxOutputs:
     def mark(
         self, outputs: Sequence[OutputMapping], feeds: Sequence[InputPlan], run: SampleOutputs
     ) -> tuple[OutputMapping, ...]:
-        size = _picture_size(feeds) if any(self.may_be_divided) else None
+        takes_a_picture = len(feeds) == 1 and len(feeds[0].shape) == 4
+        size = picture_size(feeds[0].shape) if takes_a_picture and any(self.may_be_divided) else None
         marked = (self._marked(each, size, run) for each in outputs)
         return tuple(
             replace(each, score=agreement_db(each, [run])) if each.holds_boxes and each.converted else each
@@ -54,8 +56,7 @@ class BoxOutputs:
         axis = -1 if head.selects else -2
         if expected.shape[axis] <= max(head.first_extra - 1, *head.coordinates(1)):
             return output
-        output = replace(output, holds_boxes=True, has_ranked_rows=head.selects)
-        output = replace(output, parts=_parts(head, axis, expected.shape[axis]))
+        output = replace(output, has_ranked_rows=head.selects, parts=_parts(head, axis, expected.shape[axis]))
         if not size or not output.converted or (aligned := output.align(run)) is None:
             return output
         in_source, in_converted = (
@@ -86,14 +87,6 @@ def _parts(head: UltralyticsHead, axis: int, width: int) -> tuple[OutputPart, ..
         OutputPart(name, axis, tuple(at for at, each in enumerate(names) if each == name))
         for name in dict.fromkeys(names)
     )
-
-
-def _picture_size(feeds: Sequence[InputPlan]) -> tuple[int, int] | None:
-    """The width and the height. A picture has fewer channels than rows or columns."""
-    if len(feeds) != 1 or len(shape := feeds[0].shape) != 4:
-        return None
-    height, width = shape[2:] if shape[1] <= shape[3] else shape[1:3]
-    return width, height
 
 
 def _magnitude(boxes: Array) -> float:
