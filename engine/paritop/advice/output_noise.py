@@ -7,7 +7,7 @@ import numpy as np
 
 from paritop.core.tensors import Array, Tensors
 from paritop.layers.models.graph_index import GraphIndex, is_selection
-from paritop.metrics.decibels import power
+from paritop.metrics.decibels import finite, power
 from paritop.verdict.limits import KINDS_APART, LEAST_SLICE
 
 
@@ -47,10 +47,6 @@ class OutputNoise:
         scale = self._scales[name]
         fits = all(own in (1, size) for own, size in zip(scale.shape, values.shape, strict=False))
         return power(values / (scale if fits else scale.max()))
-
-
-def finite(values: Array) -> Array:
-    return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
 
 
 def error_of(actual: Array, exact: Array) -> Array:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from paritop.advice.output_noise import finite
 from paritop.advice.progress import Progress
 from paritop.advice.roundings import Rounding
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import QuantizationGrid
 from paritop.layers.float_copies import FloatCopies
 from paritop.mapping.tensor_mapping import TensorMapping
+from paritop.metrics.decibels import finite
 from paritop.results import RangeChange
 from paritop.targets.inspected_model import InspectedModel
 

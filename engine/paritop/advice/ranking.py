@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paritop.advice.output_noise import Ends, OutputNoise, error_of, finite
+from paritop.advice.output_noise import Ends, OutputNoise, error_of
 from paritop.advice.progress import Progress
 from paritop.advice.roundings import Rounded, Rounding
 from paritop.core.quantization import rounded
@@ -20,7 +20,7 @@ from paritop.core.tensors import Array, Tensors
 from paritop.layers.float_copies import FloatCopies
 from paritop.layers.models.graph_index import GraphIndex
 from paritop.mapping.tensor_mapping import TensorMapping
-from paritop.metrics.decibels import decibels
+from paritop.metrics.decibels import decibels, finite
 from paritop.targets.inspected_model import BUDGET_BYTES, InspectedModel, floats
 
 _FIRST_RUNS, _FIRST_SAMPLES = 400, (2, 12)

@@ -18,6 +18,7 @@ from paritop.data.ultralytics import HeadTask, UltralyticsHead
 from paritop.errors import ModelError
 from paritop.inputs.samples import InputPlan
 from paritop.mapping.outputs import agreement_db
+from paritop.metrics.decibels import finite
 
 DIVIDING_FORMATS = ("tflite", "saved_model", "frozen_graph")
 
@@ -90,4 +91,4 @@ def _parts(head: UltralyticsHead, axis: int, width: int) -> tuple[OutputPart, ..
 
 
 def _magnitude(boxes: Array) -> float:
-    return float(np.abs(np.nan_to_num(boxes.astype(np.float64), posinf=0, neginf=0)).sum())
+    return float(np.abs(finite(boxes.astype(np.float64))).sum())

@@ -9,7 +9,7 @@ from paritop.results import OutputResult, Reason, Result, Verdict
 from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, Standing
 from paritop.verdict.limits import DECODER_STEP_SLACK_DB, LIMITS_DB
 from paritop.verdict.task_rule import TaskOutcome, describe_class, judge_task
-from paritop.verdict.worst_output import speak_for
+from paritop.verdict.worst_output import is_worse, speak_for
 
 
 def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: OperatorEvidence) -> Result | None:
@@ -46,7 +46,7 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
         return replace(by_outputs, task=replace(outcome.task, samples_needed=None))
     judged = [
         _with_task(result, each, outcome, outputs, operators)
-        if each in answering and not (result.source in partly_read and _is_worse(result.verdict, outcome.verdict))
+        if each in answering and not (result.source in partly_read and is_worse(result.verdict, outcome.verdict))
         else result
         for each, result in zip(outputs.outputs, by_outputs.outputs, strict=True)
     ]
@@ -58,11 +58,6 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
         return replace(result, verdict=Verdict.INCONCLUSIVE, message=f"{result.message}, but {operators.doubt}")
     is_proved = operators.standing is Standing.FAITHFUL or (outputs.is_exact and not outputs.needs_operator_tests)
     return replace(result, outputs_only=result.passed and not is_proved)
-
-
-def _is_worse(verdict: Verdict, other: Verdict) -> bool:
-    order = Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL
-    return order.index(verdict) > order.index(other)
 
 
 def _by_guessed_task(by_outputs: Result, outcome: TaskOutcome) -> Result | None:

@@ -7,8 +7,7 @@ from paritop.core.model import Precision
 from paritop.formats.registry import runtimes
 from paritop.results import OutputResult, Reason, Result, Verdict
 from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, OutputEvidence, UsualRun
-
-_WORST_LAST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.ERROR, Verdict.FAIL)
+from paritop.verdict.worst_output import is_worse
 
 
 def with_usual_kernels(
@@ -28,7 +27,7 @@ def with_usual_kernels(
     )
     effects = _listed(each.effect for each in run.shortcuts) or "may round more"
     habit = f"by default {runtimes()[exact.runtime or ''].title} {effects}"
-    if _WORST_LAST.index(usual.verdict) < _WORST_LAST.index(exact.verdict):
+    if is_worse(exact.verdict, usual.verdict):
         return replace(exact, notes=(*exact.notes, f"That is on exact kernels, but {habit}: {usual.headline}."))
     if exact.passed and not usual.passed:
         usual = _spoilt(usual, run, f"The file is right ({exact.headline}), but {habit}")

@@ -8,6 +8,12 @@ from paritop.results import OutputResult, Reason, Result, Verdict
 from paritop.verdict.evidence import OutputEvidence
 from paritop.verdict.outcome import NO_SIGNAL
 
+_WORST_LAST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.ERROR, Verdict.FAIL)
+
+
+def is_worse(verdict: Verdict, other: Verdict) -> bool:
+    return _WORST_LAST.index(verdict) > _WORST_LAST.index(other)
+
 
 def speak_for(outputs: OutputEvidence, results: Sequence[OutputResult]) -> Result:
     """The worst output speaks for the pair."""

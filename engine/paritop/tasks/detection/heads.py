@@ -10,6 +10,7 @@ import numpy as np
 from paritop.config.schema import DetectionsTolerance
 from paritop.core.tensors import Array
 from paritop.data.yolo_labels import MAX_CLASS
+from paritop.metrics.decibels import finite
 from paritop.tasks.detection.objects import Objects, corners_of
 from paritop.tasks.detection.suppression import suppressed
 from paritop.verdict.detections_rule import has_columns_first, parse
@@ -104,8 +105,7 @@ def _in_pixels(objects: Objects, boxes: Array, points: Size, size: Size) -> Obje
 
 
 def _finite(values: Array) -> Array:
-    values = np.asarray(values, np.float32)
-    return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
+    return finite(np.asarray(values, np.float32))
 
 
 def _by_best_class(corners: Array, scores: Array) -> Candidates:
