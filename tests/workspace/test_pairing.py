@@ -1,7 +1,8 @@
 import pytest
 
 from paritop import Pair
-from paritop.core.model import Fingerprint, ModelInfo, Precision, Signature
+from paritop.core.model import Fingerprint, ModelInfo, Precision
+from paritop.core.signature import Signature
 from paritop.core.tensors import TensorSpec
 from paritop.workspace.pairing import PairingCandidate, find_pairs
 

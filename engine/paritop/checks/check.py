@@ -21,7 +21,8 @@ from paritop.checks.without_data import as_probes, without_data
 from paritop.config import schema
 from paritop.core.concurrency import meanwhile
 from paritop.core.counterparts import SampleOutputs
-from paritop.core.model import Model, Precision, Precisions, Signature
+from paritop.core.model import Model, Precision, Precisions
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.errors import (
     LoadRefusedError,
@@ -42,6 +43,7 @@ from paritop.mapping.signatures import SignatureMapping
 from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.probes.probing import Probing
 from paritop.results import Cell, Reason, Result, Verdict
+from paritop.targets.stepped import open_model
 from paritop.targets.target import Session
 from paritop.verdict.decision import decide, samples_are_settled, so_far
 from paritop.verdict.evidence import OutputEvidence
@@ -155,7 +157,9 @@ class Check:
     async def _attempt(self, with_probes: bool) -> SampledOutputs:
         check_spec = self.check_spec
         try:
-            async with check_spec.target.open(check_spec.converted, self._options.timeout, self._stage) as session:
+            async with open_model(
+                check_spec.target, check_spec.converted, self._options.timeout, self._stage
+            ) as session:
                 self._stage(Stage.LOADING)
                 outputs = await self._compare(session)
                 outputs = await self._probe(session, outputs) if with_probes else outputs

@@ -10,7 +10,8 @@ from paritop.checks.resources import CheckResources
 from paritop.checks.source_inputs import SourceInputs
 from paritop.checks.spec import CheckSpec
 from paritop.core.layouts import ChannelMove, move_between
-from paritop.core.model import Model, Precision, Signature
+from paritop.core.model import Model, Precision
+from paritop.core.signature import Signature
 from paritop.data.model_card import recorded_head
 from paritop.data.opening import UNUSABLE_SETTING
 from paritop.errors import ModelError

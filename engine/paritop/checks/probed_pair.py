@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from paritop.checks.references import Reference
 from paritop.checks.runtime_errors import naming_model
 from paritop.checks.spec import CheckSpec
-from paritop.core.model import Model, Precisions, Signature
+from paritop.core.model import Model, Precisions
 from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.errors import RefusedError
 from paritop.inputs.cache import SampleCache
 from paritop.inputs.samples import RunSource, Sample
 from paritop.targets.host import HostTarget
+from paritop.targets.stepped import open_model
 from paritop.targets.target import Session, ignore_stage
 
 
@@ -34,6 +36,10 @@ class RunningPair:
     @property
     def source_keeps_state(self) -> bool:
         return isinstance(self.check_spec.source, Model) and self.check_spec.source.info.stateful
+
+    @property
+    def source_weights(self) -> int:
+        return self.check_spec.source.info.weights if isinstance(self.check_spec.source, Model) else 0
 
     @property
     def samples_carry_state(self) -> bool:
@@ -61,7 +67,7 @@ class RunningPair:
         plain = HostTarget(host.workers, options=RuntimeOptions(xnnpack=False, optimise=False))
         with suppress(RefusedError), naming_model(spec.converted):
             inner = spec.converted.info.inner_tensors([signature])
-            async with plain.open(spec.converted, spec.options.timeout, ignore_stage, inner) as session:
+            async with open_model(plain, spec.converted, spec.options.timeout, ignore_stage, inner) as session:
                 return await session.run(signature, sample.converted)
         return None
 

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -11,8 +11,9 @@ from paritop.checks.resources import CheckResources
 from paritop.checks.runtime_errors import naming_model
 from paritop.checks.spec import CheckSpec
 from paritop.core.layouts import Layout
-from paritop.core.model import Model, Precision, Signature
+from paritop.core.model import Model, Precision
 from paritop.core.ranked_rows import SCORE_COLUMN
+from paritop.core.signature import Signature
 from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Tensors, TensorSpec, spec_of
 from paritop.errors import LoadRefusedError, ModelError, RefusedError
@@ -24,6 +25,7 @@ from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError, agreement_db
 from paritop.runners.functions import UserFunction
 from paritop.targets.host import HostTarget
+from paritop.targets.stepped import open_model
 from paritop.targets.target import Target, ignore_stage
 from paritop.verdict.limits import CURVE_ERROR, EXACT_PART_DB, LIMITS_DB
 from paritop.workspace.recording import Recording
@@ -50,6 +52,9 @@ class Reference(ABC):
     @abstractmethod
     async def run(self, signature: Signature, sample: Sample) -> Tensors:
         """From its initial state."""
+
+    async def remember(self, signature: Signature, sample: Sample, outputs: Tensors) -> None:  # noqa: B027
+        """It is known to give these outputs, so it need not run."""
 
     async def example(self) -> Tensors:
         """The inputs that it was exported with, if it holds any."""
@@ -141,8 +146,8 @@ class ModelReference(Reference):
             loaded = False
             try:
                 with naming_model(self._model, advice=lambda: sample.advice * loaded):
-                    async with target.open(
-                        self._model, self._timeout, ignore_stage, self._model.info.inner_tensors([signature])
+                    async with open_model(
+                        target, self._model, self._timeout, ignore_stage, self._model.info.inner_tensors([signature])
                     ) as session:
                         await session.load()
                         loaded = True
@@ -150,6 +155,17 @@ class ModelReference(Reference):
             except RefusedError as refusal:
                 raise refusal if loaded else LoadRefusedError(refusal.message, refusal.detail) from None
 
+        return await self._cached(target, signature, sample, compute)
+
+    async def remember(self, signature: Signature, sample: Sample, outputs: Tensors) -> None:
+        async def known() -> Tensors:
+            return outputs
+
+        await self._cached(self._target, signature, sample, known)
+
+    async def _cached(
+        self, target: Target, signature: Signature, sample: Sample, compute: Callable[[], Awaitable[Tensors]]
+    ) -> Tensors:
         how = repr((target, signature.name, [spec.name for spec in signature.outputs]))
         return await self._resources.cache.outputs(self._model, how, sample.source, compute, sample.is_streamed)
 
@@ -160,8 +176,8 @@ class ModelReference(Reference):
                 return await session.run(signature, sample.source, resume=True)
 
         # The mapping has run it by now, and so has found out whether its optimiser can load it.
-        async with self._target.open(
-            self._model, self._timeout, ignore_stage, self._model.info.inner_tensors(signatures)
+        async with open_model(
+            self._target, self._model, self._timeout, ignore_stage, self._model.info.inner_tensors(signatures)
         ) as session:
             with naming_model(self._model):
                 await session.load()

@@ -12,6 +12,7 @@ from paritop.core.tensors import Tensors
 from paritop.errors import RefusedError
 from paritop.inputs.probe import Probe, ProbeKind
 from paritop.inputs.samples import RunSource, Sample
+from paritop.targets.stepped import open_model
 from paritop.targets.target import ignore_stage
 from paritop.values import Compared, Values, channel_axis
 
@@ -28,7 +29,7 @@ async def replay(check: Check, which: int | Probe, has_fault: bool) -> Values:
     last: dict[int, tuple[Sample, SampleOutputs]] = {}
     async with AsyncExitStack() as stack:
         session = await stack.enter_async_context(
-            target.open(check_spec.converted, check_spec.options.timeout, ignore_stage)
+            open_model(target, check_spec.converted, check_spec.options.timeout, ignore_stage)
         )
         run_source: RunSource = check.reference.run
         if in_sequence:

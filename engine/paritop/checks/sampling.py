@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
+from paritop.checks.decoder_run import DecoderRun
 from paritop.checks.references import FunctionReference, RecordedReference, Reference
 from paritop.checks.result_builder import RankedSample, ResultBuilder
 from paritop.checks.sensitivity import source_sensitivity
@@ -15,7 +16,8 @@ from paritop.checks.spec import CheckOptions, SampleObserver
 from paritop.checks.task_run import TaskRun
 from paritop.core.concurrency import meanwhile
 from paritop.core.counterparts import SampleOutputs
-from paritop.core.model import Precision, Precisions, Signature
+from paritop.core.model import Precision, Precisions
+from paritop.core.signature import Signature
 from paritop.core.tensors import Array, Tensors
 from paritop.data.stream import EndOfDataError
 from paritop.errors import RefusedError
@@ -26,7 +28,7 @@ from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.results import Result, Verdict
 from paritop.settings import DEFAULT_SAMPLES
 from paritop.verdict.decision import decide_on_samples
-from paritop.verdict.evidence import OutputEvidence
+from paritop.verdict.evidence import OutputEvidence, TaskEvidence
 
 _MAX_UPDATES = 32
 """A check of very many samples reports its figures this often, and also as time passes."""
@@ -37,6 +39,18 @@ class RunConverted(Protocol):
     """Runs the conversion on one sample and returns its outputs."""
 
     async def __call__(self, signature: Signature, sample: Sample, resume: bool = False) -> Tensors: ...
+
+
+class FollowedTask(Protocol):
+    """Scores the answers of each sample as it comes."""
+
+    async def add(
+        self, sample: Sample, run: SampleOutputs, run_converted: Callable[[Sample], Awaitable[Tensors]]
+    ) -> None: ...
+
+    def evidence(self) -> TaskEvidence | None: ...
+
+    def notes(self, found: TaskEvidence | None) -> list[str]: ...
 
 
 @dataclass(frozen=True)
@@ -81,7 +95,11 @@ class Sampler:
             isinstance(self.reference, RecordedReference),
         )
         builder, stream = ResultBuilder(mappings, match, options, precision, recorded), mappings[0].user_inputs.stream
-        task = TaskRun(mappings[0], stream, options, precision, self.reference.channels_last) if stream else None
+        task: FollowedTask | None = None
+        if decoder := mappings[0].user_inputs.decoder:
+            task = DecoderRun(mappings[0], decoder, options)
+        elif stream:
+            task = TaskRun(mappings[0], stream, options, precision, self.reference.channels_last)
         run_source: RunSource = self.reference.run
 
         def total() -> int:
@@ -127,7 +145,7 @@ class Sampler:
         done: list[list[SampleOutputs]],
         run_source: RunSource,
         builder: ResultBuilder,
-        task: TaskRun | None,
+        task: FollowedTask | None,
     ) -> None:
         for position, mapping in enumerate(mappings):
             sample = await mapping.sample(index)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from paritop.core.model import Precision, Signature
+from paritop.core.model import Precision
+from paritop.core.signature import Signature
 from paritop.inputs.samples import RunSource, Sample
 from paritop.metrics.decibels import decibels, power
 from paritop.verdict.limits import INPUT_ROUNDOFF

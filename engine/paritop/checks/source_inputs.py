@@ -9,8 +9,9 @@ from functools import partial
 from paritop.checks.references import Reference
 from paritop.checks.spec import CheckSpec
 from paritop.core import quantization
-from paritop.core.model import Model, Signature
+from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.data.model_card import ModelCard
 from paritop.data.opening import UNUSABLE_SETTING, StreamRequest
@@ -40,13 +41,18 @@ class SourceInputs:
 
     async def run(self, inputs: Tensors) -> Tensors:
         """It takes and gives real values."""
-        outputs = await self.reference.run(
-            self.signature, Sample(0, self._encoded(inputs), {}, False, (), is_streamed=True)
-        )
+        outputs = await self.reference.run(self.signature, self._sample(inputs))
         specs = {spec.name: spec for spec in self.signature.outputs}
         return {
             name: quantization.decode(each, specs[name]) if name in specs else each for name, each in outputs.items()
         }
+
+    async def remember(self, inputs: Tensors, outputs: Tensors) -> None:
+        await self.reference.remember(self.signature, self._sample(inputs), outputs)
+
+    def _sample(self, inputs: Tensors) -> Sample:
+        is_script = self.check_spec.layouts is not None
+        return Sample(0, inputs if is_script else self._encoded(inputs), {}, False, (), is_streamed=not is_script)
 
     def card(self) -> ModelCard:
         models = [side for side in (self.check_spec.converted, self.check_spec.source) if isinstance(side, Model)]

@@ -7,6 +7,7 @@ import msgspec
 
 from paritop.config import schema
 from paritop.core.counterparts import SampleOutputs
+from paritop.core.decoder_layout import DecoderLayout
 from paritop.core.model import Model, Precision
 from paritop.core.paths import StampedFiles
 from paritop.data.data_set import DataFiles
@@ -40,6 +41,8 @@ class CheckOptions:
     data: DataFiles | None = None
     model_files: StampedFiles = ()
     """Those beside the models that say how they are fed."""
+    own_files: tuple[StampedFiles, StampedFiles] = ((), ())
+    """Those beside the source, and those beside the conversion."""
     preprocessing: str | None = None
     """From the command line."""
     notes: tuple[str, ...] = ()
@@ -99,3 +102,9 @@ class CheckSpec:
     converted: Model
     options: CheckOptions
     target: Target
+
+    @property
+    def layouts(self) -> tuple[DecoderLayout, DecoderLayout] | None:
+        """The source's and the conversion's, if both are stepped through scripts."""
+        own, other = self.source.decoder if isinstance(self.source, Model) else None, self.converted.decoder
+        return (own, other) if own and other else None

@@ -1,7 +1,6 @@
 """Following the task while a check's samples run."""
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from types import EllipsisType
@@ -15,16 +14,13 @@ from paritop.core.layouts import picture_size
 from paritop.core.model import Precision
 from paritop.core.quantization import decode
 from paritop.core.tensors import Array, Tensors
-from paritop.data.decoding import DecoderStream
 from paritop.data.preprocessing.feeder import Placement
 from paritop.data.stream import DataStream
-from paritop.inputs import samples
 from paritop.inputs.masks import AttentionMask
 from paritop.inputs.samples import Sample
 from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.tasks.choice import TaskChoice, TaskClues, choose_task
-from paritop.tasks.generation import GenerationScorer
-from paritop.tasks.scorer import ScoredSample, too_few
+from paritop.tasks.scorer import ScoredSample
 from paritop.verdict.evidence import TaskEvidence
 
 _NO_TASK = "Its task is not known, so it is judged by its outputs alone. Name one in paritop.toml, as `task`."
@@ -44,17 +40,12 @@ class TaskRun:
         self._precision, self._channels_last = precision, channels_last
         self._choice: TaskChoice | None = None
         self._has_chosen = self._is_broken = False
-        self._generation = GenerationScorer(stream.feeder.decode)
-        self._lowest_step_db = math.inf
         self._undefined = 0
 
     async def add(
         self, sample: Sample, run: SampleOutputs, run_converted: Callable[[Sample], Awaitable[Tensors]]
     ) -> None:
-        if isinstance(stream := self._stream, DecoderStream):
-            await self._generate(stream, sample.index, run, run_converted)
-        else:
-            await self.score(sample, *self.real_values(run))
+        await self.score(sample, *self.real_values(run))
 
     async def score(self, sample: Sample, expected: Tensors, actual: Tensors) -> None:
         placement = (await self._stream.fed(sample.index)).placement or _whole_input(sample.source)
@@ -111,45 +102,8 @@ class TaskRun:
             placement=placement,
         )
 
-    async def _generate(
-        self,
-        stream: DecoderStream,
-        index: int,
-        run: SampleOutputs,
-        run_converted: Callable[[Sample], Awaitable[Tensors]],
-    ) -> None:
-        mapping, needed = self._mapping, {stream.decoder.logits, *stream.decoder.cache.values()}
-        self._is_broken |= not self.real_values(run)[1].keys() >= needed
-
-        async def step(inputs: Tensors) -> Tensors:
-            outputs = await run_converted(samples.sample(mapping.feeds, mapping.seed, index, inputs))
-            return {
-                each.source.name: decode(each.layout.to_source(stored, stored.shape), each.converted)
-                for each in mapping.output_mappings
-                if each.converted and each.source.name in needed
-                for stored in [outputs[each.converted.name]]
-            }
-
-        if not self._is_broken:
-            found = await stream.continuation(index, step)
-            self._generation.add(index, stream.item(index), found)
-            self._lowest_step_db = min(self._lowest_step_db, found.lowest_db)
-
     def evidence(self) -> TaskEvidence | None:
-        stream, choice = self._stream, self._choice
-        if self._is_broken:
-            return None
-        if isinstance(stream, DecoderStream):
-            result, tallies = self._generation.result()
-            return TaskEvidence(
-                result=replace(result, outputs=(stream.decoder.logits, *stream.decoder.cache.values())),
-                tallies=tallies,
-                too_few_samples=too_few(self._generation.steps, "tokens") * stream.is_real,
-                on_real_data=stream.is_real,
-                is_certain=self._options.chosen.task != "none",
-                lowest_step_db=self._lowest_step_db,
-            )
-        if choice is None:
+        if self._is_broken or not (choice := self._choice):
             return None
         result, tallies = choice.scorer.result()
         return TaskEvidence(

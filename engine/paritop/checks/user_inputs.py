@@ -54,6 +54,8 @@ async def load_user_inputs(
         in_sequence=options.rule.sequence,
         channels_last=reference.channels_last,
         run_source=source.run,
+        remember=source.remember,
+        layouts=source.check_spec.layouts,
     )
     try:
         stream = await asyncio.to_thread(open_stream, request)

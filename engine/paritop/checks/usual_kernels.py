@@ -20,6 +20,7 @@ from paritop.errors import ParitopError
 from paritop.formats.registry import runtimes
 from paritop.results import Verdict
 from paritop.targets.host import HostTarget
+from paritop.targets.stepped import inputs_of_files
 from paritop.targets.target import Target, ignore_stage
 from paritop.verdict.decision import decide, is_settled
 from paritop.verdict.evidence import OutputEvidence, UsualRun
@@ -65,13 +66,14 @@ async def with_usual_run(
 async def _shortcuts(check_spec: CheckSpec, target: HostTarget, exact: SampledOutputs) -> tuple[Shortcut, ...]:
     """Those that the runtime would take with this model on this machine."""
     model, worst, found = check_spec.converted, exact.samples[0], list[Shortcut]()
-    runtime = runtimes()[target.runtime_for(model)]
+    runtime, timeout = runtimes()[target.runtime_for(model)], check_spec.options.timeout
     if target.options_for(model).exact_sums:
         found.append(
             Shortcut("lets int8 sums saturate on this processor, which lacks VNNI", runtime.avoiding_saturation)
         )
     if runtime.rounds_by_default:
         with naming_model(model):
-            async with target.open(model, check_spec.options.timeout, ignore_stage) as session:
-                found += await session.shortcuts((await worst.sample()).converted)
-    return tuple(found)
+            for file, inputs in await inputs_of_files(target, model, (await worst.sample()).converted, timeout):
+                async with target.open(file, timeout, ignore_stage) as session:
+                    found += await session.shortcuts(inputs)
+    return tuple(dict.fromkeys(found))

@@ -8,8 +8,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from paritop.core.decoder_layout import DecoderLayout
 from paritop.core.programs import find_program, program_folders
-from paritop.core.tensors import TensorSpec
+from paritop.core.signature import Signature
 
 _USAGE_KEYS, _HEAD_KEYS = ("task", "imgsz", "names"), ("head", "end2end", "kpt_shape", "args", "stride")
 """Ultralytics' names for what says how a model is used. Every export has the first three."""
@@ -85,75 +86,12 @@ class Precisions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Branch:
-    """An operator that chooses between two subgraphs by an input's values."""
-
-    name: str
-    condition: str
-    """The tensor that decides. It is empty if that cannot be read."""
-    inputs: tuple[str, ...] = ()
-    """Those of the model that it depends on."""
-
-
-@dataclass(frozen=True)
-class SizeThreshold:
-    """A number that a graph compares a size or a position with, such as the length of a sliding window."""
-
-    value: int
-    stride: int = 1
-    """How many elements of the input one of those that it counts stands for."""
-    is_table: bool = False
-    """It is the size of a constant that is cut to fit the input, and so cannot fit a larger one."""
-    decides_branch: bool = False
-
-
-@dataclass(frozen=True)
-class WindowSizes:
-    """What a graph's convolutions and poolings make of the size of an input's axis."""
-
-    stride: int = 1
-    """Of all of them together."""
-    exact_fit: int = 1
-    """At this size, and at any that is whole strides larger, no window leaves a remainder."""
-    steps: tuple[int, ...] = ()
-    """Taking one of these off such a size leaves one window a remainder. Whether it rounds up then shows at the end."""
-    least: int = 1
-    """Below it a pooling's window is larger than its input. One runtime refuses that, and another makes do."""
-
-    def sizes_near(self, usual: int) -> list[int]:
-        lowest = max(usual, self.least + max(self.steps, default=0))
-        start = lowest + (self.exact_fit - lowest) % self.stride
-        return [start - step for step in (0, *self.steps)] if self.steps else []
-
-
-@dataclass(frozen=True)
 class Fingerprint:
     """Enough of a kernel to recognise it in another file."""
 
     size: int
     peaks: tuple[float, ...]
     """Its largest magnitudes, over their mean."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Signature:
-    """One way to call a model. Tensors are in the order of the file's graph."""
-
-    name: str = ""
-    inputs: tuple[TensorSpec, ...]
-    outputs: tuple[TensorSpec, ...]
-    named_sizes: tuple[int, ...] = ()
-    """The constants in its slices, reshapes and masks."""
-    cuts: tuple[int, ...] = ()
-    """Those of them at which a slice begins or ends."""
-    size_thresholds: tuple[SizeThreshold, ...] = ()
-    windows: WindowSizes = WindowSizes()
-    largest_clip: float = 0.0
-    """The largest magnitude at which it clips or compares a float."""
-    has_attention: bool = False
-    pair_scores: int = 0
-    """How many values it may compute at once for each pair of positions. It is a generous guess at its heads."""
-    branches: tuple[Branch, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,6 +114,10 @@ class ModelInfo:
     """Of some of its float kernels."""
     metadata: tuple[tuple[str, str], ...] = ()
     """What it records about its use, each value as YAML."""
+    decoder_signatures: tuple[Signature, ...] = ()
+    """If it generates, and is then called in another way than by `signatures`. These keep their cache inside."""
+    weights: int = 0
+    """How many it has, where that is known."""
 
     def inner_tensors(self, signatures: Iterable[Signature]) -> list[str]:
         """The outputs of these that the file does not have as outputs."""
@@ -228,3 +170,6 @@ class Model:
     """Of all its files, in bytes."""
     python: UserPython | None = None
     """Where its runtime is, if not in paritop's own environment."""
+    parts: tuple["Model", ...] = field(default=(), compare=False)
+    decoder: DecoderLayout | None = field(default=None, hash=False)
+    """If it is stepped: its files, and how they are called. Its one signature then takes a script."""

@@ -1,121 +1,202 @@
-"""Stepping a decoder through its prompts, with each side's cache fed from step to step."""
+"""A decoder's samples: prompts, each with what the source writes after it."""
 
-import math
+import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
-import numpy as np
-
-from paritop.core.tensors import Tensors
-from paritop.data.data_set import DataItem, DataKind, DataSet
-from paritop.data.model_card import ModelCard
-from paritop.data.preprocessing.feeder import FedSample, Feeder
+from paritop.core.decoder_layout import DecoderAbilities, DecoderLayout, Role
+from paritop.core.tensors import Array, Tensors
 from paritop.data.stream import DataStream
-from paritop.inputs.decoders import USUAL_VOCABULARY, Decoder
-from paritop.metrics.tensor_error import agreement_db
+from paritop.decoders.random_steps import USUAL_VOCABULARY, DecoderStep
+from paritop.decoders.script import LOGITS, Decoder, Script, script_signature
+from paritop.decoders.stepper import HeldInputs, PartRun, Stepper
+from paritop.decoders.writing import Writing
 from paritop.results import DataUsed
 
 Step = Callable[[Tensors], Awaitable[Tensors]]
 """Runs one side. It takes and gives real values, in the source's names and layouts."""
-
-NEW_TOKENS = 16
-_PROMPT_LENGTHS = (8, 5, 13, 40, 1, 9, 3, 21)
-_GENERATED_STEPS = 8
+Remember = Callable[[Tensors, Tensors], Awaitable[None]]
+"""Tells the source's cache what it gives for these inputs."""
 
 
-@dataclass(frozen=True)
+class Prompts(Enum):
+    """Where they come from."""
+
+    USERS = auto()
+    SHIPPED = auto()
+    RANDOM = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding:
+    """How a pair of decoders is stepped."""
+
+    layout: DecoderLayout
+    """The source's."""
+    abilities: DecoderAbilities
+    """Those that both have."""
+    writing: Writing
+    start: int
+    """The token that the decoder behind an encoder starts from."""
+    prompts: Prompts
+    run_source: Step
+    remember: Remember
+
+    @property
+    def vocabulary(self) -> int:
+        return self.layout.first.roles[Role.TOKENS].id_limit or self.layout.vocabulary or USUAL_VOCABULARY
+
+
+@dataclass(frozen=True, kw_only=True)
 class Continuation:
     """What both models make of one prompt."""
 
+    prompt: Sequence[int]
     tokens: Sequence[int]
-    """The source's greedy choices."""
+    """The source's greedy choices, up to its last token."""
     choices: Sequence[int]
     """The conversion's at each step, when it is fed those tokens."""
     own_tokens: Sequence[int]
     """What the conversion writes when it is fed its own."""
-    lowest_db: float
-    """How well the logits agree at the step where they agree least."""
+    expected: Array
+    actual: Array
+    """Each side's logits after every token of the prompt, and then after all of `tokens` but the last."""
 
 
-class DecoderStream(DataStream):
-    """Each sample is one step of a prompt's continuation: the first, or a later one on the source's cache."""
-
-    def __init__(self, stream: DataStream, decoder: Decoder, steps: int, run_source: Step, is_real: bool) -> None:
-        super().__init__(stream.data, stream.card, stream.feeder, stream.count, 0)
-        self.positions, self.is_real = stream.positions, is_real
-        self.decoder, self._steps, self._run_source = decoder, steps, run_source
-
-    @classmethod
-    def generated(cls, decoder: Decoder, card: ModelCard, count: int, seed: int, run_source: Step) -> "DecoderStream":
-        """With prompts of random tokens."""
-        ids = decoder.roles["input_ids"]
-        longest = ids.size_limits[-1][1] - _GENERATED_STEPS if ids.size_limits else math.inf
-
-        def read(item: DataItem) -> FedSample:
-            assert isinstance(item.content, int)
-            length = int(max(min(_PROMPT_LENGTHS[item.content % len(_PROMPT_LENGTHS)], longest), 1))
-            random = np.random.default_rng([seed, item.content])
-            return FedSample({ids.name: random.integers(0, ids.id_limit or USUAL_VOCABULARY, (1, length))})
-
-        items = [DataItem(f"sample {index}", index) for index in range(count)]
-        prompts = DataSet(name="random tokens", kind=DataKind.TEXTS, items=items)
-        stream = DataStream(prompts, card, Feeder(inputs=[], description="", read=read), count, seed)
-        return cls(stream, decoder, _GENERATED_STEPS, run_source, is_real=False)
+class DecoderStream(DataStream, ABC):
+    def __init__(self, prompts: DataStream, decoding: Decoding) -> None:
+        super().__init__(prompts.data, prompts.card, prompts.feeder, prompts.count, 0)
+        self.positions, self.is_real = prompts.positions, decoding.prompts is Prompts.USERS
+        self.decoding = decoding
+        self._written: tuple[int, Script, list[int], Array] | None = None
 
     @property
-    def inputs(self) -> Sequence[str]:
-        return [*(spec.name for spec in self.decoder.roles.values()), *self.decoder.cache]
+    @abstractmethod
+    def answering(self) -> Sequence[str]:
+        """The outputs that its task speaks for."""
+
+    @property
+    @abstractmethod
+    def runs_whole_scripts(self) -> bool:
+        """Whether a sample is a script, and not one of its steps."""
+
+    @property
+    def token_input(self) -> str:
+        return Role.TOKENS.value if self.runs_whole_scripts else self.decoding.layout.first.roles[Role.TOKENS].name
+
+    @abstractmethod
+    async def probe_inputs(self, step: DecoderStep, seed: int) -> Tensors: ...
+
+    @abstractmethod
+    def _decoder(self, run: Step) -> Decoder: ...
 
     @property
     def origin(self) -> str:
-        prompts = super().origin if self.is_real else "prompts of random tokens"
-        return f"{prompts}, {self._how_continued}"
+        return f"{super().origin if self.is_real else self.data.name}, {self._how_continued}"
 
     @property
     def _how_continued(self) -> str:
-        return f"each continued by {self._steps} tokens" + (" through the cache" if self.decoder.cache else "")
+        cached = " through the cache" * self.decoding.layout.has_cache
+        return f"each continued by up to {self.decoding.writing.most} tokens{cached}"
 
     def used(self) -> DataUsed | None:
-        used = super().used()
-        return (
-            replace(used, preprocessing=f"{used.preprocessing}, {self._how_continued}")
-            if used and self.is_real
-            else None
+        used = super().used() if self.is_real else None
+        return used and replace(used, preprocessing=f"{used.preprocessing}, {self._how_continued}")
+
+    async def continuation(self, index: int, outputs: Tensors, run_converted: Step) -> Continuation:
+        """`outputs` are the conversion's on this sample."""
+        prompt, tokens, expected = await self._source_writes(index)
+        converted, writing = self._decoder(run_converted), self.decoding.writing
+        actual = (outputs[LOGITS] if self.runs_whole_scripts else await converted(prompt.followed_by(tokens[:-1])))[0]
+        own = choices = writing.choices(actual[prompt.length - 1 :])
+        if choices != tokens and self.decoding.prompts is not Prompts.RANDOM:
+            own = writing.choices(
+                (await converted(replace(prompt, first_scored=prompt.length - 1, writing=writing)))[0]
+            )
+        return Continuation(
+            prompt=prompt.tokens[0].tolist(),
+            tokens=tokens,
+            choices=choices,
+            own_tokens=own,
+            expected=expected[0],
+            actual=actual,
         )
 
+    async def _prompt(self, index: int) -> Script:
+        content = (await self.fed(index)).tensors[self.feeder.inputs[0]]
+        is_encoded = self.decoding.layout.encoder is not None
+        return Script.prompt([self.decoding.start], content) if is_encoded else Script.prompt(content[0].tolist())
+
+    async def _source_writes(self, index: int) -> tuple[Script, list[int], Array]:
+        """The prompt, what it writes after that, and its logits."""
+        if not self._written or self._written[0] != index:
+            prompt, writing = await self._prompt(index), self.decoding.writing
+            logits = await self._decoder(self.decoding.run_source)(replace(prompt, writing=writing))
+            self._written = index, prompt, writing.choices(logits[0, prompt.length - 1 :]), logits
+        return self._written[1:]
+
+
+class ScriptStream(DecoderStream):
+    """For decoders that keep their caches in different ways. Each sample is a whole script."""
+
+    runs_whole_scripts = True
+    answering = (LOGITS,)
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return [spec.name for spec in script_signature(self.decoding.layout).inputs]
+
     async def tensors(self, index: int) -> Tensors:
-        tokens = await self._prompt(index)
-        inputs = self.decoder.inputs(tokens, 0, None)
-        for _ in range(min((0, 1, self._steps)[index % 3], self._steps - 1)):
-            outputs = await self._run_source(inputs)
-            tokens.append(self._choice(outputs))
-            inputs = self.decoder.inputs(tokens, len(tokens) - 1, outputs)
+        prompt, tokens, logits = await self._source_writes(index)
+        inputs = prompt.followed_by(tokens[:-1]).tensors()
+        await self.decoding.remember(inputs, {LOGITS: logits})
         return inputs
 
-    async def continuation(self, index: int, run_converted: Step) -> Continuation:
-        prompt, decoder = await self._prompt(index), self.decoder
-        tokens, choices, own, lowest = list(prompt), list[int](), list[int](), math.inf
-        expected = actual = None
-        for step in range(self._steps):
-            seen = len(tokens) - 1 if step else 0
-            expected = await self._run_source(decoder.inputs(tokens, seen, expected))
-            actual = await run_converted(decoder.inputs(tokens, seen, actual))
-            lowest = min(lowest, agreement_db(expected[decoder.logits], actual[decoder.logits]))
-            choices.append(self._choice(actual))
-            if choices[-1] != self._choice(expected) and not own and self.is_real:
-                own = await self._free_run([*tokens, choices[-1]], actual, self._steps - step - 1, run_converted)
-            tokens.append(self._choice(expected))
-        return Continuation(tokens[len(prompt) :], choices, (own or tokens)[len(prompt) :], lowest)
+    async def probe_inputs(self, step: DecoderStep, seed: int) -> Tensors:
+        decoding, usual = self.decoding, (await self._prompt(0)).encoder_input
+        return step.script(decoding.vocabulary, seed, usual, decoding.abilities.many_on_cache).tensors()
 
-    async def _free_run(self, tokens: list[int], outputs: Tensors, steps: int, run: Step) -> list[int]:
-        for _ in range(steps):
-            outputs = await run(self.decoder.inputs(tokens, len(tokens) - 1, outputs))
-            tokens.append(self._choice(outputs))
-        return tokens
+    def _decoder(self, run: Step) -> Decoder:
+        async def logits(script: Script) -> Array:
+            return (await run(script.tensors()))[LOGITS]
 
-    async def _prompt(self, index: int) -> list[int]:
-        return list((await self.fed(index)).tensors[self.decoder.roles["input_ids"].name][0].tolist())
+        return logits
 
-    def _choice(self, outputs: Tensors) -> int:
-        logits = outputs[self.decoder.logits]
-        return int(logits.reshape(-1, logits.shape[-1])[-1].argmax())
+
+class StepStream(DecoderStream):
+    """For two files that take the same cache. Each sample is one step, so that their operators can be compared."""
+
+    runs_whole_scripts = False
+
+    @property
+    def answering(self) -> Sequence[str]:
+        part = self.decoding.layout.first
+        return part.logits.name, *part.presents.values()
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return [spec.name for spec in self.decoding.layout.first.signature.inputs]
+
+    async def tensors(self, index: int) -> Tensors:
+        """Of the first step, the second or the last, on the source's cache."""
+        fed: list[Tensors] = []
+
+        async def run(inputs: Tensors) -> Tensors:
+            fed[:] = [inputs]
+            return await self.decoding.run_source(inputs)
+
+        writing = self.decoding.writing
+        writing = replace(writing, most=min((1, 2, writing.most)[index % 3], writing.most), ends=())
+        await self._decoder(run)(replace(await self._prompt(index), writing=writing))
+        return fed[0]
+
+    async def probe_inputs(self, step: DecoderStep, seed: int) -> Tensors:
+        return await asyncio.to_thread(step.on_random_cache, self.decoding.layout.first, self.decoding.vocabulary, seed)
+
+    def _decoder(self, run: Step) -> Decoder:
+        async def run_part(_: PartRun, inputs: Tensors) -> Tensors:
+            return await run(inputs)
+
+        return Stepper(self.decoding.layout, HeldInputs(run_part))

@@ -15,6 +15,7 @@ from paritop.data.processors.pool import Ask
 from paritop.data.processors.processor import Processor
 from paritop.data.sentence_model import SentenceModel
 from paritop.data.ultralytics import ENTRY_TYPES, UltralyticsHead
+from paritop.decoders.layout_reader import HeadShape
 from paritop.errors import ModelError
 
 _NESTED, _FLAT = "processor_config.json", "preprocessor_config.json"
@@ -22,6 +23,7 @@ _OF_SENTENCES = ("modules.json", "sentence_bert_config.json")
 _SOURCES = (
     _OF_SENTENCES,
     *((name,) for name in ("tokenizer.json", "tokenizer_config.json", "config.json", "metadata.yaml")),
+    *((name,) for name in ("generation_config.json", "genai_config.json")),
     (_NESTED, _FLAT),
 )
 """The files of each group speak of one thing, so they are taken from one folder."""
@@ -68,6 +70,8 @@ class ModelCard:
     tokenizer: Path | None = None
     tokenizer_config: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, Any] = field(default_factory=dict)
+    generation_config: Mapping[str, Any] = field(default_factory=dict)
+    genai_config: Mapping[str, Any] = field(default_factory=dict)
     picture_processor: Processor | None = None
     sound_processor: Processor | None = None
     sentence_config: Mapping[str, Any] = field(default_factory=dict)
@@ -99,6 +103,8 @@ class ModelCard:
             tokenizer=paths.get("tokenizer.json"),
             tokenizer_config=_table(paths.get("tokenizer_config.json")),
             config=config,
+            generation_config=_table(paths.get("generation_config.json")),
+            genai_config=_table(paths.get("genai_config.json")),
             picture_processor=processor(ProcessorKind.PICTURES, ["image_processor"], is_for_pictures),
             sound_processor=processor(ProcessorKind.SOUNDS, ["feature_extractor", "audio_processor"], is_for_sound),
             sentence_config=_table(paths.get("sentence_bert_config.json")),
@@ -109,6 +115,18 @@ class ModelCard:
     @property
     def head(self) -> UltralyticsHead | None:
         return UltralyticsHead.of(self.ultralytics)
+
+    @property
+    def head_shape(self) -> HeadShape:
+        return HeadShape.of(self.config, self.genai_config)
+
+    @property
+    def generation(self) -> Mapping[str, Any]:
+        """The settings of greedy decoding, each from the file that transformers would take it from."""
+        levels = (self.genai_config.get("model", {}), self.config.get("text_config", {}), self.config)
+        return {
+            key: each for level in (*levels, self.generation_config) for key, each in level.items() if each is not None
+        }
 
     def sentence_model(self) -> SentenceModel | None:
         try:

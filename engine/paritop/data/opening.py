@@ -1,26 +1,33 @@
 """Opening the stream that feeds a signature: the user's data, or made-up prompts for a decoder."""
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from paritop.config.schema import InputRule, SharedOptions
 from paritop.core.counterparts import InputMapping
-from paritop.core.model import Signature
-from paritop.data.data_set import DataFiles, DataItem, DataKind
-from paritop.data.decoding import NEW_TOKENS, DecoderStream, Step
+from paritop.core.decoder_layout import DecoderLayout, Role
+from paritop.core.signature import Signature
+from paritop.data.data_set import DataFiles, DataItem, DataKind, DataSet
+from paritop.data.decoding import DecoderStream, Decoding, Prompts, Remember, ScriptStream, Step, StepStream
 from paritop.data.loading import load_data
 from paritop.data.model_card import ModelCard
 from paritop.data.preprocessing.feeder import FedSample, Feeder, FeedRequest, InputSlot
 from paritop.data.preprocessing.picture_recipes import FoundPreset
+from paritop.data.prompts import random_prompts, shipped_texts
 from paritop.data.stream import DataStream
 from paritop.data.yolo_labels import YoloLabels, label_file
+from paritop.decoders.layout_reader import Callee, read_layout
+from paritop.decoders.script import ENCODER_INPUT
+from paritop.decoders.writing import Writing
 from paritop.errors import MismatchError, ModelError
-from paritop.inputs.decoders import Decoder
 from paritop.inputs.sizes import shared_dims
 from paritop.settings import DEFAULT_SAMPLES, MAX_SAMPLES
 
 _LANGUAGE_MODEL = re.compile("LMHead|CausalLM")
+_NEW_TOKENS, _NEW_TOKENS_WITHOUT_DATA, _LONGEST_TRANSCRIPT = 16, 8, 448
+_FEATURE_SAMPLES = 2
 UNUSABLE_SETTING = (KeyError, TypeError, ValueError, IndexError, ZeroDivisionError, AttributeError)
 """What reading an odd entry of a model's files may raise."""
 
@@ -39,6 +46,9 @@ class StreamRequest:
     in_sequence: bool
     channels_last: bool
     run_source: Step
+    remember: Remember
+    layouts: tuple[DecoderLayout, DecoderLayout] | None = None
+    """The source's and the conversion's, if their samples are scripts."""
     preset: FoundPreset | None = None
 
     def trying(self, preset: FoundPreset, samples: int) -> "StreamRequest":
@@ -52,30 +62,75 @@ def input_slots(candidate: Sequence[InputMapping], rules: Mapping[str, InputRule
 
 def open_stream(request: StreamRequest) -> DataStream | None:
     """It blocks."""
-    options, source, run_source = request.options, request.source, request.run_source
-    slots = [slot for slot in request.slots if slot.name not in request.given]
-    dims = {slot.name: slot.dims for slot in request.slots}
+    options, slots = request.options, [slot for slot in request.slots if slot.name not in request.given]
     if request.data is None or not slots:
         is_declared = request.given or request.in_sequence or any(slot.rule for slot in request.slots)
-        decoder = None if is_declared else Decoder.of(source, dims, needs_cache=True)
-        count = request.samples or DEFAULT_SAMPLES
-        return DecoderStream.generated(decoder, ModelCard(), count, request.seed, run_source) if decoder else None
-    card, data = request.read_card(), load_data(request.data, options.columns, frozenset(dims))
+        if is_declared or not (layout := _layout(request, ModelCard())) or not (request.layouts or layout.has_cache):
+            return None
+        card = request.read_card()
+        return _decoder_stream(request, _layout(request, card) or layout, card, None)
+    card = request.read_card()
+    data = load_data(request.data, options.columns, frozenset(slot.name for slot in request.slots))
     generates = options.task == "generation" or (not options.task and _LANGUAGE_MODEL.search(card.architecture))
-    decoder = Decoder.of(source, dims, needs_cache=not generates) if data.kind is DataKind.TEXTS else None
-    if options.task == "generation" and not decoder:
+    layout = _layout(request, card) if data.kind is DataKind.TEXTS or request.layouts else None
+    if layout and (request.layouts or generates or layout.has_cache):
+        return _decoder_stream(request, layout, card, data)
+    if options.task == "generation":
         raise MismatchError("generation needs texts, and a model that takes input_ids of any length. Correct `task`")
-    steps = options.new_tokens or NEW_TOKENS
-    try:
-        feeder = _feeder(
-            FeedRequest(data, slots, card, options, request.channels_last, request.preset), steps if decoder else 0
+    feeder = _usable_feeder(FeedRequest(data, slots, card, options, request.channels_last, request.preset), 0)
+    return DataStream(data, card, feeder, request.samples or MAX_SAMPLES, request.seed)
+
+
+def _layout(request: StreamRequest, card: ModelCard) -> DecoderLayout | None:
+    """The source's. Its inputs have the sizes that both models take."""
+    if request.layouts:
+        return request.layouts[0]
+    dims = {slot.name: tuple(slot.dims) for slot in request.slots}
+    inputs = tuple(replace(spec, shape=dims[spec.name]) for spec in request.source.inputs)
+    return read_layout([Callee(0, replace(request.source, inputs=inputs))], card.head_shape)
+
+
+def _decoder_stream(
+    request: StreamRequest, layout: DecoderLayout, card: ModelCard, data: DataSet | None
+) -> DecoderStream:
+    tokens = Role.TOKENS.value if request.layouts else layout.first.roles[Role.TOKENS].name
+    slot = next(each for each in request.slots if each.name == (ENCODER_INPUT if layout.encoder else tokens))
+    prompts = Prompts.USERS if data else Prompts.SHIPPED if card.tokenizer and not slot.is_float else Prompts.RANDOM
+    new_tokens = request.options.new_tokens or (_NEW_TOKENS if data else _NEW_TOKENS_WITHOUT_DATA)
+    if data and slot.is_float and not request.options.new_tokens:  # A transcript or a caption is written to its end.
+        longest = [each.value for each in layout.first.signature.size_thresholds if each.is_table]
+        new_tokens = min(longest, default=_LONGEST_TRANSCRIPT) - 1
+    decoding = Decoding(
+        layout=layout,
+        abilities=layout.abilities & request.layouts[1].abilities if request.layouts else layout.abilities,
+        writing=Writing.of(card.generation, new_tokens),
+        start=card.generation.get("decoder_start_token_id", card.generation.get("bos_token_id", 0)),
+        prompts=prompts,
+        run_source=request.run_source,
+        remember=request.remember,
+    )
+    if prompts is Prompts.RANDOM:
+        limits, count = (
+            slot.specs[0].size_limits,
+            request.samples or (_FEATURE_SAMPLES if slot.is_float else DEFAULT_SAMPLES),
         )
-    except UNUSABLE_SETTING as problem:
-        names = " or ".join(card.files) or "its metadata"
-        advice = "Use --preprocessing" if data.kind is DataKind.PICTURES else "Give --data the inputs as .npz"
-        raise ModelError(f"{names} holds a setting that paritop cannot use ({problem!r}). {advice}") from None
+        room = limits[-1][1] - new_tokens if limits else math.inf
+        data, feeder = random_prompts(slot, slot.specs[0].id_limit or decoding.vocabulary, room, count, request.seed)
+    else:
+        data = data or shipped_texts()
+        feed = FeedRequest(data, [slot], card, request.options, request.channels_last, request.preset)
+        feeder = _usable_feeder(feed, 0 if layout.encoder else new_tokens)
     stream = DataStream(data, card, feeder, request.samples or MAX_SAMPLES, request.seed)
-    return DecoderStream(stream, decoder, steps, run_source, is_real=True) if decoder else stream
+    return (ScriptStream if request.layouts else StepStream)(stream, decoding)
+
+
+def _usable_feeder(request: FeedRequest, new_tokens: int) -> Feeder:
+    try:
+        return _feeder(request, new_tokens)
+    except UNUSABLE_SETTING as problem:
+        names = " or ".join(request.card.files) or "its metadata"
+        advice = "Use --preprocessing" if request.data.kind is DataKind.PICTURES else "Give --data the inputs as .npz"
+        raise ModelError(f"{names} holds a setting that paritop cannot use ({problem!r}). {advice}") from None
 
 
 def _dims(input_mapping: InputMapping, rules: Mapping[str, InputRule]) -> Sequence[int | str | None]:

@@ -12,8 +12,8 @@ import numpy as np
 from paritop.config.load import suggest
 from paritop.config.schema import InputRule
 from paritop.core.counterparts import InputMapping
-from paritop.core.model import Signature
 from paritop.core.paths import StampedFiles
+from paritop.core.signature import Signature
 from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Array, Dim, Tensors
 from paritop.data.data_set import DataKind
@@ -22,7 +22,6 @@ from paritop.data.opening import StreamRequest
 from paritop.data.stream import DataStream
 from paritop.errors import ModelError
 from paritop.inputs import images
-from paritop.inputs.decoders import Decoder
 from paritop.inputs.sizes import shared_dims
 from paritop.inputs.tensor_files import read_tensor
 from paritop.settings import MAX_SAMPLES
@@ -48,6 +47,8 @@ class UserInputs:
     order: Sequence[int] = ()
     """Which samples come first, when not all are used."""
     stream: DataStream | None = None
+    decoder: DecoderStream | None = None
+    """The same stream, if the models are decoders."""
     data_misfit: str = ""
     """Why the user's data cannot be fed, and what to do about that."""
 
@@ -60,7 +61,7 @@ class UserInputs:
                     f"{stream.data.name} has {len(stream.data.items)} samples, and paritop.toml gives an input "
                     f"{max(counts)}. Give each the same number of samples, or one"
                 )
-            return cls(series, stream=stream)
+            return cls(series, stream=stream, decoder=stream if isinstance(stream, DecoderStream) else None)
         if len(counts - {1}) > 1:
             listed = ", ".join(f"{column.count} of {name}" for name, column in series.items())
             raise ModelError(f"the inputs differ in number: {listed}. Give each the same number of samples, or one")
@@ -73,8 +74,9 @@ class UserInputs:
         return cls(series, used, np.random.default_rng(request.seed).permutation(count)[:used].tolist())
 
     @property
-    def decoder(self) -> Decoder | None:
-        return self.stream.decoder if isinstance(self.stream, DecoderStream) else None
+    def is_streamed(self) -> bool:
+        """What a source makes of them is not worth much memory. A decoder takes long over few."""
+        return self.stream is not None and not (self.decoder and self.decoder.runs_whole_scripts)
 
     @property
     def are_texts(self) -> bool:

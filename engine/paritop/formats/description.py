@@ -113,6 +113,10 @@ class Format:
     """The main file of a model that is a folder."""
     folder_parts: tuple[str, ...] = ()
     """The folders beside `folder_marker` that are part of the model."""
+    folder_weights: tuple[str, ...] = ()
+    """Globs for its weights. Other folders have such a `folder_marker` too, so one with none of them is no model."""
+    folder_files: tuple[str, ...] = ()
+    """Globs for its other files."""
     lookalikes: str = ""
     """A regular expression for the names of files that have one of the suffixes and are no models."""
     content_marker: bytes = b""

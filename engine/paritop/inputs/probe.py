@@ -9,8 +9,8 @@ import numpy as np
 
 from paritop.core.layouts import Shape, fit, show_shape
 from paritop.core.tensors import Array, Tensors
+from paritop.decoders.random_steps import DecoderStep
 from paritop.inputs import samples
-from paritop.inputs.decoders import DecoderStep
 from paritop.inputs.samples import InputPlan, Sample
 from paritop.inputs.sizes import shared_dims
 

@@ -12,7 +12,8 @@ from paritop.config.schema import InputRule, Preprocessing
 from paritop.core import quantization
 from paritop.core.counterparts import InputMapping, describe_match
 from paritop.core.layouts import SQUEEZED, Shape, fit, show_shape
-from paritop.core.model import Precision, Signature
+from paritop.core.model import Precision
+from paritop.core.signature import Signature
 from paritop.core.tensors import Array, Dim, Tensors, TensorSpec, Threshold
 from paritop.errors import MismatchError, ModelError
 from paritop.inputs import recipes

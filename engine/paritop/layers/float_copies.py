@@ -8,9 +8,10 @@ from pathlib import Path
 
 from paritop.core.concurrency import meanwhile
 from paritop.core.mapped_arrays import ArrayInFile
-from paritop.core.model import Precision, Signature
+from paritop.core.model import Precision
 from paritop.core.quantization import decode
 from paritop.core.requests import FloatCopyPlan, to_text
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.inputs.samples import Sample
 from paritop.layers.clips import RELU, Clip, folded_clips

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from paritop.core.counterparts import OutputMapping
 from paritop.core.layouts import Shape
-from paritop.core.model import Signature
+from paritop.core.signature import Signature
 from paritop.core.sketch import solid
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch

@@ -46,6 +46,8 @@ def needs_inspection(check: Check) -> bool:
     """Whether the operators are to be tested: for the verdict, to explain a failure, or because layers are pinned."""
     if not check.outputs.samples or not isinstance(check.check_spec.source, Model) or check.outputs.evidence.swapped:
         return False
+    if check.check_spec.layouts:
+        return False
     return wants_samples(check) or bool(check.outputs.evidence.probes.differences)
 
 
@@ -86,6 +88,7 @@ class LayerInspector:
         spec, outputs = check.check_spec, check.outputs
         if (
             not isinstance(spec.source, Model)
+            or spec.layouts
             or not outputs.evidence.is_exact
             or spec.source.digest == spec.converted.digest
         ):

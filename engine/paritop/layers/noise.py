@@ -7,7 +7,8 @@ from paritop.checks.check import Check
 from paritop.checks.result_builder import RankedSample
 from paritop.checks.runtime_errors import naming_model
 from paritop.core.graph import OpFamily
-from paritop.core.model import Model, Signature
+from paritop.core.model import Model
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.inputs.samples import Sample
 from paritop.layers.float_copies import FloatCopies

@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 from paritop.config import schema
 from paritop.config.load import suggest
 from paritop.core.layouts import ChannelMove, Layout
-from paritop.core.model import Signature
 from paritop.core.paths import StampedFiles, require_regular
+from paritop.core.signature import Signature
 from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import TensorSpec
 from paritop.errors import ModelError

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from paritop.core.counterparts import InputMapping, MatchedBy
 from paritop.core.layouts import SAME, show_shape
-from paritop.core.model import Signature
+from paritop.core.signature import Signature
 from paritop.core.tensors import TensorSpec
 from paritop.errors import MismatchError
 from paritop.mapping import names

@@ -9,7 +9,7 @@ import numpy as np
 from paritop.core import quantization
 from paritop.core.counterparts import WORST_SCORE_DB, MatchedBy, OutputMapping, SampleOutputs
 from paritop.core.layouts import SAME, Layout, Shape
-from paritop.core.model import Signature
+from paritop.core.signature import Signature
 from paritop.core.sketch import TensorSketch, ratios
 from paritop.core.tensors import Array, TensorSpec
 from paritop.mapping import names

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from paritop.core.counterparts import InputMapping, OutputMapping, SampleOutputs
 from paritop.core.layouts import Shape, show_shape
-from paritop.core.model import Signature
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors, spec_of
 from paritop.core.wire import ELEMENT_TYPES
 from paritop.data.stream import EndOfDataError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from paritop.core.layouts import ChannelMove
-from paritop.core.model import Signature
+from paritop.core.signature import Signature
 from paritop.mapping import names
 from paritop.mapping.inputs import inputs_fit
 from paritop.mapping.rules import MappingRules

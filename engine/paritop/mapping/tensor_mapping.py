@@ -7,7 +7,7 @@ from functools import partial
 
 from paritop.core.counterparts import InputMapping, MatchedBy, OutputMapping
 from paritop.core.layouts import show_shape
-from paritop.core.model import Signature
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.data.user_inputs import UserInputs
 from paritop.inputs import samples
@@ -59,13 +59,13 @@ class TensorMapping:
             given = given | {name: 1 - given[name] for name in inverted}
         made = await asyncio.to_thread(samples.sample, chosen, self.seed, index, given)
         name = self.user_inputs.name(index) if index else ""
-        return replace(made, is_streamed=self.user_inputs.stream is not None, name=name, advice=self._advice(index))
+        return replace(made, is_streamed=self.user_inputs.is_streamed, name=name, advice=self._advice(index))
 
     async def probe_sample(self, probe: Probe) -> Sample:
         if probe.kind is ProbeKind.SAMPLE:
             return await self.sample(probe.draw)
         if probe.step and (decoder := self.user_inputs.decoder):
-            given = await asyncio.to_thread(decoder.inputs_of, probe.step, self.seed)
+            given = await decoder.probe_inputs(probe.step, self.seed)
         else:
             given = await self.user_inputs.given(probe.draw)
         make = partial(probe.sample, self.feeds, self.seed, given)

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import replace
 
-from paritop.core.model import Signature
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors, TensorSpec
 from paritop.inputs.samples import Sample
 from paritop.verdict.evidence import Untested

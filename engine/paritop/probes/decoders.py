@@ -3,38 +3,110 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from paritop.inputs.decoders import Decoder, DecoderStep
+from paritop.core import memory
+from paritop.core.decoder_layout import Role
+from paritop.core.signature import SizeThreshold
+from paritop.data.decoding import DecoderStream, Decoding
+from paritop.decoders.random_steps import DecoderStep, cache_bytes_for_each_token
 from paritop.inputs.probe import Probe
 from paritop.inputs.samples import InputPlan
 from paritop.probes.integers import telling_ids
 from paritop.probes.reach import Reach, out_of_reach
 from paritop.verdict.evidence import Untested
 
+Planned = Iterator[tuple[Probe, ...] | Untested]
+"""Of each tuple, only the first that the source takes is needed."""
+
 _PROMPT, _CONTEXT, _PADDED = 11, 19, 4
-_LONG = 9001
+_LONG, _LONG_ENCODED = 9001, 150
 """A graph can hide a length in any arithmetic, so one long context is tried whatever it names."""
 _MAX_CACHE_BYTES = 256 << 20
+_LEAST_LONG, _USUAL_WORK = 300, 2 * 10**10
+"""The long context has as many tokens as make this many multiplications by weights, unless that is under the first."""
+_WEIGHTS_FOR_EACH_CACHED_BYTE = 2000
+"""Models with grouped queries have more, and so a smaller cache."""
 
 
-def decoder_probes(decoder: Decoder, ids: InputPlan, reach: Reach) -> Iterator[tuple[Probe, ...] | Untested]:
-    """Of each tuple, only the first that the source takes is needed."""
-    yield _step("a batch of 2", DecoderStep(new=_PROMPT, batch=2))
-    yield _step("a batch of 2 on its cache", DecoderStep(seen=_CONTEXT, batch=2))
-    yield _step("3 new tokens at once on its cache", DecoderStep(seen=_CONTEXT, new=3))
-    if "attention_mask" in decoder.roles:
-        for words, step in (("a step after", DecoderStep(seen=_CONTEXT)), ("a prompt with", DecoderStep(new=_PROMPT))):
-            padded = (replace(step, padded=_PADDED, batch=batch) for batch in (2, 1))
-            yield tuple(Probe(f"{words} padding on the left", step=each) for each in padded)
-    if decoder.roles.keys() & {"position_ids", "cache_position"}:
-        yield _step("positions that do not count up", DecoderStep(new=_PROMPT, repeats_positions=True))
-    for each in telling_ids(ids, ids.input_mapping.source.id_limit or 1):
+def decoder_probes(stream: DecoderStream, ids: InputPlan, reach: Reach) -> Planned:
+    decoding = stream.decoding
+    if not stream.runs_whole_scripts:  # Both sides are traced alike, so they must agree on all that they take.
+        roles = decoding.layout.first.roles.keys()
+        has_positions = bool(roles & {Role.POSITIONS, Role.CACHE_POSITIONS})
+        able = {"batches": True, "left_padding": Role.MASK in roles, "positions": has_positions, "many_on_cache": True}
+        decoding = replace(decoding, abilities=replace(decoding.abilities, **able))
+    yield from _short_steps(decoding, stream.runs_whole_scripts)
+    for each in telling_ids(ids, decoding.vocabulary):
         yield _step(f"id {each} at the end", DecoderStep(new=_PROMPT, last_id=each))
-    yield from _contexts(decoder, ids.shape[-1], reach)
+    if stream.runs_whole_scripts:
+        yield from _real_contexts(decoding, reach)
+    else:
+        yield from _random_contexts(cache_bytes_for_each_token(decoding.layout.first), ids.shape[-1], reach)
 
 
-def _contexts(decoder: Decoder, usual: int, reach: Reach) -> Iterator[tuple[Probe, ...] | Untested]:
+def _short_steps(decoding: Decoding, are_scripts: bool) -> Planned:
+    able, encoder = decoding.abilities, decoding.layout.encoder
+    if are_scripts:
+        yield _step("a prompt of one token", DecoderStep(singles=2))
+    if able.batches:
+        yield _step("a batch of 2", DecoderStep(new=_PROMPT, batch=2))
+        yield _step("a batch of 2 on its cache", DecoderStep(seen=_CONTEXT, batch=2))
+    if able.many_on_cache:
+        yield _step("3 new tokens at once on its cache", DecoderStep(seen=_CONTEXT, new=3))
+    batches = (2, 1) if able.batches else (1,)
+    if able.left_padding:
+        for words, step in (("a step after", DecoderStep(seen=_CONTEXT)), ("a prompt with", DecoderStep(new=_PROMPT))):
+            padded = (replace(step, padded=_PADDED, batch=batch) for batch in batches)
+            yield tuple(Probe(f"{words} padding on the left", step=each) for each in padded)
+    if able.positions:
+        yield _step("positions that do not count up", DecoderStep(new=_PROMPT, repeats_positions=True))
+    if encoder and not encoder.content.dtype.startswith("float"):
+        step = DecoderStep(new=_PADDED, singles=2, encoder_length=_CONTEXT)
+        if able.encoder_padding:
+            yield _step("padding in the encoder's input", replace(step, batch=batches[0], encoder_padded=_PADDED))
+        yield _step(f"{_LONG_ENCODED} tokens for the encoder", replace(step, encoder_length=_LONG_ENCODED))
+
+
+def _real_contexts(decoding: Decoding, reach: Reach) -> Planned:
+    """Both sides take every token. Where only the distance between two of them matters, the positions jump."""
+    own = reach.signatures[0].size_thresholds
+    weights = reach.source_weights or reach.model_bytes
+    longest = min((each.value for each in own if each.is_table), default=_LONG * _LONG)
+    room = memory.total_bytes() // 8 * _WEIGHTS_FOR_EACH_CACHED_BYTE // weights
+    room = room if decoding.abilities.many_on_cache else min(room, int(reach.most_tokens(True)))
+    usual = min(max(_USUAL_WORK // weights, _LEAST_LONG), _LONG, longest, room)
+    for threshold in dict.fromkeys(each for one in reach.signatures for each in one.size_thresholds):
+        length = threshold.value
+        if threshold.is_table:
+            length += threshold not in own  # The conversion's own table must not end before the source's.
+        if length > longest or (length == longest and not threshold.is_table) or length < 2:
+            continue
+        may_jump = decoding.abilities.positions and (threshold.is_table or threshold.of_positions)
+        if may_jump and length > usual:
+            for last in (length - 1,) if threshold.is_table else (length - 1, min(length + _PROMPT, longest - 1)):
+                jump = DecoderStep(seen=_CONTEXT, last_position=last)
+                yield _step(f"position {last}, after a jump", jump)
+        elif threshold.is_table:
+            yield _context(length) if usual < length <= room and threshold not in own else ()
+        elif length + _PROMPT <= room:
+            yield from _across(threshold, longest, decoding, reach)
+        else:
+            step = "Check it on a machine with more memory" * (not threshold.of_positions or threshold.decides_branch)
+            yield Untested(f"a context of over {length} tokens, which does not fit in memory", step)
+    yield _context(usual)
+
+
+def _across(threshold: SizeThreshold, longest: int, decoding: Decoding, reach: Reach) -> Planned:
+    """Step by step from below a length to beyond it, and then in one step."""
+    length, before = threshold.value, max(threshold.value - 2, 1)
+    end = min(length + 3, longest)
+    yield _step(f"steps across a context of {length} tokens", DecoderStep(seen=before, singles=end - before - 1))
+    seen = before if decoding.abilities.many_on_cache and end > reach.most_tokens(False) else 0
+    yield _step(f"a prompt of {end} tokens", DecoderStep(seen=seen, new=end - seen))
+
+
+def _random_contexts(bytes_for_each_token: int, usual: int, reach: Reach) -> Planned:
     """One token on a made-up cache reaches a long context in a fraction of the time that so long a prompt takes."""
-    cached = _MAX_CACHE_BYTES // decoder.bytes_for_each_token
+    cached = _MAX_CACHE_BYTES // bytes_for_each_token
     named = sorted({size for each in reach.signatures for size in each.named_sizes}, reverse=True)
     longest = (size + step for size in named for step in (1, 0) if _CONTEXT < size + step <= cached)
     yield tuple(probe for size in longest for probe in _context(size))

@@ -5,7 +5,8 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from paritop.core.counterparts import OutputMapping, SampleOutputs
-from paritop.core.model import Model, Precisions, Signature
+from paritop.core.model import Model, Precisions
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.inputs.samples import RunSource, Sample
 from paritop.mapping.tensor_mapping import TensorMapping
@@ -20,6 +21,9 @@ class ProbedPair(Protocol):
 
     @property
     def precisions(self) -> Precisions: ...
+
+    @property
+    def source_weights(self) -> int: ...
 
     @property
     def source_keeps_state(self) -> bool: ...

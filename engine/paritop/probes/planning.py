@@ -27,14 +27,14 @@ class ProbePlan:
 def plan_probes(mapping: TensorMapping, precision: Precision, reach: Reach) -> ProbePlan:
     plans, clips = mapping.feeds, [each.largest_clip for each in reach.signatures]
     if decoder := mapping.user_inputs.decoder:
-        ids = next(plan for plan in plans if plan.name == decoder.roles["input_ids"].name)
+        ids = next(plan for plan in plans if plan.name == decoder.token_input)
         planned = list(decoder_probes(decoder, ids, reach))
     else:
         on_values = [*float_probes(plans, precision, clips), *integer_probes(plans)]
         probes = [each for each in on_values if isinstance(each, Probe)]
         planned = [(each,) for each in _sharing_runs(probes, reach.runs_alone)]
         planned += [*size_probes(plans, reach), *(each for each in on_values if isinstance(each, Untested))]
-    turns = (each for each in planned if not isinstance(each, Untested))
+    turns = (each for each in planned if each and not isinstance(each, Untested))
     return ProbePlan(
         list(dict.fromkeys(tuple(replace(each, signature=mapping.source.name) for each in turn) for turn in turns)),
         [each for each in planned if isinstance(each, Untested)],

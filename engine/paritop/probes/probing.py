@@ -74,7 +74,7 @@ class Probing:
         if failed_before and failed_before.signature == name and mapping.takes(failed_before):
             first.append(failed_before)
         outputs = await self._pair.run_source(mapping.source, await mapping.sample(0)) or {}
-        sizes = self._pair.converted.size, sum(each.nbytes for each in outputs.values())
+        sizes = self._pair.converted.size, sum(each.nbytes for each in outputs.values()), self._pair.source_weights
         plan = plan_probes(mapping, self._pair.precisions.coarsest, Reach((mapping.source, mapping.converted), *sizes))
         for index in range(runner.samples.count):
             await goes_a_new_way(Probe("", ProbeKind.SAMPLE, draw=index))

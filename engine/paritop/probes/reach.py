@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from paritop.core.model import Signature, SizeThreshold
+from paritop.core.signature import Signature, SizeThreshold
 from paritop.verdict.evidence import Untested
 
 _USUAL_WORK_BYTES, _MOST_WORK_BYTES = 4 << 30, 64 << 30
@@ -23,6 +23,8 @@ class Reach:
     model_bytes: int
     output_bytes: int
     """On an ordinary sample."""
+    source_weights: int = 0
+    """How many the source has, where that is known."""
 
     def growth(self, for_threshold: bool) -> float:
         """How many times larger than an ordinary sample a probe may be."""

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from paritop.core.model import SizeThreshold
+from paritop.core.signature import SizeThreshold
 from paritop.inputs.probe import Fill, Probe, probe_with_shapes
 from paritop.inputs.recipes import InputRole
 from paritop.inputs.samples import InputPlan, within_declared_limits

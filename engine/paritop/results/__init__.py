@@ -32,6 +32,8 @@ from paritop.results.task import (
     Score,
     TaskKind,
     TaskResult,
+    WrittenTexts,
+    WrittenToken,
 )
 from paritop.results.verdicts import HOST, Cell, Pair, Reason, Verdict
 
@@ -72,4 +74,6 @@ __all__ = [
     "Unpaired",
     "Verdict",
     "WorstElement",
+    "WrittenTexts",
+    "WrittenToken",
 ]

@@ -17,6 +17,8 @@ class TaskKind(StrEnum):
     SEGMENTATION = "segmentation"
     PICTURES = "pictures"
     GENERATION = "generation"
+    TRANSCRIPTION = "transcription"
+    VOICE = "voice"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,29 @@ class PictureObjects:
 
 
 @dataclass(frozen=True, kw_only=True)
+class WrittenToken:
+    """A token of a text that a decoder writes, or a word of a transcript."""
+
+    text: str
+    """Joined with nothing between them, a side's tokens give its text."""
+    differs: bool = False
+    """The other side has nothing equal in its place."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WrittenTexts:
+    """What each of two decoders writes by itself after one prompt."""
+
+    source: tuple[WrittenToken, ...]
+    converted: tuple[WrittenToken, ...]
+    reference: str = ""
+    """The transcript that the data gives."""
+    kl: tuple[float, ...] = ()
+    """After each token of the prompt, and then after each that the source writes."""
+    prompt_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class ChangedSample:
     """A sample to which the two models give different answers."""
 
@@ -71,6 +96,8 @@ class ChangedSample:
     """The sample itself: its text, or where its file is."""
     objects: Private[PictureObjects | None] = None
     """What there is to draw on a picture. Only the worst hundred samples have it."""
+    written: Private[WrittenTexts | None] = None
+    """For a decoder."""
 
 
 class ClassChange(StrEnum):
@@ -153,6 +180,8 @@ class TaskResult:
     """Every score that the labels allow. The first is the main one, which `source_score` and `converted_score` give."""
     classes: tuple[ClassFigures, ...] = ()
     """Each class that a side gives or a label has, in the model's order."""
+    kl_by_position: Public[tuple[float, ...]] = ()
+    """For a decoder: the mean KL divergence after the first token of each sample, after the second, and so on."""
 
 
 @dataclass(frozen=True, kw_only=True)

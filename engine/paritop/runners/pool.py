@@ -66,7 +66,7 @@ class RunnerPool:
             runner = Runner(self._runtime, await self._start())
             self._all.add(runner)
             return runner
-        runner = min(self._idle, key=lambda idle: (idle.loaded != key, idle.inspected != key, bool(idle.loaded)))
+        runner = min(self._idle, key=lambda idle: (idle.held != key, idle.inspected != key, bool(idle.held)))
         self._idle.pop(runner).cancel()
         return runner
 

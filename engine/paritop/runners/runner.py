@@ -3,7 +3,7 @@
 import asyncio
 
 from paritop.core import wire
-from paritop.core.model import Signature
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.core.waiting import time_limit
 from paritop.core.wire import Message, MessageKind
@@ -28,6 +28,8 @@ class Runner:
         self.version = ""
         self.loaded: str | None = None
         """The key of the model that is loaded and in its initial state."""
+        self.held: str | None = None
+        """The key of the model that it loaded last, whatever its state is."""
         self.inspected: str | None = None
         """The key of the model whose graph it read last."""
         self.notes: list[str] = []
@@ -44,7 +46,7 @@ class Runner:
         if self.loaded != key:
             self.loaded = None
             self.notes = (await self.request(Message(MessageKind.LOAD, texts), "loading", timeout)).texts
-            self.loaded = key
+            self.loaded = self.held = key
 
     async def run(self, signature: Signature, inputs: Tensors, timeout: float, stateful: bool) -> Tensors:
         key, self.loaded = self.loaded, None  # A run that fails may leave the model unusable.
@@ -59,7 +61,7 @@ class Runner:
 
     async def release(self) -> None:
         """Have a host worker let go of its models."""
-        self.loaded = self.inspected = None
+        self.loaded = self.held = self.inspected = None
         await self.request(Message(MessageKind.RELEASE), "releasing its models", _RELEASE_SECONDS)
 
     async def request(self, message: Message | None, doing: str, timeout: float) -> Message:

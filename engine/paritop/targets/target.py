@@ -6,9 +6,10 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from paritop.core.model import Model, Precision, Signature
+from paritop.core.model import Model, Precision
 from paritop.core.requests import to_text
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
 from paritop.events import Stage

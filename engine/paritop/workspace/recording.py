@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paritop.config.schema import RecordedFiles, TensorDump
-from paritop.core.model import Signature
 from paritop.core.paths import (
     FileStamp,
     expand_glob,
     natural_order,
     stamp,
 )
+from paritop.core.signature import Signature
 from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Tensors, TensorSpec
 from paritop.errors import ModelError

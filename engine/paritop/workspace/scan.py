@@ -31,6 +31,11 @@ class ModelFiles:
     python: UserPython | None = None
     """Where paritop.toml asks for it to be loaded."""
 
+    @property
+    def folder(self) -> Path:
+        """Where its tokenizer and its configuration would lie."""
+        return self.path if self.kind.folder_weights else self.path.parent
+
 
 @dataclass
 class FolderListing:
@@ -69,14 +74,21 @@ def identify(path: Path) -> ModelFiles | None:
     for each in folder_formats():
         folder = path.parent if path.name == each.folder_marker else path
         if stamp(folder / each.folder_marker):
+            weights, others = (_matching(folder, globs) for globs in (each.folder_weights, each.folder_files))
+            if each.folder_weights and not weights:
+                continue
             rest = sorted(file for part in each.folder_parts for file in (folder / part).rglob("*") if file.is_file())
-            return ModelFiles(each, folder, (folder / each.folder_marker, *rest))
+            return ModelFiles(each, folder, (folder / each.folder_marker, *weights, *others, *rest))
     kind = format_of(path.name)
     if kind is None or os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
         return None
     spellings = [(path.with_suffix(suffix), path.with_suffix(suffix.upper())) for suffix in kind.companion_suffixes]
     companions = [next(filter(stamp, either), None) for either in spellings]
     return ModelFiles(kind, path, (path, *filter(None, companions)))
+
+
+def _matching(folder: Path, globs: tuple[str, ...]) -> list[Path]:
+    return sorted(file for each in globs for file in folder.glob(each))
 
 
 def find_models(folder: Path, ignored: Callable[[str], bool], known: ListingCache) -> FolderListing:

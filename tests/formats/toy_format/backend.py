@@ -3,7 +3,8 @@ import json
 import numpy as np
 
 from paritop.core.graph import Graph, Op, OpFamily
-from paritop.core.model import ModelInfo, Signature
+from paritop.core.model import ModelInfo
+from paritop.core.signature import Signature
 from paritop.core.tensors import TensorSpec
 
 

@@ -10,7 +10,8 @@ import onnx
 import onnx.parser
 from ai_edge_litert import schema_py_generated as schema
 
-from paritop.core.model import Model, ModelInfo, Signature
+from paritop.core.model import Model, ModelInfo
+from paritop.core.signature import Signature
 from paritop.core.tensors import TensorSpec
 
 _OP = schema.BuiltinOperator

@@ -11,8 +11,9 @@ import psutil
 import configured as support
 import paritop
 from paritop.config.load import load
-from paritop.core.model import Model, ModelInfo, Signature
+from paritop.core.model import Model, ModelInfo
 from paritop.core.paths import expand_glob, stamp
+from paritop.core.signature import Signature
 from paritop.core.tensors import TensorSpec
 from paritop.targets.vendors.target import vendor_targets
 from targets.adb.support import cannot_run, run_on

@@ -23,6 +23,7 @@ from paritop.errors import (
 from paritop.events import Stage
 from paritop.formats.registry import near_miss_problem
 from paritop.live.planning.controls import Controls, data_name
+from paritop.live.planning.decoder_pairs import as_decoders
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.planning.rows import Row
 from paritop.live.planning.survey import script_of
@@ -92,7 +93,11 @@ class CellPlanner:
             if isinstance(waiting, Stage):
                 return waiting
             raise waiting
-        if busy := [entry for name in pair if (entry := self.folder.catalog.entries.get(name)) and entry.task]:
+        if busy := [
+            entry
+            for name in (*pair, *row.parts[0], *row.parts[1])
+            if (entry := self.folder.catalog.entries.get(name)) and entry.task
+        ]:
             return Stage.WRITING if any(entry.writing for entry in busy) else Stage.QUEUED
         if pair.converted not in self.folder.catalog.entries and any(
             not entry.content for entry in self.folder.catalog.entries.values()
@@ -104,6 +109,10 @@ class CellPlanner:
             raise ModelError(f"paritop.toml names no model for the recording {pair.source}. Add `converted`")
         source: Source = row.recording or function or self._model(pair.source)
         converted = self._model(pair.converted)
+        if isinstance(source, Model) and not _has_declared_inputs(options):
+            sides = zip((source, converted), row.parts, options.own_files, strict=True)
+            own, other = (((main, *map(self._model, parts)), files) for main, parts, files in sides)
+            source, converted = as_decoders(own, other) or (source, converted)
         if pair.source == pair.converted and target == options.reference and not self.folder.fixed:
             if len(self.targets) == 1:
                 raise UnavailableError("there is no other target to compare with. Attach a device, or add a [[target]]")
@@ -157,10 +166,12 @@ class CellPlanner:
         pins = tuple(dict.fromkeys((*rule.layers, *self.controls.settings.layers, *self.controls.pins.get(pair, ()))))
         found, settings = self.folder.survey, self.controls.settings
         data = found.data.get(data_name(settings) or rule.data or shared.data)
-        places = [found.models[name].path.parent if name in found.models else self.folder.path for name in pair]
+        places = [found.models[name].folder if name in found.models else self.folder.path for name in pair]
+        own, other = (found.model_files.get(place, ()) for place in places)
         return CheckOptions(
             data=data,
-            model_files=nearest([found.model_files.get(place, ()) for place in places]),
+            model_files=nearest([own, other]),
+            own_files=(own, other),
             preprocessing=settings.preprocessing,
             notes=self.folder.notes,
             pins=pins if pins or pair in self.controls.pins else None,
@@ -179,3 +190,8 @@ class CellPlanner:
         host = self.targets[HOST]
         assert isinstance(host, HostTarget)
         return HostTarget(host.workers)
+
+
+def _has_declared_inputs(options: CheckOptions) -> bool:
+    """Then the files are run as they are."""
+    return bool(options.rule.inputs or options.rule.sequence or options.generator)

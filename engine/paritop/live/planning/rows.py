@@ -15,6 +15,7 @@ from paritop.formats.unsupported import unsupported_format
 from paritop.live.planning.survey import Claim, Survey
 from paritop.results import Pair, Unpaired
 from paritop.workspace.catalog import CatalogEntry
+from paritop.workspace.exports import find_exports
 from paritop.workspace.kinship import PairingCandidate, mended_from, origins_of
 from paritop.workspace.pairing import LONELY, find_pairs
 from paritop.workspace.recording import Recording
@@ -31,6 +32,8 @@ class Row:
     label: str = ""
     converter: tuple[str, str] | None = None
     """The key of the converter that makes it."""
+    parts: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+    """The files that make one model with the source, and with the conversion, as an encoder does with its decoder."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,12 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Pl
         for name, entry in sorted(entries.items())
         if name not in mended
     ]
+    origins = [
+        each.name for each in candidates if each.info and each.info.decoder_signatures and each.format == "hugging_face"
+    ]
+    exports = find_exports([each for each in candidates if each.name not in origins]) if len(origins) == 1 else {}
+    declared += [Pair(origins[0], name) for name in exports]
+    candidates = [each for each in candidates if not any(each.name in parts for parts in exports.values())]
     between_models = [pair for pair in declared if pair.source in entries and pair.source != pair.converted]
     pairs, lonely = find_pairs(candidates, between_models)
     recorded, unclaimed = _pair_recordings(found, list(entries), {pair.converted for pair in pairs}, declared)
@@ -80,7 +89,9 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Pl
     unpaired += _out_of_reach(found, entries)
     if near_misses and not (pairs or unpaired):  # One stands for all: a training run leaves hundreds.
         unpaired.append(Unpaired(path=near_misses[-1], reason=near_miss_problem(folder / near_misses[-1], "it")))
-    return Plan(_rows(sorted(pairs), found), (*unpaired, *unclaimed))
+    rows = _rows(sorted(pairs), found)
+    rows = {pair: replace(row, parts=((), exports.get(pair.converted, ()))) for pair, row in rows.items()}
+    return Plan(rows, (*unpaired, *unclaimed))
 
 
 def _mended(entries: Mapping[str, CatalogEntry], declared: Collection[Pair]) -> dict[str, str]:

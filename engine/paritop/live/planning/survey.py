@@ -88,7 +88,7 @@ def survey(folder: Path, config: Config, listing: FolderListing, data: str = "")
     found.conversions = list(conversions.values())
     for name in filter(None, [data] if data else {level.data for level in (config, *config.pair)}):
         found.data[name] = data_files(folder, name, dict.fromkeys(level.columns for level in (config, *config.pair)))
-    for place in {folder, *(model.path.parent for model in found.models.values())}:
+    for place in {folder, *(model.folder for model in found.models.values())}:
         found.model_files[place] = files_beside([place])
     pythons = {name: c.rule.python for c in found.claims if c.rule.python for name in (c.source, *c.converted)}
     for name, model in found.models.items():

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from paritop.core.model import Model, Precision, Signature
+from paritop.core.model import Model, Precision
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import ModelError, OutdatedRuntimeError, RunnerDisconnectedError, RunnerLostError, UnavailableError

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from paritop.core.model import Precision, Signature
+from paritop.core.model import Precision
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.errors import OutdatedRuntimeError, UnavailableError
 from paritop.targets.adb.session import DeviceSession

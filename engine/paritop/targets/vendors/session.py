@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from paritop.config.runners import TensorRule
-from paritop.core.model import Model, Precision, Signature
+from paritop.core.model import Model, Precision
+from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors, TensorSpec
 from paritop.errors import ModelError, RunnerLostError, UnavailableError
 from paritop.formats.registry import QUIET_ENVIRONMENT

@@ -14,7 +14,8 @@ from paritop.backends.shared.interface.signature import signature_of
 from paritop.backends.shared.operator_families import kind_of
 from paritop.backends.shared.unique_names import UniqueTensorNames, uniquely_named
 from paritop.core.graph import SMALL_CONSTANT, Constant, Graph, NumberType, Op, OpFamily
-from paritop.core.model import Precision, Signature
+from paritop.core.model import Precision
+from paritop.core.signature import Signature
 from paritop.core.tensors import Array, QuantizationGrid, Tensors
 
 

@@ -7,7 +7,7 @@ from paritop.backends.shared.interface.flow import DataFlow
 from paritop.backends.shared.interface.windows import Windows
 from paritop.backends.shared.operator_families import COMPARISONS, EQUALITIES
 from paritop.core.graph import SMALL_CONSTANT, Op, OpFamily
-from paritop.core.model import Branch, SizeThreshold
+from paritop.core.signature import Branch, SizeThreshold
 from paritop.core.tensors import Threshold
 
 _CLIPS = {"clip", "max", "maximum", "min", "minimum", "relu6", "relun1to1", "relu0to1"}

@@ -9,7 +9,7 @@ from paritop.backends.shared.interface import edges
 from paritop.backends.shared.interface.flow import QUANTIZERS, Codings, DataFlow
 from paritop.backends.shared.interface.windows import Windows
 from paritop.core.graph import Graph, Op, OpFamily
-from paritop.core.model import Signature
+from paritop.core.signature import Signature
 from paritop.core.tensors import TensorSpec
 
 _SPATIAL = (OpFamily.CONV, OpFamily.POOL, OpFamily.RESIZE)
@@ -40,6 +40,7 @@ def signature_of(
         has_attention=_has_attention(flow, ops),
         pair_scores=_pair_scores(ops, varying),
         branches=edges.branches(flow, ops, starts, varying),
+        counts_its_mask=any(op.type == "GroupQueryAttention" for op in ops),
     )
 
 

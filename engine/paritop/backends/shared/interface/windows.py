@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from paritop.core.graph import Op, OpFamily
-from paritop.core.model import WindowSizes
+from paritop.core.signature import WindowSizes
 
 _REMAINDERS = 3
 """Of a long stride only the first few are tried. Any one of them tells rounding up from rounding down."""

@@ -1,0 +1,1 @@
+"""Hugging Face folders, on transformers and in float32."""

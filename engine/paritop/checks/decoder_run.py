@@ -1,0 +1,71 @@
+"""Following what two decoders write while a check's samples run."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from paritop.checks.spec import CheckOptions
+from paritop.core.counterparts import SampleOutputs
+from paritop.core.quantization import decode
+from paritop.core.tensors import Tensors
+from paritop.data.decoding import DecoderStream, Prompts
+from paritop.inputs import samples
+from paritop.inputs.samples import Sample
+from paritop.mapping.tensor_mapping import TensorMapping
+from paritop.metrics.tensor_error import agreement_db
+from paritop.tasks.generation import GenerationScorer
+from paritop.tasks.scorer import too_few
+from paritop.verdict.evidence import TaskEvidence
+
+
+class DecoderRun:
+    """A `FollowedTask`."""
+
+    def __init__(self, mapping: TensorMapping, stream: DecoderStream, options: CheckOptions) -> None:
+        self._mapping, self._stream, self._options = mapping, stream, options
+        self._outputs = [each for each in mapping.output_mappings if each.source.name in stream.answering]
+        self._scorer = GenerationScorer(stream.feeder.decode)
+        self._is_broken = False
+        self._lowest_step_db = math.inf
+
+    async def add(
+        self, sample: Sample, run: SampleOutputs, run_converted: Callable[[Sample], Awaitable[Tensors]]
+    ) -> None:
+        async def step(inputs: Tensors) -> Tensors:
+            made = samples.sample(self._mapping.feeds, self._mapping.seed, sample.index, inputs)
+            beyond_feeds = {name: each for name, each in inputs.items() if name not in made.source}
+            return self._as_the_sources(await run_converted(replace(made, converted=made.converted | beyond_feeds)))
+
+        # The outputs' own verdict says how one is missing or misshapen.
+        self._is_broken |= not all(each.converted and each.align(run) is not None for each in self._outputs)
+        if self._is_broken:
+            return
+        found = await self._stream.continuation(sample.index, self._as_the_sources(run[1]), step)
+        await asyncio.to_thread(self._scorer.add, sample.index, self._stream.item(sample.index), found)
+        steps = slice(len(found.prompt) - 1, None)
+        self._lowest_step_db = min(self._lowest_step_db, *map(agreement_db, found.expected[steps], found.actual[steps]))
+
+    def _as_the_sources(self, outputs: Tensors) -> Tensors:
+        return {
+            each.source.name: decode(each.layout.to_source(stored, stored.shape), each.converted)
+            for each in self._outputs
+            if each.converted
+            for stored in [outputs[each.converted.name]]
+        }
+
+    def evidence(self) -> TaskEvidence | None:
+        if self._is_broken:
+            return None
+        stream, (result, tallies) = self._stream, self._scorer.result()
+        return TaskEvidence(
+            result=replace(result, outputs=tuple(stream.answering)),
+            tallies=tallies,
+            too_few_samples=too_few(self._scorer.steps, "tokens") * stream.is_real,
+            on_real_data=stream.decoding.prompts is not Prompts.RANDOM,
+            is_certain=self._options.chosen.task != "none",
+            lowest_step_db=self._lowest_step_db,
+        )
+
+    def notes(self, found: TaskEvidence | None) -> list[str]:
+        return list(self._stream.data.notes)

@@ -1,0 +1,72 @@
+"""One way to call a model, with what its graph says about the sizes of its inputs."""
+
+from dataclasses import dataclass
+
+from paritop.core.tensors import TensorSpec
+
+
+@dataclass(frozen=True)
+class Branch:
+    """An operator that chooses between two subgraphs by an input's values."""
+
+    name: str
+    condition: str
+    """The tensor that decides. It is empty if that cannot be read."""
+    inputs: tuple[str, ...] = ()
+    """Those of the model that it depends on."""
+
+
+@dataclass(frozen=True)
+class SizeThreshold:
+    """A number that a graph compares a size or a position with, such as the length of a sliding window."""
+
+    value: int
+    stride: int = 1
+    """How many elements of the input one of those that it counts stands for."""
+    is_table: bool = False
+    """It is the size of a constant that is cut to fit the input, and so cannot fit a larger one."""
+    decides_branch: bool = False
+    of_positions: bool = False
+    """It concerns the numbers of the positions, as RoPE's lengths do, and not how many tokens there are."""
+
+
+@dataclass(frozen=True)
+class WindowSizes:
+    """What a graph's convolutions and poolings make of the size of an input's axis."""
+
+    stride: int = 1
+    """Of all of them together."""
+    exact_fit: int = 1
+    """At this size, and at any that is whole strides larger, no window leaves a remainder."""
+    steps: tuple[int, ...] = ()
+    """Taking one of these off such a size leaves one window a remainder. Whether it rounds up then shows at the end."""
+    least: int = 1
+    """Below it a pooling's window is larger than its input. One runtime refuses that, and another makes do."""
+
+    def sizes_near(self, usual: int) -> list[int]:
+        lowest = max(usual, self.least + max(self.steps, default=0))
+        start = lowest + (self.exact_fit - lowest) % self.stride
+        return [start - step for step in (0, *self.steps)] if self.steps else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signature:
+    """One way to call a model. Tensors are in the order of the file's graph."""
+
+    name: str = ""
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    named_sizes: tuple[int, ...] = ()
+    """The constants in its slices, reshapes and masks."""
+    cuts: tuple[int, ...] = ()
+    """Those of them at which a slice begins or ends."""
+    size_thresholds: tuple[SizeThreshold, ...] = ()
+    windows: WindowSizes = WindowSizes()
+    largest_clip: float = 0.0
+    """The largest magnitude at which it clips or compares a float."""
+    has_attention: bool = False
+    pair_scores: int = 0
+    """How many values it may compute at once for each pair of positions. It is a generous guess at its heads."""
+    branches: tuple[Branch, ...] = ()
+    counts_its_mask: bool = False
+    """Its attention takes only the number of tokens from the mask, so padding must come on the right."""

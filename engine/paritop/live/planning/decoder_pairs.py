@@ -1,0 +1,87 @@
+"""Seeing a pair of decoders alike, as tokens to logits, where their files take different inputs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from blake3 import blake3
+
+from paritop.core.decoder_layout import DecoderLayout, Role
+from paritop.core.model import Model
+from paritop.core.paths import StampedFiles
+from paritop.data.model_card import ModelCard
+from paritop.decoders.layout_reader import Callee, HeadShape, read_layout
+from paritop.decoders.script import script_signature
+
+Side = tuple[tuple[Model, ...], StampedFiles]
+"""A model's files, the one that names it first, and what lies beside them."""
+_KEPT = 256
+
+
+def as_decoders(source: Side, converted: Side) -> tuple[Model, Model] | None:
+    """None unless both are decoders. Two files with the same inputs are compared as they are, cache and all."""
+    sides = [_with_decoder_signatures(models) for models, _ in (source, converted)]
+    if not all(read_layout(_callees(models), HeadShape()) for models in sides):
+        return None
+    heads = [_head_shape(files) for _, files in (source, converted)]
+    own, other = (read_layout(_callees(models), head) for models, head in zip(sides, heads, strict=True))
+    if not own or not other or bool(own.encoder) != bool(other.encoder) or _take_the_same(own, other):
+        return None
+    vocabulary = _vocabulary(own)
+    if not vocabulary or not _gives_logits(own) or not _gives_logits(other):
+        return None
+    return _stepped(sides[0], replace(own, vocabulary=vocabulary)), _stepped(
+        sides[1], replace(other, vocabulary=vocabulary)
+    )
+
+
+def _with_decoder_signatures(models: Sequence[Model]) -> list[Model]:
+    return [
+        replace(each, info=replace(each.info, signatures=each.info.decoder_signatures, stateful=True))
+        if each.info.decoder_signatures
+        else each
+        for each in models
+    ]
+
+
+def _callees(models: Sequence[Model]) -> list[Callee]:
+    return [Callee(at, one, each.info.stateful) for at, each in enumerate(models) for one in each.info.signatures]
+
+
+@lru_cache(_KEPT)
+def _head_shape(files: StampedFiles) -> HeadShape:
+    return ModelCard.read(files, {}).head_shape
+
+
+def _take_the_same(own: DecoderLayout, other: DecoderLayout) -> bool:
+    parts = own.first, other.first
+    is_one_file = own.first is own.later and other.first is other.later and not own.encoder
+    alike = parts[0].roles.keys() == parts[1].roles.keys() and len(parts[0].pasts) == len(parts[1].pasts)
+    return is_one_file and alike and not any(each.is_stateful for each in parts)
+
+
+def _vocabulary(layout: DecoderLayout) -> int | None:
+    declared = (layout.first.logits.shape or (None,))[-1]
+    return declared if isinstance(declared, int) else layout.first.roles[Role.TOKENS].id_limit
+
+
+def _gives_logits(layout: DecoderLayout) -> bool:
+    """An embedder has hidden states in their place, and a classifier a few labels."""
+    width, rows = (layout.first.logits.shape or (None,))[-1], layout.first.roles[Role.TOKENS].id_limit
+    if isinstance(width, int) and rows:
+        return 2 * width > rows
+    return "logits" in f"{layout.first.logits.name} {layout.first.logits.alias}"
+
+
+def _stepped(parts: Sequence[Model], layout: DecoderLayout) -> Model:
+    main = parts[0]
+    info = replace(
+        main.info,
+        signatures=(script_signature(layout),),
+        precision=max((each.info.precision for each in parts), key=lambda each: each.coarseness),
+        stateful=False,
+        may_saturate=any(each.info.may_saturate for each in parts),
+    )
+    digest = blake3("".join(each.digest for each in parts).encode()).hexdigest() if parts[1:] else main.digest
+    size = sum(each.size for each in parts)
+    return replace(main, digest=digest, info=info, size=size, parts=tuple(parts), decoder=layout)

@@ -1,0 +1,78 @@
+"""A decoder's files as one session, which turns scripts into logits."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+
+from paritop.core.decoder_layout import DecoderLayout
+from paritop.core.model import Model, Precision
+from paritop.core.signature import Signature
+from paritop.core.tensors import Tensors
+from paritop.decoders.script import LOGITS, Script
+from paritop.decoders.stepper import HeldInputs, PartRun, Stepper
+from paritop.targets.target import ReportStage, Session, Target, ignore_stage
+
+
+@asynccontextmanager
+async def open_model(
+    target: Target, model: Model, timeout: float, stage: ReportStage, expose: Sequence[str] = ()
+) -> AsyncIterator[Session]:
+    """As `Target.open`, also for a model that is stepped."""
+    async with AsyncExitStack() as stack:
+        files = model.parts or [model]
+        sessions = [await stack.enter_async_context(target.open(each, timeout, stage, expose)) for each in files]
+        yield SteppedSession(model.decoder, sessions) if model.decoder else sessions[0]
+
+
+async def inputs_of_files(target: Target, model: Model, inputs: Tensors, timeout: float) -> list[tuple[Model, Tensors]]:
+    """Each of a model's files, with what it takes at its first run on these inputs of the model."""
+    if not model.decoder:
+        return [(model, inputs)]
+    first: dict[int, Tensors] = {}
+
+    async def run(part: PartRun, given: Tensors) -> Tensors:
+        first.setdefault(part.file, given)
+        return await sessions[part.file].run(part.signature, given, resume=not part.starts)
+
+    async with AsyncExitStack() as stack:
+        sessions = [await stack.enter_async_context(target.open(each, timeout, ignore_stage)) for each in model.parts]
+        script = Script.from_tensors(inputs)
+        await Stepper(model.decoder, HeldInputs(run))(replace(script, ends=script.ends[:2], first_scored=0))
+    return [(model.parts[file], given) for file, given in first.items()]
+
+
+class SteppedSession:
+    """Its latency is that of one new token on the cache, where a script has such steps."""
+
+    def __init__(self, layout: DecoderLayout, sessions: Sequence[Session]) -> None:
+        self._layout, self._sessions, self._main = layout, sessions, sessions[layout.later.file]
+        self.latency_ms: float | None = None
+
+    @property
+    def runtime(self) -> str:
+        return self._main.runtime
+
+    @property
+    def version(self) -> str:
+        return self._main.version
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return list(dict.fromkeys(note for each in self._sessions for note in each.notes))
+
+    @property
+    def precision(self) -> Precision:
+        return self._main.precision
+
+    async def load(self) -> None:
+        for each in self._sessions:
+            await each.load()
+
+    async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
+        """Every script starts from the initial state."""
+        logits = await Stepper(self._layout, HeldInputs(self._run_part))(Script.from_tensors(inputs))
+        self.latency_ms = self._main.latency_ms
+        return {LOGITS: logits}
+
+    async def _run_part(self, run: PartRun, inputs: Tensors) -> Tensors:
+        return await self._sessions[run.file].run(run.signature, inputs, resume=not run.starts)
