@@ -41,7 +41,8 @@ def decoder(path, window=64, **changes):
 @pytest.mark.parametrize("has_prompts", [False, True])
 def test_what_short_unpadded_prompts_hide_fails(tmp_path, changes, words, has_prompts):
     decoder(tmp_path / "model.onnx"), decoder(tmp_path / "model_opt.onnx", **changes)
-    word_tokenizer(tmp_path), (tmp_path / "prompts.txt").write_text("good film\nmeh bad great")
+    if has_prompts:
+        word_tokenizer(tmp_path), (tmp_path / "prompts.txt").write_text("good film\nmeh bad great")
     expect(with_data(tmp_path, "prompts.txt") if has_prompts else only(tmp_path), "fail", words)
 
 

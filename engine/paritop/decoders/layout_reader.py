@@ -11,6 +11,7 @@ from paritop.core.tensors import Dim, TensorSpec
 
 _PAST = re.compile(r"past(_key_values?)?(?![a-z])", re.IGNORECASE)
 _PRESENT = re.compile(r"(present|past)(_key_values?)?(?![a-z])", re.IGNORECASE)
+_ENCODED = "hidden_state"
 _OF_ENCODER = re.compile("encoder|cross")
 
 
@@ -39,16 +40,14 @@ class HeadShape(NamedTuple):
 
 def read_layout(callees: Sequence[Callee], head: HeadShape) -> DecoderLayout | None:
     """None unless these make one whole decoder, and every input of theirs is understood."""
-    parts = {each: decoder_part(each, head) for each in callees}
-    decoders = [part for part in parts.values() if part]
+    decoders = [part for each in callees if (part := decoder_part(each, head))]
     starting = [part for part in decoders if can_start(part)]
     first = next((part for part in starting if part.pasts or part.is_stateful), next(iter(starting), None))
     if first is None:
         return None
     continuing = (part for part in decoders if part.pasts and part.pasts.keys() <= first.presents.keys())
     later = first if first.pasts or first.is_stateful else next(continuing, first)
-    others = (encoder_part(each) for each in callees if not (part := parts[each]) or part not in (first, later))
-    encoder = next(filter(None, others), None) if needs_encoder(first) else None
+    encoder = next(filter(None, map(encoder_part, callees)), None) if needs_encoder(first) else None
     given = {*first.presents, *(encoder.presents if encoder else ())}
     if (needs_encoder(first) and not encoder) or not given >= later.pasts.keys():
         return None
@@ -80,6 +79,9 @@ def decoder_part(callee: Callee, head: HeadShape) -> DecoderPart | None:
         return None
     if len(tokens := roles[Role.TOKENS].shape or ()) != 2 or (isinstance(tokens[0], int) and tokens[0] != 1):
         return None
+    logits = next((spec for spec in others if "logits" in _words(spec)), others[0])
+    if _ENCODED in _words(logits) and not pasts:
+        return None
     if len(pasts) == len(presents) and pasts.keys() != presents.keys():
         presents = dict(zip(pasts, presents.values(), strict=True))
     cache_dims = {key: _with_heads(spec.shape or (), head) for key, spec in pasts.items()}
@@ -89,7 +91,7 @@ def decoder_part(callee: Callee, head: HeadShape) -> DecoderPart | None:
         file=callee.file,
         signature=signature,
         roles=roles,
-        logits=next((spec for spec in others if "logits" in _words(spec)), others[0]),
+        logits=logits,
         pasts=pasts,
         presents={key: spec.name for key, spec in presents.items()},
         cache_dims=cache_dims,
@@ -101,7 +103,7 @@ def encoder_part(callee: Callee) -> EncoderPart | None:
     signature = callee.signature
     masks = [spec for spec in signature.inputs if Role.MASK in _words(spec)]
     contents, presents = [spec for spec in signature.inputs if spec not in masks], _by_key(signature.outputs, _PRESENT)
-    encoded = next((spec for spec in signature.outputs if "hidden_state" in _words(spec)), None)
+    encoded = next((spec for spec in signature.outputs if _ENCODED in _words(spec)), None)
     if len(contents) != 1 or len(masks) > 1 or not encoded:
         return None
     return EncoderPart(

@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 import torch
+from transformers.generation.utils import ALL_CACHE_NAMES
 from transformers.modeling_outputs import BaseModelOutput
 
 from paritop.core.decoder_layout import Role
@@ -103,7 +104,7 @@ class SteppedModel:
                 }
             keeping = {Role.KEPT_LOGITS.value: kept} if _takes(model, Role.KEPT_LOGITS) else {}
             outputs = model(**given, **self._cache, **keeping, use_cache=True, return_dict=True)
-        self._cache = {name: outputs[name] for name in ("past_key_values", "cache_params") if name in outputs}
+        self._cache = {name: each for name, each in outputs.items() if name in ALL_CACHE_NAMES}
         if not self._cache:
             raise ValueError("it returns no cache, so it cannot be stepped")
         return _numpy(outputs.logits[:, -kept:])
