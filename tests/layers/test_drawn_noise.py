@@ -1,8 +1,8 @@
-"""A source that draws noise never agrees with itself, so only what shows on shared noise is a fault."""
+"""A source that draws noise never agrees with itself, so both models get the same noise."""
 
 import pytest
 
-from converting import KERNELS, ROWS, blamed, checked, fp16, fp32, model
+from converting import KERNELS, ROWS, assert_cleared, blamed, checked, fp16, fp32, model
 
 SAMPLER = (
     ROWS
@@ -11,16 +11,16 @@ SAMPLER = (
 )
 
 
-def test_a_copy_of_the_same_bytes_is_inconclusive(tmp_path):
-    result = checked(tmp_path, model(SAMPLER, **KERNELS))
-    assert (tmp_path / "net.onnx").read_bytes() == (tmp_path / "out.onnx").read_bytes()
+@pytest.mark.parametrize("convert", [fp32, fp16])
+def test_a_faithful_conversion_passes(tmp_path, convert):
+    assert_cleared(checked(tmp_path, model(SAMPLER, **KERNELS), convert=convert))
+
+
+def test_noise_that_cannot_be_shared_is_inconclusive(tmp_path):
+    coins = SAMPLER.replace("drawn = RandomNormalLike(mean)", "odds = Sigmoid(mean) drawn = Bernoulli(odds)")
+    result = checked(tmp_path, model(coins, **KERNELS))
     assert (result.verdict, result.headline, result.first_divergence) == ("inconclusive", "noisy", None)
     assert "the source draws noise" in result.message
-
-
-def test_so_is_a_faithful_conversion(tmp_path):
-    result = checked(tmp_path, model(SAMPLER, **KERNELS), convert=fp16)
-    assert (result.verdict, result.headline, result.first_divergence) == ("inconclusive", "noisy", None)
 
 
 @pytest.mark.parametrize("convert", [fp32, fp16])

@@ -29,6 +29,9 @@ def require_mendable(check: Check, found: LayerInspection, result: Result) -> Op
         raise nothing_compared(result)
     if not isinstance(spec.source, Model) or not isinstance(spec.target, HostTarget):
         raise ParitopError("Advice needs the operators of a source model, on the host. Choose such a pair and target")
+    if spec.converted.shares_noise or spec.layouts:
+        what = "is stepped as a whole" if spec.layouts else "draws noise"
+        raise ParitopError(f"There is no advice for a model that {what}. Compare its quantizations in Variants")
     is_range = operators.fault is not None and operators.fault.place is FaultPlace.RANGE
     if found.has_fault and not is_range:
         what = found.divergence.node if found.divergence else "An operator"

@@ -9,7 +9,7 @@ from pathlib import Path
 from paritop.backends.inspection_server import InspectionServer
 from paritop.backends.model_server import ModelServer
 from paritop.core import memory, system, wire
-from paritop.core.backend import Backend, ExampleBackend
+from paritop.core.backend import Backend, ExampleBackend, NoiseFixingBackend
 from paritop.core.requests import to_text
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import SEE_DOCTOR, ModelError
@@ -32,6 +32,9 @@ class BackendServer(ModelServer):
                 return Message(MessageKind.OK, [to_text(self.backend.describe(Path(request.texts[0])))])
             case MessageKind.EXAMPLE if isinstance(self.backend, ExampleBackend):
                 return Message(MessageKind.OK, [], self.backend.example(Path(request.texts[0])))
+            case MessageKind.FIX_NOISE if isinstance(self.backend, NoiseFixingBackend):
+                self.backend.fix_noise(*map(Path, request.texts))
+                return Message(MessageKind.OK)
             case MessageKind.INSPECT:
                 return self._inspection.answer(request)
             case _:

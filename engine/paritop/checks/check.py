@@ -48,6 +48,8 @@ from paritop.targets.target import Session
 from paritop.verdict.decision import decide, samples_are_settled, so_far
 from paritop.verdict.evidence import OutputEvidence
 
+_SHARED_NOISE = "Both models draw noise. They ran with the same noise in place of their random operators."
+
 
 class Check:
     """Runs one pair on one target and produces its result."""
@@ -343,7 +345,7 @@ class Check:
             runtime=session.runtime,
             runtime_version=session.version,
             samples=samples,
-            notes=(*session.notes, *self.reference.notes),
+            notes=(*session.notes, *self.reference.notes, *[_SHARED_NOISE] * self.check_spec.converted.shares_noise),
             latency_ms=median(self._latencies) if self._latencies else None,
         )
 

@@ -61,6 +61,7 @@ async def mapping_searches(
                 ),
                 example=await reference.example(),
                 boxes=_box_outputs(check_spec, asked),
+                rounds=bool(converted.info.precision.coarseness),
                 run_source=reference.run,
                 run_converted=run_converted,
             )

@@ -82,7 +82,8 @@ class TaskRun:
             name = output.source.name
             expected[name] = decode(run[0][name], output.source)
             if output.converted and (aligned := output.align(run)) is not None:
-                actual[name] = output.to_real(aligned)
+                stored = run[1][output.converted.name]  # A waveform keeps its own length.
+                actual[name] = output.to_real(aligned if aligned.size == stored.size else stored)
             elif output.converted and self._boxes_rule and run[1][output.converted.name].ndim == expected[name].ndim:
                 actual[name] = output.to_real(run[1][output.converted.name])  # Another number of boxes.
         return expected, actual

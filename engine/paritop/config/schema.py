@@ -206,7 +206,8 @@ class SharedOptions(Table, frozen=True):
     labels: tuple[Text, ...] = ()
     sample_rate: Annotated[int, Meta(ge=1000, le=384_000)] | None = None
     task: (
-        Literal["classification", "embedding", "detection", "segmentation", "pictures", "generation", "none"] | None
+        Literal["classification", "embedding", "detection", "segmentation", "pictures", "generation", "voice", "none"]
+        | None
     ) = None
     task_output: str = ""
     new_tokens: Annotated[int, Meta(ge=1, le=4096)] | None = None

@@ -159,6 +159,14 @@ class ExampleBackend(Protocol):
         """Return the inputs that the model was exported with."""
 
 
+@runtime_checkable
+class NoiseFixingBackend(Protocol):
+    """What the backend of a format whose models have `noises` can also do."""
+
+    def fix_noise(self, path: Path, new_path: Path) -> None:
+        """Write the model beside itself, with noise that is the same at every run, and in every such copy."""
+
+
 class ModelLoader(Protocol):
     """As much of a runtime as it takes to run models."""
 

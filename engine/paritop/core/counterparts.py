@@ -9,6 +9,7 @@ from paritop.core.layouts import Layout
 from paritop.core.quantization import decode
 from paritop.core.ranked_rows import in_same_order, tied_with_the_last
 from paritop.core.tensors import Array, Tensors, TensorSpec
+from paritop.core.waveforms import stretched_like
 
 SampleOutputs = tuple[Tensors, Tensors]
 """The source's outputs and the conversion's, for one sample."""
@@ -102,6 +103,8 @@ class OutputMapping:
     """It lists the best boxes by their scores, as an end-to-end detector does."""
     parts: tuple[OutputPart, ...] = ()
     """Empty unless the models' metadata says that it is a detector's."""
+    may_stretch: bool = False
+    """The model works out how long it is, so rounding can change the length of a waveform."""
 
     @property
     def holds_boxes(self) -> bool:
@@ -129,6 +132,7 @@ class OutputMapping:
         """The conversion's output as it stores it, in the source's layout and order. None if the shapes do not fit."""
         assert self.converted
         reference, stored = run[0][self.source.name], run[1][self.converted.name]
+        stored = stretched_like(reference, stored) if self.may_stretch else stored
         if self.layout.axes:
             fits = reference.ndim == len(self.layout.axes) and self.layout.arrange(reference.shape) == stored.shape
         else:

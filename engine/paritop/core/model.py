@@ -116,6 +116,8 @@ class ModelInfo:
     """What it records about its use, each value as YAML."""
     decoder_signatures: tuple[Signature, ...] = ()
     """If it generates, and is then called in another way than by `signatures`. These keep their cache inside."""
+    noises: tuple[str, ...] = ()
+    """The operators that draw noise, if its backend can fix what they draw."""
     weights: int = 0
     """How many it has, where that is known."""
 
@@ -170,6 +172,10 @@ class Model:
     """Of all its files, in bytes."""
     python: UserPython | None = None
     """Where its runtime is, if not in paritop's own environment."""
+    with_fixed_noise: "Model | None" = field(default=None, compare=False)
+    """The same model with noise that another can share, if it has `noises`."""
+    shares_noise: bool = False
+    """It is that copy."""
     parts: tuple["Model", ...] = field(default=(), compare=False)
     decoder: DecoderLayout | None = field(default=None, hash=False)
     """If it is stepped: its files, and how they are called. Its one signature then takes a script."""

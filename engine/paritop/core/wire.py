@@ -12,6 +12,7 @@ with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, a
     RUN      [signature, output names...], inputs  -> OK [nanoseconds that it took], outputs
     SHORTCUTS [path], inputs                       -> OK [a Shortcut as JSON...]   (host only, of the loaded model)
     DESCRIBE [path]                                -> OK [ModelInfo as JSON]   (host only)
+    FIX_NOISE [path, new path]                     -> OK, once it has written that copy   (host only)
     EXAMPLE  [path]                                -> OK, the inputs that the file holds   (host only)
     INSPECT  [a request of `core.requests`], tensors -> OK [its answer as JSON], tensors   (host only)
     RELEASE  []                                    -> OK, once it has let go of every model   (host only)
@@ -56,6 +57,7 @@ class MessageKind(IntEnum):
     EXAMPLE = 7
     RELEASE = 8
     SHORTCUTS = 9
+    FIX_NOISE = 12
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,8 @@ def _spread(low: float, high: float, description: str) -> InputRecipe:
 
 
 PIXELS = _spread(0, 255, "pixels from 0 to 255")
+_PACE = InputRecipe((Distribution("uniform", 0.6, 1.2),), "0.6 to 1.2, since it sets a length", InputRole.KNOWN_RANGE)
+"""For a voice's speed, and for how much noise it draws."""
 
 
 def recipe(
@@ -136,6 +138,8 @@ def recipe(
     if whole:
         is_length = any(spec.is_length for spec in specs) and math.prod(shape[1:]) == 1
         return _integers(whole, words + (" length" if is_length else ""), shape, id_shapes, only_zero_and_one)
+    if id_shapes and len(shape) < 2 and any(spec.sets_sizes for spec in specs):
+        return _PACE
     if span := next((spec.calibrated_span for spec in specs if spec.calibrated_span), None):
         return _calibrated(*span, is_image=len(shape) >= 4)
     if any(spec.pixels or 1 / 300 < spec.scaling < 1 / 50 for spec in specs):

@@ -90,6 +90,8 @@ async def _swapped_names(search: MappingSearch, failed: TensorMapping, limit_db:
     """If the values agree once the names are ignored, a sentence on which tensor holds which."""
     if max(len(failed.feeds), len(failed.output_mappings)) < 2:
         return ""
+    if any(spec.sets_sizes and len(spec.shape or ()) < 2 and "float" in spec.dtype for spec in failed.source.inputs):
+        return ""  # With a length in the place of its pace, a voice would speak for hours.
     declared = replace(search.declared, rules=replace(search.declared.rules, ignores_names=True))
     try:
         by_value, _ = await replace(search, declared=declared, resize=False).build()

@@ -52,6 +52,7 @@ class MappingSearch:
     load_user_inputs: Callable[[Sequence[InputMapping]], Awaitable[UserInputs]]
     example: Tensors
     boxes: BoxOutputs | None = None
+    rounds: bool = False
     run_source: RunSource
     run_converted: RunSource
 
@@ -112,6 +113,8 @@ class MappingSearch:
                 break
         known = await self._until_untied(mapping, source, runs, rules) if len(runs) > 1 else runs
         output_mappings = await asyncio.to_thread(outputs.map_outputs, source, self.converted, known, rules)
+        if self.rounds and any(spec.sets_sizes for spec in source.inputs):
+            output_mappings = tuple(replace(each, may_stretch=True) for each in output_mappings)
         if self.boxes:
             output_mappings = self.boxes.mark(output_mappings, mapping.feeds, runs[0])
         notes = (*self.declared.notes, *self._notes(mapping.feeds, output_mappings))

@@ -22,6 +22,8 @@ _LARGEST_BATCH = 64
 """A larger threshold is likely to be about another axis, if there is one. It is tried as a batch only if cheap."""
 _MAX_ELEMENTS = 1 << 22
 _MAX_NAMED = 12
+_LONG_SPOKEN = 301
+"""For tokens that each last as long as the model chooses. A voice makes hundreds of samples of one."""
 _LEAST_MARGIN = 16
 """A probe must pass a threshold by one part in so many."""
 
@@ -124,6 +126,8 @@ def size_probes(plans: Sequence[InputPlan], reach: Reach) -> Iterator[tuple[Prob
                 yield from _around(replace(threshold, stride=1), is_shared, group)
         if group.kind is AxisKind.LENGTH:
             long = min(_LONG, group.largest(for_threshold=False), group.longest_attended(for_threshold=False) // 2)
+            specs = [axis.plan.input_mapping.source for axis in group.axes]
+            long = min(long, _LONG_SPOKEN) if any(spec.sets_sizes and spec.id_limit for spec in specs) else long
             yield group.probes(*(size for times in (1, 4, 16) if (size := int(long // times)) > 4 * group.usual))
 
 

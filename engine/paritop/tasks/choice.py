@@ -9,6 +9,7 @@ import numpy as np
 from paritop.config import schema
 from paritop.core.layouts import show_shape
 from paritop.core.tensors import Array
+from paritop.core.waveforms import is_waveform
 from paritop.data.data_set import DataKind, DataSet, Labelling
 from paritop.data.labels import ClassLabels, ClassNames, are_names, class_labels
 from paritop.data.model_card import ModelCard
@@ -23,6 +24,7 @@ from paritop.tasks.detection.head_choice import DETR_OUTPUTS, find_head, holds_b
 from paritop.tasks.detection.scorer import DetectionScorer
 from paritop.tasks.embedding import EmbeddingScorer
 from paritop.tasks.scorer import TaskScorer
+from paritop.tasks.voice import VoiceScorer
 
 _BY_ARCHITECTURE = {
     "ObjectDetection": TaskKind.DETECTION,
@@ -35,7 +37,7 @@ _FEATURES = re.compile("embed|feature|hidden|pool", re.IGNORECASE)
 _SCORES = re.compile("logit|prob|score|class|softmax|label", re.IGNORECASE)
 _MASKS = re.compile("mask|seg|logit", re.IGNORECASE)
 _USUAL_CLASS_COUNTS = (1000, 1001, 21841, 21843)
-_SMALLEST_MAP = 8
+_SMALLEST_MAP, _SHORTEST_SOUND = 8, 2048
 _SURE, _BELOW_BLACK = 0.1, -2.5
 """A picture that is normalised by its mean and standard deviation reaches down to about -2.1."""
 
@@ -107,6 +109,8 @@ def choose_task(clues: TaskClues) -> TaskChoice | None:
         is_multi_label = is_share and values.shape[-1] > 1 and not np.allclose(values.sum(axis=-1), 1, atol=0.1)
         is_certain = (is_certain and not is_multi_label) or bool(labels or clues.options.task)
         return TaskChoice(ClassificationScorer(classes, labels, is_share), [name], is_certain, note)
+    if kind is TaskKind.VOICE and values.dtype.kind == "f":
+        return TaskChoice(VoiceScorer(), [name], is_certain)
     if kind in (TaskKind.EMBEDDING, TaskKind.PICTURES):
         scorer = EmbeddingScorer(clues.card, clues.data.kind) if kind is TaskKind.EMBEDDING else PictureScorer()
         return TaskChoice(scorer, [name], is_certain)
@@ -140,6 +144,8 @@ def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
         return stated, True
     if clues.data.labelling and holds_boxes(values):
         return TaskKind.DETECTION, True
+    if not has_pictures and values.size >= _SHORTEST_SOUND and is_waveform(values):
+        return TaskKind.VOICE, True
     if values.dtype.kind != "f" or values.ndim < 2 or not values.size:
         return (TaskKind.SEGMENTATION if has_pictures and values.ndim >= 3 and values.size else None), False
     if _FEATURES.search(name):

@@ -97,6 +97,10 @@ NEIGHBOUR_TIE = 0.03
 """The same for the distances of an embedding's neighbours. Noise at `COST_LIMIT_DB` then changes about 5%."""
 COIN_TOSS, NEAR_TIES_LOST = 0.5, 0.75
 """Noise turns up to half of the near ties. A class may lose more of them, since rounded weights shift it a little."""
+ALIKE_SPECTRA_DB = 6.0
+"""Two frames of a voice are alike if their mel spectra are this near, as an RMS over the bands."""
+LENGTH_SLACK = 0.1
+"""A voice rounds each sound's duration to whole frames. In int8, Piper's sentences change by up to 4%."""
 SMALL_SHARE, SPECK_PIXELS = 0.005, 4
 """A class or a region with under this share of the pixels is judged on its own. A speck is not a region."""
 

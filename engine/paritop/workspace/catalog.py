@@ -20,6 +20,7 @@ from paritop.runners.approvals import Approvals, loading_texts, unapproved_model
 from paritop.runners.installation import require_installed
 from paritop.runners.workers import HostWorkers
 from paritop.workspace.scan import ModelFiles, identify
+from paritop.workspace.shared_noise import with_fixed_copy
 from paritop.workspace.snapshots import SnapshotStore, refuse_foreign
 from paritop.workspace.stillness import QUIET_SECONDS, Stillness
 
@@ -144,7 +145,7 @@ class ModelCatalog:
                     self._forget(entry)
                     return
                 entry.found = entry.as_now() or entry.found
-                model = await self._snapshot(entry, stillness)
+                model = await with_fixed_copy(await self._snapshot(entry, stillness), self._workers)
             except ParitopError as error:
                 problem = error
                 retry = isinstance(error, RunnerLostError) and mishaps.count(type(error)) < len(_RETRY_SECONDS)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from paritop.backends.onnxruntime import model_info
+from paritop.backends.onnxruntime.fixed_noise import write_with_fixed_noise
 from paritop.backends.onnxruntime.inspector import OnnxInspector
 from paritop.backends.onnxruntime.mapped_file import MappedOnnx
 from paritop.backends.onnxruntime.part_sessions import single_node_session, spare_weights
@@ -66,6 +67,9 @@ class OnnxRuntimeBackend(OnnxLoader):
         if options.sparing:
             model.notes.append(_SPARED)
         return model
+
+    def fix_noise(self, path: Path, new_path: Path) -> None:
+        write_with_fixed_noise(path, new_path)
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> OnnxInspector:
         return OnnxInspector(OnnxFile.open(path), options)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from paritop.backends.onnxruntime.fixed_noise import noise_names
 from paritop.backends.onnxruntime.graph import read_graph
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import Node, Tensor, operand
@@ -39,6 +40,7 @@ def describe(path: Path) -> ModelInfo:
         made_from=_PRODUCERS.get(model.producer_name, ()),
         metadata=usage_metadata({entry.key: entry.value for entry in model.metadata_props}),
         companions=tuple(sorted({entry.value for entry in places if entry.key == "location"})),
+        noises=noise_names(file),
         fingerprints=fingerprints.fingerprints(map(file.array, kernels)),
     )
 

@@ -166,11 +166,16 @@ def _read(item: DataItem, rate: int) -> Array:
 
 
 def _log_mel(wave: Array, rate: int, config: Mapping[str, Any]) -> Array:
-    window, hop = config.get("n_fft", 400), config.get("hop_length", 160)
-    frames = np.lib.stride_tricks.sliding_window_view(np.pad(wave, window // 2, "reflect"), window)[::hop][:-1]
-    power = np.abs(np.fft.rfft(frames * np.hanning(window + 1)[:-1])) ** 2
-    logs = np.log10(np.maximum(_mel_filters(rate, window, config.get("feature_size", 80)) @ power.T, 1e-10))
+    sizes = config.get("n_fft", 400), config.get("hop_length", 160), config.get("feature_size", 80)
+    logs = np.log10(np.maximum(mel_power(wave, rate, *sizes)[:, :-1], 1e-10))
     return np.asarray((np.maximum(logs, logs.max() - 8) + 4) / 4, np.float32)
+
+
+def mel_power(wave: Array, rate: int, window: int, hop: int, bands: int) -> Array:
+    """By band and frame."""
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(wave, window // 2, "reflect"), window)[::hop]
+    power = np.abs(np.fft.rfft(frames * np.hanning(window + 1)[:-1])) ** 2
+    return np.asarray(_mel_filters(rate, window, bands) @ power.T)
 
 
 @cache

@@ -32,6 +32,7 @@ from paritop.runners.approvals import Approvals, unapproved
 from paritop.runners.functions import UserFunction
 from paritop.targets.host import HostTarget
 from paritop.targets.target import Target
+from paritop.workspace.shared_noise import sharing_noise
 
 CellPlan = CheckSpec | Result | Stage
 """A check to run, a result that needs none, or the stage at which the cell must wait."""
@@ -109,6 +110,8 @@ class CellPlanner:
             raise ModelError(f"paritop.toml names no model for the recording {pair.source}. Add `converted`")
         source: Source = row.recording or function or self._model(pair.source)
         converted = self._model(pair.converted)
+        if isinstance(source, Model):
+            source, converted = sharing_noise(source, converted) or (source, converted)
         if isinstance(source, Model) and not _has_declared_inputs(options):
             sides = zip((source, converted), row.parts, options.own_files, strict=True)
             own, other = (((main, *map(self._model, parts)), files) for main, parts, files in sides)

@@ -1,0 +1,28 @@
+"""Telling a waveform from other outputs, and setting two of different lengths side by side."""
+
+import numpy as np
+
+from paritop.core.tensors import Array
+
+_FEWEST_SAMPLES, _LOUDEST = 256, 1.5
+_SMOOTH = 0.25
+"""Neighbouring samples of speech or music correlate by far more, and those of an embedding or of logits do not."""
+
+
+def is_waveform(values: Array) -> bool:
+    """One or two channels on the last axis, within about -1 to 1, and smooth."""
+    if values.dtype.kind != "f" or not values.ndim or values.shape[-1] < _FEWEST_SAMPLES or not values.size:
+        return False
+    rows = values.reshape(-1, values.shape[-1]).astype(np.float32)
+    if len(rows) > 2 * len(values) or not np.abs(rows).max() <= _LOUDEST or rows.min() >= 0:
+        return False
+    rows = rows - rows.mean(axis=1, keepdims=True)
+    return bool((rows[:, 1:] * rows[:, :-1]).sum() > _SMOOTH * np.square(rows).sum())
+
+
+def stretched_like(reference: Array, values: Array) -> Array:
+    """Any other values are returned as they are. Cutting would make a wrong length look exact."""
+    if reference.shape == values.shape or reference.shape[:-1] != values.shape[:-1] or not is_waveform(reference):
+        return values
+    length, own = reference.shape[-1], values.shape[-1]
+    return values[..., np.arange(length) * own // length] if own else values
