@@ -21,8 +21,8 @@ _PROMPT, _CONTEXT, _PADDED = 11, 19, 4
 _LONG, _LONG_ENCODED = 9001, 150
 """A graph can hide a length in any arithmetic, so one long context is tried whatever it names."""
 _MAX_CACHE_BYTES = 256 << 20
-_LEAST_LONG, _USUAL_WORK = 300, 2 * 10**10
-"""The long context has as many tokens as make this many multiplications by weights, unless that is under the first."""
+_LEAST_LONG, _MOST_LONG, _USUAL_WORK = 300, 2100, 2 * 10**10
+"""Between the first two, a long context of real tokens has as many as make so many multiplications by weights."""
 _WEIGHTS_FOR_EACH_CACHED_BYTE = 2000
 """Models with grouped queries have more, and so a smaller cache."""
 
@@ -73,7 +73,8 @@ def _real_contexts(decoding: Decoding, reach: Reach) -> Planned:
     longest = min((each.value for each in own if each.is_table), default=_LONG * _LONG)
     room = memory.total_bytes() // 8 * _WEIGHTS_FOR_EACH_CACHED_BYTE // weights
     room = room if decoding.abilities.many_on_cache else min(room, int(reach.most_tokens(True)))
-    usual = min(max(_USUAL_WORK // weights, _LEAST_LONG), _LONG, longest, room)
+    affordable = min(_USUAL_WORK // weights, _MOST_LONG) if decoding.abilities.many_on_cache else 0
+    usual = min(max(affordable, _LEAST_LONG), longest, room)
     for threshold in dict.fromkeys(each for one in reach.signatures for each in one.size_thresholds):
         length = threshold.value
         if threshold.is_table:
