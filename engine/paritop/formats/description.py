@@ -119,6 +119,8 @@ class Format:
     """Globs for its other files."""
     lookalikes: str = ""
     """A regular expression for the names of files that have one of the suffixes and are no models."""
+    keeps_name: str = ""
+    """One for the names from which a runtime works out a model's other files. Their snapshots keep them."""
     content_marker: bytes = b""
     """If given, a file with no companion is a model only when its first bytes contain this."""
     containers: tuple[bytes, ...] = ()

@@ -1,6 +1,7 @@
 """The current state of every model file: being written, being read, ready, or broken."""
 
 import asyncio
+import re
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -199,6 +200,8 @@ class ModelCatalog:
             _require_loadable(entry)
         entry.folder = self._store.new_folder()
         copy = entry.folder / f"paritop-model{found.path.suffix.lower() if kind.suffixes else ''}"
+        if re.fullmatch(kind.keeps_name or "/", found.path.name):
+            copy = copy.with_name(found.path.name)
         digest = ""
         await self._await_complete(entry, [each for each in found.files if each not in entry.stamps], stillness)
         for original in found.files:
