@@ -6,7 +6,19 @@ Every answer is worked out from `FORMATS` when it is asked for, so `register` is
 from collections.abc import Callable
 from pathlib import Path
 
-from paritop.formats import frozen_graph, hugging_face, keras, ncnn, onnx, openvino_ir, pt2, pte, saved_model, tflite
+from paritop.formats import (
+    frozen_graph,
+    gguf,
+    hugging_face,
+    keras,
+    ncnn,
+    onnx,
+    openvino_ir,
+    pt2,
+    pte,
+    saved_model,
+    tflite,
+)
 from paritop.formats.description import Format, Runtime
 
 QUIET_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
@@ -31,6 +43,7 @@ register(openvino_ir.FORMAT)
 register(pte.FORMAT)
 register(ncnn.FORMAT)
 register(hugging_face.FORMAT)
+register(gguf.FORMAT)
 
 
 def runtimes() -> dict[str, Runtime]:

@@ -25,7 +25,6 @@ _BY_SUFFIX = {
     ".mlpackage": UnsupportedFormat("a Core ML model", is_folder=True),
     ".mlmodelc": UnsupportedFormat("a Core ML model", is_folder=True),
     ".ptl": UnsupportedFormat("a PyTorch Mobile model"),
-    ".gguf": UnsupportedFormat("a GGUF model"),
     ".litertlm": UnsupportedFormat("a LiteRT-LM bundle"),
     ".mnn": UnsupportedFormat("an MNN model"),
     ".rknn": UnsupportedFormat("an RKNN model"),

@@ -1,0 +1,57 @@
+"""GGUF files on llama.cpp."""
+
+from pathlib import Path
+
+import llama_cpp
+import numpy as np
+
+from paritop.backends.llama_cpp import model_info
+from paritop.backends.llama_cpp.decoder import LlamaDecoder
+from paritop.backends.llama_cpp.model_file import GgufFile
+from paritop.core.backend import Backend, ModelInspector
+from paritop.core.decoder_layout import Role
+from paritop.core.model import ModelInfo
+from paritop.core.runtime_options import RuntimeOptions, Shortcut
+from paritop.core.tensors import Array, Tensors
+from paritop.errors import UnavailableError
+
+_CACHE = Shortcut("keeps its attention cache in fp16", "pass --cache-type-k f32 --cache-type-v f32 --flash-attn off")
+
+
+class LoadedGguf:
+    """A quantized file always runs as its users run it: its kernels round far more than the usual cache does."""
+
+    def __init__(self, path: Path, options: RuntimeOptions) -> None:
+        self.notes: list[str] = []
+        file = GgufFile(path)
+        self._is_quantized = model_info.precision_of(file).quantized
+        self._decoder = LlamaDecoder(file, not (options.usual_kernels or self._is_quantized), options.threads)
+
+    def reset(self) -> None:
+        self._decoder.reset()
+
+    def shortcuts(self, inputs: Tensors) -> list[Shortcut]:
+        return [] if self._is_quantized else [_CACHE]
+
+    def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]:
+        (tokens,) = inputs[Role.TOKENS]
+        if signature == model_info.ENCODER:
+            return [tokens.astype(np.float32)[None, :, None]]
+        encoded = inputs[Role.ENCODED].ravel() if Role.ENCODED in inputs else None
+        return [self._decoder.step(tokens, min(inputs[Role.KEPT_LOGITS].item(), len(tokens)), encoded)[None]]
+
+
+class LlamaCppBackend:
+    version = str(llama_cpp.__version__)
+
+    def describe(self, path: Path) -> ModelInfo:
+        return model_info.describe(GgufFile(path))
+
+    def load(self, path: Path, options: RuntimeOptions) -> LoadedGguf:
+        return LoadedGguf(path, options)
+
+    def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> ModelInspector:
+        raise UnavailableError("a GGUF file has no graph")
+
+
+BACKEND: Backend = LlamaCppBackend()
