@@ -1,6 +1,7 @@
 """Answering the questions of `core.requests` about a model's graph, constants and inner tensors."""
 
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -17,13 +18,17 @@ from paritop.core.backend import (
     FloatCopyInspector,
     MixingInspector,
     ModelInspector,
+    ModulesBackend,
     ResumingInspector,
+    WatchedModel,
+    WatchingBackend,
 )
 from paritop.core.graph import SMALL_CONSTANT, NumberType, OpFamily
 from paritop.core.mapped_arrays import ArrayReader, store
 from paritop.core.requests import from_text, tensor_group, to_text
 from paritop.core.sketch import sketches_of
 from paritop.core.tensors import Array, Tensors, within
+from paritop.core.watching import InnerTensor
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import UnavailableError
 
@@ -39,9 +44,15 @@ class InspectionServer:
         self._files: LRUCache[tuple[str, str, str], ModelInspector] = LRUCache(_KEPT_INSPECTORS)
         self._copies: LRUCache[str, ModelInspector] = LRUCache(_KEPT_INSPECTORS)
         self._graphs: WeakKeyDictionary[ModelInspector, str] = WeakKeyDictionary()
+        self._watched: dict[str, WatchedModel] = {}
 
     def answer(self, message: Message) -> Message:
         request = from_text(message.texts[0], requests.Inspect)
+        if isinstance(request.question, requests.Step):
+            return self._step(request, request.question, tensor_group(message, 0))
+        if isinstance(request.question, requests.GetModules) and isinstance(self._backend, ModulesBackend):
+            modules = self._backend.modules(Path(request.path), Path(request.question.new_file))
+            return Message(MessageKind.OK, [to_text(modules)])
         inspector, inputs, overrides = self._inspector(request), tensor_group(message, 0), tensor_group(message, 1)
         if inputs and isinstance(inspector, BranchingInspector):
             inspector = inspector.inlining_branches(inputs)
@@ -70,6 +81,19 @@ class InspectionServer:
             case requests.WriteMixed(plan, new_file) if isinstance(inspector, MixingInspector):
                 return Message(MessageKind.OK, [to_text(list(map(str, inspector.write_mixed(plan, Path(new_file)))))])
         raise UnavailableError("this runtime cannot write a part of a model")
+
+    def _step(self, request: requests.Inspect, step: requests.Step, inputs: Tensors) -> Message:
+        assert isinstance(self._backend, WatchingBackend)
+        if (key := to_text((request.path, request.options, step.change))) not in self._watched:
+            self._watched = {}  # Never hold two models in memory.
+            self._watched[key] = self._backend.watched(Path(request.path), request.options, step.change)
+        model = self._watched[key]
+        if step.starts:
+            model.reset()
+        with model.watching(inputs) if step.watches else nullcontext(list[tuple[InnerTensor, Array]]()) as seen:
+            outputs = dict(zip(step.outputs, model.run(request.signature, inputs, step.outputs), strict=True))
+        values = {str(at): kept for at, (_, kept) in enumerate(seen)}
+        return Message(MessageKind.OK, [to_text([tensor for tensor, _ in seen])], requests.grouped(outputs, values))
 
     def _inspector(self, request: requests.Inspect) -> ModelInspector:
         if request.float_copy in self._copies:

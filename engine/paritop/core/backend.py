@@ -4,6 +4,7 @@ Every method raises whatever the runtime raises, and `UnavailableError` for an o
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
@@ -14,6 +15,7 @@ from paritop.core.tensors import Array, Tensors
 
 if TYPE_CHECKING:  # It needs msgspec, which the environment of a target may lack.
     from paritop.core.mixing import MixPlan
+    from paritop.core.watching import Change, InnerTensor, Modules
 
 
 class LoadedModel(Protocol):
@@ -157,6 +159,30 @@ class ExampleBackend(Protocol):
 
     def example(self, path: Path) -> Tensors:
         """Return the inputs that the model was exported with."""
+
+
+class WatchedModel(Protocol):
+    """A decoder that keeps its cache inside, and shows its inner tensors."""
+
+    def reset(self) -> None: ...
+
+    def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]: ...
+
+    def watching(self, inputs: Tensors) -> "AbstractContextManager[list[tuple[InnerTensor, Array]]]":
+        """Give a list that the run on these inputs fills, in order. The values come from `watching.kept_of`."""
+
+
+@runtime_checkable
+class WatchingBackend(Protocol):
+    """What the backend of such decoders can do in place of inspecting their graphs."""
+
+    def watched(self, path: Path, options: RuntimeOptions, change: "Change") -> WatchedModel:
+        """Only a `ModulesBackend` is ever asked for a change."""
+
+
+@runtime_checkable
+class ModulesBackend(WatchingBackend, Protocol):
+    def modules(self, path: Path, new_file: Path) -> "Modules": ...
 
 
 class ModelLoader(Protocol):

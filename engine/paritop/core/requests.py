@@ -9,6 +9,7 @@ from paritop.core.mapped_arrays import ArrayInFile
 from paritop.core.mixing import MixPlan
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
+from paritop.core.watching import Change
 from paritop.core.wire import Message, MessageKind
 
 T = TypeVar("T")
@@ -75,7 +76,22 @@ class WriteMixed(_Tagged, frozen=True):
     new_file: str
 
 
-Question = GetGraph | GetConstants | GetWeights | Sketch | Compute | Expose | Extract | WriteMixed
+class GetModules(_Tagged, frozen=True):
+    """Answered with `Modules`, whose parameters are written to a new file."""
+
+    new_file: str
+
+
+class Step(_Tagged, frozen=True):
+    """Sent with one run's inputs, and answered with `InnerTensor`s. Its groups are the outputs, and their values."""
+
+    outputs: list[str]
+    starts: bool
+    watches: bool
+    change: Change
+
+
+Question = GetGraph | GetConstants | GetWeights | Sketch | Compute | Expose | Extract | WriteMixed | GetModules | Step
 
 
 class Inspect(msgspec.Struct, frozen=True):

@@ -70,7 +70,7 @@ class InspectedModel:
 
     async def graph(self) -> Graph:
         """With the branches that the sample takes inlined."""
-        text = (await self._ask(requests.GetGraph())).texts[0]
+        text = (await self.ask(requests.GetGraph())).texts[0]
         if text not in self._graphs:
             self._graphs.clear()
             self._graphs[text] = from_text(text, Graph)
@@ -78,21 +78,21 @@ class InspectedModel:
         return self._graphs[text]
 
     async def constants(self, new_file: Path, with_lines: bool) -> requests.StoredConstants:
-        reply = await self._ask(requests.GetConstants(str(new_file), with_lines))
+        reply = await self.ask(requests.GetConstants(str(new_file), with_lines))
         return from_text(reply.texts[0], requests.StoredConstants)
 
     async def weights(self, op: Op) -> Tensors:
-        return (await self._ask(requests.GetWeights(op.name))).tensors
+        return (await self.ask(requests.GetWeights(op.name))).tensors
 
     async def extract(self, ops: Sequence[Op], values: Tensors, destination: str) -> tuple[list[str], list[str]]:
         """Write these operators as a model. Returns the names of its inputs and of its outputs."""
-        reply = await self._ask(requests.Extract([op.name for op in ops], destination), values)
+        reply = await self.ask(requests.Extract([op.name for op in ops], destination), values)
         written = from_text(reply.texts[0], requests.Extracted)
         return written.inputs, written.outputs
 
     async def write_mixed(self, plan: MixPlan, new_file: Path) -> list[Path]:
         """Returns the files, with the main one first."""
-        reply = await self._ask(requests.WriteMixed(plan, str(new_file)))
+        reply = await self.ask(requests.WriteMixed(plan, str(new_file)))
         return list(map(Path, from_text(reply.texts[0], list[str])))
 
     async def compute(self, names: Sequence[str], overrides: Tensors, in_float64: bool = False) -> Tensors:
@@ -175,13 +175,13 @@ class InspectedModel:
     async def _ask_given(self, question: requests.Question, overrides: Tensors) -> Message:
         """If a wrong index among the overrides makes the run fail, it is made from their floats alone."""
         try:
-            return await self._ask(question, self.forced | overrides)
+            return await self.ask(question, self.forced | overrides)
         except ModelError as problem:
             if isinstance(problem, RunnerLostError) or len(floats(overrides)) == len(overrides):
                 raise
-        return await self._ask(question, self.forced | floats(overrides))
+        return await self.ask(question, self.forced | floats(overrides))
 
-    async def _ask(self, question: requests.Question, overrides: Tensors | None = None) -> Message:
+    async def ask(self, question: requests.Question, overrides: Tensors | None = None) -> Message:
         session = self.session
         session.runner.inspected = load_key(session.model, session.options)
         request = requests.Inspect(session.path, self.signature, session.options, question, self.float_copy)

@@ -7,10 +7,12 @@ import transformers
 
 from paritop.backends.transformers.decoder import SteppedModel, decoder_signatures
 from paritop.backends.transformers.loading import load_model
+from paritop.backends.transformers.modules import WatchedModules, read_modules
 from paritop.core.backend import Backend, ModelInspector
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
+from paritop.core.watching import Change, Modules
 from paritop.errors import UnavailableError
 
 _USUAL_THREADS = torch.get_num_threads()
@@ -37,6 +39,12 @@ class TransformersBackend:
         model = load_model(path)
         stepped = decoder_signatures(model)
         return ModelInfo(signatures=stepped, decoder_signatures=stepped, weights=model.num_parameters())
+
+    def modules(self, path: Path, new_file: Path) -> Modules:
+        return read_modules(load_model(path), new_file)
+
+    def watched(self, path: Path, options: RuntimeOptions, change: Change) -> WatchedModules:
+        return WatchedModules(load_model(path), change)
 
     def load(self, path: Path, options: RuntimeOptions) -> LoadedFolder:
         return LoadedFolder(path, options)

@@ -1,0 +1,63 @@
+"""What is kept of a decoder's inner tensors at one step, and what can be changed in a source for one script."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from paritop.core.mapped_arrays import ArrayInFile
+from paritop.core.tensors import Array
+
+KEPT_ELEMENTS = 1 << 15
+
+
+class InnerTensor(msgspec.Struct, frozen=True):
+    name: str
+    """It may repeat."""
+    shape: tuple[int, ...]
+    op: str = ""
+    """The type of the operator or the module that computes it."""
+    module: str = ""
+    """In a source, the dotted path of the innermost module that was running then."""
+    reads: tuple[int, ...] = ()
+    """In a source, the nearest tensors that it is computed from, by their places in the list of its run."""
+
+
+class Change(msgspec.Struct, frozen=True):
+    """How a source is made to differ from its folder."""
+
+    config: dict[str, Any] = {}
+    """Keys of its configuration."""
+    attributes: dict[str, Any] = {}
+    """By a module's path, a dot and the attribute's name."""
+    parameters: dict[str, ArrayInFile] = {}
+    jitter: dict[str, float] = {}
+    """What an innermost module gives is moved at random, as rounding would: by the largest of these shares of its size
+    whose key is in the name of its class, in lower case.
+    """
+
+
+class Modules(msgspec.Struct, frozen=True):
+    """All that a source holds."""
+
+    parameters: dict[str, ArrayInFile]
+    """Its buffers too. One that is tied to another is there under both names, in one place."""
+    config: dict[str, Any]
+    types: dict[str, str]
+    """Each module's class, by its path."""
+    attributes: dict[str, Any]
+    """The modules' plain numbers, as `Change` names them."""
+
+
+def kept_of(tensor: Array) -> Array:
+    """A flat copy in float32: all of a small tensor, and of a large one some places that its size fixes, and its end."""
+    if tensor.size <= KEPT_ELEMENTS:
+        return np.array(tensor, np.float32, order="C").ravel()
+    return np.asarray(tensor.flat[_places(tensor.size)], np.float32)
+
+
+@lru_cache(64)
+def _places(size: int) -> Array:
+    half = KEPT_ELEMENTS // 2
+    return np.r_[np.sort(np.random.default_rng(size).integers(0, size - half, half)), size - half : size]

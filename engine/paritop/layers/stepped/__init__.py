@@ -1,0 +1,1 @@
+"""Looking inside a pair of decoders that are stepped through scripts."""
