@@ -28,7 +28,7 @@ from paritop.core.mapped_arrays import ArrayReader, store
 from paritop.core.requests import from_text, tensor_group, to_text
 from paritop.core.sketch import sketches_of
 from paritop.core.tensors import Array, Tensors, within
-from paritop.core.watching import InnerTensor
+from paritop.core.watching import InnerTensor, kept_of
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import UnavailableError
 
@@ -72,6 +72,11 @@ class InspectionServer:
             case requests.Compute(names):
                 able = isinstance(inspector, Float64Inspector) and inspector
                 return Message(MessageKind.OK, [], able.compute_in_float64(inputs, overrides, names) if able else {})
+            case requests.Keep(names):
+                found = inspector.compute(inputs, overrides, names).items()
+                floats = {name: each for name, each in found if each.dtype.kind == "f" and each.size}
+                shapes = to_text({name: each.shape for name, each in floats.items()})
+                return Message(MessageKind.OK, [shapes], {name: kept_of(each) for name, each in floats.items()})
             case requests.Expose(names, new_file) if isinstance(inspector, ExposingInspector):
                 fed, positions, given = inspector.expose(inputs, names, Path(new_file))
                 return Message(MessageKind.OK, [to_text(requests.Exposed(fed, positions))], given)

@@ -55,6 +55,12 @@ class Compute(_Tagged, frozen=True):
     in_float64: bool = False
 
 
+class Keep(_Tagged, frozen=True):
+    """Sent as `Compute` is, and answered with the shapes of the float tensors and with `watching.kept_of` each."""
+
+    names: list[str]
+
+
 class Expose(_Tagged, frozen=True):
     """Sent with the model's inputs, and answered with `Exposed` and those of the tensors that are inputs."""
 
@@ -91,7 +97,9 @@ class Step(_Tagged, frozen=True):
     change: Change
 
 
-Question = GetGraph | GetConstants | GetWeights | Sketch | Compute | Expose | Extract | WriteMixed | GetModules | Step
+Question = (
+    GetGraph | GetConstants | GetWeights | Sketch | Compute | Expose | Extract | WriteMixed | GetModules | Step | Keep
+)
 
 
 class Inspect(msgspec.Struct, frozen=True):

@@ -49,9 +49,14 @@ class Modules(msgspec.Struct, frozen=True):
     attributes: dict[str, Any]
     """The modules' plain numbers, as `Change` names them."""
 
+    @property
+    def text_config(self) -> dict[str, Any]:
+        """That of the part that writes."""
+        return self.config.get("text_config") or self.config
+
 
 def kept_of(tensor: Array) -> Array:
-    """A flat copy in float32: all of a small tensor, and of a large one some places that its size fixes, and its end."""
+    """A flat copy in float32: all of a small tensor, and of a large one its end and a sample fixed by its size."""
     if tensor.size <= KEPT_ELEMENTS:
         return np.array(tensor, np.float32, order="C").ravel()
     return np.asarray(tensor.flat[_places(tensor.size)], np.float32)

@@ -21,7 +21,7 @@ from paritop.results import Finding
 from paritop.verdict.evidence import FaultPlace, OperatorEvidence, OperatorFault, Standing
 
 _MAX_EXPLAINED_OPS = 40
-_OTHER_KERNELS = "Add a [[target]] with other kernels to confirm it, and report it to the makers of the runtime"
+OTHER_KERNELS = "Add a [[target]] with other kernels to confirm it, and report it to the makers of the runtime"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class FaultReports:
         finding = explanation.finding if explanation else None
         read = checked.alignment.converted.graph.constants_of(culprit.converted_segment.ops)
         if not (explanation and explanation.is_specific):
-            finding = next((_differing(each) for each in differing if each.name in read and each.rows), finding)
+            finding = next((differing_constant(each) for each in differing if each.name in read and each.rows), finding)
         found = self._report(
             checked, culprit, FaultPlace.GRAPH, culprit, finding, op=explanation.op if explanation else None
         )
@@ -54,7 +54,7 @@ class FaultReports:
         return replace(found, notes=(*found.notes, *cut_short), lost=lost)
 
     def of_constant(self, checked: GraphCheck, difference: UnreadDifference) -> LayerInspection:
-        finding, reader = _differing(difference.constant), difference.reader
+        finding, reader = differing_constant(difference.constant), difference.reader
         if reader:
             return self._report(checked, reader, FaultPlace.CONSTANT, None, finding)
         detail = f"{finding.message[0].lower()}{finding.message[1:]}, and no input reaches it"
@@ -73,7 +73,7 @@ class FaultReports:
             message=f"The target's kernel contradicts the file's own graph.{shown}".removesuffix("."),
             evidence=f"In float32 the file agrees with the source. Given the same inputs, {wrong.name} reaches "
             f"{show_db(wrong.own.snr_db)} on this target",
-            fix=_OTHER_KERNELS,
+            fix=OTHER_KERNELS,
         )
         found = self._report(checked, _layer_of(checked, wrong.name), FaultPlace.KERNEL, wrong, finding, kernels.costs)
         return replace(found, in_file=False, lost=lost)
@@ -125,7 +125,7 @@ class FaultReports:
             kind="vanishes",
             message="The fault is in the runtime's optimiser or its delegate, and vanishes under inspection",
             evidence=f"With its inner tensors exposed the outputs agree, where they had {show_db(normal_db)}",
-            fix=_OTHER_KERNELS,
+            fix=OTHER_KERNELS,
         )
         layer = _layer_of(checked, wrong.name) if wrong else None
         found = self._report(checked, layer, FaultPlace.FUSION, None, finding, kernels.costs)
@@ -178,7 +178,7 @@ def _layer_of(checked: GraphCheck, tensor: str) -> OperatorTest | None:
     )
 
 
-def _differing(constant: DifferingConstant) -> Finding:
+def differing_constant(constant: DifferingConstant) -> Finding:
     rows = f", in row{'s' * (len(constant.rows) > 1)} {', '.join(map(str, constant.rows))}" if constant.rows else ""
     return Finding(
         kind="weights",

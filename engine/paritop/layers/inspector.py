@@ -29,6 +29,7 @@ from paritop.layers.inspection import LayerInspection
 from paritop.layers.models.device_model import InspectedDeviceModel
 from paritop.layers.noise import find_unrepeatable, noise_tensors
 from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.layers.stepped.pair import open_stepped, stepped_values
 from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.results import Verdict
 from paritop.runners.workers import HostWorkers
@@ -45,8 +46,6 @@ _SCREENED_PAIRS = 64
 def needs_inspection(check: Check) -> bool:
     """Whether the operators are to be tested: for the verdict, to explain a failure, or because layers are pinned."""
     if not check.outputs.samples or not isinstance(check.check_spec.source, Model) or check.outputs.evidence.swapped:
-        return False
-    if check.check_spec.layouts:
         return False
     return wants_samples(check) or bool(check.outputs.evidence.probes.differences)
 
@@ -88,14 +87,13 @@ class LayerInspector:
         spec, outputs = check.check_spec, check.outputs
         if (
             not isinstance(spec.source, Model)
-            or spec.layouts
             or not outputs.evidence.is_exact
             or spec.source.digest == spec.converted.digest
         ):
             return
         if (key := (spec.source.digest, spec.converted.digest)) not in self._screened:
             try:
-                self._screened[key] = any([await self._leaves_doubt(spec, each) for each in check.mappings])
+                self._screened[key] = any([await self._leaves_doubt(check, each) for each in check.mappings])
             except RunnerHungError:
                 raise
             except ParitopError:
@@ -103,8 +101,11 @@ class LayerInspector:
         if self._screened.get(key, True):
             check.outputs = replace(outputs, evidence=replace(outputs.evidence, needs_operator_tests=True))
 
-    async def _leaves_doubt(self, check_spec: CheckSpec, mapping: TensorMapping) -> bool:
-        async with self.open(check_spec, mapping, workers=self._foreground) as pair:
+    async def _leaves_doubt(self, check: Check, mapping: TensorMapping) -> bool:
+        if check.check_spec.layouts:
+            async with open_stepped(check, self._foreground) as stepped:
+                return bool(stepped.copy.wrong or stepped.copy.doubt)
+        async with self.open(check.check_spec, mapping, workers=self._foreground) as pair:
             return (await pair.float_copies()).leave_doubt
 
     async def inspect(
@@ -139,6 +140,9 @@ class LayerInspector:
             if extract_to:
                 await extract_operators(tester, culprit, extract_to)
 
+        if check.check_spec.layouts:
+            async with open_stepped(check, self._workers, report) as stepped:
+                return await stepped.run()
         has_failed, worst = check.outputs.verdict is Verdict.FAIL, check.outputs.samples[0]
         unrepeatable = await find_unrepeatable(check, worst) if has_failed else None
         if unrepeatable and unrepeatable.is_source:  # Its noise is what its optimiser seemed to change.
@@ -170,6 +174,9 @@ class LayerInspector:
         """One aligned tensor on any sample, or on a probe."""
         mapping = check.outputs.samples[0].mapping if isinstance(which, int) else check.mapping_of(which)
         sample = await (mapping.sample(which) if isinstance(which, int) else mapping.probe_sample(which))
+        if check.check_spec.layouts:
+            async with open_stepped(check, self._workers) as stepped:
+                return await stepped_values(stepped, match.source, sample)
         async with self.open(check.check_spec, mapping) as pair:
             expected = (await pair.source.on(sample.source).values([match.source])).get(match.source)
             actual = (await pair.real.on(sample.converted).values([match.converted])).get(match.converted)

@@ -12,7 +12,7 @@ from paritop.core.layouts import Shape
 from paritop.core.mixing import MixPlan
 from paritop.core.requests import from_text
 from paritop.core.sketch import TensorSketch, sketches_of
-from paritop.core.tensors import Tensors
+from paritop.core.tensors import Array, Tensors
 from paritop.core.wire import Message
 from paritop.errors import ModelError, RunnerLostError
 from paritop.targets.target import RunnerSession, load_key
@@ -100,6 +100,13 @@ class InspectedModel:
         if not names:
             return {}
         return (await self._ask_given(requests.Compute(list(dict.fromkeys(names)), in_float64), overrides)).tensors
+
+    async def kept(self, names: Sequence[str], overrides: Tensors) -> dict[str, tuple[Shape, Array]]:
+        """The shape of each float tensor, and what `watching.kept_of` leaves of it."""
+        reply = await self._ask_given(requests.Keep(list(names)), overrides)
+        return {
+            name: (shape, reply.tensors[name]) for name, shape in from_text(reply.texts[0], dict[str, Shape]).items()
+        }
 
     async def sketches(
         self, names: Sequence[str], wanted: Collection[Shape] = (), step: str = "", overrides: Tensors | None = None

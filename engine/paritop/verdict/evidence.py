@@ -245,6 +245,8 @@ class OperatorFault:
     error: TensorError | None = None
     """Of its result, when both sides give it the same inputs."""
     excess: Excess | None = None
+    how: str = ""
+    """In words, in place of those two, for a module that could not be run alone."""
 
 
 @dataclass(frozen=True, kw_only=True)

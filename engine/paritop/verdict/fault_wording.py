@@ -26,7 +26,7 @@ def describe_fault(fault: OperatorFault, result: Result) -> str:
         case FaultPlace.FUSION:
             return f"The file is right, but {target} computes it wrongly unless its inner tensors are exposed"
         case FaultPlace.GRAPH:
-            return f"{fault.culprit} is wrong: {_how_wrong(fault)}"
+            return f"{fault.culprit} is wrong: {fault.how or _how_wrong(fault)}"
 
 
 def _how_wrong(fault: OperatorFault) -> str:

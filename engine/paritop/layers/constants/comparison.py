@@ -68,6 +68,8 @@ class ConstantsComparison:
 
     inexact: set[str] = field(default_factory=set)
     """Those that are not simply the source's, rounded or not."""
+    unmatched: list[str] = field(default_factory=list)
+    """Those of which nothing is known."""
 
     def without_rewrites(self) -> "ConstantsComparison":
         restored = {name: place for name, place in self.restored.items() if name not in self.rewritten}
@@ -105,7 +107,7 @@ async def compare_constants(
     folder: Path,
 ) -> ConstantsComparison:
     """`graph` and `on_sample` are the conversion's."""
-    found, shifts = await asyncio.to_thread(_compare, source, computed, converted, graph, new_file(folder))
+    found, shifts = await asyncio.to_thread(compare_stored, source, computed, converted, graph, new_file(folder))
     inputs = await on_sample.sketches(list({each.bias.op.inputs[0]: None for each in shifts.values()}))
     for name, shift in shifts.items():
         if (read := inputs.get(shift.bias.op.inputs[0])) and shift.bias.border_share(
@@ -122,12 +124,12 @@ def dithered_constants(stored: StoredConstants, graph: GraphIndex, folder: Path)
     with new_file(folder).open("wb") as file:
         return {
             name: store(each.dithered().reshape(graph.whole.constants[name].shape), file)
-            for name, each in _stored(stored, graph).items()
+            for name, each in stored_constants(stored, graph).items()
             if each.stored_as.rounds
         }
 
 
-def _stored(stored: StoredConstants, graph: GraphIndex) -> dict[str, StoredConstant]:
+def stored_constants(stored: StoredConstants, graph: GraphIndex) -> dict[str, StoredConstant]:
     read, errors = ArrayReader(), stored.max_errors
     used = graph.constants_of(op for op in graph.ops if op.family is not OpFamily.CAST)
     return {
@@ -141,14 +143,14 @@ def _stored(stored: StoredConstants, graph: GraphIndex) -> dict[str, StoredConst
     }
 
 
-def _compare(
+def compare_stored(
     source: ReadConstants, computed: Tensors, converted: StoredConstants, graph: GraphIndex, path: Path
 ) -> tuple[ConstantsComparison, dict[str, _BorderShift]]:
     read, found, extra, shifts = ArrayReader(), ConstantsComparison(), set[str](), {}
     small = {name: np.reshape(each.values, each.shape) for name, each in source.graph.constants.items() if each.values}
     exact = small | {name: read(place) for name, place in source.stored.values.items()} | computed
     own_lines = {name: Line.of(*map(read, places)) for name, places in source.stored.lines.items()}
-    constants = _stored(converted, graph)
+    constants = stored_constants(converted, graph)
     with np.errstate(all="ignore"), path.open("wb") as file:
         known = SourceConstants(exact, folded_lines(source.graph, exact, own_lines))
         corrections = correctable_biases(graph, constants)
@@ -174,6 +176,7 @@ def _compare(
                 places = store(values.reshape(shape), file), store(changed.reshape(shape), file)
                 found.differing.append(_differing(name, constant, mismatch, *places))
             if match.relation is Relation.UNMATCHED:
+                found.unmatched.append(name)
                 if not (origins := known.likeliest(constant.values)):
                     extra.add(name)
                 elif (bias := corrections.get(name)) and (shifted := bias.by_border(origins)):

@@ -51,7 +51,7 @@ class InspectedDeviceModel(InspectedModel):
         model, timeout = self.session.model, self.session.timeout
         path = model.path.with_stem(uuid.uuid4().hex)  # Beside the original, to find the same external data.
         try:
-            reply = await self._ask(requests.Expose(list(names), str(path)))
+            reply = await self.ask(requests.Expose(list(names), str(path)))
             exposed = requests.from_text(reply.texts[0], requests.Exposed)
             fed, positions = exposed.inputs, exposed.positions
             if not positions:

@@ -1,9 +1,9 @@
 """What the examination of a stepped pair needs from the conversion, whatever its format."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from paritop.checks.spec import CheckSpec
 from paritop.core.tensors import Array
@@ -27,12 +27,23 @@ class WrongConstant:
     file: int = 0
 
 
+class Mend(NamedTuple):
+    """A cause that is tested by taking it out of the float copy."""
+
+    finding: Finding
+    decoder: WatchedDecoder
+
+
 @dataclass(frozen=True, kw_only=True)
 class FloatCopy:
     """The conversion in float32, with the source's constants put back for all that are right."""
 
     decoder: WatchedDecoder | None
     """None if it cannot be made. Then the outputs decide, unless a constant is wrong."""
+    alternative: WatchedDecoder | None = None
+    """The same with other values, as likely as its own, for the constants that could not be put back exactly."""
+    suspects: Sequence[WrongConstant] = ()
+    """Those that differ in a way that the graph may make up for. They only explain a fault in their module."""
     wrong: Sequence[WrongConstant] = ()
     """In the order in which they are read."""
     doubt: str = ""
@@ -42,7 +53,11 @@ class FloatCopy:
     the source's class of module in lower case, such as "gelu". The key "" stands for all of them.
     """
     stated: Mapping[str, Any] = field(default_factory=dict)
-    """What its files say of "rope_theta", "epsilon", "sliding_window" and "rope_parameters". They are tried as causes."""
+    """What its files say of "rope_theta", "epsilon", "sliding_window" and "rope_parameters", or lists of such.
+
+    They are tried as causes.
+    """
+    mends: Callable[[str], Iterable[Mend]] = lambda module: ()
     notes: Sequence[str] = ()
 
 

@@ -38,7 +38,7 @@ class WatchedDecoder:
         return await Stepper(self.layout, HeldInputs(run))(script)
 
     async def watch(self, script: Script) -> list[Sequence[Seen]]:
-        """The inner tensors of the encoder's run, if there is one, and of the run that takes the script's last token."""
+        """The inner tensors of the encoder's run, if there is one, and of the run that takes the last token."""
         found: list[Sequence[Seen]] = []
         layout, taken = self.layout, 0
 

@@ -1,0 +1,139 @@
+"""What may have caused a fault in a module. Each cause is a change to the source, which must then agree."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from paritop.core.mapped_arrays import ArrayInFile, ArrayReader, store
+from paritop.core.tensors import Tensors
+from paritop.core.watching import Change, Modules
+from paritop.layers.constants.comparison import new_file
+
+_EPSILONS, _BASES = (1e-5, 1e-6, 1e-12), (1e4, 1e5, 5e5, 1e6)
+_ACTIVATIONS = {"gelu": "GELU", "gelu_pytorch_tanh": "GELU's tanh approximation", "silu": "SiLU", "relu": "ReLU"}
+_NO_WINDOW = 1 << 30
+
+
+class Cause(NamedTuple):
+    kind: str
+    message: str
+    change: Change
+
+
+def possible_causes(source: Modules, module: str, stated: Mapping[str, Any], folder: Path) -> Iterator[Cause]:
+    """`stated` is what the conversion says of its own settings."""
+    config, kind = source.text_config, source.types.get(module, "")
+    parent = source.types.get(module.rpartition(".")[0], "")
+    inside = [name for name in source.parameters if name.startswith(f"{module}.")]
+    yield from _epsilons(source, module, _values(stated, "epsilon"))
+    if "Attention" in kind or "Rotary" in kind:
+        yield from _ropes(config, stated)
+        yield from _windows(config, _values(stated, "sliding_window"))
+        yield from _pairings(source, module, folder)
+        yield from _scalings(source, module)
+    if "Activation" in kind or "GELU" in kind or "MLP" in kind + parent:
+        for key in {"hidden_act", "hidden_activation", "activation_function", "dense_act_fn"} & config.keys():
+            for name, words in (each for each in _ACTIVATIONS.items() if each[0] != config[key]):
+                yield Cause(
+                    "activation", f"It applies {words}, where the source has {config[key]}", Change({key: name})
+                )
+    for key in (each for each, value in config.items() if each.endswith("softcapping") and value):
+        yield Cause("activation", f"The source's {key} of {config[key]:g} is lost", Change({key: None}))
+    for name in (each for each in inside if each.endswith(".bias")):
+        zeros = _stored({name: np.zeros(source.parameters[name].shape, np.float32)}, folder)
+        yield Cause("bias", f"{name} is lost", Change(parameters=zeros))
+    if own := source.parameters.get(weight := f"{module}.weight"):
+        for name, place in source.parameters.items():
+            if (
+                "Embedding" in source.types.get(name.rpartition(".")[0], "")
+                and place.shape == own.shape
+                and place != own
+            ):
+                message = f"It has {name} as {weight}, though the source does not tie its embeddings"
+                yield Cause("weights", message, Change(parameters={weight: place}))
+
+
+def _values(stated: Mapping[str, Any], key: str) -> list[Any]:
+    found = stated.get(key)
+    return found if isinstance(found, list) else [found] * (found is not None)
+
+
+def _stored(arrays: Tensors, folder: Path) -> dict[str, ArrayInFile]:
+    with new_file(folder).open("wb") as file:
+        return {name: store(each, file) for name, each in arrays.items()}
+
+
+def _epsilons(source: Modules, module: str, stated: list[float]) -> Iterator[Cause]:
+    every = {name: each for name, each in source.attributes.items() if name.endswith((".eps", "epsilon"))}
+    for name in (each for each in every if each.startswith(f"{module}.")):
+        for value in dict.fromkeys(float(f"{each:.6g}") for each in (*stated, *_EPSILONS)):
+            if value != every[name]:
+                numbers = f"{value:g}, where the source has {every[name]:g}"
+                yield Cause(
+                    "epsilon", f"Its norms have an epsilon of {numbers}", Change({}, dict.fromkeys(every, value))
+                )
+                own = f"{name.rpartition('.')[0]} has an epsilon of {numbers}"
+                yield Cause("epsilon", own, Change({}, {name: value}))
+
+
+def _ropes(config: Mapping[str, Any], stated: Mapping[str, Any]) -> Iterator[Cause]:
+    every = config.get("rope_parameters") or {}
+    for key, rope in [each for each in every.items() if isinstance(each[1], dict)] or [("", every)] * bool(every):
+
+        def having(other: Mapping[str, Any], key: str = key) -> Change:
+            return Change({"rope_parameters": every | {key: other} if key else other})
+
+        own = rope.get("rope_theta")
+        if rope.get("rope_type", "default") != "default":
+            plain = {name: each for name, each in rope.items() if name in ("rope_theta", "partial_rotary_factor")}
+            yield Cause(
+                "rope", f"RoPE's scaling ({rope['rope_type']}) is lost", having(plain | {"rope_type": "default"})
+            )
+        for base in (each for each in dict.fromkeys([*_values(stated, "rope_theta"), *_BASES]) if own and each != own):
+            message = f"RoPE's base is {base:,.0f}, where the source has {own:,.0f}"
+            yield Cause("rope", message, having(rope | {"rope_theta": base}))
+        for other in (each for each in _values(stated, "rope_parameters") if rope | each != rope):
+            changed = ", ".join(f"{name} {each}" for name, each in other.items() if rope.get(name) != each)
+            yield Cause("rope", f"RoPE is scaled in another way: it has {changed}", having(rope | other))
+
+
+def _windows(config: Mapping[str, Any], stated: list[int]) -> Iterator[Cause]:
+    if own := config.get("sliding_window"):
+        yield Cause("window", f"The sliding window of {own} tokens is lost", Change({"sliding_window": _NO_WINDOW}))
+    for size in (
+        each for each in dict.fromkeys([*stated, *([own - 1, own + 1] if own else [])]) if each and each != own
+    ):
+        message = f"Its sliding window has {size} tokens, where the source has {own or 'none'}"
+        yield Cause("window", message, Change({"sliding_window": size}))
+
+
+def _pairings(source: Modules, module: str, folder: Path) -> Iterator[Cause]:
+    """To turn neighbours is to turn the two halves of a head whose rows are in another order."""
+    if not (size := source.attributes.get(f"{module}.head_dim")) or not source.text_config.get("rope_parameters"):
+        return
+    read = ArrayReader()
+    for prefix, where in ((f"{module}.", f" in {module}"), ("", "")):
+        turned = (
+            name
+            for name in source.parameters
+            if name.startswith(prefix) and name.split(".")[-2:][0][:2] in ("q_", "k_")
+        )
+        found = {name: read(source.parameters[name]) for name in turned}
+        halves = {
+            name: each.reshape(-1, size // 2, 2, *each.shape[1:]).swapaxes(1, 2).reshape(each.shape)
+            for name, each in found.items()
+        }
+        message = f"RoPE turns neighbouring features{where}, where the source pairs the two halves of a head"
+        yield Cause("rope", message, Change(parameters=_stored(halves, folder)))
+
+
+def _scalings(source: Modules, module: str) -> Iterator[Cause]:
+    if not (own := source.attributes.get(name := f"{module}.scaling")):
+        return
+    size = source.attributes.get(f"{module}.head_dim", 1)
+    every = [each for each in source.attributes if each.endswith(".scaling")]
+    for value in (each for each in dict.fromkeys((size**-0.5, 1.0)) if each != own):
+        message = f"The scores of attention are scaled by {value:.4g}, where the source has {own:.4g}"
+        yield from (Cause("scale", message, Change({}, dict.fromkeys(names, value))) for names in (every, [name]))
