@@ -1,11 +1,16 @@
 """GGUF files on llama.cpp."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import llama_cpp
 import numpy as np
 
-from paritop.backends.llama_cpp import model_info
+from paritop.backends.llama_cpp import constants, model_info
+from paritop.backends.llama_cpp.ggml import Watcher
+from paritop.core.gguf_copies import CopyReport, WriteCopy
+from paritop.core.watching import Change, InnerTensor
 from paritop.backends.llama_cpp.decoder import LlamaDecoder
 from paritop.backends.llama_cpp.model_file import GgufFile
 from paritop.core.backend import Backend, ModelInspector
@@ -21,11 +26,12 @@ _CACHE = Shortcut("keeps its attention cache in fp16", "pass --cache-type-k f32 
 class LoadedGguf:
     """A quantized file always runs as its users run it: its kernels round far more than the usual cache does."""
 
-    def __init__(self, path: Path, options: RuntimeOptions) -> None:
+    def __init__(self, path: Path, options: RuntimeOptions, watch: object = None) -> None:
         self.notes: list[str] = []
         file = GgufFile(path)
         self._is_quantized = model_info.precision_of(file).quantized
-        self._decoder = LlamaDecoder(file, not (options.usual_kernels or self._is_quantized), options.threads)
+        is_exact = not (options.usual_kernels or self._is_quantized)
+        self._decoder = LlamaDecoder(file, is_exact, options.threads, watch)
 
     def reset(self) -> None:
         self._decoder.reset()
@@ -41,6 +47,22 @@ class LoadedGguf:
         return [self._decoder.step(tokens, min(inputs[Role.KEPT_LOGITS].item(), len(tokens)), encoded)[None]]
 
 
+class WatchedGguf(LoadedGguf):
+    """A `WatchedModel`. llama.cpp runs the encoder with the decoder's first step."""
+
+    def __init__(self, path: Path, options: RuntimeOptions) -> None:
+        self._watcher = Watcher()
+        super().__init__(path, options, self._watcher.callback)
+
+    @contextmanager
+    def watching(self, inputs: Tensors) -> Iterator[list[tuple[InnerTensor, Array]]]:
+        self._watcher.found, self._decoder.is_watched = (found := list[tuple[InnerTensor, Array]]()), True
+        try:
+            yield found
+        finally:
+            self._watcher.found, self._decoder.is_watched = None, False
+
+
 class LlamaCppBackend:
     version = str(llama_cpp.__version__)
 
@@ -49,6 +71,12 @@ class LlamaCppBackend:
 
     def load(self, path: Path, options: RuntimeOptions) -> LoadedGguf:
         return LoadedGguf(path, options)
+
+    def watched(self, path: Path, options: RuntimeOptions, change: Change) -> WatchedGguf:
+        return WatchedGguf(path, options)
+
+    def write_copy(self, path: Path, question: WriteCopy) -> CopyReport:
+        return constants.write_copy(path, question)
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> ModelInspector:
         raise UnavailableError("a GGUF file has no graph")

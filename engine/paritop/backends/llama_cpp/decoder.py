@@ -72,6 +72,8 @@ class LlamaDecoder:
         if watch:
             settings.cb_eval = watch
         self._context: _Handle | None = None
+        self.is_watched = False
+        """Then its last block takes all of a step's tokens, as a source's does, and not only those that are scored."""
         self.reset()
 
     def reset(self) -> None:
@@ -88,10 +90,13 @@ class LlamaDecoder:
         for start in range(0, len(tokens), _BATCH):
             batch = tokens[start : start + _BATCH]
             rows = logits[max(start - first, 0) : max(start + len(batch) - first, 0)]
-            context = self._feed(llama_cpp.llama_decode, batch, self._seen, len(rows))
+            scored = len(batch) if self.is_watched and len(rows) else len(rows)
+            context = self._feed(llama_cpp.llama_decode, batch, self._seen, scored)
             self._seen += len(batch)
             if len(rows):
-                rows[:] = np.ctypeslib.as_array(llama_cpp.llama_get_logits(context), rows.shape)
+                rows[:] = np.ctypeslib.as_array(llama_cpp.llama_get_logits(context), (scored, rows.shape[1]))[
+                    -len(rows) :
+                ]
         return logits
 
     def _feed(self, run: Callable[[Any, Any], int], tokens: Array, position: int, scored: int) -> Any:
