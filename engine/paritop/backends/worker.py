@@ -8,6 +8,7 @@ from pathlib import Path
 
 from paritop.backends.inspection_server import InspectionServer
 from paritop.backends.model_server import ModelServer
+from paritop.backends.weight_sampling import sample_weights
 from paritop.core import memory, system, wire
 from paritop.core.backend import Backend, ExampleBackend
 from paritop.core.requests import to_text
@@ -28,6 +29,9 @@ class BackendServer(ModelServer):
 
     def _answer(self, request: Message) -> Message:
         match request.kind:
+            case MessageKind.DESCRIBE if request.texts[1:]:  # A signature, whose weights are asked for.
+                sample = sample_weights(self.backend, Path(request.texts[0]), request.texts[1])
+                return Message(MessageKind.OK, [], vars(sample))
             case MessageKind.DESCRIBE:
                 return Message(MessageKind.OK, [to_text(self.backend.describe(Path(request.texts[0])))])
             case MessageKind.EXAMPLE if isinstance(self.backend, ExampleBackend):

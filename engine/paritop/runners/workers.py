@@ -1,17 +1,21 @@
 """The host's worker processes: a pool of warm runners for each runtime."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from paritop.core.model import ModelInfo, UserPython
+from paritop.core.model import Model, ModelInfo, UserPython, timeout_for
 from paritop.core.requests import from_text
 from paritop.core.system import cpu_count
+from paritop.core.weight_sample import WeightSample
 from paritop.core.wire import Message, MessageKind
 from paritop.formats.description import Format, StartCost
 from paritop.formats.registry import runtimes
 from paritop.runners.installation import usable
 from paritop.runners.pool import RunnerPool
+from paritop.runners.runner import Runner
 from paritop.runners.worker_pipe import WorkerPipe
 
 SLOTS = max(2, min(cpu_count() // 2, 4))
@@ -47,11 +51,21 @@ class HostWorkers:
 
     async def describe(self, path: Path, kind: Format, timeout: float, python: UserPython | None = None) -> ModelInfo:
         """Parse a file in a worker, where a damaged one can do no harm."""
+        async with self._reader(kind, python) as runner:
+            reply = await runner.request(Message(MessageKind.DESCRIBE, [str(path)]), "reading it", timeout)
+        return from_text(reply.texts[0], ModelInfo)
+
+    async def sample_weights(self, model: Model, kind: Format) -> WeightSample:
+        request = Message(MessageKind.DESCRIBE, [str(model.path), model.info.signatures[0].name])
+        async with self._reader(kind, model.python) as runner:
+            return WeightSample(**(await runner.request(request, "reading it", 2 * timeout_for(model.size))).tensors)
+
+    @asynccontextmanager
+    async def _reader(self, kind: Format, python: UserPython | None) -> AsyncIterator[Runner]:
         runtime = usable(kind.runs_on[0]).name
         turn = self._describing.setdefault(runtime, asyncio.Semaphore(1 if _is_heavy(runtime) else SLOTS))
         async with turn, self.pool(kind.runtime, python).lease() as runner:
-            reply = await runner.request(Message(MessageKind.DESCRIBE, [str(path)]), "reading it", timeout)
-        return from_text(reply.texts[0], ModelInfo)
+            yield runner
 
     async def shed(self) -> None:
         """Give back the memory of large models that are not in use."""
