@@ -17,6 +17,7 @@ FORMAT = Format(
     only_converted_to=True,
     suffixes=(".xml",),
     companion_suffixes=(".bin",),
+    lookalikes=r"openvino_(de)?tokenizer\.xml",
     content_marker=b"<net ",
     keep_in_float=_keep_in_float,
     mixed_activations=(Activations.FLOAT,),
