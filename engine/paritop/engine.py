@@ -22,9 +22,10 @@ from paritop.results import HOST, Advice, Cell, Pair, Report
 from paritop.settings import DEFAULT_SAMPLES, Settings
 from paritop.values import Values
 from paritop.verdict.chains import Chains
+from paritop.workspace.exports import finest_of
 from paritop.workspace.kinship import origins_of
 from paritop.workspace.recording import find_recording
-from paritop.workspace.scan import identify
+from paritop.workspace.scan import identify, models_in
 
 StrPath = str | os.PathLike[str]
 
@@ -235,6 +236,8 @@ def folder_of_pair(source: StrPath, converted: StrPath) -> ModelsFolder:
     source, converted = model_named(source), model_named(converted)
     if not find_recording(here, str(source)):
         require_model(source)
+        if not identify(Path(source)) and (finest := finest_of([str(e.path) for e in models_in(Path(source))]))[1:]:
+            raise UsageError(f"{source} holds several models, such as {finest[0]} and {finest[1]}. Name one of them")
     require_model(converted)
     config, beside = config_for_pair(here, str(source), str(converted), origins_of(Path(converted).as_posix()))
     folder = ModelsFolder(here, config)
@@ -256,12 +259,13 @@ def model_named(path: StrPath) -> StrPath:
 def require_model(path: StrPath) -> None:
     if not Path(path).exists():
         raise UsageError(f"{path} does not exist. Check the path")
-    if not identify(Path(path)):
+    if not (identify(Path(path)) or models_in(Path(path))):
         if problem := near_miss_problem(Path(path), str(path)):
             raise UsageError(problem)
         if other := unsupported_format(Path(path).name):
             raise UsageError(f"{path} is {other.title}, which paritop does not run. {other.step}")
         suffixes = ", ".join(known_suffixes())
         raise UsageError(
-            f"{path} is not a model that paritop reads. Name a SavedModel, or a file that ends in {suffixes}"
+            f"{path} is not a model that paritop reads. Name a Hugging Face folder with its safetensors, an export's "
+            f"folder, a SavedModel, or a file that ends in {suffixes}"
         )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -114,7 +115,9 @@ class Format:
     folder_parts: tuple[str, ...] = ()
     """The folders beside `folder_marker` that are part of the model."""
     folder_weights: tuple[str, ...] = ()
-    """Globs for its weights. Other folders have such a `folder_marker` too, so one with none of them is no model."""
+    """Globs for its weights. Other folders have such a `folder_marker` too, so one with none of them is no model.
+    Such a folder is paired by its weights, and is loaded only once something is compared with it.
+    """
     folder_files: tuple[str, ...] = ()
     """Globs for its other files."""
     lookalikes: str = ""
@@ -168,6 +171,9 @@ class Format:
     def is_surely_model(self, name: str) -> bool:
         """Whether a file of this name is meant to be a model, even if it cannot be read."""
         return not name.lower().endswith(self.shared_suffixes)
+
+    def is_weights(self, name: str) -> bool:
+        return any(fnmatchcase(name, each) for each in self.folder_weights)
 
     def is_folder_name(self, name: str) -> bool:
         return bool(self.folder_ending) and name.endswith(self.folder_ending)

@@ -70,8 +70,16 @@ def near_miss_problem(path: Path, name: str) -> str:
 
 
 def format_of_model(path: str) -> Format:
-    """The format of what is known to be a model, and may be gone. Without a known suffix it was a folder."""
-    return format_of(path) or folder_formats()[0]
+    """The format of what is known to be a model, and may be gone. A folder is named with its main file, or else is
+    of the format whose main file is enough to tell it.
+    """
+    marked = (each for each in folder_formats() if path.endswith(f"/{each.folder_marker}"))
+    return next(marked, None) or format_of(path) or next(each for each in folder_formats() if not each.folder_weights)
+
+
+def is_made_from_folders(format: Format) -> bool:
+    """Whether its only converter reads a Hugging Face folder, so that no name pairs its files with other models."""
+    return format.usually_made_from in FORMATS and bool(FORMATS[format.usually_made_from].folder_weights)
 
 
 def folder_formats() -> list[Format]:
@@ -90,6 +98,7 @@ def may_belong_to_model(path: Path) -> bool:
     return format_of(path.name) is not None or any(
         path.suffix.lower() in format.companion_suffixes
         or path.name == format.folder_marker != ""
+        or format.is_weights(path.name)
         or path.parent.name in format.folder_parts
         for format in FORMATS.values()
     )

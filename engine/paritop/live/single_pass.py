@@ -41,6 +41,13 @@ class SinglePass:
         return Check(cell, planned, self.resources, None, lambda progress: None, observer)
 
 
+def _is_paired(folder: ModelsFolder) -> bool:
+    """Pairing may find that a Hugging Face folder must be read too."""
+    if not any(entry.task for entry in folder.catalog.entries.values()):
+        folder.replan()
+    return not any(entry.task for entry in folder.catalog.entries.values())
+
+
 @asynccontextmanager
 async def single_pass(folder: ModelsFolder, settings: Settings) -> AsyncIterator[SinglePass]:
     """Within the block every model of the folder has been read and paired, and the devices are listed."""
@@ -62,12 +69,11 @@ async def single_pass(folder: ModelsFolder, settings: Settings) -> AsyncIterator
         await stack.enter_async_context(running(targets.monitor.run(), crashed))
         async with stall_limit("listing the folder", settings.timeout or 0):
             await folder.scan(settings)
-        while not targets.monitor.listed or any(entry.task for entry in folder.catalog.entries.values()):
+        while not targets.monitor.listed or not _is_paired(folder):
             await changed.wait()
             changed.clear()
             if crashes:
                 raise crashes[0]
-        folder.replan()
         listed = targets.update(folder.config, folder.path, folder.survey.files)
         largest = max((model.size for model in folder.models.values()), default=0)
         async with stall_limit("running the models", max(settings.timeout or 0, timeout_for(largest))):

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -14,12 +15,14 @@ from paritop.core.model import Model, timeout_for
 from paritop.core.paths import FileStamp, copy_hashed, stamp
 from paritop.core.system import open_for_writing
 from paritop.core.waiting import stall_limit
+from paritop.core.weight_sample import WeightSample
 from paritop.errors import ModelError, ParitopError, RunnerLostError, UnapprovedError
 from paritop.formats.description import Format
-from paritop.formats.registry import near_miss_problem
+from paritop.formats.registry import is_made_from_folders, near_miss_problem
 from paritop.runners.approvals import Approvals, loading_texts, unapproved_model
 from paritop.runners.installation import require_installed
 from paritop.runners.workers import HostWorkers
+from paritop.workspace.safetensors import missing_shard, sample_of
 from paritop.workspace.scan import ModelFiles, identify
 from paritop.workspace.snapshots import SnapshotStore, refuse_foreign
 from paritop.workspace.stillness import QUIET_SECONDS, Stillness
@@ -27,6 +30,7 @@ from paritop.workspace.stillness import QUIET_SECONDS, Stillness
 _RETRY_SECONDS = (1, 3, 10)
 """After a full disk the last is repeated, and after a lost worker it is not."""
 _FIRST_PAUSE = 0.002
+_LINKED_BYTES = 1 << 18
 _ABANDONED_SECONDS = 10.0
 """A single pass gives up on a file that stays open and unchanged for this long."""
 
@@ -50,10 +54,21 @@ class CatalogEntry:
     retry: asyncio.TimerHandle | None = None
     asked: Sequence[str] = ()
     """What loading it last needed approval for."""
+    weights: WeightSample | None = None
+    is_sampled: bool = False
+    """`weights` were asked for when it was last read."""
+    is_awake: bool = False
+    """A Hugging Face folder is only sampled, and neither copied nor loaded, until something is compared with it."""
+
+    @property
+    def sleeps(self) -> bool:
+        return bool(self.found.kind.folder_weights) and not self.is_awake
 
     @property
     def content(self) -> str:
         """Equal for equal outcomes, and empty before the first."""
+        if self.sleeps and self.is_sampled:
+            return "asleep"
         return self.model.digest if self.model else self.problem.message if self.problem else ""
 
     @property
@@ -85,11 +100,15 @@ class ModelCatalog:
         self.stamps: dict[Path, FileStamp | None] = {}
         """Every file of every model as last read. It is replaced, never changed, so other threads may look."""
         self._workers, self._store, self._on_change, self._live = workers, store, on_change, live
+        self._needs_weights: set[str] = set()
+        self._copies: dict[Path, tuple[FileStamp, str, list[Path]]] = {}
+        """Of each large file: its stamp when it was last copied, its hash then, and the links to that copy."""
 
     async def refresh(self, models: Mapping[str, ModelFiles]) -> None:
         """Start reading whatever differs from what is known. `models` are all that exist, by name."""
         for name, found in models.items():
             self.entries.setdefault(name, CatalogEntry(name, found))
+        self._needs_weights = _paired_by_weights(models)
         known = self.stamps
         now = await asyncio.to_thread(lambda: {path: stamp(path) for path in known})
         for entry in list(self.entries.values()):
@@ -98,9 +117,20 @@ class ModelCatalog:
             elif not entry.task:
                 listed = models.get(entry.name)
                 was_approved = entry.unapproved and all(map(self._approvals.allows, entry.unapproved))
-                if listed != entry.found or _differs(entry.stamps, now) or was_approved:
+                if listed != entry.found or _differs(entry.stamps, now) or was_approved or self.awaits_sample(entry):
                     entry.found = listed or entry.found
                     self.reread(entry)
+
+    def awaits_sample(self, entry: CatalogEntry) -> bool:
+        return entry.name in self._needs_weights and not entry.is_sampled
+
+    def wake(self, names: Collection[str]) -> bool:
+        """Start reading those of these that sleep, and tell whether there were any."""
+        sleeping = [entry for name in names if (entry := self.entries.get(name)) and entry.sleeps]
+        for entry in sleeping:
+            entry.is_awake, entry.problem = True, None
+            self.reread(entry)
+        return bool(sleeping)
 
     def needing_approval(self) -> list[str]:
         return [text for entry in self.entries.values() for text in entry.unapproved]
@@ -121,7 +151,7 @@ class ModelCatalog:
         """Delete the copies that neither an entry nor a running check needs."""
         models = [*in_use, *(entry.model for entry in self.entries.values() if entry.model)]
         reading = {entry.folder for entry in self.entries.values() if entry.folder}
-        self._store.keep_only({model.path.parent for model in models} | reading)
+        self._store.keep_only({each.path.parent for model in models for each in (model, *model.parts)} | reading)
 
     async def close(self) -> None:
         tasks = [entry.task for entry in self.entries.values() if entry.task]
@@ -132,11 +162,13 @@ class ModelCatalog:
     def _forget(self, entry: CatalogEntry) -> None:
         del self.entries[entry.name]
         self.stamps = {path: seen for each in self.entries.values() for path, seen in each.stamps.items()}
+        self._copies = {path: each for path, each in self._copies.items() if path in self.stamps}
         entry.stop()
 
     async def _read(self, entry: CatalogEntry, mishaps: Sequence[type[ParitopError]]) -> None:
         while True:
-            model, problem, retry = None, None, False
+            model, weights, problem, retry = None, None, None, False
+            sleeps, is_sampled = entry.sleeps, entry.name in self._needs_weights
             try:
                 stillness, entry.stamps = Stillness(entry.stamps), {}
                 main = entry.found.files[0]
@@ -145,7 +177,11 @@ class ModelCatalog:
                     self._forget(entry)
                     return
                 entry.found = entry.as_now() or entry.found
-                model = await self._snapshot(entry, stillness)
+                if entry.found.kind.folder_weights:
+                    weights = await asyncio.to_thread(sample_of, entry.found.files)
+                if not sleeps:
+                    model = await self._snapshot(entry, stillness)
+                    weights = weights or (await self._sample(entry, model) if is_sampled else None)
             except ParitopError as error:
                 problem = error
                 retry = isinstance(error, RunnerLostError) and mishaps.count(type(error)) < len(_RETRY_SECONDS)
@@ -160,14 +196,41 @@ class ModelCatalog:
                     f"paritop itself failed on {entry.name} ({bug!r}). Please report it", traceback.format_exc()
                 )
             same_files = entry.as_now() in (entry.found, None)
-            if same_files and all(stamp(path) == seen for path, seen in entry.stamps.items()):
+            same_needs = (sleeps, is_sampled) == (entry.sleeps, entry.name in self._needs_weights)
+            if same_files and same_needs and all(stamp(path) == seen for path, seen in entry.stamps.items()):
                 break
-        entry.model, entry.problem = model, problem
+        entry.model, entry.problem, entry.weights, entry.is_sampled = model, problem, weights, is_sampled
         entry.task, entry.folder, entry.writing = None, None, False
         self.stamps = self.stamps | entry.stamps
         if problem and retry and self._live:
             delay = _RETRY_SECONDS[min(mishaps.count(type(problem)), len(_RETRY_SECONDS) - 1)]
             entry.retry = asyncio.get_running_loop().call_later(delay, self.reread, entry, [*mishaps, type(problem)])
+
+    async def _sample(self, entry: CatalogEntry, model: Model) -> WeightSample | None:
+        """A file that keeps its weights to itself is paired by what it takes and gives."""
+        if model is entry.model and entry.weights:
+            return entry.weights
+        try:
+            return (
+                None if entry.found.kind.folder_weights else await self._workers.sample_weights(model, entry.found.kind)
+            )
+        except RunnerLostError:
+            raise
+        except ParitopError:
+            return None
+
+    async def _await_shards(self, entry: CatalogEntry) -> None:
+        """Each is closed before the next is begun, so a folder is given some time after the last that came."""
+        while missing := missing_shard(entry.found.files):
+            newest = max((max(seen.modified, seen.changed) for seen in entry.stamps.values() if seen), default=0)
+            if entry.as_now() != entry.found or not 0 <= time.time() - newest / 1e9 < _ABANDONED_SECONDS:
+                raise ModelError(f"{entry.name} lacks {missing}. Save or download the folder again")
+            entry.touched.clear()
+            if not entry.writing:
+                entry.writing = True
+                self._on_change()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(entry.touched.wait(), QUIET_SECONDS)
 
     async def _await_complete(self, entry: CatalogEntry, paths: Sequence[Path], stillness: Stillness) -> None:
         """Wait until nobody is writing these files, and record their stamps."""
@@ -196,8 +259,9 @@ class ModelCatalog:
 
     async def _snapshot(self, entry: CatalogEntry, stillness: Stillness) -> Model:
         found, kind = entry.found, entry.found.kind
-        if kind.code_in:
+        if kind.code_in or kind.folder_weights:
             _require_loadable(entry)
+        await self._await_shards(entry)
         entry.folder = self._store.new_folder()
         copy = entry.folder / f"paritop-model{found.path.suffix.lower() if kind.suffixes else ''}"
         if re.fullmatch(kind.keeps_name or "/", found.path.name):
@@ -208,9 +272,10 @@ class ModelCatalog:
             place = (
                 copy.with_suffix(original.suffix.lower()) if kind.suffixes else copy / original.relative_to(found.path)
             )
-            digest = _chain(digest, await _copy(original, place))
-            if original == found.files[0]:
-                refuse_foreign(place, entry.name, kind)
+            digest = _chain(digest, await self._copy(original, entry.stamps[original], place))
+            if original == found.files[0] or kind.is_weights(original.name):
+                name = str(PurePosixPath(entry.name, original.name)) if kind.folder_weights else entry.name
+                refuse_foreign(place, name, kind)
         if entry.model and (entry.model.digest, entry.model.python) == (digest, found.python):
             return entry.model
         if kind.code_in:
@@ -227,11 +292,22 @@ class ModelCatalog:
         for companion, original in companions.items():
             if entry.stamps[original] is None:
                 raise ModelError(f"{entry.name} keeps its weights in {companion}, which is missing. Put it beside it")
-            digest = _chain(digest, await _copy(original, entry.folder / companion))
+            digest = _chain(digest, await self._copy(original, entry.stamps[original], entry.folder / companion))
         size = _size(entry.folder)
         return Model(
             name=entry.name, format=kind.name, digest=digest, path=copy, info=info, size=size, python=found.python
         )
+
+    async def _copy(self, original: Path, seen: FileStamp | None, place: Path) -> str:
+        """A file that has not changed is linked to its last copy, so a new config.json copies no shard again."""
+        before, digest, places = self._copies.get(original, (None, "", []))
+        places = [each for each in places if seen and seen == before and each.exists()]
+        if not (places and _link(places[0], place)):
+            async with stall_limit(f"copying {original.name}", timeout_for(original.stat().st_size)):
+                digest = await asyncio.to_thread(copy_hashed, original, place)
+        if seen and seen.size >= _LINKED_BYTES:
+            self._copies[original] = seen, digest, [*places, place]
+        return digest
 
     async def _require_approval(self, entry: CatalogEntry, code_in: Callable[[Path], str], copy: Path) -> None:
         """It is the private copy that is read, since that is what will be loaded."""
@@ -254,9 +330,21 @@ def _require_loadable(entry: CatalogEntry) -> None:
         require_installed(entry.found.kind.runs_on[0])
 
 
-async def _copy(original: Path, place: Path) -> str:
-    async with stall_limit(f"copying {original.name}", timeout_for(original.stat().st_size)):
-        return await asyncio.to_thread(copy_hashed, original, place)
+def _paired_by_weights(models: Mapping[str, ModelFiles]) -> set[str]:
+    """All that may have been made from a Hugging Face folder. With none, only those that stand in for one another."""
+    if any(each.kind.folder_weights for each in models.values()):
+        return {name for name, each in models.items() if each.kind.folder_weights or not each.kind.only_converted_from}
+    siblings = {name for name, each in models.items() if is_made_from_folders(each.kind)}
+    return siblings if len(siblings) > 1 else set()
+
+
+def _link(copy: Path, place: Path) -> bool:
+    try:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.hardlink_to(copy)
+    except OSError:
+        return place.exists()  # It is there already, or the disk has no links.
+    return True
 
 
 def _size(folder: Path) -> int:
@@ -273,7 +361,7 @@ def _differs(stamps: dict[Path, FileStamp | None], now: dict[Path, FileStamp | N
 
 def _unreadable(name: str, kind: Format, problem: ModelError, copy: Path) -> ModelError:
     said, printed = (
-        text.replace(str(copy.with_suffix("")), str(Path(name).with_suffix("")))
+        text.replace(str(copy.with_suffix("")), str(Path(name).with_suffix("")) if kind.suffixes else name)
         for text in (problem.message, problem.detail)
     )
     cause = " ".join(said.split())[:400].rstrip(".")

@@ -1,14 +1,17 @@
 """What two models' names, producers and weights say about whether one was converted from the other."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
 from paritop.core.layouts import layouts, move_between
 from paritop.core.model import ModelInfo, Precision
+from paritop.core.weight_sample import WeightSample
 from paritop.formats.description import Format
 from paritop.formats.registry import FORMATS
 from paritop.mapping.inputs import inputs_fit
@@ -17,12 +20,12 @@ from paritop.mapping.rules import MappingRules
 SEPARATOR = re.compile(r"[-_. ]")
 _FULL_PRECISION = re.compile(r"[-_. ](fp32|f32|float32|float)$")
 _LOW_PRECISION = re.compile(r"int[48]|quant|fp16|float16")
-_MADE_BY_A_CONVERTER = re.compile(
+MADE_BY_A_CONVERTER = re.compile(
     r"(b?f|fp|float)16|(u?int|q)\d+|w\d+a\d+|quant(i[sz]ed)?|opt(imi[sz]ed)?|sim(plified)?|conv(erted)?|qdq|ptq|slim|fused"
     r"|mended\d*"
 )
 _CONVERTERS_WORD = re.compile(
-    rf"{_MADE_BY_A_CONVERTER.pattern}|(f|fp|float)32|op(set)?\d+|export(ed)?|preprocessed|infer|half|float|integer|full"
+    rf"{MADE_BY_A_CONVERTER.pattern}|(f|fp|float)32|op(set)?\d+|export(ed)?|preprocessed|infer|half|float|integer|full"
     r"|dynamic|static|range|per|channel|qat|folded|nhwc|nchw|ort|onnx|tflite|openvino|ov|ir|"
     r"ncnn|executorch|et|xnnpack|portable|"
 )
@@ -38,10 +41,14 @@ class PairingCandidate:
     format: str
     info: ModelInfo | None
     """None if it cannot be read. It is then paired by name alone."""
+    weights: WeightSample | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """What the config.json in its folder says. Both are read only where a Hugging Face folder may be a source."""
 
     @cached_property
     def folder(self) -> tuple[str, ...]:
-        return PurePosixPath(self.name).parent.parts
+        path = PurePosixPath(self.name)
+        return (path if FORMATS[self.format].folder_weights else path.parent).parts
 
     @cached_property
     def stem(self) -> str:
@@ -63,7 +70,7 @@ class PairingCandidate:
     @property
     def is_conversion(self) -> bool:
         """Its format, its producer, its rounding or its name says that it was made from another model."""
-        named_so = any(map(_MADE_BY_A_CONVERTER.fullmatch, SEPARATOR.split(self.stem)[1:]))
+        named_so = any(map(MADE_BY_A_CONVERTER.fullmatch, SEPARATOR.split(self.stem)[1:]))
         kind = FORMATS[self.format]
         is_rounded = self.coarseness > Precision.FP32.coarseness and not kind.only_converted_from
         return kind.only_converted_to or bool(self.made_from) or is_rounded or named_so

@@ -51,8 +51,8 @@ def _origins_of(
         origin = found[0]
         if rival := rivals.get(model.name):
             is_made_for_it = bool(at_home[model]) and FORMATS[model.format].usually_made_from == origin.format
-            is_offered = is_made_for_it or (_distance(origin, model), not named) <= (_distance(rival, model), False)
-        elif model.name in sources and _distance(origin, model)[0]:
+            is_offered = is_made_for_it or (distance(origin, model), not named) <= (distance(rival, model), False)
+        elif model.name in sources and distance(origin, model)[0]:
             # From the side, a folder's source gains a source by its weights, or by a name that has no other use.
             is_offered = bool(share_weights(origin, model) or (named and origin not in in_use))
         else:
@@ -100,7 +100,7 @@ def _pair_up(models: Sequence[PairingCandidate], settled: Iterable[Pair]) -> tup
         if len(sources) == 1 and not kinship.is_sibling(sources[0], model):
             pairs.append(Pair(sources[0].name, model.name))
         elif sources:
-            unclear[model.name] = _why_unclear(sources, model)
+            unclear[model.name] = why_unclear(sources, model)
     paired = {name for pair in pairs for name in pair}
     unclear |= _twins([model for model in models if model.name not in paired and model.name not in unclear], models)
     return sorted(set(pairs)), [
@@ -124,24 +124,24 @@ def _twins(lonely: list[PairingCandidate], models: Sequence[PairingCandidate]) -
         others = (other for other in by_folder[model.folder] if other is not model)
         if twin := next((other for other in others if share_weights(other, model) and fits(other, model)), None):
             doubt = f"it has weights of {twin.name}, but nothing says which was made from which"
-            reasons[model.name] = f"{doubt}. To compare the two, add to paritop.toml: {_line(twin, model)}"
+            reasons[model.name] = f"{doubt}. To compare the two, add to paritop.toml: {pair_line(twin, model)}"
     return reasons
 
 
-def _line(source: PairingCandidate, model: PairingCandidate) -> str:
+def pair_line(source: PairingCandidate, model: PairingCandidate) -> str:
     return f'pair = [{{ source = "{source.name}", converted = "{model.name}" }}]'
 
 
 def _nearest(sources: list[PairingCandidate], model: PairingCandidate) -> list[PairingCandidate]:
     """Of two that are as near, net is the original and net_fp32 its copy, unless only one has the model's weights."""
-    sources = _least(sources, lambda source: _distance(source, model))
+    sources = least(sources, lambda source: distance(source, model))
     if len(sources) < 2:
         return sources
-    return _least(sources, lambda source: (not share_weights(source, model), source.stem != source.base))
+    return least(sources, lambda source: (not share_weights(source, model), source.stem != source.base))
 
 
-def _why_unclear(sources: Sequence[PairingCandidate], model: PairingCandidate) -> str:
-    line = _line(sources[0], model)
+def why_unclear(sources: Sequence[PairingCandidate], model: PairingCandidate) -> str:
+    line = pair_line(sources[0], model)
     if len(sources) == 1:
         gone = f"its source is gone, and {sources[0].name} is a conversion too"
         return f"{gone}. To compare the two, add to paritop.toml: {line}"
@@ -173,7 +173,7 @@ def _by_name(model: PairingCandidate, by_base: dict[str, list[Namesakes]], aside
         folders = [model.folder[:depth] for depth in range(len(model.folder) + 1)]
         found = [other for group in groups for folder in folders for other in group.get(folder, ())]
     found = [other for other in found if not is_another_network(other, model)]
-    found = _least(found, lambda other: (_distance(other, model), -len(other.base)))
+    found = least(found, lambda other: (distance(other, model), -len(other.base)))
     return [other for other in found if fits(other, model)] or found if len(found) > 1 else found
 
 
@@ -204,7 +204,7 @@ def _is_variant(model: PairingCandidate, earlier: PairingCandidate) -> bool:
     return model.format == earlier.format and model.coarseness <= earlier.coarseness
 
 
-def _distance(source: PairingCandidate, model: PairingCandidate) -> tuple[int, int]:
+def distance(source: PairingCandidate, model: PairingCandidate) -> tuple[int, int]:
     """Folders down to the source and folders up from the model, by way of their common folder."""
     shared = 0
     while shared < min(len(source.folder), len(model.folder)) and source.folder[shared] == model.folder[shared]:
@@ -212,7 +212,7 @@ def _distance(source: PairingCandidate, model: PairingCandidate) -> tuple[int, i
     return len(source.folder) - shared, len(model.folder) - shared
 
 
-def _least(
+def least(
     models: list[PairingCandidate], key: Callable[[PairingCandidate], tuple[object, ...]]
 ) -> list[PairingCandidate]:
     best = min(map(key, models), default=None)

@@ -120,6 +120,14 @@ def find_models(folder: Path, ignored: Callable[[str], bool], known: ListingCach
     return listing
 
 
+def models_in(folder: Path) -> list[ModelFiles]:
+    """The conversions that an export's folder stands for. A SavedModel stands for itself."""
+    if not os.path.isdir(folder) or ((own := identify(folder)) and not own.kind.folder_weights):  # noqa: PTH112
+        return []
+    found = find_models(folder, lambda _: False, {}).models
+    return [found[name] for name in sorted(found) if not found[name].kind.folder_weights]
+
+
 def _is_ignored(name: str, ignored: Callable[[str], bool]) -> bool:
     """As a file or as a folder."""
     return ignored(name) or ignored(f"{name}/")

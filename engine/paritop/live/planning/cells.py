@@ -12,8 +12,10 @@ from paritop.config.schema import SharedOptions
 from paritop.core.model import DEFAULT_TIMEOUT, Model, Precision, timeout_for
 from paritop.core.paths import matches_any
 from paritop.data.model_card import nearest
+from paritop.decoders.layout_reader import Callee, encoder_part
 from paritop.errors import (
     ExcludedError,
+    MismatchError,
     ModelError,
     ParitopError,
     ReferenceTargetError,
@@ -109,10 +111,13 @@ class CellPlanner:
             raise ModelError(f"paritop.toml names no model for the recording {pair.source}. Add `converted`")
         source: Source = row.recording or function or self._model(pair.source)
         converted = self._model(pair.converted)
+        parts = [tuple(map(self._model, names)) for names in row.parts]
+        if row.problem:
+            raise ModelError(row.problem)
         if isinstance(source, Model) and not _has_declared_inputs(options):
-            sides = zip((source, converted), row.parts, options.own_files, strict=True)
-            own, other = (((main, *map(self._model, parts)), files) for main, parts, files in sides)
+            own, other = zip(((source, *parts[0]), (converted, *parts[1])), options.own_files, strict=True)
             source, converted = as_decoders(own, other) or (source, converted)
+        _require_whole(source, converted, row)
         if pair.source == pair.converted and target == options.reference and not self.folder.fixed:
             if len(self.targets) == 1:
                 raise UnavailableError("there is no other target to compare with. Attach a device, or add a [[target]]")
@@ -173,7 +178,7 @@ class CellPlanner:
             model_files=nearest([own, other]),
             own_files=(own, other),
             preprocessing=settings.preprocessing,
-            notes=self.folder.notes,
+            notes=(*self.folder.notes, *row.notes),
             pins=pins if pins or pair in self.controls.pins else None,
             rule=rule,
             shared=shared,
@@ -190,6 +195,20 @@ class CellPlanner:
         host = self.targets[HOST]
         assert isinstance(host, HostTarget)
         return HostTarget(host.workers)
+
+
+def _require_whole(source: Source, converted: Model, row: Row) -> None:
+    """No file of an export may be left out of its check, and half of a model is no conversion of it."""
+    layout = converted.decoder
+    run = {each.file for each in (layout.first, layout.later, layout.encoder) if each} if layout else {0}
+    if len(run) <= len(row.parts[1]):
+        raise MismatchError(
+            f"{converted.name} and {' and '.join(row.parts[1])} are one model, but cannot be stepped against this "
+            "source. Give it no `inputs` in paritop.toml, and check that the source generates"
+        )
+    has_two_halves = isinstance(source, Model) and len(source.info.decoder_signatures) > 1
+    if has_two_halves and not layout and encoder_part(Callee(0, converted.info.signatures[0])):
+        raise MismatchError(f"{converted.name} is only the encoder of its source. Put its decoder beside it")
 
 
 def _has_declared_inputs(options: CheckOptions) -> bool:

@@ -67,6 +67,7 @@ class ModelsFolder:
     def content(self, source: str) -> str | None:
         """What a converter's source is now: empty if it is missing, and None while it is being read."""
         if entry := self.catalog.entries.get(source):
+            self.catalog.wake([source])
             return None if entry.task else entry.model.digest if entry.model else ""
         return "function" if script_of(source) else ""
 
@@ -82,6 +83,7 @@ class ModelsFolder:
             or unsupported_format(path.name) is not None
             or path.name == load.FILE_NAME
             or path in self.catalog.stamps
+            or any(path == each for each, _ in self.survey.model_files.get(path.parent, ()))
             or path.suffix.lower() == ".npy"
             or bool(self.survey.files or self.survey.data)
             or any(claim.recording or not claim.converted for claim in self.survey.claims)
@@ -136,19 +138,25 @@ class ModelsFolder:
     def replan(self) -> dict[str, object] | None:
         """Bring the pairs up to date. If any file has changed, return the content of each, by name."""
         entries, found = self.catalog.entries, self.survey
-        self.unread = tuple(name for name, entry in entries.items() if not (entry.content or entry.writing))
+        is_new = (each for each in entries.values() if not each.content or self.catalog.awaits_sample(each))
+        self.unread = tuple(each.name for each in is_new if not each.writing)
         if self.unread:
             if self.planned:
                 self.plan = reapply(self.plan, found)
             return None
         contents: dict[str, object] = {name: entry.content for name, entry in entries.items()}
-        basis = contents, found.claims, found.recordings, found.files, found.listing
+        weights = {name: entry.weights for name, entry in entries.items() if entry.weights}
+        by_weights = weights and (weights, found.model_files)
+        basis = contents, found.claims, found.recordings, found.files, found.listing, by_weights
         if basis == self._plan_basis:
             return None
         # Pairs depend on what the models take and give, which most saves leave as it was.
         outlines = {name: entry.model.info if entry.model else entry.content for name, entry in entries.items()}
         if (pairing_basis := (outlines, *basis[1:])) != self._pairing_basis:
-            self.plan = plan(entries, found, self.path)
+            planned = plan(entries, found, self.path)
+            if self.catalog.wake({name for pair in planned.rows for name in pair}):
+                return self.replan()
+            self.plan = planned
         self._plan_basis, self._pairing_basis = basis, pairing_basis
         declared = {claim.source: claim.recording for claim in found.claims if claim.recording}
         return {**found.files, **found.recordings, **declared, **contents}

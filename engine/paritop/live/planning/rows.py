@@ -12,12 +12,12 @@ from paritop.core.paths import tidy_name
 from paritop.errors import RunnerLostError, UnapprovedError, UnavailableError
 from paritop.formats.registry import near_miss_problem
 from paritop.formats.unsupported import unsupported_format
+from paritop.live.planning.folder_pairs import pair_all
 from paritop.live.planning.survey import Claim, Survey
 from paritop.results import Pair, Unpaired
 from paritop.workspace.catalog import CatalogEntry
-from paritop.workspace.exports import find_exports
-from paritop.workspace.kinship import PairingCandidate, mended_from, origins_of
-from paritop.workspace.pairing import LONELY, find_pairs
+from paritop.workspace.kinship import mended_from, origins_of
+from paritop.workspace.pairing import LONELY
 from paritop.workspace.recording import Recording
 
 _SETTLED = ("source", "converted", "convert", "convert_args", "convert_env", "convert_venv", "convert_timeout")
@@ -34,6 +34,9 @@ class Row:
     """The key of the converter that makes it."""
     parts: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
     """The files that make one model with the source, and with the conversion, as an encoder does with its decoder."""
+    notes: tuple[str, ...] = ()
+    problem: str = ""
+    """Why its files make no whole model."""
 
 
 @dataclass(frozen=True)
@@ -47,21 +50,12 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Pl
         Pair(claim.source, name) for claim in found.claims if claim.output for name in claim.converted or [claim.output]
     ]
     mended = _mended(entries, declared)
-    candidates = [
-        PairingCandidate(name, entry.found.kind.name, entry.model.info if entry.model else None)
-        for name, entry in sorted(entries.items())
-        if name not in mended
-    ]
-    origins = [
-        each.name for each in candidates if each.info and each.info.decoder_signatures and each.format == "hugging_face"
-    ]
-    exports = find_exports([each for each in candidates if each.name not in origins]) if len(origins) == 1 else {}
-    declared += [Pair(origins[0], name) for name in exports]
-    candidates = [each for each in candidates if not any(each.name in parts for parts in exports.values())]
-    between_models = [pair for pair in declared if pair.source in entries and pair.source != pair.converted]
-    pairs, lonely = find_pairs(candidates, between_models)
-    recorded, unclaimed = _pair_recordings(found, list(entries), {pair.converted for pair in pairs}, declared)
-    pairs = list({*pairs, *declared, *recorded})
+    pairing = pair_all({name: each for name, each in entries.items() if name not in mended}, declared, found)
+    pairs, lonely = pairing.pairs, pairing.lonely
+    conversions = {each.converted for each in pairs if each.source in entries and each.source != each.converted}
+    conversions -= {each.converted for each in pairs if each.source in entries and _is_folder(entries[each.source])}
+    recorded, unclaimed = _pair_recordings(found, entries, conversions, declared)
+    pairs = list({*pairs, *recorded})
     for name, origin in mended.items():
         pairs += [Pair(each.source, name) for each in pairs if each.converted == origin]
     alone = mended.keys() - {each.converted for each in pairs}
@@ -73,8 +67,11 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Pl
         entry = entries[model.path]
         if model.path in paired and model.reason == LONELY:
             continue
-        if entry.model and model.path in named and model.reason == LONELY:  # Its [[pair]] expects a conversion.
-            pairs.append(Pair(model.path, f"{posixpath.splitext(model.path)[0]}*"))
+        if model.path in named and (_is_folder(entry) or (entry.model and model.reason == LONELY)):
+            stem = f"{model.path}/" if _is_folder(entry) else posixpath.splitext(model.path)[0]
+            pairs.append(Pair(model.path, f"{stem}*"))  # Its [[pair]] expects a conversion.
+        elif _is_folder(entry):
+            unpaired.append(model)
         elif entry.model:
             unpaired.append(_beside_near_miss(model, near_misses, folder))
         elif _may_be_no_model(entry):
@@ -90,8 +87,17 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Pl
     if near_misses and not (pairs or unpaired):  # One stands for all: a training run leaves hundreds.
         unpaired.append(Unpaired(path=near_misses[-1], reason=near_miss_problem(folder / near_misses[-1], "it")))
     rows = _rows(sorted(pairs), found)
-    rows = {pair: replace(row, parts=((), exports.get(pair.converted, ()))) for pair, row in rows.items()}
+    for pair, row in rows.items():
+        sides = pairing.exports.get(Pair(pair.source, mended.get(pair.converted, pair.converted)), (None, None))
+        own, other = (each.names[1:] if each else () for each in sides)
+        notes = (*(note for each in sides if each for note in each.notes), pairing.notes.get(pair, ""))
+        problem = next((each.problem for each in sides if each and each.problem), "")
+        rows[pair] = replace(row, parts=(own, other), notes=tuple(filter(None, notes)), problem=problem)
     return Plan(rows, (*unpaired, *unclaimed))
+
+
+def _is_folder(entry: CatalogEntry) -> bool:
+    return bool(entry.found.kind.folder_weights)
 
 
 def _mended(entries: Mapping[str, CatalogEntry], declared: Collection[Pair]) -> dict[str, str]:
@@ -132,7 +138,11 @@ def _beside_near_miss(model: Unpaired, near_misses: Sequence[str], folder: Path)
 
 def reapply(earlier: Plan, found: Survey) -> Plan:
     """The same pairs under the present rules."""
-    return Plan(_rows(list(earlier.rows), found), earlier.unpaired)
+    fresh = _rows(list(earlier.rows), found)
+    rows = {
+        pair: replace(fresh[pair], parts=e.parts, notes=e.notes, problem=e.problem) for pair, e in earlier.rows.items()
+    }
+    return Plan(rows, earlier.unpaired)
 
 
 def _rows(pairs: Sequence[Pair], found: Survey) -> dict[Pair, Row]:
@@ -143,11 +153,11 @@ def _rows(pairs: Sequence[Pair], found: Survey) -> dict[Pair, Row]:
 
 
 def _pair_recordings(
-    found: Survey, models: Sequence[str], conversions: set[str], declared: Sequence[Pair]
+    found: Survey, entries: Mapping[str, CatalogEntry], conversions: set[str], declared: Sequence[Pair]
 ) -> tuple[list[Pair], list[Unpaired]]:
     """Recordings belong to the model beside them that is no conversion, unless they say which model made them."""
     by_folder: dict[PurePosixPath, list[PurePosixPath]] = {}
-    for model in map(PurePosixPath, models):
+    for model in (PurePosixPath(name) for name, entry in entries.items() if not _is_folder(entry)):
         by_folder.setdefault(model.parent, []).append(model)
     pairs, unpaired = [], []
     claimed = {each for pair in declared for each in (pair.source, str(PurePosixPath(pair.source, "test_data_set_0")))}
@@ -155,6 +165,8 @@ def _pair_recordings(
         beside = by_folder.get(PurePosixPath(name).parent, [])
         originals = [model for model in beside if str(model) not in conversions] or beside
         owners = [model for model in beside if model.name == found.recorded_from[name]]
+        made_from = PurePosixPath(name).parent / found.recorded_from[name]
+        owners += [made_from.parent] * ("/" in found.recorded_from[name] and str(made_from.parent) in entries)
         owners = owners or [model for model in originals if model.name == "model.onnx"] or originals
         if len(owners) == 1:
             pairs.append(Pair(name, str(owners[0])))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
@@ -21,8 +21,10 @@ from paritop.live.converters import Conversion, fill
 from paritop.live.planning.conversions import conversion
 from paritop.live.planning.named_files import data_files, named_files
 from paritop.live.planning.scripts import with_imports
+from paritop.results import Pair
+from paritop.workspace.exports import finest_of, may_be_part_of
 from paritop.workspace.recording import Recording, find_recording
-from paritop.workspace.scan import FolderListing, ModelFiles, identify
+from paritop.workspace.scan import FolderListing, ModelFiles, identify, models_in
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Claim:
     """`converted` with its placeholders filled. If it is empty, the rule is for whatever pairs by itself."""
     converted: tuple[str, ...]
     """The models that `output` names now."""
+    is_whole: bool = False
+    """It names a folder, so an encoder and its decoder are one model."""
 
 
 @dataclass
@@ -56,6 +60,17 @@ class Survey:
     """By each `data` of paritop.toml, and by that of the command line."""
     model_files: dict[Path, StampedFiles] = field(default_factory=dict)
     """For each folder with a model, the files that say how it is fed."""
+    parts: set[str] = field(default_factory=set)
+    """Models that are read only because one that paritop.toml names may need them."""
+
+    @cached_property
+    def hugging_face_folders(self) -> set[Path]:
+        return {each.path for each in self.models.values() if each.kind.folder_weights}
+
+    def names_whole_exports(self, pair: Pair) -> bool:
+        return any(
+            each.is_whole and each.source == pair.source and pair.converted in each.converted for each in self.claims
+        )
 
     @property
     def goes_beyond_models(self) -> bool:
@@ -86,6 +101,11 @@ def survey(folder: Path, config: Config, listing: FolderListing, data: str = "")
             if rule.convert and (claim.source in found.models or claim.recording or script_of(claim.source)):
                 conversions[claim.source, claim.output] = _conversion(folder, claim, found)  # A later rule wins.
     found.conversions = list(conversions.values())
+    for name in {name for claim in found.claims if claim.is_whole for name in (claim.source, *claim.converted)}:
+        for other, model in _beside(folder, name, ignored) if name in found.models else ():
+            if other not in found.models:
+                found.models[other] = model
+                found.parts.add(other)
     for name in filter(None, [data] if data else {level.data for level in (config, *config.pair)}):
         found.data[name] = data_files(folder, name, dict.fromkeys(level.columns for level in (config, *config.pair)))
     for place in {folder, *(model.folder for model in found.models.values())}:
@@ -109,6 +129,13 @@ def _stem(source: str) -> str:
     return PurePosixPath(script_of(source) or source).stem
 
 
+def _beside(folder: Path, name: str, ignored: GitIgnoreSpec) -> Iterator[tuple[str, ModelFiles]]:
+    """The files that may make one model with this one."""
+    for other in expand_glob(folder, f"{glob.escape(str(PurePosixPath(name).parent))}/*"):
+        if may_be_part_of(other, name) and not ignored.match_file(other) and (model := identify(folder / other)):
+            yield other, model
+
+
 def _claims(
     folder: Path, rule: PairRule, precisions: tuple[str, ...], ignored: GitIgnoreSpec, models: dict[str, ModelFiles]
 ) -> Iterator[Claim]:
@@ -125,9 +152,20 @@ def _claims(
         models.update(found)
         return list(found)
 
+    def exports_in(place: str) -> dict[str, ModelFiles]:
+        inside = {tidy_name(folder, str(each.path)): each for each in models_in(folder / place)}
+        return {
+            name: each
+            for name, each in inside.items()
+            if not ignored.match_file(name) or ignored.match_file(f"{place}/")
+        }
+
     given = tidy_name(folder, rule.source)
     sources = [] if rule.recorded or script_of(given) else models_at(given, given)
     recording = None if sources else find_recording(folder, given, rule.recorded)
+    is_whole = any(models[each].kind.folder_weights for each in sources)
+    if not (sources or recording) and len(finest := finest_of(list(inside := exports_in(given)))) == 1:
+        sources, is_whole, models[finest[0]] = finest, True, inside[finest[0]]
     outputs = [
         tidy_name(folder, fill(rule.converted, {"stem": glob.escape(_stem(s)), "precision": "*"})) for s in sources
     ]
@@ -141,10 +179,10 @@ def _claims(
             literal = fill(rule.converted, values)
             pattern = fill(rule.converted, {key: glob.escape(value) for key, value in values.items()})
             output = tidy_name(folder, literal) if literal else ""
-            converted = (
-                [name for name in models_at(literal, pattern) if name != source or name == output] if literal else []
-            )
-            yield Claim(rule, source, recording, label, output, tuple(converted))
+            models.update(inside := exports_in(output) if output not in ("", source) else {})
+            names = list(inside) or (models_at(literal, pattern) if literal else [])
+            converted = tuple(name for name in names if name != source or name == output)
+            yield Claim(rule, source, recording, label, output, converted, is_whole or bool(inside and not recording))
 
 
 def _conversion(folder: Path, claim: Claim, found: Survey) -> Conversion:
