@@ -22,6 +22,8 @@ class PartRun:
     inputs: Tensors
     """Those that have changed."""
     wanted: Sequence[str]
+    scored: Mapping[str, int] = field(default_factory=dict)
+    """The logits among those, with how many tokens at the end they are wanted for. More may come back."""
     carried: Mapping[str, str] = field(default_factory=dict)
     """Outputs that need not come back, each with the input that it is at the next run."""
     starts: bool
@@ -111,7 +113,7 @@ class _Context:
             inputs |= {spec.name: self._encoded[role].astype(spec.dtype) for role, spec in _roles(part, self._encoded)}
             for key, spec in part.pasts.items():
                 empty = np.zeros(cache_shape(part.cache_dims[key], len(script.tokens), 0), spec.dtype)
-                inputs[spec.name] = self._handed.get(key, empty)
+                inputs[spec.name] = self._handed.get(key, empty).astype(spec.dtype, copy=False)
         # A merged decoder gives nothing for the encoder's keys once it has them.
         grown = (key for key in part.pasts if key in part.presents and not (start and is_of_encoder(key)))
         outputs = await self._run(
@@ -119,7 +121,8 @@ class _Context:
                 file=part.file,
                 signature=part.signature,
                 inputs=inputs,
-                wanted=[part.logits.name, *(part.presents.values() if hands_over else ())],
+                wanted=[*[part.logits.name] * (scored > 0), *(part.presents.values() if hands_over else ())],
+                scored={part.logits.name: scored},
                 carried={part.presents[key]: part.pasts[key].name for key in grown},
                 starts=starts,
             )
@@ -127,9 +130,11 @@ class _Context:
         if hands_over:
             self._handed |= {key: outputs[name] for key, name in part.presents.items()}
         self._seen, self._last = end, part
+        if scored <= 0:
+            return np.empty(0)
         logits = outputs[part.logits.name]
         logits = logits.reshape(len(script.tokens), -1, logits.shape[-1])
-        return logits[:, max(logits.shape[1] - scored, 0) :, : layout.vocabulary] if scored > 0 else np.empty(0)
+        return logits[:, -scored:, : layout.vocabulary]
 
 
 def step_inputs(part: DecoderPart, script: Script, start: int, end: int, scored: int) -> Tensors:
