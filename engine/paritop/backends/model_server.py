@@ -7,6 +7,7 @@ from pathlib import Path
 from paritop.core import wire
 from paritop.core.backend import LoadedModel, ModelLoader, Resettable, TakingShortcuts
 from paritop.core.runtime_options import RuntimeOptions
+from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import UnavailableError
 
@@ -16,6 +17,7 @@ class ModelServer:
         self._loader = loader
         self._loaded: LoadedModel | None = None
         self._loaded_by: list[str] = []
+        self._held: Tensors | None = None
 
     def answer(self, request: Message) -> Message:
         try:
@@ -34,7 +36,11 @@ class ModelServer:
             if request.texts[0] != self._loaded_by[0]:  # It has the same bytes from a copy that may be gone by now.
                 self._load(Message(MessageKind.LOAD, [*request.texts, *self._loaded_by[1:]]))
             return Message(MessageKind.OK, list(map(json.dumps, self._loaded.shortcuts(request.tensors))))
-        return self._load(request) if request.kind is MessageKind.LOAD else self._run(request)
+        if request.kind is MessageKind.STEP:
+            return self._step(request)
+        if request.kind is MessageKind.LOAD:
+            return self._load(request)
+        return self._run(request.texts[0], request.tensors, request.texts[1:])
 
     def _load(self, request: Message) -> Message:
         if request.texts == self._loaded_by and isinstance(self._loaded, Resettable):
@@ -46,12 +52,25 @@ class ModelServer:
             self._loaded = self._loader.load(Path(path), chosen)
         return Message(MessageKind.OK, self._loaded.notes)
 
-    def _run(self, request: Message) -> Message:
+    def _step(self, request: Message) -> Message:
+        held, self._held = self._held, None
+        if not request.texts:
+            return Message(MessageKind.OK)
+        signature, starts, *outputs = request.texts
+        if (held := {} if starts else held) is None:
+            raise ValueError("no step has come before this one")
+        names, held = outputs[::3], held | request.tensors
+        reply = self._run(signature, held, names)
+        self._held = held | {to: reply.tensors[name] for name, to in zip(names, outputs[1::3], strict=True) if to}
+        rows = zip(names, map(int, outputs[2::3]), strict=True)
+        sent = {name: wire.last_rows(reply.tensors[name], count) for name, count in rows if count}
+        return Message(MessageKind.OK, reply.texts, sent)
+
+    def _run(self, signature: str, inputs: Tensors, names: list[str]) -> Message:
         if self._loaded is None:
             raise ValueError("no model is loaded")
-        signature, *names = request.texts
         started = time.perf_counter_ns()
         loaded_by, self._loaded_by = self._loaded_by, []  # A reset does not mend what a failed run leaves behind.
-        outputs = self._loaded.run(signature, request.tensors, names)
+        outputs = self._loaded.run(signature, inputs, names)
         self._loaded_by = loaded_by
         return Message(MessageKind.OK, [str(time.perf_counter_ns() - started)], dict(zip(names, outputs, strict=True)))

@@ -10,6 +10,8 @@ with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, a
 
     LOAD     [path, RuntimeOptions as JSON]        -> OK [notes...]            (options: host only, optional)
     RUN      [signature, output names...], inputs  -> OK [nanoseconds that it took], outputs
+    STEP     [signature, starts, then for each output: name, next input, rows], inputs -> as RUN
+    STEP     []                                    -> OK, once it has let go of the inputs that it holds
     SHORTCUTS [path], inputs                       -> OK [a Shortcut as JSON...]   (host only, of the loaded model)
     DESCRIBE [path]                                -> OK [ModelInfo as JSON]   (host only)
     EXAMPLE  [path]                                -> OK, the inputs that the file holds   (host only)
@@ -17,6 +19,11 @@ with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, a
     RELEASE  []                                    -> OK, once it has let go of every model   (host only)
 
 Inputs and outputs are complete and in the order of `Signature`, so a runtime may go by name or by position.
+
+STEP is RUN for a decoder, whose cache stays in the runner. Unless `starts` is empty its inputs are complete, and the
+runner holds them until a STEP fails or another starts. Later steps bring only those that have changed. An output with
+a `next input` takes that one's place. It is sent back whole if `rows` is -1 and not at all if it is 0. Otherwise, if it
+has three axes, only so many rows from the end of the second are sent.
 """
 
 # Users' own interpreters load this file by itself, so it imports nothing from paritop and runs on Python 3.9.
@@ -32,13 +39,14 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from paritop.core.tensors import Tensors
+    from paritop.core.tensors import Array, Tensors
 
 ELEMENT_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool",
     10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128",
 }  # fmt: skip
 UNAVAILABLE = "unavailable"
+ALL_ROWS = -1
 _CODES = {name: code for code, name in ELEMENT_TYPES.items()}
 _MAX_TEXT = 1 << 26
 _MAX_RANK = 32
@@ -56,6 +64,7 @@ class MessageKind(IntEnum):
     EXAMPLE = 7
     RELEASE = 8
     SHORTCUTS = 9
+    STEP = 10
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,11 @@ class Message:
     kind: MessageKind
     texts: list[str] = field(default_factory=list)
     tensors: Tensors = field(default_factory=dict)
+
+
+def last_rows(values: Array, rows: int) -> Array:
+    """What STEP sends of an output."""
+    return values[:, -rows:] if rows > 0 and values.ndim == 3 else values
 
 
 def encode(message: Message) -> list[bytes | memoryview]:

@@ -1,15 +1,16 @@
 """Talking to one runner process, wherever it is: load, run, close."""
 
 import asyncio
+from contextlib import suppress
 
 from paritop.core import wire
-from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.core.waiting import time_limit
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import (
     SEE_DOCTOR,
     ModelError,
+    ParitopError,
     RunnerDisconnectedError,
     RunnerHungError,
     RunnerLostError,
@@ -36,6 +37,7 @@ class Runner:
         """What the runtime said about how it runs that model."""
         self.latency_ms: float | None = None
         self._pipe = pipe
+        self._holds_inputs = False
         self._exchange: asyncio.Task[Message] | None = None
         self._loss: RunnerLostError | None = None
 
@@ -48,16 +50,23 @@ class Runner:
             self.notes = (await self.request(Message(MessageKind.LOAD, texts), "loading", timeout)).texts
             self.loaded = self.held = key
 
-    async def run(self, signature: Signature, inputs: Tensors, timeout: float, stateful: bool) -> Tensors:
+    async def run(self, request: Message, names: list[str], timeout: float, stateful: bool) -> Tensors:
+        """A RUN or a STEP, which is to give the outputs of these names."""
         key, self.loaded = self.loaded, None  # A run that fails may leave the model unusable.
-        names = [spec.name for spec in signature.outputs]
-        ordered = {spec.name: inputs[spec.name] for spec in signature.inputs}
-        reply = await self.request(Message(MessageKind.RUN, [signature.name, *names], ordered), "running", timeout)
+        self._holds_inputs |= request.kind is MessageKind.STEP
+        reply = await self.request(request, "running", timeout)
         self.loaded = None if stateful else key
         self.latency_ms = int(reply.texts[0]) / 1e6 if reply.texts and reply.texts[0].isdecimal() else None
         if list(reply.tensors) != names:
             raise ModelError(f"{self.runtime} returned the outputs {list(reply.tensors)} in place of {names}")
         return reply.tensors
+
+    async def forget(self) -> None:
+        """Have it let go of a decoder's cache, unless it is at work. A runner that holds one is not `ready`."""
+        if self._holds_inputs and self._is_listening:
+            self._holds_inputs = False
+            with suppress(ParitopError):
+                await self.request(Message(MessageKind.STEP), "releasing its cache", _RELEASE_SECONDS)
 
     async def release(self) -> None:
         """Have a host worker let go of its models."""
@@ -74,6 +83,10 @@ class Runner:
 
     @property
     def ready(self) -> bool:
+        return self._is_listening and not self._holds_inputs
+
+    @property
+    def _is_listening(self) -> bool:
         """Started, still there, and not working on a request."""
         return bool(self.version) and not self._pipe.ended and (self._exchange is None or self._exchange.done())
 
@@ -85,6 +98,7 @@ class Runner:
         """Give an abandoned request a moment to end."""
         if self._exchange:
             await asyncio.wait([self._exchange], timeout=seconds)
+        await self.forget()
 
     async def close(self) -> None:
         if self._exchange:

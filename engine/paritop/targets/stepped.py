@@ -1,5 +1,6 @@
 """A decoder's files as one session, which turns scripts into logits."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
@@ -47,6 +48,8 @@ class SteppedSession:
     def __init__(self, layout: DecoderLayout, sessions: Sequence[Session]) -> None:
         self._layout, self._sessions, self._main = layout, sessions, sessions[layout.later.file]
         self.latency_ms: float | None = None
+        self._turn = asyncio.Lock()
+        """A runner holds the cache of one script."""
 
     @property
     def runtime(self) -> str:
@@ -70,9 +73,10 @@ class SteppedSession:
 
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         """Every script starts from the initial state."""
-        logits = await Stepper(self._layout, HeldInputs(self._run_part))(Script.from_tensors(inputs))
+        async with self._turn:
+            logits = await Stepper(self._layout, self.step)(Script.from_tensors(inputs))
         self.latency_ms = self._main.latency_ms
         return {LOGITS: logits}
 
-    async def _run_part(self, run: PartRun, inputs: Tensors) -> Tensors:
-        return await self._sessions[run.file].run(run.signature, inputs, resume=not run.starts)
+    async def step(self, run: PartRun) -> Tensors:
+        return await self._sessions[run.file].step(run)

@@ -11,7 +11,8 @@ from paritop.core.requests import to_text
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
 from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
-from paritop.core.wire import Message, MessageKind
+from paritop.core.wire import ALL_ROWS, Message, MessageKind
+from paritop.decoders.stepper import PartRun
 from paritop.events import Stage
 from paritop.formats.registry import runtimes
 from paritop.runners.runner import Runner
@@ -53,6 +54,9 @@ class Session(Protocol):
 
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         """One inference: from the model's initial state, or with `resume` from where the last one left it."""
+
+    async def step(self, run: PartRun) -> Tensors:
+        """One inference of a decoder. It is a `RunPart`."""
 
 
 def load_key(model: Model, options: RuntimeOptions) -> str:
@@ -107,7 +111,22 @@ class RunnerSession:
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         if not resume:
             await self.load()
-        return await self.runner.run(signature, inputs, self.timeout, self.model.info.stateful)
+        names = [spec.name for spec in signature.outputs]
+        ordered = {spec.name: inputs[spec.name] for spec in signature.inputs}
+        return await self._infer(Message(MessageKind.RUN, [signature.name, *names], ordered), names)
+
+    async def step(self, run: PartRun) -> Tensors:
+        if run.starts:
+            await self.load()
+        texts, sent = [run.signature.name, "starts" * run.starts], []
+        for name in (spec.name for spec in run.signature.outputs):
+            texts += name, run.carried.get(name, ""), str(run.scored.get(name, ALL_ROWS) if name in run.wanted else 0)
+            sent += [name] * (name in run.wanted)
+        names = [spec.name for spec in run.signature.inputs] if run.starts else run.inputs
+        return await self._infer(Message(MessageKind.STEP, texts, {name: run.inputs[name] for name in names}), sent)
+
+    async def _infer(self, request: Message, names: list[str]) -> Tensors:
+        return await self.runner.run(request, names, self.timeout, self.model.info.stateful)
 
 
 class Target(Protocol):

@@ -15,6 +15,7 @@ from paritop.targets.adb.cache.build import SOURCES
 from targets.adb.models import scaler, two_signatures
 from targets.adb.support import cannot_run
 
+ROWS = np.arange(12, dtype=np.float16).reshape(2, 3, 2)
 OPTIONS = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=64"}
 
 
@@ -23,7 +24,10 @@ def write_examples(folder):
     requests = [
         Message(MessageKind.LOAD, ["m"]),
         Message(MessageKind.RUN, ["serve", "p", "q"], tensors),
+        Message(MessageKind.STEP, ["serve", "starts", "p", "empty", "2", "q", "a", "0"], {"rows": ROWS} | tensors),
         Message(MessageKind.LOAD),
+        Message(MessageKind.STEP, ["serve", "", "p", "a", "-1", "q", "a", "1"], {"scalar": ROWS}),
+        Message(MessageKind.STEP),
     ]
     (folder / "stream").write_bytes(b"".join(part for request in requests * 2 for part in wire.encode(request)))
     return [folder / "stream", two_signatures(folder / "model.tflite").path, scaler(folder / "b", True).path]

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from paritop.core.model import Model, Precision
-from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import ModelError, OutdatedRuntimeError, RunnerDisconnectedError, RunnerLostError, UnavailableError
@@ -49,17 +48,15 @@ class DeviceSession(RunnerSession):
         with self._explaining("loading"):
             await super().load()
 
-    async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
-        if not resume:
-            await self.load()
+    async def _infer(self, request: Message, names: list[str]) -> Tensors:
         with self._explaining("running"):
-            outputs = await super().run(signature, inputs, resume=True)
+            outputs, signature = await super()._infer(request, names), request.texts[0]
             # This interface applies its delegates when it first sees the inputs' shapes.
-            if self.package.arguments[0] == "tflite" and not (self.runner.notes and signature.name in self._told):
+            if self.package.arguments[0] == "tflite" and not (self.runner.notes and signature in self._told):
                 self.runner.notes = (
                     await self.runner.request(Message(MessageKind.LOAD), "running", self.timeout)
                 ).texts
-                self._told.add(signature.name)
+                self._told.add(signature)
             return outputs
 
     @contextmanager

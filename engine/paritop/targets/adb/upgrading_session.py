@@ -6,6 +6,7 @@ from typing import TypeVar
 from paritop.core.model import Precision
 from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
+from paritop.decoders.stepper import PartRun
 from paritop.errors import OutdatedRuntimeError, UnavailableError
 from paritop.targets.adb.session import DeviceSession
 
@@ -41,8 +42,14 @@ class UpgradingSession:
         await self._upgrading(lambda: self._session.load())
 
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
+        return await self._running(lambda: self._session.run(signature, inputs, resume))
+
+    async def step(self, run: PartRun) -> Tensors:
+        return await self._running(lambda: self._session.step(run))
+
+    async def _running(self, attempt: Callable[[], Awaitable[Tensors]]) -> Tensors:
         """Some operators are found wanting only when they first run. All results come from one runtime."""
-        outputs = await self._upgrading(lambda: self._session.run(signature, inputs, resume))
+        outputs = await self._upgrading(attempt)
         self._has_run = True
         return outputs
 

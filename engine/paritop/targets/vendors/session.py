@@ -11,6 +11,7 @@ from paritop.config.runners import TensorRule
 from paritop.core.model import Model, Precision
 from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors, TensorSpec
+from paritop.decoders.stepper import HeldInputs, PartRun
 from paritop.errors import ModelError, RunnerLostError, UnavailableError
 from paritop.formats.registry import QUIET_ENVIRONMENT
 from paritop.targets.adb.connection.device_connection import DeviceConnection
@@ -47,6 +48,7 @@ class VendorSession:
             timeout,
             scratch,
         )
+        self._held = HeldInputs(lambda run, inputs: self.run(run.signature, inputs, resume=not run.starts))
         self._files = program.folder if program else ""
         self._places = {"model": [path], "files": [self._files or "."]}
         first, *rest = tool.command
@@ -77,6 +79,9 @@ class VendorSession:
         items = [{name: array[index : index + 1] for name, array in inputs.items()} for index in range(max(sizes))]
         runs = [await self._run_once(signature, item) for item in items]
         return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
+
+    async def step(self, run: PartRun) -> Tensors:
+        return await self._held(run)
 
     async def _run_once(self, signature: Signature, inputs: Tensors) -> Tensors:
         # Never a refusal: a check forgives one of those at a second input size, and a failed run is never a pass.
