@@ -32,6 +32,7 @@ class RunnerPool:
             if not runner.version:
                 await runner.greet()
             yield runner
+            await runner.forget()
         finally:
             if not self._shelve(runner):
                 spawn(self._chores, self._recover(runner))
