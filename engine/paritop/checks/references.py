@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from paritop.checks.resources import CheckResources
 from paritop.checks.runtime_errors import naming_model
 from paritop.checks.spec import CheckSpec
@@ -30,6 +32,9 @@ from paritop.targets.target import Target, ignore_stage
 from paritop.verdict.limits import CURVE_ERROR, EXACT_PART_DB, LIMITS_DB
 from paritop.workspace.recording import Recording
 
+_LATENCY = ""
+"""Its key among the outputs that are kept for other checks."""
+
 
 class Reference(ABC):
     """What a conversion is compared with: a model, a Python function or a recording."""
@@ -41,6 +46,8 @@ class Reference(ABC):
     def __init__(self, check_spec: CheckSpec, resources: CheckResources) -> None:
         self._check_spec, self._resources = check_spec, resources
         self._timeout = check_spec.options.timeout
+        self.latencies_ms: list[float] = []
+        """Of the runs that it has answered with, by the clock of the process that ran them."""
 
     @abstractmethod
     async def interfaces(self) -> list[Sequence[Signature]]:
@@ -151,11 +158,15 @@ class ModelReference(Reference):
                     ) as session:
                         await session.load()
                         loaded = True
-                        return await session.run(signature, sample.source, resume=True)
+                        outputs = await session.run(signature, sample.source, resume=True)
+                        return outputs | ({_LATENCY: np.array(session.latency_ms)} if session.latency_ms else {})
             except RefusedError as refusal:
                 raise refusal if loaded else LoadRefusedError(refusal.message, refusal.detail) from None
 
-        return await self._cached(target, signature, sample, compute)
+        outputs = dict(await self._cached(target, signature, sample, compute))
+        if _LATENCY in outputs:
+            self.latencies_ms.append(outputs.pop(_LATENCY).item())
+        return outputs
 
     async def remember(self, signature: Signature, sample: Sample, outputs: Tensors) -> None:
         async def known() -> Tensors:
