@@ -14,6 +14,7 @@ from paritop.inputs import samples
 from paritop.inputs.samples import Sample
 from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.metrics.tensor_error import agreement_db
+from paritop.results.task import SPEEDS
 from paritop.tasks.generation import GenerationScorer
 from paritop.tasks.scorer import too_few
 from paritop.verdict.evidence import TaskEvidence
@@ -22,11 +23,18 @@ from paritop.verdict.evidence import TaskEvidence
 class DecoderRun:
     """A `FollowedTask`."""
 
-    def __init__(self, mapping: TensorMapping, stream: DecoderStream, options: CheckOptions) -> None:
-        self._mapping, self._stream, self._options = mapping, stream, options
+    def __init__(
+        self,
+        mapping: TensorMapping,
+        stream: DecoderStream,
+        options: CheckOptions,
+        latencies_ms: Callable[[], tuple[float | None, float | None]],
+    ) -> None:
+        self._mapping, self._stream, self._options, self._latencies_ms = mapping, stream, options, latencies_ms
         self._outputs = [each for each in mapping.output_mappings if each.source.name in stream.answering]
-        self._scorer = GenerationScorer(stream.feeder.decode)
+        self._scorer = GenerationScorer(stream.feeder.decode, stream.decoding.layout.encoder is not None)
         self._is_broken = False
+        self._samples = self._cached_steps = 0
         self._lowest_step_db = math.inf
 
     async def add(
@@ -43,6 +51,7 @@ class DecoderRun:
             return
         found = await self._stream.continuation(sample.index, self._as_the_sources(run[1]), step)
         await asyncio.to_thread(self._scorer.add, sample.index, self._stream.item(sample.index), found)
+        self._samples, self._cached_steps = self._samples + 1, self._cached_steps + len(found.tokens) - 1
         steps = slice(len(found.prompt) - 1, None)
         self._lowest_step_db = min(self._lowest_step_db, *map(agreement_db, found.expected[steps], found.actual[steps]))
 
@@ -59,13 +68,20 @@ class DecoderRun:
             return None
         stream, (result, tallies) = self._stream, self._scorer.result()
         return TaskEvidence(
-            result=replace(result, outputs=tuple(stream.answering)),
+            result=replace(result, outputs=tuple(stream.answering), figures={**result.figures, **self._speeds()}),
             tallies=tallies,
             too_few_samples=too_few(self._scorer.steps, "tokens") * stream.is_real,
             on_real_data=stream.decoding.prompts is not Prompts.RANDOM,
             is_certain=self._options.chosen.task != "none",
             lowest_step_db=self._lowest_step_db,
         )
+
+    def _speeds(self) -> dict[str, float]:
+        """Where most runs are of one new token on the cache, a typical one is."""
+        if self._cached_steps <= 2 * self._samples:
+            return {}
+        sides = zip(SPEEDS, self._latencies_ms(), self._stream.decoding.have_caches, strict=True)
+        return {name: 1000 / latency for name, latency, has_cache in sides if latency and has_cache}
 
     def notes(self, found: TaskEvidence | None) -> list[str]:
         return list(self._stream.data.notes)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import median
 from typing import Protocol
 
 from paritop.checks.decoder_run import DecoderRun
@@ -97,7 +98,7 @@ class Sampler:
         builder, stream = ResultBuilder(mappings, match, options, precision, recorded), mappings[0].user_inputs.stream
         task: FollowedTask | None = None
         if decoder := mappings[0].user_inputs.decoder:
-            task = DecoderRun(mappings[0], decoder, options)
+            task = DecoderRun(mappings[0], decoder, options, self._latencies_ms)
         elif stream:
             task = TaskRun(mappings[0], stream, options, precision, self.reference.channels_last)
         run_source: RunSource = self.reference.run
@@ -137,6 +138,11 @@ class Sampler:
             sensitivity_db = await source_sensitivity(run_source, worst.mapping.source, await worst.sample(), precision)
             return replace(outputs, evidence=evidence(sensitivity_db))
         return outputs
+
+    def _latencies_ms(self) -> tuple[float | None, float | None]:
+        """The source's and the conversion's, of a typical run."""
+        own = self.reference.latencies_ms
+        return median(own) if own else None, self.blank(0).latency_ms
 
     async def _step(
         self,

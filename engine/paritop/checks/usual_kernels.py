@@ -55,12 +55,16 @@ async def with_usual_run(
         check_spec.options, shared=structs.replace(shared, tolerance=shared.tolerance or DefaultTolerance())
     )
     usual = await sample_again(replace(check_spec, target=as_users_run_it(target), options=options))
-    if (usual.evidence.outputs, usual.evidence.task) == (evidence.outputs, evidence.task):
+    if _found(usual.evidence) == _found(evidence):
         return evidence
     broken = [each for each in usual.samples if -math.inf in each.snr_db.values()]
     run = UsualRun(usual.evidence, shortcuts, bool(broken) and all(each.stress for each in broken))
     needs_tests = evidence.needs_operator_tests or bool(run.costly)
     return replace(evidence, on_usual_kernels=run, needs_operator_tests=needs_tests)
+
+
+def _found(evidence: OutputEvidence) -> object:
+    return evidence.outputs, evidence.task and replace(evidence.task, result=evidence.task.result.without_times())
 
 
 async def _shortcuts(check_spec: CheckSpec, target: HostTarget, exact: SampledOutputs) -> tuple[Shortcut, ...]:

@@ -37,6 +37,8 @@ class Decoding:
     """The source's."""
     abilities: DecoderAbilities
     """Those that both have."""
+    have_caches: tuple[bool, ...]
+    """For the source and the conversion."""
     writing: Writing
     start: int
     """The token that the decoder behind an encoder starts from."""

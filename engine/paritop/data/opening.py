@@ -103,6 +103,7 @@ def _decoder_stream(
     decoding = Decoding(
         layout=layout,
         abilities=layout.abilities & request.layouts[1].abilities if request.layouts else layout.abilities,
+        have_caches=tuple(each.has_cache for each in request.layouts or (layout, layout)),
         writing=Writing.of(card.generation, new_tokens),
         start=card.generation.get("decoder_start_token_id", card.generation.get("bos_token_id", 0)),
         prompts=prompts,

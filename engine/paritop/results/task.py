@@ -1,11 +1,14 @@
 """What a task makes of both models' answers to the user's data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from paritop.core.privacy import Private, Public
 from paritop.results.verdicts import Verdict
+
+SPEEDS = ("source_tokens_per_second", "converted_tokens_per_second")
+"""Among a decoder's figures."""
 
 
 class TaskKind(StrEnum):
@@ -97,7 +100,7 @@ class ChangedSample:
     objects: Private[PictureObjects | None] = None
     """What there is to draw on a picture. Only the worst hundred samples have it."""
     written: Private[WrittenTexts | None] = None
-    """For a decoder."""
+    """For a decoder. Only the worst hundred samples have it."""
 
 
 class ClassChange(StrEnum):
@@ -182,6 +185,10 @@ class TaskResult:
     """Each class that a side gives or a label has, in the model's order."""
     kl_by_position: Public[tuple[float, ...]] = ()
     """For a decoder: the mean KL divergence after the first token of each sample, after the second, and so on."""
+
+    def without_times(self) -> "TaskResult":
+        """What is the same in every run."""
+        return replace(self, figures={key: each for key, each in self.figures.items() if key not in SPEEDS})
 
 
 @dataclass(frozen=True, kw_only=True)

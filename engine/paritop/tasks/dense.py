@@ -12,7 +12,7 @@ from paritop.metrics.decibels import decibels, show_share
 from paritop.results import ChangedSample, ClassChange, PictureObject, PictureObjects, TaskKind, TaskResult
 from paritop.tasks.class_counts import ClassCounts, NearTies
 from paritop.tasks.regions import coarse_mask, on_picture, outlines, region_sizes
-from paritop.tasks.scorer import ChangedPictures, ScoredSample, TaskScorer, certainty, changed
+from paritop.tasks.scorer import ChangedSamples, ScoredSample, TaskScorer, certainty, changed
 from paritop.verdict.chance import Tally
 from paritop.verdict.limits import SMALL_SHARE, SPECK_PIXELS
 from paritop.verdict.task_rule import TaskTallies
@@ -31,7 +31,7 @@ class SegmentationScorer(TaskScorer):
         """For each class in each sample: the sample, the class, and the pixels that both sides and either give it."""
         self._by_class, self._ties = ClassCounts(classes, has_regions=True), NearTies()
         self._samples = 0
-        self._changed = ChangedPictures()
+        self._changed = ChangedSamples()
 
     def add(self, sample: ScoredSample) -> None:
         masks = [self._mask(side[0]) for side in (sample.source, sample.converted)]
@@ -56,7 +56,7 @@ class SegmentationScorer(TaskScorer):
             differing = {most, *halved, *np.flatnonzero(counts[2] < _CHANGED_IOU * union).tolist()}
             self._changed.add(
                 changed(sample.index, sample.item, own, f"{other}, IoU {iou:.2f}", 1 - iou),
-                lambda: PictureObjects(
+                objects=lambda: PictureObjects(
                     source=self._drawn(masks[0], sample.placement, differing),
                     converted=self._drawn(masks[1], sample.placement, differing),
                 ),

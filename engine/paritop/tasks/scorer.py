@@ -10,7 +10,7 @@ from paritop.core.tensors import Array
 from paritop.data.data_set import DataItem
 from paritop.data.preprocessing.feeder import Placement
 from paritop.metrics.decibels import show_share
-from paritop.results import ChangedSample, PictureObjects, TaskResult
+from paritop.results import ChangedSample, PictureObjects, TaskResult, WrittenTexts
 from paritop.verdict.task_rule import TaskTallies
 
 _MAX_TEXT = 400
@@ -68,23 +68,30 @@ def changed(
     )
 
 
-class ChangedPictures:
-    """The changed samples, of which only the worst keep what there is to draw."""
+class ChangedSamples:
+    """Only the worst of them keep what there is to draw."""
 
     def __init__(self) -> None:
         self._samples: list[ChangedSample] = []
         self._drawn: list[tuple[float, int]] = []
 
-    def add(self, sample: ChangedSample, objects: Callable[[], PictureObjects]) -> None:
+    def add(
+        self,
+        sample: ChangedSample,
+        objects: Callable[[], PictureObjects] | None = None,
+        written: Callable[[], WrittenTexts] | None = None,
+    ) -> None:
         rank = sample.severity, -len(self._samples)
         self._samples.append(sample)
-        if not sample.file or (len(self._drawn) == _MOST_DRAWN and rank < self._drawn[0]):
+        if not (sample.file or written) or (len(self._drawn) == _MOST_DRAWN and rank < self._drawn[0]):
             return
-        self._samples[-1] = replace(sample, objects=objects())
+        self._samples[-1] = replace(
+            sample, objects=objects() if objects else None, written=written() if written else None
+        )
         heapq.heappush(self._drawn, rank)
         if len(self._drawn) > _MOST_DRAWN:
             mildest = -heapq.heappop(self._drawn)[1]
-            self._samples[mildest] = replace(self._samples[mildest], objects=None)
+            self._samples[mildest] = replace(self._samples[mildest], objects=None, written=None)
 
     def all(self) -> tuple[ChangedSample, ...]:
         return tuple(self._samples)

@@ -20,6 +20,16 @@ from paritop.verdict.object_limits import OVERLAP_SLACK
 _ROUNDING = 1e-9
 
 
+@dataclass(frozen=True, kw_only=True)
+class Divergences:
+    """A decoder's KL divergence, as each sample's sum over its number of tokens."""
+
+    kl: Tally
+    same_top: float
+    while_writing: Tally | None
+    """On each side's own cache, where `kl` is that of the prompts."""
+
+
 @dataclass(frozen=True)
 class TaskTallies:
     """What each sample adds to a task's figures."""
@@ -32,6 +42,7 @@ class TaskTallies:
     """The mean IoU of a detector's boxes with the source's, if no labels say what their drift costs."""
     partly_read: tuple[str, ...] = ()
     """Outputs that the figures come from, and that hold other values too."""
+    divergences: Divergences | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from paritop.tasks.detection.evaluation import LEAST_SCORE, Evaluation, Scores
 from paritop.tasks.detection.heads import DetectorHead
 from paritop.tasks.detection.objects import Objects
 from paritop.tasks.detection.suppression import MAX_OBJECTS
-from paritop.tasks.scorer import ChangedPictures, ScoredSample, TaskScorer, certainty, changed, too_few
+from paritop.tasks.scorer import ChangedSamples, ScoredSample, TaskScorer, certainty, changed, too_few
 from paritop.verdict.chance import Tally
 from paritop.verdict.limits import NEAR_TIE
 from paritop.verdict.object_limits import SAME_EDGE_PIXELS
@@ -49,7 +49,7 @@ class DetectionScorer(TaskScorer):
         """For each picture."""
         self._fates: Counter[str] = Counter()
         self._parts: set[str] = set()
-        self._by_class, self._drift, self._changed = ClassCounts(classes), Drift(), ChangedPictures()
+        self._by_class, self._drift, self._changed = ClassCounts(classes), Drift(), ChangedSamples()
 
     def add(self, sample: ScoredSample) -> None:
         head, place, truth = self._head, sample.placement or _USUAL_INPUT, None
@@ -65,7 +65,7 @@ class DetectionScorer(TaskScorer):
             self._count(sample.index, compared)
             if self._same[-1] < self._boxes[-1]:
                 entry = changed(sample.index, sample.item, *compared.answers(self._classes), compared.severity)
-                self._changed.add(entry, lambda: self._drawn(compared, truth, place))
+                self._changed.add(entry, objects=lambda: self._drawn(compared, truth, place))
 
     def _count(self, index: int, compared: Comparison) -> None:
         threshold, lost, new = self._head.threshold, len(compared.source.lonely), len(compared.converted.lonely)
