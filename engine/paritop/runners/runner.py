@@ -36,6 +36,7 @@ class Runner:
         self.notes: list[str] = []
         """What the runtime said about how it runs that model."""
         self.latency_ms: float | None = None
+        self.requests = 0
         self._pipe = pipe
         self._holds_inputs = False
         self._exchange: asyncio.Task[Message] | None = None
@@ -77,6 +78,7 @@ class Runner:
         """Send a request and return its OK. If the caller is cancelled the exchange goes on: see `settle`."""
         while self._exchange and not self._exchange.done():  # Its answer comes first on the pipe.
             await asyncio.wait([self._exchange])
+        self.requests += 1
         self._exchange = asyncio.create_task(self._ask(message, doing, timeout))
         self._exchange.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._exchange)
