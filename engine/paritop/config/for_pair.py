@@ -26,7 +26,7 @@ def config_for_pair(here: Path, source: str, converted: str, origins: Sequence[s
     pair = PairRule(source=source, converted=converted)
     own, *others = (Path(os.path.normpath(here / name)) for name in (source, converted, *origins))
     # Above its own folder, only those on the way from the current one are the user's to answer for.
-    places = [own.parent, *(each for each in own.parent.parents if each.is_relative_to(here))]
+    places = [*[own] * own.is_dir(), own.parent, *(each for each in own.parent.parents if each.is_relative_to(here))]
     places += [each.parent for each in others]
     if (folder := next((each for each in places if (each / load.FILE_NAME).is_file()), None)) is None:
         return Config(pair=(pair,)), ""
