@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from paritop.core.waiting import keep_awake
-from paritop.engine import Engine, StrPath
+from paritop.engine import Engine, StrPath, require_one
+from paritop.events import Planned
 from paritop.results import Report, Result
 from paritop.settings import Settings
 
@@ -36,7 +37,7 @@ def compare(
         allow_commands=allow_commands,
         data=data,
     )
-    return _block(_once(Engine.for_pair(source, converted, settings))).results[0]
+    return _block(_once(Engine.for_pair(source, converted, settings), of_one_pair=True)).results[0]
 
 
 def check(folder: StrPath, settings: Settings | None = None) -> Report:
@@ -44,11 +45,12 @@ def check(folder: StrPath, settings: Settings | None = None) -> Report:
     return _block(_once(Engine(folder, settings, watch=False)))
 
 
-async def _once(engine: Engine) -> Report:
+async def _once(engine: Engine, of_one_pair: bool = False) -> Report:
     keep_awake()  # Until the loop has closed, which waits for a thread too.
     async with engine:
-        async for _ in engine.events():
-            pass
+        async for event in engine.events():
+            if of_one_pair and isinstance(event, Planned):
+                require_one(event.pairs)
         return engine.report()
 
 

@@ -1,5 +1,6 @@
 """The commands that need no engine: `paritop record`, `advise`, `extract` and `init`."""
 
+import os
 from contextlib import aclosing, closing
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from paritop.advice.checked_cell import inspected
 from paritop.advice.obstacles import nothing_compared
 from paritop.advice.surroundings import differences
 from paritop.config import load, template
-from paritop.engine import StrPath, folder_of_pair, model_named, require_folder, require_model
+from paritop.engine import StrPath, file_named, folder_of_pair, model_named, require_folder, require_model, require_one
 from paritop.errors import ParitopError, UsageError
 from paritop.formats.registry import format_of, list_formats
 from paritop.layers.inspector import LayerInspector, needs_inspection
@@ -26,12 +27,16 @@ from paritop.workspace.snapshots import SnapshotStore
 
 async def record(model: StrPath, destination: StrPath | None, target: str, settings: Settings) -> list[Path]:
     """Save a model's inputs and outputs on a target, beside it or in `destination`. Returns the new folders."""
-    require_model(model := model_named(model))
-    path = Path(model).absolute()
+    require_model(model := file_named(model))
+    path = Path(os.path.abspath(model))  # noqa: PTH100
+    # A folder is named with its main file, which says what it is once it is gone.
+    name = (
+        f"{path.name}/{found.files[0].name}" if (found := identify(path)) and found.kind.folder_weights else path.name
+    )
     config = recording_config(path.parent, path.name)
     on_host = target in (HOST, *(each.name for each in config.target))
     settings = replace(settings, devices=() if on_host else [target])
-    with closing(Recorder(Path(destination or path.parent), path.name)) as recorder:
+    with closing(Recorder(Path(destination or path.parent), name)) as recorder:
         async with single_pass(ModelsFolder(path.parent, config), settings) as once:
             check = once.check(target, recorder.add)
             result = check if isinstance(check, Result) else await check.run()
@@ -42,13 +47,14 @@ async def record(model: StrPath, destination: StrPath | None, target: str, setti
 
 async def extract(source: StrPath, converted: StrPath, destination: StrPath, settings: Settings) -> Result:
     """Write the operator at fault to a new folder, as model.onnx and test_data_set_0. Returns the check's result."""
-    if not ((kind := format_of(str(source))) and kind.extractable):
+    if not ((kind := format_of(str(source := file_named(source)))) and kind.extractable):
         able = list_formats(lambda format: format.extractable)
         raise UsageError(f"{source} is not an {able} file, and only those can be cut. Name an {able} source")
     folder = Path(destination).absolute()
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise UsageError(f"{destination} exists already. Remove it, or choose another folder")
     async with single_pass(folder_of_pair(source, converted), replace(settings, devices=())) as once:
+        require_one(once.planner.pairs())
         check = once.check(HOST)
         result = check if isinstance(check, Result) else await check.run()
         if not isinstance(check, Result) and needs_inspection(check):
@@ -70,7 +76,7 @@ async def advise(
 ) -> Advice:
     """With no `keep` it chooses the number of operators too. The advised file goes to `write`."""
     require_count(keep)
-    folder, conversion = folder_of_pair(source, converted), Path(model_named(converted)).absolute()
+    folder, conversion = folder_of_pair(source, converted := file_named(converted)), Path(converted).absolute()
     place = None
     if write is not None and (found := identify(conversion)):
         place = delivery.place_for(Path(write), conversion, found.kind)
@@ -78,6 +84,7 @@ async def advise(
     report("checking it as it is", 0)
     with closing(SnapshotStore()) as scratch:
         async with single_pass(folder, replace(settings, devices=())) as once:
+            require_one(once.planner.pairs())
             check = once.check(HOST)
             if isinstance(check, Result):
                 raise nothing_compared(check)

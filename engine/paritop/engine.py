@@ -256,6 +256,22 @@ def model_named(path: StrPath) -> StrPath:
     return next(filter(None, (kind.model_of_folder(Path(path)) for kind in FORMATS.values())), path)
 
 
+def file_named(path: StrPath) -> StrPath:
+    """For what works on one file, which an export's folder stands for if it has no other."""
+    inside = [] if identify(Path(path)) else models_in(Path(path))
+    if inside[1:]:
+        raise UsageError(
+            f"{path} holds several models, such as {inside[0].path} and {inside[1].path}. Name one of them"
+        )
+    return inside[0].path if inside else path
+
+
+def require_one(pairs: Sequence[Pair]) -> None:
+    if pairs[1:]:
+        names = f"{pairs[0].converted} and {pairs[1].converted}"
+        raise UsageError(f"the folder holds several conversions, such as {names}. Name one of them")
+
+
 def require_model(path: StrPath) -> None:
     if not Path(path).exists():
         raise UsageError(f"{path} does not exist. Check the path")

@@ -4,6 +4,7 @@ from paritop.checks.spec import CheckSpec
 from paritop.core import memory
 from paritop.core.model import Model
 from paritop.errors import ModelError
+from paritop.formats.registry import FORMATS
 from paritop.results import HOST
 
 _SMALL_BYTES = 256 << 20
@@ -28,10 +29,28 @@ def require_room(check_spec: CheckSpec) -> None:
 
 
 def likely_bytes(check_spec: CheckSpec) -> int:
-    return _COPIES * _weights(check_spec)
+    """A folder is held once. The float copy of a stepped conversion is as large again."""
+    source = check_spec.source
+    if not (isinstance(source, Model) and (source.info.weights or check_spec.layouts)):
+        return _COPIES * _weights(check_spec)
+    held, copies = _held(source), 1 if FORMATS[source.format].folder_weights else _COPIES
+    return copies * held + _COPIES * _converted(check_spec) + max(held, _in_float(source))
 
 
 def _weights(check_spec: CheckSpec) -> int:
     """On the host."""
-    source = check_spec.source.size if isinstance(check_spec.source, Model) else 0
-    return source + check_spec.converted.size * (check_spec.target.device == HOST)
+    return (_held(check_spec.source) if isinstance(check_spec.source, Model) else 0) + _converted(check_spec)
+
+
+def _converted(check_spec: CheckSpec) -> int:
+    """The size of a stepped model is that of all its files."""
+    return _held(check_spec.converted) * (check_spec.target.device == HOST)
+
+
+def _held(model: Model) -> int:
+    """A folder runs in float32, however its weights are stored."""
+    return (FORMATS[model.format].folder_weights and _in_float(model)) or model.size
+
+
+def _in_float(model: Model) -> int:
+    return 4 * model.info.weights

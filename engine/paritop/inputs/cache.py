@@ -9,8 +9,10 @@ from weakref import WeakValueDictionary
 from blake3 import blake3
 from cachetools import LRUCache
 
+from paritop.core.model import Model
 from paritop.core.tensors import Tensors
 from paritop.inputs.samples import Sample
+from paritop.inputs.spill import Spill
 
 OUTPUT_BYTES = 512 << 20
 STREAMED_OUTPUT_BYTES = 16 << 20
@@ -30,6 +32,7 @@ class SampleCache:
             SAMPLE_BYTES, lambda sample: _size(sample.source) + _size(sample.converted)
         )
         self._answers: LRUCache[tuple[Hashable, Hashable], Any] = LRUCache(_ANSWERS)
+        self._spills: dict[Hashable, Spill] = {}
         self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     async def outputs(
@@ -41,14 +44,28 @@ class SampleCache:
         is_streamed: bool = False,
     ) -> Tensors:
         key, kept = (owner, _fingerprint(how, inputs)), self._streamed if is_streamed else self._outputs
-        if (outputs := kept.get(key)) is None:
+
+        def known() -> Tensors | None:
+            spilled = self._spills[owner].get(key[1]) if owner in self._spills else None
+            return kept.get(key) if spilled is None else spilled
+
+        if (outputs := known()) is None:
             # One at a time for each source, so that only one worker loads it.
             async with self._turns.setdefault(owner, asyncio.Lock()):
-                if (outputs := kept.get(key)) is None:
+                if (outputs := known()) is None:
                     outputs = await compute()
-                    with suppress(ValueError):  # It is larger than the cache.
-                        kept[key] = outputs
+                    if not await self._spill(owner, key[1], outputs):
+                        with suppress(ValueError):  # It is larger than the cache.
+                            kept[key] = outputs
         return outputs
+
+    async def _spill(self, owner: Hashable, key: Hashable, outputs: Tensors) -> bool:
+        """A stepped source's logits are kept on disk, for as long as it is in the folder."""
+        if isinstance(owner, Model) and owner.decoder:
+            with suppress(OSError):
+                self._spills[owner] = spill = self._spills.get(owner) or Spill()
+                return await asyncio.to_thread(spill.add, key, outputs)
+        return False
 
     async def answer(self, owner: Hashable, question: Hashable, work_out: Callable[[], Awaitable[T]]) -> T:
         """Something small that is found out about a source, once for all its conversions."""
@@ -74,11 +91,21 @@ class SampleCache:
         for kept in (self._outputs, self._streamed, self._answers):
             for key in [key for key in kept if key[0] in owners]:
                 del kept[key]
+        for owner in self._spills.keys() & {*owners}:
+            self._spills.pop(owner).close()
 
     def keep_only(self, owners: Collection[Hashable]) -> None:
-        self.forget({key[0] for key in (*self._outputs, *self._streamed, *self._answers)}.difference(owners))
+        """A model stays whichever way it was called, for its next conversion."""
+        known = {*self._spills, *(key[0] for key in (*self._outputs, *self._streamed, *self._answers))}
+        digests = {each.digest for each in owners if isinstance(each, Model)}
+        self.forget({each for each in known - {*owners} if not (isinstance(each, Model) and each.digest in digests)})
+        self.forget([owner for owner, spill in self._spills.items() if spill.is_outdated()])
+
+    def close(self) -> None:
+        self.forget(list(self._spills))
 
     def clear(self) -> None:
+        """Give back the memory."""
         self._outputs.clear()
         self._streamed.clear()
         self._answers.clear()

@@ -62,6 +62,7 @@ class LiveLoop:
         self._exit.callback(keep_awake())
         folder.open(self._workers, self.approvals, self.changed, live=self.watch)
         self._exit.callback(folder.delete_copies)
+        self._exit.callback(self._resources.cache.close)
         functions = self._resources.functions
         self._exit.push_async_callback(self._inspector.aclose)
         for part in (
@@ -99,7 +100,9 @@ class LiveLoop:
         chosen, catalog = list(cells), self.folder.catalog
         self.events.expect_idle()
         self.scheduler.force(chosen)
-        for name in {name for cell in chosen for name in cell.pair}:
+        rows = filter(None, (self.folder.plan.rows.get(cell.pair) for cell in chosen))
+        parts = {name for row in rows for side in row.parts for name in side}
+        for name in {name for cell in chosen for name in cell.pair} | parts:
             if (entry := catalog.entries.get(name)) and entry.problem:
                 catalog.reread(entry)
         self.rescan()

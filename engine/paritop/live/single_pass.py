@@ -64,6 +64,7 @@ async def single_pass(folder: ModelsFolder, settings: Settings) -> AsyncIterator
     async with AsyncExitStack() as stack:
         folder.open(workers, approvals, changed.set, live=False)
         stack.callback(folder.delete_copies)
+        stack.callback(resources.cache.close)
         for part in (workers, resources.functions, resources.processors, folder.catalog):
             stack.push_async_callback(part.close)
         await stack.enter_async_context(running(targets.monitor.run(), crashed))

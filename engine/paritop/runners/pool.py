@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 
 from paritop.core.concurrency import spawn
 from paritop.errors import ParitopError
@@ -13,10 +14,23 @@ _GRACE_SECONDS = 1.0
 """How long a cancelled request may go on before its runner is killed rather than kept warm."""
 IDLE_SECONDS = 900.0
 """A runner that nobody has used for this long is closed."""
+_PATIENCE_SECONDS = 3.0
+"""A borrower that asks its runner nothing for this long may itself be waiting, even for the one who waits for it."""
+
+
+@dataclass(eq=False)
+class _Loan:
+    model: str
+    """Its hash. It is empty for a runner that is to read a file."""
+    runner: Runner | None = None
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class RunnerPool:
-    def __init__(self, runtime: str, start: Callable[[], Awaitable[Pipe]], keep: int) -> None:
+    def __init__(self, runtime: str, start: Callable[[], Awaitable[Pipe]], keep: int, shares: bool = False) -> None:
+        """If it `shares`, those who need one model take turns with one runner, so that it is loaded only once."""
+        self._shares = shares
+        self._loans: set[_Loan] = set()
         self._runtime = runtime
         self._start = start
         self._keep = keep
@@ -27,15 +41,24 @@ class RunnerPool:
     @asynccontextmanager
     async def lease(self, key: str | None = None) -> AsyncIterator[Runner]:
         """A runner, by preference one that already holds the model with this key."""
-        runner = await self._take(key)
+        loan = _Loan((key or "").partition("{")[0])  # Its options follow.
+        await self._await_turn(loan.model)
+        self._loans.add(loan)
+        try:
+            runner = loan.runner = await self._take(key)
+        except BaseException:
+            self._settle(loan)
+            raise
         try:
             if not runner.version:
                 await runner.greet()
             yield runner
             await runner.forget()
         finally:
-            if not self._shelve(runner):
-                spawn(self._chores, self._recover(runner))
+            if self._shelve(runner):
+                self._settle(loan)
+            else:
+                spawn(self._chores, self._recover(runner)).add_done_callback(lambda _: self._settle(loan))
 
     async def shed(self, most_bytes: int) -> None:
         """Idle runners that hold more than this let go of their models. One whose runtime keeps the memory is ended."""
@@ -59,6 +82,20 @@ class RunnerPool:
             self._idle.popitem()[1].cancel()
         await asyncio.gather(*self._chores, *(runner.close() for runner in self._all), return_exceptions=True)
         self._all.clear()
+
+    async def _await_turn(self, model: str) -> None:
+        while self._shares and (loan := next((e for e in self._loans if model in ("", e.model) or not e.model), None)):
+            if any(idle.ready and (not model or (idle.held or "").startswith(model)) for idle in self._idle):
+                return
+            asked = loan.runner.requests if loan.runner else 0
+            with suppress(TimeoutError):
+                await asyncio.wait_for(loan.ended.wait(), _PATIENCE_SECONDS)
+            if loan in self._loans and loan.runner and loan.runner.ready and loan.runner.requests == asked:
+                return
+
+    def _settle(self, loan: _Loan) -> None:
+        self._loans.discard(loan)
+        loan.ended.set()
 
     async def _take(self, key: str | None) -> Runner:
         for dead in [idle for idle in self._idle if not idle.ready]:

@@ -12,7 +12,7 @@ from paritop.core.programs import environment_with
 from paritop.core.system import is_halted
 from paritop.errors import ParitopError, RunnerLostError
 from paritop.formats.description import StartCost
-from paritop.formats.registry import QUIET_ENVIRONMENT, format_of, runtimes
+from paritop.formats.registry import QUIET_ENVIRONMENT, folder_formats, format_of, runtimes
 from paritop.runners.installation import require_installed, usable
 from paritop.runners.pipe import LogTail, describe_exit, end_process, start_piped
 
@@ -123,11 +123,15 @@ async def head_start(paths: Iterable[Path]) -> AsyncIterator[None]:
     """Start the workers that these files and folders seem to need, for an engine within the block to take over."""
     try:
         started = []
-        files = [usable(kind.runs_on[0]) for kind in map(format_of, _glance(paths)) if kind]
+        names = list(_glance(paths))
+        files = [usable(kind.runs_on[0]) for kind in map(format_of, names) if kind]
         likely = list(dict.fromkeys(files))
         if len(likely) == 1 and len(files) > 1:
             likely *= 2  # Each side of a pair has a worker.
-        for runtime in (each.name for each in likely if each.start_cost is StartCost.CHEAP):
+        likely = [each for each in likely if each.start_cost is StartCost.CHEAP]
+        # Every check waits for a Hugging Face folder's worker, but only if something may have been made from it.
+        folders = [kind.runs_on[0] for kind in folder_formats() if files and any(map(kind.is_weights, names))]
+        for runtime in (each.name for each in (*folders, *likely)):
             with suppress(ParitopError):  # The engine will try again, and report it.
                 started.append((runtime, await WorkerPipe.start(runtime)))
         _early.extend(started)

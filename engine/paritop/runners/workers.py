@@ -6,13 +6,14 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
+from paritop.core import memory
 from paritop.core.model import Model, ModelInfo, UserPython, timeout_for
 from paritop.core.requests import from_text
 from paritop.core.system import cpu_count
 from paritop.core.weight_sample import WeightSample
 from paritop.core.wire import Message, MessageKind
 from paritop.formats.description import Format, StartCost
-from paritop.formats.registry import runtimes
+from paritop.formats.registry import FORMATS, runtimes
 from paritop.runners.installation import usable
 from paritop.runners.pool import RunnerPool
 from paritop.runners.runner import Runner
@@ -21,10 +22,17 @@ from paritop.runners.worker_pipe import WorkerPipe
 SLOTS = max(2, min(cpu_count() // 2, 4))
 """Checks at once on the host: at least two, so that one hung model holds up nothing else."""
 _LARGE_WORKER_BYTES, _LARGE_HEAVY_WORKER_BYTES = 256 << 20, 2 << 30
+_SOURCE_SHARE = 3
+"""A folder stays loaded for its next conversion unless it takes more than the memory divided by this."""
 
 
 def _is_heavy(runtime: str) -> bool:
     return runtimes()[runtime].start_cost is StartCost.HEAVY
+
+
+def _runs_folders(runtime: str) -> bool:
+    """Such a source is the largest model in sight, and every conversion needs it."""
+    return any(kind.folder_weights and kind.runtime == runtime for kind in FORMATS.values())
 
 
 class HostWorkers:
@@ -46,7 +54,7 @@ class HostWorkers:
             start = partial(WorkerPipe.start, runtime, self._foreground is not None, environment)
             if python and not runtimes()[runtime].takes_users_python:
                 start = partial(WorkerPipe.start_as_guest, runtime, python.program, Path(python.folder))
-            self._pools[runtime, python] = RunnerPool(runtime, start, keep=2 * SLOTS)
+            self._pools[runtime, python] = RunnerPool(runtime, start, 2 * SLOTS, shares=_runs_folders(runtime))
         return self._pools[runtime, python]
 
     async def describe(self, path: Path, kind: Format, timeout: float, python: UserPython | None = None) -> ModelInfo:
@@ -70,7 +78,8 @@ class HostWorkers:
     async def shed(self) -> None:
         """Give back the memory of large models that are not in use."""
         for (runtime, _), pool in list(self._pools.items()):
-            await pool.shed(_LARGE_HEAVY_WORKER_BYTES if _is_heavy(runtime) else _LARGE_WORKER_BYTES)
+            large = _LARGE_HEAVY_WORKER_BYTES if _is_heavy(runtime) else _LARGE_WORKER_BYTES
+            await pool.shed(max(large, memory.total_bytes() // _SOURCE_SHARE) if _runs_folders(runtime) else large)
 
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self._pools.values()))

@@ -8,7 +8,7 @@ from typing import Any
 
 from paritop.core.paths import StampedFiles
 from paritop.data.model_card import ModelCard
-from paritop.errors import ModelError, UnavailableError
+from paritop.errors import ModelError, UnapprovedError, UnavailableError
 from paritop.formats.registry import FORMATS, is_made_from_folders
 from paritop.live.planning.survey import Survey
 from paritop.results import Pair, Unpaired
@@ -114,7 +114,9 @@ def _do_without(folder: CatalogEntry, origins: dict[Export, Origin], own: Sequen
     """Where a folder cannot be run here, and its exports have pairs among themselves, those stand."""
     exports = [each for each, (source, _) in origins.items() if source and source.name == folder.name]
     names = {name for each in exports for name in each.names}
-    if not isinstance(folder.problem, UnavailableError) or not (kept := [e for e in own if e.converted in names]):
+    if not isinstance(folder.problem, UnavailableError | UnapprovedError) or not (
+        kept := [e for e in own if e.converted in names]
+    ):
         return
     for export in exports:
         del origins[export]
