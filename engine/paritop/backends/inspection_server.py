@@ -23,6 +23,7 @@ from paritop.core.backend import (
     WatchedModel,
     WatchingBackend,
 )
+from paritop.core.gguf_copies import CopyingBackend, WriteCopy
 from paritop.core.graph import SMALL_CONSTANT, NumberType, OpFamily
 from paritop.core.mapped_arrays import ArrayReader, store
 from paritop.core.requests import from_text, tensor_group, to_text
@@ -53,6 +54,8 @@ class InspectionServer:
         if isinstance(request.question, requests.GetModules) and isinstance(self._backend, ModulesBackend):
             modules = self._backend.modules(Path(request.path), Path(request.question.new_file))
             return Message(MessageKind.OK, [to_text(modules)])
+        if isinstance(request.question, WriteCopy) and isinstance(self._backend, CopyingBackend):
+            return Message(MessageKind.OK, [to_text(self._backend.write_copy(Path(request.path), request.question))])
         inspector, inputs, overrides = self._inspector(request), tensor_group(message, 0), tensor_group(message, 1)
         if inputs and isinstance(inspector, BranchingInspector):
             inspector = inspector.inlining_branches(inputs)

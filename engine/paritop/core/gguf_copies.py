@@ -42,7 +42,7 @@ class CopyReport(msgspec.Struct, frozen=True):
     """The same, in a file whose other tensors are."""
     interleaved: list[str] = []
     not_interleaved: list[str] = []
-    """The queries and keys that are not in the source's order, and those not in that of a RoPE that turns neighbours."""
+    """The queries and keys that are not in the source's order, and those that are not interleaved as usual."""
     settings: dict[str, Any] = {}
     """Its architecture's, such as "rope.freq_base"."""
     rope_factors: dict[str, list[float]] = {}

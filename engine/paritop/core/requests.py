@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
+from paritop.core.gguf_copies import WriteCopy
 from paritop.core.mapped_arrays import ArrayInFile
 from paritop.core.mixing import MixPlan
 from paritop.core.runtime_options import RuntimeOptions
@@ -98,7 +99,18 @@ class Step(_Tagged, frozen=True):
 
 
 Question = (
-    GetGraph | GetConstants | GetWeights | Sketch | Compute | Expose | Extract | WriteMixed | GetModules | Step | Keep
+    GetGraph
+    | GetConstants
+    | GetWeights
+    | Sketch
+    | Compute
+    | Expose
+    | Extract
+    | WriteMixed
+    | WriteCopy
+    | GetModules
+    | Step
+    | Keep
 )
 
 

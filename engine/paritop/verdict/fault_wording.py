@@ -26,10 +26,12 @@ def describe_fault(fault: OperatorFault, result: Result) -> str:
         case FaultPlace.FUSION:
             return f"The file is right, but {target} computes it wrongly unless its inner tensors are exposed"
         case FaultPlace.GRAPH:
-            return f"{fault.culprit} is wrong: {fault.how or _how_wrong(fault)}"
+            return f"{fault.culprit} is wrong: {_how_wrong(fault)}"
 
 
 def _how_wrong(fault: OperatorFault) -> str:
+    if fault.how:
+        return fault.how
     error, excess = fault.error, fault.excess
     assert error and excess
     if error.max_abs == math.inf:

@@ -9,16 +9,16 @@ import llama_cpp
 import numpy as np
 
 from paritop.backends.llama_cpp import constants, model_info
-from paritop.backends.llama_cpp.ggml import Watcher
-from paritop.core.gguf_copies import CopyReport, WriteCopy
-from paritop.core.watching import Change, InnerTensor
 from paritop.backends.llama_cpp.decoder import LlamaDecoder
+from paritop.backends.llama_cpp.ggml import Watcher
 from paritop.backends.llama_cpp.model_file import GgufFile
 from paritop.core.backend import Backend, ModelInspector
 from paritop.core.decoder_layout import Role
+from paritop.core.gguf_copies import CopyReport, WriteCopy
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
 from paritop.core.tensors import Array, Tensors
+from paritop.core.watching import Change, InnerTensor
 from paritop.core.weight_sample import LONGEST, WeightSample
 from paritop.errors import UnavailableError
 

@@ -40,6 +40,8 @@ class FloatCopy:
 
     decoder: WatchedDecoder | None
     """None if it cannot be made. Then the outputs decide, unless a constant is wrong."""
+    reference: WatchedDecoder | None = None
+    """The float copy of a source that rounds too."""
     alternative: WatchedDecoder | None = None
     """The same with other values, as likely as its own, for the constants that could not be put back exactly."""
     suspects: Sequence[WrongConstant] = ()

@@ -125,6 +125,7 @@ class SteppedExamination:
             await self.check.reference.run(trial.mapping.source, sample),
         )
         try:
+            expected = {LOGITS: await self.copy.reference(script)} if self.copy.reference else expected
             actual = await decoder(script)
         except RunnerLostError:
             raise

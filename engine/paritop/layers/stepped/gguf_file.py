@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from paritop.core.gguf_copies import CopyReport, OddTensor, WriteCopy
 from paritop.core.model import Model
@@ -37,7 +37,7 @@ class GgufConversion:
 
     async def _write(self, question: WriteCopy, of: RunnerSession) -> tuple[WatchedDecoder, CopyReport]:
         path = str(new_file(self._files.folder))
-        reply = await InspectedModel(of, "").ask(question.to(path))
+        reply = await InspectedModel(of, "").ask(structs.replace(question, new_file=path))
         return watched_in_worker(self._layout, replace(of, path=path)), from_text(reply.texts[0], CopyReport)
 
     def _when_needed(self, question: WriteCopy) -> WatchedDecoder:
@@ -64,7 +64,7 @@ class GgufConversion:
         return FloatCopy(
             decoder=decoder,
             reference=reference,
-            alternative=self._when_needed(question.but(shaken=True)) if found.unknown else None,
+            alternative=self._when_needed(structs.replace(question, shaken=True)) if found.unknown else None,
             wrong=wrong,
             suspects=[*map(_constant, found.suspects)],
             doubt=_doubt(found),
@@ -82,7 +82,7 @@ class GgufConversion:
         for names, interleaved, why in sorted((each for each in options if each[0]), key=lambda each: len(each[0])):
             message = f"The rows of {_some(names)} are not permuted as they should be: llama.cpp's RoPE {why}"
             finding = Finding(kind="rope", message=message, evidence="", fix="Convert it with convert_hf_to_gguf.py")
-            yield Mend(finding, self._when_needed(question.but(interleaved=interleaved)))
+            yield Mend(finding, self._when_needed(structs.replace(question, interleaved=interleaved)))
 
     async def kernels(self, script: Script, real: Array) -> LayerInspection:
         plain = watched_in_worker(self._layout, self._session)

@@ -10,6 +10,7 @@ from paritop.core.tensors import Array
 from paritop.decoders.script import Script
 from paritop.layers.faults import OTHER_KERNELS
 from paritop.layers.inspection import LayerInspection
+from paritop.layers.stepped.placing import Runs
 from paritop.layers.stepped.watched import Seen, WatchedDecoder
 from paritop.metrics.decibels import decibels, power, show_db
 from paritop.results import HOST, Divergence, Finding
@@ -54,7 +55,7 @@ def _usual_db(expected: Array, actual: Array) -> float:
     return sorted(found)[len(found) // 2]
 
 
-def _alike(expected: list, actual: list) -> Iterator[tuple[Seen, float]]:  # type: ignore[type-arg]
+def _alike(expected: Runs, actual: Runs) -> Iterator[tuple[Seen, float]]:
     """Each product with weights that both graphs have, and how well most of its elements agree."""
     own = {(each.tensor.name, each.tensor.op, each.tensor.shape): each for run in expected for each in run}
     for each in (each for run in actual for each in run if each.tensor.op.startswith("MUL_MAT")):

@@ -11,11 +11,14 @@ from paritop.checks.check import Check
 from paritop.core.model import Model, Precision
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array
+from paritop.core.watching import Modules
 from paritop.decoders.script import LOGITS, Script
 from paritop.errors import ParitopError, UnavailableError
+from paritop.formats import gguf
 from paritop.inputs.samples import Sample
 from paritop.layers.stepped.conversion import OpenConversion, OpenFiles
 from paritop.layers.stepped.examination import SteppedExamination, up_to
+from paritop.layers.stepped.gguf_file import GgufConversion
 from paritop.layers.stepped.graph_files import GraphFiles
 from paritop.layers.stepped.source import SteppedSource
 from paritop.runners.workers import HostWorkers
@@ -25,7 +28,7 @@ from paritop.targets.stepped import open_model
 from paritop.targets.target import ignore_stage
 from paritop.values import Compared, Values
 
-_WITHOUT_GRAPHS: dict[str, OpenConversion] = {}
+_WITHOUT_GRAPHS: dict[str, OpenConversion] = {gguf.FORMAT.name: GgufConversion}
 """By the name of the format."""
 
 
@@ -47,10 +50,11 @@ async def open_stepped(
         # Beside the conversion's snapshot, so that it goes with that even where a mapped file cannot be deleted.
         scratch = tempfile.TemporaryDirectory(dir=spec.converted.path.parent, ignore_cleanup_errors=True)
         source = SteppedSource(spec.source, host, timeout, Path(stack.enter_context(scratch)))
-        if not source.has_modules and spec.source.info.precision is not Precision.FP32:
+        reads_source = spec.source.format == spec.converted.format in _WITHOUT_GRAPHS
+        if not (source.has_modules or reads_source) and spec.source.info.precision is not Precision.FP32:
             raise UnavailableError("the source is rounded too, so there is nothing exact to compare with")
         report("comparing constants", 0)
-        modules = await source.modules()
+        modules = Modules({}, {}, {}, {}) if reads_source else await source.modules()
         plain = [
             await stack.enter_async_context(host.open(each, timeout, ignore_stage)) for each in spec.converted.parts
         ]
