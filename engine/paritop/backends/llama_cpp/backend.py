@@ -46,7 +46,8 @@ class LoadedGguf:
         if signature == model_info.ENCODER:
             return [tokens.astype(np.float32)[None, :, None]]
         encoded = inputs[Role.ENCODED].ravel() if Role.ENCODED in inputs else None
-        return [self._decoder.step(tokens, min(inputs[Role.KEPT_LOGITS].item(), len(tokens)), encoded)[None]]
+        logits = self._decoder.step(tokens, min(inputs[Role.KEPT_LOGITS].item(), len(tokens)), encoded)
+        return [logits[None] for _ in output_names]
 
 
 class WatchedGguf(LoadedGguf):
