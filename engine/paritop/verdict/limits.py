@@ -26,7 +26,7 @@ DISTINCT_VALUES = 16
 
 FP32_ROUNDOFF = 1e-5
 """A hundred times that of one operation: sums are long, and runtimes approximate their transcendental functions."""
-JITTER = 3e-7
+JITTER = 1.5e-7
 """Each module of a decoder is moved by this share, about float32's error in a long sum, to see what that grows to."""
 CANCELLATION = 0.1
 """A sum whose terms cancel keeps their rounding. It is allowed this share of what a typical element is."""

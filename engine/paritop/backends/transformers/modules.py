@@ -20,7 +20,7 @@ from paritop.core.mapped_arrays import ArrayInFile, ArrayReader, store
 from paritop.core.tensors import Array, Tensors
 from paritop.core.watching import Change, InnerTensor, Modules, kept_of
 
-_FREQUENCY_ROUNDOFF = 2.0**-23
+_FREQUENCY_ROUNDOFF = 2.0**-24
 """RoPE's angles are rounded as float32 on every runtime, and grow with the position."""
 
 
@@ -61,10 +61,10 @@ class WatchedModules:
             for module in self._model.modules() if self._jitter else ():
                 if not [*module.children()]:
                     hooks.enter_context(module.register_forward_hook(self._jittered, prepend=True))
-            return [self._stepped.run(signature, inputs)]
+            return [self._stepped.run(signature, inputs)] * len(output_names)
 
     def _jittered(self, module: Any, args: Any, output: Any) -> Any:
-        if not _is_float(output) or not output.ndim:
+        if not _is_float(output) or not output.ndim or any(output is each for each in args):
             return output
         size = output.square().mean(-1, keepdim=True).sqrt()
         share = max((each for key, each in self._jitter.items() if key in type(module).__name__.lower()), default=0)

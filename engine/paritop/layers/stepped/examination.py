@@ -36,6 +36,7 @@ from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, ProbeDifference
 
 _SAMPLES = 2
 """Each is many steps, and the probes add the cases that no text has."""
+_FEW_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -160,10 +161,15 @@ class SteppedExamination:
         if not differs.any() and ran.lowest_db >= self._traced_db - limits.WORSE_DB:
             return None
         self.report("comparing modules", 0)
-        at = int(differs.argmax() if differs.any() else ran.by_position.argmin())
-        script = up_to(ran.script, ran.script.first_scored + at, decoder)
-        runs = await self.counterparts(decoder, script)
-        culprit = placing.find_culprit(runs, bool(differs.any()))
+        at = int(differs.argmax() if differs.any() else (ran.by_position - allowed).argmin())
+        position = ran.script.first_scored + at
+        whole = up_to(ran.script, position, decoder)
+        # Rounding grows with the position, so a faint fault stands out most on few tokens.
+        short = _cut(whole, min(whole.length, max(position + 1, whole.first_scored + _FEW_TOKENS)))
+        for script in (short, whole)[: 1 + (short.length < whole.length)]:
+            runs = await self.counterparts(decoder, script)
+            if culprit := placing.find_culprit(runs, bool(differs.any())):
+                break
         if not culprit and not differs.any():
             self._traced_db = ran.lowest_db
             self._listed = self._listed if self._listed.layers else self._listing(runs, None)
@@ -187,11 +193,10 @@ class SteppedExamination:
         if self.source.has_modules:
             async with self.source.changed(self._jitter) as source:
                 noise = _by_position(ran.expected, await source(ran.script))
-        # One draw may leave a position all but untouched by chance.
-        noise = np.minimum(noise, np.median(noise))
+        noise = _lowest_nearby(noise)
         if self.copy.alternative:
             moved = _by_position(ran.actual, await self.copy.alternative(ran.script))
-            noise = np.array([*map(placing.with_uncertainty, noise, np.minimum(moved, np.median(moved)))])
+            noise = np.array([*map(placing.with_uncertainty, noise, _lowest_nearby(moved))])
         return np.array([*map(placing.allowed_db, noise)])
 
     async def counterparts(self, decoder: WatchedDecoder, script: Script) -> list[list[Counterpart]]:
@@ -270,6 +275,11 @@ def _cut(script: Script, end: int) -> Script:
 
 def _by_position(expected: Array, actual: Array) -> Array:
     return np.array([placing.error_of(expected[:, at], actual[:, at]).snr_db for at in range(expected.shape[1])])
+
+
+def _lowest_nearby(figures: Array) -> Array:
+    """One draw may leave a position all but untouched by chance."""
+    return np.array([figures[max(at - _FEW_TOKENS, 0) : at + _FEW_TOKENS].min() for at in range(len(figures))])
 
 
 def _shown_by(fault: LayerInspection, trial: TrialInput, known: ProbeDifference | None, ran: _Run) -> LayerInspection:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -78,8 +79,10 @@ class SteppedGraphs:
         """What holds the keys and values of the tokens so far, block by block."""
         part = self.layout.later
         graph = self.sides[part.file].graph
-        order = {name: at for at, op in reversed(list(enumerate(graph.whole.ops))) for name in op.outputs}
-        state = sorted((read for _, read in graph.whole.state), key=lambda name: order.get(name, 0))
+        depth: defaultdict[str, int] = defaultdict(int)
+        for op in graph.whole.ops:
+            depth |= dict.fromkeys(op.outputs, 1 + max((depth[name] for name in op.inputs), default=0))
+        state = [read for _, read in sorted(graph.whole.state, key=lambda each: depth[each[0]])]
         return state or [spec.name for key, spec in part.pasts.items() if not is_of_encoder(key)]
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Counterpart:
 class Culprit:
     module: str
     first: Counterpart
-    """The first tensor that neither agrees nor leads to one that does."""
+    """Its first tensor that neither agrees nor leads to one that does."""
     is_sure: bool
     """The conversion is known to have a counterpart of it."""
 
@@ -77,26 +77,28 @@ def find_counterparts(source: Runs, jittered: Runs, copy: Runs, alternative: Run
     pools = {size: _Pool(found) for size, found in by_size.items()}
     moved = {(each.file, each.tensor.name): each.values for run in alternative for each in run}
 
-    def counterpart(own: Seen, shaken: Seen | None) -> Counterpart:
-        is_same = shaken is not None and shaken.values.shape == own.values.shape
-        noise_db = error_of(own.values, shaken.values).snr_db if shaken and is_same else math.inf
-        if not (pool := pools.get(math.prod(own.tensor.shape))):
-            return Counterpart(own, None, TensorError(-math.inf, math.inf, math.inf), noise_db)
+    taken: set[int] = set()
+
+    def counterpart(own: Seen, shaken: Seen) -> Counterpart:
+        noise_db, size = error_of(own.values, shaken.values).snr_db, math.prod(own.tensor.shape)
+        nothing = Counterpart(own, None, TensorError(-math.inf, math.inf, math.inf), noise_db)
+        if not (pool := pools.get(size)):
+            return nothing
         found = pool.nearest(own, noise_db, in_other_order=False)
-        if not found.agrees and math.prod(own.tensor.shape) <= KEPT_ELEMENTS and np.isfinite(own.values).all():
+        if not found.agrees and size <= KEPT_ELEMENTS and np.isfinite(own.values).all():
             # Sorting brings any two tensors nearer, so only float32's own agreement counts.
             ordered = pool.nearest(own, noise_db, in_other_order=True)
-            found = ordered if ordered.error.snr_db >= max(ordered.allowed_db, limits.EXACT_PART_DB) else found
-        if found.other and (other := moved.get((found.other.file, found.other.tensor.name))) is not None:
-            uncertain_db = with_uncertainty(noise_db, error_of(found.other.values, other).snr_db)
-            return Counterpart(own, found.other, found.error, uncertain_db, found.in_other_order)
-        return found
+            found = ordered if ordered.error.snr_db >= max(ordered.allowed_db, limits.EXACT_DB) else found
+        assert found.other
+        if (other := moved.get((found.other.file, found.other.tensor.name))) is not None:
+            found = replace(found, noise_db=with_uncertainty(noise_db, error_of(found.other.values, other).snr_db))
+        if found.agrees:
+            taken.add(id(found.other))
+        return found if found.agrees or id(found.other) not in taken else nothing
 
     with np.errstate(all="ignore"):
-        return [
-            [counterpart(own, shaken[at] if at < len(shaken) else None) for at, own in enumerate(run)]
-            for run, shaken in zip(source, jittered, strict=True)
-        ]
+        runs = zip(source, jittered, strict=True)
+        return [[counterpart(*pair) for pair in zip(*run, strict=True)] for run in runs]
 
 
 def with_uncertainty(noise_db: float, alternative_db: float) -> float:
@@ -133,20 +135,32 @@ def find_culprit(runs: Sequence[Sequence[Counterpart]], logits_differ: bool) -> 
     for run, flags in zip(runs, cleared, strict=True):
         for each in (each for each, is_cleared in zip(run, flags, strict=True) if is_cleared):
             kinds[_kind(each.tensor)].append(each.agrees)
+
+    def is_sure(each: Counterpart) -> bool:
+        """The conversion is known to have a counterpart of it, if only from another block."""
+        return any(elsewhere) if (elsewhere := kinds[_kind(each.tensor)]) else each.is_alike
+
     for run, flags in zip(runs, cleared, strict=True):
         read = {at for each in run for at in each.tensor.reads}
-        for at, each in ((at, each) for at, each in enumerate(run) if not flags[at]):
-            tensor, elsewhere = each.tensor, kinds[_kind(each.tensor)]
-            is_sure = any(elsewhere) if elsewhere else each.is_alike
-            is_own = tensor.name == tensor.module  # And not what its own code gives to another module.
-            is_aside = at not in read or (not tensor.reads and (not is_own or "Rotary" in tensor.op))
+        left = [(at, each) for at, each in enumerate(run) if not flags[at]]
+        for at, each in left:
+            tensor = each.tensor
             if not logits_differ:
-                if is_sure and each.error.snr_db >= _SURELY_ALIKE_DB and _persists(run, at):
+                if is_sure(each) and each.error.snr_db >= _SURELY_ALIKE_DB and _persists(run, at):
                     return Culprit(tensor.module, each, True)
-            elif is_sure or not is_aside or at == len(run) - 1:
-                is_inner = is_own and tensor.reads and at in read and not _has_parts(run, tensor.module)
-                widens = is_inner and not is_sure
-                return Culprit(tensor.module.rpartition(".")[0] if widens else tensor.module, each, is_sure)
+                continue
+            is_own = tensor.name == tensor.module  # And not what its own code gives to another module.
+            # Positions and masks come in many forms, and what they spoil is in attention.
+            is_aside = not tensor.module or (not tensor.reads and (not is_own or "Rotary" in tensor.op))
+            if at == len(run) - 1 or is_sure(each) or (at in read and not is_aside):
+                module, parent = tensor.module, tensor.module.rpartition(".")[0]
+                if parent and is_own and tensor.reads and not is_sure(each) and not _has_parts(run, module):
+                    module = parent  # It may be fused with what follows it.
+                inside = (
+                    one for place, one in left if place >= at and f"{one.tensor.module}.".startswith(f"{module}.")
+                )
+                shown = next(filter(is_sure, inside), None)
+                return Culprit(module, shown or each, shown is not None)
     return None
 
 
@@ -155,7 +169,6 @@ def _cleared(run: Sequence[Counterpart]) -> list[bool]:
     steps = [0 if each.agrees else math.inf for each in run]
     for at in reversed(range(len(run))):
         for read in run[at].tensor.reads:
-            # What lies between may be a tensor that is no counterpart, but never one that is wrong.
             steps[read] = min(steps[read], steps[at] + 1)
     return [each <= limits.IGNORED_WITHIN for each in steps]
 
