@@ -143,5 +143,7 @@ class Graph:
     """Each tensor that a run stores, with the tensor as which a later run reads it."""
     has_float_copy: bool = False
     """Its inspector is a `FloatCopyInspector`."""
+    is_recorded: bool = False
+    """It is the record of one run, so each sample has its own. With no inputs it is empty."""
     resumes: bool = False
     """Its inspector is a `ResumingInspector`, so many short stretches cost no more than one long run."""

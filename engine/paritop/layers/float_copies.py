@@ -39,8 +39,11 @@ class Side:
     """For the files that its copies need."""
 
     @classmethod
-    async def of(cls, file: InspectedModel, signature: Signature, folder: Path) -> "Side":
-        return cls(file, signature, await index(file, signature), folder)
+    async def of(cls, file: InspectedModel, signature: Signature, folder: Path, inputs: Tensors) -> "Side":
+        """A model whose graph is recorded gets that of these inputs."""
+        if (graph := await index(file, signature)).whole.is_recorded:
+            graph = await index(file := file.on(inputs), signature)
+        return cls(file, signature, graph, folder)
 
     @property
     def has_copy(self) -> bool:
@@ -57,7 +60,8 @@ class Side:
         return replace(self.file, float_copy=str(plan), resumes=self.graph.whole.resumes)
 
     async def graph_on(self, inputs: Tensors) -> GraphIndex:
-        return await index(self.file.on(inputs), self.signature) if self.graph.whole.bodies else self.graph
+        varies = self.graph.whole.bodies or self.graph.whole.is_recorded
+        return await index(self.file.on(inputs), self.signature) if varies else self.graph
 
     def copy_inputs(self, stored: Tensors) -> Tensors:
         """What its copies take in place of the file's own inputs."""

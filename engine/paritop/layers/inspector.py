@@ -64,9 +64,10 @@ class OpenPair:
     folder: Path
 
     async def float_copies(self) -> FloatCopies:
-        async with meanwhile(Side.of(self.converted, self.mapping.converted, self.folder)) as converted:
-            source = await Side.of(self.source, self.mapping.source, self.folder)
-            return await FloatCopies.make(source, await converted, await self.mapping.sample(0))
+        mapping, sample = self.mapping, await self.mapping.sample(0)
+        async with meanwhile(Side.of(self.converted, mapping.converted, self.folder, sample.converted)) as converted:
+            source = await Side.of(self.source, mapping.source, self.folder, sample.source)
+            return await FloatCopies.make(source, await converted, sample)
 
 
 class LayerInspector:
