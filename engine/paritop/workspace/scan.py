@@ -74,7 +74,8 @@ def identify(path: Path) -> ModelFiles | None:
     for each in folder_formats():
         folder = path.parent if path.name == each.folder_marker else path
         if stamp(folder / each.folder_marker):
-            weights, others = (_matching(folder, globs) for globs in (each.folder_weights, each.folder_files))
+            weights = next(filter(None, (_matching(folder, (glob,)) for glob in each.folder_weights)), [])
+            others = _matching(folder, each.folder_files)
             if each.folder_weights and not weights:
                 continue
             rest = sorted(file for part in each.folder_parts for file in (folder / part).rglob("*") if file.is_file())
