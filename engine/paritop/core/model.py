@@ -116,6 +116,8 @@ class ModelInfo:
     """What it records about its use, each value as YAML."""
     decoder_signatures: tuple[Signature, ...] = ()
     """If it generates, and is then called in another way than by `signatures`. These keep their cache inside."""
+    is_open: bool = False
+    """It has no fixed interface. Each of `signatures` lists all that can be given and taken, the likeliest first."""
     weights: int = 0
     """How many it has, where that is known."""
 

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from paritop.core.paths import StampedFiles, stamp
+from paritop.core.sentence_model import SentenceModel
 from paritop.data.processors.kinds import ProcessorKind
 from paritop.data.processors.pool import Ask
 from paritop.data.processors.processor import Processor
-from paritop.data.sentence_model import SentenceModel
 from paritop.data.ultralytics import ENTRY_TYPES, UltralyticsHead
 from paritop.decoders.layout_reader import HeadShape
 from paritop.errors import ModelError

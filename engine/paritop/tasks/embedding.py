@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paritop.config.schema import TaskTolerance
+from paritop.core.sentence_model import SentenceModel, unit
 from paritop.core.tensors import Array
 from paritop.data.data_set import DataItem, DataKind
 from paritop.data.model_card import ModelCard
-from paritop.data.sentence_model import SentenceModel, unit
 from paritop.errors import ModelError
 from paritop.metrics.decibels import show_share
 from paritop.results import ChangedSample, TaskKind, TaskResult

@@ -1,40 +1,25 @@
 """Exported programs on PyTorch."""
 
-from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from paritop.backends.pytorch.connection import connect
+from paritop.backends.pytorch.inspector import TorchInspector, program_of
 from paritop.backends.pytorch.stored_tensors import ArchivedTensors
 from paritop.backends.shared import fingerprints
-from paritop.backends.shared.aten.float_copy import AtenEdits, float64_edits
 from paritop.backends.shared.aten.graph_reader import AtenGraphReader
-from paritop.backends.shared.aten.inspector import AtenInspector
-from paritop.backends.shared.aten.program import AtenCall, AtenProgram, AtenTensor
 from paritop.backends.shared.tensors import require_known
 from paritop.core.backend import Backend
 from paritop.core.model import ModelInfo
-from paritop.core.origin import code_origin
 from paritop.core.runtime_options import RuntimeOptions
-from paritop.core.tensors import Array, Tensors, TensorSpec
+from paritop.core.tensors import Array, Tensors
 
 _TORCH = connect()
 
 
 def _reader(path: Path, inspectable: bool) -> AtenGraphReader:
     outline, _ = _TORCH.ask("outline", path, inspectable, {})
-    program = AtenProgram(
-        calls=tuple(map(_call, outline["calls"])),
-        bodies=tuple(map(_call, outline["bodies"])),
-        tensors=msgspec.convert(outline["tensors"], dict[str, AtenTensor]),
-        inputs=msgspec.convert(outline["inputs"], tuple[TensorSpec, ...]),
-        outputs=msgspec.convert(outline["outputs"], tuple[tuple[str, TensorSpec], ...]),
-        state=tuple(map(tuple, outline["state"])),
-    )
-    archive = ArchivedTensors(path)
+    program, archive = program_of(outline), ArchivedTensors(path)
 
     def read(name: str) -> Array:
         mapped = archive.view(outline["stored_names"].get(name, ""), program.dtype(name))
@@ -43,33 +28,12 @@ def _reader(path: Path, inspectable: bool) -> AtenGraphReader:
     return AtenGraphReader(program, read)
 
 
-def _call(outline: dict[str, Any]) -> AtenCall:
-    origin = code_origin(*outline.pop("module"))
-    return AtenCall(**{**outline, "outputs": tuple(outline["outputs"])}, origin=origin)
+def _inspector(path: Path) -> TorchInspector:
+    def evaluate(groups: tuple[Tensors, Tensors, Tensors], names: list[str], edits: dict[str, Any]) -> Tensors:
+        tensors = {f"{at}:{name}": array for at, group in enumerate(groups) for name, array in group.items()}
+        return _TORCH.ask("evaluate", path, [names, edits], tensors)[1]
 
-
-class TorchInspector(AtenInspector):
-    def __init__(self, path: Path, reader: AtenGraphReader, edits: AtenEdits | None = None) -> None:
-        self._path, self._floats, self._applied = path, "float32", edits
-        super().__init__(reader, edits)
-
-    def _edited(self, edits: AtenEdits) -> "TorchInspector":
-        return TorchInspector(self._path, self._reader, edits)
-
-    @cached_property
-    def _in_float64(self) -> "TorchInspector":
-        wide = TorchInspector(self._path, self._reader, self._edits)
-        wide._floats, wide._applied = "float64", float64_edits(self._reader, self._edits)
-        return wide
-
-    def compute_in_float64(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
-        return self._in_float64.compute(inputs, overrides, names)
-
-    def _evaluate(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
-        edits = {**vars(self._applied), "floats": self._floats} if self._applied else {}
-        groups = enumerate((inputs, overrides, edits.pop("constants", {})))
-        tensors = {f"{at}:{name}": array for at, group in groups for name, array in group.items()}
-        return _TORCH.ask("evaluate", self._path, [names, edits], tensors)[1]
+    return TorchInspector(evaluate, _reader(path, inspectable=True))
 
 
 class LoadedProgram:
@@ -77,7 +41,7 @@ class LoadedProgram:
         self.notes: list[str] = []
         self._path, self._threads = path, options.threads
         self._outputs = [spec.name for _, spec in _reader(path, inspectable=False).program.outputs]
-        self._inspector = TorchInspector(path, _reader(path, inspectable=True)) if options.expose else None
+        self._inspector = _inspector(path) if options.expose else None
         if self._inspector:
             require_known(options.expose, [name for op in self._inspector.graph().ops for name in op.outputs])
         self.reset()
@@ -117,7 +81,7 @@ class TorchBackend:
         return LoadedProgram(path, options)
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> TorchInspector:
-        return TorchInspector(path, _reader(path, inspectable=True))
+        return _inspector(path)
 
 
 BACKEND: Backend = TorchBackend()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from .outline import arguments, is_view, stored_values, written_in_place
+from .outline import arguments, is_view, written_in_place
 
 
 def without_shared_writes(program: Any) -> Any:
@@ -41,18 +41,18 @@ def to_numpy(value: Any) -> Any:
     return (tensor.float() if is_foreign else tensor).resolve_conj().numpy().copy()
 
 
-def evaluate(program: Any, inputs: Any, overrides: Any, names: list[str], runner: NodeRunner) -> dict[str, Any]:
+def evaluate(
+    graph: Any, stored: dict[str, Any], inputs: Any, overrides: Any, names: list[str], runner: NodeRunner
+) -> dict[str, Any]:
     """The values of these nodes. Only what they depend on is run, and nothing is kept past its last reader."""
-    stored, wanted = stored_values(program), set(names)
+    wanted = set(names)
     needed, readers = [], dict.fromkeys(names, 0)
-    for node in reversed(program.graph.nodes):
+    for node in reversed(graph.nodes):
         if node.name in wanted or (readers.get(node.name) and node.name not in overrides):
             needed.append(node)
             for source in () if node.name in runner.constants else node.all_input_nodes:
                 readers[source.name] = readers.get(source.name, 0) + 1
-    values = {
-        node.name: runner.fed(node, overrides[node.name]) for node in program.graph.nodes if node.name in overrides
-    }
+    values = {node.name: runner.fed(node, overrides[node.name]) for node in graph.nodes if node.name in overrides}
     results = {}
     for node in reversed(needed):
         if node.op != "placeholder" or node.name in runner.constants:

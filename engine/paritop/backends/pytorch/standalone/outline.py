@@ -58,11 +58,10 @@ def arguments(node: Any) -> dict[str, Any]:
     return {each.name: given.get(each.name, each.default_value) for each in declared}
 
 
-def outline(program: Any, examples: dict[str, Any]) -> dict[str, Any]:
-    nodes, stored = {node.name: node for node in program.graph.nodes}, stored_values(program)
-    signature, state = program.graph_signature, state_writes(program)
+def graph_outline(module: Any, stored: dict[str, Any], state: list[tuple[str, str]]) -> dict[str, Any]:
+    """The calls and the tensors of anything that has an FX `graph`."""
     tensors: dict[str, Any] = {}
-    calls, bodies = _calls(program.graph_module, "", {}, tensors)
+    calls, bodies = _calls(module, "", {}, tensors)
     buffers = {buffer for _, buffer in state}
     for name, value in stored.items():
         if name not in tensors or not isinstance(value, torch.Tensor):
@@ -75,20 +74,23 @@ def outline(program: Any, examples: dict[str, Any]) -> dict[str, Any]:
             is_small = value.numel() <= _SMALL_CONSTANT and not value.is_complex()
             values = (value.int() if value.dtype == torch.bool else value).flatten().tolist() if is_small else []
             tensors[name].update(is_constant=True, values=values)
+    calls = [call for call in calls if call["name"] not in stored]
+    return {"calls": calls, "bodies": bodies, "tensors": tensors, "state": state}
+
+
+def outline(program: Any, examples: dict[str, Any]) -> dict[str, Any]:
+    nodes, signature = {node.name: node for node in program.graph.nodes}, program.graph_signature
     inputs = [spec.arg.name for spec in signature.input_specs if is_fed(spec)]
     returned = [spec for spec in signature.output_specs if spec.kind.name == "USER_OUTPUT"]
     names = _output_names(program.call_spec.out_spec)
     return {
-        "calls": [call for call in calls if call["name"] not in stored],
-        "bodies": bodies,
-        "tensors": tensors,
+        **graph_outline(program.graph_module, stored_values(program), state_writes(program)),
         "inputs": [_input(nodes[name], program.range_constraints, examples.get(name)) for name in inputs],
         "outputs": [
             (spec.arg.name, _spec(name, nodes[spec.arg.name]))
             for name, spec in zip(names, returned)  # noqa: B905
             if is_fed(spec)
         ],
-        "state": state,
         "stored_names": {spec.arg.name: spec.target for spec in signature.input_specs if spec.target},
     }
 

@@ -101,5 +101,5 @@ class TorchService:
             {name[2:]: array for name, array in tensors.items() if name[0] == group} for group in "012"
         )
         program.reset()
-        runner = interpreter.NodeRunner(edits, constants)
-        return None, interpreter.evaluate(program.inspectable, inputs, overrides, names, runner)
+        runner, exported = interpreter.NodeRunner(edits, constants), program.inspectable
+        return None, interpreter.evaluate(exported.graph, stored_values(exported), inputs, overrides, names, runner)

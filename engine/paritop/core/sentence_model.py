@@ -32,6 +32,17 @@ ReadJson = Callable[[Path], Any]
 
 
 @dataclass(frozen=True)
+class Dense:
+    matrix: Array
+    bias: Array
+    activation: str
+    """The name of its class in torch."""
+
+    def __call__(self, vector: Array) -> Array:
+        return _ACTIVATIONS[self.activation](self.matrix @ vector + self.bias)
+
+
+@dataclass(frozen=True)
 class SentenceModel:
     poolings: Sequence[str]
     layers: Sequence[Callable[[Array], Array]] = ()
@@ -75,16 +86,16 @@ def _poolings(config: Mapping[str, Any]) -> list[str]:
     return names
 
 
-def _dense(folder: Path, read_json: ReadJson) -> Callable[[Array], Array] | None:
+def _dense(folder: Path, read_json: ReadJson) -> Dense | None:
     """None unless its weights are safetensors. A pickle is never opened."""
     if not (path := folder / "model.safetensors").is_file():
         return None
     config, weights = read_json(folder / "config.json"), _weights(path)
-    activation = _ACTIVATIONS.get(config.get("activation_function", "Tanh").rpartition(".")[2])
-    if not activation or config.get("use_residual"):
+    activation = config.get("activation_function", "Tanh").rpartition(".")[2]
+    if activation not in _ACTIVATIONS or config.get("use_residual"):
         return None
-    matrix, bias = weights["linear.weight"], weights.get("linear.bias", 0)
-    return lambda vector: activation(matrix @ vector + bias)
+    matrix = weights["linear.weight"]
+    return Dense(matrix, weights.get("linear.bias", np.zeros(len(matrix), np.float32)), activation)
 
 
 def _weights(path: Path) -> dict[str, Array]:

@@ -1,0 +1,57 @@
+"""Inspecting a model that is not stepped. Its graph is that of a run on the sample in question."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from cachetools import LRUCache
+
+from paritop.backends.pytorch.inspector import TorchInspector
+from paritop.backends.transformers.calls import Call
+from paritop.backends.transformers.recording import Recording, Values
+from paritop.core.backend import DecodedConstant
+from paritop.core.graph import Graph
+from paritop.core.tensors import Tensors
+
+_KEPT_RUNS = 8
+
+
+def record(call: Call, inputs: Tensors, only: Sequence[str] = ()) -> Recording:
+    """Of what all outputs depend on, or `only` these."""
+
+    def run(given: Values) -> Values:
+        return {name: each for name, each in call.run(given).items() if name in only or not only}
+
+    return Recording(call.model, run, {name: torch.tensor(values) for name, values in inputs.items()})
+
+
+class RunInspector(TorchInspector):
+    def graph(self) -> Graph:
+        return replace(super().graph(), is_recorded=True)
+
+
+class FolderInspector:
+    """With no inputs it has no graph. Python chooses what runs, by the inputs' sizes and even by their values."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._runs: LRUCache[object, RunInspector] = LRUCache(_KEPT_RUNS)
+
+    def inlining_branches(self, inputs: Tensors) -> RunInspector:
+        key = tuple((name, each.shape, hash(each.tobytes())) for name, each in inputs.items())
+        if key not in self._runs:
+            recording = record(self._call, inputs)
+            self._runs[key] = RunInspector(recording.evaluate, recording.reader())
+        return self._runs[key]
+
+    def graph(self) -> Graph:
+        return Graph(ops=(), is_recorded=True)
+
+    def constant(self, name: str) -> DecodedConstant:
+        raise KeyError(name)
+
+    def weights(self, op: str) -> Tensors:
+        raise KeyError(op)
+
+    def compute(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
+        return self.inlining_branches(inputs).compute(inputs, overrides, names)
