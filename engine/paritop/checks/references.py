@@ -81,7 +81,8 @@ class ModelReference(Reference):
         return chosen or self._model.info.runtime or FORMATS[self._model.format].runtime
 
     async def interfaces(self) -> list[Sequence[Signature]]:
-        return [self._model.info.signatures]
+        info = self._model.info
+        return [(each,) for each in info.signatures] if info.is_open else [info.signatures]
 
     async def run(self, signature: Signature, sample: Sample) -> Tensors:
         target = self._target

@@ -24,6 +24,7 @@ from paritop.events import Stage
 from paritop.formats.registry import near_miss_problem
 from paritop.live.planning.controls import Controls, data_name
 from paritop.live.planning.decoder_pairs import as_decoders
+from paritop.live.planning.folder_sources import fitted
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.planning.rows import Row
 from paritop.live.planning.survey import script_of
@@ -113,6 +114,9 @@ class CellPlanner:
             sides = zip((source, converted), row.parts, options.own_files, strict=True)
             own, other = (((main, *map(self._model, parts)), files) for main, parts, files in sides)
             source, converted = as_decoders(own, other) or (source, converted)
+        if isinstance(source, Model) and not source.decoder:
+            source, notes = fitted(source, converted, row.rule)
+            options = replace(options, notes=(*options.notes, *notes))
         if pair.source == pair.converted and target == options.reference and not self.folder.fixed:
             if len(self.targets) == 1:
                 raise UnavailableError("there is no other target to compare with. Attach a device, or add a [[target]]")
