@@ -9,6 +9,7 @@ from paritop.core.mapped_arrays import ArrayInFile
 from paritop.core.mixing import MixPlan
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
+from paritop.core.watching import Change
 from paritop.core.wire import Message, MessageKind
 
 T = TypeVar("T")
@@ -54,6 +55,12 @@ class Compute(_Tagged, frozen=True):
     in_float64: bool = False
 
 
+class Keep(_Tagged, frozen=True):
+    """Sent as `Compute` is, and answered with the shapes of the float tensors and with `watching.kept_of` each."""
+
+    names: list[str]
+
+
 class Expose(_Tagged, frozen=True):
     """Sent with the model's inputs, and answered with `Exposed` and those of the tensors that are inputs."""
 
@@ -75,7 +82,24 @@ class WriteMixed(_Tagged, frozen=True):
     new_file: str
 
 
-Question = GetGraph | GetConstants | GetWeights | Sketch | Compute | Expose | Extract | WriteMixed
+class GetModules(_Tagged, frozen=True):
+    """Answered with `Modules`, whose parameters are written to a new file."""
+
+    new_file: str
+
+
+class Step(_Tagged, frozen=True):
+    """Sent with one run's inputs, and answered with `InnerTensor`s. Its groups are the outputs, and their values."""
+
+    outputs: list[str]
+    starts: bool
+    watches: bool
+    change: Change
+
+
+Question = (
+    GetGraph | GetConstants | GetWeights | Sketch | Compute | Expose | Extract | WriteMixed | GetModules | Step | Keep
+)
 
 
 class Inspect(msgspec.Struct, frozen=True):

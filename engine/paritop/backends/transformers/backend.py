@@ -10,12 +10,14 @@ from paritop.backends.transformers.calls import calls_of
 from paritop.backends.transformers.decoder import SteppedModel, decoder_signatures
 from paritop.backends.transformers.inspector import FolderInspector, record
 from paritop.backends.transformers.loading import empty_model, load_model, require_weights
+from paritop.backends.transformers.modules import WatchedModules, read_modules
 from paritop.backends.transformers.signatures import stated_signature, traced_signature
 from paritop.backends.transformers.weights import fingerprints_of, stored_tensors
 from paritop.core.backend import Backend, ModelInspector
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
+from paritop.core.watching import Change, Modules
 
 _USUAL_THREADS = torch.get_num_threads()
 
@@ -64,6 +66,12 @@ class TransformersBackend:
             fingerprints=fingerprints_of(stored),
             weights=model.num_parameters(),
         )
+
+    def modules(self, path: Path, new_file: Path) -> Modules:
+        return read_modules(load_model(path), new_file)
+
+    def watched(self, path: Path, options: RuntimeOptions, change: Change) -> WatchedModules:
+        return WatchedModules(load_model(path), change)
 
     def load(self, path: Path, options: RuntimeOptions) -> LoadedFolder:
         return LoadedFolder(path, options)
