@@ -43,6 +43,7 @@ class BackendServer(ModelServer):
 
 
 def _start(runtime: str, module: str) -> tuple[str, Callable[[Message], Message]]:
+    gc.disable()  # An import makes little garbage, and looking for it takes a fifth of torch's start.
     try:
         server = BackendServer(importlib.import_module(module).BACKEND)
     except ModelError:
@@ -52,6 +53,8 @@ def _start(runtime: str, module: str) -> tuple[str, Callable[[Message], Message]
         if system.NAME == system.WINDOWS and type(problem) in (ImportError, OSError):  # A DLL did not load.
             step = f"It may need the Visual C++ runtime: run `{system.INSTALL_VISUAL_CPP}`"
         raise RuntimeError(f"{runtime} cannot start ({problem}). {step}") from None
+    gc.freeze()
+    gc.enable()
     return server.backend.version, server.answer
 
 

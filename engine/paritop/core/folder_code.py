@@ -20,7 +20,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except FileNotFoundError:
-        raise ModelError(f"{path.parent.name}/{path.name} is missing. Download or save the model again") from None
+        raise ModelError(f"{path.name} is missing. Download or save the model again") from None
     except (ValueError, RecursionError) as problem:
         raise ModelError(f"{path.name} is damaged ({problem}). Download or save it again") from None
 

@@ -12,7 +12,6 @@ from paritop.backends.transformers.inspector import FolderInspector, record
 from paritop.backends.transformers.loading import empty_model, load_model, require_weights
 from paritop.backends.transformers.modules import WatchedModules, read_modules
 from paritop.backends.transformers.signatures import stated_signature, traced_signature
-from paritop.backends.transformers.weights import fingerprints_of, stored_tensors
 from paritop.core.backend import Backend, ModelInspector
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions
@@ -55,7 +54,7 @@ class TransformersBackend:
     version = str(transformers.__version__)
 
     def describe(self, path: Path) -> ModelInfo:
-        stored, model = stored_tensors(path), empty_model(path)
+        model = empty_model(path)
         stepped, calls = decoder_signatures(model), calls_of(model, path).items()
         return ModelInfo(
             signatures=tuple(
@@ -63,7 +62,6 @@ class TransformersBackend:
             ),
             is_open=True,
             decoder_signatures=stepped,
-            fingerprints=fingerprints_of(stored),
             weights=model.num_parameters(),
         )
 

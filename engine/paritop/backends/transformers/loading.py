@@ -12,8 +12,9 @@ from typing import Any
 import torch
 import transformers
 from transformers import dynamic_module_utils, initialization
+from transformers.modeling_utils import load_state_dict
 
-from paritop.core.folder_code import CONFIG, own_classes, read_table
+from paritop.core.folder_code import CONFIG, own_classes, read_table, weight_files
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -93,6 +94,7 @@ def load_model(folder: Path) -> Any:
     if folder not in _last:
         _last.clear()
         config = read_config(folder)
+        _require_readable(folder)
         with _with_its_packages():
             model, report = model_class(folder, config).from_pretrained(
                 folder, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **_PLAINEST
@@ -105,6 +107,22 @@ def load_model(folder: Path) -> Any:
             tensors[name].fill_(math.nan)
         _last[folder] = model
     return _last[folder]
+
+
+def _require_readable(folder: Path) -> None:
+    """An index may name any file, and transformers would take one that is no safetensors for a pickle."""
+    files, step = weight_files(folder), "Download or save the model again"
+    if "-of-" in files[0].name:
+        stem = "pytorch_model" if files[0].suffix == ".bin" else "model"
+        listed = set(read_table(folder / f"{stem}{files[0].suffix}.index.json").get("weight_map", {}).values())
+        if strange := listed - {each.name for each in files}:
+            raise ValueError(f"its index names {min(strange)}, which is none of its shards. {step}")
+        files = [each for each in files if each.name in listed]
+    for path in files:
+        try:
+            load_state_dict(path, map_location="meta")
+        except Exception:  # Neither safetensors nor torch has one class for it.
+            raise ValueError(f"{path.name} is damaged, or holds more than weights. {step}") from None
 
 
 def _require_agreement(model: Any, report: dict[str, Any]) -> None:
