@@ -73,6 +73,8 @@ def _real_contexts(decoding: Decoding, reach: Reach) -> Planned:
     longest = min((each.value for each in own if each.is_table), default=_LONG * _LONG)
     room = memory.total_bytes() // 8 * _WEIGHTS_FOR_EACH_CACHED_BYTE // weights
     room = room if decoding.abilities.many_on_cache else min(room, int(reach.most_tokens(True)))
+    if not all(decoding.have_caches):  # One run then takes all the tokens, and holds the logits of each.
+        room = int(min(room, memory.total_bytes() // 8 // (4 * decoding.vocabulary), reach.most_tokens(True)))
     usual = min(max(_USUAL_WORK // weights, _LEAST_LONG), _LONG, longest, room)
     for threshold in dict.fromkeys(each for one in reach.signatures for each in one.size_thresholds):
         length = threshold.value
