@@ -6,18 +6,23 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from paritop.checks.resources import CheckResources
 from paritop.checks.runtime_errors import naming_model
 from paritop.checks.spec import CheckSpec
-from paritop.core.layouts import Layout
+from paritop.core.decoder_layout import DecoderLayout, Role
+from paritop.core.layouts import Layout, show_shape
 from paritop.core.model import Model, Precision
 from paritop.core.ranked_rows import SCORE_COLUMN
 from paritop.core.signature import Signature
 from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Tensors, TensorSpec, spec_of
+from paritop.decoders.functions import function_inputs
+from paritop.decoders.script import LOGITS, Script, script_signature
+from paritop.decoders.stepper import PartRun, Stepper
 from paritop.errors import LoadRefusedError, ModelError, RefusedError
 from paritop.formats.registry import FORMATS, format_of_model, runtimes
 from paritop.inputs.samples import RunSource, Sample
@@ -246,6 +251,43 @@ class FunctionReference(Reference):
             yield lambda _, sample: call(sample.source)
 
 
+class SteppedFunctionReference(FunctionReference):
+    """A function that gives a decoder's logits."""
+
+    @property
+    def _layout(self) -> DecoderLayout:
+        assert self._check_spec.layouts
+        return self._check_spec.layouts[0]
+
+    async def interfaces(self) -> list[Sequence[Signature]]:
+        return [(script_signature(self._layout),)]
+
+    async def run(self, signature: Signature, sample: Sample) -> Tensors:
+        async def compute() -> Tensors:
+            return {LOGITS: await Stepper(self._layout, self._run_part)(Script.from_tensors(sample.source))}
+
+        return await self._cached(sample, compute)
+
+    async def _run_part(self, run: PartRun) -> Tensors:
+        part, name = self._layout.first, self._layout.first.logits.name
+        inputs, rows = function_inputs(part, run.inputs), run.scored[name]
+        logits = await self._resources.functions.logits(self._function, inputs, rows, self._timeout)
+        batch = len(run.inputs[part.roles[Role.TOKENS].name])
+        if logits.shape[:-1] != (batch, rows) and (part.scores_every_token or logits.shape[:-1] != (batch,)):
+            raise RefusedError(
+                f"{self._function.name} gave {show_shape(logits.shape)}. "
+                "Return the logits of all tokens, by batch, position and vocabulary"
+            )
+        return {name: logits}
+
+    async def remember(self, signature: Signature, sample: Sample, outputs: Tensors) -> None:
+        await self._cached(sample, partial(asyncio.sleep, 0, outputs))
+
+    async def _cached(self, sample: Sample, compute: Callable[[], Awaitable[Tensors]]) -> Tensors:
+        how = repr([spec.name for spec in self._layout.first.signature.inputs])
+        return await self._resources.cache.outputs(self._function, how, sample.source, compute, sample.is_streamed)
+
+
 class RecordedReference(Reference):
     """Outputs that were recorded earlier, read from files in place of running a source."""
 
@@ -283,5 +325,6 @@ def reference_for(check_spec: CheckSpec, resources: CheckResources) -> Reference
     if isinstance(check_spec.source, Recording):
         return RecordedReference(check_spec.source, check_spec, resources)
     if isinstance(check_spec.source, UserFunction):
-        return FunctionReference(check_spec.source, check_spec, resources)
+        kind = SteppedFunctionReference if check_spec.layouts else FunctionReference
+        return kind(check_spec.source, check_spec, resources)
     return ModelReference(check_spec.source, check_spec, resources)

@@ -4,6 +4,7 @@ It runs in the user's own interpreter, which has NumPy but not paritop, and may 
 
     LOAD [file, function]            -> OK
     RUN  ["call"], inputs            -> OK, outputs
+    RUN  ["score", rows], inputs     -> OK, logits            for a decoder: those of its last tokens
     RUN  ["start", seed]             -> OK                    for a generator of inputs
     RUN  ["next"]                    -> OK ["more"], inputs   or OK [] at its end
 """
@@ -48,6 +49,20 @@ def _named(value: Any, prefix: str) -> dict[str, Any]:
     return {f"{prefix}{index}": _array(item) for index, item in enumerate(items)}
 
 
+def _logits(value: Any, rows: int) -> Any:
+    """Whatever else it returns, such as a cache, is left alone."""
+    value = getattr(value, "logits", value)
+    if isinstance(value, Mapping):
+        value = [item for name, item in value.items() if "logits" in str(name)] or list(value.values())
+    if isinstance(value, (tuple, list)) and value:
+        value = next((item for item in value if getattr(item, "ndim", 0) == 3), value[0])
+    value = value[:, -rows:] if getattr(value, "ndim", 0) == 3 else value
+    logits = _array(value.float() if hasattr(value, "detach") else value).astype(np.float32)
+    if not (logits.view(np.uint32) & 0xFFFF).any() and np.unique(logits % 1).size > 32:
+        raise TypeError("it computes in bfloat16, which rounds more than a conversion may. Load the model in float32")
+    return logits
+
+
 class Server:
     def __init__(self, wire: Any) -> None:
         self._wire = wire
@@ -68,10 +83,11 @@ class Server:
             self._function = getattr(_load(Path(what), "paritop_user_code"), details[0])
             return [], {}
         parameters = inspect.signature(self._function).parameters
-        if what == "call":
+        if what in ("call", "score"):
             inputs = {name: array.copy() for name, array in request.tensors.items()}
             by_name = all(name in parameters for name in inputs)
-            return [], _named(self._function(**inputs) if by_name else self._function(*inputs.values()), "output_")
+            value = self._function(**inputs) if by_name else self._function(*inputs.values())
+            return [], _named(value, "output_") if what == "call" else {"logits": _logits(value, int(details[0]))}
         if what == "start":
             self._samples = iter(self._function(seed=int(details[0])) if "seed" in parameters else self._function())
             return [], {}

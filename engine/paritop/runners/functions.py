@@ -6,14 +6,15 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from paritop.config.schema import FUNCTION
 from paritop.core.model import UserPython
 from paritop.core.paths import FileStamp
-from paritop.core.tensors import Tensors
+from paritop.core.tensors import Array, Tensors
 from paritop.core.wire import Message, MessageKind
+from paritop.decoders.functions import Parameters
 from paritop.errors import ModelError, RefusedError, RunnerLostError
 from paritop.runners.pool import RunnerPool
 from paritop.runners.runner import Runner
@@ -36,6 +37,18 @@ class UserFunction:
         """What the user approves."""
         return f"`{self.name}` in {self.python or 'Python'}"
 
+    @property
+    def place(self) -> tuple[Path, str]:
+        """Its file, and its name there."""
+        parts = FUNCTION.fullmatch(self.name)
+        assert parts
+        return self.folder / parts["file"], parts["name"]
+
+    @property
+    @lru_cache(64)  # noqa: B019 (equal ones are made at each planning)
+    def parameters(self) -> Parameters | None:
+        return Parameters.read(*self.place)
+
 
 class FunctionRunners:
     def __init__(self) -> None:
@@ -53,6 +66,13 @@ class FunctionRunners:
 
         async with self._lease(function, timeout, fresh) as runner:
             yield call
+
+    async def logits(self, function: UserFunction, inputs: Tensors, rows: int, timeout: float) -> Array:
+        """Of the last tokens, from a function that is a decoder."""
+        async with self._lease(function, timeout, fresh=False) as runner:
+            with _blame(function):
+                reply = await runner.request(Message(MessageKind.RUN, ["score", str(rows)], inputs), "running", timeout)
+        return reply.tensors["logits"]
 
     async def generate(self, function: UserFunction, seed: int, count: int, timeout: float) -> list[Tensors]:
         """The first `count` samples of a generator, or all of them if it has fewer."""
@@ -85,13 +105,11 @@ class FunctionRunners:
             python = UserPython(function.python, str(function.folder)).program if function.python else sys.executable
             command = [python, "-B", str(Path(__file__).with_name("function_worker.py")), str(os.getpid())]
             self._pools[function] = RunnerPool("Python", partial(WorkerPipe.spawn, command, function.folder), keep=1)
-        parts = FUNCTION.fullmatch(function.name)
-        assert parts
         async with AsyncExitStack() as stack:
             with _blame(function):
                 runner = await stack.enter_async_context(self._pools[function].lease())
                 runner.loaded = None if fresh else runner.loaded
-                await runner.load(function.name, [str(function.folder / parts["file"]), parts["name"]], timeout)
+                await runner.load(function.name, list(map(str, function.place)), timeout)
             yield runner
 
 
