@@ -11,6 +11,7 @@ from paritop.core.decoder_layout import DecoderLayout
 from paritop.core.model import Model, Precision
 from paritop.core.paths import StampedFiles
 from paritop.data.data_set import DataFiles
+from paritop.decoders.functions import function_layout
 from paritop.inputs.samples import Sample
 from paritop.runners.functions import UserFunction
 from paritop.targets.target import Target
@@ -107,4 +108,6 @@ class CheckSpec:
     def layouts(self) -> tuple[DecoderLayout, DecoderLayout] | None:
         """The source's and the conversion's, if both are stepped through scripts."""
         own, other = self.source.decoder if isinstance(self.source, Model) else None, self.converted.decoder
+        if other and isinstance(self.source, UserFunction):
+            own = function_layout(self.source.parameters, other)
         return (own, other) if own and other else None

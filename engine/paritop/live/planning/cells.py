@@ -23,7 +23,7 @@ from paritop.errors import (
 from paritop.events import Stage
 from paritop.formats.registry import near_miss_problem
 from paritop.live.planning.controls import Controls, data_name
-from paritop.live.planning.decoder_pairs import as_decoders
+from paritop.live.planning.decoder_pairs import as_decoder_for, as_decoders
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.planning.rows import Row
 from paritop.live.planning.survey import script_of
@@ -113,6 +113,9 @@ class CellPlanner:
             sides = zip((source, converted), row.parts, options.own_files, strict=True)
             own, other = (((main, *map(self._model, parts)), files) for main, parts, files in sides)
             source, converted = as_decoders(own, other) or (source, converted)
+        elif isinstance(source, UserFunction) and not _has_declared_inputs(options):
+            files = (converted, *map(self._model, row.parts[1]))
+            converted = as_decoder_for(source, (files, options.own_files[1]), _names_tensors(options)) or converted
         if pair.source == pair.converted and target == options.reference and not self.folder.fixed:
             if len(self.targets) == 1:
                 raise UnavailableError("there is no other target to compare with. Attach a device, or add a [[target]]")
@@ -190,6 +193,12 @@ class CellPlanner:
         host = self.targets[HOST]
         assert isinstance(host, HostTarget)
         return HostTarget(host.workers)
+
+
+def _names_tensors(options: CheckOptions) -> bool:
+    rule, data = options.rule, options.data.files if options.data else ()
+    has_arrays = any(path.suffix.lower() == ".npz" for path, _ in data)
+    return bool(has_arrays or rule.names or rule.layouts or rule.outputs or rule.mapping or rule.output_tolerance)
 
 
 def _has_declared_inputs(options: CheckOptions) -> bool:

@@ -10,8 +10,10 @@ from paritop.core.decoder_layout import DecoderLayout, Role
 from paritop.core.model import Model
 from paritop.core.paths import StampedFiles
 from paritop.data.model_card import ModelCard
+from paritop.decoders.functions import function_layout
 from paritop.decoders.layout_reader import Callee, HeadShape, read_layout
 from paritop.decoders.script import script_signature
+from paritop.runners.functions import UserFunction
 
 Side = tuple[tuple[Model, ...], StampedFiles]
 """A model's files, the one that names it first, and what lies beside them."""
@@ -33,6 +35,20 @@ def as_decoders(source: Side, converted: Side) -> tuple[Model, Model] | None:
     return _stepped(sides[0], replace(own, vocabulary=vocabulary)), _stepped(
         sides[1], replace(other, vocabulary=vocabulary)
     )
+
+
+def as_decoder_for(function: UserFunction, converted: Side, names_tensors: bool) -> Model | None:
+    """None unless it is a decoder, and its source is a function that can be stepped with it.
+
+    Where the user names the conversion's own tensors and the function takes them, both are run as they are.
+    """
+    models = _with_decoder_signatures(converted[0])
+    layout = read_layout(_callees(models), HeadShape()) and read_layout(_callees(models), _head_shape(converted[1]))
+    if not layout or not _gives_logits(layout) or not function_layout(function.parameters, layout):
+        return None
+    if names_tensors and function.parameters and function.parameters.fit(len(layout.first.signature.inputs)):
+        return None
+    return _stepped(models, replace(layout, vocabulary=_vocabulary(layout)))
 
 
 def _with_decoder_signatures(models: Sequence[Model]) -> list[Model]:
