@@ -50,7 +50,7 @@ class TensorRule(Table, frozen=True):
 
 class RunnerRule(Table, frozen=True, kw_only=True):
     name: Text
-    preset: Literal["armnn", "benchmark_model", "dnnlibrary", "dnnlibrary-0.6", "executorch"] | None = None
+    preset: Literal["armnn", "benchmark_model", "dnnlibrary", "dnnlibrary-0.6", "executorch", "llama.cpp"] | None = None
     models: tuple[Text, ...] = ()
     push: tuple[Text, ...] = ()
     command: str = ""

@@ -10,5 +10,5 @@ LLAMA_CPP = Runtime(
     distribution="llama-cpp-python",
     extra="gguf",
     rounds_by_default=True,
-    on_devices="Give your own build of llama.cpp as a vendor's runner",
+    on_devices='To run it there on your own build, add a [[runner]] with preset = "llama.cpp" to paritop.toml',
 )
