@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
+from typing import Protocol, runtime_checkable
 
 from paritop.core.decoder_layout import DecoderLayout
 from paritop.core.model import Model, Precision
 from paritop.core.signature import Signature
-from paritop.core.tensors import Tensors
+from paritop.core.tensors import Array, Tensors
 from paritop.decoders.script import LOGITS, Script
 from paritop.decoders.stepper import HeldInputs, PartRun, Stepper
 from paritop.targets.target import ReportStage, Session, Target, ignore_stage
@@ -42,6 +44,13 @@ async def inputs_of_files(target: Target, model: Model, inputs: Tensors, timeout
     return [(model.parts[file], given) for file, given in first.items()]
 
 
+@runtime_checkable
+class TakingScripts(Protocol):
+    """A session that keeps nothing from step to step, and so must know all of them at once."""
+
+    async def decode(self, layout: DecoderLayout, script: Script) -> Array: ...
+
+
 class SteppedSession:
     """Its latency is that of one new token on the cache, where a script has such steps."""
 
@@ -73,8 +82,10 @@ class SteppedSession:
 
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         """Every script starts from the initial state."""
+        script, layout, main = Script.from_tensors(inputs), self._layout, self._main
         async with self._turn:
-            logits = await Stepper(self._layout, self.step)(Script.from_tensors(inputs))
+            decoder = partial(main.decode, layout) if isinstance(main, TakingScripts) else Stepper(layout, self.step)
+            logits = await decoder(script)
         self.latency_ms = self._main.latency_ms
         return {LOGITS: logits}
 

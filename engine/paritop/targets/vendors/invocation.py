@@ -43,6 +43,8 @@ class Invocation:
     outputs: Sequence[str]
     """An absolute path is the same for every paritop, so such jobs take turns."""
     timeout: float
+    ends: tuple[int, int] | None = None
+    """If given, only so many bytes of an output's start and of its end are fetched."""
 
     @property
     def shared(self) -> list[str]:
@@ -144,6 +146,9 @@ async def _run(shell: "_ControlShell", job: Invocation, folder: str) -> Invocati
         pass
     outcome.log = (await shell.read(".excerpt", await shell.size(".excerpt") or 0)).decode(errors="replace").strip()
     for file in () if outcome.problem else job.outputs:
+        if job.ends:
+            cut = "{{ head -c {0} {2} && tail -c {1} {2}; }} >.ends && mv .ends {2} || rm -f {2}"
+            await shell.ask(f"{cut.format(*job.ends, quote(job.kept_as(file)))}; echo")
         size = await shell.size(job.kept_as(file))
         if size is None:
             return InvocationResult(

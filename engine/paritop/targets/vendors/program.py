@@ -9,6 +9,7 @@ from paritop.core.model import Model, Precision
 from paritop.core.tensors import TensorSpec
 from paritop.errors import UnavailableError
 from paritop.formats.registry import FORMATS
+from paritop.targets.adb.storage.device_storage import FileBundle
 from paritop.targets.vendors.placeholders import PlaceholderValues
 from paritop.targets.vendors.tensor_file import TensorFile
 
@@ -54,6 +55,10 @@ class VendorProgram:
             raise UnavailableError(f"{self.title} is given only {taken} files")
         if len(model.info.signatures) > 1 and not any("{signature" in word for word in self.command):
             raise UnavailableError(f"{self.title} cannot be told which of this model's signatures to run")
+
+    async def bundle(self, model: Model, scratch: Path) -> FileBundle:
+        """What the device gets of a model, unless there is a step that prepares it."""
+        return FileBundle.of_model(model)
 
     def gather(self, folder: Path, scratch: Path) -> PlaceholderValues:
         """Read the other files that `prepare` needs, and return its further placeholders. It blocks."""

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -39,7 +40,7 @@ class VendorSession:
         timeout: float,
         scratch: Path,
     ) -> None:
-        self.runtime, self.version = tool.rule.preset or tool.title, ""
+        self.runtime, self.version, self._log = tool.rule.preset or tool.title, "", ""
         self.latency_ms: float | None = None
         self._connection, self._tool, self._model, self._timeout, self._scratch = (
             connection,
@@ -84,31 +85,39 @@ class VendorSession:
         return await self._held(run)
 
     async def _run_once(self, signature: Signature, inputs: Tensors) -> Tensors:
-        # Never a refusal: a check forgives one of those at a second input size, and a failed run is never a pass.
-        tool, log = self._tool, ""
-        try:
+        with self._blaming_program():
             job, outputs = await asyncio.to_thread(self._job, signature, inputs)
-            outcome = await execute(self._connection, job, tool.title)
-            log = "\n".join(outcome.log.splitlines()[-_DETAIL_LINES:])
-            if outcome.problem:
-                line = (_COMPLAINT.findall(log) or [log.rpartition("\n")[2]])[-1]
-                cause = _OWN_FOLDERS.sub("", line)[:200].strip(". ")
-                raise VendorProgramError(f"{outcome.problem}{cause and f': {cause}'}. {outcome.advice}")
-            account = tool.read_log(outcome.log)
-            files = tool.unwrap(outcome.files, outputs)
+            files = self._tool.unwrap(await self._execute(job), outputs)
             try:
-                tensors = await asyncio.to_thread(read_outputs, files, outputs, self._scratch)
+                return await asyncio.to_thread(read_outputs, files, outputs, self._scratch)
             except ValueError as problem:
                 raise VendorProgramError(
                     f"ran, but {problem}. Check `output` and `tensors` in its [[runner]]"
                 ) from None
+
+    @contextmanager
+    def _blaming_program(self) -> Iterator[None]:
+        # Never a refusal: a check forgives one of those at a second input size, and a failed run is never a pass.
+        self._log = ""
+        try:
+            yield
         except VendorProgramError as problem:
-            raise RunnerLostError(f"{tool.title} {problem}", log) from None
+            raise RunnerLostError(f"{self._tool.title} {problem}", self._log) from None
         except ModelError as problem:
             raise RunnerLostError(problem.message, problem.detail) from None
+
+    async def _execute(self, job: Invocation) -> Mapping[str, bytes]:
+        """Returns the files that it wrote."""
+        outcome = await execute(self._connection, job, self._tool.title)
+        log = self._log = "\n".join(outcome.log.splitlines()[-_DETAIL_LINES:])
+        if outcome.problem:
+            line = (_COMPLAINT.findall(log) or [log.rpartition("\n")[2]])[-1]
+            cause = _OWN_FOLDERS.sub("", line)[:200].strip(". ")
+            raise VendorProgramError(f"{outcome.problem}{cause and f': {cause}'}. {outcome.advice}")
+        account = self._tool.read_log(outcome.log)
         self.version, self.latency_ms = account.version, account.latency_ms
         self._notes += [note for note in account.notes if note not in self._notes]
-        return tensors
+        return outcome.files
 
     def _job(self, signature: Signature, tensors: Tensors) -> tuple[Invocation, list[TensorFile]]:
         tool = self._tool
@@ -139,16 +148,20 @@ class VendorSession:
             }
             return expand(self._command, {**self._places, **values, **extras})
 
-        environment = QUIET_ENVIRONMENT | {name: fill(text, self._places) for name, text in tool.rule.env.items()}
-        job = Invocation(
+        return self._invocation(command, contents, written), outputs
+
+    def _invocation(
+        self, command: Callable[[str], Sequence[str]], inputs: Mapping[str, bytes], outputs: Sequence[str]
+    ) -> Invocation:
+        own = {name: fill(text, self._places) for name, text in self._tool.rule.env.items()}
+        return Invocation(
             command=command,
-            environment=environment,
+            environment=QUIET_ENVIRONMENT | own,
             libraries=self._files,
-            inputs=contents,
-            outputs=written,
+            inputs=inputs,
+            outputs=outputs,
             timeout=self._timeout,
         )
-        return job, outputs
 
     def _port(self, spec: TensorSpec, index: int, given: Tensors) -> TensorFile:
         tool, rule = self._tool, self._tool.rule

@@ -12,11 +12,12 @@ from paritop.core.model import Model
 from paritop.core.paths import StampedFiles, matches_any
 from paritop.errors import ModelError, UnavailableError
 from paritop.events import Stage
-from paritop.targets.adb.storage.device_storage import FileBundle
 from paritop.targets.adb.target import DeviceTarget
 from paritop.targets.target import ReportStage, Session, Target
 from paritop.targets.vendors.approval import approval_text
+from paritop.targets.vendors.llama_session import LlamaSession
 from paritop.targets.vendors.presets import program_for
+from paritop.targets.vendors.presets.llama_cpp import LlamaResults
 from paritop.targets.vendors.session import VendorSession
 from paritop.targets.vendors.staging import prepared_model, pushed_files, snapshot
 from paritop.workspace.snapshots import SnapshotStore
@@ -65,14 +66,15 @@ class VendorTarget:
                     stage(Stage.PREPARING)
                     bundle = await prepared_model(tool, model, self.folder, scratch)
                 else:
-                    bundle = FileBundle.of_model(model)
+                    bundle = await tool.bundle(model, scratch)
                 program = await run_in_thread(lambda: snapshot(pushed, scratch / "program")) if pushed else None
                 await stack.enter_async_context(
                     device.storage.holding([program, bundle] if program else [bundle], stage)
                 )
             except OSError as error:
                 raise ModelError(f"A file for {self.name} could not be copied ({error}). Rerun") from None
-            yield VendorSession(device.connection, tool, model, bundle.main, program, rule.timeout or timeout, scratch)
+            kind = LlamaSession if isinstance(tool, LlamaResults) else VendorSession
+            yield kind(device.connection, tool, model, bundle.main, program, rule.timeout or timeout, scratch)
 
     async def _require_shell(self) -> None:
         """That is all it takes: whether paritop's own runner fits the device does not matter."""

@@ -5,6 +5,7 @@ from paritop.targets.vendors.presets.armnn import ExecuteNetwork
 from paritop.targets.vendors.presets.benchmark_model import BenchmarkModel
 from paritop.targets.vendors.presets.dnnlibrary import DnnLibrary, EarlyDnnLibrary
 from paritop.targets.vendors.presets.executorch import ExecutorRunner
+from paritop.targets.vendors.presets.llama_cpp import LlamaResults
 from paritop.targets.vendors.program import VendorProgram
 
 _PRESETS: dict[str | None, type[VendorProgram]] = {
@@ -14,6 +15,7 @@ _PRESETS: dict[str | None, type[VendorProgram]] = {
     "dnnlibrary": DnnLibrary,
     "dnnlibrary-0.6": EarlyDnnLibrary,
     "executorch": ExecutorRunner,
+    "llama.cpp": LlamaResults,
 }
 
 
