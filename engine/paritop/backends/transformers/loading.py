@@ -15,6 +15,7 @@ from transformers import dynamic_module_utils, initialization
 from transformers.modeling_utils import load_state_dict
 
 from paritop.core.folder_code import CONFIG, own_classes, read_table, weight_files
+from paritop.errors import UnavailableError
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -40,7 +41,9 @@ def read_config(folder: Path) -> Any:
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     elif kind:
         version = transformers.__version__
-        raise ValueError(f"transformers {version} knows no model type `{kind}`. Run `pip install -U transformers`")
+        raise UnavailableError(
+            f"transformers {version} knows no model type `{kind}`. Run `pip install -U transformers`"
+        )
     else:
         raise ValueError(f"its {CONFIG} names no `model_type`. Save the model with transformers' `save_pretrained`")
     for key in _LOADED_ANOTHER_WAY:
@@ -83,7 +86,7 @@ def _with_its_packages() -> Iterator[None]:
         yield
     except ImportError as problem:
         cause = " ".join(str(problem).split()).partition(". ")[0]
-        raise ValueError(f"{cause}. Install what it needs in paritop's environment") from None
+        raise UnavailableError(f"{cause}. Install what it needs in paritop's environment") from None
 
 
 def load_model(folder: Path) -> Any:
