@@ -11,6 +11,7 @@ from paritop.advice.checked_cell import inspected
 from paritop.advice.obstacles import nothing_compared
 from paritop.advice.surroundings import differences
 from paritop.config import load, template
+from paritop.core.paths import tidy_name
 from paritop.engine import StrPath, file_named, folder_of_pair, model_named, require_folder, require_model, require_one
 from paritop.errors import ParitopError, UsageError
 from paritop.formats.registry import format_of, list_formats
@@ -29,15 +30,13 @@ async def record(model: StrPath, destination: StrPath | None, target: str, setti
     """Save a model's inputs and outputs on a target, beside it or in `destination`. Returns the new folders."""
     require_model(model := file_named(model))
     path = Path(os.path.abspath(model))  # noqa: PTH100
-    # A folder is named with its main file, which says what it is once it is gone.
-    name = (
-        f"{path.name}/{found.files[0].name}" if (found := identify(path)) and found.kind.folder_weights else path.name
-    )
-    config = recording_config(path.parent, path.name)
+    # The recordings of a Hugging Face folder lie in it, and name the file that says what it is.
+    main = found.files[0] if (found := identify(path)) and found.kind.folder_weights else path
+    config = recording_config(main.parent, tidy_name(main.parent, str(path)))
     on_host = target in (HOST, *(each.name for each in config.target))
     settings = replace(settings, devices=() if on_host else [target])
-    with closing(Recorder(Path(destination or path.parent), name)) as recorder:
-        async with single_pass(ModelsFolder(path.parent, config), settings) as once:
+    with closing(Recorder(Path(destination or main.parent), main.name)) as recorder:
+        async with single_pass(ModelsFolder(main.parent, config), settings) as once:
             check = once.check(target, recorder.add)
             result = check if isinstance(check, Result) else await check.run()
         if result.verdict in (Verdict.ERROR, Verdict.SKIPPED) or not result.samples:

@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
-from configured import HOST_ONLY
+from configured import HOST_ONLY, expect
 from language import building
 from paritop import Engine
 from paritop.core.wire import MessageKind
-from paritop.events import Pending
+from paritop.events import Finished, Idle, Pending
 from paritop.inputs import cache
 from paritop.runners.runner import Runner
 from paritop.workspace import catalog
@@ -49,12 +49,17 @@ async def test_a_watched_folder(tmp_path, asked, private_world):
         listener = Listener(engine)
 
         async def checked():
-            return {result.converted: result for result in await listener.round()}
+            start = len(listener.seen)
+            while not isinstance(await listener.until(object), Idle):  # Each step has its own time limit.
+                pass
+            fresh = (each for each in listener.seen[start:] if isinstance(each, Finished) and not each.unchanged)
+            return {each.result.converted: each.result for each in fresh}
 
         await listener.until(Pending, lambda event: event.stage == "writing")
         shutil.copy(last, folder)
         results = await checked()
-        assert results.keys() == {"model.onnx", "model_int8.onnx"} and results["model.onnx"].verdict == "pass"
+        assert results.keys() == {"model.onnx", "model_int8.onnx"}
+        expect(results["model.onnx"], "pass")
         assert asked["start"] == asked[MessageKind.DESCRIBE] == asked[first.name] == 1
         assert asked[MessageKind.RUN] > 0
 

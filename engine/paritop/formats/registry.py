@@ -70,10 +70,10 @@ def near_miss_problem(path: Path, name: str) -> str:
 
 
 def format_of_model(path: str) -> Format:
-    """The format of what is known to be a model, and may be gone. A folder is named with its main file, or else is
-    of the format whose main file is enough to tell it.
+    """The format of what is known to be a model, and may be gone. A Hugging Face folder is named by its main file,
+    so a name with no known suffix was a SavedModel's.
     """
-    marked = (each for each in folder_formats() if path.endswith(f"/{each.folder_marker}"))
+    marked = (each for each in folder_formats() if Path(path).name == each.folder_marker)
     return next(marked, None) or format_of(path) or next(each for each in folder_formats() if not each.folder_weights)
 
 

@@ -61,6 +61,8 @@ class Conversion:
     """Its scripts, and the files of `depends`."""
     of_a_model: bool
     """Its source is a model, not a function or a recording."""
+    may_rewrite: bool
+    """Its converter may rewrite it in place. No exporter does that to a Hugging Face folder, which is large to copy."""
     newest_input: int
     made: Mapping[Path, FileStamp | None]
 
@@ -79,7 +81,7 @@ class Conversion:
     @property
     def takes_a_copy(self) -> bool:
         names_it = (self.command(), self.variables()) != (self.command("\0"), self.variables("\0"))
-        return names_it and self.of_a_model and self.source != self.output
+        return names_it and self.may_rewrite and self.source != self.output
 
     def _filled(self, text: str, copy: str) -> str:
         pieces = _WHOLE_SOURCE.split(text) if copy else [text]

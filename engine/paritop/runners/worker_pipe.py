@@ -130,7 +130,8 @@ async def head_start(paths: Iterable[Path]) -> AsyncIterator[None]:
             likely *= 2  # Each side of a pair has a worker.
         likely = [each for each in likely if each.start_cost is StartCost.CHEAP]
         # Every check waits for a Hugging Face folder's worker, but only if something may have been made from it.
-        folders = [kind.runs_on[0] for kind in folder_formats() if files and any(map(kind.is_weights, names))]
+        exports = [name for name in names if (kind := format_of(name)) and ("model" in name or kind.only_converted_to)]
+        folders = [kind.runs_on[0] for kind in folder_formats() if exports and any(map(kind.is_weights, names))]
         for runtime in (each.name for each in (*folders, *likely)):
             with suppress(ParitopError):  # The engine will try again, and report it.
                 started.append((runtime, await WorkerPipe.start(runtime)))

@@ -34,6 +34,8 @@ _FIRST_PAUSE = 0.002
 _LINKED_BYTES = 1 << 18
 _ABANDONED_SECONDS = 10.0
 """A single pass gives up on a file that stays open and unchanged for this long."""
+_NEXT_SHARD_SECONDS = 600.0
+"""A download shows a shard only once it is whole."""
 
 
 @dataclass
@@ -222,9 +224,10 @@ class ModelCatalog:
 
     async def _await_shards(self, entry: CatalogEntry) -> None:
         """Each is closed before the next is begun, so a folder is given some time after the last that came."""
+        patience = _NEXT_SHARD_SECONDS if self._live else _ABANDONED_SECONDS
         while missing := missing_shard(entry.found.files):
             newest = max((max(seen.modified, seen.changed) for seen in entry.stamps.values() if seen), default=0)
-            if entry.as_now() != entry.found or not 0 <= time.time() - newest / 1e9 < _ABANDONED_SECONDS:
+            if entry.as_now() != entry.found or not 0 <= time.time() - newest / 1e9 < patience:
                 raise ModelError(f"{entry.name} lacks {missing}. Save or download the folder again")
             entry.touched.clear()
             if not entry.writing:

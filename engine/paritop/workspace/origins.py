@@ -11,10 +11,12 @@ from paritop.core.weight_sample import WeightSample
 from paritop.formats.registry import FORMATS, is_made_from_folders
 from paritop.workspace.exports import Export
 from paritop.workspace.kinship import PairingCandidate
-from paritop.workspace.pairing import distance, least, pair_line, why_unclear
+from paritop.workspace.pairing import distance, least, pair_line
 
 _INPUTS = ("input_ids", "inputs_embeds", "pixel_values", "input_features", "input_values")
 SIZE_KEYS = ("hidden_size", "n_embd", "d_model", "num_hidden_layers", "n_layer", "num_layers", "vocab_size")
+_SHIPPED_IN = ("onnx", "openvino")
+"""Where Optimum, transformers.js and sentence-transformers look for a folder's own exports."""
 _SAYS_NOTHING = ("_name_or_path", "transformers_version", "torch_dtype", "dtype", "use_cache")
 _SHARED_LINES = 0.1
 """Half of an export's lines run the other way than the source's, and quantizers rescale many of the rest."""
@@ -26,31 +28,33 @@ _LIKE_SIZE = 1.4
 
 
 class Origin(NamedTuple):
-    source: PairingCandidate | None
-    remark: str = ""
-    """A note for the result, or with no source why there is none."""
+    sources: Sequence[PairingCandidate]
+    note: str = ""
+
+    @property
+    def tied(self) -> bool:
+        return len(self.sources) > 1
 
 
 def find_origin(export: Export, folders: Sequence[PairingCandidate]) -> Origin | None:
     """None if it has nothing to do with any of them."""
     main = export.files[0]
     home = max((each for each in folders if not distance(each, main)[0]), key=lambda each: each.folder, default=None)
-    kin = [each for each in folders if each.weights and _is_kin(export, each)]
     unknown = [each for each in folders if not (each.weights and _weights(export)) and _may_be_of(export, each)]
-    if not (kin := [home] if home and home in unknown else kin or unknown):
+    kin = [home] if home and home in unknown else [each for each in folders if _is_kin(export, each)] or unknown
+    if not (likeliest := _likeliest(export, kin)):
         return None
-    likeliest = _likeliest(export, kin)
-    # What lies in a folder claims to be made from it. An export of the wrong checkpoint must not pass there.
-    if home and home in kin and not (likeliest := [e for e in likeliest if not distance(home, e)[0]]):
-        other = _likeliest(export, kin)[0]
-        return Origin(home, f"It lies in {home.name}, but its weights are nearer to those of {other.name}.")
-    tied = [home] if home in likeliest and home else least(likeliest, lambda each: _remoteness(each, main))
-    if len(tied := [each for each in tied if not any(_holds(other, each) for other in tied)]) > 1:
-        return Origin(None, why_unclear(tied, main))
-    is_astray = home and home is not tied[0] and home.folder
-    return Origin(
-        tied[0], f"It lies in {home.name}, but has the weights of {tied[0].name}." if home and is_astray else ""
-    )
+    if home and home in likeliest:
+        return Origin([home])
+    if home and home in kin:  # What a folder ships must be its own. It may also hold other models, with their exports.
+        is_shipped = distance(home, main)[1] == 0 or main.folder[len(home.folder)] in _SHIPPED_IN
+        if is_shipped or not (within := [each for each in likeliest if _holds(home, each)]):
+            return Origin(
+                [home], f"It lies in {home.name}, but its weights are nearer to those of {likeliest[0].name}."
+            )
+        likeliest = within
+    nearest = least(likeliest, lambda each: _remoteness(each, main))
+    return Origin([each for each in nearest if not any(_holds(other, each) for other in nearest)])
 
 
 def stray_reason(model: PairingCandidate, folders: Sequence[PairingCandidate], is_alone: bool) -> str:
@@ -76,7 +80,7 @@ def float_siblings(files: Sequence[PairingCandidate], taken: Collection[str]) ->
         export, finer = Export((file,)), [each for each in roots if each.coarseness < file.coarseness or not file.info]
         kin = [each for each in finer if (_is_kin(export, each) if file.weights else each.folder == file.folder)]
         if tied := _nearest_and_finest(_likeliest(export, kin), file):
-            yield file.name, Origin(None, why_unclear(tied, file)) if tied[1:] else Origin(tied[0])
+            yield file.name, Origin(tied)
 
 
 def _nearest_and_finest(sources: list[PairingCandidate], file: PairingCandidate) -> list[PairingCandidate]:

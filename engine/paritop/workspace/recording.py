@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from paritop.config.schema import RecordedFiles, TensorDump
@@ -16,6 +17,7 @@ from paritop.core.paths import (
 from paritop.core.signature import Signature
 from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Tensors, TensorSpec
+from paritop.decoders.script import Script
 from paritop.errors import ModelError
 from paritop.inputs.tensor_files import read_archive, read_proto, read_tensor
 from paritop.mapping import names
@@ -23,6 +25,7 @@ from paritop.mapping import names
 DATA_SET = re.compile(r"test_data_set_\d+")
 MADE_BY = "paritop record, format 1, from "
 """Starts the description of each tensor that `paritop record` writes. The model's file name follows."""
+_SCRIPT = frozenset(Script.prompt([0]).tensors())
 _NUMBERED = re.compile(r"(input|output)_\d+\.(pb|npy)", re.IGNORECASE)
 
 
@@ -54,6 +57,10 @@ class Recording:
                 return description.removeprefix(MADE_BY)
         return ""
 
+    def holds_scripts(self) -> bool:
+        """Whether it was made from a stepped decoder, so that the conversion is stepped too."""
+        return bool(self.samples) and _holds_script(self.samples[0])
+
     def read(self, index: int, model: Signature, renamed: Mapping[str, str]) -> tuple[Tensors, Tensors]:
         """The inputs and outputs of one sample. Tensors with no names of their own take the model's, by position."""
         sides: dict[str, Tensors] = {"input": {}, "output": {}}
@@ -76,6 +83,14 @@ class Recording:
         if not sides["output"]:
             raise ModelError(f"sample {index} of {self.name} has no recorded output. Record it again")
         return sides["input"], sides["output"]
+
+
+@lru_cache(256)
+def _holds_script(sample: tuple[RecordedFile, ...]) -> bool:
+    with suppress(ModelError):
+        inputs = (each.path for each in sample if each.role == "input" and each.path.suffix.lower() == ".pb")
+        return len(sample) > len(_SCRIPT) and _SCRIPT.issubset(read_proto(path)[0] for path in inputs)
+    return False
 
 
 def _by_position(path: Path, declared: Sequence[TensorSpec]) -> str:

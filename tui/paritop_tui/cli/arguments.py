@@ -17,7 +17,8 @@ from paritop_tui.formatting.text import printable
 
 _FORMATS = (
     "Reads PyTorch .pt2, ONNX, TFLite, Keras, SavedModel, frozen\n"
-    "graphs, OpenVINO IR, ExecuTorch and ncnn, and recordings in\ntest_data_set_N folders."
+    "graphs, OpenVINO IR, ExecuTorch, ncnn, Hugging Face folders\n"
+    "and GGUF, and recordings in test_data_set_N folders."
 )
 """A copy of `formats_text()`, so that --help imports nothing of the engine. A test keeps the two equal."""
 
@@ -87,7 +88,9 @@ def _check(parser: CommandParser) -> None:
     parser.usage = "%(prog)s [options] DIR\n       %(prog)s [options] SOURCE CONVERTED"
     parser.epilog = "exit status: 0 passed, 1 a check failed, 2 bad usage, 3 something is unproven"
     parser.add_argument("path", type=_path, metavar="DIR | SOURCE", help="a folder of models, or a source model")
-    parser.add_argument("converted", type=_path, nargs="?", metavar="CONVERTED", help="a model converted from SOURCE")
+    parser.add_argument(
+        "converted", type=_path, nargs="?", metavar="CONVERTED", help="a model or a folder made from SOURCE"
+    )
     parser.add_argument("--json", action="store_true", help="print the report as JSON, alone on stdout")
     _common(parser)
     add = parser.add_argument_group("a part of a folder").add_argument

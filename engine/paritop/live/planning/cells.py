@@ -25,7 +25,7 @@ from paritop.errors import (
 from paritop.events import Stage
 from paritop.formats.registry import near_miss_problem
 from paritop.live.planning.controls import Controls, data_name
-from paritop.live.planning.decoder_pairs import as_decoder_for, as_decoders
+from paritop.live.planning.decoder_pairs import as_decoder, as_decoder_for, as_decoders
 from paritop.live.planning.folder_sources import fitted
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.planning.rows import Row
@@ -121,6 +121,8 @@ class CellPlanner:
         if isinstance(source, Model) and not _has_declared_inputs(options):
             own, other = zip(((source, *parts[0]), (converted, *parts[1])), options.own_files, strict=True)
             source, converted = as_decoders(own, other) or (source, converted)
+        elif row.recording and row.recording.holds_scripts():
+            converted = as_decoder(((converted, *parts[1]), options.own_files[1])) or converted
         elif isinstance(source, UserFunction) and not _has_declared_inputs(options):
             other = (converted, *parts[1]), options.own_files[1]
             converted = as_decoder_for(source, other, _names_tensors(options)) or converted

@@ -19,6 +19,7 @@ def conversion(
     own: Sequence[Path],
     extra: StampedFiles,
     made: Sequence[Path],
+    is_folder: bool,
 ) -> Conversion:
     """`values` fill the placeholders. `own` are the source model's files, and `extra` those of `depends`."""
     label, output = values["precision"], values["converted"]
@@ -41,6 +42,7 @@ def conversion(
         recipe=hashlib.sha256(ascii(recipe).encode()).hexdigest(),
         reads=frozenset(path for path, _ in extra),
         of_a_model=bool(own),
+        may_rewrite=bool(own) and not is_folder,
         newest_input=max((seen.modified for seen in stamps if seen), default=0),
         made={file: stamp(file) for file in made},
     )

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from paritop.core.paths import StampedFiles
@@ -12,14 +13,16 @@ from paritop.errors import ModelError, UnapprovedError, UnavailableError
 from paritop.formats.registry import FORMATS, is_made_from_folders
 from paritop.live.planning.survey import Survey
 from paritop.results import Pair, Unpaired
+from paritop.runners.installation import require_installed
 from paritop.workspace.catalog import CatalogEntry
 from paritop.workspace.exports import Export, find_exports
 from paritop.workspace.kinship import PairingCandidate
 from paritop.workspace.origins import SIZE_KEYS, Origin, find_origin, float_siblings, stray_reason
-from paritop.workspace.pairing import LONELY, find_pairs
+from paritop.workspace.pairing import LONELY, find_pairs, why_unclear
 
 _CONFIGS = ("config.json", "genai_config.json")
 _NO_FLOAT_SIBLING = "no Hugging Face folder and no finer GGUF file has its weights. Put either one beside it"
+_QUANTIZED = "it is a quantized Hugging Face folder, which paritop does not run. Check it through a Python function"
 
 
 @dataclass
@@ -49,40 +52,65 @@ def pair_all(entries: Mapping[str, CatalogEntry], declared: Sequence[Pair], foun
     for pair in declared:
         _declare(result, pair, exports if pair in whole else [], declared)
     taken = {pair.converted for pair in settled} | found.parts | _hops(pairs, files, found)
-    taken |= {name for sides in result.exports.values() for each in sides if each for name in each.names}
-    # transformers cannot tell what a folder with no model_type is, and a damaged config.json is an error.
-    sources = [each for each in folders if "model_type" in each.config or not each.config]
+    sources = [each for each in folders if _may_be_a_source(each)]
     origins = {each: at for each in exports if each.name not in taken and (at := find_origin(each, sources))}
-    for folder in folders:
-        _do_without(entries[folder.name], origins, [pair for pair in pairs if pair not in settled], result)
+    rivals = {each.name for origin in origins.values() for each in origin.sources}
+    obstacles = {each.name: why for each in sources if (why := _obstacle(entries[each.name]))}
+    result.notes = _do_without(obstacles, origins, [pair for pair in pairs if pair not in settled])
     by_name = {each.name: each for each in exports}
-    siblings = float_siblings(apart, taken | {each.name for each in origins})
-    origins |= {by_name[name]: origin for name, origin in siblings}
-    for export, (source, remark) in origins.items():
-        if source:
-            result.pairs.append(pair := Pair(source.name, export.name))
-            result.exports[pair], result.notes[pair] = (None, export), remark
+    origins |= {by_name[name]: at for name, at in float_siblings(apart, taken | {each.name for each in origins})}
+    for export, origin in origins.items():
+        if origin.tied:
+            reason = why_unclear(origin.sources, export.files[0])
+            result.lonely.append(Unpaired(path=export.name, reason=reason, is_conversion=True))
         else:
-            result.lonely.append(Unpaired(path=export.name, reason=remark, is_conversion=True))
+            result.pairs.append(pair := Pair(origin.sources[0].name, export.name))
+            result.exports[pair], result.notes[pair] = (None, export), origin.note
 
-    sides = [*origins, *(each for sides in result.exports.values() for each in sides if each)]
-    placed = {name for each in sides for name in each.names}
+    # The other files pair as they always do. These may be their sources, and need none themselves.
+    placed = {name for each in (*origins, *chain(*result.exports.values())) if each for name in each.names}
     pairs, lonely = find_pairs(named, [*settled, *(Pair("", name) for name in placed)])
     result.pairs += [pair for pair in pairs if pair.source and pair not in settled]
-    paired, converted = {name for pair in result.pairs for name in pair}, {pair.converted for pair in result.pairs}
-    listed = {each.path: each for each in lonely}
-    for file in (each for each in named if each.name not in placed | converted | set(by_name.keys() & taken)):
+    paired, has_source = set(chain(*result.pairs)), placed | {pair.converted for pair in result.pairs}
+    listed, runnable = {each.path: each for each in lonely}, [each for each in sources if each.name not in obstacles]
+    for file in (each for each in named if each.name not in has_source):
         is_alone = file.name in listed and listed[file.name].reason == LONELY
-        is_runnable = [each for each in sources if not isinstance(entries[each.name].problem, UnavailableError)]
-        if (is_alone or file.name not in listed) and (reason := stray_reason(file, is_runnable, is_alone)):
+        if (is_alone or file.name not in listed) and (reason := stray_reason(file, runnable, is_alone)):
             listed[file.name] = Unpaired(path=file.name, reason=reason, is_conversion=True)
-    alone = [each.name for each in apart if each.name not in paired | placed]
-    result.lonely += [
-        *listed.values(),
-        *(Unpaired(path=e, reason=_NO_FLOAT_SIBLING, is_conversion=True) for e in alone),
-    ]
-    result.lonely += _unused([each for each in sources if each.name not in paired and not entries[each.name].is_awake])
+    unchecked = {each.name: _NO_FLOAT_SIBLING for each in apart}
+    unchecked |= {each.name: _QUANTIZED for each in folders if _is_quantized_from(each, sources)}
+    listed |= {
+        name: Unpaired(path=name, reason=reason, is_conversion=True)
+        for name, reason in unchecked.items()
+        if name not in paired | placed
+    }
+    unused = [each for each in sources if each.name not in paired | rivals]
+    result.lonely += [*listed.values(), *_unused(unused)]
     return result
+
+
+def _may_be_a_source(folder: PairingCandidate) -> bool:
+    """Other libraries write a config.json too. One that is damaged leaves its folder a source, and is an error."""
+    return not folder.config or ("model_type" in folder.config and not _is_quantized(folder))
+
+
+def _is_quantized(folder: PairingCandidate) -> bool:
+    return any(map(folder.config.get, ("quantization_config", "quantization")))
+
+
+def _is_quantized_from(folder: PairingCandidate, sources: Sequence[PairingCandidate]) -> bool:
+    return (
+        _is_quantized(folder) and find_origin(Export((folder,)), [each for each in sources if each.weights]) is not None
+    )
+
+
+def _obstacle(folder: CatalogEntry) -> str:
+    """Why it cannot be run here, although nothing is known to be wrong with it."""
+    try:
+        require_installed(folder.found.kind.runs_on[0])
+    except UnavailableError as problem:
+        return problem.message
+    return folder.problem.message if isinstance(folder.problem, UnavailableError | UnapprovedError) else ""
 
 
 def _declare(result: Pairing, pair: Pair, exports: Sequence[Export], declared: Collection[Pair]) -> None:
@@ -110,18 +138,18 @@ def _hops(pairs: Sequence[Pair], files: Sequence[PairingCandidate], found: Surve
     return {pair.converted for pair in between if pair.source in named or is_next(*map(by_name.__getitem__, pair))}
 
 
-def _do_without(folder: CatalogEntry, origins: dict[Export, Origin], own: Sequence[Pair], result: Pairing) -> None:
-    """Where a folder cannot be run here, and its exports have pairs among themselves, those stand."""
-    exports = [each for each, (source, _) in origins.items() if source and source.name == folder.name]
-    names = {name for each in exports for name in each.names}
-    if not isinstance(folder.problem, UnavailableError | UnapprovedError) or not (
-        kept := [e for e in own if e.converted in names]
-    ):
-        return
-    for export in exports:
-        del origins[export]
-    gain = f"Both could be compared with the Hugging Face folder {folder.name}, but {folder.problem.message}."
-    result.notes |= dict.fromkeys(kept, gain)
+def _do_without(obstacles: Mapping[str, str], origins: dict[Export, Origin], own: Sequence[Pair]) -> dict[Pair, str]:
+    """Where a folder cannot be run, and its exports have pairs among themselves, those stand. Each gets a note."""
+    notes = {}
+    for folder, obstacle in obstacles.items():
+        exports = [each for each, origin in origins.items() if origin.sources[0].name == folder]
+        names = {name for each in exports for name in each.names}
+        if kept := [pair for pair in own if pair.converted in names]:
+            gain = f"Its source goes unchecked. Both could be compared with the Hugging Face folder {folder}, but"
+            notes |= dict.fromkeys(kept, f"{gain} {obstacle}.")
+            for export in exports:
+                del origins[export]
+    return notes
 
 
 def _unused(folders: Sequence[PairingCandidate]) -> list[Unpaired]:

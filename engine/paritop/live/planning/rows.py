@@ -165,8 +165,8 @@ def _pair_recordings(
         beside = by_folder.get(PurePosixPath(name).parent, [])
         originals = [model for model in beside if str(model) not in conversions] or beside
         owners = [model for model in beside if model.name == found.recorded_from[name]]
-        made_from = PurePosixPath(name).parent / found.recorded_from[name]
-        owners += [made_from.parent] * ("/" in found.recorded_from[name] and str(made_from.parent) in entries)
+        if (home := entries.get(str(PurePosixPath(name).parent))) and _is_folder(home):
+            owners += [PurePosixPath(home.name)] * (found.recorded_from[name] == home.found.files[0].name)
         owners = owners or [model for model in originals if model.name == "model.onnx"] or originals
         if len(owners) == 1:
             pairs.append(Pair(name, str(owners[0])))

@@ -163,7 +163,7 @@ def _claims(
     given = tidy_name(folder, rule.source)
     sources = [] if rule.recorded or script_of(given) else models_at(given, given)
     recording = None if sources else find_recording(folder, given, rule.recorded)
-    is_whole = any(models[each].kind.folder_weights for each in sources)
+    is_whole = recording.holds_scripts() if recording else any(models[each].kind.folder_weights for each in sources)
     if not (sources or recording) and len(finest := finest_of(list(inside := exports_in(given)))) == 1:
         sources, is_whole, models[finest[0]] = finest, True, inside[finest[0]]
     outputs = [
@@ -200,5 +200,6 @@ def _conversion(folder: Path, claim: Claim, found: Survey) -> Conversion:
         values,
         own=found.models[claim.source].files if claim.source in found.models else (),
         extra=tuple(entry for pattern in (*claim.rule.depends, script) for entry in found.files.get(pattern, ())),
+        is_folder=claim.source in found.models and bool(found.models[claim.source].kind.folder_weights),
         made=[file for name in claim.converted for file in found.models[name].files],
     )

@@ -1,5 +1,6 @@
 """`paritop record`: save a model's inputs and outputs on one target."""
 
+import os
 from argparse import Namespace
 
 from paritop import UsageError
@@ -17,8 +18,9 @@ async def run(args: Namespace) -> int:
     with progress(make_console(stderr=True), f"recording {args.model} on {target}"):
         folders = await record(args.model, args.out, target, settings)
     print(printable(f"Recorded {count(len(folders), 'sample')} on {target}:"))
+    place = args.out or (args.model if folders[0].is_relative_to(os.path.abspath(args.model)) else args.model.parent)  # noqa: PTH100
     for folder in folders:
-        print(f"  {printable(str((args.out or args.model.parent) / folder.name))}")
+        print(f"  {printable(str(place / folder.name))}")
     return status.OK
 
 
