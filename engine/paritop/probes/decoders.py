@@ -75,6 +75,13 @@ def _real_contexts(decoding: Decoding, reach: Reach) -> Planned:
     room = room if decoding.abilities.many_on_cache else min(room, int(reach.most_tokens(True)))
     if not all(decoding.have_caches):  # One run then takes all the tokens, and holds the logits of each.
         room = int(min(room, memory.total_bytes() // 8 // (4 * decoding.vocabulary), reach.most_tokens(True)))
+        switches = (each for one in reach.signatures for each in one.size_thresholds if each.decides_branch)
+        # A cache keeps the keys that were turned before RoPE switched, so beyond that only a prompt is comparable.
+        if (switch := min((each.value for each in switches if each.of_positions), default=longest)) < longest:
+            words, longest = f"a prompt of {switch + 1} tokens", switch
+            too_long = Untested(f"{words}, which does not fit in memory", "Check it on a machine with more memory")
+            yield _step(words, DecoderStep(new=switch + 1)) if switch < room else too_long
+            yield Untested(f"steps beyond {switch} tokens, where RoPE switches and only one side has a cache")
     usual = min(max(_USUAL_WORK // weights, _LEAST_LONG), _LONG, longest, room)
     for threshold in dict.fromkeys(each for one in reach.signatures for each in one.size_thresholds):
         length = threshold.value
