@@ -10,7 +10,7 @@ from paritop.core.decoder_layout import DecoderLayout, Role
 from paritop.core.model import Model
 from paritop.core.paths import StampedFiles
 from paritop.data.model_card import ModelCard
-from paritop.decoders.functions import function_layout
+from paritop.decoders.functions import function_layout, with_named_lengths
 from paritop.decoders.layout_reader import Callee, HeadShape, read_layout
 from paritop.decoders.script import script_signature
 from paritop.runners.functions import UserFunction
@@ -25,7 +25,7 @@ def as_decoders(source: Side, converted: Side) -> tuple[Model, Model] | None:
     sides = [_with_decoder_signatures(models) for models, _ in (source, converted)]
     if not all(read_layout(_callees(models), HeadShape()) for models in sides):
         return None
-    heads = [_head_shape(files) for _, files in (source, converted)]
+    heads = [_card(files).head_shape for _, files in (source, converted)]
     own, other = (read_layout(_callees(models), head) for models, head in zip(sides, heads, strict=True))
     if not own or not other or bool(own.encoder) != bool(other.encoder) or _take_the_same(own, other):
         return None
@@ -43,11 +43,14 @@ def as_decoder_for(function: UserFunction, converted: Side, names_tensors: bool)
     Where the user names the conversion's own tensors and the function takes them, both are run as they are.
     """
     models = _with_decoder_signatures(converted[0])
-    layout = read_layout(_callees(models), HeadShape()) and read_layout(_callees(models), _head_shape(converted[1]))
+    layout = read_layout(_callees(models), HeadShape()) and read_layout(
+        _callees(models), _card(converted[1]).head_shape
+    )
     if not layout or not _gives_logits(layout) or not function_layout(function.parameters, layout):
         return None
     if names_tensors and function.parameters and function.parameters.fit(len(layout.first.signature.inputs)):
         return None
+    layout = with_named_lengths(layout, _card(converted[1]).generation)
     return _stepped(models, replace(layout, vocabulary=_vocabulary(layout)))
 
 
@@ -65,8 +68,8 @@ def _callees(models: Sequence[Model]) -> list[Callee]:
 
 
 @lru_cache(_KEPT)
-def _head_shape(files: StampedFiles) -> HeadShape:
-    return ModelCard.read(files, {}).head_shape
+def _card(files: StampedFiles) -> ModelCard:
+    return ModelCard.read(files, {})
 
 
 def _take_the_same(own: DecoderLayout, other: DecoderLayout) -> bool:
