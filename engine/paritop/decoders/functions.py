@@ -1,13 +1,15 @@
 """A user's function as a decoder. It has no cache: every run gives it all the tokens so far."""
 
 import ast
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from paritop.core.decoder_layout import DecoderLayout, DecoderPart, Role
+from paritop.core.signature import SizeThreshold
 from paritop.core.tensors import Tensors, TensorSpec
 from paritop.decoders.layout_reader import cache_shape
 
@@ -54,6 +56,25 @@ def function_layout(parameters: Parameters | None, converted: DecoderLayout) -> 
         return None
     own = replace(on_tokens or part, pasts={}, presents={}, is_stateful=False)
     return DecoderLayout(first=own, later=own)
+
+
+def with_named_lengths(layout: DecoderLayout, settings: Mapping[str, Any]) -> DecoderLayout:
+    """A function tells nothing of its lengths, so those in the files beside its conversion stand for them."""
+    rope = next(
+        (each for key in ("rope_parameters", "rope_scaling") if isinstance(each := settings.get(key), dict)), {}
+    )
+    longest = settings.get("max_position_embeddings") or settings.get("n_positions") or settings.get("context_length")
+    trained, kind = (rope | settings).get("original_max_position_embeddings"), rope.get("rope_type") or rope.get("type")
+    switches = kind in ("longrope", "su", "dynamic")
+    named = (
+        (settings.get("use_sliding_window", True) and settings.get("sliding_window"), SizeThreshold(0)),
+        (trained, SizeThreshold(0, decides_branch=switches, of_positions=True)),
+        (longest, SizeThreshold(0, is_table=True)),
+    )
+    lengths = [replace(each, value=value) for value, each in named if type(value) is int and value > 0]
+    signature = replace(layout.first.signature, size_thresholds=(*layout.first.signature.size_thresholds, *lengths))
+    first = replace(layout.first, signature=signature)
+    return replace(layout, first=first, later=first if layout.later is layout.first else layout.later)
 
 
 def function_inputs(part: DecoderPart, given: Tensors) -> Tensors:

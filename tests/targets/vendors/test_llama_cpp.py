@@ -104,9 +104,9 @@ async def test_it_gives_the_logits_of_any_ids(build, device, target, host, tmp_p
     assert_allclose(found, await logits(host, host, path, steps), atol=1e-4)
 
 
-async def test_a_tool_that_takes_other_tokens_is_an_error(build, target, host, tmp_path):
-    flag = "--override-kv tokenizer.ggml.add_bos_token=bool:true"
-    (column,) = columns(target, tmp_path, runner("adding", flag))
+async def test_a_tool_that_takes_other_tokens_is_an_error(build, device, target, host, tmp_path):
+    script(device.root / "data/bin/first", f'printf \U00010001 1<>prompt.txt; exec {PROGRAM} "$@"')
+    (column,) = columns(target, tmp_path, runner("first", program="/data/bin/first"))
     with pytest.raises(RunnerLostError, match="llama-results ran, but not on the tokens that it was given"):
         await logits(host, column, write(tmp_path / "m.gguf"), Script.prompt([5, 6, 7]))
 
