@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from paritop.core.programs import quote_word
     from paritop.core.tensors import Array
     from paritop.core.waiting import keep_awake
+    from paritop.decoders.script import STEP_INPUTS
     from paritop.doctor import Checkup, Health, examine
     from paritop.formats.registry import format_of, is_model_name, list_formats
     from paritop.history.clearing import clear_history
@@ -39,6 +40,7 @@ __all__ = [
     "ABIS",
     "FILE_NAME",
     "MAX_NOTE",
+    "STEP_INPUTS",
     "AdviceJob",
     "Array",
     "BlockSlice",
@@ -88,6 +90,7 @@ _MODULES = {
     "paritop.core.memory": ("reuse_freed",),
     "paritop.core.paths": ("matches_any",),
     "paritop.core.programs": ("quote_word",),
+    "paritop.decoders.script": ("STEP_INPUTS",),
     "paritop.doctor": ("Checkup", "Health", "examine"),
     "paritop.core.tensors": ("Array",),
     "paritop.core.waiting": ("keep_awake",),

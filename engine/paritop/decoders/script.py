@@ -14,6 +14,8 @@ from paritop.decoders.writing import Writing
 LOGITS, ENCODER_INPUT = "logits", "encoder_input"
 _ENDS, _FIRST_SCORED, _PADDING, _ENCODER_PADDING = "step_ends", "first_scored", "left_padding", "encoder_padding"
 _WRITING = "writing"
+STEP_INPUTS = _ENDS, _FIRST_SCORED, _PADDING
+"""A script's tensors always include these, and no model's do."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
