@@ -13,15 +13,18 @@ import msgspec
 from paritop.errors import UsageError
 from paritop.history.changes import (
     CEILING_DB,
+    ERRORS,
+    LARGEST_ERROR,
     Direction,
     SnrChange,
     compare_results,
     figure_name,
     output_snr_db,
+    show_figure,
     task_directions,
     task_figures,
 )
-from paritop.metrics.decibels import show_db, show_share
+from paritop.metrics.decibels import show_db
 from paritop.results import Cell, Pair, Report, Result, Verdict
 
 VERSION = 3
@@ -41,9 +44,13 @@ class BaselineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     seed: int
     samples: int
     snr_db: dict[str, _StoredSnr]
-    task: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]] = {}
+    task: dict[str, Annotated[float, msgspec.Meta(ge=0, le=LARGEST_ERROR)]] = {}
     data: str | None = ""
     """The name of the data that its figures come from. None if it is not known whether there was any."""
+
+    def __post_init__(self) -> None:
+        if shares := [key for key, figure in self.task.items() if figure > 1 and key not in ERRORS]:
+            raise ValueError(f"{shares[0]} is a share, and is above 1")
 
     @property
     def cell(self) -> Cell:
@@ -141,12 +148,15 @@ def _differences(before: BaselineEntry, now: Result) -> Iterator[tuple[Differenc
         yield "other_inputs", f"its figures are not for {now.data.name}: save it again with that --data"
         return
     snrs, figures = _stored_snrs(now), _stored_figures(now)
+    if before.data == "" and (lost := sorted(before.task.keys() - figures.keys())):
+        yield "missing", f"its {figure_name(lost[0], now)} is no longer measured"
+        return
     if before.task.keys() - figures.keys() or (before.data and before.data != (now.data and now.data.name)):
         yield "other_inputs", f"its figures are for {before.data}: give it that --data, with any labels that it had"
         return
     for key, direction in task_directions(before.task, figures).items():
         if kind := kinds.get(direction):
-            was, is_now = show_share(before.task[key]), show_share(figures[key])
+            was, is_now = show_figure(key, before.task[key]), show_figure(key, figures[key])
             yield kind, f"its {figure_name(key, now)} was {was}, and is now {is_now}"
     yield from (("new", f"its {figure_name(key, now)} is not in it yet") for key in figures if key not in before.task)
     by_task = now.task.outputs if now.task and before.task else ()
@@ -160,8 +170,8 @@ def _differences(before: BaselineEntry, now: Result) -> Iterator[tuple[Differenc
 
 
 def _stored_figures(result: Result) -> dict[str, float]:
-    """Only those on the user's data."""
-    return task_figures(result) if result.data else {}
+    """Those on the user's data. On paritop's own inputs only the errors, which say more than logits' decibels."""
+    return {key: figure for key, figure in task_figures(result).items() if result.data or key in ERRORS}
 
 
 def _stored_snrs(result: Result) -> dict[str, _StoredSnr]:

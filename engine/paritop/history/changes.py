@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from paritop.metrics.decibels import show_share
 from paritop.results import OutputResult, Reason, Result, Verdict
 
 MARGIN_DB = 0.5
@@ -13,6 +14,15 @@ TASK_MARGIN = 0.001
 """The same, for a task's agreement and its score."""
 AGREEMENT, MAIN_SCORE = "agreement", "score"
 """Keys of `task_figures`. The further scores go by their own names."""
+KL, SPECTRAL_DISTANCE, WORD_ERRORS = "kl", "spectral_distance_db", "wer"
+ERRORS = {KL: "KL divergence", SPECTRAL_DISTANCE: "spectral distance", WORD_ERRORS: "word error rate"}
+"""The keys of those of which less is better, and their names. They are no shares, and may be above 1."""
+FLOORS = {KL: 1e-8, SPECTRAL_DISTANCE: 0.01}
+"""Below these there is only float32's rounding. Both figures span decades, so a change in them is a ratio."""
+MARGIN_RATIO = 10 ** (MARGIN_DB / 10)
+"""KL grows with the error's power, so its margin is that of the decibels: 12%."""
+LARGEST_ERROR = 999.0
+"""It also stands for one that is infinite or NaN."""
 CEILING_DB = 100.0
 """Above this there is only float32's rounding, which differs from one processor to the next."""
 _VERDICT_RANKS = {Verdict.ERROR: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 2, Verdict.PASS: 3}
@@ -99,6 +109,11 @@ def compare_results(before: Result, after: Result) -> ResultChanges:
     )
 
 
+def of_outputs(before: Result, after: Result) -> ResultChanges:
+    """Without the layers, of which there may be thousands."""
+    return compare_results(replace(before, layers=()), replace(after, layers=()))
+
+
 def _what_was_fed(result: Result) -> object:
     """On the source's side. How a conversion names or lays out its inputs makes them no other ones."""
     data = result.data and (result.data.name, result.data.preprocessing)
@@ -119,25 +134,47 @@ def task_figures(result: Result) -> dict[str, float]:
     figures |= {each.name: min(each.converted, each.source) for each in task.scores[1:]}
     if task.agreement is not None:
         figures[AGREEMENT] = task.agreement
-    return {name: round(figure, 4) for name, figure in figures.items()}
+    errors = {key: max(task.figures[key], floor) for key, floor in FLOORS.items() if key in task.figures}
+    if "converted_wer" in task.figures:
+        errors[WORD_ERRORS] = max(task.figures["converted_wer"], task.figures.get("source_wer", 0))
+    errors = {key: float(f"{each:.4g}") if each < LARGEST_ERROR else LARGEST_ERROR for key, each in errors.items()}
+    return errors | {name: round(figure, 4) for name, figure in figures.items()}
+
+
+def show_figure(key: str, figure: float) -> str:
+    """One of `task_figures`, in at most 7 columns."""
+    if key == KL:
+        return f"{figure:.0e}".replace("e-0", "e-") if 0 < figure < 1e-4 else f"{figure:.{2 + (figure >= 10)}g}"
+    return f"{figure:.{int(figure < 9.995) + 1}f} dB" if key == SPECTRAL_DISTANCE else show_share(figure)
 
 
 def figure_name(key: str, result: Result) -> str:
     """What the user calls one of `task_figures`."""
     if key != MAIN_SCORE or not (task := result.task):
-        return key
+        return ERRORS.get(key, key)
     return task.scores[0].name if task.scores else task.score_name
 
 
 def task_directions(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, Direction]:
-    """Of each figure that both have. The score matters most: the agreement may fall by as much as that rises."""
-    steps = {name: round(after[name] - before[name], 6) for name in after if name in before}
+    """Of each figure that both have. The score matters most: the agreement may fall by as much as that rises.
+
+    Beside a distance the agreement is left out, since a few tokens that are nearly tied move it by chance.
+    """
+    steps = {name: _gain(name, before[name], after[name]) for name in after if name in before}
+    if steps.keys() & FLOORS.keys():
+        steps.pop(AGREEMENT, None)
     if AGREEMENT in steps and -steps.get(MAIN_SCORE, 0) <= steps[AGREEMENT] < 0:
         steps[AGREEMENT] = 0
     return {
         name: Direction.SAME if abs(step) < TASK_MARGIN else Direction.BETTER if step > 0 else Direction.WORSE
         for name, step in steps.items()
     }
+
+
+def _gain(key: str, before: float, after: float) -> float:
+    if key in FLOORS:
+        return (before > after * MARGIN_RATIO) - (after > before * MARGIN_RATIO)
+    return round(before - after if key in ERRORS else after - before, 6)
 
 
 def output_snr_db(output: OutputResult) -> float | None:

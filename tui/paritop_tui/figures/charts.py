@@ -1,12 +1,23 @@
 """Figures at the resolution of a picture, with their ticks and captions. Positions run from 0 to 1."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from paritop.frontend import Array, show_shape
-from paritop_tui.figures.summary import BINS, GRID, HUGE, ChannelFigures, HeatMap, TensorFigures, TopClasses
+from paritop_tui.figures.summary import (
+    BINS,
+    GRID,
+    HUGE,
+    ChannelFigures,
+    HeatMap,
+    PositionFigures,
+    TensorFigures,
+    TopClasses,
+)
+from paritop_tui.formatting.language import DIVERGENCE, SAME_TOP
 from paritop_tui.formatting.text import count
 from paritop_tui.formatting.units import decibels
 
@@ -33,6 +44,9 @@ def number(value: float, digits: int = 3) -> str:
 
 def facts(figures: TensorFigures) -> list[tuple[str, bool]]:
     """A few phrases, and whether each is alarming."""
+    if positions := figures.positions:
+        kl, same_top = DIVERGENCE.show(float(np.mean(positions.kl))), SAME_TOP.show(positions.same_top)
+        return [(each, False) for each in (show_shape(positions.shape), f"KL {kl}", f"{same_top} same top")]
     phrases = [(show_shape(figures.shape) if figures.shape else "scalar", False)]
     if figures.broken:
         phrases.append((f"{figures.broken:,} NaN or inf on one side", True))
@@ -78,6 +92,38 @@ def channel_bars(channels: ChannelFigures, most: int) -> BarChart:
     x_ticks = [((at + 0.5) / size, str(at)) for at in dict.fromkeys((0, size // 2, size - 1))]
     y_ticks = [(share, number(top * share, 2)) for share in ((0, 0.5, 1) if top else (0,))]
     return BarChart(_resized(errors, min(most, size), 0) / (top or 1), x_ticks, y_ticks)
+
+
+def kl_bars(kl: Sequence[float], most: int) -> BarChart:
+    """Where positions share a bar, it shows the worst of them."""
+    values, size = np.nan_to_num(np.array(kl), nan=math.inf, posinf=math.inf), len(kl)
+    top = float(values[np.isfinite(values)].max(initial=0))
+    x_ticks = [((at + 0.5) / size, str(at + 1)) for at in dict.fromkeys((0, size // 2, size - 1))]
+    y_ticks = [(share, DIVERGENCE.show(top * share)) for share in ((0, 0.5, 1) if top else (0,))]
+    return BarChart(_resized(values, min(most, size), 0) / (top or 1), x_ticks, y_ticks)
+
+
+def position_rows(positions: PositionFigures) -> list[tuple[str, ...]]:
+    """A table, with its heading first. Each side has its likeliest token's id and probability."""
+    rows = (
+        (
+            str(at + 1),
+            DIVERGENCE.show(positions.kl[at]),
+            f"{ours} {our_share:4.0%}",
+            "=" if ours == theirs else "≠",
+            f"{theirs} {their_share:4.0%}",
+        )
+        for at, (ours, our_share), (theirs, their_share) in positions.worst
+    )
+    return [("after", "KL", "source's id", "", "converted"), *rows]
+
+
+def spaced(ticks: Ticks, gap: float) -> Ticks:
+    """Without those that follow another too closely."""
+    kept: Ticks = []
+    for tick in ticks:
+        kept += [tick] * (not kept or tick[0] - kept[-1][0] >= gap)
+    return kept
 
 
 def channel_captions(channels: ChannelFigures) -> list[str]:

@@ -7,7 +7,9 @@ from paritop import Engine, ParitopError, Result, Verdict
 from paritop.history.changes import output_snr_db
 from paritop.results import OutputResult, Reason
 from paritop.values import Values
+from paritop_tui.figures.logits import summarise_logits
 from paritop_tui.figures.summary import TensorFigures, summarise
+from paritop_tui.formatting.language import holds_logits
 from paritop_tui.formatting.text import printable
 
 _SEARCHED_SAMPLES = 16
@@ -48,6 +50,8 @@ class FigureLoader:
             if _basis(self._result) not in map(_basis, self._engine.report().results):
                 raise ParitopError("There is a newer result than this one")
             self._kept = sample, values
+        if not self._layer and holds_logits(self._result, self._result.outputs[position]):
+            return await asyncio.to_thread(summarise_logits, self._kept[1].tensors[position])
         names = None if self._layer else _class_names(self._result, self._result.outputs[position])
         figures = await asyncio.to_thread(summarise, self._kept[1].tensors[position], names)
         # The verdict leaves padding out, and holds a faint sample's error against a typical sample's signal.
@@ -67,6 +71,8 @@ class FigureLoader:
             for sample in range(min(self._result.samples, _SEARCHED_SAMPLES)):
                 if (await outputs.figures(sample, position)).broken:
                     return sample
+        if (task := self._result.task) and task.changed and holds_logits(self._result, output):
+            return max(task.changed, key=lambda each: each.severity).index
         figures = output.snr_of_samples
         return min(figures, key=figures.__getitem__, default=0)
 

@@ -52,6 +52,16 @@ class TopClasses(NamedTuple):
         return self.names.get(index) or str(index)
 
 
+class PositionFigures(NamedTuple):
+    """Of a decoder's logits. The rows of a batch follow each other."""
+
+    shape: tuple[int, ...]
+    kl: list[float]
+    same_top: float
+    worst: list[tuple[int, tuple[int, float], tuple[int, float]]]
+    """A position, and each side's likeliest token there with its probability."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TensorFigures:
     name: str
@@ -73,6 +83,8 @@ class TensorFigures:
     worst: list[ElementError]
     parts: tuple["TensorFigures", ...] = ()
     """A detector's boxes, its scores and the rest, each alone. Pixels would otherwise drown the scores."""
+    positions: PositionFigures | None = None
+    """With these, the other figures are of the log-probabilities of the source's likeliest tokens."""
 
 
 class _TensorBlock(NamedTuple):

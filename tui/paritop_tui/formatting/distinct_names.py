@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from paritop_tui.formatting.fit import shorten
 from paritop_tui.formatting.text import printable
 
+_PART = re.compile(r"([-./]*)([^-./]+)")
 _WORD = re.compile(r"\d+|[^\W\d_]+|[\W_]")
 
 
@@ -32,6 +33,15 @@ def distinct_names(names: Sequence[str], width: int) -> list[str]:
                 taken.add(shorter)
                 chosen[position] = shorter
     return _numbered([shorten(name, width) for name in chosen], width)
+
+
+def telling_names(paths: Sequence[str]) -> list[str]:
+    """Without the parts that all of them have: `Q8_0` and `F16` for `llama-1b-Q8_0.gguf` and `llama-1b-F16.gguf`."""
+    parts = [_PART.findall(path) for path in paths]
+    shared = set.intersection(*({word for _, word in each} for each in parts)) if parts else set()
+    names = ["".join(mark + word for mark, word in each if word not in shared).lstrip("-./") for each in parts]
+    names = [name or path for name, path in zip(names, paths, strict=True)]
+    return names if len(set(names)) == len(names) else list(paths)
 
 
 def _without(words: Sequence[str], dropped: set[int]) -> str:

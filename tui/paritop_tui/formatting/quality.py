@@ -1,21 +1,26 @@
-"""The one figure that says how good a conversion is: its score where there are labels, else its agreement, else dB."""
+"""The one figure that says how good a conversion is: KL for a decoder, else its score, its agreement or dB."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
-from paritop.history.changes import CEILING_DB
+from paritop.history.changes import CEILING_DB, FLOORS
 from paritop.results import Result, Score, TaskResult, Tolerance
+from paritop_tui.formatting.language import DIVERGENCE, SAME_TOP, SPECTRA, Figure
 from paritop_tui.formatting.numbers import decibels
 from paritop_tui.formatting.snr import lowest_db
 from paritop_tui.formatting.task import points, score_line, scores_of
 from paritop_tui.formatting.units import share
 
+_FARTHEST = 10.0
+"""A KL divergence or a spectral distance at which nothing of the source is left."""
+
 
 class MeasureKind(IntEnum):
     """The most telling first."""
 
+    DISTANCE = auto()
     SCORE = auto()
     AGREEMENT = auto()
     SNR = auto()
@@ -29,8 +34,15 @@ class Measure:
     title: str
     is_main: bool = True
     """The main score is known by its place, since releases have named it differently."""
+    distance: Figure | None = None
+    """Less of this is better, so the measure is how far it lies towards its floor, on a logarithmic scale."""
 
     def of(self, result: Result) -> float | None:
+        if self.distance:
+            if (distance := self.distance.of(result)) is None:
+                return None
+            floor = FLOORS[self.distance.key]
+            return math.log(max(distance, floor) / _FARTHEST, floor / _FARTHEST) if distance < _FARTHEST else 0.0
         if self.kind is MeasureKind.SNR:
             return lowest_db(result)
         if self.kind is MeasureKind.AGREEMENT:
@@ -47,7 +59,9 @@ class Measure:
         return CEILING_DB if self.kind is MeasureKind.SNR else 1.0
 
     def text(self, result: Result) -> str:
-        """In at most 6 columns, under `title`. Empty if the result lacks it."""
+        """In at most 7 columns, under `title`. Empty if the result lacks it."""
+        if self.distance:
+            return self.distance.text(result)
         if (figure := self.of(result)) is None:
             return ""
         return decibels(figure) if self.kind is MeasureKind.SNR else share(figure)
@@ -59,6 +73,9 @@ SNR = Measure(MeasureKind.SNR, "dB")
 
 def measure_of(results: Sequence[Result]) -> Measure:
     """The most telling one that any of them has. Of several scores, that which one of them loses most of."""
+    for figure in DIVERGENCE, SPECTRA:
+        if any(figure.of(each) is not None for each in results):
+            return Measure(MeasureKind.DISTANCE, figure.title, distance=figure)
     tasks = [each.task for each in reversed(results) if each.task]
     scores = [(score, not place) for task in tasks for place, score in enumerate(scores_of(task))]
     if not scores:
@@ -78,6 +95,8 @@ def closeness(result: Result) -> tuple[float, float, float]:
     task, snr = result.task, lowest_db(result)
     score = worst_score(task) if task else None
     agreement = task.agreement if task and task.agreement is not None else 1
+    if (measure := measure_of([result])).distance:
+        agreement = measure.of(result) or 0
     return -_loss(score) if score else 0, agreement, math.inf if snr is None else snr
 
 
@@ -103,6 +122,8 @@ def deciding_task_rule(result: Result) -> Tolerance | None:
 
 def telling_figure(result: Result) -> str:
     """Its headline. With labels, a pass gives its worst score, which says more than the agreement."""
+    if same_top := SAME_TOP.text(result):
+        return f"{result.headline} · {same_top} {SAME_TOP.title}"
     if not (score := result.task and worst_score(result.task)):
         return result.headline
     if deciding_task_rule(result):

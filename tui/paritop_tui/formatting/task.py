@@ -6,12 +6,14 @@ from functools import partial
 from typing import TypeVar
 
 from paritop.results import ChangedSample, ClassChange, ClassFigures, HarmedClass, Result, Score, TaskResult
+from paritop_tui.formatting.language import is_stepped
 from paritop_tui.formatting.text import count, printable
 from paritop_tui.formatting.units import share
+from paritop_tui.formatting.written import from_the_difference
 
 _Item = TypeVar("_Item")
 _LISTED = 3
-_MAX_ANSWER = 60
+_MAX_ANSWER, _MAX_WRITTEN = 60, 40
 _DRIFTS = (
     ("box_drift", "boxes move by {:.1f} px", "box_drift_p95", "over {:.1f}"),
     ("angle_drift", "boxes turn by {:.1f}°", "angle_drift_p95", "over {:.1f}°"),
@@ -37,7 +39,7 @@ def what_was_fed(result: Result) -> str:
     probes = f", and {count(result.probes, 'probe')}" if result.probes > 0 else ""
     if result.data:
         return data_fed(result) + probes
-    values = list(dict.fromkeys(each.values for each in result.inputs))
+    values = list(dict.fromkeys(each.values for each in result.inputs[: 1 if is_stepped(result) else None]))
     listed = "; ".join(values[:_LISTED]) + ("; …" if len(values) > _LISTED else "")
     return printable(f"{count(result.samples, 'sample')} ({listed}){probes}") if result.samples else ""
 
@@ -186,9 +188,11 @@ def worst_first(task: TaskResult) -> list[ChangedSample]:
 
 
 def change_line(change: ChangedSample) -> str:
-    source, converted = (
-        text if len(text) <= _MAX_ANSWER else f"{text[:_MAX_ANSWER]}…" for text in (change.source, change.converted)
-    )
-    where = "" if change.position is None else f", from token {change.position}"
+    texts, most = [change.source, change.converted], _MAX_ANSWER
+    if written := change.written:
+        texts = [from_the_difference(each).plain or "nothing" for each in (written.source, written.converted)]
+        most = _MAX_WRITTEN
+    source, converted = (text if len(text) <= most else f"{text[:most]}…" for text in texts)
+    where = "" if change.position is None or written else f", from token {change.position}"
     answers = f": {source.strip()} → {converted.strip()}" if source or converted else ""  # The history keeps none.
     return printable(f"{change.sample}{where}{answers}")

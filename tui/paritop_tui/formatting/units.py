@@ -1,12 +1,15 @@
 """Figures with their units, as the terminal and every report show them."""
 
 import math
+from collections.abc import Iterable
 
 from rich.filesize import decimal
 
 from paritop.events import Stage
 from paritop.frontend import show_db, show_share
 from paritop.results import Result
+
+TOKENS_PER_SECOND = "converted_tokens_per_second"
 
 
 def decibels(value: float | None) -> str:
@@ -25,7 +28,26 @@ def size(result: Result) -> str:
 
 
 def latency(result: Result) -> str:
-    return milliseconds(result.latency_ms)
+    """For a decoder its tokens a second, since a sample may have any length."""
+    return token_rate(rate) if (rate := _rate(result)) else milliseconds(result.latency_ms)
+
+
+def latency_title(results: Iterable[Result]) -> str:
+    return "speed" if any(map(_rate, results)) else "latency"
+
+
+def time_ms(result: Result) -> float | None:
+    """Of one inference, or of one token of a decoder."""
+    return 1000 / rate if (rate := _rate(result)) else result.latency_ms
+
+
+def _rate(result: Result) -> float | None:
+    return result.task.figures.get(TOKENS_PER_SECOND) if result.task else None
+
+
+def token_rate(rate: float) -> str:
+    """In at most 7 columns."""
+    return f"{rate / 1000:.0f}k t/s" if rate >= 999.5 else f"{rate:.{int(rate < 9.95)}f} t/s"
 
 
 def milliseconds(ms: float | None) -> str:

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from paritop.results import Divergence, Finding, Layer, Reason, Result
 from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
+from paritop_tui.formatting.language import figure_rows
 from paritop_tui.formatting.lead import cause_of, is_an_outputs_own, lead_sentence, what_was_measured
 from paritop_tui.formatting.tally import untested
 from paritop_tui.formatting.task import TaskRow, data_fed, task_rows, what_was_fed
@@ -26,10 +27,13 @@ def culprit(divergence: Divergence) -> str:
     return "".join(place_of(divergence)) + doubt_about(divergence)
 
 
-def explanation(result: Result, command: str = "", rows: Collection[TaskRow] = tuple(TaskRow)) -> Iterator[Row]:
+def explanation(
+    result: Result, command: str = "", rows: Collection[TaskRow] = tuple(TaskRow), *, tabled: bool = False
+) -> Iterator[Row]:
     """What follows a result's lead sentence: the next step, the fault, and then each figure once.
 
-    `command` is the one that mends it, if there is one.
+    `command` is the one that mends it, if there is one. With `tabled`, a table compares its figures with those of
+    other files, and is all that is said of what faithful rounding costs.
     """
     cause, costs, measured = cause_of(result), list(filter(is_cost, result.findings)), _measured(result, command)
     if cause and cause.fix:
@@ -45,6 +49,7 @@ def explanation(result: Result, command: str = "", rows: Collection[TaskRow] = t
         yield "evidence", printable(cause.evidence)
     if measured:
         yield "measured", measured
+    yield from () if tabled else figure_rows(result)
     for finding in result.findings:
         yield from _finding("cause", finding) if finding is not cause and finding not in costs else ()
     if result.failing_input and not (costs and result.task):  # A task's loss shows in its changed samples.
@@ -52,8 +57,8 @@ def explanation(result: Result, command: str = "", rows: Collection[TaskRow] = t
     if result.chain:
         yield "chain", printable(result.chain)
     rows = [row for row in rows if row is not TaskRow.CLASSES or not result.passed]
-    yield from task_rows(result, rows, said=measured)
-    for finding in costs:
+    yield from task_rows(result, [TaskRow.LEFT_OUT] if tabled else rows, said=measured)
+    for finding in () if tabled else costs:
         is_covered = command and finding.kind == _MANY_ROUNDINGS
         yield from [("rounding", printable(finding.evidence))] if is_covered else _finding("rounding", finding)
     yield from (("untested", printable(each)) for each in untested(result))
@@ -90,15 +95,21 @@ def shared_rows(results: Sequence[Result], rows_of: Callable[[Result], Iterable[
     return [row for row in ran[0] if all(row in rows for rows in ran)] if ran else []
 
 
-def diagnosis(result: Result, command: str = "", shared: Collection[Row] = ()) -> Iterator[Text]:
+def diagnosis(
+    result: Result, command: str = "", shared: Collection[Row] = (), *, tabled: bool = False
+) -> Iterator[Text]:
     """The explanation and the background as aligned lines, without what is `shared` and so stands elsewhere."""
-    return aligned([*explanation(result, command), *(row for row in background(result) if row not in shared)])
+    return aligned(
+        [*explanation(result, command, tabled=tabled), *(row for row in background(result) if row not in shared)]
+    )
 
 
 def aligned(rows: Iterable[Row]) -> Iterator[Text]:
+    rows = list(rows)
+    width = max([LABEL_WIDTH, *(len(label) + 1 for label, _ in rows)])
     for label, sentence in rows:
         style = "bold" if label in EMPHASISED else "muted" if label in _BACKGROUND else ""
-        yield Text.assemble((label.ljust(LABEL_WIDTH), "muted"), (sentence, style))
+        yield Text.assemble((label.ljust(width), "muted"), (sentence, style))
 
 
 def _pinned(layer: Layer) -> str:

@@ -15,9 +15,10 @@ from paritop.frontend import show_shape
 from paritop.results import Layer, Reason
 from paritop_tui.figures import charts, fetch, overlay, places
 from paritop_tui.figures.summary import TensorFigures
-from paritop_tui.formatting import fit, tally, task, text, units
+from paritop_tui.formatting import fit, language, tally, task, text, units, written
 from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.task import TaskRow
+from paritop_tui.formatting.unbeaten import candidates
 from paritop_tui.reports import diagnosis, svg
 from paritop_tui.reports.sources import by_source
 from paritop_tui.reports.summary import ReportSummary, worst_first
@@ -81,6 +82,8 @@ async def _pictures(engine: Engine, result: Result) -> list[PlotSection]:
         if layer.at_fault
     ]
     subjects += [(f"Output {result.outputs[position].source}", outputs, position) for position in positions]
+    if language.is_stepped(result) and result.task and candidates([result]):
+        return []  # It has KL by position already, and a second run of both models would add nothing.
     try:
         sample = await outputs.telling_sample(positions[0])
     except ParitopError as problem:
@@ -133,6 +136,8 @@ def _environment() -> jinja2.Environment:
         Reason=Reason,
         Verdict=Verdict,
         task=task,
+        language=language,
+        written=written,
         places=places,
         colour_of=overlay.colour_of,
         DETAILED_RESULTS=DETAILED_RESULTS,

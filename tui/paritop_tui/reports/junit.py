@@ -5,6 +5,7 @@ from itertools import groupby
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from paritop.results import Cell, Report, Result, Verdict
+from paritop_tui.formatting.language import qualities_of
 from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.text import printable
 from paritop_tui.reports.diagnosis import aligned, background, explanation
@@ -45,6 +46,10 @@ def _case(suite: Element, name: str, seconds: float = 0) -> Element:
 
 def _result(suite: Element, result: Result, command: str) -> None:
     case = _case(suite, printable(f"{result.converted} on {result.cell.target}"), result.seconds)
+    if result.task and qualities_of([result]):
+        properties = SubElement(case, "properties")
+        for name, figure in result.task.figures.items():
+            SubElement(properties, "property", name=name, value=f"{figure:.6g}")
     rows = [*explanation(result, command), *background(result)]
     others = dict.fromkeys(
         each.message for each in result.outputs if result.passed or each.message not in result.message

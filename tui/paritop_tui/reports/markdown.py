@@ -8,15 +8,17 @@ from paritop.results import Cell, Report, Result, Verdict
 from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.tally import verdict_word
 from paritop_tui.formatting.text import model_name, printable
-from paritop_tui.formatting.units import latency, size
+from paritop_tui.formatting.unbeaten import LEGEND
+from paritop_tui.formatting.units import latency, latency_title, size
 from paritop_tui.reports.diagnosis import LABEL_WIDTH, diagnosis
+from paritop_tui.reports.sources import SourceResults, by_source
 from paritop_tui.reports.summary import ReportSummary, worst_first
 
-_PART_LIMIT = 15_000
-"""Characters for each of four parts. GitHub takes 65,536 in a comment."""
+_PART_LIMIT = 12_000
+"""Characters for each of five parts. GitHub takes 65,536 in a comment."""
 _WIDTH = 100
 _SIGNS = {"pass": "✅", "fail": "❌", "error": "⚠️", "inconclusive": "⚠️", "skipped": "➖", "muted": ""}
-_HEAD = "| Verdict | Conversion | Source | Target | Precision | Figure | Latency | Size |\n"
+_HEAD = "| Verdict | Conversion | Source | Target | Precision | Figure | {} | Size |\n"
 _RULE = "| --- | --- | --- | --- | --- | ---: | ---: | ---: |\n"
 
 
@@ -29,7 +31,10 @@ def render(report: Report, commands: Mapping[Cell, str]) -> str:
     parts = [
         f"## {_SIGNS[outcome.word.style]} paritop {outcome.summary}\n",
         _limited(remarks) or ("As in the baseline.\n" if outcome.baseline is not None else ""),
-        _HEAD + _RULE + _limited(_row(each, outcome) for each in results) if results else "",
+        _HEAD.format(latency_title(results).capitalize()) + _RULE + _limited(_row(each, outcome) for each in results)
+        if results
+        else "",
+        _limited(_choice(each) for each in by_source(results) if each.is_a_choice).rstrip("\n") + "\n",
         outcome.footnote and f"\\{outcome.footnote}\n",
         _limited(filter(None, (_section(each, commands.get(each.cell, "")) for each in results))).rstrip("\n") + "\n",
     ]
@@ -45,6 +50,22 @@ def _row(result: Result, outcome: ReportSummary) -> str:
     if result.cell in outcome.regressed and result.verdict is not Verdict.FAIL:
         verdict = _SIGNS["fail"] + "&nbsp;regressed"
     cells = [verdict, *map(_code, (*names, result.headline)), latency(result), size(result)]
+    return _table_row(cells)
+
+
+def _choice(source: SourceResults) -> str:
+    heading, own, *rows = source.choice_table
+    lines = [["Conversion", *heading], ["---", *["---:"] * len(heading)], *[["the source", *own]] * any(own)]
+    for result, row in zip(source.largest_first, rows, strict=True):
+        name = f"{_code(result.converted)} on {_code(result.cell.target)} {source.stars.get(result.cell, '')}"
+        lines.append([f"{_SIGNS[result.verdict]} {name}".rstrip(), *row])
+    table = "".join(map(_table_row, lines))
+    return f"### The conversions of {_code(model_name(source.name))}\n\n{table}\n" + f"{LEGEND}\n\n" * bool(
+        source.stars
+    )
+
+
+def _table_row(cells: Iterable[str]) -> str:
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
 
 

@@ -12,6 +12,7 @@ from paritop_tui.dashboard.actions.selection import selected_result
 from paritop_tui.dashboard.dialogs.prompt import PromptDialog
 from paritop_tui.dashboard.panels.layout import PanelId
 from paritop_tui.formatting.fit import abbreviate
+from paritop_tui.formatting.language import is_stepped
 
 REPORTS = {"html": "report.html", "markdown": "report.md", "junit": "junit.xml", "model_explorer": "nodes.json"}
 
@@ -35,6 +36,8 @@ async def save_tensors(context: ActionContext) -> None:
     result, layer = _tensors(context, "save")
     what = f"the layer {layer}" if layer else "the outputs"
     hint = f"The inputs, and {what} of both sides, on the input that does worst."
+    if is_stepped(result) and not layer:
+        hint = "The tokens of the text that does worst, the steps in which they are fed, and both sides' logits."
     if path := await _ask_path(context, "Save as", Path(result.converted).stem, ".npz", hint):
         sample = await fetch.FigureLoader(context.engine, result, layer).telling_sample(fetch.worst_first(result)[0])
         values = await context.engine.values(result.cell, sample, layer)

@@ -1,6 +1,7 @@
 """The samples whose answers changed, worst first, each with its text or its picture."""
 
 import asyncio
+import sys
 from typing import ClassVar, NamedTuple
 
 from rich.cells import cell_len
@@ -14,6 +15,7 @@ from textual.screen import ModalScreen
 
 from paritop.results import ChangedSample, TaskResult
 from paritop_tui.dashboard.dialogs.sample_panes import PaneView, sample_lines
+from paritop_tui.dashboard.dialogs.written_panes import CONVERTED_STYLE, SOURCE_STYLE, written_lines
 from paritop_tui.dashboard.widgets.row_list import RowList
 from paritop_tui.figures.overlay import Photo, has_photo, open_photo
 from paritop_tui.figures.places import DIFFERS, Place, places_of
@@ -21,6 +23,7 @@ from paritop_tui.formatting.blocks import facts
 from paritop_tui.formatting.fit import as_lines, elide, pad
 from paritop_tui.formatting.task import worst_first
 from paritop_tui.formatting.text import printable
+from paritop_tui.formatting.written import CLOSES, OPENS, from_the_difference
 
 _MEASURED_ROWS = 200
 _ROWS_OVER_A_PICTURE = 3
@@ -124,7 +127,7 @@ class ChangedSampleList(RowList):
     def foot(self) -> list[Text]:
         change, width, shown = self._changes[self.cursor], self.width - 1, self._shown
         lines = as_lines(self._about(change), width, self.app.console)
-        rule = Text("─" * self.width, "faint")
+        key = ""
         if shown:
             lines += [Text(shown.photo.problem, "warning")] * bool(shown.photo.problem)
             view, height = self._view._replace(side=self._side), self.foot_height - len(lines) - 1
@@ -132,8 +135,10 @@ class ChangedSampleList(RowList):
             if shown.places:
                 key = f" {DIFFERS} marks where the models differ "
                 key = key if view.close_up is None else f" close-up {view.close_up + 1} of {len(shown.places)} "
-                rule = Text.assemble(rule[: max(self.width - len(key) - 1, 0)], (key, "muted"), rule[:1])
-        return [rule, *(Text(" ") + line for line in lines)]
+        return [self._rule(key), *(Text(" ") + line for line in lines)]
+
+    def _rule(self, key: str) -> Text:
+        return Text.assemble(("─" * (self.width - len(key) - 1), "faint"), (key, "muted"), ("─", "faint"))
 
     def _about(self, change: ChangedSample) -> Table:
         """A picture needs the room, so above one is only what its row has had to cut."""
@@ -151,6 +156,48 @@ class ChangedSampleList(RowList):
         )
 
 
+class WrittenSampleList(ChangedSampleList):
+    """A decoder's. The side that is shown alone is the selected sample, with all of its prompt."""
+
+    def __init__(self, task: TaskResult) -> None:
+        super().__init__(task)
+        self._longest_source = sys.maxsize
+        self._skipped = 0
+        """Lines that are scrolled out above."""
+
+    def chosen(self) -> None:
+        self._skipped = 0
+
+    def action_move(self, rows: int, columns: int) -> None:
+        self._skipped += columns * max(self.foot_height - 2, 1)
+        self.choose(self.cursor + rows) if rows else self._show(self._view)
+
+    def action_enlarge(self) -> None:
+        self._skipped = 0
+        self._show(PaneView(side=0 if self._view.side is None else None))
+
+    @property
+    def foot_height(self) -> int:
+        rows = max(_ROWS_OVER_A_PICTURE, self.size.height // 5) if self._view.side is None else 1
+        return self.size.height - 1 - min(rows, self.count)
+
+    def row(self, index: int) -> Text:
+        if not (written := (change := self._changes[index]).written):
+            return super().row(index)
+        source = from_the_difference(written.source, SOURCE_STYLE)
+        return self._line(change.sample, source, from_the_difference(written.converted, CONVERTED_STYLE), "")
+
+    def foot(self) -> list[Text]:
+        if not (change := self._changes[self.cursor]).written:
+            return super().foot()
+        height = self.foot_height - 1
+        lines = written_lines(change, self.width - 1, height, self.app.console, whole=self._view.side is not None)
+        self._skipped = max(0, min(self._skipped, len(lines) - height))
+        key = f" {OPENS} {CLOSES} marks what differs "
+        key = f"{key}· ←→ scrolls " if len(lines) > height else key
+        return [self._rule(key), *(Text(" ") + line for line in lines[self._skipped :])]
+
+
 class ChangedSamplesDialog(ModalScreen[None]):
     AUTO_FOCUS = "ChangedSampleList"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,x", "dismiss", "Close")]
@@ -160,9 +207,12 @@ class ChangedSamplesDialog(ModalScreen[None]):
         self._model, self._scored = model, task
 
     def compose(self) -> ComposeResult:
-        panel, task = ChangedSampleList(self._scored), self._scored
+        task = self._scored
+        has_texts = any(each.written for each in task.changed)
+        panel = WrittenSampleList(task) if has_texts else ChangedSampleList(task)
         title = f"{len(task.changed)} of {task.samples} changed, worst first · {elide(self._model, 36)}"
         keys = ["↑↓ sample", *["enter larger"] * panel.has_photos, *["←→ side", "n close-up"] * panel.has_objects]
+        keys += ["enter whole prompt"] * has_texts
         panel.border_title, panel.border_subtitle = Content(title), " · ".join([*keys, "esc close"])
         if panel.has_objects:
             panel.styles.width = panel.styles.height = "100%"

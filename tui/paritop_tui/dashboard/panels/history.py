@@ -14,12 +14,13 @@ from paritop_tui.dashboard.widgets.row_list import RowList
 from paritop_tui.formatting.blocks import facts
 from paritop_tui.formatting.faults import fault_line
 from paritop_tui.formatting.fit import as_lines, pad
+from paritop_tui.formatting.language import DIVERGENCE, SAME_TOP
 from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.numbers import decibels
 from paritop_tui.formatting.quality import SNR, closeness, measure_of_saves
 from paritop_tui.formatting.snr import lowest_db, median_db
 from paritop_tui.formatting.text import count, printable
-from paritop_tui.formatting.units import latency, size
+from paritop_tui.formatting.units import latency, latency_title, size
 
 _SYMBOL, _BADGE, _FIGURE = 3, 9, 7
 _LEGEND = "saves, taller is better"
@@ -71,14 +72,17 @@ class HistoryPanel(RowList):
         return self.view.state.baseline is not None and self.view.state.baseline.id == run.id
 
     def heading(self) -> Text:
-        figures = f"{self._title}{'':6}{self._second_title}{'size':>9}{'latency':>8}"
+        figures = (
+            f"{self._title}{'':6}{self._second_title}{'size':>9}{latency_title(run.result for run in self._runs):>8}"
+        )
         return Text(f"   {'saved':<{self._time_width}}{'':{self._badge}}{figures}  note", "muted")
 
     def row(self, index: int) -> Text:
         """The newest save is grey unless it is the cell's current result."""
         run, before = self._runs[index], self._before(index)
         result = run.result
-        second = median_db(result) if self._measure is SNR else lowest_db(result)
+        snr = median_db(result) if self._measure is SNR else lowest_db(result)
+        second = SAME_TOP.text(result) if self._measure.distance is DIVERGENCE else "" if snr is None else decibels(snr)
         verdict = badge(result) if self._badge > _SYMBOL else mark(result)
         current = self.view.state.current
         if not index and (current is None or not same_save(result, current) or result.verdict is not current.verdict):
@@ -90,7 +94,7 @@ class HistoryPanel(RowList):
             pad(verdict, self._badge),
             f"{self._measure.text(result):>{len(self._title)}} ",
             pad(step_between(before.result, result, self._measure) if before else Text(), 5),
-            f"{'' if second is None else decibels(second):>{_FIGURE}}" if self._second_title else "",
+            second.rjust(_FIGURE) if self._second_title else "",
             (f"{size(result):>9}{latency(result):>8}  ", "muted"),
             printable(run.note),
         )
@@ -131,7 +135,8 @@ class HistoryPanel(RowList):
     @property
     def _second_title(self) -> str:
         """Of the figure beside the one that matters."""
-        return ("median" if self._measure is SNR else "dB").rjust(_FIGURE) if self._roomy else ""
+        title = "median" if self._measure is SNR else "top" if self._measure.distance is DIVERGENCE else "dB"
+        return title.rjust(_FIGURE) if self._roomy else ""
 
     @property
     def _roomy(self) -> bool:

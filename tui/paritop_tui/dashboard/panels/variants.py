@@ -10,13 +10,17 @@ from paritop.results import Cell, Pair
 from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.state.variants import Variants
 from paritop_tui.dashboard.text.cell import badge
+from paritop_tui.dashboard.text.trade_off_plot import LEAST_LINES, MOST_LINES, trade_off_plot
 from paritop_tui.dashboard.text.variants import VariantsTable
 from paritop_tui.dashboard.widgets.row_list import RowList
+from paritop_tui.figures.trade_off import trade_off
 from paritop_tui.formatting.blocks import beside, facts
 from paritop_tui.formatting.fit import as_lines
+from paritop_tui.formatting.language import SPEED, qualities_of
 from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.task import score_line, scores_of
 from paritop_tui.formatting.text import printable
+from paritop_tui.formatting.unbeaten import LEGEND
 
 _MIN_FOOT = 4
 
@@ -46,7 +50,7 @@ class VariantsPanel(RowList):
 
     @property
     def legend(self) -> str:
-        return "★ no other file beats it (☆ if it does not pass)" if len(self.view.pairs) > 1 else ""
+        return LEGEND if len(self.view.pairs) > 1 else ""
 
     def show(self, view: VariantsView) -> None:
         before, self.view = self.view, view
@@ -77,13 +81,27 @@ class VariantsPanel(RowList):
         return "The conversions of the selected model's source are compared here."
 
     def foot(self) -> list[Text]:
+        """The plot goes before the words about the selected file, which the detail has too."""
+        cell, variants, about = self._cell, self._variants, self._about()
+        plot = trade_off([each for each in variants.current if each.cell.target == cell.target])
+        if not plot or self.foot_height <= LEAST_LINES:
+            return about
+        height = min(max(self.foot_height - 1 - len(about), LEAST_LINES), MOST_LINES)
+        lines = trade_off_plot(plot, variants.unbeaten, cell, self.width - 1, height)
+        title = " KL against size: lower and further left is better "
+        rule = Text.assemble(("─", "faint"), (title, "muted"), ("─" * (self.width - len(title) - 1), "faint"))
+        return [rule, *(Text(" ") + line for line in lines), *about * (self.foot_height > height + 2)]
+
+    def _about(self) -> list[Text]:
         result = self._variants.state(self._cell).current
         if result is None:
             return []
+        own = ((each.title, each.source_text([result])) for each in (*qualities_of([result]), SPEED))
         scores = map(score_line, scores_of(result.task)) if result.task else ()
         about = Group(
             beside(badge(result), Text(lead_sentence(result))),
             facts(choice=self._variants.standing(self._cell), score=Text("\n".join(map(printable, scores)))),
+            facts(source=" · ".join(f"{title} {text}" for title, text in own if text)),
         )
         lines = as_lines(about, self.width - 1, self.app.console)
         return [Text("─" * self.width, "faint"), *(Text(" ") + line for line in lines)]

@@ -8,6 +8,7 @@ from paritop.frontend import Array
 from paritop_tui.dashboard.pictures.canvas import Canvas, Drawing, sentence_drawing
 from paritop_tui.figures import charts
 from paritop_tui.figures.charts import BarChart, Ticks
+from paritop_tui.figures.logits import LIKELIEST
 from paritop_tui.figures.summary import TensorFigures
 
 _LEAST = 16, 5
@@ -15,7 +16,7 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
 def histogram(figures: TensorFigures, canvas: Canvas) -> Drawing:
-    title = "Error histogram"
+    title = "Error in log-probability" if figures.positions else "Error histogram"
     if why := charts.without_errors(figures) or _cramped(canvas):
         return sentence_drawing(title, why, canvas)
     axes = _Axes(canvas, charts.histogram(figures, canvas.width).y_ticks)
@@ -34,8 +35,17 @@ def channels(figures: TensorFigures, canvas: Canvas) -> Drawing:
     return Drawing(title, _bars(axes, bars), charts.channel_captions(figures.channels))
 
 
+def positions(figures: TensorFigures, canvas: Canvas) -> Drawing:
+    assert figures.positions
+    title, kl = "KL by position", figures.positions.kl
+    if why := _cramped(canvas):
+        return sentence_drawing(title, why, canvas)
+    axes = _Axes(canvas, charts.kl_bars(kl, 1).y_ticks)
+    return Drawing(title, _bars(axes, charts.kl_bars(kl, axes.columns)), ["↑ nats, after so many tokens →"])
+
+
 def scatter(figures: TensorFigures, canvas: Canvas) -> Drawing:
-    title = "Values"
+    title = "Log-probabilities" if figures.positions else "Values"
     if why := _cramped(canvas) if figures.compared else charts.NOTHING_FINITE:
         return sentence_drawing(title, why, canvas)
     ticks = charts.value_ticks(figures)
@@ -50,7 +60,12 @@ def scatter(figures: TensorFigures, canvas: Canvas) -> Drawing:
     across, up = charts.points(figures, 2 * axes.columns, 4 * axes.rows)
     marker = "braille" if len(across) > 32 else "•"
     axes.mark(across * (axes.columns - 1), up * (axes.rows - 1), marker, canvas.palette.ink.rgb)
-    return Drawing(title, axes.build(ticks), ["↑ converted, source →"])
+    caption = "↑ converted, source →"
+    return Drawing(
+        title,
+        axes.build(ticks),
+        [*[f"of the source's {LIKELIEST} likeliest tokens · {caption}"] * bool(figures.positions), caption],
+    )
 
 
 def _cramped(canvas: Canvas) -> str:

@@ -237,6 +237,8 @@ class PicturesScreen(Screen[None]):
 def painters(figures: TensorFigures | None, whole: TensorFigures | None = None) -> list[Painter | None]:
     if figures is None:
         return [None] * 5
+    if figures.positions:
+        return [graphs.positions, graphs.scatter, None, graphs.histogram, tables.positions]
     fourth: Painter | None = tables.classes if figures.classes else heat_map.heat_map if figures.heat_map else None
     if whole and whole.parts:
         fourth = partial(tables.parts, whole)

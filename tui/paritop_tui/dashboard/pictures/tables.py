@@ -55,6 +55,20 @@ def parts(whole: TensorFigures, figures: TensorFigures, canvas: Canvas) -> Drawi
     return Drawing("Error by part", Text("\n", no_wrap=True).join(lines), ["p plots each alone"])
 
 
+def positions(figures: TensorFigures, canvas: Canvas) -> Drawing:
+    assert figures.positions
+    rows = charts.position_rows(figures.positions)[: max(canvas.height, 2)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    gap = " " * min(max((canvas.width - sum(widths)) // len(widths), 1), 3)
+    lines = [
+        Text(gap.join(map(str.rjust, row, widths)), "" if at else canvas.palette.muted.hex)
+        for at, row in enumerate(rows)
+    ]
+    body = Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
+    body.highlight_words(["≠"], f"bold {canvas.palette.fail.hex}")
+    return Drawing("Worst positions", body, ["each side's likeliest token, and its probability", "likeliest tokens"])
+
+
 def worst(figures: TensorFigures, canvas: Canvas) -> Drawing:
     title, elements = "Worst elements", figures.worst[: max(canvas.height - 1, 1)]
     if not elements:

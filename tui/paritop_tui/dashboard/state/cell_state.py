@@ -1,10 +1,10 @@
 """All that is known of one cell: its last result, the work under way, and its past."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from paritop.events import Pending, Stage
-from paritop.history.changes import ResultChanges, compare_results, is_about_the_models
+from paritop.history.changes import ResultChanges, is_about_the_models, of_outputs
 from paritop.results import Layer, Result, Run, Verdict
 from paritop_tui.dashboard.state.layer_index import NO_LAYERS, LayerIndex
 from paritop_tui.formatting.quality import Measure, measure_of_saves
@@ -93,11 +93,6 @@ class CellState:
             return None
         previous = self.earlier[-1] if self.earlier else None
         return previous if self.baseline is None or self.at_baseline else self.baseline
-
-
-def of_outputs(before: Result, after: Result) -> ResultChanges:
-    """Without the layers, of which there may be thousands."""
-    return compare_results(replace(before, layers=()), replace(after, layers=()))
 
 
 def same_save(one: Result, other: Result) -> bool:

@@ -7,9 +7,9 @@ from typing import Self
 
 from cachetools import LRUCache
 
-from paritop.history.changes import Direction, ResultChanges, SnrChange, compare_results
+from paritop.history.changes import Direction, ResultChanges, SnrChange, compare_results, of_outputs
 from paritop.results import Result, Run
-from paritop_tui.dashboard.state.cell_state import CellState, of_outputs
+from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.layer_index import LayerIndex
 from paritop_tui.formatting.snr import worst_sample
 

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from paritop.results import HOST, Cell, Pair, Result
+from paritop.results import Cell, Pair, Result
 from paritop_tui.dashboard.state.cell_state import CellState
-from paritop_tui.dashboard.state.unbeaten import advantages, is_candidate, unbeaten
 from paritop_tui.formatting.quality import measure_of
 from paritop_tui.formatting.text import printable
+from paritop_tui.formatting.unbeaten import advantages, candidates, unbeaten
+from paritop_tui.formatting.units import time_ms
 
 
 class Variants:
@@ -17,26 +18,18 @@ class Variants:
         self.results = [state.result for state in self._states.values() if state.result is not None]
         self.measure = measure_of(self.results)
         self.smallest = min(filter(None, (each.converted_bytes for each in self.results)), default=0)
-        self.fastest = min(filter(None, (each.latency_ms for each in self.results)), default=0)
+        self.fastest = min(filter(None, map(time_ms, self.results)), default=0)
 
     def state(self, cell: Cell) -> CellState:
         return self._states[cell]
 
-    def is_candidate(self, cell: Cell) -> bool:
-        """An operator that is wrong on the host may be wrong in the file, whatever another target shows."""
-        result, host = self._states[cell].current, self._states.get(Cell(cell.pair, HOST))
-        on_host = host.current if host else None
-        return result is not None and is_candidate(result) and (on_host is None or not on_host.first_divergence)
+    @cached_property
+    def current(self) -> list[Result]:
+        return [state.current for state in self._states.values() if state.current is not None]
 
     @cached_property
     def unbeaten(self) -> dict[Cell, Result]:
-        """On each target by itself. One file alone is no choice."""
-        found: dict[Cell, Result] = {}
-        for target in self.targets if len(self.pairs) > 1 else ():
-            cells = filter(self.is_candidate, (Cell(pair, target) for pair in self.pairs))
-            results = (self._states[cell].current for cell in cells)
-            found |= {each.cell: each for each in unbeaten(each for each in results if each is not None)}
-        return found
+        return unbeaten(self.current, len(self.pairs))
 
     def standing(self, cell: Cell) -> str:
         """Why it has the mark or lacks it."""
@@ -44,10 +37,12 @@ class Variants:
             return ""
         if cell in self.unbeaten:
             return f"No other file beats it on {printable(cell.target)}"
-        for other in self.unbeaten.values() if self.is_candidate(cell) else ():
+        if all(each is not result for each in candidates(self.current)):
+            return "It is no candidate until it is shown to be right"
+        for other in self.unbeaten.values():
             if other.cell.target == cell.target and (leads := advantages(other, result)):
                 return printable(f"{other.converted} is {' and '.join(leads)}, and otherwise no worse")
-        return "" if self.is_candidate(cell) else "It is no candidate until it is shown to be right"
+        return ""
 
     def _cells(self) -> list[Cell]:
         return [Cell(pair, target) for pair in self.pairs for target in self.targets]

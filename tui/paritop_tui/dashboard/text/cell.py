@@ -5,11 +5,13 @@ from functools import partial
 from rich.text import Text
 
 from paritop.events import Pending, Stage
+from paritop.frontend import show_share
 from paritop.results import Result, Verdict
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.text.cell_metrics import DEFAULT_METRIC, is_judged_by, metric_text
 from paritop_tui.dashboard.text.changes import arrow, step_between, trend_line
 from paritop_tui.formatting.fit import first_fitting, pad
+from paritop_tui.formatting.language import SAME_TOP
 from paritop_tui.formatting.skips import skip_label
 from paritop_tui.formatting.tally import verdict_word
 from paritop_tui.formatting.units import latency, stage_text
@@ -102,7 +104,8 @@ def _settled(state: CellState, result: Result, figure: str, width: int, shows_tr
         turn = pad(Text(" ") + (step_between(saves[-1], result, state.measure) if trend else ""), 6)
     line += turn
     if width >= TIMED:
-        line.append(f"{latency(result):>8}", "muted")
+        same_top = SAME_TOP.of(result)
+        line.append(f"{latency(result):>8}" if same_top is None else f"{show_share(same_top, 0):>4} top", "muted")
     if width >= FULL and saves:
         line.append(f" {trend_line([*saves[line.cell_len + 2 - width :], result], state.measure)}", "accent")
     return line

@@ -5,6 +5,7 @@ from functools import partial
 
 from paritop.results import Result
 from paritop_tui.dashboard.text.metrics import ranks_classes
+from paritop_tui.formatting.language import QUALITIES, holds_logits
 from paritop_tui.formatting.quality import AGREEMENT, SCORE, MeasureKind, measure_of
 from paritop_tui.formatting.snr import median_db, snr_text
 from paritop_tui.formatting.text import printable
@@ -12,7 +13,11 @@ from paritop_tui.formatting.units import latency, size
 
 
 def _worst(result: Result, metric: str, pick: Callable[[list[float]], float], form: str) -> str:
-    values = [getattr(output.metrics, metric) for output in result.outputs if output.metrics]
+    values = [
+        getattr(output.metrics, metric)
+        for output in result.outputs
+        if output.metrics and not holds_logits(result, output)
+    ]
     known = [value for value in values if value is not None]
     return format(pick(known), form) if known else ""
 
@@ -21,6 +26,7 @@ DEFAULT_METRIC = "deciding figure"
 _MEASURES = {MeasureKind.SCORE: "task score", MeasureKind.AGREEMENT: "task agreement", MeasureKind.SNR: "SNR"}
 _METRICS: dict[str, Callable[[Result], str]] = {
     DEFAULT_METRIC: lambda result: printable(result.headline),
+    **{figure.title: figure.text for figure in QUALITIES},
     _MEASURES[MeasureKind.SCORE]: SCORE.text,
     _MEASURES[MeasureKind.AGREEMENT]: AGREEMENT.text,
     _MEASURES[MeasureKind.SNR]: snr_text,
@@ -46,4 +52,5 @@ def metrics_of(results: Sequence[Result], keeping: str) -> list[str]:
 
 def is_judged_by(metric: str, result: Result) -> bool:
     """Whether the arrow for better or worse belongs beside it."""
-    return metric in (DEFAULT_METRIC, _MEASURES[measure_of([result]).kind])
+    measure = measure_of([result])
+    return metric in (DEFAULT_METRIC, _MEASURES.get(measure.kind, measure.title))

@@ -7,16 +7,24 @@ from datetime import date, datetime
 from rich.console import RenderableType
 from rich.text import Text
 
-from paritop.history.changes import AGREEMENT, Direction, SnrChange, figure_name, task_directions, task_figures
+from paritop.history.changes import (
+    AGREEMENT,
+    Direction,
+    SnrChange,
+    figure_name,
+    of_outputs,
+    show_figure,
+    task_directions,
+    task_figures,
+)
 from paritop.results import Result, Run
-from paritop_tui.dashboard.state.cell_state import CellState, of_outputs
+from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.comparison import LayerChanges, RunComparison
 from paritop_tui.formatting.blocks import LABEL_WIDTH, beside, facts
 from paritop_tui.formatting.numbers import decibels, sparkline
 from paritop_tui.formatting.quality import SNR, Measure, points_between
 from paritop_tui.formatting.snr import median_db
 from paritop_tui.formatting.text import printable
-from paritop_tui.formatting.units import share
 
 _ARROWS = {Direction.BETTER: ("▲", "better"), Direction.WORSE: ("▼", "worse"), Direction.SAME: ("=", "muted")}
 _MIN_SPAN_DB, _MIN_SPAN_SHARE = 6, 0.05
@@ -53,12 +61,23 @@ def step_between(before: Result, after: Result, measure: Measure) -> Text:
     changes = of_outputs(before, after)
     if measure is SNR:
         return step(changes.lowest, changes.direction)
+    if measure.distance:
+        return _by_factor(
+            *(task_figures(each).get(measure.distance.key) for each in (before, after)), changes.direction
+        )
     old, new = measure.of(before), measure.of(after)
     points = 0 if old is None or new is None else points_between(old, new)
     if changes.direction is not (Direction.BETTER if points > 0 else Direction.WORSE) or not points:
         return arrow(changes.direction)
     symbol, style = _ARROWS[changes.direction]
     return Text.assemble((f"{symbol}{abs(points):.3g}" if abs(points) >= 100 else f"{symbol}{abs(points):.1f}", style))
+
+
+def _by_factor(old: float | None, new: float | None, direction: Direction) -> Text:
+    """Of a figure that is better the smaller it is."""
+    factor = (new / old) ** {Direction.WORSE: 1, Direction.BETTER: -1}.get(direction, 0) if old and new else 1
+    symbol, style = _ARROWS[direction]
+    return Text.assemble((symbol + f"×{factor:.{int(factor < 9.95)}f}" * (1.1 < factor < 999), style))
 
 
 def trend_line(results: Sequence[Result], measure: Measure) -> str:
@@ -122,7 +141,7 @@ def _task_movements(before: Result, after: Result) -> Iterator[Text]:
     if of_scores & overruling or (of_scores and directions.get(AGREEMENT) is Direction.SAME):
         directions.pop(AGREEMENT, None)
     for key, direction in directions.items():
-        figures = f" {share(old[key])} → {share(new[key])} "
+        figures = f" {show_figure(key, old[key])} → {show_figure(key, new[key])} "
         yield Text.assemble(printable(figure_name(key, after)), (figures, "muted"), arrow(direction))
 
 

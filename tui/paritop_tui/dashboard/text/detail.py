@@ -16,19 +16,22 @@ from paritop_tui.dashboard.text.cell import CANCELLED, SYMBOLS, badge, progress_
 from paritop_tui.dashboard.text.changes import describe_changes, when
 from paritop_tui.dashboard.text.classes import class_table
 from paritop_tui.dashboard.text.drift import drift_line
-from paritop_tui.dashboard.text.metrics import metric_lines, ranks_classes, worst_element
+from paritop_tui.dashboard.text.kl_plot import kl_plot
+from paritop_tui.dashboard.text.metrics import NOT_OF_LOGITS, metric_lines, ranks_classes, worst_element
 from paritop_tui.dashboard.text.next_step import next_step
 from paritop_tui.formatting import numbers
 from paritop_tui.formatting.blocks import LABEL_WIDTH, SectionHeading, beside, facts
 from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
 from paritop_tui.formatting.fit import pad, spread
+from paritop_tui.formatting.language import figure_rows, holds_logits, is_stepped, own_inputs
 from paritop_tui.formatting.lead import cause_of, lead_sentence, what_was_measured
 from paritop_tui.formatting.tally import WORST_FIRST, untested, verdict_word
-from paritop_tui.formatting.task import TaskRow, data_used, scores_of, task_rows
+from paritop_tui.formatting.task import TaskRow, data_used, scores_of, task_rows, what_was_fed
 from paritop_tui.formatting.text import count, model_name, printable
-from paritop_tui.formatting.units import decibels, latency, share, size, stage_text
+from paritop_tui.formatting.units import decibels, latency, latency_title, share, size, stage_text
 
 LIVE_LINES = 6
+_PLOT_LINES = 4
 _GAP = "   "
 _TALLER = ", taller is better"
 _FIGURE = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|\bexact\b")
@@ -146,6 +149,9 @@ def _task(result: Result, said: str, width: int) -> Iterator[RenderableType]:
     def rows(*kinds: TaskRow) -> Iterator[RenderableType]:
         return (facts(**{label: line}) for label, line in task_rows(result, kinds, said=said))
 
+    yield facts(**dict(figure_rows(result)))
+    if result.task and (plot := kl_plot(result.task.kl_by_position, width - LABEL_WIDTH, _PLOT_LINES)):
+        yield facts(mean_KL=Text("\n").join(plot))
     yield facts(score=_scores(result.task, said, width - LABEL_WIDTH) if result.task else "")
     yield from rows(TaskRow.LEFT_OUT)
     yield facts(assumes=Text("\n".join(map(printable, result.assumptions))))
@@ -158,6 +164,7 @@ def _task(result: Result, said: str, width: int) -> Iterator[RenderableType]:
         yield from rows(TaskRow.CLASSES)
     yield from rows(TaskRow.CERTAINTY)
     yield facts(fed=f"{data_used(result)}: {result.data.preprocessing}" if result.data else "")
+    yield facts(fed=what_was_fed(result) if is_stepped(result) and not result.data else "")
 
 
 def _scores(task: TaskResult, said: str, width: int) -> Text:
@@ -185,9 +192,9 @@ def _evidence(result: Result, width: int, age: str, said: str) -> Iterator[Rende
     if result.notes:
         yield SectionHeading(f"Notes{age}")
         yield from (beside(Text("•", "accent"), Text(printable(note))) for note in result.notes)
-    if result.inputs:
+    if inputs := own_inputs(result):
         yield SectionHeading("Inputs")
-    for match in result.inputs:
+    for match in inputs:
         yield _names(match)
         is_said = result.data and match.values == result.data.preprocessing
         yield facts(matched=match.match, values="" if is_said else match.values)
@@ -212,17 +219,19 @@ def _output(output: OutputResult, result: Result, width: int, said: str, *, fina
     names = _names(output)
     yield spread(names, outcome, width) if names.cell_len + outcome.cell_len <= width else names + " " + outcome
     said += f" {headline}"
+    of_logits = holds_logits(result, output)
     if metrics := output.metrics:
         without = ["SNR"] * _is_in(decibels(metrics.snr_db), said)
         without += ["top-1"] * (result.task is not None) + ["top-5"] * (not ranks_classes(result))
+        without += NOT_OF_LOGITS * of_logits
         yield from metric_lines(metrics, width, LABEL_WIDTH, "" if final else "stale", without)
     tolerance = output.tolerance.description if output.tolerance and not by_task else ""
     yield facts(
         problem=problem,
-        by_sample=_drift(output, width),
-        worst=worst_element(metrics, result.sample_name),
+        by_sample="" if of_logits else _drift(output, width),
+        worst="" if of_logits else worst_element(metrics, result.sample_name),
         tolerance="" if _is_in(tolerance, said) else tolerance,
-        matched=output.match,
+        matched="" if is_stepped(result) else output.match,
     )
 
 
@@ -256,5 +265,5 @@ def _run_facts(cell: Cell, result: Result | None) -> Table:
     source, converted = map(model_name, cell.pair)
     if source == converted:  # either it could not be read and has no source, or it is checked against itself
         source = "the same file, on the reference target" if samples else ""
-    costs = {"size": size(result), "latency": latency(result)} if result is not None else {}
+    costs = {"size": size(result), latency_title([result]): latency(result)} if result is not None else {}
     return facts(source=source, model=converted, target=target, samples=samples, **costs)

@@ -9,12 +9,13 @@ from paritop_tui.formatting.fit import pad
 from paritop_tui.formatting.numbers import number
 from paritop_tui.formatting.units import decibels
 
+NOT_OF_LOGITS = "mean abs", "std abs", "max rel", "RMSE", "byte RMSE", "cosine", "top-1", "top-5"
 _FIGURE_WIDTH = 11
 
 
 def ranks_classes(result: Result) -> bool:
     """Whether a top-1 or a top-5 can mean anything for it."""
-    return result.task is None or result.task.kind in (TaskKind.CLASSIFICATION, TaskKind.GENERATION)
+    return result.task is None or result.task.kind is TaskKind.CLASSIFICATION
 
 
 def metric_lines(

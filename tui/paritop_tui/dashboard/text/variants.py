@@ -1,7 +1,7 @@
 """The lines of the variants panel. In each bar, longer is better."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from posixpath import basename
 
@@ -12,12 +12,14 @@ from paritop.results import Cell
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.variants import Variants
 from paritop_tui.dashboard.text.cell import CANCELLED, mark
-from paritop_tui.formatting.distinct_names import distinct_names
+from paritop_tui.formatting.distinct_names import distinct_names, telling_names
 from paritop_tui.formatting.fit import bar, bar_title, elide, pad, shorten
+from paritop_tui.formatting.language import Figure, qualities_of
 from paritop_tui.formatting.quality import MeasureKind
 from paritop_tui.formatting.task import points
 from paritop_tui.formatting.text import printable
-from paritop_tui.formatting.units import latency, short_precision, size
+from paritop_tui.formatting.unbeaten import star
+from paritop_tui.formatting.units import latency, short_precision, size, time_ms
 
 _GOOD_NAME, _MIN_NAME = 24, 14
 _PRECISION, _FIGURE, _POINTS, _SIZE, _TARGET = 8, 7, 6, 9, 13
@@ -35,6 +37,8 @@ class _Columns:
     quality_bar: int
     cost_bar: int
     targets: Sequence[str]
+    figures: Mapping[Figure, int]
+    """Of a language model, after the one that the files are ranked by."""
 
 
 class VariantsTable:
@@ -46,6 +50,7 @@ class VariantsTable:
         paths = [pair.converted for pair in variants.pairs]
         bases = Counter(map(basename, paths))
         names = [basename(path) if bases[basename(path)] == 1 else path for path in paths]
+        names = telling_names(paths) if variants.measure.distance else names
         self._columns = self._fitting(max(cell_len(printable(name)) for name in names) + 1, width - 1)
         self._names = _fitted(names, self._columns.name - 1, _cut_file)
 
@@ -64,18 +69,21 @@ class VariantsTable:
             return amount
 
         change = take(_POINTS * (self._variants.measure.kind is MeasureKind.SCORE))
+        others = (each for each in qualities_of(self._variants.results) if each is not self._variants.measure.distance)
+        figures = {each: taken for each in others if (taken := take(max(len(each.title), _FIGURE) + 1))}
         quality_bar = take(_MIN_BAR)
         name += take(max(min(wanted - name, room), 0))
         precision = take(_PRECISION)
         cost_bar = take(_MIN_BAR, 1 + shown)
         more = min(max(room, 0) // (1 + (1 + shown) * bool(cost_bar)), _MAX_BAR - _MIN_BAR)
         bars = (each and each + more for each in (quality_bar, cost_bar))
-        return _Columns(name, precision, change, next(bars), next(bars), targets[first : first + shown])
+        return _Columns(name, precision, change, next(bars), next(bars), targets[first : first + shown], figures)
 
     def heading(self) -> Text:
         columns, targets = self._columns, self._variants.targets
         line = pad(Text(" file"), 1 + columns.name + columns.precision) + self._title + " " * columns.points
-        line += pad(Text(f" {bar_title('better')}"), columns.quality_bar) + "size".rjust(_SIZE)
+        line += pad(Text(f" {bar_title('better')}"), columns.quality_bar)
+        line += "".join(figure.title.rjust(width) for figure, width in columns.figures.items()) + "size".rjust(_SIZE)
         line += pad(Text(f" {bar_title('smaller')}"), columns.cost_bar)
         line.stylize("muted")
         for target, name in zip(columns.targets, _fitted(columns.targets, _TARGET - 2, elide), strict=True):
@@ -96,6 +104,9 @@ class VariantsTable:
         precision = short_precision(ran.precision or "") if ran is not None else ""
         line += pad(Text(f" {precision}", "muted"), columns.precision)
         line += self._quality(state)
+        for figure, width in columns.figures.items():
+            text = "" if state.result is None else figure.text(state.result)
+            line.append(text.rjust(width), "stale" if state.current is None else "")
         line += (size(ran) if ran is not None else "").rjust(_SIZE)
         line += _ratio_bar(variants.smallest, ran.converted_bytes if ran is not None else None, columns.cost_bar)
         for target in columns.targets:
@@ -121,11 +132,11 @@ class VariantsTable:
             word = word if result is None or state.cancelled else state.age
             return pad(Text.assemble((f"{sign} {word}".rjust(_TARGET), "stale")), _TARGET + width)
         assert result is not None
-        star = ("★", "better") if result.passed else ("☆", "muted")
-        line = Text.assemble(" ", star if cell in self._variants.unbeaten else " ", mark(result))
+        sign = star(result), "better" if result.passed else "muted"
+        line = Text.assemble(" ", sign if cell in self._variants.unbeaten else " ", mark(result))
         if not result.outputs:
             return pad(line + Text(shorten(result.verdict, words).rjust(words), "muted"), _TARGET + width)
-        return line + latency(result).rjust(words) + _ratio_bar(self._variants.fastest, result.latency_ms, width)
+        return line + latency(result).rjust(words) + _ratio_bar(self._variants.fastest, time_ms(result), width)
 
 
 def _fitted(names: Sequence[str], width: int, cut: Callable[[str, int], str]) -> list[str]:

@@ -11,6 +11,7 @@ from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.text.cell_metrics import DEFAULT_METRIC
 from paritop_tui.formatting.quality import closeness
 from paritop_tui.formatting.tally import WORST_FIRST
+from paritop_tui.formatting.units import time_ms
 
 
 def _or_last(value: float | None) -> float:
@@ -21,7 +22,7 @@ ORDERS: dict[str, Callable[[Result], tuple[float, ...]]] = {
     "by name": lambda result: (),
     "worst first": lambda result: (WORST_FIRST.index(result.verdict), *closeness(result)),
     "smallest first": lambda result: (_or_last(result.converted_bytes),),
-    "fastest first": lambda result: (_or_last(result.latency_ms),),
+    "fastest first": lambda result: (_or_last(time_ms(result)),),
 }
 
 

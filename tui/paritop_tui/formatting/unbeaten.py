@@ -1,21 +1,26 @@
 """Which of a source's conversions are worth shipping: those that no other beats on quality, size and latency."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from paritop.history.changes import Direction
-from paritop.results import Reason, Result
-from paritop_tui.dashboard.state.cell_state import of_outputs
+from paritop.history.changes import Direction, of_outputs
+from paritop.results import HOST, Cell, Reason, Result
+from paritop_tui.formatting.units import time_ms
 
+LEGEND = "★ no other file beats it (☆ if it does not pass)"
 LATENCY_FACTOR, LATENCY_FLOOR_MS = 2.0, 0.1
 """Checks share the processors, so one file's latency varies. Only a difference beyond both of these counts."""
 SIZE_FACTOR = 1.02
 """Less is a matter of names and metadata."""
 
 
-def is_candidate(result: Result) -> bool:
-    """Whether its operators are right, and the only question is what its rounding costs."""
-    is_sound = result.passed or result.reason in (Reason.COSTLY, Reason.WITHIN_CHANCE)
-    return is_sound and bool(result.outputs) and not result.first_divergence
+def candidates(results: Collection[Result]) -> list[Result]:
+    """Those whose operators are right, so that the only question is what their rounding costs.
+
+    An operator that is wrong on the host may be wrong in the file, whatever another target shows.
+    """
+    wrong = {each.converted for each in results if each.first_divergence and each.cell.target == HOST}
+    sound = (each for each in results if each.passed or each.reason in (Reason.COSTLY, Reason.WITHIN_CHANCE))
+    return [each for each in sound if each.outputs and not each.first_divergence and each.converted not in wrong]
 
 
 def advantages(one: Result, other: Result) -> list[str]:
@@ -27,7 +32,7 @@ def advantages(one: Result, other: Result) -> list[str]:
     leads = {
         "closer to the source": -1 if directions[0] is Direction.WORSE else int(directions[1] is Direction.WORSE),
         "smaller": _lead(one.converted_bytes, other.converted_bytes, SIZE_FACTOR, 0),
-        "faster": _lead(one.latency_ms, other.latency_ms, LATENCY_FACTOR, LATENCY_FLOOR_MS),
+        "faster": _lead(time_ms(one), time_ms(other), LATENCY_FACTOR, LATENCY_FLOOR_MS),
     }
     return [] if min(leads.values()) < 0 else [words for words, lead in leads.items() if lead]
 
@@ -39,10 +44,22 @@ def _lead(cost: float | None, other: float | None, factor: float, floor: float) 
     return (other > cost * factor + floor) - (cost > other * factor + floor)
 
 
-def unbeaten(candidates: Iterable[Result]) -> list[Result]:
+def unbeaten(results: Collection[Result], files: int) -> dict[Cell, Result]:
+    """Of one source's results, on each target by itself. One file alone is no choice."""
+    sound = candidates(results) if files > 1 else []
+    targets = dict.fromkeys(each.cell.target for each in sound)
+    return {one.cell: one for on in targets for one in _front(each for each in sound if each.cell.target == on)}
+
+
+def star(result: Result) -> str:
+    """The mark of one that is unbeaten."""
+    return "★" if result.passed else "☆"
+
+
+def _front(results: Iterable[Result]) -> list[Result]:
     """With margins, beating can go in a circle. So a file that is beaten beats no later one, and one always remains."""
     front: list[Result] = []
-    for result in candidates:
+    for result in results:
         if not any(advantages(each, result) for each in front):
             front = [*(each for each in front if not advantages(result, each)), result]
     return front

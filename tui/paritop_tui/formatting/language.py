@@ -1,0 +1,84 @@
+"""The figures of language and speech models, in the order in which they are shown."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from paritop import frontend
+from paritop.history.changes import KL, SPECTRAL_DISTANCE, show_figure
+from paritop.results import InputMatch, OutputResult, Result, TaskKind
+from paritop_tui.formatting.units import TOKENS_PER_SECOND, share, token_rate
+
+NO_ADVICE = (
+    "There is no advice for it: paritop mends one graph on single inputs, and this model is stepped through its cache."
+)
+
+
+class Figure(NamedTuple):
+    title: str
+    key: str
+    """In `TaskResult.figures`."""
+    show: Callable[[float], str]
+    meaning: str = ""
+
+    def of(self, result: Result) -> float | None:
+        return result.task.figures.get(self.key) if result.task else None
+
+    def of_source(self, result: Result) -> float | None:
+        """Only some figures are each side's own."""
+        key = self.key.replace("converted_", "source_")
+        return result.task.figures.get(key) if result.task and key != self.key else None
+
+    def text(self, result: Result) -> str:
+        return "" if (value := self.of(result)) is None else self.show(value)
+
+    def source_text(self, results: Sequence[Result]) -> str:
+        """Empty if the results differ on it, as they do on different data. A speed always differs a little."""
+        texts = [self.show(each) for each in map(self.of_source, results) if each is not None]
+        return texts[0] if len(set(texts)) == 1 or (texts and self is SPEED) else ""
+
+
+def _perplexity(value: float) -> str:
+    return f"{value:.2f}" if value < 1000 else f"{value:.0f}" if value < 1e7 else f"{value:.0e}"
+
+
+DIVERGENCE = Figure("KL", KL, partial(show_figure, KL), "nats a token, and 0 is equal")
+SAME_TOP = Figure("same top", "same_top", share, "of the likeliest tokens")
+WORD_ERRORS = Figure("WER", "converted_wer", share, "of the words are wrong")
+PERPLEXITY = Figure("perplexity", "converted_perplexity", _perplexity)
+SPECTRA = Figure("spectra", SPECTRAL_DISTANCE, partial(show_figure, SPECTRAL_DISTANCE), "apart")
+LENGTH = Figure("length", "length_change", "{:+.1%}".format)
+SPEED = Figure("speed", TOKENS_PER_SECOND, token_rate)
+QUALITIES = DIVERGENCE, SAME_TOP, WORD_ERRORS, PERPLEXITY, SPECTRA, LENGTH
+
+
+def qualities_of(results: Sequence[Result]) -> list[Figure]:
+    """Those that any of them has."""
+    return [figure for figure in QUALITIES if any(figure.of(each) is not None for each in results)]
+
+
+def figure_rows(result: Result) -> Iterator[tuple[str, str]]:
+    """A label and a sentence for each figure that it has."""
+    for figure in (*QUALITIES, SPEED):
+        if (value := figure.of(result)) is not None:
+            source = figure.of_source(result)
+            before = "" if source is None else f"{figure.show(source)} → "
+            change = f"({value / source - 1:+.1%})" if figure is PERPLEXITY and source else ""
+            yield figure.title, f"{before}{figure.show(value)} {change or figure.meaning}".rstrip()
+
+
+def holds_logits(result: Result, output: OutputResult) -> bool:
+    """A decoder's, whose decibels say little: a shift of all of them changes nothing, and most are of no weight."""
+    task = result.task
+    is_decoder = task is not None and task.kind in (TaskKind.GENERATION, TaskKind.TRANSCRIPTION)
+    return is_stepped(result) or bool(task and is_decoder and task.outputs[:1] == (output.source,))
+
+
+def is_stepped(result: Result) -> bool:
+    """Each sample is a whole text, which either side takes step by step in its own way."""
+    return {each.source for each in result.inputs} >= set(frontend.STEP_INPUTS)
+
+
+def own_inputs(result: Result) -> tuple[InputMatch, ...]:
+    """Those of a stepped pair are paritop's own, and no file has them."""
+    return () if is_stepped(result) else result.inputs
