@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from paritop.live.advising import AdviceJob
     from paritop.metrics.comparison import BlockSlice, TensorComparison
     from paritop.metrics.decibels import decibels, power, show_db, show_share
+    from paritop.metrics.logits import compare_logits
     from paritop.runners.worker_pipe import head_start
     from paritop.targets.adb.clean import CleanupResult, clean
     from paritop.targets.adb.monitor import list_devices
@@ -53,6 +54,7 @@ __all__ = [
     "advise",
     "clean",
     "clear_history",
+    "compare_logits",
     "decibels",
     "examine",
     "extract",
@@ -101,6 +103,7 @@ _MODULES = {
     "paritop.live.advising": ("AdviceJob",),
     "paritop.metrics.comparison": ("BlockSlice", "TensorComparison"),
     "paritop.metrics.decibels": ("decibels", "power", "show_db", "show_share"),
+    "paritop.metrics.logits": ("compare_logits",),
     "paritop.runners.worker_pipe": ("head_start",),
     "paritop.targets.adb.clean": ("CleanupResult", "clean"),
     "paritop.targets.adb.monitor": ("list_devices",),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from paritop.metrics.decibels import show_share
+from paritop.metrics.logits import NO_KL, show_kl
 from paritop.results import OutputResult, Reason, Result, Verdict
 
 MARGIN_DB = 0.5
@@ -17,8 +18,8 @@ AGREEMENT, MAIN_SCORE = "agreement", "score"
 KL, SPECTRAL_DISTANCE, WORD_ERRORS = "kl", "spectral_distance_db", "wer"
 ERRORS = {KL: "KL divergence", SPECTRAL_DISTANCE: "spectral distance", WORD_ERRORS: "word error rate"}
 """The keys of those of which less is better, and their names. They are no shares, and may be above 1."""
-FLOORS = {KL: 1e-8, SPECTRAL_DISTANCE: 0.01}
-"""Below these there is only float32's rounding. Both figures span decades, so a change in them is a ratio."""
+FLOORS = {KL: NO_KL, SPECTRAL_DISTANCE: 0.01}
+"""Less than these is as good as none. Both figures span decades, so a change in them is a ratio."""
 MARGIN_RATIO = 10 ** (MARGIN_DB / 10)
 """KL grows with the error's power, so its margin is that of the decibels: 12%."""
 LARGEST_ERROR = 999.0
@@ -144,7 +145,7 @@ def task_figures(result: Result) -> dict[str, float]:
 def show_figure(key: str, figure: float) -> str:
     """One of `task_figures`, in at most 7 columns."""
     if key == KL:
-        return f"{figure:.0e}".replace("e-0", "e-") if 0 < figure < 1e-4 else f"{figure:.{2 + (figure >= 10)}g}"
+        return "0" if figure <= NO_KL else f"{figure:.1e}".replace("e-0", "e-") if figure < 1e-4 else show_kl(figure)
     return f"{figure:.{int(figure < 9.995) + 1}f} dB" if key == SPECTRAL_DISTANCE else show_share(figure)
 
 

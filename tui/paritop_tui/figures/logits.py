@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritop.frontend import Array
+from paritop.frontend import Array, compare_logits
 from paritop.values import Compared
 from paritop_tui.figures.summary import LISTED, PositionFigures, TensorFigures, summarise
 
@@ -17,29 +17,31 @@ def summarise_logits(tensor: Compared) -> TensorFigures:
     source, converted = tensor.source, tensor.converted
     if converted is None or converted.shape != source.shape or source.ndim < 2 or not source.size:
         return summarise(tensor)
-    kept = min(LIKELIEST, source.shape[-1])
-    pairs, kl, choices = [], [], []
-    for rows in zip(*(side.reshape(-1, side.shape[-1]) for side in (source, converted)), strict=True):
-        ours, theirs = map(_log_softmax, rows)
-        if np.isnan(ours + theirs).any():
-            return summarise(tensor)
-        likeliest = np.argpartition(rows[0], -kept)[-kept:]
-        pairs.append((ours[likeliest], theirs[likeliest]))
-        weights = np.exp(ours)
-        kl.append(max(float(np.sum(weights * (ours - theirs), where=weights > 0)), 0.0))
-        choices.append([(int(side.argmax()), float(np.exp(side.max()))) for side in (ours, theirs)])
-    ours, theirs = np.moveaxis(np.array(pairs), 1, 0)
-    figures = summarise(Compared(name=tensor.name, source=ours, converted=theirs, channel_axis=None))
-    worst = np.argsort(kl, kind="stable")[::-1][:LISTED].tolist()
+    if not all(np.isfinite(side.max(-1)).all() for side in (source, converted)):
+        return summarise(tensor)
+    ours, theirs = (side.reshape(-1, side.shape[-1]) for side in (source, converted))
+    found, kept = compare_logits(ours, theirs, [0] * len(ours)), min(LIKELIEST, source.shape[-1])
+    likeliest = np.array([np.argpartition(row, -kept)[-kept:].copy() for row in ours])
+    totals = [np.array([_log_total(row) for row in side]) for side in (ours, theirs)]
+    expected, actual = (
+        np.take_along_axis(side, likeliest, 1) - total[:, None]
+        for side, total in zip((ours, theirs), totals, strict=True)
+    )
+
+    def choice(row: Array, total: float) -> tuple[int, float]:
+        return int(row.argmax()), float(np.exp(row.max() - total))
+
+    worst = np.argsort(-found.kl, kind="stable")[:LISTED].tolist()
     positions = PositionFigures(
         shape=source.shape,
-        kl=kl,
-        same_top=float(np.mean([ours[0] == theirs[0] for ours, theirs in choices])),
-        worst=[(at, choices[at][0], choices[at][1]) for at in worst],
+        kl=found.kl.tolist(),
+        same_top=float(found.same_top.mean()),
+        worst=[(at, choice(ours[at], totals[0][at]), choice(theirs[at], totals[1][at])) for at in worst],
     )
+    figures = summarise(Compared(name=tensor.name, source=expected, converted=actual, channel_axis=None))
     return replace(figures, positions=positions, heat_map=None)
 
 
-def _log_softmax(row: Array) -> Array:
-    shifted = row.astype(np.float64) - row.max()
-    return np.asarray(shifted - np.log(np.exp(shifted).sum()))
+def _log_total(row: Array) -> float:
+    top = float(row.max())
+    return top + float(np.log(np.exp(row - top, dtype=np.float32).sum(dtype=np.float64)))

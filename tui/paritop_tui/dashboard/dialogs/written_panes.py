@@ -18,7 +18,8 @@ _PLOT_LINES = 3, 8
 
 def written_lines(change: ChangedSample, width: int, height: int, console: Console, *, whole: bool) -> list[Text]:
     """Unless `whole` is set, a long prompt gives way to the texts. They are never cut, so there may be more lines."""
-    assert (written := change.written)
+    written = change.written
+    assert written
     sides, rest = _sides(written, width, console), width - LABEL_WIDTH
     reference = _labelled("reference", _wrapped(Text(spelled(written.reference)), rest, console))
     prompt = _wrapped(Text(spelled(change.text) if change.text != written.reference else ""), rest, console)

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from rich.text import Text
 
+from paritop.history.changes import FLOORS, KL
 from paritop_tui.formatting.language import DIVERGENCE
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
@@ -15,11 +17,11 @@ def kl_plot(kl: Sequence[float], width: int, height: int, prompt_tokens: int = 0
     """`height` includes the axis. Positions that share a bar show their worst, and those of the prompt are grey."""
     top = max(filter(math.isfinite, kl), default=0)
     label = DIVERGENCE.show(top)
-    if (room := width - len(label) - 1) < 8 or len(kl) < 2 or height < 2:
+    if (room := width - len(label) - 1) < 8 or len(kl) < 2 or all(each <= FLOORS[KL] for each in kl):
         return []
     columns = len(kl) * min(room // len(kl), _WIDEST_BAR) or room
     starts = [len(kl) * column // columns for column in range(columns + 1)]
-    shared = (kl[start : max(end, start + 1)] for start, end in zip(starts, starts[1:], strict=False))
+    shared = (kl[start : max(end, start + 1)] for start, end in pairwise(starts))
     bars = [max(each) / (top or 1) if all(map(math.isfinite, each)) else None for each in shared]
     in_prompt = sum(start < prompt_tokens - 1 for start in starts[:-1])  # Its last position chooses the first token.
     lines = []
