@@ -62,9 +62,8 @@ def step_between(before: Result, after: Result, measure: Measure) -> Text:
     if measure is SNR:
         return step(changes.lowest, changes.direction)
     if measure.distance:
-        return _by_factor(
-            *(task_figures(each).get(measure.distance.key) for each in (before, after)), changes.direction
-        )
+        old, new = (task_figures(each).get(measure.distance.key) for each in (before, after))
+        return _by_factor(old, new, changes.direction)
     old, new = measure.of(before), measure.of(after)
     points = 0 if old is None or new is None else points_between(old, new)
     if changes.direction is not (Direction.BETTER if points > 0 else Direction.WORSE) or not points:

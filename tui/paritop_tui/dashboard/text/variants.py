@@ -132,8 +132,8 @@ class VariantsTable:
             word = word if result is None or state.cancelled else state.age
             return pad(Text.assemble((f"{sign} {word}".rjust(_TARGET), "stale")), _TARGET + width)
         assert result is not None
-        sign = star(result), "better" if result.passed else "muted"
-        line = Text.assemble(" ", sign if cell in self._variants.unbeaten else " ", mark(result))
+        unbeaten = star(result), "better" if result.passed else "muted"
+        line = Text.assemble(" ", unbeaten if cell in self._variants.unbeaten else " ", mark(result))
         if not result.outputs:
             return pad(line + Text(shorten(result.verdict, words).rjust(words), "muted"), _TARGET + width)
         return line + latency(result).rjust(words) + _ratio_bar(self._variants.fastest, time_ms(result), width)
