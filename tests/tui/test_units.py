@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from paritop_tui.formatting.units import latency, size
+from paritop_tui.formatting.units import milliseconds, size, token_rate
 
 
 @pytest.mark.parametrize(
@@ -20,10 +20,11 @@ def test_size(count, shown):
     [(0.0042, "4 µs"), (0.045, "45 µs"), (0.45, "0.45 ms"), (45, "45.0 ms"), (9999, "9999 ms"), (12_345, "12 s")],
 )
 def test_latency(ms, shown):
-    assert latency(SimpleNamespace(latency_ms=ms)) == shown
+    assert milliseconds(ms) == shown
 
 
 def test_no_figure_is_wider_than_its_column():
     for value in (lead * 10.0**power for power in range(-4, 8) for lead in (1, 1.2345, 9.94, 9.96, 9.9994, 9.9999)):
-        assert len(latency(SimpleNamespace(latency_ms=value))) <= 7
+        assert len(milliseconds(value)) <= 7
+        assert len(token_rate(min(value, 99_000))) <= 7
         assert len(size(SimpleNamespace(converted_bytes=int(value * 10_000)))) <= 8
