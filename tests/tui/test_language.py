@@ -79,14 +79,14 @@ def test_what_differs_is_marked_without_colour():
         "prompt     The capital of France is",
         "",
         "source                       │ conversion",
-        " Paris⟦, a city⟧             │  Paris⟦.↵",
+        "Paris⟦, a city⟧              │ Paris⟦.↵",
         "                             │  It⟧",
     ]
 
 
 def test_one_line_starts_shortly_before_the_difference():
     start = " one two three four five six seven eight"
-    assert change_line(sample("", f"{start}| nine", start)).endswith("…seven eight ⟦nine⟧ → …six seven eight")
+    assert change_line(sample("", f"{start}| nine", start)).endswith("…six seven eight ⟦nine⟧ → …six seven eight")
 
 
 def test_scripts_that_a_terminal_may_reorder_share_no_line():

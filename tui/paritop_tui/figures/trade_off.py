@@ -10,6 +10,7 @@ from paritop_tui.formatting.distinct_names import telling_names
 from paritop_tui.formatting.language import DIVERGENCE
 from paritop_tui.formatting.units import size
 
+_MARGIN = 0.02
 _DECADES = 4
 """What lies further below the largest is drawn on the axis, so that a float file leaves the others their room."""
 
@@ -40,12 +41,13 @@ def trade_off(results: Sequence[Result]) -> TradeOff | None:
     )
     if len(known) < 2:
         return None
-    left, right = known[0][0], known[-1][0]
+    margin = (known[-1][0] - known[0][0]) * _MARGIN or 1
+    left, right = known[0][0] - margin, known[-1][0] + margin
     least, most = min(each[1] for each in known), max(each[1] for each in known)
     top = math.floor(most) + 1
     bottom = max(math.floor(least), top - _DECADES)
     points = [
-        Point((x - left) / (right - left) if right > left else 0.5, max(y - bottom, 0) / (top - bottom), result, name)
+        Point((x - left) / (right - left), max(y - bottom, 0) / (top - bottom), result, name)
         for (x, y, result), name in zip(known, telling_names([each[2].converted for each in known]), strict=True)
     ]
     y_ticks = [

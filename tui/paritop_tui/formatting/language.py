@@ -9,10 +9,6 @@ from paritop.history.changes import KL, SPECTRAL_DISTANCE, show_figure
 from paritop.results import InputMatch, OutputResult, Result, TaskKind
 from paritop_tui.formatting.units import TOKENS_PER_SECOND, share, token_rate
 
-NO_ADVICE = (
-    "There is no advice for it: paritop mends one graph on single inputs, and this model is stepped through its cache."
-)
-
 
 class Figure(NamedTuple):
     title: str
@@ -47,7 +43,7 @@ SAME_TOP = Figure("same top", "same_top", share, "of the likeliest tokens")
 WORD_ERRORS = Figure("WER", "converted_wer", share, "of the words are wrong")
 PERPLEXITY = Figure("perplexity", "converted_perplexity", _perplexity)
 SPECTRA = Figure("spectra", SPECTRAL_DISTANCE, partial(show_figure, SPECTRAL_DISTANCE), "apart")
-LENGTH = Figure("length", "length_change", "{:+.1%}".format)
+LENGTH = Figure("length", "length_change", "{:+z.1%}".format)
 SPEED = Figure("speed", TOKENS_PER_SECOND, token_rate)
 QUALITIES = DIVERGENCE, SAME_TOP, WORD_ERRORS, PERPLEXITY, SPECTRA, LENGTH
 
@@ -63,7 +59,7 @@ def figure_rows(result: Result) -> Iterator[tuple[str, str]]:
         if (value := figure.of(result)) is not None:
             source = figure.of_source(result)
             before = "" if source is None else f"{figure.show(source)} → "
-            change = f"({value / source - 1:+.1%})" if figure is PERPLEXITY and source else ""
+            change = f"({value / source - 1:+z.1%})" if figure is PERPLEXITY and source else ""
             yield figure.title, f"{before}{figure.show(value)} {change or figure.meaning}".rstrip()
 
 
@@ -77,6 +73,11 @@ def holds_logits(result: Result, output: OutputResult) -> bool:
 def is_stepped(result: Result) -> bool:
     """Each sample is a whole text, which either side takes step by step in its own way."""
     return {each.source for each in result.inputs} >= set(frontend.STEP_INPUTS)
+
+
+def can_be_mended(result: Result) -> bool:
+    """Whether advice is worth offering. It mends one graph, which gives the same outputs on every run."""
+    return not is_stepped(result) and not (result.task and result.task.kind is TaskKind.VOICE)
 
 
 def own_inputs(result: Result) -> tuple[InputMatch, ...]:

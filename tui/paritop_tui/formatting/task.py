@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from paritop.results import ChangedSample, ClassChange, ClassFigures, HarmedClass, Result, Score, TaskResult
-from paritop_tui.formatting.language import is_stepped
+from paritop_tui.formatting.language import WORD_ERRORS, is_stepped
 from paritop_tui.formatting.text import count, printable
 from paritop_tui.formatting.units import share
 from paritop_tui.formatting.written import from_the_difference
@@ -39,7 +39,9 @@ def what_was_fed(result: Result) -> str:
     probes = f", and {count(result.probes, 'probe')}" if result.probes > 0 else ""
     if result.data:
         return data_fed(result) + probes
-    values = list(dict.fromkeys(each.values for each in result.inputs[: 1 if is_stepped(result) else None]))
+    if is_stepped(result):
+        return printable(f"{count(result.samples, 'sample')}: {result.inputs[0].values}")
+    values = list(dict.fromkeys(each.values for each in result.inputs))
     listed = "; ".join(values[:_LISTED]) + ("; …" if len(values) > _LISTED else "")
     return printable(f"{count(result.samples, 'sample')} ({listed}){probes}") if result.samples else ""
 
@@ -111,7 +113,9 @@ def _first(items: Sequence[_Item], line: Callable[[_Item], str], listed: int) ->
 
 
 def scores_of(task: TaskResult) -> tuple[Score, ...]:
-    """The main one first. A result that an earlier release stored has only that."""
+    """The main one first. A result that an earlier release stored has only that. Speech has its WER instead."""
+    if WORD_ERRORS.key in task.figures:
+        return ()
     if task.scores or task.source_score is None or task.converted_score is None:
         return task.scores
     return (Score(name=task.score_name, source=task.source_score, converted=task.converted_score),)
@@ -190,7 +194,7 @@ def worst_first(task: TaskResult) -> list[ChangedSample]:
 def change_line(change: ChangedSample) -> str:
     texts, most = [change.source, change.converted], _MAX_ANSWER
     if written := change.written:
-        texts = [from_the_difference(each).plain or "nothing" for each in (written.source, written.converted)]
+        texts = [each.plain for each in from_the_difference(written)]
         most = _MAX_WRITTEN
     source, converted = (text if len(text) <= most else f"{text[:most]}…" for text in texts)
     where = "" if change.position is None or written else f", from token {change.position}"

@@ -6,9 +6,10 @@ from itertools import groupby
 
 from rich.text import Text
 
-from paritop.results import WrittenToken
+from paritop.results import WrittenTexts, WrittenToken
 from paritop_tui.formatting.text import printable
 
+SOURCE_STYLE, CONVERTED_STYLE = "better", "worse"
 OPENS, CLOSES, NEW_LINE = "⟦", "⟧", "↵"
 _CONTEXT = 16
 """Characters before the first difference, where there is only one line."""
@@ -35,7 +36,24 @@ def runs(tokens: Sequence[WrittenToken], *, lines: bool = False) -> list[tuple[s
     ]
 
 
-def marked(tokens: Sequence[WrittenToken], style: str = "", *, lines: bool = False) -> Text:
+def both_marked(written: WrittenTexts, *, lines: bool = False) -> list[Text]:
+    """The source's text and the conversion's, without a space that both start with."""
+    sides = [_marked(written.source, SOURCE_STYLE, lines), _marked(written.converted, CONVERTED_STYLE, lines)]
+    start = all(each.plain.startswith(" ") for each in sides)
+    return [each[start:] or Text("nothing", "stale") for each in sides]
+
+
+def from_the_difference(written: WrittenTexts) -> list[Text]:
+    """Each on one line, which starts shortly before the texts part."""
+    sides = both_marked(written)
+    first = min(len(each.plain.partition(OPENS)[0]) for each in sides)
+    if first <= _CONTEXT:
+        return sides
+    start = sides[0].plain.find(" ", first - _CONTEXT, first - 1) + 1 or first - _CONTEXT
+    return [Text("…") + each[start:] for each in sides]
+
+
+def _marked(tokens: Sequence[WrittenToken], style: str, lines: bool) -> Text:
     """A word's leading space stays outside its brackets, so that lines break between words."""
     text = Text()
     for words, differs in runs(tokens, lines=lines):
@@ -47,15 +65,6 @@ def marked(tokens: Sequence[WrittenToken], style: str = "", *, lines: bool = Fal
         text.append(lead).append(f"{OPENS}{body.removesuffix(chr(10))}{CLOSES}", style)
         text.append("\n" * body.endswith("\n"))
     return text
-
-
-def from_the_difference(tokens: Sequence[WrittenToken], style: str = "") -> Text:
-    """On one line, which starts shortly before the first token that differs, or else before the end."""
-    text = marked(tokens, style)
-    first = text.plain.index(OPENS) if OPENS in text.plain else len(text)
-    if first <= _CONTEXT:
-        return text[len(text) - len(text.plain.lstrip()) :]
-    return Text("…") + text[text.plain.find(" ", first - _CONTEXT, first) + 1 or first - _CONTEXT :]
 
 
 def reads_leftwards(text: str) -> bool:

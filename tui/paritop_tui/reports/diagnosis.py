@@ -13,7 +13,7 @@ from paritop_tui.formatting.task import TaskRow, data_fed, task_rows, what_was_f
 from paritop_tui.formatting.text import printable
 from paritop_tui.formatting.units import decibels
 
-LABEL_WIDTH = 10
+_LABEL_WIDTH = 10
 EMPHASISED = ("at fault", "cause", "next")
 _BACKGROUND = ("fed", "note", "assumes", "how sure")
 _MANY_ROUNDINGS = "accumulates"
@@ -104,9 +104,13 @@ def diagnosis(
     )
 
 
+def label_width(rows: Iterable[Row]) -> int:
+    return max([_LABEL_WIDTH, *(len(label) + 1 for label, _ in rows)])
+
+
 def aligned(rows: Iterable[Row]) -> Iterator[Text]:
     rows = list(rows)
-    width = max([LABEL_WIDTH, *(len(label) + 1 for label, _ in rows)])
+    width = label_width(rows)
     for label, sentence in rows:
         style = "bold" if label in EMPHASISED else "muted" if label in _BACKGROUND else ""
         yield Text.assemble((label.ljust(width), "muted"), (sentence, style))

@@ -5,12 +5,13 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 
 from paritop.results import Cell, Report, Result, Verdict
+from paritop_tui.formatting.language import figure_rows
 from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.tally import verdict_word
 from paritop_tui.formatting.text import model_name, printable
 from paritop_tui.formatting.unbeaten import LEGEND
 from paritop_tui.formatting.units import latency, latency_title, size
-from paritop_tui.reports.diagnosis import LABEL_WIDTH, diagnosis
+from paritop_tui.reports.diagnosis import diagnosis, label_width
 from paritop_tui.reports.sources import SourceResults, by_source
 from paritop_tui.reports.summary import ReportSummary, worst_first
 
@@ -71,20 +72,21 @@ def _table_row(cells: Iterable[str]) -> str:
 
 def _section(result: Result, command: str) -> str:
     lines = [line.plain for line in diagnosis(result, command)]
+    indent = label_width(figure_rows(result))
     if result.verdict not in (Verdict.PASS, Verdict.SKIPPED):
-        lines.insert(0, result.verdict.value.ljust(LABEL_WIDTH - 1) + " " + lead_sentence(result))
+        lines.insert(0, result.verdict.value.ljust(indent - 1) + " " + lead_sentence(result))
     if len(lines) <= result.passed and not result.data:  # The table says all but what was fed.
         return ""
-    text = "\n".join(_wrapped(lines, command))
+    text = "\n".join(_wrapped(lines, " " * indent, command))
     fence = _fence(text, 3)
     heading = f"### {_SIGNS[result.verdict]} {_code(result.converted)} on {_code(result.cell.target)}"
     return f"{heading}\n\n{fence}text\n{text}\n{fence}\n\n"
 
 
-def _wrapped(lines: Iterable[str], command: str) -> Iterator[str]:
+def _wrapped(lines: Iterable[str], indent: str, command: str) -> Iterator[str]:
     """A command stays on one line, to be pasted."""
     for line in lines:
-        indent, width = " " * LABEL_WIDTH, len(line) if command and line.endswith(command) else _WIDTH
+        width = len(line) if command and line.endswith(command) else _WIDTH
         yield from textwrap.wrap(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 

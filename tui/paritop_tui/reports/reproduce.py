@@ -8,7 +8,7 @@ from paritop import Cell, Engine, Report, Result
 from paritop.frontend import format_of, free_name, quote_word
 from paritop.results import HOST, Reason
 from paritop.settings import ACCELERATORS
-from paritop_tui.formatting.language import is_stepped
+from paritop_tui.formatting.language import can_be_mended
 from paritop_tui.formatting.lead import is_an_outputs_own
 
 
@@ -40,7 +40,7 @@ def mending_commands(engine: Engine, report: Report) -> dict[Cell, str]:
     """For each result that rounding costs too much on the user's data. They run where paritop was started."""
     costly = (each for each in report.results if each.reason is Reason.COSTLY and each.data and is_an_outputs_own(each))
     return {
-        each.cell: _advise(engine, each) for each in costly if not is_stepped(each) and _finds_its_data(engine, each)
+        each.cell: _advise(engine, each) for each in costly if can_be_mended(each) and _finds_its_data(engine, each)
     }
 
 

@@ -11,7 +11,6 @@ from paritop_tui.dashboard.actions.selection import selected_result
 from paritop_tui.dashboard.dialogs.advice import AdviceDialog
 from paritop_tui.dashboard.dialogs.changed_samples import ChangedSamplesDialog
 from paritop_tui.dashboard.dialogs.prompt import PromptDialog
-from paritop_tui.formatting.language import NO_ADVICE, is_stepped
 
 _HINT = "A folder of pictures or of sound, a data.yaml, a table, or arrays. Empty goes back to paritop.toml."
 _in_background = WeakSet[object]()
@@ -46,8 +45,6 @@ async def browse_changes(context: ActionContext) -> None:
 
 async def advise(context: ActionContext) -> None:
     result = selected_result(context, "advise on")
-    if is_stepped(result):
-        raise UsageError(f"{NO_ADVICE} Press 5 to choose among its quantizations.")
     job = context.engine.start_advice(result.cell)
     if await context.ask(AdviceDialog(result.converted, job)):
         written, conversion = await job.write(), PurePosixPath(result.converted)

@@ -15,7 +15,7 @@ from textual.screen import ModalScreen
 
 from paritop.results import ChangedSample, TaskResult
 from paritop_tui.dashboard.dialogs.sample_panes import PaneView, sample_lines
-from paritop_tui.dashboard.dialogs.written_panes import CONVERTED_STYLE, SOURCE_STYLE, written_lines
+from paritop_tui.dashboard.dialogs.written_panes import written_lines
 from paritop_tui.dashboard.widgets.row_list import RowList
 from paritop_tui.figures.overlay import Photo, has_photo, open_photo
 from paritop_tui.figures.places import DIFFERS, Place, places_of
@@ -27,6 +27,7 @@ from paritop_tui.formatting.written import CLOSES, OPENS, from_the_difference
 
 _MEASURED_ROWS = 200
 _ROWS_OVER_A_PICTURE = 3
+_TEXTS_HEIGHT = 32
 
 
 class _OpenSample(NamedTuple):
@@ -184,8 +185,8 @@ class WrittenSampleList(ChangedSampleList):
     def row(self, index: int) -> Text:
         if not (written := (change := self._changes[index]).written):
             return super().row(index)
-        source = from_the_difference(written.source, SOURCE_STYLE)
-        return self._line(change.sample, source, from_the_difference(written.converted, CONVERTED_STYLE), "")
+        source, converted = from_the_difference(written)
+        return self._line(change.sample, source, converted, "")
 
     def foot(self) -> list[Text]:
         if not (change := self._changes[self.cursor]).written:
@@ -216,4 +217,6 @@ class ChangedSamplesDialog(ModalScreen[None]):
         panel.border_title, panel.border_subtitle = Content(title), " · ".join([*keys, "esc close"])
         if panel.has_objects:
             panel.styles.width = panel.styles.height = "100%"
+        elif has_texts:
+            panel.styles.height = _TEXTS_HEIGHT
         yield panel

@@ -9,9 +9,8 @@ from paritop.results import ChangedSample, WrittenTexts
 from paritop_tui.dashboard.text.kl_plot import kl_plot
 from paritop_tui.formatting.blocks import LABEL_WIDTH
 from paritop_tui.formatting.fit import pad
-from paritop_tui.formatting.written import marked, reads_leftwards, spelled
+from paritop_tui.formatting.written import both_marked, reads_leftwards, spelled
 
-SOURCE_STYLE, CONVERTED_STYLE = "better", "worse"
 _NARROWEST = 24
 _PLOT_LINES = 3, 8
 
@@ -35,8 +34,7 @@ def written_lines(change: ChangedSample, width: int, height: int, console: Conso
 
 def _sides(written: WrittenTexts, width: int, console: Console) -> list[Text]:
     """A terminal that reorders Arabic or Hebrew would swap two columns, so those stand one above the other."""
-    source = marked(written.source, SOURCE_STYLE, lines=True) or Text("nothing", "stale")
-    converted = marked(written.converted, CONVERTED_STYLE, lines=True) or Text("nothing", "stale")
+    source, converted = both_marked(written, lines=True)
     half = (width - 3) // 2
     if half < _NARROWEST or reads_leftwards(source.plain + converted.plain):
         upper, lower = (_wrapped(each, width - LABEL_WIDTH, console) for each in (source, converted))

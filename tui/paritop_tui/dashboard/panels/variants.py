@@ -10,7 +10,7 @@ from paritop.results import Cell, Pair
 from paritop_tui.dashboard.state.board import Board
 from paritop_tui.dashboard.state.variants import Variants
 from paritop_tui.dashboard.text.cell import badge
-from paritop_tui.dashboard.text.trade_off_plot import LEAST_LINES, MOST_LINES, trade_off_plot
+from paritop_tui.dashboard.text.trade_off_plot import GOOD_LINES, LEAST_LINES, MOST_LINES, trade_off_plot
 from paritop_tui.dashboard.text.variants import VariantsTable
 from paritop_tui.dashboard.widgets.row_list import RowList
 from paritop_tui.figures.trade_off import trade_off
@@ -84,13 +84,18 @@ class VariantsPanel(RowList):
         """The plot goes before the words about the selected file, which the detail has too."""
         cell, variants, about = self._cell, self._variants, self._about()
         plot = trade_off([each for each in variants.current if each.cell.target == cell.target])
-        if not plot or self.foot_height <= LEAST_LINES:
+        if not plot:
             return about
-        height = min(max(self.foot_height - 1 - len(about), LEAST_LINES), MOST_LINES)
+        if self.foot_height <= LEAST_LINES:
+            return [self._rule(" z shows KL against size "), *about[1:]]
+        about *= self.foot_height > GOOD_LINES + len(about)
+        height = min(self.foot_height - 1 - len(about), MOST_LINES)
         lines = trade_off_plot(plot, variants.unbeaten, cell, self.width - 1, height)
-        title = " KL against size: lower and further left is better "
-        rule = Text.assemble(("─", "faint"), (title, "muted"), ("─" * (self.width - len(title) - 1), "faint"))
-        return [rule, *(Text(" ") + line for line in lines), *about * (self.foot_height > height + 2)]
+        rule = self._rule(" KL against size: lower and further left is better ")
+        return [rule, *(Text(" ") + line for line in lines), *about]
+
+    def _rule(self, title: str = "") -> Text:
+        return Text.assemble(("─", "faint"), (title, "muted"), ("─" * (self.width - len(title) - 1), "faint"))
 
     def _about(self) -> list[Text]:
         result = self._variants.state(self._cell).current
@@ -104,7 +109,7 @@ class VariantsPanel(RowList):
             facts(source=" · ".join(f"{title} {text}" for title, text in own if text)),
         )
         lines = as_lines(about, self.width - 1, self.app.console)
-        return [Text("─" * self.width, "faint"), *(Text(" ") + line for line in lines)]
+        return [self._rule(), *(Text(" ") + line for line in lines)]
 
     @property
     def foot_height(self) -> int:

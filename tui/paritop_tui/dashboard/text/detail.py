@@ -23,12 +23,13 @@ from paritop_tui.formatting import numbers
 from paritop_tui.formatting.blocks import LABEL_WIDTH, SectionHeading, beside, facts
 from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
 from paritop_tui.formatting.fit import pad, spread
-from paritop_tui.formatting.language import figure_rows, holds_logits, is_stepped, own_inputs
+from paritop_tui.formatting.language import figure_rows, holds_logits, is_stepped, own_inputs, qualities_of
 from paritop_tui.formatting.lead import cause_of, lead_sentence, what_was_measured
 from paritop_tui.formatting.tally import WORST_FIRST, untested, verdict_word
-from paritop_tui.formatting.task import TaskRow, data_used, scores_of, task_rows, what_was_fed
+from paritop_tui.formatting.task import TaskRow, data_used, scores_of, task_rows, what_was_fed, worst_first
 from paritop_tui.formatting.text import count, model_name, printable
 from paritop_tui.formatting.units import decibels, latency, latency_title, share, size, stage_text
+from paritop_tui.formatting.written import from_the_difference
 
 LIVE_LINES = 6
 _PLOT_LINES = 4
@@ -76,9 +77,10 @@ def describe_cell(
         result = state.pending.partial if state.pending and is_partial else result
         if result is not None:
             age = " so far" if is_partial else f" ({state.age})"
-            if result.data:
+            if result.data or qualities_of([result]):
                 yield SectionHeading(f"Task{age}")
-                yield from (Styled(each, "stale") for each in _task(result, said, width))
+                answer = facts(**dict(figure_rows(result))), *_task(result, said, width)
+                yield from (Styled(each, "stale") for each in answer)
             yield from _evidence(result, width, age, said)
     yield SectionHeading("Run")
     yield _run_facts(cell, result)
@@ -120,7 +122,8 @@ def _verdict(result: Result, state: CellState, message: str, *, airy: bool) -> I
     if cause:
         yield facts(evidence=_evidence_for(cause, airy=airy))
     is_repeat = message == lead or (cause and message == printable(f"{cause.message}. {cause.fix}"))
-    yield facts(measured="" if is_repeat else message)
+    measured, figures = facts(measured="" if is_repeat else message), facts(**dict(figure_rows(result)))
+    yield from (figures, measured) if result.passed else (measured, figures)
     yield from (Text(f"* not tested: {printable(each)}", "warning") for each in untested(result))
 
 
@@ -149,14 +152,12 @@ def _task(result: Result, said: str, width: int) -> Iterator[RenderableType]:
     def rows(*kinds: TaskRow) -> Iterator[RenderableType]:
         return (facts(**{label: line}) for label, line in task_rows(result, kinds, said=said))
 
-    yield facts(**dict(figure_rows(result)))
-    if result.task and (plot := kl_plot(result.task.kl_by_position, width - LABEL_WIDTH, _PLOT_LINES)):
-        yield facts(mean_KL=Text("\n").join(plot))
     yield facts(score=_scores(result.task, said, width - LABEL_WIDTH) if result.task else "")
     yield from rows(TaskRow.LEFT_OUT)
     yield facts(assumes=Text("\n".join(map(printable, result.assumptions))))
-    for label, line in task_rows(result, [TaskRow.CHANGED]):
-        yield facts(**{label: pad(Text(line), width - LABEL_WIDTH)})  # Their dialog has the rest.
+    yield from _changed(result, width - LABEL_WIDTH)
+    if result.task and (plot := kl_plot(result.task.kl_by_position, width - LABEL_WIDTH, _PLOT_LINES)):
+        yield facts(mean_KL=Text("\n").join(plot))
     yield from rows(TaskRow.DRIFT, TaskRow.ANSWERS)
     if (task := result.task) and task.classes:
         yield facts(classes=class_table(task))
@@ -165,6 +166,17 @@ def _task(result: Result, said: str, width: int) -> Iterator[RenderableType]:
     yield from rows(TaskRow.CERTAINTY)
     yield facts(fed=f"{data_used(result)}: {result.data.preprocessing}" if result.data else "")
     yield facts(fed=what_was_fed(result) if is_stepped(result) and not result.data else "")
+
+
+def _changed(result: Result, width: int) -> Iterator[RenderableType]:
+    """Their dialog has the rest. Two texts need a line each."""
+    changes = worst_first(result.task) if result.task else []
+    if changes and (written := changes[0].written):
+        source, converted = (pad(each, width) for each in from_the_difference(written))
+        worst = changes[0].sample + f", the worst of {len(changes)}" * (len(changes) > 1)
+        yield facts(changed=worst, source=source, conversion=converted)
+    else:
+        yield from (facts(**{label: pad(Text(line), width)}) for label, line in task_rows(result, [TaskRow.CHANGED]))
 
 
 def _scores(task: TaskResult, said: str, width: int) -> Text:

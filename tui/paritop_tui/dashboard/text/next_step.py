@@ -6,7 +6,7 @@ from rich.text import Text
 
 from paritop.results import Reason, Result, Verdict
 from paritop_tui.formatting.faults import is_cost
-from paritop_tui.formatting.language import is_stepped
+from paritop_tui.formatting.language import can_be_mended
 from paritop_tui.formatting.lead import cause_of
 from paritop_tui.formatting.text import printable
 
@@ -34,7 +34,7 @@ def _keys(result: Result) -> Iterator[tuple[str, str]]:
         yield key, f"{verb} more data: about {task.samples_needed:,} samples would settle it"
     elif result.reason in (Reason.COSTLY, Reason.NO_SIGNAL) and result.generated_inputs:
         yield "D", "chooses real data, which can settle it"
-    elif result.reason is Reason.COSTLY and is_stepped(result):
+    elif result.reason is Reason.COSTLY and not can_be_mended(result):
         yield "5", "compares it with finer quantizations"
     elif result.reason is Reason.COSTLY and any(map(is_cost, result.findings)):  # Not a runtime's shortcuts.
         yield "A", "finds a mend, and can write it"

@@ -12,7 +12,7 @@ from paritop_tui.formatting.fit import shorten
 from paritop_tui.formatting.unbeaten import candidates, star
 from paritop_tui.formatting.units import size
 
-LEAST_LINES, MOST_LINES = 6, 18
+LEAST_LINES, GOOD_LINES, MOST_LINES = 7, 11, 19
 _LONGEST_NAME = 24
 
 
@@ -43,7 +43,7 @@ def trade_off_plot(plot: TradeOff, unbeaten: Collection[Cell], selected: Cell, w
     columns, rows = width - margin - 1, [_Row(width - margin - 1) for _ in range(height - 2)]
 
     def column(across: float) -> int:
-        return 1 + round(across * (columns - 3))
+        return round(across * (columns - 1))
 
     ranked = sorted(plot.points, key=lambda each: (each.result.cell != selected, each.result.cell not in unbeaten))
     places = [(column(across), round(up * (len(rows) - 1)), result) for across, up, result, _ in ranked]

@@ -46,7 +46,7 @@ class VariantsTable:
 
     def __init__(self, variants: Variants, target: str, width: int) -> None:
         self._variants, self._target = variants, target
-        self._title = printable(variants.measure.title).rjust(_FIGURE)
+        self._title = printable(variants.measure.title).rjust(_FIGURE + bool(variants.measure.distance))
         paths = [pair.converted for pair in variants.pairs]
         bases = Counter(map(basename, paths))
         names = [basename(path) if bases[basename(path)] == 1 else path for path in paths]
