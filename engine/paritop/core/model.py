@@ -118,6 +118,8 @@ class ModelInfo:
     """If it generates, and is then called in another way than by `signatures`. These keep their cache inside."""
     is_open: bool = False
     """It has no fixed interface. Each of `signatures` lists all that can be given and taken, the likeliest first."""
+    noises: tuple[str, ...] = ()
+    """The operators that draw noise, if its backend can fix what they draw."""
     weights: int = 0
     """How many it has, where that is known."""
 
@@ -172,6 +174,10 @@ class Model:
     """Of all its files, in bytes."""
     python: UserPython | None = None
     """Where its runtime is, if not in paritop's own environment."""
+    with_fixed_noise: "Model | None" = field(default=None, compare=False)
+    """The same model with noise that another can share, if it has `noises`."""
+    shares_noise: bool = False
+    """It is that copy."""
     parts: tuple["Model", ...] = field(default=(), compare=False)
     decoder: DecoderLayout | None = field(default=None, hash=False)
     """If it is stepped: its files, and how they are called. Its one signature then takes a script."""

@@ -14,6 +14,7 @@ with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, a
     STEP     []                                    -> OK, once it has let go of the inputs that it holds
     SHORTCUTS [path], inputs                       -> OK [a Shortcut as JSON...]   (host only, of the loaded model)
     DESCRIBE [path]                                -> OK [ModelInfo as JSON]   (host only)
+    FIX_NOISE [path, new path]                     -> OK, once it has written that copy   (host only)
     EXAMPLE  [path]                                -> OK, the inputs that the file holds   (host only)
     INSPECT  [a request of `core.requests`], tensors -> OK [its answer as JSON], tensors   (host only)
     RELEASE  []                                    -> OK, once it has let go of every model   (host only)
@@ -65,6 +66,7 @@ class MessageKind(IntEnum):
     RELEASE = 8
     SHORTCUTS = 9
     STEP = 10
+    FIX_NOISE = 12
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from paritop.runners.installation import require_installed
 from paritop.runners.workers import HostWorkers
 from paritop.workspace.safetensors import missing_shard, sample_of
 from paritop.workspace.scan import ModelFiles, identify
+from paritop.workspace.shared_noise import with_fixed_copy
 from paritop.workspace.snapshots import SnapshotStore, refuse_foreign
 from paritop.workspace.stillness import QUIET_SECONDS, Stillness
 
@@ -180,7 +181,7 @@ class ModelCatalog:
                 if entry.found.kind.folder_weights:
                     weights = await asyncio.to_thread(sample_of, entry.found.files)
                 if not sleeps:
-                    model = await self._snapshot(entry, stillness)
+                    model = await with_fixed_copy(await self._snapshot(entry, stillness), self._workers)
                     weights = weights or (await self._sample(entry, model) if is_sampled else None)
             except ParitopError as error:
                 problem = error
@@ -208,7 +209,7 @@ class ModelCatalog:
 
     async def _sample(self, entry: CatalogEntry, model: Model) -> WeightSample | None:
         """A file that keeps its weights to itself is paired by what it takes and gives."""
-        if model is entry.model and entry.weights:
+        if model == entry.model and entry.weights:
             return entry.weights
         try:
             return (

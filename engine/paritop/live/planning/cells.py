@@ -35,6 +35,7 @@ from paritop.runners.approvals import Approvals, unapproved
 from paritop.runners.functions import UserFunction
 from paritop.targets.host import HostTarget
 from paritop.targets.target import Target
+from paritop.workspace.shared_noise import sharing_noise
 
 CellPlan = CheckSpec | Result | Stage
 """A check to run, a result that needs none, or the stage at which the cell must wait."""
@@ -115,6 +116,8 @@ class CellPlanner:
         parts = [tuple(map(self._model, names)) for names in row.parts]
         if row.problem:
             raise ModelError(row.problem)
+        if isinstance(source, Model):
+            source, converted = sharing_noise(source, converted) or (source, converted)
         if isinstance(source, Model) and not _has_declared_inputs(options):
             own, other = zip(((source, *parts[0]), (converted, *parts[1])), options.own_files, strict=True)
             source, converted = as_decoders(own, other) or (source, converted)
