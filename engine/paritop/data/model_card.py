@@ -23,7 +23,7 @@ _OF_SENTENCES = ("modules.json", "sentence_bert_config.json")
 _SOURCES = (
     _OF_SENTENCES,
     *((name,) for name in ("tokenizer.json", "tokenizer_config.json", "config.json", "metadata.yaml")),
-    *((name,) for name in ("generation_config.json", "genai_config.json")),
+    *((name,) for name in ("generation_config.json", "genai_config.json", "vocab.json")),
     (_NESTED, _FLAT),
 )
 """The files of each group speak of one thing, so they are taken from one folder."""
@@ -68,6 +68,7 @@ class ModelCard:
     files: Sequence[str] = ()
     """The names of those that were read."""
     tokenizer: Path | None = None
+    vocabulary: Path | None = None
     tokenizer_config: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, Any] = field(default_factory=dict)
     generation_config: Mapping[str, Any] = field(default_factory=dict)
@@ -101,6 +102,7 @@ class ModelCard:
         return cls(
             files=tuple(paths),
             tokenizer=paths.get("tokenizer.json"),
+            vocabulary=paths.get("vocab.json"),
             tokenizer_config=_table(paths.get("tokenizer_config.json")),
             config=config,
             generation_config=_table(paths.get("generation_config.json")),

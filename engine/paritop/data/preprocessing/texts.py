@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,8 @@ _ROLES = {"mask": "attention_mask", "type": "type_ids", "segment": "type_ids", "
 _IN_ORDER = ("ids", "attention_mask", "type_ids")
 
 
-def text_feeder(request: FeedRequest, room_for: int = 0) -> Feeder:
-    """`room_for` is how many tokens are to be generated after each text."""
+def text_feeder(request: FeedRequest, room_for: int = 0, longest: int = _NO_LIMIT) -> Feeder:
+    """`room_for` is how many tokens are to be generated after each text, which is cut at `longest` in any case."""
     roles = _roles([slot for slot in request.slots if len(slot.dims) in (1, 2)])
     if not (slot := next((each for each in request.slots if roles.get(each.name) == "ids"), None)):
         raise request.misfit()
@@ -37,7 +38,7 @@ def text_feeder(request: FeedRequest, room_for: int = 0) -> Feeder:
     ]
     fixed = slot.dims[-1] if isinstance(slot.dims[-1], int) else 0
     largest = [spec.size_limits[-1][1] for spec in slot.specs if spec.size_limits]
-    limit = max(min([*(limits or [_USUAL_LIMIT]), *largest, fixed or _NO_LIMIT]) - room_for, 1)
+    limit = min(max(min([*(limits or [_USUAL_LIMIT]), *largest, fixed or _NO_LIMIT]) - room_for, 1), longest)
     tokenizer = _tokenizer(request, limit)
     filling = {"ids": _pad_id(tokenizer, card.tokenizer_config, card.config)}
     rows = min((spec.id_limit for spec in slot.specs if spec.id_limit), default=_NO_LIMIT << 10)
@@ -84,21 +85,27 @@ def _roles(slots: Sequence[InputSlot]) -> dict[str, str]:
 
 
 def _tokenizer(request: FeedRequest, limit: int) -> Any:
-    """Truncation is set in the file's own terms, since they are the same in every version of the library."""
     if request.card.tokenizer is None:
         raise MismatchError(
             f"{request.data.name} holds texts, and no tokenizer.json lies beside the source or one folder above it. "
             "Save it there, with tokenizer.save_pretrained"
         )
+    return load_tokenizer(request.card.tokenizer, limit)
+
+
+def load_tokenizer(path: Path, limit: int | None) -> Any:
+    """Truncation is set in the file's own terms, since they are the same in every version of the library."""
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Or it would warn on the screen at every fork.
     from tokenizers import Tokenizer
 
     try:
         truncation = {"direction": "Right", "max_length": limit, "strategy": "LongestFirst", "stride": 0}
-        saved = json.loads(request.card.tokenizer.read_bytes())
+        saved = json.loads(path.read_bytes())
         if saved.get("version") == "2.0" and not hasattr(Tokenizer, "compile"):
             saved = in_version_1(saved)
-        tokenizer: Any = Tokenizer.from_str(json.dumps(saved | {"truncation": truncation, "padding": None}))
+        tokenizer: Any = Tokenizer.from_str(
+            json.dumps(saved | {"truncation": truncation if limit else None, "padding": None})
+        )
         return tokenizer if hasattr(tokenizer, "encode_batch") else tokenizer.compile()  # From version 1 on.
     except Exception as problem:  # It raises no class of its own.
         raise ModelError(f"tokenizer.json cannot be read: {str(problem)[:100]}. Save it again") from None
