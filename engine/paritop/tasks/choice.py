@@ -13,6 +13,7 @@ from paritop.data.data_set import DataKind, DataSet, Labelling
 from paritop.data.labels import ClassLabels, ClassNames, are_names, class_labels
 from paritop.data.model_card import ModelCard
 from paritop.data.preprocessing.feeder import Placement
+from paritop.data.vocabulary import Vocabulary
 from paritop.data.yolo_labels import YoloLabels, label_file
 from paritop.errors import ModelError
 from paritop.results import TaskKind
@@ -23,17 +24,19 @@ from paritop.tasks.detection.head_choice import DETR_OUTPUTS, find_head, holds_b
 from paritop.tasks.detection.scorer import DetectionScorer
 from paritop.tasks.embedding import EmbeddingScorer
 from paritop.tasks.scorer import TaskScorer
+from paritop.tasks.transcription import TranscriptionScorer
 
 _BY_ARCHITECTURE = {
     "ObjectDetection": TaskKind.DETECTION,
     "SemanticSegmentation": TaskKind.SEGMENTATION,
     "SuperResolution": TaskKind.PICTURES,
-    **dict.fromkeys(("Classification", "ForCTC", "ForMaskedLM"), TaskKind.CLASSIFICATION),
+    **dict.fromkeys(("Classification", "ForMaskedLM"), TaskKind.CLASSIFICATION),
 }
 _BY_ULTRALYTICS = {"classify": TaskKind.CLASSIFICATION, "semantic": TaskKind.SEGMENTATION}
 _FEATURES = re.compile("embed|feature|hidden|pool", re.IGNORECASE)
 _SCORES = re.compile("logit|prob|score|class|softmax|label", re.IGNORECASE)
 _MASKS = re.compile("mask|seg|logit", re.IGNORECASE)
+_WRITES = re.compile("LMHead|CausalLM|ConditionalGeneration")
 _USUAL_CLASS_COUNTS = (1000, 1001, 21841, 21843)
 _SMALLEST_MAP = 8
 _SURE, _BELOW_BLACK = 0.1, -2.5
@@ -107,6 +110,8 @@ def choose_task(clues: TaskClues) -> TaskChoice | None:
         is_multi_label = is_share and values.shape[-1] > 1 and not np.allclose(values.sum(axis=-1), 1, atol=0.1)
         is_certain = (is_certain and not is_multi_label) or bool(labels or clues.options.task)
         return TaskChoice(ClassificationScorer(classes, labels, is_share), [name], is_certain, note)
+    if kind is TaskKind.TRANSCRIPTION and values.ndim >= 2 and values.dtype.kind == "f":
+        return TaskChoice(TranscriptionScorer(Vocabulary.of(clues.card, is_ctc=True)), [name], is_certain)
     if kind in (TaskKind.EMBEDDING, TaskKind.PICTURES):
         scorer = EmbeddingScorer(clues.card, clues.data.kind) if kind is TaskKind.EMBEDDING else PictureScorer()
         return TaskChoice(scorer, [name], is_certain)
@@ -144,6 +149,10 @@ def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
         return (TaskKind.SEGMENTATION if has_pictures and values.ndim >= 3 and values.size else None), False
     if _FEATURES.search(name):
         return TaskKind.EMBEDDING, values.ndim < 4
+    if "ForCTC" in card.architecture and values.ndim == 3:
+        return TaskKind.TRANSCRIPTION, True
+    if _WRITES.search(card.architecture) and _SCORES.search(name):  # It could not be stepped.
+        return None, False
     named = next((kind for word, kind in _BY_ARCHITECTURE.items() if word in card.architecture), None)
     axis = clues.class_axis(values.shape)
     if values.ndim == 4 and min(values.shape[1:3] if axis == -1 else values.shape[2:]) >= _SMALLEST_MAP:
@@ -158,7 +167,9 @@ def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
     if width > 1 and (named is TaskKind.CLASSIFICATION or has_names or card.timm.get("num_classes") == width):
         return TaskKind.CLASSIFICATION, True
     if values.ndim > 2:
-        return (TaskKind.EMBEDDING if values.ndim == 3 else None), card.architecture.endswith("Model")
+        return (
+            TaskKind.EMBEDDING if values.ndim == 3 and "logit" not in name.lower() else None
+        ), card.architecture.endswith("Model")
     if width > 1 and (
         _SCORES.search(name) or width in _USUAL_CLASS_COUNTS or np.allclose(values.sum(axis=1), 1, atol=0.02)
     ):
