@@ -1,10 +1,11 @@
 """A decoder of one attention layer, stepped through its cache."""
 
 import numpy as np
+import pytest
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 from configured import expect, noise, only
-from data.support import WORDS, run, with_data, word_tokenizer
+from data.support import WORDS, colour_photos, run, with_data, word_tokenizer
 from tiny import write
 
 GRAPH = """(int64[1,n] input_ids, int64[1,total] attention_mask, int64[1,n] position_ids,
@@ -56,7 +57,10 @@ def test_the_agreement_and_the_positions_are_those_of_plain_code(tmp_path):
     expected = [choices(source, each) for each in ids]
     same = np.equal(expected, [choices(converted, *each) for each in zip(ids, expected, strict=True)])
     result = with_data(tmp_path, "prompts.txt")
-    assert (result.verdict, result.task.kind) == ("inconclusive", "generation")  # Three prompts are too few to fail.
+    assert result.task.kind == "generation" and result.headline.startswith("KL 0.0")
+    assert result.passed and not result.starred  # Its changed tokens were near ties.
+    own = with_data(tmp_path, "prompts.txt", 'tolerance = { rule = "task", agreement = 0.95 }')
+    assert (own.verdict, own.reason) == ("inconclusive", "within_chance")  # Three prompts are too few to fail.
     assert result.task.agreement == same.mean() < 0.95
     assert [each.sample for each in result.task.changed] == [
         f"prompts.txt:{n + 1}" for n in range(3) if not all(same[n])
@@ -64,3 +68,82 @@ def test_the_agreement_and_the_positions_are_those_of_plain_code(tmp_path):
     for each in result.task.changed:
         texts = [" ".join(WORDS[n] for n in choices(model, ids[each.index])) for model in (source, converted)]
         assert (each.position, [each.source, each.converted]) == (same[each.index].argmin(), texts)
+        sides = each.written.source, each.written.converted
+        assert ["".join(token.text for token in side) for side in sides] == texts
+        assert any(token.differs for token in sides[0]) and len(each.written.kl) == len(ids[each.index]) + 15
+
+
+def quantized(folder, outlier):
+    """The larger its one large weight is, the fewer steps the others have."""
+    head = noise(8, 8, seed=2)
+    head[0, 0] = outlier
+    table = noise(8, 8) * (np.arange(8) > 0)  # Nothing reaches that weight.
+    source = write(
+        folder / "model.onnx",
+        GRAPH.format(kept="Identity(keys)"),
+        head=head,
+        table=np.float32(table),
+        positions=np.float32(noise(64, 8, seed=1) * (np.arange(8) > 0)),
+        one=[1],
+    )
+    quantize_dynamic(source, folder / "model_int8.onnx", weight_type=QuantType.QUInt8, op_types_to_quantize=["MatMul"])
+    word_tokenizer(folder)
+    ids = np.random.default_rng(0).integers(2, 8, (30, 6))
+    (folder / "texts.txt").write_text("\n".join(" ".join(WORDS[n] for n in row) for row in ids))
+    return ids
+
+
+def test_the_figures_are_those_of_plain_code(tmp_path):
+    ids, rows = quantized(tmp_path, 40), []
+    for row in ids:
+        inputs = {"input_ids": [row], "attention_mask": [[1] * 6], "position_ids": [list(range(6))]}
+        inputs["past_key_values.0.key"] = np.zeros((1, 1, 0, 8), np.float32)
+        sides = (np.float64(run(tmp_path / name, **inputs)[0][0, :-1]) for name in ("model.onnx", "model_int8.onnx"))
+        p, q = (each - np.logaddexp.reduce(each, axis=1, keepdims=True) for each in sides)
+        losses = (-each[range(5), row[1:]] for each in (p, q))
+        rows.append([(np.exp(p) * (p - q)).sum(1), p.argmax(1) == q.argmax(1), *losses])
+    kl, same_top, *losses = np.mean(rows, axis=(0, 2))
+    task = with_data(tmp_path, "texts.txt").task
+    found = [task.figures[key] for key in ("kl", "same_top", "source_perplexity", "converted_perplexity")]
+    assert found == pytest.approx([kl, same_top, *np.exp(losses)], 1e-4)
+    assert task.figures["kl_p99"] == pytest.approx(np.percentile(np.array(rows)[:, 0], 99), 1e-4)
+    assert task.kl_by_position[:5] == pytest.approx(np.mean(rows, axis=0)[0], 1e-2) and len(task.kl_by_position) == 21
+    assert min(task.figures["source_tokens_per_second"], task.figures["converted_tokens_per_second"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("outlier", "tolerance", "verdict"),
+    [
+        (40, "", "pass"),
+        (40, "kl = 0.001", "fail"),
+        (250, "", "inconclusive"),
+        (250, "kl = 1", "pass"),
+        (1500, "", "fail"),
+    ],
+)
+def test_a_faithful_decoder_is_judged_by_its_kl_divergence(tmp_path, outlier, tolerance, verdict):
+    quantized(tmp_path, outlier)
+    result = with_data(tmp_path, "texts.txt", tolerance and f'tolerance = {{ rule = "task", {tolerance} }}')
+    assert result.verdict == verdict and result.headline.startswith("KL ") and "dB" not in result.message
+
+
+def test_the_shipped_passages_are_not_the_users_data_and_fail_nothing(tmp_path):
+    quantized(tmp_path, 1500)
+    (tmp_path / "config.json").write_text('{"max_position_embeddings": 64}')
+    result = only(tmp_path)
+    assert (result.verdict, result.reason) == ("inconclusive", "costly") and "own passages" in result.message
+    assert result.task.figures["kl"] > 0.15 and result.data is None and result.generated_inputs
+
+
+def test_logits_that_are_shifted_as_a_whole_are_the_same(tmp_path):
+    decoder(tmp_path / "model.onnx")
+    graph = GRAPH.replace("logits = MatMul(both, head)", "raw = MatMul(both, head) logits = LogSoftmax(raw)")
+    constants = {"table": noise(8, 8), "positions": noise(64, 8, seed=1), "one": [1], "head": noise(8, 8, seed=2)}
+    write(tmp_path / "model_opt.onnx", graph.format(kept="Identity(keys)"), **constants)
+    result = only(tmp_path)
+    assert result.passed and result.headline == "KL 0"
+
+
+def test_pictures_are_no_data_for_it(tmp_path):
+    decoder(tmp_path / "model.onnx"), decoder(tmp_path / "model_opt.onnx"), colour_photos(tmp_path / "photos")
+    expect(with_data(tmp_path, "photos"), "inconclusive", "photos holds pictures")

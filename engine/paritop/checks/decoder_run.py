@@ -9,14 +9,16 @@ from paritop.checks.spec import CheckOptions
 from paritop.core.counterparts import SampleOutputs
 from paritop.core.quantization import decode
 from paritop.core.tensors import Tensors
-from paritop.data.decoding import DecoderStream, Prompts
+from paritop.data.decoding import Continuation, DecoderStream
 from paritop.inputs import samples
 from paritop.inputs.samples import Sample
 from paritop.mapping.tensor_mapping import TensorMapping
+from paritop.metrics.logits import row_shifts
 from paritop.metrics.tensor_error import agreement_db
 from paritop.results.task import SPEEDS
-from paritop.tasks.generation import GenerationScorer
+from paritop.tasks.generation import GenerationScorer, LogitFigures, rounded
 from paritop.tasks.scorer import too_few
+from paritop.tasks.transcription import TranscriptionScorer
 from paritop.verdict.evidence import TaskEvidence
 
 
@@ -32,7 +34,9 @@ class DecoderRun:
     ) -> None:
         self._mapping, self._stream, self._options, self._latencies_ms = mapping, stream, options, latencies_ms
         self._outputs = [each for each in mapping.output_mappings if each.source.name in stream.answering]
-        self._scorer = GenerationScorer(stream.feeder.decode, stream.decoding.layout.encoder is not None)
+        self._logits = LogitFigures(is_encoded=stream.decoding.layout.encoder is not None)
+        self._texts = GenerationScorer(stream.feeder.decode)
+        self._transcripts = TranscriptionScorer(spoken) if (spoken := stream.decoding.spoken) else None
         self._is_broken = False
         self._samples = self._cached_steps = 0
         self._lowest_step_db = math.inf
@@ -47,13 +51,23 @@ class DecoderRun:
 
         # The outputs' own verdict says how one is missing or misshapen.
         self._is_broken |= not all(each.converted and each.align(run) is not None for each in self._outputs)
-        if self._is_broken:
-            return
-        found = await self._stream.continuation(sample.index, self._as_the_sources(run[1]), step)
-        await asyncio.to_thread(self._scorer.add, sample.index, self._stream.item(sample.index), found)
+        if not self._is_broken:
+            found = await self._stream.continuation(sample.index, self._as_the_sources(run[1]), step)
+            await asyncio.to_thread(self._score, sample.index, found)
+
+    def _score(self, index: int, found: Continuation) -> None:
+        kl, item, writing = self._logits.add(found), self._stream.item(index), self._stream.decoding.writing
+        if self._transcripts:
+            said = [writing.said(found.tokens), writing.said(found.own_tokens)]
+            self._transcripts.add_tokens(index, item, said, lambda: rounded(kl))
+        else:
+            self._texts.add(index, item, found, kl)
         self._samples, self._cached_steps = self._samples + 1, self._cached_steps + len(found.tokens) - 1
-        steps = slice(len(found.prompt) - 1, None)
-        self._lowest_step_db = min(self._lowest_step_db, *map(agreement_db, found.expected[steps], found.actual[steps]))
+        for expected, actual in zip(
+            *(each[len(found.prompt) - 1 :] for each in (found.expected, found.actual)), strict=True
+        ):
+            step_db = agreement_db(expected, actual - row_shifts(expected, actual))
+            self._lowest_step_db = min(self._lowest_step_db, step_db)
 
     def _as_the_sources(self, outputs: Tensors) -> Tensors:
         return {
@@ -66,13 +80,22 @@ class DecoderRun:
     def evidence(self) -> TaskEvidence | None:
         if self._is_broken:
             return None
-        stream, (result, tallies) = self._stream, self._scorer.result()
+        stream, heard, logits = self._stream, self._transcripts, self._logits
+        result, tallies = (heard or self._texts).result()
+        result = replace(
+            result,
+            outputs=tuple(stream.answering),
+            figures={**result.figures, **logits.figures(), **self._speeds()},
+            kl_by_position=logits.by_position(),
+        )
         return TaskEvidence(
-            result=replace(result, outputs=tuple(stream.answering), figures={**result.figures, **self._speeds()}),
-            tallies=tallies,
-            too_few_samples=too_few(self._scorer.steps, "tokens") * stream.is_real,
-            on_real_data=stream.decoding.prompts is not Prompts.RANDOM,
+            result=result,
+            tallies=replace(tallies, divergences=logits.divergences()),
+            too_few_samples=heard.too_few_samples if heard else too_few(logits.tokens, "tokens") * stream.is_real,
+            on_real_data=stream.is_real,
             is_certain=self._options.chosen.task != "none",
+            doubt=heard.doubt if heard else "",
+            source_is_competent=bool(heard and heard.is_competent),
             lowest_step_db=self._lowest_step_db,
         )
 
@@ -84,4 +107,4 @@ class DecoderRun:
         return {name: 1000 / latency for name, latency, has_cache in sides if latency and has_cache}
 
     def notes(self, found: TaskEvidence | None) -> list[str]:
-        return list(self._stream.data.notes)
+        return list(filter(None, (*self._stream.data.notes, self._transcripts.note if self._transcripts else "")))

@@ -13,6 +13,8 @@ from paritop.core.model import Precision
 from paritop.core.quantization import decode
 from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Array
+from paritop.data.data_set import DataKind
+from paritop.data.decoding import DecoderStream, Prompts
 from paritop.data.ranges import DataRanges
 from paritop.errors import ModelError
 from paritop.inputs.masks import AttentionMask
@@ -24,6 +26,7 @@ from paritop.mapping.tensor_mapping import RESIZED_SAMPLE, TensorMapping
 from paritop.metrics.decibels import show_db
 from paritop.results import FailingInput, Result, TaskKind
 from paritop.verdict.declared_rule import ONNX_RULE
+from paritop.verdict.decoder_rule import DecoderRule, MadeUp
 from paritop.verdict.default_rule import VerdictContext
 from paritop.verdict.evidence import OutputEvidence, TaskEvidence, Untested
 from paritop.verdict.limits import stress_slack
@@ -33,6 +36,9 @@ from paritop.verdict.probe_rule import UsualError
 _KEPT_SAMPLES, _KEPT_ELEMENTS = 8, 1 << 14
 _NOTHING_TO_DETECT = Untested(
     "what its rounding costs, since generated pictures hold nothing to detect", "Give it your own with --data data.yaml"
+)
+_NOTHING_TO_HEAR = Untested(
+    "what its rounding costs, since random features hold nothing to transcribe", "Give it sounds with --data"
 )
 
 
@@ -92,12 +98,14 @@ class ResultBuilder:
         fallback = ONNX_RULE if self._recorded else schema.DefaultTolerance()
         general = options.tolerance(self._precision) or fallback
         special = by_tensor(options.shared.output_tolerance, specs) | by_tensor(options.rule.output_tolerance, specs)
-        checkers = []
+        checkers, decoder = [], mapping.user_inputs.decoder
         for output in mapping.output_mappings:
             rule = for_outputs(special.get(output.source.name, general))
             group = _group(rule, mapping.output_mappings) if isinstance(rule, schema.DetectionsTolerance) else []
             checkers.append(
-                OutputChecker(output, rule, context, group)
+                OutputChecker(
+                    output, rule, context, group, bool(decoder and decoder.answering[0] == output.source.name)
+                )
                 if output in group or not group
                 else OutputChecker(output, fallback, context)
             )
@@ -156,6 +164,13 @@ class ResultBuilder:
             for mapping, of_signature in zip(self._mappings, self._checkers, strict=True)
             for checker in of_signature
         ]
+        decoder = self._mappings[0].user_inputs.decoder
+        if task and task.is_certain and task.tallies.divergences and decoder:
+            own = self._options.task_tolerance(self._precision)
+            rule = DecoderRule(
+                task, task.tallies.divergences, self._precision, _made_up(decoder), own.kl if own else None
+            )
+            outputs = [rule.judge(each) if each.alone.source in task.result.outputs else each for each in outputs]
         notes = [*blank.notes, *self._options.notes, *(note for mapping in self._mappings for note in mapping.notes)]
         if undefined := sum(checker.undefined for checker in checkers):
             notes.append(f"{undefined} values were left out: the source gives NaN or infinity, the conversion not.")
@@ -176,8 +191,10 @@ class ResultBuilder:
         on_boxes = (judged for each, judged in zip(checkers, outputs, strict=True) if each.output.holds_boxes)
         if self._precision.quantized and not given.is_real and not all(each.declared for each in on_boxes):
             gaps.append(_NOTHING_TO_DETECT)
+        if self._precision.quantized and decoder and decoder.decoding.takes is DataKind.SOUNDS and not given.is_real:
+            gaps.append(_NOTHING_TO_HEAR)
         if given.data_misfit:
-            gaps.append(Untested("your data", given.data_misfit))
+            gaps.insert(0, Untested("your data", given.data_misfit))
             notes.append(f"The data was not used. {given.data_misfit}.")
         elif self._options.data and not (given.stream and given.stream.is_real):
             notes.append("The data was not used, since its inputs come from paritop.toml or from a recording.")
@@ -189,7 +206,7 @@ class ResultBuilder:
         is_certain = pictures and pictures.basis.is_certain
         base = replace(
             blank,
-            task=task.result if task and task.on_real_data else None,
+            task=task.result if task and not (decoder and decoder.decoding.prompts is Prompts.RANDOM) else None,
             data=data,
             sample_names=tuple(filter(None, map(given.name, range(self.count)))),
             generated_inputs=not any(mapping.user_inputs.is_real for mapping in self._mappings),
@@ -214,6 +231,11 @@ class ResultBuilder:
             gaps=tuple(gaps),
             missing_signature=next(iter(self._signatures.missing), None),
         )
+
+
+def _made_up(decoder: DecoderStream) -> MadeUp | None:
+    is_random, wanted = decoder.decoding.prompts is Prompts.RANDOM, decoder.decoding.takes
+    return None if decoder.is_real else MadeUp(name=decoder.data.name, is_random=is_random, wanted=wanted)
 
 
 def _group(rule: schema.DetectionsTolerance, output_mappings: Sequence[OutputMapping]) -> list[OutputMapping]:

@@ -67,9 +67,14 @@ class DetectionsTolerance(Table, frozen=True, tag_field="rule", tag="detections"
 
 
 class TaskTolerance(Table, frozen=True, tag_field="rule", tag="task"):
-    agreement: Share = 0.95
+    agreement: Share | None = None
     score: Share = 0.99
     class_agreement: Share | None = None
+    kl: Positive | None = None
+
+    @property
+    def least_agreement(self) -> float:
+        return 0.95 if self.agreement is None else self.agreement
 
 
 ToleranceRule = (
@@ -206,7 +211,17 @@ class SharedOptions(Table, frozen=True):
     labels: tuple[Text, ...] = ()
     sample_rate: Annotated[int, Meta(ge=1000, le=384_000)] | None = None
     task: (
-        Literal["classification", "embedding", "detection", "segmentation", "pictures", "generation", "none"] | None
+        Literal[
+            "classification",
+            "embedding",
+            "detection",
+            "segmentation",
+            "pictures",
+            "generation",
+            "transcription",
+            "none",
+        ]
+        | None
     ) = None
     task_output: str = ""
     new_tokens: Annotated[int, Meta(ge=1, le=4096)] | None = None

@@ -52,6 +52,8 @@ class DataItem:
     label: str = ""
     folders: tuple[str, ...] = ()
     """Those between the data's folder and the file. One of them may be its label."""
+    transcript: str = ""
+    """What is said in a sound."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ from enum import Enum, auto
 
 from paritop.core.decoder_layout import DecoderAbilities, DecoderLayout, Role
 from paritop.core.tensors import Array, Tensors
+from paritop.data.data_set import DataKind
 from paritop.data.stream import DataStream
+from paritop.data.vocabulary import Vocabulary
 from paritop.decoders.random_steps import USUAL_VOCABULARY, DecoderStep
 from paritop.decoders.script import LOGITS, Decoder, Script, script_signature
 from paritop.decoders.stepper import HeldInputs, PartRun, Stepper
@@ -43,6 +45,9 @@ class Decoding:
     start: int
     """The token that the decoder behind an encoder starts from."""
     prompts: Prompts
+    takes: DataKind
+    spoken: Vocabulary | None
+    """If it transcribes the user's sounds."""
     run_source: Step
     remember: Remember
 
@@ -77,7 +82,7 @@ class DecoderStream(DataStream, ABC):
     @property
     @abstractmethod
     def answering(self) -> Sequence[str]:
-        """The outputs that its task speaks for."""
+        """The outputs that its task speaks for. The logits come first."""
 
     @property
     @abstractmethod

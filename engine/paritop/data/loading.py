@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def load_data(data: DataFiles, columns: Columns, inputs: frozenset[str]) -> Data
     elif paths == [data.path] and kind_of_file(data.path.name) is DataKind.ARRAYS:
         found = _stacked_arrays(data.path, inputs)
     else:
-        found = _files(data.path, paths)
+        found = _with_transcripts(_files(data.path, paths), data.path, paths, columns)
     if not found.items:
         raise ModelError(
             f"{found.name} holds no samples{''.join(f' ({why})' for why in found.unreadable[:1])}. Correct it"
@@ -60,6 +61,18 @@ def _files(named: Path, paths: list[Path]) -> DataSet:
         for path in chosen
     ]
     return DataSet(name=root.name, kind=kind, items=items, notes=[note.format(each.name) for each in others[:1]])
+
+
+def _with_transcripts(found: DataSet, folder: Path, paths: list[Path], columns: Columns) -> DataSet:
+    """Hugging Face's folders of sound have them in a metadata.csv."""
+    table = next((path for path in (folder / "metadata.csv", folder / "metadata.jsonl") if path in paths), None)
+    if not table or found.kind is not DataKind.SOUNDS:
+        return found
+    try:
+        said = {item.content: item.transcript for item in tables.read_table(table, columns).items}
+    except ModelError as problem:
+        return replace(found, notes=[*found.notes, f"No transcripts were read, since {problem.message}."])
+    return replace(found, items=[replace(item, transcript=said.get(item.content, "")) for item in found.items])
 
 
 def _stacked_arrays(path: Path, inputs: frozenset[str]) -> DataSet:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ from paritop.data.preprocessing.feeder import FedSample, Feeder, FeedRequest, In
 from paritop.data.preprocessing.picture_recipes import FoundPreset
 from paritop.data.prompts import random_prompts, shipped_texts
 from paritop.data.stream import DataStream
+from paritop.data.vocabulary import Vocabulary
 from paritop.data.yolo_labels import YoloLabels, label_file
 from paritop.decoders.layout_reader import Callee, read_layout
 from paritop.decoders.script import ENCODER_INPUT
@@ -28,6 +30,8 @@ from paritop.settings import DEFAULT_SAMPLES, MAX_SAMPLES
 _LANGUAGE_MODEL = re.compile("LMHead|CausalLM")
 _NEW_TOKENS, _NEW_TOKENS_WITHOUT_DATA, _LONGEST_TRANSCRIPT = 16, 8, 448
 _FEATURE_SAMPLES = 2
+_LONGEST_TEXT, _LARGE_VOCABULARY = 512, 1 << 17
+"""llama.cpp measures on so many tokens. A large vocabulary gets half, so that a text's logits stay near 256 MB."""
 UNUSABLE_SETTING = (KeyError, TypeError, ValueError, IndexError, ZeroDivisionError, AttributeError)
 """What reading an odd entry of a model's files may raise."""
 
@@ -72,12 +76,12 @@ def open_stream(request: StreamRequest) -> DataStream | None:
     card = request.read_card()
     data = load_data(request.data, options.columns, frozenset(slot.name for slot in request.slots))
     generates = options.task == "generation" or (not options.task and _LANGUAGE_MODEL.search(card.architecture))
-    layout = _layout(request, card) if data.kind is DataKind.TEXTS or request.layouts else None
+    layout = _layout(request, card) if data.kind is not DataKind.ARRAYS or request.layouts else None
     if layout and (request.layouts or generates or layout.has_cache):
         return _decoder_stream(request, layout, card, data)
     if options.task == "generation":
         raise MismatchError("generation needs texts, and a model that takes input_ids of any length. Correct `task`")
-    feeder = _usable_feeder(FeedRequest(data, slots, card, options, request.channels_last, request.preset), 0)
+    feeder = _usable_feeder(FeedRequest(data, slots, card, options, request.channels_last, request.preset))
     return DataStream(data, card, feeder, request.samples or MAX_SAMPLES, request.seed)
 
 
@@ -95,18 +99,31 @@ def _decoder_stream(
 ) -> DecoderStream:
     tokens = Role.TOKENS.value if request.layouts else layout.first.roles[Role.TOKENS].name
     slot = next(each for each in request.slots if each.name == (ENCODER_INPUT if layout.encoder else tokens))
+    takes = _data_taken(slot, card)
+    if data and data.kind not in (takes, DataKind.ARRAYS):
+        raise MismatchError(
+            f"{data.name} holds {data.kind}, and this model takes {takes}. Set `data` for each [[pair]] in paritop.toml"
+        )
     prompts = Prompts.USERS if data else Prompts.SHIPPED if card.tokenizer and not slot.is_float else Prompts.RANDOM
     new_tokens = request.options.new_tokens or (_NEW_TOKENS if data else _NEW_TOKENS_WITHOUT_DATA)
     if data and slot.is_float and not request.options.new_tokens:  # A transcript or a caption is written to its end.
         longest = [each.value for each in layout.first.signature.size_thresholds if each.is_table]
         new_tokens = min(longest, default=_LONGEST_TRANSCRIPT) - 1
+    try:
+        writing = Writing.of(card.generation, new_tokens, layout.encoder is not None)
+    except UNUSABLE_SETTING as problem:
+        raise ModelError(
+            f"generation_config.json holds a setting that is damaged ({problem!r}). Save it again"
+        ) from None
     decoding = Decoding(
         layout=layout,
         abilities=layout.abilities & request.layouts[1].abilities if request.layouts else layout.abilities,
         have_caches=tuple(each.has_cache for each in request.layouts or (layout, layout)),
-        writing=Writing.of(card.generation, new_tokens),
+        writing=writing,
         start=card.generation.get("decoder_start_token_id", card.generation.get("bos_token_id", 0)),
         prompts=prompts,
+        takes=takes,
+        spoken=Vocabulary.of(card, is_ctc=False) if data and takes is DataKind.SOUNDS else None,
         run_source=request.run_source,
         remember=request.remember,
     )
@@ -120,14 +137,27 @@ def _decoder_stream(
     else:
         data = data or shipped_texts()
         feed = FeedRequest(data, [slot], card, request.options, request.channels_last, request.preset)
-        feeder = _usable_feeder(feed, 0 if layout.encoder else new_tokens)
+        longest_text = _LONGEST_TEXT // (1 + (decoding.vocabulary > _LARGE_VOCABULARY and not layout.encoder))
+        feeder = _usable_feeder(feed, 0 if layout.encoder else new_tokens, longest_text)
+        if data.kind is not DataKind.TEXTS:
+            feeder = replace(feeder, decode=(decoding.spoken or Vocabulary.of(card, is_ctc=False)).text)
     stream = DataStream(data, card, feeder, request.samples or MAX_SAMPLES, request.seed)
     return (ScriptStream if request.layouts else StepStream)(stream, decoding)
 
 
-def _usable_feeder(request: FeedRequest, new_tokens: int) -> Feeder:
+def _data_taken(slot: InputSlot, card: ModelCard) -> DataKind:
+    if not slot.is_float:
+        return DataKind.TEXTS
+    return (
+        DataKind.PICTURES
+        if len(slot.dims) > 3 or (card.picture_processor and not card.sound_processor)
+        else DataKind.SOUNDS
+    )
+
+
+def _usable_feeder(request: FeedRequest, new_tokens: int = 0, longest: int = sys.maxsize) -> Feeder:
     try:
-        return _feeder(request, new_tokens)
+        return _feeder(request, new_tokens, longest)
     except UNUSABLE_SETTING as problem:
         names = " or ".join(request.card.files) or "its metadata"
         advice = "Use --preprocessing" if request.data.kind is DataKind.PICTURES else "Give --data the inputs as .npz"
@@ -139,7 +169,7 @@ def _dims(input_mapping: InputMapping, rules: Mapping[str, InputRule]) -> Sequen
     return (rule.shape if rule else None) or shared_dims(input_mapping) or ()
 
 
-def _feeder(request: FeedRequest, new_tokens: int) -> Feeder:
+def _feeder(request: FeedRequest, new_tokens: int, longest: int) -> Feeder:
     """Each kind's libraries are imported only for data of that kind."""
     match request.data.kind:
         case DataKind.PICTURES:
@@ -149,7 +179,7 @@ def _feeder(request: FeedRequest, new_tokens: int) -> Feeder:
         case DataKind.TEXTS:
             from paritop.data.preprocessing.texts import text_feeder
 
-            return text_feeder(request, new_tokens)
+            return text_feeder(request, new_tokens, longest)
         case DataKind.SOUNDS:
             from paritop.data.preprocessing.sounds import sound_feeder
 

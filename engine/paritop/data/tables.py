@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,7 @@ _CONTENT = "text sentence review prompt content comment tweet message document i
 _CONTENT_NAMES = (_CONTENT + "file_name filepath file_path image image_path img picture photo audio audio_path").split()
 _PAIRS = (("sentence1", "sentence2"), ("premise", "hypothesis"), ("question", "context"), ("query", "passage"))
 _LABELS = (*LABEL_NAMES, "sentiment")
+_TRANSCRIPTS = ("text", "sentence", "transcription", "transcript", "normalized_text", "reference")
 
 
 class _Row(NamedTuple):
@@ -50,25 +52,41 @@ def read_table(path: Path, columns: Columns) -> DataSet:
         names = list(dict.fromkeys(name for row in rows for name in row.cells))
     else:
         names, rows = _delimited(path, text, columns)
-    content, label = _choose_columns(path, names, columns)
+    label = _label_column(path, names, columns)
+    sounds = [name for name in names if rows and kind_of_file(_first(rows, name)) is DataKind.SOUNDS]
+    said = next(
+        (name for name in (_key(columns.label), *_TRANSCRIPTS) if name and name in names and name not in sounds), ""
+    )
+    content = (
+        sounds if said and len(sounds) == 1 and not columns.texts else _content_columns(path, names, columns, label)
+    )
     items, unreadable = [], []
     for row in rows:
         name, values = f"{path.name}:{row.line}", tuple(row.cells.get(each, "") for each in content)
         if problem := row.problem or next((f"its {key} is empty" for key in content if not row.cells.get(key)), ""):
             unreadable.append(f"{name}: {problem}")
         else:
-            items.append(DataItem(name, values, row.cells.get(label, "")))
+            items.append(
+                DataItem(
+                    name, values, row.cells.get(label, ""), transcript=row.cells.get(said, "") * (content[0] in sounds)
+                )
+            )
     kinds = [kind_of_file(item.content[0]) if isinstance(item.content, tuple) else None for item in items]
     if (kind := max(dict.fromkeys(kinds), key=kinds.count, default=None)) is not None:
-        items = [_as_file(item, path) for item in items]
+        is_common_voice = "client_id" in names and (path.parent / "clips").is_dir()
+        items = [_as_file(item, path.parent / ("clips" * is_common_voice)) for item in items]
     doubts = [row.doubt for row in rows if row.doubt]
     notes = [f"{first}. {path.name} has {len(doubts)} of those." for first in doubts[:1]]
     return DataSet(name=path.name, kind=kind or DataKind.TEXTS, items=items, unreadable=unreadable, notes=notes)
 
 
-def _as_file(item: DataItem, table: Path) -> DataItem:
+def _first(rows: Sequence[_Row], column: str) -> str:
+    return next(filter(None, (row.cells.get(column, "").strip() for row in rows)), "")
+
+
+def _as_file(item: DataItem, folder: Path) -> DataItem:
     assert isinstance(item.content, tuple)
-    return DataItem(item.name, table.parent / item.content[0].strip().replace("\\", "/"), item.label)
+    return replace(item, content=folder / item.content[0].strip().replace("\\", "/"))
 
 
 def _text(path: Path) -> str:
@@ -125,7 +143,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 def _delimited(path: Path, text: str, columns: Columns) -> tuple[list[str], list[_Row]]:
     """The header is the early row with the most known names, under the delimiter that gives it those."""
-    known = {*_CONTENT_NAMES, *_LABELS, *(name for pair in _PAIRS for name in pair)}
+    known = {*_CONTENT_NAMES, *_LABELS, *_TRANSCRIPTS[:4], *(name for pair in _PAIRS for name in pair)}
     known |= {_key(name) for name in (*columns.texts, columns.label) if name}
     declared, lines = re.match(r'"?sep=(.)', text), io.StringIO(text, newline="\n").readlines()
     candidates = [
@@ -148,9 +166,7 @@ def _delimited(path: Path, text: str, columns: Columns) -> tuple[list[str], list
             f'Head its columns "text" or "path", and "label", or name them in paritop.toml: {_EXAMPLE}'
         )
     names, start = [_key(cell) for cell in header.cells], header.line - 1 + len(header.lines)
-    shape = _RowShape(
-        names, _choose_columns(path, names, columns)[1], delimiter, list(_records(lines, delimiter, start))
-    )
+    shape = _RowShape(names, _label_column(path, names, columns), delimiter, list(_records(lines, delimiter, start)))
     return names, [shape.row(record) for record in _records(lines, delimiter, start, shape.is_one_row)]
 
 
@@ -208,26 +224,31 @@ class _RowShape:
 _EXAMPLE = 'columns = { text = "...", label = "..." }'
 
 
-def _choose_columns(path: Path, names: Sequence[str], columns: Columns) -> tuple[list[str], str]:
-    """Those with the content, and the one with the label if there is one."""
-
-    def refuse(problem: str) -> ModelError:
-        return ModelError(f"{path.name} {problem}. Name the right one in paritop.toml: {_EXAMPLE}")
-
+def _label_column(path: Path, names: Sequence[str], columns: Columns) -> str:
+    """It is empty if there is none."""
     content, label = [_key(name) for name in columns.texts], _key(columns.label)
     if lacking := [name for name in (*content, label) if name and name not in names]:
-        raise refuse(f"has no column {lacking[0]}, only {', '.join(names)}")
+        raise _refusal(path, f"has no column {lacking[0]}, only {', '.join(names)}")
     labels = [label] if label else [name for name in names if name in _LABELS and name not in content]
     if len(labels) > 1:
-        raise refuse(f"has the columns {' and '.join(labels)}, and either may hold the labels")
+        raise _refusal(path, f"has the columns {' and '.join(labels)}, and either may hold the labels")
+    return "".join(labels)
+
+
+def _content_columns(path: Path, names: Sequence[str], columns: Columns, label: str) -> list[str]:
+    content = [_key(name) for name in columns.texts]
     content = content or next((list(pair) for pair in _PAIRS if set(pair) <= set(names)), [])
     if not content:
-        others = [name for name in names if name not in (*labels, "", "id", "idx", "index")]
+        others = [name for name in names if name not in (label, "", "id", "idx", "index")]
         content = [name for name in others if name in _CONTENT_NAMES] or others
         if len(content) > 1:
-            raise refuse(f"has the columns {' and '.join(content)}, and any may hold the samples")
+            raise _refusal(path, f"has the columns {' and '.join(content)}, and any may hold the samples")
     if not content and names:
-        raise refuse(f"has no column of texts or of paths, only {', '.join(names)}")
-    if twice := [name for name in (*content, *labels) if names.count(name) > 1]:
-        raise refuse(f"has two columns named {twice[0]}")
-    return content, "".join(labels)
+        raise _refusal(path, f"has no column of texts or of paths, only {', '.join(names)}")
+    if twice := [name for name in (*content, label) if name and names.count(name) > 1]:
+        raise _refusal(path, f"has two columns named {twice[0]}")
+    return content
+
+
+def _refusal(path: Path, problem: str) -> ModelError:
+    return ModelError(f"{path.name} {problem}. Name the right one in paritop.toml: {_EXAMPLE}")

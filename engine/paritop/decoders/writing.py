@@ -14,6 +14,8 @@ class Writing:
     most: int
     """How many tokens it writes, unless one of `ends` comes first."""
     ends: tuple[int, ...] = ()
+    least: int = 0
+    """None of those comes before it has written so many."""
     opening: tuple[tuple[int, ...], ...] = ()
     """For each of the first tokens, those that it may be. Whisper starts with a language and a task."""
     suppressed: tuple[int, ...] = ()
@@ -21,18 +23,16 @@ class Writing:
     """Also these, right after the opening."""
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], most: int) -> "Writing":
-        """As transformers' `generate` goes by these entries of generation_config.json."""
-        opening = [_ids(settings.get("forced_bos_token_id"))]
-        if "no_timestamps_token_id" in settings:
-            languages, tasks = settings.get("lang_to_id") or {}, settings.get("task_to_id") or {}
-            opening = [_ids([*languages.values()]), _ids(tasks.get("transcribe"))]
-            opening.append(_ids(settings["no_timestamps_token_id"]))
+    def of(cls, settings: Mapping[str, Any], most: int, is_encoded: bool = False) -> "Writing":
+        """As transformers' `generate` goes by these entries of generation_config.json, with no penalties or beams."""
+        banned = [each[0] for each in settings.get("bad_words_ids") or () if len(each) == 1]
+        least = settings.get("min_new_tokens") or (settings.get("min_length", 0) - 1) * is_encoded
         return cls(
             most=most,
+            least=max(least, 0),
             ends=_ids(settings.get("eos_token_id")),
-            opening=tuple(filter(None, opening)),
-            suppressed=_ids(settings.get("suppress_tokens")),
+            opening=tuple(filter(None, map(_ids, _opening(settings)))),
+            suppressed=_ids(settings.get("suppress_tokens")) + _ids(banned),
             suppressed_first=_ids(settings.get("begin_suppress_tokens")),
         )
 
@@ -42,6 +42,7 @@ class Writing:
             allowed = [each for each in self.opening[written] if each < len(logits)] or [0]
             return allowed[int(logits[allowed].argmax())]
         banned = (*self.suppressed, *self.suppressed_first * (written == len(self.opening)))
+        banned += self.ends * (written < self.least)
         scores = logits.astype(np.float32)
         scores[[each for each in banned if each < len(scores)]] = -np.inf
         return int(scores.argmax())
@@ -50,8 +51,26 @@ class Writing:
         """One for each row of logits, from the first token on."""
         return [self.choose(row, written) for written, row in enumerate(rows)]
 
+    def said(self, written: Sequence[int]) -> list[int]:
+        """Without the opening and the end."""
+        return [each for each in written[len(self.opening) :] if each not in self.ends]
+
     def is_over(self, written: Sequence[int]) -> bool:
         return len(written) >= self.most or (len(written) > len(self.opening) and written[-1] in self.ends)
+
+
+def _opening(settings: Mapping[str, Any]) -> list[Any]:
+    """Whisper's is a language, which it may detect, perhaps a task, and the token for no timestamps."""
+    forced = [token for _, token in settings.get("forced_decoder_ids") or ()]
+    if (plain := settings.get("no_timestamps_token_id")) is None:
+        return forced or [settings.get("forced_bos_token_id")]
+    languages, language, task = settings.get("lang_to_id") or {}, settings.get("language"), settings.get("task")
+    if language or task:
+        named = languages.get(f"<|{str(language).lower().strip('<|>')}|>")
+        forced = [named, (settings.get("task_to_id") or {}).get(task or "transcribe")]
+    if languages and not (forced and forced[0]):
+        forced[:1] = [list(languages.values())]
+    return [*(each for each in forced if each != plain), plain]
 
 
 def _ids(value: Any) -> tuple[int, ...]:

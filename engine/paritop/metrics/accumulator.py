@@ -14,7 +14,7 @@ from paritop.results import Metrics, WorstElement
 
 _RELATIVE_FLOOR = 1e-6
 """Relative error is taken against at least this share of the sample's largest magnitude."""
-_MAX_CLASSES = 1 << 20
+_MAX_CLASSES, _MANY_CLASSES, _PART = 1 << 20, 1 << 13, 64
 
 
 @dataclass(slots=True)
@@ -112,8 +112,11 @@ class MetricsAccumulator:
         if len(solid) not in (1, 2) or not 0 < (classes := solid[-1]) <= _MAX_CLASSES or not solid[0]:
             return
         hits = {k: 0 for k in self._tops if classes > k}
-        for block in comparison.blocks(classes):
-            expected, actual = block.expected.reshape(-1, classes), block.actual.reshape(-1, classes)
+        for expected, actual in comparison.rows(classes):
+            if classes > _MANY_CLASSES:  # Only those above the fifth best of a part can be among the best of all.
+                above = (each >= np.partition(each[:, ::_PART], -5, axis=1)[:, [-5]] for each in (expected, actual))
+                columns = np.flatnonzero(np.logical_or(*above).any(axis=0))
+                expected, actual = expected[:, columns], actual[:, columns]
             for k in hits:
                 bar, their_bar = (np.partition(array, -k, axis=1)[:, [-k]] for array in (expected, actual))
                 above, tied = actual > their_bar, actual == their_bar

@@ -91,15 +91,23 @@ class TensorComparison:
         converted: Array,
         grids: tuple[QuantizationGrid | None, QuantizationGrid | None] = (None, None),
         skip_fills: bool = False,
+        shifts: Array | None = None,
     ) -> None:
         """The two have one shape, and a side with a grid holds that grid's integers.
 
         With `skip_fills`, a mask's huge fill value is left out wherever both have one. It would drown all other error.
+        `shifts` are taken off the conversion, one for each row.
         """
         self.stored, self._grids, self._skip_fills = (reference, converted), grids, skip_fills
+        self._shifts = shifts
         is_complex = "c" in (reference.dtype.kind, converted.dtype.kind)
         self._sides = [np.stack([a.real, a.imag], -1) if is_complex else np.atleast_1d(a) for a in self.stored]
         self.shape: Shape = self._sides[0].shape
+
+    def rows(self, width: int) -> Iterator[tuple[Array, Array]]:
+        """Both sides' real values, some whole rows at a time."""
+        for place in block_slices(self.shape, max(width, BLOCK)):
+            yield self._real(0, place).reshape(-1, width), self._real(1, place).reshape(-1, width)
 
     def blocks(self, size: int = 0) -> Iterator[BlockDifference]:
         """Of at least `size` elements where that is more than usual."""
@@ -112,7 +120,7 @@ class TensorComparison:
 
         It is None for other types, and where there are fills. The caller must check its sums with `are_plain`.
         """
-        is_large = math.prod(self.shape) > BLOCK
+        is_large = math.prod(self.shape) > BLOCK and self._shifts is None
         if not is_large or any(self._grids) or any(side.dtype != np.float32 for side in self._sides) or self._fills:
             return None
         return map(self._plain_block, block_slices(self.shape, 2 * BLOCK))
@@ -141,6 +149,8 @@ class TensorComparison:
 
     def _real(self, side: int, place: BlockSlice) -> Array:
         stored, grid = self._sides[side][place], self._grids[side]
+        if side and self._shifts is not None:
+            stored = np.subtract(stored, self._shifts[place[:-1]], dtype=np.float64)
         return dequantize(stored, grid) if grid else stored
 
     def _reference_parts(self) -> Iterator[Array]:

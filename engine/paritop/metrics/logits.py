@@ -72,5 +72,6 @@ def row_shifts(expected: Array, actual: Array) -> Array:
     return np.asarray(np.median(np.where(np.isfinite(gaps), gaps, 0), axis=-1, keepdims=True))
 
 
-def show_kl(kl: float, digits: int = 2) -> str:
-    return "0" if kl < NO_KL else np.format_float_positional(kl, digits, unique=False, fractional=False, trim="-")
+def show_kl(kl: float) -> str:
+    """To two digits."""
+    return "0" if kl < NO_KL else f"{kl:.{max(1 - math.floor(math.log10(kl)), 0)}f}"

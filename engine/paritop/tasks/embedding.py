@@ -68,7 +68,7 @@ class EmbeddingScorer(TaskScorer):
         usual, *others = [(scorer, *scorer.result()) for scorer in self._scorers]
         scored = [usual, *(each for each in others if each[0].tells_samples_apart)]
         shares = [1.0 if result.agreement is None else result.agreement for _, result, _ in scored]
-        limit = TaskTolerance().agreement
+        limit = TaskTolerance().least_agreement
         scorer, result, tallies = scored[int(np.argmax(np.minimum(shares, limit)))]
         self.too_few_samples = scorer.too_few_samples
         if not self._has_tokens:

@@ -10,8 +10,7 @@ import numpy as np
 from paritop.core.tensors import Array
 from paritop.data.data_set import DataItem
 from paritop.data.decoding import Continuation
-from paritop.metrics.decibels import show_share
-from paritop.metrics.logits import compare_logits, show_kl
+from paritop.metrics.logits import compare_logits
 from paritop.results import TaskKind, TaskResult, WrittenTexts, WrittenToken
 from paritop.tasks.scorer import ChangedSamples, certainty, changed
 from paritop.verdict.chance import Tally
@@ -25,52 +24,58 @@ class LogitFigures:
 
     def __init__(self, is_encoded: bool) -> None:
         self._is_encoded = is_encoded
-        self._read: list[Array] = []
-        self._written: list[Array] = []
-        """For each sample, the sums of `TokenFigures`' fields, and then the number of tokens."""
+        self._sums: list[list[Array]] = []
+        """For each sample, over the tokens of its text, over all, and over those that come on the cache.
+
+        Each has the sums of `TokenFigures`' fields, and then the number of tokens.
+        """
         self._kl: list[Array] = []
-        self._prompts: list[int] = []
+        self._kl_of_texts: list[Array] = []
 
     def add(self, found: Continuation) -> Array:
         """Returns the KL divergence after each token."""
         figures = compare_logits(found.expected, found.actual, [*found.prompt[1:], *found.tokens])
-        table, first = np.stack([*vars(figures).values(), np.isfinite(figures.kl)]), len(found.prompt) - 1
-        self._read.append(np.nansum(table[:, :first], axis=1))
-        self._written.append(np.nansum(table[:, first:], axis=1))
+        table, end = np.stack([*vars(figures).values(), np.isfinite(figures.kl)]), len(found.prompt)
+        self._sums.append([np.nansum(each, axis=1) for each in (table[:, : end - 1], table, table[:, end:])])
         self._kl.append(figures.kl.astype(np.float32))
-        self._prompts.append(first)
+        self._kl_of_texts.append(self._kl[-1][: end - 1])
         return self._kl[-1]
 
     @property
-    def _has_text(self) -> bool:
-        return not self._is_encoded and any(each[-1] for each in self._read)
+    def tokens(self) -> int:
+        return sum(map(len, self._kl))
+
+    def _pooled(self) -> tuple[Array, Array | None]:
+        """The sums that the figures come from, and those on the cache if they are others."""
+        sums: Array = np.reshape(self._sums, (-1, 3, 5))
+        texts, whole, cached = sums[:, 0], sums[:, 1], sums[:, 2]
+        return (texts, cached) if texts[:, -1].any() and not self._is_encoded else (whole, None)
 
     def divergences(self) -> Divergences | None:
-        read, written = (np.reshape(each, (-1, 5)) for each in (self._read, self._written))
-        pooled = read if self._has_text else written
+        pooled, cached = self._pooled()
         if not (tokens := pooled[:, -1].sum()):
             return None
         return Divergences(
             kl=Tally.of(pooled[:, 0], pooled[:, -1]),
             same_top=float(pooled[:, 1].sum() / tokens),
-            while_writing=Tally.of(written[:, 0], written[:, -1]) if self._has_text else None,
+            on_cache=None if cached is None else Tally.of(cached[:, 0], cached[:, -1]),
         )
 
     def figures(self) -> dict[str, float]:
-        kl, same_top, source, converted, tokens = np.reshape(
-            self._read if self._has_text else self._written, (-1, 5)
-        ).sum(axis=0)
+        pooled, cached = self._pooled()
+        kl, same_top, source, converted, tokens = pooled.sum(axis=0)
         if not tokens:
             return {}
-        parts = [each[:first] for each, first in zip(self._kl, self._prompts, strict=True)]
         figures = {
             "kl": kl / tokens,
-            "kl_p99": np.nanpercentile(np.concatenate(parts if self._has_text else self._kl), 99),
+            "kl_p99": np.nanpercentile(np.concatenate(self._kl if cached is None else self._kl_of_texts), 99),
             "same_top": same_top / tokens,
             "source_perplexity": math.exp(source / tokens),
             "converted_perplexity": math.exp(converted / tokens),
             "tokens": tokens,
         }
+        if cached is not None and cached[:, -1].any():
+            figures["kl_on_cache"] = cached[:, 0].sum() / cached[:, -1].sum()
         return {name: float(each) for name, each in figures.items()}
 
     def by_position(self) -> tuple[float, ...]:
@@ -82,19 +87,16 @@ class LogitFigures:
 
 
 class GenerationScorer:
-    def __init__(self, decode: Callable[[Sequence[int]], str], is_encoded: bool) -> None:
-        self._decode, self._logits = decode, LogitFigures(is_encoded)
+    """At how many steps the conversion would have chosen the source's token."""
+
+    def __init__(self, decode: Callable[[Sequence[int]], str]) -> None:
+        self._decode = decode
         self._tokens: list[int] = []
         self._equal: list[int] = []
         """For each prompt."""
         self._changed = ChangedSamples()
 
-    @property
-    def steps(self) -> int:
-        return sum(self._tokens)
-
-    def add(self, index: int, item: DataItem, found: Continuation) -> None:
-        kl = self._logits.add(found)
+    def add(self, index: int, item: DataItem, found: Continuation, kl: Array) -> None:
         same = [token == choice for token, choice in zip(found.tokens, found.choices, strict=True)]
         self._tokens.append(len(same))
         self._equal.append(sum(same))
@@ -118,19 +120,14 @@ class GenerationScorer:
         return [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     def result(self) -> tuple[TaskResult, TaskTallies]:
-        tallies = TaskTallies(Tally.of(self._equal, self._tokens), divergences=self._logits.divergences())
-        figures, summary = self._logits.figures(), f"{sum(self._equal)} of {self.steps} written tokens are the same"
-        if figures:
-            summary = f"KL {show_kl(figures['kl'])}, {show_share(figures['same_top'])} same top tokens; {summary}"
+        tallies = TaskTallies(Tally.of(self._equal, self._tokens))
         result = TaskResult(
             kind=TaskKind.GENERATION,
             samples=len(self._tokens),
             agreement=tallies.agreement.share,
             changed=self._changed.all(),
-            summary=summary,
-            figures=figures,
+            summary=f"{sum(self._equal)} of {sum(self._tokens)} written tokens are the same",
             certainty=certainty(tallies, len(self._tokens), "prompts"),
-            kl_by_position=self._logits.by_position(),
         )
         return result, tallies
 
@@ -141,7 +138,7 @@ def rounded(kl: Array) -> tuple[float, ...]:
 
 def marked(keys: Sequence[Sequence[object]], texts: Sequence[Sequence[str]]) -> list[tuple[WrittenToken, ...]]:
     """Both sides' tokens or words. Those differ whose keys lie in no run that the two have in common."""
-    runs = SequenceMatcher(None, *keys, autojunk=False).get_matching_blocks()
+    runs = SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks()
     common = [{run[side] + at for run in runs for at in range(run.size)} for side in (0, 1)]
     return [
         tuple(WrittenToken(text=text, differs=at not in same) for at, text in enumerate(side))

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from paritop.config.schema import TaskTolerance
 from paritop.metrics.decibels import show_db
-from paritop.results import OutputResult, Reason, Result, Verdict
-from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, Standing
+from paritop.results import OutputResult, Reason, Result, TaskKind, Verdict
+from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, Standing, TaskEvidence
 from paritop.verdict.limits import DECODER_STEP_SLACK_DB, LIMITS_DB
 from paritop.verdict.task_rule import TaskOutcome, describe_class, judge_task
 from paritop.verdict.worst_output import is_worse, speak_for
@@ -19,7 +19,16 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
         message = f"on its own cache, its logits fall to {show_db(task.lowest_step_db)} at a later step"
         if not outputs.precision.coarseness and not any(each.declared for each in outputs.outputs):
             return replace(by_outputs, verdict=Verdict.FAIL, message=message, headline=show_db(task.lowest_step_db))
-    if task is None or task.result.agreement is None or not (task.on_real_data or own is None):
+    if task and _is_left_to_kl(task, own):
+        if not (operators.file_is_faithful and outputs.precision.coarseness and task.is_certain):
+            return None
+        costs = [
+            each.as_cost if each.alone.source in task.result.outputs else result
+            for each, result in zip(outputs.outputs, by_outputs.outputs, strict=True)
+        ]
+        result = speak_for(outputs, costs)
+        return replace(result, outputs_only=result.passed and operators.standing is not Standing.FAITHFUL)
+    if task is None or task.result.agreement is None or not task.on_real_data:
         message = 'rule = "task" needs data and a known task. Give it --data, or name the `task` in paritop.toml'
         lacking = own is not None and not all(each.exact for each in outputs.outputs)
         return (
@@ -33,10 +42,6 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
     passed = outcome.verdict is Verdict.PASS
     if not (own or task.is_certain):
         return _by_guessed_task(by_outputs, outcome)
-    if not task.on_real_data:
-        message = f"on prompts of random tokens, {outcome.tolerance.description}. Give it real prompts with --data"
-        unsure = replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline=outcome.headline)
-        return None if passed or by_outputs.verdict is Verdict.FAIL else replace(unsure, reason=Reason.COSTLY)
     if passed and task.too_few_samples and not outputs.data_doubt:
         unproved = replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=task.too_few_samples, headline="few data")
         return unproved if own else None
@@ -58,6 +63,15 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
         return replace(result, verdict=Verdict.INCONCLUSIVE, message=f"{result.message}, but {operators.doubt}")
     is_proved = operators.standing is Standing.FAITHFUL or (outputs.is_exact and not outputs.needs_operator_tests)
     return replace(result, outputs_only=result.passed and not is_proved)
+
+
+def _is_left_to_kl(task: TaskEvidence, own: TaskTolerance | None) -> bool:
+    """Whether a decoder's outputs have its verdict already, from `DecoderRule`."""
+    if not task.tallies.divergences:
+        return False
+    if task.on_real_data:
+        return own is None and task.result.kind is TaskKind.GENERATION
+    return own is None or (own.kl is not None and own.agreement is None)
 
 
 def _by_guessed_task(by_outputs: Result, outcome: TaskOutcome) -> Result | None:

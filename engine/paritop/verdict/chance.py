@@ -75,6 +75,10 @@ class Tally:
             limit * self.total - self.kept, self.greatest_gain or (1 - limit) * self.total.max(initial=0)
         )
 
+    def proof_of_more(self, limit: float) -> float:
+        """The same for a figure that should be small, and is never negative."""
+        return self._proof(self.kept - limit * self.total, limit * self.total.max(initial=0))
+
     def interval(self) -> tuple[float, float]:
         """The limits, up to 1, that the figure neither misses nor exceeds by more than chance explains."""
         largest = self.greatest_gain or self.total.max(initial=0)

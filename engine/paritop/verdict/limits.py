@@ -100,6 +100,19 @@ COIN_TOSS, NEAR_TIES_LOST = 0.5, 0.75
 SMALL_SHARE, SPECK_PIXELS = 0.005, 4
 """A class or a region with under this share of the pixels is judged on its own. A speck is not a region."""
 
+# What does a decoder lose? The figures are llama.cpp's for Llama 3 8B, in tools/perplexity/README.md.
+
+KL_LIMIT = 0.15
+"""Q4_K_M has 0.031, Q4_0 0.072 and Q3_K_M 0.10, with 3 to 11% more perplexity. Q3_K_S has 0.2, and adds a fifth."""
+RUINOUS_KL = 1.0
+"""What the source would write is then e times less likely at every token. Q2_K has 0.45, and IQ1_M 1.4."""
+UNSEEN_KL = 0.01
+"""Where operators cannot be seen. Q8_0 has 0.0014 and Q6_K 0.0055, and a wrong base of RoPE can have only 0.076."""
+ENOUGH_TOKENS = 20
+"""One token can have ten times the mean, so fewer on the cache are allowed as much in sum as this many."""
+CHANCE_WER, COMPETENT_WER = 0.9, 0.5
+"""The commonest words match in any two texts. A source that hears half of the words gets the sound that it expects."""
+
 # Where operators cannot be seen
 
 LIMITS_DB = dict.fromkeys(Precision, 22.0) | {
@@ -121,7 +134,7 @@ SAME_AS_HOST_DB = {Precision.FP32: LIMITS_DB[Precision.FP32], Precision.FP16: 50
 NO_WORSE_DB = 6.0
 """Other kernels may double the error of the host's."""
 DECODER_STEP_SLACK_DB = 30.0
-"""How far below its limit a decoder may drift on its own cache."""
+"""How far below its limit a float32 decoder may drift on its own cache. Its KL divergence is too small to show that."""
 
 
 def stress_slack(precision: Precision) -> float:

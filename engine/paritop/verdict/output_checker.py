@@ -19,6 +19,7 @@ from paritop.inputs.masks import AttentionMask
 from paritop.metrics.accumulator import MetricsAccumulator
 from paritop.metrics.comparison import TensorComparison
 from paritop.metrics.decibels import decibels, show_share
+from paritop.metrics.logits import row_shifts
 from paritop.results import OutputResult, Reason, Verdict
 from paritop.verdict.declared_rule import DeclaredRule
 from paritop.verdict.default_rule import COST_LIMIT, DefaultRule, Limit, VerdictContext
@@ -41,8 +42,12 @@ class OutputChecker:
         rule: schema.ToleranceRule,
         context: VerdictContext,
         group: Sequence[OutputMapping] = (),
+        is_logits: bool = False,
     ) -> None:
-        """Detections may be spread over a `group` of outputs: boxes, scores and perhaps classes."""
+        """Detections may be spread over a `group` of outputs: boxes, scores and perhaps classes.
+
+        By default, a decoder's logits may differ by what is added to a whole row.
+        """
         self.output = output
         self.undefined = 0
         """Elements that were left out because the reference is not finite there and the conversion is."""
@@ -61,6 +66,7 @@ class OutputChecker:
             assert not isinstance(rule, schema.TaskTolerance)
             self._rule = DeclaredRule(rule, self._metrics, context.precision)
         self._declared = rule != schema.DefaultTolerance()
+        self._is_logits = is_logits and not self._declared
         self._declared_db = rule.db if isinstance(rule, schema.DefaultTolerance) else None
         self._sensitivity = InputSensitivity()
         self._shape: tuple[int, ...] = ()
@@ -99,11 +105,13 @@ class OutputChecker:
                     np.where(hidden, each.dtype.type(grid.zero_point if grid else 0), each)
                     for each, grid in zip((reference, stored), grids, strict=True)
                 )
-            comparison = TensorComparison(reference, stored, grids, skip_fills=isinstance(self._rule, DefaultRule))
+            shifts = row_shifts(reference, stored) if self._is_logits and not any(grids) else None
+            comparison = TensorComparison(reference, stored, grids, isinstance(self._rule, DefaultRule), shifts)
             rule = self._rule
             also = None if stress or isinstance(rule, DetectionsRule) else partial(rule.add, shape=comparison.shape)
             last = (self._stress_metrics if stress else self._metrics).add(index, comparison, also)
-            self._sensitivity.add(comparison, last)
+            for part in [comparison] if shifts is None else _outer_rows(reference, stored, shifts):
+                self._sensitivity.add(part, last)
         self.snr_of_sample[index] = -math.inf if last.broken else decibels(last.signal, last.noise)
         self._numbers[stress].append(index)
         self._broken[stress] += last.broken
@@ -112,7 +120,7 @@ class OutputChecker:
     @property
     def usual_error(self) -> UsualError:
         metrics = self._metrics.metrics()
-        return UsualError.of(self._metrics.samples, all_finite=not (metrics.nan_source or metrics.inf_source))
+        return UsualError.of(self._metrics.samples, not (metrics.nan_source or metrics.inf_source), self._is_logits)
 
     def meets_own_tolerance(self, run: SampleOutputs) -> bool:
         """Whether the user has declared a tolerance, and this one run is within it."""
@@ -209,6 +217,12 @@ class OutputChecker:
             message=f"{output.source.alias or output.source.name}: {reason}",
             headline=headline,
         )
+
+
+def _outer_rows(reference: Array, stored: Array, shifts: Array) -> list[TensorComparison]:
+    """Copies of the first and the last row of logits. They show that it responds, and the rest need not be kept."""
+    ends = [(at,) * (reference.ndim - 1) for at in (0, -1)] if reference.size else []
+    return [TensorComparison(reference[at].copy(), stored[at] - shifts[at], skip_fills=True) for at in ends]
 
 
 def _real(output: OutputMapping, run: SampleOutputs) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from paritop.inputs.masks import AttentionMask
 from paritop.metrics.accumulator import MetricsAccumulator, SampleError
 from paritop.metrics.comparison import TensorComparison
 from paritop.metrics.decibels import decibels
+from paritop.metrics.logits import row_shifts
 from paritop.verdict.limits import ELEMENT_SLACK_DB, LIMITS_DB, ROUNDING_STEPS, WORSE_DB
 
 
@@ -28,14 +29,15 @@ class UsualError:
     worst_db: float
     all_finite: bool
     """Whether the source's values were."""
+    is_logits: bool = False
 
     @classmethod
-    def of(cls, samples: Sequence[SampleError], all_finite: bool) -> "UsualError":
+    def of(cls, samples: Sequence[SampleError], all_finite: bool, is_logits: bool = False) -> "UsualError":
         signal, peak = (
             statistics.median([getattr(each, key) for each in samples] or [0.0]) for key in ("signal", "peak")
         )
         typical = cls(signal, peak, math.inf, all_finite)
-        return cls(signal, peak, min(map(typical.agreement_db, samples), default=-math.inf), all_finite)
+        return cls(signal, peak, min(map(typical.agreement_db, samples), default=-math.inf), all_finite, is_logits)
 
     def agreement_db(self, error: SampleError) -> float:
         """In the whole and in the worst element. A weak answer is measured against a usual one."""
@@ -74,14 +76,17 @@ def compare_on_probe(
         return OutputOnProbe(-math.inf, misfit="its shape is {}, the source's {}".format(*shapes))
     expected, actual = quantization.decode(expected, output.source), output.to_real(stored)
     with np.errstate(all="ignore"):
-        error = _error(expected, actual)
+        shifts = row_shifts(expected, actual) if usual.is_logits else None
+        error = _error(expected, actual, shifts)
         if error.broken:  # Even at a hidden position: it spreads through whatever sums over them.
             return OutputOnProbe(-math.inf, not_finite=error.broken)
         hidden = padding.hidden_in(output.source.name, expected)
         if (hidden := output.undecided(expected, actual) if hidden is None else hidden) is not None:
-            error = _error(expected, np.where(hidden, expected, actual))
+            error = _error(expected, np.where(hidden, expected, actual if shifts is None else actual - shifts))
     return OutputOnProbe(math.inf if error.max_abs <= ROUNDING_STEPS * output.step else usual.agreement_db(error))
 
 
-def _error(expected: Array, actual: Array) -> SampleError:
-    return MetricsAccumulator(class_scores=False).add(0, TensorComparison(expected, actual, skip_fills=True))
+def _error(expected: Array, actual: Array, shifts: Array | None = None) -> SampleError:
+    return MetricsAccumulator(class_scores=False).add(
+        0, TensorComparison(expected, actual, skip_fills=True, shifts=shifts)
+    )

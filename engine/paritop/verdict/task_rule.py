@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from paritop.config.schema import TaskTolerance
 from paritop.metrics.decibels import show_share
+from paritop.metrics.logits import show_kl
 from paritop.results import ClassChange, HarmedClass, Score, TaskKind, TaskResult, Tolerance, Verdict
 from paritop.settings import MAX_SAMPLES
 from paritop.verdict.chance import Tally
 from paritop.verdict.class_rule import ClassTallies, judge_classes
-from paritop.verdict.limits import CLASS_SLACK
+from paritop.verdict.limits import CLASS_SLACK, ENOUGH_TOKENS
 from paritop.verdict.object_limits import OVERLAP_SLACK
 
 _ROUNDING = 1e-9
@@ -26,8 +27,21 @@ class Divergences:
 
     kl: Tally
     same_top: float
-    while_writing: Tally | None
-    """On each side's own cache, where `kl` is that of the prompts."""
+    on_cache: Tally | None
+    """While the source writes, where `kl` is that of the prompts."""
+
+    @property
+    def mean(self) -> float:
+        return self.kl.share or 0.0
+
+    @property
+    def cache_slack(self) -> float:
+        tokens = float(self.on_cache.counts @ self.on_cache.total) if self.on_cache else 0
+        return ENOUGH_TOKENS / tokens if 0 < tokens < ENOUGH_TOKENS else 1
+
+    @property
+    def tightest(self) -> float:
+        return max(self.mean, ((self.on_cache and self.on_cache.share) or 0) / self.cache_slack)
 
 
 @dataclass(frozen=True)
@@ -55,7 +69,7 @@ class TaskOutcome:
     """With the classes that suffer, and the samples that are needed."""
 
 
-class _Figure(NamedTuple):
+class Figure(NamedTuple):
     proof: float
     headline: str
     sentence: str
@@ -64,55 +78,83 @@ class _Figure(NamedTuple):
 def judge_task(task: TaskResult, tallies: TaskTallies, rule: TaskTolerance) -> TaskOutcome:
     """The figure that decides the verdict leads the message, and gives the headline."""
     assert task.agreement is not None
-    agreement = _Figure(
-        tallies.agreement.proof_of_less(rule.agreement),
+    least = rule.least_agreement
+    agreement = Figure(
+        tallies.agreement.proof_of_less(least),
         f"{math.floor(100 * task.agreement + _ROUNDING)}% same",
-        f"{task.summary}: the agreement is {show_share(task.agreement)} (needs {100 * rule.agreement:g}%)",
+        f"{task.summary}: the agreement is {show_share(task.agreement)} (needs {100 * least:g}%)",
     )
     scores = [_score(*each, rule.score) for each in zip(task.scores, tallies.scores, strict=True)]
-    class_limit = max(rule.agreement - CLASS_SLACK, 0) if rule.class_agreement is None else rule.class_agreement
-    harmed = judge_classes(tallies.classes, class_limit, 1 - rule.agreement)
+    if is_wer := bool(scores and task.kind is TaskKind.TRANSCRIPTION):
+        scores = [_word_errors(task, scores[0].proof, rule.score)]
+    by_kl = kl_figures(tallies.divergences, rule.kl) if tallies.divergences and rule.kl else []
+    # Two healthy decoders often choose other words, so what says more stands in for the agreement.
+    agreements = [] if rule.agreement is None and (by_kl or is_wer) else [agreement]
+    class_limit = max(least - CLASS_SLACK, 0) if rule.class_agreement is None else rule.class_agreement
+    harmed = judge_classes(tallies.classes, class_limit, 1 - least)
     classes = [
-        _Figure(proof, f"class {each.change}", f"for {describe_class(each)} (a class needs {100 * class_limit:.4g}%)")
+        Figure(proof, f"class {each.change}", f"for {describe_class(each)} (a class needs {100 * class_limit:.4g}%)")
         for each, proof in harmed
     ]
-    figures = [*scores, agreement, *classes]
+    figures = [*scores, *by_kl, *agreements, *classes]
     strongest = max(each.proof for each in figures)
     verdict = _verdict(strongest)
     if verdict is Verdict.PASS:
         # Boxes can all stay the same ones while their mAP falls, so that says more of a detector.
-        lead = scores[0] if scores and task.kind is TaskKind.DETECTION else agreement
-        text = ", and ".join(each.sentence for each in (agreement, *scores[:1]))
+        lead = scores[0] if scores and (is_wer or task.kind is TaskKind.DETECTION) else [*by_kl, agreement][0]
+        text = ", and ".join(each.sentence for each in (*by_kl[:1], *agreements, *scores[:1]))
     else:
         lead = next(each for each in figures if _verdict(each.proof) is verdict)
         text = lead.sentence
     needed = _rounded_up(task.samples / strongest) if verdict is Verdict.INCONCLUSIVE else None
-    least_overlap = 1 - OVERLAP_SLACK * (1 - rule.agreement)
+    least_overlap = 1 - OVERLAP_SLACK * (1 - least)
     if verdict is Verdict.PASS and tallies.overlap is not None and tallies.overlap < least_overlap:
         verdict, lead = Verdict.INCONCLUSIVE, _loose_boxes(tallies.overlap, least_overlap)
         text = lead.sentence
+    limit, reached = least, task.agreement
+    if tallies.divergences and rule.kl and not agreements:
+        limit, reached = rule.kl, tallies.divergences.tightest
+    elif not agreements:
+        limit, reached = rule.score, tallies.scores[0].share or 0
     return TaskOutcome(
         verdict=verdict,
         headline=lead.headline,
         message=text + (_what_would_settle(needed) if needed else ""),
-        tolerance=Tolerance(rule="task", limit=rule.agreement, tightest=task.agreement, description=text),
+        tolerance=Tolerance(rule="task", limit=limit, tightest=reached, description=text),
         task=replace(task, harmed_classes=tuple(each for each, _ in harmed), samples_needed=needed),
     )
 
 
-def _score(score: Score, tally: Tally, limit: float) -> _Figure:
+def _score(score: Score, tally: Tally, limit: float) -> Figure:
     source, converted = show_share(score.source), show_share(score.converted)
     headline = f"{score.name.removesuffix('50-95')} {100 * (score.converted - score.source):+.1f}"
     if not (proof := tally.proof_of_less(limit)):
-        return _Figure(proof, headline, f"its {score.name} is {converted} against the source's {source}")
+        return Figure(proof, headline, f"its {score.name} is {converted} against the source's {source}")
     needed = show_share(limit * score.source)
-    return _Figure(proof, headline, f"{score.name} falls from {source} to {converted} (needs {needed})")
+    return Figure(proof, headline, f"{score.name} falls from {source} to {converted} (needs {needed})")
 
 
-def _loose_boxes(overlap: float, limit: float) -> _Figure:
+def _word_errors(task: TaskResult, proof: float, limit: float) -> Figure:
+    source, converted = (task.figures[f"{side}_wer"] for side in ("source", "converted"))
+    allowed = source + (1 - limit) * task.scores[0].source
+    sentence = f"its word error rate is {converted:.1%} against the source's {source:.1%} (it may be {allowed:.1%})"
+    return Figure(proof, f"WER {100 * (converted - source):+.1f}", sentence)
+
+
+def kl_figures(found: Divergences, limit: float) -> list[Figure]:
+    """That of the data, and that on the cache if it is another."""
+    text = f"KL {show_kl(found.mean)} and {show_share(found.same_top)} same top tokens (KL may be {limit:g})"
+    figures = [Figure(found.kl.proof_of_more(limit), f"KL {show_kl(found.mean)}", text)]
+    if found.on_cache and (kl := found.on_cache.share) is not None:
+        text = f"KL is {show_kl(kl)} while it writes on its cache (it may be {limit:g})"
+        figures.append(Figure(found.on_cache.proof_of_more(limit * found.cache_slack), f"KL {show_kl(kl)}", text))
+    return figures
+
+
+def _loose_boxes(overlap: float, limit: float) -> Figure:
     shown = math.floor(1000 * overlap) / 1000
     sentence = f"its boxes overlap the source's with a mean IoU of only {shown:.3f} (needs {limit:.3f})"
-    return _Figure(0, f"IoU {shown:.3f}", f"{sentence}. Give it labelled pictures, which say what that costs")
+    return Figure(0, f"IoU {shown:.3f}", f"{sentence}. Give it labelled pictures, which say what that costs")
 
 
 def describe_class(harmed: HarmedClass) -> str:

@@ -1,0 +1,122 @@
+"""The default rule for a decoder. Decibels mislead on logits, so the KL divergence says what its rounding costs."""
+
+import statistics
+from dataclasses import dataclass, replace
+
+from paritop.core.model import Precision
+from paritop.metrics.decibels import show_share
+from paritop.metrics.logits import NO_KL, show_kl
+from paritop.results import OutputResult, Reason, Tolerance, Verdict
+from paritop.verdict.evidence import JudgedOutput, TaskEvidence
+from paritop.verdict.limits import COST_LIMIT_DB, KL_LIMIT, RUINOUS_KL, UNSEEN_KL
+from paritop.verdict.task_rule import Divergences, kl_figures
+
+
+@dataclass(frozen=True, kw_only=True)
+class MadeUp:
+    """What a decoder was fed in place of the user's data."""
+
+    name: str
+    is_random: bool
+    wanted: str
+    """What the user could give it, such as "texts"."""
+
+    @property
+    def advice(self) -> str:
+        return f"Give it your own {self.wanted} with --data"
+
+
+@dataclass(frozen=True)
+class DecoderRule:
+    """It speaks for the logits, and for the cache that the later ones come from."""
+
+    task: TaskEvidence
+    found: Divergences
+    precision: Precision
+    made_up: MadeUp | None
+    own_limit: float | None
+
+    def judge(self, output: JudgedOutput) -> JudgedOutput:
+        if output.declared or output.broken or output.alone.metrics is None:
+            return output
+        alone = self._unseen(output.alone) if self.precision.coarseness else self._in_float(output.alone)
+        return replace(output, alone=alone, as_cost=self._cost(output.as_cost))
+
+    @property
+    def _limit(self) -> float:
+        return self.own_limit or KL_LIMIT
+
+    @property
+    def _figures(self) -> str:
+        where = f" on {self.made_up.name}" if self.made_up else ""
+        return f"KL {show_kl(self.found.mean)} and {show_share(self.found.same_top)} same top tokens{where}"
+
+    @property
+    def _headline(self) -> str:
+        return f"KL {show_kl(self.found.mean)}"
+
+    @property
+    def _is_ruinous(self) -> bool:
+        return any(each.proof >= 1 for each in kl_figures(self.found, RUINOUS_KL))
+
+    def _in_float(self, by_db: OutputResult) -> OutputResult:
+        """float32 is held to its own rounding, which is far too small for the KL divergence to show."""
+        if by_db.verdict is not Verdict.PASS and (by_db.reason or self.found.mean < NO_KL):
+            return by_db
+        return replace(by_db, headline=self._headline, message=f"{self._figures}. {by_db.message}")
+
+    def _cost(self, by_db: OutputResult) -> OutputResult:
+        result, made_up = self._against(by_db, self._limit), self.made_up
+        if result.verdict is Verdict.PASS:
+            if by_db.reason is Reason.NO_SIGNAL:
+                return by_db
+            if made_up and made_up.is_random and by_db.verdict is not Verdict.PASS:
+                return _unproven(result, f"{self._figures}, but {by_db.message}. {made_up.advice}", Reason.COSTLY)
+            if self.task.too_few_samples:
+                return replace(_unproven(result, self.task.too_few_samples, None), headline="few data")
+            return replace(result, message=f"{result.message}, and every operator is faithful")
+        message = f"{result.message}. No operator is wrong: this is what its rounding costs"
+        if self._is_ruinous and not made_up:
+            message += f". Above {RUINOUS_KL:g} it is another model. Quantize it less"
+            return replace(result, message=message, reason=Reason.COSTLY)
+        bear = 'If you can bear that, set tolerance = { rule = "task", kl = ... } in paritop.toml'
+        if self.found.tightest > RUINOUS_KL:
+            bear = f"Above {RUINOUS_KL:g} it fails, but chance could explain that with so few samples. Give it more"
+        return _unproven(result, f"{message}. {made_up.advice if made_up else bear}", Reason.COSTLY)
+
+    def _unseen(self, by_db: OutputResult) -> OutputResult:
+        """A fault can cost less than a healthy rounding does, so only a very small loss passes."""
+        result = self._against(by_db, min(self._limit, UNSEEN_KL))
+        is_gross = not self.precision.quantized and statistics.median(by_db.snr_by_sample) < COST_LIMIT_DB
+        if self._is_ruinous:
+            return self._against(by_db, RUINOUS_KL)
+        if is_gross:
+            return self._in_float(by_db)
+        if by_db.reason is Reason.NO_SIGNAL:
+            return by_db
+        if result.verdict is Verdict.PASS and by_db.verdict is Verdict.PASS:
+            return result
+        seen = f"{self._figures}, but {by_db.message}" if result.verdict is Verdict.PASS else result.message
+        message = f"{seen}. Its operators could not be tested, so that may be rounding or a fault"
+        advice = f". {self.made_up.advice}" if self.made_up and self.made_up.is_random else ""
+        return _unproven(result, message + advice, Reason.UNTESTED)
+
+    def _against(self, output: OutputResult, limit: float) -> OutputResult:
+        """It fails as soon as it misses the limit. A miss that only the cache shows gives the headline."""
+        whole, *cached = kl_figures(self.found, limit)
+        miss = next((each for each in (whole, *cached) if each.proof), None)
+        text = f"{self._figures} (KL may be {limit:g})"
+        if miss and miss is not whole:
+            text = f"{self._figures}, but {miss.sentence}"
+        return replace(
+            output,
+            verdict=Verdict.FAIL if miss else Verdict.PASS,
+            headline=(miss or whole).headline,
+            message=text,
+            reason=None,
+            tolerance=Tolerance(rule="task", limit=limit, tightest=self.found.tightest, description=text),
+        )
+
+
+def _unproven(result: OutputResult, message: str, reason: Reason | None) -> OutputResult:
+    return replace(result, verdict=Verdict.INCONCLUSIVE, message=message, reason=reason)
