@@ -219,6 +219,7 @@ class SharedOptions(Table, frozen=True):
             "pictures",
             "generation",
             "transcription",
+            "voice",
             "none",
         ]
         | None
