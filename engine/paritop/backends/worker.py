@@ -10,7 +10,7 @@ from paritop.backends.inspection_server import InspectionServer
 from paritop.backends.model_server import ModelServer
 from paritop.backends.weight_sampling import sample_weights
 from paritop.core import memory, system, wire
-from paritop.core.backend import Backend, ExampleBackend
+from paritop.core.backend import Backend, ExampleBackend, NoiseFixingBackend
 from paritop.core.requests import to_text
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import SEE_DOCTOR, ModelError
@@ -36,6 +36,9 @@ class BackendServer(ModelServer):
                 return Message(MessageKind.OK, [to_text(self.backend.describe(Path(request.texts[0])))])
             case MessageKind.EXAMPLE if isinstance(self.backend, ExampleBackend):
                 return Message(MessageKind.OK, [], self.backend.example(Path(request.texts[0])))
+            case MessageKind.FIX_NOISE if isinstance(self.backend, NoiseFixingBackend):
+                self.backend.fix_noise(*map(Path, request.texts))
+                return Message(MessageKind.OK)
             case MessageKind.INSPECT:
                 return self._inspection.answer(request)
             case _:
@@ -43,6 +46,7 @@ class BackendServer(ModelServer):
 
 
 def _start(runtime: str, module: str) -> tuple[str, Callable[[Message], Message]]:
+    gc.disable()  # An import makes little garbage, and looking for it takes a fifth of torch's start.
     try:
         server = BackendServer(importlib.import_module(module).BACKEND)
     except ModelError:
@@ -52,6 +56,8 @@ def _start(runtime: str, module: str) -> tuple[str, Callable[[Message], Message]
         if system.NAME == system.WINDOWS and type(problem) in (ImportError, OSError):  # A DLL did not load.
             step = f"It may need the Visual C++ runtime: run `{system.INSTALL_VISUAL_CPP}`"
         raise RuntimeError(f"{runtime} cannot start ({problem}). {step}") from None
+    gc.freeze()
+    gc.enable()
     return server.backend.version, server.answer
 
 
