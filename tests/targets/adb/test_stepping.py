@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from configured import check, verdicts
+from data.test_decoders import decoder
+from paritop import Settings
 from paritop.core.model import Model
 from paritop.core.wire import Message, MessageKind
 from paritop.decoders.layout_reader import Callee, HeadShape, read_layout
@@ -15,6 +18,7 @@ from paritop.decoders.script import LOGITS, Script
 from paritop.decoders.stepper import PartRun
 from paritop.errors import ModelError, RunnerLostError
 from paritop.formats.registry import FORMATS
+from paritop.runners.runner import Runner
 from paritop.runners.workers import HostWorkers
 from paritop.targets.adb.connection.stream import ShellStream
 from paritop.targets.host import HostTarget
@@ -215,3 +219,28 @@ async def test_a_real_export_is_stepped_on_a_device_with_its_cache_left_there(ex
     # The cache grows by 512 bytes with each token, and the logits of one have 2048.
     assert (sent[1] - sent[0]) / 18 < 800
     assert len(model.parts) > 1 or sent[0] < 2 * 2048 + 3 * 800
+
+
+def test_two_files_with_the_same_cache_write_on_the_devices_own(device, tmp_path, monkeypatch):
+    """Only the step whose outputs are all compared brings a cache."""
+    caches, request = [], Runner.request
+
+    def counting_caches(runner, message, *rest):
+        if message and isinstance(runner._pipe, ShellStream) and message.tensors:
+            caches.append(any(each.size and "past" in name for name, each in message.tensors.items()))
+        return request(runner, message, *rest)
+
+    monkeypatch.setattr(Runner, "request", counting_caches)
+    decoder(tmp_path / "model.onnx"), decoder(tmp_path / "model_opt.onnx")
+    report = check(tmp_path, settings=Settings(samples=3, probes=False))
+    assert verdicts(report, "device") == {"host": "pass", device.serial: "pass"}
+    assert (len(caches), sum(caches)) == (3 + 3 * 8, 2)
+
+
+def test_a_stepped_conversion_on_a_device_leans_on_the_hosts_proof(device, tmp_path):
+    from language import building
+
+    building.genai(building.source(tmp_path / "original"), tmp_path / "export", "int4")
+    on_host, on_device = check(tmp_path, settings=Settings(samples=2)).results
+    assert (on_host.verdict, on_device.verdict, on_device.device) == ("pass", "pass", device.serial), on_device.message
+    assert not on_device.starred and any("agrees with the same file on the host" in each for each in on_device.notes)
