@@ -228,7 +228,8 @@ class Check:
         async def run_converted(signature: Signature, sample: Sample, resume: bool = False) -> Tensors:
             await loading
             with naming_model(self.check_spec.converted, advice=lambda: after_the_source(sample.name)):
-                outputs = await session.run(signature, sample.converted, resume)
+                step = sample.step
+                outputs = await (session.step(step) if step else session.run(signature, sample.converted, resume))
             if session.latency_ms is not None:
                 self._latencies.append(session.latency_ms)
             return outputs

@@ -4,12 +4,15 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import cached_property
 
 from paritop.checks.spec import CheckOptions
 from paritop.core.counterparts import SampleOutputs
+from paritop.core.layouts import SAME
 from paritop.core.quantization import decode
 from paritop.core.tensors import Tensors
 from paritop.data.decoding import Continuation, DecoderStream
+from paritop.decoders.stepper import PartRun, Stepper
 from paritop.inputs import samples
 from paritop.inputs.samples import Sample
 from paritop.mapping.tensor_mapping import TensorMapping
@@ -49,11 +52,41 @@ class DecoderRun:
             beyond_feeds = {name: each for name, each in inputs.items() if name not in made.source}
             return self._as_the_sources(await run_converted(replace(made, converted=made.converted | beyond_feeds)))
 
+        async def on_its_cache(part: PartRun) -> Tensors:
+            feeds = [each for each in self._mapping.feeds if each.name in part.inputs]
+            made, names = samples.sample(feeds, self._mapping.seed, sample.index, part.inputs), self._carrying_names
+            own = replace(
+                part,
+                signature=self._mapping.converted,
+                inputs=made.converted,
+                wanted=[names[each] for each in part.wanted],
+                scored={names[each]: rows for each, rows in part.scored.items()},
+                carried={names[output]: names[name] for output, name in part.carried.items()},
+            )
+            outputs = await run_converted(replace(made, step=own))
+            return {each: outputs[names[each]] for each in part.wanted}
+
         # The outputs' own verdict says how one is missing or misshapen.
         self._is_broken |= not all(each.converted and each.align(run) is not None for each in self._outputs)
         if not self._is_broken:
-            found = await self._stream.continuation(sample.index, self._as_the_sources(run[1]), step)
+            stream = self._stream
+            converted = Stepper(stream.decoding.layout, on_its_cache) if self._carrying_names else stream.decoder(step)
+            found = await stream.continuation(sample.index, self._as_the_sources(run[1]), converted)
             await asyncio.to_thread(self._score, sample.index, found)
+
+    @cached_property
+    def _carrying_names(self) -> dict[str, str]:
+        """The conversion's by the source's. There are none unless its cache can go back in just as it comes out."""
+        part, ends = (
+            self._stream.decoding.layout.first,
+            [*(f.input_mapping for f in self._mapping.feeds), *self._outputs],
+        )
+        own = {each.source.name: each.converted for each in ends if each.converted and each.layout == SAME}
+        if self._stream.runs_whole_scripts or len(own) < len(ends) or any(each.quantized for each in own.values()):
+            return {}
+        fits = all(own[past.name].dtype == own[part.presents[key]].dtype for key, past in part.pasts.items())
+        is_fed = {*self._mapping.converted.inputs} <= {*own.values()}
+        return {name: each.name for name, each in own.items()} if fits and is_fed else {}
 
     def _score(self, index: int, found: Continuation) -> None:
         kl, item, writing = self._logits.add(found), self._stream.item(index), self._stream.decoding.writing

@@ -97,7 +97,7 @@ class DecoderStream(DataStream, ABC):
     async def probe_inputs(self, step: DecoderStep, seed: int) -> Tensors: ...
 
     @abstractmethod
-    def _decoder(self, run: Step) -> Decoder: ...
+    def decoder(self, run: Step) -> Decoder: ...
 
     @property
     def origin(self) -> str:
@@ -112,10 +112,10 @@ class DecoderStream(DataStream, ABC):
         used = super().used() if self.is_real else None
         return used and replace(used, preprocessing=f"{used.preprocessing}, {self._how_continued}")
 
-    async def continuation(self, index: int, outputs: Tensors, run_converted: Step) -> Continuation:
+    async def continuation(self, index: int, outputs: Tensors, converted: Decoder) -> Continuation:
         """`outputs` are the conversion's on this sample."""
         prompt, tokens, expected = await self._source_writes(index)
-        converted, writing = self._decoder(run_converted), self.decoding.writing
+        writing = self.decoding.writing
         actual = (outputs[LOGITS] if self.runs_whole_scripts else await converted(prompt.followed_by(tokens[:-1])))[0]
         own = choices = writing.choices(actual[prompt.length - 1 :])
         if choices != tokens and self.decoding.prompts is not Prompts.RANDOM:
@@ -140,7 +140,7 @@ class DecoderStream(DataStream, ABC):
         """The prompt, what it writes after that, and its logits."""
         if not self._written or self._written[0] != index:
             prompt, writing = await self._prompt(index), self.decoding.writing
-            logits = await self._decoder(self.decoding.run_source)(replace(prompt, writing=writing))
+            logits = await self.decoder(self.decoding.run_source)(replace(prompt, writing=writing))
             self._written = index, prompt, writing.choices(logits[0, prompt.length - 1 :]), logits
         return self._written[1:]
 
@@ -165,7 +165,7 @@ class ScriptStream(DecoderStream):
         decoding, usual = self.decoding, (await self._prompt(0)).encoder_input
         return step.script(decoding.vocabulary, seed, usual, decoding.abilities.many_on_cache).tensors()
 
-    def _decoder(self, run: Step) -> Decoder:
+    def decoder(self, run: Step) -> Decoder:
         async def logits(script: Script) -> Array:
             return (await run(script.tensors()))[LOGITS]
 
@@ -196,13 +196,13 @@ class StepStream(DecoderStream):
 
         writing = self.decoding.writing
         writing = replace(writing, most=min((1, 2, writing.most)[index % 3], writing.most), ends=())
-        await self._decoder(run)(replace(await self._prompt(index), writing=writing))
+        await self.decoder(run)(replace(await self._prompt(index), writing=writing))
         return fed[0]
 
     async def probe_inputs(self, step: DecoderStep, seed: int) -> Tensors:
         return await asyncio.to_thread(step.on_random_cache, self.decoding.layout.first, self.decoding.vocabulary, seed)
 
-    def _decoder(self, run: Step) -> Decoder:
+    def decoder(self, run: Step) -> Decoder:
         async def run_part(_: PartRun, inputs: Tensors) -> Tensors:
             return await run(inputs)
 

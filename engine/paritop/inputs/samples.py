@@ -15,6 +15,7 @@ from paritop.core.layouts import SQUEEZED, Shape, fit, show_shape
 from paritop.core.model import Precision
 from paritop.core.signature import Signature
 from paritop.core.tensors import Array, Dim, Tensors, TensorSpec, Threshold
+from paritop.decoders.stepper import PartRun
 from paritop.errors import MismatchError, ModelError
 from paritop.inputs import recipes
 from paritop.inputs.recipes import Distribution, InputRecipe, InputRole
@@ -145,6 +146,8 @@ class Sample:
     """Of the user's file or line. The first has none, since a model that refuses it may refuse all."""
     advice: str = ""
     """What to do if a model refuses it, where the user's inputs are the likely cause."""
+    step: PartRun | None = None
+    """If the conversion takes it as a decoder's step, on the cache that its runner holds."""
 
 
 RunSource = Callable[[Signature, Sample], Awaitable[Tensors]]
