@@ -75,7 +75,7 @@ def test_the_agreement_and_the_positions_are_those_of_plain_code(tmp_path):
 
 def quantized(folder, outlier):
     """The larger its one large weight is, the fewer steps the others have."""
-    head = noise(8, 8, seed=2)
+    head = noise(8, 8, seed=2) * (1 + outlier // 1000)
     head[0, 0] = outlier
     table = noise(8, 8) * (np.arange(8) > 0)  # Nothing reaches that weight.
     source = write(
@@ -118,7 +118,7 @@ def test_the_figures_are_those_of_plain_code(tmp_path):
         (40, "kl = 0.001", "fail"),
         (250, "", "inconclusive"),
         (250, "kl = 1", "pass"),
-        (1500, "", "fail"),
+        (3000, "", "fail"),
     ],
 )
 def test_a_faithful_decoder_is_judged_by_its_kl_divergence(tmp_path, outlier, tolerance, verdict):
@@ -128,8 +128,7 @@ def test_a_faithful_decoder_is_judged_by_its_kl_divergence(tmp_path, outlier, to
 
 
 def test_the_shipped_passages_are_not_the_users_data_and_fail_nothing(tmp_path):
-    quantized(tmp_path, 1500)
-    (tmp_path / "config.json").write_text('{"max_position_embeddings": 64}')
+    quantized(tmp_path, 3000)
     result = only(tmp_path)
     assert (result.verdict, result.reason) == ("inconclusive", "costly") and "own passages" in result.message
     assert result.task.figures["kl"] > 0.15 and result.data is None and result.generated_inputs

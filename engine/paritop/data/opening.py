@@ -137,12 +137,19 @@ def _decoder_stream(
     else:
         data = data or shipped_texts()
         feed = FeedRequest(data, [slot], card, request.options, request.channels_last, request.preset)
-        longest_text = _LONGEST_TEXT // (1 + (decoding.vocabulary > _LARGE_VOCABULARY and not layout.encoder))
-        feeder = _usable_feeder(feed, 0 if layout.encoder else new_tokens, longest_text)
+        feeder = _usable_feeder(feed, 0 if layout.encoder else new_tokens, _longest_text(decoding))
         if data.kind is not DataKind.TEXTS:
             feeder = replace(feeder, decode=(decoding.spoken or Vocabulary.of(card, is_ctc=False)).text)
     stream = DataStream(data, card, feeder, request.samples or MAX_SAMPLES, request.seed)
     return (ScriptStream if request.layouts else StepStream)(stream, decoding)
+
+
+def _longest_text(decoding: Decoding) -> int:
+    if decoding.layout.encoder:
+        return _LONGEST_TEXT
+    usual = _LONGEST_TEXT // (2 if decoding.vocabulary > _LARGE_VOCABULARY else 1)
+    positions = decoding.layout.first.roles.get(Role.POSITIONS)
+    return max(min(usual, positions.id_limit - decoding.writing.most), 1) if positions and positions.id_limit else usual
 
 
 def _data_taken(slot: InputSlot, card: ModelCard) -> DataKind:
