@@ -122,7 +122,7 @@ class GraphFiles:
         files, found = self._files, {}
         for at, signature in signatures_of(self._layout).items():
             file = InspectedModel(files.plain[at], signature.name, pair_scores=signature.pair_scores)
-            side = self._sides[at] = await Side.of(file, signature, files.folder)
+            side = self._sides[at] = await Side.of(file, signature, files.folder, {})
             stored = await file.constants(new_file(files.folder), with_lines=False)
             found[at] = await asyncio.to_thread(compare_parameters, source, stored, side.graph, files.folder)
         restored = self._copy(lambda at: found[at].compared.restored)
