@@ -4,19 +4,24 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import cached_property
 
 from paritop.checks.spec import CheckOptions
 from paritop.core.counterparts import SampleOutputs
+from paritop.core.layouts import SAME
 from paritop.core.quantization import decode
 from paritop.core.tensors import Tensors
-from paritop.data.decoding import DecoderStream, Prompts
+from paritop.data.decoding import Continuation, DecoderStream
+from paritop.decoders.stepper import PartRun, Stepper
 from paritop.inputs import samples
 from paritop.inputs.samples import Sample
 from paritop.mapping.tensor_mapping import TensorMapping
+from paritop.metrics.logits import row_shifts
 from paritop.metrics.tensor_error import agreement_db
 from paritop.results.task import SPEEDS
-from paritop.tasks.generation import GenerationScorer
+from paritop.tasks.generation import GenerationScorer, LogitFigures, rounded
 from paritop.tasks.scorer import too_few
+from paritop.tasks.transcription import TranscriptionScorer
 from paritop.verdict.evidence import TaskEvidence
 
 
@@ -32,7 +37,9 @@ class DecoderRun:
     ) -> None:
         self._mapping, self._stream, self._options, self._latencies_ms = mapping, stream, options, latencies_ms
         self._outputs = [each for each in mapping.output_mappings if each.source.name in stream.answering]
-        self._scorer = GenerationScorer(stream.feeder.decode, stream.decoding.layout.encoder is not None)
+        self._logits = LogitFigures(is_encoded=stream.decoding.layout.encoder is not None)
+        self._texts = GenerationScorer(stream.feeder.decode)
+        self._transcripts = TranscriptionScorer(spoken) if (spoken := stream.decoding.spoken) else None
         self._is_broken = False
         self._samples = self._cached_steps = 0
         self._lowest_step_db = math.inf
@@ -45,15 +52,55 @@ class DecoderRun:
             beyond_feeds = {name: each for name, each in inputs.items() if name not in made.source}
             return self._as_the_sources(await run_converted(replace(made, converted=made.converted | beyond_feeds)))
 
+        async def on_its_cache(part: PartRun) -> Tensors:
+            feeds = [each for each in self._mapping.feeds if each.name in part.inputs]
+            made, names = samples.sample(feeds, self._mapping.seed, sample.index, part.inputs), self._carrying_names
+            own = replace(
+                part,
+                signature=self._mapping.converted,
+                inputs=made.converted,
+                wanted=[names[each] for each in part.wanted],
+                scored={names[each]: rows for each, rows in part.scored.items()},
+                carried={names[output]: names[name] for output, name in part.carried.items()},
+            )
+            outputs = await run_converted(replace(made, step=own))
+            return {each: outputs[names[each]] for each in part.wanted}
+
         # The outputs' own verdict says how one is missing or misshapen.
         self._is_broken |= not all(each.converted and each.align(run) is not None for each in self._outputs)
-        if self._is_broken:
-            return
-        found = await self._stream.continuation(sample.index, self._as_the_sources(run[1]), step)
-        await asyncio.to_thread(self._scorer.add, sample.index, self._stream.item(sample.index), found)
+        if not self._is_broken:
+            stream = self._stream
+            converted = Stepper(stream.decoding.layout, on_its_cache) if self._carrying_names else stream.decoder(step)
+            found = await stream.continuation(sample.index, self._as_the_sources(run[1]), converted)
+            await asyncio.to_thread(self._score, sample.index, found)
+
+    @cached_property
+    def _carrying_names(self) -> dict[str, str]:
+        """The conversion's by the source's. There are none unless its cache can go back in just as it comes out."""
+        part, ends = (
+            self._stream.decoding.layout.first,
+            [*(f.input_mapping for f in self._mapping.feeds), *self._outputs],
+        )
+        own = {each.source.name: each.converted for each in ends if each.converted and each.layout == SAME}
+        if self._stream.runs_whole_scripts or len(own) < len(ends) or any(each.quantized for each in own.values()):
+            return {}
+        fits = all(own[past.name].dtype == own[part.presents[key]].dtype for key, past in part.pasts.items())
+        is_fed = {*self._mapping.converted.inputs} <= {*own.values()}
+        return {name: each.name for name, each in own.items()} if fits and is_fed else {}
+
+    def _score(self, index: int, found: Continuation) -> None:
+        kl, item, writing = self._logits.add(found), self._stream.item(index), self._stream.decoding.writing
+        if self._transcripts:
+            said = [writing.said(found.tokens), writing.said(found.own_tokens)]
+            self._transcripts.add_tokens(index, item, said, lambda: rounded(kl))
+        else:
+            self._texts.add(index, item, found, kl)
         self._samples, self._cached_steps = self._samples + 1, self._cached_steps + len(found.tokens) - 1
-        steps = slice(len(found.prompt) - 1, None)
-        self._lowest_step_db = min(self._lowest_step_db, *map(agreement_db, found.expected[steps], found.actual[steps]))
+        for expected, actual in zip(
+            *(each[len(found.prompt) - 1 :] for each in (found.expected, found.actual)), strict=True
+        ):
+            step_db = agreement_db(expected, actual - row_shifts(expected, actual))
+            self._lowest_step_db = min(self._lowest_step_db, step_db)
 
     def _as_the_sources(self, outputs: Tensors) -> Tensors:
         return {
@@ -66,13 +113,22 @@ class DecoderRun:
     def evidence(self) -> TaskEvidence | None:
         if self._is_broken:
             return None
-        stream, (result, tallies) = self._stream, self._scorer.result()
+        stream, heard, logits = self._stream, self._transcripts, self._logits
+        result, tallies = (heard or self._texts).result()
+        result = replace(
+            result,
+            outputs=tuple(stream.answering),
+            figures={**result.figures, **logits.figures(), **self._speeds()},
+            kl_by_position=logits.by_position(),
+        )
         return TaskEvidence(
-            result=replace(result, outputs=tuple(stream.answering), figures={**result.figures, **self._speeds()}),
-            tallies=tallies,
-            too_few_samples=too_few(self._scorer.steps, "tokens") * stream.is_real,
-            on_real_data=stream.decoding.prompts is not Prompts.RANDOM,
+            result=result,
+            tallies=replace(tallies, divergences=logits.divergences()),
+            too_few_samples=heard.too_few_samples if heard else too_few(logits.tokens, "tokens") * stream.is_real,
+            on_real_data=stream.is_real,
             is_certain=self._options.chosen.task != "none",
+            doubt=heard.doubt if heard else "",
+            source_is_competent=bool(heard and heard.is_competent),
             lowest_step_db=self._lowest_step_db,
         )
 
@@ -84,4 +140,4 @@ class DecoderRun:
         return {name: 1000 / latency for name, latency, has_cache in sides if latency and has_cache}
 
     def notes(self, found: TaskEvidence | None) -> list[str]:
-        return list(self._stream.data.notes)
+        return list(filter(None, (*self._stream.data.notes, self._transcripts.note if self._transcripts else "")))
