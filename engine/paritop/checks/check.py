@@ -48,6 +48,8 @@ from paritop.targets.target import Session
 from paritop.verdict.decision import decide, samples_are_settled, so_far
 from paritop.verdict.evidence import OutputEvidence
 
+_SHARED_NOISE = "Both models draw noise. They ran with the same noise in place of their random operators."
+
 
 class Check:
     """Runs one pair on one target and produces its result."""
@@ -226,7 +228,8 @@ class Check:
         async def run_converted(signature: Signature, sample: Sample, resume: bool = False) -> Tensors:
             await loading
             with naming_model(self.check_spec.converted, advice=lambda: after_the_source(sample.name)):
-                outputs = await session.run(signature, sample.converted, resume)
+                step = sample.step
+                outputs = await (session.step(step) if step else session.run(signature, sample.converted, resume))
             if session.latency_ms is not None:
                 self._latencies.append(session.latency_ms)
             return outputs
@@ -343,7 +346,7 @@ class Check:
             runtime=session.runtime,
             runtime_version=session.version,
             samples=samples,
-            notes=(*session.notes, *self.reference.notes),
+            notes=(*session.notes, *self.reference.notes, *[_SHARED_NOISE] * self.check_spec.converted.shares_noise),
             latency_ms=median(self._latencies) if self._latencies else None,
         )
 

@@ -24,6 +24,7 @@ from paritop.runners.installation import require_installed
 from paritop.runners.workers import HostWorkers
 from paritop.workspace.safetensors import missing_shard, sample_of
 from paritop.workspace.scan import ModelFiles, identify
+from paritop.workspace.shared_noise import with_fixed_copy
 from paritop.workspace.snapshots import SnapshotStore, refuse_foreign
 from paritop.workspace.stillness import QUIET_SECONDS, Stillness
 
@@ -33,6 +34,8 @@ _FIRST_PAUSE = 0.002
 _LINKED_BYTES = 1 << 18
 _ABANDONED_SECONDS = 10.0
 """A single pass gives up on a file that stays open and unchanged for this long."""
+_NEXT_SHARD_SECONDS = 600.0
+"""A download shows a shard only once it is whole."""
 
 
 @dataclass
@@ -180,7 +183,7 @@ class ModelCatalog:
                 if entry.found.kind.folder_weights:
                     weights = await asyncio.to_thread(sample_of, entry.found.files)
                 if not sleeps:
-                    model = await self._snapshot(entry, stillness)
+                    model = await with_fixed_copy(await self._snapshot(entry, stillness), self._workers)
                     weights = weights or (await self._sample(entry, model) if is_sampled else None)
             except ParitopError as error:
                 problem = error
@@ -208,7 +211,7 @@ class ModelCatalog:
 
     async def _sample(self, entry: CatalogEntry, model: Model) -> WeightSample | None:
         """A file that keeps its weights to itself is paired by what it takes and gives."""
-        if model is entry.model and entry.weights:
+        if model == entry.model and entry.weights:
             return entry.weights
         try:
             return (
@@ -221,9 +224,10 @@ class ModelCatalog:
 
     async def _await_shards(self, entry: CatalogEntry) -> None:
         """Each is closed before the next is begun, so a folder is given some time after the last that came."""
+        patience = _NEXT_SHARD_SECONDS if self._live else _ABANDONED_SECONDS
         while missing := missing_shard(entry.found.files):
             newest = max((max(seen.modified, seen.changed) for seen in entry.stamps.values() if seen), default=0)
-            if entry.as_now() != entry.found or not 0 <= time.time() - newest / 1e9 < _ABANDONED_SECONDS:
+            if entry.as_now() != entry.found or not 0 <= time.time() - newest / 1e9 < patience:
                 raise ModelError(f"{entry.name} lacks {missing}. Save or download the folder again")
             entry.touched.clear()
             if not entry.writing:

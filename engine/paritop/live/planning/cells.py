@@ -25,7 +25,8 @@ from paritop.errors import (
 from paritop.events import Stage
 from paritop.formats.registry import near_miss_problem
 from paritop.live.planning.controls import Controls, data_name
-from paritop.live.planning.decoder_pairs import as_decoders
+from paritop.live.planning.decoder_pairs import as_decoder, as_decoder_for, as_decoders
+from paritop.live.planning.folder_sources import fitted
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.planning.rows import Row
 from paritop.live.planning.survey import script_of
@@ -34,6 +35,7 @@ from paritop.runners.approvals import Approvals, unapproved
 from paritop.runners.functions import UserFunction
 from paritop.targets.host import HostTarget
 from paritop.targets.target import Target
+from paritop.workspace.shared_noise import sharing_noise
 
 CellPlan = CheckSpec | Result | Stage
 """A check to run, a result that needs none, or the stage at which the cell must wait."""
@@ -114,10 +116,20 @@ class CellPlanner:
         parts = [tuple(map(self._model, names)) for names in row.parts]
         if row.problem:
             raise ModelError(row.problem)
+        if isinstance(source, Model):
+            source, converted = sharing_noise(source, converted) or (source, converted)
         if isinstance(source, Model) and not _has_declared_inputs(options):
             own, other = zip(((source, *parts[0]), (converted, *parts[1])), options.own_files, strict=True)
             source, converted = as_decoders(own, other) or (source, converted)
+        elif row.recording and row.recording.holds_scripts():
+            converted = as_decoder(((converted, *parts[1]), options.own_files[1])) or converted
+        elif isinstance(source, UserFunction) and not _has_declared_inputs(options):
+            other = (converted, *parts[1]), options.own_files[1]
+            converted = as_decoder_for(source, other, _names_tensors(options)) or converted
         _require_whole(source, converted, row)
+        if isinstance(source, Model) and not source.decoder:
+            source, notes = fitted(source, converted, row.rule)
+            options = replace(options, notes=(*options.notes, *notes))
         if pair.source == pair.converted and target == options.reference and not self.folder.fixed:
             if len(self.targets) == 1:
                 raise UnavailableError("there is no other target to compare with. Attach a device, or add a [[target]]")
@@ -195,6 +207,12 @@ class CellPlanner:
         host = self.targets[HOST]
         assert isinstance(host, HostTarget)
         return HostTarget(host.workers)
+
+
+def _names_tensors(options: CheckOptions) -> bool:
+    rule, data = options.rule, options.data.files if options.data else ()
+    has_arrays = any(path.suffix.lower() == ".npz" for path, _ in data)
+    return bool(has_arrays or rule.names or rule.layouts or rule.outputs or rule.mapping or rule.output_tolerance)
 
 
 def _require_whole(source: Source, converted: Model, row: Row) -> None:
