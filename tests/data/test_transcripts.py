@@ -9,11 +9,12 @@ import soundfile
 
 from configured import expect
 from data.support import in_fp16, with_data
-from paritop.config.schema import Columns
+from paritop.config.schema import Columns, TaskTolerance
 from paritop.data.data_set import DataFiles, DataItem
 from paritop.data.loading import load_data
 from paritop.data.vocabulary import Vocabulary
 from paritop.tasks.transcription import TranscriptionScorer
+from paritop.verdict.task_rule import judge_task
 from tiny import write
 
 LETTERS = "_|ABCDEHLORTW"
@@ -51,7 +52,7 @@ def scored(rows):
     scorer = TranscriptionScorer(Vocabulary(lambda ids: "".join(map(chr, ids)), 0))
     for at, (said, *heard) in enumerate(rows):
         scorer.add_tokens(at, DataItem(str(at), 0, transcript=said), [list(map(ord, each)) for each in heard])
-    return scorer.result()
+    return *scorer.result(), scorer.too_few_samples
 
 
 def test_the_words_that_differ_are_marked():
@@ -60,7 +61,7 @@ def test_the_words_that_differ_are_marked():
         ("Go on", "Go on", ""),
         ("你好吗", "你好吗", "你好马"),
     ]
-    task, _ = scored(rows)
+    task, _, _ = scored(rows)
     errors = jiwer.wer(["the cat sat", "go on", "你 好 吗"], ["the hat sat down", "", "你 好 马"])
     assert (task.figures["source_wer"], task.figures["converted_wer"]) == (1 / 8, errors)
     written = task.changed[0].written
@@ -70,8 +71,28 @@ def test_the_words_that_differ_are_marked():
 
 def test_one_transcript_that_never_ends_counts_in_full():
     right = "one two three four five"
-    _, tallies = scored([(right, right, right)] * 199 + [(right, right, "one " * 400)])
+    _, tallies, _ = scored([(right, right, right)] * 199 + [(right, right, "one " * 400)])
     assert tallies.scores[0].share == pytest.approx(0.601)
+
+
+@pytest.mark.parametrize(
+    ("better", "worse", "same", "verdict"),
+    [
+        (0, 0, 10, "pass"),
+        (4, 4, 2, "inconclusive"),
+        (80, 80, 40, "pass"),
+        (0, 2, 8, "inconclusive"),
+        (10, 90, 100, "fail"),
+    ],
+)
+def test_the_word_error_rate_is_held_against_the_sources(better, worse, same, verdict):
+    right, wrong = "one two three four five", "one two tree for five"
+    rows = [(right, wrong, right)] * better + [(right, right, wrong)] * worse + [(right, right, right)] * same
+    assert judge_task(*scored(rows)[:2], TaskTolerance()).verdict == verdict
+
+
+def test_silence_proves_nothing():
+    assert "needs 20 words" in scored([("", "Thank you.", "Thank you.")] * 50)[2]
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,8 @@ class TranscriptionScorer(TaskScorer):
         """For each sample, how many words are the same, and of how many."""
         self._errors: list[tuple[int, int, int]] = []
         """For each that has a transcript, its words and each side's errors."""
+        self._heard: set[str] = set()
+        """The source's transcripts. Noise and silence all get the same one, which counts once."""
         self._changed = ChangedSamples()
         self.note = "" if vocabulary.is_known else _NO_VOCABULARY
 
@@ -51,6 +53,7 @@ class TranscriptionScorer(TaskScorer):
             self._errors.append((len(reference), _errors(reference, source), _errors(reference, converted)))
         errors, count = _errors(source, converted), max(len(source), len(converted))
         self._agreement.append((count - errors, count))
+        self._heard.add(" ".join(source))
         if not errors:
             return
 
@@ -73,7 +76,7 @@ class TranscriptionScorer(TaskScorer):
             changed=self._changed.all(),
             summary=f"{same.sum():.0f} of {counts.sum():.0f} words are the same",
         )
-        self.too_few_samples = too_few(int(counts.sum()), "words")
+        self.too_few_samples = too_few(sum(len(each.split()) for each in self._heard), "words")
         if self._errors:
             result, tallies = self._scored(result, tallies)
         return replace(result, certainty=certainty(tallies, len(counts), "sounds", _SCORE)), tallies

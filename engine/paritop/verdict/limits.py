@@ -114,6 +114,8 @@ UNSEEN_KL = 0.01
 """Where operators cannot be seen. Q8_0 has 0.0014 and Q6_K 0.0055, and a wrong base of RoPE can have only 0.076."""
 ENOUGH_TOKENS = 20
 """One token can have ten times the mean, so fewer on the cache are allowed as much in sum as this many."""
+WER_DOUBT = 0.1
+"""Where the transcripts differ, an equal word error rate counts only if the data rules out a loss of this share."""
 CHANCE_WER, COMPETENT_WER = 0.9, 0.5
 """The commonest words match in any two texts. A source that hears half of the words gets the sound that it expects."""
 

@@ -15,7 +15,7 @@ from paritop.results import ClassChange, HarmedClass, Score, TaskKind, TaskResul
 from paritop.settings import MAX_SAMPLES
 from paritop.verdict.chance import Tally
 from paritop.verdict.class_rule import ClassTallies, judge_classes
-from paritop.verdict.limits import CLASS_SLACK, ENOUGH_TOKENS
+from paritop.verdict.limits import CLASS_SLACK, ENOUGH_TOKENS, WER_DOUBT
 from paritop.verdict.object_limits import OVERLAP_SLACK
 
 _ROUNDING = 1e-9
@@ -111,6 +111,10 @@ def judge_task(task: TaskResult, tallies: TaskTallies, rule: TaskTolerance) -> T
     if verdict is Verdict.PASS and tallies.overlap is not None and tallies.overlap < least_overlap:
         verdict, lead = Verdict.INCONCLUSIVE, _loose_boxes(tallies.overlap, least_overlap)
         text = lead.sentence
+    is_unsure = is_wer and agreement.proof and rule.agreement is None
+    if verdict is Verdict.PASS and is_unsure and tallies.scores[0].interval()[0] < rule.score - WER_DOUBT:
+        verdict = Verdict.INCONCLUSIVE
+        text += f". But only {task.summary}, so that may be luck. Give it more sounds"
     limit, reached = least, task.agreement
     if tallies.divergences and rule.kl and not agreements:
         limit, reached = rule.kl, tallies.divergences.tightest
