@@ -38,7 +38,8 @@ def ropes_of(source: Modules) -> list[Rope]:
     config, read, found = source.text_config, ArrayReader(), []
     longest, settings = config.get("max_position_embeddings") or 0, config.get("rope_parameters") or {}
     for name in (each for each in source.parameters if each.endswith("inv_freq") and "original" not in each):
-        own = read(source.parameters[name]).astype(np.float32)
+        first = name.replace("inv_freq", "original_inv_freq")  # A long context replaces the other.
+        own = read(source.parameters.get(first, source.parameters[name])).astype(np.float32)
         scale = source.attributes.get(name.removesuffix("inv_freq") + "attention_scaling", 1)
         if "long_factor" in settings:
             found.append(Rope(name, own * settings["short_factor"] / settings["long_factor"], scale, longest))
