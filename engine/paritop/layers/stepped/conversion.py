@@ -60,6 +60,8 @@ class FloatCopy:
     They are tried as causes.
     """
     mends: Callable[[str], Iterable[Mend]] = lambda module: ()
+    of_runtime: Callable[[Finding], Finding | None] = lambda cause: None
+    """A cause in other words, if the file says what the source does and its runtime does something else."""
     notes: Sequence[str] = ()
 
 

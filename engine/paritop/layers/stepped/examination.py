@@ -32,7 +32,7 @@ from paritop.results import Finding
 from paritop.targets.inspected_model import ReportStep
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples, samples_are_settled
-from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, ProbeDifference, ProbeSign, Standing
+from paritop.verdict.evidence import FAITHFUL, FaultPlace, OperatorEvidence, ProbeDifference, ProbeSign, Standing
 
 _SAMPLES = 2
 """Each is many steps, and the probes add the cases that no text has."""
@@ -181,6 +181,9 @@ class SteppedExamination:
         finding = await self._cause(culprit.module, ran, decoder, allowed)
         other = culprit.first.other
         found = reports.of_module(culprit, self.modules, self._file_name(other.file) if other else "", script)
+        if finding and found.evidence.fault and (in_runtime := self.copy.of_runtime(finding)):
+            fault, finding = replace(found.evidence.fault, place=FaultPlace.KERNEL), in_runtime
+            found = replace(found, evidence=replace(found.evidence, fault=fault))
         listed = self._listing(runs, culprit.first)
         return replace(found, layers=listed.layers, matches=listed.matches, findings=(finding,) if finding else ())
 
