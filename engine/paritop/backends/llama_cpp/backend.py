@@ -84,6 +84,9 @@ class LlamaCppBackend:
     def load(self, path: Path, options: RuntimeOptions) -> LoadedGguf:
         return LoadedGguf(path, options)
 
+    def sample_weights(self, path: Path) -> WeightSample:
+        return model_info.sample_weights(GgufFile(path))
+
     def watched(self, path: Path, options: RuntimeOptions, change: Change) -> WatchedGguf:
         return WatchedGguf(path, options)
 

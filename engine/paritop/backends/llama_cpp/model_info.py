@@ -6,12 +6,13 @@ from dataclasses import replace
 import gguf
 import numpy as np
 
+from paritop.backends.llama_cpp.float_copy import float_tensors
 from paritop.backends.llama_cpp.model_file import GgufFile
-from paritop.backends.shared import fingerprints
 from paritop.core.decoder_layout import Role
 from paritop.core.model import ModelInfo, Precision
 from paritop.core.signature import Signature, SizeThreshold
 from paritop.core.tensors import TensorSpec
+from paritop.core.weight_sample import LONGEST, WeightSample
 from paritop.errors import UnavailableError
 
 ENCODER, DECODER = "encoder", "decoder"
@@ -27,15 +28,19 @@ def describe(file: GgufFile) -> ModelInfo:
     if problem := _why_no_decoder(file):
         raise UnavailableError(problem)
     signatures = _signatures(file)
-    floats = (each.data for each in file.tensors.values() if each.data.dtype.kind == "f")
     return ModelInfo(
         signatures=signatures,
         decoder_signatures=signatures,
         precision=precision_of(file),
         companions=tuple(file.parts),
-        fingerprints=fingerprints.fingerprints(each for each in floats if fingerprints.is_wanted(each.shape)),
         weights=sum(each.n_elements for each in file.tensors.values()) * file.is_whole,
     )
+
+
+def sample_weights(file: GgufFile) -> WeightSample:
+    tensors = float_tensors(file)
+    lines = (line for each in tensors for line in (each.rows(slice(1))[0], each.first_column(LONGEST)))
+    return WeightSample.of((each.shape for each in tensors), lines)
 
 
 def precision_of(file: GgufFile) -> Precision:

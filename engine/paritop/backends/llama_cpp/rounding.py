@@ -48,6 +48,9 @@ class Stored:
     def rows(self, which: Array | slice) -> Array:
         return ggml.decode(self._data[which], self.kind)
 
+    def first_column(self, count: int) -> Array:
+        return ggml.decode(self._data[:count, : self._data.shape[1] * self.block // self.width], self.kind)[:, 0]
+
     def chunks(self, first: int, end: int) -> Iterator[slice]:
         step = max(_CHUNK // self.width, _LEAST_ROWS)
         return (slice(start, min(start + step, end)) for start in range(first, end, step))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from paritop.core.model import Model
 from paritop.core.requests import from_text
 from paritop.core.tensors import Array, Tensors
 from paritop.core.watching import Modules
-from paritop.decoders.script import Script
+from paritop.decoders.script import LOGITS, Script
 from paritop.decoders.stepper import PartRun
 from paritop.layers.constants.comparison import new_file
 from paritop.layers.inspection import LayerInspection
@@ -26,6 +27,7 @@ from paritop.targets.target import RunnerSession
 
 _GELU = 2.0**-11
 """llama.cpp looks GELU up in a table of float16, which holds the tanh approximation whichever the source has."""
+_LOGIT_SCALE = "logit_scale"
 _SAME_FREQUENCY = 1e-5
 
 
@@ -70,11 +72,16 @@ class GgufConversion:
             doubt=_doubt(found),
             roundoff={"gelu": _GELU},
             stated=_stated(found.settings),
-            mends=lambda module: self._mends(question, found) if "Attention" in source.types.get(module, "") else (),
+            mends=lambda module: (
+                self._orders(question, found)
+                if "Attention" in source.types.get(module, "")
+                else _scaled(decoder, source)
+            ),
+            of_runtime=partial(_of_runtime, found.settings, source),
             notes=[tuned] * bool(found.tuned),
         )
 
-    def _mends(self, question: WriteCopy, found: CopyReport) -> Iterator[Mend]:
+    def _orders(self, question: WriteCopy, found: CopyReport) -> Iterator[Mend]:
         options = (
             (found.not_interleaved, True, "turns neighbours here, so it needs the two halves of each head interleaved"),
             (found.interleaved, False, "needs them in the source's order here"),
@@ -87,6 +94,26 @@ class GgufConversion:
     async def kernels(self, script: Script, real: Array) -> LayerInspection:
         plain = watched_in_worker(self._layout, self._session)
         return await judge_kernels(self._files.spec, self._decoded, plain, script, real)
+
+
+def _scaled(copy: WatchedDecoder, source: Modules) -> Iterator[Mend]:
+    async def run(part: PartRun, inputs: Tensors, watches: bool) -> tuple[Tensors, Sequence[Seen]]:
+        outputs, seen = await copy.run(part, inputs, watches)
+        return {name: each / factor if name == LOGITS else each for name, each in outputs.items()}, seen
+
+    if source.config.get("scale_decoder_outputs"):
+        factor = source.config["d_model"] ** 0.5
+        message = f"llama.cpp's logits are {factor:.3g} times T5's, which scales them down for its tied embeddings"
+        fix = f"The top tokens are the same. To sample, multiply the temperature by {factor:.3g}"
+        yield Mend(Finding(kind=_LOGIT_SCALE, message=message, evidence="", fix=fix), replace(copy, run=run))
+
+
+def _of_runtime(settings: Mapping[str, Any], source: Modules, cause: Finding) -> Finding | None:
+    window = source.text_config.get("sliding_window")
+    if cause.kind == "window" and window and settings.get("attention.sliding_window") == window:
+        message = f"llama.cpp ignores the sliding window of {window} tokens that the file has"
+        return replace(cause, message=message, fix=f"Keep the context to {window} tokens")
+    return cause if cause.kind == _LOGIT_SCALE else None
 
 
 def _constant(odd: OddTensor) -> WrongConstant:
