@@ -79,7 +79,7 @@ def test_a_right_file_is_faithful(llama, name):
         ("key_heads", "model.layers.0.self_attn", "rope", "blk.0.attn_k.weight and blk.1.attn_k.weight"),
         ("tied", "lm_head", "weights", "does not tie its embeddings"),
         ("scaled", "model.layers.1.mlp.down_proj", "weights", "times 1.02"),
-        ("all_scaled", "model.layers.0.mlp.down_proj", "weights", "times 2"),
+        ("all_scaled", "model.layers.0.mlp", "weights", "times 2"),
         ("unread_row", "model.embed_tokens", "weights", "first in row 300"),
     ],
 )

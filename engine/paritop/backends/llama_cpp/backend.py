@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import gguf
 import llama_cpp
 import numpy as np
 
@@ -19,7 +18,7 @@ from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
 from paritop.core.tensors import Array, Tensors
 from paritop.core.watching import Change, InnerTensor
-from paritop.core.weight_sample import LONGEST, WeightSample
+from paritop.core.weight_sample import WeightSample
 from paritop.errors import UnavailableError
 
 _CACHE = Shortcut("keeps its attention cache in fp16", "pass --cache-type-k f32 --cache-type-v f32 --flash-attn off")
@@ -71,15 +70,6 @@ class LlamaCppBackend:
 
     def describe(self, path: Path) -> ModelInfo:
         return model_info.describe(GgufFile(path))
-
-    def sample_weights(self, path: Path) -> WeightSample:
-        """Only its first rows are decoded, and only its columns' first blocks."""
-        tensors, lines = GgufFile(path).tensors.values(), []
-        for tensor in tensors:
-            rows, (_, size) = tensor.data.reshape(-1, tensor.data.shape[-1]), gguf.GGML_QUANT_SIZES[tensor.tensor_type]
-            column = np.ascontiguousarray(rows[:LONGEST, : size // rows.itemsize])
-            lines += [gguf.dequantize(rows[0], tensor.tensor_type), gguf.dequantize(column, tensor.tensor_type)[:, 0]]
-        return WeightSample.of((each.shape.tolist() for each in tensors), lines)
 
     def load(self, path: Path, options: RuntimeOptions) -> LoadedGguf:
         return LoadedGguf(path, options)

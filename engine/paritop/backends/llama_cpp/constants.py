@@ -191,7 +191,7 @@ def _difference(found: Comparison, flaw: Flaw | None, parameter: str) -> tuple[s
     own, wanted = stored.rows(which)[0, columns], found.wanted(which)[0, columns]
     *expert, row = map(int, np.unravel_index(flaw.row, stored.shape[:-1] if stored.width > 1 else stored.count))
     where = f"{'row' if stored.width > 1 else 'element'} {row}" + "".join(f" of expert {each}" for each in expert)
-    where += f", columns {columns.start} to {columns.stop - 1}" * bool(flaw.columns)
+    where += f", columns {columns.start} to {columns.stop - 1}" if flaw.columns else ""
     error = np.linalg.norm(own - wanted) / np.linalg.norm(wanted)
     evidence = f"It is off by {error:.2g} of its size there, {leaves}" if own.any() else "It holds zeros there"
     return f"differs from the source's {parameter}, first in {where}", evidence

@@ -247,7 +247,7 @@ class SteppedExamination:
             finding = Finding(kind=cause.kind, message=cause.message, evidence="")
             if found := await mended(finding, ran.actual, partial(changed, cause.change), "With the source changed so"):
                 return found
-        return next((each.finding for each in self.copy.suspects if each.parameter.rpartition(".")[0] == module), None)
+        return next((each.finding for each in self.copy.suspects if each.parameter.startswith(f"{module}.")), None)
 
     def _listing(self, runs: Sequence[Sequence[Counterpart]], culprit: Counterpart | None) -> LayerInspection:
         return reports.listing(
