@@ -33,6 +33,8 @@ def install() -> None:
     if not installed.exists() or installed.read_bytes() != wanted:
         print("Installing into .venv. The first time takes a few minutes.", flush=True)
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+        # llama-cpp-python is compiled, and paritop has no use for its library for pictures and sound.
+        os.environ.setdefault("CMAKE_ARGS", "-DLLAVA_BUILD=OFF")
         # Compiling all of torch and TensorFlow takes minutes, and little of either is ever imported.
         run("python", "-m", "pip", "install", "--quiet", "--no-compile", "--editable", ".[dev]")
         installed.write_bytes(wanted)
