@@ -43,7 +43,7 @@ def possible_causes(source: Modules, module: str, stated: Mapping[str, Any], fol
         yield Cause("activation", f"The source's {key} of {config[key]:g} is lost", Change({key: None}))
     for name in (each for each in inside if each.endswith(".bias")):
         zeros = _stored({name: np.zeros(source.parameters[name].shape, np.float32)}, folder)
-        yield Cause("bias", f"{name} is lost", Change(parameters=zeros))
+        yield Cause("missing", f"{name} is lost", Change(parameters=zeros))
     if own := source.parameters.get(weight := f"{module}.weight"):
         for name, place in source.parameters.items():
             if (

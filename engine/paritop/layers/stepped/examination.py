@@ -109,6 +109,8 @@ class SteppedExamination:
         for trial, shown in [*((each, None) for each in samples), *odd]:
             self.report("testing kernels", 0)
             script = Script.from_tensors((await trial.sample()).source)
+            if self._is_usual(trial) and script.length > _FEW_TOKENS + 2:
+                script = replace(_cut(script, _FEW_TOKENS + 2), ends=(_FEW_TOKENS, _FEW_TOKENS + 1, _FEW_TOKENS + 2))
             found = await self.conversion.kernels(script, await self.run_real(script))
             if found.has_fault:
                 return trial.showing(replace(found, evidence=replace(found.evidence, probe=shown)))
@@ -118,6 +120,11 @@ class SteppedExamination:
         cleared = frozenset(each.probe for each in probes if each.probe)
         cost = reports.COST if rounds and samples else None
         return replace(self._listed, evidence=replace(evidence, cleared_probes=cleared), cost=cost)
+
+    def _is_usual(self, trial: TrialInput) -> bool:
+        """Whether the file is rounded and still like its source, so that a few tokens will do to test its kernels."""
+        figures = trial.origin.snr_db.values() if isinstance(trial.origin, RankedSample) else ()
+        return bool(self.check.outputs.evidence.precision.coarseness) and min(figures, default=0) > 0
 
     async def _on(self, trial: TrialInput, decoder: WatchedDecoder) -> _Run | None:
         sample = await trial.sample()

@@ -21,6 +21,7 @@ from paritop.core.watching import InnerTensor, Modules
 from paritop.decoders.layout_reader import is_of_encoder
 from paritop.decoders.script import Script
 from paritop.decoders.stepper import PartRun
+from paritop.layers.clips import RELU, Clip, folded_clips
 from paritop.layers.constants.comparison import new_file
 from paritop.layers.float_copies import Side
 from paritop.layers.inspection import LayerInspection
@@ -34,7 +35,7 @@ from paritop.targets.inspected_model import BUDGET_BYTES, InspectedModel
 
 _WIDER = 4
 """An inner tensor has up to about this many times the features of a square kernel of the median size."""
-_MOST_EPSILON = 1e-2
+_MOST_EPSILON, _MOST_SOFTMAXES = 0.1, 4
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,7 @@ class GraphFiles:
         assert files.spec.converted.decoder
         self._files, self._layout = files, files.spec.converted.decoder
         self._sides: dict[int, Side] = {}
+        self._clips: dict[int, dict[str, Clip]] = {}
 
     async def float_copy(self, source: Modules) -> FloatCopy:
         files, found = self._files, {}
@@ -128,6 +130,8 @@ class GraphFiles:
             side = self._sides[at] = await Side.of(file, signature, files.folder, {})
             stored = await file.constants(new_file(files.folder), with_lines=False)
             found[at] = await asyncio.to_thread(compare_parameters, source, stored, side.graph, files.folder)
+        assumed = {RELU} if "ReLU" in source.types.values() or not source.types else set()
+        self._clips = {at: folded_clips(side.graph, side.graph, assumed) for at, side in self._sides.items()}
         restored = self._copy(lambda at: found[at].compared.restored)
         other = self._copy(lambda at: found[at].compared.restored | found[at].compared.alternatives)
         is_uncertain = any(each.compared.alternatives and self._sides[at].has_copy for at, each in found.items())
@@ -150,7 +154,9 @@ class GraphFiles:
 
     def _copy(self, constants: Callable[[int], Mapping[str, ArrayInFile]]) -> SteppedGraphs:
         return SteppedGraphs(
-            self._layout, self._sides, {at: side.copy(constants(at), {}) for at, side in self._sides.items()}
+            self._layout,
+            self._sides,
+            {at: side.copy(constants(at), self._clips[at]) for at, side in self._sides.items()},
         )
 
     async def kernels(self, script: Script, real: Array) -> LayerInspection:
@@ -182,7 +188,7 @@ def _stated(graphs: Sequence[GraphIndex]) -> dict[str, Any]:
 
 def _mends(copy: SteppedGraphs, module: str) -> Iterator[Mend]:
     softmaxes = (op for side in copy.sides.values() for op in _ops(side.graph) if op.family is OpFamily.SOFTMAX)
-    for op in [each for each in softmaxes if each.attributes.get("axis") not in (-1, 3)][:_WIDER]:
+    for op in [each for each in softmaxes if each.attributes.get("axis") not in (-1, 3)][:_MOST_SOFTMAXES]:
         message = f"Its softmax {op.name} is taken over axis {op.attributes.get('axis')}, and not over the last"
         yield Mend(Finding(kind="axis", message=message, evidence=""), replace(copy, softmax=op.outputs[0]).decoder())
     if (number := re.search(r"\.(\d+)\b", module)) and 2 * (block := int(number[1])) + 1 < len(copy.cache):
