@@ -8,6 +8,7 @@ from pathlib import Path
 
 from paritop.backends.inspection_server import InspectionServer
 from paritop.backends.model_server import ModelServer
+from paritop.backends.weight_sampling import sample_weights
 from paritop.core import memory, system, wire
 from paritop.core.backend import Backend, ExampleBackend, NoiseFixingBackend
 from paritop.core.requests import to_text
@@ -28,6 +29,9 @@ class BackendServer(ModelServer):
 
     def _answer(self, request: Message) -> Message:
         match request.kind:
+            case MessageKind.DESCRIBE if request.texts[1:]:  # A signature, whose weights are asked for.
+                sample = sample_weights(self.backend, Path(request.texts[0]), request.texts[1])
+                return Message(MessageKind.OK, [], vars(sample))
             case MessageKind.DESCRIBE:
                 return Message(MessageKind.OK, [to_text(self.backend.describe(Path(request.texts[0])))])
             case MessageKind.EXAMPLE if isinstance(self.backend, ExampleBackend):
@@ -42,6 +46,7 @@ class BackendServer(ModelServer):
 
 
 def _start(runtime: str, module: str) -> tuple[str, Callable[[Message], Message]]:
+    gc.disable()  # An import makes little garbage, and looking for it takes a fifth of torch's start.
     try:
         server = BackendServer(importlib.import_module(module).BACKEND)
     except ModelError:
@@ -51,6 +56,8 @@ def _start(runtime: str, module: str) -> tuple[str, Callable[[Message], Message]
         if system.NAME == system.WINDOWS and type(problem) in (ImportError, OSError):  # A DLL did not load.
             step = f"It may need the Visual C++ runtime: run `{system.INSTALL_VISUAL_CPP}`"
         raise RuntimeError(f"{runtime} cannot start ({problem}). {step}") from None
+    gc.freeze()
+    gc.enable()
     return server.backend.version, server.answer
 
 

@@ -6,16 +6,23 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from paritop.checks.resources import CheckResources
 from paritop.checks.runtime_errors import naming_model
 from paritop.checks.spec import CheckSpec
-from paritop.core.layouts import Layout
+from paritop.core.decoder_layout import DecoderLayout, Role
+from paritop.core.layouts import Layout, show_shape
 from paritop.core.model import Model, Precision
 from paritop.core.ranked_rows import SCORE_COLUMN
 from paritop.core.signature import Signature
 from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import Tensors, TensorSpec, spec_of
+from paritop.decoders.functions import function_inputs
+from paritop.decoders.script import LOGITS, Script, script_signature
+from paritop.decoders.stepper import PartRun, Stepper
 from paritop.errors import LoadRefusedError, ModelError, RefusedError
 from paritop.formats.registry import FORMATS, format_of_model, runtimes
 from paritop.inputs.samples import RunSource, Sample
@@ -30,6 +37,9 @@ from paritop.targets.target import Target, ignore_stage
 from paritop.verdict.limits import CURVE_ERROR, EXACT_PART_DB, LIMITS_DB
 from paritop.workspace.recording import Recording
 
+_LATENCY = ""
+"""Its key among the outputs that are kept for other checks."""
+
 
 class Reference(ABC):
     """What a conversion is compared with: a model, a Python function or a recording."""
@@ -41,6 +51,8 @@ class Reference(ABC):
     def __init__(self, check_spec: CheckSpec, resources: CheckResources) -> None:
         self._check_spec, self._resources = check_spec, resources
         self._timeout = check_spec.options.timeout
+        self.latencies_ms: list[float] = []
+        """Of the runs that it has answered with, by the clock of the process that ran them."""
 
     @abstractmethod
     async def interfaces(self) -> list[Sequence[Signature]]:
@@ -81,7 +93,8 @@ class ModelReference(Reference):
         return chosen or self._model.info.runtime or FORMATS[self._model.format].runtime
 
     async def interfaces(self) -> list[Sequence[Signature]]:
-        return [self._model.info.signatures]
+        info = self._model.info
+        return [(each,) for each in info.signatures] if info.is_open else [info.signatures]
 
     async def run(self, signature: Signature, sample: Sample) -> Tensors:
         target = self._target
@@ -151,11 +164,15 @@ class ModelReference(Reference):
                     ) as session:
                         await session.load()
                         loaded = True
-                        return await session.run(signature, sample.source, resume=True)
+                        outputs = await session.run(signature, sample.source, resume=True)
+                        return outputs | ({_LATENCY: np.array(session.latency_ms)} if session.latency_ms else {})
             except RefusedError as refusal:
                 raise refusal if loaded else LoadRefusedError(refusal.message, refusal.detail) from None
 
-        return await self._cached(target, signature, sample, compute)
+        outputs = dict(await self._cached(target, signature, sample, compute))
+        if _LATENCY in outputs:
+            self.latencies_ms.append(outputs.pop(_LATENCY).item())
+        return outputs
 
     async def remember(self, signature: Signature, sample: Sample, outputs: Tensors) -> None:
         async def known() -> Tensors:
@@ -235,6 +252,43 @@ class FunctionReference(Reference):
             yield lambda _, sample: call(sample.source)
 
 
+class SteppedFunctionReference(FunctionReference):
+    """A function that gives a decoder's logits."""
+
+    @property
+    def _layout(self) -> DecoderLayout:
+        assert self._check_spec.layouts
+        return self._check_spec.layouts[0]
+
+    async def interfaces(self) -> list[Sequence[Signature]]:
+        return [(script_signature(self._layout),)]
+
+    async def run(self, signature: Signature, sample: Sample) -> Tensors:
+        async def compute() -> Tensors:
+            return {LOGITS: await Stepper(self._layout, self._run_part)(Script.from_tensors(sample.source))}
+
+        return await self._cached(sample, compute)
+
+    async def _run_part(self, run: PartRun) -> Tensors:
+        part, name = self._layout.first, self._layout.first.logits.name
+        inputs, rows = function_inputs(part, run.inputs), run.scored[name]
+        logits = await self._resources.functions.logits(self._function, inputs, rows, self._timeout)
+        batch = len(run.inputs[part.roles[Role.TOKENS].name])
+        if logits.shape[:-1] != (batch, rows) and (part.scores_every_token or logits.shape[:-1] != (batch,)):
+            raise RefusedError(
+                f"{self._function.name} gave {show_shape(logits.shape)}. "
+                "Return the logits of all tokens, by batch, position and vocabulary"
+            )
+        return {name: logits}
+
+    async def remember(self, signature: Signature, sample: Sample, outputs: Tensors) -> None:
+        await self._cached(sample, partial(asyncio.sleep, 0, outputs))
+
+    async def _cached(self, sample: Sample, compute: Callable[[], Awaitable[Tensors]]) -> Tensors:
+        how = repr([spec.name for spec in self._layout.first.signature.inputs])
+        return await self._resources.cache.outputs(self._function, how, sample.source, compute, sample.is_streamed)
+
+
 class RecordedReference(Reference):
     """Outputs that were recorded earlier, read from files in place of running a source."""
 
@@ -272,5 +326,6 @@ def reference_for(check_spec: CheckSpec, resources: CheckResources) -> Reference
     if isinstance(check_spec.source, Recording):
         return RecordedReference(check_spec.source, check_spec, resources)
     if isinstance(check_spec.source, UserFunction):
-        return FunctionReference(check_spec.source, check_spec, resources)
+        kind = SteppedFunctionReference if check_spec.layouts else FunctionReference
+        return kind(check_spec.source, check_spec, resources)
     return ModelReference(check_spec.source, check_spec, resources)

@@ -74,7 +74,8 @@ def identify(path: Path) -> ModelFiles | None:
     for each in folder_formats():
         folder = path.parent if path.name == each.folder_marker else path
         if stamp(folder / each.folder_marker):
-            weights, others = (_matching(folder, globs) for globs in (each.folder_weights, each.folder_files))
+            weights = next(filter(None, (_matching(folder, (glob,)) for glob in each.folder_weights)), [])
+            others = _matching(folder, each.folder_files)
             if each.folder_weights and not weights:
                 continue
             rest = sorted(file for part in each.folder_parts for file in (folder / part).rglob("*") if file.is_file())
@@ -118,6 +119,14 @@ def find_models(folder: Path, ignored: Callable[[str], bool], known: ListingCach
             if not ignored(place) and (current := found or identify(folder / place)):
                 listing.models[place] = current
     return listing
+
+
+def models_in(folder: Path) -> list[ModelFiles]:
+    """The conversions that an export's folder stands for. A SavedModel stands for itself."""
+    if not os.path.isdir(folder) or ((own := identify(folder)) and not own.kind.folder_weights):  # noqa: PTH112
+        return []
+    found = find_models(folder, lambda _: False, {}).models
+    return [found[name] for name in sorted(found) if not found[name].kind.folder_weights]
 
 
 def _is_ignored(name: str, ignored: Callable[[str], bool]) -> bool:
