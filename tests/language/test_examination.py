@@ -113,7 +113,10 @@ def llama(folder):
 
 def mistral(folder):
     original = building.source(folder / "original", "mistral", sliding_window=150)
-    edited(building.genai(original, folder / "int4", "int4"), "int4_window", attribute("attn", local_window_size=-1))
+    built = building.genai(original, folder / "built", "int4")
+    for name, size in (("int4", 150), ("int4_window", -1), ("int4_wider", 151)):
+        edited(built, name, attribute("attn", local_window_size=size))
+    shutil.rmtree(built.parent)
 
 
 def gpt2(folder):
@@ -179,11 +182,12 @@ WRONG = [
     (llama, "int4_scales", "model.layers.1.mlp.up_proj", "differs from the source's"),
     (llama, "int4_pairing", "model.layers.1.self_attn", "RoPE turns neighbouring features"),
     (llama, "int4_window", "model.layers.1.self_attn", None),
-    (llama, "awq_not_undone", "model.layers.1.mlp.gate_proj", None),
+    (llama, "awq_not_undone", "model.layers.1.mlp.gate_proj", "differs from the source's"),
     (llama, "base", "model.layers.0.self_attn", "RoPE's base is 10,000, where the source has 50,000"),
     (llama, "tied", "lm_head", "does not tie its embeddings"),
     (llama, "state", "model.layers.1.self_attn", "The cache of block 1 holds its keys as values"),
     (mistral, "int4_window", "model.layers.0.self_attn", "The sliding window of 150 tokens is lost"),
+    (mistral, "int4_wider", "model.layers.0.self_attn", "has 151 tokens, where the source has 150"),
     (gpt2, "bias", "transformer.h.1.attn.c_proj", "transformer.h.1.attn.c_proj.bias is lost"),
     (gpt2, "int8_bias", "transformer.h.1.attn.c_proj", "transformer.h.1.attn.c_proj.bias is lost"),
     (gpt2, "gelu", "transformer.h.0.mlp.act", "It applies GELU, where the source has gelu_new"),
@@ -199,7 +203,7 @@ WRONG = [
 def test_nothing_is_blamed_in_a_right_export(results, build, name):
     result = results(build)[name]
     assert result.first_divergence is None and not result.outputs_only, result.message
-    assert result.passed or [each.kind for each in result.findings] == ["accumulates"], result.message
+    assert result.passed or result.reason in ("costly", "untested"), result.message
 
 
 @pytest.mark.parametrize(("build", "name", "module", "cause"), WRONG)
@@ -219,9 +223,10 @@ def test_a_pinned_module_is_listed_and_changes_no_verdict(tmp_path):
 
 def test_a_source_without_modules_still_tells_rounding_from_a_fault(tmp_path):
     original = building.source(tmp_path / "original")
-    building.optimum(original, tmp_path / "pair" / "source")
-    small = building.genai(original, tmp_path / "pair" / "int4", "int4")
-    edited(small, "wrong", attribute("layers.1/post_attention_layernorm", epsilon=1e-2))
+    building.genai(original, tmp_path / "pair" / "source")
+    for name, epsilon in (("int4", 1e-6), ("wrong", 1e-2)):
+        path = building.optimum(original, tmp_path / "pair" / name, building.load(original, rms_norm_eps=epsilon))
+        converting.int4(onnx.load(path), path)
     configured.configure(
         tmp_path / "pair",
         "".join(
@@ -229,5 +234,5 @@ def test_a_source_without_modules_still_tells_rounding_from_a_fault(tmp_path):
         ),
     )
     found = by_folder(tmp_path / "pair")
-    assert [each.kind for each in found["int4"].findings] == ["accumulates"], found["int4"]
+    assert found["int4"].passed and not found["int4"].outputs_only, found["int4"].message
     configured.expect(found["wrong"], "fail", "Its graph is wrong")
