@@ -38,7 +38,7 @@ async def not_finite(fault: FaultyOperator) -> Explanation | None:
 
 async def constant(fault: FaultyOperator) -> Explanation | None:
     expected, actual = fault.expected, fault.actual
-    if actual.dtype.kind != "f" or actual.size < _ENOUGH_VALUES or np.ptp(actual) or not np.ptp(expected):
+    if actual.dtype.kind != "f" or actual.size < _ENOUGH_VALUES or np.ptp(actual) or expected.min() == expected.max():
         return None
     evidence = f"the source's go from {expected.min():.3g} to {expected.max():.3g} on the same inputs"
     return found("dead_channels", f"All its values are {actual.flat[0]:.3g}", evidence)
