@@ -94,7 +94,8 @@ class ProbeRunner:
                 continue
             shown = compare_on_probe(output, run, usual[name], padding)
             needed = LIMITS_DB[Precision.FP32] if probe.reaches_new_code else usual[name].suspect_below_db
-            if is_undefined and shown.agreement_db > -math.inf and np.unique(expected).size > 1:
+            is_set = expected.size > 1 and np.unique(expected).size == 1
+            if is_undefined and shown.agreement_db > -math.inf and not is_set:
                 continue
             if shown.agreement_db < needed and not self.samples.meets_own_tolerance(self.mapping, output, run):
                 found.append((shown, output))
