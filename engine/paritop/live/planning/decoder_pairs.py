@@ -20,6 +20,8 @@ _KEPT = 256
 
 def as_decoders(source: Side, converted: Side) -> tuple[Model, Model] | None:
     """None unless both are decoders. Two files with the same inputs are compared as they are, cache and all."""
+    if (own_info := source[0][0].info).is_open and not own_info.decoder_signatures:
+        return None
     sides = [_with_decoder_signatures(models) for models, _ in (source, converted)]
     if not all(read_layout(_callees(models), HeadShape()) for models in sides):
         return None
