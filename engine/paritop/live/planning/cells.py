@@ -12,7 +12,6 @@ from paritop.config.schema import SharedOptions
 from paritop.core.model import DEFAULT_TIMEOUT, Model, Precision, timeout_for
 from paritop.core.paths import matches_any
 from paritop.data.model_card import nearest
-from paritop.decoders.layout_reader import Callee, encoder_part
 from paritop.errors import (
     ExcludedError,
     MismatchError,
@@ -121,7 +120,7 @@ class CellPlanner:
         if isinstance(source, Model) and not _has_declared_inputs(options):
             own, other = zip(((source, *parts[0]), (converted, *parts[1])), options.own_files, strict=True)
             source, converted = as_decoders(own, other) or (source, converted)
-        _require_whole(source, converted, row)
+        _require_whole(converted, row)
         if isinstance(source, Model) and not source.decoder:
             source, notes = fitted(source, converted, row.rule)
             options = replace(options, notes=(*options.notes, *notes))
@@ -204,8 +203,8 @@ class CellPlanner:
         return HostTarget(host.workers)
 
 
-def _require_whole(source: Source, converted: Model, row: Row) -> None:
-    """No file of an export may be left out of its check, and half of a model is no conversion of it."""
+def _require_whole(converted: Model, row: Row) -> None:
+    """No file of an export may be left out of its check."""
     layout = converted.decoder
     run = {each.file for each in (layout.first, layout.later, layout.encoder) if each} if layout else {0}
     if len(run) <= len(row.parts[1]):
@@ -213,9 +212,6 @@ def _require_whole(source: Source, converted: Model, row: Row) -> None:
             f"{converted.name} and {' and '.join(row.parts[1])} are one model, but cannot be stepped against this "
             "source. Give it no `inputs` in paritop.toml, and check that the source generates"
         )
-    has_two_halves = isinstance(source, Model) and len(source.info.decoder_signatures) > 1
-    if has_two_halves and not layout and encoder_part(Callee(0, converted.info.signatures[0])):
-        raise MismatchError(f"{converted.name} is only the encoder of its source. Put its decoder beside it")
 
 
 def _has_declared_inputs(options: CheckOptions) -> bool:
