@@ -94,10 +94,15 @@ def load_model(folder: Path) -> Any:
     if folder not in _last:
         _last.clear()
         config = read_config(folder)
-        _require_readable(folder)
+        _require_readable(folder, files := weight_files(folder))
         with _with_its_packages():
             model, report = model_class(folder, config).from_pretrained(
-                folder, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **_PLAINEST
+                folder,
+                config=config,
+                use_safetensors=files[0].suffix != ".bin",
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+                **_PLAINEST,
             )
         model.eval().requires_grad_(False)
         _require_agreement(model, report)
@@ -109,9 +114,9 @@ def load_model(folder: Path) -> Any:
     return _last[folder]
 
 
-def _require_readable(folder: Path) -> None:
+def _require_readable(folder: Path, files: list[Path]) -> None:
     """An index may name any file, and transformers would take one that is no safetensors for a pickle."""
-    files, step = weight_files(folder), "Download or save the model again"
+    step = "Download or save the model again"
     if "-of-" in files[0].name:
         stem = "pytorch_model" if files[0].suffix == ".bin" else "model"
         listed = set(read_table(folder / f"{stem}{files[0].suffix}.index.json").get("weight_map", {}).values())
