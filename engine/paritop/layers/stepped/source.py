@@ -1,11 +1,14 @@
 """The source of a stepped pair, as far as it can be looked into."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from paritop.core.model import Model
+from paritop.core.requests import from_text, to_text
 from paritop.core.watching import Change, Modules
 from paritop.formats.runtimes.transformers import TRANSFORMERS
 from paritop.layers.constants.comparison import new_file
@@ -14,6 +17,8 @@ from paritop.layers.stepped.watched import WatchedDecoder, read_modules, watched
 from paritop.targets.host import HostTarget
 from paritop.targets.inspected_model import InspectedModel
 from paritop.targets.target import ignore_stage
+
+_TURNS: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -32,14 +37,25 @@ class SteppedSource:
     async def modules(self) -> Modules:
         """A source that has none gives the constants of its files as its parameters."""
         assert self.model.decoder
+        if self.has_modules:
+            return await self._kept_modules()
         found = Modules({}, {}, {}, {})
         for at, signature in signatures_of(self.model.decoder).items():
             async with self.host.open(self.model.parts[at], self.timeout, ignore_stage) as session:
-                if self.has_modules:
-                    return await read_modules(session, new_file(self.folder))
                 stored = await InspectedModel(session, signature.name).constants(new_file(self.folder), False)
             found.parameters.update({name + " " * at: place for name, place in stored.values.items()})
         return found
+
+    async def _kept_modules(self) -> Modules:
+        """They are written once for all its conversions, beside its snapshot."""
+        kept = self.model.path.with_name("modules")
+        async with _TURNS.setdefault(kept, asyncio.Lock()):
+            if not kept.exists():
+                async with self.host.open(self.model.parts[0], self.timeout, ignore_stage) as session:
+                    found = await read_modules(session, new_file(kept.parent))
+                kept.with_suffix(".part").write_text(to_text(found))
+                kept.with_suffix(".part").replace(kept)
+        return from_text(kept.read_text(), Modules)
 
     @asynccontextmanager
     async def changed(self, change: Change) -> AsyncIterator[WatchedDecoder]:
