@@ -3,10 +3,11 @@
 import importlib.util
 import json
 import shutil
+from unittest import mock
 
 import pytest
 
-from configured import HOST_ONLY, WARM, check, verdicts
+from configured import HOST_ONLY, WARM, check, expect, only, verdicts
 from language import building
 from paritop import UsageError
 from paritop.engine import folder_of_pair
@@ -255,10 +256,31 @@ def test_checkpoints_are_not_copied_or_loaded_and_leave_the_status_alone(lay, mo
     assert (report.exit_status, len(report.unpaired), sorted(copied)) == (0, 1, ["net.onnx", "net_opt.onnx"])
 
 
+def test_a_quantized_folder_is_a_conversion_that_goes_unchecked(lay, planned):
+    folder = lay({"a": "a", "awq": "a", "export": "a-onnx"})
+    config = json.loads((folder / "a/config.json").read_text())
+    (folder / "awq/config.json").write_text(json.dumps(config | {"quantization_config": {"bits": 4}}))
+    plan = planned(folder)
+    assert set(sources(plan).values()) == {"a"} and [*unchecked(plan)] == ["awq"]
+
+
+def test_a_declared_export_hides_no_other_that_shares_a_file(lay, planned):
+    folder = seq2seq(lay, {MERGED: [""], ENCODER: ["", "_fp16"]})
+    (folder / "paritop.toml").write_text(f'pair = [{{ source = "t5", converted = "onnx/{ENCODER}_fp16.onnx" }}]')
+    assert parts(planned(folder)).keys() == {f"{MERGED}.onnx", f"{ENCODER}_fp16.onnx"}
+
+
+def test_a_missing_shard_is_named(lay):
+    folder = lay({"a/config.json": "a/config.json", "a/model-00001-of-00002.safetensors": "a/model.safetensors"})
+    lay({"a/model.onnx": "a-onnx/model.onnx"})
+    with mock.patch("paritop.workspace.catalog._ABANDONED_SECONDS", 0):
+        expect(only(folder, settings=HOST_ONLY), "error", "a lacks model-00002-of-00002.safetensors")
+
+
 def test_without_the_extra_files_that_pair_with_each_other_keep_their_verdicts(lay, monkeypatch):
     real = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "transformers" else real(name))
-    folder = lay({".": "a", "model.onnx": "a-onnx/model.onnx", "model_opt.onnx": "a-onnx/model.onnx"})
+    folder = lay({".": "a", "model.onnx": "a-onnx/model.onnx", "model_opt.onnx": "a-onnx/model.onnx", "last": "a"})
     report = check(folder, settings=HOST_ONLY)
     assert (verdicts(report, "source", "converted"), report.exit_status) == (
         {("model.onnx", "model_opt.onnx"): "pass"},

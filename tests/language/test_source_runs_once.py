@@ -61,7 +61,7 @@ async def test_a_watched_folder(tmp_path, asked, private_world):
         assert results.keys() == {"model.onnx", "model_int8.onnx"}
         expect(results["model.onnx"], "pass")
         assert asked["start"] == asked[MessageKind.DESCRIBE] == asked[first.name] == 1
-        assert asked[MessageKind.RUN] > 0
+        assert asked[MessageKind.STEP] > 0
 
         before = asked.copy()
         (tmp_path / "model_uint8.onnx").rename(folder / "model_uint8.onnx")
