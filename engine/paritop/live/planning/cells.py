@@ -24,7 +24,7 @@ from paritop.errors import (
 from paritop.events import Stage
 from paritop.formats.registry import near_miss_problem
 from paritop.live.planning.controls import Controls, data_name
-from paritop.live.planning.decoder_pairs import as_decoders
+from paritop.live.planning.decoder_pairs import as_decoder, as_decoder_for, as_decoders
 from paritop.live.planning.folder_sources import fitted
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.planning.rows import Row
@@ -120,6 +120,11 @@ class CellPlanner:
         if isinstance(source, Model) and not _has_declared_inputs(options):
             own, other = zip(((source, *parts[0]), (converted, *parts[1])), options.own_files, strict=True)
             source, converted = as_decoders(own, other) or (source, converted)
+        elif row.recording and row.recording.holds_scripts():
+            converted = as_decoder(((converted, *parts[1]), options.own_files[1])) or converted
+        elif isinstance(source, UserFunction) and not _has_declared_inputs(options):
+            other = (converted, *parts[1]), options.own_files[1]
+            converted = as_decoder_for(source, other, _names_tensors(options)) or converted
         _require_whole(converted, row)
         if isinstance(source, Model) and not source.decoder:
             source, notes = fitted(source, converted, row.rule)
@@ -201,6 +206,12 @@ class CellPlanner:
         host = self.targets[HOST]
         assert isinstance(host, HostTarget)
         return HostTarget(host.workers)
+
+
+def _names_tensors(options: CheckOptions) -> bool:
+    rule, data = options.rule, options.data.files if options.data else ()
+    has_arrays = any(path.suffix.lower() == ".npz" for path, _ in data)
+    return bool(has_arrays or rule.names or rule.layouts or rule.outputs or rule.mapping or rule.output_tolerance)
 
 
 def _require_whole(converted: Model, row: Row) -> None:
