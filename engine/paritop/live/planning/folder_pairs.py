@@ -91,7 +91,8 @@ def pair_all(entries: Mapping[str, CatalogEntry], declared: Sequence[Pair], foun
 
 def _may_be_a_source(folder: PairingCandidate) -> bool:
     """Other libraries write a config.json too. One that is damaged leaves its folder a source, and is an error."""
-    return not folder.config or ("model_type" in folder.config and not _is_quantized(folder))
+    is_known = folder.config.keys() & {"model_type", "pretrained_cfg"}  # The second is timm's.
+    return not folder.config or bool(is_known and not _is_quantized(folder))
 
 
 def _is_quantized(folder: PairingCandidate) -> bool:
