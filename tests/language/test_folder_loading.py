@@ -98,7 +98,6 @@ BROKEN = {
     "config.json is damaged": lambda folder: (folder / "config.json").write_text("{"),
     "are quantized": lambda folder: edit(folder, quantization_config={"quant_method": "gptq"}),
     "merge_and_unload": lambda folder: (folder / "adapter_config.json").write_text("{}"),
-    "knows no model type `novel`": lambda folder: edit(folder, model_type="novel"),
     "own.py, is not in the folder": lambda folder: edit(folder, auto_map={"AutoModel": "some/repo--own.OwnModel"}),
 }
 
@@ -113,6 +112,11 @@ def test_it_loads_with_no_approval(folder, change):
 def test_it_says_what_is_wrong(folder, words, change):
     change(folder)
     expect(result(folder), "error", words)
+
+
+def test_an_unknown_model_type_needs_a_later_transformers(folder):
+    edit(folder, model_type="novel")
+    expect(result(folder), "skipped", "knows no model type `novel`", "pip install -U")
 
 
 def test_pickled_weights_wait_for_approval(folder):

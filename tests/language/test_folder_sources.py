@@ -39,7 +39,7 @@ def embedder(root):
     paths = {"Transformer": "", "Pooling": "1_Pooling", "Dense": "2_Dense", "Normalize": "3_Normalize"}
     listed = [{"type": f"sentence_transformers.models.{kind}", "path": path} for kind, path in paths.items()]
     (folder / "modules.json").write_text(json.dumps(listed))
-    for name, config in (("1_Pooling", {"pooling_mode_mean_tokens": True}), ("2_Dense", {})):
+    for name, config in (("1_Pooling", {"pooling_mode_mean_tokens": True}), ("2_Dense", {"in_features": 32})):
         (folder / name).mkdir()
         (folder / name / "config.json").write_text(json.dumps(config))
     save_file(

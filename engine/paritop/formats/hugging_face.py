@@ -6,9 +6,10 @@ from pathlib import Path
 
 from paritop.core.folder_code import CONFIG, PICKLES, SAFETENSORS, own_classes, weight_files
 from paritop.errors import ModelError
-from paritop.formats.description import Format
+from paritop.formats.description import ZIP_MAGIC, Format
 from paritop.formats.runtimes.transformers import TRANSFORMERS
 
+_PICKLE_MAGIC = b"\x80\x02"
 _ADAPTER = "adapter_config.json"
 _MERGE = "Merge it into its base model with `merge_and_unload()`, and save that in a folder of its own"
 
@@ -43,6 +44,7 @@ FORMAT = Format(
         *("*.index.json", "generation_config.json", "*.py", _ADAPTER),
         *("modules.json", "[1-9]_*/config.json", "[1-9]_*/model.safetensors"),  # Those of sentence-transformers.
     ),
+    containers=(ZIP_MAGIC, _PICKLE_MAGIC),
     code_in=_code_in,
     near_misses=("adapter_model.safetensors", "adapter_model.bin"),
     why_not_a_model=lambda path: f"is a PEFT adapter, and no whole model. {_MERGE}",
