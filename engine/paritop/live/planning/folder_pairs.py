@@ -38,7 +38,8 @@ def pair_all(entries: Mapping[str, CatalogEntry], declared: Sequence[Pair], foun
     """Its pairs are the `declared` ones, and one for every other conversion that has a source."""
     has_folders = any(each.found.kind.folder_weights for each in entries.values())
     models = [_candidate(entry, found, has_folders) for _, entry in sorted(entries.items())]
-    folders = [each for each in models if FORMATS[each.format].folder_weights]
+    inner = {path for each in entries.values() for path in each.found.files[1:]}  # As sentence-transformers' modules.
+    folders = [e for e in models if FORMATS[e.format].folder_weights and entries[e.name].found.files[0] not in inner]
     files = [each for each in models if not FORMATS[each.format].folder_weights]
     apart = [each for each in files if is_made_from_folders(FORMATS[each.format])]
     named = [each for each in files if each not in apart and each.name not in found.parts]
