@@ -166,7 +166,7 @@ def test_rounding_is_no_fault(found):
     ("name", "words"),
     [
         ("classifier/typeless", "It takes no token_type_ids"),
-        ("classifier/headless", "It lacks the source's head: it gives last_hidden_state, and no logits"),
+        ("classifier/headless", "It lacks the source's head, and gives no logits"),
         ("halves/encoder", "only the source's encoder"),
         ("halves/vision", "only the source's image"),
     ],
@@ -179,8 +179,8 @@ def test_what_may_be_left_out_is_said(found, name, words):
 @pytest.mark.parametrize(
     ("name", "verdict", "words"),
     [
-        ("classifier/maskless", "fail", "attention_mask"),
-        ("answerer/typeless", "fail", "token_type_ids"),
+        ("classifier/maskless", "inconclusive", "takes no attention_mask"),
+        ("answerer/typeless", "inconclusive", "takes no token_type_ids"),
         ("answerer/endless", "fail", "end_logits"),
         ("embedder/counts_padding", "fail", "sentence_embedding"),
         ("embedder/with_head", "error", "has no such head"),

@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import islice, product
 
 from paritop.config.schema import PairRule
-from paritop.core.layouts import ChannelMove, layouts, move_between
+from paritop.core.layouts import ChannelMove, layouts, move_between, show_shape
 from paritop.core.model import Model
 from paritop.core.signature import Signature
 from paritop.core.tensor_names import find_tensor
 from paritop.core.tensors import TensorSpec
-from paritop.errors import ModelError
+from paritop.errors import MismatchError, ModelError
 from paritop.formats.registry import FORMATS
 from paritop.mapping import names
 
@@ -39,23 +39,21 @@ def fitted(source: Model, converted: Model, rule: PairRule) -> tuple[Model, tupl
         return source, ()
     other = converted.info.signatures[0]
     move = move_between(False, FORMATS[converted.format].channels_last)
-    options = [
-        (own, inputs, outputs)
-        for own in source.info.signatures
-        for inputs in [_inputs(own, other, rule, move)]
-        for outputs in _outputs(own, other, rule, move)
-    ]
-
-    def rank(own: Signature, inputs: Bound, outputs: Bound) -> tuple[int, int, int]:
-        return len(inputs), -sum(_is_needed(spec) and spec.name not in inputs for spec in own.inputs), len(outputs)
-
-    best = max(rank(*each) for each in options)
-    options = [each for each in options if rank(*each) == best][:_MOST_GUESSES]
-    _require_counterparts(source.name, *options[0], other, rule)
+    fits = [(own, _inputs(own, other, rule, move), _outputs(own, other, rule, move)) for own in source.info.signatures]
+    own, inputs, guesses = max(fits, key=lambda each: _rank(*each))
+    _require_counterparts(source.name, own, inputs, guesses[0], other, rule)
+    given = tuple(spec for spec in own.inputs if spec.name in inputs or _is_needed(spec))
+    cuts = tuple(replace(own, inputs=given, outputs=_taken(own, each, rule)) for each in guesses[:_MOST_GUESSES])
     is_causal = len(source.info.decoder_signatures) == 1
-    guesses = tuple(_cut(*each, rule, is_causal) for each in options)
-    notes = _notes(source.info.signatures[0], options[0][0], guesses[0])
-    return replace(source, info=replace(source.info, signatures=guesses)), tuple(notes)
+    notes = *_on_inputs(own, inputs, guesses[0], is_causal), *_on_outputs(source.info.signatures[0], own, cuts)
+    return replace(source, info=replace(source.info, signatures=cuts)), notes
+
+
+def _rank(own: Signature, inputs: Bound, guesses: Sequence[Bound]) -> tuple[int, ...]:
+    """How well one way to call the source fits. Of equals, the one that needs least is best."""
+    needed = {spec.name for spec in own.inputs if _is_needed(spec)}
+    has_head = not all(map(_BEFORE_THE_HEAD.fullmatch, guesses[0]))
+    return len(inputs), -len(needed - inputs.keys()), len(guesses[0]), has_head, -len(needed)
 
 
 def _is_needed(spec: TensorSpec) -> bool:
@@ -80,7 +78,7 @@ def _inputs(own: Signature, other: Signature, rule: PairRule, move: ChannelMove)
     for spec in sorted((each for each in own.inputs if each.name not in bound), key=lambda each: not _is_needed(each)):
         free = [each for each in other.inputs if each not in bound.values()]
         fitting = [each for each in free if layouts(spec.shape, each.shape, move) or spec.name in rule.layouts]
-        if fitting := fitting or (free if len(other.inputs) == 1 and _is_needed(spec) else []):
+        if fitting:
             bound[spec.name] = fitting[0]
     return bound
 
@@ -104,38 +102,43 @@ def _require_counterparts(
 ) -> None:
     """Without them nothing can be said of the conversion, so it is no `fail`."""
     step = "Use the folder that it was exported from, or say which is which with `names` in paritop.toml"
-    if strange := [spec.alias or spec.name for spec in other.inputs if spec not in inputs.values()]:
-        raise ModelError(f"it takes {strange[0]}, but {name} takes only {_listed(own.inputs)}. {step}")
+    if strange := [spec for spec in other.inputs if spec not in inputs.values()]:
+        raise ModelError(f"it takes {_listed(strange)}, but {name} takes only {_listed(own.inputs)}. {step}")
     lonely = [spec.alias or spec.name for spec in other.outputs if spec not in outputs.values()]
-    if not rule.outputs and (strange := [each for each in lonely if _AN_ANSWER.search(each) or not outputs]):
-        raise ModelError(f"it gives {strange[0]}, but {name} has no such head: it gives {_listed(own.outputs)}. {step}")
+    if not rule.outputs and (answer := next((each for each in lonely if _AN_ANSWER.search(each) or not outputs), "")):
+        raise ModelError(f"it gives {answer}, but {name} has no such head: it gives {_listed(own.outputs)}. {step}")
 
 
 def _listed(specs: Sequence[TensorSpec]) -> str:
-    return ", ".join(spec.name for spec in specs)
+    return ", ".join(f"{spec.alias or spec.name} ({show_shape(spec.shape)})" for spec in specs)
 
 
-def _cut(own: Signature, inputs: Bound, outputs: Bound, rule: PairRule, is_causal: bool) -> Signature:
-    """What the conversion should have and lacks stays in, so that the check fails on it."""
-    given = {*inputs, *(spec.name for spec in own.inputs if _is_needed(spec))}
-    taken = {*outputs, *rule.outputs}
+def _taken(own: Signature, outputs: Bound, rule: PairRule) -> tuple[TensorSpec, ...]:
+    """One that the conversion should have and lacks is among them, so that the check fails on it."""
+    taken, offered = {*outputs, *rule.outputs}, {spec.name for spec in own.outputs}
     if "pred_masks" not in taken and not rule.outputs:
-        offered = {spec.name for spec in own.outputs}
         taken.update(*(group for group in _TOGETHER if group & taken and group <= offered))
-    if (tokens := inputs.get("input_ids")) and tokens.shape and not is_causal:
-        is_never_padded = tokens.shape[0] == 1 and not isinstance(tokens.shape[-1], int)
-        given |= set() if is_never_padded else {_MASK}
-    given |= {_TYPES} if "start_logits" in taken else set()
-    needed = (spec for spec in own.inputs if spec.name in inputs or (spec.name in given and spec.id_limit != 1))
-    return replace(own, inputs=tuple(needed), outputs=tuple(spec for spec in own.outputs if spec.name in taken))
+    return tuple(spec for spec in own.outputs if spec.name in taken)
 
 
-def _notes(whole: Signature, own: Signature, cut: Signature) -> Iterator[str]:
-    for spec in own.inputs:
-        if spec not in cut.inputs and spec.connected and spec.id_limit != 1 and (cost := _IF_LEFT_OUT.get(spec.name)):
+def _on_inputs(own: Signature, inputs: Bound, outputs: Bound, is_causal: bool) -> Iterator[str]:
+    """Notes on those that are left out. Raises for one that its usual use cannot do without."""
+    shape = inputs["input_ids"].shape if "input_ids" in inputs else None
+    is_padded = bool(shape and (shape[0] != 1 or isinstance(shape[-1], int))) and not is_causal
+    essential = {_MASK: is_padded, _TYPES: "start_logits" in outputs}
+    for spec in (each for each in own.inputs if each.name not in inputs and each.connected and each.id_limit != 1):
+        if essential.get(spec.name):
+            raise MismatchError(f"it takes no {spec.name}, so {_IF_LEFT_OUT[spec.name]}. Export it with that input")
+        if cost := _IF_LEFT_OUT.get(spec.name):
             yield f"It takes no {spec.name}, so {cost}."
+
+
+def _on_outputs(whole: Signature, own: Signature, cuts: Sequence[Signature]) -> Iterator[str]:
     head = [spec for spec in whole.outputs if not _BEFORE_THE_HEAD.fullmatch(spec.name)]
+    compared = dict.fromkeys(spec.name for cut in cuts for spec in cut.outputs)
     if own is not whole:
         yield f"It is only the source's {own.name.removesuffix('_alone')} part, and was compared with that."
-    elif head and not set(head) & set(cut.outputs):
-        yield f"It lacks the source's head: it gives {_listed(cut.outputs)}, and no {head[0].name}."
+    elif head and not any(spec.name in compared for spec in head):
+        yield f"It lacks the source's head, and gives no {head[0].name}."
+    if cuts[1:]:
+        yield f"Its outputs' names do not say what they are, so it may give any of {', '.join(compared)}."
