@@ -40,7 +40,9 @@ def render(pairs: Sequence[Pair], unpaired: Sequence[Unpaired], models: Mapping[
 def _pair(pair: Pair, models: Mapping[str, Model]) -> str:
     lines = []
     source, converted = models.get(pair.source), models.get(pair.converted)
-    if source and converted:
+    if source and converted and source.info.decoder_signatures:  # Inputs of its own would keep it from being stepped.
+        lines += ['data = "texts.txt"', "new_tokens = 16"]
+    elif source and converted:
         signature = source.info.signatures[0]
         lines += [f"It takes {_list(signature.inputs)}, and gives {_list(signature.outputs)}."]
         command = suggested_converter(source.format, converted.format) or "python convert.py {source} {converted}"

@@ -40,8 +40,8 @@ def as_decoders(source: Side, converted: Side) -> tuple[Model, Model] | None:
 def as_decoder(side: Side) -> Model | None:
     """For a recording of scripts."""
     models = _with_decoder_signatures(side[0])
-    layout = read_layout(_callees(models), _head_shape(side[1]))
-    return layout and _stepped(models, replace(layout, vocabulary=_vocabulary(layout)))
+    layout = read_layout(_callees(models), _card(side[1]).head_shape)
+    return _stepped(models, replace(layout, vocabulary=_vocabulary(layout))) if layout else None
 
 
 def as_decoder_for(function: UserFunction, converted: Side, names_tensors: bool) -> Model | None:

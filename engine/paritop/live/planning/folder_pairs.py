@@ -140,7 +140,7 @@ def _hops(pairs: Sequence[Pair], files: Sequence[PairingCandidate], found: Surve
 
 def _do_without(obstacles: Mapping[str, str], origins: dict[Export, Origin], own: Sequence[Pair]) -> dict[Pair, str]:
     """Where a folder cannot be run, and its exports have pairs among themselves, those stand. Each gets a note."""
-    notes = {}
+    notes: dict[Pair, str] = {}
     for folder, obstacle in obstacles.items():
         exports = [each for each, origin in origins.items() if origin.sources[0].name == folder]
         names = {name for each in exports for name in each.names}
