@@ -55,4 +55,7 @@ class WeightSample:
 def first_lines(weights: Array) -> list[Array]:
     """The first row, and the first column."""
     weights = np.atleast_1d(weights.squeeze())
-    return [weights] if weights.ndim == 1 else [weights[0].ravel(), weights[(slice(None), *[0] * (weights.ndim - 1))]]
+    column = weights
+    while column.ndim > 1:
+        column = column[..., 0]
+    return [weights[0].ravel(), column] if weights.ndim > 1 else [weights]
