@@ -43,7 +43,7 @@ def as_decoder(side: Side) -> Model | None:
     """For a recording of scripts."""
     models = _with_decoder_signatures(side[0])
     layout = read_layout(_callees(models), _card(side[1]).head_shape)
-    return layout and _stepped(models, replace(layout, vocabulary=_vocabulary(layout)))
+    return _stepped(models, replace(layout, vocabulary=_vocabulary(layout))) if layout else None
 
 
 def as_decoder_for(function: UserFunction, converted: Side, names_tensors: bool) -> Model | None:
