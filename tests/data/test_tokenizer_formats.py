@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
-from paritop.data.preprocessing.tokenizer_formats import in_version_1
+from paritop.tokenizing.versions import in_version_1
 
 IDS = {
     "wordpiece": [1, 7, 35, 3, 18, 39, 31, 32, 2, 37, 40, 22, 2],

@@ -33,7 +33,7 @@ def require_mendable(check: Check, found: LayerInspection, result: Result) -> Op
     if found.has_fault and not is_range:
         what = found.divergence.node if found.divergence else "An operator"
         raise ParitopError(f"{what} is wrong, and {_NO_MEND}. Correct it first: {result.message}")
-    if outputs.swapped or outputs.reordering or outputs.missing_signature is not None:
+    if outputs.swapped or outputs.reordering or outputs.tokenizer.fault or outputs.missing_signature is not None:
         raise ParitopError(f"{spec.converted.name} is wrong, and {_NO_MEND}: {result.message}")
     if not spec.converted.info.precision.coarseness and not outputs.on_usual_kernels:
         raise nothing_rounds(spec.converted)

@@ -17,6 +17,7 @@ from paritop.checks.runtime_errors import after_the_source, naming_model
 from paritop.checks.sampling import RunConverted, SampledOutputs, Sampler
 from paritop.checks.source_inputs import SourceInputs
 from paritop.checks.spec import CheckOptions, CheckSpec, SampleObserver
+from paritop.checks.tokenizer_check import compare_tokenizers
 from paritop.checks.without_data import as_probes, without_data
 from paritop.config import schema
 from paritop.core.concurrency import meanwhile
@@ -104,6 +105,21 @@ class Check:
     async def run(self) -> Result:
         """The result by the outputs alone. Every outcome is a result: nothing is raised but cancellation."""
         started, check_spec = time.monotonic(), self.check_spec
+        async with meanwhile(compare_tokenizers(check_spec, self._resources)) as tokenizer:
+            outputs = await self._outputs()
+            evidence = replace(outputs.evidence, tokenizer=await tokenizer)
+        base = replace(
+            evidence.base,
+            seconds=time.monotonic() - started,
+            source_hash=check_spec.source.digest if isinstance(check_spec.source, Model) else "",
+            converted_hash=check_spec.converted.digest,
+            converted_bytes=check_spec.converted.size,
+        )
+        self.outputs = replace(outputs, evidence=replace(evidence, base=base))
+        return decide(self.outputs.evidence)
+
+    async def _outputs(self) -> SampledOutputs:
+        check_spec = self.check_spec
         with_probes = self._options.probes and not (self._recorded or self._observer)
         generated = without_data(self._options) if with_probes else None
         outputs = await self._attempt(with_probes and not generated)
@@ -116,15 +132,7 @@ class Check:
         evidence = outputs.evidence
         if not self._observer:
             evidence = await usual_kernels.with_usual_run(check_spec, outputs, partial(self._again, outputs.redraw))
-        base = replace(
-            evidence.base,
-            seconds=time.monotonic() - started,
-            source_hash=check_spec.source.digest if isinstance(check_spec.source, Model) else "",
-            converted_hash=check_spec.converted.digest,
-            converted_bytes=check_spec.converted.size,
-        )
-        self.outputs = replace(outputs, evidence=replace(evidence, base=base))
-        return decide(self.outputs.evidence)
+        return replace(outputs, evidence=evidence)
 
     async def _refusal_of_any_input(self) -> SampledOutputs | None:
         """If the source refuses generated inputs too, neither the user's nor their preprocessing are to blame."""

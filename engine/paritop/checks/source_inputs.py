@@ -57,7 +57,7 @@ class SourceInputs:
     def card(self) -> ModelCard:
         models = [side for side in (self.check_spec.converted, self.check_spec.source) if isinstance(side, Model)]
         metadata = {key: text for model in models for key, text in model.info.metadata}
-        return ModelCard.read(self.check_spec.options.model_files, metadata, self.ask_processor)
+        return ModelCard.read(self.check_spec.options.model_files, metadata, self.ask_processor, self.check_spec.source)
 
     async def preset(self, request: StreamRequest, name: str) -> FoundPreset | None:
         """For the pictures of this input."""

@@ -1,9 +1,10 @@
 """What lies with a model and says how it is used: Hugging Face's and timm's files, and Ultralytics' metadata."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,16 @@ from paritop.data.sentence_model import SentenceModel
 from paritop.data.ultralytics import ENTRY_TYPES, UltralyticsHead
 from paritop.decoders.layout_reader import HeadShape
 from paritop.errors import ModelError
+from paritop.tokenizing.files import COMPANIONS, GENERATION, MORE_TEMPLATES, VOCABULARY, TokenizerFiles
+from paritop.tokenizing.text_tokenizer import TextTokenizer
 
 _NESTED, _FLAT = "processor_config.json", "preprocessor_config.json"
 _OF_SENTENCES = ("modules.json", "sentence_bert_config.json")
 _SOURCES = (
     _OF_SENTENCES,
-    *((name,) for name in ("tokenizer.json", "tokenizer_config.json", "config.json", "metadata.yaml")),
-    *((name,) for name in ("generation_config.json", "genai_config.json")),
+    VOCABULARY,
+    COMPANIONS,
+    *((name,) for name in (*GENERATION, "metadata.yaml")),
     (_NESTED, _FLAT),
 )
 """The files of each group speak of one thing, so they are taken from one folder."""
@@ -47,6 +51,8 @@ def nearest(found: Sequence[StampedFiles]) -> StampedFiles:
 
 def _files_in(place: Path) -> StampedFiles:
     files = [(place / name, stamp(place / name)) for group in _SOURCES for name in group]
+    if stamp(place / COMPANIONS[0]):
+        files += [(path, stamp(path)) for path in sorted(place.glob(f"{MORE_TEMPLATES}/*.jinja"))]
     if stamp(place / "modules.json"):
         modules = (path for name in _MODULE_FILES for path in sorted(place.glob(f"{_MODULE}/{name}")))
         files[:0] = [(path, stamp(path)) for path in modules]
@@ -54,6 +60,8 @@ def _files_in(place: Path) -> StampedFiles:
 
 
 def _group(path: Path) -> tuple[str, ...]:
+    if path.suffix == ".jinja":
+        return COMPANIONS
     return _OF_SENTENCES if _is_of_module(path) else next(group for group in _SOURCES if path.name in group)
 
 
@@ -67,7 +75,8 @@ def _is_of_module(path: Path) -> bool:
 class ModelCard:
     files: Sequence[str] = ()
     """The names of those that were read."""
-    tokenizer: Path | None = None
+    tokenizer: Callable[..., TextTokenizer] | None = None
+    """It blocks, and takes the most tokens that a text may have."""
     tokenizer_config: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, Any] = field(default_factory=dict)
     generation_config: Mapping[str, Any] = field(default_factory=dict)
@@ -80,7 +89,7 @@ class ModelCard:
     ultralytics: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, files: StampedFiles, metadata: Mapping[str, str], ask: Ask | None = None) -> "ModelCard":
+    def read(cls, files: StampedFiles, metadata: Mapping[str, str], ask: Ask | None = None, source: object = None) -> "ModelCard":
         """`metadata` is what the models themselves record. Ultralytics writes Python's literals, which are YAML too."""
         paths = {path.name: path for path, _ in files if not _is_of_module(path)}
         recorded = {key: _parse(f"{_RECORDED} ({key})", text, is_yaml=True) for key, text in metadata.items()}
@@ -98,9 +107,10 @@ class ModelCard:
 
         is_for_pictures = bool(_PICTURE_KEYS & flat.keys())
         is_for_sound = "sampling_rate" in flat or ("feature_extractor_type" in flat and not is_for_pictures)
+        own = TokenizerFiles.of(source, files)
         return cls(
-            files=tuple(paths),
-            tokenizer=paths.get("tokenizer.json"),
+            files=tuple(name for name in paths if name.endswith((".json", ".yaml"))),
+            tokenizer=partial(TextTokenizer, own, ask.tokenizer if ask else None) if own.has_vocabulary else None,
             tokenizer_config=_table(paths.get("tokenizer_config.json")),
             config=config,
             generation_config=_table(paths.get("generation_config.json")),

@@ -136,6 +136,8 @@ class Format:
     why_not_a_model: Callable[[Path], str] = lambda path: ""
     """What such a file is and what to do, to follow its name. It is empty for what may be a real model."""
 
+    holds_tokenizer: bool = False
+    """The files beside it are then not its tokenizer."""
     inspectable_on_devices: bool = False
     """Its backend can write a copy with inner tensors as outputs, for a device to run."""
     extractable: bool = False

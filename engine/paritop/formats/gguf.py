@@ -13,5 +13,6 @@ FORMAT = Format(
     suffixes=(".gguf",),
     lookalikes=r".*-(?!00001)\d{5}-of-\d{5}\.gguf|(.*[-_.])?imatrix\.gguf",
     keeps_name=r".*-00001-of-\d{5}\.gguf",
+    holds_tokenizer=True,
     identifier=(0, b"GGUF"),
 )

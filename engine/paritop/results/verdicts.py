@@ -41,6 +41,8 @@ class Reason(StrEnum):
     """`fail`: it was calibrated on other inputs than the source takes. `inconclusive`: that may be so."""
     UNTESTED = "untested"
     """`inconclusive`: all that was tested agrees, and a fault may well lie in what was not."""
+    TOKENIZER = "tokenizer"
+    """`fail`: the tokenizer, the special tokens or the chat template that it brings are not the source's."""
     WITHIN_CHANCE = "within_chance"
     """`inconclusive`: the task misses a limit by no more than chance explains. See `TaskResult.samples_needed`."""
 

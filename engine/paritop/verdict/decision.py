@@ -22,6 +22,7 @@ from paritop.verdict.evidence import (
     ProbeDifference,
     ProbeSign,
     Standing,
+    TokenizerEvidence,
     Untested,
 )
 from paritop.verdict.fault_wording import describe_fault
@@ -70,8 +71,33 @@ def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -
     operators = operators or OperatorEvidence()
     if operators.standing is Standing.ABORTED and not is_settled(outputs):
         message = f"its outputs are not conclusive, and its layers went unchecked: {operators.detail}"
-        return replace(outputs.base, verdict=Verdict.ERROR, message=message)
-    return with_usual_kernels(_on_exact_kernels(outputs, operators), outputs, operators, decide_on_samples)
+        result = replace(outputs.base, verdict=Verdict.ERROR, message=message)
+    else:
+        result = with_usual_kernels(_on_exact_kernels(outputs, operators), outputs, operators, decide_on_samples)
+    return result if result.verdict is Verdict.SKIPPED else _with_tokenizer(result, outputs.tokenizer)
+
+
+def _with_tokenizer(result: Result, found: TokenizerEvidence) -> Result:
+    """Both models were fed the source's tokens, so no output can show this fault, and none can excuse it."""
+    result = replace(result, notes=(*result.notes, *found.notes))
+    if not (fault := found.fault):
+        return result
+    result = replace(
+        result,
+        findings=(*result.findings, fault),
+        generated_inputs=result.generated_inputs and not found.quotes_data,
+    )
+    if result.verdict is Verdict.FAIL and result.reason is not Reason.COSTLY:
+        return replace(result, message=f"{result.message}. {fault.message} too")
+    return replace(
+        result,
+        verdict=Verdict.FAIL,
+        message=f"{fault.message}. On the source's tokens: {result.message}",
+        headline="tokenizer",
+        reason=Reason.TOKENIZER,
+        outputs_only=False,
+        failing_input=None,
+    )
 
 
 def _on_exact_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
@@ -87,7 +113,7 @@ def _on_exact_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> R
         return replace(result, failing_input=None if is_unread or outputs.missing_signature is not None else shown_by)
     if fault := _probe_at_fault(outputs, operators):
         return _failed_on_probe(result, fault, describe_fault(operators.fault, result) if operators.fault else "")
-    gaps = [*outputs.gaps, *probes.gaps, *_unexplained_gap(outputs, operators)]
+    gaps = [*outputs.gaps, *outputs.tokenizer.gaps, *probes.gaps, *_unexplained_gap(outputs, operators)]
     still = [each.label for each in outputs.outputs if each.as_cost.reason is Reason.NO_SIGNAL and result.passed]
     gaps += (Untested(f"{label} beyond one value, since no input moved it") for label in still)
     if result.passed and operators.doubt:  # The samples were conclusive, and a probe was not.

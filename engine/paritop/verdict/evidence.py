@@ -10,7 +10,7 @@ from paritop.core.model import Precision
 from paritop.core.runtime_options import Shortcut
 from paritop.inputs.probe import Probe, ProbeKind
 from paritop.metrics.tensor_error import TensorError
-from paritop.results import FailingInput, OutputResult, Result, TaskResult, Verdict
+from paritop.results import FailingInput, Finding, OutputResult, Result, TaskResult, Verdict
 from paritop.verdict.allowance import Excess
 from paritop.verdict.task_rule import TaskTallies
 
@@ -114,6 +114,17 @@ class ProbeEvidence:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TokenizerEvidence:
+    """What comparing the conversion's own tokenizer with the source's has shown."""
+
+    fault: Finding | None = None
+    quotes_data: bool = False
+    """The fault's evidence holds one of the user's texts."""
+    notes: tuple[str, ...] = ()
+    gaps: tuple[Untested, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class TaskEvidence:
     """What the task makes of the outputs."""
 
@@ -166,6 +177,7 @@ class OutputEvidence:
     miscalibration: Miscalibration | None = None
     gaps: tuple[Untested, ...] = ()
     """Besides those of the probes."""
+    tokenizer: TokenizerEvidence = TokenizerEvidence()
     needs_operator_tests: bool = False
     """Its outputs are exact, and its constants or its operators leave a doubt all the same."""
 

@@ -4,24 +4,18 @@ import asyncio
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from paritop.core.tensors import Array, Tensors
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import CheckCancelledError, RunnerLostError
 from paritop.runners.pool import RunnerPool
 from paritop.runners.worker_pipe import WorkerPipe
+from paritop.tokenizing.pool import OFFLINE, AskTokenizer, TokenizerPool
 
-_ENVIRONMENT = {
-    "HF_HUB_OFFLINE": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "TRANSFORMERS_OFFLINE": "1",
-    "USE_TF": "0",
-    "CUDA_VISIBLE_DEVICES": "",
-    "OMP_NUM_THREADS": "1",
-}
+_ENVIRONMENT = OFFLINE | {"USE_TF": "0", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 _SECONDS = 300.0
 """The first request imports PyTorch, perhaps from a cold disk."""
 
@@ -35,8 +29,12 @@ class Answer(NamedTuple):
     outputs: Tensors
 
 
-Ask = Callable[[tuple[str, ...], Array | None, str], Answer]
-"""It blocks. It takes the texts of the worker's LOAD, a sample or None to only load, and the arguments as JSON."""
+class Ask(NamedTuple):
+    """Both block."""
+
+    processor: Callable[[tuple[str, ...], Array | None, str], Answer]
+    """It takes the texts of the worker's LOAD, a sample or None to only load, and the arguments as JSON."""
+    tokenizer: AskTokenizer
 
 
 def is_installed() -> bool:
@@ -51,11 +49,16 @@ class ProcessorPool:
         self._pool = RunnerPool("transformers", partial(WorkerPipe.spawn, command, None, _ENVIRONMENT), keep=1)
         self._turn = asyncio.Lock()
         self._is_closed = False
+        self.tokenizers = TokenizerPool()
 
     def for_threads(self) -> Ask:
         """Call this in the event loop, and what it returns outside it."""
         loop = asyncio.get_running_loop()
-        return lambda *request: asyncio.run_coroutine_threadsafe(self._ask(*request), loop).result()
+
+        def blocking(ask: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
+            return lambda *request: asyncio.run_coroutine_threadsafe(ask(*request), loop).result()
+
+        return Ask(blocking(self._ask), blocking(self.tokenizers.ask))
 
     async def _ask(self, loaded: tuple[str, ...], sample: Array | None, arguments: str) -> Answer:
         async with self._turn:
@@ -75,4 +78,4 @@ class ProcessorPool:
 
     async def close(self) -> None:
         self._is_closed = True
-        await self._pool.close()
+        await asyncio.gather(self._pool.close(), self.tokenizers.close())

@@ -77,7 +77,7 @@ class Processor:
         assert self.ask
         settings = {key: value for key, value in self.settings.items() if key != "auto_map"}
         try:
-            return self.ask((self.kind, json.dumps(settings), self.model_type), sample, json.dumps(arguments))
+            return self.ask.processor((self.kind, json.dumps(settings), self.model_type), sample, json.dumps(arguments))
         except (RunnerLostError, CheckCancelledError):
             raise
         except ModelError as problem:

@@ -3,10 +3,23 @@
 tokenizers 1 saves that version, and transformers cannot be installed beside tokenizers 1.
 """
 
+import json
+import os
 from typing import Any
 
 _Json = dict[str, Any]
 _BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+
+
+def compiled(saved: _Json) -> Any:
+    """The library's tokenizer, whichever version of it is installed. It raises no class of its own."""
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Or it would warn on the screen at every fork.
+    from tokenizers import Tokenizer
+
+    if saved.get("version") == "2.0" and not hasattr(Tokenizer, "compile"):
+        saved = in_version_1(saved)
+    tokenizer: Any = Tokenizer.from_str(json.dumps(saved))
+    return tokenizer if hasattr(tokenizer, "encode_batch") else tokenizer.compile()  # From version 1 on.
 
 
 def in_version_1(saved: _Json) -> _Json:

@@ -1,0 +1,38 @@
+"""openvino_tokenizer.xml, a tokenizer as a model from texts to ids. Its operators come with openvino-tokenizers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+
+
+from paritop.backends.openvino.startup import CORE
+from paritop.core.tokenizer import Encode, Ids, Reading, Rival, Wrapping
+
+
+def read_compiled(path: Path, source: Any, bare: Encode) -> Reading:
+    """`source` is transformers' tokenizer, and `bare` gives a text's own tokens, which the model does not tell."""
+    import openvino_tokenizers
+
+    CORE.add_extension(str(openvino_tokenizers._ext_path))
+    run = _runner(CORE.read_model(path))
+    wrapping = Wrapping.of(bare("the") or (), run("the"))
+
+    def unwrapped(run: Callable[[str], Ids], wrapping: Wrapping) -> Encode:
+        return lambda text: (ids := run(text))[len(wrapping.before) : len(ids) - len(wrapping.after)]
+
+    def rivals(texts: Sequence[str]) -> Iterator[Rival]:
+        fresh = _runner(openvino_tokenizers.convert_tokenizer(source, add_special_tokens=False))
+        yield Rival("Convert the source's tokenizer again, with convert_tokenizer", fresh)
+
+    return Reading(
+        name=path.name,
+        encode=unwrapped(run, wrapping),
+        wrapping=wrapping if bare("the") == unwrapped(run, wrapping)("the") else None,
+        rivals=rivals,
+    )
+
+
+def _runner(model: Any) -> Callable[[str], Ids]:
+    compiled = CORE.compile_model(model, "CPU")
+    return lambda text: tuple(compiled([text])["input_ids"][0].tolist())
