@@ -23,12 +23,13 @@ from paritop.core.backend import (
     WatchedModel,
     WatchingBackend,
 )
+from paritop.core.gguf_copies import CopyingBackend, WriteCopy
 from paritop.core.graph import SMALL_CONSTANT, NumberType, OpFamily
 from paritop.core.mapped_arrays import ArrayReader, store
 from paritop.core.requests import from_text, tensor_group, to_text
 from paritop.core.sketch import sketches_of
 from paritop.core.tensors import Array, Tensors, within
-from paritop.core.watching import InnerTensor
+from paritop.core.watching import InnerTensor, kept_of
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import UnavailableError
 
@@ -53,6 +54,8 @@ class InspectionServer:
         if isinstance(request.question, requests.GetModules) and isinstance(self._backend, ModulesBackend):
             modules = self._backend.modules(Path(request.path), Path(request.question.new_file))
             return Message(MessageKind.OK, [to_text(modules)])
+        if isinstance(request.question, WriteCopy) and isinstance(self._backend, CopyingBackend):
+            return Message(MessageKind.OK, [to_text(self._backend.write_copy(Path(request.path), request.question))])
         inspector, inputs, overrides = self._inspector(request), tensor_group(message, 0), tensor_group(message, 1)
         if inputs and isinstance(inspector, BranchingInspector):
             inspector = inspector.inlining_branches(inputs)
@@ -72,6 +75,11 @@ class InspectionServer:
             case requests.Compute(names):
                 able = isinstance(inspector, Float64Inspector) and inspector
                 return Message(MessageKind.OK, [], able.compute_in_float64(inputs, overrides, names) if able else {})
+            case requests.Keep(names):
+                found = inspector.compute(inputs, overrides, names).items()
+                floats = {name: each for name, each in found if each.dtype.kind == "f" and each.size}
+                shapes = to_text({name: each.shape for name, each in floats.items()})
+                return Message(MessageKind.OK, [shapes], {name: kept_of(each) for name, each in floats.items()})
             case requests.Expose(names, new_file) if isinstance(inspector, ExposingInspector):
                 fed, positions, given = inspector.expose(inputs, names, Path(new_file))
                 return Message(MessageKind.OK, [to_text(requests.Exposed(fed, positions))], given)

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
+from paritop.core.gguf_copies import WriteCopy
 from paritop.core.mapped_arrays import ArrayInFile
 from paritop.core.mixing import MixPlan
 from paritop.core.runtime_options import RuntimeOptions
@@ -55,6 +56,12 @@ class Compute(_Tagged, frozen=True):
     in_float64: bool = False
 
 
+class Keep(_Tagged, frozen=True):
+    """Sent as `Compute` is, and answered with the shapes of the float tensors and with `watching.kept_of` each."""
+
+    names: list[str]
+
+
 class Expose(_Tagged, frozen=True):
     """Sent with the model's inputs, and answered with `Exposed` and those of the tensors that are inputs."""
 
@@ -91,7 +98,20 @@ class Step(_Tagged, frozen=True):
     change: Change
 
 
-Question = GetGraph | GetConstants | GetWeights | Sketch | Compute | Expose | Extract | WriteMixed | GetModules | Step
+Question = (
+    GetGraph
+    | GetConstants
+    | GetWeights
+    | Sketch
+    | Compute
+    | Expose
+    | Extract
+    | WriteMixed
+    | WriteCopy
+    | GetModules
+    | Step
+    | Keep
+)
 
 
 class Inspect(msgspec.Struct, frozen=True):

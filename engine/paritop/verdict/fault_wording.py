@@ -30,6 +30,8 @@ def describe_fault(fault: OperatorFault, result: Result) -> str:
 
 
 def _how_wrong(fault: OperatorFault) -> str:
+    if fault.how:
+        return fault.how
     error, excess = fault.error, fault.excess
     assert error and excess
     if error.max_abs == math.inf:
