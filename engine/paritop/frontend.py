@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from paritop.core.programs import quote_word
     from paritop.core.tensors import Array
     from paritop.core.waiting import keep_awake
+    from paritop.decoders.script import STEP_INPUTS
     from paritop.doctor import Checkup, Health, examine
     from paritop.formats.registry import format_of, is_model_name, list_formats
     from paritop.history.clearing import clear_history
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from paritop.live.advising import AdviceJob
     from paritop.metrics.comparison import BlockSlice, TensorComparison
     from paritop.metrics.decibels import decibels, power, show_db, show_share
+    from paritop.metrics.logits import compare_logits
     from paritop.runners.worker_pipe import head_start
     from paritop.targets.adb.clean import CleanupResult, clean
     from paritop.targets.adb.monitor import list_devices
@@ -39,6 +41,7 @@ __all__ = [
     "ABIS",
     "FILE_NAME",
     "MAX_NOTE",
+    "STEP_INPUTS",
     "AdviceJob",
     "Array",
     "BlockSlice",
@@ -51,6 +54,7 @@ __all__ = [
     "advise",
     "clean",
     "clear_history",
+    "compare_logits",
     "decibels",
     "examine",
     "extract",
@@ -88,6 +92,7 @@ _MODULES = {
     "paritop.core.memory": ("reuse_freed",),
     "paritop.core.paths": ("matches_any",),
     "paritop.core.programs": ("quote_word",),
+    "paritop.decoders.script": ("STEP_INPUTS",),
     "paritop.doctor": ("Checkup", "Health", "examine"),
     "paritop.core.tensors": ("Array",),
     "paritop.core.waiting": ("keep_awake",),
@@ -98,6 +103,7 @@ _MODULES = {
     "paritop.live.advising": ("AdviceJob",),
     "paritop.metrics.comparison": ("BlockSlice", "TensorComparison"),
     "paritop.metrics.decibels": ("decibels", "power", "show_db", "show_share"),
+    "paritop.metrics.logits": ("compare_logits",),
     "paritop.runners.worker_pipe": ("head_start",),
     "paritop.targets.adb.clean": ("CleanupResult", "clean"),
     "paritop.targets.adb.monitor": ("list_devices",),

@@ -52,6 +52,8 @@ class DataItem:
     label: str = ""
     folders: tuple[str, ...] = ()
     """Those between the data's folder and the file. One of them may be its label."""
+    transcript: str = ""
+    """What is said in a sound."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class DataSet:
     notes: Sequence[str] = ()
     arrays: Mapping[str, Array | StoredRows] = field(default_factory=dict)
     labelling: Labelling | None = None
+    are_chats: bool = False
+    """Each text is a list of messages, as JSON."""
 
 
 def files_inside(folder: Path) -> list[Path]:

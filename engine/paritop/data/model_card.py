@@ -11,13 +11,13 @@ from typing import Any
 import msgspec
 
 from paritop.core.paths import StampedFiles, stamp
+from paritop.core.sentence_model import SentenceModel
 from paritop.data.processors.kinds import ProcessorKind
 from paritop.data.processors.pool import Ask
 from paritop.data.processors.processor import Processor
-from paritop.data.sentence_model import SentenceModel
 from paritop.data.ultralytics import ENTRY_TYPES, UltralyticsHead
 from paritop.decoders.layout_reader import HeadShape
-from paritop.errors import ModelError
+from paritop.errors import MismatchError, ModelError
 from paritop.tokenizing.files import COMPANIONS, GENERATION, MORE_TEMPLATES, VOCABULARY, TokenizerFiles
 from paritop.tokenizing.text_tokenizer import TextTokenizer
 
@@ -77,6 +77,7 @@ class ModelCard:
     """The names of those that were read."""
     tokenizer: Callable[..., TextTokenizer] | None = None
     """It blocks, and takes the most tokens that a text may have."""
+    vocabulary: Path | None = None
     tokenizer_config: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, Any] = field(default_factory=dict)
     generation_config: Mapping[str, Any] = field(default_factory=dict)
@@ -89,7 +90,9 @@ class ModelCard:
     ultralytics: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, files: StampedFiles, metadata: Mapping[str, str], ask: Ask | None = None, source: object = None) -> "ModelCard":
+    def read(
+        cls, files: StampedFiles, metadata: Mapping[str, str], ask: Ask | None = None, source: object = None
+    ) -> "ModelCard":
         """`metadata` is what the models themselves record. Ultralytics writes Python's literals, which are YAML too."""
         paths = {path.name: path for path, _ in files if not _is_of_module(path)}
         recorded = {key: _parse(f"{_RECORDED} ({key})", text, is_yaml=True) for key, text in metadata.items()}
@@ -111,6 +114,7 @@ class ModelCard:
         return cls(
             files=tuple(name for name in paths if name.endswith((".json", ".yaml"))),
             tokenizer=partial(TextTokenizer, own, ask.tokenizer if ask else None) if own.has_vocabulary else None,
+            vocabulary=paths.get("vocab.json"),
             tokenizer_config=_table(paths.get("tokenizer_config.json")),
             config=config,
             generation_config=_table(paths.get("generation_config.json")),
@@ -121,6 +125,12 @@ class ModelCard:
             modules=paths.get("modules.json"),
             ultralytics={key: _checked(origin, key, each) for key, each in found.items()} if is_ultralytics else {},
         )
+
+    def usable_tokenizer(self) -> TextTokenizer | None:
+        """Where paritop can do without one. It blocks."""
+        with suppress(MismatchError):
+            return self.tokenizer() if self.tokenizer else None
+        return None
 
     @property
     def head(self) -> UltralyticsHead | None:

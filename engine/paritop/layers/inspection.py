@@ -45,9 +45,12 @@ class LayerInspection:
     def result(self, outputs: OutputEvidence) -> Result:
         result = decide(outputs, self.evidence)
         findings, notes = self.findings or result.findings, (*result.notes, *self.notes)
+        if (own := outputs.tokenizer.fault) and self.findings:  # It comes first unless an operator is wrong too.
+            findings = (own, *findings) if result.reason is Reason.TOKENIZER else (*findings, own)
         on_samples = decide_on_samples(outputs, self.evidence)
         if (
             self.cost
+            and not outputs.tokenizer.fault
             and not on_samples.passed
             and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE, Reason.DOUBTFUL_DATA, Reason.CALIBRATION)
         ):

@@ -37,7 +37,11 @@ _TURNS = [
     {"role": "user", "content": "Thanks <b>é</b>"},
     {"role": "assistant", "content": "Welcome"},
 ]
-_ARGUMENTS = {"type": "object", "properties": {"city": {"type": "string", "description": "Where"}}, "required": ["city"]}
+_ARGUMENTS = {
+    "type": "object",
+    "properties": {"city": {"type": "string", "description": "Where"}},
+    "required": ["city"],
+}
 _TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Today's", "parameters": _ARGUMENTS}}]
 _CALL = {"id": "call00001", "type": "function", "function": {"name": "weather", "arguments": {"city": "Oslo"}}}
 _WITH_TOOL = [

@@ -21,7 +21,9 @@ def wrapping_faults(standard: Standard, reading: Reading) -> Iterator[Finding]:
         if own[end] and other[end]:
             yield fault(f"adds other {place} tokens than the source's does", shown, fix)
         fix = f"Set {reading.flags[end]} to {str(not other[end]).lower()}" if reading.flags else fix
-        added = f"a {place} token that the source's does not" if other[end] else f"no {place} token, and the source's does"
+        added = (
+            f"a {place} token that the source's does not" if other[end] else f"no {place} token, and the source's does"
+        )
         yield fault(f"adds {added}", shown, fix)
     if other != own and reading.rivals:
         standard.notes.append("It adds the first or last token that the source's files ask for, unlike transformers.")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache, cached
 
 from paritop.errors import CheckCancelledError, MismatchError, ModelError, RunnerLostError
-from paritop.tokenizing.files import WHOLE, TokenizerFiles
+from paritop.tokenizing.files import SETTINGS, WHOLE, TokenizerFiles
 from paritop.tokenizing.pool import AskTokenizer
 from paritop.tokenizing.versions import compiled
 
@@ -29,9 +29,14 @@ class TextTokenizer:
         self._files, self._ask, self._limit = files, ask, limit
         found = _description(files, ask)
         self.name: str = found["name"]
-        self.pad: int | None = found.get("pad")
+        self.pads_left, self.has_template = bool(found.get("pads_left")), bool(found.get("has_template"))
+        self._pad: int | None = found.get("pad")
         self._pieces, self._special = found.get("pieces", ()), frozenset(found.get("special", ()))
         self._library = _library(files, ask, limit) if "saved" in found else None
+
+    def pad_id(self, token: str) -> int | None:
+        """The `token` is for a tokenizer.json by itself, which names none."""
+        return self._library.token_to_id(token) if self._pad is None and self._library and token else self._pad
 
     def encode(self, texts: Sequence[str], wrapped: bool = True) -> Encoded:
         """One text or a pair, cut to the limit. `wrapped` adds the first and last tokens."""
@@ -51,8 +56,7 @@ class TextTokenizer:
 
     def chat(self, messages: Sequence[object]) -> str:
         """What its chat template writes."""
-        if not (self._ask and find_spec("transformers")):
-            raise MismatchError("a chat template needs transformers. Install paritop with its extra, [transformers]")
+        assert self._ask
         return str(self._ask("chat", [self._files], messages))
 
 
@@ -68,8 +72,9 @@ def _description(files: TokenizerFiles, ask: AskTokenizer | None) -> dict[str, A
             why = " ".join(problem.message.split())[:160]
     if WHOLE not in paths:
         raise MismatchError(f"the source's tokenizer cannot be loaded ({why}). Save it as a {WHOLE} beside the source")
+    pads_left = files.table(SETTINGS).get("padding_side") == "left"
     try:
-        return {"name": WHOLE, "saved": dict(json.loads(paths[WHOLE].read_bytes()))}
+        return {"name": WHOLE, "saved": dict(json.loads(paths[WHOLE].read_bytes())), "pads_left": pads_left}
     except (OSError, ValueError, TypeError) as problem:
         raise _damaged(problem) from None
 

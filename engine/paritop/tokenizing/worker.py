@@ -78,10 +78,14 @@ def describe(files: TokenizerFiles) -> dict[str, Any]:
     if files.is_inside:
         from paritop.backends.llama_cpp.tokenizer import Vocabulary
 
-        reading, pieces = _source(files).readings[0], Vocabulary(Path(files.paths[0])).pieces()
-        return {"name": "llama.cpp", "pieces": _packed(pieces), "special": sorted(reading.added)}
+        if not (source := _source(files)).readings:
+            raise ValueError("it has no vocabulary")
+        found = {"name": "llama.cpp", "has_template": bool(source.templates and find_spec("transformers"))}
+        pieces = Vocabulary(Path(files.paths[0])).pieces()
+        return found | {"pieces": _packed(pieces), "special": sorted(source.readings[0].added)}
     auto = auto_tokenizer(files)
-    found = {"name": type(auto).__name__, "pad": auto.pad_token_id, "cuts_left": auto.truncation_side == "left"}
+    found = {"name": type(auto).__name__, "pad": auto.pad_token_id, "has_template": bool(auto.chat_template)}
+    found |= {"cuts_left": auto.truncation_side == "left", "pads_left": auto.padding_side == "left"}
     if hasattr(auto, "backend_tokenizer") and not auto.split_special_tokens:
         return found | {"saved": json.loads(auto.backend_tokenizer.to_str())}
     tokens = auto.convert_ids_to_tokens(range(len(auto)))

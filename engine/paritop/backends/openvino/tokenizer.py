@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 
-
 from paritop.backends.openvino.startup import CORE
 from paritop.core.tokenizer import Encode, Ids, Reading, Rival, Wrapping
 

@@ -1,16 +1,15 @@
 """A text as the inputs of a model, through its own tokenizer."""
 
-import json
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 
 from paritop.data.data_set import DataItem, UnreadableSampleError
 from paritop.data.preprocessing.feeder import Choice, FedSample, Feeder, FeedRequest, InputSlot
-from paritop.data.preprocessing.tokenizer_formats import in_version_1
-from paritop.errors import MismatchError, ModelError
+from paritop.errors import CheckCancelledError, MismatchError, ModelError, RunnerLostError
+from paritop.tokenizing.text_tokenizer import TextTokenizer
 
 _USUAL_LIMIT = 512
 _CHOSEN_LIMIT = (
@@ -20,11 +19,12 @@ _CHOSEN_LIMIT = (
 _NO_LIMIT = 1 << 20
 """Hugging Face writes 1e30 where it knows none."""
 _ROLES = {"mask": "attention_mask", "type": "type_ids", "segment": "type_ids", "position": "positions"}
+_MESSAGES = Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
 _IN_ORDER = ("ids", "attention_mask", "type_ids")
 
 
-def text_feeder(request: FeedRequest, room_for: int = 0) -> Feeder:
-    """`room_for` is how many tokens are to be generated after each text."""
+def text_feeder(request: FeedRequest, room_for: int = 0, longest: int = _NO_LIMIT) -> Feeder:
+    """`room_for` is how many tokens are to be generated after each text, which is cut at `longest` in any case."""
     roles = _roles([slot for slot in request.slots if len(slot.dims) in (1, 2)])
     if not (slot := next((each for each in request.slots if roles.get(each.name) == "ids"), None)):
         raise request.misfit()
@@ -37,38 +37,46 @@ def text_feeder(request: FeedRequest, room_for: int = 0) -> Feeder:
     ]
     fixed = slot.dims[-1] if isinstance(slot.dims[-1], int) else 0
     largest = [spec.size_limits[-1][1] for spec in slot.specs if spec.size_limits]
-    limit = max(min([*(limits or [_USUAL_LIMIT]), *largest, fixed or _NO_LIMIT]) - room_for, 1)
-    tokenizer = _tokenizer(request, limit)
-    filling = {"ids": _pad_id(tokenizer, card.tokenizer_config, card.config)}
+    limit = min(max(min([*(limits or [_USUAL_LIMIT]), *largest, fixed or _NO_LIMIT]) - room_for, 1), longest)
+    tokenizer, are_chats = _tokenizer(request, limit), request.data.are_chats
+    pad = _pad_id(tokenizer, card.tokenizer_config, card.config)
     rows = min((spec.id_limit for spec in slot.specs if spec.id_limit), default=_NO_LIMIT << 10)
     ranks = {each.name: len(each.dims) for each in request.slots}
 
     def read(item: DataItem) -> FedSample:
         assert isinstance(item.content, tuple)
-        texts = tuple(text.lower() if lowers else text for text in item.content)
-        encoding = tokenizer.encode_batch([texts if len(texts) > 1 else texts[0]])[0]
-        if not encoding.ids:
+        texts = [_chat(tokenizer, item.content[0])] if are_chats else item.content
+        # A chat template writes the first and last tokens itself.
+        ids, types = tokenizer.encode([text.lower() if lowers else text for text in texts], wrapped=not are_chats)
+        if not ids:
             raise UnreadableSampleError("it has no tokens")
-        if max(encoding.ids) >= rows:
-            raise ModelError(f"tokenizer.json gives the id {max(encoding.ids)}, and the model has {rows}. Use its own")
-        padding = max(fixed - len(encoding.ids), 0)
-        values = {role: getattr(encoding, role) + [filling.get(role, 0)] * padding for role in _IN_ORDER} | {
-            "positions": range(len(encoding.ids) + padding)
+        if max(ids) >= rows:
+            raise ModelError(f"{tokenizer.name} gives the id {max(ids)}, and the model has {rows}. Use its own")
+        padding = max(fixed - len(ids), 0)
+        sides = (padding, 0) if tokenizer.pads_left else (0, padding)
+        values = {
+            "ids": np.pad(ids, sides, constant_values=pad),
+            "attention_mask": np.pad([1] * len(ids), sides),
+            "type_ids": np.pad(types, sides),
+            "positions": np.maximum(np.arange(len(ids) + padding) - sides[0], 0),
         }
-        rows_of = {name: np.asarray(values[role], np.int64) for name, role in roles.items()}
+        rows_of = {name: values[role].astype(np.int64) for name, role in roles.items()}
         return FedSample(
             {name: row if ranks[name] == 1 else np.tile(row, (slot.batch, 1)) for name, row in rows_of.items()}
         )
 
-    length = f"cut or padded to {fixed}" if fixed else f"at most {limit}"
+    length = f"cut or padded {'on the left ' * tokenizer.pads_left}to {fixed}" if fixed else f"at most {limit}"
     origin = " (sentence_bert_config.json)" if own == limit else ""
+    first = "through the chat template, " * are_chats + "in lower case, " * lowers
     return Feeder(
         inputs=list(roles),
-        description=f"{'in lower case, ' * lowers}tokenized by tokenizer.json, {length} tokens each{origin}",
-        choice=Choice("The texts were tokenized by the tokenizer.json beside it. Check that this is the source's own"),
+        description=f"{first}tokenized by {tokenizer.name}, {length} tokens each{origin}",
+        choice=Choice(
+            f"The texts were tokenized by {tokenizer.name}, from the files beside it. Check that they are its own"
+        ),
         chosen_shape="" if limits or largest or fixed else _CHOSEN_LIMIT,
         read=read,
-        decode=lambda ids: str(tokenizer.decode(list(ids), skip_special_tokens=False)),
+        decode=tokenizer.decode,
     )
 
 
@@ -83,29 +91,34 @@ def _roles(slots: Sequence[InputSlot]) -> dict[str, str]:
     return roles | {slot.name: role for slot, role in zip(like_ids, open_roles, strict=False)}
 
 
-def _tokenizer(request: FeedRequest, limit: int) -> Any:
-    """Truncation is set in the file's own terms, since they are the same in every version of the library."""
+def _tokenizer(request: FeedRequest, limit: int) -> TextTokenizer:
     if request.card.tokenizer is None:
         raise MismatchError(
             f"{request.data.name} holds texts, and no tokenizer.json lies beside the source or one folder above it. "
             "Save it there, with tokenizer.save_pretrained"
         )
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Or it would warn on the screen at every fork.
-    from tokenizers import Tokenizer
+    tokenizer = request.card.tokenizer(limit)
+    if request.data.are_chats and not tokenizer.has_template:
+        raise MismatchError(
+            f"{request.data.name} holds chats, and the source has no chat template, or transformers is not installed. "
+            'Give the prompts in a column named "text"'
+        )
+    return tokenizer
 
+
+def _chat(tokenizer: TextTokenizer, cell: str) -> str:
     try:
-        truncation = {"direction": "Right", "max_length": limit, "strategy": "LongestFirst", "stride": 0}
-        saved = json.loads(request.card.tokenizer.read_bytes())
-        if saved.get("version") == "2.0" and not hasattr(Tokenizer, "compile"):
-            saved = in_version_1(saved)
-        tokenizer: Any = Tokenizer.from_str(json.dumps(saved | {"truncation": truncation, "padding": None}))
-        return tokenizer if hasattr(tokenizer, "encode_batch") else tokenizer.compile()  # From version 1 on.
-    except Exception as problem:  # It raises no class of its own.
-        raise ModelError(f"tokenizer.json cannot be read: {str(problem)[:100]}. Save it again") from None
+        return tokenizer.chat(msgspec.json.decode(cell, type=_MESSAGES))
+    except msgspec.DecodeError:
+        raise UnreadableSampleError("its messages are no list of objects with a role and a content") from None
+    except (RunnerLostError, CheckCancelledError):
+        raise
+    except ModelError as refusal:
+        raise UnreadableSampleError(f"the chat template refuses it ({refusal.message[:100]})") from None
 
 
-def _pad_id(tokenizer: Any, tokenizer_config: Mapping[str, Any], config: Mapping[str, Any]) -> int:
+def _pad_id(tokenizer: TextTokenizer, tokenizer_config: Mapping[str, Any], config: Mapping[str, Any]) -> int:
     token = tokenizer_config.get("pad_token")
     token = token.get("content") if isinstance(token, dict) else token
-    found = tokenizer.token_to_id(token) if isinstance(token, str) else None
+    found = tokenizer.pad_id(token if isinstance(token, str) else "")
     return int((config.get("pad_token_id") or 0) if found is None else found)
