@@ -28,10 +28,8 @@ def compare(source: Tokenizer, converted: Tokenizer, users_texts: Sequence[str])
 
 
 def _faults(standard: Standard, converted: Tokenizer) -> Iterator[Finding]:
-    for test in (vocabulary_faults, merge_faults, score_faults, added_token_faults, wrapping_faults):
+    for test in (vocabulary_faults, merge_faults, score_faults, added_token_faults, text_faults, wrapping_faults):
         for reading in converted.readings:
             yield from test(standard, reading)
     yield from named_id_faults(standard, converted)
     yield from template_faults(standard.source, converted)
-    for reading in converted.readings:
-        yield from text_faults(standard, reading)

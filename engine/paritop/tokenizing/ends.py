@@ -44,9 +44,9 @@ def named_id_faults(standard: Standard, converted: Tokenizer) -> Iterator[Findin
         usual = source.stops.ids if role == LAST and source.stops else None
         return next((each.ids for each in source.named if each.place == place), usual) or known(role)
 
-    def mend(place: str, ids: frozenset[int], only_one: bool = converted.guesses_stops) -> str:
-        chosen = sorted(ids & {source.turn_end} or ids)[:1] if only_one else sorted(ids)
-        return f"Set {place} to {chosen if chosen[1:] else chosen[0]}"
+    def mend(place: str, ids: frozenset[int]) -> str:
+        chosen = sorted(ids & {source.turn_end} or ids)[:1] if converted.guesses_stops else sorted(ids)
+        return f"Set {place} to {show(chosen)}"
 
     for role, place, ids in converted.named:
         if known(role) and (strays := ids - known(role, START if role == FIRST else role)):

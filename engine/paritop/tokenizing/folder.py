@@ -19,7 +19,7 @@ from typing import Any
 from paritop.core.tokenizer import DEFAULT_TEMPLATE, FIRST, LAST, NamedIds, Reading, Tokenizer, Wrapping
 from paritop.tokenizing.awkward import PAIR
 from paritop.tokenizing.files import GENERATION, SENTENCEPIECE, SETTINGS, WHOLE, TokenizerFiles
-from paritop.tokenizing.versions import in_version_1
+from paritop.tokenizing.versions import compiled, in_version_1
 
 BY_TRANSFORMERS = "AutoTokenizer"
 _WORD, _SENTINEL = PAIR[0], re.compile(r"<extra_id_\d+>")
@@ -49,12 +49,13 @@ def rebuilt_readings(files: TokenizerFiles) -> Iterator[Reading]:
     """What an exporter may make of the source's files without a fault of its own. They take time, and seldom matter.
 
     transformers 5 does not always load what it has saved: it drops Llama's `legacy`, for one. Version 4 rebuilds a
-    tokenizer so that it follows the SentencePiece model between the added tokens.
+    tokenizer so that it follows the SentencePiece model between the added tokens, and orders the merges by its scores.
     """
     auto = auto_tokenizer(files)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         auto.save_pretrained(folder)
-        yield _by_transformers(type(auto).from_pretrained(folder, local_files_only=True), files)
+        again = type(auto).from_pretrained(folder, local_files_only=True)
+    yield _by_transformers(again, files)
     added, model = auto.get_added_vocab(), next(filter(None, map(files.by_name.get, SENTENCEPIECE)), None)
     if model and added and find_spec("sentencepiece"):
         pieces = _processor(model)
@@ -65,6 +66,10 @@ def rebuilt_readings(files: TokenizerFiles) -> Iterator[Reading]:
             return tuple(auto.convert_tokens_to_ids([token for part in parts for token in part]))
 
         yield Reading(name=model.name, encode=encode)
+        for each in (auto, again) if hasattr(auto, "backend_tokenizer") else ():
+            saved = json.loads(each.backend_tokenizer.to_str())
+            saved["model"].get("merges", []).sort(key=lambda pair: -pieces.GetScore(pieces.PieceToId("".join(pair))))
+            yield _of_library(saved, compiled(saved))
 
 
 def read_folder(files: TokenizerFiles) -> Tokenizer:

@@ -39,6 +39,8 @@ def text_faults(standard: Standard, reading: Reading, users_texts: Sequence[str]
                 f"{reading.name} splits {len(wrong)} of {len(users_texts or texts)} {which} in its own way. "
                 "No other setting of the file does better."
             )
+    if len({*reading.scores.values()}) == 1:  # llama.cpp's converter finds scores only in a SentencePiece model.
+        mend = "Its tokens have no scores. Put tokenizer.model in the source's folder, and convert it again"
     if shown:
         yield fault(_symptom(standard, reading), standard.both(reading, shown[0]), mend)
     ids = standard.ids(TEXTS[1])

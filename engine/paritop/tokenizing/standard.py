@@ -3,18 +3,21 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import islice
-from os.path import commonprefix
 
 from paritop.core.tokenizer import Ids, Reading, Tokenizer
 from paritop.results import Finding
 
 CONVERT_AGAIN = "Convert it again, from a folder with the source's own tokenizer files"
-_SHOWN_TOKENS, _SHOWN_CHARACTERS = 12, 200
+_SHOWN_TOKENS, _SHOWN_CHARACTERS = 8, 200
 
 
 def fault(does: str, evidence: str, fix: str = CONVERT_AGAIN) -> Finding:
     """The history keeps all but the `evidence`, so only that may quote a text."""
     return Finding(kind="tokenizer", message=f"Its tokenizer {does}", evidence=evidence, fix=fix)
+
+
+def shared_start(own: Sequence[object], other: Sequence[object]) -> int:
+    return next((at for at, each in enumerate(own) if at == len(other) or each != other[at]), len(own))
 
 
 def quoted(token: str | None) -> str:
@@ -49,8 +52,8 @@ class Standard:
     def both(self, reading: Reading, text: str, ids: tuple[Ids, Ids] | None = None) -> str:
         """The tokens of each side, from shortly before the first that differs."""
         own, other = ids or (self.ids(text), (reading.encode(text) if reading.encode else None) or ())
-        same = len(commonprefix([own, other]))
-        start = same - 2 if same > _SHOWN_TOKENS - 4 else 0
+        same = shared_start(own, other)
+        start = same - 2 if same > _SHOWN_TOKENS // 2 else 0
 
         def part(ids: Ids, by: Reading) -> str:
             end = start + _SHOWN_TOKENS

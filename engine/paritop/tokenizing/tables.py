@@ -64,12 +64,12 @@ def merge_faults(standard: Standard, reading: Reading) -> Iterator[Finding]:
 
 def score_faults(standard: Standard, reading: Reading) -> Iterator[Finding]:
     own, tables = standard.main, [each.scores for each in standard.readings if each.scores]
+    free = {*reading.added, *reading.spare, *own.added}
     for at, score in reading.scores.items():
-        known = [each[at] for each in tables if at in each]
-        if known and score not in known and at not in reading.added and at not in reading.spare and at not in own.added:
-            if not any(isclose(score, each, rel_tol=1e-6) for each in known):
-                said = f"{reading.tokens[at]!r} has {known[0]:g} in the source, and {score:g} in {reading.name}"
-                yield fault("gives its tokens other scores", said + standard.witness(reading, TEXTS))
+        known = [each[at] for each in tables if at in each and at not in free]
+        if known and score not in known and not any(isclose(score, each, rel_tol=1e-6) for each in known):
+            said = f"{reading.tokens[at]!r} has {known[0]:g} in the source, and {score:g} in {reading.name}"
+            yield fault("gives its tokens other scores", said + standard.witness(reading, TEXTS))
     if reading.rivals and reading.has_character_map is False and own.has_character_map:
         said = f"{reading.name} has no precompiled_charsmap{standard.witness(reading, TEXTS)}"
         yield fault("has lost SentencePiece's normalizer", said)

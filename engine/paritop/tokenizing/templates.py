@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from os.path import commonprefix
 
 from paritop.core.tokenizer import DEFAULT_TEMPLATE, Tokenizer
 from paritop.results import Finding
 from paritop.tokenizing.awkward import CHATS
+from paritop.tokenizing.standard import shared_start
 
 _DAY = datetime(2025, 1, 2)
 _SHOWN = 40
@@ -53,21 +53,16 @@ def template_faults(source: Tokenizer, converted: Tokenizer) -> Iterator[Finding
         for chat, text in rendered(other, special).items():
             if (own := expected.get(chat, text)) != text:
                 assert isinstance(own, str)
-                first = special.get("bos_token", "")
-                is_doubled = first and text in (first + own, first + own.removeprefix(first))
-                does = "writes a second first token" if is_doubled and _has_first(source, own) else "differs"
+                first, wrapping = source.special.get("bos_token"), source.readings[0].wrapping
+                is_doubled = first and text == first + own and (own.startswith(first) or (wrapping and wrapping.before))
+                does = "writes a second first token" if is_doubled else "differs"
                 step = fix if other != template else "Give its special tokens the source's names, such as bos_token"
                 evidence = f"For {chat}, {_both(own, text)}"
                 yield Finding(kind="chat_template", message=f"Its {what} {does}", evidence=evidence, fix=step)
 
 
-def _has_first(source: Tokenizer, text: str) -> bool:
-    wrapping = source.readings[0].wrapping
-    return text.startswith(source.special["bos_token"]) or bool(wrapping and wrapping.before)
-
-
 def _both(own: str, other: str | Exception) -> str:
-    start = max(len(commonprefix([own, other])) - _SHOWN, 0) if isinstance(other, str) else 0
+    start = max(shared_start(own, other) - _SHOWN, 0) if isinstance(other, str) else 0
 
     def part(text: str) -> str:
         return repr("…" * bool(start) + text[start : start + 2 * _SHOWN] + "…" * (len(text) > start + 2 * _SHOWN))

@@ -49,7 +49,7 @@ def compare(source_files: TokenizerFiles, files: TokenizerFiles, texts: Sequence
         return TokenizerEvidence(gaps=(Untested(f"its tokenizer, since the source's cannot be read{why}", _step()),))
     for name in [each for each in converted.unreadable if each != BY_TRANSFORMERS and each not in source.unreadable]:
         if files.table(name).get("version", "1.0") == "1.0":
-            return TokenizerEvidence(fault=fault(f"has a {name} that cannot be loaded", converted.unreadable[name]))
+            return TokenizerEvidence(fault=fault(f"cannot be loaded from {name}", converted.unreadable[name]))
         gaps.append(Untested(f"its {name}, which is of a newer kind", "Save it with tokenizers 0.x"))
     if why := (source.unreadable | converted.unreadable).get(BY_TRANSFORMERS) if files.has_vocabulary else "":
         gaps.append(Untested(f"its tokenizer's settings, which transformers cannot load ({why})", _step()))

@@ -87,12 +87,14 @@ def _with_tokenizer(result: Result, found: TokenizerEvidence) -> Result:
         findings=(*result.findings, fault),
         generated_inputs=result.generated_inputs and not found.quotes_data,
     )
+    said = ". ".join(filter(None, (fault.message, "" if found.quotes_data else fault.evidence, fault.fix)))
     if result.verdict is Verdict.FAIL and result.reason is not Reason.COSTLY:
-        return replace(result, message=f"{result.message}. {fault.message} too")
+        return replace(result, message=f"{result.message}. {said}")
     return replace(
         result,
         verdict=Verdict.FAIL,
-        message=f"{fault.message}. On the source's tokens: {result.message}",
+        message=said,
+        notes=(*result.notes, *[f"On the source's tokens: {result.message}"] * (not result.passed)),
         headline="tokenizer",
         reason=Reason.TOKENIZER,
         outputs_only=False,

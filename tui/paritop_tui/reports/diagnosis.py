@@ -70,7 +70,7 @@ def _measured(result: Result, command: str) -> str:
     if result.passed:
         return "" if is_an_outputs_own(result) or not result.outputs else printable(result.message)
     measured = what_was_measured(result) if command else printable(result.message)
-    is_the_cause = result.reason is Reason.CALIBRATION and cause_of(result)
+    is_the_cause = result.reason in (Reason.CALIBRATION, Reason.TOKENIZER) and cause_of(result)
     return "" if is_the_cause or measured == lead_sentence(result) else measured
 
 

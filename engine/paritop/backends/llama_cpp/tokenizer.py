@@ -26,10 +26,12 @@ from paritop.core.tokenizer import (
 )
 
 _KEYS = gguf.Keys.Tokenizer
-_PRE_TOKENIZERS = """gpt-2 llama-bpe qwen2 smollm tekken gpt-4o default deepseek-v3 deepseek-llm deepseek-coder falcon dbrx
-qwen35 glm4 chatglm-bpe bloom viking gemma4 mmbert sarvam-moe tekken-num3 tiny_aya superbpe bailingmoe seed-coder kimi-k2
-grok-2 afmoe laguna exaone-moe chameleon jais-2 youtu minicpm5 spark2_5 hy_v4 ufakzeka k2-horizon granite-embed-multi-97m
-domyn-small flint nemotron-3.5-embed soprano zonos3""".split()
+_PRE_TOKENIZERS = (
+    "smollm gpt-2 llama-bpe qwen2 tekken gpt-4o default deepseek-v3 deepseek-llm deepseek-coder falcon dbrx qwen35 "
+    "glm4 bloom viking gemma4 mmbert sarvam-moe tekken-num3 tiny_aya superbpe bailingmoe seed-coder kimi-k2 grok-2 "
+    "afmoe laguna exaone-moe chameleon jais-2 youtu minicpm5 spark2_5 hy_v4 ufakzeka k2-horizon domyn-small "
+    "granite-embed-multi-97m flint nemotron-3.5-embed soprano zonos3"
+)
 """One name for each way in which llama.cpp splits a text before it merges. It has no call that lists them."""
 _FLAGS = {
     lib.LLAMA_VOCAB_TYPE_SPM: [_KEYS.ADD_PREFIX],
@@ -145,7 +147,7 @@ def _other_splits(
         writer.add_token_merges([each for each in merges if each.replace(" ", "", 1) in names] or merges[:1])
         for step in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.close):
             step()
-        for name in _PRE_TOKENIZERS:
+        for name in _PRE_TOKENIZERS.split():
             try:
                 few = Vocabulary(path, _KEYS.PRE, name)
             except ValueError:  # This llama.cpp does not have it.

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-
-from paritop.backends.openvino.startup import CORE
+from paritop.backends.openvino.startup import ov
 from paritop.core.tokenizer import Encode, Ids, Reading, Rival, Wrapping
 
 
@@ -13,8 +12,7 @@ def read_compiled(path: Path, source: Any, bare: Encode) -> Reading:
     """`source` is transformers' tokenizer, and `bare` gives a text's own tokens, which the model does not tell."""
     import openvino_tokenizers
 
-    CORE.add_extension(str(openvino_tokenizers._ext_path))
-    run = _runner(CORE.read_model(path))
+    run = _runner(ov.Core().read_model(path))  # A core has its operators only if it is made after that import.
     wrapping = Wrapping.of(bare("the") or (), run("the"))
 
     def unwrapped(run: Callable[[str], Ids], wrapping: Wrapping) -> Encode:
@@ -33,5 +31,5 @@ def read_compiled(path: Path, source: Any, bare: Encode) -> Reading:
 
 
 def _runner(model: Any) -> Callable[[str], Ids]:
-    compiled = CORE.compile_model(model, "CPU")
+    compiled = ov.Core().compile_model(model, "CPU")
     return lambda text: tuple(compiled([text])["input_ids"][0].tolist())
