@@ -65,6 +65,7 @@ class NamedIds(NamedTuple):
 
     role: str
     place: str
+    """Empty for a default."""
     ids: frozenset[int]
 
 

@@ -48,7 +48,7 @@ def named_id_faults(standard: Standard, converted: Tokenizer) -> Iterator[Findin
         chosen = sorted(ids & {source.turn_end} or ids)[:1] if converted.guesses_stops else sorted(ids)
         return f"Set {place} to {show(chosen)}"
 
-    for role, place, ids in converted.named:
+    for role, place, ids in (each for each in converted.named if each.place):
         if known(role) and (strays := ids - known(role, START if role == FIRST else role)):
             said = f"{place} names {show(strays)}, and the source {show(wanted(role, place))}"
             message = "It ends a generation at another token" if role == LAST else "It names another first token"

@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -79,11 +80,15 @@ class TokenizerFiles(NamedTuple):
         return found
 
     def is_copy_of(self, source: "TokenizerFiles") -> bool:
-        """Whether all that it brings is the source's, byte for byte. It blocks."""
-        own, other = ({k: v for k, v in each.by_name.items() if k not in GENERATION} for each in (self, source))
+        """Whether all that it brings is the source's. It blocks."""
         if self.is_inside or source.is_inside or self.named_ids() != source.named_ids():
             return False
+        names = (self.by_name.keys() | source.by_name.keys()) - {*GENERATION}
+        return not self.has_vocabulary or self.has_same(source, names)
+
+    def has_same(self, other: "TokenizerFiles", names: Iterable[str]) -> bool:
+        """Whether each of these files is in neither, or in both with the same bytes. It blocks."""
+        pairs = [(self.by_name.get(name), other.by_name.get(name)) for name in names]
         with suppress(OSError):
-            same = own.keys() == other.keys() and all(filecmp.cmp(own[key], other[key], False) for key in own)
-            return same or not self.has_vocabulary
+            return all(filecmp.cmp(own, its, shallow=False) if own and its else own == its for own, its in pairs)
         return False

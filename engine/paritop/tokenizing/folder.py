@@ -10,6 +10,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from importlib.util import find_spec
@@ -93,9 +94,16 @@ def read_folder(files: TokenizerFiles) -> Tokenizer:
 
 
 def _with_settings(found: Tokenizer, files: TokenizerFiles) -> Tokenizer:
+    from transformers import CONFIG_MAPPING
+
     auto, settings = auto_tokenizer(files), files.table(SETTINGS)
     ids = {FIRST: (auto.bos_token_id, auto.cls_token_id), LAST: (auto.eos_token_id, auto.sep_token_id)}
     own = [NamedIds(role, f"{role.removesuffix('_id')} in {SETTINGS}", frozenset(ids[role]) - {None}) for role in ids]
+    config = files.table("config.json")
+    with suppress(KeyError):  # An exporter may spell out what the configuration leaves to its class.
+        kind = CONFIG_MAPPING[config["model_type"]]
+        defaults = ((role, getattr(kind, role, None)) for role in ids if role not in config)
+        own += [NamedIds(role, "", frozenset([at])) for role, at in defaults if isinstance(at, int)]
     template, readings = auto.chat_template or {}, found.readings
     if any(isinstance(settings.get(flag), bool) for flag in _FLAGS):
         # transformers 5 passes over these where there is a tokenizer.json, and other runtimes do not.

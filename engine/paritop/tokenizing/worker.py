@@ -24,7 +24,7 @@ from paritop.core import system, wire
 from paritop.core.tokenizer import Tokenizer
 from paritop.core.wire import Message, MessageKind
 from paritop.tokenizing import comparison
-from paritop.tokenizing.files import COMPILED, TokenizerFiles
+from paritop.tokenizing.files import COMPILED, VOCABULARY, TokenizerFiles
 from paritop.tokenizing.folder import BY_TRANSFORMERS, auto_tokenizer, read_folder, rebuilt_readings
 from paritop.tokenizing.standard import fault
 from paritop.tokenizing.templates import render
@@ -44,15 +44,18 @@ _source = lru_cache(1)(_read)
 
 def compare(source_files: TokenizerFiles, files: TokenizerFiles, texts: Sequence[str]) -> TokenizerEvidence:
     source, converted, gaps = _source(source_files), _read(files), []
+    # Where transformers refuses both alike, as it does without a phonemizer, a star will do.
+    step = "Save it again, with tokenizer.save_pretrained" * (source.unreadable != converted.unreadable)
     if not (source.readings and (bare := source.readings[0].encode)):
         why = "".join(f" ({name}: {why})" for name, why in source.unreadable.items())
-        return TokenizerEvidence(gaps=(Untested(f"its tokenizer, since the source's cannot be read{why}", _step()),))
+        step = step if files.has_same(source_files, VOCABULARY) else "Save both as a tokenizer.json"
+        return TokenizerEvidence(gaps=(Untested(f"its tokenizer, since the source's cannot be read{why}", step),))
     for name in [each for each in converted.unreadable if each != BY_TRANSFORMERS and each not in source.unreadable]:
         if files.table(name).get("version", "1.0") == "1.0":
             return TokenizerEvidence(fault=fault(f"cannot be loaded from {name}", converted.unreadable[name]))
         gaps.append(Untested(f"its {name}, which is of a newer kind", "Save it with tokenizers 0.x"))
     if why := (source.unreadable | converted.unreadable).get(BY_TRANSFORMERS) if files.has_vocabulary else "":
-        gaps.append(Untested(f"its tokenizer's settings, which transformers cannot load ({why})", _step()))
+        gaps.append(Untested(f"its tokenizer's settings, which transformers cannot load ({why})", step))
     if COMPILED in files.by_name and not (find_spec("openvino_tokenizers") and source_files.has_class):
         gaps.append(Untested(f"{COMPILED}, which needs the package openvino-tokenizers"))
     elif COMPILED in files.by_name:
@@ -66,11 +69,6 @@ def compare(source_files: TokenizerFiles, files: TokenizerFiles, texts: Sequence
             source = replace(source, readings=[*source.readings, *rebuilt_readings(source_files)])
         found = comparison.compare(source, converted, texts)
     return replace(found, gaps=(*found.gaps, *gaps))
-
-
-def _step() -> str:
-    """Where transformers is not installed the source is no Hugging Face folder, and a star will do."""
-    return "Save it again, with tokenizer.save_pretrained" if find_spec("transformers") else ""
 
 
 def describe(files: TokenizerFiles) -> dict[str, Any]:
@@ -89,7 +87,7 @@ def describe(files: TokenizerFiles) -> dict[str, Any]:
     if hasattr(auto, "backend_tokenizer") and not auto.split_special_tokens:
         return found | {"saved": json.loads(auto.backend_tokenizer.to_str())}
     tokens = auto.convert_ids_to_tokens(range(len(auto)))
-    texts = (" " * str(each).startswith("▁") + auto.convert_tokens_to_string([each or ""]) for each in tokens)
+    texts = (" " * str(each).startswith("▁") + auto.decode([at]) for at, each in enumerate(tokens))
     return found | {"pieces": _packed([each.encode() for each in texts]), "special": auto.all_special_ids}
 
 
