@@ -19,7 +19,7 @@ def vocabulary_faults(standard: Standard, reading: Reading) -> Iterator[Finding]
     tables = [each.tokens for each in standard.readings if each.tokens and (each.encode or each.name == reading.name)]
     if not reading.tokens or reading.tokens in tables:
         return
-    added, changed, left_out = {*own.added, *reading.added}, [], []
+    added, changed, left_out = {*own.added, *reading.added}, list[int](), list[int]()
     for at in sorted(own.tokens.keys() | reading.tokens.keys()):
         token, known = reading.tokens.get(at), [each.get(at) for each in tables]
         is_absent = token is None or at in reading.spare

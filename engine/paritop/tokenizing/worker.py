@@ -54,7 +54,7 @@ def compare(source_files: TokenizerFiles, files: TokenizerFiles, texts: Sequence
         if files.table(name).get("version", "1.0") == "1.0":
             return TokenizerEvidence(fault=fault(f"cannot be loaded from {name}", converted.unreadable[name]))
         gaps.append(Untested(f"its {name}, which is of a newer kind", "Save it with tokenizers 0.x"))
-    if why := {**source.unreadable, **converted.unreadable}.get(BY_TRANSFORMERS) if files.has_vocabulary else "":
+    if why := {**source.unreadable, **converted.unreadable}.get(BY_TRANSFORMERS, "") if files.has_vocabulary else "":
         gaps.append(Untested(f"its tokenizer's settings, which transformers cannot load ({why})", step))
     if files.is_inside and not converted.readings:
         gaps.append(Untested("its tokenizer, since the file holds none"))

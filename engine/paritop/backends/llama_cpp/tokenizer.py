@@ -163,7 +163,7 @@ def _strings(file: GgufFile, key: str) -> list[str]:
     """A long array, which `GgufFile` passes over."""
     if not (field := file.fields.get(key)):
         return []
-    data, found = memoryview(np.memmap(file.path, mode="r")), []
+    data, found = np.memmap(file.path, mode="r").data, []
     at = field.offset + sum(part.nbytes for part in field.parts[:3]) + 4  # Past the key and the two types.
     (count,), at = _LENGTH.unpack_from(data, at), at + _LENGTH.size
     for _ in range(count):
