@@ -104,7 +104,8 @@ def _decoder_stream(
         raise MismatchError(
             f"{data.name} holds {data.kind}, and this model takes {takes}. Set `data` for each [[pair]] in paritop.toml"
         )
-    prompts = Prompts.USERS if data else Prompts.SHIPPED if card.tokenizer and not slot.is_float else Prompts.RANDOM
+    takes_passages = not data and not slot.is_float and card.usable_tokenizer()
+    prompts = Prompts.USERS if data else Prompts.SHIPPED if takes_passages else Prompts.RANDOM
     new_tokens = request.options.new_tokens or (_NEW_TOKENS if data else _NEW_TOKENS_WITHOUT_DATA)
     if data and slot.is_float and not request.options.new_tokens:  # A transcript or a caption is written to its end.
         longest = [each.value for each in layout.first.signature.size_thresholds if each.is_table]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from paritop.data.model_card import ModelCard
@@ -23,11 +24,8 @@ class Vocabulary:
         if is_ctc and card.vocabulary:
             tokens = _characters(card.vocabulary, card)
             return cls(lambda ids: "".join(tokens.get(each, "") for each in ids), blank)
-        if card.tokenizer:
-            from paritop.data.preprocessing.texts import load_tokenizer
-
-            tokenizer = load_tokenizer(card.tokenizer, None)
-            return cls(lambda ids: str(tokenizer.decode(list(ids), skip_special_tokens=True)), blank)
+        if tokenizer := card.usable_tokenizer():
+            return cls(partial(tokenizer.decode, special=False), blank)
         return cls(lambda ids: " ".join(map(str, ids)), blank, is_known=False)
 
 
