@@ -114,8 +114,8 @@ class MetricsAccumulator:
         hits = {k: 0 for k in self._tops if classes > k}
         for expected, actual in comparison.rows(classes):
             if classes > _MANY_CLASSES:  # Only those above the fifth best of a part can be among the best of all.
-                above = (each >= np.partition(each[:, ::_PART], -5, axis=1)[:, [-5]] for each in (expected, actual))
-                columns = np.flatnonzero(np.logical_or(*above).any(axis=0))
+                leading = (each >= np.partition(each[:, ::_PART], -5, axis=1)[:, [-5]] for each in (expected, actual))
+                columns = np.flatnonzero(np.logical_or(*leading).any(axis=0))
                 expected, actual = expected[:, columns], actual[:, columns]
             for k in hits:
                 bar, their_bar = (np.partition(array, -k, axis=1)[:, [-k]] for array in (expected, actual))
