@@ -73,5 +73,7 @@ def row_shifts(expected: Array, actual: Array) -> Array:
 
 
 def show_kl(kl: float) -> str:
-    """To two digits."""
-    return "0" if kl < NO_KL else f"{kl:.{max(1 - math.floor(math.log10(kl)), 0)}f}"
+    """To two digits, and in the six columns that a cell has."""
+    if 1e-3 <= kl < math.inf:
+        return f"{kl:.{max(1 - math.floor(math.log10(kl)), 0)}f}"
+    return "0" if kl <= NO_KL else f"{kl:.1e}".replace("e-0", "e-")
