@@ -28,11 +28,11 @@ def with_kl(kl):
 @pytest.mark.parametrize(
     ("before", "after", "message"),
     [
-        (Q4, decoder("Q4", 0.06, 105, 0.9, snr_db=20), "its KL divergence was 0.046, and is now 0.06"),
+        (Q4, decoder("Q4", 0.06, 105, 0.9, snr_db=20), "its KL divergence was 0.046, and is now 0.060"),
         (Q4, decoder("Q4", 0.05, 105, 0.8, speed=3, snr_db=5), ""),
         (with_kl(1e-11), with_kl(3e-7), ""),
         (with_kl(1e-11), with_kl(2e-5), "its KL divergence was 0, and is now 2.0e-5"),
-        (with_kl(2.5), with_kl(math.nan), "its KL divergence was 2.5, and is now 1000"),
+        (with_kl(2.5), with_kl(math.nan), "its KL divergence was 2.5, and is now 999"),
         (
             speech(TaskKind.TRANSCRIPTION),
             speech(TaskKind.TRANSCRIPTION, converted_wer=1.3),

@@ -110,10 +110,10 @@ def test_any_text_is_harmless_and_aligned(source, converted, prompt, width):
 def test_the_plot_keeps_a_lone_peak_and_says_where_the_prompt_ends():
     kl = [0.001] * 1000
     kl[900], kl[10] = 2.0, math.nan
-    assert plain(kl_plot(kl, 52, 3, prompt_tokens=501)).splitlines() == [
-        "2┤×                                            █",
-        " │×" + "▁" * 44 + "█▁▁▁▁",
-        "0└───────── prompt ────────┴── written ── token 1000",
+    assert plain(kl_plot(kl, 54, 3, prompt_tokens=501)).splitlines() == [
+        "2.0┤×                                            █",
+        "   │×" + "▁" * 44 + "█▁▁▁▁",
+        "  0└───────── prompt ────────┴── written ── token 1000",
     ]
     assert kl_plot([1e-11, 3e-11], 52, 3) == []
 

@@ -146,7 +146,7 @@ def task_figures(result: Result) -> dict[str, float]:
 def show_figure(key: str, figure: float) -> str:
     """One of `task_figures`, in at most 7 columns."""
     if key == KL:
-        return "0" if figure <= NO_KL else f"{figure:.1e}".replace("e-0", "e-") if figure < 1e-4 else show_kl(figure)
+        return show_kl(figure)
     return f"{figure:.{int(figure < 9.995) + 1}f} dB" if key == SPECTRAL_DISTANCE else show_share(figure)
 
 

@@ -2,6 +2,7 @@
 
 from paritop.results import Finding, Reason, Result, Verdict
 from paritop_tui.formatting.faults import is_cost
+from paritop_tui.formatting.language import can_be_mended
 from paritop_tui.formatting.quality import deciding_task_rule
 from paritop_tui.formatting.text import printable
 
@@ -44,7 +45,7 @@ def lead_sentence(result: Result) -> str:
 
 def what_was_measured(result: Result) -> str:
     """Its message. Of one that is the task rule's alone, only the limit that is missed: other rows give the rest."""
-    is_plain = result.passed or result.reason in (Reason.COSTLY, Reason.WITHIN_CHANCE)
+    is_plain = result.passed or (result.reason in (Reason.COSTLY, Reason.WITHIN_CHANCE) and can_be_mended(result))
     if (rule := deciding_task_rule(result)) and is_plain and is_an_outputs_own(result):
         return "" if result.passed else printable(rule.description)
     return printable(result.message)

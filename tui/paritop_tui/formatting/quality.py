@@ -123,7 +123,7 @@ def deciding_task_rule(result: Result) -> Tolerance | None:
 def telling_figure(result: Result) -> str:
     """Its headline. With labels, a pass gives its worst score, which says more than the agreement."""
     if same_top := SAME_TOP.text(result):
-        return f"{result.headline} · {same_top} {SAME_TOP.title}"
+        return result.headline and f"{result.headline} · {same_top} {SAME_TOP.title}"
     if not (score := result.task and worst_score(result.task)):
         return result.headline
     if deciding_task_rule(result):

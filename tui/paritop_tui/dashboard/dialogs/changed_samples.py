@@ -213,7 +213,9 @@ class ChangedSamplesDialog(ModalScreen[None]):
         panel = WrittenSampleList(task) if has_texts else ChangedSampleList(task)
         title = f"{len(task.changed)} of {task.samples} changed, worst first · {elide(self._model, 36)}"
         keys = ["↑↓ sample", *["enter larger"] * panel.has_photos, *["←→ side", "n close-up"] * panel.has_objects]
-        keys += ["enter whole prompt"] * has_texts
+        keys += ["enter whole prompt"] * any(
+            each.text and each.written and not each.written.reference for each in task.changed
+        )
         panel.border_title, panel.border_subtitle = Content(title), " · ".join([*keys, "esc close"])
         if panel.has_objects:
             panel.styles.width = panel.styles.height = "100%"

@@ -237,7 +237,7 @@ def _output(output: OutputResult, result: Result, width: int, said: str, *, fina
         without += ["top-1"] * (result.task is not None) + ["top-5"] * (not ranks_classes(result))
         without += NOT_OF_LOGITS * of_logits
         yield from metric_lines(metrics, width, LABEL_WIDTH, "" if final else "stale", without)
-    tolerance = output.tolerance.description if output.tolerance and not by_task else ""
+    tolerance = output.tolerance.description if output.tolerance and (of_logits or not by_task) else ""
     yield facts(
         problem=problem,
         by_sample="" if of_logits else _drift(output, width),
