@@ -77,6 +77,8 @@ class DataSet:
     notes: Sequence[str] = ()
     arrays: Mapping[str, Array | StoredRows] = field(default_factory=dict)
     labelling: Labelling | None = None
+    are_chats: bool = False
+    """Each text is a list of messages, as JSON."""
 
 
 def files_inside(folder: Path) -> list[Path]:

@@ -21,6 +21,7 @@ _HEADER_WITHIN = 20
 _CONTENT = "text sentence review prompt content comment tweet message document input question path file filename "
 _CONTENT_NAMES = (_CONTENT + "file_name filepath file_path image image_path img picture photo audio audio_path").split()
 _PAIRS = (("sentence1", "sentence2"), ("premise", "hypothesis"), ("question", "context"), ("query", "passage"))
+_MESSAGES = "messages"
 _LABELS = (*LABEL_NAMES, "sentiment")
 _TRANSCRIPTS = ("text", "sentence", "transcription", "transcript", "normalized_text", "reference")
 
@@ -77,7 +78,15 @@ def read_table(path: Path, columns: Columns) -> DataSet:
         items = [_as_file(item, path.parent / ("clips" * is_common_voice)) for item in items]
     doubts = [row.doubt for row in rows if row.doubt]
     notes = [f"{first}. {path.name} has {len(doubts)} of those." for first in doubts[:1]]
-    return DataSet(name=path.name, kind=kind or DataKind.TEXTS, items=items, unreadable=unreadable, notes=notes)
+    are_chats = content == [_MESSAGES] and _first(rows, _MESSAGES).startswith("[")
+    return DataSet(
+        name=path.name,
+        kind=kind or DataKind.TEXTS,
+        items=items,
+        unreadable=unreadable,
+        notes=notes,
+        are_chats=are_chats,
+    )
 
 
 def _first(rows: Sequence[_Row], column: str) -> str:
@@ -112,7 +121,10 @@ def _json_row(line: int, text: str) -> _Row:
     fields = {"text": value} if isinstance(value, str) else value
     if not isinstance(fields, dict):
         return _Row(line, {}, "it is no JSON object")
-    return _Row(line, {_key(key): "" if each is None else str(each) for key, each in fields.items()})
+    cells = {
+        key: json.dumps(each, ensure_ascii=False) if isinstance(each, list) else each for key, each in fields.items()
+    }
+    return _Row(line, {_key(key): "" if each is None else str(each) for key, each in cells.items()})
 
 
 def _key(name: str) -> str:
@@ -143,7 +155,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 def _delimited(path: Path, text: str, columns: Columns) -> tuple[list[str], list[_Row]]:
     """The header is the early row with the most known names, under the delimiter that gives it those."""
-    known = {*_CONTENT_NAMES, *_LABELS, *_TRANSCRIPTS[:4], *(name for pair in _PAIRS for name in pair)}
+    known = {*_CONTENT_NAMES, _MESSAGES, *_LABELS, *_TRANSCRIPTS[:4], *(name for pair in _PAIRS for name in pair)}
     known |= {_key(name) for name in (*columns.texts, columns.label) if name}
     declared, lines = re.match(r'"?sep=(.)', text), io.StringIO(text, newline="\n").readlines()
     candidates = [
@@ -237,6 +249,7 @@ def _label_column(path: Path, names: Sequence[str], columns: Columns) -> str:
 
 def _content_columns(path: Path, names: Sequence[str], columns: Columns, label: str) -> list[str]:
     content = [_key(name) for name in columns.texts]
+    content = content or [_MESSAGES] * (_MESSAGES in names)
     content = content or next((list(pair) for pair in _PAIRS if set(pair) <= set(names)), [])
     if not content:
         others = [name for name in names if name not in (label, "", "id", "idx", "index")]
