@@ -19,6 +19,7 @@ session = onnxruntime.InferenceSession("optimum/model.onnx")
 
 
 def cached(*values):
+    assert values[0].shape[1] <= 512
     return session.run(None, {each.name: value for each, value in zip(session.get_inputs(), values)})
 
 
