@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from paritop.checks.spec import CheckOptions
-from paritop.core.counterparts import SampleOutputs
+from paritop.core.counterparts import InputMapping, OutputMapping, SampleOutputs
 from paritop.core.layouts import SAME
 from paritop.core.quantization import decode
 from paritop.core.tensors import Tensors
@@ -77,10 +77,8 @@ class DecoderRun:
     @cached_property
     def _carrying_names(self) -> dict[str, str]:
         """The conversion's by the source's. There are none unless its cache can go back in just as it comes out."""
-        part, ends = (
-            self._stream.decoding.layout.first,
-            [*(f.input_mapping for f in self._mapping.feeds), *self._outputs],
-        )
+        part = self._stream.decoding.layout.first
+        ends: list[InputMapping | OutputMapping] = [*(f.input_mapping for f in self._mapping.feeds), *self._outputs]
         own = {each.source.name: each.converted for each in ends if each.converted and each.layout == SAME}
         if self._stream.runs_whole_scripts or len(own) < len(ends) or any(each.quantized for each in own.values()):
             return {}

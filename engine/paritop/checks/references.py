@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -282,7 +281,10 @@ class SteppedFunctionReference(FunctionReference):
         return {name: logits}
 
     async def remember(self, signature: Signature, sample: Sample, outputs: Tensors) -> None:
-        await self._cached(sample, partial(asyncio.sleep, 0, outputs))
+        async def known() -> Tensors:
+            return outputs
+
+        await self._cached(sample, known)
 
     async def _cached(self, sample: Sample, compute: Callable[[], Awaitable[Tensors]]) -> Tensors:
         how = repr([spec.name for spec in self._layout.first.signature.inputs])

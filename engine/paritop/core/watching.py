@@ -65,4 +65,5 @@ def kept_of(tensor: Array) -> Array:
 @lru_cache(64)
 def _places(size: int) -> Array:
     half = KEPT_ELEMENTS // 2
-    return np.r_[np.sort(np.random.default_rng(size).integers(0, size - half, half)), size - half : size]
+    drawn = np.sort(np.random.default_rng(size).integers(0, size - half, half))
+    return np.concatenate([drawn, np.arange(size - half, size)])

@@ -123,7 +123,7 @@ class _Restorer:
             roles[role_of(stored.name)].append(stored.name in right)
         for stored in self._tensors:
             if stored.name not in right:
-                self._leave(stored, flaws.get(stored.name), np.mean(roles[role_of(stored.name)]) >= 0.5)
+                self._leave(stored, flaws.get(stored.name), bool(np.mean(roles[role_of(stored.name)]) >= 0.5))
             else:
                 self._note(stored, is_plain)
 

@@ -141,7 +141,7 @@ class Comparison:
 
     def first_flaw(self, is_plain: bool, keep: Callable[[int, Array], object]) -> Flaw | None:
         """Every element is read. `keep` is given all the rows that it should hold, in order, up to any flaw."""
-        stored, slopes = self.stored, []
+        stored, slopes = self.stored, list[Array]()
         for chunk in stored.chunks(0, self.count):
             own, wanted = stored.rows(chunk), self.wanted(chunk)
             flaw = self._in_floats(own, wanted) if stored.block == 1 else self._in_blocks(own, wanted, is_plain, slopes)

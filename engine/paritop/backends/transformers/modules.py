@@ -109,7 +109,7 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
-class _Watcher(TorchFunctionMode):
+class _Watcher(TorchFunctionMode):  # type: ignore[misc]
     """Keeps each tensor that enters or leaves a module, and follows what it was computed from."""
 
     def __init__(self, inputs: Tensors) -> None:

@@ -31,7 +31,7 @@ Values = dict[str, Any]
 """torch's tensors, by name."""
 
 
-class EagerMode(TorchDispatchMode):
+class EagerMode(TorchDispatchMode):  # type: ignore[misc]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Nothing is compiled here, and guarding against that imports the compiler."""

@@ -75,5 +75,6 @@ async def stepped_values(pair: SteppedExamination, name: str, sample: Sample) ->
     other = found.other.values if found.other and found.is_alike else None
     if other is not None and found.in_other_order:
         other = other[other.argsort()][own.argsort().argsort()]
-    compared = Compared(name=name, source=own.reshape(shape), converted=None if other is None else other.reshape(shape))
+    converted, axis = None if other is None else other.reshape(shape), len(shape) - 1 if shape[1:] else None
+    compared = Compared(name=name, source=own.reshape(shape), converted=converted, channel_axis=axis)
     return Values(inputs=sample.source, converted_inputs=sample.converted, tensors=(compared,))

@@ -39,7 +39,7 @@ class FileConstants:
 def compare_parameters(source: Modules, stored: StoredConstants, graph: GraphIndex, folder: Path) -> FileConstants:
     read, ropes, constants = ArrayReader(), ropes_of(source), comparison.stored_constants(stored, graph)
     windows = {each for key, each in source.text_config.items() if "window" in key and type(each) is int}
-    tables = {name: each for name, one in constants.items() if (each := match_table(name, one, ropes, windows))}
+    tables = {name: fit for name, one in constants.items() if (fit := match_table(name, one, ropes, windows))}
     places = {place: name for name, place in reversed(source.parameters.items())}  # Tied ones count once.
     own = StoredConstants({name: place for place, name in places.items()}, {}, {})
     others = {name: place for name, place in stored.values.items() if name not in tables}
@@ -52,7 +52,7 @@ def compare_parameters(source: Modules, stored: StoredConstants, graph: GraphInd
         graph,
         new_file(folder),
     )
-    wrong, suspects = [], []
+    wrong, suspects = list[WrongConstant](), list[WrongConstant]()
     with new_file(folder).open("wb") as file:
         for name, table in tables.items():
             if table.finding:

@@ -79,7 +79,7 @@ def describe_cell(
             age = " so far" if is_partial else f" ({state.age})"
             if result.data or qualities_of([result]):
                 yield SectionHeading(f"Task{age}")
-                answer = facts(**dict(figure_rows(result))), *_task(result, said, width)
+                answer = [facts(**dict(figure_rows(result))), *_task(result, said, width)]
                 yield from (Styled(each, "stale") for each in answer)
             yield from _evidence(result, width, age, said)
     yield SectionHeading("Run")
