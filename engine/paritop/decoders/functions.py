@@ -64,10 +64,8 @@ def with_named_lengths(layout: DecoderLayout, settings: Mapping[str, Any]) -> De
         (each for key in ("rope_parameters", "rope_scaling") if isinstance(each := settings.get(key), dict)), {}
     )
     longest = settings.get("max_position_embeddings") or settings.get("n_positions") or settings.get("context_length")
-    trained, kind = (
-        {**rope, **settings}.get("original_max_position_embeddings"),
-        rope.get("rope_type") or rope.get("type"),
-    )
+    trained = {**rope, **settings}.get("original_max_position_embeddings")
+    kind = rope.get("rope_type") or rope.get("type")
     switches = kind in ("longrope", "su", "dynamic")
     named = (
         (settings.get("use_sliding_window", True) and settings.get("sliding_window"), SizeThreshold(0)),

@@ -58,7 +58,7 @@ class WorkerPipe:
         environment = environment_with(QUIET_ENVIRONMENT, added or {})
         if folder is None:
             environment["OPENBLAS_NUM_THREADS"] = "1"
-            # Workers take turns on the cores. With OpenMP's long spin, llama.cpp and PyTorch then take 100 times as long.
+            # Workers take turns on the cores. OpenMP's long spin then makes llama.cpp and PyTorch crawl.
             environment.setdefault("GOMP_SPINCOUNT", "1000")
         try:
             process = await start_piped(command, folder, environment)

@@ -41,7 +41,7 @@ _FEW_TOKENS = 8
 
 @dataclass(frozen=True)
 class _Run:
-    """The float copy on one script."""
+    """The conversion or its float copy on one script."""
 
     script: Script
     expected: Array
@@ -111,7 +111,10 @@ class SteppedExamination:
             script = Script.from_tensors((await trial.sample()).source)
             if self._is_usual(trial) and script.length > _FEW_TOKENS + 2:
                 script = replace(_cut(script, _FEW_TOKENS + 2), ends=(_FEW_TOKENS, _FEW_TOKENS + 1, _FEW_TOKENS + 2))
-            found = await self.conversion.kernels(script, await self.run_real(script))
+            real = await self.run_real(script)
+            if not rounds and await self._is_float32_noise(script, real):
+                continue
+            found = await self.conversion.kernels(script, real)
             if found.has_fault:
                 return trial.showing(replace(found, evidence=replace(found.evidence, probe=shown)))
             if not found.evidence.file_is_faithful:
@@ -120,6 +123,17 @@ class SteppedExamination:
         cleared = frozenset(each.probe for each in probes if each.probe)
         cost = reports.COST if rounds and samples else None
         return replace(self._listed, evidence=replace(evidence, cleared_probes=cleared), cost=cost)
+
+    async def _is_float32_noise(self, script: Script, real: Array) -> bool:
+        """Far into a context, the last bit of one of RoPE's angles moves the logits by more than any fixed limit."""
+        if not self.source.has_modules:
+            return False
+        async with self.source.changed(Change()) as source:
+            expected = await source(script)
+        if real.shape != expected.shape:
+            return False
+        ran = _Run(script, expected, real, await asyncio.to_thread(_by_position, expected, real))
+        return bool((ran.by_position >= await self._allowed(ran)).all())
 
     def _is_usual(self, trial: TrialInput) -> bool:
         """Whether the file is rounded and still like its source, so that a few tokens will do to test its kernels."""
