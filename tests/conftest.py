@@ -1,9 +1,11 @@
 import os
 import socket
+import sys
 
 import pytest
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+sys.modules["triton"] = None  # PyTorch imports it if it can, and its LLVM aborts a process that has TensorFlow's.
 
 
 @pytest.fixture(autouse=True)
