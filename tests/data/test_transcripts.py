@@ -109,3 +109,8 @@ def test_the_usual_tables_of_speech(tmp_path, table, text, named):
     (tmp_path / "clips").mkdir()
     data = load_data(DataFiles(tmp_path / named, tuple((each, ()) for each in files)), Columns(), frozenset())
     assert [(each.content, each.transcript) for each in data.items] == [(tmp_path / "clips/a.wav", '"Hi," she said')]
+
+
+def test_a_hyphen_is_no_error():
+    task, _, _ = scored([("A well known fact", "A well-known fact.", "A well - known\u2014fact")])
+    assert (task.figures["source_wer"], task.figures["converted_wer"], task.agreement) == (0, 0, 1)

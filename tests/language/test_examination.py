@@ -12,6 +12,7 @@ import configured
 import converting
 import paritop
 from language import building
+from tiny import Listener
 
 
 def edited(path, name, change):
@@ -219,6 +220,24 @@ def test_a_pinned_module_is_listed_and_changes_no_verdict(tmp_path):
     result = configured.only(tmp_path, settings=paritop.Settings(devices=(), layers=["model.layers.1.mlp.up_proj"]))
     (pinned,) = (each for each in result.layers if each.pinned)
     assert result.passed and pinned.module == "model.layers.1.mlp.up_proj" and pinned.snr_db > 110
+
+
+async def test_a_modules_values_can_be_read(tmp_path):
+    building.optimum(building.source(tmp_path / "original"), tmp_path / "export")
+    settings = paritop.Settings(devices=(), layers=["model.layers.1.mlp.up_proj"])
+    async with paritop.Engine(tmp_path, settings, watch=False) as engine:
+        await Listener(engine).round()
+        (result,) = engine.report().results
+        (pinned,) = (each for each in result.layers if each.pinned)
+        (found,) = (await engine.values(result.cell, 0, pinned.source)).tensors
+    assert found.source.shape[found.channel_axis] == 128
+    np.testing.assert_allclose(found.converted, found.source, atol=1e-5)
+
+
+def test_the_last_bit_of_ropes_angles_is_not_held_against_the_kernels(tmp_path):
+    original = building.source(tmp_path / "original", max_position_embeddings=131072, num_attention_heads=2)
+    building.openvino(original, tmp_path / "export")
+    assert configured.only(tmp_path).passed
 
 
 def test_a_source_without_modules_still_tells_rounding_from_a_fault(tmp_path):

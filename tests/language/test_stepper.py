@@ -49,6 +49,14 @@ async def test_it_stops_at_the_last_token():
     assert (await adder(signature(), [])(script)).argmax(-1).tolist() == [[1, 2, 4, 8]]
 
 
+async def test_whispers_opening_is_fed_with_the_prompt_as_generate_does():
+    fed, writing = [], Writing.of({"no_timestamps_token_id": 5, "lang_to_id": {"<|en|>": 2, "<|de|>": 1}}, 4)
+    logits = await adder(signature(), fed)(Script(tokens=np.array([[1]]), ends=(1,), writing=writing))
+    assert [each["input_ids"].tolist() for each in fed] == [[[1]], [[1, 1, 5]], [[7]]]
+    assert logits.argmax(-1).tolist() == [[1, 2, 7, 4]]
+    assert Script.prompt([1]).followed_by([1, 5, 7], writing.in_prompt).ends == (3, 4)
+
+
 async def test_padding_is_masked_and_takes_no_position():
     fed, called = [], signature(attention_mask=("batch", "all"), position_ids=("batch", "new"))
     await adder(called, fed)(Script(tokens=np.ones((2, 4), np.int64), ends=(3, 4), padding=2))

@@ -116,7 +116,8 @@ class DecoderStream(DataStream, ABC):
         """`outputs` are the conversion's on this sample."""
         prompt, tokens, expected = await self._source_writes(index)
         writing = self.decoding.writing
-        actual = (outputs[LOGITS] if self.runs_whole_scripts else await converted(prompt.followed_by(tokens[:-1])))[0]
+        script = prompt.followed_by(tokens[:-1], writing.in_prompt)
+        actual = (outputs[LOGITS] if self.runs_whole_scripts else await converted(script))[0]
         own = choices = writing.choices(actual[prompt.length - 1 :])
         if choices != tokens and self.decoding.prompts is not Prompts.RANDOM:
             own = writing.choices(
@@ -157,7 +158,7 @@ class ScriptStream(DecoderStream):
 
     async def tensors(self, index: int) -> Tensors:
         prompt, tokens, logits = await self._source_writes(index)
-        inputs = prompt.followed_by(tokens[:-1]).tensors()
+        inputs = prompt.followed_by(tokens[:-1], self.decoding.writing.in_prompt).tensors()
         await self.decoding.remember(inputs, {LOGITS: logits})
         return inputs
 

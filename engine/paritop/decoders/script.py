@@ -58,10 +58,10 @@ class Script:
         length = self.encoder_input.shape[-1]
         return np.asarray(np.arange(length) < length - _in_last_row(self.encoder_padding, len(self.tokens)), np.int64)
 
-    def followed_by(self, tokens: Sequence[int]) -> "Script":
-        """One step for each."""
+    def followed_by(self, tokens: Sequence[int], in_last_step: int = 0) -> "Script":
+        """So many of them join its last step, and each of the others has a step of its own."""
         longer = np.concatenate([self.tokens, np.tile(np.array(tokens, np.int64), (len(self.tokens), 1))], 1)
-        ends = (*self.ends, *range(self.length + 1, longer.shape[1] + 1))
+        ends = (*self.ends[:-1], *range(self.length + min(in_last_step, len(tokens)), longer.shape[1] + 1))
         return replace(self, tokens=longer, ends=ends, given_positions=None, writing=None)
 
     def tensors(self) -> Tensors:

@@ -1,7 +1,7 @@
 """Taking a decoder through a script, whichever way it keeps its cache."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -60,6 +60,11 @@ class Stepper:
         await context.encode(script)
         rows = [await context.step(script, end, script.first_scored) for end in self._ends(script)]
         writing, written = script.writing, list[int]()
+        if writing and writing.in_prompt:
+            written = [writing.choose(rows[-1][0, -1], at) for at in range(writing.in_prompt)]
+            opened = replace(script.followed_by(written, len(written)), first_scored=script.length)
+            context.forget_tokens()
+            rows += [await context.step(opened, end, opened.first_scored) for end in self._ends(opened)]
         while writing and not writing.is_over(written := [*written, writing.choose(rows[-1][0, -1], len(written))]):
             longer = script.followed_by(written)
             rows.append(await context.step(longer, longer.length, longer.length - 1))
@@ -81,6 +86,7 @@ class _Context:
         self._layout, self._run, self._seen = layout, run, 0
         self._last: DecoderPart | None = None
         self._encoded: dict[Role, Array] = {}
+        self._from_encoder: Tensors = {}
         self._handed: Tensors = {}
         """The entries of the cache that one file leaves for another, by their keys."""
 
@@ -100,7 +106,11 @@ class _Context:
             Role.ENCODED: encoded,
             Role.ENCODER_MASK: mask if mask.shape == encoded.shape[:2] else np.ones(encoded.shape[:2]),
         }
-        self._handed = {key: outputs[name] for key, name in encoder.presents.items()}
+        self._from_encoder = {key: outputs[name] for key, name in encoder.presents.items()}
+        self.forget_tokens()
+
+    def forget_tokens(self) -> None:
+        self._seen, self._handed = 0, dict(self._from_encoder)
 
     async def step(self, script: Script, end: int, first_scored: int) -> Array:
         """Feed the tokens up to `end`, and return the logits of the new ones from `first_scored` on."""

@@ -8,6 +8,9 @@ import numpy as np
 
 from paritop.core.tensors import Array
 
+_NO_TIMESTAMPS = "no_timestamps_token_id"
+"""Only Whisper's settings have it."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Writing:
@@ -18,6 +21,8 @@ class Writing:
     """None of those comes before it has written so many."""
     opening: tuple[tuple[int, ...], ...] = ()
     """For each of the first tokens, those that it may be. Whisper starts with a language and a task."""
+    in_prompt: int = 0
+    """So many of those are then fed with the prompt, in one step. A dynamic quantizer's scales depend on that."""
     suppressed: tuple[int, ...] = ()
     suppressed_first: tuple[int, ...] = ()
     """Also these, right after the opening."""
@@ -27,11 +32,13 @@ class Writing:
         """As transformers' `generate` goes by these entries of generation_config.json, with no penalties or beams."""
         banned = [each[0] for each in settings.get("bad_words_ids") or () if len(each) == 1]
         least = settings.get("min_new_tokens") or (settings.get("min_length", 0) - 1) * is_encoded
+        opening = tuple(filter(None, map(_ids, _opening(settings))))
         return cls(
             most=most,
             least=max(least, 0),
             ends=_ids(settings.get("eos_token_id")),
-            opening=tuple(filter(None, map(_ids, _opening(settings)))),
+            opening=opening,
+            in_prompt=min(len(opening), most - 1) if settings.get(_NO_TIMESTAMPS) is not None else 0,
             suppressed=_ids(settings.get("suppress_tokens")) + _ids(banned),
             suppressed_first=_ids(settings.get("begin_suppress_tokens")),
         )
@@ -62,7 +69,7 @@ class Writing:
 def _opening(settings: Mapping[str, Any]) -> list[Any]:
     """Whisper's is a language, which it may detect, perhaps a task, and the token for no timestamps."""
     forced = [token for _, token in settings.get("forced_decoder_ids") or ()]
-    if (plain := settings.get("no_timestamps_token_id")) is None:
+    if (plain := settings.get(_NO_TIMESTAMPS)) is None:
         return forced or [settings.get("forced_bos_token_id")]
     languages, language, task = settings.get("lang_to_id") or {}, settings.get("language"), settings.get("task")
     if language or task:

@@ -20,7 +20,8 @@ from paritop.verdict.task_rule import TaskTallies
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 """Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words, so each character counts as one."""
-_WORD = re.compile(rf"\s*(?:[{_UNSPACED}]|[^\s{_UNSPACED}]+)")
+_DASHES = "\u2010-\u2015-"
+_WORD = re.compile(rf"\s*(?:[{_UNSPACED}]|[{_DASHES}]+|[^\s{_UNSPACED}{_DASHES}]+[{_DASHES}]*)")
 _SCORE = "word accuracy"
 _NO_VOCABULARY = "No tokenizer.json or vocab.json lies beside the source, so its transcripts are numbers of tokens."
 
@@ -111,7 +112,7 @@ def _plain(word: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    """In lower case, and without punctuation."""
+    """In lower case, and without punctuation. A hyphen parts two words, as a space does."""
     return list(filter(None, map(_plain, _WORD.findall(text))))
 
 
