@@ -13,6 +13,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
+import paritop
 from backends import makers
 from configured import check, expect, noise, only, verdicts
 from pytorch.support import NETWORKS, require
@@ -138,6 +139,21 @@ def test_ci(tmp_path, monkeypatch):
             test()
     (tmp_path / "models/net.tflite").unlink()
     assert subprocess.run(command).returncode == 3
+
+
+def test_hugging_face(tmp_path):
+    """The page's limit, on a tiny model."""
+    from language import building, gguf_building
+
+    original = building.source(tmp_path / "models/original", **gguf_building.WIDE | {"initializer_range": 0.07})
+    half = gguf_building.write(original, tmp_path / "F16.gguf")
+    for kind in ("Q8_0", "Q2_K"):
+        gguf_building.quantize(half, tmp_path / f"models/model-{kind}.gguf", kind)
+    (tmp_path / "prompts.txt").write_text("".join(f"The ferry left the harbour {n} minutes late.\n" for n in range(12)))
+    settings = paritop.Settings(devices=(), data=tmp_path / "prompts.txt")
+    coarse, fine = check(tmp_path / "models", block("hugging-face"), settings=settings).results
+    expect(fine, "pass", "KL may be 0.05")
+    expect(coarse, "fail", "KL may be 0.05")
 
 
 def test_pytorch(tmp_path):

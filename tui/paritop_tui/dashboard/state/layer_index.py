@@ -52,7 +52,7 @@ class LayerIndex:
         counts = Counter(layer.module for layer in self.layers)
         return [
             layer.source
-            if not layer.module
+            if not layer.module or f"{layer.module}." in f"{layer.source}."
             else layer.module + (f" {layer.source}" if counts[layer.module] > 1 else "")
             for layer in self.layers
         ]

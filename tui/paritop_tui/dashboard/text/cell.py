@@ -53,7 +53,7 @@ def cell_text(state: CellState, width: int, frame: int = 0, headline: str = DEFA
 
     if pending.stage == Stage.TESTING and pending.partial is not None:
         waiting = spinner + Text("layers", "pending")
-        return first_fitting([waiting + Text(f"{figure(pending.partial):>9}", "muted"), waiting], width)
+        return first_fitting([waiting + Text(f" {figure(pending.partial):>8}", "muted"), waiting], width)
     stage = f"{pending.done}/{pending.total}" if pending.total else stage_text(pending.stage, pending.percent)
     progress = spinner + Text(stage, "pending")
     if result is not None:
