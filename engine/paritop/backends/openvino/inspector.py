@@ -102,7 +102,8 @@ class _Inspector(BaseInspector):
             if name in self.graph().grids:  # Integer kernels are chosen only for what reads a FakeQuantize.
                 limits, levels = own.get_node().input_values()[3:], own.get_node().get_attributes()["levels"]
                 fed = ov.opset13.fake_quantize(fed, *limits, *limits, levels)
-            for reader in own.get_target_inputs():
+            # An input that a state stores as it is reaches its other readers as garbage. No run here reads that state.
+            for reader in (each for each in own.get_target_inputs() if each.get_node().get_type_name() != "Assign"):
                 reader.replace_source_output(fed.output(0))
         ends = [ov.opset13.result(port(name)) for name in results]
         return widened(ov.Model(ends, model.get_sinks(), parameters))
