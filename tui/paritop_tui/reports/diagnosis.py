@@ -44,7 +44,8 @@ def explanation(
         yield "at fault", culprit(divergence)
         if divergence.code:
             yield "line", printable(divergence.code)
-        yield "seen at", printable(f"{divergence.source} in the source, {divergence.converted} in the conversion")
+        other = f", {divergence.converted} in the conversion" * bool(divergence.converted)
+        yield "seen at", printable(f"{divergence.source} in the source{other}")
     if cause:
         yield "evidence", printable(cause.evidence)
     if measured:
