@@ -60,6 +60,8 @@ class RankedSample(NamedTuple):
             return FailingInput(description=name, sample=self.position)
         if self.mapping.user_inputs.is_real:
             kind = "your own inputs"
+        elif stream := self.mapping.user_inputs.stream:
+            kind = stream.data.name
         elif self.mapping.is_example(self.position):
             kind = "the source's own example"
         elif resized:
