@@ -1,7 +1,7 @@
 """How a decoder is called: which of its files does what, and which of their inputs is which."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from paritop.core.signature import Signature
@@ -96,16 +96,25 @@ class DecoderLayout:
         return self.later.is_stateful or bool(self.later.pasts)
 
     @property
+    def _masks(self) -> bool:
+        return all(Role.MASK in part.roles and not part.signature.counts_its_mask for part in (self.first, self.later))
+
+    def abilities_with(self, other: "DecoderLayout") -> DecoderAbilities:
+        """Where neither takes positions, as with ALiBi, the mask alone says what padding means."""
+        both = self.abilities & other.abilities
+        by_masks = all(each._masks and not each.abilities.positions for each in (self, other))
+        return replace(both, left_padding=both.left_padding or by_masks)
+
+    @property
     def abilities(self) -> DecoderAbilities:
         parts, encoder = (self.first, self.later), self.encoder
         contents = [*(part.roles[Role.TOKENS] for part in parts), *([encoder.content] if encoder else [])]
         positions = all(Role.POSITIONS in part.roles for part in parts)
-        masks = all(Role.MASK in part.roles and not part.signature.counts_its_mask for part in parts)
         # A graph that is kept for the cached steps was traced on one token, and so has no causal mask.
         is_one_graph = self.first is self.later and Role.USES_CACHE not in self.later.roles and not encoder
         return DecoderAbilities(
             batches=not any(spec.shape and isinstance(spec.shape[0], int) for spec in contents),
-            left_padding=masks and positions,
+            left_padding=self._masks and positions,
             positions=positions,
             many_on_cache=(is_one_graph and self.later.takes_many_tokens) or not self.has_cache,
             encoder_padding=bool(encoder and encoder.mask) and all(Role.ENCODER_MASK in part.roles for part in parts),

@@ -118,7 +118,7 @@ def _decoder_stream(
         ) from None
     decoding = Decoding(
         layout=layout,
-        abilities=layout.abilities & request.layouts[1].abilities if request.layouts else layout.abilities,
+        abilities=layout.abilities_with(request.layouts[1]) if request.layouts else layout.abilities,
         have_caches=tuple(each.has_cache for each in request.layouts or (layout, layout)),
         writing=writing,
         start=card.generation.get("decoder_start_token_id", card.generation.get("bos_token_id", 0)),
