@@ -70,3 +70,5 @@ class Signature:
     branches: tuple[Branch, ...] = ()
     counts_its_mask: bool = False
     """Its attention takes only the number of tokens from the mask, so padding must come on the right."""
+    windowed_caches: tuple[tuple[str, int], ...] = ()
+    """Inputs that hold a window of keys or values, with its length. They have that length from the first token on."""

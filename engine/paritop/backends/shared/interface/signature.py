@@ -41,6 +41,12 @@ def signature_of(
         pair_scores=_pair_scores(ops, varying),
         branches=edges.branches(flow, ops, starts, varying),
         counts_its_mask=any(op.type == "GroupQueryAttention" for op in ops),
+        windowed_caches=tuple(
+            (past, op.attributes["local_window_size"])
+            for op in ops
+            if op.attributes.get("sliding_window_cache") and op.attributes.get("local_window_size", 0) > 0
+            for past in op.operands[3:5]
+        ),
     )
 
 
