@@ -87,6 +87,10 @@ def decoder_part(callee: Callee, head: HeadShape) -> DecoderPart | None:
     cache_dims = {key: _with_heads(spec.shape or (), head) for key, spec in pasts.items()}
     if pasts and all(math.prod(cache_shape(dims, 1, 0)) for dims in cache_dims.values()):
         return None  # Its cache has a fixed length.
+    windows = dict(signature.windowed_caches)
+    for key, dims in cache_dims.items():
+        if (window := windows.get(pasts[key].name)) and len(dims) == 4 and not isinstance(dims[2], int):
+            cache_dims[key] = (*dims[:2], window, dims[3])
     return DecoderPart(
         file=callee.file,
         signature=signature,

@@ -85,7 +85,7 @@ def _take_the_same(own: DecoderLayout, other: DecoderLayout) -> bool:
     parts = own.first, other.first
     is_one_file = own.first is own.later and other.first is other.later and not own.encoder
     alike = parts[0].roles.keys() == parts[1].roles.keys() and len(parts[0].pasts) == len(parts[1].pasts)
-    return is_one_file and alike and not any(each.is_stateful for each in parts)
+    return is_one_file and alike and not any(each.is_stateful or each.signature.windowed_caches for each in parts)
 
 
 def _vocabulary(layout: DecoderLayout) -> int | None:
