@@ -19,6 +19,7 @@ from paritop.layers.constants.comparison import ConstantsComparison, ReadConstan
 from paritop.layers.faults import differing_constant
 from paritop.layers.models.graph_index import GraphIndex
 from paritop.layers.stepped.conversion import WrongConstant
+from paritop.layers.stepped.rescaling import restore_rescaled
 from paritop.layers.stepped.tables import match_table, ropes_of
 
 _JOINED = (("q", "k", "v"), ("k", "v"), ("gate", "up"))
@@ -44,7 +45,8 @@ def compare_parameters(source: Modules, stored: StoredConstants, graph: GraphInd
     own = StoredConstants({name: place for place, name in places.items()}, {}, {})
     others = {name: place for name, place in stored.values.items() if name not in tables}
     stored_values = {name: constants[name].values for name in others if name in constants}
-    rearranged = dict(_rearranged(source, {name: read(place) for name, place in own.values.items()}, stored_values))
+    parameters = {name: read(place) for name, place in own.values.items()}
+    rearranged = dict(_rearranged(source, parameters, stored_values))
     compared, _ = comparison.compare_stored(
         ReadConstants(Graph(ops=()), own),
         rearranged,
@@ -52,6 +54,7 @@ def compare_parameters(source: Modules, stored: StoredConstants, graph: GraphInd
         graph,
         new_file(folder),
     )
+    restore_rescaled(compared, constants, parameters | rearranged, new_file(folder))
     wrong, suspects = list[WrongConstant](), list[WrongConstant]()
     with new_file(folder).open("wb") as file:
         for name, table in tables.items():
