@@ -174,6 +174,8 @@ def _order_of_reading(stored: Stored) -> tuple[bool, bool, int]:
 
 def _words(recipe: Recipe, stored: Stored) -> str:
     how = [recipe.values] * bool(recipe.values) + ["transposed"] * recipe.transposed
+    how += ["with its queries, keys and values regrouped"] * recipe.regrouped
+    how += ["by every second row"] * recipe.alternate + ["from its later rows"] * bool(recipe.part)
     return ", ".join([recipe.named(stored.name)[0], *how])
 
 

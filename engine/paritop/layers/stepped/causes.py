@@ -14,6 +14,9 @@ from paritop.layers.constants.comparison import new_file
 _EPSILONS, _BASES = (1e-5, 1e-6, 1e-12), (1e4, 1e5, 5e5, 1e6)
 _ACTIVATIONS = {"gelu": "GELU", "gelu_pytorch_tanh": "GELU's tanh approximation", "silu": "SiLU", "relu": "ReLU"}
 _NO_WINDOW = 1 << 30
+_FACTORS = ("_multiplier", "_scaling", "_scale", "scaling_factor")
+_NO_SWITCHES = ("output_", "return_", "is_", "use_cache", "tie_")
+"""Flags of the configuration that begin so change nothing in the logits."""
 
 
 class Cause(NamedTuple):
@@ -25,15 +28,15 @@ class Cause(NamedTuple):
 def possible_causes(source: Modules, module: str, stated: Mapping[str, Any], folder: Path) -> Iterator[Cause]:
     """`stated` is what the conversion says of its own settings."""
     config, kind = source.text_config, source.types.get(module, "")
-    parent = source.types.get(module.rpartition(".")[0], "")
     inside = [name for name in source.parameters if name.startswith(f"{module}.")]
     yield from _epsilons(source, module, _values(stated, "epsilon"))
     if "Attention" in kind or "Rotary" in kind:
         yield from _ropes(config, stated)
+        yield from _turned_shares(config, _values(stated, "turned_share"))
         yield from _windows(config, _values(stated, "sliding_window"))
         yield from _pairings(source, module, folder)
         yield from _scalings(source, module)
-    if "Activation" in kind or "GELU" in kind or "MLP" in kind + parent:
+    elif "Norm" not in kind:
         for key in {"hidden_act", "hidden_activation", "activation_function", "dense_act_fn"} & config.keys():
             for name, words in (each for each in _ACTIVATIONS.items() if each[0] != config[key]):
                 yield Cause(
@@ -53,6 +56,17 @@ def possible_causes(source: Modules, module: str, stated: Mapping[str, Any], fol
             ):
                 message = f"It has {name} as {weight}, though the source does not tie its embeddings"
                 yield Cause("weights", message, Change(parameters={weight: place}))
+    yield from _lost_settings(config)
+
+
+def _lost_settings(config: Mapping[str, Any]) -> Iterator[Cause]:
+    """A converter that takes a model for a plainer one of its family overlooks such a setting."""
+    for key, own in config.items():
+        if key.endswith(_FACTORS) and type(own) in (int, float) and own != 1:
+            yield Cause("scale", f"The source's {key} of {own:g} is lost", Change({key: 1.0}))
+        elif isinstance(own, bool) and not key.startswith(_NO_SWITCHES) and "bias" not in key:
+            message = f"It computes as with {key} set to {str(not own).lower()}, and the source has {str(own).lower()}"
+            yield Cause("setting", message, Change({key: not own}))
 
 
 def _values(stated: Mapping[str, Any], key: str) -> list[Any]:
@@ -97,6 +111,14 @@ def _ropes(config: Mapping[str, Any], stated: Mapping[str, Any]) -> Iterator[Cau
         for other in (each for each in _values(stated, "rope_parameters") if rope | each != rope):
             changed = ", ".join(f"{name} {each}" for name, each in other.items() if rope.get(name) != each)
             yield Cause("rope", f"RoPE is scaled in another way: it has {changed}", having(rope | other))
+
+
+def _turned_shares(config: Mapping[str, Any], stated: list[float]) -> Iterator[Cause]:
+    rope = config.get("rope_parameters") or {}
+    own = rope.get("partial_rotary_factor") or 1.0
+    for share in (each for each in dict.fromkeys([*stated, 1.0]) if "rope_theta" in rope and each != own):
+        message = f"RoPE turns {share:.0%} of each head, where the source turns {own:.0%}"
+        yield Cause("rope", message, Change({"rope_parameters": rope | {"partial_rotary_factor": share}}))
 
 
 def _windows(config: Mapping[str, Any], stated: list[int]) -> Iterator[Cause]:

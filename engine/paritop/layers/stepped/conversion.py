@@ -10,6 +10,7 @@ from paritop.core.tensors import Array
 from paritop.core.watching import Modules
 from paritop.decoders.script import Script
 from paritop.layers.inspection import LayerInspection
+from paritop.layers.stepped.causes import Cause
 from paritop.layers.stepped.watched import WatchedDecoder
 from paritop.results import Finding
 from paritop.targets.target import RunnerSession
@@ -57,8 +58,10 @@ class FloatCopy:
     stated: Mapping[str, Any] = field(default_factory=dict)
     """What its files say of "rope_theta", "epsilon", "sliding_window" and "rope_parameters", or lists of such.
 
-    They are tried as causes.
+    "turned_share" is how much of a head RoPE turns. They are all tried as causes.
     """
+    wrong_settings: Sequence[Cause] = ()
+    """Those that its file has, and the source has otherwise. They are wrong even where rounding hides them."""
     mends: Callable[[str], Iterable[Mend]] = lambda module: ()
     of_runtime: Callable[[Finding], Finding | None] = lambda cause: None
     """A cause in other words, if the file says what the source does and its runtime does something else."""

@@ -1,6 +1,7 @@
 """Asking the four questions of a stepped pair: its constants, its graph, its kernels, and their cost."""
 
 import asyncio
+import itertools
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -91,6 +92,8 @@ class SteppedExamination:
             self.report("running the float copy", count / len(trials))
             if (ran := await self._on(trial, decoder)) and (fault := await self._graph_fault(ran, decoder)):
                 return _shown_by(fault, trial, differences.get(trial.probe) if trial.probe else None, ran)
+        if self.copy.wrong_settings and not is_accepted:
+            return reports.of_setting(self.copy.wrong_settings[0])
         if doubt := self._doubt or self.copy.doubt:
             return replace(self._listed, evidence=OperatorEvidence(standing=Standing.UNEXPLAINED, detail=doubt))
         return await self._on_kernels([] if is_accepted else samples[:1], probes, differences)
@@ -264,7 +267,8 @@ class SteppedExamination:
         for mend in self.copy.mends(module):
             if found := await mended(mend.finding, ran.expected, partial(mend.decoder, script), "With that mended"):
                 return found
-        for cause in possible_causes(self.modules, module, self.copy.stated, self.source.folder):
+        others = possible_causes(self.modules, module, self.copy.stated, self.source.folder)
+        for cause in itertools.chain(self.copy.wrong_settings, others):
             finding = Finding(kind=cause.kind, message=cause.message, evidence="")
             if found := await mended(finding, ran.actual, partial(changed, cause.change), "With the source changed so"):
                 return found

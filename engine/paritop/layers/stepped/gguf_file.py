@@ -12,11 +12,12 @@ from paritop.core.gguf_copies import CopyReport, OddTensor, WriteCopy
 from paritop.core.model import Model
 from paritop.core.requests import from_text
 from paritop.core.tensors import Array, Tensors
-from paritop.core.watching import Modules
+from paritop.core.watching import Change, Modules
 from paritop.decoders.script import LOGITS, Script
 from paritop.decoders.stepper import PartRun
 from paritop.layers.constants.comparison import new_file
 from paritop.layers.inspection import LayerInspection
+from paritop.layers.stepped.causes import Cause
 from paritop.layers.stepped.conversion import FloatCopy, Mend, OpenFiles, WrongConstant
 from paritop.layers.stepped.gguf_kernels import judge_kernels
 from paritop.layers.stepped.tables import ropes_of
@@ -29,6 +30,19 @@ _GELU = 2.0**-11
 """llama.cpp looks GELU up in a table of float16, which holds the tanh approximation whichever the source has."""
 _LOGIT_SCALE = "logit_scale"
 _SAME_FREQUENCY = 1e-5
+_COPIED = {
+    "attn_logit_softcapping": ("attn_logit_softcapping",),
+    "final_logit_softcapping": ("final_logit_softcapping",),
+    "attention.clamp_kqv": ("clip_qkv",),
+    "attention.scale": ("attention_multiplier",),
+    "embedding_scale": ("embedding_multiplier",),
+    "residual_scale": ("residual_multiplier",),
+    "logit_scale": ("logit_scale", "logits_scaling"),
+    "expert_used_count": ("num_experts_per_tok",),
+    "expert_weights_scale": ("routed_scaling_factor",),
+    "use_parallel_residual": ("use_parallel_residual",),
+}
+"""The file's settings that the converter copies as they are, with their names in config.json."""
 
 
 class GgufConversion:
@@ -72,13 +86,14 @@ class GgufConversion:
             doubt=_doubt(found),
             roundoff={"gelu": _GELU},
             stated=_stated(found.settings),
+            wrong_settings=[*_miscopied(found.settings, source.text_config)],
             mends=lambda module: (
                 self._orders(question, found)
                 if "Attention" in source.types.get(module, "")
                 else _scaled(decoder, source)
             ),
             of_runtime=partial(_of_runtime, found.settings, source),
-            notes=[tuned] * bool(found.tuned),
+            notes=[*[tuned] * bool(found.tuned), *_shorter_context(found.settings, source.text_config)],
         )
 
     def _orders(self, question: WriteCopy, found: CopyReport) -> Iterator[Mend]:
@@ -145,12 +160,33 @@ def _stated(settings: Mapping[str, Any]) -> dict[str, Any]:
     trained = settings.get("rope.scaling.original_context_length")
     scaling = {"rope_type": kind or "linear", "factor": factor}
     scaling |= {"original_max_position_embeddings": trained} if trained and kind == "yarn" else {}
+    heads, turned = settings.get("attention.head_count"), settings.get("rope.dimension_count")
+    head = settings.get("attention.key_length") or (
+        isinstance(heads, int) and heads and settings["embedding_length"] // heads
+    )
     return {
+        "turned_share": turned / head if turned and head else None,
         "rope_theta": having("rope.freq_base"),
         "epsilon": having("epsilon"),
         "sliding_window": settings.get("attention.sliding_window"),
         "rope_parameters": [scaling] * bool(factor and kind != "none"),
     }
+
+
+def _miscopied(settings: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[Cause]:
+    """One that only one side has is left to the float copy, since llama.cpp has defaults of its own."""
+    for key, name in ((key, name) for key, names in _COPIED.items() for name in names):
+        other, own = settings.get(key), config.get(name)
+        if isinstance(other, int | float) and isinstance(own, int | float) and np.float32(other) != np.float32(own):
+            message = f"Its {key} is {other:g}, where the source has {own:g}" + f" as {name}" * (name != key)
+            yield Cause("setting", message, Change({name: other}))
+
+
+def _shorter_context(settings: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[str]:
+    """It computes the same, but llama.cpp's programs take that length for their limit."""
+    other, own = settings.get("context_length"), config.get("max_position_embeddings")
+    if other and own and other < own:
+        yield f"Its context_length is {other:,} tokens, where the source takes {own:,}."
 
 
 def _wrong_factors(found: CopyReport, source: Modules) -> Iterator[WrongConstant]:

@@ -83,7 +83,8 @@ class SteppedGraphs:
         depth: defaultdict[str, int] = defaultdict(int)
         for op in graph.whole.ops:
             depth |= dict.fromkeys(op.outputs, 1 + max((depth[name] for name in op.inputs), default=0))
-        state = [read for _, read in sorted(graph.whole.state, key=lambda each: depth[each[0]])]
+        growing = (each for each in graph.whole.state if each[0] != each[1])  # The others hold the encoder's.
+        state = [read for _, read in sorted(growing, key=lambda each: depth[each[0]])]
         return state or [spec.name for key, spec in part.pasts.items() if not is_of_encoder(key)]
 
 

@@ -7,6 +7,7 @@ from paritop.core.watching import Modules
 from paritop.decoders.script import LOGITS, Script
 from paritop.layers.align.alignment import AlignedBy, TensorMatch
 from paritop.layers.inspection import LayerInspection
+from paritop.layers.stepped.causes import Cause
 from paritop.layers.stepped.conversion import WrongConstant
 from paritop.layers.stepped.placing import Counterpart, Culprit
 from paritop.metrics.decibels import show_db
@@ -36,6 +37,15 @@ def of_constant(wrong: WrongConstant, modules: Modules, file: str) -> LayerInspe
     )
     fault = OperatorFault(place=FaultPlace.CONSTANT, culprit=module or "An operator")
     return _faulty(fault, divergence, (wrong.finding,))
+
+
+def of_setting(wrong: Cause) -> LayerInspection:
+    """For one that is too faint to be placed on a module."""
+    fault = OperatorFault(place=FaultPlace.GRAPH, culprit="Its graph", how="one of its settings is not the source's")
+    fix = "Convert it again, from the same checkpoint"
+    return _faulty(
+        fault, None, (Finding(kind=wrong.kind, message=wrong.message, evidence="Both files say so", fix=fix),)
+    )
 
 
 def of_module(culprit: Culprit, modules: Modules, file: str, script: Script) -> LayerInspection:
