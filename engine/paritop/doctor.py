@@ -63,7 +63,6 @@ async def examine(devices: bool) -> list[Checkup]:
         Checkup("paritop", "Python", Health.OK, machine),
         *started,
         *(Checkup("runtimes", "ONNX Runtime", Health.PROBLEM, *build) for build in overwritten_builds()),
-        _transformers(),
         *([await _compiler(), await _adb(), *await _devices()] if devices else []),
         _folder("cache", lambda: cache_dir("")),
         _folder("state", state_dir),
@@ -76,6 +75,9 @@ async def _runtime(runtime: Runtime, workers: HostWorkers) -> Checkup:
 
     name = runtime.distribution or runtime.package
     wanted = _requirement(name, runtime.extra)
+    if (base := runtime.built_on) and not is_installed(base):
+        both = filter(None, (wanted, _requirement(base.package, runtime.extra)))
+        return found(Health.ABSENT, f"it needs {base.title}, which is not installed", pip_install(*both))
     if not is_installed(runtime):
         why = "is not installed" if wanted else "had no build for this machine and Python when paritop was released"
         if (other := usable(runtime)) is not runtime:
@@ -94,15 +96,6 @@ async def _runtime(runtime: Runtime, workers: HostWorkers) -> Checkup:
         if system.NAME == system.WINDOWS:  # Too old a copy fails as a missing one does.
             command = system.INSTALL_VISUAL_CPP
         return found(Health.PROBLEM, error.message.removesuffix(f". {SEE_DOCTOR}"), command)
-
-
-def _transformers() -> Checkup:
-    """It is not started, since that takes seconds."""
-    try:
-        return Checkup("runtimes", "transformers", Health.OK, metadata.version("transformers"))
-    except metadata.PackageNotFoundError:
-        detail = "transformers is not installed, so only its plain image processors are applied"
-        return Checkup("runtimes", "transformers", Health.ABSENT, detail, pip_install("transformers>=5", "torchvision"))
 
 
 def _requirement(name: str, extra: str = "") -> str:

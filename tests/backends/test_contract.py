@@ -33,6 +33,8 @@ MAKERS = {
     "frozen_graph": lambda folder: makers.frozen_graph(folder, as_keras()),
     "tflite": lambda folder: makers.tflite(folder, makers.exported(folder, as_keras())),
 }
+DECODERS = ("hugging_face", "gguf")
+"""These hold a whole architecture, so `language/test_contract.py` tries them on a decoder."""
 FROM_PYTORCH = {"pt2": "net.pt2", "pte": "net.pte", "ncnn": "net.ncnn.param"}
 
 
@@ -50,7 +52,12 @@ def apart():
 
 @pytest.mark.parametrize(
     ("kind", "runtime"),
-    [pytest.param(kind, each, id=f"{kind.name}-{each.name}") for kind in FORMATS.values() for each in kind.runs_on],
+    [
+        pytest.param(kind, each, id=f"{kind.name}-{each.name}")
+        for kind in FORMATS.values()
+        for each in kind.runs_on
+        if kind.name not in DECODERS
+    ],
 )
 def test_a_backend_describes_runs_and_inspects(request, tmp_path, kind, runtime):
     if kind.name in FROM_PYTORCH:

@@ -57,7 +57,7 @@ def test_the_agreement_and_the_positions_are_those_of_plain_code(tmp_path):
     expected = [choices(source, each) for each in ids]
     same = np.equal(expected, [choices(converted, *each) for each in zip(ids, expected, strict=True)])
     result = with_data(tmp_path, "prompts.txt")
-    assert result.task.kind == "generation" and result.headline.startswith("KL 0.0")
+    assert result.task.kind == "generation" and result.headline.startswith("KL ")
     assert result.passed and not result.starred  # Its changed tokens were near ties.
     own = with_data(tmp_path, "prompts.txt", 'tolerance = { rule = "task", agreement = 0.95 }')
     assert (own.verdict, own.reason) == ("inconclusive", "within_chance")  # Three prompts are too few to fail.

@@ -24,8 +24,8 @@ ON_INTEL_MACS["3.12"] = ON_INTEL_MACS["3.11"]
 
 
 def resolve(platform, python, *flags):
-    """Only wheels count, except that adbutils is plain Python."""
-    wheels = ["--only-binary", ":all:", "--no-binary", "adbutils", "--no-header", "--no-annotate"]
+    """Only wheels count, except that adbutils is plain Python and llama.cpp is always compiled."""
+    wheels = ["--only-binary", ":all:", "--no-binary", "adbutils,llama-cpp-python", "--no-header", "--no-annotate"]
     command = [sys.executable, "-m", "uv", "pip", "compile", ROOT / "pyproject.toml", *wheels, *flags]
     variables = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0" if flags or python == "3.14" else "13.0"}
     place = ["--no-python-downloads", "--python-platform", platform, "--python-version", python]
@@ -83,6 +83,7 @@ def test_without_litert_tensorflow_runs_tflite_files_and_their_layers(tmp_path):
     assert (status, found["LiteRT"]["health"], found["PyTorch"]["health"]) == (0, "absent", "absent")
     assert "so TensorFlow runs its models" in found["LiteRT"]["detail"]
     assert found["PyTorch"]["command"].endswith("-m pip install 'torch>=2.9'")
+    assert found["transformers"]["command"].endswith("-m pip install 'transformers>=5' 'torch>=2.9'")
 
 
 def test_a_missing_a_broken_and_an_overwritten_runtime_are_named_with_their_commands(tmp_path):

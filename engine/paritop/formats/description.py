@@ -57,6 +57,8 @@ class Runtime:
     """The top-level module of the library itself."""
     distribution: str = ""
     """Its name for pip, if that is not `package`."""
+    built_on: "Runtime | None" = None
+    """One that it cannot run without, although its package installs without it."""
     stand_in: str = ""
     """The runtime that takes its models where it is not installed."""
     guest_backend: str = ""

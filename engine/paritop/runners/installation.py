@@ -19,7 +19,8 @@ class Overwritten(NamedTuple):
 
 
 def is_installed(runtime: Runtime) -> bool:
-    return importlib.util.find_spec(runtime.package) is not None
+    base = runtime.built_on
+    return importlib.util.find_spec(runtime.package) is not None and (not base or is_installed(base))
 
 
 def usable(runtime: Runtime) -> Runtime:

@@ -72,7 +72,8 @@ class DecoderRule:
                 return by_db
             if made_up and made_up.is_random and by_db.verdict is not Verdict.PASS:
                 return _unproven(result, f"{self._figures}, but {by_db.message}. {made_up.advice}", Reason.COSTLY)
-            if self.task.too_few_samples:
+            is_exact = not self.precision.coarseness and self.found.mean < NO_KL and by_db.verdict is Verdict.PASS
+            if self.task.too_few_samples and not is_exact:
                 return replace(_unproven(result, self.task.too_few_samples, None), headline="few data")
             return replace(result, message=f"{result.message}, and every operator is faithful")
         message = f"{result.message}. No operator is wrong: this is what its rounding costs"
