@@ -230,7 +230,7 @@ def test_other_runtimes(root, tmp_path):
 
 
 def test_a_recording_follows_writes_to_views():
-    from paritop.backends.transformers.recording import Recording
+    from paritop.backends.transformers.recording import RunRecorder
 
     def write(given):
         whole = given["x"] * 2
@@ -238,7 +238,7 @@ def test_a_recording_follows_writes_to_views():
         whole.t()[0] += 10
         return {"whole": whole, "row": row + 0}
 
-    recording = Recording(torch.nn.Identity(), write, {"x": torch.zeros(2, 3)})
+    recording = RunRecorder(torch.nn.Identity(), write, {"x": torch.zeros(2, 3)})
     names = [name for name, _ in recording.reader().program.outputs]
     values = recording.evaluate(({"x": np.float32([[0, 1, 2], [3, 4, 5]])}, {}, {}), names, {})
     assert [values[name].tolist() for name in names] == [[[10, 2, 4], [16, 8, 10]], [16, 8, 10]]

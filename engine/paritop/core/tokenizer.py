@@ -32,7 +32,7 @@ class Rival(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Reading:
+class TokenizerReading:
     """What one library makes of a tokenizer's files. What it cannot tell is None, or empty.
 
     One that cannot `encode` is a single file's, which may lack the added tokens.
@@ -73,7 +73,7 @@ class NamedIds(NamedTuple):
 class Tokenizer:
     """All that a model brings to turn texts and chats into tokens."""
 
-    readings: Sequence[Reading] = ()
+    readings: Sequence[TokenizerReading] = ()
     """The first is what its users usually get."""
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """By a reading's name, why there is none."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from paritop.core.tokenizer import FIRST, LAST, START, Reading, Tokenizer
+from paritop.core.tokenizer import FIRST, LAST, START, Tokenizer, TokenizerReading
 from paritop.results import Finding
 from paritop.tokenizing.awkward import PAIR, TEXTS
 from paritop.tokenizing.standard import CONVERT_AGAIN, Standard, fault
 
 
-def wrapping_faults(standard: Standard, reading: Reading) -> Iterator[Finding]:
+def wrapping_faults(standard: Standard, reading: TokenizerReading) -> Iterator[Finding]:
     own, other = standard.main.wrapping, reading.wrapping
     if own is None or other is None:
         return

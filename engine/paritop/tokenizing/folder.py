@@ -17,7 +17,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from paritop.core.tokenizer import DEFAULT_TEMPLATE, FIRST, LAST, NamedIds, Reading, Tokenizer, Wrapping
+from paritop.core.tokenizer import DEFAULT_TEMPLATE, FIRST, LAST, NamedIds, Tokenizer, TokenizerReading, Wrapping
 from paritop.tokenizing.awkward import PAIR
 from paritop.tokenizing.files import GENERATION, SENTENCEPIECE, SETTINGS, WHOLE, TokenizerFiles
 from paritop.tokenizing.versions import compiled, in_version_1
@@ -46,7 +46,7 @@ def auto_tokenizer(files: TokenizerFiles) -> Any:
             raise ValueError(str(problem).replace(folder + os.sep, "").replace(folder, "its folder")) from None
 
 
-def rebuilt_readings(files: TokenizerFiles) -> Iterator[Reading]:
+def rebuilt_readings(files: TokenizerFiles) -> Iterator[TokenizerReading]:
     """What an exporter may make of the source's files without a fault of its own. They take time, and seldom matter.
 
     transformers 5 does not always load what it has saved: it drops Llama's `legacy`, for one. Version 4 rebuilds a
@@ -66,7 +66,7 @@ def rebuilt_readings(files: TokenizerFiles) -> Iterator[Reading]:
             parts = ([each] if each in added else pieces.encode(each, out_type=str) for each in between.split(text))
             return tuple(auto.convert_tokens_to_ids([token for part in parts for token in part]))
 
-        yield Reading(name=model.name, encode=encode)
+        yield TokenizerReading(name=model.name, encode=encode)
         for each in (auto, again) if hasattr(auto, "backend_tokenizer") else ():
             saved = json.loads(each.backend_tokenizer.to_str())
             saved["model"].get("merges", []).sort(key=lambda pair: -pieces.GetScore(pieces.PieceToId("".join(pair))))
@@ -110,7 +110,7 @@ def _with_settings(found: Tokenizer, files: TokenizerFiles) -> Tokenizer:
         ends = zip(_FLAGS, (auto.bos_token_id, auto.eos_token_id), readings[0].wrapping or ((), ()), strict=True)
         wrapping = Wrapping(*(_by_flag(settings.get(flag), token, usual) for flag, token, usual in ends))
         flags = f"{_FLAGS[0]} in {SETTINGS}", f"{_FLAGS[1]} in {SETTINGS}"
-        readings = [*readings, Reading(name=SETTINGS, wrapping=wrapping, flags=flags)]
+        readings = [*readings, TokenizerReading(name=SETTINGS, wrapping=wrapping, flags=flags)]
     return replace(
         found,
         readings=readings,
@@ -127,7 +127,7 @@ def _by_flag(flag: object, token: int | None, usual: tuple[int, ...]) -> tuple[i
     return (token,) if flag else ()
 
 
-def _readers(files: TokenizerFiles) -> Iterator[tuple[str, Callable[[], Reading]]]:
+def _readers(files: TokenizerFiles) -> Iterator[tuple[str, Callable[[], TokenizerReading]]]:
     paths = files.by_name
     if files.has_class:
         yield BY_TRANSFORMERS, lambda: _by_transformers(auto_tokenizer(files), files)
@@ -136,7 +136,7 @@ def _readers(files: TokenizerFiles) -> Iterator[tuple[str, Callable[[], Reading]
     yield from ((name, partial(read, paths[name])) for name, read in readers.items() if name in paths)
 
 
-def _by_transformers(auto: Any, files: TokenizerFiles) -> Reading:
+def _by_transformers(auto: Any, files: TokenizerFiles) -> TokenizerReading:
     def encode(text: str) -> tuple[int, ...]:
         return tuple(auto.encode(text, add_special_tokens=False))
 
@@ -144,7 +144,7 @@ def _by_transformers(auto: Any, files: TokenizerFiles) -> Reading:
         found = _of_library(json.loads(auto.backend_tokenizer.to_str()), auto.backend_tokenizer)
     else:
         tokens = {at: token for token, at in auto.get_vocab().items()}
-        found = Reading(name="", tokens=tokens, added=frozenset(auto.added_tokens_decoder), decode=auto.decode)
+        found = TokenizerReading(name="", tokens=tokens, added=frozenset(auto.added_tokens_decoder), decode=auto.decode)
     has_pieces = not files.by_name.keys().isdisjoint(SENTENCEPIECE)
     masks = (at for at in found.added if at == auto.mask_token_id or _SENTINEL.fullmatch(found.tokens[at]))
     return replace(
@@ -158,7 +158,7 @@ def _by_transformers(auto: Any, files: TokenizerFiles) -> Reading:
     )
 
 
-def _whole(path: Path) -> Reading:
+def _whole(path: Path) -> TokenizerReading:
     from tokenizers import Tokenizer
 
     if (saved := json.loads(text := path.read_text("utf-8"))).get("version") == "2.0":
@@ -166,7 +166,7 @@ def _whole(path: Path) -> Reading:
     return _of_library(saved, Tokenizer.from_str(text))
 
 
-def _of_library(saved: Mapping[str, Any], tokenizer: Any) -> Reading:
+def _of_library(saved: Mapping[str, Any], tokenizer: Any) -> TokenizerReading:
     def encode(text: str) -> tuple[int, ...]:
         return tuple(tokenizer.encode(text, add_special_tokens=False).ids)
 
@@ -177,7 +177,7 @@ def _of_library(saved: Mapping[str, Any], tokenizer: Any) -> Reading:
     is_scored = isinstance(model["vocab"], list)
     pieces = [token for token, _ in model["vocab"]] if is_scored else []
     merges: Sequence[Any] | None = model.get("merges")
-    return Reading(
+    return TokenizerReading(
         name=WHOLE,
         encode=encode,
         decode=lambda ids: tokenizer.decode(list(ids), skip_special_tokens=False),
@@ -191,17 +191,19 @@ def _of_library(saved: Mapping[str, Any], tokenizer: Any) -> Reading:
     )
 
 
-def _vocab_json(path: Path) -> Reading:
+def _vocab_json(path: Path) -> TokenizerReading:
     tokens = {at: token for token, at in json.loads(path.read_bytes()).items() if isinstance(at, int)}
-    return Reading(name=path.name, tokens=tokens)
+    return TokenizerReading(name=path.name, tokens=tokens)
 
 
-def _vocab_txt(path: Path) -> Reading:
-    return Reading(name=path.name, tokens=dict(enumerate(_lines(path))))
+def _vocab_txt(path: Path) -> TokenizerReading:
+    return TokenizerReading(name=path.name, tokens=dict(enumerate(_lines(path))))
 
 
-def _merges(path: Path) -> Reading:
-    return Reading(name=path.name, merges=[line for line in _lines(path) if line and not line.startswith("#version")])
+def _merges(path: Path) -> TokenizerReading:
+    return TokenizerReading(
+        name=path.name, merges=[line for line in _lines(path) if line and not line.startswith("#version")]
+    )
 
 
 def _lines(path: Path) -> list[str]:
@@ -214,8 +216,8 @@ def _processor(path: Path) -> Any:
     return SentencePieceProcessor(model_proto=path.read_bytes())
 
 
-def _sentencepiece(path: Path) -> Reading:
+def _sentencepiece(path: Path) -> TokenizerReading:
     model = _processor(path)
     ids = range(model.vocab_size())
     tokens, scores = ({at: read(at) for at in ids} for read in (model.IdToPiece, model.GetScore))
-    return Reading(name=path.name, tokens=tokens, scores=scores)
+    return TokenizerReading(name=path.name, tokens=tokens, scores=scores)

@@ -7,7 +7,7 @@ same vocabulary gets more texts right, or if it is in plain prose. What no such 
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from paritop.core.tokenizer import DEFAULT_TEMPLATE, Reading
+from paritop.core.tokenizer import DEFAULT_TEMPLATE, TokenizerReading
 from paritop.results import Finding
 from paritop.tokenizing.awkward import AROUND_A_TOKEN, TEXTS, is_prose
 from paritop.tokenizing.standard import CONVERT_AGAIN, Standard, fault
@@ -18,7 +18,7 @@ _TRIED = 16
 _IN_ONE_TEXT = 40
 
 
-def added_token_faults(standard: Standard, reading: Reading) -> Iterator[Finding]:
+def added_token_faults(standard: Standard, reading: TokenizerReading) -> Iterator[Finding]:
     for at in (each for each in _usable(standard, reading) if each not in reading.added and reading.encode):
         token = standard.main.tokens[at]
         for text in standard.differing(reading, [form.format(token) for form in AROUND_A_TOKEN[:2]]):
@@ -26,7 +26,7 @@ def added_token_faults(standard: Standard, reading: Reading) -> Iterator[Finding
                 yield fault(f"splits the added token {token!r}", standard.both(reading, text))
 
 
-def text_faults(standard: Standard, reading: Reading, users_texts: Sequence[str] = ()) -> Iterator[Finding]:
+def text_faults(standard: Standard, reading: TokenizerReading, users_texts: Sequence[str] = ()) -> Iterator[Finding]:
     """Given the user's texts, it looks for faults in those alone."""
     texts = _own_texts(standard, reading) if reading.encode else []
     shown = wrong = standard.differing(reading, users_texts or texts)
@@ -50,7 +50,7 @@ def text_faults(standard: Standard, reading: Reading, users_texts: Sequence[str]
         yield fault("turns tokens into another text", said, "Copy the source's decoder into its tokenizer.json")
 
 
-def _symptom(standard: Standard, reading: Reading) -> str:
+def _symptom(standard: Standard, reading: TokenizerReading) -> str:
     sides = (standard.ids, reading.encode or standard.ids)
     lowers = tuple(encode(TEXTS[2]) == encode(TEXTS[2].lower()) for encode in sides)
     words = {(False, True): "lower-cases text, and the source's does not"}
@@ -58,13 +58,13 @@ def _symptom(standard: Standard, reading: Reading) -> str:
     return words.get((lowers[0], lowers[1]), "splits text in another way")
 
 
-def _usable(standard: Standard, reading: Reading) -> list[int]:
+def _usable(standard: Standard, reading: TokenizerReading) -> list[int]:
     """The source's added tokens, but for those whose absence the vocabulary's test has allowed."""
     added = sorted(standard.main.added)
     return [at for at in added if not reading.tokens or (at in reading.tokens and at not in reading.spare)]
 
 
-def _own_texts(standard: Standard, reading: Reading) -> list[str]:
+def _own_texts(standard: Standard, reading: TokenizerReading) -> list[str]:
     own, source, usual = standard.main, standard.source, _usable(standard, reading)
     special = [own.tokens[at] for at in usual[:_TRIED] + usual[-_TRIED:]]
     special += [reading.tokens[at] for at in sorted({*reading.added} - {*own.added})[:_TRIED]]
@@ -77,7 +77,7 @@ def _own_texts(standard: Standard, reading: Reading) -> list[str]:
     return list(dict.fromkeys(texts))
 
 
-def _best_rival(standard: Standard, reading: Reading, texts: Sequence[str]) -> tuple[set[str], str]:
+def _best_rival(standard: Standard, reading: TokenizerReading, texts: Sequence[str]) -> tuple[set[str], str]:
     """The texts that the best other setting gets right and the file does not, and that setting."""
     assert reading.rivals
     wrong = standard.differing(reading, dict.fromkeys(texts))

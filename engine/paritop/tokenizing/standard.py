@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import islice
 
-from paritop.core.tokenizer import Ids, Reading, Tokenizer
+from paritop.core.tokenizer import Ids, Tokenizer, TokenizerReading
 from paritop.results import Finding
 
 CONVERT_AGAIN = "Convert it again, from a folder with the source's own tokenizer files"
@@ -38,30 +38,30 @@ class Standard:
     def agrees(self, text: str, ids: Ids | None) -> bool:
         return any(ids == encode(text) for encode in self._encoders)
 
-    def differing(self, reading: Reading, texts: Iterable[str]) -> list[str]:
+    def differing(self, reading: TokenizerReading, texts: Iterable[str]) -> list[str]:
         return [text for text in texts if reading.encode and not self.agrees(text, reading.encode(text))]
 
     def text_of(self, at: int) -> str:
         return self.main.decode([at]) if self.main.decode else self.main.tokens[at]
 
-    def witness(self, reading: Reading, texts: Iterable[str]) -> str:
+    def witness(self, reading: TokenizerReading, texts: Iterable[str]) -> str:
         """A sentence to follow another, if one of these texts shows a difference."""
         wrong = (text for text in texts if self.differing(reading, [text]))
         return "".join(f". {self.both(reading, text)}" for text in islice(wrong, 1))
 
-    def both(self, reading: Reading, text: str, ids: tuple[Ids, Ids] | None = None) -> str:
+    def both(self, reading: TokenizerReading, text: str, ids: tuple[Ids, Ids] | None = None) -> str:
         """The tokens of each side, from shortly before the first that differs."""
         own, other = ids or (self.ids(text), (reading.encode(text) if reading.encode else None) or ())
         same = shared_start(own, other)
         start = same - 2 if same > _SHOWN_TOKENS // 2 else 0
 
-        def part(ids: Ids, by: Reading) -> str:
+        def part(ids: Ids, by: TokenizerReading) -> str:
             end = start + _SHOWN_TOKENS
             return "… " * bool(start) + (self.show(ids[start:end], by) or "nothing") + " …" * (len(ids) > end)
 
         shown = repr(text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS))
         return f"{shown} is {part(own, self.main)} in the source, and {part(other, reading)} in {reading.name}"
 
-    def show(self, ids: Sequence[int] | frozenset[int], by: Reading | None = None) -> str:
+    def show(self, ids: Sequence[int] | frozenset[int], by: TokenizerReading | None = None) -> str:
         tokens = by.tokens if by and by.tokens else self.main.tokens
         return " ".join(f"{quoted(tokens.get(at))}={at}" for at in (sorted(ids) if isinstance(ids, frozenset) else ids))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from math import isclose
 
-from paritop.core.tokenizer import Reading
+from paritop.core.tokenizer import TokenizerReading
 from paritop.results import Finding
 from paritop.tokenizing.awkward import TEXTS
 from paritop.tokenizing.standard import Standard, fault, quoted
@@ -13,7 +13,7 @@ _TRIED = 256
 """How many of the entries that differ are tried as texts."""
 
 
-def vocabulary_faults(standard: Standard, reading: Reading) -> Iterator[Finding]:
+def vocabulary_faults(standard: Standard, reading: TokenizerReading) -> Iterator[Finding]:
     own, rows = standard.main, standard.source.rows
     # The ids of a SentencePiece model may not be the tokenizer's, so such a file answers only for its like.
     tables = [each.tokens for each in standard.readings if each.tokens and (each.encode or each.name == reading.name)]
@@ -47,7 +47,7 @@ def _spaced(token: str | None) -> str | None:
     return token and token.replace("▁", " ")
 
 
-def merge_faults(standard: Standard, reading: Reading) -> Iterator[Finding]:
+def merge_faults(standard: Standard, reading: TokenizerReading) -> Iterator[Finding]:
     lists = [each.merges for each in standard.readings if each.merges is not None]
     if (other := reading.merges) is None or not lists or other in lists:
         return
@@ -62,7 +62,7 @@ def merge_faults(standard: Standard, reading: Reading) -> Iterator[Finding]:
         yield fault(does, f"The first that differs in {reading.name} is {changed[0]!r}{shown}")
 
 
-def score_faults(standard: Standard, reading: Reading) -> Iterator[Finding]:
+def score_faults(standard: Standard, reading: TokenizerReading) -> Iterator[Finding]:
     own, tables = standard.main, [each.scores for each in standard.readings if each.scores]
     free = {*reading.added, *reading.spare, *own.added}
     for at, score in reading.scores.items():

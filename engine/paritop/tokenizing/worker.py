@@ -76,12 +76,12 @@ def compare(source_files: TokenizerFiles, files: TokenizerFiles, texts: Sequence
 def describe(files: TokenizerFiles) -> dict[str, Any]:
     """For `TextTokenizer`: a tokenizer.json that does what it does, or else what each token writes."""
     if files.is_inside:
-        from paritop.backends.llama_cpp.tokenizer import Vocabulary
+        from paritop.backends.llama_cpp.tokenizer import GgufVocabulary
 
         if not (source := _source(files)).readings:
             raise ValueError("it has no vocabulary")
         found = {"name": "llama.cpp", "has_template": bool(source.templates and find_spec("transformers"))}
-        pieces = Vocabulary(Path(files.paths[0])).pieces()
+        pieces = GgufVocabulary(Path(files.paths[0])).pieces()
         return found | {"pieces": _packed(pieces), "special": sorted(source.readings[0].added)}
     auto = auto_tokenizer(files)
     found = {"name": type(auto).__name__, "pad": auto.pad_token_id, "has_template": bool(auto.chat_template)}

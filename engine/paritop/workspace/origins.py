@@ -27,7 +27,7 @@ _SAME_BUT_ROUNDED = 2.0**-16
 _LIKE_SIZE = 1.4
 
 
-class Origin(NamedTuple):
+class FolderOrigin(NamedTuple):
     sources: Sequence[PairingCandidate]
     note: str = ""
 
@@ -36,7 +36,7 @@ class Origin(NamedTuple):
         return len(self.sources) > 1
 
 
-def find_origin(export: Export, folders: Sequence[PairingCandidate]) -> Origin | None:
+def find_origin(export: Export, folders: Sequence[PairingCandidate]) -> FolderOrigin | None:
     """None if it has nothing to do with any of them."""
     main = export.files[0]
     home = max((each for each in folders if not distance(each, main)[0]), key=lambda each: each.folder, default=None)
@@ -45,16 +45,16 @@ def find_origin(export: Export, folders: Sequence[PairingCandidate]) -> Origin |
     if not (likeliest := _likeliest(export, kin)):
         return None
     if home and home in likeliest:
-        return Origin([home])
+        return FolderOrigin([home])
     if home and home in kin:  # What a folder ships must be its own. It may also hold other models, with their exports.
         is_shipped = distance(home, main)[1] == 0 or main.folder[len(home.folder)] in _SHIPPED_IN
         if is_shipped or not (within := [each for each in likeliest if _holds(home, each)]):
-            return Origin(
+            return FolderOrigin(
                 [home], f"It lies in {home.name}, but its weights are nearer to those of {likeliest[0].name}."
             )
         likeliest = within
     nearest = least(likeliest, lambda each: _remoteness(each, main))
-    return Origin([each for each in nearest if not any(_holds(other, each) for other in nearest)])
+    return FolderOrigin([each for each in nearest if not any(_holds(other, each) for other in nearest)])
 
 
 def stray_reason(model: PairingCandidate, folders: Sequence[PairingCandidate], is_alone: bool) -> str:
@@ -68,7 +68,7 @@ def stray_reason(model: PairingCandidate, folders: Sequence[PairingCandidate], i
     return f"{doubt}. To compare the two, add to paritop.toml: {pair_line(near, model)}"
 
 
-def float_siblings(files: Sequence[PairingCandidate], taken: Collection[str]) -> Iterator[tuple[str, Origin]]:
+def float_siblings(files: Sequence[PairingCandidate], taken: Collection[str]) -> Iterator[tuple[str, FolderOrigin]]:
     """With no folder, the finest GGUF file of a model stands in for it. `taken` have a source already."""
     floats = sorted((each for each in files if each.info and not each.info.precision.quantized), key=_fineness)
     roots = [
@@ -80,7 +80,7 @@ def float_siblings(files: Sequence[PairingCandidate], taken: Collection[str]) ->
         export, finer = Export((file,)), [each for each in roots if each.coarseness < file.coarseness or not file.info]
         kin = [each for each in finer if (_is_kin(export, each) if file.weights else each.folder == file.folder)]
         if tied := _nearest_and_finest(_likeliest(export, kin), file):
-            yield file.name, Origin(tied)
+            yield file.name, FolderOrigin(tied)
 
 
 def _nearest_and_finest(sources: list[PairingCandidate], file: PairingCandidate) -> list[PairingCandidate]:

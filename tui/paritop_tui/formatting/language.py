@@ -10,7 +10,7 @@ from paritop.results import InputMatch, OutputResult, Result, TaskKind
 from paritop_tui.formatting.units import TOKENS_PER_SECOND, share, token_rate
 
 
-class Figure(NamedTuple):
+class LanguageFigure(NamedTuple):
     title: str
     key: str
     """In `TaskResult.figures`."""
@@ -38,17 +38,17 @@ def _perplexity(value: float) -> str:
     return f"{value:.2f}" if value < 1000 else f"{value:.0f}" if value < 1e7 else f"{value:.0e}"
 
 
-DIVERGENCE = Figure("KL", KL, partial(show_figure, KL), "nats a token, and 0 is equal")
-SAME_TOP = Figure("same top", "same_top", share, "of the likeliest tokens")
-WORD_ERRORS = Figure("WER", "converted_wer", share, "of the words are wrong")
-PERPLEXITY = Figure("perplexity", "converted_perplexity", _perplexity)
-SPECTRA = Figure("spectra", SPECTRAL_DISTANCE, partial(show_figure, SPECTRAL_DISTANCE), "apart")
-LENGTH = Figure("length", "length_change", "{:+z.1%}".format)
-SPEED = Figure("speed", TOKENS_PER_SECOND, token_rate)
+DIVERGENCE = LanguageFigure("KL", KL, partial(show_figure, KL), "nats a token, and 0 is equal")
+SAME_TOP = LanguageFigure("same top", "same_top", share, "of the likeliest tokens")
+WORD_ERRORS = LanguageFigure("WER", "converted_wer", share, "of the words are wrong")
+PERPLEXITY = LanguageFigure("perplexity", "converted_perplexity", _perplexity)
+SPECTRA = LanguageFigure("spectra", SPECTRAL_DISTANCE, partial(show_figure, SPECTRAL_DISTANCE), "apart")
+LENGTH = LanguageFigure("length", "length_change", "{:+z.1%}".format)
+SPEED = LanguageFigure("speed", TOKENS_PER_SECOND, token_rate)
 QUALITIES = DIVERGENCE, SAME_TOP, WORD_ERRORS, PERPLEXITY, SPECTRA, LENGTH
 
 
-def qualities_of(results: Sequence[Result]) -> list[Figure]:
+def qualities_of(results: Sequence[Result]) -> list[LanguageFigure]:
     """Those that any of them has."""
     return [figure for figure in QUALITIES if any(figure.of(each) is not None for each in results)]
 

@@ -7,7 +7,7 @@ from enum import IntEnum, auto
 
 from paritop.history.changes import CEILING_DB, FLOORS
 from paritop.results import Result, Score, TaskResult, Tolerance
-from paritop_tui.formatting.language import DIVERGENCE, SAME_TOP, SPECTRA, Figure
+from paritop_tui.formatting.language import DIVERGENCE, SAME_TOP, SPECTRA, LanguageFigure
 from paritop_tui.formatting.numbers import decibels
 from paritop_tui.formatting.snr import lowest_db
 from paritop_tui.formatting.task import points, score_line, scores_of
@@ -34,7 +34,7 @@ class Measure:
     title: str
     is_main: bool = True
     """The main score is known by its place, since releases have named it differently."""
-    distance: Figure | None = None
+    distance: LanguageFigure | None = None
     """Less of this is better, so the measure is how far it lies towards its floor, on a logarithmic scale."""
 
     def of(self, result: Result) -> float | None:

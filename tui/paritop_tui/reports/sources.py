@@ -7,7 +7,7 @@ from functools import cached_property
 from paritop.results import HOST, Cell, Result, Score
 from paritop_tui.figures.trade_off import TradeOff, trade_off
 from paritop_tui.formatting import numbers
-from paritop_tui.formatting.language import SPEED, Figure, is_stepped, own_inputs, qualities_of
+from paritop_tui.formatting.language import SPEED, LanguageFigure, is_stepped, own_inputs, qualities_of
 from paritop_tui.formatting.task import data_used, scores_of, what_was_fed
 from paritop_tui.formatting.text import count
 from paritop_tui.formatting.unbeaten import star, unbeaten
@@ -31,7 +31,7 @@ class SourceResults:
         return dict(found) if len(found) == len(self.score_names) else {}
 
     @cached_property
-    def qualities(self) -> list[Figure]:
+    def qualities(self) -> list[LanguageFigure]:
         """Of a language or speech model."""
         return qualities_of(self.results)
 

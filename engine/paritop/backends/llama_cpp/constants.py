@@ -11,7 +11,7 @@ import numpy as np
 from paritop.backends.llama_cpp.float_copy import Write, float_tensors, write_decoded, writing_copy
 from paritop.backends.llama_cpp.model_file import GgufFile
 from paritop.backends.llama_cpp.recipes import Recipe, Recipes, block_of, role_of
-from paritop.backends.llama_cpp.rounding import Comparison, Flaw, Stored
+from paritop.backends.llama_cpp.rounding import Flaw, RowComparison, GgufRows
 from paritop.core.gguf_copies import CopyReport, OddTensor, WriteCopy
 from paritop.core.mapped_arrays import ArrayInFile, ArrayReader
 
@@ -42,17 +42,17 @@ class _FromGguf:
     def __init__(self, file: GgufFile) -> None:
         self._tensors = {each.name: each for each in float_tensors(file)}
 
-    def find(self, stored: Stored) -> Recipe | None:
+    def find(self, stored: GgufRows) -> Recipe | None:
         return Recipe((role_of(stored.name),))
 
     likeliest = find
 
-    def follow(self, recipe: Recipe, stored: Stored) -> Comparison | None:
+    def follow(self, recipe: Recipe, stored: GgufRows) -> RowComparison | None:
         own = self._tensors.get(stored.name)
         fits = own and (own.count, own.width) == (stored.count, stored.width)
-        return Comparison(stored, own.rows, own.count) if own and fits else None
+        return RowComparison(stored, own.rows, own.count) if own and fits else None
 
-    def turned(self, recipe: Recipe, stored: Stored, interleaved: bool) -> Recipe:
+    def turned(self, recipe: Recipe, stored: GgufRows, interleaved: bool) -> Recipe:
         return recipe
 
 
@@ -61,11 +61,11 @@ class _FromParameters:
         self._recipes = Recipes(file, parameters)
         self._known = defaultdict[str, Counter[Recipe]](Counter)
 
-    def follow(self, recipe: Recipe, stored: Stored) -> Comparison | None:
+    def follow(self, recipe: Recipe, stored: GgufRows) -> RowComparison | None:
         """The source's files are mapped only for as long as it is held, so that they never count as memory."""
         return self._recipes.follow(recipe, stored, ArrayReader())
 
-    def find(self, stored: Stored) -> Recipe | None:
+    def find(self, stored: GgufRows) -> Recipe | None:
         known = self._known[role_of(stored.name)]
         for recipes in (list(known), self._recipes.all_for(stored)):
             if (best := self._nearest(recipes, stored)) and best[1].is_near:
@@ -73,7 +73,7 @@ class _FromParameters:
                 return best[0]
         return None
 
-    def likeliest(self, stored: Stored) -> Recipe | None:
+    def likeliest(self, stored: GgufRows) -> Recipe | None:
         """What it should have been made by: as in most other blocks, or else by its name."""
         usual = (each for each, _ in self._known[role_of(stored.name)].most_common())
         named = {each.parameters for each in self._recipes.named_for(stored)}
@@ -81,7 +81,7 @@ class _FromParameters:
         found = next((each for each in usual if self.follow(each, stored)), None)
         return found or (best[0] if (best := self._nearest(others, stored)) else None)
 
-    def _nearest(self, recipes: Iterable[Recipe], stored: Stored) -> tuple[Recipe, Comparison] | None:
+    def _nearest(self, recipes: Iterable[Recipe], stored: GgufRows) -> tuple[Recipe, RowComparison] | None:
         best, read = None, ArrayReader()
         for recipe in recipes:
             if (found := self._recipes.follow(recipe, stored, read)) and (
@@ -92,7 +92,7 @@ class _FromParameters:
                     break
         return best
 
-    def turned(self, recipe: Recipe, stored: Stored, interleaved: bool) -> Recipe:
+    def turned(self, recipe: Recipe, stored: GgufRows, interleaved: bool) -> Recipe:
         usual = self._recipes.usual_turn(stored)
         return replace(recipe, turned=usual if interleaved else None) if usual else recipe
 
@@ -127,7 +127,7 @@ class _Restorer:
             else:
                 self._note(stored, is_plain)
 
-    def _restore(self, stored: Stored, recipe: Recipe, is_plain: bool) -> Flaw | None:
+    def _restore(self, stored: GgufRows, recipe: Recipe, is_plain: bool) -> Flaw | None:
         found = self._source.follow(recipe, stored)
         assert found
         if flaw := found.first_flaw(is_plain, partial(self._write, stored)):
@@ -140,7 +140,7 @@ class _Restorer:
                     self._write(stored, 0, mended.wanted(slice(None)))
         return None
 
-    def _note(self, stored: Stored, is_plain: bool) -> None:
+    def _note(self, stored: GgufRows, is_plain: bool) -> None:
         """What is odd about a tensor whose values are right."""
         own, report = self._recipes[stored.name], self._report
         if self._plain.get(stored.name, 1) < 0.25:
@@ -151,7 +151,7 @@ class _Restorer:
             evidence = "Its values were found among the source's"
             report.suspects.append(OddTensor(stored.name, usual.named(stored.name)[0], how, evidence))
 
-    def _leave(self, stored: Stored, flaw: Flaw | None, others_are_right: bool) -> None:
+    def _leave(self, stored: GgufRows, flaw: Flaw | None, others_are_right: bool) -> None:
         """It stays as the file has it. What differs all over and in every block may be the converter's arithmetic."""
         report, is_rounded = self._report, stored.kind.name != "F32"
         write_decoded(self._write, stored, noise=stored.own_error if is_rounded and self._question.shaken else 0)
@@ -168,18 +168,18 @@ class _Restorer:
             report.unknown.append(stored.name)
 
 
-def _order_of_reading(stored: Stored) -> tuple[bool, bool, int]:
+def _order_of_reading(stored: GgufRows) -> tuple[bool, bool, int]:
     return stored.name.startswith("output"), stored.name.startswith("dec."), int(block_of(stored.name) or -1)
 
 
-def _words(recipe: Recipe, stored: Stored) -> str:
+def _words(recipe: Recipe, stored: GgufRows) -> str:
     how = [recipe.values] * bool(recipe.values) + ["transposed"] * recipe.transposed
     how += ["with its queries, keys and values regrouped"] * recipe.regrouped
     how += ["by every second row"] * recipe.alternate + ["from its later rows"] * bool(recipe.part)
     return ", ".join([recipe.named(stored.name)[0], *how])
 
 
-def _difference(found: Comparison, flaw: Flaw | None, parameter: str) -> tuple[str, str]:
+def _difference(found: RowComparison, flaw: Flaw | None, parameter: str) -> tuple[str, str]:
     """In words that follow its name, and the evidence."""
     stored, leaves = found.stored, f"where rounding to {found.stored.kind.name} leaves about {found.usual_error:.2g}"
     if factor := found.factor:

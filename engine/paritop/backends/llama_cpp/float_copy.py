@@ -8,10 +8,10 @@ import gguf
 import numpy as np
 
 from paritop.backends.llama_cpp.model_file import GgufFile
-from paritop.backends.llama_cpp.rounding import Stored
+from paritop.backends.llama_cpp.rounding import GgufRows
 from paritop.core.tensors import Array
 
-Write = Callable[[Stored, int, Array], None]
+Write = Callable[[GgufRows, int, Array], None]
 """Takes a tensor, the number of a row, and the rows from that one on."""
 
 
@@ -36,21 +36,21 @@ def writing_copy(file: GgufFile, path: Path) -> Iterator[Write]:
     start = writer.ggml_pad(path.stat().st_size, writer.data_alignment)
     with path.open("r+b") as copy:
 
-        def write(stored: Stored, row: int, values: Array) -> None:
+        def write(stored: GgufRows, row: int, values: Array) -> None:
             copy.seek(start + offsets[stored.name] + row * stored.width * values.itemsize)
             copy.write(np.ascontiguousarray(values).data)
 
         copy.truncate(start + end)
         for tensor in (each for each in file.tensors.values() if each.data.dtype.kind == "i"):
-            write(Stored(tensor), 0, tensor.data)
+            write(GgufRows(tensor), 0, tensor.data)
         yield write
 
 
-def float_tensors(file: GgufFile) -> list[Stored]:
-    return [Stored(each) for each in file.tensors.values() if each.data.dtype.kind != "i"]
+def float_tensors(file: GgufFile) -> list[GgufRows]:
+    return [GgufRows(each) for each in file.tensors.values() if each.data.dtype.kind != "i"]
 
 
-def write_decoded(write: Write, stored: Stored, first: int = 0, noise: float = 0.0) -> None:
+def write_decoded(write: Write, stored: GgufRows, first: int = 0, noise: float = 0.0) -> None:
     """From this row on. Each row is moved at random by `noise` of its size."""
     random = np.random.default_rng(0)
     for chunk in stored.chunks(first, stored.count):

@@ -15,7 +15,7 @@ import gguf
 import numpy as np
 
 from paritop.backends.llama_cpp.model_file import GgufFile
-from paritop.backends.llama_cpp.rounding import Comparison, Stored
+from paritop.backends.llama_cpp.rounding import RowComparison, GgufRows
 from paritop.core.mapped_arrays import ArrayInFile, ArrayReader
 from paritop.core.tensors import Array
 
@@ -64,7 +64,7 @@ class Recipes:
         for name in parameters:
             self._by_block[block_of(name)].append(role_of(name))
 
-    def follow(self, recipe: Recipe, stored: Stored, read: ArrayReader) -> Comparison | None:
+    def follow(self, recipe: Recipe, stored: GgufRows, read: ArrayReader) -> RowComparison | None:
         """None if it gives another shape."""
         places = [self._parameters.get(name) for name in recipe.named(stored.name)]
         tables = [_as_table(read(each), stored.width, recipe.transposed) if each else None for each in places]
@@ -83,9 +83,9 @@ class Recipes:
                 values[holders == at] = _take(found[at], wanted[holders == at] - (ends[at - 1] if at else 0))
             return values
 
-        return Comparison(stored, rows, len(order))
+        return RowComparison(stored, rows, len(order))
 
-    def _order(self, recipe: Recipe, stored: Stored, count: int) -> Array | None:
+    def _order(self, recipe: Recipe, stored: GgufRows, count: int) -> Array | None:
         """Which of the source's rows each of the tensor's is."""
         experts = stored.shape[0] if len(stored.shape) == 3 else 1
         if count % experts:
@@ -114,12 +114,12 @@ class Recipes:
             order = order.reshape(-1, head)[:, places]
         return order.ravel()
 
-    def _heads(self, kind: str, stored: Stored) -> int:
+    def _heads(self, kind: str, stored: GgufRows) -> int:
         queries = self._file.setting("attention.head_count", 0)
         count = queries if kind == "q" else self._file.setting("attention.head_count_kv", queries)
         return int(count[int(block_of(stored.name) or 0)] if isinstance(count, list) else count)
 
-    def usual_turn(self, stored: Stored) -> tuple[int, int, int] | None:
+    def usual_turn(self, stored: GgufRows) -> tuple[int, int, int] | None:
         """How the converter orders these rows for a RoPE that turns neighbours."""
         if not (kind := _TURNED.search(stored.name)) or not (heads := self._heads(kind[1], stored)):
             return None
@@ -131,14 +131,14 @@ class Recipes:
         turned = min(self._file.setting("rope.dimension_count", head), head)
         return (head, turned, 1) if turned and turned % 2 == 0 else None
 
-    def named_for(self, stored: Stored) -> list[Recipe]:
+    def named_for(self, stored: GgufRows) -> list[Recipe]:
         """Those that take the parameters which the gguf package knows as this tensor, as they are."""
         kind, _, suffix = role_of(stored.name).rpartition(".")
         tails = _source_names().get(kind, set())
         names = self._by_block[block_of(stored.name)]
         return [Recipe((each,)) for each in names if _tail(each.removesuffix(f".{suffix}")) in tails]
 
-    def all_for(self, stored: Stored) -> Iterator[Recipe]:
+    def all_for(self, stored: GgufRows) -> Iterator[Recipe]:
         """The likeliest come first."""
         names = dict.fromkeys([*self._by_block[block_of(stored.name)], *self._by_block[""]])
         groups = [each.parameters for each in self.named_for(stored)] + [(each,) for each in names]
@@ -162,7 +162,7 @@ class Recipes:
             for regrouped, (part, alternate), turned, how in itertools.product((False, True), parts, turns, values):
                 yield replace(plain, regrouped=regrouped, part=part, alternate=alternate, turned=turned, values=how)
 
-    def _has_width(self, recipe: Recipe, stored: Stored) -> bool:
+    def _has_width(self, recipe: Recipe, stored: GgufRows) -> bool:
         place = self._parameters.get(recipe.named(stored.name)[0])
         shaped = np.broadcast_to(0, place.shape) if place else None
         return shaped is not None and _as_table(shaped, stored.width, recipe.transposed) is not None

@@ -34,7 +34,7 @@ but then the blocks above and below it err more than others do too.
 """
 
 
-class Stored:
+class GgufRows:
     """A tensor as rows. A vector has one element in each, since its order follows the rows of its matrix."""
 
     def __init__(self, tensor: Any) -> None:
@@ -70,10 +70,10 @@ class Flaw(NamedTuple):
     """None if it is the whole row."""
 
 
-class Comparison:
+class RowComparison:
     """Of a tensor with the first `count` rows that it should hold. Any others are padding."""
 
-    def __init__(self, stored: Stored, wanted: Rows, count: int) -> None:
+    def __init__(self, stored: GgufRows, wanted: Rows, count: int) -> None:
         self.stored, self.wanted, self.count = stored, wanted, count
         rows = _some(count, max(_SAMPLE // stored.width, _LEAST_ROWS))
         self._own, self._sample = stored.rows(rows), wanted(rows)

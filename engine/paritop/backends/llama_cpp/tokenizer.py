@@ -19,9 +19,9 @@ from paritop.core.tokenizer import (
     START,
     Ids,
     NamedIds,
-    Reading,
     Rival,
     Tokenizer,
+    TokenizerReading,
     Wrapping,
 )
 
@@ -42,7 +42,7 @@ _ADDED = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_USER_DEFINED | lib.
 _LENGTH = struct.Struct("<Q")
 
 
-class Vocabulary:
+class GgufVocabulary:
     def __init__(self, path: Path, key: str = "", value: str | bool = False) -> None:
         """The `key` is read as if it had this value."""
         settings, overrides = lib.llama_model_default_params(), (lib.llama_model_kv_override * 2)()
@@ -77,7 +77,7 @@ class Vocabulary:
 
 
 def read_tokenizer(path: Path) -> Tokenizer:
-    file, vocabulary = GgufFile(path), Vocabulary(path)
+    file, vocabulary = GgufFile(path), GgufVocabulary(path)
     if vocabulary.kind == lib.LLAMA_VOCAB_TYPE_NONE:
         return Tokenizer()
     own, reading = vocabulary.own, _reading(file, vocabulary)
@@ -99,7 +99,7 @@ def read_tokenizer(path: Path) -> Tokenizer:
     )
 
 
-def _reading(file: GgufFile, vocabulary: Vocabulary) -> Reading:
+def _reading(file: GgufFile, vocabulary: GgufVocabulary) -> TokenizerReading:
     kind, tokens = vocabulary.kind, _strings(file, _KEYS.LIST)
     kinds = [lib.llama_vocab_get_attr(vocabulary.own, at) for at in vocabulary.ids]
     merges = _strings(file, _KEYS.MERGES) if kind == lib.LLAMA_VOCAB_TYPE_BPE else None
@@ -115,9 +115,9 @@ def _reading(file: GgufFile, vocabulary: Vocabulary) -> Reading:
             yield from _other_splits(file, vocabulary, tokens, merges, texts)
         for key in _FLAGS.get(kind, ()):
             for value in {True, False} - {file.get(key)}:
-                yield Rival(f"Set {key} to {str(value).lower()}", Vocabulary(file.path, key, value).encode)
+                yield Rival(f"Set {key} to {str(value).lower()}", GgufVocabulary(file.path, key, value).encode)
 
-    return Reading(
+    return TokenizerReading(
         name="llama.cpp",
         encode=vocabulary.encode,
         wrapping=Wrapping.of(vocabulary.encode("a") or (), vocabulary.encode("a", wrapped=True) or ()),
@@ -133,7 +133,7 @@ def _reading(file: GgufFile, vocabulary: Vocabulary) -> Reading:
 
 
 def _other_splits(
-    file: GgufFile, vocabulary: Vocabulary, tokens: list[str], merges: list[str], texts: Sequence[str]
+    file: GgufFile, vocabulary: GgufVocabulary, tokens: list[str], merges: list[str], texts: Sequence[str]
 ) -> Iterator[Rival]:
     """They are loaded from a file with only the tokens that occur in the texts, which takes a hundredth of the time."""
     content = "\n".join(texts).encode()
@@ -149,11 +149,11 @@ def _other_splits(
             step()
         for name in _PRE_TOKENIZERS.split():
             try:
-                few = Vocabulary(path, _KEYS.PRE, name)
+                few = GgufVocabulary(path, _KEYS.PRE, name)
             except ValueError:  # This llama.cpp does not have it.
                 continue
 
-            def encode(text: str, few: Vocabulary = few) -> Ids:
+            def encode(text: str, few: GgufVocabulary = few) -> Ids:
                 return tuple(kept[at] for at in few.encode(text) or ())
 
             yield Rival(f"Set {_KEYS.PRE} to {name!r} in place of {file.get(_KEYS.PRE, 'none')!r}", encode)

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from paritop.backends.openvino.startup import ov
-from paritop.core.tokenizer import Encode, Ids, Reading, Rival, Wrapping
+from paritop.core.tokenizer import Encode, Ids, Rival, TokenizerReading, Wrapping
 
 
-def read_compiled(path: Path, source: Any, bare: Encode) -> Reading:
+def read_compiled(path: Path, source: Any, bare: Encode) -> TokenizerReading:
     """`source` is transformers' tokenizer, and `bare` gives a text's own tokens, which the model does not tell."""
     import openvino_tokenizers
 
@@ -22,7 +22,7 @@ def read_compiled(path: Path, source: Any, bare: Encode) -> Reading:
         fresh = _runner(openvino_tokenizers.convert_tokenizer(source, add_special_tokens=False))
         yield Rival("Convert the source's tokenizer again, with convert_tokenizer", fresh)
 
-    return Reading(
+    return TokenizerReading(
         name=path.name,
         encode=unwrapped(run, wrapping),
         wrapping=wrapping if bare("the") == unwrapped(run, wrapping)("the") else None,

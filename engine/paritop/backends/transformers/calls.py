@@ -20,7 +20,7 @@ _TOWERS = {"text": "text_model", "image": "vision_model"}
 
 
 @dataclass(frozen=True)
-class Call:
+class ModelCall:
     model: Any
     inputs: tuple[str, ...]
     """All that it can be given, in the order in which exporters list them."""
@@ -28,7 +28,7 @@ class Call:
     """It gives all outputs, those of a head first."""
 
 
-def calls_of(model: Any, folder: Path) -> dict[str, Call]:
+def calls_of(model: Any, folder: Path) -> dict[str, ModelCall]:
     """By the names of their signatures."""
     generates, is_two_part = model.can_generate(), model.config.is_encoder_decoder
     inputs = _inputs(model, [model.main_input_name] if generates else CONTENTS)
@@ -43,10 +43,10 @@ def calls_of(model: Any, folder: Path) -> dict[str, Call]:
         outputs = _with_inner(model.base_model, lambda: _tensors(model(**given, **plain)))
         return _with_sentence(model, folder, given, outputs)
 
-    found = {"model": Call(model, inputs, whole)}
+    found = {"model": ModelCall(model, inputs, whole)}
     if is_two_part and takes(model, DECODER_TOKENS):
         encoder = model.get_encoder()
-        found["encoder_alone"] = Call(
+        found["encoder_alone"] = ModelCall(
             model,
             _inputs(encoder, [model.main_input_name]),
             lambda given: _with_sentence(model, folder, given, _tensors(encoder(**given))),
@@ -54,7 +54,7 @@ def calls_of(model: Any, folder: Path) -> dict[str, Call]:
     return found | ({} if generates else dict(_towers(model)))
 
 
-def _towers(model: Any) -> Iterator[tuple[str, Call]]:
+def _towers(model: Any) -> Iterator[tuple[str, ModelCall]]:
     """The halves of a model like CLIP, each with its projection."""
     for kind, attribute in _TOWERS.items():
         if (tower := getattr(model, attribute, None)) and (features := getattr(model, f"get_{kind}_features", None)):
@@ -62,7 +62,7 @@ def _towers(model: Any) -> Iterator[tuple[str, Call]]:
             def run(given: Values, kind: str = kind, tower: Any = tower, features: Any = features) -> Values:
                 return _with_inner(tower, lambda: {f"{kind}_embeds": features(**given).pooler_output})
 
-            yield f"{kind}_alone", Call(model, _inputs(model, [TOKENS if kind == "text" else "pixel_values"]), run)
+            yield f"{kind}_alone", ModelCall(model, _inputs(model, [TOKENS if kind == "text" else "pixel_values"]), run)
 
 
 def takes(model: Any, name: str) -> bool:

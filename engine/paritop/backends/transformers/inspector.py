@@ -7,8 +7,8 @@ import torch
 from cachetools import LRUCache
 
 from paritop.backends.pytorch.inspector import TorchInspector
-from paritop.backends.transformers.calls import Call
-from paritop.backends.transformers.recording import Recording, Values
+from paritop.backends.transformers.calls import ModelCall
+from paritop.backends.transformers.recording import RunRecorder, Values
 from paritop.core.backend import DecodedConstant
 from paritop.core.graph import Graph
 from paritop.core.tensors import Tensors
@@ -16,13 +16,13 @@ from paritop.core.tensors import Tensors
 _KEPT_RUNS = 8
 
 
-def record(call: Call, inputs: Tensors, only: Sequence[str] = ()) -> Recording:
+def record(call: ModelCall, inputs: Tensors, only: Sequence[str] = ()) -> RunRecorder:
     """Of what all outputs depend on, or `only` these."""
 
     def run(given: Values) -> Values:
         return {name: each for name, each in call.run(given).items() if name in only or not only}
 
-    return Recording(call.model, run, {name: torch.tensor(values) for name, values in inputs.items()})
+    return RunRecorder(call.model, run, {name: torch.tensor(values) for name, values in inputs.items()})
 
 
 class RunInspector(TorchInspector):
@@ -33,7 +33,7 @@ class RunInspector(TorchInspector):
 class FolderInspector:
     """With no inputs it has no graph. Python chooses what runs, by the inputs' sizes and even by their values."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: ModelCall) -> None:
         self._call = call
         self._runs: LRUCache[object, RunInspector] = LRUCache(_KEPT_RUNS)
 

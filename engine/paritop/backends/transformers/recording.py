@@ -48,7 +48,7 @@ class _Memory:
     writes: int = 0
 
 
-class Recording(EagerMode):
+class RunRecorder(EagerMode):
     """Each node is named by its module and its operator, so it has the same name in a run on other inputs."""
 
     def __init__(self, model: Any, run: Callable[[Values], Values], inputs: Values) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from paritop.backends.transformers.calls import CONTENTS, DECODER_TOKENS, HIDDEN, MASK, TOKENS, Call
+from paritop.backends.transformers.calls import CONTENTS, DECODER_TOKENS, HIDDEN, MASK, TOKENS, ModelCall
 from paritop.backends.transformers.decoder import _lengths
-from paritop.backends.transformers.recording import EagerMode, Recording, Values
+from paritop.backends.transformers.recording import EagerMode, RunRecorder, Values
 from paritop.core.signature import Signature
 from paritop.core.tensors import Dim, TensorSpec
 
@@ -33,14 +33,14 @@ class _WithoutProducts(EagerMode):
         return torch.zeros(shaped.shape, dtype=shaped.dtype)
 
 
-def traced_signature(name: str, call: Call) -> Signature:
+def traced_signature(name: str, call: ModelCall) -> Signature:
     """With the first shapes of inputs that the model takes."""
     problems: list[Exception] = []
     for shapes in _input_shapes(call):
         try:
             with _WithoutProducts(), torch.inference_mode():
                 resized = call.run(_example(shapes, _SIZES[1]))
-                recording = Recording(call.model, call.run, _example(shapes, _SIZES[0]))
+                recording = RunRecorder(call.model, call.run, _example(shapes, _SIZES[0]))
         except Exception as problem:  # A model refuses a size with any class.
             problems.append(problem)
             continue
@@ -65,7 +65,7 @@ def traced_signature(name: str, call: Call) -> Signature:
     )
 
 
-def stated_signature(name: str, call: Call, stepped: tuple[Signature, ...]) -> Signature:
+def stated_signature(name: str, call: ModelCall, stepped: tuple[Signature, ...]) -> Signature:
     """That of a model that generates follows from its `stepped` ones, which saves the run."""
     shapes, (logits,) = next(_input_shapes(call), {}), stepped[-1].outputs
     limits = {TOKENS: stepped[0].inputs[0].id_limit, DECODER_TOKENS: stepped[-1].inputs[0].id_limit}
@@ -86,7 +86,7 @@ def stated_signature(name: str, call: Call, stepped: tuple[Signature, ...]) -> S
     return replace(stepped[-1], name=name, inputs=inputs, outputs=tuple(outputs))
 
 
-def _input_shapes(call: Call) -> Iterator[dict[str, Dims]]:
+def _input_shapes(call: ModelCall) -> Iterator[dict[str, Dims]]:
     """Those to try, with dynamic ones first."""
     contents = [name for name in call.inputs if name in CONTENTS]
     for chosen in (

@@ -28,7 +28,7 @@ class WrongConstant:
     file: int = 0
 
 
-class Mend(NamedTuple):
+class CopyMend(NamedTuple):
     """A cause that is tested by taking it out of the float copy."""
 
     finding: Finding
@@ -62,7 +62,7 @@ class FloatCopy:
     """
     wrong_settings: Sequence[Cause] = ()
     """Those that its file has, and the source has otherwise. They are wrong even where rounding hides them."""
-    mends: Callable[[str], Iterable[Mend]] = lambda module: ()
+    mends: Callable[[str], Iterable[CopyMend]] = lambda module: ()
     of_runtime: Callable[[Finding], Finding | None] = lambda cause: None
     """A cause in other words, if the file says what the source does and its runtime does something else."""
     notes: Sequence[str] = ()

@@ -18,7 +18,7 @@ from paritop.decoders.stepper import PartRun
 from paritop.layers.constants.comparison import new_file
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.stepped.causes import Cause
-from paritop.layers.stepped.conversion import FloatCopy, Mend, OpenFiles, WrongConstant
+from paritop.layers.stepped.conversion import CopyMend, FloatCopy, OpenFiles, WrongConstant
 from paritop.layers.stepped.gguf_kernels import judge_kernels
 from paritop.layers.stepped.tables import ropes_of
 from paritop.layers.stepped.watched import Seen, WatchedDecoder, watched_in_worker
@@ -96,7 +96,7 @@ class GgufConversion:
             notes=[*[tuned] * bool(found.tuned), *_shorter_context(found.settings, source.text_config)],
         )
 
-    def _orders(self, question: WriteCopy, found: CopyReport) -> Iterator[Mend]:
+    def _orders(self, question: WriteCopy, found: CopyReport) -> Iterator[CopyMend]:
         options = (
             (found.not_interleaved, True, "turns neighbours here, so it needs the two halves of each head interleaved"),
             (found.interleaved, False, "needs them in the source's order here"),
@@ -104,14 +104,14 @@ class GgufConversion:
         for names, interleaved, why in sorted((each for each in options if each[0]), key=lambda each: len(each[0])):
             message = f"The rows of {_some(names)} are not permuted as they should be: llama.cpp's RoPE {why}"
             finding = Finding(kind="rope", message=message, evidence="", fix="Convert it with convert_hf_to_gguf.py")
-            yield Mend(finding, self._when_needed(structs.replace(question, interleaved=interleaved)))
+            yield CopyMend(finding, self._when_needed(structs.replace(question, interleaved=interleaved)))
 
     async def kernels(self, script: Script, real: Array) -> LayerInspection:
         plain = watched_in_worker(self._layout, self._session)
         return await judge_kernels(self._files.spec, self._decoded, plain, script, real)
 
 
-def _scaled(copy: WatchedDecoder, source: Modules) -> Iterator[Mend]:
+def _scaled(copy: WatchedDecoder, source: Modules) -> Iterator[CopyMend]:
     async def run(part: PartRun, inputs: Tensors, watches: bool) -> tuple[Tensors, Sequence[Seen]]:
         outputs, seen = await copy.run(part, inputs, watches)
         return {name: each / factor if name == LOGITS else each for name, each in outputs.items()}, seen
@@ -120,7 +120,7 @@ def _scaled(copy: WatchedDecoder, source: Modules) -> Iterator[Mend]:
         factor = source.config["d_model"] ** 0.5
         message = f"llama.cpp's logits are {factor:.3g} times T5's, which scales them down for its tied embeddings"
         fix = f"The top tokens are the same. To sample, multiply the temperature by {factor:.3g}"
-        yield Mend(Finding(kind=_LOGIT_SCALE, message=message, evidence="", fix=fix), replace(copy, run=run))
+        yield CopyMend(Finding(kind=_LOGIT_SCALE, message=message, evidence="", fix=fix), replace(copy, run=run))
 
 
 def _of_runtime(settings: Mapping[str, Any], source: Modules, cause: Finding) -> Finding | None:

@@ -26,7 +26,7 @@ from paritop.layers.constants.comparison import new_file
 from paritop.layers.float_copies import Side
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.models.graph_index import INERT, GraphIndex
-from paritop.layers.stepped.conversion import FloatCopy, Mend, OpenFiles
+from paritop.layers.stepped.conversion import CopyMend, FloatCopy, OpenFiles
 from paritop.layers.stepped.kernels import as_declared, judge_kernels
 from paritop.layers.stepped.parameters import compare_parameters
 from paritop.layers.stepped.watched import Seen, WatchedDecoder
@@ -187,12 +187,14 @@ def _stated(graphs: Sequence[GraphIndex]) -> dict[str, Any]:
     }
 
 
-def _mends(copy: SteppedGraphs, module: str) -> Iterator[Mend]:
+def _mends(copy: SteppedGraphs, module: str) -> Iterator[CopyMend]:
     softmaxes = (op for side in copy.sides.values() for op in _ops(side.graph) if op.family is OpFamily.SOFTMAX)
     for op in [each for each in softmaxes if each.attributes.get("axis") not in (-1, 3)][:_MOST_SOFTMAXES]:
         message = f"Its softmax {op.name} is taken over axis {op.attributes.get('axis')}, and not over the last"
-        yield Mend(Finding(kind="axis", message=message, evidence=""), replace(copy, softmax=op.outputs[0]).decoder())
+        yield CopyMend(
+            Finding(kind="axis", message=message, evidence=""), replace(copy, softmax=op.outputs[0]).decoder()
+        )
     if (number := re.search(r"\.(\d+)\b", module)) and 2 * (block := int(number[1])) + 1 < len(copy.cache):
         message = f"The cache of block {block} holds its keys as values, and its values as keys"
         swapped = replace(copy, swapped=(2 * block, 2 * block + 1))
-        yield Mend(Finding(kind="cache", message=message, evidence=""), swapped.decoder())
+        yield CopyMend(Finding(kind="cache", message=message, evidence=""), swapped.decoder())

@@ -24,7 +24,7 @@ from paritop.errors import (
 from paritop.events import Stage
 from paritop.formats.registry import near_miss_problem
 from paritop.live.planning.controls import Controls, data_name
-from paritop.live.planning.decoder_pairs import as_decoder, as_decoder_for, as_decoders
+from paritop.live.planning.decoder_pairs import as_decoder, as_decoder_for, as_decoders, require_decoder
 from paritop.live.planning.folder_sources import fitted
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.planning.rows import Row
@@ -126,6 +126,8 @@ class CellPlanner:
             other = (converted, *parts[1]), options.own_files[1]
             converted = as_decoder_for(source, other, _names_tensors(options)) or converted
         _require_whole(converted, row)
+        if isinstance(source, Model):
+            require_decoder(source, converted, options.own_files)
         if isinstance(source, Model) and not source.decoder:
             source, notes = fitted(source, converted, row.rule)
             options = replace(options, notes=(*options.notes, *notes))

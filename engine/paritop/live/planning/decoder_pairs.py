@@ -11,13 +11,15 @@ from paritop.core.model import Model
 from paritop.core.paths import StampedFiles
 from paritop.data.model_card import ModelCard
 from paritop.decoders.functions import function_layout, with_named_lengths
-from paritop.decoders.layout_reader import Callee, HeadShape, read_layout
+from paritop.decoders.layout_reader import Callee, HeadShape, encoder_part, read_layout
 from paritop.decoders.script import script_signature
+from paritop.errors import MismatchError
 from paritop.runners.functions import UserFunction
 
 Side = tuple[tuple[Model, ...], StampedFiles]
 """A model's files, the one that names it first, and what lies beside them."""
 _KEPT = 256
+_GENERATION = "generation_config.json"
 
 
 def as_decoders(source: Side, converted: Side) -> tuple[Model, Model] | None:
@@ -77,6 +79,18 @@ def _callees(models: Sequence[Model]) -> list[Callee]:
 
 
 @lru_cache(_KEPT)
+def require_decoder(source: Model, converted: Model, own_files: tuple[StampedFiles, StampedFiles]) -> None:
+    """An embedder ships an encoder alone. One that was exported with settings for generation has lost its decoder."""
+    if converted.decoder or len(source.info.decoder_signatures) < 2:
+        return
+    exported = {path.name for path, _ in set(own_files[1]) - set(own_files[0])}
+    if _GENERATION in exported and encoder_part(Callee(0, converted.info.signatures[0])):
+        raise MismatchError(
+            f"{converted.name} is only the encoder of its source. Put its decoder beside it, "
+            f"or remove its {_GENERATION} if it is meant to have none"
+        )
+
+
 def _card(files: StampedFiles) -> ModelCard:
     return ModelCard.read(files, {})
 

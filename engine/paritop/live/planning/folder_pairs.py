@@ -17,7 +17,7 @@ from paritop.runners.installation import require_installed
 from paritop.workspace.catalog import CatalogEntry
 from paritop.workspace.exports import Export, find_exports
 from paritop.workspace.kinship import PairingCandidate
-from paritop.workspace.origins import SIZE_KEYS, Origin, find_origin, float_siblings, stray_reason
+from paritop.workspace.origins import SIZE_KEYS, FolderOrigin, find_origin, float_siblings, stray_reason
 from paritop.workspace.pairing import LONELY, find_pairs, why_unclear
 
 _CONFIGS = ("config.json", "genai_config.json")
@@ -140,7 +140,9 @@ def _hops(pairs: Sequence[Pair], files: Sequence[PairingCandidate], found: Surve
     return {pair.converted for pair in between if pair.source in named or is_next(*map(by_name.__getitem__, pair))}
 
 
-def _do_without(obstacles: Mapping[str, str], origins: dict[Export, Origin], own: Sequence[Pair]) -> dict[Pair, str]:
+def _do_without(
+    obstacles: Mapping[str, str], origins: dict[Export, FolderOrigin], own: Sequence[Pair]
+) -> dict[Pair, str]:
     """Where a folder cannot be run, and its exports have pairs among themselves, those stand. Each gets a note."""
     notes: dict[Pair, str] = {}
     for folder, obstacle in obstacles.items():

@@ -14,7 +14,7 @@ from paritop_tui.dashboard.state.variants import Variants
 from paritop_tui.dashboard.text.cell import CANCELLED, mark
 from paritop_tui.formatting.distinct_names import distinct_names, telling_names
 from paritop_tui.formatting.fit import bar, bar_title, elide, pad, shorten
-from paritop_tui.formatting.language import Figure, qualities_of
+from paritop_tui.formatting.language import LanguageFigure, qualities_of
 from paritop_tui.formatting.quality import MeasureKind
 from paritop_tui.formatting.task import points
 from paritop_tui.formatting.text import printable
@@ -37,7 +37,7 @@ class _Columns:
     quality_bar: int
     cost_bar: int
     targets: Sequence[str]
-    figures: Mapping[Figure, int]
+    figures: Mapping[LanguageFigure, int]
     """Of a language model, after the one that the files are ranked by."""
 
 

@@ -52,7 +52,7 @@ RUNTIMES = {
             distribution="ai-edge-litert",
             pattern="ai_edge_litert/libLiteRt.so",
             filename="libLiteRt.so",
-            usable=">=2.1.2,<=2.4.1",  # Its functions have changed between patch releases.
+            usable=">=2.1.2,<=2.5.1",  # Its functions have changed between patch releases.
             fallback="2.4.1",
         ),
     )
