@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from paritop.core import wire
-from paritop.core.backend import LoadedModel, ModelLoader, Resettable, TakingShortcuts
+from paritop.core.backend import Accelerated, LoadedModel, ModelLoader, Resettable, TakingShortcuts
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
@@ -36,6 +36,9 @@ class ModelServer:
             if request.texts[0] != self._loaded_by[0]:  # It has the same bytes from a copy that may be gone by now.
                 self._load(Message(MessageKind.LOAD, [*request.texts, *self._loaded_by[1:]]))
             return Message(MessageKind.OK, list(map(json.dumps, self._loaded.shortcuts(request.tensors))))
+        if request.kind is MessageKind.ACCELERATION:
+            found = self._loaded.acceleration() if isinstance(self._loaded, Accelerated) else None
+            return Message(MessageKind.OK, found.to_texts() if found else [])
         if request.kind is MessageKind.STEP:
             return self._step(request)
         if request.kind is MessageKind.LOAD:

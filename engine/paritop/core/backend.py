@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
+from paritop.core.acceleration import Acceleration
 from paritop.core.graph import Graph
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
@@ -34,6 +35,14 @@ class Resettable(Protocol):
     """A loaded model that can return to its initial state faster than it can be loaded again."""
 
     def reset(self) -> None: ...
+
+
+@runtime_checkable
+class Accelerated(Protocol):
+    """A loaded model that may run on an accelerator."""
+
+    def acceleration(self) -> Acceleration | None:
+        """Asked after a run. None if it runs on the CPU."""
 
 
 @runtime_checkable

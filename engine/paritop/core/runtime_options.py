@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Shortcut(NamedTuple):
@@ -23,6 +23,8 @@ class RuntimeOptions:
     threads: int | None = None
     providers: Sequence[str] = ()
     """onnxruntime's execution providers, in order of preference."""
+    gpu: Literal["", "fp32", "fp16"] = ""
+    """Run on the runtime's GPU kernels, in this precision."""
     usual_kernels: bool = False
     """The runtime takes its shortcuts, but for those that the options below turn off."""
     exact_sums: bool = False

@@ -12,6 +12,8 @@ with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, a
     RUN      [signature, output names...], inputs  -> OK [nanoseconds that it took], outputs
     STEP     [signature, starts, then for each output: name, next input, rows], inputs -> as RUN
     STEP     []                                    -> OK, once it has let go of the inputs that it holds
+    ACCELERATION []                                -> OK [], or OK [adapter, "software" or "", operators taken,
+                                                      all operators, types of those left...] if an accelerator ran last
     SHORTCUTS [path], inputs                       -> OK [a Shortcut as JSON...]   (host only, of the loaded model)
     DESCRIBE [path]                                -> OK [ModelInfo as JSON]   (host only)
     FIX_NOISE [path, new path]                     -> OK, once it has written that copy   (host only)
@@ -66,6 +68,7 @@ class MessageKind(IntEnum):
     RELEASE = 8
     SHORTCUTS = 9
     STEP = 10
+    ACCELERATION = 11
     FIX_NOISE = 12
 
 

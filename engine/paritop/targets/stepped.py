@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol, runtime_checkable
 
+from paritop.core.acceleration import Acceleration
 from paritop.core.decoder_layout import DecoderLayout
 from paritop.core.model import Model, Precision
 from paritop.core.signature import Signature
@@ -88,6 +89,9 @@ class SteppedSession:
             logits = await decoder(script)
         self.latency_ms = self._main.latency_ms
         return {LOGITS: logits}
+
+    async def acceleration(self) -> Acceleration | None:
+        return await self._main.acceleration()
 
     async def step(self, run: PartRun) -> Tensors:
         return await self._sessions[run.file].step(run)

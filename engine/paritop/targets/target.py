@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from paritop.core.acceleration import Acceleration
 from paritop.core.model import Model, Precision
 from paritop.core.requests import to_text
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
@@ -49,6 +50,9 @@ class Session(Protocol):
     def latency_ms(self) -> float | None:
         """How long the last inference took by the runner's own clock, if it has one."""
 
+    async def acceleration(self) -> Acceleration | None:
+        """What an accelerator has made of it, if one is in use."""
+
     async def load(self) -> None:
         """Bring the model to its initial state."""
 
@@ -89,7 +93,8 @@ class RunnerSession:
 
     @property
     def precision(self) -> Precision:
-        return Precision.FP16 if runtimes()[self.runtime].computes_in_fp16(self.options) else Precision.FP32
+        in_fp16 = self.options.gpu == "fp16" or runtimes()[self.runtime].computes_in_fp16(self.options)
+        return Precision.FP16 if in_fp16 else Precision.FP32
 
     @property
     def latency_ms(self) -> float | None:
@@ -99,6 +104,10 @@ class RunnerSession:
         # A runner on a device knows no options, and is never given any.
         texts = [self.path] if self.options == RuntimeOptions() else [self.path, to_text(self.options)]
         await self.runner.load(load_key(self.model, self.options), texts, self.timeout)
+
+    async def acceleration(self) -> Acceleration | None:
+        texts = (await self.runner.request(Message(MessageKind.ACCELERATION), "running", self.timeout)).texts
+        return Acceleration.from_texts(texts) if texts else None
 
     async def shortcuts(self, inputs: Tensors) -> list[Shortcut]:
         await self.load()

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from paritop.core.acceleration import Acceleration
 from paritop.core.model import Precision
 from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors
@@ -37,6 +38,9 @@ class UpgradingSession:
     @property
     def latency_ms(self) -> float | None:
         return self._session.latency_ms
+
+    async def acceleration(self) -> Acceleration | None:
+        return await self._session.acceleration()
 
     async def load(self) -> None:
         await self._upgrading(lambda: self._session.load())

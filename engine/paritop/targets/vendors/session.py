@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from paritop.config.runners import TensorRule
+from paritop.core.acceleration import Acceleration
 from paritop.core.model import Model, Precision
 from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors, TensorSpec
@@ -65,6 +66,9 @@ class VendorSession:
     @property
     def notes(self) -> Sequence[str]:
         return list(dict.fromkeys(self._notes))
+
+    async def acceleration(self) -> Acceleration | None:
+        return None
 
     async def load(self) -> None:
         """Every run is a new process."""
