@@ -163,6 +163,8 @@ class TargetRule(Table, frozen=True):
     python: str = ""
     threads: Annotated[int, Meta(ge=1, le=1024)] | None = None
     providers: tuple[Text, ...] = ()
+    plugin: str = ""
+    plugin_options: dict[str, str | int | float | bool] = {}
     xnnpack: bool = True
     reference_kernels: bool = False
     delegate: str = ""
@@ -181,15 +183,25 @@ class TargetRule(Table, frozen=True):
             raise ValueError("`python` cannot apply to host, which is paritop's own environment. Choose another `name`")
         if len(self.implied_runtimes() | ({self.runtime} - {None})) > 1 and self.name != "host":
             raise ValueError("These options belong to different runtimes. Give each its own [[target]]")
+        if self.plugin_options and not self.plugin:
+            raise ValueError("`plugin_options` do nothing without `plugin`. Add it")
+        if self.plugin and self.name == "host":
+            raise ValueError("`plugin` cannot apply to host, which other targets are held to. Choose another `name`")
 
     def delegate_from(self, folder: Path) -> str:
-        """A path is from that of paritop.toml. Any other name is left for the system to find."""
-        is_file = is_path(self.delegate) or (self.delegate and (folder / self.delegate).is_file())
-        return str(folder / self.delegate) if is_file else self.delegate
+        return _library_from(folder, self.delegate)
+
+    def plugin_from(self, folder: Path) -> str:
+        return _library_from(folder, self.plugin)
 
     def implied_runtimes(self) -> set[str]:
         changed = {field.name for field in structs.fields(self) if getattr(self, field.name) != field.default}
         return {name for name, runtime in runtimes().items() if changed.intersection(runtime.own_options)}
+
+
+def _library_from(folder: Path, name: str) -> str:
+    """A path is from that of paritop.toml. Any other name is left for the system, or for Python, to find."""
+    return str(folder / name) if is_path(name) or (name and (folder / name).is_file()) else name
 
 
 class SharedOptions(Table, frozen=True):

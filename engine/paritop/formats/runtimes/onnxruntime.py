@@ -9,7 +9,7 @@ ONNXRUNTIME = Runtime(
     guest_backend="paritop.backends.onnxruntime.session",
     package="onnxruntime",
     start_cost=StartCost.CHEAP,
-    own_options=("providers",),
+    own_options=("providers", "plugin"),
     has_optimiser=True,
     avoiding_saturation="set session.x64quantprecision to 1, or quantize with reduce_range",
 )
