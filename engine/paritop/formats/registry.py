@@ -14,6 +14,7 @@ from paritop.formats import (
     ncnn,
     onnx,
     openvino_ir,
+    ort,
     pt2,
     pte,
     saved_model,
@@ -35,6 +36,7 @@ def register(format: Format) -> None:
 
 register(pt2.FORMAT)
 register(onnx.FORMAT)
+register(ort.FORMAT)
 register(tflite.FORMAT)
 register(keras.FORMAT)
 register(saved_model.FORMAT)

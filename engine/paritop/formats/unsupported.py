@@ -17,7 +17,6 @@ class UnsupportedFormat(NamedTuple):
 
 
 _BY_SUFFIX = {
-    ".ort": UnsupportedFormat("in ONNX Runtime's own format"),
     ".engine": UnsupportedFormat("a TensorRT engine"),
     ".trt": UnsupportedFormat("a TensorRT engine"),
     ".plan": UnsupportedFormat("a TensorRT engine", is_shared=True),

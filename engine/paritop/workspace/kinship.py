@@ -27,7 +27,7 @@ MADE_BY_A_CONVERTER = re.compile(
 _CONVERTERS_WORD = re.compile(
     rf"{MADE_BY_A_CONVERTER.pattern}|(f|fp|float)32|op(set)?\d+|export(ed)?|preprocessed|infer|half|float|integer|full"
     r"|dynamic|static|range|per|channel|qat|folded|nhwc|nchw|ort|onnx|tflite|openvino|ov|ir|"
-    r"ncnn|executorch|et|xnnpack|portable|"
+    r"ncnn|executorch|et|xnnpack|portable|with|runtime|basic|extended|layout|disable|"
 )
 _FOLDER_ENDINGS = "|".join(re.escape(kind.folder_ending) for kind in FORMATS.values() if kind.folder_ending)
 _MENDED = re.compile(rf"_mended\d*(?=\.[^./]+$|(?:{_FOLDER_ENDINGS})/[^/]+$)")

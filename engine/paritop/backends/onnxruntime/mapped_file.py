@@ -1,4 +1,4 @@
-"""An ONNX file whose weights stay on disk.
+"""An ONNX or .ort file whose weights stay on disk.
 
 Parsing a file copies all its weights, and each session made from it copies them again. Here each large initializer is
 rewritten as external data that points into the file itself. ONNX Runtime and NumPy then map the same pages.
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from paritop.backends.onnxruntime.reading.ort_format import as_onnx, is_ort
 from paritop.core.mapped_arrays import map_file
 from paritop.core.onnx_schema import schema, to_array
 from paritop.core.tensors import Array
@@ -38,11 +39,8 @@ class MappedOnnx:
         self.path, self.alone = path, alone
         self._data, self._ways = map_file(path), _TO_ALL_TENSORS if everywhere else _TO_INITIALIZERS
         self._others: dict[str, bytes | mmap.mmap] = {}
-        try:
-            self.outline = self._rewritten(0, len(self._data), "model")
-            """The serialized model, without the weights that are mapped."""
-        except (IndexError, KeyError):
-            self.outline = bytes(self._data)  # It is damaged, which a real parser will say.
+        self.outline = self._outline()
+        """The serialized model, without the weights that are mapped."""
 
     def is_own(self, tensor: schema.TensorProto) -> bool:
         """Whether its values are in this very file."""
@@ -80,6 +78,18 @@ class MappedOnnx:
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
         return data
+
+    def _outline(self) -> bytes:
+        if is_ort(self.path):
+            outline: bytes = as_onnx(self._data, self._placed_if_large).SerializeToString()
+            return outline
+        try:
+            return self._rewritten(0, len(self._data), "model")
+        except (IndexError, KeyError):
+            return bytes(self._data)  # It is damaged, which a real parser will say.
+
+    def _placed_if_large(self, offset: int, length: int) -> schema.TensorProto | None:
+        return placed(self.path.name, offset, length) if length >= LEAST_MAPPED_BYTES else None
 
     def _rewritten(self, start: int, end: int, message: str) -> bytes:
         parts, copied, reference = [], start, b""

@@ -6,6 +6,7 @@ from paritop.backends.onnxruntime.fixed_noise import noise_names
 from paritop.backends.onnxruntime.graph import read_graph
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import Node, Tensor, operand
+from paritop.backends.onnxruntime.reading.ort_format import is_ort
 from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.shared import fingerprints
 from paritop.backends.shared.interface.precision import precision_of
@@ -37,10 +38,10 @@ def describe(path: Path) -> ModelInfo:
         signatures=(signature_of(graph, "", inputs, outputs),),
         precision=precision,
         may_saturate=precision.quantized and not any(_sums_signed_values(node, source) for node in source.nodes),
-        made_from=_PRODUCERS.get(model.producer_name, ()),
+        made_from=("onnx",) if is_ort(path) else _PRODUCERS.get(model.producer_name, ()),
         metadata=usage_metadata({entry.key: entry.value for entry in model.metadata_props}),
         companions=tuple(sorted({entry.value for entry in places if entry.key == "location"})),
-        noises=noise_names(file),
+        noises=() if is_ort(path) else noise_names(file),
         fingerprints=fingerprints.fingerprints(map(file.array, kernels)),
     )
 
