@@ -11,6 +11,8 @@ from paritop.errors import UsageError
 DEFAULT_SAMPLES = 8
 MAX_SAMPLES = 10_000
 ACCELERATORS = ("xnnpack", "gpu", "gpu-fp16", "nnapi")
+DEVICE_ACCELERATORS = ("xnnpack", "nnapi")
+"""Those that add no column for the host."""
 PREPROCESSING = ("imagenet", "inception", "caffe", "letterbox", "unit", "pixels")
 
 
@@ -33,7 +35,7 @@ class Settings:
     layers: Sequence[str] = ()
     """Inner tensors of the sources to compare on every run, passing or not."""
     accelerators: Sequence[str] = ()
-    """Of "xnnpack", "gpu", "gpu-fp16" and "nnapi". Each adds a column for each device to those of paritop.toml."""
+    """Of "xnnpack", "gpu", "gpu-fp16" and "nnapi". Each adds a column for each device, and a GPU one for the host."""
     only: Sequence[str] = ()
     """Check only the conversions whose paths match one of these globs."""
     targets: Sequence[str] = ()

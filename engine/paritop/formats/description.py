@@ -68,6 +68,8 @@ class Runtime:
     """The keys of a [[target]] that imply this runtime once they differ from their defaults."""
     computes_in_fp16: Callable[[RuntimeOptions], bool] = lambda options: False
     """Whether these options make it compute with 16-bit floats, whatever the model's own types are."""
+    has_gpu_kernels: bool = False
+    """It honours `RuntimeOptions.gpu`, and its loaded models are then `Accelerated`."""
     rounds_by_default: bool = False
     """Left alone, it may round more than a file says. Its loaded models are `TakingShortcuts`."""
     has_optimiser: bool = False

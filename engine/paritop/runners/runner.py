@@ -36,6 +36,8 @@ class Runner:
         self.notes: list[str] = []
         """What the runtime said about how it runs that model."""
         self.latency_ms: float | None = None
+        self.compiled_for: tuple[object, ...] = ()
+        """The signature and the shapes of the last run on a GPU, for which the model's shaders are ready."""
         self.requests = 0
         self._pipe = pipe
         self._holds_inputs = False
@@ -47,7 +49,7 @@ class Runner:
 
     async def load(self, key: str, texts: list[str], timeout: float) -> None:
         if self.loaded != key:
-            self.loaded = None
+            self.loaded, self.compiled_for = None, ()
             self.notes = (await self.request(Message(MessageKind.LOAD, texts), "loading", timeout)).texts
             self.loaded = self.held = key
 

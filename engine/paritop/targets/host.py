@@ -13,6 +13,8 @@ from paritop.runners.workers import SLOTS, HostWorkers
 from paritop.targets.target import ReportStage, RunnerSession, load_key
 
 SPARING_BYTES = 1 << 30
+GPU_OPTIONS = {"gpu": RuntimeOptions(gpu="fp32"), "gpu-fp16": RuntimeOptions(gpu="fp16")}
+"""The accelerators that the host has too."""
 
 
 @dataclass
@@ -50,7 +52,9 @@ class HostTarget:
         kind = FORMATS[model.format]
         if self.runtime and self.runtime not in kind.runtimes:
             raise OtherFormatError(f"{self.name} runs {self.runtime}, which does not take {kind.title}")
+        if self.options.gpu and not (runtime := runtimes()[self.runtime_for(model)]).has_gpu_kernels:
+            raise OtherFormatError(f"paritop runs no GPU kernels of {runtime.title}, which runs this file")
         options = replace(self.options_for(model), expose=tuple(expose))
         pool = self.workers.pool(self.runtime_for(model), self.python or model.python)
         async with pool.lease(load_key(model, options)) as runner:
-            yield RunnerSession(runner, model, str(model.path), timeout, options)
+            yield RunnerSession(runner, model, str(model.path), timeout, options, bool(options.gpu))

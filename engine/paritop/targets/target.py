@@ -18,6 +18,9 @@ from paritop.events import Stage
 from paritop.formats.registry import runtimes
 from paritop.runners.runner import Runner
 
+_COMPILING_SECONDS = 600.0
+"""What a driver gets on top of the timeout to compile shaders. It only keeps a hung driver from waiting for ever."""
+
 
 class ReportStage(Protocol):
     """Tells the user what is taking time."""
@@ -78,6 +81,8 @@ class RunnerSession:
     """Where the runner finds the model."""
     timeout: float
     options: RuntimeOptions = field(default_factory=RuntimeOptions)
+    compiles_shaders: bool = False
+    """Loading, and a run on other shapes than the last, then get more time. Such a run has no latency."""
 
     @property
     def runtime(self) -> str:
@@ -103,7 +108,8 @@ class RunnerSession:
     async def load(self) -> None:
         # A runner on a device knows no options, and is never given any.
         texts = [self.path] if self.options == RuntimeOptions() else [self.path, to_text(self.options)]
-        await self.runner.load(load_key(self.model, self.options), texts, self.timeout)
+        timeout = self.timeout + _COMPILING_SECONDS * self.compiles_shaders
+        await self.runner.load(load_key(self.model, self.options), texts, timeout)
 
     async def acceleration(self) -> Acceleration | None:
         texts = (await self.runner.request(Message(MessageKind.ACCELERATION), "running", self.timeout)).texts
@@ -135,7 +141,14 @@ class RunnerSession:
         return await self._infer(Message(MessageKind.STEP, texts, {name: run.inputs[name] for name in names}), sent)
 
     async def _infer(self, request: Message, names: list[str]) -> Tensors:
-        return await self.runner.run(request, names, self.timeout, self.model.info.stateful)
+        runner, shapes = self.runner, (request.texts[0], *(each.shape for each in request.tensors.values()))
+        compiles = self.compiles_shaders and shapes != runner.compiled_for
+        outputs = await runner.run(
+            request, names, self.timeout + _COMPILING_SECONDS * compiles, self.model.info.stateful
+        )
+        if compiles:
+            runner.compiled_for, runner.latency_ms = shapes, None
+        return outputs
 
 
 class Target(Protocol):

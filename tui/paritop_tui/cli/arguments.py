@@ -79,7 +79,7 @@ def _common(parser: CommandParser) -> None:
     add("--device", action="append", metavar="SERIAL", help="use this adb device; repeatable (default: all)")
     add("--no-devices", action="store_true", help="run on the host only, and never touch adb")
     add("--keep-models", action="store_true", help="leave the models on the devices, so the next run need not push")
-    add("--accelerator", **_MANY, metavar="NAME", help="on devices, add xnnpack, gpu, gpu-fp16 or nnapi; repeatable")
+    add("--accelerator", **_MANY, metavar="NAME", help="add gpu or gpu-fp16, or on devices xnnpack or nnapi")
     add("--layer", **_MANY, metavar="NAME", help="compare this tensor or operator of the source; repeatable")
     add("--poll", action="store_true", help="look for changes once a second, for network drives")
 

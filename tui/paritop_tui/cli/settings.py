@@ -4,6 +4,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from paritop import Settings, UsageError
+from paritop.settings import DEVICE_ACCELERATORS
 
 
 def running_settings(args: Namespace) -> Settings:
@@ -23,8 +24,9 @@ def settings_from(args: Namespace) -> Settings:
         raise UsageError("--device and --no-devices contradict each other: give one of them")
     if "" in (args.device or ()):
         raise UsageError("--device needs a serial: `paritop devices` lists them")
-    if args.no_devices and args.accelerator:
-        raise UsageError("--accelerator runs on devices, which --no-devices turns off: give one of them")
+    accelerators = tuple(dict.fromkeys(name.lower() for name in args.accelerator))
+    if args.no_devices and (name := next((each for each in accelerators if each in DEVICE_ACCELERATORS), "")):
+        raise UsageError(f"--accelerator {name} runs on devices, which --no-devices turns off: give one of them")
     return replace(
         data_settings(args),
         devices=() if args.no_devices else args.device and tuple(dict.fromkeys(args.device)),
@@ -32,5 +34,5 @@ def settings_from(args: Namespace) -> Settings:
         poll=args.poll,
         probes=False if args.no_probes else None,
         layers=tuple(dict.fromkeys(args.layer)),
-        accelerators=tuple(dict.fromkeys(name.lower() for name in args.accelerator)),
+        accelerators=accelerators,
     )

@@ -10,5 +10,6 @@ LITERT = Runtime(
     distribution="ai-edge-litert",
     stand_in="tensorflow",
     start_cost=StartCost.CHEAP,
+    has_gpu_kernels=True,
     own_options=("xnnpack", "reference_kernels", "delegate"),
 )

@@ -13,7 +13,7 @@ from paritop.runners.workers import HostWorkers
 from paritop.targets.adb.configured_target import builtin_targets
 from paritop.targets.adb.monitor import DeviceMonitor
 from paritop.targets.adb.target import DeviceTarget
-from paritop.targets.host import HostTarget
+from paritop.targets.host import GPU_OPTIONS, HostTarget
 from paritop.targets.target import Target
 from paritop.targets.vendors.target import vendor_targets
 
@@ -35,6 +35,7 @@ class TargetList:
             device.storage.keep_models = self._controls.settings.keep_models or config.devices.keep_models
         self.current = {
             **host_targets(config, folder, self._workers),
+            **gpu_targets({*config.devices.accelerators, *self._controls.settings.accelerators}, self._workers),
             **device_targets(self._devices or (), config, folder, files, self._controls.settings.accelerators),
         }
         return self.current
@@ -43,6 +44,11 @@ class TargetList:
 def host_targets(config: Config, folder: Path, workers: HostWorkers) -> dict[str, HostTarget]:
     """`host` is always the first. A [[target]] of that name changes its options."""
     return {HOST: HostTarget(workers)} | {rule.name: _target(rule, folder, workers) for rule in config.target}
+
+
+def gpu_targets(accelerators: Collection[str], workers: HostWorkers) -> dict[str, HostTarget]:
+    chosen = {f"{HOST}/{name}": options for name, options in GPU_OPTIONS.items() if name in accelerators}
+    return {name: HostTarget(workers, name, options=options) for name, options in chosen.items()}
 
 
 def device_targets(
