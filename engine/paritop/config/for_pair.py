@@ -62,7 +62,7 @@ def config_for_pair(here: Path, source: str, converted: str, origins: Sequence[s
 
 
 def _placed(rule: TargetRule, folder: Path) -> TargetRule:
-    return replace(rule, delegate=rule.delegate_from(folder), plugin=rule.plugin_from(folder))
+    return replace(rule, delegate=rule.delegate_from(folder))
 
 
 def _from(prefix: str, path: str) -> str:

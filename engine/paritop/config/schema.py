@@ -185,6 +185,8 @@ class TargetRule(Table, frozen=True):
             raise ValueError("These options belong to different runtimes. Give each its own [[target]]")
         if self.plugin_options and not self.plugin:
             raise ValueError("`plugin_options` do nothing without `plugin`. Add it")
+        if self.plugin and self.providers:
+            raise ValueError("`plugin` brings a provider of its own. Remove `providers`")
         if self.plugin and self.name == "host":
             raise ValueError("`plugin` cannot apply to host, which other targets are held to. Choose another `name`")
 

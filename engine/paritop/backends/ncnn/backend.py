@@ -11,6 +11,7 @@ from paritop.backends.ncnn.inspector import NcnnInspector
 from paritop.backends.ncnn.network import BatchedNetwork
 from paritop.backends.ncnn.param_file import read_layers
 from paritop.backends.shared.tensors import require_known
+from paritop.core.acceleration import Acceleration
 from paritop.core.backend import Backend
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
@@ -34,11 +35,14 @@ class LoadedNcnnModel:
 
     def shortcuts(self, inputs: Tensors) -> list[Shortcut]:
         """ncnn does not say which of its kernels use fp16, so every blob of one run is compared."""
-        if self._options.fp16_storage is False or self._options.fp16_arithmetic:
+        if self._options.gpu or self._options.fp16_storage is False or self._options.fp16_arithmetic:
             return []
         usual = BatchedNetwork(self._path, replace(self._options, usual_kernels=True))
         own, other = (each.extract(inputs, self._blobs) for each in (self._network, usual))
         return [] if all(np.array_equal(own[name], other[name], equal_nan=True) for name in own) else [_FP16]
+
+    def acceleration(self) -> Acceleration | None:
+        return self._network.acceleration
 
     def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]:
         return list(self._network.extract(inputs, output_names).values())

@@ -9,14 +9,17 @@ import numpy as np
 
 from paritop.backends.onnxruntime import model_info
 from paritop.backends.onnxruntime.fixed_noise import write_with_fixed_noise
+from paritop.backends.onnxruntime.gpu_precision import require_precision
 from paritop.backends.onnxruntime.inspector import OnnxInspector
 from paritop.backends.onnxruntime.mapped_file import MappedOnnx
 from paritop.backends.onnxruntime.part_sessions import single_node_session, spare_weights
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import make_node
+from paritop.backends.onnxruntime.reading.ort_format import is_ort
 from paritop.backends.onnxruntime.session import (
     LoadedOnnxModel,
     OnnxLoader,
+    chosen_providers,
     find_weights_in,
     session_options,
 )
@@ -55,15 +58,18 @@ class OnnxRuntimeBackend(OnnxLoader):
         return replace(info, may_saturate=info.may_saturate and _saturates())
 
     def load(self, path: Path, options: RuntimeOptions) -> LoadedOnnxModel:
-        if options.providers and not options.expose:
-            return super().load(path, options)  # Some providers parse the file by themselves.
+        if options.gpu:
+            require_precision(path, options.gpu)
+        # Some providers parse the file by themselves. ONNX Runtime cannot rewrite an .ort file for exact sums.
+        if not options.expose and (chosen_providers(options) or (is_ort(path) and not options.exact_sums)):
+            return super().load(path, options)
         outline, settings = MappedOnnx(path).outline, session_options(options)
         find_weights_in(settings, path.parent)
         if options.expose:  # Protocol buffers merge messages that follow each other.
             outline += _further_outputs(schema.ModelProto.FromString(outline).graph, options.expose)
         if options.sparing:
             spare_weights(settings, schema.ModelProto.FromString(outline).graph.node)
-        model = LoadedOnnxModel(outline, settings, options.providers)
+        model = LoadedOnnxModel(outline, settings, options)
         if options.sparing:
             model.notes.append(_SPARED)
         return model

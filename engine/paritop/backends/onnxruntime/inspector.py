@@ -19,6 +19,7 @@ from paritop.backends.onnxruntime.rounding.coding import Recoder
 from paritop.backends.onnxruntime.rounding.float_copy import FloatRewrite
 from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.onnxruntime.runner import OnnxRunner
+from paritop.backends.onnxruntime.session import on_cpu
 from paritop.backends.shared.float_ops import without_rounding
 from paritop.backends.shared.mix_plans import new_constants, require_fitting
 from paritop.backends.shared.tensors import require_known
@@ -52,7 +53,7 @@ class OnnxInspector(OnnxRunner):
 
     def float_copy(self, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> "OnnxFloatCopy":
         require_known(constants, self.source.constants, "constant")
-        return OnnxFloatCopy(self, constants, clips, self._options)
+        return OnnxFloatCopy(self, constants, clips, on_cpu(self._options))  # It tests the file, and no accelerator.
 
     def write_mixed(self, plan: MixPlan, path: Path) -> list[Path]:
         require_fitting(plan, self.graph())

@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from paritop.backends.onnxruntime.model_info import INTEGER_SUMS
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import CODES, Node, Tensor, make_node, make_value, nested
-from paritop.backends.onnxruntime.session import CPU, find_weights_in, installed_provider, session_options
+from paritop.backends.onnxruntime.session import chosen_providers, find_weights_in, on_cpu, open_session, session_options
 from paritop.core.onnx_schema import schema
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
@@ -25,6 +25,7 @@ _WITHOUT_NEW_WEIGHTS = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
 """The levels above it reorder kernels and widen fp16 weights."""
 _NEED_PACKING = ("MatMulNBits", "QLinearConv")
 """Without it these compute in other types."""
+_ONE_THREAD = RuntimeOptions(threads=1)
 _KEPT_SESSION_BYTES = 1 << 30
 """The limit for all kept sessions. The weights that each reads count too, though most are only mapped."""
 _KEPT_CONSTANT_BYTES = 1 << 29
@@ -38,7 +39,7 @@ _LEAST_KEPT_NODES = 100
 class PartSessions:
     def __init__(self, file: OnnxFile, options: RuntimeOptions) -> None:
         self._file, self._options = file, options
-        self._providers = [installed_provider(name) for name in options.providers]
+        self._providers = chosen_providers(options)
         self._sessions: LRUCache[bytes, tuple[Any, int]] = LRUCache(_KEPT_SESSION_BYTES, itemgetter(1))
         """By their models. Each sample asks for much the same stretches."""
         self._constants: WeakValueDictionary[str, Array] = WeakValueDictionary()
@@ -59,7 +60,7 @@ class PartSessions:
 
     def plain(self, model: schema.ModelProto) -> Any:
         """One that is quick to open, for types and constants."""
-        return self._open(model, replace(self._options, optimise=False, exact_sums=False))
+        return self._open(model, replace(on_cpu(self._options), optimise=False, exact_sums=False))
 
     def constants(self, session: Any) -> Tensors:
         """Those that it takes as inputs. One that lies in a file as it is needed is not copied."""
@@ -85,9 +86,7 @@ class PartSessions:
         settings.enable_cpu_mem_arena = False  # A session that is kept would hold on to all that it ever computed.
         settings.enable_mem_pattern = False
         find_weights_in(settings, self._file.mapped.path.parent)
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), settings, providers=self._providers or [CPU], enable_fallback=False
-        )
+        return open_session(model.SerializeToString(), settings, options)
 
 
 def spare_weights(settings: Any, nodes: Iterable[Node]) -> None:
@@ -97,15 +96,15 @@ def spare_weights(settings: Any, nodes: Iterable[Node]) -> None:
         settings.add_session_config_entry("session.disable_prepacking", "1")
 
 
-def single_node_session(node: Node, inputs: Mapping[str, str], dtype: str) -> Any:
+def single_node_session(node: Node, inputs: Mapping[str, str], dtype: str, options: RuntimeOptions = _ONE_THREAD) -> Any:
     """`inputs` gives their types, and `dtype` is that of its output."""
     model = schema.ModelProto(ir_version=8, opset_import=[schema.OperatorSetIdProto(version=13)])
     model.graph.node.append(node)
     model.graph.input.extend(make_value(name, CODES[each]) for name, each in inputs.items())
     model.graph.output.append(make_value(node.output[0], CODES[dtype]))
-    options = session_options(RuntimeOptions(threads=1))
-    options.enable_cpu_mem_arena = False
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, [CPU])
+    settings = session_options(options)
+    settings.enable_cpu_mem_arena = False
+    return open_session(model.SerializeToString(), settings, options)
 
 
 def output_types(session: Any) -> dict[str, int]:

@@ -1,12 +1,15 @@
 """Running an ONNX file. It needs no package but onnxruntime, so it also serves in a user's own environment."""
 
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import EPFail
 
+from paritop.backends.onnxruntime.plugins import adapter_of, plugin_device
+from paritop.core.acceleration import Acceleration
 from paritop.core.backend import ModelLoader
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.system import cpu_count
@@ -20,17 +23,17 @@ onnxruntime.disable_telemetry_events()  # Its Windows build does not read ORT_DI
 
 
 class LoadedOnnxModel:
-    def __init__(self, model: Path | bytes, settings: Any, chosen: Sequence[str]) -> None:
-        """`chosen` are the providers that were asked for, if any."""
-        providers = [installed_provider(name) for name in chosen] or [CPU]
-        must_take_all = providers[0] != CPU and not _TELLS_SHARES  # Nothing less would prove that it ran any.
-        providers = providers[:1] if must_take_all else providers
-        if chosen:
+    def __init__(self, model: Path | bytes, settings: Any, options: RuntimeOptions) -> None:
+        self._device = plugin_device(options)
+        providers = chosen_providers(options)
+        must_take_all = bool(providers) and providers[0] != CPU and not _TELLS_SHARES  # Nothing less proves it ran any.
+        if providers:
             settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         if must_take_all:
+            providers, options = providers[:1], replace(options, providers=options.providers[:1])
             settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         try:
-            self._session = onnxruntime.InferenceSession(model, settings, providers=providers, enable_fallback=False)
+            self._session = open_session(model, settings, options)
         except Exception as problem:
             if must_take_all:
                 onnxruntime.InferenceSession(model, providers=[CPU])  # A broken model raises its own error.
@@ -40,13 +43,45 @@ class LoadedOnnxModel:
                     str(problem),
                 ) from None
             # The errors of a model have classes of their own.
-            if providers == [CPU] or not isinstance(problem, (RuntimeError, ValueError)):
+            if providers in ([], [CPU]) or not isinstance(problem, (RuntimeError, ValueError, EPFail)):
                 raise
             raise _not_started(providers, str(problem)) from None
-        self.notes = _shares(self._session, providers) if chosen else []
+        self._placed = _placed(self._session, providers) if providers else {}
+        self.notes = [] if self._device else _shares(self._placed, providers)
+
+    def acceleration(self) -> Acceleration | None:
+        if not self._device:
+            return None
+        adapter, is_software = adapter_of(self._device)
+        if not self._placed:
+            return Acceleration(adapter=adapter, is_software=is_software)
+        return Acceleration(
+            adapter=adapter,
+            is_software=is_software,
+            taken=len(self._placed[self._device.ep_name]),
+            operators=sum(map(len, self._placed.values())),
+            fallen_back=tuple(dict.fromkeys(self._placed.get(CPU, ()))),
+        )
 
     def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]:
         return list(self._session.run(output_names, inputs))
+
+
+def chosen_providers(options: RuntimeOptions) -> list[str]:
+    """The full names of those that were asked for, if any."""
+    device = plugin_device(options)
+    return [device.ep_name] if device else [installed_provider(name) for name in options.providers]
+
+
+def open_session(model: Path | bytes, settings: Any, options: RuntimeOptions) -> Any:
+    if device := plugin_device(options):
+        settings.add_provider_for_devices([device], dict(options.plugin_options))
+    providers = None if device else chosen_providers(options) or [CPU]
+    return onnxruntime.InferenceSession(model, settings, providers=providers, enable_fallback=False)
+
+
+def on_cpu(options: RuntimeOptions) -> RuntimeOptions:
+    return replace(options, providers=(), gpu="", plugin="")
 
 
 def find_weights_in(settings: Any, folder: Path) -> None:
@@ -85,21 +120,27 @@ def _not_started(providers: Sequence[str], detail: str = "") -> UnavailableError
     )
 
 
-def _shares(session: Any, providers: list[str]) -> list[str]:
-    """What each provider runs. ONNX Runtime gives the CPU whatever the others do not take, and says nothing."""
+def _placed(session: Any, providers: list[str]) -> dict[str, list[str]]:
+    """The types of each provider's nodes. ONNX Runtime gives the CPU whatever the others leave, and says nothing."""
     if dropped := [name for name in providers if name not in session.get_providers()]:
         raise _not_started(dropped)
     if not _TELLS_SHARES:
-        return [f"{providers[0]} took every node"]
-    nodes: Counter[str] = Counter()
+        return {}
+    placed: dict[str, list[str]] = {}
     for part in session.get_provider_graph_assignment_info():
-        nodes[part.ep_name] += len(part.get_nodes())
-    if providers[0] != CPU and not nodes[providers[0]]:
+        placed.setdefault(part.ep_name, []).extend(node.op_type for node in part.get_nodes())
+    if providers[0] != CPU and not placed.get(providers[0]):
         raise UnavailableError(
             f"{providers[0]} took none of the model's nodes, so it would test nothing. "
             "Check which operators and types it supports"
         )
-    return [f"{name} took {count} of {nodes.total()} nodes" for name, count in nodes.items()]
+    return placed
+
+
+def _shares(placed: dict[str, list[str]], providers: list[str]) -> list[str]:
+    if providers and not _TELLS_SHARES:
+        return [f"{providers[0]} took every node"]
+    return [f"{name} took {len(own)} of {sum(map(len, placed.values()))} nodes" for name, own in placed.items()]
 
 
 class OnnxLoader:
@@ -108,7 +149,7 @@ class OnnxLoader:
     def load(self, path: Path, options: RuntimeOptions) -> LoadedOnnxModel:
         if options.expose:
             raise UnavailableError("inner tensors cannot be outputs in the `python` of a [[target]]")
-        return LoadedOnnxModel(path, session_options(options), options.providers)
+        return LoadedOnnxModel(path, session_options(options), options)
 
 
 BACKEND: ModelLoader = OnnxLoader()

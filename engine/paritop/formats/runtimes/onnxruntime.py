@@ -10,6 +10,7 @@ ONNXRUNTIME = Runtime(
     package="onnxruntime",
     start_cost=StartCost.CHEAP,
     own_options=("providers", "plugin"),
+    has_gpu_kernels=True,
     has_optimiser=True,
     avoiding_saturation="set session.x64quantprecision to 1, or quantize with reduce_range",
 )
