@@ -20,6 +20,7 @@ from paritop.checks.spec import CheckOptions, CheckSpec, SampleObserver
 from paritop.checks.tokenizer_check import compare_tokenizers
 from paritop.checks.without_data import as_probes, without_data
 from paritop.config import schema
+from paritop.core.acceleration import Acceleration
 from paritop.core.concurrency import meanwhile
 from paritop.core.counterparts import SampleOutputs
 from paritop.core.model import Model, Precision, Precisions
@@ -88,6 +89,7 @@ class Check:
         self._is_beside_data = False
         """It is that check of another."""
         self._latencies: list[float] = []
+        self._acceleration: Acceleration | None = None
         self._redraw: Redraw | None = None
         self.outputs = self._unable(ModelError("it has not run yet"))
 
@@ -238,6 +240,7 @@ class Check:
             with naming_model(self.check_spec.converted, advice=lambda: after_the_source(sample.name)):
                 step = sample.step
                 outputs = await (session.step(step) if step else session.run(signature, sample.converted, resume))
+            self._acceleration = await session.acceleration()
             if session.latency_ms is not None:
                 self._latencies.append(session.latency_ms)
             return outputs
@@ -356,6 +359,7 @@ class Check:
             samples=samples,
             notes=(*session.notes, *self.reference.notes, *[_SHARED_NOISE] * self.check_spec.converted.shares_noise),
             latency_ms=median(self._latencies) if self._latencies else None,
+            acceleration=self._acceleration,
         )
 
 

@@ -3,6 +3,7 @@
 Of a check on the user's inputs, the history keeps only single numbers and what is marked `Public`.
 """
 
+from paritop.core.acceleration import Acceleration
 from paritop.results.advice import Advice, AdvicePoint, Mend, OperatorCost, RangeChange
 from paritop.results.gaps import Gap, Unpaired
 from paritop.results.report import Report
@@ -39,6 +40,7 @@ from paritop.results.verdicts import HOST, Cell, Pair, Reason, Verdict
 
 __all__ = [
     "HOST",
+    "Acceleration",
     "Advice",
     "AdvicePoint",
     "Cell",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from paritop.core.acceleration import Acceleration
 from paritop.core.privacy import Private, Public
 from paritop.results.strict_json import strict_json
 from paritop.results.task import DataUsed, TaskResult
@@ -200,6 +201,8 @@ class Result:
     seconds: float = 0.0
     latency_ms: float | None = None
     """The median time of one inference of the conversion, by the clock of the process that ran it."""
+    acceleration: Acceleration | None = None
+    """What a GPU or another accelerator made of the conversion, where its runtime tells."""
     source_hash: Public[str] = ""
     converted_hash: Public[str] = ""
     """Of the content of all a model's files. Empty for what is no model, or could not be read."""
