@@ -165,6 +165,7 @@ static bool answer(const Runtime *runtime, Message *request, int replies, bool *
     free_message(held);
     return send_text(replies, "");
   }
+  if (request->kind == KIND_ACCELERATION) return send_text(replies, "");
   if (is_load && request->text_count) {
     *note = 0;
     *loaded = runtime->load(request->texts[0]);

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { KIND_OK = 1, KIND_ERROR = 2, KIND_LOAD = 3, KIND_RUN = 4, KIND_STEP = 10 };
+enum { KIND_OK = 1, KIND_ERROR = 2, KIND_LOAD = 3, KIND_RUN = 4, KIND_STEP = 10, KIND_ACCELERATION = 11 };
 enum { MAX_RANK = 32 };
 
 typedef struct {
