@@ -9,7 +9,7 @@ from paritop.core.backend import Accelerated, LoadedModel, ModelLoader, Resettab
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
-from paritop.errors import UnavailableError
+from paritop.errors import OtherFormatError, UnavailableError
 
 
 class ModelServer:
@@ -23,7 +23,8 @@ class ModelServer:
         try:
             return self._answer(request)
         except UnavailableError as problem:
-            return Message(MessageKind.ERROR, [problem.message, wire.UNAVAILABLE])
+            other = [wire.OTHER_FORMAT] * isinstance(problem, OtherFormatError)
+            return Message(MessageKind.ERROR, [problem.message, wire.UNAVAILABLE, *other])
 
     def _release(self) -> None:
         self._loaded, self._loaded_by = None, []

@@ -23,6 +23,9 @@ class RuntimeOptions:
     threads: int | None = None
     providers: Sequence[str] = ()
     """onnxruntime's execution providers, in order of preference."""
+    plugin: str = ""
+    """A plugin provider of onnxruntime: its library, or the Python package that holds it."""
+    plugin_options: Mapping[str, str] = field(default_factory=dict)
     gpu: Literal["", "fp32", "fp16"] = ""
     """Run on the runtime's GPU kernels, in this precision."""
     usual_kernels: bool = False

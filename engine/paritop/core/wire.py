@@ -7,6 +7,7 @@ Integers are little-endian, and a text is its u32 length followed by UTF-8:
 
 A runner first says OK [its runtime's version], or ERROR [why] if it cannot start. It then answers each request
 with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, and exits when its input ends.
+A host worker adds "other format" to the last of these if no machine could run such a file in that way.
 
     LOAD     [path, RuntimeOptions as JSON]        -> OK [notes...]            (options: host only, optional)
     RUN      [signature, output names...], inputs  -> OK [nanoseconds that it took], outputs
@@ -48,7 +49,7 @@ ELEMENT_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool",
     10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128",
 }  # fmt: skip
-UNAVAILABLE = "unavailable"
+UNAVAILABLE, OTHER_FORMAT = "unavailable", "other format"
 ALL_ROWS = -1
 _CODES = {name: code for code, name in ELEMENT_TYPES.items()}
 _MAX_TEXT = 1 << 26

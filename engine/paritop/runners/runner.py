@@ -10,6 +10,7 @@ from paritop.core.wire import Message, MessageKind
 from paritop.errors import (
     SEE_DOCTOR,
     ModelError,
+    OtherFormatError,
     ParitopError,
     RunnerDisconnectedError,
     RunnerHungError,
@@ -19,6 +20,7 @@ from paritop.errors import (
 from paritop.runners.pipe import Pipe
 
 _START_SECONDS, _RELEASE_SECONDS = 120.0, 2.0
+_ERRORS: dict[str, type[ParitopError]] = {wire.UNAVAILABLE: UnavailableError, wire.OTHER_FORMAT: OtherFormatError}
 
 
 class Runner:
@@ -131,7 +133,7 @@ class Runner:
             problem = f"sent a garbled answer while {doing}: {nonsense}"
         else:
             if reply.kind is MessageKind.ERROR:
-                kind = UnavailableError if wire.UNAVAILABLE in reply.texts[1:] else ModelError
+                kind = _ERRORS.get(reply.texts[-1], ModelError) if reply.texts[1:] else ModelError
                 raise kind(reply.texts[0], self._pipe.log.take())
             return reply
         await self._pipe.close()

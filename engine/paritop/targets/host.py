@@ -9,6 +9,7 @@ from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import OtherFormatError
 from paritop.formats.registry import FORMATS, runtimes
 from paritop.results import HOST
+from paritop.runners.installation import usable
 from paritop.runners.workers import SLOTS, HostWorkers
 from paritop.targets.target import ReportStage, RunnerSession, load_key
 
@@ -31,10 +32,18 @@ class HostTarget:
 
     @property
     def approval(self) -> str:
-        """A delegate or an interpreter is code, and so needs approval as a command does."""
-        settings = "".join(f" {name}={value}" for name, value in self.options.delegate_options.items())
-        delegate = self.options.delegate and f"the delegate `{self.options.delegate}{settings}`"
-        return f"{delegate or 'models'} in {self.python.name}" if self.python else delegate
+        """A delegate, a plugin or an interpreter is code, and so needs approval as a command does."""
+        options = self.options
+        libraries = (
+            ("delegate", options.delegate, options.delegate_options),
+            ("plugin", options.plugin, options.plugin_options),
+        )
+        code = " and ".join(
+            f"the {kind} `{library}{''.join(f' {name}={value}' for name, value in settings.items())}`"
+            for kind, library, settings in libraries
+            if library
+        )
+        return f"{code or 'models'} in {self.python.name}" if self.python else code
 
     def runtime_for(self, model: Model) -> str:
         return self.runtime or model.info.runtime or FORMATS[model.format].runtime
@@ -52,7 +61,7 @@ class HostTarget:
         kind = FORMATS[model.format]
         if self.runtime and self.runtime not in kind.runtimes:
             raise OtherFormatError(f"{self.name} runs {self.runtime}, which does not take {kind.title}")
-        if self.options.gpu and not (runtime := runtimes()[self.runtime_for(model)]).has_gpu_kernels:
+        if self.options.gpu and not (runtime := usable(runtimes()[self.runtime_for(model)])).has_gpu_kernels:
             raise OtherFormatError(f"paritop runs no GPU kernels of {runtime.title}, which runs this file")
         options = replace(self.options_for(model), expose=tuple(expose))
         pool = self.workers.pool(self.runtime_for(model), self.python or model.python)

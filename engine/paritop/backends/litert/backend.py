@@ -1,4 +1,4 @@
-"""TFLite on LiteRT, by default with its normal kernels (XNNPACK where it applies)."""
+"""TFLite on LiteRT, by default with its normal kernels (XNNPACK where it applies), or on its GPU accelerator."""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -6,10 +6,11 @@ from pathlib import Path
 from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
 
 from paritop.backends.litert import model_info
+from paritop.backends.litert.gpu_model import TfliteOnGpu
 from paritop.backends.litert.inspector import TfliteInspector
 from paritop.backends.litert.interpreter import InterpreterApi, LoadedTfliteModel
 from paritop.backends.litert.model_file import TfliteFile
-from paritop.core.backend import Backend
+from paritop.core.backend import Backend, LoadedModel
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions
 
@@ -23,8 +24,9 @@ class LiteRtBackend:
     def describe(self, path: Path) -> ModelInfo:
         return model_info.describe(path)
 
-    def load(self, path: Path, options: RuntimeOptions) -> LoadedTfliteModel:
-        return LoadedTfliteModel(_API, TfliteFile(path), options)
+    def load(self, path: Path, options: RuntimeOptions) -> LoadedModel:
+        file = TfliteFile(path)
+        return TfliteOnGpu(file, options) if options.gpu else LoadedTfliteModel(_API, file, options)
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> TfliteInspector:
         file = TfliteFile(path)

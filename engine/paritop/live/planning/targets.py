@@ -68,6 +68,10 @@ def device_targets(
     }
 
 
+def _as_texts(options: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in options.items()}
+
+
 def _target(rule: TargetRule, folder: Path, workers: HostWorkers) -> HostTarget:
     options = RuntimeOptions(
         threads=rule.threads,
@@ -75,10 +79,9 @@ def _target(rule: TargetRule, folder: Path, workers: HostWorkers) -> HostTarget:
         xnnpack=rule.xnnpack,
         reference_kernels=rule.reference_kernels,
         delegate=rule.delegate_from(folder),
-        delegate_options={
-            name: str(value).lower() if isinstance(value, bool) else str(value)
-            for name, value in rule.delegate_options.items()
-        },
+        delegate_options=_as_texts(rule.delegate_options),
+        plugin=rule.plugin_from(folder),
+        plugin_options=_as_texts(rule.plugin_options),
         device=rule.device,
         precision=rule.precision,
         dynamic_quantization=rule.dynamic_quantization,

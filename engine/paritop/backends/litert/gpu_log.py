@@ -1,0 +1,59 @@
+"""What LiteRT's GPU accelerator prints. Its API tells neither the adapter nor the operators that it leaves."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_STDERR = 2
+_ADAPTER = re.compile(r"Selected adapter: (.*?), arch=(.*)")
+_REFUSED = re.compile(r"not supported by GPU delegate:\n(.*?)operations will run on the GPU", re.DOTALL)
+_REFUSED_TYPE = re.compile(r"^(?:CUSTOM )?(\w+): \S", re.MULTILINE)
+_LEFT = re.compile(r"(\d+) operations will run on the CPU")
+_COMPLAINT = re.compile(r"^(?:ERROR: |E\d{4} .*?\] )(?:\[\S+\] )?(?!Following)(.+)", re.MULTILINE)
+_DRIVER_ERROR = re.compile(
+    r"(?:Validation error|Internal error|Out of memory): .*|Device (?:is )?lost.*", re.IGNORECASE
+)
+
+
+class GpuLog:
+    text = ""
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Add what the process prints meanwhile, and pass it on afterwards."""
+        with tempfile.TemporaryFile() as file:
+            saved = os.dup(_STDERR)
+            os.dup2(file.fileno(), _STDERR)
+            try:
+                yield
+            finally:
+                os.dup2(saved, _STDERR)
+                os.close(saved)
+                file.seek(0)
+                os.write(_STDERR, printed := file.read())
+                self.text += printed.decode(errors="replace")
+
+    @property
+    def adapter(self) -> tuple[str, bool]:
+        """Its name, and whether it is software."""
+        found = _ADAPTER.search(self.text)
+        return (found[1], "adapterType=CPU" in found[2]) if found else ("", False)
+
+    @property
+    def left_on_cpu(self) -> int:
+        return sum(map(int, _LEFT.findall(self.text)))
+
+    @property
+    def refused_types(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_REFUSED_TYPE.findall("".join(_REFUSED.findall(self.text)))))
+
+    @property
+    def complaint(self) -> str:
+        return found[1].strip().rstrip(".") if (found := _COMPLAINT.search(self.text)) else ""
+
+    @property
+    def driver_error(self) -> str:
+        """After one, a run still returns, and leaves its outputs as they were."""
+        return found[0].strip().rstrip(".") if (found := _DRIVER_ERROR.search(self.text)) else ""
