@@ -163,6 +163,8 @@ class OutputEvidence:
     """The line of paritop.toml under which the outputs would agree, if they hold the same values in another order."""
     swapped: str = ""
     """Which tensors hold each other's values under their names, in words."""
+    unrepeatable: Finding | None = None
+    """The target's first run and a later one differ on the same inputs. No test of the operators means anything then."""
     on_usual_kernels: "UsualRun | None" = None
     """All else is from exact kernels. This is set where the runtime, left alone, gives other values."""
     task: TaskEvidence | None = None
