@@ -15,6 +15,7 @@ from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.listing import Costs
 from paritop.layers.operator_test import OperatorTest, OperatorTester
+from paritop.layers.overflow import Overflow
 from paritop.layers.unread_constants import UnreadDifference
 from paritop.metrics.decibels import show_db
 from paritop.results import Finding
@@ -22,6 +23,10 @@ from paritop.verdict.evidence import FaultPlace, OperatorEvidence, OperatorFault
 
 _MAX_EXPLAINED_OPS = 40
 OTHER_KERNELS = "Add a [[target]] with other kernels to confirm it, and report it to the makers of the runtime"
+_IN_FP32 = (
+    "Run this target in fp32, since a sum inside the kernel may need more than fp16. "
+    "If it is wrong there too, report it to the makers of the runtime"
+)
 
 
 @dataclass(frozen=True)
@@ -73,10 +78,20 @@ class FaultReports:
             message=f"The target's kernel contradicts the file's own graph.{shown}".removesuffix("."),
             evidence=f"In float32 the file agrees with the source. Given the same inputs, {wrong.name} reaches "
             f"{show_db(wrong.own.snr_db)} on this target",
-            fix=OTHER_KERNELS,
+            fix=_IN_FP32 if kernels.tester.target_arithmetic is NumberType.FP16 else OTHER_KERNELS,
         )
         found = self._report(checked, _layer_of(checked, wrong.name), FaultPlace.KERNEL, wrong, finding, kernels.costs)
         return replace(found, in_file=False, lost=lost)
+
+    def of_overflow(
+        self, checked: GraphCheck, kernels: KernelCheck, overflow: Overflow, outputs_db: float
+    ) -> LayerInspection:
+        test, finding = overflow.test, overflow.finding(outputs_db)
+        layer = _layer_of(checked, test.name)
+        is_alone = layer and layer.match.converted == test.name and len(layer.source_segment.heavy) > 1
+        last = layer.source_segment.ops[-1] if layer and is_alone else None
+        found = self._report(checked, layer, FaultPlace.KERNEL, test, finding, kernels.costs, last, overflow.how)
+        return replace(found, in_file=False)
 
     def of_optimiser(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:
         """No operator is wrong, of the file or of the runtime, so none is given as the first divergence."""
@@ -140,6 +155,7 @@ class FaultReports:
         finding: Finding | None,
         costs: Costs | None = None,
         op: Op | None = None,
+        how: str = "",
     ) -> LayerInspection:
         """`layer` is the source's that it lies in, and `measured` the test that shows how wrong it is."""
         divergence = divergence_at(checked.alignment, layer, op) if layer else None
@@ -148,6 +164,7 @@ class FaultReports:
             culprit=culprit_name(divergence, layer) if layer and divergence else "An operator",
             error=measured.own if measured else None,
             excess=measured.excess if measured else None,
+            how=how,
         )
         return replace(
             self.listing(checked, costs, layer),

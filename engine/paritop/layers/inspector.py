@@ -47,6 +47,8 @@ def needs_inspection(check: Check) -> bool:
     """Whether the operators are to be tested: for the verdict, to explain a failure, or because layers are pinned."""
     if not check.outputs.samples or not isinstance(check.check_spec.source, Model) or check.outputs.evidence.swapped:
         return False
+    if check.outputs.evidence.unrepeatable:
+        return False
     return wants_samples(check) or bool(check.outputs.evidence.probes.differences)
 
 
@@ -89,6 +91,7 @@ class LayerInspector:
         if (
             not isinstance(spec.source, Model)
             or not outputs.evidence.is_exact
+            or outputs.evidence.unrepeatable
             or spec.source.digest == spec.converted.digest
         ):
             return
@@ -156,7 +159,7 @@ class LayerInspector:
             await self._workers.shed()
         found: list[LayerInspection] = []
         for mapping in sorted(check.mappings, key=lambda each: each.source.name != worst.mapping.source.name):
-            async with self.open(check.check_spec, mapping, report) as pair:
+            async with self.open(check.check_spec, mapping, report, is_accelerated=_is_accelerated(check)) as pair:
                 report("comparing constants", 0)
                 copies = await pair.float_copies()
                 if not has_failed and noise_tensors(copies.source_side.graph):
@@ -178,7 +181,7 @@ class LayerInspector:
         if check.check_spec.layouts:
             async with open_stepped(check, self._workers) as stepped:
                 return await stepped_values(stepped, match.source, sample)
-        async with self.open(check.check_spec, mapping) as pair:
+        async with self.open(check.check_spec, mapping, is_accelerated=_is_accelerated(check)) as pair:
             expected = (await pair.source.on(sample.source).values([match.source])).get(match.source)
             actual = (await pair.real.on(sample.converted).values([match.converted])).get(match.converted)
         if expected is None:
@@ -196,6 +199,7 @@ class LayerInspector:
         mapping: TensorMapping,
         report: ReportStep = ignore_step,
         workers: HostWorkers | None = None,
+        is_accelerated: bool = False,
     ) -> AsyncIterator[OpenPair]:
         assert isinstance(check_spec.source, Model)
         workers, target, timeout = workers or self._workers, check_spec.target, check_spec.options.timeout
@@ -210,20 +214,35 @@ class LayerInspector:
                 converted, source = await start(plain, check_spec.converted), await other
             scores = mapping.source.pair_scores
             inspected = partial(InspectedModel, signature=mapping.converted.name, report=report, pair_scores=scores)
-            if not isinstance(target, HostTarget) or target.python:  # It only runs models.
+            if not isinstance(target, HostTarget) or _runs_whole_files(target, check_spec.converted):
                 real: InspectedModel = InspectedDeviceModel(
-                    converted, mapping.converted.name, report=report, target=target, workers=workers
+                    converted,
+                    mapping.converted.name,
+                    report=report,
+                    target=target,
+                    workers=workers,
+                    keeps_outputs=is_accelerated,
                 )
-            elif target.runtime in ("", converted.runtime):
+            elif target.runtime in ("", converted.runtime) and not target.compiles_shaders:
                 real = inspected(replace(converted, options=target.options_for(check_spec.converted)))
             else:
-                real = inspected(await start(replace(target, workers=workers), check_spec.converted))
+                session = await start(replace(target, workers=workers), check_spec.converted)
+                real = inspected(replace(session, timeout=session.compiling_timeout))
             # Beside the conversion's snapshot, so that it goes with that even where a mapped file cannot be deleted.
             scratch = tempfile.TemporaryDirectory(dir=check_spec.converted.path.parent, ignore_cleanup_errors=True)
             folder = Path(stack.enter_context(scratch))
             yield OpenPair(
                 inspected(source, signature=mapping.source.name), inspected(converted), real, mapping, folder
             )
+
+
+def _is_accelerated(check: Check) -> bool:
+    return check.outputs.evidence.base.acceleration is not None
+
+
+def _runs_whole_files(target: HostTarget, model: Model) -> bool:
+    """A user's interpreter can do no more. A GPU is given whole files where it can be, since it splits and fuses them."""
+    return bool(target.python) or (target.compiles_shaders and FORMATS[model.format].inspectable_on_devices)
 
 
 def _together(found: list[LayerInspection]) -> LayerInspection:

@@ -189,6 +189,9 @@ class OperatorTester:
             if arithmetic.rounds and actual.dtype.kind == "f" and np.isneginf(actual.min(initial=0)):
                 # A mask's fill value is at the end of float16's range already, and hides a position as well beyond it.
                 actual = np.where(np.isneginf(actual) & (expected <= -limits.FLOAT16_LIMITS[1]), expected, actual)
+            if self.target_arithmetic is NumberType.FP16 and actual.dtype.kind == "f":
+                # No kernel can hold these. layers/overflow.py finds out whether that harms an output.
+                actual = np.where(np.abs(expected) > limits.FLOAT16_LIMITS[-1], expected, actual)
             if self.has_equal_values and any(op.family in _LONG_SUMS for op in segments[name][0].ops):
                 arithmetic = coarsest([arithmetic, NumberType.FP16])
             allowance = result_allowance(

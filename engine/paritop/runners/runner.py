@@ -40,6 +40,8 @@ class Runner:
         self.latency_ms: float | None = None
         self.compiled_for: tuple[object, ...] = ()
         """The signature and the shapes of the last run on a GPU, for which the model's shaders are ready."""
+        self.has_run = False
+        """Since it last loaded a model."""
         self.requests = 0
         self._pipe = pipe
         self._holds_inputs = False
@@ -51,13 +53,14 @@ class Runner:
 
     async def load(self, key: str, texts: list[str], timeout: float) -> None:
         if self.loaded != key:
-            self.loaded, self.compiled_for = None, ()
+            self.loaded, self.compiled_for, self.has_run = None, (), False
             self.notes = (await self.request(Message(MessageKind.LOAD, texts), "loading", timeout)).texts
             self.loaded = self.held = key
 
     async def run(self, request: Message, names: list[str], timeout: float, stateful: bool) -> Tensors:
         """A RUN or a STEP, which is to give the outputs of these names."""
         key, self.loaded = self.loaded, None  # A run that fails may leave the model unusable.
+        self.has_run = True
         self._holds_inputs |= request.kind is MessageKind.STEP
         reply = await self.request(request, "running", timeout)
         self.loaded = None if stateful else key

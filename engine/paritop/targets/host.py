@@ -45,6 +45,11 @@ class HostTarget:
         )
         return f"{code or 'models'} in {self.python.name}" if self.python else code
 
+    @property
+    def compiles_shaders(self) -> bool:
+        """Whether it runs on a GPU, or may."""
+        return bool(self.options.gpu or self.options.plugin)
+
     def runtime_for(self, model: Model) -> str:
         return self.runtime or model.info.runtime or FORMATS[model.format].runtime
 
@@ -66,4 +71,4 @@ class HostTarget:
         options = replace(self.options_for(model), expose=tuple(expose))
         pool = self.workers.pool(self.runtime_for(model), self.python or model.python)
         async with pool.lease(load_key(model, options)) as runner:
-            yield RunnerSession(runner, model, str(model.path), timeout, options, bool(options.gpu))
+            yield RunnerSession(runner, model, str(model.path), timeout, options, self.compiles_shaders)

@@ -81,6 +81,10 @@ class SteppedSession:
         for each in self._sessions:
             await each.load()
 
+    async def restart(self) -> None:
+        for each in self._sessions:
+            await each.restart()
+
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         """Every script starts from the initial state."""
         script, layout, main = Script.from_tensors(inputs), self._layout, self._main

@@ -59,6 +59,9 @@ class Session(Protocol):
     async def load(self) -> None:
         """Bring the model to its initial state."""
 
+    async def restart(self) -> None:
+        """If the model has run since it was loaded, load it anew, so that the next run is its first."""
+
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         """One inference: from the model's initial state, or with `resume` from where the last one left it."""
 
@@ -105,11 +108,19 @@ class RunnerSession:
     def latency_ms(self) -> float | None:
         return self.runner.latency_ms
 
+    @property
+    def compiling_timeout(self) -> float:
+        return self.timeout + _COMPILING_SECONDS * self.compiles_shaders
+
     async def load(self) -> None:
         # A runner on a device knows no options, and is never given any.
         texts = [self.path] if self.options == RuntimeOptions() else [self.path, to_text(self.options)]
-        timeout = self.timeout + _COMPILING_SECONDS * self.compiles_shaders
-        await self.runner.load(load_key(self.model, self.options), texts, timeout)
+        await self.runner.load(load_key(self.model, self.options), texts, self.compiling_timeout)
+
+    async def restart(self) -> None:
+        if self.runner.has_run:
+            await self.runner.release()
+        await self.load()
 
     async def acceleration(self) -> Acceleration | None:
         texts = (await self.runner.request(Message(MessageKind.ACCELERATION), "running", self.timeout)).texts
@@ -143,9 +154,8 @@ class RunnerSession:
     async def _infer(self, request: Message, names: list[str]) -> Tensors:
         runner, shapes = self.runner, (request.texts[0], *(each.shape for each in request.tensors.values()))
         compiles = self.compiles_shaders and shapes != runner.compiled_for
-        outputs = await runner.run(
-            request, names, self.timeout + _COMPILING_SECONDS * compiles, self.model.info.stateful
-        )
+        timeout = self.compiling_timeout if compiles else self.timeout
+        outputs = await runner.run(request, names, timeout, self.model.info.stateful)
         if compiles:
             runner.compiled_for, runner.latency_ms = shapes, None
         return outputs

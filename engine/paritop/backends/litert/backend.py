@@ -13,6 +13,7 @@ from paritop.backends.litert.model_file import TfliteFile
 from paritop.core.backend import Backend, LoadedModel
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions
+from paritop.errors import UnavailableError
 
 _VERSION = version("ai-edge-litert")
 _API = InterpreterApi(f"LiteRT {_VERSION}", Interpreter, OpResolverType, load_delegate)
@@ -29,6 +30,8 @@ class LiteRtBackend:
         return TfliteOnGpu(file, options) if options.gpu else LoadedTfliteModel(_API, file, options)
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> TfliteInspector:
+        if options.gpu:
+            raise UnavailableError("LiteRT's GPU accelerator runs only whole files")
         file = TfliteFile(path)
         return TfliteInspector(file, signature, lambda content: LoadedTfliteModel(_API, file, options, content))
 

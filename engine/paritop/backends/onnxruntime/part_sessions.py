@@ -15,7 +15,13 @@ from cachetools import LRUCache
 from paritop.backends.onnxruntime.model_info import INTEGER_SUMS
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import CODES, Node, Tensor, make_node, make_value, nested
-from paritop.backends.onnxruntime.session import chosen_providers, find_weights_in, on_cpu, open_session, session_options
+from paritop.backends.onnxruntime.session import (
+    chosen_providers,
+    find_weights_in,
+    on_cpu,
+    open_session,
+    session_options,
+)
 from paritop.core.onnx_schema import schema
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Array, Tensors
@@ -96,7 +102,9 @@ def spare_weights(settings: Any, nodes: Iterable[Node]) -> None:
         settings.add_session_config_entry("session.disable_prepacking", "1")
 
 
-def single_node_session(node: Node, inputs: Mapping[str, str], dtype: str, options: RuntimeOptions = _ONE_THREAD) -> Any:
+def single_node_session(
+    node: Node, inputs: Mapping[str, str], dtype: str, options: RuntimeOptions = _ONE_THREAD
+) -> Any:
     """`inputs` gives their types, and `dtype` is that of its output."""
     model = schema.ModelProto(ir_version=8, opset_import=[schema.OperatorSetIdProto(version=13)])
     model.graph.node.append(node)

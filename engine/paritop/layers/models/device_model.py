@@ -1,4 +1,7 @@
-"""A conversion under inspection on a device: the host reads its graph, and the device runs copies with more outputs."""
+"""A conversion under inspection on a target that only runs whole files, as a device or a GPU does.
+
+The host reads its graph, and the target runs copies with more outputs.
+"""
 
 import asyncio
 import hashlib
@@ -26,6 +29,8 @@ class InspectedDeviceModel(InspectedModel):
 
     target: Target
     workers: HostWorkers
+    keeps_outputs: bool = False
+    """Each copy has the file's own outputs too. An accelerator would choose other operators from a shorter file."""
 
     async def graph(self) -> Graph:
         if not FORMATS[self.session.model.format].inspectable_on_devices:
@@ -50,8 +55,10 @@ class InspectedDeviceModel(InspectedModel):
             return await super().compute(names, overrides, in_float64)
         model, timeout = self.session.model, self.session.timeout
         path = model.path.with_stem(uuid.uuid4().hex)  # Beside the original, to find the same external data.
+        own = next(each for each in model.info.signatures if each.name == self.signature).outputs
+        wanted = [*(spec.name for spec in own if self.keeps_outputs), *names]
         try:
-            reply = await self.ask(requests.Expose(list(names), str(path)))
+            reply = await self.ask(requests.Expose(list(dict.fromkeys(wanted)), str(path)))
             exposed = requests.from_text(reply.texts[0], requests.Exposed)
             fed, positions = exposed.inputs, exposed.positions
             if not positions:
@@ -69,4 +76,5 @@ class InspectedDeviceModel(InspectedModel):
         return reply.tensors | {
             name: real[at].astype("float32") if real[at].dtype == "float16" else real[at]
             for name, at in positions.items()
+            if name in names
         }
