@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from ctypes.util import find_library
 from dataclasses import dataclass
 from enum import StrEnum
 from importlib import metadata
@@ -15,17 +16,22 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from paritop.core import system
+from paritop.core.acceleration import Acceleration
 from paritop.core.home import cache_dir, state_dir
 from paritop.core.programs import command_line
+from paritop.core.wire import Message, MessageKind
 from paritop.errors import SEE_DOCTOR, ParitopError
 from paritop.events import DeviceStatus
 from paritop.formats.description import Runtime
 from paritop.formats.registry import runtimes
+from paritop.formats.runtimes.litert import LITERT
+from paritop.results import HOST
 from paritop.runners.installation import is_installed, overwritten_builds, pip_install, usable
 from paritop.runners.workers import HostWorkers
 from paritop.targets.adb.connection.adb_program import find_adb, install_command
 from paritop.targets.adb.host_programs import run_on_host
 from paritop.targets.adb.monitor import list_devices
+from paritop.targets.host import GPU_OPTIONS
 
 _LEAST_FREE_BYTES = 1 << 30
 _ANSWER_SECONDS = 60.0
@@ -55,6 +61,7 @@ async def examine(devices: bool) -> list[Checkup]:
     workers = HostWorkers()
     try:
         started = await asyncio.gather(*(_runtime(runtime, workers) for runtime in runtimes().values()))
+        gpus = await _gpus(workers)
     finally:
         await workers.close()
     machine = f"{platform.python_version()} on {platform.system()} {platform.machine()}, in {sys.prefix}"
@@ -64,6 +71,8 @@ async def examine(devices: bool) -> list[Checkup]:
         *started,
         *(Checkup("runtimes", "ONNX Runtime", Health.PROBLEM, *build) for build in overwritten_builds()),
         _transformers(),
+        *gpus,
+        _webgpu_plugin(),
         *([await _compiler(), await _adb(), *await _devices()] if devices else []),
         _folder("cache", lambda: cache_dir("")),
         _folder("state", state_dir),
@@ -94,6 +103,44 @@ async def _runtime(runtime: Runtime, workers: HostWorkers) -> Checkup:
         if system.NAME == system.WINDOWS:  # Too old a copy fails as a missing one does.
             command = system.INSTALL_VISUAL_CPP
         return found(Health.PROBLEM, error.message.removesuffix(f". {SEE_DOCTOR}"), command)
+
+
+async def _gpus(workers: HostWorkers) -> list[Checkup]:
+    """LiteRT really computes on each of the host's GPU targets."""
+    found = []
+    for name, options in GPU_OPTIONS.items() if is_installed(LITERT) else ():
+        try:
+            async with workers.pool(LITERT.name).lease() as runner:
+                reply = await runner.request(Message(MessageKind.ADAPTER, [options.gpu]), "computing", _ANSWER_SECONDS)
+        except ParitopError as error:
+            detail = error.message.partition(f". {SEE_DOCTOR}")[0]
+            found.append(Checkup("GPU", f"{HOST}/{name}", Health.ABSENT, detail, _install_lavapipe()))
+        else:
+            gpu = Acceleration.from_texts(reply.texts)
+            detail = (gpu.adapter or "an adapter that LiteRT does not name") + ", in software" * gpu.is_software
+            found.append(Checkup("GPU", f"{HOST}/{name}", Health.OK, detail))
+    return found
+
+
+def _install_lavapipe() -> str:
+    """A Vulkan driver that computes on the CPU, in true fp16. That of Debian 12 is too old for LiteRT."""
+    if system.NAME != system.LINUX:
+        return ""
+    steps = [] if find_library("vulkan") else ["sudo apt-get install libvulkan1"]
+    steps += [
+        "micromamba create -y -p ~/lavapipe -c conda-forge mesa-lavapipe",
+        f"export VK_ICD_FILENAMES=~/lavapipe/share/vulkan/icd.d/lvp_icd.{platform.machine()}.json",
+    ]
+    return " && ".join(steps)
+
+
+def _webgpu_plugin() -> Checkup:
+    name = "onnxruntime-ep-webgpu"
+    try:
+        return Checkup("GPU", "WebGPU plugin", Health.OK, metadata.version(name))
+    except metadata.PackageNotFoundError:
+        detail = f"{name} is not installed, so ONNX files skip the host's GPU targets"
+        return Checkup("GPU", "WebGPU plugin", Health.ABSENT, detail, pip_install(name))
 
 
 def _transformers() -> Checkup:

@@ -10,7 +10,7 @@ from paritop.backends.inspection_server import InspectionServer
 from paritop.backends.model_server import ModelServer
 from paritop.backends.weight_sampling import sample_weights
 from paritop.core import memory, system, wire
-from paritop.core.backend import Backend, ExampleBackend, NoiseFixingBackend
+from paritop.core.backend import Backend, ExampleBackend, GpuTestingBackend, NoiseFixingBackend
 from paritop.core.requests import to_text
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import SEE_DOCTOR, ModelError
@@ -39,6 +39,8 @@ class BackendServer(ModelServer):
             case MessageKind.FIX_NOISE if isinstance(self.backend, NoiseFixingBackend):
                 self.backend.fix_noise(*map(Path, request.texts))
                 return Message(MessageKind.OK)
+            case MessageKind.ADAPTER if isinstance(self.backend, GpuTestingBackend):
+                return Message(MessageKind.OK, self.backend.test_gpu(request.texts[0] == "fp16").to_texts())
             case MessageKind.INSPECT:
                 return self._inspection.answer(request)
             case _:

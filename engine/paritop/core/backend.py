@@ -170,6 +170,14 @@ class ExampleBackend(Protocol):
         """Return the inputs that the model was exported with."""
 
 
+@runtime_checkable
+class GpuTestingBackend(Protocol):
+    """What a backend that can test the GPU without a model can also do."""
+
+    def test_gpu(self, in_fp16: bool) -> Acceleration:
+        """Compute something in that precision, and name the adapter that did."""
+
+
 class WatchedModel(Protocol):
     """A decoder that keeps its cache inside, and shows its inner tensors."""
 

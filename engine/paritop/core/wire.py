@@ -15,6 +15,7 @@ A host worker adds "other format" to the last of these if no machine could run s
     STEP     []                                    -> OK, once it has let go of the inputs that it holds
     ACCELERATION []                                -> OK [], or OK [adapter, "software" or "", operators taken,
                                                       all operators, types of those left...] if an accelerator ran last
+    ADAPTER  ["fp32" or "fp16"]                    -> as ACCELERATION, of a GPU that has just computed so   (host only)
     SHORTCUTS [path], inputs                       -> OK [a Shortcut as JSON...]   (host only, of the loaded model)
     DESCRIBE [path]                                -> OK [ModelInfo as JSON]   (host only)
     FIX_NOISE [path, new path]                     -> OK, once it has written that copy   (host only)
@@ -71,6 +72,7 @@ class MessageKind(IntEnum):
     STEP = 10
     ACCELERATION = 11
     FIX_NOISE = 12
+    ADAPTER = 13
 
 
 @dataclass(frozen=True)

@@ -241,7 +241,7 @@ def _is_accelerated(check: Check) -> bool:
 
 
 def _runs_whole_files(target: HostTarget, model: Model) -> bool:
-    """A user's interpreter can do no more. A GPU is given whole files where it can be, since it splits and fuses them."""
+    """A user's interpreter can do no more. A GPU gets whole files where it can, since it splits and fuses them."""
     return bool(target.python) or (target.compiles_shaders and FORMATS[model.format].inspectable_on_devices)
 
 

@@ -45,8 +45,9 @@ class Overflow:
         return Finding(
             kind="overflow",
             message=f"{self.test.name} overflows fp16 on this target",
-            evidence=f"In float32 it reaches {self.peak:,.0f}, and fp16 ends at {_LARGEST:,.0f}. {self.beyond:,} of its "
-            f"{size:,} values are beyond that, which leaves {effect}. Divided by {factor:,} it would fit",
+            evidence=f"In float32 it reaches {self.peak:,.0f}, and fp16 ends at {_LARGEST:,.0f}. "
+            f"{self.beyond:,} of its {size:,} values are beyond that, which leaves {effect}. "
+            f"Divided by {factor:,} it would fit",
             fix="Run this target in fp32, or scale the tensor down before it overflows and back up afterwards",
         )
 

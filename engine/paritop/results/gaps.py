@@ -31,7 +31,9 @@ def unused_places(results: Sequence[Result], asked: Iterable[str], unlisted_devi
     """Of the devices and accelerators that were asked for."""
     used = _used(results)
     for name in (name for name in asked if name not in used):
-        yield Gap(name, f"Nothing ran on {name}, which was asked for. See `paritop devices`")
+        on_host_alone = {each.device for each in results if _accelerator(each) == name} == {HOST}
+        step = "Its cells say why" if on_host_alone else "See `paritop devices`"
+        yield Gap(name, f"Nothing ran on {name}, which was asked for. {step}")
     if unlisted_devices:
         yield Gap("adb", f"{unlisted_devices}. Or pass --no-devices")
 
@@ -47,7 +49,9 @@ def unchecked_pairs(results: Sequence[Result], devices: Sequence[str], targets: 
         missed = [name for name, there in places.items() if not _is_covered(there, name)]
         # A [[target]] is asked for too, and lacks its runtime or its provider.
         unable = (each for each in cells if each.verdict is Verdict.SKIPPED and each.reason is None)
-        declared = [each.target for each in unable if each.device == HOST != each.cell.target]
+        # The host's GPU only stands in for a device's.
+        on_devices = {f"{HOST}/{name}" for name in _used([each for each in cells if each.device != HOST])}
+        declared = [each.target for each in unable if each.device == HOST and each.target not in {HOST, *on_devices}]
         missed += [name for name in declared if name not in missed] if _is_covered(cells, "") else []
         if not _is_covered(cells, "") or missed:
             where = f"was not checked on {' or '.join(missed)}" if missed else "was checked on no target"
@@ -60,8 +64,15 @@ def lone_conversions(unpaired: Iterable[Unpaired]) -> Iterator[Gap]:
 
 
 def _used(results: Sequence[Result]) -> set[str]:
+    """The devices and accelerators that ran something. Where a device has an accelerator, the host's does not count."""
     ran = [result for result in results if result.verdict is not Verdict.SKIPPED]
-    return {each.device for each in ran} | {each.target.partition("/")[2] for each in ran}
+    on_devices = {_accelerator(each) for each in results if each.device != HOST}
+    counted = (each for each in ran if each.device != HOST or _accelerator(each) not in on_devices)
+    return {each.device for each in ran} | set(map(_accelerator, counted))
+
+
+def _accelerator(result: Result) -> str:
+    return result.target.partition("/")[2]
 
 
 def _is_covered(cells: Sequence[Result], named: str) -> bool:

@@ -20,8 +20,8 @@ def command(engine: Engine, result: Result) -> str:
         options.append(("--target", HOST))
     if result.device != HOST:
         options.append(("--device", result.device))
-        if (column := target.removeprefix(f"{result.device}/")) in ACCELERATORS:
-            options.append(("--accelerator", column))
+    if (column := target.removeprefix(f"{result.device}/")) in ACCELERATORS and column != target:
+        options.append(("--accelerator", column))
     options.append(("--seed", str(result.seed)))
     if result.samples and (engine.settings.samples or not result.data):
         options.append(("--samples", str(engine.settings.samples if result.data else result.samples)))

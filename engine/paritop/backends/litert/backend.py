@@ -6,10 +6,12 @@ from pathlib import Path
 from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
 
 from paritop.backends.litert import model_info
+from paritop.backends.litert.gpu_adapter import working_adapter
 from paritop.backends.litert.gpu_model import TfliteOnGpu
 from paritop.backends.litert.inspector import TfliteInspector
 from paritop.backends.litert.interpreter import InterpreterApi, LoadedTfliteModel
 from paritop.backends.litert.model_file import TfliteFile
+from paritop.core.acceleration import Acceleration
 from paritop.core.backend import Backend, LoadedModel
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions
@@ -28,6 +30,10 @@ class LiteRtBackend:
     def load(self, path: Path, options: RuntimeOptions) -> LoadedModel:
         file = TfliteFile(path)
         return TfliteOnGpu(file, options) if options.gpu else LoadedTfliteModel(_API, file, options)
+
+    def test_gpu(self, in_fp16: bool) -> Acceleration:
+        adapter = working_adapter(in_fp16)
+        return Acceleration(adapter=adapter.name, is_software=adapter.is_software)
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> TfliteInspector:
         if options.gpu:

@@ -91,6 +91,10 @@ class TfliteOnGpu:
         shapes = [inputs[port.name].shape for port in entry.inputs]
         if (buffers := self._buffers.get(signature)) and buffers.shapes == shapes:
             return self._invoke(index, buffers, inputs, output_names)
+        if buffers and "VAR_HANDLE" not in self._file.ops:
+            # LiteRT 2.4.1 can give wrong values when it resizes a model that has run. Only a state is worth that risk.
+            self._buffers.clear()
+            self._model, self._log = self._compile()
         try:
             with (log := GpuLog()).listening():  # The shaders are compiled now.
                 self._buffers.pop(signature, None)

@@ -26,6 +26,7 @@ from paritop.live.scheduling.memory_budget import MemoryBudget
 from paritop.live.scheduling.progress import StepReporter
 from paritop.live.scheduling.turns import Turns
 from paritop.results import HOST, Cell, Pair, Result
+from paritop.targets.host import HostTarget
 from paritop.targets.inspected_model import ReportStep
 from paritop.targets.target import Target
 from paritop.values import Values
@@ -91,9 +92,10 @@ class Scheduler:
         return await self._inspector.values(job.inspected, job.found.matches[layer], which)
 
     def for_advice(self, cell: Cell) -> tuple[Cell, Job]:
-        """Advice runs on the host, so for a device's cell it is the host's. The two must then need it alike."""
+        """Advice runs on the host's CPU, so for any other cell it is the host's. The two must then need it alike."""
         own = self._jobs.get(cell)
-        chosen = cell if own and own.device == HOST else Cell(cell.pair, HOST)
+        target = own.basis.target if own and isinstance(own.basis, CheckSpec) else None
+        chosen = cell if isinstance(target, HostTarget) and not target.options.gpu else Cell(cell.pair, HOST)
         job = self._jobs.get(chosen)
         if job is None or job.current is None or not job.check:
             raise ParitopError(f"{cell.pair.converted} has no result with figures on the host. Wait for its check")

@@ -6,18 +6,21 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from paritop.results import HOST
-from paritop.settings import ACCELERATORS
+from paritop.settings import ACCELERATORS, DEVICE_ACCELERATORS
 from paritop_tui.dashboard.action_context import ActionContext
 from paritop_tui.dashboard.dialogs.switches import Switch, SwitchDialog
 
 if TYPE_CHECKING:
     from paritop import Engine
 
+_EVERYWHERE = "a column on this computer, and on each device"
+
 
 async def choose(context: ActionContext) -> None:
     devices = context.board.devices.devices if context.board.devices else ()
-    remark = "a column on each device" if devices else "a column on each device: none is attached"
-    switches = [*_columns(context), *(_accelerator(context.engine, name, remark) for name in ACCELERATORS)]
+    on_devices = "a column on each device" if devices else "a column on each device: none is attached"
+    remarks = {name: on_devices if name in DEVICE_ACCELERATORS else _EVERYWHERE for name in ACCELERATORS}
+    switches = [*_columns(context), *(_accelerator(context.engine, *each) for each in remarks.items())]
     await context.ask(SwitchDialog("Targets", "Where checks run. A target that is off counts as a gap.", switches))
 
 
