@@ -73,6 +73,9 @@ class VendorSession:
     async def load(self) -> None:
         """Every run is a new process."""
 
+    async def restart(self) -> None:
+        """Every run is a first one."""
+
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         title = self._tool.title
         if resume and self._model.info.stateful:

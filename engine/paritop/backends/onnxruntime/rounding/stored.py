@@ -9,6 +9,7 @@ import numpy as np
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.narrow_types import FLOATS, NARROW_FLOATS, NARROW_TYPES
 from paritop.backends.onnxruntime.reading.nodes import Node, Tensor, operand, settings
+from paritop.backends.onnxruntime.reading.ort_format import is_ort
 from paritop.backends.onnxruntime.reading.scopes import StoredProto
 from paritop.backends.onnxruntime.rounding.coding import Coding
 from paritop.core.backend import DecodedConstant
@@ -41,6 +42,8 @@ class Stored:
 def stored_tensors(file: OnnxFile, types: Mapping[str, int]) -> dict[str, Stored]:
     """Those of the file, and the result of each node that only decodes one."""
     found = {name: each for name, tensor in file.tensors.items() if (each := plain(file, tensor))}
+    if is_ort(file.mapped.path):
+        found |= _widened(found)
     for node in file.all_nodes:
         if (source := found.get(operand(node, 0))) and (each := _decoded(file, node, source, found, types)):
             found[node.output[0]] = each
@@ -53,6 +56,27 @@ def plain(file: OnnxFile, tensor: StoredProto) -> Stored | None:
     if code not in ELEMENT_TYPES and code not in NARROW_TYPES:
         return None
     return Stored(tuple(tensor.dims), code, _number_type(code), lambda: DecodedConstant(file.array(tensor)))
+
+
+def _widened(stored: Mapping[str, Stored]) -> dict[str, Stored]:
+    """Those that were fp16 until ONNX Runtime's optimiser widened them for the CPU. Only their values still tell.
+
+    Masks and round numbers fit fp16 too, so some weights must have fractions that use the last of its bits.
+    """
+
+    def narrowed(each: Stored) -> Stored:
+        return replace(each, stored_as=NumberType.FP16, read=lambda: DecodedConstant(each.values().astype(np.float16)))
+
+    def fits(values: Array) -> bool:
+        with np.errstate(over="ignore"):
+            return all((part.astype(np.float16) == part).all() for part in (values.flat[:SMALL_CONSTANT], values))
+
+    def is_rounded(values: Array) -> bool:
+        return values.size > SMALL_CONSTANT and bool((values[values.astype(np.float16).view(np.uint16) % 2 == 1] % 1).any())
+
+    found = {name: each for name, each in stored.items() if each.code == Tensor.FLOAT and fits(each.values())}
+    has_weights = any(is_rounded(each.values()) for each in found.values())
+    return {name: narrowed(each) for name, each in found.items()} if has_weights else {}
 
 
 def linear_coding(node: Node) -> Coding:
