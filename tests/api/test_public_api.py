@@ -20,7 +20,9 @@ FIELDS = {
     paritop.Result: "source converted device target runtime runtime_version precision samples seed verdict message "
     "headline detail outputs_only notes inputs outputs first_divergence findings layers seconds latency_ms "
     "source_hash converted_hash converted_bytes reason probes failing_input untested assumptions chain task data "
-    "sample_names generated_inputs",
+    "sample_names generated_inputs latency_quartiles_ms timed_runs acceleration fp16_range",
+    results.Acceleration: "adapter is_software taken operators fallen_back",
+    results.LargeTensor: "name op largest sample others",
     results.TaskResult: "kind samples agreement source_score converted_score changed summary score_name figures "
     "certainty outputs harmed_classes samples_needed scores classes",
     results.Score: "name source converted",

@@ -1,4 +1,5 @@
 /* A TFLite external delegate that replaces one kind of float operator with a copy of its input.
+ * Its option `fault` makes that copy depend on the runs before it.
  * The structures declare only as much of the interpreter's ABI as that takes. */
 #include <stdint.h>
 #include <stdlib.h>
@@ -37,6 +38,26 @@ struct Delegate {
     void *rest[8];
 };
 
+static char fault[16];
+static int runs;
+static float first[64], last[64];
+
+static int is(const char *name) { return !strcmp(fault, name); }
+
+static void spoil(float *values, size_t count) {
+    for (size_t i = 0; i < count && i < 64; i++) {
+        float given = values[i];
+        if (!runs) first[i] = given;
+        if (is("cold") && !runs) values[i] = 0;
+        if (is("spent") && runs) values[i] = 0;
+        if (is("stuck")) values[i] = first[i];
+        if (is("leaky") && runs) values[i] += (last[i] - given) / 64;
+        if (is("jitter")) values[i] *= 1 + 2e-7f * ((runs + i) % 3);
+        last[i] = given;
+    }
+    runs++;
+}
+
 static int shape(Context *context, Node *node) {
     Ints *from = context->tensors[node->inputs->data[0]].dims, *dims = malloc(sizeof(Ints));
     memcpy(dims, from, sizeof(int) * (1 + from->size));
@@ -48,11 +69,13 @@ static int copy(Context *context, Node *node) {
     size_t bytes = sizeof(float);
     for (int i = 0; i < from->dims->size; i++) bytes *= from->dims->data[i];
     memcpy(context->tensors[node->outputs->data[0]].data, from->data, bytes);
+    spoil(context->tensors[node->outputs->data[0]].data, bytes / sizeof(float));
     return 0;
 }
 
 static int claim(Context *context, Delegate *delegate) {
     Ints *plan, taken = {0};
+    runs = 0;
     context->plan(context, &plan);
     for (int i = 0; i < plan->size; i++) {
         Node *node;
@@ -65,12 +88,18 @@ static int claim(Context *context, Delegate *delegate) {
 }
 
 Delegate *tflite_plugin_create_delegate(char **keys, char **values, size_t count, void (*report)(const char *)) {
-    if (count != 1 || strcmp(keys[0], "op")) {
+    const char *op = NULL;
+    fault[0] = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!strcmp(keys[i], "op")) op = values[i];
+        if (!strcmp(keys[i], "fault")) strncpy(fault, values[i], sizeof fault - 1);
+    }
+    if (!op) {
         report("the option op is required");
         return NULL;
     }
     Delegate *delegate = calloc(1, sizeof(Delegate));
-    *delegate = (Delegate){.op = atoi(values[0]), .prepare = claim};
+    *delegate = (Delegate){.op = atoi(op), .prepare = claim};
     return delegate;
 }
 

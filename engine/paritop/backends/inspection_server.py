@@ -80,6 +80,9 @@ class InspectionServer:
                 floats = {name: each for name, each in found if each.dtype.kind == "f" and each.size}
                 shapes = to_text({name: each.shape for name, each in floats.items()})
                 return Message(MessageKind.OK, [shapes], {name: kept_of(each) for name, each in floats.items()})
+            case requests.Ranges(names, is_stretch):
+                tensors = _computed(inspector, inputs, {}, names, is_stretch)
+                return Message(MessageKind.OK, [to_text({name: _range(each) for name, each in tensors.items()})])
             case requests.Expose(names, new_file) if isinstance(inspector, ExposingInspector):
                 fed, positions, given = inspector.expose(inputs, names, Path(new_file))
                 return Message(MessageKind.OK, [to_text(requests.Exposed(fed, positions))], given)
@@ -148,12 +151,27 @@ def _thinned(kernel: Array) -> Array:
     return np.asarray(kernel[np.ix_(*map(places, kernel.shape[:2]))])
 
 
+def _computed(
+    inspector: ModelInspector, inputs: Tensors, overrides: Tensors, names: list[str], is_stretch: bool
+) -> Tensors:
+    if is_stretch and not overrides and isinstance(inspector, ResumingInspector):
+        return inspector.advance(inputs, names)
+    return inspector.compute(inputs, overrides, names)
+
+
+def _range(values: Array) -> requests.ValueRange:
+    if values.dtype.kind != "f":
+        return requests.ValueRange(values.nbytes)
+    ends = values.min(initial=0), values.max(initial=0)
+    if not np.isfinite(ends).all():
+        finite = values[np.isfinite(values)]
+        ends = finite.min(initial=0), finite.max(initial=0)
+    return requests.ValueRange(values.nbytes, *map(float, ends))
+
+
 def _sketched(inspector: ModelInspector, inputs: Tensors, overrides: Tensors, question: requests.Sketch) -> Message:
     """Large tensors are reduced here, and never leave this process."""
-    if question.is_stretch and not overrides and isinstance(inspector, ResumingInspector):
-        tensors = inspector.advance(inputs, question.names)
-    else:
-        tensors = inspector.compute(inputs, overrides, question.names)
+    tensors = _computed(inspector, inputs, overrides, question.names, question.is_stretch)
     sketches, small = sketches_of(tensors, set(question.wanted)), within(tensors, question.room)
     found = {
         name: requests.Sketched(each.shape, tensors[name].nbytes, [*each.views]) for name, each in sketches.items()

@@ -2,17 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from statistics import median
 
 from paritop.checks import usual_kernels
 from paritop.checks.error_results import own_bug, result_from_error
+from paritop.checks.fp16_range.remark import with_fp16_range
 from paritop.checks.mapping_searches import mapping_searches
 from paritop.checks.probed_pair import RunningPair
 from paritop.checks.references import ModelReference, RecordedReference, reference_for
+from paritop.checks.repeated_runs import RepeatedRuns, is_accelerator
 from paritop.checks.resources import CheckResources
+from paritop.checks.run_log import RunLog
 from paritop.checks.runtime_errors import after_the_source, naming_model
 from paritop.checks.sampling import RunConverted, SampledOutputs, Sampler
 from paritop.checks.source_inputs import SourceInputs
@@ -20,7 +22,6 @@ from paritop.checks.spec import CheckOptions, CheckSpec, SampleObserver
 from paritop.checks.tokenizer_check import compare_tokenizers
 from paritop.checks.without_data import as_probes, without_data
 from paritop.config import schema
-from paritop.core.acceleration import Acceleration
 from paritop.core.concurrency import meanwhile
 from paritop.core.counterparts import SampleOutputs
 from paritop.core.model import Model, Precision, Precisions
@@ -88,8 +89,7 @@ class Check:
         """The same pair on generated inputs, which its probes start from."""
         self._is_beside_data = False
         """It is that check of another."""
-        self._latencies: list[float] = []
-        self._acceleration: Acceleration | None = None
+        self._log = RunLog()
         self._redraw: Redraw | None = None
         self.outputs = self._unable(ModelError("it has not run yet"))
 
@@ -136,6 +136,7 @@ class Check:
         evidence = outputs.evidence
         if not self._observer:
             evidence = await usual_kernels.with_usual_run(check_spec, outputs, partial(self._again, outputs.redraw))
+            evidence = replace(evidence, base=await with_fp16_range(check_spec, self.mappings, outputs))
         return replace(outputs, evidence=evidence)
 
     async def _refusal_of_any_input(self) -> SampledOutputs | None:
@@ -189,10 +190,14 @@ class Check:
         if not outputs.builder or not self.mapping or (_has_failed(outputs) and not self._is_beside_data):
             return outputs
         self._report_probing(outputs)
-        pair = RunningPair(self.check_spec, self.reference, session, self._resources.cache, self.precisions)
-        probing = Probing(pair, [mapping.redrawn(outputs.redraw) for mapping in self.mapping[1]], outputs.builder)
+        probing = Probing(
+            self._running(session), [mapping.redrawn(outputs.redraw) for mapping in self.mapping[1]], outputs.builder
+        )
         probes = await probing.run(self._resources.failing_probes.get(self._cell))
         return replace(outputs, evidence=replace(outputs.evidence, probes=probes))
+
+    def _running(self, session: Session) -> RunningPair:
+        return RunningPair(self.check_spec, self.reference, session, self._resources.cache, self.precisions)
 
     def _report_probing(self, outputs: SampledOutputs) -> None:
         self.mapped.set()
@@ -237,12 +242,14 @@ class Check:
 
         async def run_converted(signature: Signature, sample: Sample, resume: bool = False) -> Tensors:
             await loading
+            # Very large values are there to test the file. Float16 need not hold them, whatever the file is.
+            if sample.stress and self.precisions.target is Precision.FP16:
+                if outputs := await self._running(session).run_on_plain_kernels(signature, sample):
+                    return outputs
             with naming_model(self.check_spec.converted, advice=lambda: after_the_source(sample.name)):
                 step = sample.step
                 outputs = await (session.step(step) if step else session.run(signature, sample.converted, resume))
-            self._acceleration = await session.acceleration()
-            if session.latency_ms is not None:
-                self._latencies.append(session.latency_ms)
+                await self._log.add(session, self._shapes(signature, sample))
             return outputs
 
         async with meanwhile(load()) as loading:  # The source loads too, and runs its first sample.
@@ -252,6 +259,8 @@ class Check:
             if self._leader:
                 await self._leader.mapped.wait()
                 self.mapping, self._leader = self._leader.mapping, None
+            if is_accelerator(self.check_spec.target):
+                await loading  # It may be loaded anew.
             if self.mapping:
                 return await self._judge(session, run_converted, *self.mapping, [])
             outcomes: list[tuple[SampledOutputs, tuple[SignatureMapping, list[TensorMapping]] | None]] = []
@@ -265,6 +274,11 @@ class Check:
                 outcomes.append((outputs, self.mapping))
             outputs, self.mapping = min(outcomes, key=lambda outcome: outcome[0].verdict is Verdict.ERROR)
             return outputs
+
+    def _shapes(self, signature: Signature, sample: Sample) -> Hashable:
+        """What a run warms up. Each step of a decoder is longer than the last, for its users too."""
+        decodes = self.check_spec.layouts or any(each.user_inputs.decoder for each in self.mappings)
+        return () if decodes else (signature.name, *(each.shape for each in sample.converted.values()))
 
     async def _map_and_judge(
         self, session: Session, run_converted: RunConverted, signatures: Sequence[Signature], is_final: bool
@@ -280,7 +294,7 @@ class Check:
         if is_final:
             self.mapped.set()
         outputs = await self._judge(session, run_converted, *self.mapping, [runs for _, runs in built])
-        if outputs.verdict is Verdict.FAIL:
+        if outputs.verdict is Verdict.FAIL and not outputs.evidence.unrepeatable:
             return await self._with_reordering(outputs, searches[0], (built[0][0], built[0][1][0]))
         return outputs
 
@@ -312,6 +326,26 @@ class Check:
         return replace(outputs, evidence=found)
 
     async def _judge(
+        self,
+        session: Session,
+        run: RunConverted,
+        match: SignatureMapping,
+        mappings: list[TensorMapping],
+        done: list[list[SampleOutputs]],
+    ) -> SampledOutputs:
+        """The samples, with the runs before and after them that show whether the target repeats itself, and how fast."""
+        repeats = None
+        if is_accelerator(self.check_spec.target) and not (self._redraw or self._is_beside_data or self._observer):
+            repeats = await RepeatedRuns.start(self._running(session), run, mappings)
+            done = repeats.first_outputs
+        outputs = await self._sample(session, run, match, mappings, done)
+        unrepeatable = await repeats.difference(outputs) if repeats else None
+        if self._log.has_only_warmed_up and not (self._is_beside_data or self._observer):
+            await run(mappings[0].converted, await mappings[0].sample(0))
+        base = self._log.with_latency(outputs.evidence.base)
+        return replace(outputs, evidence=replace(outputs.evidence, base=base, unrepeatable=unrepeatable))
+
+    async def _sample(
         self,
         session: Session,
         run: RunConverted,
@@ -352,15 +386,14 @@ class Check:
         return outputs
 
     def _blank(self, session: Session, samples: int) -> Result:
-        return replace(
+        blank = replace(
             self.error_result(ModelError("")),
             runtime=session.runtime,
             runtime_version=session.version,
             samples=samples,
             notes=(*session.notes, *self.reference.notes, *[_SHARED_NOISE] * self.check_spec.converted.shares_noise),
-            latency_ms=median(self._latencies) if self._latencies else None,
-            acceleration=self._acceleration,
         )
+        return self._log.with_latency(self._log.with_acceleration(blank))
 
 
 def _has_failed(outputs: SampledOutputs) -> bool:

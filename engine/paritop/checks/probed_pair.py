@@ -59,6 +59,10 @@ class RunningPair:
         with naming_model(self.converted):
             return await self.session.run(signature, sample.converted, resume)
 
+    async def restart(self) -> None:
+        with naming_model(self.converted):
+            await self.session.restart()
+
     async def run_on_plain_kernels(self, signature: Signature, sample: Sample) -> Tensors | None:
         spec = self.check_spec
         hosts = (each for each in (spec.target, spec.options.reference) if isinstance(each, HostTarget))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from paritop.checks.blame import Blame
+from paritop.checks.extreme_samples import ExtremeSamples
 from paritop.checks.spec import CheckOptions, for_outputs
 from paritop.config import schema
 from paritop.core.counterparts import OutputMapping, SampleOutputs
@@ -83,6 +84,8 @@ class ResultBuilder:
         self._checkers = [self._checkers_for(mapping) for mapping in mappings]
         self._clipped: set[str] = set()
         self._ranges = DataRanges()
+        self.extremes = [ExtremeSamples() for _ in mappings]
+        """For each signature of a float32 pair on the user's inputs."""
         self._stress: dict[tuple[int, int], bool] = {}
         self.converted_values: dict[tuple[int, int, str], Array] = {}
         """Some of the conversion's values, by signature, sample and output, to compare one target with another."""
@@ -115,6 +118,8 @@ class ResultBuilder:
         self._clipped.update(sample.clipped)
         self._ranges.add(sample)
         self._stress[mapping, sample.index] = sample.stress
+        if self._precision is Precision.FP32 and self._mappings[mapping].user_inputs.is_real:
+            self.extremes[mapping].add(sample.index, sample.converted, run[1])
         mask = AttentionMask.of(self._mappings[mapping].feeds, sample.source)
         for checker in self._checkers[mapping]:
             checker.add(sample.index, run, sample.stress, mask)

@@ -62,6 +62,21 @@ class Keep(_Tagged, frozen=True):
     names: list[str]
 
 
+class Ranges(_Tagged, frozen=True):
+    """Sent with the model's inputs, and answered with a `ValueRange` for each tensor that can be reached."""
+
+    names: list[str]
+    is_stretch: bool
+
+
+class ValueRange(msgspec.Struct, frozen=True):
+    """Of a float tensor's finite values, and zero. Any other tensor has only its size."""
+
+    nbytes: int
+    lowest: float = 0.0
+    highest: float = 0.0
+
+
 class Expose(_Tagged, frozen=True):
     """Sent with the model's inputs, and answered with `Exposed` and those of the tensors that are inputs."""
 
@@ -111,6 +126,7 @@ Question = (
     | GetModules
     | Step
     | Keep
+    | Ranges
 )
 
 

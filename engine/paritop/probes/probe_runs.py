@@ -42,6 +42,8 @@ class ProbeOutcome:
     difference: ProbeDifference | None = None
     refused_here: bool = False
     """The file takes it, and this target's delegate or runner does not."""
+    leaves_fp16: bool = False
+    """The file is right on it, and its values are too extreme for this target's float16."""
 
 
 @dataclass(frozen=True)
@@ -77,12 +79,38 @@ class ProbeRunner:
         if ignored := await self._ignored_input(probe, sample, expected):
             return ProbeOutcome(True, ignored)
         outcome = await asyncio.to_thread(self.judge, probe, sample, (expected, actual))
+        if outcome.difference and (excused := await self._beyond_fp16(probe, sample, expected, outcome.difference)):
+            outcome = excused
         found = outcome.difference
         if not found or found.sign is not ProbeSign.VALUES or not (found.is_gross or found.needs_explaining):
             return outcome
         if found.agreement_db >= await self._sensitivity_db(sample, expected, found.output) - WORSE_DB:
             return ProbeOutcome(True, replace(found, is_gross=False, needs_explaining=False))
         return outcome
+
+    async def _beyond_fp16(
+        self, probe: Probe, sample: Sample, expected: Tensors, found: ProbeDifference
+    ) -> ProbeOutcome | None:
+        """A target that computes in float16 need not hold extreme values. The file must, so the host's CPU runs it."""
+        if self.pair.precisions.target is not Precision.FP16 or not self._is_extreme(probe, sample):
+            return None
+        if (plain := await self.pair.run_on_plain_kernels(self.mapping.converted, sample)) is None:
+            return None
+        outcome = await asyncio.to_thread(self.judge, probe, sample, (expected, plain))
+        is_news = not outcome.difference and (found.is_gross or found.sign is ProbeSign.NOT_FINITE)
+        return replace(outcome, leaves_fp16=is_news)
+
+    def _is_extreme(self, probe: Probe, sample: Sample) -> bool:
+        """Far from the ordinary samples by design, or steered beyond them."""
+        floats = (each for each in self.mapping.feeds if each.is_free and sample.source[each.name].dtype.kind == "f")
+        return probe.kind is ProbeKind.EXTREME or (
+            probe.kind in _MAY_LEAVE_FP16
+            and any(
+                np.abs(sample.source[plan.name]).max(initial=0)
+                > max(max(-each.low, each.high) for each in plan.recipe.distributions if not each.stress)
+                for plan in floats
+            )
+        )
 
     def judge(self, probe: Probe, sample: Sample, run: SampleOutputs) -> ProbeOutcome:
         """By the output that does worst, of those that do worse than on the ordinary samples."""

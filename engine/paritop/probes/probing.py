@@ -30,6 +30,7 @@ class Probing:
         self._differences: list[ProbeDifference] = []
         self._climbed: list[ProbeDifference] = []
         self._refused_here: list[Probe] = []
+        self._beyond_fp16: list[Probe] = []
         self._notes: list[str] = []
         self._gaps: list[Untested] = []
         self._compared: set[Probe] = set()
@@ -45,6 +46,8 @@ class Probing:
             await self._steps()
         elif self._pair.converted.info.stateful:
             self._notes.append("It keeps state and its source does not, so reset it before each inference.")
+        for probe in self._beyond_fp16[:1]:
+            self._notes.append(f"On {probe.description} it is right in float32 and not here: fp16's range ends there.")
         if refused := self._refused_here:
             more = f" and {len(refused) - 1} more" if len(refused) > 1 else ""
             self._gaps.append(
@@ -117,6 +120,8 @@ class Probing:
             self._compared.add(probe)
         if outcome.refused_here:
             self._refused_here.append(probe)
+        if outcome.leaves_fp16:
+            self._beyond_fp16.append(probe)
         if outcome.difference:
             self._differences.append(outcome.difference)
         return outcome

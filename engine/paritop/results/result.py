@@ -10,6 +10,8 @@ from paritop.results.strict_json import strict_json
 from paritop.results.task import DataUsed, TaskResult
 from paritop.results.verdicts import HOST, Cell, Pair, Reason, Verdict
 
+FLOAT16_MAX = 65504.0
+
 
 @dataclass(frozen=True, kw_only=True)
 class WorstElement:
@@ -169,6 +171,24 @@ class FailingInput:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LargeTensor:
+    """A tensor of a float32 conversion that comes near float16's limit on the user's data, or passes it."""
+
+    name: Public[str]
+    op: Public[str]
+    """The type of the operator that computes it. Empty for an input."""
+    largest: float
+    """Its largest magnitude on the samples that were read."""
+    sample: int
+    others: int = 0
+    """How many more tensors pass the limit, or come near it if this one only does that."""
+
+    @property
+    def overflows(self) -> bool:
+        return self.largest > FLOAT16_MAX
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """The verdict on one pair on one target."""
 
@@ -200,9 +220,14 @@ class Result:
     """In the source's order of execution. Empty unless the layers were inspected."""
     seconds: float = 0.0
     latency_ms: float | None = None
-    """The median time of one inference of the conversion, by the clock of the process that ran it."""
+    """The median time of one inference of the conversion after a warm-up, by the clock of the process that ran it."""
+    latency_quartiles_ms: Public[tuple[float, float] | None] = None
+    """The middle half of the timed runs lies between these two."""
+    timed_runs: int = 0
     acceleration: Acceleration | None = None
     """What a GPU or another accelerator made of the conversion, where its runtime tells."""
+    fp16_range: LargeTensor | None = None
+    """Where it would overflow in float16, or nearly. It is no part of the verdict."""
     source_hash: Public[str] = ""
     converted_hash: Public[str] = ""
     """Of the content of all a model's files. Empty for what is no model, or could not be read."""

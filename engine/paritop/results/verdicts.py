@@ -43,6 +43,8 @@ class Reason(StrEnum):
     """`inconclusive`: all that was tested agrees, and a fault may well lie in what was not."""
     TOKENIZER = "tokenizer"
     """`fail`: the tokenizer, the special tokens or the chat template that it brings are not the source's."""
+    UNREPEATABLE = "unrepeatable"
+    """`fail`: the target's first run and a later one give different answers to the same inputs."""
     WITHIN_CHANCE = "within_chance"
     """`inconclusive`: the task misses a limit by no more than chance explains. See `TaskResult.samples_needed`."""
 

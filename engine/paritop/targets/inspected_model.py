@@ -111,8 +111,24 @@ class InspectedModel:
     async def sketches(
         self, names: Sequence[str], wanted: Collection[Shape] = (), step: str = "", overrides: Tensors | None = None
     ) -> dict[str, TensorSketch]:
-        """Of every tensor that can be reached, in stretches that are sized by the largest so far."""
+        """Of every tensor that can be reached."""
         found: dict[str, TensorSketch] = {}
+        for stretch in self._stretches(names, step):
+            found |= await self._sketch(stretch, wanted, len(stretch) < len(names), overrides or {})
+        shared = {name: self.forced[name] for name in found.keys() & self.forced.keys()}
+        return found | await asyncio.to_thread(sketches_of, shared, wanted) if shared else found
+
+    async def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float]]:
+        """The lowest and the highest value of every tensor that can be reached. See `requests.ValueRange`."""
+        found: dict[str, tuple[float, float]] = {}
+        for stretch in self._stretches(names):
+            reply = await self.ask(requests.Ranges(list(stretch), len(stretch) < len(names)))
+            for name, each in from_text(reply.texts[0], dict[str, requests.ValueRange]).items():
+                found[name], self.sizes[name] = (each.lowest, each.highest), each.nbytes
+        return found
+
+    def _stretches(self, names: Sequence[str], step: str = "") -> Iterator[Sequence[str]]:
+        """Each is sized by the largest tensor so far."""
         guess, start = _FIRST_GUESS * sum(array.nbytes for array in self.inputs.values()), 0
         while start < len(names):
             if step:
@@ -122,10 +138,8 @@ class InspectedModel:
             count = (
                 min(count, max(_FIRST_COUNT, start)) if self.resumes and not self.sizes.keys() >= {*names} else count
             )
-            found |= await self._sketch(names[start : start + count], wanted, count < len(names), overrides or {})
+            yield names[start : start + count]
             start += count
-        shared = {name: self.forced[name] for name in found.keys() & self.forced.keys()}
-        return found | await asyncio.to_thread(sketches_of, shared, wanted) if shared else found
 
     @property
     def _score_bytes(self) -> int:

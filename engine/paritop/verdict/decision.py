@@ -27,6 +27,7 @@ from paritop.verdict.evidence import (
 )
 from paritop.verdict.fault_wording import describe_fault
 from paritop.verdict.limits import COST_LIMIT_DB, RUINOUS_DB
+from paritop.verdict.repeat_rule import failed_on_repeat
 from paritop.verdict.usual_kernels import with_usual_kernels
 from paritop.verdict.worst_output import speak_for
 
@@ -52,7 +53,7 @@ def samples_are_settled(outputs: OutputEvidence) -> bool:
     """The same, leaving the probes aside."""
     if not outputs.outputs or outputs.missing_signature is not None or not outputs.responds:
         return True
-    if outputs.reordering or outputs.swapped:
+    if outputs.reordering or outputs.swapped or outputs.unrepeatable:
         return True
     if _breaks_tolerance(outputs):
         return True
@@ -109,7 +110,7 @@ def _on_exact_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> R
     result = replace(result, probes=len(probes.compared), notes=(*result.notes, *probes.notes))
     if result.verdict is Verdict.FAIL and not operators.probe:
         shown_by = operators.sample or outputs.worst_sample
-        is_unread = result.reason is Reason.CALIBRATION or (
+        is_unread = result.reason in (Reason.CALIBRATION, Reason.UNREPEATABLE) or (
             operators.fault and operators.fault.place is FaultPlace.CONSTANT
         )
         return replace(result, failing_input=None if is_unread or outputs.missing_signature is not None else shown_by)
@@ -202,6 +203,8 @@ def so_far(outputs: OutputEvidence) -> Result:
 def _on_this_data(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
     """What only a wrong conversion explains stands whatever the data is. What rounding costs depends on it."""
     result = _by_operators(outputs, operators)
+    if outputs.unrepeatable:
+        return failed_on_repeat(result, outputs.unrepeatable)
     is_wrong = operators.fault or outputs.swapped or outputs.reordering or any(each.broken for each in outputs.outputs)
     if not outputs.outputs or is_wrong or outputs.missing_signature is not None or operators.standing is Standing.NOISY:
         return _with_warning(outputs.data_doubt, result)

@@ -12,6 +12,7 @@ from paritop.inputs.probe import Probe, ProbeKind
 from paritop.metrics.tensor_error import TensorError
 from paritop.results import FailingInput, Finding, OutputResult, Result, TaskResult, Verdict
 from paritop.verdict.allowance import Excess
+from paritop.verdict.repeat_rule import RunsApart
 from paritop.verdict.task_rule import TaskTallies
 
 
@@ -163,7 +164,7 @@ class OutputEvidence:
     """The line of paritop.toml under which the outputs would agree, if they hold the same values in another order."""
     swapped: str = ""
     """Which tensors hold each other's values under their names, in words."""
-    unrepeatable: Finding | None = None
+    unrepeatable: RunsApart | None = None
     """The target's first run and a later one differ on the same inputs. No test of the operators means anything then."""
     on_usual_kernels: "UsualRun | None" = None
     """All else is from exact kernels. This is set where the runtime, left alone, gives other values."""

@@ -44,6 +44,8 @@ def with_usual_kernels(
         outputs=usual.outputs,
         task=usual.task,
         latency_ms=usual.latency_ms,
+        latency_quartiles_ms=usual.latency_quartiles_ms,
+        timed_runs=usual.timed_runs,
         notes=(*usual.notes, *own_notes),
         outputs_only=exact.outputs_only and usual.passed,
         failing_input=run.evidence.worst_sample if usual.verdict is Verdict.FAIL else None,

@@ -32,6 +32,16 @@ def latency(result: Result) -> str:
     return token_rate(rate) if (rate := _rate(result)) else milliseconds(result.latency_ms)
 
 
+def latency_with_spread(result: Result) -> str:
+    """With the range of the middle half of its runs, as "1.2 ms (1.1 to 1.4)"."""
+    median, quartiles = latency(result), result.latency_quartiles_ms
+    if not quartiles or not all(quartiles):
+        return median
+    ends = [token_rate(1000 / each) for each in reversed(quartiles)] if _rate(result) else map(milliseconds, quartiles)
+    low, high = (each.removesuffix(median[median.index(" ") :]) for each in ends)
+    return f"{median} ({low} to {high})"
+
+
 def latency_title(results: Iterable[Result]) -> str:
     return "speed" if any(map(_rate, results)) else "latency"
 

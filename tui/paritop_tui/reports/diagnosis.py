@@ -6,6 +6,7 @@ from rich.text import Text
 
 from paritop.results import Divergence, Finding, Layer, Reason, Result
 from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
+from paritop_tui.formatting.gpu import fp16_remark
 from paritop_tui.formatting.language import figure_rows
 from paritop_tui.formatting.lead import cause_of, is_an_outputs_own, lead_sentence, what_was_measured
 from paritop_tui.formatting.tally import untested
@@ -61,6 +62,8 @@ def explanation(
     for finding in () if tabled else costs:
         is_covered = command and finding.kind == _MANY_ROUNDINGS
         yield from [("rounding", printable(finding.evidence))] if is_covered else _finding("rounding", finding)
+    if remark := fp16_remark(result):
+        yield "in fp16", remark
     yield from (("untested", printable(each)) for each in untested(result))
     yield from (("pinned", _pinned(layer)) for layer in result.layers if layer.pinned)
 
@@ -70,7 +73,7 @@ def _measured(result: Result, command: str) -> str:
     if result.passed:
         return "" if is_an_outputs_own(result) or not result.outputs else printable(result.message)
     measured = what_was_measured(result) if command else printable(result.message)
-    is_the_cause = result.reason in (Reason.CALIBRATION, Reason.TOKENIZER) and cause_of(result)
+    is_the_cause = result.reason in (Reason.CALIBRATION, Reason.TOKENIZER, Reason.UNREPEATABLE) and cause_of(result)
     return "" if is_the_cause or measured == lead_sentence(result) else measured
 
 

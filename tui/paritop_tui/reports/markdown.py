@@ -10,7 +10,7 @@ from paritop_tui.formatting.lead import lead_sentence
 from paritop_tui.formatting.tally import verdict_word
 from paritop_tui.formatting.text import model_name, printable
 from paritop_tui.formatting.unbeaten import LEGEND
-from paritop_tui.formatting.units import latency, latency_title, size
+from paritop_tui.formatting.units import latency_title, latency_with_spread, size
 from paritop_tui.reports.diagnosis import diagnosis, label_width
 from paritop_tui.reports.sources import SourceResults, by_source
 from paritop_tui.reports.summary import ReportSummary, worst_first
@@ -50,7 +50,7 @@ def _row(result: Result, outcome: ReportSummary) -> str:
     verdict = _SIGNS[result.verdict] + "&nbsp;" + verdict_word(result).replace("*", "\\*")
     if result.cell in outcome.regressed and result.verdict is not Verdict.FAIL:
         verdict = _SIGNS["fail"] + "&nbsp;regressed"
-    cells = [verdict, *map(_code, (*names, result.headline)), latency(result), size(result)]
+    cells = [verdict, *map(_code, (*names, result.headline)), latency_with_spread(result), size(result)]
     return _table_row(cells)
 
 

@@ -23,12 +23,13 @@ from paritop_tui.formatting import numbers
 from paritop_tui.formatting.blocks import LABEL_WIDTH, SectionHeading, beside, facts
 from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
 from paritop_tui.formatting.fit import pad, spread
+from paritop_tui.formatting.gpu import adapter, fp16_remark, share_taken
 from paritop_tui.formatting.language import figure_rows, holds_logits, is_stepped, own_inputs, qualities_of
 from paritop_tui.formatting.lead import cause_of, lead_sentence, what_was_measured
 from paritop_tui.formatting.tally import WORST_FIRST, untested, verdict_word
 from paritop_tui.formatting.task import TaskRow, data_used, scores_of, task_rows, what_was_fed, worst_first
 from paritop_tui.formatting.text import count, model_name, printable
-from paritop_tui.formatting.units import decibels, latency, latency_title, share, size, stage_text
+from paritop_tui.formatting.units import decibels, latency_title, latency_with_spread, share, size, stage_text
 from paritop_tui.formatting.written import from_the_difference
 
 LIVE_LINES = 6
@@ -67,6 +68,7 @@ def describe_cell(
         fault = [*_fault(result, airy=airy), facts(chain=chain)]
         answer = list(_task(result, said, width))
         yield from (*fault, *answer) if cause_of(result) or result.first_divergence else (*answer, *fault)
+        yield facts(ran_on=adapter(result), it_took=share_taken(result), in_fp16=Text(fp16_remark(result), "warning"))
         if changes := list(describe_changes(state, comparison)):
             yield SectionHeading("Change")
             yield from changes
@@ -277,5 +279,11 @@ def _run_facts(cell: Cell, result: Result | None) -> Table:
     source, converted = map(model_name, cell.pair)
     if source == converted:  # either it could not be read and has no source, or it is checked against itself
         source = "the same file, on the reference target" if samples else ""
-    costs = {"size": size(result), latency_title([result]): latency(result)} if result is not None else {}
+    costs = {"size": size(result), latency_title([result]): _timing(result)} if result is not None else {}
     return facts(source=source, model=converted, target=target, samples=samples, **costs)
+
+
+def _timing(result: Result) -> str:
+    if result.acceleration and result.acceleration.is_software:
+        return "not timed, since the adapter is software"
+    return latency_with_spread(result) + f", over {result.timed_runs} warm runs" * (result.timed_runs > 1)

@@ -72,7 +72,9 @@ def _widened(stored: Mapping[str, Stored]) -> dict[str, Stored]:
             return all((part.astype(np.float16) == part).all() for part in (values.flat[:SMALL_CONSTANT], values))
 
     def is_rounded(values: Array) -> bool:
-        return values.size > SMALL_CONSTANT and bool((values[values.astype(np.float16).view(np.uint16) % 2 == 1] % 1).any())
+        return values.size > SMALL_CONSTANT and bool(
+            (values[values.astype(np.float16).view(np.uint16) % 2 == 1] % 1).any()
+        )
 
     found = {name: each for name, each in stored.items() if each.code == Tensor.FLOAT and fits(each.values())}
     has_weights = any(is_rounded(each.values()) for each in found.values())

@@ -1,0 +1,70 @@
+"""How long a conversion takes once it is warm, and what an accelerator has made of it."""
+
+import statistics
+from collections.abc import Hashable
+from dataclasses import replace
+
+from paritop.core.acceleration import Acceleration
+from paritop.results import Result
+from paritop.targets.target import Session
+
+
+class RunLog:
+    """What a session says after its runs."""
+
+    def __init__(self) -> None:
+        self._acceleration: Acceleration | None = None
+        self._warm: set[Hashable] = set()
+        self._times_ms: list[float] = []
+        self._has_clock = False
+
+    async def add(self, session: Session, shapes: Hashable) -> None:
+        """The first run on each of `shapes` allocates memory or compiles shaders, so its time does not count."""
+        if shapes not in self._warm:
+            self._warm.add(shapes)
+            self._has_clock |= session.latency_ms is not None
+            self._acceleration = await session.acceleration()
+        elif session.latency_ms is not None and not self._is_software:
+            self._times_ms.append(session.latency_ms)
+
+    @property
+    def _is_software(self) -> bool:
+        return bool(self._acceleration and self._acceleration.is_software)
+
+    @property
+    def has_only_warmed_up(self) -> bool:
+        """One more run on known shapes would give it a latency."""
+        return self._has_clock and not self._times_ms and not self._is_software
+
+    def with_latency(self, result: Result) -> Result:
+        times, quartiles = self._times_ms, None
+        if len(times) > 1:
+            low, _, high = statistics.quantiles(times, method="inclusive")
+            quartiles = low, high
+        median = statistics.median(times) if times else None
+        return replace(result, latency_ms=median, latency_quartiles_ms=quartiles, timed_runs=len(times))
+
+    def with_acceleration(self, result: Result) -> Result:
+        found = self._acceleration
+        return replace(result, acceleration=found, notes=(*_notes(found), *result.notes)) if found else result
+
+
+def _notes(found: Acceleration) -> list[str]:
+    notes = []
+    if found.is_software:
+        notes.append(f"It ran on {found.adapter or 'a driver'}, which is software, so it has no latency.")
+    elif found.adapter:
+        notes.append(f"It ran on {found.adapter}.")
+    if share := _share(found):
+        notes.append(f"The accelerator took {share}.")
+    return notes
+
+
+def _share(found: Acceleration) -> str:
+    """As "12 of 14 operators, and left GATHER to the CPU". Empty if the runtime does not tell."""
+    left = ", ".join(dict.fromkeys(found.fallen_back))
+    if found.taken is None or found.operators is None:
+        return left and f"a part of it, and left {left} to the CPU"
+    if found.taken >= found.operators:
+        return f"all {found.operators} operators" if found.operators > 1 else "its one operator"
+    return f"{found.taken} of {found.operators} operators, and left {left or 'the rest'} to the CPU"
