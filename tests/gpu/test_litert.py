@@ -1,0 +1,242 @@
+"""TFLite files on LiteRT's real GPU accelerator."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+import paritop
+import paritop.doctor
+from backends.tflite_files import Net
+from configured import check, noise
+from gpu.support import ON_GPUS, TARGETS, by_target
+from paritop.backends.litert import gpu_adapter
+from paritop.backends.litert.backend import BACKEND
+from paritop.backends.litert.gpu_adapter import GpuAdapter
+from paritop.core.runtime_options import RuntimeOptions
+from paritop.errors import UnavailableError
+from tiny import write
+
+SHAPE = (1, 4, 4, 8)
+WITH_ITSELF = '[[pair]]\nsource = "net.tflite"\nconverted = "net.tflite"\n'
+ONNX_NAMES = {"MUL": "Mul", "ADD": "Add", "DIV": "Div", "MINIMUM": "Min", "TANH": "Tanh", "LOGISTIC": "Sigmoid"}
+
+
+def chain(folder, *steps, **constants):
+    """The same element-wise operators as ONNX and as TFLite. A step is "result = TYPE operand operand"."""
+    net, nodes = Net(), []
+    net.tensor("x", SHAPE)
+    for name, value in constants.items():
+        net.constant(name, np.broadcast_to(value, SHAPE[-1:]))
+    for result, _, kind, *operands in map(str.split, steps):
+        net.tensor(result, SHAPE)
+        net.op(kind, operands, result, kind.title() if kind in ("MUL", "ADD", "DIV") else "")
+        nodes.append(f"[{result}_op] {result} = {ONNX_NAMES[kind]}({', '.join(operands)})")
+    net.write(folder)
+    sizes = ",".join(map(str, SHAPE))
+    arrays = {name: np.full(SHAPE[-1:], value, np.float32) for name, value in constants.items()}
+    write(folder / "net.onnx", f"(float[{sizes}] x) => (float[{sizes}] y) {{ {' '.join(nodes)} }}", **arrays)
+
+
+def scaled(folder, by):
+    """tanh(x) goes up by `by` twice, and down again."""
+    steps = "t = TANH x", "a = MUL t up", "big = MUL a up", "b = MUL big down", "y = MUL b down"
+    chain(folder, *steps, up=by, down=1 / by)
+
+
+def on_gpus(folder):
+    return by_target(check(folder, settings=ON_GPUS))
+
+
+def verdicts(results):
+    return [results[name].verdict for name in TARGETS]
+
+
+def test_a_tame_file_passes_on_all_three_and_names_its_adapter(tmp_path):
+    scaled(tmp_path, 4.0)
+    report = check(tmp_path, settings=ON_GPUS)
+    results = by_target(report)
+    assert verdicts(results) == ["pass"] * 3 and report.exit_status == 0
+    assert results["host"].acceleration is None
+    for found in (results[name].acceleration for name in TARGETS[1:]):
+        assert found.adapter and (found.taken, found.operators, found.fallen_back) == (5, 5, ())
+        assert found.is_software == found.adapter.startswith("llvmpipe")
+    in_fp32, in_fp16 = (min(results[name].outputs[0].snr_by_sample) for name in TARGETS[1:])
+    assert 40 < in_fp16 < 80 < in_fp32
+
+
+def test_an_overflow_fails_in_fp16_alone_at_its_operator(tmp_path):
+    scaled(tmp_path, 512.0)
+    results = on_gpus(tmp_path)
+    assert verdicts(results) == ["pass", "pass", "fail"]
+    failed = results["host/gpu-fp16"]
+    (finding,) = failed.findings
+    assert (failed.first_divergence.node, failed.first_divergence.converted) == ("big_op", "big")
+    assert finding.kind == "overflow" and finding.message.startswith("big ") and "fp32" in finding.fix
+    peak = float(finding.evidence.split("reaches ")[1].split(", ")[0].replace(",", ""))
+    assert 65504 < peak <= 512**2
+
+
+def test_an_overflow_that_a_division_hides_is_found(tmp_path):
+    steps = "t = TANH x", "a = MUL t up", "big = MUL a a", "sum = ADD big top", "y = DIV top sum"
+    chain(tmp_path, *steps, up=512.0, top=16384.0)
+    results = on_gpus(tmp_path)
+    assert verdicts(results) == ["pass", "pass", "fail"]
+    failed = results["host/gpu-fp16"]
+    assert failed.reason is None and "The file is right" in failed.message
+    assert (failed.first_divergence.converted, failed.findings[0].kind) == ("big", "overflow")
+
+
+def test_an_overflow_that_harms_no_output_is_no_fault(tmp_path):
+    steps = "t = TANH x", "a = MUL t up", "big = MUL a a", "cut = MINIMUM big one", "y = ADD cut t"
+    chain(tmp_path, *steps, up=512.0, one=1.0)
+    settings = paritop.Settings(devices=(), accelerators=("gpu-fp16",), layers=("t",))  # Every operator is tested.
+    there = by_target(check(tmp_path, settings=settings))["host/gpu-fp16"]
+    assert (there.verdict, there.first_divergence) == ("pass", None) and there.layers
+
+
+def test_very_large_inputs_do_not_condemn_a_tame_file(tmp_path):
+    chain(tmp_path, "a = MUL x x", "b = MUL a x", "y = MUL b small", small=0.125)
+    assert verdicts(on_gpus(tmp_path)) == ["pass"] * 3
+
+
+def test_the_rounding_of_a_deep_file_is_a_cost(tmp_path):
+    steps = ["t0 = TANH x"]
+    for at in range(4):  # Each time, fp16 loses what the shift leaves no room for.
+        steps += f"up{at} = ADD t{at} shift", f"back{at} = ADD up{at} unshift", f"t{at + 1} = MUL back{at} gain"
+    chain(tmp_path, *steps, "y = TANH t4", shift=16.0, unshift=-16.0, gain=1.1)
+    there = on_gpus(tmp_path)["host/gpu-fp16"]
+    assert min(there.outputs[0].snr_by_sample) < 40
+    assert there.verdict != "fail" and there.first_divergence is None
+
+
+def test_operators_that_fall_back_are_named(tmp_path):
+    net = Net()
+    for name in ("x", "t", "y"):
+        net.tensor(name, SHAPE)
+    net.op("TANH", ["x"], "t")
+    net.constant("axis", [1], "int32")
+    net.op("REVERSE_V2", ["t", "axis"], "y")
+    net.write(tmp_path)
+    there = by_target(check(tmp_path, WITH_ITSELF, ON_GPUS))["host/gpu"]
+    found = there.acceleration
+    assert (there.verdict, found.taken, found.operators, found.fallen_back) == ("pass", 1, 2, ("REVERSE_V2",))
+
+
+def test_a_gpu_that_takes_nothing_is_skipped_and_leaves_the_folder_unproven(tmp_path):
+    net = Net()
+    net.tensor("x", SHAPE)
+    net.tensor("y", SHAPE)
+    net.constant("axis", [1], "int32")
+    net.op("REVERSE_V2", ["x", "axis"], "y")
+    net.write(tmp_path)
+    report = check(tmp_path, WITH_ITSELF, ON_GPUS)
+    there = by_target(report)["host/gpu"]
+    assert there.verdict == "skipped" and "took none" in there.message and "REVERSE_V2" in there.message
+    assert report.exit_status == 3
+
+
+def test_a_format_without_gpu_kernels_is_skipped_and_is_no_gap(tmp_path):
+    openvino = pytest.importorskip("openvino")
+    scaled(tmp_path, 4.0)
+    openvino.save_model(openvino.Core().read_model(tmp_path / "net.onnx"), tmp_path / "net.xml", False)
+    report = check(tmp_path, settings=ON_GPUS)
+    skipped = [each for each in report.results if each.verdict == "skipped"]
+    assert {(each.converted, each.reason) for each in skipped} == {("net.xml", "other_format")}
+    assert len(skipped) == 2 and report.exit_status == 0
+
+
+def test_paritop_toml_adds_the_targets_too(tmp_path):
+    scaled(tmp_path, 4.0)
+    report = check(tmp_path, '[devices]\naccelerators = ["gpu-fp16", "nnapi"]\n')
+    assert set(by_target(report)) == {"host", "host/gpu-fp16"}
+
+
+def command(*words, **environment):
+    done = subprocess.run(
+        [sys.executable, "-m", "paritop_tui", *map(str, words), "--json", "--no-devices"],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    return done.returncode, json.loads(done.stdout)
+
+
+def test_with_no_adapter_the_cell_is_skipped(tmp_path):
+    scaled(tmp_path, 4.0)
+    files, no_driver = (tmp_path / "net.onnx", tmp_path / "net.tflite"), str(tmp_path / "none.json")
+    status, report = command("check", *files, "--accelerator", "gpu", VK_ICD_FILENAMES=no_driver)
+    host, there = report["results"]
+    assert (status, host["verdict"], there["target"], there["verdict"]) == (3, "pass", "host/gpu", "skipped")
+    assert "paritop doctor" in there["message"]
+
+
+async def test_the_doctor_computes_on_the_gpu_or_gives_the_command(tmp_path, monkeypatch):
+    monkeypatch.setattr("paritop.doctor.runtimes", dict)  # The others take long to start.
+
+    async def checkups():
+        return [each for each in await paritop.doctor.examine(devices=False) if each.name in TARGETS]
+
+    assert [each.health for each in await checkups()] == ["ok", "ok"]
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(tmp_path / "none.json"))
+    assert [(each.health, "mesa-lavapipe" in each.command) for each in await checkups()] == [("absent", True)] * 2
+
+
+def test_an_adapter_that_computes_fp16_in_fp32_is_refused(monkeypatch):
+    usual = GpuAdapter.compile
+    monkeypatch.setattr(GpuAdapter, "compile", lambda self, model, _, with_cpu: usual(self, model, False, with_cpu))
+    with pytest.raises(UnavailableError, match="does not compute in fp16"):
+        gpu_adapter.working_adapter.__wrapped__(True)
+
+
+def test_each_signature_gets_its_own_inputs_at_any_size(tmp_path):
+    net, definitions = Net(), []
+    for at, kind in enumerate(("SUB", "ADD")):
+        if at:
+            net.subgraph()
+        for name in ("x1", "x2", "y"):
+            net.tensor(name, (1, 8)).shapeSignature = [-1, 8]
+        net.op(kind, ["x1", "x2"], "y", kind.title())
+        ports = [schema.TensorMapT() for _ in range(3)]
+        for port, (alias, index) in zip(ports, [("a", 1), ("b", 0), ("out", 2)], strict=True):
+            port.name, port.tensorIndex = alias, index
+        definitions.append(definition := schema.SignatureDefT())
+        vars(definition).update(signatureKey=kind, subgraphIndex=at, inputs=ports[:2], outputs=ports[2:])
+    net.model.signatureDefs = definitions[::-1]
+    loaded = BACKEND.load(net.write(tmp_path), RuntimeOptions(gpu="fp32"))
+    for rows in (1, 3, 1):
+        x1, x2 = noise(rows, 8), noise(rows, 8, seed=1)
+        for kind, expected in (("SUB", x1 - x2), ("ADD", x1 + x2)):
+            np.testing.assert_allclose(loaded.run(kind, {"x1": x1, "x2": x2}, ["y"])[0], expected, atol=1e-6)
+
+
+def test_a_state_is_carried_from_run_to_run_until_the_model_is_loaded_again(tmp_path):
+    from paritop.backends.tensorflow.startup import tf
+
+    module = tf.Module()
+    module.total = tf.Variable(np.zeros((1, 8), np.float32))
+    step = tf.function(lambda x: module.total.assign_add(tf.tanh(x)) * 2, autograph=False)
+    traced = step.get_concrete_function(tf.TensorSpec([1, 8]))
+    (path := tmp_path / "net.tflite").write_bytes(
+        tf.lite.TFLiteConverter.from_concrete_functions([traced], module).convert()
+    )
+    (signature,), x = BACKEND.describe(path).signatures, noise(1, 8)
+    for _ in range(2):
+        loaded = BACKEND.load(path, RuntimeOptions(gpu="fp32"))
+        for count in (1, 2):
+            (y,) = loaded.run(signature.name, {signature.inputs[0].name: x}, [signature.outputs[0].name])
+            np.testing.assert_allclose(y, 2 * count * np.tanh(x), atol=1e-4)
+
+
+def test_int8_inputs_and_outputs(tmp_path):
+    net = Net()
+    net.tensor("x", SHAPE, "int8", scale=1 / 32)
+    net.tensor("y", SHAPE, "int8", scale=1 / 128)
+    net.op("TANH", ["x"], "y")
+    x = np.arange(-64, 64, dtype=np.int8).reshape(SHAPE)
+    (y,) = BACKEND.load(net.write(tmp_path), RuntimeOptions(gpu="fp16")).run("", {"x": x}, ["y"])
+    assert y.dtype == np.int8 and np.abs(y - 128 * np.tanh(x.astype(float) / 32)).max() <= 1
