@@ -17,7 +17,12 @@
 
 static unsigned long inferences, entries;
 
-static bool load(const char *path) { return *path ? note_share(path, 1, 2) : refuse("no path"); }
+static bool load(const char *path) {
+  accelerator.kind = accelerator.title = "it";
+  share = (Share){.taken = !!*path, .total = 2};
+  add_left(&share, path);
+  return require_share();
+}
 
 /* Every byte of every input is read, and as many as are asked for go back. */
 static bool echo(const Call *call) {

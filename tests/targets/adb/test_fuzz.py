@@ -26,6 +26,7 @@ def write_examples(folder):
         Message(MessageKind.RUN, ["serve", "p", "q"], tensors),
         Message(MessageKind.STEP, ["serve", "starts", "p", "empty", "2", "q", "a", "0"], {"rows": ROWS} | tensors),
         Message(MessageKind.LOAD),
+        Message(MessageKind.ACCELERATION),
         Message(MessageKind.STEP, ["serve", "", "p", "a", "-1", "q", "a", "1"], {"scalar": ROWS}),
         Message(MessageKind.STEP),
     ]

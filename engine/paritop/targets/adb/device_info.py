@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 
-from paritop.targets.adb.cache.maven import builds_for
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.platforms import OLDEST_GLIBC, OLDEST_SDK, PLATFORMS, Platform
 from paritop.targets.adb.storage.layout import DEVICE_ROOT
@@ -80,8 +79,6 @@ def identify(serial: str, facts: dict[str, str]) -> DeviceInfo:
         problem = f"does not let adb write to {DEVICE_ROOT}. Create that folder for adbd's user, and reconnect"
     if problem:
         platform = None
-    elif sdk and (obstacle := builds_for("litert", page_size)[0]["litert"].obstacle):
-        problem = f"has {page_size // 1024} KB pages, for which TFLite files need a newer runtime. {obstacle}"
     problem = problem and f"{serial} {problem}"
     return DeviceInfo(name=name, title=title, platform=platform, problem=problem, sdk=sdk, page_size=page_size)
 

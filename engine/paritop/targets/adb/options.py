@@ -17,7 +17,7 @@ class ConfiguredPath:
 @dataclass(frozen=True, kw_only=True)
 class Accelerator:
     kind: str
-    """The runner's word for TFLite's delegate."""
+    """The runner's word for TFLite's delegate, or LiteRT's accelerator."""
     title: str
     provider: str = ""
     """ONNX Runtime's word for its counterpart, if it has one."""
@@ -35,8 +35,8 @@ BUILT_IN_ACCELERATORS = {
     entry.kind: entry
     for entry in (
         Accelerator(kind="xnnpack", title="XNNPACK", provider="XNNPACK"),
-        Accelerator(kind="gpu", title="the GPU delegate"),
-        Accelerator(kind="gpu-fp16", title="the GPU delegate in fp16", precision=Precision.FP16),
+        Accelerator(kind="gpu", title="the GPU"),
+        Accelerator(kind="gpu-fp16", title="the GPU in fp16", precision=Precision.FP16),
         Accelerator(kind="nnapi", title="NNAPI", provider="NNAPI"),
     )
 }

@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from paritop.errors import UnavailableError, UsageError
-from paritop.targets.adb.cache.maven import FOR_LARGE_PAGES, NEWEST, PINNED
+from paritop.targets.adb.cache.maven import FOR_LARGE_PAGES, NEWEST
 from paritop.targets.adb.cache.runtime_cache import RuntimeCache
-from paritop.targets.adb.cache.wheels import RUNTIMES
+from paritop.targets.adb.cache.wheels import FOR_GPUS, RUNTIMES
 from paritop.targets.adb.platforms import PLATFORMS
 from paritop.targets.target import ReportStage
 
@@ -21,17 +21,17 @@ async def prepare(abi: str, stage: ReportStage) -> list[Path]:
     cache, problems = RuntimeCache(), []
     try:
         bundles = [await cache.runner(platform, stage)]
-        for name in PINNED if platform.android else RUNTIMES:
+        for name in RUNTIMES:
             try:
                 bundles.append((await cache.library(name, platform, stage))[0])
             except UnavailableError as problem:  # The others are still of use.
                 problems.append(problem)
-        for builds in (FOR_LARGE_PAGES, NEWEST) if platform.android else ():
-            for name in (name for name, each in builds.items() if not each.obstacle):
-                with suppress(UnavailableError):  # Few phones and models need these.
-                    bundles.append((await cache.library(name, platform, stage, builds))[0])
+        for builds in (FOR_LARGE_PAGES, NEWEST) if platform.android else (NEWEST,):
+            for name in builds if platform.android else FOR_GPUS:
+                with suppress(UnavailableError):  # Only some devices and models need these.
+                    bundles.append((await cache.library(name, platform, stage, builds, FOR_GPUS))[0])
     finally:
         await cache.close()
     if problems:
         raise problems[0]
-    return [path for bundle in bundles for path in bundle.files.values()]
+    return list(dict.fromkeys(path for bundle in bundles for path in bundle.files.values()))

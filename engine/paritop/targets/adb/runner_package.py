@@ -9,8 +9,9 @@ from paritop.core.concurrency import run_in_thread
 from paritop.errors import ModelError, UnavailableError
 from paritop.targets.adb.cache import archives
 from paritop.targets.adb.cache.archives import NativeLibrary
-from paritop.targets.adb.cache.maven import PINNED, MavenArtifact, builds_for
+from paritop.targets.adb.cache.maven import NEWEST, PINNED, MavenArtifact, builds_for
 from paritop.targets.adb.cache.runtime_cache import RuntimeCache
+from paritop.targets.adb.cache.wheels import FOR_GPUS, RUNTIMES
 from paritop.targets.adb.device_info import DeviceInfo
 from paritop.targets.adb.options import Accelerator, ConfiguredPath, DeviceOptions
 from paritop.targets.adb.platforms import Platform
@@ -29,6 +30,8 @@ class RunnerPackage:
     notes: tuple[str, ...] = ()
     has_newer: bool = False
     """Another official build can be tried, should the model be too new for this one."""
+    gpu_trial: FileBundle | None = None
+    """The model on which the GPU is to be tried first. It is among the bundles."""
 
 
 async def assemble_package(
@@ -40,30 +43,39 @@ async def assemble_package(
         _require_possible(accelerator, runtime, identity)
     own = {native: source for source in setup.libraries for native in await _natives(cache, source, platform, stage)}
     chosen = _choose(list(own), runtime, platform)
-    interface, version = "tflite" if runtime == "litert" else runtime, "unknown"
-    choices = builds_for(runtime, identity.page_size, gpu=bool(accelerator and accelerator.is_gpu))
-    builds = choices[-1 if newer else 0]
+    is_gpu = bool(accelerator and accelerator.is_gpu)
+    gpu = _choose(list(own), "gpu", platform) if is_gpu else None
+    if is_gpu and chosen and not gpu:  # One of another version might work, but is not what the user ships.
+        raise UnavailableError(
+            f"{own[chosen].text} comes with no GPU accelerator or delegate. Add its own to `libraries`"
+        )
+    # LiteRT 2 reaches a GPU only through its compiled models, and TFLite only through its GPU delegate.
+    compiles = is_gpu and (not gpu or gpu.is_litert_2)
+    choices = [NEWEST] if compiles else builds_for(runtime, identity.page_size, gpu_delegate=is_gpu)
+    builds, on_linux = choices[-1 if newer else 0], FOR_GPUS if compiles else RUNTIMES
     if chosen:
+        named = own[chosen].text
         library = await _bundle(cache, chosen, list(own))
+        version = MavenArtifact(named).version if COORDINATES.fullmatch(named) else "unknown"
     else:
-        library, version = await cache.library(runtime, platform, stage, builds)
-        interface = interface if platform.android else runtime
+        library, version = await cache.library(runtime, platform, stage, builds, on_linux)
+    interface = "tflite" if runtime == "litert" and not compiles and (chosen or platform.android) else runtime
     bundles, arguments = [library], [interface, library.main, version]
-    if accelerator and interface == "litert":
+    if accelerator and interface == "litert" and not compiles:
         raise UnavailableError(
             "LiteRT's library for Linux takes no delegate, and applies XNNPACK by itself. "
             "Name a libtensorflowlite_c.so in `libraries` under [devices]"
         )
     if accelerator:
         arguments += [accelerator.provider if runtime == "onnxruntime" else accelerator.kind, accelerator.title]
-    if accelerator and accelerator.is_gpu:
-        if gpu := _choose(list(own), "gpu", platform):
-            bundles.append(await _bundle(cache, gpu, list(own)))
-        elif chosen:  # One of another version might work, but is not what the user ships.
-            raise UnavailableError(f"{own[chosen].text} comes with no GPU delegate. Add its own to `libraries`")
+    trial = await cache.gpu_trial() if is_gpu else None
+    if trial:
+        if gpu:
+            gpu_library = await _bundle(cache, gpu, list(own))
         else:
-            bundles.append((await cache.library("gpu", platform, stage, builds))[0])
-        arguments.append(bundles[-1].main)
+            gpu_library, _ = await cache.library("gpu", platform, stage, builds, on_linux)
+        bundles += [gpu_library, trial]
+        arguments.append(gpu_library.main)
     elif accelerator and accelerator.sources:
         if files := _delegate_files(accelerator.sources):
             bundles.append(await cache.copies(files))
@@ -73,7 +85,9 @@ async def assemble_package(
         await run_in_thread(lambda: _require_alignment(bundles, identity.page_size))
     notes = (f"{chosen.name} from {own[chosen].text}",) if chosen else ()
     has_newer = platform.android and not chosen and builds is not choices[-1]
-    return RunnerPackage(arguments=tuple(arguments), bundles=tuple(bundles), notes=notes, has_newer=has_newer)
+    return RunnerPackage(
+        arguments=tuple(arguments), bundles=tuple(bundles), notes=notes, has_newer=has_newer, gpu_trial=trial
+    )
 
 
 def _require_possible(accelerator: Accelerator, runtime: str, identity: DeviceInfo) -> None:

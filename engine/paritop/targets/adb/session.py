@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from paritop.core.acceleration import Acceleration
 from paritop.core.model import Model, Precision
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import ModelError, OutdatedRuntimeError, RunnerDisconnectedError, RunnerLostError, UnavailableError
+from paritop.targets.adb.condition import DeviceCondition
 from paritop.targets.adb.connection.device_connection import DeviceConnection
+from paritop.targets.adb.gpu_trial import Adapter
 from paritop.targets.adb.options import DeviceOptions
 from paritop.targets.adb.runner_package import RunnerPackage
 from paritop.targets.target import RunnerSession
@@ -33,26 +36,40 @@ class DeviceSession(RunnerSession):
     connection: DeviceConnection
     package: RunnerPackage
     setup: DeviceOptions
+    condition: DeviceCondition
+    adapter: Adapter
+    """What computes, where the runner cannot tell."""
     _told: set[str] = field(default_factory=set)
     """The signatures whose notes have been asked for."""
 
     @property
     def notes(self) -> Sequence[str]:
-        return (*self.package.notes, *self.runner.notes)
+        return (*self.package.notes, *self.runner.notes, *self.condition.notes)
 
     @property
     def precision(self) -> Precision:
         return self.setup.accelerator.precision if self.setup.accelerator else Precision.FP32
+
+    async def acceleration(self) -> Acceleration | None:
+        if not self.setup.accelerator:
+            return None
+        with self._explaining("running"):
+            told = await super().acceleration()
+        if told and not told.adapter:
+            return replace(told, adapter=self.adapter.name, is_software=self.adapter.is_software)
+        return told
 
     async def load(self) -> None:
         with self._explaining("loading"):
             await super().load()
 
     async def _infer(self, request: Message, names: list[str]) -> Tensors:
+        self.condition.refresh()
         with self._explaining("running"):
             outputs, signature = await super()._infer(request, names), request.texts[0]
-            # This interface applies its delegates when it first sees the inputs' shapes.
-            if self.package.arguments[0] == "tflite" and not (self.runner.notes and signature in self._told):
+            # This interface applies XNNPACK, or not, when it first sees the inputs' shapes.
+            is_told = self.setup.accelerator or (self.runner.notes and signature in self._told)
+            if self.package.arguments[0] == "tflite" and not is_told:
                 self.runner.notes = (
                     await self.runner.request(Message(MessageKind.LOAD), "running", self.timeout)
                 ).texts
@@ -65,6 +82,11 @@ class DeviceSession(RunnerSession):
             yield
         except RunnerLostError as error:
             raise explain_loss(self.connection, error, f"{activity} {self.model.name}") from None
+        except UnavailableError as error:
+            if not _STATUS.search(error.message):
+                raise
+            step = "Check which operators and shapes it supports"
+            raise UnavailableError(f"{_with_cause(error.message, error.detail)}. {step}", error.detail) from None
         except ModelError as error:
             said = f"{error.message}\n{error.detail}".strip().replace(self.path, self.model.name)
             if _OUT_OF_REACH.search(said):
@@ -78,10 +100,13 @@ class DeviceSession(RunnerSession):
                 step = "Name a newer build in `libraries` under [devices], or convert for this one"
                 raise OutdatedRuntimeError(need, step, said) from None
             message = error.message.replace(self.path, self.model.name)
-            # LiteRT returns only a number, and logs the cause.
-            if _STATUS.search(message) and (cause := _LOGGED_CAUSE.search(error.detail)):
-                message = f"{_STATUS.sub('', message)}: {cause[1]}"
-            raise ModelError(message, error.detail) from None
+            raise ModelError(_with_cause(message, error.detail), error.detail) from None
+
+
+def _with_cause(message: str, log: str) -> str:
+    """LiteRT returns only a number, and logs the cause."""
+    cause = _STATUS.search(message) and _LOGGED_CAUSE.search(log)
+    return f"{_STATUS.sub('', message)}: {cause[1]}" if cause else message
 
 
 def explain_loss(connection: DeviceConnection, error: RunnerLostError, activity: str) -> RunnerLostError:

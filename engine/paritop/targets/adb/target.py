@@ -15,12 +15,15 @@ from paritop.errors import ModelError, ParitopError, RunnerLostError, Unavailabl
 from paritop.events import DeviceStatus
 from paritop.formats.registry import FORMATS, QUIET_ENVIRONMENT, runtimes
 from paritop.runners.pool import RunnerPool
+from paritop.runners.runner import Runner
 from paritop.targets.adb.cache.runtime_cache import RuntimeCache
 from paritop.targets.adb.cache.wheels import RUNTIMES
+from paritop.targets.adb.condition import DeviceCondition
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.connection.heartbeat import watch_for_recovery
 from paritop.targets.adb.connection.server import AdbServer
 from paritop.targets.adb.device_info import DeviceInfo, read_device_info, state_problem
+from paritop.targets.adb.gpu_trial import Adapter, android_adapter, try_gpu
 from paritop.targets.adb.options import DeviceOptions
 from paritop.targets.adb.runner_package import RunnerPackage, assemble_package
 from paritop.targets.adb.session import DeviceSession, explain_loss
@@ -43,6 +46,7 @@ class DeviceTarget:
         self._on_change = on_change
         self.connection = DeviceConnection(server, serial)
         self.storage = DeviceStorage(self.connection)
+        self._condition = DeviceCondition(self.connection)
         self._identifying: SharedTasks[DeviceInfo] = SharedTasks()
         self._watching: SharedTasks[None] = SharedTasks()
         self._pools: dict[str, RunnerPool] = {}
@@ -51,6 +55,8 @@ class DeviceTarget:
         """The latest for each column, runtime and build."""
         self._need_newer: LRUCache[tuple[str, str], bool] = LRUCache(256)
         """The columns and the digests of the models that their usual runtime was too old for."""
+        self._proven: dict[tuple[str, ...], Adapter] = {}
+        """The GPUs that have passed their trial, by the runner's arguments."""
         self._sessions = 0
 
     async def identify(self) -> DeviceInfo:
@@ -91,6 +97,7 @@ class DeviceTarget:
             reason = f"{model.name} needs {runtime}, which runs on the host only"
             raise UnavailableError(". ".join(filter(None, (reason, runtimes()[runtime].on_devices))))
         bundle = FileBundle.of_model(model)
+        self._condition.refresh()
         package = await assemble_package(self._cache, identity, runtime, setup, stage, newer)
         program = await self._cache.runner(identity.platform, stage)
         self._sessions += 1
@@ -108,7 +115,16 @@ class DeviceTarget:
                 except ModelError as refusal:
                     raise UnavailableError(refusal.message, refusal.detail) from None
                 yield DeviceSession(
-                    runner, model, bundle.main, timeout, connection=self.connection, package=package, setup=setup
+                    runner,
+                    model,
+                    bundle.main,
+                    timeout,
+                    compiles_shaders=bool(package.gpu_trial),
+                    connection=self.connection,
+                    package=package,
+                    setup=setup,
+                    condition=self._condition,
+                    adapter=await self._adapter(runner, package, setup, identity.platform.android),
                 )
         finally:
             self._sessions -= 1
@@ -119,8 +135,20 @@ class DeviceTarget:
         if self.status.state == "device":
             await self.storage.leave()
         await self.connection.close()
-        work = (self._identifying, self._watching, self.storage)
+        work = (self._identifying, self._watching, self._condition, self.storage)
         await asyncio.gather(*(each.close() for each in work), self._close_unused_pools())
+
+    async def _adapter(self, runner: Runner, package: RunnerPackage, setup: DeviceOptions, android: bool) -> Adapter:
+        """What is to compute in place of the CPU. A GPU must first pass its trial, once."""
+        if not (setup.accelerator and package.gpu_trial):
+            return Adapter(setup.accelerator.title if setup.accelerator else "")
+        if package.arguments not in self._proven:
+            try:
+                await try_gpu(runner, package.gpu_trial.main, self.name, setup.accelerator.precision)
+            except RunnerLostError as error:
+                raise explain_loss(self.connection, error, "trying its GPU") from None
+            self._proven[package.arguments] = await android_adapter(self.connection) if android else Adapter()
+        return self._proven[package.arguments]
 
     def _pool(self, use: Hashable, runtime: str, program: FileBundle, package: RunnerPackage) -> RunnerPool:
         environment = shlex.join(f"{name}={value}" for name, value in QUIET_ENVIRONMENT.items())

@@ -45,6 +45,9 @@ class UpgradingSession:
     async def load(self) -> None:
         await self._upgrading(lambda: self._session.load())
 
+    async def restart(self) -> None:
+        await self._upgrading(lambda: self._session.restart())
+
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         return await self._running(lambda: self._session.run(signature, inputs, resume))
 

@@ -22,7 +22,7 @@ _KEPT_COPIES = 64
 _ROLES = {
     "onnxruntime": r"libonnxruntime\.so[.\d]*",
     "litert": r"lib(tensorflowlite(_jni|_c)?|litert)\.so[.\d]*",
-    "gpu": r"libtensorflowlite_gpu_(jni|delegate)\.so",
+    "gpu": r"lib(tensorflowlite_gpu_(jni|delegate)|litert(gpu|clgl|opencl|webgpu|vulkan)accelerator)\.so",
     "c++": r"libc\+\+_shared\.so",
 }
 _MEMBER = re.compile(r"(?:jni|lib)/([^/]+)/([^/]+)")
@@ -41,6 +41,11 @@ class NativeLibrary:
     @property
     def name(self) -> str:
         return self.member.rpartition("/")[2] or self.file.name
+
+    @property
+    def is_litert_2(self) -> bool:
+        """LiteRT 1 kept TensorFlow Lite's names for its libraries."""
+        return self.name.lower().startswith("liblitert")
 
 
 def natives_in(file: Path) -> list[NativeLibrary]:

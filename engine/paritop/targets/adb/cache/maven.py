@@ -1,7 +1,9 @@
 """Android archives by their Maven coordinates: from paritop's cache, Gradle's, or a repository."""
 
+import hashlib
 import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +19,8 @@ from paritop.targets.adb.cache.archives import digest_of
 MIRROR = "PARITOP_MAVEN_MIRROR"
 """A variable and not a key of paritop.toml, so that opening a stranger's folder contacts nobody."""
 GOOGLE = "PARITOP_GOOGLE_MAVEN"
-"""The address of Google's Maven repository, which publishes LiteRT. Maven Central publishes the others."""
+"""It replaces Google's Maven repository, which publishes LiteRT. Maven Central publishes the others."""
+_GOOGLE_ADDRESS = "https://dl.google.com/dl/android/maven2"
 _GOOGLE_GROUPS = ("com.google.ai.edge.", "com.google.android.", "androidx.")
 _READ_SECONDS = 30
 
@@ -42,20 +45,16 @@ class MavenArtifact:
         return self.coordinates.startswith(_GOOGLE_GROUPS)
 
     @property
-    def repository(self) -> str:
-        """The variable that says where to download it, or nothing for Maven Central."""
-        names = (GOOGLE, MIRROR) if self.is_googles else (MIRROR,)
-        return next((name for name in names if os.environ.get(name, "").strip()), "")
+    def variable(self) -> str:
+        """The one that replaces its repository."""
+        return GOOGLE if self.is_googles else MIRROR
 
     @property
-    def obstacle(self) -> str:
-        """Why there is no place to take it from, and what to do. It is usually empty."""
-        if not self.is_googles or self.repository or self.path.exists() or _in_gradle_cache(self):
-            return ""
-        return (
-            f"{self.coordinates} is published in Google's Maven repository. Set {GOOGLE} to its address, "
-            "which is the one that Gradle's google() stands for, or build an app that depends on it"
-        )
+    def repository(self) -> tuple[str, str]:
+        """What messages call its repository, and the address. That of Maven Central is left to jgo."""
+        if address := os.environ.get(self.variable, "").strip().rstrip("/"):
+            return self.variable, address
+        return ("Google's Maven repository", _GOOGLE_ADDRESS) if self.is_googles else ("Maven Central", "")
 
     def is_whole(self, file: Path) -> bool:
         return digest_of(file) == self.sha256 if self.sha256 else is_zipfile(file)
@@ -75,23 +74,21 @@ PINNED = {
         "org.tensorflow:tensorflow-lite-gpu:2.16.1", "4440e44d295e0e13964d4fe9d9e8c3d2c3f870b92fcb7b945e45036acdfcd459"
     ),
 }
-"""By role: the builds that a phone gets unless it or the model needs others."""
-FOR_LARGE_PAGES = {
-    "litert": MavenArtifact("com.google.ai.edge.litert:litert:1.4.0"),
-    "gpu": MavenArtifact("com.google.ai.edge.litert:litert-gpu:1.4.0"),
-}
-"""TFLite 2.16.1 is linked for pages of 4 KB. These are also the last to have the GPU delegate as a library."""
+"""By role: the builds that a phone gets unless it or the model needs others. It gets this "gpu" only by name."""
+FOR_LARGE_PAGES = {"litert": MavenArtifact("com.google.ai.edge.litert:litert:1.4.0")}
+"""TFLite 2.16.1 is linked for pages of 4 KB. This is also the last LiteRT that has a GPU delegate to go with it."""
 NEWEST = {
     "onnxruntime": MavenArtifact("com.microsoft.onnxruntime:onnxruntime-android:1.32.0"),
-    "litert": MavenArtifact("com.google.ai.edge.litert:litert:2.4.1"),
+    "litert": MavenArtifact("com.google.ai.edge.litert:litert:2.4.0"),
+    "gpu": MavenArtifact("com.google.ai.edge.litert:litert-gpu:2.4.0"),
 }
-"""For a model that the others are too old for. No older LiteRT computes in float16."""
+"""For the GPU, and for a model that the others are too old for. LiteRT 1 has no operators that compute in float16."""
 
 
-def builds_for(runtime: str, page_size: int, gpu: bool = False) -> list[Builds]:
+def builds_for(runtime: str, page_size: int, gpu_delegate: bool = False) -> list[Builds]:
     """The official builds that suit a phone, in the order in which to try them on a model."""
     usual = FOR_LARGE_PAGES if page_size > 4096 and runtime in FOR_LARGE_PAGES else PINNED
-    newer = FOR_LARGE_PAGES if gpu and runtime in FOR_LARGE_PAGES else NEWEST
+    newer = FOR_LARGE_PAGES if gpu_delegate else NEWEST
     return [usual] if newer is usual else [usual, newer]
 
 
@@ -103,13 +100,31 @@ def fetch(artifact: MavenArtifact, abi: str, progress: Callable[[int], object]) 
             if artifact.is_whole(copy := shutil.copyfile(cached, Path(scratch, cached.name))):
                 copy.replace(artifact.path)
                 return
-        if artifact.obstacle:
-            raise UnavailableError(artifact.obstacle)
-        downloaded = _download(artifact, abi, Path(scratch), progress)
-        if not artifact.is_whole(downloaded):
-            flaw = "does not have the checksum that paritop expects" if artifact.sha256 else "is no archive"
-            raise UnavailableError(f"The download of {artifact.coordinates} {flaw}. Rerun, or check its repository")
+        place, coordinates = artifact.repository[0], artifact.coordinates
+        downloaded = _download(artifact, "aar", abi, Path(scratch), progress)
+        step = f"Set {artifact.variable} to a repository that has it, or name a file in `libraries` under [devices]"
+        if not downloaded:
+            raise UnavailableError(f"{place} does not offer {coordinates}. {step}")
+        checksum = ("sha256", artifact.sha256) if artifact.sha256 else _published_checksum(artifact, abi, Path(scratch))
+        if not checksum:
+            raise UnavailableError(f"{place} publishes no checksum for {coordinates}. {step}")
+        if hashlib.new(checksum[0], downloaded.read_bytes()).hexdigest() != checksum[1]:
+            source = "paritop expects" if artifact.sha256 else f"{place} publishes"
+            raise UnavailableError(
+                f"The download of {coordinates} does not have the checksum that {source}. "
+                "Rerun, or check its repository"
+            )
         downloaded.replace(artifact.path)
+
+
+def _published_checksum(artifact: MavenArtifact, abi: str, folder: Path) -> tuple[str, str] | None:
+    """The algorithm and the digest. Every repository has SHA-1, and some have a better one."""
+    for algorithm in ("sha256", "sha1"):
+        file = _download(artifact, f"aar.{algorithm}", abi, folder, lambda percent: None)
+        # A file's name may follow the digest. Some servers answer every path with a page.
+        if file and (digest := re.match(rb"\s*([0-9a-f]{40,})\b", file.read_bytes().lower())):
+            return algorithm, digest[1].decode()
+    return None
 
 
 def _in_gradle_cache(artifact: MavenArtifact) -> list[Path]:
@@ -117,7 +132,10 @@ def _in_gradle_cache(artifact: MavenArtifact) -> list[Path]:
     return sorted(home.joinpath("caches/modules-2/files-2.1", *artifact.coordinates.split(":")).glob("*/*.aar"))
 
 
-def _download(artifact: MavenArtifact, abi: str, folder: Path, progress: Callable[[int], object]) -> Path:
+def _download(
+    artifact: MavenArtifact, suffix: str, abi: str, folder: Path, progress: Callable[[int], object]
+) -> Path | None:
+    """None if the repository does not offer that file."""
     from jgo.maven import MavenContext, PythonResolver  # It takes 0.2 s.
 
     @contextmanager
@@ -133,7 +151,7 @@ def _download(artifact: MavenArtifact, abi: str, folder: Path, progress: Callabl
         yield add
 
     logging.getLogger("jgo").handlers = [logging.NullHandler()]  # Its warnings would land on the dashboard.
-    address = os.environ.get(artifact.repository, "").strip().rstrip("/") if artifact.repository else ""
+    place, address = artifact.repository
     context = MavenContext(
         PythonResolver(progress_callback=counting),
         repo_cache=folder,
@@ -142,14 +160,12 @@ def _download(artifact: MavenArtifact, abi: str, folder: Path, progress: Callabl
     )
     group, name, version = artifact.coordinates.split(":")
     try:
-        return context.project(group, name).at_version(version).artifact(packaging="aar").resolve()
-    except Exception as error:  # Those of jgo and requests share no base, and may quote a mirror's password.
-        place = artifact.repository or "Maven Central"
-        if isinstance(error, RuntimeError):
-            variable = GOOGLE if artifact.is_googles else MIRROR
-            step = f"Set {variable} to a repository that has it, or name a file in `libraries` under [devices]"
-            raise UnavailableError(f"{place} does not offer {artifact.coordinates}. {step}") from None
-        ahead = f", or run `paritop devices prepare --abi {abi}` while online" if artifact.sha256 else ""
+        return context.project(group, name).at_version(version).artifact(packaging=suffix).resolve()
+    except RuntimeError:
+        return None
+    except Exception as error:  # Those of requests may quote a mirror's password.
+        is_official = artifact.sha256 or artifact in (*FOR_LARGE_PAGES.values(), *NEWEST.values())
+        ahead = f", or run `paritop devices prepare --abi {abi}` while online" if is_official else ""
         raise UnavailableError(
             f"{artifact.coordinates} could not be downloaded from {place} ({type(error).__name__}). "
             f"Go online and rerun{ahead}"

@@ -2,17 +2,19 @@
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from paritop.core.concurrency import SharedTasks, run_in_thread
+from paritop.core.home import cache_dir
 from paritop.core.paths import stamp
 from paritop.core.waiting import time_limit
 from paritop.errors import ModelError, RunnerHungError, UnavailableError
 from paritop.events import Stage
 from paritop.targets.adb.cache import archives, build, maven, wheels
 from paritop.targets.adb.cache.archives import NativeLibrary
+from paritop.targets.adb.gpu_trial import write_sum
 from paritop.targets.adb.platforms import Platform
 from paritop.targets.adb.storage.device_storage import FileBundle
 from paritop.targets.target import ReportStage
@@ -36,7 +38,12 @@ class RuntimeCache:
             )
 
     async def library(
-        self, runtime: str, platform: Platform, stage: ReportStage, builds: maven.Builds = maven.PINNED
+        self,
+        runtime: str,
+        platform: Platform,
+        stage: ReportStage,
+        builds: maven.Builds = maven.PINNED,
+        on_linux: Mapping[str, wheels.WheelRuntime] = wheels.RUNTIMES,
     ) -> tuple[FileBundle, str]:
         """A runtime's official library, and its version. On Android it is from `builds`, where "gpu" is a role too."""
         if platform.android:
@@ -47,7 +54,7 @@ class RuntimeCache:
                     return await self.copies([(file, native.member)]), artifact.version
             raise UnavailableError(f"{artifact.coordinates} has no library for {platform.abi}. Use another device")
         with _file_errors():
-            found = await run_in_thread(lambda: wheels.locate(wheels.RUNTIMES[runtime], platform))
+            found = await run_in_thread(lambda: wheels.locate(on_linux[runtime], platform))
             bundle = await self._made(
                 found.path,
                 found.runtime.filename,
@@ -55,6 +62,12 @@ class RuntimeCache:
                 lambda: stage(Stage.DOWNLOADING),
             )
             return bundle, found.version
+
+    async def gpu_trial(self) -> FileBundle:
+        """The model on which a GPU is tried."""
+        with _file_errors():
+            path = cache_dir("runtimes") / "sum.tflite"
+            return await self._made(path, path.name, lambda: run_in_thread(lambda: write_sum(path)), lambda: None)
 
     async def versions(self, platform: Platform, page_size: int = 4096) -> tuple[str, ...]:
         """The runtimes that a device would get, such as "litert 2.4.1". Nothing is fetched."""

@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
@@ -57,6 +57,13 @@ RUNTIMES = {
         ),
     )
 }
+_WITH_GPU = replace(RUNTIMES["litert"], usable=">=2.1.6,<=2.4.1")
+_ACCELERATOR = "libLiteRtWebGpuAccelerator.so"
+FOR_GPUS = {
+    "litert": _WITH_GPU,
+    "gpu": replace(_WITH_GPU, pattern=f"ai_edge_litert/{_ACCELERATOR}", filename=_ACCELERATOR),
+}
+"""By role. Before 2.1.6 the runner cannot count the operators that the GPU takes."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ typedef struct {
 typedef struct {
   int64_t seconds, nanoseconds;
 } Moment;
-enum { COUNT_UNREAD_OUTPUT = 0x5411, STEADY_CLOCK = 1 };
+enum { COUNT_UNREAD_OUTPUT = 0x5411, NEVER_BLOCK = 0x5421, STEADY_CLOCK = 1 };
 
 int poll(PollRequest *requests, unsigned long count, int milliseconds);
 int ioctl(int fd, unsigned long request, ...);

@@ -1,4 +1,4 @@
-/* What litert.c, which loads models, shares with litert_run.c, which runs them. */
+/* What litert.c, which loads models, shares with litert_run.c, which runs them, and with litert_gpu.c. */
 #pragma once
 
 #include "litert_abi.h"
@@ -16,3 +16,10 @@ extern LiteRt rt;
 /* Makes `rt.compiled` anew, in its initial state. */
 bool litert_compile(void);
 bool litert_run(const Call *call);
+/* After a run on an accelerator: reads how much of that signature it took, and refuses the model if that is nothing. */
+bool litert_review(const char *signature);
+
+/* Makes `rt.environment`, with the GPU accelerator in it. */
+bool start_on_gpu(void *library);
+/* Makes `rt.compiled`, and returns LiteRT's status. */
+int compile_on_gpu(Handle options);

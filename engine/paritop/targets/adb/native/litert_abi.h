@@ -5,7 +5,16 @@
 
 typedef void *Handle;
 
-enum { LITERT_MAX_RANK = 8, LITERT_CPU = 1, LITERT_UNSUPPORTED = 5 };
+enum { LITERT_MAX_RANK = 8, LITERT_CPU = 1, LITERT_GPU = 2, LITERT_UNSUPPORTED = 5 };
+enum { LITERT_LIBRARY_FOLDER = 22, LITERT_TEXT = 8, LITERT_DEFAULT_PRECISION = 0, LITERT_FP32 = 2 };
+
+typedef struct {
+  int tag;
+  struct {
+    int type;
+    const char *text;
+  } value;
+} EnvironmentOption;
 
 typedef struct {
   uint32_t rank : 7, strided : 1;
@@ -46,6 +55,23 @@ _Static_assert(sizeof(Layout) == 68 && sizeof(TensorType) == 72, "LiteRT's struc
   F(int, CreateTensorBufferFromHostMemory, const TensorType *, void *, size_t, void *, Handle *)  \
   F(void, DestroyTensorBuffer, Handle)                                                            \
   F(int, RunCompiledModel, Handle, size_t, size_t, Handle *, size_t, Handle *)
+
+typedef void Destructor(void *);
+typedef int GetName(Handle accelerator, const char **name);
+typedef int GetHardware(Handle accelerator, int *hardware);
+typedef int CreateDelegate(Handle runtime, Handle environment, Handle accelerator, Handle options, Handle *wrapper);
+
+/* The runner does not call the last. It came with 2.1.6, as did today's parameters of the two before it. */
+#define LITERT_GPU_FUNCTIONS(F)                                             \
+  F(int, CreateOpaqueOptions, const char *, void *, Destructor *, Handle *) \
+  F(int, AddOpaqueOptions, Handle, Handle)                                  \
+  F(int, CreateAccelerator, Handle *)                                       \
+  F(int, SetAcceleratorGetName, Handle, GetName *)                          \
+  F(int, SetAcceleratorGetHardwareSupport, Handle, GetHardware *)           \
+  F(int, RegisterAccelerator, Handle, Handle, void *, Destructor *)         \
+  F(int, SetDelegateFunction, Handle, CreateDelegate *)                     \
+  F(int, WrapDelegate, Handle, Destructor *, Handle *)                      \
+  F(void, DestroyDelegateWrapper, Handle)
 
 /* Before 2.1.6 these took no environment. */
 typedef int OldCreateModelFromFile(const char *, Handle *);

@@ -14,12 +14,17 @@
 
 static const Runtime *const RUNTIMES[] = {&ONNXRUNTIME, &LITERT, &TFLITE};
 static int replies;
-Accelerator accelerator;
 
 bool bind_function(void *library, const char *name, void *pointer) {
   void *address = dlsym(library, name);
   memcpy(pointer, &address, sizeof address);
   return address || refuse("the runtime's library lacks %s. Use another build of it", name);
+}
+
+void *open_accelerator(void) {
+  void *library = dlopen(accelerator.library, RTLD_NOW);
+  if (!library) refuse("%s does not load (%s). Check that this device has what it needs", accelerator.title, dlerror());
+  return library;
 }
 
 /* A hang-up needs no asking for, and is seen here even while the main thread is stuck in an inference. */

@@ -30,15 +30,14 @@ bool find_nnapi_devices(void) {
       if (type == WANTED[rank] && strcmp(name, "nnapi-reference")) nnapi.names[nnapi.count++] = name;
     }
   }
-  return nnapi.count || refuse("NNAPI has only the CPU on this device, so it would test nothing. Try the GPU delegate");
+  return nnapi.count || refuse("NNAPI has only the CPU on this device, so it would test nothing. Try the GPU");
 }
 
 void name_nnapi_devices(uint32_t first, uint32_t count) {
-  static char title[256];
-  snprintf(title, sizeof title, "NNAPI");
+  snprintf(adapter.name, sizeof adapter.name, "NNAPI");
   for (uint32_t i = 0; i < count; i++) {
-    size_t used = strlen(title);
-    snprintf(title + used, sizeof title - used, "%s%s", i ? " or " : " on ", nnapi.names[first + i]);
+    size_t used = strlen(adapter.name);
+    snprintf(adapter.name + used, sizeof adapter.name - used, "%s%s", i ? " or " : " on ", nnapi.names[first + i]);
   }
-  accelerator.title = title;
+  accelerator.title = adapter.name;
 }

@@ -53,9 +53,10 @@ static bool ok(Status status) {
   return false;
 }
 
-/* Every version tells its verbose log where it placed the nodes. By then NNAPI's have been fused into a few. */
+/* Every version tells its verbose log where it placed the nodes, and then lists those of each provider, one a line.
+ * By then NNAPI's have been fused into a few. */
 static struct {
-  int taken, total, taken_unfused, total_unfused;
+  int taken_unfused, total_unfused, left_to_list;
 } placed;
 
 static void read_log(void *unused, int severity, const char *category, const char *id, const char *place,
@@ -66,12 +67,17 @@ static void read_log(void *unused, int severity, const char *category, const cha
     write(STDERR_FILENO, "\n", 1);
   }
   if (!accelerator.kind || session) return;
-  char provider[64];
+  char word[64];
   int count, total;
-  if (sscanf(text, " All nodes placed on [%63[^]]]. Number of nodes: %d", provider, &count) == 2 ||
-      sscanf(text, " Node(s) placed on [%63[^]]]. Number of nodes: %d", provider, &count) == 2) {
-    placed.total += count;
-    if (!strncasecmp(provider, accelerator.kind, strlen(accelerator.kind))) placed.taken += count;
+  if (sscanf(text, " All nodes placed on [%63[^]]]. Number of nodes: %d", word, &count) == 2 ||
+      sscanf(text, " Node(s) placed on [%63[^]]]. Number of nodes: %d", word, &count) == 2) {
+    bool is_chosen = !strncasecmp(word, accelerator.kind, strlen(accelerator.kind));
+    share.total += count;
+    share.taken += is_chosen ? count : 0;
+    placed.left_to_list = is_chosen ? 0 : count;
+  } else if (placed.left_to_list > 0 && *text == ' ' && sscanf(text, " %63s", word) == 1) {
+    placed.left_to_list--;
+    add_left(&share, word);
   }
   const char *summary = strstr(text, "nodes in the graph: ");
   if (!summary) return;
@@ -135,10 +141,11 @@ static bool load(const char *path) {
   if (status) return accelerator.kind ? blame_provider(path, status) : ok(status);
   session = created;
   if (!accelerator.kind) return true;
-  if (placed.taken && placed.taken_unfused) {
-    return note_share(accelerator.title, placed.taken_unfused, placed.total_unfused);
+  if (share.taken && placed.taken_unfused) {
+    share.taken = placed.taken_unfused;
+    share.total = placed.total_unfused;
   }
-  if (placed.total) return note_share(accelerator.title, placed.taken, placed.total);
+  if (share.total) return require_share();
   return refuse("onnxruntime does not say whether %s took any node. Use a full build of it", accelerator.title);
 }
 

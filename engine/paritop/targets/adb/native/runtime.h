@@ -18,6 +18,20 @@ typedef struct {
   char **keys, **values;
 } Accelerator;
 
+/* How much of a model an accelerator took, and the types of the operators that it left to the CPU, each once. */
+enum { MAX_LEFT = 48 };
+typedef struct {
+  int taken, total;
+  uint32_t left_count;
+  char left[MAX_LEFT][48];
+} Share;
+
+/* What computes. The name is empty unless the runtime tells. */
+typedef struct {
+  char name[256];
+  bool is_software;
+} Adapter;
+
 typedef struct {
   const char *name;
   bool (*start)(void *library, const char **version); /* It corrects the version, if the library knows its own. */
@@ -27,6 +41,8 @@ typedef struct {
 
 extern const Runtime ONNXRUNTIME, LITERT, TFLITE;
 extern Accelerator accelerator;
+extern Share share;
+extern Adapter adapter;
 
 /* Answers requests until they end. Returns the exit status. */
 int serve(const Runtime *runtime, int requests, int replies);
@@ -42,8 +58,9 @@ bool refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
 bool was_refused(void);
 /* Says how the model really runs. */
 void set_note(const char *text);
-/* Notes how much of the model something took over from the normal kernels. Nothing at all is a refusal. */
-bool note_share(const char *title, int taken, int total);
+void add_left(Share *counted, const char *type);
+/* Refuses the model if `share` says that the accelerator took nothing. */
+bool require_share(void);
 
 /* These enclose the inference itself. */
 void start_clock(void);
@@ -51,6 +68,8 @@ void stop_clock(void);
 
 /* Looks up a function of the library and stores its address. */
 bool bind_function(void *library, const char *name, void *pointer);
+/* Loads the accelerator's own library, or refuses and returns NULL. */
+void *open_accelerator(void);
 
 /* Copies into an output whose type and shape are set. `available` is how many bytes `source` holds. */
 bool fill_output(Tensor *output, const void *source, uint64_t available);

@@ -1,5 +1,5 @@
-/* Answering requests. Beyond what wire.py lists, a LOAD with no path asks for the notes again: how much of a model
- * a delegate takes depends on the shapes of the inputs. */
+/* Answering requests. Beyond what wire.py lists, a LOAD with no path asks for the notes again: whether TFLite
+ * applies XNNPACK unasked shows only once it has seen the inputs. */
 #define _POSIX_C_SOURCE 200809L
 #include <stdarg.h>
 #include <stdio.h>
@@ -10,6 +10,9 @@
 #include "linux.h"
 #include "runtime.h"
 
+Accelerator accelerator;
+Share share;
+Adapter adapter;
 static char failure[4096], note[512];
 static bool unavailable;
 static long long started, elapsed;
@@ -29,13 +32,20 @@ bool was_refused(void) { return unavailable; }
 
 void set_note(const char *text) { snprintf(note, sizeof note, "%s", text); }
 
-bool note_share(const char *title, int taken, int total) {
-  if (taken <= 0) {
-    return refuse("%s took none of the model's %d nodes, so it would test nothing. "
-                  "Check that this device has it, and which operators and types it supports", title, total);
+void add_left(Share *counted, const char *type) {
+  if (counted->left_count == MAX_LEFT) return;
+  char *added = counted->left[counted->left_count];
+  snprintf(added, sizeof *counted->left, "%s", type);
+  for (uint32_t i = 0; i < counted->left_count; i++) {
+    if (!strcmp(counted->left[i], added)) return;
   }
-  snprintf(note, sizeof note, "%s took %d of %d nodes", title, taken, total);
-  return true;
+  counted->left_count++;
+}
+
+bool require_share(void) {
+  return share.taken > 0 || refuse("%s took none of the model's %d operators, so it would test nothing. "
+                                   "Check that this device has it, and which operators and types it supports",
+                                   accelerator.title, share.total);
 }
 
 static long long now(void) {
@@ -59,6 +69,15 @@ bool fill_output(Tensor *output, const void *source, uint64_t available) {
 
 bool send_text(int replies, char *text) {
   return write_message(replies, &(Message){.kind = KIND_OK, .text_count = !!*text, .texts = &text});
+}
+
+static bool send_acceleration(int replies) {
+  if (!accelerator.kind || !share.taken) return send_text(replies, "");
+  char taken[16], total[16], *texts[4 + MAX_LEFT] = {adapter.name, adapter.is_software ? "software" : "", taken, total};
+  snprintf(taken, sizeof taken, "%d", share.taken);
+  snprintf(total, sizeof total, "%d", share.total);
+  for (uint32_t i = 0; i < share.left_count; i++) texts[4 + i] = share.left[i];
+  return write_message(replies, &(Message){.kind = KIND_OK, .text_count = 4 + share.left_count, .texts = texts});
 }
 
 /* The runtime's log explains the failure, and adbd would let the reply overtake it. */
@@ -165,9 +184,10 @@ static bool answer(const Runtime *runtime, Message *request, int replies, bool *
     free_message(held);
     return send_text(replies, "");
   }
-  if (request->kind == KIND_ACCELERATION) return send_text(replies, "");
+  if (request->kind == KIND_ACCELERATION) return send_acceleration(replies);
   if (is_load && request->text_count) {
     *note = 0;
+    share = (Share){0};
     *loaded = runtime->load(request->texts[0]);
     return *loaded ? send_text(replies, note) : send_failure(replies);
   }

@@ -16,14 +16,28 @@ typedef struct {
 typedef struct {
   void *functions[5];
   int32_t code;
+  const char *name;
 } Kernel;
-enum { DELEGATE_KERNEL = 51 };
+enum { CUSTOM_KERNEL = 32, DELEGATE_KERNEL = 51 };
+
+typedef struct {
+  void *delegate;
+  Integers *replaced;
+} Partition;
+
+typedef struct {
+  void *unused[5];
+  Partition *partition; /* if its kernel is a delegate's */
+} Node;
 
 typedef struct Context {
   size_t tensor_count;
   int (*get_plan)(struct Context *, Integers **);
   void *unused[5];
-  int (*get_node)(struct Context *, int, Handle *, Kernel **);
+  int (*get_node)(struct Context *, int, Node **, Kernel **);
+  void *further[15];
+  int (*acquire)(struct Context *, int subgraph, struct Context **); /* These two came with TFLite 2.13. */
+  int (*release)(struct Context *, int subgraph);
 } Context;
 
 typedef struct Delegate {

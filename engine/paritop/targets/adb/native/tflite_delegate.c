@@ -1,22 +1,12 @@
-/* TensorFlow Lite's delegates, and proof that one really runs something.
- *
- * The C interface does not say what a delegate took. But every delegate is shown the nodes that are left, so ones
- * that only count them are applied before and after it. They count again whenever a new shape redoes the delegation. */
-#include <dlfcn.h>
-#include <stdlib.h>
+/* TensorFlow Lite's delegates, and proof that one really runs something. */
 #include <string.h>
 
+#include "census.h"
 #include "nnapi.h"
 #include "tflite.h"
 
-typedef enum { BEFORE, AFTER_CHOSEN, AFTER_DEFAULT, MOMENTS } When;
-typedef struct {
-  Context *context;
-  int left[MOMENTS];
-} Census;
+typedef enum { BEFORE, AFTER, MOMENTS } When;
 
-static Census *censuses; /* one for each subgraph, in order */
-static uint32_t census_count;
 static Delegate counters[MOMENTS], *chosen;
 static bool counted_default;
 static uint32_t nnapi_choice;
@@ -36,9 +26,7 @@ static bool find(void *library, const char *name, void *pointer) {
 
 bool find_delegate(void *library) {
   if (!accelerator.kind) return true;
-  if (accelerator.library && !(library = dlopen(accelerator.library, RTLD_NOW))) {
-    return refuse("%s does not load (%s). Check that this device has what it needs", accelerator.title, dlerror());
-  }
+  if (accelerator.library && !(library = open_accelerator())) return false;
   if (is("xnnpack")) {
     return find(library, "TfLiteXNNPackDelegateCreate", &create) &&
            find(library, "TfLiteXNNPackDelegateDelete", &destroy);
@@ -75,25 +63,8 @@ static Delegate *create_chosen(void) {
   return create(NULL);
 }
 
-static int count_nodes(Context *context, Delegate *counter) {
-  Census *census = censuses, *end = censuses + census_count;
-  while (census < end && census->context && census->context != context) census++;
-  Integers *plan;
-  if (census == end || context->get_plan(context, &plan)) return 1;
-  int left = 0;
-  for (int i = 0; i < plan->count; i++) {
-    Handle node;
-    Kernel *kernel;
-    if (context->get_node(context, plan->items[i], &node, &kernel)) return 1;
-    left += kernel->code != DELEGATE_KERNEL;
-  }
-  census->context = context;
-  for (When when = (When)(counter - counters); when < MOMENTS; when++) census->left[when] = left;
-  return 0;
-}
-
 static bool count(When when) {
-  counters[when] = (Delegate){.prepare = count_nodes, .flags = ALLOWS_DYNAMIC_TENSORS};
+  counters[when] = make_counter();
   return !tf.InterpreterModifyGraphWithDelegate(tf.interpreter, &counters[when]) ||
          fail("litert cannot run the model: %s", tf.complaints);
 }
@@ -106,28 +77,21 @@ bool refuse_model(void) {
 }
 
 bool apply_delegate(uint32_t subgraphs) {
-  if (!(censuses = calloc(subgraphs + 1, sizeof *censuses))) return fail("the device is out of memory");
-  census_count = subgraphs;
-  if (!count(BEFORE)) return false;
+  if (!start_census(subgraphs, false) || !count(BEFORE)) return false;
   if (!accelerator.kind) return true;
   if (!(chosen = create_chosen())) {
     return refuse("%s did not start (%s). Check its options", accelerator.title, reason());
   }
-  return tf.InterpreterModifyGraphWithDelegate(tf.interpreter, chosen) ? refuse_model() : count(AFTER_CHOSEN);
+  return tf.InterpreterModifyGraphWithDelegate(tf.interpreter, chosen) ? refuse_model() : count(AFTER);
 }
 
 bool review_delegation(int64_t subgraph) {
   /* Some builds apply XNNPACK unasked, during the first allocation. */
-  if (!accelerator.kind && !counted_default && !(counted_default = count(AFTER_DEFAULT))) return false;
-  int total = 0, left = 0;
-  for (uint32_t i = 0; i < census_count; i++) {
-    if (subgraph >= 0 && subgraph != i) continue;
-    total += censuses[i].left[BEFORE];
-    left += censuses[i].left[AFTER_DEFAULT];
-  }
-  if (accelerator.kind) return note_share(accelerator.title, total - left, total);
-  set_note("XNNPACK off");
-  return left == total || note_share("XNNPACK", total - left, total);
+  if (!accelerator.kind && !counted_default && !(counted_default = count(AFTER))) return false;
+  read_census(subgraph);
+  if (accelerator.kind) return require_share();
+  set_note(share.taken ? "" : "XNNPACK off");
+  return true;
 }
 
 void choose_first_device(void) { nnapi_choice = 0; }
@@ -136,8 +100,6 @@ bool choose_next_device(void) { return nnapi_choice + 1 < nnapi.count && ++nnapi
 
 void drop_delegate(void) {
   if (chosen) destroy(chosen);
-  free(censuses);
   chosen = NULL;
-  censuses = NULL;
   counted_default = false;
 }
