@@ -1,10 +1,17 @@
+import hashlib
 import os
 import platform
 import shutil
+import socket
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
+from paritop.targets.adb.cache import maven
 from targets.adb.lab.adbd import LabUnavailableError, obtain_adbd
 from targets.adb.lab.android import attach_phone, stand_in, userland
 from targets.adb.lab.lab import Lab
@@ -14,6 +21,38 @@ from targets.adb.support import cannot_run, monitoring, official
 def pytest_itemcollected(item):
     if "lab" in item.fixturenames:
         item.add_marker(pytest.mark.device)
+
+
+@pytest.fixture(autouse=True)
+def no_google(monkeypatch):
+    """Google's repository is a port that refuses connections, unless a test serves its own."""
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        monkeypatch.setenv(maven.GOOGLE, f"http://127.0.0.1:{dead.getsockname()[1]}")
+        yield
+
+
+@pytest.fixture
+def google(tmp_path_factory, monkeypatch):
+    """Publishes an archive of one library for x86-64, with its checksum, in a stand-in for Google's repository."""
+    root, published = tmp_path_factory.mktemp("google"), []
+
+    def publish(artifact, library_name, library):
+        group, name, version = artifact.coordinates.split(":")
+        file = root.joinpath(*group.split("."), name, version, f"{name}-{version}.aar")
+        file.parent.mkdir(parents=True)
+        with ZipFile(file, "w") as archive:
+            archive.writestr(f"jni/x86_64/{library_name}", library)
+        file.with_suffix(".aar.sha1").write_text(hashlib.sha1(file.read_bytes()).hexdigest())
+        monkeypatch.setenv(maven.GOOGLE, f"http://127.0.0.1:{server.server_port}")
+        published.append(artifact.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=root)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield publish
+        server.shutdown()
+    for path in published:  # The cache is the whole session's.
+        path.unlink(missing_ok=True)
 
 
 @pytest.fixture(scope="session")

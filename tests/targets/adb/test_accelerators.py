@@ -14,6 +14,7 @@ from paritop import Engine, Settings, UsageError
 from paritop.config.load import load
 from paritop.core.model import Precision
 from paritop.errors import ModelError, UnavailableError
+from paritop.targets.adb.cache.maven import PINNED
 from paritop.targets.adb.options import Accelerator, DeviceOptions
 from targets.adb.lab.android import CPU, DEDICATED, GPU, attach_phone, install_nnapi, userland
 from targets.adb.models import adder, subtractor, tflite_model, two_signatures
@@ -37,24 +38,28 @@ def skip_delegate(tmp_path):
     return '[[devices.delegate]]\nname = "skip"\nlibrary = "libs/libskip.so"\n'
 
 
-async def run_noting(column, model, inputs, signature=0):
+async def run_counting(column, model, inputs, signature=0):
     async with column.open(model, 60, print) as session:
         outputs = await session.run(model.info.signatures[signature], inputs)
-        return list(outputs.values()), list(session.notes)
+        told = await session.acceleration()
+        return list(outputs.values()), told and (told.adapter, told.taken, told.operators, *told.fallen_back)
 
 
 async def test_xnnpack_says_how_much_it_took_and_is_skipped_for_nothing(phone_target, tmp_path):
     cpu, xnnpack = columns(phone_target, tmp_path, accelerators=["xnnpack"]).values()
     tensors = dict.fromkeys("abcd", ("float32", (1, 3)))
     model = tflite_model(tmp_path / "part.tflite", tensors, [("ADD", "ab", "c"), ("SIGN", "c", "d")], "ab", "cd")
-    for column, note in ((cpu, "XNNPACK off"), (xnnpack, "XNNPACK took 1 of 2 nodes")):
+    for column, share in ((cpu, None), (xnnpack, ("XNNPACK", 1, 2, "SIGN"))):
         for _ in range(2):
-            outputs, notes = await run_noting(column, model, {"a": A, "b": B})
+            outputs, counted = await run_counting(column, model, {"a": A, "b": B})
             assert_array_equal(outputs, [A + B, np.ones((1, 3))])
-            assert notes == [note]
+            assert counted == share
+    async with cpu.open(model, 60, print) as session:
+        await session.run(model.info.signatures[0], {"a": A, "b": B})
+        assert session.notes == ("XNNPACK off",)
     model = tflite_model(tmp_path / "none.tflite", tensors, [("SIGN", "a", "b")], "a", "b")
     for _ in range(2):
-        with pytest.raises(UnavailableError, match="XNNPACK took none of the model's 1 nodes"):
+        with pytest.raises(UnavailableError, match="XNNPACK took none of the model's 1 operators"):
             await run_on(xnnpack, model, {"a": A})
 
 
@@ -62,9 +67,9 @@ async def test_the_share_is_that_of_the_signature_and_the_shape_that_ran(phone_t
     xnnpack = columns(phone_target, tmp_path, accelerators=["xnnpack"])["xnnpack"]
     model = two_signatures(tmp_path / "m.tflite")
     for batch in (1, 3):
-        outputs, notes = await run_noting(xnnpack, model, {"a": A.repeat(batch, 0), "b": B.repeat(batch, 0)}, 1)
+        outputs, counted = await run_counting(xnnpack, model, {"a": A.repeat(batch, 0), "b": B.repeat(batch, 0)}, 1)
         assert_array_equal(outputs[0], (A - B).repeat(batch, 0))
-        assert notes == ["XNNPACK took 2 of 2 nodes"]
+        assert counted == ("XNNPACK", 2, 2)
     with pytest.raises(UnavailableError, match="took none"):
         await run_on(xnnpack, model, {"x": A})
     # This version of XNNPACK fails on tensors of more than 6 axes.
@@ -76,12 +81,13 @@ async def test_the_share_is_that_of_the_signature_and_the_shape_that_ran(phone_t
 
 async def test_accelerators_that_the_phone_lacks_are_skipped(phone, phone_target, tmp_path):
     library = await official("gpu", "x86_64")
-    found = columns(phone_target, tmp_path, '[devices]\naccelerators = ["gpu-fp16", "nnapi"]', ["gpu", "nnapi"])
+    toml = f'[devices]\naccelerators = ["gpu-fp16", "nnapi"]\nlibraries = ["{PINNED["gpu"].coordinates}"]'
+    found = columns(phone_target, tmp_path, toml, ["gpu", "nnapi"])
     assert list(found) == ["", "gpu", "gpu-fp16", "nnapi"]
     model, inputs = subtractor(tmp_path / "m.tflite"), {"a": A, "b": B}
     with pytest.raises(UnavailableError, match="NNAPI does not load"):
         await run_on(found["nnapi"], model, inputs)
-    with pytest.raises(UnavailableError, match=r"GPU delegate does not load .*libGLESv3"):
+    with pytest.raises(UnavailableError, match=r"the GPU does not load .*libGLESv3"):
         await run_on(found["gpu"], model, inputs)
     with pytest.raises(UnavailableError, match="TFLite models only"):
         await run_on(found["gpu"], adder(tmp_path / "m.onnx"), {})
@@ -90,11 +96,10 @@ async def test_accelerators_that_the_phone_lacks_are_skipped(phone, phone_target
         (tmp_path / "gl.c").write_text("".join(f"long {name}() {{ return 0; }}\n" for name in names))
         for name in ("libGLESv3.so", "libEGL.so"):
             compile_library(tmp_path / "gl.c", phone.root / "system/lib64" / name)
-        for name, precision in (("gpu", Precision.FP32), ("gpu-fp16", Precision.FP16)):
-            async with found[name].open(model, 60, print) as session:
-                assert session.precision is precision
-                with pytest.raises(UnavailableError, match="refused the model"):
-                    await session.run(model.info.signatures[0], inputs)
+        for name in ("gpu", "gpu-fp16"):
+            with pytest.raises(UnavailableError, match="found no GPU") as caught:
+                await run_on(found[name], model, inputs)
+            assert "refused the model" in caught.value.detail
 
 
 async def test_nnapi_is_skipped_where_it_could_use_the_cpu_unnoticed(lab, android_system, tmp_path):
@@ -109,8 +114,8 @@ async def test_nnapi_is_skipped_where_it_could_use_the_cpu_unnoticed(lab, androi
     ("devices", "outcome"),
     [
         ([("vendor-cpu", CPU, True)], "NNAPI has only the CPU"),
-        ([("gpu", GPU, True), ("npu", DEDICATED, True)], "NNAPI on npu took 2 of 2 nodes"),
-        ([("gpu", GPU, True), ("npu", DEDICATED, False)], "NNAPI on gpu took 2 of 2 nodes"),
+        ([("gpu", GPU, True), ("npu", DEDICATED, True)], ("NNAPI on npu", 2, 2)),
+        ([("gpu", GPU, True), ("npu", DEDICATED, False)], ("NNAPI on gpu", 2, 2)),
         ([("gpu", GPU, False), ("vendor-cpu", CPU, True)], "NNAPI on gpu took none"),
     ],
 )
@@ -120,10 +125,11 @@ async def test_nnapi_names_the_device_that_ran_and_never_takes_a_cpu(phone, phon
     nnapi = columns(phone_target, tmp_path, accelerators=["nnapi"])["nnapi"]
     tensors = dict.fromkeys("abcd", ("float32", (1, 3)))
     model = tflite_model(tmp_path / "m.tflite", tensors, [("TANH", "a", "c"), ("TANH", "b", "d")], "ab", "cd")
-    try:
-        assert (await run_noting(nnapi, model, {"a": A, "b": B}))[1] == [outcome]
-    except UnavailableError as refusal:
-        assert refusal.message.startswith(outcome) and "of 2" not in outcome
+    if isinstance(outcome, str):
+        with pytest.raises(UnavailableError, match=outcome):
+            await run_on(nnapi, model, {"a": A, "b": B})
+    else:
+        assert (await run_counting(nnapi, model, {"a": A, "b": B}))[1] == outcome
 
 
 async def test_an_external_delegate_computes_and_gets_its_options(phone, phone_target, tmp_path, skip_delegate):
@@ -132,11 +138,11 @@ async def test_an_external_delegate_computes_and_gets_its_options(phone, phone_t
     def column(toml):
         return columns(phone_target, tmp_path, toml)["skip"]
 
-    outputs, notes = await run_noting(column(f"{skip_delegate}options.op = {SUB}"), model, inputs)
+    outputs, counted = await run_counting(column(f"{skip_delegate}options.op = {SUB}"), model, inputs)
     assert_array_equal(outputs, [A, A + B])
-    assert notes == ["the delegate skip took 1 of 2 nodes"]
+    assert counted == ("the delegate skip", 1, 2, "ADD")
     for toml, why in {
-        f"{skip_delegate}options.op = {TANH}": "took none of the model's 2 nodes",
+        f"{skip_delegate}options.op = {TANH}": "took none of the model's 2 operators",
         skip_delegate: r"did not start \(the option op is required\)",
         skip_delegate.replace("libskip", "libabsent"): "does not load .*libabsent",
         skip_delegate.replace("libs/libskip", "libm"): "lacks tflite_plugin_create_delegate",
@@ -147,7 +153,7 @@ async def test_an_external_delegate_computes_and_gets_its_options(phone, phone_t
         await run_on(column(f'{skip_delegate}files = ["absent"]'), model, inputs)
     shutil.move(tmp_path / "libs/libskip.so", phone.root / "system/lib64")
     on_device = column(skip_delegate.replace("libs/", "") + f'options.op = {SUB}\nprecision = "fp16"')
-    assert_array_equal((await run_noting(on_device, model, inputs))[0][0], A)
+    assert_array_equal((await run_counting(on_device, model, inputs))[0][0], A)
     async with on_device.open(model, 60, print) as session:
         assert session.precision is Precision.FP16
 
@@ -172,9 +178,9 @@ async def test_a_provider_of_onnxruntime_passes_only_with_nodes_of_its_own(targe
     def column(provider):
         return replace(found["xnnpack"], setup=DeviceOptions((), Accelerator(kind="", title="it", provider=provider)))
 
-    assert await run_noting(column("CPU"), model, inputs) == ([2], ["it took 1 of 1 nodes"])
+    assert await run_counting(column("CPU"), model, inputs) == ([2], ("it", 1, 1))
     for place, why in (
-        (column("AZURE"), "it took none of the model's 1 nodes"),
+        (column("AZURE"), "it took none of the model's 1 operators"),
         (column("NNAPI"), "lacks OrtSessionOptionsAppendExecutionProvider_Nnapi"),
         (found["xnnpack"], "onnxruntime lacks XNNPACK here"),
         (found["nnapi"], "part of Android"),

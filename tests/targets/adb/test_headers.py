@@ -12,6 +12,7 @@ from zipfile import ZipFile
 
 import pytest
 import ziglang
+from ai_edge_litert.schema_py_generated import BuiltinOperator
 
 from paritop.targets.adb.cache.build import SOURCES
 from paritop.targets.adb.cache.maven import PINNED
@@ -24,8 +25,10 @@ VERSIONS = sorted(Path(os.environ[VARIABLE]).iterdir()) if VARIABLE in os.enviro
 NNAPI = "TfLiteNnapiDelegateOptions"
 TFLITE_FIELDS = {
     ("Integers", "TfLiteIntArray"): {"count": "size", "items": "data"},
-    ("Kernel", "TfLiteRegistration"): {"code": "builtin_code"},
-    ("Context", "TfLiteContext"): {"get_plan": "GetExecutionPlan", "get_node": "GetNodeAndRegistration"},
+    ("Kernel", "TfLiteRegistration"): {"code": "builtin_code", "name": "custom_name"},
+    ("Node", "TfLiteNode"): {"partition": "builtin_data"},
+    ("Partition", "TfLiteDelegateParams"): {"replaced": "nodes_to_replace"},
+    ("Context", "TfLiteContext"): {"get_plan": "GetExecutionPlan", "get_node": "GetNodeAndRegistration", "acquire": "AcquireSubgraphContext", "release": "ReleaseSubgraphContext"},
     ("Delegate", "TfLiteDelegate"): {"prepare": "Prepare", "flags": "flags"},
     ("NnapiOptions", NNAPI): {
         "device": "accelerator_name",
@@ -39,6 +42,7 @@ TFLITE_FACTS = [
     "sizeof(NnapiOptions) >= sizeof(TfLiteNnapiDelegateOptions)",
     "sizeof(GpuOptions) >= sizeof(TfLiteGpuDelegateOptionsV2)",
     "DELEGATE_KERNEL == kTfLiteBuiltinDelegate && ALLOWS_DYNAMIC_TENSORS == kTfLiteDelegateFlagsAllowDynamicTensors",
+    "CUSTOM_KERNEL == kTfLiteBuiltinCustom",
     "DELEGATE_FAILED == kTfLiteDelegateError && DELEGATE_UNFIT == kTfLiteApplicationError",
 ]
 LITERT_FACTS = [
@@ -46,6 +50,12 @@ LITERT_FACTS = [
     "offsetof(Layout, dims) == offsetof(LiteRtLayout, dimensions)",
     "offsetof(TensorType, layout) == offsetof(LiteRtRankedTensorType, layout)",
     "LITERT_CPU == kLiteRtHwAcceleratorCpu && LITERT_UNSUPPORTED == kLiteRtStatusErrorUnsupported",
+]
+LITERT_GPU_FACTS = [
+    "LITERT_GPU == kLiteRtHwAcceleratorGpu && LITERT_LIBRARY_FOLDER == kLiteRtEnvOptionTagRuntimeLibraryDir",
+    "LITERT_DEFAULT_PRECISION == kLiteRtDelegatePrecisionDefault && LITERT_FP32 == kLiteRtDelegatePrecisionFp32",
+    "LITERT_TEXT == kLiteRtAnyTypeString && sizeof(EnvironmentOption) == sizeof(LiteRtEnvOption)",
+    "offsetof(EnvironmentOption, value.text) == offsetof(LiteRtEnvOption, value.str_value)",
 ]
 
 
@@ -79,8 +89,8 @@ def hold(tmp_path, roots, includes, facts, calls):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
-def declared(file, prefix):
-    found = re.findall(r"F\([^,()]+, (\w+), (.*?)\) *\\?$", (SOURCES / file).read_text(), re.M)
+def declared(file, prefix, until="\0"):
+    found = re.findall(r"F\([^,()]+, (\w+), (.*?)\) *\\?$", (SOURCES / file).read_text().partition(until)[0], re.M)
     return [(prefix + name, types) for name, types in found]
 
 
@@ -125,9 +135,19 @@ def test_another_version(root, tmp_path):
     if (version := tuple(map(int, re.findall(r"\d+", root.name)))) >= (2, 1, 2):
         names = ("common", "environment", "model", "options", "compiled_model", "tensor_buffer")
         includes = [*(f'#include "litert/c/litert_{name}.h"' for name in names), '#include "litert_abi.h"']
-        takes_environment = version >= (2, 1, 6)
+        if version >= (2, 1, 6):
+            names = ("litert_opaque_options", "internal/litert_accelerator_registration", "internal/litert_delegate_wrapper")
+            includes += [f'#include "litert/c/{name}.h"' for name in names]
+            hold(tmp_path, [root], includes, LITERT_FACTS + LITERT_GPU_FACTS, declared("litert_abi.h", "LiteRt"))
+            return
         calls = [
-            (name, types if takes_environment or "CreateModelFrom" not in name else types.removeprefix("Handle, "))
-            for name, types in declared("litert_abi.h", "LiteRt")
+            (name, types.removeprefix("Handle, ") if "CreateModelFrom" in name else types)
+            for name, types in declared("litert_abi.h", "LiteRt", until="LITERT_GPU_FUNCTIONS")
         ]
         hold(tmp_path, [root], includes, LITERT_FACTS, calls)
+
+
+def test_the_operators_have_the_names_of_the_schema():
+    names = re.findall(r'"([A-Z\d_]+)",', (SOURCES / "tflite_operators.c").read_text())
+    known = {code: name for name, code in vars(BuiltinOperator).items() if name.isupper()}
+    assert len(names) > 200 and all(known.get(code, name) == name for code, name in enumerate(names))

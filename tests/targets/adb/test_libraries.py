@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import threading
 import zipfile
+from contextlib import nullcontext
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -81,11 +82,11 @@ async def test_prepare_downloads_once_with_progress_and_then_works_offline(mirro
     monkeypatch.setattr(RuntimeCache, "runner", no_runner)
     stages = []
     files = await prepare("ARM64-v8a", lambda *progress: stages.append(progress))
-    assert [file.read_text().strip() for file in files] == [f"{role} arm64-v8a" for role in maven.PINNED]
+    assert [file.read_text().strip() for file in files] == [f"{role} arm64-v8a" for role in wheels.RUNTIMES]
     assert stages[0] == ("downloading",) and stages[-1] == ("downloading", 100) and len(set(stages)) > 10
     mirror.asked.clear()
     assert await prepare("arm64-v8a", pytest.fail) == files
-    assert len(await prepare("x86_64", pytest.fail)) == 3
+    assert len(await prepare("x86_64", pytest.fail)) == 2
     assert mirror.asked == [] and capfd.readouterr() == ("", "")
 
 
@@ -106,6 +107,36 @@ async def test_a_download_that_fails_says_why_and_leaves_nothing(mirror, private
     mirror.server_close()
     assert "paritop devices prepare --abi arm64-v8a" in await refusal()
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("published", "refusal"),
+    [
+        ({"sha256": "{sha256}", "sha1": "0" * 40}, ""),
+        ({"sha256": "<html>", "sha1": "{sha1}  litert-1.0.aar\n"}, ""),
+        ({"sha256": "0" * 64, "sha1": "{sha1}"}, "does not have the checksum that PARITOP_MAVEN_MIRROR publishes"),
+        ({"sha1": "0" * 40}, "does not have the checksum that PARITOP_MAVEN_MIRROR publishes"),
+        ({}, "publishes no checksum for org.acme:litert:1.0"),
+    ],
+)
+def test_an_archive_with_no_pinned_checksum_is_held_to_its_repositorys(mirror, private_world, published, refusal):
+    file, artifact = mirror.files["litert"], maven.MavenArtifact("org.acme:litert:1.0")
+    digests = {name: hashlib.new(name, file.read_bytes()).hexdigest() for name in ("sha256", "sha1")}
+    for algorithm, text in published.items():
+        file.with_suffix(f".aar.{algorithm}").write_text(text.format(**digests))
+    with pytest.raises(UnavailableError, match=refusal) if refusal else nullcontext():
+        maven.fetch(artifact, "x86_64", print)
+    assert [path for path in private_world.rglob("*") if path.is_file()] == [artifact.path] * (not refusal)
+
+
+def test_litert_comes_from_googles_public_repository_unless_that_is_replaced(monkeypatch):
+    monkeypatch.setenv(maven.MIRROR, "http://127.0.0.1:1/central")
+    monkeypatch.setenv(maven.GOOGLE, "http://127.0.0.1:1/google/")
+    assert maven.NEWEST["gpu"].repository == (maven.GOOGLE, "http://127.0.0.1:1/google")
+    monkeypatch.delenv(maven.GOOGLE)  # Nothing is fetched from here on.
+    for artifact in (maven.FOR_LARGE_PAGES["litert"], maven.NEWEST["litert"], maven.NEWEST["gpu"]):
+        assert artifact.repository[1] == "https://dl.google.com/dl/android/maven2"
+    assert maven.PINNED["litert"].repository == (maven.MIRROR, "http://127.0.0.1:1/central")
 
 
 @pytest.mark.parametrize("intact", [True, False])
@@ -146,7 +177,7 @@ async def test_the_users_own_build_is_the_one_that_runs(phone, phone_target, off
             assert (session.version, session.notes[0]) == (version, f"{TFLITE} from {entry}")
         wait_for_exit(runners)
         runners = phone.runners()
-        with pytest.raises(UnavailableError, match="comes with no GPU delegate"):
+        with pytest.raises(UnavailableError, match="comes with no GPU accelerator"):
             await run_on(gpu, model, INPUTS)
 
 
@@ -205,9 +236,9 @@ async def test_16_kb_pages_are_checked_against_the_librarys_own_alignment(lab, a
     (tmp_path / "empty.c").touch()
     async with monitoring() as monitor:
         target = monitor.targets[phone.serial]
-        with pytest.raises(UnavailableError, match=r"litert:1\.4\.0 is published in Google's.*PARITOP_GOOGLE_MAVEN"):
+        with pytest.raises(UnavailableError, match=r"litert:1\.4\.0 could not be downloaded from PARITOP_GOOGLE_MAVEN"):
             await run_on(target, model, INPUTS)
-        assert "16 KB pages" in target.status.problem and not phone.files()
+        assert not target.status.problem and not phone.files()
         for size, why in ((4096, "built for 4 KB pages"), (16384, "lacks TfLiteVersion")):
             command = ["gcc", "-shared", "-nostdlib", f"-Wl,-z,max-page-size={size}", "empty.c", "-o", TFLITE]
             subprocess.run(command, cwd=tmp_path, check=True)

@@ -1,10 +1,6 @@
 """Which of the official runtimes a phone gets, and files that keep their weights behind the FlatBuffer."""
 
 import struct
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -21,28 +17,14 @@ X = {"x": np.float32([[0.1, -0.2, -0.9, -0.5]])}
 
 
 @pytest.fixture
-def publish(tmp_path, monkeypatch, official_tflite):
-    """Puts the official TFLite, under another version, in a stand-in for Google's repository."""
+def publish(google, official_tflite):
+    """Puts the official TFLite, under another version, in the stand-in for Google's repository."""
 
     def publish(artifact, change=lambda library: library):
-        group, name, version = artifact.coordinates.split(":")
-        folder = tmp_path.joinpath("google", *group.split("."), name, version)
-        folder.mkdir(parents=True)
-        library = official_tflite.read_bytes().replace(b"2.16.1\0", version.encode().ljust(7, b"\0"))
-        with ZipFile(folder / f"{name}-{version}.aar", "w") as archive:
-            archive.writestr("jni/x86_64/libtensorflowlite_jni.so", change(library))
-        monkeypatch.setenv(maven.GOOGLE, f"http://127.0.0.1:{server.server_port}")
-        published.append(artifact.path)
+        library = official_tflite.read_bytes().replace(b"2.16.1\0", artifact.version.encode().ljust(7, b"\0"))
+        google(artifact, "libtensorflowlite_jni.so", change(library))
 
-    published = []
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "google")
-    ) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield publish
-        server.shutdown()
-    for path in published:  # The cache is the whole session's.
-        path.unlink(missing_ok=True)
+    return publish
 
 
 def test_weights_behind_the_flatbuffer_run_and_have_layers_on_the_host_and_on_a_phone(phone, tmp_path):
@@ -64,12 +46,12 @@ async def test_a_model_that_is_too_new_gets_the_newest_runtime_and_others_do_not
 
     old, new = scaler(tmp_path / "old.tflite"), subtractor(tmp_path / "new.tflite")
     rewrite(new.path, from_the_future)
-    with pytest.raises(UnavailableError, match=r"device's 2.16.1, for version 99 of SUB.*litert:2.4.1.*GOOGLE_MAVEN"):
+    with pytest.raises(UnavailableError, match=r"device's 2.16.1, for version 99 of SUB.*litert:2.4.0.*GOOGLE_MAVEN"):
         await run_on(phone_target, new, X)
     publish(maven.NEWEST["litert"])
-    with pytest.raises(UnavailableError, match=r"device's 2.4.1, for version 99 of SUB. Name a newer build"):
+    with pytest.raises(UnavailableError, match=r"device's 2.4.0, for version 99 of SUB. Name a newer build"):
         await run_on(phone_target, new, X)
-    for model, version in ((new, "2.4.1"), (old, "2.16.1")):
+    for model, version in ((new, "2.4.0"), (old, "2.16.1")):
         async with phone_target.open(model, 60, print) as session:
             assert session.version == version
 

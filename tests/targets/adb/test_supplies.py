@@ -31,7 +31,7 @@ async def test_the_hosts_platform_needs_no_network_and_one_build(shared_builds, 
     first, stages = await prepare(HOST.abi, lambda *progress: None), []
     assert await prepare(HOST.abi, stages.append) == first
     assert stages == []
-    assert [path.read_bytes()[:4] for path in first] == [b"\x7fELF"] * 3
+    assert [path.read_bytes()[:4] for path in first] == [b"\x7fELF"] * 4
     assert capfd.readouterr() == ("", "")
 
 

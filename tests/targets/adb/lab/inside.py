@@ -59,8 +59,8 @@ def hide_usb():
             mount("tmpfs", folder, b"tmpfs", 0)
 
 
-def furnish(root: Path, adbd: str):
-    """A device sees the system's programs, and otherwise only its own folder."""
+def furnish(root: Path, adbd: str, driver: str):
+    """A device sees the system's programs and the prefix of its Vulkan driver, and otherwise only its own folder."""
     if (root / "proc").exists():
         return
     for name in ("usr", "bin", "sbin", "lib", "lib64", "etc", "proc", "dev/null", "dev/urandom", "sys"):
@@ -71,12 +71,16 @@ def furnish(root: Path, adbd: str):
         elif outer.exists():
             inner.mkdir() if outer.is_dir() else inner.touch()
             mount(outer, inner)
+    mount(root / "class", root / "sys/class")  # The host's battery and fans are not the device's.
+    if driver and not (root / (prefix := Path(driver).parents[3]).relative_to("/")).exists():
+        (root / prefix.relative_to("/")).mkdir(parents=True)
+        mount(prefix, root / prefix.relative_to("/"))
     (root / "adbd").mkdir()
     mount(adbd, root / "adbd")
 
 
-def start_device(root: str, adbd: str, program: str, port: int, storage_bytes: int | None):
-    furnish(Path(root), adbd)
+def start_device(root: str, adbd: str, program: str, port: int, storage_bytes: int | None, driver: str):
+    furnish(Path(root), adbd, driver)
     if storage_bytes:
         check(libc.mount(b"tmpfs", f"{root}/data/local/tmp".encode(), b"tmpfs", 0, b"size=%d" % storage_bytes))
     triplet = f"{platform.machine()}-linux-gnu"
@@ -84,7 +88,7 @@ def start_device(root: str, adbd: str, program: str, port: int, storage_bytes: i
     libraries = f"/adbd/lib/{triplet}:/adbd/usr/lib/{triplet}:/adbd/usr/lib/{triplet}/android"
     subprocess.Popen(
         [f"/adbd/{loader}", "--library-path", libraries, f"/adbd/{program}"],
-        env={"ADBD_PORT": str(port), "PATH": "/data/bin:/usr/bin:/bin", "LD_LIBRARY_PATH": "/system/lib64"},
+        env={"ADBD_PORT": str(port), "PATH": "/data/bin:/usr/bin:/bin", "LD_LIBRARY_PATH": "/system/lib64", "VK_ICD_FILENAMES": driver or "/none"},
         preexec_fn=lambda: (os.chroot(root), os.chdir("/")),
     )
 

@@ -58,9 +58,12 @@ class Lab:
     def client(self) -> adbutils.AdbClient:
         return QuietClient(self.host, self.port)
 
-    def attach(self, storage_bytes: int | None = None, programs: dict[str, str] | None = None) -> "Device":
-        """A new device. `programs` are shell scripts, by name, that go first on its PATH."""
-        device = Device(self, 7001 + len(self.devices), storage_bytes, programs or {})
+    def attach(self, storage_bytes: int | None = None, programs: dict[str, str] | None = None, driver: Path | None = None) -> "Device":
+        """A new device. `programs` are shell scripts, by name, that go first on its PATH.
+
+        `driver` is the manifest of its only Vulkan driver, in PREFIX/share/vulkan/icd.d.
+        """
+        device = Device(self, 7001 + len(self.devices), storage_bytes, programs or {}, driver)
         self.devices.append(device)
         device.attach()
         return device
@@ -95,14 +98,18 @@ class Lab:
 
 
 class Device:
-    def __init__(self, lab: Lab, port: int, storage_bytes: int | None, programs: dict[str, str]):
+    def __init__(self, lab: Lab, port: int, storage_bytes: int | None, programs: dict[str, str], driver: Path | None):
         self.serial = f"127.0.0.1:{port}"
         self.root = lab.folder / f"device-{port}"
         self.storage = self.root / DEVICE_ROOT.lstrip("/")
         """Its /data/local/tmp/paritop, which outlasts `drop`."""
         self._lab = lab
         self._request = {"port": port, "storage_bytes": storage_bytes, "adbd": str(lab.adbd), "program": PROGRAM}
+        self._request["driver"] = str(driver or "")
+        self.sys_class = self.root / "class"
+        """Its /sys/class."""
         self._daemon = None
+        self.sys_class.mkdir(parents=True)
         self.storage.parent.mkdir(parents=True)
         (self.root / "data/bin").mkdir()
         for name, script in programs.items():

@@ -56,13 +56,6 @@ bool litert_compile(void) {
   return refuse("%s refused the model (status %d)", accelerator.title, status);
 }
 
-bool litert_review(const char *signature) {
-  Entry entry;
-  /* Subgraphs of loops and branches count with their caller, unless they may belong to another signature. */
-  read_census(find_entry(&file, signature, &entry) && entry.has_siblings ? (int64_t)entry.subgraph : -1);
-  return require_share();
-}
-
 static int read_from_path(const char *path) {
   if (takes_environment) return rt.CreateModelFromFile(rt.environment, path, &rt.model);
   return ((OldCreateModelFromFile *)(void (*)(void))rt.CreateModelFromFile)(path, &rt.model);
@@ -85,7 +78,22 @@ static bool load(const char *path) {
     status = read_from_memory(file.bytes, file.size);
     if (!remove_disguise(&file)) return fail("the device has no memory for the model");
   }
-  return ok(status) && litert_compile();
+  if (!ok(status)) return false;
+  if (!accelerator.kind) return litert_compile();
+  listen_to_gpu();
+  bool compiled = litert_compile();
+  return review_gpu_log() && compiled;
 }
 
-const Runtime LITERT = {"litert", start, load, litert_run};
+static bool run(const Call *call) {
+  if (!accelerator.kind) return litert_run(call);
+  listen_to_gpu();
+  bool ran = litert_run(call);
+  if (!review_gpu_log() || !ran) return false;
+  Entry entry;
+  /* Subgraphs of loops and branches count with their caller, unless they may belong to another signature. */
+  read_census(find_entry(&file, call->signature, &entry) && entry.has_siblings ? (int64_t)entry.subgraph : -1);
+  return require_share();
+}
+
+const Runtime LITERT = {"litert", start, load, run};

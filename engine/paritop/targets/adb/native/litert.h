@@ -16,10 +16,11 @@ extern LiteRt rt;
 /* Makes `rt.compiled` anew, in its initial state. */
 bool litert_compile(void);
 bool litert_run(const Call *call);
-/* After a run on an accelerator: reads how much of that signature it took, and refuses the model if that is nothing. */
-bool litert_review(const char *signature);
 
 /* Makes `rt.environment`, with the GPU accelerator in it. */
 bool start_on_gpu(void *library);
 /* Makes `rt.compiled`, and returns LiteRT's status. */
 int compile_on_gpu(Handle options);
+/* These enclose a load or a run on the GPU. The second refuses the model if the driver failed meanwhile. */
+void listen_to_gpu(void);
+bool review_gpu_log(void);

@@ -81,31 +81,42 @@ static void read_adapter(const char *log) {
   adapter.is_software = strstr(end, "adapterType=CPU");
 }
 
-/* WebGPU chooses its adapter for the first model, and tells only the log which it is. */
-static int compile_and_read_log(Handle options) {
-  static char log[1 << 16];
-  int ends[2], on = 1;
-  if (pipe(ends)) return rt.CreateCompiledModel(rt.environment, rt.model, options, &rt.compiled);
-  int usual = dup(STDERR_FILENO);
-  for (int i = 0; i < 2; i++) ioctl(ends[i], NEVER_BLOCK, &on);
+/* WebGPU tells only its log which adapter it chose, and that the driver failed: the call then succeeds all the same,
+ * and leaves the outputs as they were. So the log goes through a pipe during a call, and is passed on afterwards. */
+static int ends[2], usual_log = -1;
+
+void listen_to_gpu(void) {
+  int on = 1;
+  if (usual_log < 0) {
+    if (pipe(ends)) return;
+    for (int i = 0; i < 2; i++) ioctl(ends[i], NEVER_BLOCK, &on);
+    usual_log = dup(STDERR_FILENO);
+  }
   dup2(ends[1], STDERR_FILENO);
-  int status = rt.CreateCompiledModel(rt.environment, rt.model, options, &rt.compiled);
-  dup2(usual, STDERR_FILENO);
+}
+
+bool review_gpu_log(void) {
+  static const char *const FAILURES[] = {"Validation error: ", "Internal error: ", "Out of memory: ", "Device lost",
+                                         "Device is lost", "device lost"};
+  static char log[1 << 16];
+  if (usual_log < 0) return true;
+  dup2(usual_log, STDERR_FILENO);
   ssize_t size = read(ends[0], log, sizeof log - 1);
-  if (size > 0) write(STDERR_FILENO, log, (size_t)size);
-  log[size > 0 ? size : 0] = 0;
+  if (size <= 0) return true;
+  write(STDERR_FILENO, log, (size_t)size);
+  log[size] = 0;
   read_adapter(log);
-  close(usual);
-  for (int i = 0; i < 2; i++) close(ends[i]);
-  return status;
+  for (size_t i = 0; i < sizeof FAILURES / sizeof *FAILURES; i++) {
+    char line[256];
+    const char *found = strstr(log, FAILURES[i]);
+    if (!found || sscanf(found, "%255[^\n]", line) != 1) continue;
+    return refuse("the GPU's driver failed on the model (%s). Try another device or driver", line);
+  }
+  return true;
 }
 
 int compile_on_gpu(Handle options) {
-  static bool has_adapter;
   int status = rt.SetOptionsHardwareAccelerators(options, LITERT_GPU | LITERT_CPU);
-  if (status || (status = set_precision(options))) return status;
-  if (has_adapter) return rt.CreateCompiledModel(rt.environment, rt.model, options, &rt.compiled);
-  status = compile_and_read_log(options);
-  has_adapter = !status || *adapter.name;
-  return status;
+  if (!status) status = set_precision(options);
+  return status ? status : rt.CreateCompiledModel(rt.environment, rt.model, options, &rt.compiled);
 }

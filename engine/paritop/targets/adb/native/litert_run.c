@@ -219,8 +219,7 @@ bool litert_run(const Call *call) {
   job.buffers = calloc(total + 1, sizeof(Handle));
   job.layouts = calloc(total + 1, sizeof(Layout));
   bool good = ((job.ports && job.buffers && job.layouts) || fail("the device is out of memory")) &&
-              describe_ports(&job) && invoke_until_outputs_fit(&job, UNWRITTEN) && read_outputs(&job) &&
-              (!accelerator.kind || litert_review(call->signature));
+              describe_ports(&job) && invoke_until_outputs_fit(&job, UNWRITTEN) && read_outputs(&job);
   for (size_t i = job.inputs; job.ports && i < total; i++) release(&job.ports[i]);
   free(job.ports);
   free(job.buffers);
