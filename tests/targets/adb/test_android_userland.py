@@ -70,8 +70,8 @@ def test_an_onnx_conversion_passes_and_a_wrong_one_fails(phone, sherpas_onnxrunt
     ("devices", "outcome"),
     [
         ([("vendor-cpu", CPU, True)], "NNAPI has only the CPU"),
-        ([("npu", DEDICATED, True)], "NNAPI on npu took 2 of 3 nodes"),
-        ([("gpu", GPU, True), ("npu", DEDICATED, True)], "NNAPI on npu or gpu took 2 of 3 nodes"),
+        ([("npu", DEDICATED, True)], ["NNAPI on npu", "", "2", "3", "Erf"]),
+        ([("gpu", GPU, True), ("npu", DEDICATED, True)], ["NNAPI on npu or gpu", "", "2", "3", "Erf"]),
         ([("npu", DEDICATED, False)], "NNAPI on npu refused the model"),
     ],
 )
@@ -82,9 +82,12 @@ async def test_onnxruntime_on_nnapi(shared_builds, sherpas_onnxruntime, tmp_path
     (runner,) = (await RuntimeCache().runner(PLATFORMS["x86_64"], lambda *progress: None)).files.values()
     command = [*emulator, runner, "onnxruntime", sherpas_onnxruntime["x86_64"], "", "NNAPI", "NNAPI"]
     model = onnx_model(tmp_path / "m.onnx", "(float[1,4] x) => (float[1,4] y) { a = Tanh(x) b = Exp(a) y = Erf(b) }")
-    done, replies = converse(command, Message(MessageKind.LOAD, [str(model.path)]))
-    said, *kind = replies[-1].texts
-    assert said.startswith(outcome) and kind == ["unavailable"] * ("took" not in outcome), done.stderr
+    done, replies = converse(command, Message(MessageKind.LOAD, [str(model.path)]), Message(MessageKind.ACCELERATION))
+    if isinstance(outcome, list):
+        assert replies[-1].texts == outcome, done.stderr
+    else:
+        said, kind = next(reply.texts for reply in replies if reply.kind is MessageKind.ERROR)
+        assert said.startswith(outcome) and kind == "unavailable", done.stderr
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

@@ -138,6 +138,8 @@ def test_androids_accelerator_is_known_by_its_name(tmp_path):
     ],
 )
 async def test_a_phones_gpu_is_the_one_that_draws_its_screen(lab, maker, adapter):
-    phone = lab.attach(programs={"dumpsys": f"echo 'EGL: 1.5'; echo 'GLES: {maker}, {adapter.name}, OpenGL ES 3.2 V@1'"})
+    phone = lab.attach(
+        programs={"dumpsys": f"echo 'EGL: 1.5'; echo 'GLES: {maker}, {adapter.name}, OpenGL ES 3.2 V@1'"}
+    )
     async with monitoring() as monitor:
         assert await android_adapter(monitor.targets[phone.serial].connection) == adapter

@@ -28,7 +28,12 @@ TFLITE_FIELDS = {
     ("Kernel", "TfLiteRegistration"): {"code": "builtin_code", "name": "custom_name"},
     ("Node", "TfLiteNode"): {"partition": "builtin_data"},
     ("Partition", "TfLiteDelegateParams"): {"replaced": "nodes_to_replace"},
-    ("Context", "TfLiteContext"): {"get_plan": "GetExecutionPlan", "get_node": "GetNodeAndRegistration", "acquire": "AcquireSubgraphContext", "release": "ReleaseSubgraphContext"},
+    ("Context", "TfLiteContext"): {
+        "get_plan": "GetExecutionPlan",
+        "get_node": "GetNodeAndRegistration",
+        "acquire": "AcquireSubgraphContext",
+        "release": "ReleaseSubgraphContext",
+    },
     ("Delegate", "TfLiteDelegate"): {"prepare": "Prepare", "flags": "flags"},
     ("NnapiOptions", NNAPI): {
         "device": "accelerator_name",
@@ -136,7 +141,11 @@ def test_another_version(root, tmp_path):
         names = ("common", "environment", "model", "options", "compiled_model", "tensor_buffer")
         includes = [*(f'#include "litert/c/litert_{name}.h"' for name in names), '#include "litert_abi.h"']
         if version >= (2, 1, 6):
-            names = ("litert_opaque_options", "internal/litert_accelerator_registration", "internal/litert_delegate_wrapper")
+            names = (
+                "litert_opaque_options",
+                "internal/litert_accelerator_registration",
+                "internal/litert_delegate_wrapper",
+            )
             includes += [f'#include "litert/c/{name}.h"' for name in names]
             hold(tmp_path, [root], includes, LITERT_FACTS + LITERT_GPU_FACTS, declared("litert_abi.h", "LiteRt"))
             return

@@ -63,6 +63,11 @@ class DeviceSession(RunnerSession):
         with self._explaining("loading"):
             await super().load()
 
+    async def restart(self) -> None:
+        if self.runner.has_run:  # The runner makes a model and its delegate anew at every load.
+            self.runner.loaded = None
+        await self.load()
+
     async def _infer(self, request: Message, names: list[str]) -> Tensors:
         self.condition.refresh()
         with self._explaining("running"):

@@ -39,7 +39,9 @@ def stand_in(folder: Path, library: Path) -> Path:
     return folder
 
 
-def attach_phone(lab: Lab, system: Path, sdk: int = 34, page_size: int = 4096, dumpsys: str = "", driver: Path | None = None) -> Device:
+def attach_phone(
+    lab: Lab, system: Path, sdk: int = 34, page_size: int = 4096, dumpsys: str = "", driver: Path | None = None
+) -> Device:
     getprop = f"case $1 in *sdk) echo {sdk};; *release) echo 14;; *abi) echo x86_64;; *model) echo Phone;; esac"
     programs = {"getprop": getprop, "getconf": f'[ "$1" = PAGESIZE ] && echo {page_size}', "dumpsys": dumpsys}
     phone = lab.attach(programs=programs, driver=driver)

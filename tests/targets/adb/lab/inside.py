@@ -75,6 +75,7 @@ def furnish(root: Path, adbd: str, driver: str):
     if driver and not (root / (prefix := Path(driver).parents[3]).relative_to("/")).exists():
         (root / prefix.relative_to("/")).mkdir(parents=True)
         mount(prefix, root / prefix.relative_to("/"))
+    (root / "tmp").mkdir(exist_ok=True)  # Mesa crashes without it.
     (root / "adbd").mkdir()
     mount(adbd, root / "adbd")
 
@@ -88,7 +89,12 @@ def start_device(root: str, adbd: str, program: str, port: int, storage_bytes: i
     libraries = f"/adbd/lib/{triplet}:/adbd/usr/lib/{triplet}:/adbd/usr/lib/{triplet}/android"
     subprocess.Popen(
         [f"/adbd/{loader}", "--library-path", libraries, f"/adbd/{program}"],
-        env={"ADBD_PORT": str(port), "PATH": "/data/bin:/usr/bin:/bin", "LD_LIBRARY_PATH": "/system/lib64", "VK_ICD_FILENAMES": driver or "/none"},
+        env={
+            "ADBD_PORT": str(port),
+            "PATH": "/data/bin:/usr/bin:/bin",
+            "LD_LIBRARY_PATH": "/system/lib64",
+            "VK_ICD_FILENAMES": driver or "/none",
+        },
         preexec_fn=lambda: (os.chroot(root), os.chdir("/")),
     )
 

@@ -58,7 +58,9 @@ class Lab:
     def client(self) -> adbutils.AdbClient:
         return QuietClient(self.host, self.port)
 
-    def attach(self, storage_bytes: int | None = None, programs: dict[str, str] | None = None, driver: Path | None = None) -> "Device":
+    def attach(
+        self, storage_bytes: int | None = None, programs: dict[str, str] | None = None, driver: Path | None = None
+    ) -> "Device":
         """A new device. `programs` are shell scripts, by name, that go first on its PATH.
 
         `driver` is the manifest of its only Vulkan driver, in PREFIX/share/vulkan/icd.d.
