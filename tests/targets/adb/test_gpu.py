@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import paritop
 from gpu.support import vulkan_driver
 from paritop.core.model import Precision
-from paritop.errors import ModelError, UnavailableError
+from paritop.errors import UnavailableError
 from paritop.targets.adb.cache import archives, maven
 from paritop.targets.adb.gpu_trial import Adapter, android_adapter
 from paritop.targets.adb.options import BUILT_IN_ACCELERATORS, DeviceOptions
@@ -75,7 +75,7 @@ async def test_it_says_what_fell_back_and_is_skipped_for_nothing(target, tmp_pat
     with pytest.raises(UnavailableError, match="the GPU took none of the model's 1 operators"):
         await run_on(gpu, model, {"a": A})
     model = tflite_model(tmp_path / "broken.tflite", ROWS | {"b": ("float32", (1, 2))}, operators[:1], "ab", "c")
-    with pytest.raises(ModelError, match="litert cannot"):
+    with pytest.raises(UnavailableError, match=r"the GPU refused the model: .* not broadcastable"):
         await run_on(gpu, model, {"a": A, "b": B[:, :2]})
 
 
