@@ -56,6 +56,10 @@ class Signature:
     name: str = ""
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    fixed_arguments: tuple[tuple[int, int | float | bool | str | None], ...] = ()
+    """The inputs that are no tensors: the position of each, and the value that it was exported with."""
+    method: str = ""
+    """Its name in the file, if a program that runs the file's first method would run another."""
     named_sizes: tuple[int, ...] = ()
     """The constants in its slices, reshapes and masks."""
     cuts: tuple[int, ...] = ()

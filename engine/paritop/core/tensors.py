@@ -91,6 +91,10 @@ class TensorSpec:
     """That of the example input that the model was exported with, if the file holds one."""
     by_position: bool = False
     """Its name is only a number, and programs address it by its place."""
+    memory_order: tuple[int, ...] = ()
+    """Its axes from the outermost in memory to the innermost, if the model declares another order than the usual."""
+    place: int | None = None
+    """Its position among the method's inputs or outputs, where those that are no tensors move it."""
     item_ranks: tuple[int, ...] = ()
     """For an input with no shape that takes one item of a batch at a time: the ranks that an item can have."""
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from paritop.backends.executorch import model_file
 from paritop.backends.executorch.inspector import ExecuTorchInspector
+from paritop.backends.executorch.method_call import with_call
 from paritop.backends.executorch.plan_reader import PlanReader
 from paritop.backends.executorch.stored_tensors import PlanTensors
 from paritop.backends.shared import fingerprints
@@ -37,7 +38,7 @@ class ExecuTorchBackend:
     version = version("executorch")
 
     def describe(self, path: Path) -> ModelInfo:
-        if not (plans := model_file.plans(model_file.read(path))):
+        if not (plans := model_file.plans(file := model_file.read(path))):
             raise ValueError("none of its methods takes an input")
         plan_readers = {name: PlanReader(path, plan) for name, plan in plans.items()}
         readers = {name: AtenGraphReader(each.program, each.stored) for name, each in plan_readers.items()}
@@ -46,7 +47,7 @@ class ExecuTorchBackend:
         floats = (each for each in stored if "float" in model_file.dtype_name(each))
         kernels = (each for each in floats if fingerprints.is_wanted(each.sizes))
         return ModelInfo(
-            signatures=tuple(reader.signature(name) for name, reader in readers.items()),
+            signatures=tuple(with_call(reader.signature(name), plans[name], file) for name, reader in readers.items()),
             precision=max((reader.precision() for reader in readers.values()), key=lambda each: each.coarseness),
             stateful=any(reader.program.stateful for reader in readers.values()),
             # A delegate keeps its kernels to itself, and the few others would not tell one network from another.

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from paritop.config.runners import RunnerRule, TensorRule
 from paritop.core.model import Model, Precision
+from paritop.core.signature import Signature
 from paritop.core.tensors import TensorSpec
 from paritop.errors import UnavailableError
 from paritop.formats.registry import FORMATS
@@ -72,6 +73,10 @@ class VendorProgram:
         self, model: Model, signature: str, inputs: Sequence[TensorFile], outputs: Sequence[TensorFile]
     ) -> PlaceholderValues:
         """Further placeholders for one run. Raises UnavailableError if that run cannot be asked for."""
+        return {}
+
+    def other_inputs(self, signature: Signature) -> Mapping[str, bytes]:
+        """The files that it reads besides those of the tensors, by their names."""
         return {}
 
     def read_log(self, log: str) -> LogSummary:

@@ -155,7 +155,7 @@ class VendorSession:
             }
             return expand(self._command, {**self._places, **values, **extras})
 
-        return self._invocation(command, contents, written), outputs
+        return self._invocation(command, {**contents, **tool.other_inputs(signature)}, written), outputs
 
     def _invocation(
         self, command: Callable[[str], Sequence[str]], inputs: Mapping[str, bytes], outputs: Sequence[str]
