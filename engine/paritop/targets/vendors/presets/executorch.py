@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from string import ascii_letters
 
 from paritop.config.runners import TensorRule
@@ -20,11 +21,19 @@ _PACKED_AS = {bool: "?", int: "<q", float: "<d", type(None): ""}
 _ARGUMENT_FILE = "argument_{}.bin"
 
 
+def _weights(model: Model) -> dict[str, Path]:
+    """Its .ptd file, if it has one, by the name that it has on the device."""
+    return {"weights.ptd": path} if (path := model.path.with_suffix(".ptd")).is_file() else {}
+
+
 class ExecutorRunner(VendorProgram):
     program = "executor_runner"
     arguments = ("--model_path={model}", "--inputs={arguments}", "--output_file=output", "--num_executions=1", "{flags}")
     formats = ("pte",)
     output = TensorRule(file="output-{index}.bin")
+
+    async def bundle(self, model: Model, scratch: Path) -> FileBundle:
+        return FileBundle(model.digest, {**FileBundle.of_model(model).files, **_weights(model)})
 
     def storage(self, spec: TensorSpec, is_input: bool) -> TensorRule:
         """It copies a tensor's memory as it is, and numbers its files by all outputs, tensors or not."""
@@ -57,7 +66,7 @@ class ExecutorRunner(VendorProgram):
         files = [port.file for port in inputs]
         for place, _ in called.fixed_arguments:
             files.insert(place, _ARGUMENT_FILE.format(place))
-        flags = [f"--data_path={FileBundle.of_model(model).remote(name)}" for name in model.info.companions]
+        flags = [f"--data_path={FileBundle.of_model(model).remote(name)}" for name in _weights(model)]
         return {"arguments": files, "flags": flags + [f"--method_name={called.method}"] * bool(called.method)}
 
     def read_log(self, log: str) -> LogSummary:
