@@ -243,9 +243,9 @@ class Check:
         async def run_converted(signature: Signature, sample: Sample, resume: bool = False) -> Tensors:
             await loading
             # Very large values are there to test the file. Float16 need not hold them, whatever the file is.
-            if sample.stress and self.precisions.target is Precision.FP16:
-                if outputs := await self._running(session).run_on_plain_kernels(signature, sample):
-                    return outputs
+            is_too_large = sample.stress and self.precisions.target is Precision.FP16
+            if is_too_large and (outputs := await self._running(session).run_on_plain_kernels(signature, sample)):
+                return outputs
             with naming_model(self.check_spec.converted, advice=lambda: after_the_source(sample.name)):
                 step = sample.step
                 outputs = await (session.step(step) if step else session.run(signature, sample.converted, resume))
@@ -333,7 +333,7 @@ class Check:
         mappings: list[TensorMapping],
         done: list[list[SampleOutputs]],
     ) -> SampledOutputs:
-        """The samples, with the runs before and after them that show whether the target repeats itself, and how fast."""
+        """The samples, and the runs around them that show whether the target repeats itself and how fast it is."""
         repeats = None
         if is_accelerator(self.check_spec.target) and not (self._redraw or self._is_beside_data or self._observer):
             repeats = await RepeatedRuns.start(self._running(session), run, mappings)

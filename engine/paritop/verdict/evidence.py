@@ -165,7 +165,7 @@ class OutputEvidence:
     swapped: str = ""
     """Which tensors hold each other's values under their names, in words."""
     unrepeatable: RunsApart | None = None
-    """The target's first run and a later one differ on the same inputs. No test of the operators means anything then."""
+    """The target's first run and a later one differ on the same inputs. Its operators are then not tested."""
     on_usual_kernels: "UsualRun | None" = None
     """All else is from exact kernels. This is set where the runtime, left alone, gives other values."""
     task: TaskEvidence | None = None
