@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert.schema_py_generated import BuiltinOperator
 
 from backends import makers
-from configured import PAIR, check, twins
+from configured import PAIR, check, noise, twins
 from paritop.results import Reason
 from targets.adb.models import tflite_model
 from tiny import unary, write
@@ -51,8 +51,8 @@ def test_the_last_bits_may_vary(tmp_path, library, fault):
 def test_noise_that_the_file_draws_is_not_the_targets_fault(tmp_path):
     """With a seed, the first run of each model draws the same noise, and the second does not."""
     for name in ("net.onnx", "out.onnx"):
-        noise = "n = RandomUniformLike<seed = 1.0>(x) m = RandomNormalLike<seed = 2.0>(x) s = Mul(n, m)"
-        write(tmp_path / name, f"(float[1,16] x) => (float[1,16] y) {{ {noise} y = Add(x, s) }}", producer=name)
+        draws = "n = RandomUniformLike<seed = 1.0>(x) m = RandomNormalLike<seed = 2.0>(x) s = Mul(n, m)"
+        write(tmp_path / name, f"(float[1,16] x) => (float[1,16] y) {{ {draws} y = Add(x, s) }}", producer=name)
     host, provider = check(tmp_path, "target = [{ name = 'ep', providers = ['cpu'] }]\n" + PAIR).results
     assert provider.verdict == host.verdict and provider.reason is not Reason.UNREPEATABLE, provider.message
 
@@ -63,6 +63,8 @@ def test_the_first_run_on_each_shape_is_not_timed(tmp_path):
     low, high = fixed.latency_quartiles_ms
     assert (fixed.samples, fixed.timed_runs) == (8, 7) and 0 < low <= fixed.latency_ms <= high
     twins(tmp_path, shape="1,length")
-    assert check(tmp_path, PAIR).results[0].timed_runs == 6
+    for index, length in enumerate([4, 5, 4, 6, 5, 4]):
+        np.save(tmp_path / f"{index}.npy", noise(1, length, seed=index))
+    assert check(tmp_path, '[inputs.x]\nfiles = "*.npy"\n' + PAIR).results[0].timed_runs == 3
     (single,) = check(tmp_path, "samples = 1\n" + PAIR).results
     assert single.timed_runs == 1 and single.latency_ms > 0 and single.latency_quartiles_ms is None
