@@ -22,6 +22,7 @@ from paritop.errors import UnavailableError
 from tiny import write
 
 SHAPE = (1, 4, 4, 8)
+NORM = {"radius": 1, "bias": 1.0, "alpha": 1.0, "beta": 0.5}
 WITH_ITSELF = '[[pair]]\nsource = "net.tflite"\nconverted = "net.tflite"\n'
 ONNX_NAMES = {"MUL": "Mul", "ADD": "Add", "DIV": "Div", "MINIMUM": "Min", "TANH": "Tanh", "LOGISTIC": "Sigmoid"}
 
@@ -119,24 +120,29 @@ def test_operators_that_fall_back_are_named(tmp_path):
     for name in ("x", "t", "y"):
         net.tensor(name, SHAPE)
     net.op("TANH", ["x"], "t")
-    net.constant("axis", [1], "int32")
-    net.op("REVERSE_V2", ["t", "axis"], "y")
+    net.op("LOCAL_RESPONSE_NORMALIZATION", ["t"], "y", "LocalResponseNormalization", **NORM)
     net.write(tmp_path)
     there = by_target(check(tmp_path, WITH_ITSELF, ON_GPUS))["host/gpu"]
     found = there.acceleration
-    assert (there.verdict, found.taken, found.operators, found.fallen_back) == ("pass", 1, 2, ("REVERSE_V2",))
+    assert (there.verdict, found.taken, found.operators, found.fallen_back) == (
+        "pass",
+        1,
+        2,
+        ("LOCAL_RESPONSE_NORMALIZATION",),
+    )
 
 
 def test_a_gpu_that_takes_nothing_is_skipped_and_leaves_the_folder_unproven(tmp_path):
     net = Net()
     net.tensor("x", SHAPE)
     net.tensor("y", SHAPE)
-    net.constant("axis", [1], "int32")
-    net.op("REVERSE_V2", ["x", "axis"], "y")
+    net.op("LOCAL_RESPONSE_NORMALIZATION", ["x"], "y", "LocalResponseNormalization", **NORM)
     net.write(tmp_path)
     report = check(tmp_path, WITH_ITSELF, ON_GPUS)
     there = by_target(report)["host/gpu"]
-    assert there.verdict == "skipped" and "took none" in there.message and "REVERSE_V2" in there.message
+    assert (
+        there.verdict == "skipped" and "took none" in there.message and "LOCAL_RESPONSE_NORMALIZATION" in there.message
+    )
     assert report.exit_status == 3
 
 

@@ -14,6 +14,7 @@ from paritop.layers.graph_check import GraphCheck
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.listing import Costs
+from paritop.layers.models.graph_index import INERT
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.overflow import Overflow
 from paritop.layers.unread_constants import UnreadDifference
@@ -73,11 +74,13 @@ class FaultReports:
                 self.of_range(checked, kernels, wrong.name, explanation.finding if explanation else None), lost=lost
             )
         shown = f" {explanation.finding.message}." if explanation else ""
+        types = [op.type for op in wrong.converted_segment.ops if op.family not in INERT]
+        together = f", where {' and '.join(types)} could only be tested together" if len(types) > 1 else ""
         finding = Finding(
             kind="kernel",
             message=f"The target's kernel contradicts the file's own graph.{shown}".removesuffix("."),
             evidence=f"In float32 the file agrees with the source. Given the same inputs, {wrong.name} reaches "
-            f"{show_db(wrong.own.snr_db)} on this target",
+            f"{show_db(wrong.own.snr_db)} on this target{together}",
             fix=_IN_FP32 if kernels.tester.target_arithmetic is NumberType.FP16 else OTHER_KERNELS,
         )
         found = self._report(checked, _layer_of(checked, wrong.name), FaultPlace.KERNEL, wrong, finding, kernels.costs)

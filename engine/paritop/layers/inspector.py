@@ -221,7 +221,7 @@ class LayerInspector:
                     report=report,
                     target=target,
                     workers=workers,
-                    keeps_outputs=is_accelerated,
+                    is_accelerated=is_accelerated,
                 )
             elif target.runtime in ("", converted.runtime) and not target.compiles_shaders:
                 real = inspected(replace(converted, options=target.options_for(check_spec.converted)))

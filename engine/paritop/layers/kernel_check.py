@@ -13,6 +13,7 @@ from paritop.core.graph import NumberType, OpFamily
 from paritop.core.sketch import TensorSketch
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
+from paritop.layers.fused_away import fused_away
 from paritop.layers.models.graph_index import GraphIndex
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.metrics.tensor_error import TensorError
@@ -45,9 +46,13 @@ class KernelCheck:
         names = [name for name in graph.settled() if not graph.awaits_bias(name)]
         sketches = await real.sketches(names, step="reading the target's tensors")
         own = known or await restored.sketches(names)
-        view = SketchedGraph(
-            graph, {name: each for name, each in sketches.items() if name in own and own[name].shape == each.shape}
-        )
+        sketches = {
+            name: sketches[name]
+            for name in names
+            if name in own and name in sketches and own[name].shape == sketches[name].shape
+        }
+        unwritten = await fused_away(real, graph, sketches, own)
+        view = SketchedGraph(graph, {name: each for name, each in sketches.items() if name not in unwritten})
         same = {
             name: TensorMatch(name, name, next(iter(each.views)), AlignedBy.VALUE)
             for name, each in view.sketches.items()

@@ -29,8 +29,8 @@ class InspectedDeviceModel(InspectedModel):
 
     target: Target
     workers: HostWorkers
-    keeps_outputs: bool = False
-    """Each copy has the file's own outputs too. An accelerator would choose other operators from a shorter file."""
+    is_accelerated: bool = False
+    """Each copy then keeps the file's outputs. An accelerator would take other operators of a shorter file."""
 
     async def graph(self) -> Graph:
         if not FORMATS[self.session.model.format].inspectable_on_devices:
@@ -56,7 +56,7 @@ class InspectedDeviceModel(InspectedModel):
         model, timeout = self.session.model, self.session.timeout
         path = model.path.with_stem(uuid.uuid4().hex)  # Beside the original, to find the same external data.
         own = next(each for each in model.info.signatures if each.name == self.signature).outputs
-        wanted = [*(spec.name for spec in own if self.keeps_outputs), *names]
+        wanted = [*(spec.name for spec in own if self.is_accelerated), *names]
         try:
             reply = await self.ask(requests.Expose(list(dict.fromkeys(wanted)), str(path)))
             exposed = requests.from_text(reply.texts[0], requests.Exposed)

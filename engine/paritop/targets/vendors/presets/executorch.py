@@ -28,7 +28,13 @@ def _weights(model: Model) -> dict[str, Path]:
 
 class ExecutorRunner(VendorProgram):
     program = "executor_runner"
-    arguments = ("--model_path={model}", "--inputs={arguments}", "--output_file=output", "--num_executions=1", "{flags}")
+    arguments = (
+        "--model_path={model}",
+        "--inputs={arguments}",
+        "--output_file=output",
+        "--num_executions=1",
+        "{flags}",
+    )
     formats = ("pte",)
     output = TensorRule(file="output-{index}.bin")
 
