@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.tools.convert_onnx_models_to_ort import OptimizationStyle, convert_onnx_models_to_ort
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from configured import HOST_ONLY, PAIR, only
@@ -60,6 +61,11 @@ def int4(original, path):
     quantizer = MatMulNBitsQuantizer(original, block_size=16, is_symmetric=False)
     quantizer.process()
     onnx.save(quantizer.model.model, path)
+
+
+def to_ort(path, *styles):
+    """Writes the .ort files beside it."""
+    convert_onnx_models_to_ort(path, optimization_styles=[OptimizationStyle[each] for each in styles])
 
 
 def save_pair(folder, source, changed=None, convert=fp32, **options):

@@ -56,12 +56,12 @@ def test_an_unapproved_source_with_another_name(folder):
 
 def test_formats_that_paritop_does_not_run(folder):
     (folder / "good.mlpackage").mkdir()
-    for name in ("good.ort", "good_fp16.plan", "terraform.plan", "other.ENGINE"):
+    for name in ("good.mnn", "good_fp16.plan", "terraform.plan", "other.ENGINE"):
         (folder / name).write_text("weights")
-    assert unproven(check(folder)) == ["good.mlpackage", "good.ort", "good_fp16.plan", "other.ENGINE"]
-    assert not unproven(check(folder, "ignore = ['good.ort', '*.mlpackage/', '*.plan', 'other.*']"))
+    assert unproven(check(folder)) == ["good.mlpackage", "good.mnn", "good_fp16.plan", "other.ENGINE"]
+    assert not unproven(check(folder, "ignore = ['good.mnn', '*.mlpackage/', '*.plan', 'other.*']"))
     with pytest.raises(UsageError, match="ONNX Runtime's own format, which paritop does not run"):
-        compare(folder / "good.onnx", folder / "good.ort")
+        compare(folder / "good.onnx", folder / "good.mnn")
 
 
 def test_a_link_to_other_models(folder):
