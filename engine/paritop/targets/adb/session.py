@@ -20,7 +20,8 @@ from paritop.targets.target import RunnerSession
 _OUT_OF_REACH = re.compile(r"is out of reach|set custom allocation for output|allocation_type == kTfLiteCustom")
 """The runner's words, and LiteRT's, for an output that an operator keeps in memory of its own."""
 _STATUS = re.compile(r" \(status \d+\)$")
-_LOGGED_CAUSE = re.compile(r"^ERROR: (?:\[.*?\] )?(.+?)\.?$", re.MULTILINE)
+_LOGGED_CAUSE = re.compile(r"^ERROR: (?:\[.*?\] )?(?!Following operations)(.+?)\.?$", re.MULTILINE)
+"""The first error, but for the list of the operators that a GPU leaves to the CPU."""
 _MOST_INLINED_BYTES = 2_000_000_000
 _TOO_NEW = {
     r"Unsupported model IR version: (\d+)": "IR version {}",
@@ -90,7 +91,7 @@ class DeviceSession(RunnerSession):
         except UnavailableError as error:
             if not _STATUS.search(error.message):
                 raise
-            step = "Check which operators and shapes it supports"
+            step = "Convert it with tensors of fixed sizes, no variable ones, and operators that the GPU supports"
             raise UnavailableError(f"{_with_cause(error.message, error.detail)}. {step}", error.detail) from None
         except ModelError as error:
             said = f"{error.message}\n{error.detail}".strip().replace(self.path, self.model.name)
