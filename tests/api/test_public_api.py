@@ -23,7 +23,8 @@ FIELDS = {
     "sample_names generated_inputs latency_quartiles_ms timed_runs acceleration fp16_range",
     results.Acceleration: "adapter is_software taken operators fallen_back",
     results.LargeTensor: "name op largest sample others",
-    results.TaskResult: "kind samples agreement source_score converted_score changed summary score_name figures "
+    results.TaskResult: "kl_by_position "
+    "kind samples agreement source_score converted_score changed summary score_name figures "
     "certainty outputs harmed_classes samples_needed scores classes",
     results.Score: "name source converted",
     results.ClassFigures: "index name answers agreement source_score converted_score",
@@ -31,7 +32,7 @@ FIELDS = {
     results.PictureObject: "name confidence corners keypoints mask differs",
     results.Mask: "width height runs",
     results.HarmedClass: "index name change small_regions samples agreement verdict examples",
-    results.ChangedSample: "sample source converted position index severity text file objects",
+    results.ChangedSample: "written sample source converted position index severity text file objects",
     results.DataUsed: "name kind available preprocessing unreadable unreadable_count",
     results.Advice: "source converted samples on_real_data keep_float operators curve settings advised "
     "weights_snr_db activations_snr_db ranges fitted_on score_name notes",

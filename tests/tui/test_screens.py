@@ -6,7 +6,7 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from paritop.checks import check
+from paritop.checks import run_log
 from paritop_tui.dashboard.state import board
 from paritop_tui.dashboard.text import changes
 from tiny import write
@@ -36,7 +36,8 @@ def steady(viewer):
 
 @pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
 async def test_snapshots(dashboard, models, size, snapshot, monkeypatch):
-    monkeypatch.setattr(check, "median", lambda latencies: 1.5)
+    monkeypatch.setattr(run_log, "median", lambda times: 1.5)
+    monkeypatch.setattr(run_log, "quantiles", lambda times, method: [1.4, 1.5, 1.7])
     for module, name in (board, "datetime"), (changes, "datetime"), (changes, "date"):
         monkeypatch.setattr(module, name, Stopped)
     ramp = (np.arange(48) * 37 % 101 - 40).reshape(1, 3, 4, 4) / 64

@@ -1,10 +1,12 @@
 """Sizes and latencies fit their columns, so that neighbouring figures never run together."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from paritop_tui.formatting.units import milliseconds, size, token_rate
+from paritop.results import Result, Verdict
+from paritop_tui.formatting.units import latency_with_spread, milliseconds, size, token_rate
 
 
 @pytest.mark.parametrize(
@@ -28,3 +30,16 @@ def test_no_figure_is_wider_than_its_column():
         assert len(milliseconds(value)) <= 7
         assert len(token_rate(min(value, 99_000))) <= 7
         assert len(size(SimpleNamespace(converted_bytes=int(value * 10_000)))) <= 8
+
+
+@pytest.mark.parametrize(
+    ("median", "quartiles", "shown"),
+    [
+        (1.2, (1.1, 1.44), "1.2 ms (1.1 to 1.4)"),
+        (0.11, (0.09, 0.2), "0.11 ms (90 µs to 0.2 ms)"),
+        (3.0, None, "3.0 ms"),
+    ],
+)
+def test_latency_with_its_spread(median, quartiles, shown):
+    result = Result(source="a", converted="b", verdict=Verdict.PASS, message="")
+    assert latency_with_spread(replace(result, latency_ms=median, latency_quartiles_ms=quartiles)) == shown

@@ -159,14 +159,14 @@ def _computed(
     return inspector.compute(inputs, overrides, names)
 
 
-def _range(values: Array) -> requests.ValueRange:
+def _range(values: Array) -> requests.TensorRange:
     if values.dtype.kind != "f":
-        return requests.ValueRange(values.nbytes)
+        return requests.TensorRange(values.nbytes)
     ends = values.min(initial=0), values.max(initial=0)
     if not np.isfinite(ends).all():
         finite = values[np.isfinite(values)]
         ends = finite.min(initial=0), finite.max(initial=0)
-    return requests.ValueRange(values.nbytes, *map(float, ends))
+    return requests.TensorRange(values.nbytes, *map(float, ends))
 
 
 def _sketched(inspector: ModelInspector, inputs: Tensors, overrides: Tensors, question: requests.Sketch) -> Message:

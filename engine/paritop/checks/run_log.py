@@ -1,8 +1,8 @@
 """How long a conversion takes once it is warm, and what an accelerator has made of it."""
 
-import statistics
 from collections.abc import Hashable
 from dataclasses import replace
+from statistics import median, quantiles
 
 from paritop.core.acceleration import Acceleration
 from paritop.results import Result
@@ -39,10 +39,10 @@ class RunLog:
     def with_latency(self, result: Result) -> Result:
         times, quartiles = self._times_ms, None
         if len(times) > 1:
-            low, _, high = statistics.quantiles(times, method="inclusive")
+            low, _, high = quantiles(times, method="inclusive")
             quartiles = low, high
-        median = statistics.median(times) if times else None
-        return replace(result, latency_ms=median, latency_quartiles_ms=quartiles, timed_runs=len(times))
+        typical = median(times) if times else None
+        return replace(result, latency_ms=typical, latency_quartiles_ms=quartiles, timed_runs=len(times))
 
     def with_acceleration(self, result: Result) -> Result:
         found = self._acceleration

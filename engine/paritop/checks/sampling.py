@@ -102,15 +102,16 @@ class Sampler:
         elif stream:
             task = TaskRun(mappings[0], stream, options, precision, self.reference.channels_last)
         run_source: RunSource = self.reference.run
+        in_files = self.precisions.source, self.precisions.converted
+        only_target_rounds = precision is not Precision.FP32 and all(each is Precision.FP32 for each in in_files)
 
         def total() -> int:
             return min(mapping.user_inputs.count or options.samples or DEFAULT_SAMPLES for mapping in mappings)
 
         def evidence(sensitivity_db: Mapping[str, float] | None = None) -> OutputEvidence:
             blank, found = self.blank(builder.count), task.evidence() if task else None
-            return builder.evidence(
-                replace(blank, notes=(*blank.notes, *(task.notes(found) if task else ()))), found, sensitivity_db
-            )
+            blank = replace(blank, notes=(*blank.notes, *(task.notes(found) if task else ())))
+            return replace(builder.evidence(blank, found, sensitivity_db), only_target_rounds=only_target_rounds)
 
         async with AsyncExitStack() as stack:
             if options.rule.sequence:

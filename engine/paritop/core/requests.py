@@ -63,13 +63,13 @@ class Keep(_Tagged, frozen=True):
 
 
 class Ranges(_Tagged, frozen=True):
-    """Sent with the model's inputs, and answered with a `ValueRange` for each tensor that can be reached."""
+    """Sent with the model's inputs, and answered with a `TensorRange` for each tensor that can be reached."""
 
     names: list[str]
     is_stretch: bool
 
 
-class ValueRange(msgspec.Struct, frozen=True):
+class TensorRange(msgspec.Struct, frozen=True):
     """Of a float tensor's finite values, and zero. Any other tensor has only its size."""
 
     nbytes: int

@@ -119,11 +119,11 @@ class InspectedModel:
         return found | await asyncio.to_thread(sketches_of, shared, wanted) if shared else found
 
     async def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float]]:
-        """The lowest and the highest value of every tensor that can be reached. See `requests.ValueRange`."""
+        """The lowest and the highest value of every tensor that can be reached. See `requests.TensorRange`."""
         found: dict[str, tuple[float, float]] = {}
         for stretch in self._stretches(names):
             reply = await self.ask(requests.Ranges(list(stretch), len(stretch) < len(names)))
-            for name, each in from_text(reply.texts[0], dict[str, requests.ValueRange]).items():
+            for name, each in from_text(reply.texts[0], dict[str, requests.TensorRange]).items():
                 found[name], self.sizes[name] = (each.lowest, each.highest), each.nbytes
         return found
 

@@ -28,7 +28,7 @@ from paritop.verdict.evidence import (
 from paritop.verdict.fault_wording import describe_fault
 from paritop.verdict.limits import COST_LIMIT_DB, RUINOUS_DB
 from paritop.verdict.repeat_rule import failed_on_repeat
-from paritop.verdict.usual_kernels import with_usual_kernels
+from paritop.verdict.usual_kernels import with_targets_rounding, with_usual_kernels
 from paritop.verdict.worst_output import speak_for
 
 _HEADLINES = {
@@ -75,6 +75,7 @@ def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -
         result = replace(outputs.base, verdict=Verdict.ERROR, message=message)
     else:
         result = with_usual_kernels(_on_exact_kernels(outputs, operators), outputs, operators, decide_on_samples)
+        result = with_targets_rounding(result, outputs)
     return result if result.verdict is Verdict.SKIPPED else _with_tokenizer(result, outputs.tokenizer)
 
 

@@ -153,6 +153,8 @@ class OutputEvidence:
     """The fields that no verdict depends on. If there are no `outputs` it is the whole result, such as an error."""
     outputs: tuple[JudgedOutput, ...] = ()
     precision: Precision = Precision.FP32
+    only_target_rounds: bool = False
+    """Both files are float32, and `precision` is what the target computes in."""
     real_inputs: bool = False
     recorded: bool = False
     responds: bool = True

@@ -52,6 +52,20 @@ def with_usual_kernels(
     )
 
 
+def with_targets_rounding(result: Result, outputs: OutputEvidence) -> Result:
+    """Where a float32 file loses too much on a target that rounds, no other conversion would mend it."""
+    speaks = next((each for each in result.outputs if each.message == result.message), None)
+    if not (outputs.only_target_rounds and result.reason is Reason.COSTLY and speaks):
+        return result
+    cause = f"The file is right, but {result.cell.target} computes in {outputs.precision.value}"
+    steps = [
+        "Run it in float32 there",
+        *["Real inputs may lose less: give it some with --data"] * (not outputs.real_inputs),
+    ]
+    message = ". ".join((cause, f"That gives {_without_advice(speaks).message}", *steps))
+    return replace(result, message=message, outputs=tuple(map(_without_advice, result.outputs)))
+
+
 def _spoilt(usual: Result, run: UsualRun, cause: str) -> Result:
     """Where the shortcuts alone keep a pair from passing."""
     outputs = tuple(map(_without_advice, usual.outputs))

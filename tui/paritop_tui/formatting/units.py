@@ -38,7 +38,9 @@ def latency_with_spread(result: Result) -> str:
     if not quartiles or not all(quartiles):
         return median
     ends = [token_rate(1000 / each) for each in reversed(quartiles)] if _rate(result) else map(milliseconds, quartiles)
-    low, high = (each.removesuffix(median[median.index(" ") :]) for each in ends)
+    (low, high), unit = ends, median[median.index(" ") :]
+    if low.endswith(unit) and high.endswith(unit):
+        low, high = low.removesuffix(unit), high.removesuffix(unit)
     return f"{median} ({low} to {high})"
 
 
