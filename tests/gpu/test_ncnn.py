@@ -31,7 +31,7 @@ def test_a_faithful_model_passes_in_both_precisions_and_says_what_fell_back(tmp_
     save(tmp_path, "b = Sigmoid(a) y = CumSum(b, axis)", ["Sigmoid s 1 1 a b", "CumulativeSum c 1 1 b out0 0=2"])
     found = by_target(check(tmp_path, settings=ON_GPUS))
     assert [(each.verdict, each.precision) for each in found.values()] == [("pass", "fp32")] * 2 + [("pass", "fp16")]
-    assert found["host/gpu"].outputs[0].snr_db > 110 and found["host/gpu-fp16"].outputs[0].snr_db < 80
+    assert found["host/gpu"].outputs[0].metrics.snr_db > 110 > 80 > found["host/gpu-fp16"].outputs[0].metrics.snr_db
     for target in ("host/gpu", "host/gpu-fp16"):
         ran = found[target].acceleration
         assert (ran.taken, ran.operators, ran.fallen_back) == (2, 3, ("CumulativeSum",))

@@ -168,6 +168,24 @@ def segmenters(folder):
     to_ncnn(right, folder / "right/net_fp16", [1, 3, 12, 16], fp16=1)
 
 
+class Unusual(torch.nn.Module):
+    """Not all that it takes and gives are tensors."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(3, 4, 1)
+
+    def forward(self, times, image, nothing, gain):
+        return times, self.conv(image).clamp(max=gain)
+
+
+def unusual(folder):
+    image = torch.randn(1, 3, 4, 5).to(memory_format=torch.channels_last)
+    program = exported(Unusual(), 3, image, None, 0.5)
+    torch.export.save(program, folder / "net.pt2")
+    to_executorch(program, folder / "net.pte", external_constants=True)
+
+
 def awkward(folder):
     steps = torch.export.Dim("steps", min=2, max=24)
     options = {

@@ -60,7 +60,7 @@ def test_formats_that_paritop_does_not_run(folder):
         (folder / name).write_text("weights")
     assert unproven(check(folder)) == ["good.mlpackage", "good.mnn", "good_fp16.plan", "other.ENGINE"]
     assert not unproven(check(folder, "ignore = ['good.mnn', '*.mlpackage/', '*.plan', 'other.*']"))
-    with pytest.raises(UsageError, match="ONNX Runtime's own format, which paritop does not run"):
+    with pytest.raises(UsageError, match="an MNN model, which paritop does not run"):
         compare(folder / "good.onnx", folder / "good.mnn")
 
 

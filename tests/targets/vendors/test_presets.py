@@ -1,6 +1,7 @@
 """Arm NN for real, and stand-ins that keep the command lines, files and messages of the other programs."""
 
 import shutil
+import struct
 
 import numpy as np
 import pytest
@@ -8,8 +9,12 @@ from ai_edge_litert.schema_py_generated import ConcatenationOptionsT
 
 from configured import expect, noise
 from paritop.config.runners import RunnerRule
+from paritop.core.model import Model
 from paritop.errors import ModelError, UnavailableError
+from paritop.formats.registry import FORMATS
+from paritop.runners.workers import HostWorkers
 from paritop.targets.vendors.presets import program_for
+from pytorch.support import export
 from targets.adb.models import tflite_model
 from targets.vendors.support import columns, described, example, install, leftovers, require, results, run, script, spec
 from tiny import BAD, SAMPLES, digits_folder, write
@@ -20,6 +25,11 @@ ARMNN = '[[runner]]\nname = "a"\npreset = "armnn"\nbackend = "CpuRef"\npush = ["
 DNN = '[[runner]]\nname = "d"\npreset = "{}"\npush = ["dnn_retrieve_result"]\nprepare = "./onnx2daq"\ntable = "t.txt"\n'
 HAS_CPU_REF = "import pyarmnn as a; r = a.IRuntime(a.CreationOptions()); assert 'CpuRef' in str(r.GetDeviceSpec())"
 BENCHMARK = '[[runner]]\nname = "b"\npreset = "benchmark_model"\npush = ["benchmark_model"]\n'
+RECORDING_RUNNER = """for flag; do case $flag in
+  --inputs=*) files=$(echo "${flag#*=}" | tr , ' '); cat $files >/data/inputs || exit; echo $files | wc -w >/data/arguments ;;
+  --data_path=*) cp "${flag#*=}" /data/weights ;;
+esac; done
+cp /data/returned output-1.bin"""
 
 
 def arguments(device):
@@ -180,3 +190,20 @@ async def test_executor_runner_gets_a_file_for_each_tensor(device, target, tmp_p
 )
 def test_flags_imply_the_precision(keys, precision):
     assert program_for(RunnerRule(name="r", **keys)).precision == precision
+
+
+async def test_executor_runner_gets_the_declared_memory_order_the_weights_and_every_input(device, target, tmp_path):
+    path, workers = export("unusual", tmp_path) / "net.pte", HostWorkers()
+    try:
+        info = await workers.describe(path, FORMATS["pte"], 120)
+    finally:
+        await workers.close()
+    given, returned = noise(1, 3, 4, 5), noise(1, 4, 4, 5, seed=1)
+    returned.transpose(0, 2, 3, 1).tofile(device.root / "data/returned")
+    script(tmp_path / "executor_runner", RECORDING_RUNNER)
+    model = Model(name="net.pte", format="pte", digest="d" * 64, path=path, info=info)
+    (output,) = (await run(target, tmp_path, example("executorch"), model, **{"input[0]": given})).values()
+    assert np.array_equal(output, returned)
+    inputs = struct.pack("<q", 3) + given.transpose(0, 2, 3, 1).tobytes() + struct.pack("<d", 0.5)
+    assert (device.root / "data/inputs").read_bytes() == inputs and arguments(device) == "4"
+    assert (device.root / "data/weights").read_bytes() == path.with_suffix(".ptd").read_bytes()

@@ -8,6 +8,7 @@ from typing import Any
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import EPFail
 
+from paritop.backends.onnxruntime.placement import Share, logged_shares, recorded_shares
 from paritop.backends.onnxruntime.plugins import adapter_of, plugin_device
 from paritop.core.acceleration import Acceleration
 from paritop.core.backend import ModelLoader
@@ -35,32 +36,37 @@ class LoadedOnnxModel:
         try:
             self._session = open_session(model, settings, options)
         except Exception as problem:
-            if must_take_all:
+            if (must_take_all or self._device) and isinstance(model, Path):
                 onnxruntime.InferenceSession(model, providers=[CPU])  # A broken model raises its own error.
+            if must_take_all:
                 raise UnavailableError(
                     f"{providers[0]} did not start or take the whole model, and onnxruntime {onnxruntime.__version__} "
                     "cannot say how much it would take. Upgrade it to 1.24 or later",
                     str(problem),
                 ) from None
+            if self._device and not isinstance(problem, EPFail):
+                cause = " ".join(str(problem).split())
+                raise UnavailableError(f"{providers[0]} refuses this model ({cause}). Check which operators it supports") from None
             # The errors of a model have classes of their own.
             if providers in ([], [CPU]) or not isinstance(problem, (RuntimeError, ValueError, EPFail)):
                 raise
             raise _not_started(providers, str(problem)) from None
-        self._placed = _placed(self._session, providers) if providers else {}
-        self.notes = [] if self._device else _shares(self._placed, providers)
+        self._shares = _shares(self._session, model, options)
+        self._nodes = sum(each.nodes for each in self._shares.values())
+        self.notes = [f"{providers[0]} took every node"] if must_take_all else []
+        if not self._device:
+            self.notes += [f"{name} took {own.nodes} of {self._nodes} nodes" for name, own in self._shares.items()]
 
     def acceleration(self) -> Acceleration | None:
         if not self._device:
             return None
-        adapter, is_software = adapter_of(self._device)
-        if not self._placed:
-            return Acceleration(adapter=adapter, is_software=is_software)
+        (adapter, is_software), own = adapter_of(self._device), self._shares.get(self._device.ep_name)
         return Acceleration(
             adapter=adapter,
             is_software=is_software,
-            taken=len(self._placed[self._device.ep_name]),
-            operators=sum(map(len, self._placed.values())),
-            fallen_back=tuple(dict.fromkeys(self._placed.get(CPU, ()))),
+            taken=own.nodes if own else None,
+            operators=self._nodes or None,
+            fallen_back=tuple(dict.fromkeys(self._shares[CPU].types)) if CPU in self._shares else (),
         )
 
     def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]:
@@ -120,27 +126,22 @@ def _not_started(providers: Sequence[str], detail: str = "") -> UnavailableError
     )
 
 
-def _placed(session: Any, providers: list[str]) -> dict[str, list[str]]:
-    """The types of each provider's nodes. ONNX Runtime gives the CPU whatever the others leave, and says nothing."""
+def _shares(session: Any, model: Path | bytes, options: RuntimeOptions) -> dict[str, Share]:
+    """Raises UnavailableError unless the first provider that was asked for runs some of the model."""
+    providers = chosen_providers(options)
     if dropped := [name for name in providers if name not in session.get_providers()]:
         raise _not_started(dropped)
-    if not _TELLS_SHARES:
+    if not providers or not _TELLS_SHARES:
         return {}
-    placed: dict[str, list[str]] = {}
-    for part in session.get_provider_graph_assignment_info():
-        placed.setdefault(part.ep_name, []).extend(node.op_type for node in part.get_nodes())
-    if providers[0] != CPU and not placed.get(providers[0]):
+    verbose = session_options(options)
+    verbose.log_severity_level = 0
+    shares = recorded_shares(session) or logged_shares(lambda: open_session(model, verbose, options))
+    if providers[0] != CPU and not (providers[0] in shares and shares[providers[0]].nodes):
         raise UnavailableError(
             f"{providers[0]} took none of the model's nodes, so it would test nothing. "
             "Check which operators and types it supports"
         )
-    return placed
-
-
-def _shares(placed: dict[str, list[str]], providers: list[str]) -> list[str]:
-    if providers and not _TELLS_SHARES:
-        return [f"{providers[0]} took every node"]
-    return [f"{name} took {len(own)} of {sum(map(len, placed.values()))} nodes" for name, own in placed.items()]
+    return shares
 
 
 class OnnxLoader:
