@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,8 +19,13 @@ from gpu.support import ON_GPUS, TARGETS, by_target
 from paritop.backends.litert import gpu_adapter
 from paritop.backends.litert.backend import BACKEND
 from paritop.backends.litert.gpu_adapter import GpuAdapter
+from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import UnavailableError
+from paritop.runners.runner import Runner
+from paritop.runners.workers import HostWorkers
+from paritop.targets.host import HostTarget
+from paritop.targets.target import ignore_stage
 from tiny import write
 
 SHAPE = (1, 4, 4, 8)
@@ -113,6 +120,70 @@ def test_the_rounding_of_a_deep_file_is_a_cost(tmp_path):
     there = on_gpus(tmp_path)["host/gpu-fp16"]
     assert min(there.outputs[0].snr_by_sample) < 40
     assert there.verdict != "fail" and there.first_divergence is None
+
+
+def padded(folder, reader):
+    """The GPU folds the PAD into the operator behind it."""
+    net = Net()
+    for name, side in (("x", 4), ("t", 4), ("padded", 6), ("read", 4), ("y", 4)):
+        net.tensor(name, (1, side, side, 8))
+    net.constant("pads", [[0, 0], [1, 1], [1, 1], [0, 0]], "int32")
+    net.constant("kernel", noise(8, 3, 3, 8) / 4)
+    net.constant("bias", noise(8))
+    net.op("TANH", ["x"], "t")
+    net.op("PAD", ["t", "pads"], "padded")
+    window = {"padding": schema.Padding.VALID, "strideH": 1, "strideW": 1}
+    if reader == "CONV_2D":
+        net.op(reader, ["padded", "kernel", "bias"], "read", "Conv2D", **window)
+    else:
+        net.op(reader, ["padded"], "read", "Pool2D", filterHeight=3, filterWidth=3, **window)
+    net.op("TANH", ["read"], "y")
+    net.write(folder)
+    return by_target(check(folder, WITH_ITSELF, replace(ON_GPUS, layers=("t",))))  # Every operator is tested.
+
+
+def test_a_tensor_that_the_gpu_fuses_away_is_no_fault(tmp_path):
+    results = padded(tmp_path, "CONV_2D")
+    assert verdicts(results)[1:] == ["pass", "pass"] and results["host/gpu"].layers
+
+
+def test_a_wrong_fusion_is_named(tmp_path):
+    """LiteRT 2.4.1 leaves the zeros of a PAD out of the average behind it."""
+    results, x = padded(tmp_path, "AVERAGE_POOL_2D"), {"x": np.ones(SHAPE, np.float32)}
+    runs = (BACKEND.load(tmp_path / "net.tflite", RuntimeOptions(gpu=gpu)).run("", x, ["y"]) for gpu in ("", "fp32"))
+    if np.allclose(*runs, atol=1e-3):
+        pytest.skip("this LiteRT has mended it")
+    for there in (results[name] for name in TARGETS[1:]):
+        assert (there.verdict, there.first_divergence.op) == ("fail", "AVERAGE_POOL_2D")
+        assert there.findings[0].kind == "kernel" and "PAD and AVERAGE_POOL_2D" in there.findings[0].evidence
+
+
+def test_a_crash_in_the_driver_costs_one_cell(tmp_path, monkeypatch):
+    usual = Runner.run
+
+    async def crashing(self, *arguments):
+        if '"gpu":"fp16"' in self.held:
+            self._pipe._process.send_signal(signal.SIGSEGV)
+        return await usual(self, *arguments)
+
+    monkeypatch.setattr(Runner, "run", crashing)
+    scaled(tmp_path, 4.0)
+    assert verdicts(on_gpus(tmp_path)) == ["pass", "pass", "error"]
+
+
+async def test_compiling_is_neither_latency_nor_a_timeout(tmp_path):
+    scaled(tmp_path, 4.0)
+    path, workers = tmp_path / "net.tflite", HostWorkers()
+    model = Model(name=path.name, path=path, format="tflite", digest="net", size=0, info=BACKEND.describe(path))
+    signature, inputs = model.info.signatures[0], {"x": noise(*SHAPE)}
+    try:
+        async with HostTarget(workers, options=RuntimeOptions(gpu="fp32")).open(model, 1e-9, ignore_stage) as session:
+            await session.run(signature, inputs)
+            assert session.latency_ms is None
+            await replace(session, timeout=60).run(signature, inputs)
+            assert session.latency_ms > 0
+    finally:
+        await workers.close()
 
 
 def test_operators_that_fall_back_are_named(tmp_path):
