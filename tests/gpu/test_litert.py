@@ -89,6 +89,27 @@ def test_an_overflow_fails_in_fp16_alone_at_its_operator(tmp_path):
     assert 65504 < peak <= 512**2
 
 
+def test_a_convolution_that_overflows_is_named_through_the_real_converter(tmp_path):
+    from paritop.backends.tensorflow.startup import tf
+
+    kernels = [noise(3, 3, 8, 8, seed=at) * gain for at, gain in enumerate((100, 200, 1e-4))]
+
+    def run(x):
+        for at, kernel in enumerate(kernels):
+            x = tf.nn.relu(tf.nn.conv2d(x, kernel, 1, "SAME", name=f"conv{at}"))
+        return {"y": x}
+
+    module = tf.Module()
+    module.run = tf.function(run, input_signature=[tf.TensorSpec(SHAPE)], autograph=False)
+    tf.saved_model.save(module, saved := str(tmp_path / "saved"))
+    (folder := tmp_path / "models").mkdir()
+    (folder / "net.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(saved).convert())
+    results = by_target(check(folder, WITH_ITSELF, ON_GPUS))
+    failed = results["host/gpu-fp16"]
+    assert verdicts(results)[1:] == ["pass", "fail"] and failed.findings[0].kind == "overflow"
+    assert failed.first_divergence.op == "CONV_2D" and "conv1" in failed.first_divergence.converted
+
+
 def test_an_overflow_that_a_division_hides_is_found(tmp_path):
     steps = "t = TANH x", "a = MUL t up", "big = MUL a a", "sum = ADD big top", "y = DIV top sum"
     chain(tmp_path, *steps, up=512.0, top=16384.0)
@@ -105,6 +126,14 @@ def test_an_overflow_that_harms_no_output_is_no_fault(tmp_path):
     settings = paritop.Settings(devices=(), accelerators=("gpu-fp16",), layers=("t",))  # Every operator is tested.
     there = by_target(check(tmp_path, settings=settings))["host/gpu-fp16"]
     assert (there.verdict, there.first_divergence) == ("pass", None) and there.layers
+
+
+def test_a_constant_that_fp16_cannot_hold_is_named(tmp_path):
+    chain(tmp_path, "t = TANH x", "a = MUL t tiny", "b = MUL a huge", "y = ADD b t", tiny=2.0**-10, huge=2.0**17)
+    results = on_gpus(tmp_path)
+    failed = results["host/gpu-fp16"]
+    assert verdicts(results) == ["pass", "pass", "fail"] and failed.first_divergence.node == "b_op"
+    assert failed.findings[0].message.startswith("huge overflows") and "131,072" in failed.findings[0].evidence
 
 
 def test_very_large_inputs_do_not_condemn_a_tame_file(tmp_path):
@@ -162,7 +191,7 @@ def test_a_crash_in_the_driver_costs_one_cell(tmp_path, monkeypatch):
     usual = Runner.run
 
     async def crashing(self, *arguments):
-        if '"gpu":"fp16"' in self.held:
+        if '"gpu": "fp16"' in self.held:
             self._pipe._process.send_signal(signal.SIGSEGV)
         return await usual(self, *arguments)
 

@@ -86,14 +86,9 @@ class FaultReports:
         found = self._report(checked, _layer_of(checked, wrong.name), FaultPlace.KERNEL, wrong, finding, kernels.costs)
         return replace(found, in_file=False, lost=lost)
 
-    def of_overflow(
-        self, checked: GraphCheck, kernels: KernelCheck, overflow: Overflow, outputs_db: float
-    ) -> LayerInspection:
-        test, finding = overflow.test, overflow.finding(outputs_db)
-        layer = _layer_of(checked, test.name)
-        is_alone = layer and layer.match.converted == test.name and len(layer.source_segment.heavy) > 1
-        last = layer.source_segment.ops[-1] if layer and is_alone else None
-        found = self._report(checked, layer, FaultPlace.KERNEL, test, finding, kernels.costs, last, overflow.how)
+    def of_overflow(self, checked: GraphCheck, kernels: KernelCheck, overflow: Overflow) -> LayerInspection:
+        test, layer = overflow.test, _layer_of(checked, overflow.test.name)
+        found = self._report(checked, layer, FaultPlace.KERNEL, test, overflow.finding, kernels.costs, how=overflow.how)
         return replace(found, in_file=False)
 
     def of_optimiser(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:

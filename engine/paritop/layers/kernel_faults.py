@@ -18,7 +18,7 @@ from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.models.graph_index import is_selection
 from paritop.layers.operator_test import OperatorTest
-from paritop.layers.overflow import OverflowSearch
+from paritop.layers.overflow import Overflow, OverflowSearch
 from paritop.layers.trial_inputs import TrialInput
 from paritop.results import HOST
 from paritop.targets.inspected_model import InspectedModel
@@ -75,12 +75,13 @@ class TargetKernels:
         ends = trial.ends(judged)
         wrong = await kernels.first_fault(ends.values())
         if self.check.precisions.target is Precision.FP16:
-            overflow = await OverflowSearch(kernels, ends.values()).first_harmful(wrong)
-            if overflow and not (trial.is_ordinary or (difference and difference.is_gross)):
+            blamed = await OverflowSearch(kernels, ends.values()).first_fault(wrong)
+            if not isinstance(blamed, Overflow):
+                wrong = blamed
+            elif trial.is_ordinary or (difference and difference.is_gross):
+                return trial.showing(self.reports.of_overflow(checked or await self.test_graph(trial), kernels, blamed))
+            else:
                 return None  # Very large values overflow a model that is not meant for them.
-            if overflow:
-                checked = checked or await self.test_graph(trial)
-                return trial.showing(self.reports.of_overflow(checked, kernels, *overflow))
         is_the_optimisers = bool(wrong and await self._is_the_optimisers(trial, kernels, wrong))
         if is_the_optimisers and self.outputs.precision.quantized:  # It may move the file's rounding about.
             wrong = await kernels.rounding_as(NumberType.INT8).first_fault(ends.values())

@@ -15,40 +15,41 @@ from paritop.core.tensors import Array, Tensors
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.operator_test import OperatorTest
-from paritop.metrics.tensor_error import TensorError
+from paritop.metrics.tensor_error import agreement_db
 from paritop.results import Finding
-from paritop.targets.inspected_model import floats
 from paritop.verdict import limits
 
 _LARGEST = limits.FLOAT16_LIMITS[-1]
 _HARMLESS_DB = limits.LIMITS_DB[Precision.FP16]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Overflow:
-    """A tensor that fp16 cannot hold, and that the target really gets wrong there."""
+    """A tensor that fp16 cannot hold."""
 
     test: OperatorTest
+    """Of the operator that computes it, or else of the one that reads it as a constant or an input of the model."""
+    tensor: str
     peak: float
     """Its largest magnitude in float32."""
-    beyond: int
-    on_target: Array
-    """Its float32 values, with the target's in place of those that are beyond the range."""
 
     @property
     def how(self) -> str:
-        return f"its result reaches {self.peak:,.0f}, and fp16 ends at {_LARGEST:,.0f}"
+        what = "its result" if self.tensor == self.test.name else f"its operand {self.tensor}"
+        return f"{what} reaches {self.peak:,.0f}, and fp16 ends at {_LARGEST:,.0f}"
 
-    def finding(self, outputs_db: float) -> Finding:
-        size, factor = self.on_target.size, 2 ** math.ceil(math.log2(self.peak / _LARGEST) + 1)
-        effect = "NaN or infinity in an output" if outputs_db == -math.inf else f"an output at {outputs_db:.1f} dB"
+    @property
+    def finding(self) -> Finding:
+        factor = 2 ** math.ceil(math.log2(self.peak / _LARGEST) + 1)
+        mend = "scale the tensor down before it overflows and back up afterwards"
+        if self.tensor != self.test.name:
+            mend = "make that operand smaller. For a mask, -10,000 will do"
         return Finding(
             kind="overflow",
-            message=f"{self.test.name} overflows fp16 on this target",
+            message=f"{self.tensor} overflows fp16 on this target",
             evidence=f"In float32 it reaches {self.peak:,.0f}, and fp16 ends at {_LARGEST:,.0f}. "
-            f"{self.beyond:,} of its {size:,} values are beyond that, which leaves {effect}. "
             f"Divided by {factor:,} it would fit",
-            fix="Run this target in fp32, or scale the tensor down before it overflows and back up afterwards",
+            fix=f"Run this target in fp32, or {mend}",
         )
 
 
@@ -58,45 +59,60 @@ class OverflowSearch:
     ends: Collection[str]
     """The conversion's outputs that are judged."""
 
-    async def first_harmful(self, wrong: OperatorTest | None) -> tuple[Overflow, float] | None:
-        """Return it with what the outputs reach. `wrong` is the first kernel that contradicts its graph, if one does.
+    async def first_fault(self, wrong: OperatorTest | None) -> Overflow | OperatorTest | None:
+        """Return what is to blame, given the first kernel that contradicts its graph, if one does.
 
-        An overflow comes before that kernel only if it harms the outputs by itself, or gives the kernel an infinity.
+        An overflow is if the outputs are wrong, and either it spoils them by itself or that kernel reads or computes it.
         """
-        if not (overflows := await self._overflows()):
-            return None
         tester, order = self.kernels.tester, list(self.kernels.costs)
+        overflows = await self._computed()
+        operand = await self._operand_of(wrong) if wrong else None
+        if not overflows and not operand:
+            return wrong
         expected = await tester.source.compute(list(self.ends), {})
+        touched = (*wrong.source_segment.frontier, wrong.name) if wrong else ()
         # Nothing else is exposed, so this is the run that users get.
-        if (reached := _lowest_db(expected, await tester.converted.compute(list(self.ends), {}))) >= _HARMLESS_DB:
-            return None
-        feeding = wrong.source_segment.frontier if wrong else ()
-        for each in overflows:
-            if wrong and order.index(each.test.name) > order.index(wrong.name):
+        if _lowest_db(expected, await tester.converted.compute(list(self.ends), {})) >= _HARMLESS_DB:
+            return None if operand or any(each.tensor in touched for each in overflows) else wrong
+        for each, values in overflows.items():
+            if wrong and (
+                order.index(each.tensor) > order.index(wrong.name) or (operand and each.test.name == wrong.name)
+            ):
                 break
-            if each.test.name in feeding or await self._db_with(each, expected) < _HARMLESS_DB:
-                return each, reached
-        return None
+            if each.tensor in touched or await self._db_with({each.tensor: values}, expected) < _HARMLESS_DB:
+                return each
+        return operand or wrong
 
-    async def _overflows(self) -> Sequence[Overflow]:
-        tester, found = self.kernels.tester, []
+    async def _peaks(self, names: Sequence[str]) -> dict[str, float]:
+        """Of those of these tensors that are beyond the range."""
+        ranges = await self.kernels.tester.source.ranges(names)
+        return {name: peak for name in names if (peak := max(map(abs, ranges.get(name, (0,))))) > _LARGEST}
+
+    async def _computed(self) -> dict[Overflow, Array]:
+        """Those that the target really loses, in order, as float32 values with the target's in the lost places."""
+        tester, found = self.kernels.tester, {}
         matters = tester.alignment.converted.graph.ancestors(self.ends)
-        for batch in tester.source.batches([name for name in self.kernels.costs if name in matters], tester.converted):
-            exact = floats(await tester.source.values(batch))
-            beyond = {name: np.isfinite(values) & (np.abs(values) > _LARGEST) for name, values in exact.items()}
-            for name, actual in (
-                await tester.converted.values([name for name in beyond if beyond[name].any()])
-            ).items():
+        peaks = await self._peaks([name for name in self.kernels.costs if name in matters])
+        for batch in tester.source.batches(list(peaks), tester.converted):
+            exact, actual = await tester.source.values(batch), await tester.converted.values(batch)
+            for name in batch:
                 # A GPU may stop at the largest number, in place of infinity. An operator on the CPU does neither.
-                if (lost := beyond[name] & ~(np.isfinite(actual) & (np.abs(actual) > _LARGEST))).any():
-                    peak = float(np.abs(exact[name][lost]).max())
-                    values = np.where(lost, actual, exact[name])
-                    found.append(Overflow(self.kernels.costs[name], peak, int(lost.sum()), values))
+                if (lost := _is_beyond(exact[name]) & ~_is_beyond(actual[name])).any():
+                    overflow = Overflow(self.kernels.costs[name], name, peaks[name])
+                    found[overflow] = np.where(lost, actual[name], exact[name])
         return found
 
-    async def _db_with(self, overflow: Overflow, expected: Tensors) -> float:
-        """What the outputs reach in float32, if that overflow is all that goes wrong."""
-        changed = {overflow.test.name: overflow.on_target}
+    async def _operand_of(self, wrong: OperatorTest) -> Overflow | None:
+        """One of its constants, or an input of the model, that the target cannot even store."""
+        graph, segment = self.kernels.tester.alignment.converted.graph, wrong.converted_segment
+        stored = [
+            *sorted(graph.constants_of(segment.ops)),
+            *(name for name in segment.frontier if name in graph.inputs),
+        ]
+        return next((Overflow(wrong, name, peak) for name, peak in (await self._peaks(stored)).items()), None)
+
+    async def _db_with(self, changed: Tensors, expected: Tensors) -> float:
+        """What the outputs reach in float32, if these values are all that goes wrong."""
         try:
             return _lowest_db(expected, await self.kernels.tester.source.compute(list(self.ends), changed) | changed)
         except RunnerLostError:
@@ -105,10 +121,11 @@ class OverflowSearch:
             return -math.inf
 
 
+def _is_beyond(values: Array) -> Array:
+    return np.isfinite(values) & (np.abs(values) > _LARGEST)
+
+
 def _lowest_db(expected: Tensors, actual: Tensors) -> float:
-    errors = (
-        TensorError.between(values, actual[name]) if values.shape == actual[name].shape else None
-        for name, values in expected.items()
-        if name in actual
+    return min(
+        (agreement_db(each, actual[name]) for name, each in expected.items() if name in actual), default=math.inf
     )
-    return min((each.snr_db if each and each.max_abs < math.inf else -math.inf for each in errors), default=math.inf)
