@@ -96,8 +96,9 @@ class OverflowSearch:
         for batch in tester.source.batches(list(peaks), tester.converted):
             exact, actual = await tester.source.values(batch), await tester.converted.values(batch)
             for name in batch:
-                # A GPU may stop at the largest number, in place of infinity. An operator on the CPU does neither.
-                if (lost := _is_beyond(exact[name]) & ~_is_beyond(actual[name])).any():
+                # A GPU may stop at the largest number, in place of infinity. A quantizer or the CPU does neither.
+                is_at_the_end = ~np.isfinite(actual[name]) | (np.abs(actual[name]) == _LARGEST)
+                if (lost := is_at_the_end & np.isfinite(exact[name]) & (np.abs(exact[name]) > _LARGEST)).any():
                     overflow = Overflow(self.kernels.costs[name], name, peaks[name])
                     found[overflow] = np.where(lost, actual[name], exact[name])
         return found
@@ -119,10 +120,6 @@ class OverflowSearch:
             raise
         except ModelError:  # An infinity became an index or a size.
             return -math.inf
-
-
-def _is_beyond(values: Array) -> Array:
-    return np.isfinite(values) & (np.abs(values) > _LARGEST)
 
 
 def _lowest_db(expected: Tensors, actual: Tensors) -> float:

@@ -22,20 +22,19 @@ class GpuAdapter(NamedTuple):
     name: str
     is_software: bool
 
-    def compile(self, model: str | bytes, in_fp16: bool, with_cpu: bool) -> Any:
+    def compile(self, content: bytes, in_fp16: bool, with_cpu: bool) -> Any:
         """Return a `CompiledModel`. Without `with_cpu` it raises RuntimeError unless the GPU takes every operator."""
         from ai_edge_litert.compiled_model import CompiledModel, GpuOptions, HardwareAccelerator, Options
 
         hardware = HardwareAccelerator.GPU | HardwareAccelerator.CPU if with_cpu else HardwareAccelerator.GPU
-        build = CompiledModel.from_file if isinstance(model, str) else CompiledModel.from_buffer
         options = Options(hardware, gpu_options=GpuOptions(enforce_f32=not in_fp16))
-        return build(model, environment=self.environment, options=options)
+        return CompiledModel.from_buffer(content, environment=self.environment, options=options)
 
 
 @cache
 def working_adapter(in_fp16: bool) -> GpuAdapter:
     """Raises UnavailableError if there is none. One that lacks fp16 would compute in fp32 without a word."""
-    log = GpuLog()
+    log, content = GpuLog(), _squaring_model()
     try:
         from ai_edge_litert.compiled_model import Environment, GpuOptions  # noqa: F401
     except ImportError:
@@ -43,7 +42,7 @@ def working_adapter(in_fp16: bool) -> GpuAdapter:
     try:
         with log.listening():
             adapter = GpuAdapter(Environment.create(), "", False)
-            model = adapter.compile(_squaring_model(), in_fp16, with_cpu=False)
+            model = adapter.compile(content, in_fp16, with_cpu=False)
             inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
             inputs[0].write(_TRIAL)
             model.run_by_index(0, inputs, outputs)

@@ -2,9 +2,9 @@
 
 import os
 import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+
+from paritop.backends.shared.native_log import capturing_stderr
 
 _STDERR = 2
 _ADAPTER = re.compile(r"Selected adapter: (.*?), arch=(.*)")
@@ -20,20 +20,13 @@ _DRIVER_ERROR = re.compile(
 class GpuLog:
     text = ""
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self) -> AbstractContextManager[None]:
         """Add what the process prints meanwhile, and pass it on afterwards."""
-        with tempfile.TemporaryFile() as file:
-            saved = os.dup(_STDERR)
-            os.dup2(file.fileno(), _STDERR)
-            try:
-                yield
-            finally:
-                os.dup2(saved, _STDERR)
-                os.close(saved)
-                file.seek(0)
-                os.write(_STDERR, printed := file.read())
-                self.text += printed.decode(errors="replace")
+        return capturing_stderr(self._add)
+
+    def _add(self, printed: bytes) -> None:
+        os.write(_STDERR, printed)
+        self.text += printed.decode(errors="replace")
 
     @property
     def adapter(self) -> tuple[str, bool]:

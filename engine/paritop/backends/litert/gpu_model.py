@@ -9,7 +9,6 @@ import numpy as np
 from paritop.backends.litert.gpu_adapter import working_adapter
 from paritop.backends.litert.gpu_log import GpuLog
 from paritop.backends.litert.model_file import TfliteEndpoint, TfliteFile, tables
-from paritop.backends.shared.ascii_paths import ascii_path
 from paritop.backends.shared.tensors import require_known
 from paritop.core.acceleration import Acceleration
 from paritop.core.layouts import Shape
@@ -37,6 +36,7 @@ class TfliteOnGpu:
         self.notes: list[str] = []
         self._file, self._in_fp16 = file, options.gpu == "fp16"
         self._adapter = working_adapter(self._in_fp16)
+        self._content = file.path.read_bytes()  # The file may be gone when it is compiled for another size.
         self._buffers: dict[str, _Buffers] = {}
         self._operators = sum(graph.OperatorsLength() for graph in file.graphs)
         self._model, self._log = self._compile()
@@ -62,18 +62,17 @@ class TfliteOnGpu:
 
     def _compile(self) -> tuple[Any, GpuLog]:
         """The GPU is first tried alone. Only that shows for certain that it runs every operator."""
-        with ascii_path(self._file.path) as path:
-            for with_cpu in (False, True):
-                try:
-                    with (log := GpuLog()).listening():
-                        model = self._adapter.compile(path, self._in_fp16, with_cpu)
-                except RuntimeError:
-                    continue
-                if log.driver_error:
-                    break
-                if with_cpu and not log.left_on_cpu:
-                    raise UnavailableError("LiteRT does not say what its GPU accelerator took. Upgrade paritop")
-                return model, log
+        for with_cpu in (False, True):
+            try:
+                with (log := GpuLog()).listening():
+                    model = self._adapter.compile(self._content, self._in_fp16, with_cpu)
+            except RuntimeError:
+                continue
+            if log.driver_error:
+                break
+            if with_cpu and not log.left_on_cpu:
+                raise UnavailableError("LiteRT does not say what its GPU accelerator took. Upgrade paritop")
+            return model, log
         raise UnavailableError(f"{_REFUSES}: {self._obstacle(log)}, or {_EXCLUDE}")
 
     def _obstacle(self, log: GpuLog) -> str:

@@ -46,7 +46,9 @@ class LoadedOnnxModel:
                 ) from None
             if self._device and not isinstance(problem, EPFail):
                 cause = " ".join(str(problem).split())
-                raise UnavailableError(f"{providers[0]} refuses this model ({cause}). Check which operators it supports") from None
+                raise UnavailableError(
+                    f"{providers[0]} refuses this model ({cause}). Check which operators it supports"
+                ) from None
             # The errors of a model have classes of their own.
             if providers in ([], [CPU]) or not isinstance(problem, (RuntimeError, ValueError, EPFail)):
                 raise
