@@ -32,16 +32,29 @@ class GpuAdapter(NamedTuple):
 
 
 @cache
-def working_adapter(in_fp16: bool) -> GpuAdapter:
-    """Raises UnavailableError if there is none. One that lacks fp16 would compute in fp32 without a word."""
-    log, content = GpuLog(), _squaring_model()
+def _environment() -> tuple[Any, GpuLog]:
+    """LiteRT's connection to the GPU, with the log in which it names the adapter at its first use."""
     try:
         from ai_edge_litert.compiled_model import Environment, GpuOptions  # noqa: F401
     except ImportError:
         raise UnavailableError("this LiteRT has no GPU accelerator for Python. Upgrade ai-edge-litert") from None
+    with (log := GpuLog()).listening():
+        return Environment.create(), log
+
+
+def disconnect() -> None:
+    """After an error of the driver, so that the next model gets a new connection."""
+    _environment.cache_clear()
+    working_adapter.cache_clear()
+
+
+@cache
+def working_adapter(in_fp16: bool) -> GpuAdapter:
+    """Raises UnavailableError if there is none. One that lacks fp16 would compute in fp32 without a word."""
+    environment, log = _environment()
+    adapter, content = GpuAdapter(environment, "", False), _squaring_model()
     try:
         with log.listening():
-            adapter = GpuAdapter(Environment.create(), "", False)
             model = adapter.compile(content, in_fp16, with_cpu=False)
             inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
             inputs[0].write(_TRIAL)

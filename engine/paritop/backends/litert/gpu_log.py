@@ -1,12 +1,11 @@
 """What LiteRT's GPU accelerator prints. Its API tells neither the adapter nor the operators that it leaves."""
 
-import os
 import re
+import sys
 from contextlib import AbstractContextManager
 
 from paritop.backends.shared.native_log import capturing_stderr
 
-_STDERR = 2
 _ADAPTER = re.compile(r"Selected adapter: (.*?), arch=(.*)")
 _REFUSED = re.compile(r"not supported by GPU delegate:\n(.*?)operations will run on the GPU", re.DOTALL)
 _REFUSED_TYPE = re.compile(r"^(?:CUSTOM )?(\w+): \S", re.MULTILINE)
@@ -21,12 +20,13 @@ class GpuLog:
     text = ""
 
     def listening(self) -> AbstractContextManager[None]:
-        """Add what the process prints meanwhile, and pass it on afterwards."""
+        """Add what the process prints meanwhile. Only its errors are passed on."""
         return capturing_stderr(self._add)
 
     def _add(self, printed: bytes) -> None:
-        os.write(_STDERR, printed)
-        self.text += printed.decode(errors="replace")
+        self.text += (text := printed.decode(errors="replace"))
+        for line in (each for each in text.splitlines() if _COMPLAINT.match(each) or _DRIVER_ERROR.search(each)):
+            print(line, file=sys.stderr, flush=True)
 
     @property
     def adapter(self) -> tuple[str, bool]:

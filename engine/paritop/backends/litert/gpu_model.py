@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from paritop.backends.litert.gpu_adapter import working_adapter
+from paritop.backends.litert.gpu_adapter import disconnect, working_adapter
 from paritop.backends.litert.gpu_log import GpuLog
 from paritop.backends.litert.model_file import TfliteEndpoint, TfliteFile, tables
 from paritop.backends.shared.tensors import require_known
@@ -103,7 +103,7 @@ class TfliteOnGpu:
             said = log.driver_error or log.complaint or problem
             raise ValueError(f"LiteRT's GPU accelerator failed on it: {said}") from None
         if log.driver_error:
-            working_adapter.cache_clear()  # The next model gets a new connection to the GPU.
+            disconnect()
             raise UnavailableError(f"{self._adapter.name} failed on it: {log.driver_error}. Try another GPU or driver")
         if log.left_on_cpu >= self._operators:
             raise ValueError("LiteRT's GPU accelerator takes none of its operators at these sizes")
