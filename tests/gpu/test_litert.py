@@ -85,7 +85,7 @@ def test_an_overflow_fails_in_fp16_alone_at_its_operator(tmp_path):
     (finding,) = failed.findings
     assert (failed.first_divergence.node, failed.first_divergence.converted) == ("big_op", "big")
     assert finding.kind == "overflow" and finding.message.startswith("big ") and "fp32" in finding.fix
-    peak = float(finding.evidence.split("reaches ")[1].split(", ")[0].replace(",", ""))
+    peak = float(finding.evidence.split("reaches ")[1].split()[0].replace(",", ""))
     assert 65504 < peak <= 512**2
 
 

@@ -47,7 +47,7 @@ class Overflow:
         return Finding(
             kind="overflow",
             message=f"{self.tensor} overflows fp16 on this target",
-            evidence=f"In float32 it reaches {self.peak:,.0f}, and fp16 ends at {_LARGEST:,.0f}. "
+            evidence=f"In float32 it reaches {self.peak:,.0f} on this input, and fp16 ends at {_LARGEST:,.0f}. "
             f"Divided by {factor:,} it would fit",
             fix=f"Run this target in fp32, or {mend}",
         )
@@ -62,7 +62,7 @@ class OverflowSearch:
     async def first_fault(self, wrong: OperatorTest | None) -> Overflow | OperatorTest | None:
         """Return what is to blame, given the first kernel that contradicts its graph, if one does.
 
-        An overflow is if the outputs are wrong, and either it spoils them by itself or that kernel reads or computes it.
+        That is an overflow if the outputs are wrong, and it spoils them by itself or that kernel reads or computes it.
         """
         tester, order = self.kernels.tester, list(self.kernels.costs)
         overflows = await self._computed()

@@ -26,7 +26,7 @@ class GpuLog:
     def _add(self, printed: bytes) -> None:
         self.text += (text := printed.decode(errors="replace"))
         for line in (each for each in text.splitlines() if _COMPLAINT.match(each) or _DRIVER_ERROR.search(each)):
-            print(line, file=sys.stderr, flush=True)
+            sys.stderr.write(f"{line}\n")
 
     @property
     def adapter(self) -> tuple[str, bool]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from paritop.backends.litert.gpu_adapter import disconnect, working_adapter
 from paritop.backends.litert.gpu_log import GpuLog
-from paritop.backends.litert.model_file import TfliteEndpoint, TfliteFile, tables
+from paritop.backends.litert.model_file import TfliteEndpoint, TfliteFile, numbers, tables
 from paritop.backends.shared.tensors import require_known
 from paritop.core.acceleration import Acceleration
 from paritop.core.layouts import Shape
@@ -69,6 +69,7 @@ class TfliteOnGpu:
             except RuntimeError:
                 continue
             if log.driver_error:
+                disconnect()
                 break
             if with_cpu and not log.left_on_cpu:
                 raise UnavailableError("LiteRT does not say what its GPU accelerator took. Upgrade paritop")
@@ -77,12 +78,16 @@ class TfliteOnGpu:
 
     def _obstacle(self, log: GpuLog) -> str:
         """Why the file did not compile, and what to do about it."""
-        if any(tensor.IsVariable() for graph in self._file.graphs for tensor in tables(graph, "Tensors")):
+        tensors = [tensor for graph in self._file.graphs for tensor in tables(graph, "Tensors")]
+        if any(tensor.IsVariable() for tensor in tensors):
             return "it has variable tensors, as a fused LSTM does. Convert it with the recurrence unrolled"
         if said := log.driver_error or log.complaint:
             return f"{said}. Convert it another way"
-        # LiteRT says so only the first time in each process.
-        return "the size of a tensor is known only as it runs. Convert it with fixed input sizes and no loops"
+        # LiteRT tells the next cause only once in each process.
+        has_bodies = len(self._file.graphs) > len(self._file.entries)
+        if has_bodies or any(-1 in numbers(each, "ShapeSignature") for each in tensors):
+            return "it needs the size of every tensor before a run. Convert it with fixed input sizes and no loops"
+        return "it gives no reason. Convert it another way"
 
     def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]:
         entry, index = self._file.entries[signature], list(self._file.entries).index(signature)
