@@ -1,12 +1,11 @@
 """What LiteRT's GPU accelerator prints. Its API tells neither the adapter nor the operators that it leaves."""
 
-import os
 import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from contextlib import AbstractContextManager
 
-_STDERR = 2
+from paritop.backends.shared.native_log import capturing_stderr
+
 _ADAPTER = re.compile(r"Selected adapter: (.*?), arch=(.*)")
 _REFUSED = re.compile(r"not supported by GPU delegate:\n(.*?)operations will run on the GPU", re.DOTALL)
 _REFUSED_TYPE = re.compile(r"^(?:CUSTOM )?(\w+): \S", re.MULTILINE)
@@ -20,20 +19,14 @@ _DRIVER_ERROR = re.compile(
 class GpuLog:
     text = ""
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        """Add what the process prints meanwhile, and pass it on afterwards."""
-        with tempfile.TemporaryFile() as file:
-            saved = os.dup(_STDERR)
-            os.dup2(file.fileno(), _STDERR)
-            try:
-                yield
-            finally:
-                os.dup2(saved, _STDERR)
-                os.close(saved)
-                file.seek(0)
-                os.write(_STDERR, printed := file.read())
-                self.text += printed.decode(errors="replace")
+    def listening(self) -> AbstractContextManager[None]:
+        """Add what the process prints meanwhile. Only its errors are passed on."""
+        return capturing_stderr(self._add)
+
+    def _add(self, printed: bytes) -> None:
+        self.text += (text := printed.decode(errors="replace"))
+        for line in (each for each in text.splitlines() if _COMPLAINT.match(each) or _DRIVER_ERROR.search(each)):
+            sys.stderr.write(f"{line}\n")
 
     @property
     def adapter(self) -> tuple[str, bool]:

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from paritop.backends.litert.gpu_adapter import working_adapter
+from paritop.backends.litert.gpu_adapter import disconnect, working_adapter
 from paritop.backends.litert.gpu_log import GpuLog
-from paritop.backends.litert.model_file import TfliteEndpoint, TfliteFile, tables
-from paritop.backends.shared.ascii_paths import ascii_path
+from paritop.backends.litert.model_file import TfliteEndpoint, TfliteFile, numbers, tables
 from paritop.backends.shared.tensors import require_known
 from paritop.core.acceleration import Acceleration
 from paritop.core.layouts import Shape
@@ -37,6 +36,7 @@ class TfliteOnGpu:
         self.notes: list[str] = []
         self._file, self._in_fp16 = file, options.gpu == "fp16"
         self._adapter = working_adapter(self._in_fp16)
+        self._content = file.path.read_bytes()  # The file may be gone when it is compiled for another size.
         self._buffers: dict[str, _Buffers] = {}
         self._operators = sum(graph.OperatorsLength() for graph in file.graphs)
         self._model, self._log = self._compile()
@@ -62,28 +62,32 @@ class TfliteOnGpu:
 
     def _compile(self) -> tuple[Any, GpuLog]:
         """The GPU is first tried alone. Only that shows for certain that it runs every operator."""
-        with ascii_path(self._file.path) as path:
-            for with_cpu in (False, True):
-                try:
-                    with (log := GpuLog()).listening():
-                        model = self._adapter.compile(path, self._in_fp16, with_cpu)
-                except RuntimeError:
-                    continue
-                if log.driver_error:
-                    break
-                if with_cpu and not log.left_on_cpu:
-                    raise UnavailableError("LiteRT does not say what its GPU accelerator took. Upgrade paritop")
-                return model, log
+        for with_cpu in (False, True):
+            try:
+                with (log := GpuLog()).listening():
+                    model = self._adapter.compile(self._content, self._in_fp16, with_cpu)
+            except RuntimeError:
+                continue
+            if log.driver_error:
+                disconnect()
+                break
+            if with_cpu and not log.left_on_cpu:
+                raise UnavailableError("LiteRT does not say what its GPU accelerator took. Upgrade paritop")
+            return model, log
         raise UnavailableError(f"{_REFUSES}: {self._obstacle(log)}, or {_EXCLUDE}")
 
     def _obstacle(self, log: GpuLog) -> str:
         """Why the file did not compile, and what to do about it."""
-        if any(tensor.IsVariable() for graph in self._file.graphs for tensor in tables(graph, "Tensors")):
+        tensors = [tensor for graph in self._file.graphs for tensor in tables(graph, "Tensors")]
+        if any(tensor.IsVariable() for tensor in tensors):
             return "it has variable tensors, as a fused LSTM does. Convert it with the recurrence unrolled"
         if said := log.driver_error or log.complaint:
             return f"{said}. Convert it another way"
-        # LiteRT says so only the first time in each process.
-        return "the size of a tensor is known only as it runs. Convert it with fixed input sizes and no loops"
+        # LiteRT tells the next cause only once in each process.
+        has_bodies = len(self._file.graphs) > len(self._file.entries)
+        if has_bodies or any(-1 in numbers(each, "ShapeSignature") for each in tensors):
+            return "it needs the size of every tensor before a run. Convert it with fixed input sizes and no loops"
+        return "it gives no reason. Convert it another way"
 
     def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]:
         entry, index = self._file.entries[signature], list(self._file.entries).index(signature)
@@ -104,7 +108,7 @@ class TfliteOnGpu:
             said = log.driver_error or log.complaint or problem
             raise ValueError(f"LiteRT's GPU accelerator failed on it: {said}") from None
         if log.driver_error:
-            working_adapter.cache_clear()  # The next model gets a new connection to the GPU.
+            disconnect()
             raise UnavailableError(f"{self._adapter.name} failed on it: {log.driver_error}. Try another GPU or driver")
         if log.left_on_cpu >= self._operators:
             raise ValueError("LiteRT's GPU accelerator takes none of its operators at these sizes")
