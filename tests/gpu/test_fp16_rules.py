@@ -51,9 +51,9 @@ def test_the_notes_name_the_adapter_and_software_has_no_latency(tmp_path):
 
 
 def test_what_float16_costs_a_right_file_blames_no_operator(tmp_path):
-    """Beside 4096, float16's step is 4, so nothing is left of tanh(x)."""
+    """Beside 4096, float16's step is 4, so little is left of a small square."""
     chain(
-        tmp_path, "t = TANH x", "a = ADD t up", "r = MINIMUM a top", "y = ADD r down", up=4096.0, top=5e3, down=-4096.0
+        tmp_path, "t = MUL x x", "a = ADD t up", "r = MINIMUM a top", "y = ADD r down", up=4096.0, top=5e3, down=-4096.0
     )
     result = on_gpus(tmp_path)["host/gpu-fp16"]
     assert (result.verdict, result.reason, result.first_divergence) == ("inconclusive", "costly", None), result.message

@@ -38,6 +38,8 @@ def _keys(result: Result) -> Iterator[tuple[str, str]]:
         yield "5", "compares it with finer quantizations"
     elif result.reason is Reason.COSTLY and any(map(is_cost, result.findings)):  # Not a runtime's shortcuts.
         yield "A", "finds a mend, and can write it"
+    elif result.reason is Reason.UNREPEATABLE:  # A plot would show a later run.
+        return
     elif result.reason is Reason.DOUBTFUL_DATA:
         yield "D", "chooses other data"
     elif result.verdict is Verdict.FAIL and result.outputs and not (task and task.changed):
