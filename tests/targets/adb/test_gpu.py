@@ -13,7 +13,7 @@ from gpu.support import vulkan_driver
 from paritop.core.model import Precision
 from paritop.errors import UnavailableError
 from paritop.targets.adb.cache import archives, maven
-from paritop.targets.adb.gpu_trial import Adapter, android_adapter
+from paritop.targets.adb.gpu_trial import android_adapter
 from paritop.targets.adb.options import BUILT_IN_ACCELERATORS, DeviceOptions
 from targets.adb.lab.android import attach_phone, userland
 from targets.adb.models import as_model, rewrite, subtractor, tflite_model, two_signatures
@@ -131,15 +131,14 @@ def test_androids_accelerator_is_known_by_its_name(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("maker", "adapter"),
+    ("maker", "name", "is_software"),
     [
-        ("Qualcomm", Adapter("Adreno (TM) 740")),
-        ("Google (Google Inc.)", Adapter("Android Emulator OpenGL ES Translator (Google SwiftShader)", True)),
+        ("Qualcomm", "Adreno (TM) 740", False),
+        ("Google (Google Inc.)", "Android Emulator OpenGL ES Translator (Google SwiftShader)", True),
     ],
 )
-async def test_a_phones_gpu_is_the_one_that_draws_its_screen(lab, maker, adapter):
-    phone = lab.attach(
-        programs={"dumpsys": f"echo 'EGL: 1.5'; echo 'GLES: {maker}, {adapter.name}, OpenGL ES 3.2 V@1'"}
-    )
+async def test_a_phones_gpu_is_the_one_that_draws_its_screen(lab, maker, name, is_software):
+    phone = lab.attach(programs={"dumpsys": f"echo 'EGL: 1.5'; echo 'GLES: {maker}, {name}, OpenGL ES 3.2 V@1'"})
     async with monitoring() as monitor:
-        assert await android_adapter(monitor.targets[phone.serial].connection) == adapter
+        found = await android_adapter(monitor.targets[phone.serial].connection)
+    assert (found.adapter, found.is_software) == (name, is_software)

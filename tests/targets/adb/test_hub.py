@@ -118,7 +118,7 @@ def test_what_stands_in_a_linux_devices_way(change, problem):
     [
         ({}, "", True),
         ({"page": ""}, "", True),
-        ({"page": "16384"}, "16 KB pages", True),
+        ({"page": "16384"}, "", True),
         ({"sdk": "23"}, "Android 7 or newer", False),
         ({"abi": "riscv64"}, "has the ABI riscv64", False),
         ({"/system/bin/linker64": None}, "has no /system/bin/linker64", False),

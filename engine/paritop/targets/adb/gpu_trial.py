@@ -6,12 +6,12 @@ A runtime that is asked for fp16 may use fp32 without a word, and one with a bro
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import flatbuffers  # type: ignore[import-untyped]
 import numpy as np
 
+from paritop.core.acceleration import Acceleration
 from paritop.core.model import Precision
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import ModelError, RunnerDisconnectedError, RunnerHungError, UnavailableError
@@ -23,12 +23,6 @@ _TERMS = {"a": np.array([[1, 2, 4, 8]], np.float32), "b": np.full((1, 4), 2**-13
 _SUMS = {Precision.FP32: _TERMS["a"] + _TERMS["b"], Precision.FP16: _TERMS["a"]}
 """The second term is too small for fp16 to add."""
 _DRIVER_ADVICE = "Check that it has a GPU, and a driver for OpenCL or OpenGL ES 3.1 on Android, or for Vulkan on Linux"
-
-
-@dataclass(frozen=True)
-class Adapter:
-    name: str = ""
-    is_software: bool = False
 
 
 async def try_gpu(runner: Runner, path: str, serial: str, precision: Precision) -> None:
@@ -51,12 +45,12 @@ async def try_gpu(runner: Runner, path: str, serial: str, precision: Precision) 
     raise UnavailableError(f"The GPU of {serial} cannot add two numbers. {_DRIVER_ADVICE}", f"It gave {total}.")
 
 
-async def android_adapter(connection: DeviceConnection) -> Adapter:
+async def android_adapter(connection: DeviceConnection) -> Acceleration:
     """Return the GPU that draws a phone's screen. It has no other, and LiteRT names it only to Android's log."""
     said = await connection.run("dumpsys SurfaceFlinger 2>/dev/null | grep GLES:; exit 0", "naming its GPU")
     found = re.search(r"GLES: [^,\n]*, (.+?), OpenGL ES ", said)
     name = found[1] if found else ""
-    return Adapter(name, bool(re.search("swiftshader|llvmpipe", name, re.IGNORECASE)))
+    return Acceleration(adapter=name, is_software=bool(re.search("swiftshader|llvmpipe", name, re.IGNORECASE)))
 
 
 def write_sum(path: Path) -> None:

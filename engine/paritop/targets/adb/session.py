@@ -12,7 +12,6 @@ from paritop.core.wire import Message, MessageKind
 from paritop.errors import ModelError, OutdatedRuntimeError, RunnerDisconnectedError, RunnerLostError, UnavailableError
 from paritop.targets.adb.condition import DeviceCondition
 from paritop.targets.adb.connection.device_connection import DeviceConnection
-from paritop.targets.adb.gpu_trial import Adapter
 from paritop.targets.adb.options import DeviceOptions
 from paritop.targets.adb.runner_package import RunnerPackage
 from paritop.targets.target import RunnerSession
@@ -38,8 +37,8 @@ class DeviceSession(RunnerSession):
     package: RunnerPackage
     setup: DeviceOptions
     condition: DeviceCondition
-    adapter: Adapter
-    """What computes, where the runner cannot tell."""
+    known: Acceleration
+    """Its adapter stands in where the runner cannot tell what computes."""
     _told: set[str] = field(default_factory=set)
     """The signatures whose notes have been asked for."""
 
@@ -57,7 +56,7 @@ class DeviceSession(RunnerSession):
         with self._explaining("running"):
             told = await super().acceleration()
         if told and not told.adapter:
-            return replace(told, adapter=self.adapter.name, is_software=self.adapter.is_software)
+            return replace(told, adapter=self.known.adapter, is_software=self.known.is_software)
         return told
 
     async def load(self) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 
 from cachetools import LRUCache
 
+from paritop.core.acceleration import Acceleration
 from paritop.core.concurrency import SharedTasks
 from paritop.core.model import Model
 from paritop.errors import ModelError, ParitopError, RunnerLostError, UnavailableError
@@ -23,7 +24,7 @@ from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.connection.heartbeat import watch_for_recovery
 from paritop.targets.adb.connection.server import AdbServer
 from paritop.targets.adb.device_info import DeviceInfo, read_device_info, state_problem
-from paritop.targets.adb.gpu_trial import Adapter, android_adapter, try_gpu
+from paritop.targets.adb.gpu_trial import android_adapter, try_gpu
 from paritop.targets.adb.options import DeviceOptions
 from paritop.targets.adb.runner_package import RunnerPackage, assemble_package
 from paritop.targets.adb.session import DeviceSession, explain_loss
@@ -55,7 +56,7 @@ class DeviceTarget:
         """The latest for each column, runtime and build."""
         self._need_newer: LRUCache[tuple[str, str], bool] = LRUCache(256)
         """The columns and the digests of the models that their usual runtime was too old for."""
-        self._proven: dict[tuple[str, ...], Adapter] = {}
+        self._proven: dict[tuple[str, ...], Acceleration] = {}
         """The GPUs that have passed their trial, by the runner's arguments."""
         self._sessions = 0
 
@@ -124,7 +125,7 @@ class DeviceTarget:
                     package=package,
                     setup=setup,
                     condition=self._condition,
-                    adapter=await self._adapter(runner, package, setup, identity.platform.android),
+                    known=await self._adapter(runner, package, setup, identity.platform.android),
                 )
         finally:
             self._sessions -= 1
@@ -138,16 +139,19 @@ class DeviceTarget:
         work = (self._identifying, self._watching, self._condition, self.storage)
         await asyncio.gather(*(each.close() for each in work), self._close_unused_pools())
 
-    async def _adapter(self, runner: Runner, package: RunnerPackage, setup: DeviceOptions, android: bool) -> Adapter:
+    async def _adapter(
+        self, runner: Runner, package: RunnerPackage, setup: DeviceOptions, android: bool
+    ) -> Acceleration:
         """What is to compute in place of the CPU. A GPU must first pass its trial, once."""
         if not (setup.accelerator and package.gpu_trial):
-            return Adapter(setup.accelerator.title if setup.accelerator else "")
+            return Acceleration(adapter=setup.accelerator.title if setup.accelerator else "")
         if package.arguments not in self._proven:
             try:
                 await try_gpu(runner, package.gpu_trial.main, self.name, setup.accelerator.precision)
             except RunnerLostError as error:
                 raise explain_loss(self.connection, error, "trying its GPU") from None
-            self._proven[package.arguments] = await android_adapter(self.connection) if android else Adapter()
+            known = await android_adapter(self.connection) if android else Acceleration(adapter="")
+            self._proven[package.arguments] = known
         return self._proven[package.arguments]
 
     def _pool(self, use: Hashable, runtime: str, program: FileBundle, package: RunnerPackage) -> RunnerPool:
