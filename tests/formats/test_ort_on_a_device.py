@@ -16,6 +16,7 @@ def test_float_and_quantized_files_pass_there_and_a_wrong_one_fails(device, tmp_
     onnx.save(model(TWO_LAYERS, **KERNELS | {"v": KERNELS["v"] * 1.1}), tmp_path / "net_wrong.onnx")
     int8(model(TWO_LAYERS, **KERNELS), tmp_path / "net_int8.onnx")
     to_ort(tmp_path, "Fixed")
+    (tmp_path / "net_wrong.onnx").unlink()  # It would be the source of its own .ort file.
     results = check(tmp_path, settings=paritop.Settings(only=["*.ort"])).results
     there = {each.converted: each.verdict for each in results if each.target == device.serial}
     assert there == {"net.ort": "pass", "net_int8.ort": "pass", "net_wrong.ort": "fail"}

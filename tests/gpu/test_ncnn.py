@@ -43,7 +43,7 @@ def test_an_overflow_fails_only_in_fp16_and_at_its_layer(tmp_path):
     save(tmp_path, "[square] s = Mul(a, a) [root] y = Sqrt(s)", layers, gain=400)
     found = by_target(check(tmp_path, settings=ON_GPUS))
     assert [each.verdict for each in found.values()] == ["pass", "pass", "fail"]
-    expect(found["host/gpu-fp16"], "fail", "fp16")
+    assert [each.kind for each in found["host/gpu-fp16"].findings] == ["overflow"]
     assert found["host/gpu-fp16"].first_divergence.node == "square"
 
 

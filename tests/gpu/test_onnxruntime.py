@@ -7,13 +7,14 @@ import pytest
 
 import paritop
 from configured import HOST_ONLY, PAIR, check, expect
-from converting import KERNELS, ROWS, fp16, model, save_pair, to_ort
+from converting import KERNELS, ROWS, fp16, model, normal, save_pair, to_ort
 from gpu.support import ON_GPUS, by_target
 
 pytestmark = pytest.mark.skipif(not find_spec("onnxruntime_ep_webgpu"), reason="this test needs paritop[webgpu]")
 
 TAME = ROWS + " { [first] a = MatMul(x, u) [bend] t = Softsign(a) [second] y = MatMul(t, v) }"
 WILD = ROWS + " { [first] a = MatMul(x, big) [square] s = Mul(a, a) [root] r = Sqrt(s) [last] y = Mul(r, small) }"
+CONVOLUTION = "(float[1,4,8,8] x) => (float[1,4,8,8] y) { a = Conv(x, w) y = Sin(a) }"
 PLUGIN = "target = [{{ name = 'web', plugin = '{}', plugin_options = {{ {} }} }}]\n"
 
 
@@ -51,7 +52,8 @@ def test_an_overflow_that_the_cpu_hides_fails_at_its_operator(tmp_path):
     save_pair(tmp_path, model(WILD, big=KERNELS["u"] * 400, small=0.0025), convert=fp16)
     found, _ = on_gpus(tmp_path)
     expect(found["host"], "pass")
-    expect(found["host/gpu-fp16"], "fail", "fp16")
+    expect(found["host/gpu-fp16"], "fail")
+    assert [each.kind for each in found["host/gpu-fp16"].findings] == ["overflow"]
     assert found["host/gpu-fp16"].first_divergence.node == "square"
 
 
@@ -60,12 +62,14 @@ def test_a_model_that_all_falls_back_is_skipped(tmp_path):
     expect(on_gpus(tmp_path)[0]["host/gpu"], "skipped", "took none")
 
 
-def test_an_ort_file_runs_on_the_gpu(tmp_path):
-    onnx.save(model(TAME, **KERNELS), tmp_path / "net.onnx")
-    to_ort(tmp_path / "net.onnx", "Fixed")
-    result = by_target(check(tmp_path, "", ON_GPUS))["host/gpu"]
-    expect(result, "pass")
-    assert (result.acceleration.taken, result.acceleration.fallen_back) == (2, ("Softsign",))
+def test_an_ort_file_runs_on_the_gpu_only_whole(tmp_path):
+    onnx.save(model(CONVOLUTION, w=normal(4, 4, 1, 1)), tmp_path / "whole.onnx")
+    onnx.save(model(TAME, **KERNELS), tmp_path / "split.onnx")
+    to_ort(tmp_path, "Fixed")
+    found = {each.converted: each for each in check(tmp_path, "", ON_GPUS).results if each.target == "host/gpu"}
+    expect(found["whole.ort"], "pass")
+    assert found["whole.ort"].acceleration.taken == 2
+    expect(found["split.ort"], "skipped", "lacks Softsign")
 
 
 def test_with_no_driver_it_is_skipped(tmp_path, monkeypatch):

@@ -28,6 +28,7 @@ from paritop.core.backend import Backend
 from paritop.core.model import ModelInfo
 from paritop.core.onnx_schema import schema
 from paritop.core.runtime_options import RuntimeOptions
+from paritop.errors import OtherFormatError
 
 _SPARED = (
     "To hold its weights only once, it ran without ONNX Runtime's layout optimisations and weight packing, so its "
@@ -52,6 +53,19 @@ def _further_outputs(graph: schema.GraphProto, names: Sequence[str]) -> bytes:
     return addition
 
 
+def _on_gpu_as_it_is(path: Path, options: RuntimeOptions) -> LoadedOnnxModel:
+    """ONNX Runtime cannot change an .ort file's layout, nor add the copies between the GPU and the CPU."""
+    options = replace(options, plugin_options={"preferredLayout": "NCHW"})
+    model = LoadedOnnxModel(path, session_options(options), options)
+    if (ran := model.acceleration()) and ran.fallen_back:
+        raise OtherFormatError(
+            f"ONNX Runtime runs an .ort file on a GPU only whole, and the GPU lacks {', '.join(ran.fallen_back)}. "
+            "Check the ONNX file there"
+        )
+    model.notes.append('It ran with preferredLayout = "NCHW", which the GPU needs for an .ort file\'s convolutions')
+    return model
+
+
 class OnnxRuntimeBackend(OnnxLoader):
     def describe(self, path: Path) -> ModelInfo:
         info = model_info.describe(path)
@@ -60,6 +74,8 @@ class OnnxRuntimeBackend(OnnxLoader):
     def load(self, path: Path, options: RuntimeOptions) -> LoadedOnnxModel:
         if options.gpu:
             require_precision(path, options.gpu)
+        if options.gpu and is_ort(path) and not options.expose:
+            return _on_gpu_as_it_is(path, options)
         # Some providers parse the file by themselves. ONNX Runtime cannot rewrite an .ort file for exact sums.
         if not options.expose and (chosen_providers(options) or (is_ort(path) and not options.exact_sums)):
             return super().load(path, options)
