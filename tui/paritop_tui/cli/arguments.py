@@ -16,9 +16,9 @@ from paritop_tui.cli import status
 from paritop_tui.formatting.text import printable
 
 _FORMATS = (
-    "Reads PyTorch .pt2, ONNX, TFLite, Keras, SavedModel, frozen\n"
-    "graphs, OpenVINO IR, ExecuTorch, ncnn, Hugging Face folders\n"
-    "and GGUF, and recordings in test_data_set_N folders."
+    "Reads PyTorch .pt2, ONNX, ORT, TFLite, Keras, SavedModel,\n"
+    "frozen graphs, OpenVINO IR, ExecuTorch, ncnn, Hugging Face\n"
+    "folders and GGUF, and recordings in test_data_set_N folders."
 )
 """A copy of `formats_text()`, so that --help imports nothing of the engine. A test keeps the two equal."""
 
