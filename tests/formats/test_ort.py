@@ -56,7 +56,9 @@ def test_a_fault_is_placed(tmp_path, convert):
 
 
 def test_round_numbers_are_not_taken_for_fp16(tmp_path):
-    onnx.save(model(ROWS + " { y = MatMul(x, u) }", u=np.arange(4096, dtype="f").reshape(64, 64) % 700), tmp_path / "net.onnx")
+    onnx.save(
+        model(ROWS + " { y = MatMul(x, u) }", u=np.arange(4096, dtype="f").reshape(64, 64) % 700), tmp_path / "net.onnx"
+    )
     to_ort(tmp_path / "net.onnx", "Fixed")
     assert BACKEND.describe(tmp_path / "net.ort").precision == "fp32"
 

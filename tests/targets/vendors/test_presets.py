@@ -26,7 +26,8 @@ DNN = '[[runner]]\nname = "d"\npreset = "{}"\npush = ["dnn_retrieve_result"]\npr
 HAS_CPU_REF = "import pyarmnn as a; r = a.IRuntime(a.CreationOptions()); assert 'CpuRef' in str(r.GetDeviceSpec())"
 BENCHMARK = '[[runner]]\nname = "b"\npreset = "benchmark_model"\npush = ["benchmark_model"]\n'
 RECORDING_RUNNER = """for flag; do case $flag in
-  --inputs=*) files=$(echo "${flag#*=}" | tr , ' '); cat $files >/data/inputs || exit; echo $files | wc -w >/data/arguments ;;
+  --inputs=*) files=$(echo "${flag#*=}" | tr , ' '); cat $files >/data/inputs || exit
+    echo $files | wc -w >/data/arguments ;;
   --data_path=*) cp "${flag#*=}" /data/weights ;;
 esac; done
 cp /data/returned output-1.bin"""

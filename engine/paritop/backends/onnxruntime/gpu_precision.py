@@ -1,4 +1,4 @@
-"""Which of the two GPU targets a file belongs on. WebGPU has no setting for precision: it computes in a file's types."""
+"""Which of the two GPU targets a file belongs on. WebGPU has no setting for precision, and uses the file's types."""
 
 from functools import cache
 from pathlib import Path
