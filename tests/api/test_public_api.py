@@ -20,8 +20,11 @@ FIELDS = {
     paritop.Result: "source converted device target runtime runtime_version precision samples seed verdict message "
     "headline detail outputs_only notes inputs outputs first_divergence findings layers seconds latency_ms "
     "source_hash converted_hash converted_bytes reason probes failing_input untested assumptions chain task data "
-    "sample_names generated_inputs",
-    results.TaskResult: "kind samples agreement source_score converted_score changed summary score_name figures "
+    "sample_names generated_inputs latency_quartiles_ms timed_runs acceleration fp16_range",
+    results.Acceleration: "adapter is_software taken operators fallen_back",
+    results.LargeTensor: "name op largest sample others",
+    results.TaskResult: "kl_by_position "
+    "kind samples agreement source_score converted_score changed summary score_name figures "
     "certainty outputs harmed_classes samples_needed scores classes",
     results.Score: "name source converted",
     results.ClassFigures: "index name answers agreement source_score converted_score",
@@ -29,7 +32,7 @@ FIELDS = {
     results.PictureObject: "name confidence corners keypoints mask differs",
     results.Mask: "width height runs",
     results.HarmedClass: "index name change small_regions samples agreement verdict examples",
-    results.ChangedSample: "sample source converted position index severity text file objects",
+    results.ChangedSample: "written sample source converted position index severity text file objects",
     results.DataUsed: "name kind available preprocessing unreadable unreadable_count",
     results.Advice: "source converted samples on_real_data keep_float operators curve settings advised "
     "weights_snr_db activations_snr_db ranges fitted_on score_name notes",

@@ -8,12 +8,18 @@ import pytest
 import tiny
 from backends import makers
 from backends.contract import KERNEL, assert_keeps_contract
+from converting import to_ort
 from paritop.formats.registry import FORMATS
 from pytorch.support import export
 
 
 def as_onnx(folder):
     return tiny.write(folder / "net.onnx", "(float[1,4] x) => (float[1,3] y) { p = MatMul(x, k) y = Sin(p) }", k=KERNEL)
+
+
+def as_ort(folder):
+    to_ort(as_onnx(folder), "Fixed")
+    return folder / "net.ort"
 
 
 def as_keras():
@@ -27,6 +33,7 @@ def as_keras():
 
 MAKERS = {
     "onnx": as_onnx,
+    "ort": as_ort,
     "openvino": lambda folder: makers.openvino_ir(folder, as_onnx(folder)),
     "keras": lambda folder: makers.keras_file(folder, as_keras()),
     "saved_model": lambda folder: makers.exported(folder, as_keras()),

@@ -108,7 +108,7 @@ def test_hostile_names_stay_text_in_any_encoding(paritop, models):
         ("check . --timeout nan", "timeout must be"),
         ("check . --device a --no-devices", "contradict"),
         ("check . --accelerator tpu", "gpu-fp16"),
-        ("check . --accelerator gpu --no-devices", "--no-devices"),
+        ("check . --accelerator nnapi --no-devices", "--no-devices"),
         ("check . --layer=", "the name is empty"),
         ("extract net.onnx net.onnx --out configured", "exists already"),
         ("check configured", "paritop.toml"),

@@ -7,11 +7,15 @@ Integers are little-endian, and a text is its u32 length followed by UTF-8:
 
 A runner first says OK [its runtime's version], or ERROR [why] if it cannot start. It then answers each request
 with OK, ERROR [why] or ERROR [why, "unavailable"], holds one model at a time, and exits when its input ends.
+A host worker adds "other format" to the last of these if no machine could run such a file in that way.
 
     LOAD     [path, RuntimeOptions as JSON]        -> OK [notes...]            (options: host only, optional)
     RUN      [signature, output names...], inputs  -> OK [nanoseconds that it took], outputs
     STEP     [signature, starts, then for each output: name, next input, rows], inputs -> as RUN
     STEP     []                                    -> OK, once it has let go of the inputs that it holds
+    ACCELERATION []                                -> OK [], or OK [adapter, "software" or "", operators taken,
+                                                      all operators, types of those left...] if an accelerator ran last
+    ADAPTER  ["fp32" or "fp16"]                    -> as ACCELERATION, of a GPU that has just computed so   (host only)
     SHORTCUTS [path], inputs                       -> OK [a Shortcut as JSON...]   (host only, of the loaded model)
     DESCRIBE [path]                                -> OK [ModelInfo as JSON]   (host only)
     FIX_NOISE [path, new path]                     -> OK, once it has written that copy   (host only)
@@ -46,7 +50,7 @@ ELEMENT_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool",
     10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128",
 }  # fmt: skip
-UNAVAILABLE = "unavailable"
+UNAVAILABLE, OTHER_FORMAT = "unavailable", "other format"
 ALL_ROWS = -1
 _CODES = {name: code for code, name in ELEMENT_TYPES.items()}
 _MAX_TEXT = 1 << 26
@@ -66,7 +70,9 @@ class MessageKind(IntEnum):
     RELEASE = 8
     SHORTCUTS = 9
     STEP = 10
+    ACCELERATION = 11
     FIX_NOISE = 12
+    ADAPTER = 13
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from paritop.core.wire import Message, MessageKind
 from paritop.errors import (
     SEE_DOCTOR,
     ModelError,
+    OtherFormatError,
     ParitopError,
     RunnerDisconnectedError,
     RunnerHungError,
@@ -19,6 +20,7 @@ from paritop.errors import (
 from paritop.runners.pipe import Pipe
 
 _START_SECONDS, _RELEASE_SECONDS = 120.0, 2.0
+_ERRORS: dict[str, type[ParitopError]] = {wire.UNAVAILABLE: UnavailableError, wire.OTHER_FORMAT: OtherFormatError}
 
 
 class Runner:
@@ -36,6 +38,10 @@ class Runner:
         self.notes: list[str] = []
         """What the runtime said about how it runs that model."""
         self.latency_ms: float | None = None
+        self.compiled_for: tuple[object, ...] = ()
+        """The signature and the shapes of the last run on a GPU, for which the model's shaders are ready."""
+        self.has_run = False
+        """Since it last loaded a model."""
         self.requests = 0
         self._pipe = pipe
         self._holds_inputs = False
@@ -47,13 +53,14 @@ class Runner:
 
     async def load(self, key: str, texts: list[str], timeout: float) -> None:
         if self.loaded != key:
-            self.loaded = None
+            self.loaded, self.compiled_for, self.has_run = None, (), False
             self.notes = (await self.request(Message(MessageKind.LOAD, texts), "loading", timeout)).texts
             self.loaded = self.held = key
 
     async def run(self, request: Message, names: list[str], timeout: float, stateful: bool) -> Tensors:
         """A RUN or a STEP, which is to give the outputs of these names."""
         key, self.loaded = self.loaded, None  # A run that fails may leave the model unusable.
+        self.has_run = True
         self._holds_inputs |= request.kind is MessageKind.STEP
         reply = await self.request(request, "running", timeout)
         self.loaded = None if stateful else key
@@ -129,7 +136,7 @@ class Runner:
             problem = f"sent a garbled answer while {doing}: {nonsense}"
         else:
             if reply.kind is MessageKind.ERROR:
-                kind = UnavailableError if wire.UNAVAILABLE in reply.texts[1:] else ModelError
+                kind = _ERRORS.get(reply.texts[-1], ModelError) if reply.texts[1:] else ModelError
                 raise kind(reply.texts[0], self._pipe.log.take())
             return reply
         await self._pipe.close()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol, runtime_checkable
 
+from paritop.core.acceleration import Acceleration
 from paritop.core.decoder_layout import DecoderLayout
 from paritop.core.model import Model, Precision
 from paritop.core.signature import Signature
@@ -80,6 +81,10 @@ class SteppedSession:
         for each in self._sessions:
             await each.load()
 
+    async def restart(self) -> None:
+        for each in self._sessions:
+            await each.restart()
+
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         """Every script starts from the initial state."""
         script, layout, main = Script.from_tensors(inputs), self._layout, self._main
@@ -88,6 +93,9 @@ class SteppedSession:
             logits = await decoder(script)
         self.latency_ms = self._main.latency_ms
         return {LOGITS: logits}
+
+    async def acceleration(self) -> Acceleration | None:
+        return await self._main.acceleration()
 
     async def step(self, run: PartRun) -> Tensors:
         return await self._sessions[run.file].step(run)

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from paritop.core.acceleration import Acceleration
 from paritop.core.model import Model, Precision
 from paritop.core.requests import to_text
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
@@ -16,6 +17,9 @@ from paritop.decoders.stepper import PartRun
 from paritop.events import Stage
 from paritop.formats.registry import runtimes
 from paritop.runners.runner import Runner
+
+_COMPILING_SECONDS = 600.0
+"""What a driver gets on top of the timeout to compile shaders. It only keeps a hung driver from waiting for ever."""
 
 
 class ReportStage(Protocol):
@@ -49,8 +53,14 @@ class Session(Protocol):
     def latency_ms(self) -> float | None:
         """How long the last inference took by the runner's own clock, if it has one."""
 
+    async def acceleration(self) -> Acceleration | None:
+        """What an accelerator has made of it, if one is in use."""
+
     async def load(self) -> None:
         """Bring the model to its initial state."""
+
+    async def restart(self) -> None:
+        """If the model has run since it was loaded, load it anew, so that the next run is its first."""
 
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         """One inference: from the model's initial state, or with `resume` from where the last one left it."""
@@ -74,6 +84,8 @@ class RunnerSession:
     """Where the runner finds the model."""
     timeout: float
     options: RuntimeOptions = field(default_factory=RuntimeOptions)
+    compiles_shaders: bool = False
+    """Loading, and a run on other shapes than the last, then get more time. Such a run has no latency."""
 
     @property
     def runtime(self) -> str:
@@ -89,16 +101,30 @@ class RunnerSession:
 
     @property
     def precision(self) -> Precision:
-        return Precision.FP16 if runtimes()[self.runtime].computes_in_fp16(self.options) else Precision.FP32
+        in_fp16 = self.options.gpu == "fp16" or runtimes()[self.runtime].computes_in_fp16(self.options)
+        return Precision.FP16 if in_fp16 else Precision.FP32
 
     @property
     def latency_ms(self) -> float | None:
         return self.runner.latency_ms
 
+    @property
+    def compiling_timeout(self) -> float:
+        return self.timeout + _COMPILING_SECONDS * self.compiles_shaders
+
     async def load(self) -> None:
         # A runner on a device knows no options, and is never given any.
         texts = [self.path] if self.options == RuntimeOptions() else [self.path, to_text(self.options)]
-        await self.runner.load(load_key(self.model, self.options), texts, self.timeout)
+        await self.runner.load(load_key(self.model, self.options), texts, self.compiling_timeout)
+
+    async def restart(self) -> None:
+        if self.runner.has_run:
+            await self.runner.release()
+        await self.load()
+
+    async def acceleration(self) -> Acceleration | None:
+        texts = (await self.runner.request(Message(MessageKind.ACCELERATION), "running", self.timeout)).texts
+        return Acceleration.from_texts(texts) if texts else None
 
     async def shortcuts(self, inputs: Tensors) -> list[Shortcut]:
         await self.load()
@@ -126,7 +152,13 @@ class RunnerSession:
         return await self._infer(Message(MessageKind.STEP, texts, {name: run.inputs[name] for name in names}), sent)
 
     async def _infer(self, request: Message, names: list[str]) -> Tensors:
-        return await self.runner.run(request, names, self.timeout, self.model.info.stateful)
+        runner, shapes = self.runner, (request.texts[0], *(each.shape for each in request.tensors.values()))
+        compiles = self.compiles_shaders and shapes != runner.compiled_for
+        timeout = self.compiling_timeout if compiles else self.timeout
+        outputs = await runner.run(request, names, timeout, self.model.info.stateful)
+        if compiles:
+            runner.compiled_for, runner.latency_ms = shapes, None
+        return outputs
 
 
 class Target(Protocol):

@@ -12,6 +12,7 @@ from paritop.inputs.probe import Probe, ProbeKind
 from paritop.metrics.tensor_error import TensorError
 from paritop.results import FailingInput, Finding, OutputResult, Result, TaskResult, Verdict
 from paritop.verdict.allowance import Excess
+from paritop.verdict.repeat_rule import RunsApart
 from paritop.verdict.task_rule import TaskTallies
 
 
@@ -152,6 +153,8 @@ class OutputEvidence:
     """The fields that no verdict depends on. If there are no `outputs` it is the whole result, such as an error."""
     outputs: tuple[JudgedOutput, ...] = ()
     precision: Precision = Precision.FP32
+    only_target_rounds: bool = False
+    """Both files are float32, and `precision` is what the target computes in."""
     real_inputs: bool = False
     recorded: bool = False
     responds: bool = True
@@ -163,6 +166,8 @@ class OutputEvidence:
     """The line of paritop.toml under which the outputs would agree, if they hold the same values in another order."""
     swapped: str = ""
     """Which tensors hold each other's values under their names, in words."""
+    unrepeatable: RunsApart | None = None
+    """The target's first run and a later one differ on the same inputs. Its operators are then not tested."""
     on_usual_kernels: "UsualRun | None" = None
     """All else is from exact kernels. This is set where the runtime, left alone, gives other values."""
     task: TaskEvidence | None = None

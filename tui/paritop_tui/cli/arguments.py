@@ -16,9 +16,9 @@ from paritop_tui.cli import status
 from paritop_tui.formatting.text import printable
 
 _FORMATS = (
-    "Reads PyTorch .pt2, ONNX, TFLite, Keras, SavedModel, frozen\n"
-    "graphs, OpenVINO IR, ExecuTorch, ncnn, Hugging Face folders\n"
-    "and GGUF, and recordings in test_data_set_N folders."
+    "Reads PyTorch .pt2, ONNX, ORT, TFLite, Keras, SavedModel,\n"
+    "frozen graphs, OpenVINO IR, ExecuTorch, ncnn, Hugging Face\n"
+    "folders and GGUF, and recordings in test_data_set_N folders."
 )
 """A copy of `formats_text()`, so that --help imports nothing of the engine. A test keeps the two equal."""
 
@@ -79,7 +79,7 @@ def _common(parser: CommandParser) -> None:
     add("--device", action="append", metavar="SERIAL", help="use this adb device; repeatable (default: all)")
     add("--no-devices", action="store_true", help="run on the host only, and never touch adb")
     add("--keep-models", action="store_true", help="leave the models on the devices, so the next run need not push")
-    add("--accelerator", **_MANY, metavar="NAME", help="on devices, add xnnpack, gpu, gpu-fp16 or nnapi; repeatable")
+    add("--accelerator", **_MANY, metavar="NAME", help="add gpu or gpu-fp16, or on devices xnnpack or nnapi")
     add("--layer", **_MANY, metavar="NAME", help="compare this tensor or operator of the source; repeatable")
     add("--poll", action="store_true", help="look for changes once a second, for network drives")
 

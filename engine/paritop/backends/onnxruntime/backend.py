@@ -9,14 +9,17 @@ import numpy as np
 
 from paritop.backends.onnxruntime import model_info
 from paritop.backends.onnxruntime.fixed_noise import write_with_fixed_noise
+from paritop.backends.onnxruntime.gpu_precision import require_precision
 from paritop.backends.onnxruntime.inspector import OnnxInspector
 from paritop.backends.onnxruntime.mapped_file import MappedOnnx
 from paritop.backends.onnxruntime.part_sessions import single_node_session, spare_weights
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import make_node
+from paritop.backends.onnxruntime.reading.ort_format import is_ort
 from paritop.backends.onnxruntime.session import (
     LoadedOnnxModel,
     OnnxLoader,
+    chosen_providers,
     find_weights_in,
     session_options,
 )
@@ -25,6 +28,7 @@ from paritop.core.backend import Backend
 from paritop.core.model import ModelInfo
 from paritop.core.onnx_schema import schema
 from paritop.core.runtime_options import RuntimeOptions
+from paritop.errors import OtherFormatError
 
 _SPARED = (
     "To hold its weights only once, it ran without ONNX Runtime's layout optimisations and weight packing, so its "
@@ -49,21 +53,39 @@ def _further_outputs(graph: schema.GraphProto, names: Sequence[str]) -> bytes:
     return addition
 
 
+def _on_gpu_as_it_is(path: Path, options: RuntimeOptions) -> LoadedOnnxModel:
+    """ONNX Runtime cannot change an .ort file's layout, nor add the copies between the GPU and the CPU."""
+    options = replace(options, plugin_options={"preferredLayout": "NCHW"})
+    model = LoadedOnnxModel(path, session_options(options), options)
+    if (ran := model.acceleration()) and ran.fallen_back:
+        raise OtherFormatError(
+            f"ONNX Runtime runs an .ort file on a GPU only whole, and the GPU lacks {', '.join(ran.fallen_back)}. "
+            "Check the ONNX file there"
+        )
+    model.notes.append('It ran with preferredLayout = "NCHW", which the GPU needs for an .ort file\'s convolutions')
+    return model
+
+
 class OnnxRuntimeBackend(OnnxLoader):
     def describe(self, path: Path) -> ModelInfo:
         info = model_info.describe(path)
         return replace(info, may_saturate=info.may_saturate and _saturates())
 
     def load(self, path: Path, options: RuntimeOptions) -> LoadedOnnxModel:
-        if options.providers and not options.expose:
-            return super().load(path, options)  # Some providers parse the file by themselves.
+        if options.gpu:
+            require_precision(path, options.gpu)
+        if options.gpu and is_ort(path) and not options.expose:
+            return _on_gpu_as_it_is(path, options)
+        # Some providers parse the file by themselves. ONNX Runtime cannot rewrite an .ort file for exact sums.
+        if not options.expose and (chosen_providers(options) or (is_ort(path) and not options.exact_sums)):
+            return super().load(path, options)
         outline, settings = MappedOnnx(path).outline, session_options(options)
         find_weights_in(settings, path.parent)
         if options.expose:  # Protocol buffers merge messages that follow each other.
             outline += _further_outputs(schema.ModelProto.FromString(outline).graph, options.expose)
         if options.sparing:
             spare_weights(settings, schema.ModelProto.FromString(outline).graph.node)
-        model = LoadedOnnxModel(outline, settings, options.providers)
+        model = LoadedOnnxModel(outline, settings, options)
         if options.sparing:
             model.notes.append(_SPARED)
         return model

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from paritop.config.runners import TensorRule
+from paritop.core.acceleration import Acceleration
 from paritop.core.model import Model, Precision
 from paritop.core.signature import Signature
 from paritop.core.tensors import Tensors, TensorSpec
@@ -66,8 +67,14 @@ class VendorSession:
     def notes(self) -> Sequence[str]:
         return list(dict.fromkeys(self._notes))
 
+    async def acceleration(self) -> Acceleration | None:
+        return None
+
     async def load(self) -> None:
         """Every run is a new process."""
+
+    async def restart(self) -> None:
+        """Every run is a first one."""
 
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         title = self._tool.title
@@ -148,7 +155,7 @@ class VendorSession:
             }
             return expand(self._command, {**self._places, **values, **extras})
 
-        return self._invocation(command, contents, written), outputs
+        return self._invocation(command, {**contents, **tool.other_inputs(signature)}, written), outputs
 
     def _invocation(
         self, command: Callable[[str], Sequence[str]], inputs: Mapping[str, bytes], outputs: Sequence[str]
