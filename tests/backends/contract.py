@@ -50,5 +50,5 @@ def assert_keeps_contract(path, format_name, runtime_name):
     probed = inspector.compute(inputs, {product: ones}, [product, output.name])
     close([probed[product], probed[output.name]], [X @ KERNEL, np.sin(ones)])
     assert isinstance(inspector, FloatCopyInspector) or not graph.has_float_copy
-    if runtime is kind.runs_on[0]:
+    if runtime is kind.runs_on[0] and not kind.only_converted_to:  # Only sources are cut.
         assert isinstance(inspector, ExtractingInspector) == kind.extractable

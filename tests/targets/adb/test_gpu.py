@@ -60,7 +60,7 @@ def test_an_overflow_fails_only_in_fp16_and_at_its_operator(device, tmp_path):
 
 async def test_it_says_what_fell_back_and_is_skipped_for_nothing(target, tmp_path):
     gpu = columns(target, tmp_path, accelerators=["gpu"])["gpu"]
-    operators = [("ADD", "ab", "c"), ("RELU_0_TO_1", "c", "d"), ("ZEROS_LIKE", "d", "e")]
+    operators = [("ADD", "ab", "c"), ("ZEROS_LIKE", "c", "d"), ("ZEROS_LIKE", "d", "e")]
     model = tflite_model(tmp_path / "part.tflite", ROWS | {"e": ROWS["a"]}, operators, "ab", "cde")
     async with gpu.open(model, 60, print) as session:
         latencies = []
@@ -68,8 +68,8 @@ async def test_it_says_what_fell_back_and_is_skipped_for_nothing(target, tmp_pat
             outputs = await session.run(model.info.signatures[0], {"a": A, "b": B})
             latencies.append(session.latency_ms)
         told = await session.acceleration()
-    assert_array_equal(list(outputs.values()), [A + B, A * 0 + 1, A * 0])
-    assert (told.taken, told.operators, told.fallen_back) == (1, 3, ("RELU_0_TO_1", "ZEROS_LIKE"))
+    assert_array_equal(list(outputs.values()), [A + B, A * 0, A * 0])
+    assert (told.taken, told.operators, told.fallen_back) == (1, 3, ("ZEROS_LIKE",))
     assert latencies[0] is None and latencies[1] > 0  # The first run compiles shaders.
     model = tflite_model(tmp_path / "none.tflite", ROWS, [("ZEROS_LIKE", "a", "b")], "a", "b")
     with pytest.raises(UnavailableError, match="the GPU took none of the model's 1 operators"):

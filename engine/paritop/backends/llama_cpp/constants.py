@@ -11,7 +11,7 @@ import numpy as np
 from paritop.backends.llama_cpp.float_copy import Write, float_tensors, write_decoded, writing_copy
 from paritop.backends.llama_cpp.model_file import GgufFile
 from paritop.backends.llama_cpp.recipes import Recipe, Recipes, block_of, role_of
-from paritop.backends.llama_cpp.rounding import Flaw, RowComparison, GgufRows
+from paritop.backends.llama_cpp.rounding import Flaw, GgufRows, RowComparison
 from paritop.core.gguf_copies import CopyReport, OddTensor, WriteCopy
 from paritop.core.mapped_arrays import ArrayInFile, ArrayReader
 

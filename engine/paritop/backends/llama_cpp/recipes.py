@@ -15,7 +15,7 @@ import gguf
 import numpy as np
 
 from paritop.backends.llama_cpp.model_file import GgufFile
-from paritop.backends.llama_cpp.rounding import RowComparison, GgufRows
+from paritop.backends.llama_cpp.rounding import GgufRows, RowComparison
 from paritop.core.mapped_arrays import ArrayInFile, ArrayReader
 from paritop.core.tensors import Array
 
