@@ -187,6 +187,39 @@ def test_a_wrong_fusion_is_named(tmp_path):
         assert there.findings[0].kind == "kernel" and "PAD and AVERAGE_POOL_2D" in there.findings[0].evidence
 
 
+def test_a_wrong_kernel_among_int16_tensors_is_named(tmp_path):
+    """LiteRT 2.5.1 gives the GPU an int16 ADD, which adds the integers whatever their scales are.
+
+    It is a tenth off here, which an integer kernel's allowance and the outputs' 18 dB would both let through.
+    """
+    net = Net()
+    net.tensor("x", SHAPE)
+    net.tensor("y", SHAPE)
+    for name, scale in (("a", 2.0**-10 / 1.2), ("b", 2.0**-10), ("sum", 2.0**-10)):
+        net.tensor(name, SHAPE, "int16", scale=scale)
+    net.op("QUANTIZE", ["x"], "a")
+    net.op("QUANTIZE", ["x"], "b")
+    net.op("ADD", ["a", "b"], "sum", "Add", potScaleInt16=False)
+    net.op("DEQUANTIZE", ["sum"], "y")
+    net.write(tmp_path)
+    write(tmp_path / "net.onnx", "(float[1,4,4,8] x) => (float[1,4,4,8] y) { y = Add(x, x) }")
+    results = on_gpus(tmp_path)
+    if (there := results["host/gpu"]).verdict == "skipped" or there.outputs[0].metrics.snr_db > 40:
+        pytest.skip("this LiteRT has mended it")
+    assert verdicts(results) == ["pass", "fail", "fail"]
+    assert (there.first_divergence.op, there.findings[0].kind) == ("Add", "kernel")
+
+
+def test_a_file_that_computes_its_sizes_is_skipped_with_that_reason(tmp_path):
+    from paritop.backends.tensorflow.startup import tf
+
+    flatten = tf.function(lambda x: tf.tanh(tf.reshape(x, [tf.shape(x)[0], 4, -1])), autograph=False)
+    traced = flatten.get_concrete_function(tf.TensorSpec([None, None, 8]))
+    (tmp_path / "net.tflite").write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([traced], flatten).convert())
+    with pytest.raises(UnavailableError, match="Convert it with fixed input sizes"):
+        BACKEND.load(tmp_path / "net.tflite", RuntimeOptions(gpu="fp32"))
+
+
 def test_a_crash_in_the_driver_costs_one_cell(tmp_path, monkeypatch):
     usual = Runner.run
 

@@ -12,7 +12,7 @@ from paritop.checks.fp16_range.remark import with_fp16_range
 from paritop.checks.mapping_searches import mapping_searches
 from paritop.checks.probed_pair import RunningPair
 from paritop.checks.references import ModelReference, RecordedReference, reference_for
-from paritop.checks.repeated_runs import RepeatedRuns, is_accelerator
+from paritop.checks.repeated_runs import RepeatedRuns
 from paritop.checks.resources import CheckResources
 from paritop.checks.run_log import RunLog
 from paritop.checks.runtime_errors import after_the_source, naming_model
@@ -46,6 +46,7 @@ from paritop.mapping.signatures import SignatureMapping
 from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.probes.probing import Probing
 from paritop.results import Cell, Reason, Result, Verdict
+from paritop.targets.accelerators import is_accelerator
 from paritop.targets.stepped import open_model
 from paritop.targets.target import Session
 from paritop.verdict.decision import decide, samples_are_settled, so_far

@@ -23,19 +23,8 @@ from paritop.inputs.masks import AttentionMask
 from paritop.inputs.samples import Sample
 from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.results import Verdict
-from paritop.targets.adb.configured_target import ConfiguredDeviceTarget
-from paritop.targets.host import HostTarget
-from paritop.targets.target import Target
 from paritop.verdict.probe_rule import UsualError
 from paritop.verdict.repeat_rule import LaterRun, RunsApart, compare_runs, rounding_between_runs_db
-
-
-def is_accelerator(target: Target) -> bool:
-    """A vendor's program is left out: it starts anew for each sample, so every run is a first one."""
-    if isinstance(target, HostTarget):
-        options = target.options
-        return bool(options.gpu or options.delegate or options.providers or options.device != "CPU")
-    return isinstance(target, ConfiguredDeviceTarget) and target.setup.accelerator is not None
 
 
 class _FirstRun(NamedTuple):

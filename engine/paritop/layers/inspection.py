@@ -52,6 +52,7 @@ class LayerInspection:
             self.cost
             and not outputs.tokenizer.fault
             and not on_samples.passed
+            and not any(each.broken or each.alone.metrics is None for each in outputs.outputs)
             and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE, Reason.DOUBTFUL_DATA, Reason.CALIBRATION)
         ):
             findings += (self.cost,)

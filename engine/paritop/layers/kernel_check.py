@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paritop.core.graph import NumberType, OpFamily
+from paritop.core.model import Precision
 from paritop.core.sketch import TensorSketch
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
@@ -19,6 +20,9 @@ from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.metrics.tensor_error import TensorError
 from paritop.targets.inspected_model import InspectedModel, floats
 from paritop.verdict import limits
+
+_FLOATS = (NumberType.FP32, NumberType.FP16)
+_FP16_DB = limits.LIMITS_DB[Precision.FP16]
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,27 @@ class KernelCheck:
         for batch in self.tester.source.batches(suspects, self.tester.converted):
             if wrong := [test for test in (await self.tester.test(batch)).values() if not test.faithful]:
                 return wrong[0]
+        return None
+
+    async def first_worse_than(self, plain: InspectedModel, outputs: Collection[str]) -> OperatorTest | None:
+        """For a target that computes quantized operators in floats: the first of those that is far off.
+
+        It has no tables and no fixed point, so it gets only fp16's allowance, wherever the `plain` kernels keep that.
+        """
+        matters, tester = self.tester.alignment.converted.graph.ancestors(outputs), replace(self.tester, in_floats=True)
+        suspects = [
+            name
+            for name, test in self.costs.items()
+            if name in matters
+            and test.arithmetic not in _FLOATS
+            and test.own.snr_db < _FP16_DB
+            and self._can_judge(test)
+        ]
+        for batch in tester.source.batches(suspects, tester.converted):
+            wrong = {name: test for name, test in (await tester.test(batch)).items() if not test.faithful}
+            for name, test in (await replace(tester, converted=plain).test(list(wrong))).items():
+                if test.faithful and test.own.snr_db > wrong[name].own.snr_db + limits.BEYOND_CHANCE_DB:
+                    return wrong[name]
         return None
 
     def _can_judge(self, test: OperatorTest) -> bool:

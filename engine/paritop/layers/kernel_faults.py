@@ -21,6 +21,7 @@ from paritop.layers.operator_test import OperatorTest
 from paritop.layers.overflow import Overflow, OverflowSearch
 from paritop.layers.trial_inputs import TrialInput
 from paritop.results import HOST
+from paritop.targets.accelerators import is_gpu
 from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples
@@ -73,7 +74,7 @@ class TargetKernels:
         difference: ProbeDifference | None = None,
     ) -> LayerInspection | None:
         ends = trial.ends(judged)
-        wrong = await kernels.first_fault(ends.values())
+        wrong = await kernels.first_fault(ends.values()) or await self._worse_than_cpu(trial, kernels, ends)
         if self.check.precisions.target is Precision.FP16:
             blamed = await OverflowSearch(kernels, ends.values()).first_fault(wrong)
             if not isinstance(blamed, Overflow):
@@ -107,6 +108,15 @@ class TargetKernels:
         return self.reports.of_fusion(
             checked, kernels, await kernels.first_wrong_alone(ends[vanished]), normal[vanished]
         )
+
+    async def _worse_than_cpu(
+        self, trial: TrialInput, kernels: KernelCheck, ends: dict[str, str]
+    ) -> OperatorTest | None:
+        """A GPU computes a quantized file in floats, so a loss that the CPU lacks is not the file's rounding."""
+        if not is_gpu(self.check.check_spec.target):
+            return None
+        plain = self.copies.converted_side.file.on((await trial.sample()).converted)
+        return await kernels.first_worse_than(plain, ends.values())
 
     async def _is_the_optimisers(self, trial: TrialInput, kernels: KernelCheck, wrong: OperatorTest) -> bool:
         """Whether the host's runtime computes the operator rightly once it runs the graph as it is written."""

@@ -100,6 +100,8 @@ class OperatorTester:
     """Set if `converted` is the file itself on a target, which then rounds as its operators' types say."""
     has_equal_values: bool = False
     """The input is all one value, or nearly. Every rounding in a long sum then goes the same way."""
+    in_floats: bool = False
+    """Quantized operators are held to fp16 and the steps of their result, and not to what integer kernels need."""
 
     async def converted_values(self, names: Iterable[str], one_run: bool = False) -> Tensors:
         """The conversion's values for these tensors of the source, in the source's layout."""
@@ -186,6 +188,8 @@ class OperatorTester:
                 arithmetic = coarsest(
                     [self.target_arithmetic, self.alignment.converted.graph.may_round_to(segments[name][1])]
                 )
+            if self.in_floats and arithmetic.rounds:
+                arithmetic = NumberType.FP16
             if arithmetic.rounds and actual.dtype.kind == "f" and np.isneginf(actual.min(initial=0)):
                 # A mask's fill value is at the end of float16's range already, and hides a position as well beyond it.
                 actual = np.where(np.isneginf(actual) & (expected <= -limits.FLOAT16_LIMITS[1]), expected, actual)

@@ -10,7 +10,8 @@ _ADAPTER = re.compile(r"Selected adapter: (.*?), arch=(.*)")
 _REFUSED = re.compile(r"not supported by GPU delegate:\n(.*?)operations will run on the GPU", re.DOTALL)
 _REFUSED_TYPE = re.compile(r"^(?:CUSTOM )?(\w+): \S", re.MULTILINE)
 _LEFT = re.compile(r"(\d+) operations will run on the CPU")
-_COMPLAINT = re.compile(r"^(?:ERROR: |E\d{4} .*?\] )(?:\[\S+\] )?(?!Following)(.+)", re.MULTILINE)
+_COMPLAINT = re.compile(r"^(?:ERROR: |E\d{4} .*?\] )(?:\[\S+\] )?+(?!Following|Failed to create)(.+)", re.MULTILINE)
+"""Any error but the two that only sum up others."""
 _DRIVER_ERROR = re.compile(
     r"(?:Validation error|Internal error|Out of memory): .*|Device (?:is )?lost.*", re.IGNORECASE
 )

@@ -18,8 +18,8 @@ from paritop.errors import UnavailableError
 
 _REFUSES = "LiteRT's GPU accelerator does not take this file"
 _EXCLUDE = "`exclude` it there in paritop.toml"
-_BUFFER_TYPES = ("float32", "float16", "int64", "int32", "int8", "uint8", "bool")
-"""Those that LiteRT's Python interface can write and read."""
+_BUFFER_TYPES = ("float32", "float16", "int64", "int32", "int16", "int8", "uint8", "bool")
+"""Those that LiteRT's Python interface names. They are written and read as bytes, since it takes no int16 array."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class TfliteOnGpu:
 
     def _invoke(self, index: int, buffers: _Buffers, inputs: Tensors, output_names: list[str]) -> list[Array]:
         for name, buffer in buffers.inputs.items():
-            buffer.write(inputs[name])
+            buffer.write(np.ascontiguousarray(inputs[name]).reshape(-1).view(np.int8))
         self._model.run_by_index(index, list(buffers.inputs.values()), list(buffers.outputs.values()))
         return [_read(buffers.outputs[name]) for name in output_names]
 
@@ -155,4 +155,5 @@ def _by_name(ports: list[TfliteEndpoint], buffers: list[Any]) -> dict[str, Any]:
 
 def _read(buffer: Any) -> Array:
     details = buffer.get_tensor_details()
-    return np.asarray(buffer.read(math.prod(details["shape"]), np.dtype(details["dtype"]))).reshape(details["shape"])
+    dtype, shape = np.dtype(details["dtype"]), details["shape"]
+    return np.asarray(buffer.read(math.prod(shape) * dtype.itemsize, np.int8)).view(dtype).reshape(shape)

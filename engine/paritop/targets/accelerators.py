@@ -1,0 +1,21 @@
+"""Which targets compute on something other than a CPU."""
+
+from paritop.targets.adb.configured_target import ConfiguredDeviceTarget
+from paritop.targets.host import HostTarget
+from paritop.targets.target import Target
+
+
+def is_accelerator(target: Target) -> bool:
+    """A vendor's program is left out: it starts anew for each sample, so every run is a first one."""
+    if isinstance(target, HostTarget):
+        options = target.options
+        return bool(options.gpu or options.plugin or options.delegate or options.providers or options.device != "CPU")
+    return isinstance(target, ConfiguredDeviceTarget) and target.setup.accelerator is not None
+
+
+def is_gpu(target: Target) -> bool:
+    """Whether it is the `gpu` or the `gpu-fp16` of the host or of a device."""
+    if isinstance(target, HostTarget):
+        return bool(target.options.gpu)
+    accelerator = target.setup.accelerator if isinstance(target, ConfiguredDeviceTarget) else None
+    return bool(accelerator and accelerator.is_gpu)
