@@ -88,7 +88,8 @@ class FaultReports:
 
     def of_overflow(self, checked: GraphCheck, kernels: KernelCheck, overflow: Overflow) -> LayerInspection:
         test, layer = overflow.test, _layer_of(checked, overflow.test.name)
-        found = self._report(checked, layer, FaultPlace.KERNEL, test, overflow.finding, kernels.costs, how=overflow.how)
+        finding = overflow.finding(layer)
+        found = self._report(checked, layer, FaultPlace.KERNEL, test, finding, kernels.costs, how=overflow.how)
         return replace(found, in_file=False)
 
     def of_optimiser(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:

@@ -38,15 +38,16 @@ class Overflow:
         what = "its result" if self.tensor == self.test.name else f"its operand {self.tensor}"
         return f"{what} reaches {self.peak:,.0f}, and fp16 ends at {_LARGEST:,.0f}"
 
-    @property
-    def finding(self) -> Finding:
+    def finding(self, layer: OperatorTest | None) -> Finding:
+        """`layer` is the source's that it lies in. Its name is the one that the user knows, if it is that tensor."""
+        name = layer.name if layer and layer.match.converted == self.tensor else self.tensor
         factor = 2 ** math.ceil(math.log2(self.peak / _LARGEST) + 1)
         mend = "scale the tensor down before it overflows and back up afterwards"
         if self.tensor != self.test.name:
             mend = "make that operand smaller. For a mask, -10,000 will do"
         return Finding(
             kind="overflow",
-            message=f"{self.tensor} overflows fp16 on this target",
+            message=f"{name} overflows fp16 on this target",
             evidence=f"In float32 it reaches {self.peak:,.0f} on this input, and fp16 ends at {_LARGEST:,.0f}. "
             f"Divided by {factor:,} it would fit",
             fix=f"Run this target in fp32, or {mend}",

@@ -156,4 +156,4 @@ def _by_name(ports: list[TfliteEndpoint], buffers: list[Any]) -> dict[str, Any]:
 def _read(buffer: Any) -> Array:
     details = buffer.get_tensor_details()
     dtype, shape = np.dtype(details["dtype"]), details["shape"]
-    return np.asarray(buffer.read(math.prod(shape) * dtype.itemsize, np.int8)).view(dtype).reshape(shape)
+    return np.frombuffer(buffer.read(math.prod(shape) * dtype.itemsize, np.int8), dtype).reshape(shape)

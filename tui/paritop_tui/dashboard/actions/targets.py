@@ -13,7 +13,7 @@ from paritop_tui.dashboard.dialogs.switches import Switch, SwitchDialog
 if TYPE_CHECKING:
     from paritop import Engine
 
-_EVERYWHERE = "a column on this computer, and on each device"
+_EVERYWHERE = "a column here, and on each device"
 
 
 async def choose(context: ActionContext) -> None:
