@@ -143,7 +143,7 @@ class Engine:
             result_from_error(Cell(Pair(name, name), HOST), HOST, self.seed, unfinished) for name in self._folder.unread
         ]
         settings, only = self.settings, self.settings.only
-        absent = UsageError("there is no such target. Attach its device, or correct the name")
+        absent = UsageError("there is no such target. Attach its device, add its --accelerator, or correct the name")
         results += [
             result_from_error(Cell(pair, name), name.partition("/")[0], self.seed, absent)
             for pair in loop.pairs

@@ -68,13 +68,22 @@ def test_a_tflite_file_is_read_too(tmp_path):
 @pytest.mark.parametrize(
     "masking",
     [
-        "hidden = Sub(one, kept) fill = Mul(hidden, lowest) masked = Add(scores, fill)",
-        "hidden = Sub(one, kept) fill = Mul(hidden, billion) masked = Sub(scores, fill)",
+        "seen = Cast<to = 9>(kept) fill = Where(seen, one, lowest) masked = Add(scores, fill)",
         "seen = Cast<to = 9>(kept) masked = Where(seen, scores, lowest)",
     ],
 )
 @pytest.mark.parametrize(("peak", "named"), [(3, None), (300, "scores")])
 def test_a_masks_fill_is_no_overflow_and_hides_none(tmp_path, masking, peak, named):
+    assert named_with_mask(tmp_path, masking, peak) == named
+
+
+def test_a_fill_that_multiplies_a_mask_is_named(tmp_path):
+    """In fp16 it is infinite, and zero times that is NaN."""
+    masking = "hidden = Sub(one, kept) fill = Mul(hidden, billion) masked = Sub(scores, fill)"
+    assert named_with_mask(tmp_path, masking, 3) == "fill"
+
+
+def named_with_mask(tmp_path, masking, peak):
     head = "(float[1,8] x, int64[1,8] attention_mask) => (float[1,8] y)"
     body = f"kept = Cast<to = 1>(attention_mask) scores = Mul(x, x) {masking} y = Softmax(masked)"
     twins(tmp_path, f"{head} {{ {body} }}", one=1.0, lowest=-3.4e38, billion=1e9)
@@ -82,4 +91,5 @@ def test_a_masks_fill_is_no_overflow_and_hides_none(tmp_path, masking, peak, nam
     np.save(tmp_path / "mask.npy", np.array([[1] * 5 + [0] * 3]))
     settings = paritop.Settings(devices=(), samples=20)
     result = only(tmp_path, FILES + '[inputs.attention_mask]\nfiles = "mask.npy"\n' + PAIR, settings)
-    assert result.passed and (result.fp16_range and result.fp16_range.name) == named
+    assert result.passed
+    return result.fp16_range and result.fp16_range.name

@@ -120,6 +120,31 @@ def test_an_overflow_that_a_division_hides_is_found(tmp_path):
     assert (failed.first_divergence.converted, failed.findings[0].kind) == ("big", "overflow")
 
 
+def test_an_overflow_that_spoils_only_a_small_channel_is_found(tmp_path):
+    """As with a detector's scores beside its boxes, the output as a whole still agrees to over 60 dB."""
+    steps = "t = TANH x", "a = MUL t up", "big = MUL a a", "sum = ADD big top", "q = DIV top sum", "y = ADD q offset"
+    chain(tmp_path, *steps, up=[1.0] * 7 + [512.0], top=16384.0, offset=[600.0] * 7 + [0.5])
+    there = on_gpus(tmp_path)["host/gpu-fp16"]
+    assert min(there.outputs[0].snr_by_sample) > 60
+    assert (there.verdict, there.first_divergence.converted, there.findings[0].kind) == ("fail", "big", "overflow")
+
+
+def test_an_overflow_is_not_put_on_an_operator_that_the_converter_merged_away(tmp_path):
+    from paritop.backends.tensorflow.startup import tf
+
+    def run(x):
+        kernel = tf.constant(noise(8, 8) * 200)
+        twin = x @ kernel
+        squares = tf.math.squared_difference(twin, tf.reduce_mean(twin, -1, keepdims=True))
+        return {"a": tf.tanh(x @ kernel / 1000), "b": tf.sqrt(squares) / 1000}
+
+    module = tf.Module()
+    module.run = tf.function(run, input_signature=[tf.TensorSpec((1, 4, 8))], autograph=False)
+    tf.saved_model.save(module, saved := str(tmp_path / "net"))
+    (tmp_path / "net.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(saved).convert())
+    assert on_gpus(tmp_path)["host/gpu-fp16"].first_divergence.op == "SquaredDifference"
+
+
 def test_an_overflow_that_harms_no_output_is_no_fault(tmp_path):
     steps = "t = TANH x", "a = MUL t up", "big = MUL a a", "cut = MINIMUM big one", "y = ADD cut t"
     chain(tmp_path, *steps, up=512.0, one=1.0)
@@ -230,7 +255,8 @@ def test_a_crash_in_the_driver_costs_one_cell(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Runner, "run", crashing)
     scaled(tmp_path, 4.0)
-    assert verdicts(on_gpus(tmp_path)) == ["pass", "pass", "error"]
+    results = on_gpus(tmp_path)
+    assert verdicts(results) == ["pass", "pass", "error"] and "GPU kernels" in results["host/gpu-fp16"].message
 
 
 async def test_compiling_is_neither_latency_nor_a_timeout(tmp_path):

@@ -47,6 +47,14 @@ def test_an_overflow_fails_only_in_fp16_and_at_its_layer(tmp_path):
     assert found["host/gpu-fp16"].first_divergence.node == "square"
 
 
+def test_a_result_of_the_cpu_that_overflows_on_its_way_to_the_gpu_is_named(tmp_path):
+    layers = ["UnaryOp square 1 1 a s 0=4 31=17", "UnaryOp root 1 1 s out0 0=5"]  # In fp32, and off Vulkan.
+    save(tmp_path, "[square] s = Mul(a, a) [root] y = Sqrt(s)", layers, gain=400)
+    there = by_target(check(tmp_path, settings=ON_GPUS))["host/gpu-fp16"]
+    assert there.acceleration.fallen_back == ("UnaryOp",)
+    assert (there.verdict, there.findings[0].kind, there.first_divergence.node) == ("fail", "overflow", "square")
+
+
 def test_a_model_that_all_falls_back_is_skipped(tmp_path):
     save(tmp_path, "y = CumSum(a, axis)", ["CumulativeSum c 1 1 a out0 0=2"])
     text = (tmp_path / "net.param").read_text()

@@ -176,6 +176,7 @@ class Examination:
             return self._reports.of_constant(checked, difference), []
         if kernels_are_exact and not (checked.unseen or checked.unexplained):
             return LayerInspection(evidence=FAITHFUL), usual
+        on_kernels += [each for each in await self._target.with_largest_values(self._samples) if each not in on_kernels]
         return await self._on_kernels(on_kernels, judged, checked), usual
 
     async def _on_kernels(

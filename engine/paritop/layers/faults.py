@@ -14,7 +14,7 @@ from paritop.layers.graph_check import GraphCheck
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.listing import Costs
-from paritop.layers.models.graph_index import INERT
+from paritop.layers.models.graph_index import INERT, main_op
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.overflow import Overflow
 from paritop.layers.unread_constants import UnreadDifference
@@ -24,6 +24,7 @@ from paritop.verdict.evidence import FaultPlace, OperatorEvidence, OperatorFault
 
 _MAX_EXPLAINED_OPS = 40
 OTHER_KERNELS = "Add a [[target]] with other kernels to confirm it, and report it to the makers of the runtime"
+_KEEP_IN_FP32 = "Keep this operator in fp32, since a value inside its kernel may need more than fp16"
 _IN_FP32 = (
     "Run this target in fp32, since a sum inside the kernel may need more than fp16. "
     "If it is wrong there too, report it to the makers of the runtime"
@@ -70,9 +71,9 @@ class FaultReports:
         explanation, lost = await _explained(kernels.tester, wrong, self.channels_last)
         is_half = any(op.arithmetic is NumberType.FP16 for op in wrong.converted_segment.ops)
         if is_half and wrong.own.max_abs == math.inf:  # The file's own types cannot hold it, on any target.
-            return replace(
-                self.of_range(checked, kernels, wrong.name, explanation.finding if explanation else None), lost=lost
-            )
+            cause = explanation.finding if explanation else None
+            cause = cause and replace(cause, fix=cause.fix or _KEEP_IN_FP32)
+            return replace(self.of_range(checked, kernels, wrong.name, cause), lost=lost)
         shown = f" {explanation.finding.message}." if explanation else ""
         types = [op.type for op in wrong.converted_segment.ops if op.family not in INERT]
         together = f", where {' and '.join(types)} could only be tested together" if len(types) > 1 else ""
@@ -83,13 +84,14 @@ class FaultReports:
             f"{show_db(wrong.own.snr_db)} on this target{together}",
             fix=_IN_FP32 if kernels.tester.target_arithmetic is NumberType.FP16 else OTHER_KERNELS,
         )
-        found = self._report(checked, _layer_of(checked, wrong.name), FaultPlace.KERNEL, wrong, finding, kernels.costs)
+        op = _counterpart(layer := _layer_of(checked, wrong.name), wrong)
+        found = self._report(checked, layer, FaultPlace.KERNEL, wrong, finding, kernels.costs, op)
         return replace(found, in_file=False, lost=lost)
 
     def of_overflow(self, checked: GraphCheck, kernels: KernelCheck, overflow: Overflow) -> LayerInspection:
         test, layer = overflow.test, _layer_of(checked, overflow.test.name)
-        finding = overflow.finding(layer)
-        found = self._report(checked, layer, FaultPlace.KERNEL, test, finding, kernels.costs, how=overflow.how)
+        finding, op = overflow.finding(layer), _counterpart(layer, test)
+        found = self._report(checked, layer, FaultPlace.KERNEL, test, finding, kernels.costs, op, overflow.how)
         return replace(found, in_file=False)
 
     def of_optimiser(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:
@@ -187,11 +189,17 @@ async def _explained(
 
 
 def _layer_of(checked: GraphCheck, tensor: str) -> OperatorTest | None:
-    """The first whose operators in the conversion compute this tensor."""
-    return next(
-        (test for test in checked.tests.values() if any(tensor in op.outputs for op in test.converted_segment.ops)),
-        None,
-    )
+    """The one that is this tensor of the conversion, or else the shortest whose operators there compute it."""
+    found = (test for test in checked.tests.values() if any(tensor in op.outputs for op in test.converted_segment.ops))
+    return min(found, key=lambda test: (test.match.converted != tensor, len(test.converted_segment.ops)), default=None)
+
+
+def _counterpart(layer: OperatorTest | None, kernel: OperatorTest) -> Op | None:
+    """The source's operator for a kernel that ends this layer. The layer may have others, which were merged away."""
+    if not layer or layer.match.converted != kernel.name or not kernel.converted_segment.ops:
+        return None
+    family = main_op(kernel.converted_segment.ops).family
+    return next((op for op in reversed(layer.source_segment.ops) if op.family is family), None)
 
 
 def differing_constant(constant: DifferingConstant) -> Finding:

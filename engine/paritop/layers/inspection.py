@@ -11,6 +11,8 @@ from paritop.results import Divergence, Finding, Layer, Reason, Result
 from paritop.verdict.decision import decide, decide_on_samples
 from paritop.verdict.evidence import OperatorEvidence, OutputEvidence
 
+_IN_FP32 = "Run this target in fp32. fp16 has three digits: it holds no odd number over 2,048, and nothing under 6e-8"
+
 
 @dataclass(frozen=True, kw_only=True)
 class LayerInspection:
@@ -55,5 +57,5 @@ class LayerInspection:
             and not any(each.broken or each.alone.metrics is None for each in outputs.outputs)
             and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE, Reason.DOUBTFUL_DATA, Reason.CALIBRATION)
         ):
-            findings += (self.cost,)
+            findings += (replace(self.cost, fix=_IN_FP32) if outputs.only_target_rounds else self.cost,)
         return replace(result, layers=self.layers, first_divergence=self.divergence, findings=findings, notes=notes)

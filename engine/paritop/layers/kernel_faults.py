@@ -28,6 +28,7 @@ from paritop.verdict.decision import decide_on_samples
 from paritop.verdict.evidence import FAITHFUL, OutputEvidence, ProbeDifference, ProbeSign
 
 _TARGET_ARITHMETIC = {Precision.FP32: NumberType.FP32, Precision.FP16: NumberType.FP16}
+_FP16_END = limits.FLOAT16_LIMITS[-1]
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,17 @@ class TargetKernels:
         ):
             return False
         return all([await trial_inputs.runs_as_written(self.copies, self.real, each, judged) for each in trials])
+
+    async def with_largest_values(self, trials: Sequence[TrialInput]) -> list[TrialInput]:
+        """For a target in fp16, the one that goes furthest past its range, if any does. Its outputs may not tell."""
+        if self.check.precisions.target is not Precision.FP16:
+            return []
+        names, peaks = list(self.copies.converted_side.graph.settled()), {}
+        for trial in (each for each in trials if each.is_ordinary):
+            ranges = await self.copies.on(await trial.sample())[1].ranges(names)
+            peaks[trial] = [max(map(abs, each)) for each in ranges.values() if max(map(abs, each)) > _FP16_END]
+        furthest = max(peaks, key=lambda trial: (len(peaks[trial]), sum(peaks[trial])), default=None)
+        return [furthest] if furthest and peaks[furthest] else []
 
     async def run(self, trial: TrialInput, checked: GraphCheck | None = None) -> KernelCheck:
         sample = await trial.sample()

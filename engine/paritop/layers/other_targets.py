@@ -4,11 +4,13 @@ import math
 from dataclasses import replace
 
 from paritop.checks.check import Check
+from paritop.core.model import Precision
 from paritop.inputs.probe import Probe
 from paritop.layers.inspection import LayerInspection
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import agreement_db
 from paritop.results import Reason, Verdict
+from paritop.targets.accelerators import is_gpu
 from paritop.verdict import limits
 from paritop.verdict.decision import decide_on_samples, samples_are_settled
 from paritop.verdict.evidence import OperatorEvidence, Standing
@@ -25,6 +27,8 @@ def from_host(check: Check, host: Check, found: LayerInspection | None) -> Layer
         return LayerInspection(evidence=evidence)
     if evidence.fault or evidence.standing is Standing.ABORTED or check.check_spec.options.pins is not None:
         return None
+    if check.precisions.target is Precision.FP16 and is_gpu(check.check_spec.target):
+        return None  # An overflow may spoil a small part of an output that agrees as a whole.
     usual = check.outputs.evidence.on_usual_kernels
     if (usual and usual.costly) or (agreement := _agreement(check, host)) is None:
         return None

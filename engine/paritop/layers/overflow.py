@@ -6,10 +6,11 @@ a division. And it may only arise under inspection, where a fused kernel must st
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paritop.core.graph import NumberType
 from paritop.core.model import Precision
 from paritop.core.tensors import Array, Tensors
 from paritop.errors import ModelError, RunnerLostError
@@ -18,6 +19,7 @@ from paritop.layers.operator_test import OperatorTest
 from paritop.metrics.tensor_error import agreement_db
 from paritop.results import Finding
 from paritop.verdict import limits
+from paritop.verdict.allowance import result_allowance
 
 _LARGEST = limits.FLOAT16_LIMITS[-1]
 _HARMLESS_DB = limits.LIMITS_DB[Precision.FP16]
@@ -63,26 +65,30 @@ class OverflowSearch:
     async def first_fault(self, wrong: OperatorTest | None) -> Overflow | OperatorTest | None:
         """Return what is to blame, given the first kernel that contradicts its graph, if one does.
 
-        That is an overflow if the outputs are wrong, and it spoils them by itself or that kernel reads or computes it.
+        That is an overflow if it spoils an output by itself, or the outputs are wrong and that kernel touches it.
         """
         tester, order = self.kernels.tester, list(self.kernels.costs)
         overflows = await self._computed()
-        operand = await self._operand_of(wrong) if wrong else None
+        operand = (await self._stored_operand(wrong) or await self._computed_operand(wrong)) if wrong else None
         if not overflows and not operand:
             return wrong
         expected = await tester.source.compute(list(self.ends), {})
-        touched = (*wrong.source_segment.frontier, wrong.name) if wrong else ()
         # Nothing else is exposed, so this is the run that users get.
-        if _lowest_db(expected, await tester.converted.compute(list(self.ends), {})) >= _HARMLESS_DB:
-            return None if operand or any(each.tensor in touched for each in overflows) else wrong
+        actual = await tester.converted.compute(list(self.ends), {})
+        is_wrong = _lowest_db(expected, actual) < _HARMLESS_DB
+        touched = (*wrong.source_segment.frontier, wrong.name) if wrong else ()
         for each, values in overflows.items():
             if wrong and (
                 order.index(each.tensor) > order.index(wrong.name) or (operand and each.test.name == wrong.name)
             ):
                 break
-            if each.tensor in touched or await self._db_with({each.tensor: values}, expected) < _HARMLESS_DB:
-                return each
-        return operand or wrong
+            spoiled = await self._outputs_with({each.tensor: values})
+            ruins = spoiled is None or each.tensor in touched or _lowest_db(expected, spoiled) < _HARMLESS_DB
+            if (is_wrong and ruins) or (spoiled and _shows_in_part(expected, spoiled, actual)):
+                return await self._stored_operand(each.test) or each
+        if is_wrong:
+            return operand or wrong
+        return None if operand or any(each.tensor in touched for each in overflows) else wrong
 
     async def _peaks(self, names: Sequence[str]) -> dict[str, float]:
         """Of those of these tensors that are beyond the range."""
@@ -104,23 +110,48 @@ class OverflowSearch:
                     found[overflow] = np.where(lost, actual[name], exact[name])
         return found
 
-    async def _operand_of(self, wrong: OperatorTest) -> Overflow | None:
+    async def _stored_operand(self, test: OperatorTest) -> Overflow | None:
         """One of its constants, or an input of the model, that the target cannot even store."""
-        graph, segment = self.kernels.tester.alignment.converted.graph, wrong.converted_segment
+        graph, segment = self.kernels.tester.alignment.converted.graph, test.converted_segment
         stored = [
             *sorted(graph.constants_of(segment.ops)),
             *(name for name in segment.frontier if name in graph.inputs),
         ]
-        return next((Overflow(wrong, name, peak) for name, peak in (await self._peaks(stored)).items()), None)
+        return next((Overflow(test, name, peak) for name, peak in (await self._peaks(stored)).items()), None)
 
-    async def _db_with(self, changed: Tensors, expected: Tensors) -> float:
-        """What the outputs reach in float32, if these values are all that goes wrong."""
+    async def _computed_operand(self, wrong: OperatorTest) -> Overflow | None:
+        """The result of an operator that fell back to the CPU is only lost on its way to the GPU."""
+        costs = self.kernels.costs
+        peaks = await self._peaks([name for name in wrong.converted_segment.frontier if name in costs])
+        return next((Overflow(costs[name], name, peak) for name, peak in peaks.items()), None)
+
+    async def _outputs_with(self, changed: Tensors) -> Tensors | None:
+        """The outputs in float32, if these values are all that goes wrong. None if it then does not even run."""
         try:
-            return _lowest_db(expected, await self.kernels.tester.source.compute(list(self.ends), changed) | changed)
+            return await self.kernels.tester.source.compute(list(self.ends), changed) | changed
         except RunnerLostError:
             raise
         except ModelError:  # An infinity became an index or a size.
-            return -math.inf
+            return None
+
+
+def _shows_in_part(expected: Tensors, spoiled: Tensors, actual: Tensors) -> bool:
+    """Whether it moves a part of an output beyond fp16's rounding, and the target's output has moved with it there.
+
+    The whole output may still agree well, as when large boxes lie beside small scores.
+    """
+    for name in expected.keys() & spoiled.keys() & actual.keys():
+        right, moved, real = expected[name], spoiled[name], actual[name]
+        if right.dtype.kind != "f" or not right.shape == moved.shape == real.shape:
+            continue
+        rounding = result_allowance(right, NumberType.FP16, None, is_quantized=False, sums=False, has_curve=False)
+        if replace(rounding, pooled=False).excess(right, moved).within:
+            continue
+        with np.errstate(all="ignore"):
+            there = np.abs(moved - right) > rounding.relative * np.abs(right) + rounding.absolute
+        if there.any() and agreement_db(moved[there], real[there]) > agreement_db(right[there], real[there]):
+            return True
+    return False
 
 
 def _lowest_db(expected: Tensors, actual: Tensors) -> float:

@@ -21,6 +21,10 @@ from paritop.runners.pipe import Pipe
 
 _START_SECONDS, _RELEASE_SECONDS = 120.0, 2.0
 _ERRORS: dict[str, type[ParitopError]] = {wire.UNAVAILABLE: UnavailableError, wire.OTHER_FORMAT: OtherFormatError}
+_CRASH_STEPS = {
+    False: "convert the model again",
+    True: "its GPU kernels or the driver crash on this file. Report that to their makers, and `exclude` the cell",
+}
 
 
 class Runner:
@@ -42,6 +46,7 @@ class Runner:
         """The signature and the shapes of the last run on a GPU, for which the model's shaders are ready."""
         self.has_run = False
         """Since it last loaded a model."""
+        self.uses_gpu = False
         self.requests = 0
         self._pipe = pipe
         self._holds_inputs = False
@@ -131,7 +136,7 @@ class Runner:
         except (EOFError, OSError):
             if (ending := await self._pipe.ending()) is None:
                 loss, ending = RunnerDisconnectedError, "lost its connection to the device"
-            problem = f"{ending} while {doing}. Rerun, and if it recurs convert the model again"
+            problem = f"{ending} while {doing}. Rerun, and if it recurs {_CRASH_STEPS[self.uses_gpu]}"
         except ValueError as nonsense:
             problem = f"sent a garbled answer while {doing}: {nonsense}"
         else:

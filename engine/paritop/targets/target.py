@@ -115,6 +115,7 @@ class RunnerSession:
     async def load(self) -> None:
         # A runner on a device knows no options, and is never given any.
         texts = [self.path] if self.options == RuntimeOptions() else [self.path, to_text(self.options)]
+        self.runner.uses_gpu = self.compiles_shaders
         await self.runner.load(load_key(self.model, self.options), texts, self.compiling_timeout)
 
     async def restart(self) -> None:

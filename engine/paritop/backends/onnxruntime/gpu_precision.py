@@ -10,6 +10,7 @@ from paritop.backends.onnxruntime.part_sessions import single_node_session
 from paritop.backends.onnxruntime.plugins import adapter_of, plugin_device
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import make_node
+from paritop.backends.onnxruntime.reading.ort_format import is_ort
 from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.shared.vulkan import no_fp16
 from paritop.core.graph import NumberType, OpFamily
@@ -27,7 +28,12 @@ def require_precision(path: Path, gpu: str) -> None:
     if in_fp16 and gpu != "fp16":
         raise OtherFormatError(f"{_OWN_TYPES}, and it has fp16 operators. Check it with `--accelerator gpu-fp16`")
     if gpu == "fp16" and not in_fp16:
-        raise OtherFormatError(f"{_OWN_TYPES}, and it has no fp16 operator. Convert it to fp16 to check that")
+        step = (
+            "The Fixed style widens them, so check the ONNX file"
+            if is_ort(path)
+            else "Convert it to fp16 to check that"
+        )
+        raise OtherFormatError(f"{_OWN_TYPES}, and it has no fp16 operator. {step}")
     if in_fp16 and not _has_fp16(device := plugin_device(_ON_GPU)):
         raise no_fp16("ONNX Runtime", adapter_of(device)[0])
 

@@ -49,6 +49,8 @@ async def _on_sample(model: InspectedModel, signature: Signature, padding: set[s
     ops = data_path((await model.graph()).ops, model.inputs, outputs)  # It leaves out constants and shapes.
     floats = [name for name, each in model.inputs.items() if each.dtype.kind == "f" and name not in padding]
     masked, measured = masks.ending_in_softmax(ops, outputs), masks.measured(ops, floats)
+    # An infinite fill that is multiplied by a mask's zeros gives NaN.
+    masked -= {name for op in ops if op.kind == "mul" for name in op.outputs} - measured
     writers = dict.fromkeys(floats, "") | {name: op.type for op in ops for name in op.outputs}
     names = [name for name in writers if name in measured or name not in masked]
     ranges, found = await model.ranges(names), []
