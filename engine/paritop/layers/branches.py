@@ -4,6 +4,7 @@ from paritop.core.graph import Graph
 from paritop.inputs.samples import Sample
 from paritop.layers.explain.faulty_operator import Explanation, found
 from paritop.layers.float_copies import FloatCopies
+from paritop.results import FindingKind
 
 
 async def other_branch(copies: FloatCopies, sample: Sample, right_on: Sample | None) -> Explanation | None:
@@ -22,7 +23,9 @@ async def other_branch(copies: FloatCopies, sample: Sample, right_on: Sample | N
             continue
         if (expected := bool(values[0][own].all())) != bool(values[1][other].all()):
             evidence = f"on this input its condition is {not expected}, where the source's is {expected}"
-            return found("branch", "The conversion takes another branch", evidence, "Compare the two conditions", op)
+            return found(
+                FindingKind.BRANCH, "The conversion takes another branch", evidence, "Compare the two conditions", op
+            )
     return None
 
 
@@ -50,5 +53,5 @@ async def _lost_branch(copies: FloatCopies, sample: Sample, right_on: Sample | N
         fix = (
             "Export it with its control flow, or export one model for each way. Tracing keeps only the way that it saw"
         )
-        return found("branch", f"The branch {op.name} is missing", evidence, fix, op)
+        return found(FindingKind.BRANCH, f"The branch {op.name} is missing", evidence, fix, op)
     return None

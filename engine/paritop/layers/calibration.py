@@ -15,7 +15,7 @@ from paritop.inputs.recipes import Distribution, DistributionKind, InputRecipe, 
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.models.graph_index import GraphIndex
 from paritop.metrics.decibels import decibels, power, show_db
-from paritop.results import Finding
+from paritop.results import Finding, FindingKind
 from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 
@@ -81,7 +81,7 @@ def narrow_range(values: Array, grid: QuantizationGrid) -> Finding:
     low, high = grid.span
     share, left = float(((values < low) | (values > high)).mean()), RangeUse.of(values.ravel(), grid).uncut_db
     return Finding(
-        kind="saturation",
+        kind=FindingKind.SATURATION,
         message=f"Its quantization range is too narrow: it holds {low:.3g} to {high:.3g}, "
         f"and the source's values go from {values.min():.3g} to {values.max():.3g}",
         evidence=f"{share:.0%} of the values are cut off, which alone leaves {show_db(left)}",
@@ -100,7 +100,7 @@ def shared_scale(values: Array, grid: QuantizationGrid) -> Finding | None:
             and values.size >= limits.LEAST_SLICE * size
         ):
             return Finding(
-                kind="shared_scale",
+                kind=FindingKind.SHARED_SCALE,
                 message=f"One scale is shared by channels of very different size, "
                 f"so {int(lost.sum())} of {size} on axis {axis} are lost",
                 evidence=f"In the source they stay under {peaks[lost].max():.3g}, others reach {peaks.max():.3g}, "

@@ -19,7 +19,7 @@ from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.overflow import Overflow
 from paritop.layers.unread_constants import UnreadDifference
 from paritop.metrics.decibels import show_db
-from paritop.results import Finding
+from paritop.results import Finding, FindingKind
 from paritop.verdict.evidence import FaultPlace, OperatorEvidence, OperatorFault, Standing
 
 _MAX_EXPLAINED_OPS = 40
@@ -78,7 +78,7 @@ class FaultReports:
         types = [op.type for op in wrong.converted_segment.ops if op.family not in INERT]
         together = f", where {' and '.join(types)} could only be tested together" if len(types) > 1 else ""
         finding = Finding(
-            kind="kernel",
+            kind=FindingKind.KERNEL,
             message=f"The target's kernel contradicts the file's own graph.{shown}".removesuffix("."),
             evidence=f"In float32 the file agrees with the source. Given the same inputs, {wrong.name} reaches "
             f"{show_db(wrong.own.snr_db)} on this target{together}",
@@ -97,7 +97,7 @@ class FaultReports:
     def of_optimiser(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:
         """No operator is wrong, of the file or of the runtime, so none is given as the first divergence."""
         finding = Finding(
-            kind="optimiser",
+            kind=FindingKind.OPTIMISER,
             message="The runtime's optimiser changes what the file computes",
             evidence=f"Given the same inputs, {wrong.name} reaches {show_db(wrong.own.snr_db)} as the runtime usually "
             "runs it, and is right with the optimiser off",
@@ -127,7 +127,7 @@ class FaultReports:
             checked.alignment.converted.graph.stored_as(first.source_segment.ops),
         )
         finding = Finding(
-            kind="nan",
+            kind=FindingKind.NAN,
             message=f"The first NaN or infinity comes from {divergence.node}",
             evidence="With the rounding taken out there is none, so the cause is in what is rounded before it",
             fix="Keep it and the operators before it in fp32: a small epsilon is zero in fp16" * is_half,
@@ -138,7 +138,7 @@ class FaultReports:
         self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest | None, normal_db: float
     ) -> LayerInspection:
         finding = Finding(
-            kind="vanishes",
+            kind=FindingKind.VANISHES,
             message="The fault is in the runtime's optimiser or its delegate, and vanishes under inspection",
             evidence=f"With its inner tensors exposed the outputs agree, where they had {show_db(normal_db)}",
             fix=OTHER_KERNELS,
@@ -205,7 +205,7 @@ def _counterpart(layer: OperatorTest | None, kernel: OperatorTest) -> Op | None:
 def differing_constant(constant: DifferingConstant) -> Finding:
     rows = f", in row{'s' * (len(constant.rows) > 1)} {', '.join(map(str, constant.rows))}" if constant.rows else ""
     return Finding(
-        kind="weights",
+        kind=FindingKind.WEIGHTS,
         message=f"The constant {constant.name} differs from the source's {constant.source_name}{rows}",
         evidence=f"{constant.count:,} of its {constant.size:,} elements are off by more than rounding, by up to "
         f"{constant.largest:.3g}",

@@ -9,7 +9,7 @@ from paritop.layers.graph_check import GraphCheck
 from paritop.layers.models.graph_index import GraphSegment, main_op
 from paritop.layers.operator_test import OperatorTest
 from paritop.metrics.decibels import decibels, show_db
-from paritop.results import Finding, Layer, Operator
+from paritop.results import Finding, FindingKind, Layer, Operator
 from paritop.verdict import limits
 
 _MAX_LISTED_OPS, _LISTED_COSTS = 12, 5
@@ -78,7 +78,7 @@ def cost_finding(checked: GraphCheck, costs: Costs) -> Finding | None:
     fix = "`paritop advise` ranks the operators by what they cost at the outputs, and says which to keep in float"
     if figures[ranked[0]] >= _COSTLY_DB:
         message = f"No operator is wrong: this is the cost of {'many small roundings' if lossy[1:] else 'rounding'}"
-        return Finding(kind="accumulates", message=message, evidence=evidence, fix=fix)
+        return Finding(kind=FindingKind.ACCUMULATES, message=message, evidence=evidence, fix=fix)
     worst, op = checked.tests[ranked[0]], ops[ranked[0]]
     stored_as = checked.alignment.converted.graph.stored_as(worst.converted_segment.ops)
     if any(each.own.rms < each.whole.rms / 2 for each in _costs_in(worst, costs)):
@@ -86,7 +86,7 @@ def cost_finding(checked: GraphCheck, costs: Costs) -> Finding | None:
     elif stored_as is NumberType.INT8 and op.weights:
         fix = "If its weights share one scale, quantize them for each channel. Otherwise keep it in float"
     message = f"{op.name} ({op.type}) is faithful, and the cost of its rounding is high: it keeps "
-    return Finding(kind="cost", message=message + show_db(figures[ranked[0]]), evidence=evidence, fix=fix)
+    return Finding(kind=FindingKind.COST, message=message + show_db(figures[ranked[0]]), evidence=evidence, fix=fix)
 
 
 def _costs_in(test: OperatorTest, costs: Costs) -> Sequence[OperatorTest]:

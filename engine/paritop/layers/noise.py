@@ -15,7 +15,7 @@ from paritop.layers.float_copies import FloatCopies
 from paritop.layers.models.graph_index import GraphIndex
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError
-from paritop.results import Finding
+from paritop.results import Finding, FindingKind
 from paritop.targets.inspected_model import InspectedModel
 from paritop.targets.target import Target, ignore_stage
 from paritop.verdict import limits
@@ -44,7 +44,7 @@ async def find_unrepeatable(check: Check, worst: RankedSample) -> Unrepeatable |
             snr = TensorError.between(array, second[name]).snr_db if array.shape == second[name].shape else 0
             if snr < limits.EXACT_PART_DB:
                 finding = Finding(
-                    kind="unrepeatable",
+                    kind=FindingKind.UNREPEATABLE,
                     message=f"The {side} gives another result from one run to the next",
                     evidence=f"On the same input, two runs of {name} agree to {show_db(snr)}",
                     fix="Export it in inference mode, without dropout or random operators",

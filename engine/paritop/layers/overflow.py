@@ -17,7 +17,7 @@ from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.operator_test import OperatorTest
 from paritop.metrics.tensor_error import agreement_db
-from paritop.results import Finding
+from paritop.results import Finding, FindingKind
 from paritop.verdict import limits
 from paritop.verdict.allowance import result_allowance
 
@@ -48,7 +48,7 @@ class Overflow:
         if self.tensor != self.test.name:
             mend = "make that operand smaller. For a mask, -10,000 will do"
         return Finding(
-            kind="overflow",
+            kind=FindingKind.OVERFLOW,
             message=f"{name} overflows fp16 on this target",
             evidence=f"In float32 it reaches {self.peak:,.0f} on this input, and fp16 ends at {_LARGEST:,.0f}. "
             f"Divided by {factor:,} it would fit",

@@ -5,12 +5,12 @@ Of a check on the user's inputs, the history keeps only single numbers and what 
 
 from paritop.core.acceleration import Acceleration
 from paritop.results.advice import Advice, AdvicePoint, Mend, OperatorCost, RangeChange
+from paritop.results.findings import Finding, FindingKind
 from paritop.results.gaps import Gap, Unpaired
 from paritop.results.report import Report
 from paritop.results.result import (
     Divergence,
     FailingInput,
-    Finding,
     InputMatch,
     LargeTensor,
     Layer,
@@ -52,6 +52,7 @@ __all__ = [
     "Divergence",
     "FailingInput",
     "Finding",
+    "FindingKind",
     "Gap",
     "HarmedClass",
     "InputMatch",

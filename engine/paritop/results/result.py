@@ -6,6 +6,7 @@ from typing import Any
 
 from paritop.core.acceleration import Acceleration
 from paritop.core.privacy import Private, Public
+from paritop.results.findings import Finding
 from paritop.results.strict_json import strict_json
 from paritop.results.task import DataUsed, TaskResult
 from paritop.results.verdicts import HOST, Cell, Pair, Reason, Verdict
@@ -147,17 +148,6 @@ class Divergence:
     """The text of that line."""
     delegate: Public[str | None] = None
     """The delegate that runs the stretch around it as one operator, so that nothing inside could be seen."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    """A hypothesis that was tested and holds."""
-
-    kind: Public[str]
-    """One of the words in docs/layers.md, such as "padding"."""
-    message: Public[str]
-    evidence: str
-    fix: Public[str] = ""
 
 
 @dataclass(frozen=True, kw_only=True)

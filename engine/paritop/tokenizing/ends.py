@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from paritop.core.tokenizer import FIRST, LAST, START, Tokenizer, TokenizerReading
-from paritop.results import Finding
+from paritop.results import Finding, FindingKind
 from paritop.tokenizing.awkward import PAIR, TEXTS
 from paritop.tokenizing.standard import CONVERT_AGAIN, Standard, fault
 
@@ -52,12 +52,14 @@ def named_id_faults(standard: Standard, converted: Tokenizer) -> Iterator[Findin
         if known(role) and (strays := ids - known(role, START if role == FIRST else role)):
             said = f"{place} names {show(strays)}, and the source {show(wanted(role, place))}"
             message = "It ends a generation at another token" if role == LAST else "It names another first token"
-            yield Finding(kind="special_token", message=message, evidence=said, fix=mend(place, wanted(role, place)))
+            yield Finding(
+                kind=FindingKind.SPECIAL_TOKEN, message=message, evidence=said, fix=mend(place, wanted(role, place))
+            )
     if (stops := converted.stops) and source.stops and source.stops.ids:
         missing = (own := wanted(LAST, stops.place)) - stops.ids
         if missing and (source.turn_end in missing or not converted.guesses_stops):
             said = f"The source stops at {show(own)}, and it does not at {show(missing)}"
             message = "It writes on past the source's last token"
-            yield Finding(kind="special_token", message=message, evidence=said, fix=mend(stops.place, own))
+            yield Finding(kind=FindingKind.SPECIAL_TOKEN, message=message, evidence=said, fix=mend(stops.place, own))
         elif missing:
             standard.notes.append(f"The source also stops at {show(missing)}. Give that to the runtime as a stop.")

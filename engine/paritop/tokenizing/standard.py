@@ -5,7 +5,7 @@ from functools import cache
 from itertools import islice
 
 from paritop.core.tokenizer import Ids, Tokenizer, TokenizerReading
-from paritop.results import Finding
+from paritop.results import Finding, FindingKind
 
 CONVERT_AGAIN = "Convert it again, from a folder with the source's own tokenizer files"
 _SHOWN_TOKENS, _SHOWN_CHARACTERS = 8, 200
@@ -13,7 +13,7 @@ _SHOWN_TOKENS, _SHOWN_CHARACTERS = 8, 200
 
 def fault(does: str, evidence: str, fix: str = CONVERT_AGAIN) -> Finding:
     """The history keeps all but the `evidence`, so only that may quote a text."""
-    return Finding(kind="tokenizer", message=f"Its tokenizer {does}", evidence=evidence, fix=fix)
+    return Finding(kind=FindingKind.TOKENIZER, message=f"Its tokenizer {does}", evidence=evidence, fix=fix)
 
 
 def shared_start(own: Sequence[object], other: Sequence[object]) -> int:

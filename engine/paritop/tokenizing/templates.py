@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from paritop.core.tokenizer import DEFAULT_TEMPLATE, Tokenizer
-from paritop.results import Finding
+from paritop.results import Finding, FindingKind
 from paritop.tokenizing.awkward import CHATS
 from paritop.tokenizing.standard import shared_start
 
@@ -48,7 +48,7 @@ def template_faults(source: Tokenizer, converted: Tokenizer) -> Iterator[Finding
         expected = {chat: text for chat, text in rendered(template, source.special).items() if isinstance(text, str)}
         if not other:
             shown = "".join(f"For {chat} the source writes {text[:200]!r}" for chat, text in [*expected.items()][:1])
-            yield Finding(kind="chat_template", message=f"It has lost the {what}", evidence=shown, fix=fix)
+            yield Finding(kind=FindingKind.CHAT_TEMPLATE, message=f"It has lost the {what}", evidence=shown, fix=fix)
             continue
         for chat, text in rendered(other, special).items():
             if (own := expected.get(chat, text)) != text:
@@ -58,7 +58,7 @@ def template_faults(source: Tokenizer, converted: Tokenizer) -> Iterator[Finding
                 does = "writes a second first token" if is_doubled else "differs"
                 step = fix if other != template else "Give its special tokens the source's names, such as bos_token"
                 evidence = f"For {chat}, {_both(own, text)}"
-                yield Finding(kind="chat_template", message=f"Its {what} {does}", evidence=evidence, fix=step)
+                yield Finding(kind=FindingKind.CHAT_TEMPLATE, message=f"Its {what} {does}", evidence=evidence, fix=step)
 
 
 def _both(own: str, other: str | Exception) -> str:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from paritop.inputs.probe import Probe, ProbeKind
 from paritop.metrics.decibels import show_db
-from paritop.results import FailingInput, Finding, OutputResult, Reason, Result, Verdict
+from paritop.results import FailingInput, Finding, FindingKind, OutputResult, Reason, Result, Verdict
 from paritop.verdict.by_task import judge_by_task
 from paritop.verdict.evidence import (
     FAITHFUL,
@@ -228,7 +228,10 @@ def _by_calibration(result: Result, found: Miscalibration) -> Result:
     if not found.is_fault or (found.only_if_costly and result.verdict is not Verdict.FAIL):
         return _unproven(result, f"{found.message}. {found.next_step}", "calibration?", Reason.CALIBRATION)
     finding = Finding(
-        kind="calibration", message=found.message, evidence=f"As it is: {result.headline}", fix=found.next_step
+        kind=FindingKind.CALIBRATION,
+        message=found.message,
+        evidence=f"As it is: {result.headline}",
+        fix=found.next_step,
     )
     failed = replace(result, verdict=Verdict.FAIL, reason=Reason.CALIBRATION, outputs_only=False, findings=(finding,))
     return replace(failed, message=f"{found.message}. {found.next_step}", headline="calibration")

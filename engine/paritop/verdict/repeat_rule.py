@@ -16,7 +16,7 @@ from paritop.core.quantization import encode
 from paritop.core.tensors import Tensors
 from paritop.inputs.masks import AttentionMask
 from paritop.metrics.decibels import show_db
-from paritop.results import Finding, Reason, Result, Verdict
+from paritop.results import Finding, FindingKind, Reason, Result, Verdict
 from paritop.verdict.limits import SAME_AS_HOST_DB, WORSE_DB
 from paritop.verdict.probe_rule import UsualError, compare_on_probe
 
@@ -86,7 +86,7 @@ def failed_on_repeat(result: Result, found: RunsApart) -> Result:
         f"{found.output}: against the source the first run {_reaches(found.first_db)}, and {when} "
         f"{_reaches(found.later_db)}; rounding does not explain that"
     )
-    finding = Finding(kind="unrepeatable", message=message, evidence=evidence, fix=fix)
+    finding = Finding(kind=FindingKind.UNREPEATABLE, message=message, evidence=evidence, fix=fix)
     return replace(
         result,
         verdict=Verdict.FAIL,

@@ -1,6 +1,6 @@
 """What the inspection of a result's layers found, in words."""
 
-from paritop.results import Divergence, Finding, Result
+from paritop.results import Divergence, Finding, FindingKind, Result
 from paritop_tui.formatting.text import printable
 
 
@@ -10,7 +10,7 @@ def has_fault(result: Result | None) -> bool:
 
 def is_cost(finding: Finding) -> bool:
     """It tells where faithful rounding loses most, and is no fault."""
-    return finding.kind in ("cost", "accumulates")
+    return finding.kind in (FindingKind.COST, FindingKind.ACCUMULATES)
 
 
 def place_of(found: Divergence) -> tuple[str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from paritop.results import Divergence, Finding, Layer, Reason, Result
+from paritop.results import Divergence, Finding, FindingKind, Layer, Reason, Result
 from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
 from paritop_tui.formatting.gpu import fp16_remark
 from paritop_tui.formatting.language import figure_rows
@@ -17,8 +17,6 @@ from paritop_tui.formatting.units import decibels
 _LABEL_WIDTH = 10
 EMPHASISED = ("at fault", "cause", "next")
 _BACKGROUND = ("fed", "note", "assumes", "how sure")
-_MANY_ROUNDINGS = "accumulates"
-"""The kind of finding whose fix is only to ask for advice."""
 
 Row = tuple[str, str]
 """A label, which is empty where a row goes on, and a sentence."""
@@ -61,7 +59,7 @@ def explanation(
     rows = [row for row in rows if row is not TaskRow.CLASSES or not result.passed]
     yield from task_rows(result, [TaskRow.LEFT_OUT] if tabled else rows, said=measured)
     for finding in () if tabled else costs:
-        is_covered = command and finding.kind == _MANY_ROUNDINGS
+        is_covered = command and finding.kind == FindingKind.ACCUMULATES  # Its fix is only to ask for advice.
         yield from [("rounding", printable(finding.evidence))] if is_covered else _finding("rounding", finding)
     if remark := fp16_remark(result):
         yield "in fp16", remark

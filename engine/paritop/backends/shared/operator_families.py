@@ -57,13 +57,17 @@ _PATTERNS = {
 _SYNONYMS = {
     "add": "biasadd", "sub": "subtract", "mul": "multiply", "div": "divide realdiv truedivide", "neg": "negative",
     "round": "rint", "ceil": "ceiling", "greaterequal": "greaterorequal", "lessequal": "lessorequal",
-    "clip": "clamp clipbyvalue", "where": "select", "averagepool": "averagepooling avgpool",
-    "maxpool": "maxpooling nhwcmaxpool", "if": "statelessif", "loop": "while statelesswhile tensoriterator scan",
+    "clip": "clamp clipbyvalue", "where": "select", "averagepool": "adaptiveavgpool averagepooling avgpool",
+    "maxpool": "adaptivemaxpool maxpooling nhwcmaxpool", "if": "statelessif",
+    "loop": "while statelesswhile tensoriterator scan",
     "batchnorm": "batchnormalization batchnorminference fusedbatchnorm", "quantize": "quantizelinear",
     "dequantize": "dequantizelinear",
+    "convtranspose": "convbackpropinput convolutionbackpropdata groupconvolutionbackpropdata transposeconv",
     "fakequantize": "fakequant fakequantwithminmaxargs fakequantwithminmaxvars fakeconvert quantizeanddequantize",
 }  # fmt: skip
 _KINDS = {name: kind for kind, names in _SYNONYMS.items() for name in names.split()}
+_OPEN_KINDS = {"attention": "attention", "nonmaxsuppression|nms|detectionpostprocess": "nms", "sort": "sort"}
+"""Every runtime adds variants of these, so no list of their names would be complete."""
 
 
 @cache
@@ -71,9 +75,11 @@ def plain_type(kind: str) -> str:
     return re.sub(r"^qlinear|[123]d|v\d$", "", kind.lower().replace("_", ""))
 
 
+@cache
 def kind_of(operator: str) -> str:
     """`Op.kind`: its type in lower case, with one word for what the formats name differently."""
-    return _KINDS.get(name := plain_type(operator), name)
+    name = plain_type(operator)
+    return _KINDS.get(name) or next((kind for pattern, kind in _OPEN_KINDS.items() if re.search(pattern, name)), name)
 
 
 @cache

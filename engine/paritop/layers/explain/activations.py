@@ -10,6 +10,7 @@ from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
 from paritop.layers.models.graph_index import INERT
+from paritop.results import FindingKind
 
 Function = Callable[[Array], Array]
 _NONE = "no activation"
@@ -88,7 +89,7 @@ def _name(x: Array, y: Array) -> str:
 def _verdict(source: str, converted: str, evidence: str, op: Op) -> Explanation:
     if converted == _NONE:
         return found(
-            "activation",
+            FindingKind.ACTIVATION,
             f"The activation is missing: the source applies {source}",
             f"allowing for that, {evidence}",
             "Restore the activation",
@@ -96,7 +97,7 @@ def _verdict(source: str, converted: str, evidence: str, op: Op) -> Explanation:
         )
     fix = "Remove it" if source == _NONE else f"Use {source}"
     return found(
-        "activation",
+        FindingKind.ACTIVATION,
         f"The conversion applies {converted} where the source applies {source}",
         f"allowing for that, {evidence}",
         fix,
@@ -165,12 +166,14 @@ async def other_softmax_axis(fault: FaultyOperator) -> Explanation | None:
             weights = np.exp(x - x.max(axis, keepdims=True))
             shares = weights / weights.sum(axis, keepdims=True)
             options.append(
-                (axis, await fault.outcome(op.outputs[0], np.log(shares) if "log" in op.type.lower() else shares))
+                (axis, await fault.outcome(op.outputs[0], np.log(shares) if op.kind == "logsoftmax" else shares))
             )
         if best := fault.best(options):
             source = int(op.attributes.get("axis", -1)) % x.ndim
             message = f"{op.type} runs over axis {best[0]} where the source's runs over axis {source}"
-            return found("axis", message, f"with that axis, {best[1]}", "Move the axis along with the layout", op)
+            return found(
+                FindingKind.AXIS, message, f"with that axis, {best[1]}", "Move the axis along with the layout", op
+            )
     return None
 
 
@@ -183,5 +186,5 @@ async def missing_operator(fault: FaultyOperator) -> Explanation | None:
             fits = value is not None and value.dtype.kind == "f" and value.shape == result.shape
             if fits and (evidence := fault.evidence(await fault.outcome(op.outputs[0], fault.values[name]))):
                 evidence = f"with {name} passed straight through it, {evidence}"
-                return found("missing", f"The {op.type} is missing", evidence, "Restore it", op)
+                return found(FindingKind.MISSING, f"The {op.type} is missing", evidence, "Restore it", op)
     return None

@@ -7,6 +7,7 @@ import numpy as np
 from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
+from paritop.results import FindingKind
 
 _PADDING_KEYS = ("kernel", "strides", "padding", "mode", "count_include_pad")
 _ROUNDINGS = {
@@ -35,14 +36,14 @@ async def padding(fault: FaultyOperator) -> Explanation | None:
         return next(filter(None, (fault.evidence(predicted, interior) for interior in interiors)), "")
 
     if evidence := inside(expected):
-        if op.family is OpFamily.POOL and "av" in op.type.lower():
+        if op.family is OpFamily.POOL and op.kind == "averagepool":
             message, fix = (
                 "Only the border differs: the average counts the padding differently",
                 "Match count_include_pad",
             )
         else:
             message, fix = "Only the border differs: it is padded with other values", "Pad in the source's way"
-        return found("padding", message, f"without the border, {evidence}; {attributes}", fix, op)
+        return found(FindingKind.PADDING, message, f"without the border, {evidence}; {attributes}", fix, op)
     shifts = [dict.fromkeys(axes, step) for step in (-1, 1)]
     shifts += [{axis: step} for axis, step in itertools.product(axes, (-1, 1)) if len(axes) > 1]
     shifts += [dict.fromkeys(axes, step) for step in _wider_shifts(op)]
@@ -53,7 +54,9 @@ async def padding(fault: FaultyOperator) -> Explanation | None:
             side = "less" if step < 0 else "more"
             message = f"The padding is on the wrong side: the conversion pads {pixels} {side} at the start"
             fix = "Pad explicitly before the operator: SAME padding puts the odd pixel at the end"
-            return found("padding", message, f"with the input shifted by {pixels}, {evidence}; {attributes}", fix, op)
+            return found(
+                FindingKind.PADDING, message, f"with the input shifted by {pixels}, {evidence}; {attributes}", fix, op
+            )
     return None
 
 
@@ -68,9 +71,9 @@ def _wider_shifts(op: Op) -> list[int]:
 
 async def other_pool(fault: FaultyOperator) -> Explanation | None:
     source, converted = fault.ops(OpFamily.POOL), fault.counterpart(OpFamily.POOL)
-    if not source or not converted or ("max" in source[0].type.lower()) == ("max" in converted.type.lower()):
+    if not source or not converted or {source[0].kind, converted.kind} != {"maxpool", "averagepool"}:
         return None
-    takes_max, grid = "max" in converted.type.lower(), fault.test.tolerance.grid
+    takes_max, grid = converted.kind == "maxpool", fault.test.tolerance.grid
     excess = (fault.actual - fault.test.tolerance.within_range(fault.expected)) * (1 if takes_max else -1)
     share = (excess >= -(2 * grid.scale if grid else 0.01 * np.abs(fault.expected).max())).mean()
     if share < 0.9:  # At the border an average may count zeros that are above every value.
@@ -80,7 +83,7 @@ async def other_pool(fault: FaultyOperator) -> Explanation | None:
     )
     evidence = f"{share:.0%} of its values are {'above' if takes_max else 'below'} the source's; "
     evidence += f"{fault.side_by_side(source[0], _PADDING_KEYS)}"
-    return found("pooling", message, evidence, "Use the source's kind of pooling", source[0])
+    return found(FindingKind.POOLING, message, evidence, "Use the source's kind of pooling", source[0])
 
 
 async def other_resize(fault: FaultyOperator) -> Explanation | None:
@@ -113,7 +116,7 @@ async def other_resize(fault: FaultyOperator) -> Explanation | None:
                     message = f"The corners are aligned differently: i{message[1:]}"
                 attributes = fault.side_by_side(op, ("mode", "coordinates", "rounding"))
                 return found(
-                    "resize",
+                    FindingKind.RESIZE,
                     message,
                     f"resized that way, {evidence}; {attributes}",
                     "Use the source's mode and coordinates",

@@ -11,7 +11,7 @@ from paritop.layers.models.graph_index import LIGHT, GraphIndex
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError
-from paritop.results import Finding
+from paritop.results import Finding, FindingKind
 from paritop.targets.inspected_model import floats
 
 _GAIN_DB = 10.0
@@ -162,5 +162,5 @@ def _has_activation(op: Op) -> bool:
     return op.attributes.get("activation") not in (None, "", "linear", "none")
 
 
-def found(kind: str, message: str, evidence: str, fix: str = "", op: Op | None = None) -> Explanation:
+def found(kind: FindingKind, message: str, evidence: str, fix: str = "", op: Op | None = None) -> Explanation:
     return Explanation(Finding(kind=kind, message=message, evidence=evidence[:1].upper() + evidence[1:], fix=fix), op)

@@ -4,6 +4,7 @@ import numpy as np
 
 from paritop.core.graph import NumberType, OpFamily
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
+from paritop.results import FindingKind
 
 _FP16_MAX = 65504.0
 _ENOUGH_VALUES = 4
@@ -19,7 +20,9 @@ async def not_finite(fault: FaultyOperator) -> Explanation | None:
         for op in fault.test.source_segment.ops:
             if (peak := peaks.get(op.outputs[0], 0)) > _FP16_MAX:
                 evidence = f"{counted}; the source reaches {peak:.3g} here, and float16 ends at 65504"
-                return found("overflow", f"{op.type} overflows float16", evidence, "Keep this operator in float32", op)
+                return found(
+                    FindingKind.OVERFLOW, f"{op.type} overflows float16", evidence, "Keep this operator in float32", op
+                )
     kind = "NaN" if np.isnan(fault.actual[broken]).any() else "infinity"
     guard = next((op for op in fault.ops(OpFamily.ACTIVATION) if not fault.counterpart(OpFamily.ACTIVATION)), None)
     if guard and np.array_equal(
@@ -27,13 +30,13 @@ async def not_finite(fault: FaultyOperator) -> Explanation | None:
     ):
         evidence = f"{counted}; without its {guard.type} the source breaks in the same places"
         return found(
-            "nan",
+            FindingKind.NAN,
             f"The first {kind} is here: the {guard.type} that prevents it is missing",
             evidence,
             f"Restore the {guard.type}",
             guard,
         )
-    return found("nan", f"The first {kind} is here", counted, op=fault.test.source_segment.ops[-1])
+    return found(FindingKind.NAN, f"The first {kind} is here", counted, op=fault.test.source_segment.ops[-1])
 
 
 async def constant(fault: FaultyOperator) -> Explanation | None:
@@ -41,7 +44,7 @@ async def constant(fault: FaultyOperator) -> Explanation | None:
     if actual.dtype.kind != "f" or actual.size < _ENOUGH_VALUES or np.ptp(actual) or expected.min() == expected.max():
         return None
     evidence = f"the source's go from {expected.min():.3g} to {expected.max():.3g} on the same inputs"
-    return found("dead_channels", f"All its values are {actual.flat[0]:.3g}", evidence)
+    return found(FindingKind.DEAD_CHANNELS, f"All its values are {actual.flat[0]:.3g}", evidence)
 
 
 async def dead_channels(fault: FaultyOperator) -> Explanation | None:
@@ -59,5 +62,5 @@ async def dead_channels(fault: FaultyOperator) -> Explanation | None:
             what = "channels" if axis == fault.channel_axis else f"entries of axis {axis}"
             listed = ", ".join(map(str, np.flatnonzero(dead)[:8]))
             message = f"{int(dead.sum())} of its {size} {what} are constant ({listed})"
-            return found("dead_channels", message, "they vary in the source, and all the others agree")
+            return found(FindingKind.DEAD_CHANNELS, message, "they vary in the source, and all the others agree")
     return None

@@ -10,6 +10,7 @@ from paritop.core.sketch import ratios
 from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
 from paritop.metrics.tensor_error import TensorError
+from paritop.results import FindingKind
 
 _FLATTEN_FIX = "Transpose back to the source's layout before flattening"
 _MAX_RANK = 5
@@ -31,7 +32,9 @@ async def rearranged(fault: FaultyOperator) -> Explanation | None:
 
 async def same_set(fault: FaultyOperator) -> Explanation | None:
     if fault.expected.dtype.kind == "f" and _sorted_error(fault).snr_db >= _SAME_SET_DB:
-        return found("order", "It holds the same values in another order", "once both are sorted they are equal")
+        return found(
+            FindingKind.ORDER, "It holds the same values in another order", "once both are sorted they are equal"
+        )
     return None
 
 
@@ -47,7 +50,7 @@ def _flatten(fault: FaultyOperator) -> Explanation | None:
         flattens = x.size == fault.expected.size and x.ndim > len(shape) and len(shape) <= 3
         if flattens and (best := fault.best((axes, moved.reshape(shape)) for axes, moved in _transposes(x))):
             message = f"It flattens in another order: its input's axes go as {best[0]}"
-            return found("flatten_order", message, f"in that order, {best[1]}", _FLATTEN_FIX, op)
+            return found(FindingKind.FLATTEN_ORDER, message, f"in that order, {best[1]}", _FLATTEN_FIX, op)
     return None
 
 
@@ -64,7 +67,7 @@ def _operands(fault: FaultyOperator) -> Explanation | None:
         if best := fault.best((order, np.concatenate([arrays[i] for i in order], axis)) for order in orders):
             listed = ", ".join(op.inputs[i] for i in best[0])
             return found(
-                "operand_order",
+                FindingKind.OPERAND_ORDER,
                 f"The operands are swapped: it joins {listed}",
                 f"in that order, {best[1]}",
                 "Join them in the source's order",
@@ -79,14 +82,14 @@ def _operands(fault: FaultyOperator) -> Explanation | None:
         if best := fault.best(options):
             message = f"The operand {op.inputs[best[0][0]]} is transposed by {best[0][1]}"
             fix = "Equal sizes hid its layout from the converter. Declare the layout there, or change a size"
-            return found("layout", message, f"with that, {best[1]}", fix, op)
+            return found(FindingKind.LAYOUT, message, f"with that, {best[1]}", fix, op)
     return None
 
 
 def _axes(fault: FaultyOperator) -> Explanation | None:
     if best := fault.best(_transposes(fault.expected)):
         return found(
-            "layout",
+            FindingKind.LAYOUT,
             f"It holds the same values with the axes in the order {best[0]}",
             f"transposed so, {best[1]}",
             "Correct the layout here",
@@ -110,19 +113,19 @@ def _slices(fault: FaultyOperator) -> Explanation | None:
                     if list(nearest) == [2, 1, 0]
                     else f"The {what} are in another order: {listed}"
                 )
-                return found("channel_order", message, f"in that order, {evidence}")
+                return found(FindingKind.CHANNEL_ORDER, message, f"in that order, {evidence}")
     return None
 
 
 async def _inner_order(fault: FaultyOperator) -> Explanation | None:
     """The order went wrong before an operator that mixes the values."""
     for op in fault.ops(OpFamily.ARITHMETIC):
-        if len(op.inputs) == 2 and op.type.lower().startswith(("sub", "div")) and op.inputs[1] in fault.values:
+        if len(op.inputs) == 2 and op.kind in ("sub", "div") and op.inputs[1] in fault.values:
             first, second = (fault.values[name] for name in op.inputs)
-            swapped = second - first if op.type.lower().startswith("sub") else second / first
+            swapped = second - first if op.kind == "sub" else second / first
             if evidence := fault.evidence(await fault.outcome(op.outputs[0], swapped)):
                 return found(
-                    "operand_order",
+                    FindingKind.OPERAND_ORDER,
                     f"The operands of {op.type} are swapped",
                     f"the other way round, {evidence}",
                     "Swap them back",
@@ -140,7 +143,7 @@ async def _inner_order(fault: FaultyOperator) -> Explanation | None:
             for moved in (np.moveaxis(x, 1, -1), np.moveaxis(x, -1, 1)):
                 if evidence := fault.evidence(await fault.outcome(op.outputs[0], moved.reshape(shape))):
                     return found(
-                        "flatten_order",
+                        FindingKind.FLATTEN_ORDER,
                         "It flattens with the channels on the other side",
                         f"in that order, {evidence}",
                         _FLATTEN_FIX,
@@ -163,6 +166,10 @@ async def _input_order(fault: FaultyOperator) -> Explanation | None:
             if evidence := fault.evidence(await fault.outcome(name, read.reshape(x.shape))):
                 evidence = f"with the source reading the conversion's {other}, {evidence}"
                 if writer and writer.family is OpFamily.MOVE and x.ndim == 2:
-                    return found("flatten_order", "It flattens in another order", evidence, _FLATTEN_FIX, writer)
-                return found("layout", f"It reads {name} in another order, or another tensor in its place", evidence)
+                    return found(
+                        FindingKind.FLATTEN_ORDER, "It flattens in another order", evidence, _FLATTEN_FIX, writer
+                    )
+                return found(
+                    FindingKind.LAYOUT, f"It reads {name} in another order, or another tensor in its place", evidence
+                )
     return None

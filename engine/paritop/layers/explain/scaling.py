@@ -8,6 +8,7 @@ from paritop.core.graph import Op, OpFamily
 from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
 from paritop.layers.models.graph_index import INERT
+from paritop.results import FindingKind
 
 _EPSILONS = (1e-3, 1e-5, 1e-2, 1e-4, 1e-1, 1e-6, 1e-12, 1.0)
 _IMAGENET = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
@@ -23,7 +24,7 @@ async def missing_bias(fault: FaultyOperator) -> Explanation | None:
             part = (fault.expected > 0) & (fault.actual != 0) if fused else ...
             if (not fused or fault.actual.min() >= 0) and (evidence := fault.evidence(without, part)):
                 return found(
-                    "missing",
+                    FindingKind.MISSING,
                     f"The bias of the {op.type} is missing",
                     f"without the source's bias, {evidence}",
                     "Restore it",
@@ -47,7 +48,7 @@ async def other_epsilon(fault: FaultyOperator) -> Explanation | None:
             if best := fault.best(options):
                 message = f"{op.type} has an epsilon of {best[0]:.3g} where the source's is {source:.3g}"
                 return found(
-                    "epsilon",
+                    FindingKind.EPSILON,
                     message,
                     f"with that epsilon, {best[1]}",
                     f"Set it to {source:.3g}: the default differs between frameworks",
@@ -101,7 +102,7 @@ async def other_input(fault: FaultyOperator) -> Explanation | None:
         if best := fault.best([(text, await fault.outcome(name, value)) for text, value in changes.items()]):
             fix = "If that is meant, declare it in paritop.toml under the input's `converted`"
             return found(
-                "input",
+                FindingKind.INPUT,
                 f"Compared with the source, the conversion {best[0]}",
                 f"with the source fed likewise, {best[1]}",
                 fix,
@@ -140,7 +141,7 @@ async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
             evidence += f"; scale {before.scale:.4g} and zero point {before.zero_point} "
             evidence += f"become {grid.scale:.4g} and {grid.zero_point}"
             fix = "Give its output the quantization of its input"
-        return found("scale", message, f"on that line, {evidence}", fix)
+        return found(FindingKind.SCALE, message, f"on that line, {evidence}", fix)
     axis = fault.channel_axis
     if expected.ndim < 2 or free.sum() < 8 * expected.shape[axis]:
         return None
@@ -149,11 +150,11 @@ async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
     if evidence := fault.evidence(expected + shift, free):
         message = f"Each channel is off by a constant, up to {np.abs(shift).max():.3g}"
         message += ": its bias differs from the source's" if await _has_other_bias(fault) else ""
-        return found("offset", message, f"with those constants, {evidence}")
+        return found(FindingKind.OFFSET, message, f"with those constants, {evidence}")
     scale, offset = _line(expected, actual, free, others)
     if evidence := fault.evidence(expected * scale + offset, free):
         return found(
-            "scale",
+            FindingKind.SCALE,
             "Each channel is the source's with a scale and an offset of its own"
             + (", as a wrongly folded norm gives" if fault.ops(OpFamily.NORM) else ""),
             f"with those, {evidence}",

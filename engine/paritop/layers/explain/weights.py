@@ -13,6 +13,7 @@ from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
 from paritop.metrics.decibels import dot, power, show_db
 from paritop.metrics.tensor_error import TensorError
+from paritop.results import FindingKind
 
 _SAME_DB, _COARSELY_ROUNDED_DB = 80.0, 15.0
 _ROUNDED_DB = {NumberType.FP32: _SAME_DB, NumberType.FP16: 55.0, NumberType.BF16: 40.0}
@@ -87,7 +88,7 @@ async def rearranged(fault: FaultyOperator) -> Explanation | None:
                 f"so rearranged, their agreement with the source's rises from {show_db(before)} to {show_db(after)}"
             )
             fix = "Store the weights in the order that the runtime expects"
-            return found("weights_order", message, evidence, fix, kernels.op)
+            return found(FindingKind.WEIGHTS_ORDER, message, evidence, fix, kernels.op)
     return None
 
 
@@ -102,13 +103,13 @@ async def scaled(fault: FaultyOperator) -> Explanation | None:
     if before >= kernels.same_db or after < max(kernels.same_db, before + 10):
         return None
     evidence = f"with that factor, their agreement with the source's rises from {show_db(before)} to {show_db(after)}"
-    return found("weights", f"Its weights are the source's times {factor:.4g}", evidence, op=kernels.op)
+    return found(FindingKind.WEIGHTS, f"Its weights are the source's times {factor:.4g}", evidence, op=kernels.op)
 
 
 async def different(fault: FaultyOperator) -> Explanation | None:
     kernels = await _kernels(fault)
     # A converter may rightly permute the weights after a flatten, or reverse them for a transposed convolution.
-    if not kernels or fault.ops(OpFamily.MOVE) or "transpose" in kernels.op.type.lower():
+    if not kernels or fault.ops(OpFamily.MOVE) or kernels.op.kind == "convtranspose":
         return None
     if (agreement := _agreement(kernels.source, kernels.converted)) >= kernels.same_db:
         return None
@@ -117,5 +118,5 @@ async def different(fault: FaultyOperator) -> Explanation | None:
         f"where rounding would leave {show_db(kernels.same_db)}"
     )
     fix = "Convert from the same checkpoint"
-    explanation = found("weights", "Its weights differ from the source's", evidence, fix, kernels.op)
+    explanation = found(FindingKind.WEIGHTS, "Its weights differ from the source's", evidence, fix, kernels.op)
     return replace(explanation, is_specific=False)

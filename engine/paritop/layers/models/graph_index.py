@@ -14,7 +14,7 @@ INERT = frozenset({OpFamily.MOVE, OpFamily.CAST})
 KEEP_RANGE = INERT | {OpFamily.CONCAT, OpFamily.PAD, OpFamily.POOL, OpFamily.REDUCE, OpFamily.RESIZE}
 """They move, pick or pool their inputs' values, which therefore keep their signs and their quantization step."""
 PRODUCTS = (OpFamily.CONV, OpFamily.DENSE)
-_SELECTIONS = ("nonmaxsuppression", "nms", "detectionpostprocess", "sort", "hardmax")
+_SELECTIONS = {"nms", "sort", "hardmax"}
 _STEPS = {"round", "floor", "ceil", "sign", "equal", "notequal", "greater", "greaterequal", "less", "lessequal"}
 
 
@@ -162,7 +162,7 @@ class GraphIndex:
 
 def is_selection(op: Op) -> bool:
     """Whether it picks elements by their order, so that a near tie may fall either way."""
-    return op.family is OpFamily.RANK or any(word in op.kind for word in _SELECTIONS)
+    return op.family is OpFamily.RANK or op.kind in _SELECTIONS
 
 
 def is_step(op: Op) -> bool:

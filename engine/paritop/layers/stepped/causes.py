@@ -10,6 +10,7 @@ from paritop.core.mapped_arrays import ArrayInFile, ArrayReader, store
 from paritop.core.tensors import Tensors
 from paritop.core.watching import Change, Modules
 from paritop.layers.constants.comparison import new_file
+from paritop.results import FindingKind
 
 _EPSILONS, _BASES = (1e-5, 1e-6, 1e-12), (1e4, 1e5, 5e5, 1e6)
 _ACTIVATIONS = {"gelu": "GELU", "gelu_pytorch_tanh": "GELU's tanh approximation", "silu": "SiLU", "relu": "ReLU"}
@@ -20,7 +21,7 @@ _NO_SWITCHES = ("output_", "return_", "is_", "use_cache", "tie_")
 
 
 class Cause(NamedTuple):
-    kind: str
+    kind: FindingKind
     message: str
     change: Change
 
@@ -40,13 +41,15 @@ def possible_causes(source: Modules, module: str, stated: Mapping[str, Any], fol
         for key in {"hidden_act", "hidden_activation", "activation_function", "dense_act_fn"} & config.keys():
             for name, words in (each for each in _ACTIVATIONS.items() if each[0] != config[key]):
                 yield Cause(
-                    "activation", f"It applies {words}, where the source has {config[key]}", Change({key: name})
+                    FindingKind.ACTIVATION,
+                    f"It applies {words}, where the source has {config[key]}",
+                    Change({key: name}),
                 )
     for key in (each for each, value in config.items() if each.endswith("softcapping") and value):
-        yield Cause("activation", f"The source's {key} of {config[key]:g} is lost", Change({key: None}))
+        yield Cause(FindingKind.ACTIVATION, f"The source's {key} of {config[key]:g} is lost", Change({key: None}))
     for name in (each for each in inside if each.endswith(".bias")):
         zeros = _stored({name: np.zeros(source.parameters[name].shape, np.float32)}, folder)
-        yield Cause("missing", f"{name} is lost", Change(parameters=zeros))
+        yield Cause(FindingKind.MISSING, f"{name} is lost", Change(parameters=zeros))
     if own := source.parameters.get(weight := f"{module}.weight"):
         for name, place in source.parameters.items():
             if (
@@ -55,7 +58,7 @@ def possible_causes(source: Modules, module: str, stated: Mapping[str, Any], fol
                 and place != own
             ):
                 message = f"It has {name} as {weight}, though the source does not tie its embeddings"
-                yield Cause("weights", message, Change(parameters={weight: place}))
+                yield Cause(FindingKind.WEIGHTS, message, Change(parameters={weight: place}))
     yield from _lost_settings(config)
 
 
@@ -63,10 +66,10 @@ def _lost_settings(config: Mapping[str, Any]) -> Iterator[Cause]:
     """A converter that takes a model for a plainer one of its family overlooks such a setting."""
     for key, own in config.items():
         if key.endswith(_FACTORS) and type(own) in (int, float) and own != 1:
-            yield Cause("scale", f"The source's {key} of {own:g} is lost", Change({key: 1.0}))
+            yield Cause(FindingKind.SCALE, f"The source's {key} of {own:g} is lost", Change({key: 1.0}))
         elif isinstance(own, bool) and not key.startswith(_NO_SWITCHES) and "bias" not in key:
             message = f"It computes as with {key} set to {str(not own).lower()}, and the source has {str(own).lower()}"
-            yield Cause("setting", message, Change({key: not own}))
+            yield Cause(FindingKind.SETTING, message, Change({key: not own}))
 
 
 def _values(stated: Mapping[str, Any], key: str) -> list[Any]:
@@ -86,10 +89,12 @@ def _epsilons(source: Modules, module: str, stated: list[float]) -> Iterator[Cau
             if value != every[name]:
                 numbers = f"{value:g}, where the source has {every[name]:g}"
                 yield Cause(
-                    "epsilon", f"Its norms have an epsilon of {numbers}", Change({}, dict.fromkeys(every, value))
+                    FindingKind.EPSILON,
+                    f"Its norms have an epsilon of {numbers}",
+                    Change({}, dict.fromkeys(every, value)),
                 )
                 own = f"{name.rpartition('.')[0]} has an epsilon of {numbers}"
-                yield Cause("epsilon", own, Change({}, {name: value}))
+                yield Cause(FindingKind.EPSILON, own, Change({}, {name: value}))
 
 
 def _ropes(config: Mapping[str, Any], stated: Mapping[str, Any]) -> Iterator[Cause]:
@@ -103,14 +108,16 @@ def _ropes(config: Mapping[str, Any], stated: Mapping[str, Any]) -> Iterator[Cau
         if rope.get("rope_type", "default") != "default":
             plain = {name: each for name, each in rope.items() if name in ("rope_theta", "partial_rotary_factor")}
             yield Cause(
-                "rope", f"RoPE's scaling ({rope['rope_type']}) is lost", having(plain | {"rope_type": "default"})
+                FindingKind.ROPE,
+                f"RoPE's scaling ({rope['rope_type']}) is lost",
+                having(plain | {"rope_type": "default"}),
             )
         for base in (each for each in dict.fromkeys([*_values(stated, "rope_theta"), *_BASES]) if own and each != own):
             message = f"RoPE's base is {base:,.0f}, where the source has {own:,.0f}"
-            yield Cause("rope", message, having(rope | {"rope_theta": base}))
+            yield Cause(FindingKind.ROPE, message, having(rope | {"rope_theta": base}))
         for other in (each for each in _values(stated, "rope_parameters") if rope | each != rope):
             changed = ", ".join(f"{name} {each}" for name, each in other.items() if rope.get(name) != each)
-            yield Cause("rope", f"RoPE is scaled in another way: it has {changed}", having(rope | other))
+            yield Cause(FindingKind.ROPE, f"RoPE is scaled in another way: it has {changed}", having(rope | other))
 
 
 def _turned_shares(config: Mapping[str, Any], stated: list[float]) -> Iterator[Cause]:
@@ -118,17 +125,19 @@ def _turned_shares(config: Mapping[str, Any], stated: list[float]) -> Iterator[C
     own = rope.get("partial_rotary_factor") or 1.0
     for share in (each for each in dict.fromkeys([*stated, 1.0]) if "rope_theta" in rope and each != own):
         message = f"RoPE turns {share:.0%} of each head, where the source turns {own:.0%}"
-        yield Cause("rope", message, Change({"rope_parameters": rope | {"partial_rotary_factor": share}}))
+        yield Cause(FindingKind.ROPE, message, Change({"rope_parameters": rope | {"partial_rotary_factor": share}}))
 
 
 def _windows(config: Mapping[str, Any], stated: list[int]) -> Iterator[Cause]:
     if own := config.get("sliding_window"):
-        yield Cause("window", f"The sliding window of {own} tokens is lost", Change({"sliding_window": _NO_WINDOW}))
+        yield Cause(
+            FindingKind.WINDOW, f"The sliding window of {own} tokens is lost", Change({"sliding_window": _NO_WINDOW})
+        )
     for size in (
         each for each in dict.fromkeys([*stated, *([own - 1, own + 1] if own else [])]) if each and each != own
     ):
         message = f"Its sliding window has {size} tokens, where the source has {own or 'none'}"
-        yield Cause("window", message, Change({"sliding_window": size}))
+        yield Cause(FindingKind.WINDOW, message, Change({"sliding_window": size}))
 
 
 def _pairings(source: Modules, module: str, folder: Path) -> Iterator[Cause]:
@@ -148,7 +157,7 @@ def _pairings(source: Modules, module: str, folder: Path) -> Iterator[Cause]:
             for name, each in found.items()
         }
         message = f"RoPE turns neighbouring features{where}, where the source pairs the two halves of a head"
-        yield Cause("rope", message, Change(parameters=_stored(halves, folder)))
+        yield Cause(FindingKind.ROPE, message, Change(parameters=_stored(halves, folder)))
 
 
 def _scalings(source: Modules, module: str) -> Iterator[Cause]:
@@ -158,4 +167,6 @@ def _scalings(source: Modules, module: str) -> Iterator[Cause]:
     every = [each for each in source.attributes if each.endswith(".scaling")]
     for value in (each for each in dict.fromkeys((size**-0.5, 1.0)) if each != own):
         message = f"The scores of attention are scaled by {value:.4g}, where the source has {own:.4g}"
-        yield from (Cause("scale", message, Change({}, dict.fromkeys(names, value))) for names in (every, [name]))
+        yield from (
+            Cause(FindingKind.SCALE, message, Change({}, dict.fromkeys(names, value))) for names in (every, [name])
+        )

@@ -22,13 +22,12 @@ from paritop.layers.stepped.conversion import CopyMend, FloatCopy, OpenFiles, Wr
 from paritop.layers.stepped.gguf_kernels import judge_kernels
 from paritop.layers.stepped.tables import ropes_of
 from paritop.layers.stepped.watched import Seen, WatchedDecoder, watched_in_worker
-from paritop.results import Finding
+from paritop.results import Finding, FindingKind
 from paritop.targets.inspected_model import InspectedModel
 from paritop.targets.target import RunnerSession
 
 _GELU = 2.0**-11
 """llama.cpp looks GELU up in a table of float16, which holds the tanh approximation whichever the source has."""
-_LOGIT_SCALE = "logit_scale"
 _SAME_FREQUENCY = 1e-5
 _COPIED = {
     "attn_logit_softcapping": ("attn_logit_softcapping",),
@@ -103,7 +102,9 @@ class GgufConversion:
         )
         for names, interleaved, why in sorted((each for each in options if each[0]), key=lambda each: len(each[0])):
             message = f"The rows of {_some(names)} are not permuted as they should be: llama.cpp's RoPE {why}"
-            finding = Finding(kind="rope", message=message, evidence="", fix="Convert it with convert_hf_to_gguf.py")
+            finding = Finding(
+                kind=FindingKind.ROPE, message=message, evidence="", fix="Convert it with convert_hf_to_gguf.py"
+            )
             yield CopyMend(finding, self._when_needed(structs.replace(question, interleaved=interleaved)))
 
     async def kernels(self, script: Script, real: Array) -> LayerInspection:
@@ -120,20 +121,24 @@ def _scaled(copy: WatchedDecoder, source: Modules) -> Iterator[CopyMend]:
         factor = source.config["d_model"] ** 0.5
         message = f"llama.cpp's logits are {factor:.3g} times T5's, which scales them down for its tied embeddings"
         fix = f"The top tokens are the same. To sample, multiply the temperature by {factor:.3g}"
-        yield CopyMend(Finding(kind=_LOGIT_SCALE, message=message, evidence="", fix=fix), replace(copy, run=run))
+        yield CopyMend(
+            Finding(kind=FindingKind.LOGIT_SCALE, message=message, evidence="", fix=fix), replace(copy, run=run)
+        )
 
 
 def _of_runtime(settings: Mapping[str, Any], source: Modules, cause: Finding) -> Finding | None:
     window = source.text_config.get("sliding_window")
-    if cause.kind == "window" and window and settings.get("attention.sliding_window") == window:
+    if cause.kind is FindingKind.WINDOW and window and settings.get("attention.sliding_window") == window:
         message = f"llama.cpp ignores the sliding window of {window} tokens that the file has"
         return replace(cause, message=message, fix=f"Keep the context to {window} tokens")
-    return cause if cause.kind == _LOGIT_SCALE else None
+    return cause if cause.kind is FindingKind.LOGIT_SCALE else None
 
 
 def _constant(odd: OddTensor) -> WrongConstant:
     fix = "Convert it again, from the same checkpoint"
-    finding = Finding(kind="weights", message=f"The tensor {odd.name} {odd.how}", evidence=odd.evidence, fix=fix)
+    finding = Finding(
+        kind=FindingKind.WEIGHTS, message=f"The tensor {odd.name} {odd.how}", evidence=odd.evidence, fix=fix
+    )
     return WrongConstant(name=odd.name, parameter=odd.parameter, finding=finding)
 
 
@@ -179,7 +184,7 @@ def _miscopied(settings: Mapping[str, Any], config: Mapping[str, Any]) -> Iterat
         other, own = settings.get(key), config.get(name)
         if isinstance(other, int | float) and isinstance(own, int | float) and np.float32(other) != np.float32(own):
             message = f"Its {key} is {other:g}, where the source has {own:g}" + f" as {name}" * (name != key)
-            yield Cause("setting", message, Change({name: other}))
+            yield Cause(FindingKind.SETTING, message, Change({name: other}))
 
 
 def _shorter_context(settings: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[str]:
@@ -205,13 +210,15 @@ def _wrong_factors(found: CopyReport, source: Modules) -> Iterator[WrongConstant
             evidence = (
                 f"{len(wrong)} of its {len(own)} factors differ. Number {at} is {factors[at]:.4g}, not {wanted:.4g}"
             )
-            finding = Finding(kind="rope", message=f"RoPE's scaling in {name} is not the source's", evidence=evidence)
+            finding = Finding(
+                kind=FindingKind.ROPE, message=f"RoPE's scaling in {name} is not the source's", evidence=evidence
+            )
             yield WrongConstant(name=name, parameter=rope.parameter, finding=finding)
 
 
 def _wrong_settings(own: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[WrongConstant]:
     """Between two GGUF files. One that only one of them has is left to the float copies."""
-    kinds = {"rope.": "rope", "epsilon": "epsilon", "sliding_window": "window"}
+    kinds = {"rope.": FindingKind.ROPE, "epsilon": FindingKind.EPSILON, "sliding_window": FindingKind.WINDOW}
     for key in (each for each in own if other.get(each, own[each]) != own[each]):
         for kind in (each for part, each in kinds.items() if part in key):
             values = (f"{each:g}" if isinstance(each, float) else each for each in (other[key], own[key]))

@@ -13,7 +13,7 @@ from paritop.layers.inspection import LayerInspection
 from paritop.layers.stepped.placing import Runs
 from paritop.layers.stepped.watched import Seen, WatchedDecoder
 from paritop.metrics.decibels import decibels, power, show_db
-from paritop.results import HOST, Divergence, Finding
+from paritop.results import HOST, Divergence, Finding, FindingKind
 from paritop.verdict import limits
 from paritop.verdict.evidence import FAITHFUL, FaultPlace, OperatorEvidence, OperatorFault, Standing
 
@@ -70,7 +70,7 @@ def _of_kernel(seen: Seen, agreement: float, before: float) -> LayerInspection:
     how = f"it reaches {show_db(agreement)}, where all before it has {show_db(before)} or more"
     fault = OperatorFault(place=FaultPlace.KERNEL, culprit=f"{name} ({op})", how=how)
     finding = Finding(
-        kind="kernel",
+        kind=FindingKind.KERNEL,
         message="llama.cpp's kernel contradicts the file's own weights",
         evidence=f"In float32 the file agrees with the source. With its own types {name} reaches {show_db(agreement)}",
         fix=OTHER_KERNELS,

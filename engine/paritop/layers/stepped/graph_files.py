@@ -30,7 +30,7 @@ from paritop.layers.stepped.conversion import CopyMend, FloatCopy, OpenFiles
 from paritop.layers.stepped.kernels import as_declared, judge_kernels
 from paritop.layers.stepped.parameters import compare_parameters
 from paritop.layers.stepped.watched import Seen, WatchedDecoder
-from paritop.results import Finding
+from paritop.results import Finding, FindingKind
 from paritop.targets.inspected_model import BUDGET_BYTES, InspectedModel
 
 _WIDER = 4
@@ -192,9 +192,9 @@ def _mends(copy: SteppedGraphs, module: str) -> Iterator[CopyMend]:
     for op in [each for each in softmaxes if each.attributes.get("axis") not in (-1, 3)][:_MOST_SOFTMAXES]:
         message = f"Its softmax {op.name} is taken over axis {op.attributes.get('axis')}, and not over the last"
         yield CopyMend(
-            Finding(kind="axis", message=message, evidence=""), replace(copy, softmax=op.outputs[0]).decoder()
+            Finding(kind=FindingKind.AXIS, message=message, evidence=""), replace(copy, softmax=op.outputs[0]).decoder()
         )
     if (number := re.search(r"\.(\d+)\b", module)) and 2 * (block := int(number[1])) + 1 < len(copy.cache):
         message = f"The cache of block {block} holds its keys as values, and its values as keys"
         swapped = replace(copy, swapped=(2 * block, 2 * block + 1))
-        yield CopyMend(Finding(kind="cache", message=message, evidence=""), swapped.decoder())
+        yield CopyMend(Finding(kind=FindingKind.CACHE, message=message, evidence=""), swapped.decoder())

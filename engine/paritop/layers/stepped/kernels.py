@@ -20,7 +20,7 @@ from paritop.layers.operator_test import OperatorTest
 from paritop.layers.stepped.watched import Seen, WatchedDecoder
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import agreement_db
-from paritop.results import HOST, Divergence, Finding
+from paritop.results import HOST, Divergence, Finding, FindingKind
 from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 from paritop.verdict.evidence import FAITHFUL, FaultPlace, OperatorEvidence, OperatorFault, Standing
@@ -84,7 +84,7 @@ def _of_kernel(wrong: OperatorTest) -> LayerInspection:
         excess=wrong.excess,
     )
     finding = Finding(
-        kind="kernel",
+        kind=FindingKind.KERNEL,
         message="The target's kernel contradicts the file's own graph",
         evidence=f"In float32 the file agrees with the source. Given the same inputs, {wrong.name} reaches "
         f"{show_db(wrong.own.snr_db)}",

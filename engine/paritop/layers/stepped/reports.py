@@ -12,11 +12,11 @@ from paritop.layers.stepped.conversion import WrongConstant
 from paritop.layers.stepped.placing import Counterpart, Culprit
 from paritop.metrics.decibels import show_db
 from paritop.metrics.tensor_error import TensorError
-from paritop.results import Divergence, Finding, Layer, Operator
+from paritop.results import Divergence, Finding, FindingKind, Layer, Operator
 from paritop.verdict.evidence import FaultPlace, OperatorEvidence, OperatorFault, Standing
 
 COST = Finding(
-    kind="accumulates",
+    kind=FindingKind.ACCUMULATES,
     message="No module is wrong: this is the cost of many small roundings",
     evidence="Its weights are the source's, rounded, and with the rounding taken out its logits are the source's",
     fix="Quantize it with more bits, or with smaller blocks",

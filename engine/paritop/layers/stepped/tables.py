@@ -9,7 +9,7 @@ from paritop.core.mapped_arrays import ArrayReader
 from paritop.core.tensors import Array
 from paritop.core.watching import Modules
 from paritop.layers.constants.stored import StoredConstant
-from paritop.results import Finding
+from paritop.results import Finding, FindingKind
 from paritop.verdict import limits
 
 _ANGLE_ROUNDOFF = 2.0**-20
@@ -66,7 +66,7 @@ def _causal_mask(name: str, table: Array, windows: set[int]) -> TableMatch | Non
         return TableMatch("", None, None)
     message = f"The causal mask {name} is wrong from position {differs.any(1).argmax()} on"
     evidence = f"{differs.sum():,} of its elements hide a token that the source sees, or show one that it does not"
-    return TableMatch("", None, Finding(kind="weights", message=message, evidence=evidence))
+    return TableMatch("", None, Finding(kind=FindingKind.WEIGHTS, message=message, evidence=evidence))
 
 
 def _rope_table(name: str, constant: StoredConstant, ropes: list[Rope]) -> TableMatch | None:
@@ -96,7 +96,9 @@ def _tables(constant: StoredConstant, rope: Rope) -> Iterator[tuple[Array, Array
 def _difference(name: str, constant: StoredConstant, rope: Rope, agrees: Array) -> Finding:
     if agrees.all():
         message = f"RoPE's table {name} ends after {len(agrees):,} positions, where the source takes {rope.length:,}"
-        return Finding(kind="rope", message=message, evidence="Its rows are right", fix="Export it for the full length")
+        return Finding(
+            kind=FindingKind.ROPE, message=message, evidence="Its rows are right", fix="Export it for the full length"
+        )
     rows, count = np.flatnonzero(~agrees.all(1)), len(rope.frequencies)
     evidence = f"{np.count_nonzero(~agrees):,} of the {agrees.size:,} elements of {name} are off by more than rounding"
     for base in (digit * 10.0**power for power in range(2, 9) for digit in (1, 1.5, 2, 2.5, 5, 7.5, 8)):
@@ -107,7 +109,7 @@ def _difference(name: str, constant: StoredConstant, rope: Rope, agrees: Array) 
             message = "RoPE's scaling is lost" if is_same_base else f"RoPE's base is {base:,.0f}, not the source's"
             evidence += f", and all are those of a plain RoPE with a base of {base:,.0f}"
             return Finding(
-                kind="rope", message=message, evidence=evidence, fix="Convert with the source's rope settings"
+                kind=FindingKind.ROPE, message=message, evidence=evidence, fix="Convert with the source's rope settings"
             )
     message = f"RoPE's table {name} is not the source's in {len(rows):,} of its rows, from position {rows[0]:,} on"
-    return Finding(kind="rope", message=message, evidence=evidence)
+    return Finding(kind=FindingKind.ROPE, message=message, evidence=evidence)

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from paritop.events import Pending, Stage
-from paritop.results import Cell, Finding, InputMatch, OutputResult, Result, TaskResult, Unpaired, Verdict
+from paritop.results import Cell, Finding, FindingKind, InputMatch, OutputResult, Result, TaskResult, Unpaired, Verdict
 from paritop_tui.dashboard.state.cell_state import CellState
 from paritop_tui.dashboard.state.comparison import RunComparison
 from paritop_tui.dashboard.text.cell import CANCELLED, SYMBOLS, badge, progress_bar
@@ -133,7 +133,7 @@ def _fault(result: Result, *, airy: bool) -> Iterator[RenderableType]:
     """What the layers showed, beyond the cause that the detail leads with."""
     for finding in (each for each in result.findings if each is not cause_of(result)):
         evidence = _evidence_for(finding, airy=airy)
-        if finding.kind == "accumulates":  # Its message and its fix are the lead and the next step.
+        if finding.kind == FindingKind.ACCUMULATES:  # Its message and its fix are the lead and the next step.
             yield facts(cost=evidence)
         else:
             label = "cost" if is_cost(finding) else "cause"

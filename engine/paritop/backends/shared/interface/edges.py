@@ -138,7 +138,7 @@ def size_thresholds(
             found += (SizeThreshold(size, stride) for size in _sizes([round(1 / factor)]))
         elif on_shapes and op.kind in _SLICES and (table := flow.graph.constants.get(op.operands[0])):
             found += (SizeThreshold(size, stride, is_table=True) for size in _sizes([max(table.shape, default=0)]))
-        elif "attention" in op.kind:
+        elif op.kind == "attention":
             lengths = (each for key in _WINDOWS if isinstance(each := op.attributes.get(key), int) and each > 0)
             found += map(SizeThreshold, _sizes(lengths))
     return tuple(dict.fromkeys(found))

@@ -63,13 +63,13 @@ def _has_attention(flow: DataFlow, ops: Sequence[Op]) -> bool:
     weights = [name for op in ops if op.family is OpFamily.SOFTMAX for name in op.outputs]
     after = flow.downstream(weights, values_only=True)
     return any(
-        "attention" in op.kind or (op.family is OpFamily.DENSE and not after.isdisjoint(op.operands)) for op in ops
+        op.kind == "attention" or (op.family is OpFamily.DENSE and not after.isdisjoint(op.operands)) for op in ops
     )
 
 
 def _pair_scores(ops: Sequence[Op], varying: set[str]) -> int:
     products = (op for op in ops if op.family is OpFamily.DENSE)
-    if not any("attention" in op.kind for op in ops) and all(
+    if not any(op.kind == "attention" for op in ops) and all(
         sum(name in varying for name in op.inputs) < 2 for op in products
     ):
         return 0

@@ -58,7 +58,7 @@ class Windows:
         )
         if op.family is OpFamily.PAD:
             return axis._replace(least=axis.least - max(sides, default=0) * axis.stride)
-        if op.family is OpFamily.RESIZE or (op.family is OpFamily.CONV and _is_transposed(op)):
+        if op.family is OpFamily.RESIZE or op.kind == "convtranspose":
             return axis._replace(stride=math.ceil(axis.stride / (stride if stride > 1 else _USUAL_UPSAMPLING)))
         if steps := op.attributes.get("steps"):  # Of two axes that follow each other, one is even.
             stride = max(
@@ -74,10 +74,6 @@ class Windows:
         if stride > 1:
             self._coarsest = max(self._coarsest, after)
         return after
-
-
-def _is_transposed(op: Op) -> bool:
-    return "transpose" in op.kind or "backprop" in op.kind or "deconv" in op.kind
 
 
 def _whole(op: Op, key: str, end: int) -> int:
