@@ -12,10 +12,10 @@ from paritop.backends.onnxruntime.fixed_noise import write_with_fixed_noise
 from paritop.backends.onnxruntime.gpu_precision import require_precision
 from paritop.backends.onnxruntime.inspector import OnnxInspector
 from paritop.backends.onnxruntime.mapped_file import MappedOnnx
+from paritop.backends.onnxruntime.ort_format import is_ort
 from paritop.backends.onnxruntime.part_sessions import single_node_session, spare_weights
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import make_node
-from paritop.backends.onnxruntime.reading.ort_format import is_ort
 from paritop.backends.onnxruntime.session import (
     LoadedOnnxModel,
     OnnxLoader,

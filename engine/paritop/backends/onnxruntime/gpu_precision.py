@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from paritop.backends.onnxruntime.graph import read_graph
+from paritop.backends.onnxruntime.ort_format import is_ort
 from paritop.backends.onnxruntime.part_sessions import single_node_session
 from paritop.backends.onnxruntime.plugins import adapter_of, plugin_device
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import make_node
-from paritop.backends.onnxruntime.reading.ort_format import is_ort
 from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.shared.vulkan import no_fp16
 from paritop.core.graph import NumberType, OpFamily

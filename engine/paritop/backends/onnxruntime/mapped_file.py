@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from paritop.backends.onnxruntime.reading.ort_format import as_onnx, is_ort
+from paritop.backends.onnxruntime.ort_format import as_onnx, is_ort
 from paritop.core.mapped_arrays import map_file
 from paritop.core.onnx_schema import schema, to_array
 from paritop.core.tensors import Array

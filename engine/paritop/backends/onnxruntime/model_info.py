@@ -4,9 +4,9 @@ from pathlib import Path
 
 from paritop.backends.onnxruntime.fixed_noise import noise_names
 from paritop.backends.onnxruntime.graph import read_graph
+from paritop.backends.onnxruntime.ort_format import is_ort
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import Node, Tensor, operand
-from paritop.backends.onnxruntime.reading.ort_format import is_ort
 from paritop.backends.onnxruntime.rounding.quantization import Quantization
 from paritop.backends.shared import fingerprints
 from paritop.backends.shared.interface.precision import precision_of

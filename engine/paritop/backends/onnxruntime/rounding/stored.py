@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paritop.backends.onnxruntime.ort_format import is_ort
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.narrow_types import FLOATS, NARROW_FLOATS, NARROW_TYPES
 from paritop.backends.onnxruntime.reading.nodes import Node, Tensor, operand, settings
-from paritop.backends.onnxruntime.reading.ort_format import is_ort
 from paritop.backends.onnxruntime.reading.scopes import StoredProto
 from paritop.backends.onnxruntime.rounding.coding import Coding
 from paritop.core.backend import DecodedConstant
