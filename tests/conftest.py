@@ -7,6 +7,14 @@ import pytest
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
 sys.modules["triton"] = None  # PyTorch imports it if it can, and its LLVM aborts a process that has TensorFlow's.
 
+QUICK = {"api", "checks", "config", "history", "inputs", "mapping", "metrics", "tokenizing", "verdict", "workspace"}
+"""The other folders start converters, heavy runtimes, devices or terminals."""
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name not in QUICK:
+        item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(autouse=True)
 def private_world(tmp_path_factory, monkeypatch):

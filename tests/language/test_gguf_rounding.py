@@ -10,7 +10,7 @@ gguf = pytest.importorskip("gguf", reason="needs the gguf extra")
 pytest.importorskip("llama_cpp", reason="needs the gguf extra")
 
 from paritop.backends.llama_cpp import ggml  # noqa: E402
-from paritop.backends.llama_cpp.rounding import RowComparison, StoredRows  # noqa: E402
+from paritop.backends.llama_cpp.rounding import GgufRows, RowComparison  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = (0.05 * RANDOM.standard_t(5, (96, 768)) * RANDOM.lognormal(0, 0.3, 768)).astype(np.float32)
@@ -31,7 +31,7 @@ def quantized(kind, importance):
 
 def flaw_of(kind, data, wanted=WEIGHTS):
     tensor = SimpleNamespace(name="", tensor_type=kind, shape=np.array(WEIGHTS.shape[::-1]), data=data)
-    found = RowComparison(StoredRows(tensor), wanted.__getitem__, len(wanted))
+    found = RowComparison(GgufRows(tensor), wanted.__getitem__, len(wanted))
     return found.first_flaw(found.plain_share > 0.75, lambda row, values: None)
 
 

@@ -69,6 +69,8 @@ async def _supervise(command: Coroutine[Any, Any, int]) -> int:
         loop.remove_reader(1)
         stop(status.CLOSED_PIPE)
 
+    if system.NAME == system.WINDOWS:  # A socket that is full wakes the loop anyway, and is worth no traceback.
+        signal.set_wakeup_fd(signal.set_wakeup_fd(-1), warn_on_full_buffer=False)
     for number in _SIGNALS:
         if signal.getsignal(number) is signal.SIG_IGN:  # as under nohup
             continue
