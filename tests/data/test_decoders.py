@@ -58,6 +58,7 @@ def test_the_agreement_and_the_positions_are_those_of_plain_code(tmp_path):
     same = np.equal(expected, [choices(converted, *each) for each in zip(ids, expected, strict=True)])
     result = with_data(tmp_path, "prompts.txt")
     assert result.task.kind == "generation" and result.headline.startswith("KL ")
+    assert result.task.figures["kl"] < 0.1
     assert result.passed and not result.starred  # Its changed tokens were near ties.
     own = with_data(tmp_path, "prompts.txt", 'tolerance = { rule = "task", agreement = 0.95 }')
     assert (own.verdict, own.reason) == ("inconclusive", "within_chance")  # Three prompts are too few to fail.

@@ -52,7 +52,7 @@ class RunLog:
 def _notes(found: Acceleration) -> list[str]:
     notes = []
     if found.is_software:
-        notes.append(f"It ran on {found.adapter or 'a driver'}, a software driver, so its latency is left out.")
+        notes.append(f"It ran on {found.adapter or 'its GPU'}, a software driver, so its latency is left out.")
     elif found.adapter:
         notes.append(f"It ran on {found.adapter}.")
     if share := _share(found):

@@ -18,7 +18,7 @@ from paritop.layers.inspection import LayerInspection
 from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.models.graph_index import is_selection
 from paritop.layers.operator_test import OperatorTest
-from paritop.layers.overflow import Overflow, OverflowSearch
+from paritop.layers.overflow import Overflow, OverflowSearch, peaks_beyond_fp16
 from paritop.layers.trial_inputs import TrialInput
 from paritop.results import HOST
 from paritop.targets.accelerators import is_gpu
@@ -28,7 +28,6 @@ from paritop.verdict.decision import decide_on_samples
 from paritop.verdict.evidence import FAITHFUL, OutputEvidence, ProbeDifference, ProbeSign
 
 _TARGET_ARITHMETIC = {Precision.FP32: NumberType.FP32, Precision.FP16: NumberType.FP16}
-_FP16_END = limits.FLOAT16_LIMITS[-1]
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,8 @@ class TargetKernels:
             return []
         names, peaks = list(self.copies.converted_side.graph.settled()), {}
         for trial in (each for each in trials if each.is_ordinary):
-            ranges = await self.copies.on(await trial.sample())[1].ranges(names)
-            peaks[trial] = [max(map(abs, each)) for each in ranges.values() if max(map(abs, each)) > _FP16_END]
+            _, copy = self.copies.on(await trial.sample())
+            peaks[trial] = (await peaks_beyond_fp16(copy, names)).values()
         furthest = max(peaks, key=lambda trial: (len(peaks[trial]), sum(peaks[trial])), default=None)
         return [furthest] if furthest and peaks[furthest] else []
 

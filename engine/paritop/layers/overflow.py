@@ -18,6 +18,7 @@ from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.operator_test import OperatorTest
 from paritop.metrics.tensor_error import agreement_db
 from paritop.results import Finding, FindingKind
+from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 from paritop.verdict.allowance import result_allowance
 
@@ -90,16 +91,11 @@ class OverflowSearch:
             return operand or wrong
         return None if operand or any(each.tensor in touched for each in overflows) else wrong
 
-    async def _peaks(self, names: Sequence[str]) -> dict[str, float]:
-        """Of those of these tensors that are beyond the range."""
-        ranges = await self.kernels.tester.source.ranges(names)
-        return {name: peak for name in names if (peak := max(map(abs, ranges.get(name, (0,))))) > _LARGEST}
-
     async def _computed(self) -> dict[Overflow, Array]:
         """Those that the target really loses, in order, as float32 values with the target's in the lost places."""
         tester, found = self.kernels.tester, {}
         matters = tester.alignment.converted.graph.ancestors(self.ends)
-        peaks = await self._peaks([name for name in self.kernels.costs if name in matters])
+        peaks = await peaks_beyond_fp16(tester.source, [name for name in self.kernels.costs if name in matters])
         for batch in tester.source.batches(list(peaks), tester.converted):
             exact, actual = await tester.source.values(batch), await tester.converted.values(batch)
             for name in batch:
@@ -117,12 +113,20 @@ class OverflowSearch:
             *sorted(graph.constants_of(segment.ops)),
             *(name for name in segment.frontier if name in graph.inputs),
         ]
-        return next((Overflow(test, name, peak) for name, peak in (await self._peaks(stored)).items()), None)
+        return next(
+            (
+                Overflow(test, name, peak)
+                for name, peak in (await peaks_beyond_fp16(self.kernels.tester.source, stored)).items()
+            ),
+            None,
+        )
 
     async def _computed_operand(self, wrong: OperatorTest) -> Overflow | None:
         """The result of an operator that fell back to the CPU is only lost on its way to the GPU."""
         costs = self.kernels.costs
-        peaks = await self._peaks([name for name in wrong.converted_segment.frontier if name in costs])
+        peaks = await peaks_beyond_fp16(
+            self.kernels.tester.source, [name for name in wrong.converted_segment.frontier if name in costs]
+        )
         return next((Overflow(costs[name], name, peak) for name, peak in peaks.items()), None)
 
     async def _outputs_with(self, changed: Tensors) -> Tensors | None:
@@ -133,6 +137,12 @@ class OverflowSearch:
             raise
         except ModelError:  # An infinity became an index or a size.
             return None
+
+
+async def peaks_beyond_fp16(model: InspectedModel, names: Sequence[str]) -> dict[str, float]:
+    """The largest magnitude of each of these tensors that fp16 cannot hold."""
+    ranges = await model.ranges(names)
+    return {name: peak for name in names if (peak := max(map(abs, ranges.get(name, (0,))))) > _LARGEST}
 
 
 def _shows_in_part(expected: Tensors, spoiled: Tensors, actual: Tensors) -> bool:

@@ -29,7 +29,7 @@ def require_precision(path: Path, gpu: str) -> None:
         raise OtherFormatError(f"{_OWN_TYPES}, and it has fp16 operators. Check it with `--accelerator gpu-fp16`")
     if gpu == "fp16" and not in_fp16:
         step = (
-            "The Fixed style widens them, so check the ONNX file"
+            "Converting to .ort can widen them to fp32, so check the ONNX file"
             if is_ort(path)
             else "Convert it to fp16 to check that"
         )

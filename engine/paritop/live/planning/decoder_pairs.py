@@ -78,7 +78,6 @@ def _callees(models: Sequence[Model]) -> list[Callee]:
     return [Callee(at, one, each.info.stateful) for at, each in enumerate(models) for one in each.info.signatures]
 
 
-@lru_cache(_KEPT)
 def require_decoder(source: Model, converted: Model, own_files: tuple[StampedFiles, StampedFiles]) -> None:
     """An embedder ships an encoder alone. One that was exported with settings for generation has lost its decoder."""
     if converted.decoder or len(source.info.decoder_signatures) < 2:
@@ -91,6 +90,7 @@ def require_decoder(source: Model, converted: Model, own_files: tuple[StampedFil
         )
 
 
+@lru_cache(_KEPT)
 def _card(files: StampedFiles) -> ModelCard:
     return ModelCard.read(files, {})
 

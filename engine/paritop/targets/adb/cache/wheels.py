@@ -57,7 +57,7 @@ RUNTIMES = {
         ),
     )
 }
-_WITH_GPU = replace(RUNTIMES["litert"], usable=">=2.1.6,<=2.5.1")
+_WITH_GPU = replace(RUNTIMES["litert"], usable=f"{RUNTIMES['litert'].usable},>=2.1.6")
 _ACCELERATOR = "libLiteRtWebGpuAccelerator.so"
 FOR_GPUS = {
     "litert": _WITH_GPU,
