@@ -1,48 +1,9 @@
 """paritop: does a converted model still compute the same thing?
 
-The names below, with those in `paritop.events` and `paritop.results`, are the public API. The rest may change.
+The names in `__init__.pyi`, with those in `paritop.events` and `paritop.results`, are the public API. The rest may
+change. Each is imported when it is first used, since workers and `paritop --help` need none of them.
 """
 
-import importlib
-from typing import TYPE_CHECKING
+import lazy_loader
 
-if TYPE_CHECKING:
-    from paritop.api import check, compare
-    from paritop.engine import Engine
-    from paritop.errors import ParitopError, UsageError
-    from paritop.results import Cell, Pair, Report, Result, Verdict
-    from paritop.settings import Settings
-
-__all__ = [
-    "Cell",
-    "Engine",
-    "Pair",
-    "ParitopError",
-    "Report",
-    "Result",
-    "Settings",
-    "UsageError",
-    "Verdict",
-    "check",
-    "compare",
-]
-
-_MODULES = {
-    "api": ("Engine", "check", "compare"),
-    "errors": ("ParitopError", "UsageError"),
-    "results": ("Cell", "Pair", "Report", "Result", "Verdict"),
-    "settings": ("Settings",),
-}
-
-
-def __getattr__(name: str) -> object:
-    """Each part loads on first use: workers and `paritop --help` import this package and need none."""
-    for module, names in _MODULES.items():
-        if name == module or name in names:
-            loaded = importlib.import_module(f"paritop.{module}")
-            return loaded if name == module else getattr(loaded, name)
-    raise AttributeError(f"module 'paritop' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

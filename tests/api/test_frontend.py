@@ -1,4 +1,4 @@
-"""`paritop.frontend` names its modules in strings, and imports each only when it is needed."""
+"""Each part of paritop is imported only when it is needed, since every start waits for what is."""
 
 import subprocess
 import sys

@@ -92,7 +92,7 @@ PARAMETERS = {
 
 
 def test_the_names():
-    names = "Cell Engine Pair ParitopError Report Result Settings UsageError Verdict check compare"
+    names = "Cell Engine Pair ParitopError Report Result Settings UsageError Verdict check compare errors events results settings"
     assert paritop.__all__ == names.split()
     assert {"events", "report", "rerun", "new_inputs", "paused", "folder", "seed", "samples", "data"} <= set(
         dir(paritop.Engine)

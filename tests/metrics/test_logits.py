@@ -5,7 +5,8 @@ import pytest
 
 from paritop.metrics.accumulator import MetricsAccumulator
 from paritop.metrics.comparison import TensorComparison
-from paritop.metrics.logits import compare_logits, show_kl
+from paritop.metrics.logits import compare_logits
+from paritop.metrics.shown import show_kl
 
 RANDOM = np.random.default_rng(0)
 LOGITS = 3 * RANDOM.standard_normal((3, 150_000), np.float32) - 100

@@ -27,7 +27,7 @@ from paritop.formats.registry import FORMATS, format_of_model, runtimes
 from paritop.inputs.samples import RunSource, Sample
 from paritop.mapping.declarations import require
 from paritop.mapping.tensor_mapping import TensorMapping
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.metrics.tensor_error import TensorError, agreement_db
 from paritop.runners.functions import UserFunction
 from paritop.targets.host import HostTarget

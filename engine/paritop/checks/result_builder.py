@@ -24,7 +24,7 @@ from paritop.inputs.samples import Sample
 from paritop.mapping.declarations import by_tensor
 from paritop.mapping.signatures import SignatureMapping
 from paritop.mapping.tensor_mapping import RESIZED_SAMPLE, TensorMapping
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.results import FailingInput, Result, TaskKind
 from paritop.verdict.declared_rule import ONNX_RULE
 from paritop.verdict.decoder_rule import DecoderRule, MadeUp

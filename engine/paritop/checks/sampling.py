@@ -9,12 +9,10 @@ from functools import partial
 from statistics import median
 from typing import Protocol
 
-from paritop.checks.decoder_run import DecoderRun
 from paritop.checks.references import FunctionReference, RecordedReference, Reference
 from paritop.checks.result_builder import RankedSample, ResultBuilder
 from paritop.checks.sensitivity import source_sensitivity
 from paritop.checks.spec import CheckOptions, SampleObserver
-from paritop.checks.task_run import TaskRun
 from paritop.core.concurrency import meanwhile
 from paritop.core.counterparts import SampleOutputs
 from paritop.core.model import Precision, Precisions
@@ -98,8 +96,12 @@ class Sampler:
         builder, stream = ResultBuilder(mappings, match, options, precision, recorded), mappings[0].user_inputs.stream
         task: FollowedTask | None = None
         if decoder := mappings[0].user_inputs.decoder:
+            from paritop.checks.decoder_run import DecoderRun
+
             task = DecoderRun(mappings[0], decoder, options, self._latencies_ms)
         elif stream:
+            from paritop.checks.task_run import TaskRun
+
             task = TaskRun(mappings[0], stream, options, precision, self.reference.channels_last)
         run_source: RunSource = self.reference.run
         in_files = self.precisions.source, self.precisions.converted

@@ -13,7 +13,7 @@ from paritop.checks.sampling import SampledOutputs
 from paritop.checks.spec import CheckOptions
 from paritop.config.schema import InputRule
 from paritop.inputs.probe import Probe, ProbeKind
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.results import Reason, Verdict
 from paritop.verdict.decision import decide_on_samples, samples_are_settled
 from paritop.verdict.evidence import ProbeDifference, ProbeEvidence, ProbeSign, Untested

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
 
+from paritop.core.dtypes import dtype_named
 from paritop.core.tensors import Array
 
 POOLINGS: Mapping[str, Callable[[Array], Array]] = {
@@ -26,7 +26,7 @@ _ACTIVATIONS: Mapping[str, Callable[[Array], Array]] = {
     "Identity": lambda values: values,
     "ReLU": lambda values: np.maximum(values, 0),
 }
-_WEIGHT_TYPES: Mapping[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+_WEIGHT_TYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 ReadJson = Callable[[Path], Any]
 
@@ -102,7 +102,7 @@ def _weights(path: Path) -> dict[str, Array]:
     stored = path.read_bytes()
     start = 8 + int.from_bytes(stored[:8], "little")
     return {
-        name: np.frombuffer(stored[start:][slice(*entry["data_offsets"])], _WEIGHT_TYPES[entry["dtype"]])
+        name: np.frombuffer(stored[start:][slice(*entry["data_offsets"])], dtype_named(_WEIGHT_TYPES[entry["dtype"]]))
         .reshape(entry["shape"])
         .astype(np.float32)
         for name, entry in json.loads(stored[8:start]).items()

@@ -24,7 +24,7 @@ from paritop.history.changes import (
     task_directions,
     task_figures,
 )
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.results import Cell, Pair, Report, Result, Verdict
 
 VERSION = 3

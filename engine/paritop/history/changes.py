@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from paritop.metrics.decibels import show_share
-from paritop.metrics.logits import NO_KL, show_kl
+from paritop.metrics.shown import NO_KL, show_kl, show_share
 from paritop.results import OutputResult, Reason, Result, Verdict
 
 MARGIN_DB = 0.5

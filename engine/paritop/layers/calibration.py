@@ -14,7 +14,8 @@ from paritop.core.tensors import Array, QuantizationGrid
 from paritop.inputs.recipes import Distribution, DistributionKind, InputRecipe, InputRole
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
 from paritop.layers.models.graph_index import GraphIndex
-from paritop.metrics.decibels import decibels, power, show_db
+from paritop.metrics.decibels import decibels, power
+from paritop.metrics.shown import show_db
 from paritop.results import Finding, FindingKind
 from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits

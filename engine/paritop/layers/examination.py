@@ -27,7 +27,7 @@ from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.rounding_cost import RoundingCost
 from paritop.layers.trial_inputs import CopyOutputs, TrialInput
 from paritop.layers.unread_constants import first_unread_difference
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.results import Finding, Verdict
 from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits

@@ -18,7 +18,7 @@ from paritop.layers.models.graph_index import INERT, main_op
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.overflow import Overflow
 from paritop.layers.unread_constants import UnreadDifference
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.results import Finding, FindingKind
 from paritop.verdict.evidence import FaultPlace, OperatorEvidence, OperatorFault, Standing
 

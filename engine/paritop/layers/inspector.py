@@ -29,7 +29,6 @@ from paritop.layers.inspection import LayerInspection
 from paritop.layers.models.device_model import InspectedDeviceModel
 from paritop.layers.noise import find_unrepeatable, noise_tensors
 from paritop.layers.operator_test import OperatorTest, OperatorTester
-from paritop.layers.stepped.pair import open_stepped, stepped_values
 from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.results import Verdict
 from paritop.runners.workers import HostWorkers
@@ -107,6 +106,8 @@ class LayerInspector:
 
     async def _leaves_doubt(self, check: Check, mapping: TensorMapping) -> bool:
         if check.check_spec.layouts:
+            from paritop.layers.stepped.pair import open_stepped
+
             async with open_stepped(check, self._foreground) as stepped:
                 return bool(stepped.copy.wrong or stepped.copy.doubt)
         async with self.open(check.check_spec, mapping, workers=self._foreground) as pair:
@@ -145,6 +146,8 @@ class LayerInspector:
                 await extract_operators(tester, culprit, extract_to)
 
         if check.check_spec.layouts:
+            from paritop.layers.stepped.pair import open_stepped
+
             async with open_stepped(check, self._workers, report) as stepped:
                 return await stepped.run()
         has_failed, worst = check.outputs.verdict is Verdict.FAIL, check.outputs.samples[0]
@@ -179,6 +182,8 @@ class LayerInspector:
         mapping = check.outputs.samples[0].mapping if isinstance(which, int) else check.mapping_of(which)
         sample = await (mapping.sample(which) if isinstance(which, int) else mapping.probe_sample(which))
         if check.check_spec.layouts:
+            from paritop.layers.stepped.pair import open_stepped, stepped_values
+
             async with open_stepped(check, self._workers) as stepped:
                 return await stepped_values(stepped, match.source, sample)
         async with self.open(check.check_spec, mapping, is_accelerated=_is_accelerated(check)) as pair:

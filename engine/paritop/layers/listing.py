@@ -8,7 +8,8 @@ from paritop.core.graph import NumberType, Op
 from paritop.layers.graph_check import GraphCheck
 from paritop.layers.models.graph_index import GraphSegment, main_op
 from paritop.layers.operator_test import OperatorTest
-from paritop.metrics.decibels import decibels, show_db
+from paritop.metrics.decibels import decibels
+from paritop.metrics.shown import show_db
 from paritop.results import Finding, FindingKind, Layer, Operator
 from paritop.verdict import limits
 

@@ -13,7 +13,7 @@ from paritop.core.tensors import Tensors
 from paritop.inputs.samples import Sample
 from paritop.layers.float_copies import FloatCopies
 from paritop.layers.models.graph_index import GraphIndex
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.metrics.tensor_error import TensorError
 from paritop.results import Finding, FindingKind
 from paritop.targets.inspected_model import InspectedModel

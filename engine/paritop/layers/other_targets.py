@@ -7,7 +7,7 @@ from paritop.checks.check import Check
 from paritop.core.model import Precision
 from paritop.inputs.probe import Probe
 from paritop.layers.inspection import LayerInspection
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.metrics.tensor_error import agreement_db
 from paritop.results import Reason, Verdict
 from paritop.targets.accelerators import is_gpu

@@ -4,10 +4,8 @@ import asyncio
 import shutil
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from paritop.advice import delivery
-from paritop.advice.adviser import Advised, Adviser, require_count
 from paritop.advice.checked_cell import CheckedCell
 from paritop.advice.progress import Countdown
 from paritop.checks.error_results import own_bug
@@ -23,6 +21,9 @@ from paritop.results import Advice, Cell
 from paritop.runners.workers import HostWorkers
 from paritop.targets.inspected_model import ReportStep, ignore_step
 from paritop.workspace.snapshots import SnapshotStore
+
+if TYPE_CHECKING:
+    from paritop.advice.adviser import Advised
 
 
 class AdviceJob:
@@ -64,6 +65,8 @@ class AdviceJob:
 
     async def write(self, path: Path | str | None = None) -> Path:
         """Write the advised file, by default beside the conversion under a free name. It replaces nothing."""
+        from paritop.advice import delivery
+
         await self.result()
         assert self._advised
         place = self._free_name() if path is None else Path(path)
@@ -71,6 +74,8 @@ class AdviceJob:
         return place
 
     def _free_name(self) -> Path:
+        from paritop.advice import delivery
+
         return delivery.free_name(self._conversion, FORMATS[self._spec.converted.format])
 
     def _drop(self, why: ParitopError) -> None:
@@ -94,6 +99,8 @@ class AdviceDesk:
 
     def start(self, cell: Cell, checked: Job, keep: int | None, report: ReportStep = ignore_step) -> AdviceJob:
         """Advice that is under way or at hand is not worked out again."""
+        from paritop.advice.adviser import require_count
+
         require_count(keep)
         assert checked.check
         spec, job = checked.check.check_spec, self._jobs.get((cell, keep))
@@ -126,6 +133,8 @@ class AdviceDesk:
             self._store.close()
 
     async def _work(self, job: AdviceJob, finished: Callable[[], Awaitable[CheckedCell]], keep: int | None) -> None:
+        from paritop.advice.adviser import Adviser
+
         def tell(step: str, share: float) -> None:
             for listener in job._listeners:
                 listener(step, share)

@@ -21,7 +21,6 @@ from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.planning.targets import TargetList
 from paritop.live.scheduling.memory_budget import MemoryBudget
 from paritop.live.scheduling.scheduler import Scheduler
-from paritop.live.watcher import FolderWatcher
 from paritop.results import HOST, Cell, Pair, Verdict
 from paritop.runners import pool
 from paritop.runners.approvals import Approvals
@@ -78,6 +77,8 @@ class LiveLoop:
         self._exit.push_async_callback(self.scheduler.close)
         self._exit.push_async_callback(self.advice.close)
         if self.watch:
+            from paritop.live.watcher import FolderWatcher
+
             watcher = FolderWatcher(folder.path, folder.matters, self._touched)
             watching = watcher.run(self.controls.settings.poll, folder.has_unseen_changes, self._warn)
             await self._exit.enter_async_context(running(watching, crashed))

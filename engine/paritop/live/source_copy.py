@@ -12,8 +12,6 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import psutil
-
 from paritop.core.paths import tidy_name
 
 _PREFIX = ".paritop-source-"
@@ -33,6 +31,8 @@ class SourceCopy:
         self._shown = "" if self._root == folder else f"{Path(source).parent.as_posix()}/"
 
     def make(self) -> None:
+        import psutil
+
         for each in self._scratch.parent.glob(f"{_PREFIX}*"):
             owner = each.name.removeprefix(_PREFIX).partition("-")[0]
             if owner.isdecimal() and not psutil.pid_exists(int(owner)):

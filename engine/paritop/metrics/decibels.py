@@ -30,18 +30,6 @@ def power(array: Array) -> float:
     return dot(array, array)
 
 
-def show_db(value: float) -> str:
-    """Rounded down, so that a figure under a limit never reads as the limit."""
-    if math.isinf(value):
-        return "exact" if value > 0 else "-inf dB"
-    return f"{math.floor(value * 10) / 10:.1f} dB"
-
-
-def show_share(share: float, decimals: int = 1) -> str:
-    """Rounded down too, so that a figure that misses its limit never reads as the limit, nor nearly all as all."""
-    return f"{math.floor(100 * 10**decimals * share + 1e-9) / 10**decimals:.{decimals}f}%"
-
-
 def finite(values: Array) -> Array:
     """With 0 for each NaN and infinity. It is the same array if there are none."""
     return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)

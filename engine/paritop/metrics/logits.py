@@ -14,8 +14,6 @@ _FLOOR = -80.0
 _SMALL_KL = 1e-5
 """The rounding of float32 shows in less, so that is taken from the variance of the error."""
 _SHIFT_TOKENS = 1024
-NO_KL = 1e-6
-"""Less is shown as none."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +68,3 @@ def row_shifts(expected: Array, actual: Array) -> Array:
     with np.errstate(all="ignore"):
         gaps = np.subtract(actual[..., some], expected[..., some], dtype=np.float32)
     return np.asarray(np.median(np.where(np.isfinite(gaps), gaps, 0), axis=-1, keepdims=True))
-
-
-def show_kl(kl: float) -> str:
-    """To two digits, and in the six columns that a cell has."""
-    if 1e-3 <= kl < math.inf:
-        return f"{kl:.{max(1 - math.floor(math.log10(kl)), 0)}f}"
-    return "0" if kl <= NO_KL else f"{kl:.1e}".replace("e-0", "e-")

@@ -17,7 +17,7 @@ from paritop.inputs.masks import AttentionMask
 from paritop.inputs.probe import Probe, ProbeKind
 from paritop.inputs.samples import Sample, is_claimed
 from paritop.mapping.tensor_mapping import TensorMapping
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.metrics.tensor_error import agreement_db
 from paritop.probes.pair import OrdinarySamples, ProbedPair
 from paritop.verdict.evidence import ProbeDifference, ProbeSign

@@ -8,7 +8,8 @@ import numpy as np
 from paritop.core.tensors import Array
 from paritop.data.labels import ClassNames
 from paritop.data.preprocessing.feeder import Placement
-from paritop.metrics.decibels import decibels, show_share
+from paritop.metrics.decibels import decibels
+from paritop.metrics.shown import show_share
 from paritop.results import ChangedSample, ClassChange, PictureObject, PictureObjects, TaskKind, TaskResult
 from paritop.tasks.class_counts import ClassCounts, NearTies
 from paritop.tasks.regions import coarse_mask, on_picture, outlines, region_sizes

@@ -10,7 +10,7 @@ from paritop.core.tensors import Array
 from paritop.data.data_set import DataItem, DataKind
 from paritop.data.model_card import ModelCard
 from paritop.errors import ModelError
-from paritop.metrics.decibels import show_share
+from paritop.metrics.shown import show_share
 from paritop.results import ChangedSample, TaskKind, TaskResult
 from paritop.tasks.scorer import ScoredSample, TaskScorer, certainty, changed, too_few
 from paritop.verdict.chance import Tally

@@ -9,7 +9,7 @@ from pathlib import Path
 from paritop.core.tensors import Array
 from paritop.data.data_set import DataItem
 from paritop.data.preprocessing.feeder import Placement
-from paritop.metrics.decibels import show_share
+from paritop.metrics.shown import show_share
 from paritop.results import ChangedSample, PictureObjects, TaskResult, WrittenTexts
 from paritop.verdict.task_rule import TaskTallies
 

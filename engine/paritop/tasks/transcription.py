@@ -10,7 +10,7 @@ import numpy as np
 
 from paritop.data.data_set import DataItem
 from paritop.data.vocabulary import Vocabulary
-from paritop.metrics.decibels import show_share
+from paritop.metrics.shown import show_share
 from paritop.results import Score, TaskKind, TaskResult, WrittenTexts
 from paritop.tasks.generation import marked
 from paritop.tasks.scorer import ChangedSamples, ScoredSample, TaskScorer, certainty, changed, too_few

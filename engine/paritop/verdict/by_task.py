@@ -4,7 +4,7 @@ import statistics
 from dataclasses import replace
 
 from paritop.config.schema import TaskTolerance
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.results import OutputResult, Reason, Result, TaskKind, Verdict
 from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, Standing, TaskEvidence
 from paritop.verdict.limits import DECODER_STEP_SLACK_DB, LIMITS_DB

@@ -9,7 +9,7 @@ import statistics
 from dataclasses import replace
 
 from paritop.inputs.probe import Probe, ProbeKind
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.results import FailingInput, Finding, FindingKind, OutputResult, Reason, Result, Verdict
 from paritop.verdict.by_task import judge_by_task
 from paritop.verdict.evidence import (

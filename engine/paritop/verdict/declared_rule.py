@@ -9,7 +9,8 @@ from paritop.core.layouts import Shape
 from paritop.core.model import Precision
 from paritop.metrics.accumulator import MetricsAccumulator
 from paritop.metrics.comparison import BlockDifference
-from paritop.metrics.decibels import decibels, show_db
+from paritop.metrics.decibels import decibels
+from paritop.metrics.shown import show_db
 from paritop.results import Tolerance
 from paritop.verdict.outcome import RuleOutcome
 

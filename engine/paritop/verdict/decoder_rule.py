@@ -4,8 +4,7 @@ import statistics
 from dataclasses import dataclass, replace
 
 from paritop.core.model import Precision
-from paritop.metrics.decibels import show_share
-from paritop.metrics.logits import NO_KL, show_kl
+from paritop.metrics.shown import NO_KL, show_kl, show_share
 from paritop.results import OutputResult, Reason, Tolerance, Verdict
 from paritop.verdict.evidence import JudgedOutput, TaskEvidence
 from paritop.verdict.limits import COST_LIMIT_DB, KL_LIMIT, RUINOUS_KL, UNSEEN_KL

@@ -3,7 +3,8 @@
 import math
 
 from paritop.formats.registry import runtimes
-from paritop.metrics.decibels import decibels, show_db
+from paritop.metrics.decibels import decibels
+from paritop.metrics.shown import show_db
 from paritop.results import HOST, Result
 from paritop.verdict.evidence import FaultPlace, OperatorFault
 

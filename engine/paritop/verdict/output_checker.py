@@ -18,8 +18,9 @@ from paritop.errors import ModelError
 from paritop.inputs.masks import AttentionMask
 from paritop.metrics.accumulator import MetricsAccumulator
 from paritop.metrics.comparison import TensorComparison
-from paritop.metrics.decibels import decibels, show_share
+from paritop.metrics.decibels import decibels
 from paritop.metrics.logits import row_shifts
+from paritop.metrics.shown import show_share
 from paritop.results import OutputResult, Reason, Verdict
 from paritop.verdict.declared_rule import DeclaredRule
 from paritop.verdict.default_rule import COST_LIMIT, DefaultRule, Limit, VerdictContext

@@ -15,7 +15,7 @@ from paritop.core.model import Precision
 from paritop.core.quantization import encode
 from paritop.core.tensors import Tensors
 from paritop.inputs.masks import AttentionMask
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.results import Finding, FindingKind, Reason, Result, Verdict
 from paritop.verdict.limits import SAME_AS_HOST_DB, WORSE_DB
 from paritop.verdict.probe_rule import UsualError, compare_on_probe

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from paritop.config.schema import TaskTolerance
-from paritop.metrics.decibels import show_share
-from paritop.metrics.logits import show_kl
+from paritop.metrics.shown import show_kl, show_share
 from paritop.results import ClassChange, HarmedClass, Score, TaskKind, TaskResult, Tolerance, Verdict
 from paritop.settings import MAX_SAMPLES
 from paritop.verdict.chance import Tally

@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _is_windows() -> bool:
-    from paritop.frontend import system  # `--help` imports nothing of the engine.
+    from paritop.core import system  # `--help` imports nothing of the engine.
 
     return system.NAME == system.WINDOWS
 

@@ -11,7 +11,8 @@ from collections.abc import Coroutine
 from contextlib import ExitStack
 from typing import Any
 
-from paritop.frontend import keep_awake, system
+from paritop.core import system
+from paritop.frontend import keep_awake
 from paritop_tui.cli import status
 
 GRACE_SECONDS = 10

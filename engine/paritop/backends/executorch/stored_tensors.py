@@ -4,12 +4,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from executorch.exir._serialize._cord import Cord
 from executorch.extension.flat_tensor.serialize.serialize import FlatTensorSerializer
 
 from paritop.backends.executorch import model_file
+from paritop.core.dtypes import dtype_named
 from paritop.core.mapped_arrays import map_file
 from paritop.core.tensors import Array
 
@@ -21,7 +21,7 @@ class PlanTensors:
     def array(self, tensor: Any, mapped: bool = False) -> Array:
         """For a buffer that changes, its first value. If none is stored, the runtime here starts it at zero."""
         name = model_file.dtype_name(tensor)
-        dtype, shape = np.dtype(getattr(ml_dtypes, name, name)), [tensor.sizes[axis] for axis in tensor.dim_order]
+        dtype, shape = dtype_named(name), [tensor.sizes[axis] for axis in tensor.dim_order]
         if model_file.is_external(tensor):
             data = self._external[tensor.extra_tensor_info.fully_qualified_name]
         elif not tensor.data_buffer_idx:

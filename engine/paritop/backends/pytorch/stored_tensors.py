@@ -7,9 +7,9 @@ from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 
+from paritop.core.dtypes import dtype_named
 from paritop.core.mapped_arrays import map_file
 from paritop.core.pt2.archive import Archive
 from paritop.core.pt2.pickles import StoredTensor
@@ -37,7 +37,7 @@ class ArchivedTensors:
         stored = self._tensors.get(name)
         if not stored or stored.entry.compress_type != zipfile.ZIP_STORED or not stored.entry.file_size:
             return None
-        item, header = np.dtype(getattr(ml_dtypes, dtype, dtype)), stored.entry.header_offset
+        item, header = dtype_named(dtype), stored.entry.header_offset
         start = header + _ENTRY_HEADER.size + sum(_ENTRY_HEADER.unpack_from(self._data, header))
         strides = [each * item.itemsize for each in stored.strides]
         return np.ndarray(tuple(stored.sizes), item, self._data, start + stored.offset * item.itemsize, strides)

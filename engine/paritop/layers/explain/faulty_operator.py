@@ -9,7 +9,7 @@ from paritop.core.graph_walk import ordered
 from paritop.core.tensors import Array, Tensors
 from paritop.layers.models.graph_index import LIGHT, GraphIndex
 from paritop.layers.operator_test import OperatorTest, OperatorTester
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.metrics.tensor_error import TensorError
 from paritop.results import Finding, FindingKind
 from paritop.targets.inspected_model import floats

@@ -11,7 +11,8 @@ import numpy as np
 from paritop.core.graph import NumberType, Op, OpFamily
 from paritop.core.tensors import Array
 from paritop.layers.explain.faulty_operator import Explanation, FaultyOperator, found
-from paritop.metrics.decibels import dot, power, show_db
+from paritop.metrics.decibels import dot, power
+from paritop.metrics.shown import show_db
 from paritop.metrics.tensor_error import TensorError
 from paritop.results import FindingKind
 

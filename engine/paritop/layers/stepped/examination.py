@@ -27,7 +27,7 @@ from paritop.layers.stepped.placing import Counterpart
 from paritop.layers.stepped.source import SteppedSource
 from paritop.layers.stepped.watched import WatchedDecoder
 from paritop.layers.trial_inputs import TrialInput
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.metrics.tensor_error import TensorError
 from paritop.results import Finding
 from paritop.targets.inspected_model import ReportStep

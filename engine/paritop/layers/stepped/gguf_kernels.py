@@ -12,7 +12,8 @@ from paritop.layers.faults import OTHER_KERNELS
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.stepped.placing import Runs
 from paritop.layers.stepped.watched import Seen, WatchedDecoder
-from paritop.metrics.decibels import decibels, power, show_db
+from paritop.metrics.decibels import decibels, power
+from paritop.metrics.shown import show_db
 from paritop.results import HOST, Divergence, Finding, FindingKind
 from paritop.verdict import limits
 from paritop.verdict.evidence import FAITHFUL, FaultPlace, OperatorEvidence, OperatorFault, Standing

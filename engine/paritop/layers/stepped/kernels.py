@@ -18,7 +18,7 @@ from paritop.layers.kernel_check import KernelCheck
 from paritop.layers.models.graph_index import main_op
 from paritop.layers.operator_test import OperatorTest
 from paritop.layers.stepped.watched import Seen, WatchedDecoder
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.metrics.tensor_error import agreement_db
 from paritop.results import HOST, Divergence, Finding, FindingKind
 from paritop.targets.inspected_model import InspectedModel

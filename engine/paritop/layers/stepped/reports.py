@@ -10,7 +10,7 @@ from paritop.layers.inspection import LayerInspection
 from paritop.layers.stepped.causes import Cause
 from paritop.layers.stepped.conversion import WrongConstant
 from paritop.layers.stepped.placing import Counterpart, Culprit
-from paritop.metrics.decibels import show_db
+from paritop.metrics.shown import show_db
 from paritop.metrics.tensor_error import TensorError
 from paritop.results import Divergence, Finding, FindingKind, Layer, Operator
 from paritop.verdict.evidence import FaultPlace, OperatorEvidence, OperatorFault, Standing

@@ -1,6 +1,6 @@
 """The columns of the matrix: the host's targets, then each device's."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from paritop.config.schema import Config, TargetRule
@@ -15,7 +15,6 @@ from paritop.targets.adb.monitor import DeviceMonitor
 from paritop.targets.adb.target import DeviceTarget
 from paritop.targets.host import GPU_OPTIONS, HostTarget
 from paritop.targets.target import Target
-from paritop.targets.vendors.target import vendor_targets
 
 
 class TargetList:
@@ -52,12 +51,16 @@ def gpu_targets(accelerators: Collection[str], workers: HostWorkers) -> dict[str
 
 
 def device_targets(
-    devices: Iterable[DeviceTarget],
+    devices: Collection[DeviceTarget],
     config: Config,
     folder: Path,
     files: Mapping[str, StampedFiles],
     accelerators: Collection[str],
 ) -> dict[str, Target]:
+    if not devices:
+        return {}
+    from paritop.targets.vendors.target import vendor_targets
+
     return {
         target.name: target
         for device in devices

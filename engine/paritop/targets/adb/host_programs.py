@@ -7,8 +7,6 @@ import subprocess
 import tempfile
 from collections.abc import Mapping
 
-import psutil
-
 from paritop.core.programs import detached, environment_with
 from paritop.core.waiting import time_limit
 
@@ -48,6 +46,8 @@ async def run_on_host(*command: str, timeout: float, env: Mapping[str, str] | No
 
 
 def _kill_tree(pid: int) -> None:
+    import psutil
+
     with contextlib.suppress(psutil.Error):
         root = psutil.Process(pid)
         for process in (root, *root.children(recursive=True)):

@@ -9,7 +9,6 @@ from paritop import UsageError
 from paritop_tui.dashboard.action_context import ActionContext
 from paritop_tui.dashboard.actions.selection import selected_result
 from paritop_tui.dashboard.dialogs.advice import AdviceDialog
-from paritop_tui.dashboard.dialogs.changed_samples import ChangedSamplesDialog
 from paritop_tui.dashboard.dialogs.prompt import PromptDialog
 
 _HINT = "A folder of pictures or of sound, a data.yaml, a table, or arrays. Empty goes back to paritop.toml."
@@ -35,6 +34,8 @@ async def choose_data(context: ActionContext) -> None:
 
 
 async def browse_changes(context: ActionContext) -> None:
+    from paritop_tui.dashboard.dialogs.changed_samples import ChangedSamplesDialog  # It needs NumPy and Pillow.
+
     result = selected_result(context, "browse")
     if result.task is None:
         raise UsageError("Nothing to browse: that needs data and a known task. Press D to choose the data.")

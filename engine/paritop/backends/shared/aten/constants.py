@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from paritop.backends.shared.aten import operators
 from paritop.backends.shared.aten.program import AtenCall, AtenProgram
 from paritop.backends.shared.aten.quantizers import dequantized, quantizer_of
 from paritop.core.backend import DecodedConstant
+from paritop.core.dtypes import dtype_named
 from paritop.core.graph import SMALL_CONSTANT, Constant, NumberType, OpFamily, coarsest
 from paritop.core.tensors import Array
 
@@ -87,8 +87,12 @@ def _in_type(values: Array, error: Array | None, dtype: str) -> DecodedConstant:
     """Round to one of torch's types. Those that NumPy lacks come back as float32."""
     kind = number_type(dtype)
     with np.errstate(over="ignore"):
-        values = values.astype(getattr(ml_dtypes, dtype, dtype), copy=False)
-    limits = ml_dtypes.finfo(values.dtype) if kind.rounds else None  # type: ignore[no-untyped-call, unused-ignore]
+        values = values.astype(dtype_named(dtype), copy=False)
+    limits = None
+    if kind.rounds:
+        import ml_dtypes  # It is slow to import, and a float32 model does not need it.
+
+        limits = ml_dtypes.finfo(values.dtype)  # type: ignore[no-untyped-call, unused-ignore]
     if kind in (NumberType.BF16, NumberType.FP8):
         values = values.astype(np.float32)
     if limits and (error is not None or kind is NumberType.FP8):

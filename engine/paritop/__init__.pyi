@@ -1,0 +1,15 @@
+from . import errors as errors
+from . import events as events
+from . import results as results
+from . import settings as settings
+from .api import check as check
+from .api import compare as compare
+from .engine import Engine as Engine
+from .errors import ParitopError as ParitopError
+from .errors import UsageError as UsageError
+from .results import Cell as Cell
+from .results import Pair as Pair
+from .results import Report as Report
+from .results import Result as Result
+from .results import Verdict as Verdict
+from .settings import Settings as Settings
