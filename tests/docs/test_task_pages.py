@@ -1,4 +1,4 @@
-"""Each page of docs/tasks, run as it is written."""
+"""The manual's examples for whole tasks, run as they are written."""
 
 import os
 import re
@@ -20,9 +20,9 @@ from pytorch.support import NETWORKS, require
 from tiny import BAD, DIGITS, GOOD, digits_folder, write
 
 
-def block(page, language="toml"):
-    text = (Path(__file__).parents[2] / f"docs/tasks/{page}.md").read_text()
-    (code,) = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+def block(page, language="toml", holding=""):
+    text = (Path(__file__).parents[2] / f"docs/{page}.md").read_text()
+    (code,) = [each for each in re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL) if holding in each]
     return code
 
 
@@ -49,7 +49,7 @@ def test_onnx2tf(tmp_path):
     )
     (tmp_path / "bin/onnx2tf").chmod(0o755)
     shutil.copy(DIGITS, tmp_path / "net.onnx")
-    assert verdicts(check(tmp_path, block("onnx2tf"))) == {
+    assert verdicts(check(tmp_path, block("converters", holding="onnx2tf"))) == {
         "saved_model/net_float16.tflite": "pass",
         "saved_model/net_float32.tflite": "pass",
     }
@@ -74,18 +74,18 @@ def test_ultralytics(tmp_path):
         convert_function(tmp_path / f"best_{name}.tflite", function, images=[1, 4, 4, 3])
     (tmp_path / "photos").mkdir()
     Image.fromarray(np.uint8(noise(4, 4, 3) * 127 + 127)).save(tmp_path / "photos/a.jpg")
-    right, wrong = check(tmp_path, block("ultralytics")).results
+    right, wrong = check(tmp_path, block("detectors")).results
     expect(right, "pass", "detections match")
     expect(wrong, "fail", "0 of")
 
 
 def test_keras_to_int8(tmp_path):
     makers.keras_file(tmp_path)
-    (tmp_path / "quantize.py").write_text(block("keras-to-int8", "python"))
+    (tmp_path / "quantize.py").write_text(block("converters", "python"))
     images = (noise(60, 8, 8, 3) + 1) * (noise(60, 1, 1, 3, seed=1) + 1) * 63
     np.save(tmp_path / "calibration.npy", images[:50])
     np.save(tmp_path / "held_out.npy", images[50:])
-    result = only(tmp_path, block("keras-to-int8"))
+    result = only(tmp_path, block("converters", holding="net.keras"))
     expect(result, "pass", "of 10 inputs")
     assert result.precision == "int8"
 
@@ -97,12 +97,12 @@ def test_tflite_to_onnx(tmp_path):
     }"""
     write(tmp_path / "net.onnx", graph, "tflite2onnx")
     expect(only(tmp_path), "fail", "layouts = ")
-    expect(only(tmp_path, block("tflite-to-onnx")), "pass")
+    expect(only(tmp_path, block("outputs")), "pass")
 
 
 def test_openvino(tmp_path):
     shutil.copy(DIGITS, tmp_path / "net.onnx")
-    report = check(tmp_path, block("openvino"))
+    report = check(tmp_path, block("converters", holding="ovc"))
     assert [(each.converted, each.target, each.precision) for each in report.results if each] == [
         ("ir/net_fp16.xml", "host", "fp16"),
         ("ir/net_fp32.xml", "host", "fp32"),
@@ -121,14 +121,14 @@ def test_recorded_data(tmp_path):
         np.savetxt(tmp_path / f"dumps/out_{index}.txt", logits, "%f")
     for model, verdict in ((GOOD, "pass"), (BAD, "fail")):
         shutil.copy(model, tmp_path / "net.tflite")
-        expect(only(tmp_path, block("recorded-data")), verdict)
+        expect(only(tmp_path, block("references", holding="dumps")), verdict)
 
 
 def test_ci(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (digits_folder(tmp_path / "models") / "paritop.toml").write_text(block("ci"))
-    command, page = shlex.split(block("ci", "sh")), {}
-    exec(block("ci", "python"), page)
+    (digits_folder(tmp_path / "models") / "paritop.toml").write_text(block("tasks/ci"))
+    command, page = shlex.split(block("tasks/ci", "sh")), {}
+    exec(block("tasks/ci", "python"), page)
     tests = [page["test_every_conversion"], page["test_one_conversion"]]
     assert subprocess.run(command).returncode == 0
     for test in tests:
@@ -151,7 +151,7 @@ def test_hugging_face(tmp_path):
         gguf_building.quantize(half, tmp_path / f"models/model-{kind}.gguf", kind)
     (tmp_path / "prompts.txt").write_text("".join(f"The ferry left the harbour {n} minutes late.\n" for n in range(12)))
     settings = paritop.Settings(devices=(), data=tmp_path / "prompts.txt")
-    coarse, fine = check(tmp_path / "models", block("hugging-face"), settings=settings).results
+    coarse, fine = check(tmp_path / "models", block("decoders"), settings=settings).results
     expect(fine, "pass", "KL may be 0.05")
     expect(coarse, "fail", "KL may be 0.05")
 
@@ -160,7 +160,7 @@ def test_pytorch(tmp_path):
     require("torch", "onnxscript")
     (tmp_path / "models").mkdir()
     shutil.copy(NETWORKS, tmp_path)
-    subprocess.run([sys.executable, "-c", block("pytorch", "python")], cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run([sys.executable, "-c", block("formats", "python")], cwd=tmp_path, check=True, capture_output=True)
     (tmp_path / ".venv").symlink_to(sys.prefix)
-    result = only(tmp_path / "models", block("pytorch"))
+    result = only(tmp_path / "models", block("formats"))
     assert result.passed and result.source == "net.pt2", result.message
