@@ -48,7 +48,7 @@ class MetricsAccumulator:
     def add(
         self, index: int, comparison: TensorComparison, also: Callable[[BlockDifference], None] | None = None
     ) -> SampleError:
-        """`also` is shown each block while it is at hand."""
+        """Add one sample. `also` is called with each block, while that is still in the processor's cache."""
         sample, product = SampleError(peak=comparison.peak), 0.0
         floor = _RELATIVE_FLOOR * (sample.peak or 1)
         for block in comparison.blocks():
@@ -113,7 +113,7 @@ class MetricsAccumulator:
             return
         hits = {k: 0 for k in self._tops if classes > k}
         for expected, actual in comparison.rows(classes):
-            if classes > _MANY_CLASSES:  # Only those above the fifth best of a part can be among the best of all.
+            if classes > _MANY_CLASSES:  # The top five of all classes are at least the fifth best of a subsample.
                 leading = (each >= np.partition(each[:, ::_PART], -5, axis=1)[:, [-5]] for each in (expected, actual))
                 columns = np.flatnonzero(np.logical_or(*leading).any(axis=0))
                 expected, actual = expected[:, columns], actual[:, columns]

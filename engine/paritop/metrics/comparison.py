@@ -31,7 +31,7 @@ def block_slices(shape: Shape, size: int) -> Iterator[BlockSlice]:
 
 
 def are_plain(mean_squares: Array | float) -> bool:
-    """Whether float32 has served: nothing was NaN or infinite, and no square that counts overflowed or underflowed."""
+    """Whether float32 sums can be trusted: all are finite, and no square that matters overflowed or underflowed."""
     return bool(np.all((np.asarray(mean_squares) > _LEAST_SQUARE) & np.isfinite(mean_squares)))
 
 
@@ -43,7 +43,7 @@ class BlockDifference:
     expected: Array
     actual: Array
     error: Array
-    """Absolute."""
+    """The absolute error."""
     compared: int
     """Elements that are finite on both sides."""
     broken: int = 0
@@ -51,7 +51,7 @@ class BlockDifference:
     undefined: int = 0
     """Elements that are NaN or infinite in the reference, where the conversion is finite."""
     counts: tuple[int, int, int, int] = (0, 0, 0, 0)
-    """NaN in the reference and in the conversion, then infinities."""
+    """The numbers of NaNs in the reference and in the conversion, and then those of infinities."""
 
     @classmethod
     def of(cls, reference: Array, converted: Array, place: BlockSlice = ()) -> "BlockDifference":
@@ -110,7 +110,7 @@ class TensorComparison:
             yield self._real(0, place).reshape(-1, width), self._real(1, place).reshape(-1, width)
 
     def blocks(self, size: int = 0) -> Iterator[BlockDifference]:
-        """Of at least `size` elements where that is more than usual."""
+        """The blocks in order, of up to `BLOCK` elements each, or `size` if that is larger."""
         if math.prod(self.shape) <= BLOCK:
             return iter([self._only_block])
         return map(self._block, block_slices(self.shape, max(size, BLOCK)))

@@ -8,7 +8,7 @@ from paritop.core.tensors import Array
 
 
 def decibels(signal: float, noise: float) -> float:
-    """The ratio of two powers. No noise is infinitely good, and NaN is infinitely bad."""
+    """The ratio of two powers in dB. It is inf if there is no noise, and -inf for NaN."""
     if noise == 0:
         return math.inf
     return 10 * math.log10(ratio) if (ratio := signal / noise) > 0 else -math.inf
@@ -20,7 +20,7 @@ def row_dots(first: Array, second: Array) -> Array:
 
 
 def dot(first: Array, second: Array) -> float:
-    """BLAS is quickest, but a long vector makes it wake threads that the runtimes need."""
+    """The dot product over all elements. BLAS is quickest, but on long vectors it wakes threads that runtimes need."""
     if first.ndim and first.shape == second.shape and 32 <= first.shape[-1] <= 8192:
         return float(row_dots(first, second).sum())
     return float(np.einsum("i,i", first.ravel(), second.ravel()))
@@ -31,17 +31,17 @@ def power(array: Array) -> float:
 
 
 def show_db(value: float) -> str:
-    """Rounded down, so that a figure under a limit never reads as the limit."""
+    """Format a figure in dB, rounded down so that one under a limit never reads as the limit."""
     if math.isinf(value):
         return "exact" if value > 0 else "-inf dB"
     return f"{math.floor(value * 10) / 10:.1f} dB"
 
 
 def show_share(share: float, decimals: int = 1) -> str:
-    """Rounded down too, so that a figure that misses its limit never reads as the limit, nor nearly all as all."""
+    """Format a percentage, rounded down so that it never reads as a limit that it misses, or wrongly as 100%."""
     return f"{math.floor(100 * 10**decimals * share + 1e-9) / 10**decimals:.{decimals}f}%"
 
 
 def finite(values: Array) -> Array:
-    """With 0 for each NaN and infinity. It is the same array if there are none."""
+    """The values with 0 for each NaN and infinity. It is the same array if there are none."""
     return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)

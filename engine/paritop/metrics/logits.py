@@ -10,12 +10,12 @@ from paritop.core.tensors import Array
 from paritop.metrics.decibels import dot
 
 _FLOOR = -80.0
-"""No logit counts as further below the best. That keeps -inf out of the sums, and float32 holds its exponential."""
+"""Logits are clipped this far below the best. That keeps -inf out of the sums, and float32 holds its exponential."""
 _SMALL_KL = 1e-5
-"""The rounding of float32 shows in less, so that is taken from the variance of the error."""
+"""Below this, float32's rounding distorts the KL divergence, so it is estimated from the variance of the error."""
 _SHIFT_TOKENS = 1024
 NO_KL = 1e-6
-"""Less is shown as none."""
+"""A KL divergence up to this is shown as 0."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class TokenFigures:
     same_top: Array
     source_loss: Array
     converted_loss: Array
-    """The negative logarithm of the probability of the token that follows."""
+    """Each side's cross-entropy: the negative log probability of the token that follows."""
 
 
 def compare_logits(expected: Array, actual: Array, following: Sequence[int]) -> TokenFigures:
-    """A row at a time, so that length costs no memory."""
+    """Compare two arrays of logits one row at a time, so that a long text needs no more memory."""
     with np.errstate(all="ignore"):
         rows = [_compare_row(*each) for each in zip(expected, actual, following, strict=True)]
     return TokenFigures(*np.array(rows, np.float64).reshape(-1, 4).T)
@@ -42,7 +42,7 @@ def _compare_row(expected: Array, actual: Array, following: int) -> tuple[float,
         return math.nan, math.nan, math.nan, math.nan
     logs, weights, total = _softmax(expected, top)
     loss = math.log(total) - _at(logs, following)
-    if not math.isfinite(actual[own_top]):  # A NaN is the greatest.
+    if not math.isfinite(actual[own_top]):  # argmax picks a NaN if there is one.
         return -_FLOOR, 0, loss, -_FLOOR
     own_logs, _, own_total = _softmax(actual, own_top)
     gaps = logs - own_logs
@@ -65,7 +65,7 @@ def _at(logs: Array, token: int) -> float:
 
 
 def row_shifts(expected: Array, actual: Array) -> Array:
-    """What has been added to all the logits of each row alike, which changes no probability."""
+    """The constant by which each row of logits is shifted, as a median. Such a shift changes no probability."""
     some = slice(None, None, expected.shape[-1] // _SHIFT_TOKENS + 1)
     with np.errstate(all="ignore"):
         gaps = np.subtract(actual[..., some], expected[..., some], dtype=np.float32)
@@ -73,7 +73,7 @@ def row_shifts(expected: Array, actual: Array) -> Array:
 
 
 def show_kl(kl: float) -> str:
-    """To two digits, and in the six columns that a cell has."""
+    """Format a KL divergence to two digits, within the six columns of a cell."""
     if 1e-3 <= kl < math.inf:
         return f"{kl:.{max(1 - math.floor(math.log10(kl)), 0)}f}"
     return "0" if kl <= NO_KL else f"{kl:.1e}".replace("e-0", "e-")

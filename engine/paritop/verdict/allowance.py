@@ -21,13 +21,13 @@ class Excess:
     """How an error compares with its allowance. A ratio above 1 is more than rounding explains."""
 
     worst: float
-    """Of the whole tensor, each slice along each axis, and each element."""
+    """The largest ratio over the whole tensor, each slice along each axis, and each element."""
     overall: float
-    """Of the whole tensor alone."""
+    """The ratio for the tensor as a whole."""
     allowed_rms: float
     signal_rms: float
     where: str = ""
-    """The slice or the element that `worst` belongs to, in words, unless it is the whole tensor."""
+    """The slice or element with the `worst` ratio, in words. Empty if the whole tensor is worst, or is over 1."""
 
     @property
     def within(self) -> bool:
@@ -51,14 +51,18 @@ class Allowance:
     absolute: Array | float = 0.0
     low: Array | float = -math.inf
     high: Array | float = math.inf
-    """The range that the tensor can hold. What that cuts off is a cost, and no error."""
+    """`low` to `high` is the tensor's quantization range. Clipping to it is a cost of rounding, and no fault."""
     excused: Array | None = None
-    """Elements that may be anything, such as a pick among equal scores."""
+    """A mask of the elements that are not compared, such as a pick among equal scores."""
     pooled: bool = False
-    """It is known only for the tensor as a whole, so its slices and elements are not judged."""
+    """The allowance is known only for the tensor as a whole, so slices and elements are not judged."""
 
     def for_a_rewrite(self, rounding_rms: float, expected: Array) -> "Allowance":
-        """A rewrite may leave a result about as far from the source's as plain rounding would, but still like it."""
+        """Widen the allowance for constants that a quantizer may have tuned, as GPTQ does.
+
+        The result may be a few times `rounding_rms` off, which is the error of plain rounding. That is capped, so that
+        the result must still resemble `expected`.
+        """
         most = typical(expected) * 10 ** (-limits.ALIKE_DB / 20)
         allowed = min(rounding_rms, most) if math.isfinite(rounding_rms) else 0.0
         return replace(self.widened(limits.REWRITE_FACTOR / limits.POOLED_SLACK * allowed), pooled=True)
@@ -76,7 +80,10 @@ class Allowance:
         return np.clip(expected, self.low, self.high).astype(expected.dtype) if bounded else expected
 
     def excess(self, expected: Array, actual: Array) -> Excess:
-        """Pooled figures hide a small channel or a border, so each slice is judged on its own scale too."""
+        """Compare the error with this allowance: over the whole tensor, each slice and each element.
+
+        A figure for the whole tensor would hide a small channel or a border.
+        """
         expected, actual = self.within_range(expected), self.within_range(actual)
         if self.excused is not None:
             actual = np.where(self.excused, expected, actual)
@@ -96,7 +103,10 @@ def result_allowance(
     sums: bool,
     has_curve: bool,
 ) -> Allowance:
-    """For the rounding of a result itself. Only what lies within its `grid` counts, since the file can hold no more."""
+    """The allowance for rounding an operator's own result.
+
+    Both sides are clipped to the range of `grid`, since the file can hold nothing beyond it.
+    """
     if expected.dtype.kind not in "fc":
         return Allowance()
     floor = _DENORMAL + limits.CURVE_ERROR * has_curve + _LEAST_NORMAL_FLOAT16 * arithmetic.rounds
@@ -111,7 +121,7 @@ def result_allowance(
 
 
 def typical(values: Array) -> float:
-    """The root mean square of some of its elements, without a mask's fill values."""
+    """The RMS of a subsample of the elements, leaving out an attention mask's fill values."""
     some = values.flat[:: values.size // BLOCK * 8 | 1] if values.size else np.zeros(1)
     with np.errstate(all="ignore"):
         blocks = list(TensorComparison(some, some, skip_fills=True).blocks())
@@ -128,7 +138,7 @@ class _Squares:
     has_outlier: bool = False
 
     def add(self, row: int, place: BlockSlice, values: Array) -> None:
-        """The last axis is summed first, which leaves little for the others."""
+        """Add one block's squares to a row. The last axis is summed first, which makes the other sums cheap."""
         lines, last = values.reshape(-1, values.shape[-1]), values.ndim - 1
         by_line = np.einsum("ab,ab->a", lines, lines).astype(np.float64).reshape(values.shape[:-1])
         self.totals[row] += by_line.sum()
@@ -203,7 +213,11 @@ class _Comparison:
         return Excess(worst, overall, allowed_rms, signal_rms, "" if overall > 1 else where)
 
     def _worst_element(self, slices: dict[int, Array], pooled: float) -> tuple[float, str]:
-        """An element's own allowance may be near zero by chance, so it also gets that of its smallest slice."""
+        """The largest ratio of one element's error to its allowance, and where that element is.
+
+        An element's own allowance may be near zero by chance, so the least RMS allowance of the slices through it is
+        added.
+        """
         found = [(0.0, "")]
         for block in self._tensors.blocks(2 * BLOCK):
             typical = np.asarray(math.inf if slices else pooled)

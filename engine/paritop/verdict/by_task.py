@@ -1,4 +1,4 @@
-"""When the task overrules the figures of the outputs."""
+"""Judging a pair by its task's metrics, where those take precedence over the errors of its outputs."""
 
 import statistics
 from dataclasses import replace
@@ -13,7 +13,7 @@ from paritop.verdict.worst_output import is_worse, speak_for
 
 
 def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: OperatorEvidence) -> Result | None:
-    """None where the task has no say."""
+    """The result according to the task, or None if the task does not change the verdict of the outputs."""
     task, own = outputs.task, outputs.task_tolerance
     if task and task.lowest_step_db < LIMITS_DB[outputs.precision] - DECODER_STEP_SLACK_DB and by_outputs.passed:
         message = f"on its own cache, its logits fall to {show_db(task.lowest_step_db)} at a later step"
@@ -45,7 +45,8 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
     if passed and task.too_few_samples and not outputs.data_doubt:
         unproved = replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=task.too_few_samples, headline="few data")
         return unproved if own else None
-    # A task that cannot tell takes back no failure of the outputs, unless that is surely rounding and there is data.
+    # An inconclusive task does not lift a failure of the outputs, unless the user set a task tolerance, or the file is
+    # faithful and there are enough samples.
     may_excuse = own or (operators.file_is_faithful and not task.too_few_samples)
     if outcome.verdict is Verdict.INCONCLUSIVE and by_outputs.verdict is Verdict.FAIL and not may_excuse:
         return replace(by_outputs, task=replace(outcome.task, samples_needed=None))
@@ -66,7 +67,7 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
 
 
 def _is_left_to_kl(task: TaskEvidence, own: TaskTolerance | None) -> bool:
-    """Whether a decoder's outputs have its verdict already, from `DecoderRule`."""
+    """Whether this is a decoder whose outputs `DecoderRule` has already judged by their KL divergence."""
     if not task.tallies.divergences:
         return False
     if task.on_real_data:
@@ -75,7 +76,10 @@ def _is_left_to_kl(task: TaskEvidence, own: TaskTolerance | None) -> bool:
 
 
 def _by_guessed_task(by_outputs: Result, outcome: TaskOutcome) -> Result | None:
-    """A guess fails nothing. But good outputs can hide a small class, so they do not pass a file that loses one."""
+    """The result for a task that was only guessed, which cannot fail a conversion.
+
+    A class that fails still turns a pass into inconclusive, since good outputs can hide the loss of a small class.
+    """
     harmed = [each for each in outcome.task.harmed_classes if each.verdict is Verdict.FAIL]
     if not harmed or not by_outputs.passed:
         return None
@@ -111,7 +115,7 @@ def _with_task(
             Reason.COSTLY if operators.file_is_faithful else None,
         )
         return replace(judged, verdict=Verdict.FAIL, message=message, reason=reason)
-    # The worst of thousands of samples says little. Where operators cannot be seen, the typical one must do.
+    # The worst of thousands of samples says little, so unless the file is faithful the median one must meet the limit.
     typical, needed = statistics.median(output.alone.snr_by_sample), LIMITS_DB[outputs.precision]
     if not operators.file_is_faithful and typical < needed:
         message = f"{outcome.message}. But it reaches only {show_db(typical)}, and its operators could not be tested"

@@ -7,7 +7,7 @@ from paritop.results import HOST, Result, Verdict
 
 
 class Chains:
-    """Each hop is a pair of its own, and is judged against the model before it."""
+    """The chains that results on the host form. Each hop is a pair, judged against the model before it."""
 
     def __init__(self, results: Iterable[Result]) -> None:
         self._making: dict[str, Result] = {}
@@ -18,7 +18,7 @@ class Chains:
                 self._made_from[result.source].append(result.converted)
 
     def sentence(self, result: Result) -> str:
-        """It is empty unless this hop or an earlier one fails."""
+        """A sentence on which hop introduces the fault. Empty unless this hop or an earlier one fails."""
         earlier = self._hops_before(result)
         failed = [hop for hop in earlier if hop.verdict is Verdict.FAIL]
         if result.passed and failed:
@@ -33,7 +33,7 @@ class Chains:
         return f"The fault comes in {_between(result)}: {', and '.join(parts)}" if parts else ""
 
     def _hops_before(self, result: Result) -> list[Result]:
-        """The first comes first."""
+        """The hops that lead to this result's source, earliest first."""
         hops: list[Result] = []
         seen = {result.converted}
         while (hop := self._making.get((hops[0] if hops else result).source)) is not None and hop.converted not in seen:

@@ -19,11 +19,14 @@ from paritop.verdict.limits import CHANCE
 _ROUNDING = 1e-9
 _HALVINGS = 20
 _FIGURES = 2
-"""The agreement and the score."""
+"""How many figures share the false-alarm rate `CHANCE`: the agreement and the score."""
 
 
 def evidence(excess: Array, counts: Array) -> float:
-    """Zero if the limit is met. `counts` samples have each excess, and none could have had less than -1."""
+    """The log empirical likelihood ratio against the limit being met, or 0 if it is met.
+
+    `counts` says how many samples have each `excess`, which must be scaled so that it cannot be under -1.
+    """
     if counts @ excess <= _ROUNDING:
         return 0.0
     stake = _last(lambda stake: bool(counts @ (excess / (1 + stake * excess)) > 0))
@@ -31,12 +34,12 @@ def evidence(excess: Array, counts: Array) -> float:
 
 
 def enough_evidence(comparisons: int) -> float:
-    """Among so many figures, chance gives one of them this much in a share `CHANCE` of all checks at most."""
+    """The evidence needed to fail one of so many figures: a Bonferroni correction of the rate `CHANCE`."""
     return math.log(comparisons / CHANCE)
 
 
 def _last(holds: Callable[[float], bool]) -> float:
-    """The greatest number from 0 to 1 of which something holds that is true of all smaller ones."""
+    """Bisect for the largest number from 0 to 1 at which `holds` is true. It must be true of all smaller ones."""
     low, high = 0.0, 1.0
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
@@ -46,18 +49,18 @@ def _last(holds: Callable[[float], bool]) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """A figure that is the sum of what the samples keep, over the sum of what they had."""
+    """A figure such as accuracy as a ratio of sums over the samples: that of `kept` over that of `total`."""
 
     kept: Array
     total: Array
     counts: Array
-    """How many samples have each pair of those."""
+    """How many samples have each pair of `kept` and `total`."""
     greatest_gain: float = 0.0
-    """The most that one sample could keep beyond what it had, as where only the conversion is right."""
+    """The most by which one sample's `kept` can exceed its `total`, as when only the conversion is right."""
 
     @classmethod
     def of(cls, kept: Sequence[float] | Array, total: Sequence[float] | Array, greatest_gain: float = 0.0) -> "Tally":
-        """From a number of each kind for each sample."""
+        """Build it from one `kept` and one `total` for each sample."""
         pairs, counts = np.unique(np.asarray(kept, float) + 1j * np.asarray(total, float), return_counts=True)
         return cls(pairs.real, pairs.imag, counts, greatest_gain)
 
@@ -67,20 +70,20 @@ class Tally:
         return float(self.counts @ self.kept) / total if total > 0 else None
 
     def proof_of_less(self, limit: float) -> float:
-        """0 if the figure meets the limit, and 1 or more if it misses by more than chance explains.
+        """The evidence that the figure is below `limit`, which grows in proportion to the number of samples.
 
-        It grows in step with the number of samples.
+        It is 0 if the figure meets the limit, and 1 or more if it misses by more than chance explains.
         """
         return self._proof(
             limit * self.total - self.kept, self.greatest_gain or (1 - limit) * self.total.max(initial=0)
         )
 
     def proof_of_more(self, limit: float) -> float:
-        """The same for a figure that should be small, and is never negative."""
+        """As `proof_of_less`, for an upper limit on a figure that is never negative."""
         return self._proof(self.kept - limit * self.total, limit * self.total.max(initial=0))
 
     def interval(self) -> tuple[float, float]:
-        """The limits, up to 1, that the figure neither misses nor exceeds by more than chance explains."""
+        """The figure's confidence interval within 0 to 1: the limits that it neither surely misses nor exceeds."""
         largest = self.greatest_gain or self.total.max(initial=0)
         low = _last(lambda limit: self._proof(self.kept - limit * self.total, limit * largest) >= 1)
         return low, _last(lambda limit: self.proof_of_less(limit) < 1)

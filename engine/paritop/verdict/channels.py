@@ -32,7 +32,10 @@ class _Axis:
 
 
 class ChannelErrors:
-    """Any axis may be the channel axis, so all are followed. That also exposes an error on one border."""
+    """The signal and error of each channel.
+
+    Any axis may hold the channels, so all axes are tracked. That also exposes an error on one border.
+    """
 
     def __init__(self) -> None:
         self._axes: dict[tuple[int, int], _Axis] = {}
@@ -44,7 +47,8 @@ class ChannelErrors:
                 self._axes[axis, size] = _Axis(size)
         for axis, part in reversed(list(enumerate(block.place))):
             if expected.size and (sums := self._axes.get((axis, size := shape[axis]))):
-                if found and expected.shape[axis] == 1:  # The whole block is one channel, so another axis has it all.
+                # The block has one index on this axis, so the sums of the previous axis can be reused.
+                if found and expected.shape[axis] == 1:
                     found = found[0].sum(), found[1].sum(), found[2].min(), found[3].max()
                 else:
                     folded = math.prod(expected.shape[:axis]), expected.shape[axis], -1
@@ -57,7 +61,7 @@ class ChannelErrors:
                 sums.count += expected.size / size
 
     def all_move(self, least_db: float) -> bool:
-        """Whether each channel's values spread this far beyond its error. Those of a saturated one do not."""
+        """Whether every channel's range of values is `least_db` above its RMS error. A saturated channel's is not."""
         return all(
             (sums.high - sums.low > 10 ** (least_db / 20) * np.sqrt(sums.noise / sums.count)).all()
             for sums in self._axes.values()
@@ -79,7 +83,10 @@ def _by_channel(signal: Array, error: Array) -> tuple[Array, ...]:
 
 
 def _scales(sums: _Axis, step: float) -> Array:
-    """What each channel's error is measured against: its own size, or that of the channels of its kind."""
+    """The scale that each channel's error is measured against: its RMS, or that of its group if larger.
+
+    Channels of similar magnitude form a group, such as a detector's scores as against its box coordinates.
+    """
     sizes = np.sqrt(sums.signal / sums.count)
     unit = (sums.low >= 0) & (sums.high <= 1)
     if unit.all():  # Probabilities share one scale, however unequal they are.

@@ -1,8 +1,8 @@
-"""Which classes suffer, however few of the answers they have.
+"""Finding the classes that a conversion harms, however rare they are.
 
-A class that misses its limit by more than chance explains fails. Among many small classes some always miss it, since
-one changed answer in three is enough. So a smaller miss counts, as inconclusive, only if the class also loses more than
-chance explains at the rate of the other classes.
+A class fails if it misses its agreement limit by more than chance explains. Among many small classes some always miss
+it, since one changed answer in three is enough. So a smaller miss counts, as inconclusive, only if the class also loses
+significantly more answers than the other classes do.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,10 @@ _LEAST_ALLOWANCE = 1e-9
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ClassTally:
-    """What became of one side's answers of one class. A sample counts once, however many of them it has."""
+    """How often one model's answers of one class differ in the other model.
+
+    A sample counts once, however many answers of that class it has.
+    """
 
     index: int
     name: str
@@ -28,13 +31,16 @@ class ClassTally:
     small_regions: bool
     clear: Array
     tied: Array
-    """The shares of a sample's answers that differ on the other side: where the source was sure, and at a near tie."""
+    """The shares of a sample's answers that differ: `clear` where the source was sure, `tied` at a near tie."""
     counts: Array
-    """How many samples have each pair of those."""
+    """How many samples have each pair of `clear` and `tied`."""
     examples: tuple[int, ...]
 
     def evidence(self, clear_rate: float, tied_rate: float) -> float:
-        """That more answers change than these rates allow. Noise often brings in a class that nearly wins anyway."""
+        """The evidence that more answers change than these rates allow.
+
+        Near ties count only for a lost class, since noise often brings in a class that nearly wins anyway.
+        """
         tied = self.tied / tied_rate * (self.change is ClassChange.LOST)
         return evidence(self.clear / max(clear_rate, _LEAST_ALLOWANCE) + tied - 1, self.counts)
 
@@ -42,15 +48,21 @@ class ClassTally:
 @dataclass(frozen=True)
 class ClassTallies:
     changed: Sequence[ClassTally] = ()
-    """Classes that keep all their answers are left out."""
+    """The tallies of the classes in which any answer changed."""
     appearances: int = 0
     """The samples in which a side gives a class, summed over both sides and all classes."""
     comparisons: int = 1
-    """How many tallies the model could have. It does not follow the data, so other samples cannot excuse a class."""
+    """How many tallies the model could have, for the correction for multiple comparisons.
+
+    It does not depend on the data, so that more samples of other classes cannot excuse a class.
+    """
 
 
 def judge_classes(classes: ClassTallies, limit: float, usual_loss: float) -> list[tuple[HarmedClass, float]]:
-    """The worst first, each with its proof as `Tally.proof_of_less` has it. `usual_loss` is what the whole may lose."""
+    """The harmed classes, worst first, each with its evidence on the scale of `Tally.proof_of_less`.
+
+    `usual_loss` is the share of all answers that may change.
+    """
     needed, found = enough_evidence(classes.comparisons), []
     all_clear = sum(float(each.counts @ each.clear) for each in classes.changed)
     for each in classes.changed:
@@ -72,5 +84,5 @@ def judge_classes(classes: ClassTallies, limit: float, usual_loss: float) -> lis
                 examples=each.examples,
             )
             found.append((harmed, proof))
-    # A lost class is the cause of what the others gain.
+    # Lost classes come before new ones, since they are the cause of what the others gain.
     return sorted(found, key=lambda each: (each[1] < 1, each[0].change is ClassChange.NEW, -each[1], each[0].index))

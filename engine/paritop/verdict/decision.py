@@ -50,7 +50,7 @@ def is_settled(outputs: OutputEvidence) -> bool:
 
 
 def samples_are_settled(outputs: OutputEvidence) -> bool:
-    """The same, leaving the probes aside."""
+    """As `is_settled`, but ignoring the probes."""
     if not outputs.outputs or outputs.missing_signature is not None or not outputs.responds:
         return True
     if outputs.reordering or outputs.swapped or outputs.unrepeatable:
@@ -68,7 +68,7 @@ def _breaks_tolerance(outputs: OutputEvidence) -> bool:
 
 
 def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
-    """`operators` is None or empty where they were not tested."""
+    """The verdict on a pair. `operators` is None or empty if the operators were not tested."""
     operators = operators or OperatorEvidence()
     if operators.standing is Standing.ABORTED and not is_settled(outputs):
         message = f"its outputs are not conclusive, and its layers went unchecked: {operators.detail}"
@@ -80,7 +80,11 @@ def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -
 
 
 def _with_tokenizer(result: Result, found: TokenizerEvidence) -> Result:
-    """Both models were fed the source's tokens, so no output can show this fault, and none can excuse it."""
+    """Add the comparison of the tokenizers to the result.
+
+    A tokenizer that differs fails the pair. Both models were fed the source's tokens, so their outputs can neither show
+    that fault nor excuse it.
+    """
     result = replace(result, notes=(*result.notes, *found.notes))
     if not (fault := found.fault):
         return result
@@ -105,7 +109,7 @@ def _with_tokenizer(result: Result, found: TokenizerEvidence) -> Result:
 
 
 def _on_exact_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
-    # A fault that only a probe shows leaves the samples' figures to speak for themselves.
+    # If only a probe shows the fault, the samples are judged as if every operator were faithful.
     result = decide_on_samples(outputs, FAITHFUL if operators.probe else operators)
     probes = outputs.probes
     result = replace(result, probes=len(probes.compared), notes=(*result.notes, *probes.notes))
@@ -136,7 +140,10 @@ def _unproven(result: Result, message: str, headline: str, reason: Reason) -> Re
 
 
 def _unexplained_gap(outputs: OutputEvidence, operators: OperatorEvidence) -> list[Untested]:
-    """A generated sample is always listed as a difference if it is not exact, and says nothing by that alone."""
+    """Report as untested a probe whose outputs differ and whose operators were not shown to be faithful.
+
+    A generated sample is listed as a difference whenever it is not exact, so it counts only if it `needs_explaining`.
+    """
     left = (
         each
         for each in _unexplained(outputs, operators)
@@ -197,12 +204,15 @@ def decide_on_samples(outputs: OutputEvidence, operators: OperatorEvidence | Non
 
 
 def so_far(outputs: OutputEvidence) -> Result:
-    """The figures of a check that is not over. They neither pass it nor condemn it."""
+    """A provisional result for a check that is still running: its figures, with the verdict inconclusive."""
     return replace(decide_on_samples(outputs), verdict=Verdict.INCONCLUSIVE)
 
 
 def _on_this_data(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
-    """What only a wrong conversion explains stands whatever the data is. What rounding costs depends on it."""
+    """The verdict on the samples, allowing for doubts about the data and the calibration.
+
+    A fault stands whatever the data is, but the cost of rounding depends on the data.
+    """
     result = _by_operators(outputs, operators)
     if outputs.unrepeatable:
         return failed_on_repeat(result, outputs.unrepeatable)
@@ -224,7 +234,11 @@ def _on_this_data(outputs: OutputEvidence, operators: OperatorEvidence) -> Resul
 
 
 def _by_calibration(result: Result, found: Miscalibration) -> Result:
-    """Figures on the wrong inputs can neither pass a conversion nor fail it."""
+    """The result when an input's calibrated range does not fit the source.
+
+    It fails only if the calibration is surely wrong. Otherwise it is inconclusive, since errors on the wrong inputs
+    prove nothing.
+    """
     if not found.is_fault or (found.only_if_costly and result.verdict is not Verdict.FAIL):
         return _unproven(result, f"{found.message}. {found.next_step}", "calibration?", Reason.CALIBRATION)
     finding = Finding(

@@ -1,4 +1,4 @@
-"""The rules of other tools, for those who want to keep them. Each is applied as it is defined, and no more."""
+"""Tolerances that other tools use, such as `allclose`. Each is applied exactly as that tool defines it."""
 
 import math
 

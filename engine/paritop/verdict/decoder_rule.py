@@ -14,12 +14,12 @@ from paritop.verdict.task_rule import Divergences, kl_figures
 
 @dataclass(frozen=True, kw_only=True)
 class MadeUp:
-    """What a decoder was fed in place of the user's data."""
+    """The generated inputs that a decoder was fed in place of the user's data."""
 
     name: str
     is_random: bool
     wanted: str
-    """What the user could give it, such as "texts"."""
+    """The kind of data that the user could give instead, such as "texts"."""
 
     @property
     def advice(self) -> str:
@@ -28,7 +28,7 @@ class MadeUp:
 
 @dataclass(frozen=True)
 class DecoderRule:
-    """It speaks for the logits, and for the cache that the later ones come from."""
+    """Judges a decoder's logits by their KL divergence, and with them the cache that later logits come from."""
 
     task: TaskEvidence
     found: Divergences
@@ -60,7 +60,7 @@ class DecoderRule:
         return any(each.proof >= 1 for each in kl_figures(self.found, RUINOUS_KL))
 
     def _in_float(self, by_db: OutputResult) -> OutputResult:
-        """float32 is held to its own rounding, which is far too small for the KL divergence to show."""
+        """Keep the verdict in dB, and show the KL divergence too. float32's errors are too small for KL to judge."""
         if by_db.verdict is not Verdict.PASS and (by_db.reason or self.found.mean < NO_KL):
             return by_db
         return replace(by_db, headline=self._headline, message=f"{self._figures}. {by_db.message}")
@@ -86,7 +86,10 @@ class DecoderRule:
         return _unproven(result, f"{message}. {made_up.advice if made_up else bear}", Reason.COSTLY)
 
     def _unseen(self, by_db: OutputResult) -> OutputResult:
-        """A fault can cost less than a healthy rounding does, so only a very small loss passes."""
+        """Judge a lossy decoder whose operators were not tested.
+
+        A fault can cost less than correct quantization does, so only a very small KL divergence passes.
+        """
         result = self._against(by_db, min(self._limit, UNSEEN_KL))
         is_gross = not self.precision.quantized and statistics.median(by_db.snr_by_sample) < COST_LIMIT_DB
         if self._is_ruinous:
@@ -103,7 +106,10 @@ class DecoderRule:
         return _unproven(result, message + advice, Reason.UNTESTED)
 
     def _against(self, output: OutputResult, limit: float) -> OutputResult:
-        """It fails as soon as it misses the limit. A miss that only the cache shows gives the headline."""
+        """Hold the KL divergence against `limit`, with no allowance for chance.
+
+        If only the steps on the cache miss it, their figure is the headline.
+        """
         whole, *cached = kl_figures(self.found, limit)
         miss = next((each for each in (whole, *cached) if each.proof), None)
         text = f"{self._figures} (KL may be {limit:g})"

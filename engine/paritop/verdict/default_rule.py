@@ -42,9 +42,9 @@ class Limit:
 
     db: float
     basis: str = ""
-    """Where it comes from, unless the user set it."""
+    """Where the limit comes from, in words. Empty if the user set it."""
     is_cost: bool = False
-    """The operators are known to be faithful, on very large inputs too."""
+    """It limits only the cost of rounding: the operators are known to be faithful, on very large inputs too."""
 
 
 COST_LIMIT = Limit(COST_LIMIT_DB, "every operator is faithful", is_cost=True)
@@ -60,7 +60,7 @@ class DefaultRule:
         step: float,
         discrete: bool,
     ) -> None:
-        """`accumulators` hold the ordinary and the stress samples. `step` is that of the output's quantization, or 0.
+        """`accumulators` hold the ordinary and the stress samples. `step` is the output's quantization step, or 0.
 
         A `discrete` output holds labels or indices, which are either equal or not.
         """
@@ -70,7 +70,7 @@ class DefaultRule:
         self._unequal = 0
 
     def add(self, difference: BlockDifference, shape: Shape) -> None:
-        """One block of a tensor of this shape."""
+        """Add one block of an output of this shape."""
         if self._discrete:
             self._unequal += int(np.count_nonzero(difference.error))
         else:
@@ -78,7 +78,7 @@ class DefaultRule:
 
     @property
     def exact(self) -> bool:
-        """Whether every part of the output moves, and agrees on the scale of that movement as only fp32 can."""
+        """Whether the output agrees to float32's rounding, and every channel varies by far more than its error."""
         if self._discrete or min(self._stress_metrics.snr_by_sample(), default=math.inf) < EXACT_PART_DB:
             return False
         return self.outcome(Limit(EXACT_DB)).passed and self._channels.all_move(EXACT_PART_DB)
@@ -91,7 +91,7 @@ class DefaultRule:
             reason = f"{self._unequal} of {total} values differ, and {allowed} may"
             headline = f"{self._unequal} differ" if self._unequal else "exact"
             return RuleOutcome(reached >= limit.db, headline, reason, self._tolerance(limit, reached))
-        # A sample whose error is only the output's own rounding says nothing, unless it is within the limit anyway.
+        # Leave out a sample that misses the limit only by the output's own quantization step.
         telling = [
             (sample, snr)
             for sample, snr in zip(self._metrics.samples, self._metrics.snr_by_sample(), strict=True)
@@ -127,7 +127,7 @@ class DefaultRule:
         return RuleOutcome(False, show_db(stress), reason, tolerance, on_stress=True)
 
     def _parts(self, limit: Limit) -> list[tuple[float, str]]:
-        """The worst element and the worst channel, each as the limit that it would just meet."""
+        """The worst elements and the worst channel, each as the limit in dB that it would just meet, with a message."""
         parts = [(math.inf, "")]
         typical = statistics.median(sample.peak for sample in self._metrics.samples)
         for sample in self._metrics.samples:

@@ -75,14 +75,15 @@ def parse(
 
 
 def are_scores(columns: Array) -> Array:
-    """For each column."""
+    """Whether each column could hold scores, which lie between 0 and 1."""
     return np.asarray((abs(columns - 0.5) <= 0.5 + _SCORE_MARGIN).all(axis=0))
 
 
 def has_columns_first(head: Array) -> bool:
-    """Of a raw head about which nothing is recorded. Its fifth column is a score, and a candidate is not all scores.
+    """Guess whether a raw detection head without metadata is [columns, candidates] or the transpose.
 
-    Only where the values fit either way, as boxes that are shares do, the candidates are taken to be the longer axis.
+    The fifth column holds only scores, and the fifth candidate does not. If the values fit either way, as with
+    normalised boxes, the longer axis is taken to be the candidates.
     """
     if head.ndim < 2 or min(head.shape[-2:]) <= 4:
         return False
@@ -91,7 +92,7 @@ def has_columns_first(head: Array) -> bool:
 
 
 def iou(a: Array, b: Array) -> Array:
-    """Of boxes whose corners are on the last axis. The other axes broadcast."""
+    """The intersection over union of boxes whose corners are on the last axis. The other axes broadcast."""
     wide, high = (
         np.maximum(np.minimum(a[..., at + 2], b[..., at + 2]) - np.maximum(a[..., at], b[..., at]), 0) for at in (0, 1)
     )
@@ -125,7 +126,7 @@ class DetectionsRule:
         second = parse(rule, actual, self._transposed, np.asarray(rule.box_scale))
         if len(first) != len(second):
             raise ModelError(f"it gives detections for {len(second)} images, the source for {len(first)}")
-        # A detection just under the threshold may answer to one just over it, and needs no partner itself.
+        # A detection just under the threshold may match one just over it, and needs no match itself.
         floor = max(rule.threshold - rule.score, 1e-9)
         for source, converted in zip(first, second, strict=True):
             self._match(source.above(floor), converted.above(floor))

@@ -21,9 +21,9 @@ class JudgedOutput:
     """One output over all the samples."""
 
     alone: OutputResult
-    """Under the user's tolerance, or else under the limit for a pair whose operators cannot be seen."""
+    """The result by the outputs only: under the user's tolerance, or else the limit for untested operators."""
     as_cost: OutputResult
-    """Under the user's tolerance, or else under the limit on what faithful rounding may cost."""
+    """The result if the operators are faithful: under the user's tolerance, or else `COST_LIMIT_DB`."""
     label: str
     """Its name in a message."""
     declared: bool = False
@@ -31,10 +31,10 @@ class JudgedOutput:
     exact: bool = False
     """It agrees to fp32's own rounding, and no part of it is saturated."""
     broken: bool = False
-    """It is missing, or not finite on one side only. No rounding explains that."""
+    """It is missing, or has NaN or infinity on one side only. Rounding cannot explain that."""
     signal: float = 0.0
     noise: float = 0.0
-    """The sums of the squares of its real values and of their errors, over the ordinary samples."""
+    """`signal` and `noise` are the sums of squares of its real values and errors, over the ordinary samples."""
 
 
 class ProbeSign(Enum):
@@ -45,7 +45,7 @@ class ProbeSign(Enum):
     NOT_FINITE = auto()
     REFUSED = auto()
     IGNORED = auto()
-    """It never reads an input that moves the source."""
+    """The conversion never reads an input that changes the source's outputs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,17 +56,17 @@ class ProbeDifference:
     sign: ProbeSign
     problem: str
     output: str = ""
-    """The source's name for the one that does worst."""
+    """The source's name for the output that does worst."""
     agreement_db: float = -math.inf
     is_gross: bool = True
     """It is a fault unless the operators are shown to be faithful on it."""
     needs_explaining: bool = False
-    """It misses the limit on outputs, so it is no pass unless they are."""
+    """It misses the limit on outputs, so the pair passes only if the operators are shown to be faithful on it."""
     detail: str = ""
 
     @property
     def rank(self) -> tuple[bool, float]:
-        """The worst is the least. Those that are gross are equal, so the plainest, which ran first, stays first."""
+        """A sort key, worst first. Gross differences tie, so the simplest probe, which ran first, stays first."""
         return not self.is_certain, -math.inf if self.is_gross else self.agreement_db
 
     @property
@@ -76,7 +76,7 @@ class ProbeDifference:
 
     @property
     def is_certain(self) -> bool:
-        """No test of the operators could excuse it."""
+        """Whether it is a fault that no test of the operators could excuse."""
         may_be_rounding = self.sign in (ProbeSign.VALUES, ProbeSign.SHAPE) and self.probe.kind is not ProbeKind.STEPS
         return self.is_gross and not may_be_rounding
 
@@ -87,7 +87,7 @@ class Untested:
 
     what: str
     next_step: str = ""
-    """Set if a fault is likely to lie there, or more could have been done. It then rules out a pass."""
+    """What the user should do. It is set if a fault is likely there or more could be tested, and rules out a pass."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +99,7 @@ class Miscalibration:
     is_fault: bool = False
     """The source's range is certain, so nothing but the calibration can be wrong."""
     only_if_costly: bool = False
-    """Real inputs were fed as the source takes them, so it matters only if they lose too much."""
+    """It counts only if the pair does not pass, since real inputs were fed with the source's preprocessing."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +107,7 @@ class ProbeEvidence:
     """What running the probes has shown."""
 
     compared: frozenset[Probe] = frozenset()
-    """Those that the source gave a sound answer to."""
+    """The probes on which the source gave usable outputs."""
     differences: tuple[ProbeDifference, ...] = ()
     """The worst comes first."""
     notes: tuple[str, ...] = ()
@@ -127,20 +127,20 @@ class TokenizerEvidence:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskEvidence:
-    """What the task makes of the outputs."""
+    """The task's metrics, such as the agreement and the accuracy, and how far they can be trusted."""
 
     result: TaskResult
     tallies: TaskTallies = field(compare=False)
     is_certain: bool
-    """The kind is more than a guess from an output's shape."""
+    """The kind of task is known, and not just guessed from an output's shape."""
     on_real_data: bool = True
-    """A decoder also continues prompts of random tokens."""
+    """False for a decoder that was fed generated prompts."""
     doubt: str = ""
-    """Why the source's own score says that the data is not what it expects."""
+    """Why the source's own score suggests that the data is not what it expects. Empty if it does not."""
     source_is_competent: bool = False
-    """That score says that it is."""
+    """The source scores well enough to show that the data is what it expects."""
     too_few_samples: str = ""
-    """Why equal answers prove nothing here, so that the task can fail the conversion but not pass it."""
+    """Why the samples are too few for agreement to prove anything. The task can then fail a pair but not pass it."""
     lowest_step_db: float = math.inf
     """For a decoder, how well the logits agree at the worst of all its steps, each side on its own cache."""
 
@@ -165,26 +165,26 @@ class OutputEvidence:
     reordering: str = ""
     """The line of paritop.toml under which the outputs would agree, if they hold the same values in another order."""
     swapped: str = ""
-    """Which tensors hold each other's values under their names, in words."""
+    """A sentence on which tensors have each other's names. Empty if none do."""
     unrepeatable: RunsApart | None = None
     """The target's first run and a later one differ on the same inputs. Its operators are then not tested."""
     on_usual_kernels: "UsualRun | None" = None
-    """All else is from exact kernels. This is set where the runtime, left alone, gives other values."""
+    """The run with the runtime's defaults, if that gives other values. All other fields are from exact kernels."""
     task: TaskEvidence | None = None
     task_tolerance: TaskTolerance | None = None
-    """The user's own, if there is one."""
+    """The user's task tolerance, if there is one."""
     blind_guess: str = ""
-    """How paritop preprocessed the data with nothing to go by, and the next step."""
+    """A sentence on preprocessing that paritop guessed without any evidence, with the next step."""
     doubts_a_guess: bool = False
     """paritop, and not the user, chose the preprocessing or the task that `data_doubt` is about."""
     range_doubt: str = ""
-    """How far the user's inputs lie from the conversion's calibrated range, if that is far."""
+    """A sentence on how far the user's inputs lie from the calibrated range. Empty if they fit it."""
     miscalibration: Miscalibration | None = None
     gaps: tuple[Untested, ...] = ()
-    """Besides those of the probes."""
+    """What was not tested, besides the gaps in `probes`."""
     tokenizer: TokenizerEvidence = TokenizerEvidence()
     needs_operator_tests: bool = False
-    """Its outputs are exact, and its constants or its operators leave a doubt all the same."""
+    """The operators must be tested even if the outputs are exact, as when a constant differs."""
 
     @property
     def is_exact(self) -> bool:
@@ -192,7 +192,10 @@ class OutputEvidence:
 
     @property
     def data_doubt(self) -> str:
-        """Why the data may not be what the models expect. If the source does well on it, the calibration is wrong."""
+        """Why the data may not be what the models expect.
+
+        Empty if the source scores well on it. A range that does not fit is then the calibration's fault.
+        """
         if self.task and self.task.source_is_competent:
             return ""
         return self.range_doubt or (self.task.doubt if self.task else "")
@@ -208,7 +211,7 @@ class UsualRun:
 
     @property
     def costly(self) -> dict[str, OutputResult]:
-        """The outputs that miss the default limit. A last sigmoid or argmax may have magnified a small cost."""
+        """The outputs that miss the default cost limit, by name. A last sigmoid or argmax may be the only reason."""
         results = (each.as_cost for each in self.evidence.outputs if not each.declared)
         return {each.source: each for each in results if each.verdict is not Verdict.PASS}
 
@@ -222,14 +225,14 @@ class BeforeHead:
 
 
 class Standing(Enum):
-    """What the tests of a conversion's constants, graph and kernels have come to."""
+    """The outcome of testing a conversion's constants, graph and kernels."""
 
     UNSEEN = auto()
-    """They could not be made, or not of all operators. The outputs decide."""
+    """Some or all of the operators could not be tested, so the outputs decide."""
     FAITHFUL = auto()
-    """All three are right, so whatever the outputs lose is the cost of rounding."""
+    """Constants, graph and kernels are right, so whatever the outputs lose is the cost of rounding."""
     FAITHFUL_ON_HOST = auto()
-    """The file is right. Nothing is known of this target's kernels but that its outputs are no worse."""
+    """The file is faithful on the host. This target's kernels are untested, but its outputs are no worse."""
     UNEXPLAINED = auto()
     """A difference is neither shown to be rounding nor to be a fault."""
     NOISY = auto()
@@ -247,23 +250,23 @@ class FaultPlace(Enum):
     KERNEL = auto()
     """The file is right, and the target computes something else."""
     OPTIMISER = auto()
-    """The same, but only while its runtime rewrites the graph."""
+    """The target computes something else, but only with its runtime's graph optimiser on."""
     FUSION = auto()
-    """The same, but only while no inner tensor is exposed."""
+    """The target computes something else, but only while no inner tensor is exposed as an output."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class OperatorFault:
-    """The first thing that is wrong."""
+    """The first fault that was found in the constants, the graph or the kernels."""
 
     place: FaultPlace
     culprit: str = ""
-    """What to call the operator, or the stretch of them."""
+    """The name of the operator, or of the run of operators, for messages."""
     error: TensorError | None = None
-    """Of its result, when both sides give it the same inputs."""
+    """The error of the operator's result, when both models give it the same inputs."""
     excess: Excess | None = None
     how: str = ""
-    """In words, in place of those two, for a module that could not be run alone."""
+    """The error in words, in place of `error` and `excess`, as for a module that could not be run alone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -272,19 +275,19 @@ class OperatorEvidence:
 
     standing: Standing = Standing.UNSEEN
     fault: OperatorFault | None = None
-    """Set exactly if the standing is `FAULTY`."""
+    """Set if and only if the standing is `FAULTY`."""
     detail: str = ""
     """What is `UNEXPLAINED`, or why the tests were `ABORTED`."""
     sample: FailingInput | None = None
     """The ordinary sample that shows the fault."""
     probe: ProbeDifference | None = None
-    """The probe that shows it, if no sample does."""
+    """The probe that shows the fault, if no sample does."""
     cleared_probes: frozenset[Probe] = frozenset()
-    """Those on which every operator is faithful, whatever their outputs are."""
+    """The probes on which every operator is faithful, however much their outputs differ."""
     before_head: Mapping[str, BeforeHead] = field(default_factory=dict)
-    """By the source's output."""
+    """The agreement before the head, by the name of the source's output."""
     before_head_as_usual: Mapping[str, BeforeHead] = field(default_factory=dict)
-    """The same on the runtime's usual kernels."""
+    """As `before_head`, on the runtime's usual kernels."""
 
     @property
     def file_is_faithful(self) -> bool:
@@ -292,7 +295,7 @@ class OperatorEvidence:
 
     @property
     def doubt(self) -> str:
-        """Why it can neither pass nor be blamed, in words. Empty if there is no such reason."""
+        """Why the conversion can neither pass nor fail, in words. Empty unless the standing is `UNEXPLAINED`."""
         return self.detail if self.standing is Standing.UNEXPLAINED else ""
 
 

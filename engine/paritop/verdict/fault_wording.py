@@ -1,4 +1,4 @@
-"""A fault, in a sentence."""
+"""Putting an `OperatorFault` into a sentence."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""What a rule makes of the samples so far."""
+"""The outcome of applying a tolerance rule to the samples so far."""
 
 from dataclasses import dataclass
 
@@ -15,10 +15,10 @@ class RuleOutcome:
     passed: bool
     headline: str
     message: str
-    """Why not, if it did not pass."""
+    """Why the output did not pass."""
     tolerance: Tolerance
     unproven: str = ""
-    """Why it proves nothing either way."""
+    """Why the outcome proves nothing either way. Empty if it is conclusive."""
     no_signal: bool = False
     """The output showed nothing to compare."""
     on_stress: bool = False

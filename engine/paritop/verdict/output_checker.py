@@ -34,7 +34,7 @@ _NOT_CLASSES = re.compile("embed|feature|hidden|box|state", re.IGNORECASE)
 
 
 class OutputChecker:
-    """Follows one output over the samples."""
+    """Accumulates one output's errors over the samples, and judges them by its tolerance."""
 
     def __init__(
         self,
@@ -131,9 +131,9 @@ class OutputChecker:
         return alone.judged("").alone.verdict is not Verdict.FAIL
 
     def judged(self, prefix: str, sensitivity_db: float = math.inf, ranks_classes: bool = True) -> JudgedOutput:
-        """`prefix` starts its messages. `sensitivity_db` is all that the source can reach against itself.
+        """Judge the output, with `prefix` before its messages. Without `ranks_classes` it has no top-1 or top-5.
 
-        Without `ranks_classes` it has no top-1 and no top-5.
+        `sensitivity_db` is how well the source agrees with itself on rounded inputs, and may lower the limit.
         """
         precision = self._context.precision
         limit = Limit(self._declared_db) if self._declared_db else Limit(LIMITS_DB[precision], precision)
@@ -220,7 +220,7 @@ class OutputChecker:
 
 
 def _outer_rows(reference: Array, stored: Array, shifts: Array) -> list[TensorComparison]:
-    """Copies of the first and the last row of logits. They show that it responds, and the rest need not be kept."""
+    """Copies of the first and last row of logits, which are enough to show that the output responds to inputs."""
     ends = [(at,) * (reference.ndim - 1) for at in (0, -1)] if reference.size else []
     return [TensorComparison(reference[at].copy(), stored[at] - shifts[at], skip_fills=True) for at in ends]
 

@@ -1,4 +1,4 @@
-"""What the outputs on one probe show, held against how the same outputs did on the ordinary samples."""
+"""Comparing an output on one probe, relative to its error on the ordinary samples."""
 
 import math
 import statistics
@@ -28,7 +28,7 @@ class UsualError:
     peak: float
     worst_db: float
     all_finite: bool
-    """Whether the source's values were."""
+    """Whether the source's values were all finite."""
     is_logits: bool = False
 
     @classmethod
@@ -40,7 +40,7 @@ class UsualError:
         return cls(signal, peak, min(map(typical.agreement_db, samples), default=-math.inf), all_finite, is_logits)
 
     def agreement_db(self, error: SampleError) -> float:
-        """In the whole and in the worst element. A weak answer is measured against a usual one."""
+        """The lower of the whole tensor's figure and its worst element's. A weak signal counts as a usual one."""
         element = 2 * decibels(max(error.peak, self.peak), error.max_abs) + ELEMENT_SLACK_DB
         return min(decibels(max(error.signal, self.signal), error.noise), element)
 
@@ -61,7 +61,7 @@ class OutputOnProbe:
 
 
 def is_sound(expected: Array, usual: UsualError) -> bool:
-    """Whether the source has given an answer that a conversion can be held to."""
+    """Whether the source's output is usable as a reference: it is finite, or was not on the ordinary samples either."""
     has_no_number = expected.dtype.kind in "fc" and not np.isfinite(expected).all()
     return not (has_no_number and usual.all_finite)
 
@@ -78,7 +78,7 @@ def compare_on_probe(
     with np.errstate(all="ignore"):
         shifts = row_shifts(expected, actual) if usual.is_logits else None
         error = _error(expected, actual, shifts)
-        if error.broken:  # Even at a hidden position: it spreads through whatever sums over them.
+        if error.broken:  # This counts even at a padded position, since a NaN spreads through any sum over positions.
             return OutputOnProbe(-math.inf, not_finite=error.broken)
         hidden = padding.hidden_in(output.source.name, expected)
         if (hidden := output.undecided(expected, actual) if hidden is None else hidden) is not None:

@@ -35,10 +35,10 @@ class RunsApart:
     between_db: float
     first_db: float
     later_db: float
-    """How each agrees with the source."""
+    """`first_db` and `later_db` are each run's agreement with the source."""
 
     def exceeds(self, rounding_db: float) -> bool:
-        """Whether they are clearly further apart than rounding leaves them, if that is this far."""
+        """Whether the runs differ by clearly more than rounding, which alone would leave them at `rounding_db`."""
         return self.between_db < min(rounding_db, max(self.first_db, self.later_db)) - WORSE_DB
 
 
@@ -49,7 +49,10 @@ def rounding_between_runs_db(precision: Precision) -> float:
 def compare_runs(
     output: OutputMapping, first: SampleOutputs, later: Tensors, when: LaterRun, usual: UsualError, mask: AttentionMask
 ) -> RunsApart | None:
-    """None for labels and indices, which the last bit can turn at a tie, and for a missing output."""
+    """Compare one output between two runs.
+
+    None for a missing output, and for labels and indices, which the last bit can change at a tie.
+    """
     source, expected = output.source, first[0]
     if not output.converted or (np.dtype(source.dtype).kind in "iub" and not source.quantized):
         return None
@@ -66,14 +69,15 @@ def compare_runs(
     return RunsApart(
         output=source.alias or source.name,
         when=when,
-        between_db=min(between(first[1], later), between(later, first[1])),  # A NaN counts on one side only.
+        # Both ways, since a NaN in the reference is not counted.
+        between_db=min(between(first[1], later), between(later, first[1])),
         first_db=against(expected, first[1]),
         later_db=against(expected, later),
     )
 
 
 def failed_on_repeat(result: Result, found: RunsApart) -> Result:
-    """The fault is the target's, so no operator is named."""
+    """The failed result for runs that differ. The fault is the target's, so no operator is named."""
     target, when = result.cell.target, found.when.value
     if found.first_db < found.later_db - WORSE_DB:
         message = f"Its first run on {target} is wrong, and {when} gives another answer to the same inputs"

@@ -33,7 +33,10 @@ class InputSensitivity:
         self._previous = dict([*self._previous.items()][-1:]) | {comparison.shape: comparison}
 
     def lacking(self, precision: Precision | None) -> str:
-        """What is missing for a proof, if anything. `precision` is given where the outputs are all that there is."""
+        """Why the output does not respond enough to prove anything, or "" if it does.
+
+        Give `precision` if the operators are untested, which raises the limit.
+        """
         needed = RESPONSE_DB.get(precision, LEAST_RESPONSE_DB) if precision else LEAST_RESPONSE_DB
         if not self._previous:
             return "the reference is empty, NaN or infinite on every input tried"

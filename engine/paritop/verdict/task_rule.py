@@ -28,7 +28,7 @@ class Divergences:
     kl: Tally
     same_top: float
     on_cache: Tally | None
-    """While the source writes, where `kl` is that of the prompts."""
+    """The KL on the steps that generate text on the cache, if `kl` is that of the prompts."""
 
     @property
     def mean(self) -> float:
@@ -50,12 +50,12 @@ class TaskTallies:
 
     agreement: Tally
     scores: tuple[Tally, ...] = ()
-    """The conversion's out of the source's, for each of `TaskResult.scores`."""
+    """The conversion's score as a share of the source's, for each of `TaskResult.scores`."""
     classes: ClassTallies = ClassTallies()  # noqa: RUF009
     overlap: float | None = None
     """The mean IoU of a detector's boxes with the source's, if no labels say what their drift costs."""
     partly_read: tuple[str, ...] = ()
-    """Outputs that the figures come from, and that hold other values too."""
+    """Outputs that the task reads only in part, so that it cannot pass them as a whole."""
     divergences: Divergences | None = None
 
 
@@ -66,7 +66,7 @@ class TaskOutcome:
     message: str
     tolerance: Tolerance
     task: TaskResult
-    """With the classes that suffer, and the samples that are needed."""
+    """The task's result, with its harmed classes and the number of samples needed filled in."""
 
 
 class Figure(NamedTuple):
@@ -76,7 +76,7 @@ class Figure(NamedTuple):
 
 
 def judge_task(task: TaskResult, tallies: TaskTallies, rule: TaskTolerance) -> TaskOutcome:
-    """The figure that decides the verdict leads the message, and gives the headline."""
+    """Hold a task's figures against `rule`. The one that decides the verdict leads the message and is the headline."""
     assert task.agreement is not None
     least = rule.least_agreement
     agreement = Figure(
@@ -88,7 +88,7 @@ def judge_task(task: TaskResult, tallies: TaskTallies, rule: TaskTolerance) -> T
     if is_wer := bool(scores and task.kind is TaskKind.TRANSCRIPTION):
         scores = [_word_errors(task, scores[0].proof, rule.score)]
     by_kl = kl_figures(tallies.divergences, rule.kl) if tallies.divergences and rule.kl else []
-    # Two healthy decoders often choose other words, so what says more stands in for the agreement.
+    # Two correct decoders often choose different words, so the KL or the word error rate replaces the agreement.
     agreements = [] if rule.agreement is None and (by_kl or is_wer) else [agreement]
     class_limit = max(least - CLASS_SLACK, 0) if rule.class_agreement is None else rule.class_agreement
     harmed = judge_classes(tallies.classes, class_limit, 1 - least)
@@ -100,7 +100,7 @@ def judge_task(task: TaskResult, tallies: TaskTallies, rule: TaskTolerance) -> T
     strongest = max(each.proof for each in figures)
     verdict = _verdict(strongest)
     if verdict is Verdict.PASS:
-        # Boxes can all stay the same ones while their mAP falls, so that says more of a detector.
+        # A detector's headline is its mAP, which can fall even while all its boxes still match.
         lead = scores[0] if scores and (is_wer or task.kind is TaskKind.DETECTION) else [*by_kl, agreement][0]
         text = ", and ".join(each.sentence for each in (*by_kl[:1], *agreements, *scores[:1]))
     else:
@@ -146,7 +146,7 @@ def _word_errors(task: TaskResult, proof: float, limit: float) -> Figure:
 
 
 def kl_figures(found: Divergences, limit: float) -> list[Figure]:
-    """That of the data, and that on the cache if it is another."""
+    """The KL divergence on the data, followed by that on the cache if it was measured separately."""
     text = f"KL {show_kl(found.mean)} and {show_share(found.same_top)} same top tokens (KL may be {limit:g})"
     figures = [Figure(found.kl.proof_of_more(limit), f"KL {show_kl(found.mean)}", text)]
     if found.on_cache and (kl := found.on_cache.share) is not None:
@@ -181,6 +181,6 @@ def _verdict(proof: float) -> Verdict:
 
 
 def _rounded_up(count: float) -> int:
-    """To two digits, since it is an estimate."""
+    """Round up to two significant digits, since it is an estimate."""
     step = 10 ** max(int(math.log10(count)) - 1, 0)
     return int(math.ceil(count / step) * step)

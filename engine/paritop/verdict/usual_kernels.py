@@ -16,11 +16,14 @@ def with_usual_kernels(
     operators: OperatorEvidence,
     on_samples: Callable[[OutputEvidence, OperatorEvidence], Result],
 ) -> Result:
-    """`exact` is the result on exact kernels. If it shows no fault, the figures are those of what users run."""
+    """Fold the run with the runtime's defaults into `exact`, the result on exact kernels.
+
+    Unless `exact` shows a fault, the figures shown are those that users get.
+    """
     run = outputs.on_usual_kernels
     if not run or not (exact.passed or exact.reason is Reason.COSTLY):
         return exact
-    # Whatever the file's own precision is, it is now rounded, and so judged by its task.
+    # The shortcuts round even a float32 file, so it is judged as a lossy one, by its task.
     precision = max(run.evidence.precision, Precision.FP16, key=lambda each: each.coarseness)
     usual = on_samples(
         replace(run.evidence, precision=precision), replace(FAITHFUL, before_head=operators.before_head_as_usual)
@@ -53,7 +56,7 @@ def with_usual_kernels(
 
 
 def with_targets_rounding(result: Result, outputs: OutputEvidence) -> Result:
-    """Where a float32 file loses too much on a target that rounds, no other conversion would mend it."""
+    """Blame the target if a float32 file loses too much to the target's rounding. Converting again cannot help."""
     speaks = next((each for each in result.outputs if each.message == result.message), None)
     if not (outputs.only_target_rounds and result.reason is Reason.COSTLY and speaks):
         return result
@@ -67,7 +70,7 @@ def with_targets_rounding(result: Result, outputs: OutputEvidence) -> Result:
 
 
 def _spoilt(usual: Result, run: UsualRun, cause: str) -> Result:
-    """Where the shortcuts alone keep a pair from passing."""
+    """The result for a pair that passes on exact kernels, and not with the runtime's shortcuts."""
     outputs = tuple(map(_without_advice, usual.outputs))
     loss = next(
         (new.message for old, new in zip(usual.outputs, outputs, strict=True) if old.message == usual.message),
@@ -79,7 +82,7 @@ def _spoilt(usual: Result, run: UsualRun, cause: str) -> Result:
     if keys := [each.key for each in run.shortcuts if each.key]:
         steps.append(f'Then add {_listed(keys)} to the [[target]] named "{usual.cell.target}" in paritop.toml')
     verdict, reason = usual.verdict, usual.reason
-    if reason is Reason.NOT_FINITE and run.breaks_on_stress_alone:  # That it ever gets such inputs is a guess.
+    if reason is Reason.NOT_FINITE and run.breaks_on_stress_alone:  # The model may never get such large inputs.
         verdict = Verdict.INCONCLUSIVE
     if verdict is Verdict.INCONCLUSIVE and not run.evidence.real_inputs and reason is not Reason.NO_SIGNAL:
         steps.append("Real inputs may lose less: give it some with --data")
@@ -91,7 +94,7 @@ def _spoilt(usual: Result, run: UsualRun, cause: str) -> Result:
 
 
 def _without_advice(output: OutputResult) -> OutputResult:
-    """What is usually said of a cost is how to convert the file better."""
+    """Drop the advice on converting better from a message about the cost of rounding."""
     if output.reason is not Reason.COSTLY or not output.tolerance:
         return output
     return replace(output, message=f"{output.source}: {output.tolerance.description}")

@@ -16,7 +16,7 @@ def is_worse(verdict: Verdict, other: Verdict) -> bool:
 
 
 def speak_for(outputs: OutputEvidence, results: Sequence[OutputResult]) -> Result:
-    """The worst output speaks for the pair."""
+    """The pair's result, with the verdict, message and headline of its worst output."""
 
     def badness(output: OutputResult) -> tuple[int, float]:
         snr = output.metrics.snr_db if output.metrics else None
