@@ -1,4 +1,4 @@
-"""From a test that failed to the operator that is named."""
+"""Choosing which operator to name for a test that failed."""
 
 from dataclasses import asdict, replace
 
@@ -12,14 +12,14 @@ from paritop.results import Divergence
 
 
 def divergence_at(alignment: LayerAlignment, culprit: OperatorTest, known: Op | None = None) -> Divergence:
-    """`known` is the source's operator that a cause is about, if there is one."""
+    """The first divergence for a failed test. `known` is the source's operator that a cause points to, if any."""
     in_source, in_converted = culprit.source_segment, culprit.converted_segment
     op = known or _other_size(alignment, culprit) or main_op(in_source.ops)
     source, converted = culprit.match.source, culprit.match.converted
     confirmed = bool(known) or len(in_source.heavy) <= 1
     later = in_source.ops[in_source.ops.index(op) + 1 :] if op in in_source.ops else None
     if later is None or any(each.family not in LIGHT for each in later):
-        # Nothing in the conversion stands for its result, so name what comes nearest.
+        # No tensor of the conversion matches this operator's result, so name the nearest one.
         source = op.outputs[0]
         if later is None:
             converted = in_converted.frontier[0]
@@ -37,7 +37,7 @@ def divergence_at(alignment: LayerAlignment, culprit: OperatorTest, known: Op | 
 
 
 def culprit_name(divergence: Divergence, culprit: OperatorTest) -> str:
-    """What to call it at the start of a sentence."""
+    """The name of the operator, or run of operators, at fault, worded to start a sentence."""
     ops, name = culprit.source_segment.ops, f"{divergence.node} ({divergence.op})"
     if divergence.delegate:
         first, last = ((op.origin and op.origin.module) or op.name for op in (ops[0], ops[-1]))
@@ -48,7 +48,7 @@ def culprit_name(divergence: Divergence, culprit: OperatorTest) -> str:
 
 
 def where_shapes_part(alignment: LayerAlignment, output: OutputMapping) -> Divergence | None:
-    """For an output of another shape: the first operators after the last tensors that align."""
+    """Where an output's shape goes wrong: at the main operator after the last aligned tensors."""
     assert output.converted
     source = alignment.source.graph.segment(output.source.name, alignment.matches)
     counterparts = {match.converted for match in alignment.matches.values()}
@@ -60,7 +60,7 @@ def where_shapes_part(alignment: LayerAlignment, output: OutputMapping) -> Diver
 
 
 def _other_size(alignment: LayerAlignment, culprit: OperatorTest) -> Op | None:
-    """A slice or a pooling that both models have, and whose result has another size in each. It cannot be aligned."""
+    """The source's slice or pooling whose result has another size in the conversion, and so cannot be aligned."""
     ops = culprit.converted_segment.ops
     names = (*culprit.converted_segment.frontier, *(name for op in ops for name in op.outputs))
     sizes = {sketch.size for name in names if (sketch := alignment.converted.sketches.get(name))}

@@ -1,4 +1,4 @@
-"""Whether both models take the same branches. Where they do not, the condition is wrong or lost, and nothing inside."""
+"""Whether both models take the same branches. If not, the condition is to blame, and no operator inside."""
 
 from paritop.core.graph import Graph
 from paritop.inputs.samples import Sample
@@ -8,7 +8,7 @@ from paritop.results import FindingKind
 
 
 async def other_branch(copies: FloatCopies, sample: Sample, right_on: Sample | None) -> Explanation | None:
-    """`right_on` is a sample on which the conversion is right, if there is one."""
+    """Explain a fault by a branch that differs or is missing. `right_on` is a sample on which the models agree."""
     graphs = copies.source_side.graph.whole, copies.converted_side.graph.whole
     names = [[op.condition for op in graph.ops if op.condition] for graph in graphs]
     if len(names[0]) > len(names[1]):
@@ -30,12 +30,15 @@ async def other_branch(copies: FloatCopies, sample: Sample, right_on: Sample | N
 
 
 def _choices(graph: Graph) -> int:
-    """A converter may compute both sides of a branch, and select one."""
+    """How many branches and selects a graph has. A converter may compute both sides of a branch, and select one."""
     return sum(op.kind in ("if", "switch", "where") for op in (*graph.ops, *graph.bodies))
 
 
 async def _lost_branch(copies: FloatCopies, sample: Sample, right_on: Sample | None) -> Explanation | None:
-    """One that goes another way than where the conversion is right, or that goes by an input which it never reads."""
+    """Find a branch of the source that the conversion lacks.
+
+    It goes the other way than on `right_on`, or depends on inputs that the conversion never reads.
+    """
     source, graph = copies.source_side.signature, copies.source_side.graph.whole
     unread = {spec.name for spec in copies.converted_side.signature.inputs if not spec.connected}
     branches = [op for op in graph.ops if op.condition]

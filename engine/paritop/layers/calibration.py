@@ -24,14 +24,14 @@ _AMPLITUDES = (1.0, 0.6, 0.3)
 
 
 class RangeUse(NamedTuple):
-    """How one tensor fills its range on one input."""
+    """How well one tensor fits its calibrated range, on one input."""
 
     overflow: float
     """How many times wider the range would have to be."""
     uncut_db: float
-    """What the ends of the range leave of the tensor."""
+    """The signal-to-noise ratio after clipping to the range."""
     rounded_db: float
-    """What its ends and its step leave."""
+    """The signal-to-noise ratio after clipping and rounding."""
 
     @classmethod
     def of(cls, values: Array, grid: QuantizationGrid) -> "RangeUse":
@@ -42,14 +42,16 @@ class RangeUse(NamedTuple):
 
 
 async def range_uses(copy: InspectedModel, graph: GraphIndex) -> dict[str, RangeUse]:
-    """In the graph's order."""
+    """How well each quantized tensor fits its range, in the graph's order."""
     sketches = await copy.sketches([name for name in graph.settled() if name in graph.grids], step="reading its ranges")
     return {name: RangeUse.of(each.own, graph.grids[name]) for name, each in sketches.items() if each.own.any()}
 
 
 def too_narrow(graph: GraphIndex, samples: Sequence[Mapping[str, RangeUse]], real_inputs: bool) -> str | None:
-    """The first tensor that its range ruins on all these samples. Generated inputs may be unlike those of the
-    calibration, so on them it must go much further beyond its range than any other tensor does.
+    """The first tensor that clipping to its calibrated range ruins on all these samples.
+
+    Generated inputs may be unlike the calibration data, so on them it must also overflow much further than any other
+    tensor.
     """
 
     def is_ruined(name: str, uses: Mapping[str, RangeUse]) -> bool:
@@ -62,8 +64,10 @@ def too_narrow(graph: GraphIndex, samples: Sequence[Mapping[str, RangeUse]], rea
 
 
 def folded_clip(alignment: LayerAlignment) -> TensorMatch | None:
-    """The first activation that goes beyond its range, where that ends at a whole number. Calibration finds no such
-    end: it is that of a clip, such as ReLU6, which the source lacks. A concatenation lends its range to all it joins.
+    """The first ReLU whose range in the conversion ends at a whole number that the source's values exceed.
+
+    Calibration does not find such an end: it comes from a clip, such as ReLU6, that the source lacks. Inputs of a
+    concatenation are skipped, since they all share its range.
     """
     graph = alignment.converted.graph
     for match in alignment.in_order():
@@ -90,7 +94,7 @@ def narrow_range(values: Array, grid: QuantizationGrid) -> Finding:
 
 
 def shared_scale(values: Array, grid: QuantizationGrid) -> Finding | None:
-    """For an output whose step is so coarse that its small channels are lost."""
+    """A finding if an output's one quantization step is so coarse that its small channels are lost."""
     for axis, size in enumerate(values.shape if grid.scale > limits.COARSE_STEP else ()):
         peaks = np.abs(np.moveaxis(values, axis, 0).reshape(size, -1)).max(axis=1)
         lost = (peaks > 0) & (peaks < grid.scale)
@@ -111,7 +115,7 @@ def shared_scale(values: Array, grid: QuantizationGrid) -> Finding | None:
 
 
 def fit_db(uses: Mapping[str, RangeUse], average: Callable[[list[float]], float] = statistics.fmean) -> float:
-    """Highest for inputs that fill every range and overflow none, as those of the calibration did."""
+    """How well an input fits the calibrated ranges. It is highest if it fills every range and overflows none."""
     return average([min(max(each.rounded_db, 0), limits.SAME_TENSOR_DB) for each in uses.values()] or [0])
 
 
@@ -137,7 +141,10 @@ class InputStyle:
 
 
 def best_style(uses: Mapping[InputStyle, Mapping[str, RangeUse]]) -> InputStyle | None:
-    """The typical range chooses the amplitude. Otherwise one that is too narrow would shrink the inputs to fit it."""
+    """The style of input that fits the calibrated ranges best.
+
+    The amplitude is chosen by the median fit, so that one range that is too narrow does not shrink the inputs.
+    """
     if not uses:
         return None
     amplitude = max(uses, key=lambda style: fit_db(uses[style], statistics.median)).amplitude

@@ -14,15 +14,18 @@ _FIXED_CLIPS = {"relu": RELU, "relu6": (0.0, 6.0)}
 
 
 def folded_clips(graph: GraphIndex, other: GraphIndex, assumed: Collection[Clip]) -> dict[str, Clip]:
-    """Quantizers leave out a ReLU or a ReLU6 whose work a range does. So a range stands for the narrowest clip that
-    holds it, of those that the other model has more of. The file cuts off more than that, so no fault can hide here.
+    """The clip that each calibrated range of `graph` stands for, by tensor.
+
+    Quantizers drop a ReLU or ReLU6 if a range clips the same values. So a range stands for the narrowest clip that
+    contains it, of those that are `assumed` or that `other` has more of. The range clips at least as much, so this can
+    hide no fault.
     """
     missing = {*assumed, *_without_limits(_clips_in(other.ops) - _clips_in(graph.ops), graph, other)}
     missing |= {RELU for low, _ in missing if low == 0}
     # An input's range starts at zero because its calibration data did, unless the other model clips it there too.
     at_input, clips_at_input = {op.name for op in _before_any_kernel(graph)}, _clips_in(_before_any_kernel(other))
     found: dict[str, Clip] = {}
-    rectified: set[str] = set()  # These are never negative anyway.
+    rectified: set[str] = set()  # Tensors that are never negative anyway.
     for op in graph.ops if missing else ():
         keeps_signs = op.family in KEEP_RANGE or op.kind in ("add", "mul")
         if op.attributes.get("activation") in _RECTIFIERS or (
@@ -58,7 +61,7 @@ def _clips_in(ops: Iterable[Op]) -> Counter[Clip]:
 
 
 def _without_limits(clips: Counter[Clip], graph: GraphIndex, other: GraphIndex) -> Counter[Clip]:
-    """Less those that `graph` does as a maximum with one number, which its quantizer may have rounded."""
+    """`clips` without those that `graph` computes as a maximum with a constant, which may have been rounded."""
     own, others = (
         [
             op

@@ -38,7 +38,7 @@ OnFault = Callable[[OperatorTester, OperatorTest], Awaitable[None]]
 
 
 def wants_samples(check: Check) -> bool:
-    """Whether the operators are to be tested on them: for the verdict, to explain a failure, or for pinned layers."""
+    """Whether to test the operators on the samples: for the verdict, to explain a failure, or for pinned layers."""
     failed = check.outputs.verdict is Verdict.FAIL
     return failed or not samples_are_settled(check.outputs.evidence) or check.check_spec.options.pins is not None
 
@@ -53,12 +53,12 @@ class Examination:
     """Awaited for a fault in the graph, while the models are still open."""
     _checks: list[GraphCheck] = field(default_factory=list, init=False)
     _usual: LayerAlignment | None = field(default=None, init=False)
-    """On the first sample."""
+    """The alignment on the first sample."""
     _proved_heads: list[head.Head] = field(default_factory=list, init=False)
     _cleared: set[Probe] = field(default_factory=set, init=False)
     _notes: list[str] = field(default_factory=list, init=False)
     _drifts: bool = field(default=False, init=False)
-    """Its outputs get worse as a state is carried over. Operators are only tested from the first state."""
+    """The outputs get worse as state is carried over, and operators are only tested from the initial state."""
 
     def __post_init__(self) -> None:
         self._outputs, self._signature = self.check.outputs.evidence, self.copies.source_side.signature.name
@@ -95,7 +95,10 @@ class Examination:
         return replace(found, evidence=evidence, cost=cost, notes=(*found.notes, *self._notes, *self._remarks()))
 
     def _unexplained_output(self, usual: Sequence[CopyOutputs]) -> str:
-        """Faithful operators on exact constants give the source's outputs, unless a tie falls the other way."""
+        """A sentence if the float copy's outputs differ although every operator is faithful, or else "".
+
+        Uncertain constants, untested operators and ties that fall the other way excuse a difference.
+        """
         best = max(usual, key=lambda each: each.snr_db, default=CopyOutputs())
         moved = (
             test for each in self._checks for test in each.tests.values() if test.total.snr_db < limits.SAME_TENSOR_DB
@@ -111,14 +114,20 @@ class Examination:
         return f"with the rounding taken out {best.output} reaches {show_db(best.snr_db)}, {why}"
 
     async def on_shared_noise(self) -> LayerInspection:
-        """For a source that draws noise. Only a fault can be shown, since the real outputs cannot be compared."""
+        """Examine a source that draws noise, by giving both models the same noise.
+
+        This can show a fault but not a pass, since the real outputs cannot be compared.
+        """
         trial = self._samples[0]
         sides = await shared_noise(self.copies, await trial.sample())
         found = await self._graph_fault(trial, self._judged, sides) if sides else None
         return found or LayerInspection(evidence=OperatorEvidence(standing=Standing.NOISY))
 
     async def on_unrepeatable_runs(self, finding: Finding) -> LayerInspection:
-        """For a conversion that answers differently each time. If it draws no noise, that is its runtime's doing."""
+        """Examine a conversion whose outputs vary between runs.
+
+        If it has no random operator, its runtime is the cause.
+        """
         if not noise_tensors(self.copies.converted_side.graph):
             if found := await self._graph_fault(self._samples[0], self._judged):
                 return found
@@ -127,9 +136,9 @@ class Examination:
 
     @cached_property
     def _judged(self) -> list[str]:
-        """The source's names for the outputs whose operators count, on the ordinary samples.
+        """The source's names for the outputs whose operators are judged on the ordinary samples.
 
-        A float output that meets the user's own tolerance is what the user asked for, whatever computes it.
+        A float output that meets the user's own tolerance is left out, since that is all that the user asked for.
         """
         outputs = self._outputs
         if samples_are_settled(outputs) and decide_on_samples(outputs).passed:
@@ -141,7 +150,7 @@ class Examination:
         ]
 
     async def _on_samples(self) -> tuple[LayerInspection, list[CopyOutputs]]:
-        """Also returns how the float copy does on the ordinary ones."""
+        """Test the operators on the samples. Also returns how the float copy's outputs do on the ordinary ones."""
         first, judged = self._samples[0], self._judged
         runs = {each: await trial_inputs.run_copy(self.check, self.copies, each, judged) for each in self._samples}
         usual, graph = [found for each, found in runs.items() if each.is_ordinary], self.copies.source_side.graph
@@ -182,7 +191,7 @@ class Examination:
     async def _on_kernels(
         self, trials: Sequence[TrialInput], judged: Sequence[str], checked: GraphCheck
     ) -> LayerInspection:
-        """The last two questions, for a graph that is faithful."""
+        """Test the target's kernels and measure the cost of rounding, for a graph that is faithful."""
         first, *others = trials
         kernels = await self._target.run(first, checked)
         for trial, each in [(first, kernels), *[(each, await self._target.run(each)) for each in others]]:
@@ -258,7 +267,10 @@ class Examination:
     async def _graph_check(
         self, trial: TrialInput, sides: tuple[InspectedModel, InspectedModel] | None = None
     ) -> tuple[GraphCheck, LayerInspection | None]:
-        """Its operators are not tested yet. Also returns what to say of a misshapen output if it finds no fault."""
+        """Align both models on this input, without testing any operator yet.
+
+        Also returns the report for an output of the wrong shape, to be used if no operator turns out to be at fault.
+        """
         sample, mapping, copies = await trial.sample(), trial.mapping, self.copies
         source, copy = sides or copies.on(sample)
         graphs = await copies.graphs_on(sample)
@@ -297,7 +309,8 @@ class Examination:
         culprit = await checked.first_fault(judged, fixed)
         read = checked.constants_around(culprit) if culprit else set()
         if culprit and not sides and read & self.copies.constants.rewritten.keys():
-            # What looked like a quantizer's tuning may be the converter's own arithmetic, which must not be undone.
+            # Constants that looked tuned by a quantizer may be the converter's own folding. Retry without restoring
+            # them.
             tuned, self.copies = self.copies, replace(self.copies, constants=self.copies.constants.without_rewrites())
             again, _ = await self._graph_check(trial)
             other = await again.first_fault(judged, fixed)

@@ -1,4 +1,4 @@
-"""The operators at fault as a test case of their own."""
+"""Saving the operators at fault as a standalone test case."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Each kind of fault as an inspection: the operator that is named, the cause, and the layers around it."""
+"""Building a `LayerInspection` for each kind of fault: the operator to name, the cause, and the layers around it."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -35,7 +35,7 @@ _IN_FP32 = (
 class FaultReports:
     pins: Collection[str]
     channels_last: bool
-    """Whether the source has them there."""
+    """Whether the source's layout is channels-last."""
 
     def listing(
         self, checked: GraphCheck, costs: Costs | None = None, culprit: OperatorTest | None = None
@@ -70,7 +70,7 @@ class FaultReports:
     async def of_kernel(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:
         explanation, lost = await _explained(kernels.tester, wrong, self.channels_last)
         is_half = any(op.arithmetic is NumberType.FP16 for op in wrong.converted_segment.ops)
-        if is_half and wrong.own.max_abs == math.inf:  # The file's own types cannot hold it, on any target.
+        if is_half and wrong.own.max_abs == math.inf:  # The file's own fp16 overflows, on any target.
             cause = explanation.finding if explanation else None
             cause = cause and replace(cause, fix=cause.fix or _KEEP_IN_FP32)
             return replace(self.of_range(checked, kernels, wrong.name, cause), lost=lost)
@@ -95,7 +95,7 @@ class FaultReports:
         return replace(found, in_file=False)
 
     def of_optimiser(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:
-        """No operator is wrong, of the file or of the runtime, so none is given as the first divergence."""
+        """Report a fault of the runtime's optimiser. No operator is wrong, so there is no first divergence."""
         finding = Finding(
             kind=FindingKind.OPTIMISER,
             message="The runtime's optimiser changes what the file computes",
@@ -111,14 +111,14 @@ class FaultReports:
     def of_range(
         self, checked: GraphCheck, kernels: KernelCheck, tensor: str, finding: Finding | None
     ) -> LayerInspection:
-        """`tensor` is the conversion's."""
+        """Report a range that cannot hold `tensor`, which is a name in the conversion."""
         layer, cost = _layer_of(checked, tensor), kernels.costs.get(tensor)
         last = layer.source_segment.ops[-1] if layer else None
         measured = cost and replace(cost, own=cost.whole)
         return self._report(checked, layer, FaultPlace.RANGE, measured, finding, kernels.costs, last)
 
     def of_first_not_finite(self, checked: GraphCheck, kernels: KernelCheck, first: OperatorTest) -> LayerInspection:
-        """For a NaN that no one operator is wrong to give, as when an epsilon before it has been rounded to zero."""
+        """Report a NaN for which no single operator is at fault, as when an earlier epsilon was rounded to zero."""
         if not (layer := _layer_of(checked, first.name)):
             return LayerInspection()
         divergence = replace(divergence_at(checked.alignment, layer), confirmed=False)
@@ -158,7 +158,7 @@ class FaultReports:
         op: Op | None = None,
         how: str = "",
     ) -> LayerInspection:
-        """`layer` is the source's that it lies in, and `measured` the test that shows how wrong it is."""
+        """Report a fault in `layer`, a test of the float copy. `measured` is the test that shows how large it is."""
         divergence = divergence_at(checked.alignment, layer, op) if layer else None
         fault = OperatorFault(
             place=place,
@@ -179,7 +179,7 @@ class FaultReports:
 async def _explained(
     tester: OperatorTester, test: OperatorTest, channels_last: bool
 ) -> tuple[Explanation | None, RunnerLostError | None]:
-    """Also returns what cut the search for the cause short."""
+    """Search for the cause of a failed test. Also returns the lost runner that cut the search short, if any."""
     if len(test.source_segment.ops) > _MAX_EXPLAINED_OPS:
         return None, None
     try:
@@ -189,13 +189,13 @@ async def _explained(
 
 
 def _layer_of(checked: GraphCheck, tensor: str) -> OperatorTest | None:
-    """The one that is this tensor of the conversion, or else the shortest whose operators there compute it."""
+    """The layer that ends at this tensor of the conversion, or else the shortest one that computes it."""
     found = (test for test in checked.tests.values() if any(tensor in op.outputs for op in test.converted_segment.ops))
     return min(found, key=lambda test: (test.match.converted != tensor, len(test.converted_segment.ops)), default=None)
 
 
 def _counterpart(layer: OperatorTest | None, kernel: OperatorTest) -> Op | None:
-    """The source's operator for a kernel that ends this layer. The layer may have others, which were merged away."""
+    """The source's operator for the kernel that ends this layer. The layer may also have operators that were fused."""
     if not layer or layer.match.converted != kernel.name or not kernel.converted_segment.ops:
         return None
     family = main_op(kernel.converted_segment.ops).family

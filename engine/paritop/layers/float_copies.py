@@ -34,26 +34,29 @@ class Side:
     file: InspectedModel
     signature: Signature
     graph: GraphIndex
-    """With its branches still in it."""
+    """The graph with all its branches, whichever an input takes."""
     folder: Path
-    """For the files that its copies need."""
+    """The folder for the files that its float copies need."""
 
     @classmethod
     async def of(cls, file: InspectedModel, signature: Signature, folder: Path, inputs: Tensors) -> "Side":
-        """A model whose graph is recorded gets that of these inputs."""
+        """Read the model's graph. If that is recorded from a run, it is recorded on these inputs."""
         if (graph := await index(file, signature)).whole.is_recorded:
             graph = await index(file := file.on(inputs), signature)
         return cls(file, signature, graph, folder)
 
     @property
     def has_copy(self) -> bool:
-        """A float32 model needs none, and for some formats none can be made."""
+        """Whether it has a separate float copy. A float32 model needs none, and some formats cannot make one."""
         return self.graph.whole.has_float_copy and self.file.session.model.info.precision is not Precision.FP32
 
     def copy(
         self, constants: Mapping[str, ArrayInFile], clips: Mapping[str, Clip], always: bool = False
     ) -> InspectedModel:
-        """The worker makes it when it is first used. With `always`, a float32 model is copied too."""
+        """A float copy with these constants and clips, which the worker builds on first use.
+
+        With `always`, a float32 model is copied too.
+        """
         if not (self.has_copy or (always and self.graph.whole.has_float_copy)):
             return replace(self.file, resumes=self.graph.whole.resumes)
         (plan := new_file(self.folder)).write_text(to_text(FloatCopyPlan(dict(constants), dict(clips))))
@@ -64,7 +67,7 @@ class Side:
         return await index(self.file.on(inputs), self.signature) if varies else self.graph
 
     def copy_inputs(self, stored: Tensors) -> Tensors:
-        """What its copies take in place of the file's own inputs."""
+        """The file's inputs as its float copies take them: dequantized, and in float32."""
         if not self.has_copy:
             return stored
         real = {spec.name: decode(stored[spec.name], spec) for spec in self.signature.inputs if spec.name in stored}
@@ -76,11 +79,11 @@ class FloatCopies:
     source_side: Side
     converted_side: Side
     source: InspectedModel
-    """The source itself, unless it rounds too."""
+    """The source itself, or its float copy if it is quantized or in 16 bits too."""
     constants: ConstantsComparison
     clips: Mapping[str, Clip]
     source_alternative: InspectedModel | None
-    """A rounded source with its constants rounded otherwise, if the conversion may come from the originals."""
+    """For a rounded source, a copy with dithered constants, since the conversion may come from the unrounded ones."""
 
     @classmethod
     async def make(cls, source: Side, converted: Side, sample: Sample) -> "FloatCopies":
@@ -103,7 +106,7 @@ class FloatCopies:
 
     @property
     def leave_doubt(self) -> bool:
-        """Whether exact outputs may hide a fault: a constant differs where no input looks, or halves are rounded."""
+        """Whether exact outputs could hide a fault: a constant differs, or a Round may treat exact halves otherwise."""
         return bool(self.constants.differing) or any(op.kind == "round" for op in self.source_side.graph.ops)
 
     @property
@@ -113,33 +116,33 @@ class FloatCopies:
 
     @cached_property
     def restored(self) -> InspectedModel:
-        """The conversion with the source's constants put back."""
+        """The conversion's float copy, with the source's unrounded constants put back."""
         return self.restoring({})
 
     @cached_property
     def alternative(self) -> InspectedModel | None:
-        """The same, with other values for those that could not be put back exactly."""
+        """As `restored`, with other plausible values for the constants that could not be put back exactly."""
         others = self.constants.alternatives
         return self.restoring(others) if others and self.converted_side.has_copy else None
 
     @cached_property
     def decoded(self) -> InspectedModel:
-        """The conversion with its own rounded constants, which is what its kernels are meant to compute."""
+        """The conversion's float copy with its own dequantized constants: what its kernels are meant to compute."""
         return self.converted_side.copy({}, {})
 
     def on(self, sample: Sample) -> tuple[InspectedModel, InspectedModel]:
         """`source` and `restored`, on one sample."""
         source = self.source.on(self.source_side.copy_inputs(sample.source))
-        # What an input's range cuts off is a cost, and no fault of the operator behind it.
+        # Clipping to an input's range is a cost of rounding, and no fault of the first operator.
         unclipped = sample.unclipped if self.converted_side.has_copy else {}
         return source, self.restored.on(self.converted_side.copy_inputs(sample.converted) | unclipped)
 
     async def graphs_on(self, sample: Sample) -> tuple[GraphIndex, GraphIndex]:
-        """Those of the two files, with the branches that the sample takes."""
+        """The graphs of both files, with the branches that the sample takes."""
         return await self.source_side.graph_on(sample.source), await self.converted_side.graph_on(sample.converted)
 
     def restoring(self, others: Mapping[str, ArrayInFile]) -> InspectedModel:
-        """As `restored`, but with these constants."""
+        """As `restored`, but with `others` overriding its constants."""
         return self.converted_side.copy({**self.constants.restored, **others}, self.clips, always=bool(others))
 
 

@@ -22,7 +22,10 @@ from paritop.verdict import limits
 async def fused_away(
     real: InspectedModel, graph: GraphIndex, on_target: Mapping[str, TensorSketch], exact: Mapping[str, TensorSketch]
 ) -> set[str]:
-    """Return those of the tensors `on_target`, which come in order. `exact` has them all in float32."""
+    """The tensors that the accelerator never writes, of those in `on_target`.
+
+    `on_target` is in the graph's order, and `exact` has the same tensors in float32.
+    """
     if not isinstance(real, InspectedDeviceModel) or not real.is_accelerated:
         return set()
     ruined = {name for name in on_target if agreement_db(exact[name].own, on_target[name].own) < limits.RUINOUS_DB}
@@ -38,8 +41,8 @@ async def fused_away(
 
 
 async def _differs_at_the_end(real: InspectedDeviceModel, name: str) -> bool:
-    """Whether it has other values in a file that ends with it, where there is nothing to fuse it into."""
-    with suppress(UnavailableError):  # The accelerator takes nothing of that file.
+    """Whether a tensor has other values when the file is cut off after it, so that it cannot be fused away."""
+    with suppress(UnavailableError):  # The accelerator takes no operator of the shortened file.
         alone = await replace(real, is_accelerated=False).compute([name], {})
         return agreement_db(alone[name], (await real.values([name]))[name]) < limits.RUINOUS_DB
     return False

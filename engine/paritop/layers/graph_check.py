@@ -29,7 +29,7 @@ async def align(
     outputs: Sequence[OutputMapping],
     usual: LayerAlignment | None = None,
 ) -> tuple[LayerAlignment, list[OutputMapping]]:
-    """The tensors that agree, and the outputs. Also returns those outputs whose shapes differ.
+    """Align the tensors whose values agree, and the outputs. Also returns the outputs whose shapes differ.
 
     `usual` is the alignment on an ordinary sample.
     """
@@ -64,15 +64,15 @@ class GraphCheck:
 
     tester: OperatorTester
     tests: dict[str, OperatorTest] = field(default_factory=dict)
-    """In the source's order."""
+    """The tests by tensor, in the source's order."""
     has_large_integers: bool = False
-    """The input has some that float32 cannot hold. A file that casts them is right in float64, and wrong as it is."""
+    """The input has integers that float32 cannot hold, so agreement in float64 excuses nothing."""
     unseen: list[OperatorTest] = field(default_factory=list)
-    """Those that failed where rounding could not be taken out, as inside a delegate."""
+    """Tests that failed where rounding could not be taken out, as inside a delegate."""
     unexplained: list[OperatorTest] = field(default_factory=list)
-    """Those that are off by more than uncertain constants explain, but not by enough to be sure of a fault."""
+    """Tests that are off by more than uncertain constants explain, but not by enough to be sure of a fault."""
     inaccurate: list[OperatorTest] = field(default_factory=list)
-    """Those that agree only in float64."""
+    """Tests that agree only in float64, so that the difference is a runtime's own error."""
     _tried: set[TensorMatch] = field(default_factory=set)
     _searched: set[tuple[str, tuple[str, ...]]] = field(default_factory=set)
 
@@ -81,9 +81,9 @@ class GraphCheck:
         return self.tester.alignment
 
     async def first_fault(self, outputs: Collection[str], fixed: Collection[str] = ()) -> OperatorTest | None:
-        """The first operator before these outputs that is not faithful, and whose error nothing after it undoes.
+        """The first operator upstream of `outputs` that is not faithful, and whose error no later operator cancels.
 
-        Nothing may be undone past the outputs, or past the `fixed` tensors.
+        An error that reaches the outputs or the `fixed` tensors does not count as cancelled.
         """
         self.tests = await self.tester.test_all(self.tests)
         matters, substitutions = self.alignment.source.graph.ancestors(outputs), 0
@@ -115,7 +115,7 @@ class GraphCheck:
         return next((test for test in failed if test.excess.is_gross or not test.is_uncertain), None)
 
     def constants_around(self, test: OperatorTest) -> set[str]:
-        """The conversion's constants that it reads, and those of the next tests, into which it may be folded."""
+        """The conversion's constants that this test and the next ones read. Its operator may be folded into those."""
         tests = [test, *(self.tests[name] for name in self._readers([test.name]))]
         return self.alignment.converted.graph.constants_of(op for each in tests for op in each.converted_segment.ops)
 
@@ -137,8 +137,10 @@ class GraphCheck:
         ]
 
     async def _align_inside(self, test: OperatorTest) -> bool:
-        """Behind a difference nothing agrees exactly. So the source starts anew from the segment's own inputs, and
-        the tensors inside it are aligned by likeness. Returns whether any were.
+        """Align more tensors inside a failed segment, and return whether any were found.
+
+        Downstream of a difference nothing agrees exactly. So the source is rerun from the conversion's values for the
+        segment's inputs, and tensors are matched if they are merely alike.
         """
         segments, alignment = (test.source_segment, test.converted_segment), self.alignment
         if (key := (test.name, segments[0].frontier)) in self._searched or min(len(each.ops) for each in segments) < 2:
@@ -152,7 +154,7 @@ class GraphCheck:
             [*own, test.name], overrides=await self.tester.converted_values(segments[0].frontier)
         )
         anew = {name: each for name, each in anew.items() if each.shape == alignment.source.sketches[name].shape}
-        # The segment's own ends take part, so that nothing inside is matched with what is better matched with them.
+        # Include the segment's inputs and result, so that a tensor which matches those best is not matched inside.
         source = {name: alignment.source.sketches[name] for name in segments[0].frontier} | anew
         converted = {name: each for name in segments[1].frontier if (each := alignment.converted.sketches.get(name))}
         found = await asyncio.to_thread(align_by_value, alignment, source, converted | ends, limits.ALIKE_DB)
@@ -161,12 +163,12 @@ class GraphCheck:
         return bool(found)
 
     async def _measure_from(self, suspect: OperatorTest) -> None:
-        """Complete the allowances of the suspects, as far as the first that this is unlikely to clear."""
+        """Measure the full allowances of the failed tests from `suspect` on, up to the first that is grossly wrong."""
         later = itertools.dropwhile(lambda test: test is not suspect, self.tests.values())
         names: list[str] = []
         for test in (each for each in later if not each.faithful and not each.measured):
             if names and len(test.source_segment.heavy) > 1:
-                continue  # It has yet to be aligned inside.
+                continue  # Its inner tensors have yet to be aligned.
             names.append(test.name)
             if test.excess.is_gross and not test.is_uncertain:
                 break
@@ -177,10 +179,10 @@ class GraphCheck:
         return source.left_rounding(test.source_segment.ops) or converted.left_rounding(test.converted_segment.ops)
 
     async def _undone(self, suspect: OperatorTest, fixed: set[str]) -> set[str]:
-        """The tensors of a stretch that begins with the suspect and is faithful as a whole, if there is one.
+        """The tensors to drop from the alignment, if a longer subgraph from the suspect on is faithful as a whole.
 
-        Converters move scales and shifts from one operator to the next, and drop what the next one ignores. And two
-        tensors may be alike without being counterparts.
+        Converters move scales and shifts from one operator to the next, and drop what the next one ignores. Two tensors
+        may also be alike without being counterparts. Empty if there is no such subgraph.
         """
         dropped, wrong = set[str](), {suspect.name}
         origin, later = self.alignment.source.origin, self.alignment.source.graph.descendants([suspect.name])
@@ -208,15 +210,17 @@ class GraphCheck:
         return set()
 
     def _may_be_clear(self, merged: OperatorTest, suspect: OperatorTest, is_made_up_for: bool) -> bool:
-        """A long stretch has a wide allowance once that is measured, in which a faint fault would be lost. So the error
-        must have shrunk where something makes up for it, and must be gone where nothing does.
+        """Whether a merged segment that failed its test is worth measuring a full allowance for.
+
+        A long segment's allowance is wide enough to hide a faint fault. So its error must have shrunk if a later
+        operator compensates for the suspect, and must not have grown by the merge otherwise.
         """
         if is_made_up_for or merged.is_uncertain:
             return merged.own.snr_db >= suspect.own.snr_db + limits.WORSE_DB
         return merged.own.snr_db >= self.tests[merged.name].own.snr_db - limits.WORSE_DB
 
     def _misleads(self, merged: dict[str, OperatorTest]) -> bool:
-        """Whether all that is computed from a tensor fails with its supposed counterpart, or does better without."""
+        """Whether a match was false: a test after it does far better without it, or all fail grossly with it."""
         computing = [name for name in merged if self.tests[name].source_segment.computes]
         is_spoilt = [merged[name].own.snr_db > self.tests[name].own.snr_db + limits.WORSE_DB for name in computing]
         return bool(computing) and (any(is_spoilt) or all(self.tests[name].excess.is_gross for name in computing))

@@ -1,9 +1,9 @@
-"""Operators that ordinary inputs do not put to the test, and that are therefore given values of their own.
+"""Testing the operators that ordinary inputs do not exercise, by feeding them chosen values.
 
-A model's head is its last operators, where those have no weights and magnify or hide what comes before them. On
-generated inputs a last sigmoid is often all but zero, and a last ArgMax gives one label only. So the head is tested on
-values that reach all of its range, and the cost may be measured before it. Likewise no ordinary input gives a Round an
-exact half.
+A model's head is its last operators, where those have no weights and magnify or hide the errors before them. On
+generated inputs a last sigmoid is often almost zero, and a last ArgMax gives only one label. So the head is tested on
+values that cover its range, and the cost of rounding may be measured before it. Likewise no ordinary input gives a
+Round an exact half.
 """
 
 import zlib
@@ -30,19 +30,20 @@ _FLOATS = (NumberType.FP32, NumberType.FP16, NumberType.BF16)
 
 @dataclass(frozen=True)
 class Head:
-    """All names are the source's."""
+    """The last operators before one output, from the first that magnifies errors. All names are the source's."""
 
     output: str
     magnifier: Op
     entries: tuple[str, ...]
     """The aligned tensors that its magnifiers start from."""
     tensors: tuple[str, ...]
-    """The aligned ones after those, the output among them."""
+    """The aligned tensors after the `entries`, including the output."""
 
 
 def last_magnifiers(graph: GraphIndex, output: str) -> list[Op]:
-    """The operators between an output and the last ones with weights that turn a small error into a large one, or a
-    large one into none. They are in order.
+    """The operators before an output that magnify or hide errors, such as a sigmoid or an ArgMax, in order.
+
+    Only those after the last operators with weights count.
     """
     reached, found = {output}, []
     for op in reversed(graph.ops):
@@ -93,7 +94,7 @@ def _head(checked: GraphCheck, output: str, magnifiers: Sequence[Op]) -> Head | 
 
 
 async def excite(checked: GraphCheck, head: Head) -> GraphCheck | None:
-    """The tests with a head on values of its whole range, if it can be given those."""
+    """Test a head on values that cover its whole range. None if it cannot be given those."""
     tester = checked.tester
     if head.output not in head.tensors or not (forced := await _forced(tester, head)):
         return None
@@ -123,7 +124,7 @@ def is_proved(checked: GraphCheck, head: Head) -> bool:
 
 
 async def _forced(tester: OperatorTester, head: Head) -> Tensors:
-    """New values for the conversion's tensors at the head's entries."""
+    """The test values for the conversion's tensors at the head's entries."""
     view = tester.alignment.converted
     names = {view.origin[tester.alignment.matches[name].converted] for name in head.entries}
     return {
@@ -134,7 +135,7 @@ async def _forced(tester: OperatorTester, head: Head) -> Tensors:
 
 
 def _telling_values(seen: Array, name: str, halves: bool) -> Array:
-    """Most are small and a few are large, so that any class can win."""
+    """Random values, mostly small with a few large, so that any class can win. With `halves`, half end in .5."""
     random = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
     values = np.clip(random.laplace(0, limits.HEAD_REACH / 5, seen.shape), -limits.HEAD_REACH, limits.HEAD_REACH)
     if halves:
@@ -143,7 +144,7 @@ def _telling_values(seen: Array, name: str, halves: bool) -> Array:
 
 
 async def _keeps_shapes(tester: OperatorTester, head: Head) -> bool:
-    """How many boxes are kept, for one, depends on the values."""
+    """Whether the head's tensors keep their shapes on the new values. The number of boxes kept may not."""
     names = [tester.alignment.matches[name].converted for name in head.tensors]
     values, sketches = await tester.converted.values(names), tester.alignment.converted.sketches
     return all(name in values and values[name].shape == sketches[name].shape for name in names)
@@ -161,10 +162,10 @@ def _starts_alike(tester: OperatorTester, head: Head) -> bool:
 async def cost_before(
     checked: GraphCheck, head: Head, runs: Sequence[tuple[InspectedModel, InspectedModel]], must_move: bool
 ) -> BeforeHead | None:
-    """How the source and the file itself agree at a head's entries, on the worst of these runs.
+    """How well the source and the real file agree at a head's entries, on the worst of these runs.
 
-    None if the head is itself quantized, since what that costs cannot be seen before it. An output that never moves is
-    proved before its head only if something moves there.
+    None if the head is itself quantized, since that cost cannot be seen before it. With `must_move`, for an output that
+    is constant, it is also None unless the entries vary between the runs.
     """
     ops = (op for name in head.tensors for op in checked.tests[name].converted_segment.ops)
     if not is_selection(head.magnifier) and any(op.arithmetic not in _FLOATS for op in ops):
@@ -185,7 +186,7 @@ async def cost_before(
             second = match.to_source(actual[match.converted], first.shape).astype(np.float64)
             with np.errstate(all="ignore"):
                 first, second = (each[np.isfinite(first) | np.isfinite(second)] for each in (first, second))
-                # Against the spread of the values, since a large constant part flatters the ratio.
+                # The signal is the variance, since a large constant part would inflate the ratio.
                 figures.append(
                     decibels(power(first - first.mean() if first.size > 1 else first), power(second - first))
                 )

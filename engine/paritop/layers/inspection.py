@@ -1,4 +1,4 @@
-"""What looking inside a pair has come to: evidence for the verdict, and what the user is told."""
+"""The outcome of inspecting a pair's layers: evidence for the verdict, and findings for the user."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -23,15 +23,15 @@ class LayerInspection:
     divergence: Divergence | None = None
     findings: tuple[Finding, ...] = ()
     cost: Finding | None = None
-    """Where faithful rounding loses most."""
+    """The finding that says which layers lose most to rounding."""
     notes: tuple[str, ...] = ()
     in_file: bool = False
     """A fault was found that does not depend on how the model is run."""
     lost: RunnerLostError | None = None
     matches: Mapping[str, TensorMatch] = field(default_factory=dict)
-    """For each of `layers`."""
+    """The match of each of `layers`, by the source's tensor."""
     rewrites_were_folds: bool = False
-    """Constants that looked as if a quantizer had tuned them turned out to be the converter's own arithmetic."""
+    """Constants that looked tuned by a quantizer turned out to come from the converter's own folding."""
 
     @classmethod
     def listing(
@@ -47,7 +47,8 @@ class LayerInspection:
     def result(self, outputs: OutputEvidence) -> Result:
         result = decide(outputs, self.evidence)
         findings, notes = self.findings or result.findings, (*result.notes, *self.notes)
-        if (own := outputs.tokenizer.fault) and self.findings:  # It comes first unless an operator is wrong too.
+        # The tokenizer's fault comes first, unless an operator is wrong too.
+        if (own := outputs.tokenizer.fault) and self.findings:
             findings = (own, *findings) if result.reason is Reason.TOKENIZER else (*findings, own)
         on_samples = decide_on_samples(outputs, self.evidence)
         if (

@@ -54,11 +54,11 @@ def needs_inspection(check: Check) -> bool:
 
 @dataclass(frozen=True)
 class OpenPair:
-    """One signature of both models, ready to be looked into."""
+    """One signature of both models, opened for inspection."""
 
     source: InspectedModel
     converted: InspectedModel
-    """Both on the host's plain kernels."""
+    """`source` and `converted` both run on the host, with the optimiser off."""
     real: InspectedModel
     """The conversion on the check's own target."""
     mapping: TensorMapping
@@ -75,17 +75,17 @@ class LayerInspector:
     """Makes the second run of a check, which tests its operators one by one."""
 
     def __init__(self, workers: HostWorkers, in_background: bool = False) -> None:
-        """`in_background` it has workers of its own, at a low priority, so that no save waits for it."""
+        """With `in_background` it has its own low-priority workers, so that no check of a saved file waits for it."""
         self._foreground, self._workers = workers, HostWorkers(background_of=workers) if in_background else workers
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """One at a time on each device, so that a slow one holds up no other."""
+        """A lock for each device: inspections take turns on one, and a slow device holds up no other."""
         self._screened: LRUCache[tuple[str, str], bool] = LRUCache(_SCREENED_PAIRS)
-        """By the digests of both files."""
+        """Whether exact outputs leave a doubt, by the digests of both files."""
 
     async def screen(self, check: Check) -> None:
-        """Exact outputs settle a check only if no constant differs unseen, and nothing rounds halves.
+        """Mark a check with exact outputs as needing operator tests, if those outputs could hide a fault.
 
-        Otherwise it is marked as needing its operators tested.
+        They could if a constant differs where no input reads it, or if the source has a Round.
         """
         spec, outputs = check.check_spec, check.outputs
         if (
@@ -115,7 +115,7 @@ class LayerInspector:
     async def inspect(
         self, check: Check, extract_to: Path | None = None, report: ReportStep = ignore_step
     ) -> LayerInspection:
-        """Every outcome is an inspection, if only one that says why it saw nothing."""
+        """Inspect a check's layers. An error is not raised, but returned as an inspection that says what happened."""
         async with self._turns[check.check_spec.target.device]:
             try:
                 return await self._inspect(check, extract_to, report)
@@ -149,13 +149,14 @@ class LayerInspector:
                 return await stepped.run()
         has_failed, worst = check.outputs.verdict is Verdict.FAIL, check.outputs.samples[0]
         unrepeatable = await find_unrepeatable(check, worst) if has_failed else None
-        if unrepeatable and unrepeatable.is_source:  # Its noise is what its optimiser seemed to change.
+        # Drop the note that blames the source's optimiser, since its noise was the cause.
+        if unrepeatable and unrepeatable.is_source:
             evidence = check.outputs.evidence
             base = replace(
                 evidence.base, notes=tuple(each for each in evidence.base.notes if each not in check.reference.notes)
             )
             check.outputs = replace(check.outputs, evidence=replace(evidence, base=base))
-        if self._workers is self._foreground:  # Otherwise those stay warm for the next save.
+        if self._workers is self._foreground:  # Otherwise the foreground's workers stay warm for the next save.
             await self._workers.shed()
         found: list[LayerInspection] = []
         for mapping in sorted(check.mappings, key=lambda each: each.source.name != worst.mapping.source.name):
@@ -175,7 +176,7 @@ class LayerInspector:
         return _in_users_names(_together(found), check)
 
     async def values(self, check: Check, match: TensorMatch, which: int | Probe) -> Values:
-        """One aligned tensor on any sample, or on a probe."""
+        """The values of one aligned tensor in both models, on a sample or a probe."""
         mapping = check.outputs.samples[0].mapping if isinstance(which, int) else check.mapping_of(which)
         sample = await (mapping.sample(which) if isinstance(which, int) else mapping.probe_sample(which))
         if check.check_spec.layouts:
@@ -228,7 +229,8 @@ class LayerInspector:
             else:
                 session = await start(replace(target, workers=workers), check_spec.converted)
                 real = inspected(replace(session, timeout=session.compiling_timeout))
-            # Beside the conversion's snapshot, so that it goes with that even where a mapped file cannot be deleted.
+            # Beside the conversion's snapshot, so that it is removed with that even if a mapped file cannot be deleted
+            # here.
             scratch = tempfile.TemporaryDirectory(dir=check_spec.converted.path.parent, ignore_cleanup_errors=True)
             folder = Path(stack.enter_context(scratch))
             yield OpenPair(
@@ -241,12 +243,15 @@ def _is_accelerated(check: Check) -> bool:
 
 
 def _runs_whole_files(target: HostTarget, model: Model) -> bool:
-    """A user's interpreter can do no more. A GPU gets whole files where it can, since it splits and fuses them."""
+    """Whether the target is inspected as a device is, by running copies of the file with more outputs.
+
+    A user's interpreter can do no more, and a GPU's runtime splits and fuses the graph as a whole.
+    """
     return bool(target.python) or (target.compiles_shaders and FORMATS[model.format].inspectable_on_devices)
 
 
 def _together(found: list[LayerInspection]) -> LayerInspection:
-    """Those of several signatures. The one that is least proved speaks for them."""
+    """Merge the inspections of several signatures. One with a fault, or else the least proved, is reported."""
     if found[-1].has_fault:
         return found[-1]
     worst = min(found, key=lambda each: (not each.evidence.doubt, each.evidence.file_is_faithful))

@@ -28,9 +28,9 @@ _FP16_DB = limits.LIMITS_DB[Precision.FP16]
 @dataclass(frozen=True)
 class KernelCheck:
     tester: OperatorTester
-    """Against the copy that has the file's own constants."""
+    """Tests the kernels against the float copy that has the file's own constants."""
     costs: dict[str, OperatorTest]
-    """Against the copy that has the source's, so their errors are what each operator's rounding costs."""
+    """Tests against the float copy with the source's constants. Their errors are the cost of each rounding."""
 
     @classmethod
     async def run(
@@ -44,8 +44,10 @@ class KernelCheck:
         arithmetic: NumberType,
         has_equal_values: bool,
     ) -> "KernelCheck":
-        """`known` are the sketches of `restored`, if it has any yet. `arithmetic` is the coarsest type that the target
-        computes in of its own accord.
+        """Run the target on one input, and measure what each operator's rounding costs.
+
+        `known` has the sketches of `restored`, if there are any yet. `arithmetic` is the coarsest type that the target
+        computes in, whatever the file says.
         """
         names = [name for name in graph.settled() if not graph.awaits_bias(name)]
         sketches = await real.sketches(names, step="reading the target's tensors")
@@ -88,9 +90,10 @@ class KernelCheck:
         return None
 
     async def first_worse_than(self, plain: InspectedModel, outputs: Collection[str]) -> OperatorTest | None:
-        """For a target that computes quantized operators in floats: the first of those that is far off.
+        """The first quantized operator that is far off, on a target that computes such operators in floats.
 
-        It has no tables and no fixed point, so it gets only fp16's allowance, wherever the `plain` kernels keep that.
+        That target uses no lookup tables or fixed point, so it gets only fp16's allowance, provided that the `plain`
+        kernels meet it.
         """
         matters, tester = self.tester.alignment.converted.graph.ancestors(outputs), replace(self.tester, in_floats=True)
         suspects = [
@@ -109,7 +112,10 @@ class KernelCheck:
         return None
 
     def _can_judge(self, test: OperatorTest) -> bool:
-        """Not if it draws noise, or is quantized to a range that is not known, such as one with no end for a mask."""
+        """Whether a kernel can be tested.
+
+        One that draws noise cannot, nor one whose quantization range is unknown, such as a mask's infinite one.
+        """
         ops, grids = test.converted_segment.ops, self.tester.alignment.converted.graph.grids
         quantizers = (op for op in ops if op.kind in ("quantize", "fakequantize") and not op.quantizes_input)
         return all(op.outputs[0] in grids for op in quantizers) and all(op.family is not OpFamily.RANDOM for op in ops)
@@ -123,7 +129,7 @@ class KernelCheck:
         return next((test for test in self.costs.values() if test.total.max_abs == math.inf), None)
 
     async def leaves_float16(self) -> bool:
-        """Whether that arises among values whose squares float16 cannot hold."""
+        """Whether the first NaN or infinity arises among values whose squares float16 cannot hold."""
         if not (test := self.first_not_finite()) or test.arithmetic is not NumberType.FP16:
             return False
         names = [name for op in test.source_segment.ops for name in (*op.inputs, *op.outputs)]
@@ -133,7 +139,7 @@ class KernelCheck:
         return any(0 < each < limits.FLOAT16_LIMITS[0] or each > limits.FLOAT16_LIMITS[-1] for each in squares)
 
     async def first_wrong_alone(self, output: str) -> OperatorTest | None:
-        """Place a fault that vanishes when all tensors are exposed, by cutting the file short at one at a time.
+        """Locate a fault that vanishes when all tensors are exposed, by bisecting with one tensor exposed at a time.
 
         Returns the tensor that is wrong as the only output, while those that it is computed from are right.
         """
@@ -158,4 +164,4 @@ class KernelCheck:
             before = [self.costs[name] for name in ordered[high].source_segment.frontier if name in self.costs]
             if not (wrong := [test for test in before if await is_wrong(test)]):
                 return ordered[high]
-            suspect = wrong[0]  # The search ended on a branch that is only fed by the fault.
+            suspect = wrong[0]  # The bisection ended downstream of the fault, so search again from there.

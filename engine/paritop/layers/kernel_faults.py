@@ -41,7 +41,7 @@ class TargetKernels:
     """Gives the layers to list around a fault, for an input on which the graph has not been tested."""
 
     async def are_exact(self, trials: Sequence[TrialInput], judged: Sequence[str]) -> bool:
-        """Whether a file that rounds only its constants passes, and gives just what its graph does with those."""
+        """Whether a file that rounds only its constants passes, and its outputs equal those of its graph in float32."""
         rounds = any(op.arithmetic.rounds for op in self.copies.converted_side.graph.ops)
         if (
             rounds
@@ -52,7 +52,7 @@ class TargetKernels:
         return all([await trial_inputs.runs_as_written(self.copies, self.real, each, judged) for each in trials])
 
     async def with_largest_values(self, trials: Sequence[TrialInput]) -> list[TrialInput]:
-        """For a target in fp16, the one that goes furthest past its range, if any does. Its outputs may not tell."""
+        """On an fp16 target, the sample that overflows fp16 most, if any does. Its outputs may not show that."""
         if self.check.precisions.target is not Precision.FP16:
             return []
         names, peaks = list(self.copies.converted_side.graph.settled()), {}
@@ -95,7 +95,8 @@ class TargetKernels:
             else:
                 return None  # Very large values overflow a model that is not meant for them.
         is_the_optimisers = bool(wrong and await self._is_the_optimisers(trial, kernels, wrong))
-        if is_the_optimisers and self.outputs.precision.quantized:  # It may move the file's rounding about.
+        # The optimiser may move quantization from one operator to another.
+        if is_the_optimisers and self.outputs.precision.quantized:
             wrong = await kernels.rounding_as(NumberType.INT8).first_fault(ends.values())
             is_the_optimisers = bool(wrong and await self._is_the_optimisers(trial, kernels, wrong))
         normal = trial.origin.snr_db if isinstance(trial.origin, RankedSample) else {}
@@ -123,14 +124,17 @@ class TargetKernels:
     async def _worse_than_cpu(
         self, trial: TrialInput, kernels: KernelCheck, ends: dict[str, str]
     ) -> OperatorTest | None:
-        """A GPU computes a quantized file in floats, so a loss that the CPU lacks is not the file's rounding."""
+        """On a GPU, the first quantized operator that does far worse than on the CPU.
+
+        A GPU computes a quantized file in floats, so such a loss is not the file's rounding.
+        """
         if not is_gpu(self.check.check_spec.target):
             return None
         plain = self.copies.converted_side.file.on((await trial.sample()).converted)
         return await kernels.first_worse_than(plain, ends.values())
 
     async def _is_the_optimisers(self, trial: TrialInput, kernels: KernelCheck, wrong: OperatorTest) -> bool:
-        """Whether the host's runtime computes the operator rightly once it runs the graph as it is written."""
+        """Whether the fault is the optimiser's: the operator is right on the host once the optimiser is off."""
         plain = self.copies.converted_side.file
         if self.check.check_spec.target.name != HOST or not runtimes()[plain.session.runtime].has_optimiser:
             return False
@@ -140,7 +144,7 @@ class TargetKernels:
         self, trial: TrialInput, kernels: KernelCheck, ends: dict[str, str], normal: dict[str, float]
     ) -> str | None:
         """An output that was wrong in the normal run, and is right with the inner tensors exposed."""
-        # On inputs that its ranges ruin, any two runs differ by chance.
+        # On inputs that overflow the calibrated ranges, any two runs differ by chance.
         if self.check.check_spec.options.rule.sequence or self.outputs.miscalibration or self.outputs.data_doubt:
             return None
         precision, graph = self.outputs.precision, kernels.tester.alignment.converted.graph

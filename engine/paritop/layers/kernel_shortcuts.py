@@ -23,7 +23,10 @@ async def before_heads_as_usual(
     heads: Sequence[head.Head],
     trials: Sequence[TrialInput],
 ) -> dict[str, BeforeHead]:
-    """For the outputs that miss their limit on the usual kernels. `heads` are those that are known to be right."""
+    """The agreement before the head on the runtime's usual kernels, for each output that misses its limit there.
+
+    `heads` must be known to be faithful.
+    """
     run = outputs.on_usual_kernels
     if not run or not (heads := [each for each in heads if each.output in run.costly]):
         return {}

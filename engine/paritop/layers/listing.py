@@ -22,7 +22,7 @@ Costs = Mapping[str, OperatorTest]
 def list_layers(
     checked: GraphCheck, costs: Costs, culprit: str | None, pins: Collection[str]
 ) -> tuple[tuple[Layer, ...], tuple[str, ...]]:
-    """Their figures are the float copy's, with `costs` added. Also returns a note for each pin that names nothing."""
+    """The layers with the float copy's errors plus `costs`, and a note for each pin that names no layer."""
     view = checked.alignment.source
     by_op = {op.name: op.outputs[0] for op in view.graph.ops}
     pinned = {name if name in view.graph.position else by_op.get(name, "") for name in pins}
@@ -64,9 +64,10 @@ def list_layers(
 
 
 def cost_finding(checked: GraphCheck, costs: Costs) -> Finding | None:
-    """Where faithful rounding loses most."""
+    """The finding that says which layers lose most to rounding."""
     figures = {name: _own_db(test, costs) for name, test in checked.tests.items()}
-    measurable = [name for name, snr in figures.items() if snr > -math.inf] or figures  # Not a mask's lost fill value.
+    # Leave out a mask whose fill value was lost.
+    measurable = [name for name, snr in figures.items() if snr > -math.inf] or figures
     if not (ranked := sorted(measurable, key=figures.__getitem__)[:_LISTED_COSTS]):
         return None
     lossy = [name for name in ranked if figures[name] < limits.EXACT_DB] or ranked[:1]
@@ -98,7 +99,7 @@ def _own_db(test: OperatorTest, costs: Costs) -> float:
 
 
 def _together(figures_db: Iterable[float]) -> float:
-    """Of errors that are independent of each other."""
+    """The signal-to-noise ratio of several independent errors added together."""
     return decibels(1, sum(10 ** (-each / 10) for each in figures_db))
 
 

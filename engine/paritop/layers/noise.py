@@ -27,7 +27,10 @@ class Unrepeatable(NamedTuple):
 
 
 async def find_unrepeatable(check: Check, worst: RankedSample) -> Unrepeatable | None:
-    """Run one sample twice on the normal kernels. Layers mean nothing while the answer keeps changing."""
+    """Run one sample twice in each model, and return the first model whose outputs vary.
+
+    Layers cannot be compared while they do.
+    """
     check_spec, mapping, sample = check.check_spec, worst.mapping, await worst.sample()
     assert isinstance(check_spec.source, Model)
     ordinary = {spec.name for each in check_spec.source.info.signatures for spec in each.outputs}

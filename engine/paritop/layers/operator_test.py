@@ -28,32 +28,32 @@ _CURVES = ("erf", "erfc", "exp", "expm1", "log", "log1p", "sin", "cos")
 _LONG_SUMS = (OpFamily.NORM, OpFamily.REDUCE)
 _SOME_ELEMENTS = 2048
 _DRAWS = (1, 4)
-"""A few nudges clear most operators. One that is still in doubt gets more."""
+"""How many random perturbations to try in each round. One clears most operators, and the rest get more."""
 
 
 @dataclass(frozen=True)
 class OperatorTest:
-    """What one aligned tensor shows."""
+    """The result of testing the operators that compute one aligned tensor."""
 
     match: TensorMatch
     source_segment: GraphSegment
     converted_segment: GraphSegment
     arithmetic: NumberType
-    """What the allowance is for."""
+    """The type whose rounding is allowed for."""
     excess: Excess
     measured: bool
-    """Its allowance includes what was measured for it. Until then an excess only makes it a suspect."""
+    """The allowance includes the measured sensitivity. Until it does, an excess only makes the operator a suspect."""
     is_uncertain: bool
-    """It reads a constant that could not be put back exactly."""
+    """It failed, and reads a constant that could not be put back exactly."""
     tolerance: OperatorTolerance
     total: TensorError
-    """With all that has built up before it."""
+    """The tensor's error in a run of the whole model, including all that comes from upstream."""
     whole: TensorError
-    """What its own operators add."""
+    """The error that these operators add, given the same inputs on both sides."""
     own: TensorError
-    """The same, without what a calibrated range cuts off."""
+    """The error that these operators add, leaving out what a calibrated range clips."""
     spread: float
-    """The standard deviation of the source's values, or the size of its only one."""
+    """The standard deviation of the source's values, or the magnitude of a single one."""
 
     @property
     def name(self) -> str:
@@ -93,15 +93,15 @@ class OperatorTester:
     mask: AttentionMask = field(default_factory=AttentionMask)
     alternative: InspectedModel | None = None
     source_alternative: InspectedModel | None = None
-    """The same two models, with other values for the constants that are not known exactly."""
+    """Both models with other plausible values for the constants that are not known exactly."""
     uncertain: frozenset[str] = frozenset()
-    """The conversion's constants that this concerns."""
+    """The conversion's constants that are not known exactly."""
     target_arithmetic: NumberType | None = None
     """Set if `converted` is the file itself on a target, which then rounds as its operators' types say."""
     has_equal_values: bool = False
     """The input is all one value, or nearly. Every rounding in a long sum then goes the same way."""
     in_floats: bool = False
-    """Quantized operators are held to fp16 and the steps of their result, and not to what integer kernels need."""
+    """Quantized operators are allowed only fp16's rounding and their result's step, and not that of integer kernels."""
 
     async def converted_values(self, names: Iterable[str], one_run: bool = False) -> Tensors:
         """The conversion's values for these tensors of the source, in the source's layout."""
@@ -112,12 +112,15 @@ class OperatorTester:
         return {each.source: each.to_source(values[each.converted], sketches[each.source].shape) for each in matches}
 
     def _by_sketches(self, match: TensorMatch) -> TensorError:
-        """The error that has built up in a tensor, as a few thousand of its elements show it."""
+        """A tensor's accumulated error, estimated from the sketches of both sides."""
         own, other = self.alignment.source.sketches[match.source], self.alignment.converted.sketches[match.converted]
         return TensorError.between(own.own, match.sketched(other, own.shape))
 
     def untested(self) -> dict[str, OperatorTest]:
-        """In place of `test_all` where the outputs agree to float32's rounding, which clears every operator."""
+        """Passing tests for all aligned tensors, made without running any operator.
+
+        It replaces `test_all` where the outputs agree to float32's rounding.
+        """
         found = {}
         for match in self.alignment.in_order():
             error, segments = self._by_sketches(match), self.alignment.segments(match)
@@ -128,7 +131,7 @@ class OperatorTester:
         return found
 
     async def test_all(self, known: Mapping[str, OperatorTest]) -> dict[str, OperatorTest]:
-        """Every aligned tensor in order. One in `known` is run again only if its alignment or its inputs' changed."""
+        """Test every aligned tensor in order, reusing those in `known` whose alignment and inputs are unchanged."""
         alignment = self.alignment
         segments = await asyncio.to_thread(
             lambda: {each.source: alignment.segments(each) for each in alignment.in_order()}
@@ -144,7 +147,7 @@ class OperatorTester:
         return {name: tests[name] for name in segments}
 
     async def test(self, names: Sequence[str], measure: bool = True) -> dict[str, OperatorTest]:
-        """With `measure`, those that exceed the rounding of their result get a wider allowance, from more runs."""
+        """Test these tensors. With `measure`, any that fails gets a wider allowance, measured in further runs."""
         tests: dict[str, OperatorTest] = {}
         for batch in self.source.batches(names, self.converted):
             self.source.report("testing operators", len(tests) / len(names))
@@ -157,7 +160,7 @@ class OperatorTester:
         return tests
 
     async def agrees_in_float64(self, test: OperatorTest) -> bool:
-        """Whether it is faithful once either side is computed in float64, so that a runtime's own error was all."""
+        """Whether the test passes in float64, which shows that the difference is a runtime's own error."""
         (trial,), given, _ = await self._trials([test.name], one_run=True)
         match, frontier = test.match, await self.converted.values(test.converted_segment.frontier)
         source = (await self.source.compute([match.source], given, in_float64=True)).get(match.source, trial.expected)
@@ -166,13 +169,13 @@ class OperatorTester:
         return source.shape == actual.shape and trial.allowance.excess(source, actual).within
 
     async def _trials(self, names: Sequence[str], one_run: bool) -> tuple[list[_Trial], Tensors, Tensors]:
-        """Also returns what the source was given, and what these tensors are in its own run."""
+        """The trials for these tensors, the inputs that the source was given, and their values in its own run."""
         segments = {name: self.alignment.segments(self.alignment.matches[name]) for name in names}
         cuts = [name for source, _ in segments.values() for name in source.frontier]
         values = await self.converted_values([*names, *cuts], one_run)
         given = {name: values[name] for name in cuts}
         alone = await self.source.compute(names, given)
-        # A sketch does in place of the source's own run, unless it would hide a NaN.
+        # A sketch can stand in for the source's own run, unless it would hide a NaN.
         needed = (
             name
             for name in names
@@ -191,7 +194,8 @@ class OperatorTester:
             if self.in_floats and arithmetic.rounds:
                 arithmetic = NumberType.FP16
             if arithmetic.rounds and actual.dtype.kind == "f" and np.isneginf(actual.min(initial=0)):
-                # A mask's fill value is at the end of float16's range already, and hides a position as well beyond it.
+                # A mask's fill value is near float16's limit, and masks a position just as well if it overflows to
+                # -inf.
                 actual = np.where(np.isneginf(actual) & (expected <= -limits.FLOAT16_LIMITS[1]), expected, actual)
             if self.target_arithmetic is NumberType.FP16 and actual.dtype.kind == "f":
                 # No kernel can hold these. layers/overflow.py finds out whether that harms an output.
@@ -230,7 +234,7 @@ class OperatorTester:
         )
 
     async def _allow_for_uncertain_constants(self, trials: Sequence[_Trial], given: Tensors) -> None:
-        """The result may be off by about as much as other values for those constants, as likely as these, move it."""
+        """Widen each allowance by about as much as other plausible values for its constants change the result."""
         if not (trials := list(filter(self._is_uncertain, trials))):
             return
         own: Tensors = {}
@@ -260,7 +264,7 @@ class OperatorTester:
                 for name, trial in group.items():
                     widened = trial.allowance.widened(asked[name].spread).excusing(asked[name].tied)
                     await asyncio.to_thread(trial.judge, widened)
-            # A tie is a gross error in integers and in what they pick, and one nudge may leave it as it was.
+            # A flipped tie is a gross error in integers and in what they select, and one perturbation may not flip it.
             trials = [
                 each
                 for each in trials
@@ -270,7 +274,10 @@ class OperatorTester:
             ]
 
     async def _compare_with_own_run(self, trials: Sequence[_Trial]) -> None:
-        """Operators that divide rounding by rounding may give anything alone, and yet agree in the whole model."""
+        """Pass a failed trial if its tensor agrees in a run of the whole model.
+
+        An operator that divides one rounding error by another may give anything when it is run alone.
+        """
         trials = [each for each in trials if self._by_sketches(each.match).snr_db >= limits.EXACT_DB]
         original = await self.source.values([each.match.source for each in trials]) if trials else {}
         for trial in trials:
@@ -318,7 +325,10 @@ def _spread(values: Array) -> float:
 
 
 def _may_cancel(segment: GraphSegment) -> bool:
-    """Whether it adds up terms of its own. Those that one element-wise operator is given are seen by nudging them."""
+    """Whether the segment sums intermediate terms, which may cancel.
+
+    Cancellation among the inputs of one element-wise operator is found by perturbing them instead.
+    """
     computing = [op for op in segment.ops if op.family not in (*INERT, OpFamily.CONCAT, OpFamily.PAD)]
     return len(computing) > 1 or any(op.family not in (OpFamily.ARITHMETIC, OpFamily.ACTIVATION) for op in computing)
 

@@ -1,4 +1,4 @@
-"""What the host's proof of a file says about the same file on another target."""
+"""Reusing the host's inspection of a file for the same file on another target."""
 
 import math
 from dataclasses import replace
@@ -45,7 +45,10 @@ def from_host(check: Check, host: Check, found: LayerInspection | None) -> Layer
 
 
 def unproven_here(check: Check, host: Check, found: LayerInspection | None, own: LayerInspection) -> LayerInspection:
-    """For a target whose operators cannot be seen: the file's are faithful, and its outputs here are no worse."""
+    """The inspection for a target whose operators cannot be seen.
+
+    It is `FAITHFUL_ON_HOST` if the file is faithful there and its outputs here are no worse, and otherwise `own`.
+    """
     evidence = _host_evidence(host, found)
     lowest = [
         min(min(each.snr_db.values(), default=math.inf) for each in side.outputs.samples) for side in (check, host)
@@ -101,7 +104,7 @@ def _agreement(check: Check, host: Check) -> float | None:
     for (signature, position, output), values in here.items():
         needed = limits.SAME_AS_HOST_DB[check.precisions.target]
         if check.precisions.converted.coarseness:
-            # Kernels differ in how they round, so they may be as far from each other as the host's are from the source.
+            # Kernels round differently, so two targets may differ as much as the host differs from the source.
             needed = min([needed, *(each.snr_db.get(output, math.inf) for each in host.outputs.samples)])
         agreement = agreement_db(there[signature, position, output], values)
         if agreement < needed:

@@ -31,7 +31,7 @@ class Overflow:
     """A tensor that fp16 cannot hold."""
 
     test: OperatorTest
-    """Of the operator that computes it, or else of the one that reads it as a constant or an input of the model."""
+    """The test of the operator that computes the tensor, or that reads it if it is a constant or a model input."""
     tensor: str
     peak: float
     """Its largest magnitude in float32."""
@@ -42,7 +42,7 @@ class Overflow:
         return f"{what} reaches {self.peak:,.0f}, and fp16 ends at {_LARGEST:,.0f}"
 
     def finding(self, layer: OperatorTest | None) -> Finding:
-        """`layer` is the source's that it lies in. Its name is the one that the user knows, if it is that tensor."""
+        """The finding for this overflow in `layer`. It uses the source's name if the tensor is that layer's result."""
         name = layer.name if layer and layer.match.converted == self.tensor else self.tensor
         factor = 2 ** math.ceil(math.log2(self.peak / _LARGEST) + 1)
         mend = "scale the tensor down before it overflows and back up afterwards"
@@ -64,9 +64,10 @@ class OverflowSearch:
     """The conversion's outputs that are judged."""
 
     async def first_fault(self, wrong: OperatorTest | None) -> Overflow | OperatorTest | None:
-        """Return what is to blame, given the first kernel that contradicts its graph, if one does.
+        """What to blame: an overflow, `wrong`, which is the first kernel that failed its test, or nothing.
 
-        That is an overflow if it spoils an output by itself, or the outputs are wrong and that kernel touches it.
+        An overflow is blamed if it spoils an output by itself, or if the outputs are wrong and that kernel reads or
+        writes the tensor.
         """
         tester, order = self.kernels.tester, list(self.kernels.costs)
         overflows = await self._computed()
@@ -92,14 +93,17 @@ class OverflowSearch:
         return None if operand or any(each.tensor in touched for each in overflows) else wrong
 
     async def _computed(self) -> dict[Overflow, Array]:
-        """Those that the target really loses, in order, as float32 values with the target's in the lost places."""
+        """The tensors that really overflow on the target, in order.
+
+        Each comes with its float32 values, in which the overflowed elements are replaced by the target's.
+        """
         tester, found = self.kernels.tester, {}
         matters = tester.alignment.converted.graph.ancestors(self.ends)
         peaks = await peaks_beyond_fp16(tester.source, [name for name in self.kernels.costs if name in matters])
         for batch in tester.source.batches(list(peaks), tester.converted):
             exact, actual = await tester.source.values(batch), await tester.converted.values(batch)
             for name in batch:
-                # A GPU may stop at the largest number, in place of infinity. A quantizer or the CPU does neither.
+                # A GPU may saturate at the largest number in place of infinity. A quantizer or the CPU does neither.
                 is_at_the_end = ~np.isfinite(actual[name]) | (np.abs(actual[name]) == _LARGEST)
                 if (lost := is_at_the_end & np.isfinite(exact[name]) & (np.abs(exact[name]) > _LARGEST)).any():
                     overflow = Overflow(self.kernels.costs[name], name, peaks[name])
@@ -107,7 +111,7 @@ class OverflowSearch:
         return found
 
     async def _stored_operand(self, test: OperatorTest) -> Overflow | None:
-        """One of its constants, or an input of the model, that the target cannot even store."""
+        """A constant or model input that this operator reads, and that fp16 cannot hold."""
         graph, segment = self.kernels.tester.alignment.converted.graph, test.converted_segment
         stored = [
             *sorted(graph.constants_of(segment.ops)),
@@ -122,7 +126,10 @@ class OverflowSearch:
         )
 
     async def _computed_operand(self, wrong: OperatorTest) -> Overflow | None:
-        """The result of an operator that fell back to the CPU is only lost on its way to the GPU."""
+        """A computed input of this operator that fp16 cannot hold.
+
+        If it comes from an operator that fell back to the CPU, it only overflows on its way to the GPU.
+        """
         costs = self.kernels.costs
         peaks = await peaks_beyond_fp16(
             self.kernels.tester.source, [name for name in wrong.converted_segment.frontier if name in costs]
@@ -130,7 +137,7 @@ class OverflowSearch:
         return next((Overflow(costs[name], name, peak) for name, peak in peaks.items()), None)
 
     async def _outputs_with(self, changed: Tensors) -> Tensors | None:
-        """The outputs in float32, if these values are all that goes wrong. None if it then does not even run."""
+        """The outputs in float32 with only these tensors changed. None if the model then fails to run."""
         try:
             return await self.kernels.tester.source.compute(list(self.ends), changed) | changed
         except RunnerLostError:
@@ -146,9 +153,9 @@ async def peaks_beyond_fp16(model: InspectedModel, names: Sequence[str]) -> dict
 
 
 def _shows_in_part(expected: Tensors, spoiled: Tensors, actual: Tensors) -> bool:
-    """Whether it moves a part of an output beyond fp16's rounding, and the target's output has moved with it there.
+    """Whether the overflow changes part of an output beyond fp16's rounding, and the target shows that change.
 
-    The whole output may still agree well, as when large boxes lie beside small scores.
+    The output as a whole may still agree well, as when large boxes lie beside small scores.
     """
     for name in expected.keys() & spoiled.keys() & actual.keys():
         right, moved, real = expected[name], spoiled[name], actual[name]

@@ -1,4 +1,4 @@
-"""What does the rounding of a faithful conversion cost? Where the outputs say too much, this finds out why.
+"""Measuring what the rounding of a faithful conversion costs, and finding out why if that is too much.
 
 A calibrated range may be wrong. A last sigmoid may magnify a small error. Or the generated inputs may be unlike any
 that the conversion was calibrated on.
@@ -36,7 +36,10 @@ class RoundingCost:
     reports: FaultReports
 
     async def measure(self, kernels: KernelCheck, judged: Sequence[str], heads: Sequence[head.Head]) -> LayerInspection:
-        """`heads` are those that are known to be right. It may leave the check with outputs on other inputs."""
+        """Look for a wrong range, and measure the cost before `heads`, which must be known to be faithful.
+
+        This may replace the check's outputs with those on inputs that fit the ranges better.
+        """
         found, outputs = (
             replace(self.reports.listing(self.checked, kernels.costs), evidence=FAITHFUL),
             self.check.outputs.evidence,
@@ -64,7 +67,10 @@ class RoundingCost:
         return replace(found, evidence=evidence)
 
     def _typical(self, worst: Sequence[TrialInput]) -> Sequence[TrialInput]:
-        """The best of those, or some from all over the rest of much data. Any range is too narrow for some samples."""
+        """Typical samples to set beside the `worst`, since any range is too narrow for a few.
+
+        With much data they are spread over the ranking, and otherwise it is the best of the `worst`.
+        """
         signature = self.samples[0].mapping.source.name
         every = [each for each in self.check.outputs.samples if each.mapping.source.name == signature]
         if not len(every) > 2 * len(worst) > 0:
@@ -82,7 +88,10 @@ class RoundingCost:
         samples: Sequence[Sample],
         uses: Sequence[dict[str, RangeUse]],
     ) -> LayerInspection | None:
-        """Calibration is part of a conversion, so a range that cannot hold its tensor on any input is a fault."""
+        """Report a calibrated range that is too narrow, or too coarse, on all these samples.
+
+        Calibration is part of a conversion, so that is a fault.
+        """
         graph, copy, matches = (
             self.checked.alignment.converted.graph,
             self.checked.tester.converted,
@@ -113,8 +122,9 @@ class RoundingCost:
         return {name: each for name, each in found.items() if each}
 
     async def _on_fitting_inputs(self, worst: dict[str, RangeUse]) -> None:
-        """Inputs that overflow the inner ranges overstate the cost. Others are chosen by how they fit those ranges, and
-        never by the outputs that they give.
+        """Measure again on generated inputs that fit the inner ranges, since those that overflow overstate the cost.
+
+        The inputs are chosen by that fit, and never by the outputs that they give.
         """
         mapping = self.samples[0].mapping
         if all(each.uncut_db > limits.COST_LIMIT_DB + limits.WORSE_DB for each in worst.values()):

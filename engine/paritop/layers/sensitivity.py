@@ -1,6 +1,6 @@
-"""How much operators magnify rounding, found by nudging their inputs up and down by as much.
+"""Measuring how much operators magnify rounding, by perturbing their inputs as much as rounding would.
 
-That shows a cancellation, a logarithm near zero, a threshold or a tie, without knowing of any of them.
+That covers a cancellation, a logarithm near zero, a threshold or a tie, without a special case for any of them.
 """
 
 import zlib
@@ -22,7 +22,7 @@ _HALF_A_STEP_OF_8_BITS = 1 / 254
 
 @dataclass
 class Sensitivity:
-    """That of one result, as measured so far."""
+    """How much one result has changed under the perturbations so far."""
 
     segments: tuple[GraphSegment, GraphSegment]
     """In the model that is nudged, and in the one that is tested."""
@@ -30,7 +30,7 @@ class Sensitivity:
     spread: Array | float = 0.0
     """The most that each element has moved."""
     tied: Array | None = None
-    """The elements that may be anything, since a nudge picks another or gives no number."""
+    """The elements that cannot be compared, since a perturbation flips a tie or makes them not finite."""
 
     def add(self, nudged: Array | None, rounding: float) -> None:
         if nudged is None or nudged.shape != self.expected.shape:
@@ -50,7 +50,10 @@ class Sensitivity:
 async def measure_sensitivity(
     model: InspectedModel, results: Mapping[str, Sensitivity], given: Tensors, arithmetic: NumberType, draws: int
 ) -> None:
-    """The results share their runs, since each is computed from `given` alone, unless they need different nudges."""
+    """Perturb the inputs in `given`, and record how each result changes.
+
+    Results share a run unless they need different perturbations of one input.
+    """
     waiting = {name: _nudge_sizes(each, given, arithmetic) for name, each in results.items()}
     while waiting:
         sizes: dict[str, tuple[float, float]] = {}
@@ -72,7 +75,7 @@ async def measure_sensitivity(
 
 
 def _nudge_sizes(result: Sensitivity, given: Tensors, arithmetic: NumberType) -> dict[str, tuple[float, float]]:
-    """For each input of the segment: by what share of its own size each element moves, and by how much besides."""
+    """The relative and the absolute size of the perturbation, for each input of the segment."""
     own, tested = result.segments
     share, sizes = roundoff(arithmetic), {}
     for name in own.frontier:
@@ -91,7 +94,7 @@ def _nudge_sizes(result: Sensitivity, given: Tensors, arithmetic: NumberType) ->
 
 
 def _is_exact(magnitudes: Array, arithmetic: NumberType) -> bool:
-    """Masks are exact in any type, and counts and ids in float32. Their sums need not be."""
+    """Whether the values are exact in this type: masks are in any, and counts and ids are in float32."""
     return np.array_equal(magnitudes, np.rint(magnitudes).clip(max=1 if arithmetic.rounds else 2**24))
 
 
@@ -105,7 +108,10 @@ def _first_readers(segment: GraphSegment, tensor: str) -> Iterator[Op]:
 
 
 def _nudged(given: Tensors, sizes: Mapping[str, tuple[float, float]], draws: int) -> Iterator[Tensors]:
-    """Half of a nudge is the same for all elements, as the rounding of a constant or of equal values is."""
+    """Perturbed copies of the inputs, in pairs of opposite sign.
+
+    Half of each perturbation is common to all elements, as the rounding of a constant or of equal values is.
+    """
     for draw in range(draws):
         steps = {}
         for name, (share, least) in sizes.items():
@@ -118,7 +124,7 @@ def _nudged(given: Tensors, sizes: Mapping[str, tuple[float, float]], draws: int
 
 
 def _moved(values: Array, step: Array) -> Array:
-    """An attention mask is already at the end of its type's range, and stays there."""
+    """Add `step`, except where that overflows, as it does for an attention mask at the end of its type's range."""
     with np.errstate(all="ignore"):
         moved = np.asarray(values + step, values.dtype)
     return np.where(np.isfinite(moved), moved, values)

@@ -57,11 +57,11 @@ class _Search:
     given: Tensors
 
     def options(self) -> Iterator[tuple[TensorMatch, bool]]:
-        """In the source's order. Each comes with whether both tensors lie as many heavy operators into the segment."""
+        """Candidate matches in the source's order, each with whether both tensors have the same `_depths`."""
         alignment, segments = self.tester.alignment, (self.suspect.source_segment, self.suspect.converted_segment)
         in_source, in_converted = (_depths(each) for each in segments)
         writers = alignment.source.graph.writer
-        # A reshape that is wrong holds the right values, so it has been aligned in an order that nothing reads.
+        # A wrong reshape still holds the right values, so it was aligned in an order of axes that no operator reads.
         reshaped = [name for name in segments[0].frontier if name in writers and writers[name].family is OpFamily.MOVE]
         inner = [name for op in segments[0].ops for name in op.outputs if in_source[name] <= _DEEPEST]
         for name in (*reshaped, *sorted(inner, key=in_source.__getitem__)):
@@ -76,7 +76,7 @@ class _Search:
     def _counterparts(
         self, name: str, sketch: TensorSketch, near: Mapping[str, int]
     ) -> Iterator[tuple[TensorMatch, bool]]:
-        """The likeliest few, of those that differ from it and from each other."""
+        """The few likeliest counterparts of this tensor, skipping any whose values repeat another's."""
         sketches, ranked = self.tester.alignment.converted.sketches, []
         layouts = {self.tester.alignment.matches[each].axes for each in self.suspect.source_segment.frontier}
         for other in (each for each in near if each in sketches and sketches[each].size == sketch.size):
@@ -102,8 +102,10 @@ class _Search:
             yield match, not near[match.converted]
 
     async def confirmed_by(self, match: TensorMatch) -> list[tuple[float, bool]]:
-        """How well each later tensor agrees that does so only with the substitution, and whether that is proof: an
-        activation would agree after any tensor that the conversion applies the same one to.
+        """The agreement of each later tensor that agrees only with this substitution, and whether that proves it.
+
+        One with no heavy operator in between proves nothing: an activation would agree after any tensor that the
+        conversion applies the same activation to.
         """
         tester, alignment = self.tester, self.tester.alignment
         following = _following(self.suspect.source_segment.ops, match.source)
@@ -130,7 +132,7 @@ class _Search:
         return found
 
     async def first_nan(self) -> str | None:
-        """The conversion's tensor in which one arises. Nothing after it can confirm a match, so that must do."""
+        """The conversion's first tensor with a NaN. No later tensor can confirm a match there, so the NaN must do."""
         if self.suspect.own.max_abs != np.inf:
             return None
         sketches = self.tester.alignment.converted.sketches
@@ -142,7 +144,7 @@ class _Search:
         return None
 
     def _fit(self, sketch: TensorSketch, among: Collection[str]) -> float:
-        """How well the nearest of these tensors of the conversion agrees with it."""
+        """The best agreement, in dB, of `sketch` with any of these tensors of the conversion."""
         sketches = self.tester.alignment.converted.sketches
         views = [
             view
@@ -154,7 +156,7 @@ class _Search:
 
 
 def _depths(segment: GraphSegment) -> dict[str, int]:
-    """For each of its tensors, how many heavy operators lie on the longest way to it."""
+    """The depth of each tensor in the segment: how many heavy operators lie on the longest path to it."""
     depths = dict.fromkeys(segment.frontier, 0)
     for op in segment.ops:
         depth = max((depths.get(name, 0) for name in op.inputs), default=0) + (op.family not in LIGHT)

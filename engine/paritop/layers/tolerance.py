@@ -10,9 +10,9 @@ from paritop.metrics.decibels import decibels
 from paritop.metrics.tensor_error import TensorError
 
 _ROOM = 2.0
-"""A cause is tried out on the plain source, so its prediction is no nearer than this many times the allowance."""
+"""A cause's prediction may be off by this many times the allowance, since it is computed on the plain source."""
 _FINEST_DB = 85.0
-"""Causes are worked out in float32."""
+"""No prediction needs to agree better than this, since causes are computed in float32."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class OperatorTolerance:
     allowed_rms: float
     signal_rms: float
     grid: QuantizationGrid | None
-    """That of the conversion's tensor."""
+    """The quantization parameters of the conversion's tensor."""
 
     @property
     def allowed_db(self) -> float:
@@ -37,7 +37,7 @@ class OperatorTolerance:
         return np.clip(expected, *self.grid.span) if self.grid and expected.dtype.kind == "f" else expected
 
     def error(self, expected: Array, actual: Array) -> TensorError:
-        """Without what the calibrated range cuts off."""
+        """The error, leaving out what the calibrated range clips."""
         return TensorError.between(self.within_range(expected), self.within_range(actual))
 
     def accepts(self, error: TensorError) -> bool:

@@ -75,27 +75,27 @@ class CopyOutputs:
     """How the float copy's worst output does on one input."""
 
     excess: float = 0.0
-    """How many times its error is what float32's rounding explains."""
+    """Its error as a multiple of what float32's rounding explains."""
     output: str = ""
     snr_db: float = math.inf
     moves: bool = True
-    """The values of every output spread far beyond their error. Those of a saturated one, and labels, do not."""
+    """Every output varies by far more than its error. Labels and saturated outputs do not."""
 
     @property
     def is_exact(self) -> bool:
-        """By the limits that the outputs of a float32 conversion are held to."""
+        """Whether it agrees to float32's rounding, by the same limits as the outputs of a float32 conversion."""
         return self.excess <= 1 or (self.snr_db >= limits.EXACT_DB and self.excess <= _PART_EXCESS)
 
 
 def samples_of(check: Check, signature: str) -> list[TrialInput]:
-    """The ordinary ones that did worst, the worst first, and then the one of very large values."""
+    """The worst ordinary samples of this signature, worst first, and then the stress sample."""
     own = [each for each in check.outputs.samples if each.mapping.source.name == signature]
     chosen = [*[each for each in own if not each.stress][:DEFAULT_SAMPLES], *[each for each in own if each.stress][:1]]
     return [TrialInput(each.mapping, each) for each in chosen]
 
 
 def probes_of(check: Check, signature: str, every: bool) -> list[TrialInput]:
-    """Those whose outputs differ, the worst first. Rounding can drown a difference, so `every` adds the others."""
+    """The probes whose outputs differ, worst first. `every` adds the others, since rounding can drown a difference."""
     probes = check.outputs.evidence.probes
     chosen = [each.probe for each in probes.differences if each.is_inspectable]
     chosen += sorted(probes.compared, key=repr) if every else ()
@@ -104,7 +104,7 @@ def probes_of(check: Check, signature: str, every: bool) -> list[TrialInput]:
 
 
 async def run_copy(check: Check, copies: FloatCopies, trial: TrialInput, outputs: Sequence[str]) -> CopyOutputs:
-    """`outputs` are the source's names for those that are judged."""
+    """Compare the float copy's outputs with the source's on one input. `outputs` are the source's names for them."""
     mapping, sample = trial.mapping, await trial.sample()
     wanted = [each for each in mapping.output_mappings if each.converted and each.source.name in outputs]
     if not wanted or (trial.probe and trial.probe.kind is ProbeKind.EMPTY and mapping.source.has_attention):
@@ -121,7 +121,7 @@ async def run_copy(check: Check, copies: FloatCopies, trial: TrialInput, outputs
     except ModelError:
         if not trial.probe:
             raise
-        return CopyOutputs()  # The probe's own outputs have been judged, a refusal too.
+        return CopyOutputs()  # The probe has already been judged on the real file, including any refusal.
     found = [await asyncio.to_thread(_compared, each, (expected, actual), trial, trial.mask(sample)) for each in wanted]
     worst = max(found, key=lambda each: (not each.is_exact, each.excess))
     return replace(worst, moves=all(each.moves for each in found))
@@ -172,6 +172,6 @@ def _against(expected: Array, actual: Array, grid: QuantizationGrid | None, outp
 
 
 def needs_tests(found: CopyOutputs, on_ordinary_samples: Sequence[CopyOutputs]) -> bool:
-    """Whether an input does worse than float32 explains, and than the ordinary samples, whose operators are tested."""
+    """Whether an input needs its own operator tests: it is not exact, and clearly worse than the ordinary samples."""
     usual = statistics.median_low([each.excess for each in on_ordinary_samples] or [0.0])
     return not found.is_exact and (found.excess > usual * 10 ** (limits.WORSE_DB / 20) or math.isinf(usual))

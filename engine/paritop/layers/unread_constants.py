@@ -14,13 +14,14 @@ from paritop.verdict import limits
 class UnreadDifference(NamedTuple):
     constant: DifferingConstant
     reader: OperatorTest | None
-    """None if it could not be tried, as in a branch that no sample takes."""
+    """The test of the layer that reads it. None if it could not be tried, as in a branch that no sample takes."""
 
 
 async def first_unread_difference(copies: FloatCopies, checked: GraphCheck) -> UnreadDifference | None:
-    """`checked` has found the graph faithful. So a difference that changes a result is one that the converter has made
-    up for elsewhere. One that changes nothing is simply not the source's: no input has read those elements, or a norm
-    all but undoes that factor.
+    """The first constant that differs from the source's without changing any result, given a faithful graph.
+
+    A difference that does change a result must be one that the converter compensates for elsewhere. One that changes
+    nothing is simply wrong: no input has read those elements, or a norm almost cancels the factor.
     """
     graph, copy = checked.alignment.converted.graph, checked.tester.converted
     found = []

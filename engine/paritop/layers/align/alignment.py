@@ -31,14 +31,14 @@ class TensorMatch:
     """The order in which the conversion's axes, without those of size 1, give the source's."""
     by: AlignedBy = field(compare=False)
     box_scale: BoxScale | None = None
-    """Only an output can have one."""
+    """The factors between the two sides' units of box coordinates. Only an output can have them."""
 
     def to_source(self, converted: Array, shape: Shape) -> Array:
         moved = converted if self.axes == tuple(sorted(self.axes)) else converted.squeeze().transpose(self.axes)
         return self.box_scale.to_source(moved.reshape(shape)) if self.box_scale else moved.reshape(shape)
 
     def sketched(self, converted: TensorSketch, shape: Shape) -> Array:
-        """The elements that answer to those in the sketch of the source's tensor, which has this shape."""
+        """The conversion's elements that correspond to the sketch of the source's tensor, which has this shape."""
         view = converted.views.get(self.axes, converted.own)
         return view * TensorSketch.of(self.box_scale.to_source(np.ones(shape))).own if self.box_scale else view
 
@@ -70,7 +70,7 @@ class LayerAlignment:
     source: SketchedGraph
     converted: SketchedGraph
     matches: dict[str, TensorMatch] = field(default_factory=dict)
-    """By the source's tensor."""
+    """The matches by the name of the source's tensor."""
     _counterparts: set[str] = field(default_factory=set, init=False)
 
     def __post_init__(self) -> None:
@@ -85,16 +85,16 @@ class LayerAlignment:
         return LayerAlignment(self.source, self.converted, matches)
 
     def in_order(self) -> list[TensorMatch]:
-        """Those that an operator of the source computes."""
+        """The matches of the tensors that the source's operators compute, in the source's order."""
         return [self.matches[name] for name in self.source.graph.writer if name in self.matches]
 
     def segments(self, match: TensorMatch) -> tuple[GraphSegment, GraphSegment]:
-        """What leads to the two tensors from the aligned ones before them."""
+        """The subgraph in each model that computes a match's tensor from the aligned tensors before it."""
         in_source, origin = self.source.graph.segment(match.source, self.matches), self.converted.origin
         given = {self.matches[name].converted for name in in_source.frontier}
         if match.converted in given:  # The conversion has nothing for these operators.
             return in_source, GraphSegment((), (match.converted,))
-        # A copy of the result is no place to start from, unless the source starts from it too.
+        # Do not stop at a rearranged copy of the result, unless the source's segment starts from it too.
         own = set(self.converted.graph.copies_before(match.converted)) if in_source.computes else set()
         own = set() if origin[match.converted] in {origin[name] for name in given} else own
         return in_source, self.converted.graph.segment(

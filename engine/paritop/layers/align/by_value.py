@@ -20,7 +20,7 @@ _TIE_DB = 0.5
 def align_by_value(
     alignment: LayerAlignment, source: Sketches, converted: Sketches, least_db: float
 ) -> list[TensorMatch]:
-    """Two of these tensors match if each is the other's best, counting rearranged copies as one."""
+    """Match the tensors that are each other's nearest by value. Rearranged copies of a tensor count as one."""
     views = alignment.source, alignment.converted
     found: defaultdict[str, defaultdict[str, list[tuple[float, TensorMatch]]]] = defaultdict(lambda: defaultdict(list))
     best: defaultdict[tuple[int, str], float] = defaultdict(float)
@@ -57,7 +57,10 @@ def align_by_value(
 
 
 def _likenesses(source: Sketches, converted: Sketches, least_db: float) -> Iterator[tuple[float, TensorMatch]]:
-    """Every pair that is alike, in each order of axes. All that agree to float32's rounding are equally so."""
+    """Every pair of similar tensors with its agreement, in each order of axes.
+
+    The agreement is capped at `EXACT_DB`, so that float32's rounding breaks no ties.
+    """
     groups: dict[int, tuple[list[str], list[tuple[str, Shape]]]] = defaultdict(lambda: ([], []))
     for name, sketch in source.items():
         if np.ptp(sketch.own) or (sketch.size == 1 and sketch.own.any()):
@@ -92,13 +95,16 @@ def carried_over(alignment: LayerAlignment, usual: LayerAlignment) -> Iterator[T
 
 
 def is_past_activation(alignment: LayerAlignment, name: str, own: TensorSketch, other: TensorSketch) -> bool:
-    """Whether `other` has been through a ReLU, and the source's tensor is about to. A second one would not show it."""
+    """Whether `other` looks like the result of a ReLU that the source's tensor has yet to go through.
+
+    Such a false match would pass its tests, since a second ReLU changes nothing.
+    """
     readers = alignment.source.graph.readers[name]
     return own.own.min() < 0 <= other.own.min() and all(op.family is OpFamily.ACTIVATION for op in readers)
 
 
 def _lacks_bias(alignment: LayerAlignment, match: TensorMatch) -> bool:
-    """Whether the source's tensor has its bias, and the conversion has yet to add it. A small one leaves them alike."""
+    """Whether the source's tensor includes a bias that the conversion adds later. With a small one they look alike."""
     graph = alignment.source.graph
     op = graph.writer.get(alignment.source.origin[match.source])
     has_bias = op is not None and op.weights > 0 and len([*filter(None, op.operands)]) > len(op.inputs) + 1
@@ -106,16 +112,17 @@ def _lacks_bias(alignment: LayerAlignment, match: TensorMatch) -> bool:
 
 
 def may_be(dims: Shape, converted: TensorSketch, axes: Shape) -> bool:
-    """A transposition or a reshape, but both only if the channels moved, and not for a flatten, whose order counts.
+    """Whether the conversion's tensor, with its axes in this order, may correspond to one of shape `dims`.
 
-    Nor do both lead back to the same shape. Values that are much alike in any order would fit that by chance.
+    It may be transposed or reshaped. Both together are allowed only for a move of the channels, and neither for a
+    flatten, whose order matters, nor to get back to the same shape, which similar values would fit by chance.
     """
     unmoved, is_reshaped = axes == tuple(sorted(axes)), len(dims) > 1 and solid(converted.shape) != dims
     return unmoved or converted.dims(axes) == dims or (is_reshaped and axes in channel_moves(len(axes)))
 
 
 def output_match(alignment: LayerAlignment, output: OutputMapping) -> TensorMatch | None:
-    """Outputs correspond as the verdict took them to, however unlike they are. None if their shapes differ."""
+    """The match for an output, taken from the mapping whatever its values are. None if the shapes differ."""
     assert output.converted
     source, converted = (
         alignment.source.sketches[output.source.name],

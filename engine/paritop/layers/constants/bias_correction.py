@@ -1,7 +1,8 @@
-"""A calibrating quantizer may shift a bias, to make up for what rounding does to its own data.
+"""Recognising bias correction, in which a quantizer shifts a bias to cancel the mean error of its rounding.
 
-NNCF measures that on a flat picture, which has each channel's mean everywhere. A real feature map differs from its mean
-along the border, and a window's taps see different parts of it. So on a small map it shifts by more than rounding does.
+NNCF measures that error on a flat picture, which has each channel's mean everywhere. A real feature map differs from
+its mean along the border, and a window's taps see different parts of it. So on a small map NNCF shifts a bias by more
+than rounding does.
 """
 
 import math
@@ -21,12 +22,12 @@ from paritop.metrics.decibels import decibels, power
 from paritop.verdict import limits
 
 _NNCF_THRESHOLD = 2
-"""It drops a correction that moves any channel by this many times that channel's bias."""
+"""NNCF drops a correction that moves any channel by this many times that channel's bias."""
 
 
 @dataclass(frozen=True)
 class CorrectableBias:
-    """That of a product of calibrated integers."""
+    """The bias of a convolution or matrix product whose weights are rounded and whose input is quantized."""
 
     op: Op
     bias: StoredConstant
@@ -35,7 +36,7 @@ class CorrectableBias:
     """How far each channel may be shifted, for an error of 1 in every input."""
 
     def by_rounding(self, origins: Sequence[Origin]) -> Array | None:
-        """The source's bias, if this is that one shifted by what one quantization step in every input does."""
+        """The source's bias, if this one differs by no more than an error of one step in every input causes."""
         shifted = self._shifted(origins, limits.WORSE_DB)
         return next((exact for exact in shifted if (self._excess(exact) <= 0).all()), None)
 
@@ -47,7 +48,8 @@ class CorrectableBias:
         """
         low, high = self.input_grid.span
         has_window = math.prod(self.op.attributes.get("kernel") or ()) > 1
-        # Such a shift is roughly a multiple of a bias that centres its channel, so only a precise one is ruled out.
+        # Such a shift is roughly a multiple of a bias that centres its channel, so only a precise multiple is ruled
+        # out.
         for exact in self._shifted(origins, limits.ALIKE_DB + limits.WORSE_DB) if has_window else ():
             shift = self.bias.values - exact
             is_spread = (np.abs(shift) > self.bias.half_steps()).mean() > 1 / 2
@@ -59,7 +61,7 @@ class CorrectableBias:
         return None
 
     def border_share(self, input_shape: Shape) -> float:
-        """The part of its input that the outermost tap of its window does not see."""
+        """The share of the input that the outermost tap of the convolution's window does not see."""
         kernel, groups = self.op.attributes["kernel"], self.op.attributes.get("groups") or 1
         channels = self.op.weights * groups // (self.bias.values.size * math.prod(kernel))
         sizes = input_shape[2:] if input_shape[1:2] == (channels,) else input_shape[1:-1]
@@ -68,7 +70,7 @@ class CorrectableBias:
         return float(1 - math.prod(max(1 - each, 0) for each in missed))
 
     def _shifted(self, origins: Sequence[Origin], multiple_db: float) -> list[Array]:
-        """A bias that is lost or scaled has not been corrected."""
+        """The source's biases that this may be a shifted form of. One that is zeroed or scaled was not corrected."""
         values = self.bias.values
         exact = (each.values.reshape(values.shape) for each in origins) if values.any() else ()
         return [each for each in exact if _explained_by_factor_db(values, each) <= multiple_db]
@@ -95,7 +97,7 @@ def correctable_biases(graph: GraphIndex, constants: Mapping[str, StoredConstant
 
 
 def _explained_by_factor_db(values: Array, exact: Array) -> float:
-    """By how much one factor lessens their difference. A few values can fit any."""
+    """By how many dB one fitted factor reduces the difference. It is 0 for a few values, which any factor may fit."""
     left = power(values - factors.fitted(exact, values, [None]))
     return decibels(power(values - exact), left) if values.size >= limits.LEAST_SLICE else 0.0
 
@@ -108,7 +110,7 @@ def _adding_a_bias(graph: GraphIndex, op: Op) -> list[Op]:
 
 
 def _channel_norms(kernel: Array, channels: int) -> Array:
-    """Every format has a kernel's output channels first or last."""
+    """The L2 norm of each output channel's weights. Every format has those channels first or last."""
     core = np.atleast_1d(kernel.squeeze())
     is_last = core.shape[-1] == channels and core.shape[0] != channels
     rows = core.reshape(-1, channels).T if is_last else core.reshape(channels, -1)
@@ -116,7 +118,7 @@ def _channel_norms(kernel: Array, channels: int) -> Array:
 
 
 def _coarsest_grid(graph: GraphIndex, tensor: str) -> QuantizationGrid | None:
-    """Its own, or the coarsest of those that its elements are taken from."""
+    """A tensor's quantization parameters, or else the coarsest of the tensors that it takes its elements from."""
     if tensor in graph.grids:
         return graph.grids[tensor]
     op = graph.writer.get(tensor)

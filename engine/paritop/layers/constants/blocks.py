@@ -10,26 +10,26 @@ from paritop.verdict import limits
 _LENGTH = 16
 """The shortest block that quantizers use. A longer one is taken as several of these."""
 _STANDARD_ERRORS = 7
-"""Chance does not go so far in a billion blocks."""
+"""How many standard errors a block's mean error may have. Chance does not reach this in a billion blocks."""
 _NARROWEST = 0.5
 """AWQ and NNCF's scale estimation try ranges down to this share of a block's own."""
 
 
 def narrowed(values: Array, exact: Array, half_steps: Array) -> Array:
-    """The weights that were cut off where a quantizer has narrowed their block's range, to make its step finer."""
+    """A mask of the weights that a quantizer clipped when it narrowed their block's range for a finer step."""
     return _by_block(_at_the_ends, values, exact, half_steps)
 
 
 def wrong_blocks(values: Array, exact: Array, half_steps: Array) -> Array:
-    """The weights of the blocks that no tuning explains.
+    """A mask of the weights in blocks whose error no tuning by a quantizer explains.
 
-    Tuning is spread over a kernel, and has either sign. A wrong zero point or scale moves one block, and that alone.
+    Tuning is spread over a kernel, and has either sign. A wrong zero point or scale moves just one block.
     """
     return _by_block(_standing_out, values, exact, half_steps)
 
 
 def _by_block(test: Callable[[Array, Array, Array], Array], values: Array, exact: Array, half_steps: Array) -> Array:
-    """Blocks may lie along any axis. `test` takes [line, block, element], and the half step of each block."""
+    """Apply `test` to the blocks along every axis. It takes arrays of [line, block, element], and half steps."""
     found = np.zeros(exact.shape, bool)
     for axis, size in enumerate(exact.shape):
         if size >= _LENGTH and exact.size >= limits.LEAST_SLICE * _LENGTH:

@@ -25,7 +25,7 @@ _LISTED_ROWS = 8
 
 
 class ReadConstants(NamedTuple):
-    """Those of one model, with its graph."""
+    """One model's stored constants, with its graph."""
 
     graph: Graph
     stored: StoredConstants
@@ -39,17 +39,17 @@ class DifferingConstant:
     source_name: str
     source_values: ArrayInFile
     with_differences: ArrayInFile
-    """The source's values, but for the elements that differ."""
+    """The source's values, with the conversion's in the elements that differ."""
     count: int
     size: int
     rows: tuple[int, ...]
-    """The first few indices of its first axis that they lie in. Empty if that has no row without one."""
+    """The first few rows that have a differing element. Empty if every row has one."""
     largest: float
     is_rescaled: bool
 
 
 class _BorderShift(NamedTuple):
-    """A bias that was corrected on purpose, if its convolution's input is small enough."""
+    """A bias shift that counts as bias correction, if its convolution's input turns out to be small enough."""
 
     bias: CorrectableBias
     least_border_share: float
@@ -61,15 +61,15 @@ class _BorderShift(NamedTuple):
 class ConstantsComparison:
     restored: dict[str, ArrayInFile] = field(default_factory=dict)
     alternatives: dict[str, ArrayInFile] = field(default_factory=dict)
-    """For the constants whose exact values stay unknown. See `ConstantMatch.alternative`."""
+    """Other plausible values for the constants that are not known exactly. See `ConstantMatch.alternative`."""
     differing: list[DifferingConstant] = field(default_factory=list)
     rewritten: dict[str, ArrayInFile] = field(default_factory=dict)
-    """For those that were taken to be rewritten on purpose: the alternatives, should that turn out to be wrong."""
+    """The constants that were taken to be tuned by a quantizer, each with the alternative to use if that is wrong."""
 
     inexact: set[str] = field(default_factory=set)
-    """Those that are not simply the source's, rounded or not."""
+    """The constants that are not simply the source's, rounded or not."""
     unmatched: list[str] = field(default_factory=list)
-    """Those of which nothing is known."""
+    """The constants that could not be traced to the source's."""
 
     def without_rewrites(self) -> "ConstantsComparison":
         restored = {name: place for name, place in self.restored.items() if name not in self.rewritten}
@@ -81,7 +81,7 @@ def new_file(folder: Path) -> Path:
 
 
 async def computed_constants(source: InspectedModel, graph: GraphIndex) -> Tensors:
-    """What the source works out from its constants and from shapes on every run, and a converter works out once."""
+    """The tensors that the source computes from constants and shapes on every run, which a converter folds."""
     writers = {name: op for op in graph.whole.ops for name in op.outputs}
     on_inputs = set(graph.inputs)
     for op in graph.whole.ops:
@@ -106,7 +106,7 @@ async def compare_constants(
     on_sample: InspectedModel,
     folder: Path,
 ) -> ConstantsComparison:
-    """`graph` and `on_sample` are the conversion's."""
+    """Compare every constant of the conversion with the source's. `graph` and `on_sample` are the conversion's."""
     found, shifts = await asyncio.to_thread(compare_stored, source, computed, converted, graph, new_file(folder))
     inputs = await on_sample.sketches(list({each.bias.op.inputs[0]: None for each in shifts.values()}))
     for name, shift in shifts.items():
@@ -120,7 +120,7 @@ async def compare_constants(
 
 
 def dithered_constants(stored: StoredConstants, graph: GraphIndex, folder: Path) -> dict[str, ArrayInFile]:
-    """For each rounded constant of a model, other values that it may as well have been rounded from."""
+    """For each rounded constant of a model, random values that would have been rounded to the same."""
     with new_file(folder).open("wb") as file:
         return {
             name: store(each.dithered().reshape(graph.whole.constants[name].shape), file)

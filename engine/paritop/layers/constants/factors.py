@@ -11,7 +11,7 @@ _ALTERNATIONS = 8
 
 
 def folded(exact: Array, rounded: Array, source: SourceConstants) -> Iterator[Array]:
-    """`exact` with those of the source's factors that bring it nearest to `rounded`: one, and then two in a row."""
+    """Candidates for `exact` with the source's own factors folded in, one and then two, that best fit `rounded`."""
     for _ in range(2):
         options = [_nearest_factor(exact, rounded, axis, source) for axis in (None, *range(exact.ndim))]
         found = sorted(filter(None, options), key=lambda option: option[0])
@@ -25,7 +25,10 @@ def folded(exact: Array, rounded: Array, source: SourceConstants) -> Iterator[Ar
 def _nearest_factor(
     exact: Array, rounded: Array, axis: int | None, source: SourceConstants
 ) -> tuple[float, float, Array] | None:
-    """With the squared error that it leaves, less a part that all share, and the same if it may be scaled too."""
+    """The source's factor along `axis` that best fits `rounded`, as (error, error if freely scaled, factor).
+
+    The errors are sums of squares, less a term that is the same for all factors.
+    """
     if not (known := source.factors(1 if axis is None else exact.shape[axis])):
         return None
     shared, own = (_sums(exact, other, axis).ravel() for other in (rounded, exact))
@@ -46,7 +49,7 @@ def fitted(exact: Array, rounded: Array, axes: Sequence[int | None]) -> Array:
 
 
 def refitted(fit: Array, half_steps: Array, axes: Sequence[int | None]) -> Array:
-    """The same with each factor a standard error off, which is as well as it can be known through the rounding."""
+    """`fit` with each factor moved by one standard error, which is how well the rounding lets it be known."""
     random, moved = np.random.default_rng(fit.size), fit
     for axis in axes:
         errors = np.nan_to_num(np.sqrt(_sums(fit * half_steps, fit * half_steps, axis) / 3) / _sums(fit, fit, axis))

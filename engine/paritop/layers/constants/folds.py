@@ -27,7 +27,7 @@ class Line(NamedTuple):
 
 
 def folded_lines(graph: Graph, constants: Tensors, own_lines: Mapping[str, Line]) -> list[Line]:
-    """One for each run of operators that only scale and shift, and for each with a bias or a gain before it.
+    """The scale and shift of each run of affine operators, alone and with any bias or gain before it folded in.
 
     Not all will have been folded. That does no harm, since one is only used where the conversion's constant fits it.
     """

@@ -1,6 +1,7 @@
-"""A quantizer may put two thin products beside a kernel, to make up for its rounding, as NNCF's LoRA correction does.
+"""Recognising a low-rank correction: two thin matrix products beside a kernel, which offset its rounding.
 
-With the exact kernel put back there is nothing to make up for, so the float copy does without them.
+NNCF's LoRA correction adds those. With the exact kernel put back there is nothing to offset, so the float copy does
+without them.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -18,9 +19,9 @@ from paritop.verdict import limits
 def low_rank_corrections(
     graph: GraphIndex, constants: Mapping[str, StoredConstant], restored: Tensors, extra: Collection[str]
 ) -> Iterator[str]:
-    """The first kernel of each such pair, if the two add about as little as rounding took.
+    """The name of the first kernel of each correction whose product is about as small as the rounding error.
 
-    `extra` are the constants that the source has nothing for.
+    `extra` are the constants that have no counterpart in the source.
     """
 
     def kernels(ops: Collection[Op], among: Collection[str]) -> Iterator[tuple[Op, str]]:

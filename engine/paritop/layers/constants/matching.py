@@ -41,7 +41,7 @@ class Mismatch:
 
     source_name: str
     source_values: Array
-    """In the conversion's shape."""
+    """The source's values, in the conversion's shape."""
     differs: Array
     is_rescaled: bool = False
     """It is the source's times one factor."""
@@ -51,9 +51,9 @@ class Mismatch:
 class ConstantMatch:
     relation: Relation
     restored: Array | None = None
-    """What it was before it was rounded. None if the file's own values are all that is known, or are exact."""
+    """The values before rounding. None if the file's own values are exact, or are all that is known."""
     alternative: Array | None = None
-    """Where that is not known exactly: other values that it may as well have been."""
+    """Other values that are as plausible, if the unrounded ones are not known exactly."""
     mismatch: Mismatch | None = None
 
 
@@ -64,7 +64,7 @@ def match_constant(
     origins = source.likeliest(values)
     if fitting := [each for each in origins if constant.reshaped(each.values.shape).is_rounding_of(each.values)]:
         return _among(constant, fitting) if rounds else ConstantMatch(Relation.ROUNDED)
-    if values.size > 1 and values.min() == values.max() and rounds:  # One number, which the converter has spread out.
+    if values.size > 1 and values.min() == values.max() and rounds:  # A scalar that the converter has broadcast.
         single = StoredConstant(values.ravel()[:1], constant.stored_as, constant.half_steps().ravel()[:1])
         found = match_constant(name, single, source)
         restored, other = (
@@ -94,7 +94,10 @@ def match_constant(
 
 
 def _among(constant: StoredConstant, fitting: Sequence[Origin]) -> ConstantMatch:
-    """A few numbers can fit by chance, and so can the wrong one of two constants that differ by less than a step."""
+    """Restore the nearest of the source's constants that fit, with another as the alternative if that is unsure.
+
+    A few numbers can fit by chance, and so can the wrong one of two constants that differ by less than a step.
+    """
     shape = constant.values.shape
     nearest, *others = (each.values.reshape(shape) for each in fitting)
     others += [constant.values] if constant.values.size < limits.LEAST_SLICE else []
@@ -127,7 +130,10 @@ def _nearly(constant: StoredConstant, candidates: Sequence[Origin]) -> ConstantM
 
 
 def _rescaled(constant: StoredConstant, origins: Sequence[Origin]) -> ConstantMatch | None:
-    """With one factor, or one for each output channel, each input channel or both, as equalisation and AWQ leave it."""
+    """Match a constant with fitted factors, as cross-layer equalisation and AWQ leave it.
+
+    There may be one factor, or one for each output channel, each input channel or both.
+    """
     for exact in (each.values.astype(np.float32) for each in origins[:2]):
         own, shape = constant.reshaped(exact.shape), constant.values.shape
         long = [axis for axis, size in enumerate(exact.shape) if exact.size >= limits.LEAST_SLICE * size]
@@ -141,7 +147,7 @@ def _rescaled(constant: StoredConstant, origins: Sequence[Origin]) -> ConstantMa
 
 
 def _mismatch(constant: StoredConstant, candidates: Sequence[Origin]) -> Mismatch | None:
-    """If most of a constant agrees with one of the source's, or a whole row does, then it is that one."""
+    """Identify a constant that differs in part: most of it, or a whole row, agrees with one of the source's."""
     shape = constant.values.shape
     for name, exact in (each for each in candidates if each.name):
         agrees = constant.reshaped(exact.shape).agreement(exact)
@@ -157,7 +163,7 @@ def _mismatch(constant: StoredConstant, candidates: Sequence[Origin]) -> Mismatc
 
 
 def _scaled(constant: StoredConstant, candidates: Sequence[Origin]) -> Mismatch | None:
-    """A kernel that is one of the source's times a factor which is not all but 1, and is none that the source has."""
+    """Identify a kernel that is the source's times one factor, which is clearly not 1 and is not the source's own."""
     for name, exact in (each for each in candidates[:1] if each.name and each.values.ndim > 1):
         own = constant.reshaped(exact.shape)
         scaled = factors.fitted(exact, own.values, [None])
@@ -169,7 +175,7 @@ def _scaled(constant: StoredConstant, candidates: Sequence[Origin]) -> Mismatch 
 
 
 def _namesake(name: str, constant: StoredConstant, source: SourceConstants) -> Mismatch | None:
-    """A table that shares no values with the source's may still have its name and its shape."""
+    """Identify a constant by its name and shape, since a table may share no values with the source's."""
     exact = source.constants.get(name)
     if exact is None or exact.shape != constant.values.shape or exact.size < limits.ENOUGH_VALUES:
         return None

@@ -17,7 +17,7 @@ from paritop.layers.constants.folds import Line
 from paritop.verdict import limits
 
 _ROWS, _COLUMNS = 32, 48
-"""Of a kernel, so many are compared to choose the few that are then compared whole."""
+"""How much of a kernel is sampled to shortlist the few candidates that are then compared in full."""
 _SHORTLIST, _NEAR_TIE = 4, 0.02
 _MAX_PERMUTED_RANK = 5
 _MOST_ROW_PAIRS = 1 << 26
@@ -44,11 +44,11 @@ class SourceConstants:
         self._sketched = lru_cache(16)(self._sketches)
 
     def factors(self, size: int) -> list[Array]:
-        """Those of this length that a converter may fold into a kernel."""
+        """The source's scale vectors of this length, which a converter may fold into a kernel."""
         return list(self._factors[size].values())
 
     def likeliest(self, values: Array) -> list[Origin]:
-        """The nearest in any order of their axes, and those that would be with a factor for each channel."""
+        """The source's constants nearest to `values`, in any order of axes, allowing a factor for each channel."""
         origins, sketches = self._sketched(values.shape)
         if not origins:
             return []
@@ -77,7 +77,7 @@ class SourceConstants:
         return origins, np.array([_sketch(each.values, shape) for each in origins])
 
     def assembled(self, values: Array) -> Iterator[Origin]:
-        """From rows or columns of the source's constants, as where kernels are joined, split or reordered."""
+        """Candidates built from rows or columns of the source's constants, for joined, split or reordered kernels."""
         core = values.squeeze()
         for axis in (0, core.ndim - 1) if core.ndim > 1 else ():
             moved = np.moveaxis(core, axis, 0)
@@ -98,7 +98,7 @@ class SourceConstants:
             yield Origin("", np.moveaxis(built.reshape(moved.shape), 0, axis))
 
     def _with_rows_of(self, length: int) -> Iterator[tuple[Array, int]]:
-        """Each arrangement whose last axes hold so many elements, with the number of axes before those."""
+        """Each transpose of a constant whose last axes hold `length` elements, with the number of axes before those."""
         for values in (each.squeeze() for each in self.constants.values() if each.size % length == 0):
             for arranged in _arrangements(values) if values.dtype.kind == "f" else ():
                 splits = range(1, arranged.ndim)
@@ -123,7 +123,7 @@ def _spread(size: int, count: int) -> Array:
 
 @lru_cache(256)
 def _places(shape: Shape) -> Array:
-    """Flat indices: a few elements of some rows, and of some columns. All of a row shares one channel's factor."""
+    """The flat indices to sample: some elements of a few rows and columns, which each share one channel's factor."""
     size, core = math.prod(shape), solid(shape)
     if len(core) < 2:
         return _spread(size, _ROWS * _COLUMNS)[None, None]
@@ -137,7 +137,7 @@ def _places(shape: Shape) -> Array:
 
 
 def _sketch(values: Array, shape: Shape) -> Array:
-    """The elements that lie at those places once it has this shape. A mask's fill values are all made alike."""
+    """The elements at `_places(shape)`, clipped to float16's range so that the fill values of masks look alike."""
     values = np.atleast_1d(values)
     picked = values[np.unravel_index(_places(shape), values.shape)].real.astype(np.float64)
     return np.asarray(np.nan_to_num(picked).clip(-limits.FLOAT16_LIMITS[-1], limits.FLOAT16_LIMITS[-1]))

@@ -17,20 +17,20 @@ from paritop.verdict.allowance import typical
 
 _BLOCK = 1 << 16
 _HALF_STEP = {NumberType.FP16: 2.0**-11, NumberType.BF16: 2.0**-8, NumberType.FP8: 2.0**-3}
-"""As a share of a float's size."""
+"""The largest relative rounding error of each float type."""
 _LEAST_HALF_STEP = {NumberType.FP16: limits.FLOAT16_LIMITS[0], NumberType.FP8: 2.0**-10}
 
 
 @dataclass(frozen=True, eq=False)
 class StoredConstant:
     values: Array
-    """Decoded."""
+    """The dequantized values."""
     stored_as: NumberType
     max_error: Array | None = None
 
     @classmethod
     def of(cls, values: Array, stored_as: NumberType, max_error: Array | None) -> "StoredConstant":
-        """A quantizer gives a channel of zeros any scale, often 1. So no step counts for more than those in use."""
+        """Cap `max_error` at that of the nonzero values. A quantizer gives a channel of zeros any scale, often 1."""
         if max_error is not None and stored_as in (NumberType.INT8, NumberType.INT4):
             steps = np.broadcast_to(max_error, values.shape)
             places = (each for each in block_slices(values.shape, _BLOCK) if steps[each].size)
@@ -49,7 +49,10 @@ class StoredConstant:
 
     @cached_property
     def _negligible(self) -> float:
-        """Beside its typical element. A folded bias is the difference of such terms, and a denormal may be flushed."""
+        """An error too small to count beside a typical element.
+
+        A folded bias is a difference of terms of that size, and a denormal may be flushed to zero.
+        """
         return limits.FOLDING_ROUNDOFF * typical(self.values)
 
     def half_steps(self, place: BlockSlice = ()) -> Array:
@@ -91,7 +94,7 @@ class StoredConstant:
         return found
 
     def blocks_beyond_tuning(self, exact: Array) -> Array | None:
-        """The elements of the blocks that are wrong, if all the rest is a rewriting of `exact`. Usually none are."""
+        """A mask of the wrong blocks, usually all false, if the rest is a tuned form of `exact`. Otherwise None."""
         is_rewriting = self.is_rewriting_of(exact)
         if self.max_error is None:
             return np.zeros(exact.shape, bool) if is_rewriting else None
@@ -117,7 +120,8 @@ class StoredConstant:
             return True
         if self.max_error is None or self.stored_as is not NumberType.INT4:
             return False
-        kept = ~blocks.narrowed(values, exact, half_steps)  # With so few codes, a finer step is worth the extremes.
+        # With only 16 codes, quantizers clip the extremes for a finer step.
+        kept = ~blocks.narrowed(values, exact, half_steps)
         return not kept.all() and self._is_near(values * kept, exact * kept, half_steps)
 
     @staticmethod
@@ -130,7 +134,7 @@ class StoredConstant:
             others = tuple(each for each in range(exact.ndim) if each != axis)
             if not (squares.sum(others) <= limits.REWRITE_FACTOR**2 * noise.sum(others)).all():
                 return False
-        # Rounding shrinks or stretches by the share of the power that it takes. More than that is a factor.
+        # Rounding scales a kernel by about its ratio of noise to signal power. More than that is a real factor.
         signal = power(exact) or math.inf
         chance = math.sqrt(float((noise * np.square(exact)).sum())) / signal
         return abs(dot(values, exact) / signal - 1) <= 2 * float(noise.sum()) / signal + limits.STANDARD_ERRORS * chance
@@ -146,7 +150,7 @@ class StoredConstant:
         return at_end if at_end.mean() <= limits.OUTLIER_SHARE else np.zeros_like(at_end)
 
     def dithered(self) -> Array:
-        """Other values that would have been rounded to the same. Those of a small constant lie as far off as can be."""
+        """Random values that round to this constant. Those of a small one lie a full half step off."""
         unit = np.random.default_rng(self.values.size).random(self.values.shape, np.float32) * 2 - 1
         unit = np.sign(unit) if self.values.size < limits.ENOUGH_VALUES else unit
         return np.asarray(self.values + unit * np.nan_to_num(self.half_steps(), posinf=0), np.float32)

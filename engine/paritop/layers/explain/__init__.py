@@ -43,7 +43,7 @@ async def explain(fault: FaultyOperator) -> Explanation | None:
             with np.errstate(all="ignore"):
                 explanation = await hypothesis(trial)
         except RunnerLostError:
-            raise  # A cause that was found so far may not be the best.
+            raise  # The best cause so far may not be the right one.
         except ModelError:
             continue  # The source refused the experiment, which therefore shows nothing.
         if explanation and not best and not trial.predictions_db:

@@ -52,7 +52,7 @@ _KNOWN: dict[str, Function] = {
 
 
 def _functions(x: Array, y: Array) -> Iterator[tuple[str, Function]]:
-    """The known ones, and a leak and a clip fitted to turn x into y."""
+    """The known activations, and a leaky ReLU and a clip fitted to turn x into y."""
     yield from _KNOWN.items()
     if x.shape == y.shape:
         negative = x < 0
@@ -71,7 +71,7 @@ def _possible(fault: FaultyOperator, x: Array) -> Iterator[tuple[str, Array]]:
         fault.test.converted_segment.ops,
         fault.tester.alignment.converted.graph.grid_of(fault.test.match.converted),
     )
-    # A quantizer leaves out a ReLU whose work a range does.
+    # A quantizer drops a ReLU if the range starts at zero.
     applies_one = any(op.attributes.get("activation") for op in ops) or bool(grid and grid.span[0] >= 0)
     may_apply_one = applies_one or any(op.family in able for op in ops)
     has_lost_one = not applies_one or any(map(fault.lacks, fault.ops(OpFamily.ACTIVATION)))
@@ -81,7 +81,7 @@ def _possible(fault: FaultyOperator, x: Array) -> Iterator[tuple[str, Array]]:
 
 
 def _name(x: Array, y: Array) -> str:
-    """Which function turns x into y, exactly."""
+    """The name of the activation that turns x into y exactly, or ""."""
     x, y = (array.ravel()[:: 1 + array.size // _MAX_ELEMENTS] for array in (x, y))
     return next((name for name, function in _functions(x, y) if np.allclose(function(x), y, 1e-4, 1e-5)), "")
 
@@ -128,7 +128,7 @@ async def other_activation(fault: FaultyOperator) -> Explanation | None:
 
 
 async def _fused_activation(fault: FaultyOperator) -> Explanation | None:
-    """The source's activation is part of its operator, so what goes into it cannot be seen on that side."""
+    """Explain a wrong activation where the source's is fused into its operator, so that its input cannot be read."""
     expected, actual, op = fault.expected, fault.actual, fault.test.source_segment.ops[-1]
     source = str(op.attributes.get("activation") or "linear").replace("_", " ")
     source = _NONE if source in ("linear", "none") else source

@@ -61,7 +61,7 @@ async def padding(fault: FaultyOperator) -> Explanation | None:
 
 
 def _wider_shifts(op: Op) -> list[int]:
-    """By all or half of what it pads."""
+    """Shifts of more than a pixel to try, in both directions: 2, 3, and all or half of the operator's padding."""
     amounts = op.attributes.get("padding")
     steps = (
         {2, 3, *(step for amount in amounts for step in (amount, amount // 2))} if isinstance(amounts, list) else {2, 3}

@@ -28,7 +28,7 @@ class Explanation:
     op: Op | None = None
     """The source's operator that it is about."""
     is_specific: bool = True
-    """False if all it says is that the weights are others."""
+    """False if it only says that the weights differ."""
 
 
 @dataclass
@@ -88,7 +88,7 @@ class FaultyOperator:
         return count(self.test.converted_segment.ops) < count(self.test.source_segment.ops)
 
     def has_moved_activation(self) -> bool:
-        """Whether the conversion has as many as the source since the last heavy operator, and some before this one."""
+        """Whether the conversion applies the activation earlier, and has lost none since the last heavy operator."""
         alignment, match = self.tester.alignment, self.test.match
         own = _activations_before(alignment.converted.graph, match.converted)
         is_earlier = bool(own - {name for op in self.test.converted_segment.ops for name in op.outputs})
@@ -111,7 +111,7 @@ class FaultyOperator:
         )[self.name]
 
     def evidence(self, predicted: Array, part: Part = ..., against: Array | None = None) -> str:
-        """The evidence, if the prediction is right on this part of the conversion's tensor (or of `against`)."""
+        """A sentence of evidence if `predicted` matches this part of `actual` (or of `against`), or else ""."""
         observed, tolerance = self.actual if against is None else against, self.test.tolerance
         if predicted.shape != observed.shape or not observed[part].any():
             return ""
@@ -139,7 +139,7 @@ class FaultyOperator:
         return found[1:] if found else None
 
     def side_by_side(self, op: Op, keys: Iterable[str], *families: OpFamily) -> str:
-        """These attributes of an operator and of its counterparts."""
+        """A sentence with these attributes of an operator and of its counterparts."""
         wanted = list(keys)
 
         def describe(each: Op) -> str:
@@ -152,7 +152,7 @@ class FaultyOperator:
 
 
 def _activations_before(graph: GraphIndex, tensor: str) -> set[str]:
-    """The results of those since the last heavy operator. A range that starts at zero does the work of a ReLU."""
+    """The results of the activations since the last heavy operator. A range that starts at zero counts as a ReLU."""
     light = ordered([tensor], lambda name: op.inputs if (op := graph.writer.get(name)) and op.family in LIGHT else ())
     found = {name for name in light if name in graph.writer and _has_activation(graph.writer[name])}
     return found or {name for name in light if name in graph.grids and graph.grids[name].span[0] >= 0}

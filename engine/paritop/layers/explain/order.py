@@ -118,7 +118,7 @@ def _slices(fault: FaultyOperator) -> Explanation | None:
 
 
 async def _inner_order(fault: FaultyOperator) -> Explanation | None:
-    """The order went wrong before an operator that mixes the values."""
+    """Try swapped operands, or a flatten in another order, before an operator that mixes the values."""
     for op in fault.ops(OpFamily.ARITHMETIC):
         if len(op.inputs) == 2 and op.kind in ("sub", "div") and op.inputs[1] in fault.values:
             first, second = (fault.values[name] for name in op.inputs)

@@ -58,7 +58,7 @@ async def other_epsilon(fault: FaultyOperator) -> Explanation | None:
 
 
 def _statistics(fault: FaultyOperator, op: Op, x: Array, constants: dict[str, Array]) -> Iterator[tuple[Array, Array]]:
-    """The variance that a norm may divide by, and the offset that it then adds."""
+    """Candidates for the variance that a norm divides by, each with the offset that it then adds."""
     offset = constants.get("offset", np.zeros(1, np.float32))
     axis = x.ndim - 1 if fault.channels_last else min(1, x.ndim - 1)
 
@@ -111,7 +111,7 @@ async def other_input(fault: FaultyOperator) -> Explanation | None:
 
 
 async def _has_other_bias(fault: FaultyOperator) -> bool:
-    """Weights that are all off one way shift each channel too."""
+    """Whether the biases really differ. Weights that are all off in one direction shift each channel too."""
     counterpart = fault.counterpart(OpFamily.CONV, OpFamily.DENSE)
     other = (await fault.weights(counterpart, converted=True)).get("bias") if counterpart else None
     biases = [(await fault.weights(op)).get("bias") for op in fault.ops(OpFamily.CONV, OpFamily.DENSE)[:2]]
@@ -122,7 +122,7 @@ async def _has_other_bias(fault: FaultyOperator) -> bool:
 async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
     expected, actual = (np.atleast_1d(array).astype(np.float64) for array in (fault.expected, fault.actual))
     grid = fault.test.tolerance.grid
-    # Where an activation or a range clips, the line cannot be seen.
+    # Fit only the elements that no activation or range has clipped.
     free = (expected != 0) & (actual != 0) & (actual > actual.min()) & (actual < actual.max())
     if free.sum() < max(8, free.size / 10):
         return None
@@ -163,7 +163,7 @@ async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
 
 
 def _line(x: Array, y: Array, where: Array, axes: tuple[int, ...] | None) -> tuple[Array, Array]:
-    """Least squares over these axes."""
+    """The scale and offset that turn x into y, by least squares over these axes."""
 
     def mean(values: Array) -> Array:
         return np.asarray((values * where).sum(axes, keepdims=True) / np.maximum(where.sum(axes, keepdims=True), 1))

@@ -1,4 +1,4 @@
-"""Weights that are rearranged, scaled, or simply others."""
+"""Weights that are rearranged, scaled, or simply different."""
 
 import itertools
 import math
@@ -31,7 +31,7 @@ class _Kernels(NamedTuple):
 
 
 async def _kernels(fault: FaultyOperator) -> _Kernels | None:
-    """The one kernel on each side."""
+    """The weights of both sides, if each segment has just one operator with weights and their shapes fit."""
     source, converted = (
         [op for op in side.ops if op.family in _WEIGHTED]
         for side in (fault.test.source_segment, fault.test.converted_segment)
@@ -50,7 +50,7 @@ async def _kernels(fault: FaultyOperator) -> _Kernels | None:
 
 
 def _agreement(source: Array, converted: Array) -> float:
-    """In dB, allowing each output channel a factor, since norms get folded into kernels."""
+    """The agreement of two kernels in dB, with a free factor for each output channel, since norms get folded in."""
     a, b = (array.reshape(len(array), -1) for array in (source, converted))
     # A kernel can be gigabytes, and einsum sums in float64 without a copy.
     shared, own = (np.einsum("ij,ij->i", a, other, dtype=np.float64) for other in (b, a))

@@ -30,27 +30,31 @@ class InspectedDeviceModel(InspectedModel):
     target: Target
     workers: HostWorkers
     is_accelerated: bool = False
-    """Each copy then keeps the file's outputs. An accelerator would take other operators of a shorter file."""
+    """If set, each copy also keeps the file's outputs, since an accelerator would partition a shorter file otherwise.
+    """
 
     async def graph(self) -> Graph:
         if not FORMATS[self.session.model.format].inspectable_on_devices:
             able = list_formats(lambda format: format.inspectable_on_devices)
             raise UnavailableError(f"only {able} files can be inspected on a device")
         graph = await super().graph()
-        self.resumes = False  # Only the host can.
+        self.resumes = False  # Only the host can resume from inner tensors.
         return graph
 
     async def _sketch(
         self, names: Sequence[str], wanted: Collection[Shape], is_stretch: bool, overrides: Tensors
     ) -> dict[str, TensorSketch]:
-        """A runner on a device can only send the tensors themselves."""
+        """Fetch the tensors and sketch them here, since a runner on a device cannot make sketches."""
         tensors = await self.compute(names, overrides)
         self._kept |= within(tensors, self._room)
         self.sizes |= {name: array.nbytes for name, array in tensors.items()}
         return await asyncio.to_thread(sketches_of, tensors, wanted)
 
     async def compute(self, names: Sequence[str], overrides: Tensors, in_float64: bool = False) -> Tensors:
-        """An experiment with `overrides` asks how the file itself behaves, so the host makes it."""
+        """Run a copy of the file that has these tensors as outputs on the target.
+
+        A run with `overrides` or in float64 is an experiment on the file itself, so the host makes it.
+        """
         if overrides or in_float64 or not names:
             return await super().compute(names, overrides, in_float64)
         model, timeout = self.session.model, self.session.timeout
@@ -70,7 +74,7 @@ class InspectedDeviceModel(InspectedModel):
             async with self.target.open(copy, timeout, ignore_stage) as session:
                 outputs = await session.run(signature, inputs)
         finally:
-            with suppress(OSError):  # Windows keeps a file that is mapped. It then goes with its folder.
+            with suppress(OSError):  # Windows cannot delete a mapped file. It is then removed with its folder.
                 path.unlink()
         real = [decode(outputs[spec.name], spec) for spec in signature.outputs]
         return reply.tensors | {

@@ -9,10 +9,10 @@ from paritop.core.graph_walk import data_path, ordered
 from paritop.core.tensors import QuantizationGrid
 
 LIGHT = frozenset({OpFamily.NORM, OpFamily.ACTIVATION, OpFamily.ARITHMETIC, OpFamily.PAD, OpFamily.MOVE, OpFamily.CAST})
-"""What converters fuse, split up or insert. The other families survive conversion one for one."""
+"""The families that converters fuse, split up or insert. The others survive conversion one for one."""
 INERT = frozenset({OpFamily.MOVE, OpFamily.CAST})
 KEEP_RANGE = INERT | {OpFamily.CONCAT, OpFamily.PAD, OpFamily.POOL, OpFamily.REDUCE, OpFamily.RESIZE}
-"""They move, pick or pool their inputs' values, which therefore keep their signs and their quantization step."""
+"""The families that move, pick or pool their inputs' values, and so keep their signs and quantization step."""
 PRODUCTS = (OpFamily.CONV, OpFamily.DENSE)
 _SELECTIONS = {"nms", "sort", "hardmax"}
 _STEPS = {"round", "floor", "ceil", "sign", "equal", "notequal", "greater", "greaterequal", "less", "lessequal"}
@@ -59,7 +59,10 @@ class GraphIndex:
         ]
 
     def awaits_bias(self, tensor: str) -> bool:
-        """An integer product and its bias are one kernel. OpenVINO computes wrongly if they are pulled apart."""
+        """Whether this is the result of a quantized product whose bias is added next.
+
+        The two are one kernel, and OpenVINO computes wrongly if the tensor between them is exposed.
+        """
         op, readers = self.writer.get(tensor), self.readers[tensor]
         is_integer = op is not None and op.family in PRODUCTS and self.grid_of(op.inputs[0]) is not None
         return is_integer and [(each.kind, len(each.inputs)) for each in readers] == [("add", 1)]
@@ -70,7 +73,7 @@ class GraphIndex:
         return self.whole.constants.keys() & {name for op in ops for name in op.operands}
 
     def with_preparation(self, ops: Iterable[Op]) -> list[Op]:
-        """These operators, their bodies, and those that work out from constants what they read."""
+        """These operators, their subgraphs, and the operators that compute their operands from constants."""
 
         def is_prepared(name: str) -> bool:
             return name in self._any_writer and name not in self.writer
@@ -86,7 +89,7 @@ class GraphIndex:
         return coarsest(self.whole.constants[name].stored_as for name in self.constants_of(ops))
 
     def may_round_to(self, segment: GraphSegment) -> NumberType:
-        """The coarsest type that a runtime may compute it in. Many pick integer kernels beside quantized data."""
+        """The coarsest type that a runtime may compute a segment in. Many pick integer kernels for quantized data."""
         ops = self.with_preparation(segment.ops)
         products = [op for op in ops if op.family in PRODUCTS]
         weights = [each for each in [self.stored_as(products)] if each not in (NumberType.FP16, NumberType.BF16)]
@@ -101,7 +104,7 @@ class GraphIndex:
         return any(op.arithmetic is NumberType.UNKNOWN or (op.delegate and op.arithmetic.rounds) for op in ops)
 
     def copies_before(self, tensor: str) -> list[str]:
-        """The tensor, and back from it those that it is only moved, cast or quantized from."""
+        """The tensor, followed by the earlier ones that it is only a moved, cast or quantized copy of."""
         copies = [tensor]
         while (op := self.writer.get(copies[-1])) and op.family in INERT and len(op.inputs) == 1:
             copies.append(op.inputs[0])
@@ -112,7 +115,7 @@ class GraphIndex:
         return next((self.grids[name] for name in self.copies_before(tensor) if name in self.grids), None)
 
     def grid_ahead(self, tensor: str) -> QuantizationGrid | None:
-        """Its own calibrated range, or the next that it is only moved to. Runtimes quantize before they move."""
+        """The tensor's quantization parameters, or those of a later moved copy. Runtimes quantize before they move."""
         if tensor in self.grids:
             return self.grids[tensor]
         moved = (name for op in self.readers[tensor] if op.family in INERT for name in op.outputs)

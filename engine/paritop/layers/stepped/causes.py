@@ -1,4 +1,4 @@
-"""What may have caused a fault in a module. Each cause is a change to the source, which must then agree."""
+"""Candidate causes of a fault in a module. Each is a change to the source, and holds if the two then agree."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,7 +17,7 @@ _ACTIVATIONS = {"gelu": "GELU", "gelu_pytorch_tanh": "GELU's tanh approximation"
 _NO_WINDOW = 1 << 30
 _FACTORS = ("_multiplier", "_scaling", "_scale", "scaling_factor")
 _NO_SWITCHES = ("output_", "return_", "is_", "use_cache", "tie_")
-"""Flags of the configuration that begin so change nothing in the logits."""
+"""Flags of the configuration with these prefixes do not affect the logits."""
 
 
 class Cause(NamedTuple):
@@ -27,7 +27,7 @@ class Cause(NamedTuple):
 
 
 def possible_causes(source: Modules, module: str, stated: Mapping[str, Any], folder: Path) -> Iterator[Cause]:
-    """`stated` is what the conversion says of its own settings."""
+    """The causes to try for a fault in `module`. `stated` has the settings that the conversion's files declare."""
     config, kind = source.text_config, source.types.get(module, "")
     inside = [name for name in source.parameters if name.startswith(f"{module}.")]
     yield from _epsilons(source, module, _values(stated, "epsilon"))
@@ -63,7 +63,7 @@ def possible_causes(source: Modules, module: str, stated: Mapping[str, Any], fol
 
 
 def _lost_settings(config: Mapping[str, Any]) -> Iterator[Cause]:
-    """A converter that takes a model for a plainer one of its family overlooks such a setting."""
+    """Causes in which a factor or a flag is lost, as when a converter takes a model for a plainer one of its family."""
     for key, own in config.items():
         if key.endswith(_FACTORS) and type(own) in (int, float) and own != 1:
             yield Cause(FindingKind.SCALE, f"The source's {key} of {own:g} is lost", Change({key: 1.0}))
@@ -141,7 +141,10 @@ def _windows(config: Mapping[str, Any], stated: list[int]) -> Iterator[Cause]:
 
 
 def _pairings(source: Modules, module: str, folder: Path) -> Iterator[Cause]:
-    """To turn neighbours is to turn the two halves of a head whose rows are in another order."""
+    """Causes in which RoPE rotates neighbouring features in place of the two halves of a head.
+
+    They are tried by reordering the rows of the source's query and key weights, which has the same effect.
+    """
     if not (size := source.attributes.get(f"{module}.head_dim")) or not source.text_config.get("rope_parameters"):
         return
     read = ArrayReader()

@@ -18,7 +18,7 @@ from paritop.targets.target import RunnerSession
 
 @dataclass(frozen=True, kw_only=True)
 class WrongConstant:
-    """One that is surely made from one of the source's, and is not that one, rounded."""
+    """A constant that surely comes from one of the source's parameters, and differs by more than rounding."""
 
     name: str
     parameter: str
@@ -29,7 +29,7 @@ class WrongConstant:
 
 
 class CopyMend(NamedTuple):
-    """A cause that is tested by taking it out of the float copy."""
+    """A candidate cause, with a float copy in which it is corrected. It holds if that copy agrees with the source."""
 
     finding: Finding
     decoder: WatchedDecoder
@@ -40,54 +40,56 @@ class FloatCopy:
     """The conversion in float32, with the source's constants put back for all that are right."""
 
     decoder: WatchedDecoder | None
-    """None if it cannot be made. Then the outputs decide, unless a constant is wrong."""
+    """The float copy itself. None if it cannot be made: then the outputs decide, unless a constant is wrong."""
     reference: WatchedDecoder | None = None
-    """The float copy of a source that rounds too."""
+    """The source's float copy, if the source is rounded too."""
     alternative: WatchedDecoder | None = None
-    """The same with other values, as likely as its own, for the constants that could not be put back exactly."""
+    """The float copy with other plausible values for the constants that could not be put back exactly."""
     suspects: Sequence[WrongConstant] = ()
-    """Those that differ in a way that the graph may make up for. They only explain a fault in their module."""
+    """Constants that differ in a way that the graph may compensate for. They only explain a fault in their module."""
     wrong: Sequence[WrongConstant] = ()
-    """In the order in which they are read."""
+    """The constants that are surely wrong, in the order in which they are read."""
     doubt: str = ""
     """Why its constants are neither shown to be right nor to be wrong, in words that follow "but"."""
     roundoff: Mapping[str, float] = field(default_factory=dict)
-    """Where even the copy rounds more than float32: by how much, as a share of its size, for a part of the name of
-    the source's class of module in lower case, such as "gelu". The key "" stands for all of them.
+    """The relative error of the modules in which even the float copy rounds more than float32.
+
+    The key is part of the name of the source's module class in lower case, such as "gelu", or "" for all modules.
     """
     stated: Mapping[str, Any] = field(default_factory=dict)
-    """What its files say of "rope_theta", "epsilon", "sliding_window" and "rope_parameters", or lists of such.
+    """The settings that the conversion's files declare, which are all tried as causes.
 
-    "turned_share" is how much of a head RoPE turns. They are all tried as causes.
+    The keys are "rope_theta", "epsilon", "sliding_window", "rope_parameters" and "turned_share", which is the share of
+    a head that RoPE rotates. A value may be a list.
     """
     wrong_settings: Sequence[Cause] = ()
-    """Those that its file has, and the source has otherwise. They are wrong even where rounding hides them."""
+    """Settings whose values in the file differ from the source's. They are wrong even where rounding hides them."""
     mends: Callable[[str], Iterable[CopyMend]] = lambda module: ()
     of_runtime: Callable[[Finding], Finding | None] = lambda cause: None
-    """A cause in other words, if the file says what the source does and its runtime does something else."""
+    """Rewords a cause as the runtime's fault, if the file has the source's setting and the runtime ignores it."""
     notes: Sequence[str] = ()
 
 
 class SteppedConversion(Protocol):
     async def float_copy(self, source: Modules) -> FloatCopy:
-        """The first question, and what the second is asked of."""
+        """Compare the constants with the source's, and make the float copy."""
 
     async def kernels(self, script: Script, real: Array) -> LayerInspection:
-        """The third question, of a file that is faithful. `real` are the logits on the check's own target.
+        """Test the target's kernels, for a faithful file. `real` are the logits on the check's own target.
 
-        The answer is `FAITHFUL`, `FAITHFUL_ON_HOST`, `UNEXPLAINED`, or a fault.
+        The standing is `FAITHFUL`, `FAITHFUL_ON_HOST`, `UNSEEN`, `UNEXPLAINED`, or a fault.
         """
 
 
 @dataclass(frozen=True)
 class OpenFiles:
-    """A conversion, ready to be looked into."""
+    """A conversion's files, opened for inspection."""
 
     spec: CheckSpec
     plain: Sequence[RunnerSession]
     """Each of its parts on the host, with `optimise=False`."""
     folder: Path
-    """For the files that its copies need."""
+    """The folder for the files that its float copies need."""
 
 
 OpenConversion = Callable[[OpenFiles], SteppedConversion]

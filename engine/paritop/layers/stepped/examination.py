@@ -36,7 +36,7 @@ from paritop.verdict.decision import decide_on_samples, samples_are_settled
 from paritop.verdict.evidence import FAITHFUL, FaultPlace, OperatorEvidence, ProbeDifference, ProbeSign, Standing
 
 _SAMPLES = 2
-"""Each is many steps, and the probes add the cases that no text has."""
+"""How many samples are examined. Each has many steps, and the probes add the cases that no text has."""
 _FEW_TOKENS = 8
 
 
@@ -48,7 +48,7 @@ class _Run:
     expected: Array
     actual: Array
     by_position: Array
-    """In dB."""
+    """The signal-to-noise ratio of the logits at each position, in dB."""
 
     @property
     def lowest_db(self) -> float:
@@ -63,11 +63,11 @@ class SteppedExamination:
     conversion: SteppedConversion
     copy: FloatCopy
     run_real: Callable[[Script], Awaitable[Array]]
-    """On the check's own target."""
+    """Runs the conversion on the check's own target, and returns its logits."""
     report: ReportStep
     _listed: LayerInspection = field(default_factory=LayerInspection, init=False)
     _traced_db: float = field(default=math.inf, init=False)
-    """The lowest that the copy has reached on a script where no inner tensor was off."""
+    """The float copy's lowest agreement on a script where all inner tensors were compared and none was off."""
     _doubt: str = field(default="", init=False)
 
     async def run(self) -> LayerInspection:
@@ -101,7 +101,7 @@ class SteppedExamination:
     async def _on_kernels(
         self, samples: Sequence[TrialInput], probes: Sequence[TrialInput], differences: dict[Probe, ProbeDifference]
     ) -> LayerInspection:
-        """Also on the probes that rounding alone does not obviously explain."""
+        """Test the target's kernels on these samples, and on the probes whose difference may be more than rounding."""
         rounds, evidence = self.check.outputs.evidence.precision.coarseness, FAITHFUL
         odd = [
             (each, difference)
@@ -128,7 +128,10 @@ class SteppedExamination:
         return replace(self._listed, evidence=replace(evidence, cleared_probes=cleared), cost=cost)
 
     async def _is_float32_noise(self, script: Script, real: Array) -> bool:
-        """Far into a context, the last bit of one of RoPE's angles moves the logits by more than any fixed limit."""
+        """Whether the logits differ by no more than float32's rounding moves the source's own.
+
+        No fixed limit would do: far into a context, the last bit of one of RoPE's angles moves them a lot.
+        """
         if not self.source.has_modules:
             return False
         async with self.source.changed(Change()) as source:
@@ -228,7 +231,7 @@ class SteppedExamination:
         return np.array([*map(placing.allowed_db, noise)])
 
     async def counterparts(self, decoder: WatchedDecoder, script: Script) -> list[list[Counterpart]]:
-        """At the script's last step."""
+        """Match the source's inner tensors with the float copy's, at the script's last step."""
         watched = []
         for change in (Change(), self._jitter):
             async with self.source.changed(change) as source:
@@ -239,7 +242,7 @@ class SteppedExamination:
         )
 
     async def _cause(self, module: str, ran: _Run, decoder: WatchedDecoder, allowed: Array) -> Finding | None:
-        """It must account for all the difference, up to a few steps after the first that shows it."""
+        """The first cause that accounts for all the difference, up to a few steps after the first that shows it."""
         self.report("looking for the cause", 0)
         first = ran.script.first_scored + int((ran.by_position < allowed).argmax())
         end = next((each for each in ran.script.ends if each > first + 2), ran.script.length)
@@ -285,7 +288,7 @@ class SteppedExamination:
 
 
 def up_to(script: Script, position: int, decoder: WatchedDecoder) -> Script:
-    """It ends with the step that takes this position, and the source is given that step as the conversion is."""
+    """The script cut after the step that takes `position`, and split so that both models take that step alike."""
     layout = decoder.layout
     start = max((each for each in script.ends if each <= position), default=0)
     end, part = next(each for each in script.ends if each > position), layout.later if start else layout.first
@@ -307,7 +310,7 @@ def _by_position(expected: Array, actual: Array) -> Array:
 
 
 def _lowest_nearby(figures: Array) -> Array:
-    """One draw may leave a position all but untouched by chance."""
+    """The minimum over nearby positions, since one random draw may leave a position almost unchanged by chance."""
     return np.array([figures[max(at - _FEW_TOKENS, 0) : at + _FEW_TOKENS].min() for at in range(len(figures))])
 
 

@@ -27,7 +27,10 @@ from paritop.targets.inspected_model import InspectedModel
 from paritop.targets.target import RunnerSession
 
 _GELU = 2.0**-11
-"""llama.cpp looks GELU up in a table of float16, which holds the tanh approximation whichever the source has."""
+"""The relative error of llama.cpp's GELU.
+
+It comes from a float16 table of the tanh approximation, whichever GELU the source has.
+"""
 _SAME_FREQUENCY = 1e-5
 _COPIED = {
     "attn_logit_softcapping": ("attn_logit_softcapping",),
@@ -179,7 +182,10 @@ def _stated(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _miscopied(settings: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[Cause]:
-    """One that only one side has is left to the float copy, since llama.cpp has defaults of its own."""
+    """Causes for the settings whose values differ between the file and config.json.
+
+    A setting that only one side has is left to the float copy, since llama.cpp has defaults of its own.
+    """
     for key, name in ((key, name) for key, names in _COPIED.items() for name in names):
         other, own = settings.get(key), config.get(name)
         if isinstance(other, int | float) and isinstance(own, int | float) and np.float32(other) != np.float32(own):
@@ -188,14 +194,14 @@ def _miscopied(settings: Mapping[str, Any], config: Mapping[str, Any]) -> Iterat
 
 
 def _shorter_context(settings: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[str]:
-    """It computes the same, but llama.cpp's programs take that length for their limit."""
+    """A note if the file's context is shorter. It computes the same, but llama.cpp's programs stop at that length."""
     other, own = settings.get("context_length"), config.get("max_position_embeddings")
     if other and own and other < own:
         yield f"Its context_length is {other:,} tokens, where the source takes {own:,}."
 
 
 def _wrong_factors(found: CopyReport, source: Modules) -> Iterator[WrongConstant]:
-    """Some of them take effect only at positions that no test may reach."""
+    """The tensors of RoPE factors that differ from the source's. Some only matter at positions that no test reaches."""
     base = found.settings.get("rope.freq_base", 1e4)
     if (source.text_config.get("rope_parameters") or {}).get("rope_theta") != base:
         return
@@ -217,7 +223,7 @@ def _wrong_factors(found: CopyReport, source: Modules) -> Iterator[WrongConstant
 
 
 def _wrong_settings(own: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[WrongConstant]:
-    """Between two GGUF files. One that only one of them has is left to the float copies."""
+    """The settings that differ between two GGUF files. One that only one file has is left to the float copies."""
     kinds = {"rope.": FindingKind.ROPE, "epsilon": FindingKind.EPSILON, "sliding_window": FindingKind.WINDOW}
     for key in (each for each in own if other.get(each, own[each]) != own[each]):
         for kind in (each for part, each in kinds.items() if part in key):

@@ -23,13 +23,13 @@ _GROSS_DB = -20 * math.log10(limits.COARSE_KERNEL_ROUNDOFF)
 async def judge_kernels(
     spec: CheckSpec, decoded: WatchedDecoder, plain: WatchedDecoder, script: Script, real: Array
 ) -> LayerInspection:
-    """`decoded` has the file's own weights in float32, and `plain` is the file itself on the host."""
+    """Test llama.cpp's kernels. `decoded` has the file's weights in float32, and `plain` is the file on the host."""
     expected, is_host = await decoded(script), spec.target.name == HOST
     on_target = _usual_db(expected, real)
     if on_target >= _GROSS_DB and is_host:
         return LayerInspection(evidence=FAITHFUL)
     on_host = on_target if is_host else _usual_db(expected, await plain(script))
-    if on_host < _GROSS_DB:  # A model may magnify that rounding, but block by block.
+    if on_host < _GROSS_DB:  # A model may magnify that rounding, but gradually. A sudden drop is a wrong kernel.
         before = math.inf
         for seen, agreement in _alike(await decoded.watch(script), await plain.watch(script)):
             if agreement < min(_GROSS_DB, before - limits.BEYOND_CHANCE_DB) and before < math.inf:
@@ -47,7 +47,10 @@ async def judge_kernels(
 
 
 def _usual_db(expected: Array, actual: Array) -> float:
-    """At the median position, since rounding sends a few tokens to other experts. A shift of all logits is none."""
+    """The agreement of the logits at the median position, ignoring a shift of a whole row.
+
+    It takes the median because rounding sends a few tokens to other experts.
+    """
     if not np.isfinite(actual[np.isfinite(expected)]).all():
         return -math.inf
     rows = zip(*(np.nan_to_num(each[0], posinf=0, neginf=0) for each in (expected, actual)), strict=True)

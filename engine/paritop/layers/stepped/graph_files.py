@@ -34,21 +34,21 @@ from paritop.results import Finding, FindingKind
 from paritop.targets.inspected_model import BUDGET_BYTES, InspectedModel
 
 _WIDER = 4
-"""An inner tensor has up to about this many times the features of a square kernel of the median size."""
+"""An inner tensor is at most about this many times as wide as a square kernel of the median size."""
 _MOST_EPSILON, _MOST_SOFTMAXES = 0.1, 4
 
 
 @dataclass(frozen=True)
 class SteppedGraphs:
-    """One copy of each file."""
+    """A decoder that runs one copy of each of the conversion's files, perhaps with a suspected fault corrected."""
 
     layout: DecoderLayout
     sides: Mapping[int, Side]
     models: Mapping[int, InspectedModel]
     swapped: tuple[int, ...] = ()
-    """The places of two entries of the cache that are read as each other."""
+    """The indices in `cache` of two entries to swap."""
     softmax: str = ""
-    """The result of a softmax that is taken over its last axis, whatever the file says."""
+    """The result of a softmax to recompute over its last axis, whatever the file says."""
 
     def decoder(self) -> WatchedDecoder:
         return WatchedDecoder(self.layout, partial(self._run, {}))
@@ -77,19 +77,20 @@ class SteppedGraphs:
 
     @property
     def cache(self) -> list[str]:
-        """What holds the keys and values of the tokens so far, block by block."""
+        """The names of the tensors that hold the key-value cache, block by block."""
         part = self.layout.later
         graph = self.sides[part.file].graph
         depth: defaultdict[str, int] = defaultdict(int)
         for op in graph.whole.ops:
             depth |= dict.fromkeys(op.outputs, 1 + max((depth[name] for name in op.inputs), default=0))
-        growing = (each for each in graph.whole.state if each[0] != each[1])  # The others hold the encoder's.
+        # The other states hold the encoder's keys and values.
+        growing = (each for each in graph.whole.state if each[0] != each[1])
         state = [read for _, read in sorted(growing, key=lambda each: depth[each[0]])]
         return state or [spec.name for key, spec in part.pasts.items() if not is_of_encoder(key)]
 
 
 async def _inner(model: InspectedModel, graph: GraphIndex, overrides: Tensors, file: int) -> list[Seen]:
-    """Without the scores of attention, which grow with the square of the length and are no module's."""
+    """The inner tensors of one run, without attention scores, which grow quadratically and are no module's output."""
 
     def before_product(name: str) -> Sequence[str]:
         op = graph.writer.get(name)
@@ -116,7 +117,7 @@ async def _inner(model: InspectedModel, graph: GraphIndex, overrides: Tensors, f
 
 
 class GraphFiles:
-    """A `SteppedConversion`."""
+    """The `SteppedConversion` for formats that hold graphs."""
 
     def __init__(self, files: OpenFiles) -> None:
         assert files.spec.converted.decoder

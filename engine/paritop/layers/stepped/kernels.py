@@ -35,14 +35,18 @@ async def judge_kernels(
     script: Script,
     real: Array,
 ) -> LayerInspection:
-    """`copies` have the files' own constants in float32, and `decoded` steps them. `plain` is the files themselves."""
+    """Test the target's kernels on one script.
+
+    `copies` have the files' own constants in float32, and `decoded` steps them. `plain` steps the files themselves.
+    """
     expected = await decoded(script)
     if (on_target := agreement_db(expected, real)) >= limits.EXACT_DB:
         return LayerInspection(evidence=FAITHFUL)
     runs: dict[tuple[int, bool], Tensors] = {}
 
     async def noting(part: PartRun, inputs: Tensors, watches: bool) -> tuple[Tensors, Sequence[Seen]]:
-        if part.starts or not sides[part.file].graph.whole.state:  # Its operators are tested from the first state.
+        # Operators can only be tested from the initial state.
+        if part.starts or not sides[part.file].graph.whole.state:
             runs[part.file, part.starts] = inputs
         return await plain.run(part, inputs, watches)
 
@@ -70,7 +74,7 @@ async def judge_kernels(
 
 
 def as_declared(inputs: Tensors, signature: Signature) -> Tensors:
-    """An inspector gives float32 for float16."""
+    """Cast the inputs to their declared types, since an inspector returns float32 for float16."""
     return {spec.name: inputs[spec.name].astype(spec.dtype, copy=False) for spec in signature.inputs}
 
 

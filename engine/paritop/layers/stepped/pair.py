@@ -29,14 +29,14 @@ from paritop.targets.target import ignore_stage
 from paritop.values import Compared, Values
 
 _WITHOUT_GRAPHS: dict[str, OpenConversion] = {gguf.FORMAT.name: GgufConversion}
-"""By the name of the format."""
+"""The `SteppedConversion` of each format that holds no graph, by the format's name."""
 
 
 @asynccontextmanager
 async def open_stepped(
     check: Check, workers: HostWorkers, report: ReportStep = ignore_step
 ) -> AsyncIterator[SteppedExamination]:
-    """Its constants are compared by then."""
+    """Open both decoders, compare their constants, and yield the examination that is ready to run."""
     spec, host = check.check_spec, HostTarget(workers, options=RuntimeOptions(optimise=False))
     timeout = spec.options.timeout
     assert isinstance(spec.source, Model)

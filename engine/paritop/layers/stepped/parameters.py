@@ -23,9 +23,9 @@ from paritop.layers.stepped.rescaling import restore_rescaled
 from paritop.layers.stepped.tables import match_table, ropes_of
 
 _JOINED = (("q", "k", "v"), ("k", "v"), ("gate", "up"))
-"""How the names of the projections begin that converters make one."""
+"""The name prefixes of the projections that converters fuse into one."""
 _AS_IF = "#"
-"""What follows it in a name says how that parameter was rearranged."""
+"""Separates a parameter's name from a suffix that says how it was rearranged."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class FileConstants:
     wrong: list[WrongConstant]
     suspects: list[WrongConstant]
     unproved_tables: list[str]
-    """Any run reads all of a kernel, but only a few rows of a table."""
+    """Embedding tables that match no parameter. A run tests all of a kernel, but only a few rows of a table."""
 
 
 def compare_parameters(source: Modules, stored: StoredConstants, graph: GraphIndex, folder: Path) -> FileConstants:
@@ -66,7 +66,7 @@ def compare_parameters(source: Modules, stored: StoredConstants, graph: GraphInd
         named = replace(each, source_name=each.source_name.partition(_AS_IF)[0])
         found = WrongConstant(name=each.name, parameter=named.source_name, finding=differing_constant(named))
         is_tunable = constants[each.name].max_error is not None
-        # What differs all over may be the converter's own arithmetic or a quantizer's, so what it computes decides.
+        # A constant that differs all over may have been folded or tuned, so what it computes decides.
         (wrong if 2 * each.count < each.size and (each.rows or not is_tunable) else suspects).append(found)
     looked_up = {op.operands[0] for op in (*graph.whole.ops, *graph.whole.bodies) if op.ids}
     unproved = [name for name in compared.unmatched if name in looked_up and _holds_weights(graph, name)]
@@ -79,7 +79,7 @@ def _holds_weights(graph: GraphIndex, name: str) -> bool:
 
 
 def _rearranged(source: Modules, parameters: Tensors, stored: Tensors) -> Iterator[tuple[str, Array]]:
-    """What converters make of parameters, where the file has a constant of that size."""
+    """The forms that converters give parameters: plus one, padded, split or fused. Each has a made-up name."""
     sizes = {each.size for each in stored.values()}
     siblings: defaultdict[tuple[str, str], dict[str, Array]] = defaultdict(dict)
     for name, values in parameters.items():
@@ -87,7 +87,7 @@ def _rearranged(source: Modules, parameters: Tensors, stored: Tensors) -> Iterat
         parent, _, module = path.rpartition(".")
         siblings[parent, role][module.split("_")[0]] = values
         kind = source.types.get(path, "")
-        if "Norm" in kind and role == "weight":  # Gemma's are stored less one.
+        if "Norm" in kind and role == "weight":  # Gemma stores its norms' weights minus one.
             yield f"{name}{_AS_IF}plus one", values + np.float32(1)
         elif "Embedding" in kind or module == "lm_head":
             for other, padded in stored.items() if values.ndim == 2 else ():

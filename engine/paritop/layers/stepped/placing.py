@@ -17,7 +17,7 @@ from paritop.verdict import limits
 Runs = Sequence[Sequence[Seen]]
 _SKETCH = 256
 _SOME_LIKENESS_DB = 6.0
-"""Unrelated tensors of one size agree to about -3 dB."""
+"""The least agreement at which two tensors count as alike. Unrelated ones of one size have about -3 dB."""
 _SURELY_ALIKE_DB = 40.0
 
 
@@ -29,7 +29,7 @@ class Counterpart:
     other: Seen | None
     error: TensorError
     noise_db: float
-    """What rounding leaves of it."""
+    """The agreement that rounding alone would leave."""
     in_other_order: bool = False
 
     @property
@@ -53,24 +53,27 @@ class Counterpart:
 class Culprit:
     module: str
     first: Counterpart
-    """Its first tensor that neither agrees nor leads to one that does."""
+    """The module's first tensor that neither agrees nor leads to one that does."""
     is_sure: bool
-    """The conversion is known to have a counterpart of it."""
+    """The conversion is known to have a counterpart of that tensor."""
 
 
 def allowed_db(noise_db: float) -> float:
-    """An error is a fault if it is far beyond what rounding, drawn at random, does to the same tensor."""
+    """The agreement below which an error is a fault: far below `noise_db`, which random rounding leaves."""
     return min(noise_db - limits.BEYOND_CHANCE_DB, limits.EXACT_DB)
 
 
 def error_of(expected: Array, actual: Array) -> TensorError:
-    """Where the source has no number, anything will do."""
+    """The error over the elements where the source is finite."""
     known = np.isfinite(expected)
     return TensorError.between(expected[known], actual[known])
 
 
 def find_counterparts(source: Runs, jittered: Runs, copy: Runs, alternative: Runs) -> list[list[Counterpart]]:
-    """`alternative` is empty, or the copy with other values for the constants that are not known exactly."""
+    """For each of the source's inner tensors, the float copy's nearest. `jittered` is the source with rounding noise.
+
+    `alternative` is empty, or the copy with other values for the constants that are not known exactly.
+    """
     by_size: defaultdict[int, list[Seen]] = defaultdict(list)
     for each in (each for run in copy for each in run):
         by_size[math.prod(each.tensor.shape)].append(each)
@@ -102,7 +105,11 @@ def find_counterparts(source: Runs, jittered: Runs, copy: Runs, alternative: Run
 
 
 def with_uncertainty(noise_db: float, alternative_db: float) -> float:
-    """A rewrite may be a few times as far off as other values for its constants are, and must still be alike."""
+    """`noise_db`, lowered to allow for uncertain constants.
+
+    A tuned constant may cause a few times the error that the alternative values do, but the tensors must still be
+    alike.
+    """
     rewrite_db = max(alternative_db - 20 * math.log10(limits.REWRITE_FACTOR), limits.ALIKE_DB)
     return min(noise_db, rewrite_db + limits.BEYOND_CHANCE_DB)
 
@@ -129,7 +136,7 @@ class _Pool:
 
 
 def find_culprit(runs: Sequence[Sequence[Counterpart]], logits_differ: bool) -> Culprit | None:
-    """Unless the logits differ, only a tensor that is surely a counterpart is evidence."""
+    """The first module at fault. Unless the logits differ, only a tensor that surely has a counterpart counts."""
     cleared = [_cleared(run) for run in runs]
     kinds: defaultdict[str, list[bool]] = defaultdict(list)
     for run, flags in zip(runs, cleared, strict=True):
@@ -137,7 +144,7 @@ def find_culprit(runs: Sequence[Sequence[Counterpart]], logits_differ: bool) -> 
             kinds[_kind(each.tensor)].append(each.agrees)
 
     def is_sure(each: Counterpart) -> bool:
-        """The conversion is known to have a counterpart of it, if only from another block."""
+        """Whether the conversion is known to have a counterpart of this tensor, if only from another block."""
         return any(elsewhere) if (elsewhere := kinds[_kind(each.tensor)]) else each.is_alike
 
     for run, flags in zip(runs, cleared, strict=True):
@@ -149,8 +156,8 @@ def find_culprit(runs: Sequence[Sequence[Counterpart]], logits_differ: bool) -> 
                 if is_sure(each) and each.error.snr_db >= _SURELY_ALIKE_DB and _persists(run, at):
                     return Culprit(tensor.module, each, True)
                 continue
-            is_own = tensor.name == tensor.module  # And not what its own code gives to another module.
-            # Positions and masks come in many forms, and what they spoil is in attention.
+            is_own = tensor.name == tensor.module  # The module's output, and not a tensor that it passes to another.
+            # Positions and masks come in many forms, and a fault in them shows in attention.
             is_aside = not tensor.module or (not tensor.reads and (not is_own or "Rotary" in tensor.op))
             if at == len(run) - 1 or is_sure(each) or (at in read and not is_aside):
                 module, parent = tensor.module, tensor.module.rpartition(".")[0]
@@ -165,7 +172,7 @@ def find_culprit(runs: Sequence[Sequence[Counterpart]], logits_differ: bool) -> 
 
 
 def _cleared(run: Sequence[Counterpart]) -> list[bool]:
-    """Those that agree, or soon lead to one that does. The conversion has fused these away, or scales them later."""
+    """Whether each tensor agrees, or soon leads to one that does, as when it is fused away or scaled later."""
     steps = [0 if each.agrees else math.inf for each in run]
     for at in reversed(range(len(run))):
         for read in run[at].tensor.reads:
@@ -174,7 +181,7 @@ def _cleared(run: Sequence[Counterpart]) -> list[bool]:
 
 
 def _persists(run: Sequence[Counterpart], at: int) -> bool:
-    """Whether what is computed from it is off too, which it is not behind a tensor that only looks like another."""
+    """Whether a tensor computed from this one is off too. After a false match, none is."""
     return any(at in each.tensor.reads and not each.agrees and each.is_alike for each in run)
 
 
@@ -183,5 +190,5 @@ def _has_parts(run: Sequence[Counterpart], module: str) -> bool:
 
 
 def _kind(tensor: InnerTensor) -> str:
-    """The same for the same tensor of every block."""
+    """A tensor's name without its block's number."""
     return re.sub(r"\.\d+", "", tensor.name, count=1)

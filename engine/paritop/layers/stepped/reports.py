@@ -40,7 +40,7 @@ def of_constant(wrong: WrongConstant, modules: Modules, file: str) -> LayerInspe
 
 
 def of_setting(wrong: Cause) -> LayerInspection:
-    """For one that is too faint to be placed on a module."""
+    """Report a wrong setting whose effect is too faint to be traced to a module."""
     fault = OperatorFault(place=FaultPlace.GRAPH, culprit="Its graph", how="one of its settings is not the source's")
     fix = "Convert it again, from the same checkpoint"
     return _faulty(
@@ -49,7 +49,7 @@ def of_setting(wrong: Cause) -> LayerInspection:
 
 
 def of_module(culprit: Culprit, modules: Modules, file: str, script: Script) -> LayerInspection:
-    """`script` ends with the step that shows it."""
+    """Report a module at fault. `script` ends with the step that shows it."""
     first, kind = culprit.first, modules.types.get(culprit.module, "")
     other = first.other.tensor if first.other and first.is_alike else None
     divergence = Divergence(
@@ -70,13 +70,13 @@ def of_module(culprit: Culprit, modules: Modules, file: str, script: Script) -> 
 
 
 def of_logits(error: TensorError, allowed_db: float) -> LayerInspection:
-    """For a fault that cannot be placed."""
+    """Report wrong logits that cannot be traced to a module."""
     how = f"with the rounding taken out its {LOGITS} reach {_against(error, allowed_db)}"
     return _faulty(OperatorFault(place=FaultPlace.GRAPH, culprit="Its graph", how=how), None)
 
 
 def listing(found: Sequence[Counterpart], culprit: Counterpart | None, pins: Collection[str]) -> LayerInspection:
-    """Their figures are the float copy's."""
+    """The layers to list, with the float copy's errors."""
     layers: dict[str, Layer] = {}
     for each in found:
         tensor, other = each.tensor, each.other.tensor if each.other and (each.agrees or each.is_alike) else None

@@ -1,7 +1,7 @@
-"""The exact values of kernels whose channels a quantizer has rescaled, as AWQ and SmoothQuant do.
+"""Restoring the exact values of kernels whose channels a quantizer has rescaled, as AWQ and SmoothQuant do.
 
-Something undoes each such factor: a vector, such as the weight of the norm before the kernel, or another kernel. A
-factor that is only fitted leaves an error that hides faults. So it is taken from what undoes it, and the two cancel.
+Each such factor is cancelled somewhere: by a vector, such as the weight of the norm before the kernel, or by another
+kernel. A factor that is only fitted leaves an error that hides faults, so it is taken from what cancels it.
 """
 
 from collections import defaultdict
@@ -20,7 +20,7 @@ from paritop.verdict import limits
 
 _ALTERNATIONS = 4
 _LARGEST = 1 << 26
-"""Fitting takes several copies of a kernel."""
+"""The most elements that a kernel may have, since fitting takes several copies of it."""
 
 
 @dataclass(eq=False)
@@ -31,12 +31,12 @@ class _Axis:
     products: Array
     """For each channel, the sum of the source's values times the file's."""
     squares: Array
-    """And that of the squares of the source's."""
+    """For each channel, the sum of the squares of the source's values."""
     factor: Array | None = None
     vector: str = ""
-    """The constant that undoes its factor."""
+    """The name of the constant that cancels its factor, if a vector does."""
     partner: "_Axis | None" = field(default=None, repr=False)
-    """Or the axis of another kernel that does."""
+    """The axis of another kernel that cancels its factor, if no vector does."""
 
     @property
     def fitted(self) -> Array:
@@ -51,7 +51,7 @@ class _Axis:
 def restore_rescaled(
     compared: ConstantsComparison, constants: Mapping[str, StoredConstant], parameters: Tensors, path: Path
 ) -> None:
-    """As ever, values are put back only if they are about as near to the file's as rounding leaves them."""
+    """Add rescaled kernels to `compared.restored`, if they come about as near to the file's as rounding leaves them."""
     inexact = {
         name: each for name, each in constants.items() if name in compared.inexact and each.values.size <= _LARGEST
     }
@@ -99,7 +99,7 @@ def restore_rescaled(
 
 
 def _axes(name: str, own: Array, stored: Array) -> tuple[_Axis, _Axis]:
-    """Each with the other's factors fitted."""
+    """The rows and the columns of a kernel, with their factors fitted by alternating least squares."""
     products, squares, across = (
         np.multiply(own, stored, dtype="f"),
         np.square(own, dtype="f"),
@@ -114,7 +114,7 @@ def _axes(name: str, own: Array, stored: Array) -> tuple[_Axis, _Axis]:
 
 
 def _choose_factors(axes: list[_Axis], inexact: Mapping[str, StoredConstant], parameters: Tensors) -> None:
-    """Each axis gets what fits it best: no factor, that of a vector, or the opposite of another axis's."""
+    """Give each axis what fits it best: no factor, that of a vector, or the reciprocal of another axis's."""
     by_size: defaultdict[int, list[_Axis]] = defaultdict(list)
     for axis in axes:
         by_size[len(axis.products)].append(axis)
@@ -134,12 +134,15 @@ def _choose_factors(axes: list[_Axis], inexact: Mapping[str, StoredConstant], pa
 
 
 def _by_chance(kernel: StoredConstant) -> float:
-    """The most that a factor which it does not have may seem to account for."""
+    """The most that a spurious factor can add to `_Axis.scores` by fitting the rounding noise."""
     return limits.STANDARD_ERRORS**2 * float(np.square(kernel.half_steps()).mean()) / 3
 
 
 def _ratios(size: int, inexact: Mapping[str, StoredConstant], parameters: Tensors) -> Iterator[tuple[str, Array]]:
-    """Each vector over all that it may have been, and the reverse. One that a quantizer has added was all ones."""
+    """Candidate factors from each vector of this size: its ratios to the source's vectors, and their reciprocals.
+
+    A vector that a quantizer has added is compared with all ones.
+    """
     own = np.array([np.ones(size), *(each for each in parameters.values() if each.shape == (size,))], np.float64)
     for name, each in inexact.items():
         if each.values.squeeze().shape == (size,) and each.values.dtype.kind == "f":

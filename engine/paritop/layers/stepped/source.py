@@ -23,7 +23,10 @@ _TURNS: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
 @dataclass(frozen=True)
 class SteppedSource:
-    """It holds its worker only while it is asked, since the check's reference needs the same one."""
+    """The source decoder.
+
+    It holds a worker only during each request, since the check's reference needs the same one.
+    """
 
     model: Model
     host: HostTarget
@@ -35,7 +38,7 @@ class SteppedSource:
         return self.host.runtime_for(self.model) == TRANSFORMERS.name
 
     async def modules(self) -> Modules:
-        """A source that has none gives the constants of its files as its parameters."""
+        """The source's modules. A source that has none gives the constants of its files as its parameters."""
         assert self.model.decoder
         if self.has_modules:
             return await self._kept_modules()
@@ -47,7 +50,7 @@ class SteppedSource:
         return found
 
     async def _kept_modules(self) -> Modules:
-        """They are written once for all its conversions, beside its snapshot."""
+        """Read the modules once for all of the source's conversions, and cache them beside its snapshot."""
         kept = self.model.path.with_name("modules")
         async with _TURNS.setdefault(kept, asyncio.Lock()):
             if not kept.exists():

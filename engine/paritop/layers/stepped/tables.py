@@ -13,12 +13,12 @@ from paritop.results import Finding, FindingKind
 from paritop.verdict import limits
 
 _ANGLE_ROUNDOFF = 2.0**-20
-"""A frequency is a power, and an angle its product with a position, each in float32."""
+"""The relative error of a RoPE angle: a power for its frequency, times a position, both in float32."""
 _CORNER = 8
 
 
 class Rope(NamedTuple):
-    """One way in which the source turns positions."""
+    """One set of rotary position frequencies that the source uses."""
 
     parameter: str
     frequencies: Array
@@ -30,7 +30,7 @@ class Rope(NamedTuple):
 class TableMatch(NamedTuple):
     parameter: str
     exact: Array | None
-    """What it was before it was rounded, if it is right."""
+    """The table before rounding, if it is right."""
     finding: Finding | None
 
 
@@ -38,7 +38,8 @@ def ropes_of(source: Modules) -> list[Rope]:
     config, read, found = source.text_config, ArrayReader(), []
     longest, settings = config.get("max_position_embeddings") or 0, config.get("rope_parameters") or {}
     for name in (each for each in source.parameters if each.endswith("inv_freq") and "original" not in each):
-        first = name.replace("inv_freq", "original_inv_freq")  # A long context replaces the other.
+        # After a long context, transformers has overwritten `inv_freq`.
+        first = name.replace("inv_freq", "original_inv_freq")
         own = read(source.parameters.get(first, source.parameters[name])).astype(np.float32)
         scale = source.attributes.get(name.removesuffix("inv_freq") + "attention_scaling", 1)
         if "long_factor" in settings:
@@ -49,7 +50,7 @@ def ropes_of(source: Modules) -> list[Rope]:
 
 
 def match_table(name: str, constant: StoredConstant, ropes: list[Rope], windows: set[int]) -> TableMatch | None:
-    """None if it is no such table."""
+    """Compare a causal mask or a RoPE table with the source's. None if the constant is neither."""
     table = constant.values.squeeze()
     if table.ndim != 2 or len(table) < 2 * _CORNER:
         return None

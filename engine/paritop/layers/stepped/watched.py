@@ -19,17 +19,17 @@ from paritop.targets.target import RunnerSession
 class Seen(NamedTuple):
     tensor: InnerTensor
     values: Array
-    """From `watching.kept_of`."""
+    """The elements that `watching.kept_of` keeps."""
     file: int = 0
 
 
 @dataclass(frozen=True)
 class WatchedDecoder:
-    """A `Decoder`."""
+    """A `Decoder` that can also return its inner tensors."""
 
     layout: DecoderLayout
     run: Callable[[PartRun, Tensors, bool], Awaitable[tuple[Tensors, Sequence[Seen]]]]
-    """One run on all its inputs. It gives all the outputs, and if that is asked the inner tensors in their order."""
+    """Runs one part once. It returns the outputs and, if its last argument is true, the inner tensors in order."""
 
     async def __call__(self, script: Script) -> Array:
         async def run(part: PartRun, inputs: Tensors) -> Tensors:
@@ -57,7 +57,7 @@ class WatchedDecoder:
 
 
 def watched_in_worker(layout: DecoderLayout, session: RunnerSession, change: Change | None = None) -> WatchedDecoder:
-    """For a runtime whose backend is a `WatchingBackend`."""
+    """A decoder that runs in a worker, whose backend must be a `WatchingBackend`."""
 
     async def run(part: PartRun, inputs: Tensors, watches: bool) -> tuple[Tensors, Sequence[Seen]]:
         question = requests.Step(list(part.wanted), part.starts, watches, change or Change())
@@ -69,5 +69,5 @@ def watched_in_worker(layout: DecoderLayout, session: RunnerSession, change: Cha
 
 
 async def read_modules(session: RunnerSession, new_file: Path) -> Modules:
-    """For a runtime whose backend is a `ModulesBackend`."""
+    """Read the source's modules from a worker, whose backend must be a `ModulesBackend`."""
     return from_text((await InspectedModel(session, "").ask(requests.GetModules(str(new_file)))).texts[0], Modules)
