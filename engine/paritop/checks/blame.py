@@ -1,4 +1,4 @@
-"""Ending a doubt about the user's data with who chose what, and the next step. A guess of paritop's is named as one."""
+"""Completing a warning about the data with who chose its preprocessing or task, and the next step."""
 
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ class Blame:
 
     @property
     def blind_guess(self) -> str:
-        """The choice that nothing bears out, not even the source's score."""
+        """A sentence on guessed preprocessing that nothing supports, not even the source's score. Otherwise ""."""
         is_borne_out = self.task and self.task.source_is_competent
         return self._choice.words if self._choice.is_blind and not is_borne_out else ""
 

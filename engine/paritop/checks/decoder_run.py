@@ -26,7 +26,7 @@ from paritop.verdict.evidence import TaskEvidence
 
 
 class DecoderRun:
-    """A `FollowedTask`."""
+    """The `FollowedTask` for decoders: it scores their logits and the text that they generate."""
 
     def __init__(
         self,
@@ -76,7 +76,10 @@ class DecoderRun:
 
     @cached_property
     def _carrying_names(self) -> dict[str, str]:
-        """The conversion's by the source's. There are none unless its cache can go back in just as it comes out."""
+        """The conversion's names for the source's inputs and outputs.
+
+        Empty unless the conversion's cache can be fed back exactly as it comes out.
+        """
         part = self._stream.decoding.layout.first
         ends: list[InputMapping | OutputMapping] = [*(f.input_mapping for f in self._mapping.feeds), *self._outputs]
         own = {each.source.name: each.converted for each in ends if each.converted and each.layout == SAME}
@@ -131,7 +134,7 @@ class DecoderRun:
         )
 
     def _speeds(self) -> dict[str, float]:
-        """Where most runs are of one new token on the cache, a typical one is."""
+        """Each side's tokens per second, if most runs take one new token on the cache, so that the median run does."""
         if self._cached_steps <= 2 * self._samples:
             return {}
         sides = zip(SPEEDS, self._latencies_ms(), self._stream.decoding.have_caches, strict=True)

@@ -15,7 +15,7 @@ class ExtremeSamples:
 
     def add(self, index: int, inputs: Tensors, outputs: Tensors) -> None:
         floats = [each for each in inputs.values() if each.dtype.kind == "f"]
-        # A sum grows with all of its terms. Ids have no magnitude, so for them it is the longest text.
+        # Large inputs give large sums. Ids have no magnitude, so for them the longest text counts.
         bulk = (
             sum(float(np.abs(each).sum()) for each in floats) if floats else sum(map(np.count_nonzero, inputs.values()))
         )
@@ -23,7 +23,7 @@ class ExtremeSamples:
         self._figures[index] = float(bulk), max(map(_peak, results), default=0), max(map(_peak, floats), default=0)
 
     def first(self, count: int) -> list[int]:
-        """By turns, those with the largest inputs in sum, the largest output and the largest single input."""
+        """The indices of `count` samples, taking turns among the largest sum of inputs, output and single input."""
         columns = zip(*self._figures.values(), strict=True)
         orders = [sorted(zip(column, self._figures, strict=True), key=lambda each: -each[0]) for column in columns]
         by_turns = (index for _, index in itertools.chain(*zip(*orders, strict=True)))

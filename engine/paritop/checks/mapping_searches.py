@@ -33,7 +33,7 @@ async def mapping_searches(
     run_converted: RunSource,
     stress: Precision | None,
 ) -> tuple[SignatureMapping, list[MappingSearch]]:
-    """Which of the source's `signatures` are compared, and a search for each. For `stress`, see `InputOptions`."""
+    """Pair up the `signatures`, and set up a mapping search for each pair. For `stress`, see `InputOptions`."""
     converted, options = check_spec.converted, check_spec.options
     model = check_spec.source if isinstance(check_spec.source, Model) else None
     move = move_between(reference.channels_last, FORMATS[converted.format].channels_last)

@@ -8,11 +8,11 @@ from paritop.formats.registry import FORMATS
 from paritop.results import HOST
 
 _SMALL_BYTES = 256 << 20
-"""Pairs below this are limited by the cores alone."""
+"""Pairs with fewer bytes of weights are limited only by the number of cores."""
 _COPIES = 3
 """A runtime may hold a model's weights as they are, widened and packed."""
 _OWN_BYTES = 500 << 20
-"""For the processes themselves, and their tensors."""
+"""The memory for the processes themselves, and their tensors."""
 
 
 def is_large(check_spec: CheckSpec) -> bool:
@@ -20,7 +20,7 @@ def is_large(check_spec: CheckSpec) -> bool:
 
 
 def require_room(check_spec: CheckSpec) -> None:
-    """Only what cannot fit even with each weight held once is refused."""
+    """Raise if the pair cannot fit in memory even with each weight held only once."""
     if is_large(check_spec) and (needed := _weights(check_spec) + _OWN_BYTES) > (total := memory.total_bytes()):
         raise ModelError(
             f"{check_spec.converted.name} needs at least {needed / 1e9:.1f} GB of memory, and this machine has "
@@ -29,7 +29,7 @@ def require_room(check_spec: CheckSpec) -> None:
 
 
 def likely_bytes(check_spec: CheckSpec) -> int:
-    """A folder is held once. The float copy of a stepped conversion is as large again."""
+    """Estimate a check's peak memory. A folder's weights are held once, and a stepped pair adds a float copy."""
     source = check_spec.source
     if not (isinstance(source, Model) and (source.info.weights or check_spec.layouts)):
         return _COPIES * _weights(check_spec)
@@ -38,17 +38,17 @@ def likely_bytes(check_spec: CheckSpec) -> int:
 
 
 def _weights(check_spec: CheckSpec) -> int:
-    """On the host."""
+    """The bytes of both models' weights that are held on the host."""
     return (_held(check_spec.source) if isinstance(check_spec.source, Model) else 0) + _converted(check_spec)
 
 
 def _converted(check_spec: CheckSpec) -> int:
-    """The size of a stepped model is that of all its files."""
+    """The bytes that the conversion holds on the host, for all its files. It is 0 on a device."""
     return _held(check_spec.converted) * (check_spec.target.device == HOST)
 
 
 def _held(model: Model) -> int:
-    """A folder runs in float32, however its weights are stored."""
+    """The bytes of a model's weights once loaded. A folder runs in float32, however its weights are stored."""
     return (FORMATS[model.format].folder_weights and _in_float(model)) or model.size
 
 

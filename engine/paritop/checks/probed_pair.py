@@ -21,7 +21,7 @@ from paritop.targets.target import Session, ignore_stage
 
 @dataclass(frozen=True)
 class RunningPair:
-    """A `ProbedPair`."""
+    """The `ProbedPair` of a running check."""
 
     check_spec: CheckSpec
     reference: Reference

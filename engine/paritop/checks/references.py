@@ -37,7 +37,7 @@ from paritop.verdict.limits import CURVE_ERROR, EXACT_PART_DB, LIMITS_DB
 from paritop.workspace.recording import Recording
 
 _LATENCY = ""
-"""Its key among the outputs that are kept for other checks."""
+"""The key under which a run's latency is cached with its outputs."""
 
 
 class Reference(ABC):
@@ -51,7 +51,7 @@ class Reference(ABC):
         self._check_spec, self._resources = check_spec, resources
         self._timeout = check_spec.options.timeout
         self.latencies_ms: list[float] = []
-        """Of the runs that it has answered with, by the clock of the process that ran them."""
+        """The latency of each run that it has returned, measured by the process that ran it."""
 
     @abstractmethod
     async def interfaces(self) -> list[Sequence[Signature]]:
@@ -62,10 +62,10 @@ class Reference(ABC):
 
     @abstractmethod
     async def run(self, signature: Signature, sample: Sample) -> Tensors:
-        """From its initial state."""
+        """The reference outputs for one sample, from the initial state."""
 
     async def remember(self, signature: Signature, sample: Sample, outputs: Tensors) -> None:  # noqa: B027
-        """It is known to give these outputs, so it need not run."""
+        """Cache outputs that are already known for this sample, so that it need not be run."""
 
     async def example(self) -> Tensors:
         """The inputs that it was exported with, if it holds any."""
@@ -73,7 +73,7 @@ class Reference(ABC):
 
     @asynccontextmanager
     async def sequence(self, signatures: Sequence[Signature]) -> AsyncIterator[RunSource]:
-        """A way to run that starts from the initial state and carries it on."""
+        """Yield a function that runs samples in sequence, from the initial state, and carries the state over."""
         yield self.run
 
 
@@ -122,7 +122,7 @@ class ModelReference(Reference):
         return await self._resources.cache.outputs(self._model, "its example", {}, read)
 
     async def distrust_optimiser(self, mapping: TensorMapping, sample: Sample) -> bool:
-        """If the optimised source disagrees with its plain self on this sample, use the plain one from now on."""
+        """Turn the source's optimiser off if it changes the outputs on this sample. Returns whether it is then off."""
         if not (plain := self._plain(self._target)):
             return False
         try:
@@ -130,7 +130,7 @@ class ModelReference(Reference):
         except RefusedError:
             return False
         for ranked in (each.source.name for each in mapping.output_mappings if each.has_ranked_rows):
-            # Which of two equal scores makes the list is no change either, so only the scores are compared.
+            # Either of two rows with equal scores may be selected, so only the scores are compared.
             usual, own = (each | {ranked: each[ranked][..., SCORE_COLUMN]} for each in (usual, own))
         # Fused kernels add in another order, and differ where a sigmoid is all but zero. Neither is a change.
         changed = [
@@ -201,7 +201,10 @@ class ModelReference(Reference):
 
 
 class FunctionReference(Reference):
-    """It takes the conversion's inputs as real values, with channels first as PyTorch has them or else as they are."""
+    """A Python function as the reference.
+
+    It takes the conversion's inputs dequantized, with channels first as in PyTorch, or else in the conversion's layout.
+    """
 
     def __init__(self, function: UserFunction, check_spec: CheckSpec, resources: CheckResources) -> None:
         super().__init__(check_spec, resources)

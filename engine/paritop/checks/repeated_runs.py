@@ -35,7 +35,7 @@ class _FirstRun(NamedTuple):
 
 @dataclass(frozen=True)
 class RepeatedRuns:
-    """Every run starts from the model's initial state, so a model that keeps state repeats itself too."""
+    """Repeats a conversion's first runs. Each starts from the initial state, so a stateful model must repeat too."""
 
     pair: RunningPair
     run_converted: RunConverted
@@ -56,11 +56,11 @@ class RepeatedRuns:
 
     @property
     def first_outputs(self) -> list[list[SampleOutputs]]:
-        """They count as the first sample's, so that the samples cover a first run as well as later ones."""
+        """The first runs, to be used as sample 0, so that the samples cover a first run as well as later ones."""
         return [[each.outputs] for each in self.firsts]
 
     async def difference(self, sampled: SampledOutputs) -> RunsApart | None:
-        """To be called once the samples have run."""
+        """The first output that differs between a first run and a later one. Call it once the samples have run."""
         assert sampled.builder
         for first, second in zip(self.firsts, self.seconds, strict=True):
             usual = sampled.builder.usual_errors(first.mapping)
@@ -72,7 +72,8 @@ class RepeatedRuns:
         worst = next((each for each in sampled.samples if not each.stress), None)
         if sampled.verdict is not Verdict.FAIL or not worst or not worst.position:
             return None
-        # One that keeps giving its first answer repeats that sample perfectly. So the worst one gets a first run too.
+        # A target that keeps returning its first answer repeats sample 0 perfectly. So reload, and try the worst sample
+        # too.
         mapping, sample = worst.mapping, await worst.sample()
         later = await self.run_converted(mapping.converted, sample)
         await self.pair.restart()
@@ -104,7 +105,10 @@ class RepeatedRuns:
         return None
 
     async def _sensitivity_db(self, first: _FirstRun, output: OutputMapping) -> float:
-        """Sums in another order move an output about as far as rounding its inputs does."""
+        """The source's agreement with itself on rounded inputs.
+
+        Summing in another order moves an output about as far.
+        """
         reference, found = self.pair.reference, dict[str, float]()
         if not isinstance(reference, RecordedReference):
             with suppress(RefusedError):

@@ -18,7 +18,7 @@ from paritop.values import Compared, Values, channel_axis
 
 
 async def replay(check: Check, which: int | Probe, has_fault: bool) -> Values:
-    """On the kernels that the result's figures come from."""
+    """Run a sample or a probe again, on the kernels that the result's figures come from."""
     check_spec, mappings, in_sequence = check.check_spec, check.mappings, check.check_spec.options.rule.sequence
     index, probe = (which, None) if isinstance(which, int) else (which.draw, which)
     if probe:

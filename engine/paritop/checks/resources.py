@@ -17,4 +17,4 @@ class CheckResources:
     functions: FunctionRunners = field(default_factory=FunctionRunners)
     processors: ProcessorPool = field(default_factory=ProcessorPool)
     failing_probes: dict[Cell, Probe] = field(default_factory=dict)
-    """The last that each cell failed on. It is tried first, even once the constant that led to it is gone."""
+    """The probe that each cell last failed on. It is tried first, even if the new file would not suggest it."""

@@ -87,7 +87,10 @@ class ResultBuilder:
         self._clipped: set[str] = set()
         self._ranges = DataRanges()
         self.extremes = [ExtremeSamples() for _ in mappings]
-        """For each signature of a float32 pair on the user's inputs."""
+        """The samples with the largest values, for each signature.
+
+        Filled only for a float32 pair on the user's inputs.
+        """
         self._stress: dict[tuple[int, int], bool] = {}
         self.converted_values: dict[tuple[int, int, str], Array] = {}
         """Some of the conversion's values, by signature, sample and output, to compare one target with another."""
@@ -145,7 +148,7 @@ class ResultBuilder:
         return {checker.output.source.name: checker for checker in self._checkers[position]}
 
     def ranked_samples(self) -> list[RankedSample]:
-        """The sample that shows the most comes first."""
+        """The samples, worst first."""
         return sorted(self._samples(), key=self._rank)
 
     def _rank(self, sample: RankedSample) -> float:
@@ -160,7 +163,7 @@ class ResultBuilder:
     def evidence(
         self, blank: Result, task: TaskEvidence | None, sensitivity_db: Mapping[str, float] | None = None
     ) -> OutputEvidence:
-        """`blank` has the fields that do not depend on the values."""
+        """The evidence from the samples so far. `blank` has the result's fields that do not depend on the values."""
         checkers = [checker for of_signature in self._checkers for checker in of_signature]
         outputs = [
             checker.judged(

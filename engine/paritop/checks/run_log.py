@@ -1,4 +1,4 @@
-"""How long a conversion takes once it is warm, and what an accelerator has made of it."""
+"""A conversion's latency once it is warm, and how much of it an accelerator took."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -10,7 +10,7 @@ from paritop.targets.target import Session
 
 
 class RunLog:
-    """What a session says after its runs."""
+    """Collects the latency and the accelerator's report from a session's runs."""
 
     def __init__(self) -> None:
         self._acceleration: Acceleration | None = None
@@ -19,7 +19,10 @@ class RunLog:
         self._has_clock = False
 
     async def add(self, session: Session, shapes: Hashable) -> None:
-        """The first run on each of `shapes` allocates memory or compiles shaders, so its time does not count."""
+        """Record the last run.
+
+        The first on each `shapes` is not timed, since it allocates memory or compiles shaders.
+        """
         if shapes not in self._warm:
             self._warm.add(shapes)
             self._has_clock |= session.latency_ms is not None
@@ -33,7 +36,7 @@ class RunLog:
 
     @property
     def has_only_warmed_up(self) -> bool:
-        """One more run on known shapes would give it a latency."""
+        """Whether it has had only warm-up runs, so that one more on known shapes would give a latency."""
         return self._has_clock and not self._times_ms and not self._is_software
 
     def with_latency(self, result: Result) -> Result:
@@ -61,7 +64,7 @@ def _notes(found: Acceleration) -> list[str]:
 
 
 def _share(found: Acceleration) -> str:
-    """As "12 of 14 operators, and left GATHER to the CPU". Empty if the runtime does not tell."""
+    """Words such as "12 of 14 operators, and left GATHER to the CPU". Empty if the runtime does not tell."""
     left = ", ".join(dict.fromkeys(found.fallen_back))
     if found.taken is None or found.operators is None:
         return left and f"a part of it, and left {left} to the CPU"

@@ -31,7 +31,10 @@ def after_the_source(sample: str) -> str:
 def naming_model(
     model: Model, refusal: type[RefusedError] = RefusedError, advice: Callable[[], str] = str
 ) -> Iterator[None]:
-    """`advice` gives the next step, if it knows a better one than to convert the model again."""
+    """Reword a runtime's error to name the model, the cause and the next step.
+
+    `advice` may give a better step than converting again.
+    """
     try:
         yield
     except RunnerLostError as problem:

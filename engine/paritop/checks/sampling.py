@@ -32,7 +32,7 @@ from paritop.verdict.decision import decide_on_samples
 from paritop.verdict.evidence import OutputEvidence, TaskEvidence
 
 _MAX_UPDATES = 32
-"""A check of very many samples reports its figures this often, and also as time passes."""
+"""About how many progress reports a long check makes by count of samples. It also reports as time passes."""
 _UPDATE_SECONDS, _UPDATE_SHARE = 1.0, 0.05
 
 
@@ -60,18 +60,18 @@ class SampledOutputs:
 
     evidence: OutputEvidence
     samples: Sequence[RankedSample] = ()
-    """The one that shows the most comes first. There are none if nothing was compared."""
+    """The samples, worst first. Empty if nothing was compared."""
     converted_values: dict[tuple[int, int, str], Array] = field(default_factory=dict)
     """See `ResultBuilder.converted_values`."""
     redraw: Redraw = lambda recipe: recipe
-    """From the mapping's own inputs to those that were fed."""
+    """Turns the mapping's input recipes into those that were really fed."""
     builder: ResultBuilder | None = None
     source_refuses: bool = False
     """Nothing was compared, since the source takes none of the inputs."""
 
     @property
     def verdict(self) -> Verdict:
-        """By the outputs of the ordinary samples alone."""
+        """The verdict on the samples' outputs, without probes or tests of the operators."""
         return decide_on_samples(self.evidence).verdict
 
 
@@ -89,7 +89,7 @@ class Sampler:
     async def run(
         self, match: SignatureMapping, mappings: list[TensorMapping], done: list[list[SampleOutputs]]
     ) -> SampledOutputs:
-        """`done` holds the runs of each mapping's first samples, where there are any."""
+        """Run and compare all the samples. `done` holds any runs already made of each mapping's first samples."""
         options, precision, recorded = (
             self.options,
             self.precisions.coarsest,
@@ -141,7 +141,7 @@ class Sampler:
         return outputs
 
     def _latencies_ms(self) -> tuple[float | None, float | None]:
-        """The source's and the conversion's, of a typical run."""
+        """The median latency of the source and of the conversion."""
         own = self.reference.latencies_ms
         return median(own) if own else None, self.blank(0).latency_ms
 
@@ -170,7 +170,8 @@ class Sampler:
             await asyncio.to_thread(builder.add, position, sample, run)
             if task and not position:
                 in_use = run[0]
-                if sample.unrounded and not self.options.rule.sequence:  # The task pays for the input's rounding too.
+                # The task's loss includes the rounding of the input.
+                if sample.unrounded and not self.options.rule.sequence:
                     in_use = await run_source(mapping.source, replace(sample, source=sample.source | sample.unrounded))
                 await task.add(sample, (in_use, run[1]), partial(self.run_converted, mapping.converted))
             if self.observer and not position:

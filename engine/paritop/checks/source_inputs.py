@@ -40,7 +40,7 @@ class SourceInputs:
     ask_processor: Ask | None = None
 
     async def run(self, inputs: Tensors) -> Tensors:
-        """It takes and gives real values."""
+        """Run the source on real values, and return its outputs dequantized."""
         outputs = await self.reference.run(self.signature, self._sample(inputs))
         specs = {spec.name: spec for spec in self.signature.outputs}
         return {
@@ -60,7 +60,7 @@ class SourceInputs:
         return ModelCard.read(self.check_spec.options.model_files, metadata, self.ask_processor, self.check_spec.source)
 
     async def preset(self, request: StreamRequest, name: str) -> FoundPreset | None:
-        """For the pictures of this input."""
+        """Search for the preprocessing preset that suits the pictures of this input."""
         boxes_rule = self.check_spec.options.boxes_rule(self.check_spec.converted.info.precision)
         search = PresetSearch(request, boxes_rule, self.run, self._first_norm)
         asked = request.data, repr((request.options, [(slot.name, slot.dims, slot.rule) for slot in request.slots]))
@@ -72,7 +72,7 @@ class SourceInputs:
         return found
 
     async def miscalibration(self, mapping: TensorMapping, source_is_competent: bool) -> Miscalibration | None:
-        """The gravest, of all the inputs that the conversion was calibrated for."""
+        """The gravest mismatch between an input's calibrated range and what the source takes, if there is one."""
         spans = [(plan, span) for plan in mapping.feeds if (span := calibration.calibrated_span(plan))]
         found = [await self._against_source(mapping, *each, source_is_competent) for each in spans]
         return max(filter(None, found), key=lambda each: (not each.only_if_costly, each.is_fault), default=None)
@@ -97,11 +97,14 @@ class SourceInputs:
         elif not (found := calibration.against_scaling(plan, span)) and not is_given:
             statistics = await self._statistics(mapping, plan)
             found = statistics and calibration.against_norm(plan, span, statistics)
-        # The user's own values say what the source takes, unless they contradict it outright.
+        # The user's own inputs show what the source takes. Only a sure fault overrules them, unless it scores well.
         return None if is_given and found and (is_competent or not found.is_fault) else found
 
     def _recipe_in_files(self) -> PictureRecipe | None:
-        """With no pictures to feed, a file beside the model that is damaged only says nothing."""
+        """The preprocessing that the files beside the model describe.
+
+        A damaged file is ignored, since no pictures are fed.
+        """
         try:
             recipe = recipe_in_files(self.card())
         except RunnerLostError:
@@ -130,7 +133,7 @@ class SourceInputs:
                 found = await FirstNorm.find(model, name, self.reference.channels_last)
             except RunnerLostError:
                 raise
-            except ModelError:  # It cannot be looked into, which the tests of its operators will report.
+            except ModelError:  # The source cannot be inspected, which the tests of its operators will report.
                 pass
             yield found
 

@@ -28,7 +28,7 @@ class CheckOptions:
     rule: schema.PairRule
     shared: schema.SharedOptions
     samples: int | None
-    """None if nobody chose: then it is all the given inputs, or the default."""
+    """How many samples to run. None means all the given inputs, or else the default."""
     seed: int
     timeout: float
     probes: bool = True
@@ -38,19 +38,19 @@ class CheckOptions:
     """What each path or glob in the rule names."""
     generator: UserFunction | None = None
     pins: tuple[str, ...] | None = None
-    """Unless it is None the layers are inspected on every run, with these among them."""
+    """The pinned layers. Unless it is None, the layers are inspected on every run."""
     data: DataFiles | None = None
     model_files: StampedFiles = ()
-    """Those beside the models that say how they are fed."""
+    """The files beside the models that say how they are fed, such as a preprocessor's configuration."""
     own_files: tuple[StampedFiles, StampedFiles] = ((), ())
-    """Those beside the source, and those beside the conversion."""
+    """The files beside the source, and those beside the conversion, in which each side's tokenizer is looked for."""
     preprocessing: str | None = None
-    """From the command line."""
+    """The preset that the command line names."""
     notes: tuple[str, ...] = ()
 
     @property
     def chosen(self) -> schema.SharedOptions:
-        """The keys about the data and its task, each from the nearest place that sets it."""
+        """The options for the data and its task. The command line overrides the pair's, and those the shared ones."""
         plain = schema.SharedOptions()
         own = {
             key: value for key in plain.__struct_fields__ if (value := getattr(self.rule, key)) != getattr(plain, key)
@@ -60,7 +60,7 @@ class CheckOptions:
         )
 
     def task_tolerance(self, precision: Precision) -> schema.TaskTolerance | None:
-        """The one that is declared for a pair of this precision."""
+        """The task tolerance that is declared for a pair of this precision, if any."""
         declared = (
             self._declared(precision),
             *self.rule.output_tolerance.values(),
@@ -69,16 +69,16 @@ class CheckOptions:
         return next((rule for rule in declared if isinstance(rule, schema.TaskTolerance)), None)
 
     def boxes_rule(self, precision: Precision) -> schema.DetectionsTolerance | None:
-        """The one that says how a detector's outputs are read, if one is declared for a pair of this precision."""
+        """The `detections` tolerance declared for this precision, if any. It says how a detector's outputs are read."""
         return next((rule for rule in self.tolerances(precision) if isinstance(rule, schema.DetectionsTolerance)), None)
 
     def tolerances(self, precision: Precision) -> list[schema.ToleranceRule]:
-        """Those that are declared for a pair of this precision, for all of its outputs or for one."""
+        """All the tolerances that are declared for a pair of this precision, for all of its outputs or for one."""
         by_output = [rule for level in (self.rule, self.shared) for rule in level.output_tolerance.values()]
         return [for_outputs(rule) for rule in (self.tolerance(precision), *by_output) if rule is not None]
 
     def tolerance(self, precision: Precision) -> schema.ToleranceRule | None:
-        """The nearest that is declared for all outputs."""
+        """The most specific tolerance that is declared for all outputs."""
         return (rule := self._declared(precision)) and for_outputs(rule)
 
     def _declared(self, precision: Precision) -> schema.ToleranceRule | None:
@@ -91,7 +91,7 @@ class CheckOptions:
 
 
 def for_outputs(rule: schema.ToleranceRule) -> schema.ToleranceRule:
-    """Under the task's rule the outputs are still measured, as by default."""
+    """The rule to apply to the outputs. Under a task tolerance they are still measured by the default rule."""
     return schema.DefaultTolerance() if isinstance(rule, schema.TaskTolerance) else rule
 
 
@@ -106,7 +106,7 @@ class CheckSpec:
 
     @property
     def layouts(self) -> tuple[DecoderLayout, DecoderLayout] | None:
-        """The source's and the conversion's, if both are stepped through scripts."""
+        """The decoder layouts of the source and the conversion, if both are stepped through scripts."""
         own, other = self.source.decoder if isinstance(self.source, Model) else None, self.converted.decoder
         if other and isinstance(self.source, UserFunction):
             own = function_layout(self.source.parameters, other)

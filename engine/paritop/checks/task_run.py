@@ -55,7 +55,7 @@ class TaskRun:
         if not (choice := self._choice) or self._is_broken:
             return
         if not actual.keys() >= {*choice.outputs}:
-            self._is_broken = True  # The outputs' own verdict says how.
+            self._is_broken = True  # The outputs' own verdict reports what is missing.
             return
         padding = AttentionMask.of(self._mapping.feeds, sample.source).padding
         for row in _rows_of_batch(
@@ -76,7 +76,7 @@ class TaskRun:
             await asyncio.to_thread(choice.scorer.add, scored)
 
     def real_values(self, run: SampleOutputs) -> tuple[Tensors, Tensors]:
-        """By the source's names and in its layouts. The conversion's lack those that do not fit."""
+        """Both sides' dequantized outputs, in the source's names and layouts. A misshapen one is left out."""
         expected, actual = {}, {}
         for output in self._mapping.output_mappings:
             name = output.source.name
@@ -132,7 +132,7 @@ class TaskRun:
 
 
 def _whole_input(inputs: Tensors) -> Placement | None:
-    """For a picture that comes as an array."""
+    """The placement of a picture that is given as an array, and so fills the whole input."""
     if not (shape := next((each.shape for each in inputs.values() if each.ndim == 4 and each.size), None)):
         return None
     width, height = picture_size(shape)
@@ -140,7 +140,7 @@ def _whole_input(inputs: Tensors) -> Placement | None:
 
 
 def _rows_of_batch(inputs: Tensors, outputs: Sequence[Array]) -> list[slice | EllipsisType]:
-    """Each row of a batch that the user gave is a sample. A batch that was filled with copies is one."""
+    """The rows to score: each row of a batch that the user gave, or the whole of one that was filled with copies."""
     sizes = {len(each) if each.ndim > 1 else 1 for each in (*outputs, *list(inputs.values())[:1])}
     if len(sizes) > 1 or 1 in sizes or all((each == each[:1]).all() for each in inputs.values() if each.ndim > 1):
         return [...]

@@ -16,7 +16,7 @@ from paritop.tokenizing.files import TokenizerFiles
 from paritop.verdict.evidence import TokenizerEvidence, Untested
 
 _MOST_CHARACTERS = 500_000
-"""Of the user's texts."""
+"""How much of the user's texts is tokenized for the comparison."""
 
 
 async def compare_tokenizers(spec: CheckSpec, resources: CheckResources) -> TokenizerEvidence:

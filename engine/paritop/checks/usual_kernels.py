@@ -27,7 +27,7 @@ from paritop.verdict.evidence import OutputEvidence, UsualRun
 
 
 def as_users_run_it(target: Target) -> Target:
-    """A device always does."""
+    """The target with its runtime's default kernels. A device always uses those."""
     if not isinstance(target, HostTarget):
         return target
     return replace(target, options=replace(target.options, usual_kernels=True))
@@ -49,7 +49,8 @@ async def with_usual_run(
         return replace(evidence, on_usual_kernels=UsualRun(OutputEvidence(base=error)))
     if not shortcuts:
         return evidence
-    # A recording's strict rule is there to prove the file. Only a tolerance of the user's own binds what they run.
+    # A recording's strict rule is only for proving the file. The default kernels get the user's or the default
+    # tolerance.
     shared = check_spec.options.shared
     options = replace(
         check_spec.options, shared=structs.replace(shared, tolerance=shared.tolerance or DefaultTolerance())
@@ -68,7 +69,7 @@ def _found(evidence: OutputEvidence) -> object:
 
 
 async def _shortcuts(check_spec: CheckSpec, target: HostTarget, exact: SampledOutputs) -> tuple[Shortcut, ...]:
-    """Those that the runtime would take with this model on this machine."""
+    """The shortcuts that the runtime would take by default with this model on this machine."""
     model, worst, found = check_spec.converted, exact.samples[0], list[Shortcut]()
     runtime, timeout = runtimes()[target.runtime_for(model)], check_spec.options.timeout
     if target.options_for(model).exact_sums:

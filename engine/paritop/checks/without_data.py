@@ -20,7 +20,7 @@ from paritop.verdict.evidence import ProbeDifference, ProbeEvidence, ProbeSign, 
 
 
 def without_data(options: CheckOptions) -> CheckOptions | None:
-    """None if they have none. What paritop.toml says of an input's shape and range stays."""
+    """The options without the user's data, or None if they have none. Declared shapes and ranges of inputs stay."""
     rule = msgspec.structs.replace(options.rule, inputs=_without_files(options.rule.inputs))
     shared = msgspec.structs.replace(options.shared, inputs=_without_files(options.shared.inputs))
     found = replace(options, data=None, generator=None, rule=rule, shared=shared)
@@ -36,7 +36,7 @@ def _without_files(rules: dict[str, InputRule]) -> dict[str, InputRule]:
 
 
 def as_probes(outputs: SampledOutputs, in_sequence: bool) -> ProbeEvidence:
-    """Its samples become probes of the check on data, whose tests of the operators then take them in."""
+    """Turn the generated samples into probes of the check on data, so that its operator tests cover them."""
     evidence, kind = outputs.evidence, ProbeKind.STEPS if in_sequence else ProbeKind.SAMPLE
     if not outputs.builder:
         step = "" if outputs.source_refuses else "Say what its inputs may hold, under `inputs` in paritop.toml"

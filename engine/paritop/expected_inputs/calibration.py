@@ -23,7 +23,7 @@ class _Fit(Enum):
 
 
 def calibrated_span(plan: InputPlan) -> Span | None:
-    """None unless only the conversion was calibrated, and the user has not said what the input holds."""
+    """The input's calibrated range, if only the conversion has one and the user has not declared the input's values."""
     source, converted, rule = plan.input_mapping.source, plan.input_mapping.converted, plan.rule
     is_declared = rule is not None and bool(rule.distribution or rule.preprocesses)
     if not converted or is_declared or not source.dtype.startswith("float") or source.id_limit:
@@ -32,7 +32,11 @@ def calibrated_span(plan: InputPlan) -> Span | None:
 
 
 def against_pictures(plan: InputPlan, span: Span, recipe: PictureRecipe, has_pictures: bool) -> Miscalibration | None:
-    """`has_pictures` if the user's are fed by that recipe. What they lose then says whether a doubt matters."""
+    """Check a calibrated range against the source's preprocessing of pictures.
+
+    `has_pictures` means that the user's pictures are fed by that recipe, so that their loss shows whether a doubt
+    matters.
+    """
     if recipe.basis is Basis.GUESS:
         message = f"{_calibrated(plan, span)}, and nothing says how the source's pictures are preprocessed"
         return Miscalibration(message=message, next_step=_SAY_WHICH)
@@ -52,14 +56,21 @@ def against_pictures(plan: InputPlan, span: Span, recipe: PictureRecipe, has_pic
 
 
 def against_unknown(plan: InputPlan, span: Span, why: str) -> Miscalibration:
-    """The source's files say what it takes, in a way that cannot be followed. `why` ends with the next step."""
+    """The doubt for a source whose files describe preprocessing that paritop cannot follow.
+
+    `why` ends with the next step.
+    """
     return Miscalibration(message=f"{_calibrated(plan, span)}, and what the source takes is not known", next_step=why)
 
 
 def against_scaling(plan: InputPlan, span: Span) -> Miscalibration | None:
-    """A model scales an input to bring it to about 1, whether that holds pixels, ages or decibels."""
+    """Check a calibrated range against the factor that the source first multiplies the input by.
+
+    A model scales an input to bring it to about 1, whether that holds pixels, ages or decibels.
+    """
     source = plan.input_mapping.source
-    # A converter works out a factor that the source spells as a formula. The tests of the graph show if it differs.
+    # Take either side's factor, since a converter folds one that the source has as a formula. The graph's tests show if
+    # they differ.
     scaling = next((spec.scaling for spec in plan.input_mapping.specs if spec.scaling != 1), 1.0)
     width = (span[1] - span[0]) * scaling
     is_wide = scaling > 1 and width * limits.DATA_TOO_NARROW > _DEVIATIONS
@@ -72,7 +83,10 @@ def against_scaling(plan: InputPlan, span: Span) -> Miscalibration | None:
 
 
 def against_norm(plan: InputPlan, span: Span, found: InputStatistics) -> Miscalibration | None:
-    """Values within a range can vary no more than (high - mean) * (mean - low)."""
+    """Check a calibrated range against the input statistics that the first batch norm implies.
+
+    Values within a range have a variance of at most (high - mean) * (mean - low).
+    """
     (low, high), reach = span, limits.STANDARD_ERRORS * found.mean_error
     mean = min(max((low + high) / 2, found.mean - reach), found.mean + reach)
     is_cut = (found.std / limits.POOLED_SLACK) ** 2 > (high - mean) * (mean - low)

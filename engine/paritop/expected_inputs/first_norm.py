@@ -1,4 +1,4 @@
-"""What a source's first batch norm remembers of the inputs that it was trained on."""
+"""Estimating a source's training inputs from the running statistics of its first batch norm."""
 
 import math
 import tempfile
@@ -23,17 +23,17 @@ class InputStatistics(NamedTuple):
     mean: float
     std: float
     mean_error: float
-    """The standard error of that estimate."""
+    """The standard error of `mean`."""
 
 
 @dataclass(frozen=True)
 class FirstNorm:
-    """One that only linear operators come before, so its running statistics follow from the input's."""
+    """A batch norm with only linear operators before it, so that its running statistics follow from the input's."""
 
     model: InspectedModel
     input: str
     tensor: str
-    """The one that it normalises."""
+    """The name of the tensor that it normalises."""
     mean: Array
     variance: Array
     channels_last: bool
@@ -54,7 +54,7 @@ class FirstNorm:
         return cls(model, name, tensor, mean, variance, channels_last) if is_usable else None
 
     async def input_statistics(self) -> InputStatistics | None:
-        """None unless one input explains the statistics of all the channels. Those of an untrained norm fit none.
+        """Estimate the training inputs' mean and deviation. None if none fit all channels, as in an untrained norm.
 
         A channel's mean is its response to zeros, plus the input's mean times its gain for a constant. Its variance
         lies between what a constant and white noise would give it.
@@ -85,7 +85,10 @@ class FirstNorm:
         return InputStatistics(mean, math.sqrt(powers.sum()), math.sqrt(left.mean() / (weights @ gain)))
 
     async def misfit(self, samples: Sequence[Tensors]) -> float:
-        """How far these inputs take a typical channel from its statistics: its shift, plus the log of its factor."""
+        """How far these inputs are from the norm's statistics, in the median channel.
+
+        It is the shift of the mean in standard deviations, plus the absolute log of the ratio of the deviations.
+        """
         runs = [await self._channels(each) for each in samples]
         if not runs or any(each is None for each in runs):
             return math.inf

@@ -20,20 +20,20 @@ from paritop.tasks.scorer import ScoredSample
 from paritop.verdict import limits
 
 _CANDIDATES = ("imagenet", "inception", "unit", "pixels", "caffe")
-"""The commonest first."""
+"""The presets to try, the commonest first."""
 _SAME_VALUES = ("letterbox", "unit")
-"""A detector may take either. They differ only in how a picture is fitted, so the worse is no rival."""
+"""Presets that differ only in how a picture is resized. A detector may take either, so only the better is kept."""
 _FOR_SCORES, _FOR_THE_NORM = 48, 12
 """How many pictures are tried."""
 
 OpenNorm = Callable[[str, Tensors], AbstractAsyncContextManager[FirstNorm | None]]
-"""Given an input's name, and values for all inputs."""
+"""Opens the source's first batch norm, given an input's name and values for all inputs."""
 
 
 class _Scored(NamedTuple):
     score: float
     is_competent: bool
-    """The score is beyond luck."""
+    """The score is better than chance."""
     kind: TaskKind
 
 
@@ -45,7 +45,10 @@ class PresetSearch:
     open_norm: OpenNorm
 
     async def best(self) -> FoundPreset | None:
-        """By the source's score where there are labels, and then by its first norm. None if neither tells."""
+        """Choose a preset by the source's score if there are labels, and then by its first norm.
+
+        None if neither tells.
+        """
         by_score = await self._by_score()
         by_norm = await self._by_norm(list(by_score or _CANDIDATES)) if len(by_score) != 1 else []
         if not (names := by_norm or list(by_score)):
@@ -54,7 +57,10 @@ class PresetSearch:
         return FoundPreset(names[0], Basis.LABELS if by_score else Basis.NORM, rivals, by_score.get(names[0], 0))
 
     async def with_rival(self, found: FoundPreset, span: Span) -> FoundPreset:
-        """The source may take none of the presets. So a calibrated range is no fault if it does as well on that."""
+        """Add the calibrated range as a rival of the preset, if the source scores as well on it.
+
+        The source may take none of the presets, and that range is then no fault.
+        """
         stream = await self._stream(found._replace(span=span), _FOR_SCORES)
         scored = await self._score(stream)
         is_rival = scored and _is_within_chance(scored.score, found.score, stream.count)
@@ -67,7 +73,7 @@ class PresetSearch:
         return stream
 
     async def _by_score(self) -> dict[str, float]:
-        """The best, and those that chance could have put behind it."""
+        """The source's score with the best preset, and with those within chance of it, best first."""
         scores: dict[str, float] = {}
         competent, finds_objects, count = False, False, 0
         for name in (*_CANDIDATES, "letterbox"):
@@ -86,7 +92,7 @@ class PresetSearch:
         return {name: score for name, score in ranked if _is_within_chance(score, ranked[0][1], count)}
 
     async def _score(self, stream: DataStream) -> _Scored | None:
-        """The source's. None if the data has no labels for its task."""
+        """The source's score on this stream. None if the data has no labels for its task."""
         choice: TaskChoice | None = None
         index = 0
         while (inputs := await _sample(stream, index)) is not None:
@@ -115,7 +121,7 @@ class PresetSearch:
         )
 
     async def _by_norm(self, names: list[str]) -> list[str]:
-        """The one whose pictures come nearest to the norm's statistics, and those that are not much further."""
+        """The preset whose pictures best fit the first norm's statistics, followed by those that fit nearly as well."""
         streams = {name: await self._stream(name, _FOR_THE_NORM) for name in names}
         if (first := await _sample(streams[names[0]], 0)) is None:
             return []
@@ -132,7 +138,7 @@ class PresetSearch:
 
 
 def _is_within_chance(score: float, best: float, count: int) -> bool:
-    """Two standard errors of the difference between two shares."""
+    """Whether `score` is within two standard errors of `best`, for the difference of two shares of `count` samples."""
     return score >= best - 2 * math.sqrt((best * (1 - best) + score * (1 - score) + 1 / count) / count)
 
 

@@ -26,14 +26,14 @@ DIVIDING_FORMATS = ("tflite", "saved_model", "frozen_graph")
 @dataclass(frozen=True, kw_only=True)
 class BoxOutputs:
     heads: Sequence[UltralyticsHead]
-    """What each side's metadata says. It may be stale or another model's, so the output's shape chooses."""
+    """The heads that the metadata of the two sides describe. It may be stale, so the output's shape picks one."""
     mismatch: str
-    """Why the two cannot be compared, if their outputs bear out that only one of them selects."""
+    """The error to raise if the outputs confirm that only one side selects its best boxes."""
     may_be_divided: tuple[bool, bool]
-    """In the source, and in the conversion.
+    """Whether the source's and the conversion's format may hold normalised coordinates.
 
-    The values then say whether they are. The metadata is the same for a file that was converted from the ONNX export
-    and keeps its pixels, and a quantizer may drop it from one that does not.
+    The values then say whether it does. The metadata cannot: it is the same for a file that was converted from the ONNX
+    export and keeps its pixels, and a quantizer may drop it.
     """
 
     def mark(
@@ -63,7 +63,7 @@ class BoxOutputs:
         in_source, in_converted = (
             _magnitude(each.take(range(4), axis)) for each in (expected, output.to_real(aligned))
         )
-        halfway = math.sqrt(min(size))  # Between no factor and the size.
+        halfway = math.sqrt(min(size))  # The geometric mean of the two possible factors, 1 and the size.
         in_conversion = self.may_be_divided[1] and in_source > in_converted * halfway
         if not (in_conversion or (self.may_be_divided[0] and in_converted > in_source * halfway)):
             return output
@@ -73,7 +73,7 @@ class BoxOutputs:
         return replace(output, box_scale=BoxScale(axis, tuple(factors.tolist()), what, size))
 
     def _head(self, shape: Sequence[int]) -> UltralyticsHead:
-        """Older exports do not record that they select."""
+        """The head that fits this shape, with or without selection of boxes, which older exports do not record."""
         options = *self.heads, *(replace(each, selects=not each.selects) for each in self.heads if not each.is_detr)
         return next((each for each in options if each.describes(shape)), self.heads[0])
 

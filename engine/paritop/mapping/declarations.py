@@ -25,14 +25,14 @@ class DeclaredMapping:
     """What paritop.toml says about the inputs and outputs of one signature."""
 
     source: Signature
-    """With the chosen outputs only, inner tensors among them."""
+    """The source's signature with only the chosen outputs, which may include inner tensors."""
     rules: MappingRules
     inputs: Mapping[str, schema.InputRule]
     notes: tuple[str, ...]
 
 
 def by_tensor(table: Mapping[str, T], specs: Sequence[TensorSpec]) -> dict[str, T]:
-    """The entries that name one of these tensors, under its own name."""
+    """The entries of `table` that name one of these tensors, keyed by that tensor's real name."""
     return {spec.name: value for key, value in table.items() if (spec := find_tensor(key, specs))}
 
 
@@ -44,7 +44,7 @@ def declare(
     move: ChannelMove,
     others: Sequence[Signature],
 ) -> DeclaredMapping:
-    """`others` are the source's other signatures, to which a name may belong instead."""
+    """Apply paritop.toml to a pair of signatures. A name may instead belong to one of the source's `others`."""
     (source, converted), notes = signatures, []
     elsewhere = [spec for signature in others for spec in (*signature.inputs, *signature.outputs)]
     in_converted = [*converted.inputs, *converted.outputs]
@@ -56,7 +56,7 @@ def declare(
             for key in dict.fromkeys(asked)
             if not find_tensor(key, known) and not find_tensor(key, elsewhere)
         ]
-        # A model that was cut short answers for the inner tensors, and for the outputs that it kept.
+        # A conversion that was cut short is compared on the inner tensors, and on the outputs that it kept.
         kept = [*asked, *names.bind(source.outputs, converted.outputs)] if inner else []
         chosen = by_tensor(dict.fromkeys(rule.outputs or kept), [*source.outputs, *inner])
         if chosen:

@@ -16,7 +16,7 @@ MAX_CANDIDATES = 48
 
 
 def share_grid(source: TensorSpec, converted: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
-    """Integers of one type mean the same on both sides, even if only one file says what."""
+    """If only one of two tensors of the same type has quantization parameters, give them to both."""
     if source.dtype != converted.dtype or source.quantized == converted.quantized:
         return source, converted
     grid = source.grid if source.quantized else converted.grid

@@ -15,7 +15,7 @@ _CHOSEN = re.compile(r"(in|out)put(_\d+)?")
 
 
 def resemble(source: TensorSpec, converted: TensorSpec) -> bool:
-    """They share a name, even if only one that a converter made up."""
+    """Whether two tensors share a name, even if only one that a converter made up."""
     return bool(plain_names(source) & plain_names(converted))
 
 
@@ -68,8 +68,8 @@ def bind(sources: Sequence[TensorSpec], converted: Sequence[TensorSpec]) -> dict
 
 
 def _extended(sources: list[TensorSpec], converted: list[TensorSpec]) -> dict[str, TensorSpec]:
-    """Names that one side has only added to, such as start and start_logits, where that leaves no choice."""
-    # The shorter name of a pair is one that a person gave, and converters make up most names.
+    """Match names of which one extends the other, such as start and start_logits, where that is unambiguous."""
+    # The shorter name must be one that a person chose, and converters make up most names.
     named = [each for each in converted if not _is_made_up(_words(each))]
     rivals = {source.name: named if _is_made_up(_words(source)) else converted for source in sources}
     pairs = [(source, other) for source in sources for other in rivals[source.name] if _extends(source, other)]
@@ -83,7 +83,7 @@ def _extended(sources: list[TensorSpec], converted: list[TensorSpec]) -> dict[st
 
 
 def _is_nearest(source: TensorSpec, other: TensorSpec, pairs: list[tuple[TensorSpec, TensorSpec]]) -> bool:
-    """aux_logits_0 extends both logits and aux_logits, and stands for the longer."""
+    """Whether `source` is the longest name that `other` extends: aux_logits_0 is aux_logits, and not logits."""
     return all(len(_words(rival)) < len(_words(source)) for rival, b in pairs if b is other and rival is not source)
 
 
@@ -92,7 +92,7 @@ def _words(spec: TensorSpec) -> list[str]:
 
 
 def _is_made_up(words: list[str]) -> bool:
-    """A layer's type with a number, as in dense_1, is no name that a person gave: converters number them anew."""
+    """Whether a converter generated this name, as with dense_1. Converters renumber those, so they prove nothing."""
     name = "_".join(words)
     return bool(words[-1].isdigit() or _NUMBERED.fullmatch(name) or _LAYER_TYPE.fullmatch(name))
 

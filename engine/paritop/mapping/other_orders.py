@@ -1,4 +1,4 @@
-"""After a failure: would the values match with axes or names in another order? That explains, and never passes."""
+"""After a failure, trying other orders of axes or names. A match explains the failure, and never passes the pair."""
 
 import asyncio
 import itertools
@@ -91,7 +91,7 @@ async def _swapped_names(search: MappingSearch, failed: TensorMapping, limit_db:
     if max(len(failed.feeds), len(failed.output_mappings)) < 2:
         return ""
     if any(spec.sets_sizes and len(spec.shape or ()) < 2 and "float" in spec.dtype for spec in failed.source.inputs):
-        return ""  # With a length in the place of its pace, a voice would speak for hours.
+        return ""  # With a length swapped for its speed, a text-to-speech model would generate hours of sound.
     declared = replace(search.declared, rules=replace(search.declared.rules, ignores_names=True))
     try:
         by_value, _ = await replace(search, declared=declared, resize=False).build()
@@ -107,11 +107,11 @@ async def _swapped_names(search: MappingSearch, failed: TensorMapping, limit_db:
 
 
 def _input_guesses(search: MappingSearch, failed: TensorMapping | None) -> Iterator[dict[str, Layout]]:
-    """One order for all the undeclared inputs of a rank, or for one of them. Orders that move no value count once."""
+    """Layouts to try, for all undeclared inputs of one rank or for one of them. Equivalent ones come only once."""
     if failed and failed.user_inputs.stream and len(failed.feeds) > 4:
         return  # A decoder's cache has too many orders to try.
     if any(spec.item_ranks for spec in search.converted.inputs):
-        return  # It declares no shapes and checks none, so another would corrupt its memory.
+        return  # The model declares no shapes and checks none, so a wrong one would corrupt its memory.
     declared = search.declared
     free = [spec for spec in declared.source.inputs if spec.shape and spec.name not in declared.rules.declared]
     seen = (

@@ -1,4 +1,4 @@
-"""Which output of the conversion answers to which output of the source, and in what layout."""
+"""Which output of the conversion corresponds to which output of the source, and in what layout."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
@@ -60,7 +60,7 @@ def output_rules(
 
 
 def values_decide(source: Signature, converted: Signature, run: SampleOutputs, rules: MappingRules) -> bool:
-    """Whether names and shapes leave a choice."""
+    """Whether names and shapes leave a choice, so that the values must decide."""
     groups = [choice.groups for choice in _choices(source, converted, run, rules) if choice.groups]
     if any(len(each) > 1 or len(each[0][1]) > 1 for each in groups):
         return True
@@ -91,7 +91,8 @@ def map_outputs(
     waiting = list(_choices(source, converted, runs[0], rules))
     position = {spec.name: at for at, spec in enumerate(converted.outputs)}
     order = {spec.name: at for at, spec in enumerate(source.outputs)}
-    while options := list(_likely(waiting, used, runs)):  # One whose likeliest went to others comes again.
+    # An output whose likeliest matches went to others is tried again.
+    while options := list(_likely(waiting, used, runs)):
         options.sort(
             key=lambda each: (order[each.source.name], position[each.converted.name if each.converted else ""])
         )
@@ -124,7 +125,7 @@ def map_outputs(
 
 
 def _likely(choices: Sequence[_Choice], used: Set[str], runs: Sequence[SampleOutputs]) -> Iterator[OutputMapping]:
-    """Every mapping that is left, except that of a crowd of one shape only the few nearest by a sketch are."""
+    """The candidate matches that are left. Among many outputs of one shape, only the nearest few by sketch."""
     crowds: dict[tuple[int, Layout, Shape], tuple[Sequence[TensorSpec], list[_Choice]]] = {}
     for choice in choices:
         for layout, specs in choice.groups:
@@ -152,7 +153,7 @@ def _likely(choices: Sequence[_Choice], used: Set[str], runs: Sequence[SampleOut
 def _sketches(
     group: Sequence[_Choice], rest: Sequence[TensorSpec], layout: Layout, run: SampleOutputs
 ) -> tuple[Array, Array]:
-    """A row for each output of the source, and for each of the conversion. One whose shape does not fit has zeros."""
+    """Two matrices of sketches, with a row for each output of a side. An output whose shape does not fit has zeros."""
     first = run[0][group[0].source.name]
     blank = np.zeros_like(_sketch(first, group[0].source))
     own = ((run[0][each.source.name], each.source) for each in group)

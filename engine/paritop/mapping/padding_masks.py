@@ -19,11 +19,11 @@ from paritop.verdict.limits import BEYOND_CHANCE_DB, EXACT_DB, SAME_TENSOR_DB
 Run = Callable[[Tensors], Awaitable[Tensors]]
 _FEWEST_TOKENS = 3
 _MAX_TRIED = 4
-"""Of the inputs that may be masks, and of those that each may belong to."""
+"""How many candidate masks are tried, and how many content inputs for each."""
 
 
 async def find_padding_masks(plans: Sequence[InputPlan], inputs: Tensors, run: Run) -> dict[str, PaddingMask]:
-    """`inputs` are a sample that the source takes."""
+    """Find the padding masks among the inputs, by running the source. `inputs` is a sample that it accepts."""
     masks = [plan for plan in plans if _may_be_mask(plan, inputs[plan.name])]
     others = sorted((plan for plan in plans if plan not in masks), key=lambda plan: -_table_rows(plan))
     found = {}
@@ -47,7 +47,11 @@ def _may_be_mask(plan: InputPlan, values: Array) -> bool:
 
 
 async def _meaning(mask: str, content: str, inputs: Tensors, run: Run) -> PaddingMask | None:
-    """The marked positions come right after the first, so a causal model notices them, and attends to something."""
+    """Which value of `mask` hides positions of `content`, or None if neither does.
+
+    The changed positions come right after the first, so that a causal model notices them and still has something to
+    attend to.
+    """
     tokens, usual = inputs[mask].shape[1], inputs[content]
     marked = np.isin(np.arange(tokens), range(1, tokens // 3 + 1))
     other = 0.5 - usual if usual.dtype.kind == "f" else np.where(usual > 0, usual - 1, 1)
@@ -93,7 +97,7 @@ def _token_axes(unmoved: dict[str, tuple[float, int | None]], shielded: set[str]
 
 
 def _fills_in(output: Array, content: Array, marked: Array) -> bool:
-    """Whether it has values of its own at the marked positions, whose contents it ignores."""
+    """Whether an output has varying values at the masked positions, as a model that fills in blanks does."""
     if len(marked) not in output.shape or (
         output.ndim < 3 and (output.shape, output.dtype) != (content.shape, content.dtype)
     ):

@@ -17,17 +17,17 @@ class MappingRules:
 
     move: ChannelMove
     names: Mapping[str, str] = field(default_factory=dict)
-    """The conversion's name for a tensor of the source."""
+    """The declared name in the conversion for each tensor of the source."""
     declared: Mapping[str, Layout] = field(default_factory=dict)
     any_order: frozenset[str] = frozenset()
     """Tensors for which every order of the axes is tried. That only ever serves to explain a failure."""
     ignores_names: bool = False
     """Shapes and values alone decide. That too only serves to explain a failure."""
     bridges_squares: bool = True
-    """Whether a tensor whose shape fits as it is may have had its channels moved all the same."""
+    """Whether to try moved channels even for a tensor whose shape already fits, as when its axes are equally long."""
 
     def for_outputs(self, inputs_moved: bool, any_output_moved: bool) -> "MappingRules":
-        """An output is only bridged if the conversion shows that it has changed the layout."""
+        """The rules for outputs. Their channels may only have moved if the conversion shows a change of layout."""
         move = ChannelMove.NEVER if self.move is ChannelMove.NONE and not inputs_moved else self.move
         return replace(self, move=move, bridges_squares=inputs_moved or any_output_moved)
 

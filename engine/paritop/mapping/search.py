@@ -46,7 +46,7 @@ class MappingSearch:
     chosen_outputs: Sequence[str]
     resize: bool
     knows_source_layout: bool
-    """False for a function or a recording, whose tensors may be in any."""
+    """False for a function or a recording, whose tensors may be in any layout."""
     seed: int
     cache: SampleCache
     load_user_inputs: Callable[[Sequence[InputMapping]], Awaitable[UserInputs]]
@@ -127,9 +127,9 @@ class MappingSearch:
     async def _until_untied(
         self, mapping: TensorMapping, source: Signature, runs: list[SampleOutputs], rules: MappingRules
     ) -> list[SampleOutputs]:
-        """These runs and more, all at the first size, for as long as they leave two outputs equal."""
+        """These runs, with more at the first size for as long as two outputs are equal in all of them."""
         runs, mapping = list(runs), replace(mapping, resized=mapping.feeds)
-        with suppress(EndOfDataError, RefusedError):  # The samples themselves will meet these.
+        with suppress(EndOfDataError, RefusedError):  # The check meets these again on its samples, and reports them.
             for index in range(
                 len(runs), min(_TIE_BREAKING_SAMPLES, mapping.user_inputs.count or _TIE_BREAKING_SAMPLES)
             ):
@@ -155,7 +155,7 @@ class MappingSearch:
         return replace(source, outputs=tuple(spec for spec in specs if spec.name in chosen or not chosen))
 
     async def _accepted(self, candidate: Sequence[InputMapping]) -> tuple[TensorMapping, Tensors]:
-        """With the first sizes and values that both models take. Also returns the conversion's first outputs."""
+        """A mapping with the first sizes and values that both models accept, and the conversion's outputs on those."""
         refused: dict[tuple[InputPlan, ...], RefusedError] = {}
         async with aclosing(self._accepted_by_source(candidate)) as mappings:
             async for mapping in mappings:
@@ -170,7 +170,10 @@ class MappingSearch:
         raise next(iter(refused.values()))
 
     async def _accepted_by_source(self, candidate: Sequence[InputMapping]) -> AsyncGenerator[TensorMapping]:
-        """With each of the sizes that the source takes, and the same at a second size. Raises if there are none."""
+        """A mapping for each size that the source accepts, with a second size if it has one.
+
+        Raises if there is none.
+        """
         source, refusals = self.declared.source, dict[tuple[InputPlan, ...], RefusedError]()
         user_inputs = await self.load_user_inputs(candidate)
         origins = user_inputs.origins
@@ -211,7 +214,7 @@ class MappingSearch:
             raise SourceRefusedError(refusal.message, refusal.detail)
 
     async def _with_masks(self, mapping: TensorMapping) -> TensorMapping:
-        if self.wanted.untouched or len(mapping.feeds) < 2:  # A recording cannot be asked.
+        if self.wanted.untouched or len(mapping.feeds) < 2:  # A recording cannot be run on other inputs.
             return mapping
         sample = await mapping.sample(0)
 
@@ -221,7 +224,10 @@ class MappingSearch:
         return mapping.with_masks(await find_padding_masks(mapping.feeds, sample.source, run))
 
     async def _confirm_second_size(self, mapping: TensorMapping) -> TensorMapping:
-        """Converters often mark an axis as dynamic and bake its size in. A refusal is left for the probes to judge."""
+        """Drop the second size if the conversion refuses it, and leave that for the probes to judge.
+
+        Converters often mark an axis as dynamic and bake its size in.
+        """
         changed = [second for first, second in zip(mapping.feeds, mapping.resized, strict=True) if first != second]
         if not changed:
             return mapping

@@ -1,4 +1,4 @@
-"""Which signature of the conversion answers to which of the source."""
+"""Which signature of the conversion corresponds to which of the source."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ def _namesakes(source: Signature, converted: Signature) -> int:
 
 
 def _without_twin(signatures: Sequence[Signature]) -> Sequence[Signature]:
-    """Keras exports its one function twice, as `serve` and as `serving_default`."""
+    """Drop `serve` if it duplicates `serving_default`, since Keras exports its one function under both names."""
     default = next((each for each in signatures if each.name == "serving_default"), None)
     return [each for each in signatures if not (default and each.name == "serve" and _shapes(each) == _shapes(default))]
 

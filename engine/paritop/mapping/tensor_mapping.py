@@ -19,7 +19,7 @@ from paritop.inputs.samples import InputPlan, PaddingMask, Sample
 RESIZED_SAMPLE = 2
 """This sample of every four has the second size."""
 EXAMPLE_SAMPLE = 1
-"""This one is the source's own example, if it has one. The first shows whether it takes generated values."""
+"""The index of the source's own example, if it has one. Sample 0 shows whether it takes generated values."""
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ class TensorMapping:
     converted: Signature
     feeds: tuple[InputPlan, ...]
     resized: tuple[InputPlan, ...]
-    """The same, with dynamic axes at a second size where the source allows one."""
+    """`feeds` with the dynamic axes at a second size, where the source allows one."""
     user_inputs: UserInputs
     seed: int
     cache: SampleCache
     output_mappings: tuple[OutputMapping, ...] = ()
     notes: tuple[str, ...] = ()
     refused: tuple[InputPlan, ...] = ()
-    """The same at a size that the source takes, and that the conversion declares but refuses."""
+    """`feeds` at a size that the source accepts, and that the conversion declares but refuses."""
     example: Tensors = field(default_factory=dict, compare=False)
 
     def is_example(self, index: int) -> bool:
@@ -73,7 +73,7 @@ class TensorMapping:
         return await (asyncio.to_thread(make) if self.user_inputs.origins else self.cache.sample(key, make))
 
     def takes(self, probe: Probe) -> bool:
-        """Whether one that was made for earlier files can be run on these by itself."""
+        """Whether a probe that was made for earlier versions of the files can be run on these by itself."""
         is_alone = probe.kind not in (ProbeKind.STEPS, ProbeKind.SAMPLE)
         return is_alone and (probe.step is None or self.user_inputs.decoder is not None) and probe.fits(self.feeds)
 
@@ -95,14 +95,17 @@ class TensorMapping:
         return [*(plan.input_mapping for plan in self.feeds), *self.output_mappings]
 
     def counterparts(self) -> dict[str, str]:
-        """By the names that users know them by. One that has none has an empty one."""
+        """The conversion's name for each input and output of the source, as users know them. It is "" if unmatched."""
         return {
             each.source.alias or each.source.name: each.converted.alias or each.converted.name if each.converted else ""
             for each in self._matches
         }
 
     def assumptions(self) -> Iterator[str]:
-        """What was bridged, or matched by nothing but its values. A program that uses the conversion must know."""
+        """Sentences on what was rearranged, rescaled or matched only by value.
+
+        A program that uses the file must know.
+        """
         for each in self._matches:
             own, other = (spec.alias or spec.name if spec else "" for spec in (each.source, each.converted))
             if each.converted and each.by is MatchedBy.VALUE:

@@ -20,16 +20,16 @@ class BranchCoverage:
 
     @property
     def is_complete(self) -> bool:
-        """As far as its branches can be followed."""
+        """Whether every branch whose condition can be read has gone both ways."""
         return all(len(ways) == 2 for ways in self._seen.values())
 
     @property
     def is_blind(self) -> bool:
-        """Some branch cannot be followed, so any input may be the one that takes it."""
+        """Whether some branch's condition cannot be read, so that any input may be the one that takes it."""
         return not all(each.condition for each in self._branches)
 
     async def goes_a_new_way(self, sample: Sample) -> bool:
-        """Follow the model on this sample. What it cannot run to the end has tested no branch."""
+        """Run the sample, and return whether a branch went a new way. A run that fails covers no branch."""
         if self.is_complete or (values := await self._run(self._signature, sample)) is None:
             return False
         count = sum(map(len, self._seen.values()))
@@ -38,7 +38,11 @@ class BranchCoverage:
         return sum(map(len, self._seen.values())) > count
 
     def gaps(self, is_shared: bool, fixed_inputs: Collection[str]) -> Iterator[Untested]:
-        """`is_shared` if the other model has as many branches. What only `fixed_inputs` decide was never claimed."""
+        """The branches that were not covered.
+
+        Each rules out a pass, unless the other model has as many branches (`is_shared`), or it depends only on
+        `fixed_inputs`.
+        """
         for branch in self._branches:
             ways = self._seen.get(branch.condition)
             if not ways:

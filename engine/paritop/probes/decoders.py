@@ -15,16 +15,16 @@ from paritop.probes.reach import Reach, out_of_reach
 from paritop.verdict.evidence import Untested
 
 Planned = Iterator[tuple[Probe, ...] | Untested]
-"""Of each tuple, only the first that the source takes is needed."""
+"""Each tuple holds alternatives, of which only the first that the source accepts is needed."""
 
 _PROMPT, _CONTEXT, _PADDED = 11, 19, 4
 _LONG, _LONG_ENCODED = 9001, 150
-"""A graph can hide a length in any arithmetic, so one long context is tried whatever it names."""
+"""Long contexts that are always tried, since a graph can hide a length limit in any arithmetic."""
 _MAX_CACHE_BYTES = 256 << 20
 _LEAST_LONG, _MOST_LONG, _USUAL_WORK = 300, 2100, 2 * 10**10
-"""Between the first two, a long context of real tokens has as many as make so many multiplications by weights."""
+"""The bounds on a long context of real tokens, and the budget, in tokens times weights, that sets its length."""
 _WEIGHTS_FOR_EACH_CACHED_BYTE = 2000
-"""Models with grouped queries have more, and so a smaller cache."""
+"""A cautious ratio of a model's weights to its cache's bytes per token. Grouped queries give a smaller cache."""
 
 
 def decoder_probes(stream: DecoderStream, ids: InputPlan, reach: Reach) -> Planned:
@@ -67,7 +67,7 @@ def _short_steps(decoding: Decoding, are_scripts: bool) -> Planned:
 
 
 def _real_contexts(decoding: Decoding, reach: Reach) -> Planned:
-    """Both sides take every token. Where only the distance between two of them matters, the positions jump."""
+    """Long contexts in which both sides run every token. Where a position alone matters, the positions jump to it."""
     own = reach.signatures[0].size_thresholds
     weights = reach.source_weights or reach.model_bytes
     longest = min((each.value for each in own if each.is_table), default=_LONG * _LONG)
@@ -76,7 +76,7 @@ def _real_contexts(decoding: Decoding, reach: Reach) -> Planned:
     if not all(decoding.have_caches):  # One run then takes all the tokens, and holds the logits of each.
         room = int(min(room, memory.total_bytes() // 8 // (4 * decoding.vocabulary), reach.most_tokens(True)))
         switches = (each for one in reach.signatures for each in one.size_thresholds if each.decides_branch)
-        # A cache keeps the keys that were turned before RoPE switched, so beyond that only a prompt is comparable.
+        # A cache keeps the keys from before RoPE switched its scaling, so beyond that only a prompt is comparable.
         if (switch := min((each.value for each in switches if each.of_positions), default=longest)) < longest:
             words, longest = f"a prompt of {switch + 1} tokens", switch
             too_long = Untested(f"{words}, which does not fit in memory", "Check it on a machine with more memory")
@@ -106,7 +106,7 @@ def _real_contexts(decoding: Decoding, reach: Reach) -> Planned:
 
 
 def _across(threshold: SizeThreshold, longest: int, decoding: Decoding, reach: Reach) -> Planned:
-    """Step by step from below a length to beyond it, and then in one step."""
+    """Probes that cross a length threshold token by token, and then in one step."""
     length, before = threshold.value, max(threshold.value - 2, 1)
     end = min(length + 3, longest)
     yield _step(f"steps across a context of {length} tokens", DecoderStep(seen=before, singles=end - before - 1))
@@ -115,7 +115,7 @@ def _across(threshold: SizeThreshold, longest: int, decoding: Decoding, reach: R
 
 
 def _random_contexts(bytes_for_each_token: int, usual: int, reach: Reach) -> Planned:
-    """One token on a made-up cache reaches a long context in a fraction of the time that so long a prompt takes."""
+    """Long contexts as one token on a random cache, which is far quicker than a prompt of that length."""
     cached = _MAX_CACHE_BYTES // bytes_for_each_token
     named = sorted({size for each in reach.signatures for size in each.named_sizes}, reverse=True)
     longest = (size + step for size in named for step in (1, 0) if _CONTEXT < size + step <= cached)

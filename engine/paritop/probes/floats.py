@@ -18,13 +18,13 @@ _HALVES: tuple[Where, ...] = ("half", "other half")
 _LARGE, _SMALL = 100.0, 1e-4
 _PAST_A_CLIP, _LARGEST = 4.0, 1e6
 _BESIDE = 0.01
-"""How far beside a threshold its two sides are, relative to it. That is well above fp16's rounding."""
+"""How far from a threshold, relative to it, the probes on each side lie. That is well above fp16's rounding."""
 _ORDINARY = 1.0
-"""The samples themselves go well beyond a threshold within this."""
+"""A threshold up to this magnitude needs no probe far beyond it, since the ordinary samples go there."""
 
 
 def float_probes(plans: Sequence[InputPlan], precision: Precision, clips: Sequence[float]) -> Iterator[Probe]:
-    """`clips` has the `largest_clip` of each graph."""
+    """The probes for all float inputs. `clips` has the `largest_clip` of each graph."""
     largest_clip = max(clips)
     floats = [plan for plan in plans if plan.is_free and plan.recipe.role in _FLOATS]
     if zeros := [plan for plan in floats if _holds(plan, 0)]:
@@ -52,12 +52,18 @@ def float_probes(plans: Sequence[InputPlan], precision: Precision, clips: Sequen
 
 
 def _holds(plan: InputPlan, value: float) -> bool:
-    """A calibrated range is all that a conversion claims to take. That of pixels is only paritop's own guess."""
+    """Whether `value` is within the input's calibrated range on both sides, which is all that a model claims to take.
+
+    A range for pixels is only paritop's guess, and does not count.
+    """
     return all(spec.grid.span[0] <= value <= spec.grid.span[1] for spec in plan.input_mapping.specs if spec.grid)
 
 
 def _scales(precision: Precision, clips: Sequence[float]) -> Iterator[float]:
-    """Large values make a quantized network's rounding drown all else, so it gets them only if a clip may be lost."""
+    """The magnitudes of the extreme probes.
+
+    A quantized model gets large ones only if a clip may be lost, since its rounding then drowns all else.
+    """
     largest_clip = max(clips)
     if not precision.quantized:
         yield _SMALL
@@ -65,12 +71,16 @@ def _scales(precision: Precision, clips: Sequence[float]) -> Iterator[float]:
         yield _LARGE
     if largest_clip:  # Small weights before a clip need inputs far beyond it.
         yield min(10 ** math.ceil(math.log10(max(_PAST_A_CLIP * largest_clip, _LARGE**2 / 10))), _LARGEST)
-    if precision is Precision.FP32 and min(clips) < largest_clip:  # One may be lost, behind any scaling.
+    # One graph may have lost a clip, and the scaling before that is unknown.
+    if precision is Precision.FP32 and min(clips) < largest_clip:
         yield _LARGEST
 
 
 def _around_thresholds(plan: InputPlan, plans: Sequence[InputPlan], precision: Precision) -> Iterator[Probe]:
-    """A large input shows a threshold to each element. Its mean or its maximum may be tested too, so it is also set."""
+    """Probes at, beside and far beyond each value that the graph compares an input with.
+
+    Some fill the whole input, since the comparison may be on its mean or its maximum.
+    """
     for threshold in plan.thresholds:
         value, step = threshold.value, _BESIDE * (abs(threshold.value) or 1)
         if not _holds(plan, value):
@@ -90,7 +100,10 @@ def _around_thresholds(plan: InputPlan, plans: Sequence[InputPlan], precision: P
 
 
 def _beyond_several_thresholds(plans: Sequence[InputPlan]) -> Iterator[Probe]:
-    """A condition may be on two inputs at once. Each input's first thresholds go together, then its second ones."""
+    """Probes that take several inputs past their thresholds at once, since a condition may involve two.
+
+    Each input's first threshold goes into the first probe, and so on.
+    """
     far = [[(plan, 2 * each.value) for each in plan.thresholds if abs(each.value) > _ORDINARY] for plan in plans]
     for turn in itertools.zip_longest(*far):
         held = [each for each in turn if each and _holds(each[0], 1.25 * each[1])]
@@ -109,7 +122,7 @@ def _is_in_both(plan: InputPlan, value: float) -> bool:
 
 
 def _is_exact(threshold: Threshold, precision: Precision) -> bool:
-    """A conversion may round the constant itself, which moves the threshold."""
+    """Whether both models surely have the very same threshold. A conversion may round the constant, which moves it."""
     with np.errstate(over="ignore"):
         survives_fp16 = float(np.float16(threshold.value)) == threshold.value
     return threshold.exact and not precision.calibrated and (precision is Precision.FP32 or survives_fp16)

@@ -50,7 +50,10 @@ def _mask_probes(masks: Sequence[InputPlan]) -> Iterator[Probe]:
 
 
 def telling_ids(plan: InputPlan, count: int) -> list[int]:
-    """The first, the last, and those that a graph names with their neighbours. Only a named one may be negative."""
+    """The token ids worth probing: the first, the last, and those that a graph names, with their neighbours.
+
+    Only a named one may be negative.
+    """
     named = _named_ids(plan)
     near = (each + step for each in named for step in (0, -1, 1))
     return [each for each in dict.fromkeys((0, *near, count - 1)) if 0 <= each < count or each in named]
@@ -61,7 +64,7 @@ def _named_ids(plan: InputPlan) -> list[int]:
 
 
 def _id_probes(plan: InputPlan, plans: Sequence[InputPlan], masks: Sequence[InputPlan]) -> Iterator[Probe]:
-    """The masks hide nothing meanwhile, so that the ids count."""
+    """Probes for particular ids. The masks hide nothing in them, so that the ids take effect."""
     unmasked = tuple(Fill(each.name, (each.kept,)) for each in masks)
     for each in telling_ids(plan, int(plan.recipe.span[1]) + 1):
         words = f"id {each} at the end" if math.prod(plan.shape) > 1 else f"id {each}"
@@ -73,7 +76,7 @@ def _id_probes(plan: InputPlan, plans: Sequence[InputPlan], masks: Sequence[Inpu
 
 
 def _lengths(plan: InputPlan, plans: Sequence[InputPlan]) -> list[int]:
-    """It is not known which axis it measures, so these suit the long axes of the other inputs."""
+    """Values to try for a length input. It is not known which axis it measures, so they suit the other inputs' axes."""
     axes = {size for other in plans if other is not plan for size in other.shape[:2] + other.shape[-1:] if size > 2}
     lengths = [*sorted(axes, reverse=True), *(part for size in sorted(axes) for part in (size - 1, size // 2))]
     named = (math.floor(each.value) + step for each in plan.thresholds for step in (0, -1, 1))
@@ -109,7 +112,10 @@ def _set_to(numbers: Iterable[int], plan: InputPlan, plans: Sequence[InputPlan])
 
 
 def _holds(plan: InputPlan, number: int) -> bool:
-    """Whether both sides' types can. A conversion that declares a narrower type does not claim to take it."""
+    """Whether both sides' input types can hold `number`.
+
+    A conversion with a narrower type does not claim to take it.
+    """
 
     def limits(dtype: np.dtype) -> tuple[int, int]:
         if dtype.kind in "iu":

@@ -32,16 +32,16 @@ class ProbedPair(Protocol):
     def samples_carry_state(self) -> bool: ...
 
     async def run_source(self, signature: Signature, sample: Sample) -> Tensors | None:
-        """None if it refuses."""
+        """The source's outputs, or None if it refuses the sample."""
 
     async def run_converted(self, signature: Signature, sample: Sample, resume: bool = False) -> Tensors:
-        """On the check's own target."""
+        """The conversion's outputs on the check's own target."""
 
     async def run_on_plain_kernels(self, signature: Signature, sample: Sample) -> Tensors | None:
         """The conversion on the host, with no delegate or optimiser. None if it refuses."""
 
     def source_in_steps(self, signatures: Sequence[Signature]) -> AbstractAsyncContextManager[RunSource]:
-        """A way to run it that carries its state over."""
+        """Open a function that runs the source and carries its state from one call to the next."""
 
 
 class OrdinarySamples(Protocol):

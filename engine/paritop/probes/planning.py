@@ -20,7 +20,7 @@ from paritop.verdict.evidence import Untested
 @dataclass(frozen=True)
 class ProbePlan:
     turns: Sequence[tuple[Probe, ...]]
-    """Of each tuple, only the first that the source takes is needed."""
+    """Each tuple holds alternatives, of which only the first that the source accepts is needed."""
     gaps: Sequence[Untested]
 
 
@@ -42,9 +42,10 @@ def plan_probes(mapping: TensorMapping, precision: Precision, reach: Reach) -> P
 
 
 def _sharing_runs(probes: Sequence[Probe], runs_alone: int) -> Iterator[Probe]:
-    """Where there are many, alike probes of different inputs are laid out in a square, whose rows and columns run.
+    """Combine similar probes of different inputs into fewer runs, if there are more than `runs_alone`.
 
-    Each then runs twice, and with other companions, since one input's value may hide what another's shows.
+    They are laid out in a square, and each row and each column is one run. So each probe runs twice, with different
+    companions, since one input's value may hide what another's shows.
     """
     rounds: dict[tuple[ProbeKind, int], list[Probe]] = {}
     count = Counter[tuple[ProbeKind, str]]()

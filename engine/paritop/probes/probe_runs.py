@@ -38,12 +38,12 @@ _MAY_LEAVE_FP16 = (ProbeKind.EXTREME, ProbeKind.STEERED, ProbeKind.EXACT)
 @dataclass(frozen=True)
 class ProbeOutcome:
     taken: bool
-    """Whether the source gave a sound answer. If not, the probe does not count."""
+    """Whether the source gave usable outputs. If not, the probe does not count."""
     difference: ProbeDifference | None = None
     refused_here: bool = False
-    """The file takes it, and this target's delegate or runner does not."""
+    """The file runs this probe on the host, and this target's delegate or runner refuses it."""
     leaves_fp16: bool = False
-    """The file is right on it, and its values are too extreme for this target's float16."""
+    """The file is right on this probe, but the values are too extreme for this target's float16."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,10 @@ class ProbeRunner:
     async def _beyond_fp16(
         self, probe: Probe, sample: Sample, expected: Tensors, found: ProbeDifference
     ) -> ProbeOutcome | None:
-        """A target that computes in float16 need not hold extreme values. The file must, so the host's CPU runs it."""
+        """Judge an extreme probe on the host's CPU instead, if the target computes in float16.
+
+        Such a target need not hold extreme values, but the file must.
+        """
         if self.pair.precisions.target is not Precision.FP16 or not self._is_extreme(probe, sample):
             return None
         if (plain := await self.pair.run_on_plain_kernels(self.mapping.converted, sample)) is None:
@@ -101,7 +104,7 @@ class ProbeRunner:
         return replace(outcome, leaves_fp16=is_news)
 
     def _is_extreme(self, probe: Probe, sample: Sample) -> bool:
-        """Far from the ordinary samples by design, or steered beyond them."""
+        """Whether the probe is extreme by design, or was steered beyond the range of the ordinary samples."""
         floats = (each for each in self.mapping.feeds if each.is_free and sample.source[each.name].dtype.kind == "f")
         return probe.kind is ProbeKind.EXTREME or (
             probe.kind in _MAY_LEAVE_FP16
@@ -113,7 +116,7 @@ class ProbeRunner:
         )
 
     def judge(self, probe: Probe, sample: Sample, run: SampleOutputs) -> ProbeOutcome:
-        """By the output that does worst, of those that do worse than on the ordinary samples."""
+        """The outcome of a probe, by the worst of the outputs that do worse than on the ordinary samples."""
         padding, usual, found = AttentionMask.of(self.mapping.feeds, sample.source), self.usual, []
         is_undefined = probe.kind is ProbeKind.EMPTY and self.mapping.source.has_attention
         for output in self.mapping.output_mappings:
@@ -171,7 +174,7 @@ class ProbeRunner:
         return next((name for name in self.usual if agreement_db(before[name], after[name]) < SAME_TENSOR_DB), None)
 
     async def _holds_large_integers(self, probe: Probe, sample: Sample, expected: Tensors) -> bool:
-        """Whether a conversion must be right on them. It must where the source tells each from the next.
+        """Whether a conversion must be right on these large integers. It must if the source tells neighbours apart.
 
         Otherwise they are a quantity that becomes a float, such as a timestep. That is beyond fp16, and may be beyond
         float32 too: a sine of it is then only rounding.
@@ -186,7 +189,7 @@ class ProbeRunner:
         return (nudged := await self._source(sample, less)) is not None and not self._moved_output(expected, nudged)
 
     async def _ignored_input(self, probe: Probe, sample: Sample, expected: Tensors) -> ProbeDifference | None:
-        """An input that reaches no output of the conversion must not move the source either."""
+        """A difference if the probe changes the source's outputs through an input that the conversion never reads."""
         unread = [plan for plan in self.mapping.feeds if not plan.reaches_converted_outputs and not plan.is_fixed]
         if not unread:
             return None

@@ -19,7 +19,7 @@ from paritop.verdict.evidence import ProbeDifference, ProbeEvidence, ProbeSign, 
 _STEPS = 8
 _CLIMBS = 6
 _MOVES = ((2.0, 0.0), (0.5, 0.0), (1.0, 1.0), (1.0, -1.0))
-"""Factors for an input, and shifts in proportion to its size."""
+"""The steps of the search for a larger difference: a factor for an input, and a shift relative to its size."""
 
 
 class Probing:
@@ -83,7 +83,7 @@ class Probing:
             await goes_a_new_way(Probe("", ProbeKind.SAMPLE, draw=index))
         for choices in dict.fromkeys([*((probe,) for probe in first), *plan.turns]):
             for probe in choices if not self._is_over else ():
-                # Very large values drown what a branch does, so it is left for milder ones to take.
+                # Very large values drown what a branch does, so they do not count as covering it.
                 is_new = probe.kind is not ProbeKind.EXTREME and await goes_a_new_way(probe)
                 if (await self._run(runner, replace(probe, reaches_new_code=True) if is_new else probe)).taken:
                     break
@@ -112,7 +112,7 @@ class Probing:
             outcome = ProbeOutcome(taken=True, refused_here=True)
         except RunnerLostError as loss:
             raise type(loss)(f"on {probe.description}, {loss.message}", loss.detail) from None
-        if probe.parts and outcome != ProbeOutcome(taken=True):  # Each alone then says which input is to blame.
+        if probe.parts and outcome != ProbeOutcome(taken=True):  # Run each part alone, to find the input to blame.
             alone = [await self._run(runner, replace(each, signature=probe.signature)) for each in probe.parts]
             if not outcome.difference or any(each.difference for each in alone):
                 return outcome
@@ -127,7 +127,7 @@ class Probing:
         return outcome
 
     async def _climb(self, runner: ProbeRunner) -> None:
-        """Scale and shift the inputs of the worst small difference for as long as that makes it larger."""
+        """Search for a larger difference, by scaling and shifting the inputs of the worst small one while it grows."""
         mapping = runner.mapping
         names = [plan.name for plan in mapping.feeds if plan.is_free and plan.recipe.role is InputRole.UNKNOWN_RANGE]
         own = [each for each in self._differences if each.probe.signature == mapping.source.name]
@@ -147,7 +147,10 @@ class Probing:
             self._climbed.append(best)
 
     async def _steps(self) -> None:
-        """Only a later step shows how the state is updated. Its operators cannot be tested, so the outputs decide."""
+        """Run both models for several steps with the state carried over, which tests how the state is updated.
+
+        Operators cannot be tested on later steps, so the outputs decide.
+        """
         pair, started = self._pair, False
         if pair.samples_carry_state:
             return
@@ -165,7 +168,7 @@ class Probing:
                         self._compared.add(probe)
                         found = (await asyncio.to_thread(runner.judge, probe, sample, (expected, actual))).difference
                         if found and found.is_gross:
-                            calibrated = pair.precisions.coarsest.calibrated  # Its range may cut the state off.
+                            calibrated = pair.precisions.coarsest.calibrated  # A calibrated range may clip the state.
                             self._differences.append(replace(found, is_gross=not calibrated, needs_explaining=True))
                             return
         except UnavailableError:

@@ -8,12 +8,13 @@ from paritop.core.signature import Signature, SizeThreshold
 from paritop.verdict.evidence import Untested
 
 _USUAL_WORK_BYTES, _MOST_WORK_BYTES = 4 << 30, 64 << 30
-"""The model's size times how much larger its input gets, which stands for the time of a run. The second is spent only
-to reach a threshold that one graph has and the other lacks.
+"""Budgets for a run's time, as the model's bytes times the growth of its input.
+
+The larger is spent only to reach a threshold that one graph has and the other lacks.
 """
 _MAX_OUTPUT_BYTES = 512 << 20
 _USUAL_SCORE_BYTES, _MOST_SCORE_BYTES = 5 << 26, 5 << 28
-"""Of one layer's attention scores. A runtime holds about three such tensors at once."""
+"""Budgets for one layer's attention scores. A runtime holds about three such tensors at once."""
 _MAX_RUNS_ALONE = 1024
 
 
@@ -22,9 +23,9 @@ class Reach:
     signatures: tuple[Signature, Signature]
     model_bytes: int
     output_bytes: int
-    """On an ordinary sample."""
+    """The size of the outputs on an ordinary sample."""
     source_weights: int = 0
-    """How many the source has, where that is known."""
+    """The source's number of weights, or 0 if that is not known."""
 
     def growth(self, for_threshold: bool) -> float:
         """How many times larger than an ordinary sample a probe may be."""
@@ -32,17 +33,17 @@ class Reach:
         return min(work / (self.model_bytes or 1), _MAX_OUTPUT_BYTES / (self.output_bytes or 1))
 
     def most_tokens(self, for_threshold: bool) -> float:
-        """That may attend to each other."""
+        """The longest sequence whose attention scores fit the budget."""
         scores, room = max(each.pair_scores for each in self.signatures), (_USUAL_SCORE_BYTES, _MOST_SCORE_BYTES)
         return math.sqrt(room[for_threshold] / (4 * scores)) if scores else math.inf
 
     @property
     def runs_alone(self) -> int:
-        """Of more probes than this, several share a run."""
+        """The most probes that each get their own run. Beyond that, several share one."""
         return min(_USUAL_WORK_BYTES // (self.model_bytes or 1), _MAX_RUNS_ALONE)
 
     def thresholds(self) -> Iterator[tuple[SizeThreshold, bool]]:
-        """Those of both graphs, and whether the other graph has it too."""
+        """The size thresholds of both graphs, each with whether the other graph has it too."""
         seen = set()
         for own, other in (self.signatures, self.signatures[::-1]):
             named = {*other.named_sizes, *(each.value for each in other.size_thresholds)}
@@ -55,7 +56,10 @@ class Reach:
 
 
 def out_of_reach(words: str, is_shared: bool) -> Untested:
-    """For a threshold that no probe can pass. Where only one graph has it, the two very likely differ there."""
+    """The gap for a threshold that is too large to probe.
+
+    If only one graph has it, the models very likely differ there, so it rules out a pass.
+    """
     if is_shared:
         return Untested(f"{words}, which both graphs name and which is too large to run")
     return Untested(

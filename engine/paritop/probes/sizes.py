@@ -14,18 +14,21 @@ from paritop.probes.reach import Reach, out_of_reach
 from paritop.verdict.evidence import Untested
 
 _USUAL_LONGEST = 4097
-"""Most of a graph's constants are no lengths. Beyond this, only those that it cuts at or compares with are tried."""
+"""The longest size tried for any constant of a graph.
+
+Most are not lengths, so beyond this only those that the graph slices at or compares with are tried.
+"""
 _MAX_IMAGE_GROWTH = 4
 _LONG = 16385
-"""A graph can hide a length in any arithmetic, so one long input is tried whatever it names."""
+"""A long input that is always tried, since a graph can hide a length limit in any arithmetic."""
 _LARGEST_BATCH = 64
 """A larger threshold is likely to be about another axis, if there is one. It is tried as a batch only if cheap."""
 _MAX_ELEMENTS = 1 << 22
 _MAX_NAMED = 12
 _LONG_SPOKEN = 301
-"""For tokens that each last as long as the model chooses. A voice makes hundreds of samples of one."""
+"""The long input for text-to-speech, where each token becomes hundreds of audio samples."""
 _LEAST_MARGIN = 16
-"""A probe must pass a threshold by one part in so many."""
+"""A probe must exceed a threshold by at least one part in this many."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class _Group:
         return int(min(self.reach.most_tokens(for_threshold) * stride, _MAX_ELEMENTS))
 
     def probes(self, *sizes: int) -> tuple[Probe, ...]:
-        """For those of the sizes that are new, and within the bounds that either model declares."""
+        """A probe for each of these sizes that is new, and within the bounds that both models declare."""
         new = (size for size in sizes if size >= self.least and any(axis.size != size for axis in self.axes))
         return tuple(self._probe(size) for size in new if self.is_claimed(size))
 
@@ -98,7 +101,7 @@ class _Group:
 
     def _probe(self, size: int) -> Probe:
         probe = probe_with_shapes(self._at_size(size))
-        # All of a longer input counts, and a length cannot be more than there is.
+        # Unmask the whole of the resized input, and set any length input to its new size.
         free = [plan for plan in self.plans if plan.is_free and self.kind is AxisKind.LENGTH]
         fills = [Fill(plan.name, (plan.kept,)) for plan in free if plan.recipe.role is InputRole.MASK]
         fills += [Fill(plan.name, (size,)) for plan in free if plan.recipe.role is InputRole.LENGTH]
@@ -108,7 +111,7 @@ class _Group:
 
 
 def size_probes(plans: Sequence[InputPlan], reach: Reach) -> Iterator[tuple[Probe, ...] | Untested]:
-    """Of each tuple, only the first that the source takes is needed."""
+    """The probes of all dynamic axes. Of each tuple, only the first that the source accepts is needed."""
     axes = _dynamic_axes(plans)
     groups = [_Group(own, plans, reach) for kind in AxisKind if (own := [axis for axis in axes if axis.kind is kind])]
     for group in groups:
@@ -132,7 +135,7 @@ def size_probes(plans: Sequence[InputPlan], reach: Reach) -> Iterator[tuple[Prob
 
 
 def _dynamic_axes(plans: Sequence[InputPlan]) -> list[_Axis]:
-    """Without those whose name one of the models, or the user, has given a size on some input."""
+    """The axes that can be resized, leaving out any whose name a model or the user has fixed on some input."""
     axes, fixed = [], set()
     for plan in plans:
         dims, declared = shared_dims(plan.input_mapping) or (), plan.input_mapping.source.shape or ()
@@ -174,7 +177,7 @@ def _usual_sizes(group: _Group) -> Iterator[Sequence[int]]:
 
 
 def _around(threshold: SizeThreshold, is_shared: bool, group: _Group) -> Iterator[tuple[Probe, ...] | Untested]:
-    """Both sides of it. In a picture it may count the rows, the columns, or all the positions."""
+    """Probes on both sides of a size threshold. In a picture it may count the rows, the columns, or all positions."""
     stride, readings = threshold.stride, [(threshold.value, group)]
     if len(alone := group.each_alone()) > 1:
         readings += [(threshold.value, each) for each in alone]
@@ -185,7 +188,7 @@ def _around(threshold: SizeThreshold, is_shared: bool, group: _Group) -> Iterato
     for count, axes in readings:
         at, largest = count * stride, axes.largest(for_threshold=not is_shared)
         beyond = at + stride + group.least - 1
-        # One position beyond a window differs too faintly to be seen, so reaching a threshold takes some more.
+        # One position beyond a window differs too faintly to be seen, so a probe must go well past a threshold.
         further = min(at * 3 // 2, largest)
         is_reached |= max(beyond, at + at // _LEAST_MARGIN) <= largest or not axes.is_claimed(beyond)
         for size in (beyond, further, at, at - stride):

@@ -1,4 +1,4 @@
-"""Telling the values that a model measures from the fills of its attention masks.
+"""Telling a model's real activations from the fill values of its attention masks.
 
 A mask holds a number such as -1e9 or -3.4e38 only so that a softmax gives zero there, and minus infinity does that too.
 """
@@ -14,7 +14,7 @@ _IGNORE_THE_LOWEST = {"exp", "max", "amax", "reducemax", "maxpool", "equal", "no
 
 
 def ending_in_softmax(ops: Sequence[Op], outputs: Collection[str]) -> set[str]:
-    """The tensors that reach the outputs only through a softmax, or what else makes nothing of a very low value."""
+    """The tensors that reach the outputs only through a softmax, or another operator that ignores very low values."""
     is_harmless: dict[str, bool] = defaultdict(lambda: True, dict.fromkeys(outputs, False))
     for op in reversed(ops):
         passes_on = op.family in _PASS_ON or op.kind == "clip"

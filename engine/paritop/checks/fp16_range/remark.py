@@ -13,11 +13,14 @@ from paritop.results import HOST, LargeTensor, Result, Verdict
 from paritop.targets.host import HostTarget
 
 _SAMPLES, _SAMPLES_IF_LARGE = 4, 1
-"""Reading every tensor takes several times as long as an inference."""
+"""How many samples are read. Reading every tensor takes several times as long as an inference."""
 
 
 async def with_fp16_range(check_spec: CheckSpec, mappings: Sequence[TensorMapping], outputs: SampledOutputs) -> Result:
-    """The base of `outputs`. The values are the file's own, so only the host's column reads them."""
+    """The base result of `outputs`, with `fp16_range` filled in.
+
+    The values do not depend on the target, so only the host's check reads them.
+    """
     base, target = outputs.evidence.base, check_spec.target
     if (
         not (isinstance(target, HostTarget) and target.name == HOST and outputs.builder)

@@ -18,13 +18,13 @@ from paritop.targets.target import ignore_stage
 from paritop.verdict.limits import FLOAT16_LIMITS, RANGE_OVERFLOW
 
 _NEAR = FLOAT16_LIMITS[-1] / RANGE_OVERFLOW
-"""Other samples than the few that are read may well go so much further."""
+"""The magnitude from which a tensor is reported, since other samples than the few read may reach the limit."""
 
 
 async def large_tensors(
     host: HostTarget, model: Model, mapping: TensorMapping, samples: Sequence[int], timeout: float
 ) -> list[LargeTensor]:
-    """Those that come near float16's limit or pass it, in the order of execution. A decoder is read on its prompt."""
+    """The tensors that come near float16's limit or pass it, in order of execution. A decoder is read on its prompt."""
     plain = HostTarget(host.workers, options=RuntimeOptions(optimise=False))
     padding = {
         each.input_mapping.converted.name
@@ -62,7 +62,7 @@ async def _on_sample(model: InspectedModel, signature: Signature, padding: set[s
 
 
 def summary(found: Sequence[LargeTensor]) -> LargeTensor | None:
-    """The first that passes the limit, since those behind it inherit its infinities. If none does, the nearest."""
+    """The first tensor that overflows, since later ones inherit its infinities. If none does, the largest."""
     over = [each for each in found if each.overflows]
     if over:
         return replace(over[0], others=len(over) - 1)
