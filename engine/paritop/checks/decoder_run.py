@@ -50,11 +50,11 @@ class DecoderRun:
         async def step(inputs: Tensors) -> Tensors:
             made = samples.sample(self._mapping.feeds, self._mapping.seed, sample.index, inputs)
             beyond_feeds = {name: each for name, each in inputs.items() if name not in made.source}
-            return self._as_the_sources(await run_converted(replace(made, converted=made.converted | beyond_feeds)))
+            return self._in_source_names(await run_converted(replace(made, converted=made.converted | beyond_feeds)))
 
         async def on_its_cache(part: PartRun) -> Tensors:
             feeds = [each for each in self._mapping.feeds if each.name in part.inputs]
-            made, names = samples.sample(feeds, self._mapping.seed, sample.index, part.inputs), self._carrying_names
+            made, names = samples.sample(feeds, self._mapping.seed, sample.index, part.inputs), self._converted_names
             own = replace(
                 part,
                 signature=self._mapping.converted,
@@ -70,12 +70,12 @@ class DecoderRun:
         self._is_broken |= not all(each.converted and each.align(run) is not None for each in self._outputs)
         if not self._is_broken:
             stream = self._stream
-            converted = Stepper(stream.decoding.layout, on_its_cache) if self._carrying_names else stream.decoder(step)
-            found = await stream.continuation(sample.index, self._as_the_sources(run[1]), converted)
+            converted = Stepper(stream.decoding.layout, on_its_cache) if self._converted_names else stream.decoder(step)
+            found = await stream.continuation(sample.index, self._in_source_names(run[1]), converted)
             await asyncio.to_thread(self._score, sample.index, found)
 
     @cached_property
-    def _carrying_names(self) -> dict[str, str]:
+    def _converted_names(self) -> dict[str, str]:
         """The conversion's names for the source's inputs and outputs.
 
         Empty unless the conversion's cache can be fed back exactly as it comes out.
@@ -103,7 +103,7 @@ class DecoderRun:
             step_db = agreement_db(expected, actual - row_shifts(expected, actual))
             self._lowest_step_db = min(self._lowest_step_db, step_db)
 
-    def _as_the_sources(self, outputs: Tensors) -> Tensors:
+    def _in_source_names(self, outputs: Tensors) -> Tensors:
         return {
             each.source.name: decode(each.layout.to_source(stored, stored.shape), each.converted)
             for each in self._outputs

@@ -100,7 +100,7 @@ class ModelReference(Reference):
         try:
             return await self._run_on(target, signature, sample)
         except LoadRefusedError as refusal:
-            if not (plain := self._plain(target)):
+            if not (plain := self._without_optimiser(target)):
                 raise
             try:
                 outputs = await self._run_on(plain, signature, sample)
@@ -123,7 +123,7 @@ class ModelReference(Reference):
 
     async def distrust_optimiser(self, mapping: TensorMapping, sample: Sample) -> bool:
         """Turn the source's optimiser off if it changes the outputs on this sample. Returns whether it is then off."""
-        if not (plain := self._plain(self._target)):
+        if not (plain := self._without_optimiser(self._target)):
             return False
         try:
             usual, own = await self.run(mapping.source, sample), await self._run_on(plain, mapping.source, sample)
@@ -143,7 +143,7 @@ class ModelReference(Reference):
             self._use(plain, f"changes its outputs, which then agree to {show_db(agreement)}")
         return self._target == plain
 
-    def _plain(self, target: Target) -> Target | None:
+    def _without_optimiser(self, target: Target) -> Target | None:
         """The same target with its runtime's optimiser off, if it has one."""
         if not isinstance(target, HostTarget) or not target.options.optimise:
             return None

@@ -56,7 +56,7 @@ async def with_usual_run(
         check_spec.options, shared=structs.replace(shared, tolerance=shared.tolerance or DefaultTolerance())
     )
     usual = await sample_again(replace(check_spec, target=as_users_run_it(target), options=options))
-    if _found(usual.evidence) == _found(evidence):
+    if _comparable(usual.evidence) == _comparable(evidence):
         return evidence
     broken = [each for each in usual.samples if -math.inf in each.snr_db.values()]
     run = UsualRun(usual.evidence, shortcuts, bool(broken) and all(each.stress for each in broken))
@@ -64,7 +64,7 @@ async def with_usual_run(
     return replace(evidence, on_usual_kernels=run, needs_operator_tests=needs_tests)
 
 
-def _found(evidence: OutputEvidence) -> object:
+def _comparable(evidence: OutputEvidence) -> object:
     return evidence.outputs, evidence.task and replace(evidence.task, result=evidence.task.result.without_times())
 
 

@@ -20,7 +20,7 @@ def folded_clips(graph: GraphIndex, other: GraphIndex, assumed: Collection[Clip]
     contains it, of those that are `assumed` or that `other` has more of. The range clips at least as much, so this can
     hide no fault.
     """
-    missing = {*assumed, *_without_limits(_clips_in(other.ops) - _clips_in(graph.ops), graph, other)}
+    missing = {*assumed, *_without_maximums(_clips_in(other.ops) - _clips_in(graph.ops), graph, other)}
     missing |= {RELU for low, _ in missing if low == 0}
     # An input's range starts at zero because its calibration data did, unless the other model clips it there too.
     at_input, clips_at_input = {op.name for op in _before_any_kernel(graph)}, _clips_in(_before_any_kernel(other))
@@ -60,7 +60,7 @@ def _clips_in(ops: Iterable[Op]) -> Counter[Clip]:
     return found
 
 
-def _without_limits(clips: Counter[Clip], graph: GraphIndex, other: GraphIndex) -> Counter[Clip]:
+def _without_maximums(clips: Counter[Clip], graph: GraphIndex, other: GraphIndex) -> Counter[Clip]:
     """`clips` without those that `graph` computes as a maximum with a constant, which may have been rounded."""
     own, others = (
         [

@@ -322,7 +322,7 @@ class Examination:
                 checked, culprit = again, other
         self._checks.append(checked)
         if culprit:
-            return await self._blaming(trial, checked, culprit)
+            return await self._report_fault(trial, checked, culprit)
         return misshapen and replace(self._reports.listing(checked), divergence=misshapen.divergence, in_file=True)
 
     async def _head_fault(self, trial: TrialInput, judged: Sequence[str]) -> LayerInspection | None:
@@ -331,12 +331,12 @@ class Examination:
         for each in [*heads, *(head.find_roundings(checked) if judged else ())]:
             excited = None if checked.unseen else await head.excite(checked, each)
             if excited and (culprit := excited.first_failure()):
-                return await self._blaming(trial, replace(excited, tests=checked.tests | excited.tests), culprit)
+                return await self._report_fault(trial, replace(excited, tests=checked.tests | excited.tests), culprit)
             if each in heads and (head.is_proved(checked, each) or (excited and head.is_proved(excited, each))):
                 self._proved_heads.append(each)
         return None
 
-    async def _blaming(self, trial: TrialInput, checked: GraphCheck, culprit: OperatorTest) -> LayerInspection:
+    async def _report_fault(self, trial: TrialInput, checked: GraphCheck, culprit: OperatorTest) -> LayerInspection:
         await self.on_fault(checked.tester, culprit)
         right_on = None if trial in self._samples else await self._samples[0].sample()
         branch = await other_branch(self.copies, await trial.sample(), right_on)

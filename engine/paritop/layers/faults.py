@@ -49,7 +49,7 @@ class FaultReports:
         differing: Sequence[DifferingConstant],
         known: Explanation | None,
     ) -> LayerInspection:
-        explanation, lost = (known, None) if known else await _explained(checked.tester, culprit, self.channels_last)
+        explanation, lost = (known, None) if known else await _find_cause(checked.tester, culprit, self.channels_last)
         finding = explanation.finding if explanation else None
         read = checked.alignment.converted.graph.constants_of(culprit.converted_segment.ops)
         if not (explanation and explanation.is_specific):
@@ -68,7 +68,7 @@ class FaultReports:
         return replace(self.listing(checked), evidence=OperatorEvidence(standing=Standing.UNEXPLAINED, detail=detail))
 
     async def of_kernel(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:
-        explanation, lost = await _explained(kernels.tester, wrong, self.channels_last)
+        explanation, lost = await _find_cause(kernels.tester, wrong, self.channels_last)
         is_half = any(op.arithmetic is NumberType.FP16 for op in wrong.converted_segment.ops)
         if is_half and wrong.own.max_abs == math.inf:  # The file's own fp16 overflows, on any target.
             cause = explanation.finding if explanation else None
@@ -176,7 +176,7 @@ class FaultReports:
         )
 
 
-async def _explained(
+async def _find_cause(
     tester: OperatorTester, test: OperatorTest, channels_last: bool
 ) -> tuple[Explanation | None, RunnerLostError | None]:
     """Search for the cause of a failed test. Also returns the lost runner that cut the search short, if any."""

@@ -198,18 +198,18 @@ class GraphCheck:
             merged = await tester.test(after, measure=False)
             doubtful = (name for name, test in merged.items() if not test.faithful)
             merged |= await tester.test(
-                [name for name in doubtful if self._may_be_clear(merged[name], suspect, is_made_up_for)]
+                [name for name in doubtful if self._is_worth_measuring(merged[name], suspect, is_made_up_for)]
             )
             if not (wrong := {name for name, test in merged.items() if not test.faithful}):
                 return dropped
-            if not depth and suspect.match.by is AlignedBy.VALUE and self._misleads(merged):
+            if not depth and suspect.match.by is AlignedBy.VALUE and self._is_false_match(merged):
                 return dropped
             may_be_undone = any(not test.faithful for name, test in self.tests.items() if name in later - dropped)
             if depth + 1 >= limits.IGNORED_WITHIN and not may_be_undone:
                 break
         return set()
 
-    def _may_be_clear(self, merged: OperatorTest, suspect: OperatorTest, is_made_up_for: bool) -> bool:
+    def _is_worth_measuring(self, merged: OperatorTest, suspect: OperatorTest, is_made_up_for: bool) -> bool:
         """Whether a merged segment that failed its test is worth measuring a full allowance for.
 
         A long segment's allowance is wide enough to hide a faint fault. So its error must have shrunk if a later
@@ -219,7 +219,7 @@ class GraphCheck:
             return merged.own.snr_db >= suspect.own.snr_db + limits.WORSE_DB
         return merged.own.snr_db >= self.tests[merged.name].own.snr_db - limits.WORSE_DB
 
-    def _misleads(self, merged: dict[str, OperatorTest]) -> bool:
+    def _is_false_match(self, merged: dict[str, OperatorTest]) -> bool:
         """Whether a match was false: a test after it does far better without it, or all fail grossly with it."""
         computing = [name for name in merged if self.tests[name].source_segment.computes]
         is_spoilt = [merged[name].own.snr_db > self.tests[name].own.snr_db + limits.WORSE_DB for name in computing]

@@ -128,13 +128,13 @@ async def _forced(tester: OperatorTester, head: Head) -> Tensors:
     view = tester.alignment.converted
     names = {view.origin[tester.alignment.matches[name].converted] for name in head.entries}
     return {
-        name: _telling_values(seen, name, halves=head.magnifier.kind == "round")
+        name: _test_values(seen, name, halves=head.magnifier.kind == "round")
         for name, seen in (await tester.converted.values(sorted(names))).items()
         if seen.dtype.kind == "f" and np.isfinite(seen).all() and name not in view.graph.inputs
     }
 
 
-def _telling_values(seen: Array, name: str, halves: bool) -> Array:
+def _test_values(seen: Array, name: str, halves: bool) -> Array:
     """Random values, mostly small with a few large, so that any class can win. With `halves`, half end in .5."""
     random = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
     values = np.clip(random.laplace(0, limits.HEAD_REACH / 5, seen.shape), -limits.HEAD_REACH, limits.HEAD_REACH)

@@ -77,7 +77,7 @@ class LayerInspector:
     def __init__(self, workers: HostWorkers, in_background: bool = False) -> None:
         """With `in_background` it has its own low-priority workers, so that no check of a saved file waits for it."""
         self._foreground, self._workers = workers, HostWorkers(background_of=workers) if in_background else workers
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._device_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """A lock for each device: inspections take turns on one, and a slow device holds up no other."""
         self._screened: LRUCache[tuple[str, str], bool] = LRUCache(_SCREENED_PAIRS)
         """Whether exact outputs leave a doubt, by the digests of both files."""
@@ -116,7 +116,7 @@ class LayerInspector:
         self, check: Check, extract_to: Path | None = None, report: ReportStep = ignore_step
     ) -> LayerInspection:
         """Inspect a check's layers. An error is not raised, but returned as an inspection that says what happened."""
-        async with self._turns[check.check_spec.target.device]:
+        async with self._device_locks[check.check_spec.target.device]:
             try:
                 return await self._inspect(check, extract_to, report)
             except ParitopError as problem:
@@ -173,7 +173,7 @@ class LayerInspector:
                 found.append(replace(seen, rewrites_were_folds=bool(is_taken_back)))
             if found[-1].has_fault:
                 break
-        return _in_users_names(_together(found), check)
+        return _in_users_names(_merged(found), check)
 
     async def values(self, check: Check, match: TensorMatch, which: int | Probe) -> Values:
         """The values of one aligned tensor in both models, on a sample or a probe."""
@@ -250,7 +250,7 @@ def _runs_whole_files(target: HostTarget, model: Model) -> bool:
     return bool(target.python) or (target.compiles_shaders and FORMATS[model.format].inspectable_on_devices)
 
 
-def _together(found: list[LayerInspection]) -> LayerInspection:
+def _merged(found: list[LayerInspection]) -> LayerInspection:
     """Merge the inspections of several signatures. One with a fault, or else the least proved, is reported."""
     if found[-1].has_fault:
         return found[-1]

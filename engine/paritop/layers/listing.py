@@ -40,7 +40,7 @@ def list_layers(
                     match=test.match.by.value
                     + (", transposed" if test.match.axes != tuple(sorted(test.match.axes)) else "")
                     + (", in the source's unit" if test.match.box_scale else ""),
-                    snr_db=_together(each.snr_db for each in totals),
+                    snr_db=_combined_db(each.snr_db for each in totals),
                     own_snr_db=_own_db(test, costs),
                     max_abs=max(each.max_abs for each in totals),
                     at_fault=name == culprit,
@@ -95,10 +95,10 @@ def _costs_in(test: OperatorTest, costs: Costs) -> Sequence[OperatorTest]:
 
 
 def _own_db(test: OperatorTest, costs: Costs) -> float:
-    return _together([test.own.snr_db, *(each.whole.snr_db for each in _costs_in(test, costs))])
+    return _combined_db([test.own.snr_db, *(each.whole.snr_db for each in _costs_in(test, costs))])
 
 
-def _together(figures_db: Iterable[float]) -> float:
+def _combined_db(figures_db: Iterable[float]) -> float:
     """The signal-to-noise ratio of several independent errors added together."""
     return decibels(1, sum(10 ** (-each / 10) for each in figures_db))
 

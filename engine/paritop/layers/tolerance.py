@@ -9,7 +9,7 @@ from paritop.core.tensors import Array, QuantizationGrid
 from paritop.metrics.decibels import decibels
 from paritop.metrics.tensor_error import TensorError
 
-_ROOM = 2.0
+_PREDICTION_SLACK = 2.0
 """A cause's prediction may be off by this many times the allowance, since it is computed on the plain source."""
 _FINEST_DB = 85.0
 """No prediction needs to agree better than this, since causes are computed in float32."""
@@ -31,7 +31,7 @@ class OperatorTolerance:
 
     @property
     def limit_db(self) -> float:
-        return min(self.allowed_db - 20 * math.log10(_ROOM), _FINEST_DB)
+        return min(self.allowed_db - 20 * math.log10(_PREDICTION_SLACK), _FINEST_DB)
 
     def within_range(self, expected: Array) -> Array:
         return np.clip(expected, *self.grid.span) if self.grid and expected.dtype.kind == "f" else expected
@@ -41,4 +41,4 @@ class OperatorTolerance:
         return TensorError.between(self.within_range(expected), self.within_range(actual))
 
     def accepts(self, error: TensorError) -> bool:
-        return error.snr_db >= self.limit_db > 0 or error.rms <= _ROOM * self.allowed_rms
+        return error.snr_db >= self.limit_db > 0 or error.rms <= _PREDICTION_SLACK * self.allowed_rms

@@ -61,7 +61,9 @@ def candidate_mappings(source: Signature, converted: Signature, rules: MappingRu
 def _mappings_of(
     source: TensorSpec, candidates: list[TensorSpec], rules: MappingRules, by: MatchedBy
 ) -> list[InputMapping]:
-    candidates = sorted(candidates, key=lambda spec: (not names.resemble(source, spec), _kind(spec) != _kind(source)))
+    candidates = sorted(
+        candidates, key=lambda spec: (not names.resemble(source, spec), _holds_reals(spec) != _holds_reals(source))
+    )
     input_mappings = [
         InputMapping(*share_grid(source, spec), layout, by)
         for spec in candidates
@@ -72,7 +74,7 @@ def _mappings_of(
     return input_mappings
 
 
-def _kind(spec: TensorSpec) -> bool:
+def _holds_reals(spec: TensorSpec) -> bool:
     return spec.quantized or spec.dtype.startswith("float")
 
 

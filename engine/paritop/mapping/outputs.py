@@ -19,7 +19,7 @@ from paritop.metrics.comparison import BLOCK, block_slices
 from paritop.metrics.decibels import decibels, power
 
 _BEST_DB = 140.0
-_CROWD, _NEAREST = 16, 3
+_MAX_FULLY_COMPARED, _NEAREST = 16, 3
 
 
 @dataclass(frozen=True)
@@ -126,16 +126,16 @@ def map_outputs(
 
 def _likely(choices: Sequence[_Choice], used: Set[str], runs: Sequence[SampleOutputs]) -> Iterator[OutputMapping]:
     """The candidate matches that are left. Among many outputs of one shape, only the nearest few by sketch."""
-    crowds: dict[tuple[int, Layout, Shape], tuple[Sequence[TensorSpec], list[_Choice]]] = {}
+    large_groups: dict[tuple[int, Layout, Shape], tuple[Sequence[TensorSpec], list[_Choice]]] = {}
     for choice in choices:
         for layout, specs in choice.groups:
-            if len(specs) > _CROWD:
+            if len(specs) > _MAX_FULLY_COMPARED:
                 key = id(specs), layout, runs[0][0][choice.source.name].shape
-                crowds.setdefault(key, (specs, []))[1].append(choice)
+                large_groups.setdefault(key, (specs, []))[1].append(choice)
             else:
                 left = (spec for spec in specs if choice.by is MatchedBy.NAME or spec.name not in used)
                 yield from (choice.mapping(spec, layout) for spec in left)
-    for (_, layout, _), (specs, group) in crowds.items():
+    for (_, layout, _), (specs, group) in large_groups.items():
         if not (rest := [spec for spec in specs if spec.name not in used]):
             continue
         sketched = [_sketches(group, rest, layout, run) for run in runs]

@@ -31,7 +31,7 @@ async def find_padding_masks(plans: Sequence[InputPlan], inputs: Tensors, run: R
         tokens = inputs[mask.name].shape[1]
         for content in [plan for plan in others if tokens in inputs[plan.name].shape][:_MAX_TRIED]:
             with suppress(RefusedError):
-                if meaning := await _meaning(mask.name, content.name, inputs, run):
+                if meaning := await _as_padding_mask(mask.name, content.name, inputs, run):
                     found[mask.name] = meaning
                     break
     return found
@@ -46,7 +46,7 @@ def _may_be_mask(plan: InputPlan, values: Array) -> bool:
     return is_read and values.ndim == 2 and values.shape[1] >= _FEWEST_TOKENS and bool(np.isin(values, (0, 1)).all())
 
 
-async def _meaning(mask: str, content: str, inputs: Tensors, run: Run) -> PaddingMask | None:
+async def _as_padding_mask(mask: str, content: str, inputs: Tensors, run: Run) -> PaddingMask | None:
     """Which value of `mask` hides positions of `content`, or None if neither does.
 
     The changed positions come right after the first, so that a causal model notices them and still has something to

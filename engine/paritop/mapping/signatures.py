@@ -22,12 +22,14 @@ class SignatureMapping:
 
 
 def map_signatures(source: Sequence[Signature], converted: Sequence[Signature], move: ChannelMove) -> SignatureMapping:
-    source, converted = _without_twin(source), _without_twin(converted)
+    source, converted = _without_duplicate(source), _without_duplicate(converted)
     in_converted = {signature.name: signature for signature in converted}
     pairs = [(signature, in_converted[signature.name]) for signature in source if signature.name in in_converted]
     if not pairs:
         every = [(first, second) for first in source for second in converted]
-        every.sort(key=lambda pair: (-_namesakes(*pair), all(each.name != "serving_default" for each in pair)))
+        every.sort(
+            key=lambda pair: (-_outputs_matched_by_name(*pair), all(each.name != "serving_default" for each in pair))
+        )
         pairs = [next((pair for pair in every if inputs_fit(*pair, MappingRules(move))), every[0])]
     left, extra = (
         [signature.name for signature in signatures if all(signature is not pair[side] for pair in pairs)]
@@ -38,11 +40,11 @@ def map_signatures(source: Sequence[Signature], converted: Sequence[Signature], 
     return SignatureMapping(pairs, missing, unchecked)
 
 
-def _namesakes(source: Signature, converted: Signature) -> int:
+def _outputs_matched_by_name(source: Signature, converted: Signature) -> int:
     return len(names.bind(source.outputs, converted.outputs))
 
 
-def _without_twin(signatures: Sequence[Signature]) -> Sequence[Signature]:
+def _without_duplicate(signatures: Sequence[Signature]) -> Sequence[Signature]:
     """Drop `serve` if it duplicates `serving_default`, since Keras exports its one function under both names."""
     default = next((each for each in signatures if each.name == "serving_default"), None)
     return [each for each in signatures if not (default and each.name == "serve" and _shapes(each) == _shapes(default))]

@@ -14,7 +14,7 @@ from paritop.results import Metrics, WorstElement
 
 _RELATIVE_FLOOR = 1e-6
 """Relative error is taken against at least this share of the sample's largest magnitude."""
-_MAX_CLASSES, _MANY_CLASSES, _PART = 1 << 20, 1 << 13, 64
+_MAX_CLASSES, _MANY_CLASSES, _SUBSAMPLE_STRIDE = 1 << 20, 1 << 13, 64
 
 
 @dataclass(slots=True)
@@ -114,7 +114,10 @@ class MetricsAccumulator:
         hits = {k: 0 for k in self._tops if classes > k}
         for expected, actual in comparison.rows(classes):
             if classes > _MANY_CLASSES:  # The top five of all classes are at least the fifth best of a subsample.
-                leading = (each >= np.partition(each[:, ::_PART], -5, axis=1)[:, [-5]] for each in (expected, actual))
+                leading = (
+                    each >= np.partition(each[:, ::_SUBSAMPLE_STRIDE], -5, axis=1)[:, [-5]]
+                    for each in (expected, actual)
+                )
                 columns = np.flatnonzero(np.logical_or(*leading).any(axis=0))
                 expected, actual = expected[:, columns], actual[:, columns]
             for k in hits:

@@ -17,7 +17,7 @@ _FLOATS = (InputRole.UNKNOWN_RANGE, InputRole.KNOWN_RANGE)
 _HALVES: tuple[Where, ...] = ("half", "other half")
 _LARGE, _SMALL = 100.0, 1e-4
 _PAST_A_CLIP, _LARGEST = 4.0, 1e6
-_BESIDE = 0.01
+_THRESHOLD_MARGIN = 0.01
 """How far from a threshold, relative to it, the probes on each side lie. That is well above fp16's rounding."""
 _ORDINARY = 1.0
 """A threshold up to this magnitude needs no probe far beyond it, since the ordinary samples go there."""
@@ -27,7 +27,7 @@ def float_probes(plans: Sequence[InputPlan], precision: Precision, clips: Sequen
     """The probes for all float inputs. `clips` has the `largest_clip` of each graph."""
     largest_clip = max(clips)
     floats = [plan for plan in plans if plan.is_free and plan.recipe.role in _FLOATS]
-    if zeros := [plan for plan in floats if _holds(plan, 0)]:
+    if zeros := [plan for plan in floats if _in_range(plan, 0)]:
         yield Probe("all zeros", ProbeKind.CONSTANT, tuple(Fill(plan.name, (0,)) for plan in zeros))
     for plan in zeros if len(zeros) > 1 else ():
         yield Probe(f"all zeros in {plan.label}", ProbeKind.CONSTANT, (Fill(plan.name, (0,)),))
@@ -46,12 +46,12 @@ def float_probes(plans: Sequence[InputPlan], precision: Precision, clips: Sequen
     yield from _beyond_several_thresholds(floats)
     for plan in floats:
         yield from _around_thresholds(plan, plans, precision)
-        if plan.input_mapping.source.is_tested_for_nan and _holds(plan, math.nan):
+        if plan.input_mapping.source.is_tested_for_nan and _in_range(plan, math.nan):
             words = of_input("NaN for missing values", plan, plans)
             yield from (Probe(words, ProbeKind.CONSTANT, (Fill(plan.name, (math.nan,), half),)) for half in _HALVES)
 
 
-def _holds(plan: InputPlan, value: float) -> bool:
+def _in_range(plan: InputPlan, value: float) -> bool:
     """Whether `value` is within the input's calibrated range on both sides, which is all that a model claims to take.
 
     A range for pixels is only paritop's guess, and does not count.
@@ -82,10 +82,10 @@ def _around_thresholds(plan: InputPlan, plans: Sequence[InputPlan], precision: P
     Some fill the whole input, since the comparison may be on its mean or its maximum.
     """
     for threshold in plan.thresholds:
-        value, step = threshold.value, _BESIDE * (abs(threshold.value) or 1)
-        if not _holds(plan, value):
+        value, step = threshold.value, _THRESHOLD_MARGIN * (abs(threshold.value) or 1)
+        if not _in_range(plan, value):
             continue
-        if abs(value) > _ORDINARY and _holds(plan, 2.5 * value):  # No rounding can bring these back across it.
+        if abs(value) > _ORDINARY and _in_range(plan, 2.5 * value):  # No rounding can bring these back across it.
             yield replace(_around(2 * value, plan, plans), reaches_new_code=not _is_in_both(plan, value))
         is_single = math.prod(plan.shape) == 1
         kind = ProbeKind.EXACT if _is_exact(threshold, precision) else ProbeKind.STEERED
@@ -95,7 +95,7 @@ def _around_thresholds(plan: InputPlan, plans: Sequence[InputPlan], precision: P
         for side, sign in (("below", -1), ("above", 1)):
             words = f"just {side} {value:g}" if is_single else f"values just {side} {value:g}"
             beside = Fill(plan.name, tuple((value + sign * step * np.linspace(1, 2, 7)).tolist()))
-            if all(_holds(plan, each) for each in beside.values):
+            if all(_in_range(plan, each) for each in beside.values):
                 yield Probe(of_input(words, plan, plans), ProbeKind.STEERED, (beside,))
 
 
@@ -106,7 +106,7 @@ def _beyond_several_thresholds(plans: Sequence[InputPlan]) -> Iterator[Probe]:
     """
     far = [[(plan, 2 * each.value) for each in plan.thresholds if abs(each.value) > _ORDINARY] for plan in plans]
     for turn in itertools.zip_longest(*far):
-        held = [each for each in turn if each and _holds(each[0], 1.25 * each[1])]
+        held = [each for each in turn if each and _in_range(each[0], 1.25 * each[1])]
         if len(fills := tuple(_around(middle, plan, plans).fills[0] for plan, middle in held)) > 1:
             yield Probe(f"values beyond a threshold in {len(fills)} inputs at once", ProbeKind.STEERED, fills)
 
@@ -118,7 +118,9 @@ def _around(middle: float, plan: InputPlan, plans: Sequence[InputPlan]) -> Probe
 
 def _is_in_both(plan: InputPlan, value: float) -> bool:
     specs = plan.input_mapping.specs
-    return all(any(math.isclose(each.value, value, rel_tol=_BESIDE) for each in spec.thresholds) for spec in specs)
+    return all(
+        any(math.isclose(each.value, value, rel_tol=_THRESHOLD_MARGIN) for each in spec.thresholds) for spec in specs
+    )
 
 
 def _is_exact(threshold: Threshold, precision: Precision) -> bool:
@@ -132,4 +134,4 @@ def steering_probes(plans: Sequence[InputPlan]) -> Iterator[Probe]:
     """Inputs of every sign and magnitude, to reach a branch whose condition is not read off the graph."""
     for plan in (each for each in plans if each.is_free and each.recipe.role in _FLOATS):
         for size in (1.0, 10.0, 0.1, 100.0, 0.01, 1e3, 1e4):
-            yield from (_around(middle, plan, plans) for middle in (size, -size) if _holds(plan, 1.25 * middle))
+            yield from (_around(middle, plan, plans) for middle in (size, -size) if _in_range(plan, 1.25 * middle))

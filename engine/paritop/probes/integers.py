@@ -101,17 +101,17 @@ def _number_probes(plan: InputPlan, plans: Sequence[InputPlan]) -> Iterator[Prob
     wanted = {f"integers beyond {words}": [limit + each for each in _OFFSETS] for words, limit in _BEYOND.items()}
     for words, values in (wanted | {"negative integers": [-1, -2, -3, -7, -100]}).items():
         kind = ProbeKind.LARGE_INTEGERS if words in wanted else ProbeKind.EXTREME
-        if all(_holds(plan, each) for each in values):
+        if all(_fits_type(plan, each) for each in values):
             yield Probe(of_input(words, plan, plans), kind, (Fill(plan.name, tuple(values)),))
 
 
 def _set_to(numbers: Iterable[int], plan: InputPlan, plans: Sequence[InputPlan]) -> Iterator[Probe]:
-    for number in dict.fromkeys(each for each in numbers if _holds(plan, each)):
+    for number in dict.fromkeys(each for each in numbers if _fits_type(plan, each)):
         words = f"{plan.label} = {number}" + (" everywhere" if math.prod(plan.shape) > 1 else "")
         yield Probe(words, ProbeKind.CONSTANT, (Fill(plan.name, (number,)),))
 
 
-def _holds(plan: InputPlan, number: int) -> bool:
+def _fits_type(plan: InputPlan, number: int) -> bool:
     """Whether both sides' input types can hold `number`.
 
     A conversion with a narrower type does not claim to take it.

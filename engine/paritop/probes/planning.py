@@ -59,10 +59,10 @@ def _sharing_runs(probes: Sequence[Probe], runs_alone: int) -> Iterator[Probe]:
         side = math.ceil(math.sqrt(len(alike)))
         rows = (alike[start : start + side] for start in range(0, len(alike), side))
         lines = [*rows, *(alike[start::side] for start in range(side))]
-        yield from map(_together, lines) if len(lines) < len(alike) else alike
+        yield from map(_combined, lines) if len(lines) < len(alike) else alike
 
 
-def _together(parts: Sequence[Probe]) -> Probe:
+def _combined(parts: Sequence[Probe]) -> Probe:
     if len(parts) == 1:
         return parts[0]
     return Probe(

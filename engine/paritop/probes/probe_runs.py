@@ -100,8 +100,8 @@ class ProbeRunner:
         if (plain := await self.pair.run_on_plain_kernels(self.mapping.converted, sample)) is None:
             return None
         outcome = await asyncio.to_thread(self.judge, probe, sample, (expected, plain))
-        is_news = not outcome.difference and (found.is_gross or found.sign is ProbeSign.NOT_FINITE)
-        return replace(outcome, leaves_fp16=is_news)
+        is_targets_limit = not outcome.difference and (found.is_gross or found.sign is ProbeSign.NOT_FINITE)
+        return replace(outcome, leaves_fp16=is_targets_limit)
 
     def _is_extreme(self, probe: Probe, sample: Sample) -> bool:
         """Whether the probe is extreme by design, or was steered beyond the range of the ordinary samples."""

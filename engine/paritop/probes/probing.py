@@ -36,7 +36,7 @@ class Probing:
         self._compared: set[Probe] = set()
 
     @property
-    def _is_over(self) -> bool:
+    def _has_certain_fault(self) -> bool:
         return any(each.is_certain for each in self._differences)
 
     async def run(self, failed_before: Probe | None) -> ProbeEvidence:
@@ -82,7 +82,7 @@ class Probing:
         for index in range(runner.samples.count):
             await goes_a_new_way(Probe("", ProbeKind.SAMPLE, draw=index))
         for choices in dict.fromkeys([*((probe,) for probe in first), *plan.turns]):
-            for probe in choices if not self._is_over else ():
+            for probe in choices if not self._has_certain_fault else ():
                 # Very large values drown what a branch does, so they do not count as covering it.
                 is_new = probe.kind is not ProbeKind.EXTREME and await goes_a_new_way(probe)
                 if (await self._run(runner, replace(probe, reaches_new_code=True) if is_new else probe)).taken:
@@ -90,7 +90,7 @@ class Probing:
         is_blind = any(each.is_blind for each in followed)
         extremes = (each for turn in plan.turns for each in turn if each.kind is ProbeKind.EXTREME)
         for probe in (*steering_probes(mapping.feeds), *extremes):
-            if self._is_over or (all(each.is_complete for each in followed) and not is_blind):
+            if self._has_certain_fault or (all(each.is_complete for each in followed) and not is_blind):
                 break
             if (is_new := await goes_a_new_way(probe)) or (is_blind and probe.kind is not ProbeKind.EXTREME):
                 await self._run(runner, replace(probe, signature=name, reaches_new_code=is_new))

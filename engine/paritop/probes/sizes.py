@@ -25,7 +25,7 @@ _LARGEST_BATCH = 64
 """A larger threshold is likely to be about another axis, if there is one. It is tried as a batch only if cheap."""
 _MAX_ELEMENTS = 1 << 22
 _MAX_NAMED = 12
-_LONG_SPOKEN = 301
+_LONG_FOR_SPEECH = 301
 """The long input for text-to-speech, where each token becomes hundreds of audio samples."""
 _LEAST_MARGIN = 16
 """A probe must exceed a threshold by at least one part in this many."""
@@ -130,7 +130,7 @@ def size_probes(plans: Sequence[InputPlan], reach: Reach) -> Iterator[tuple[Prob
         if group.kind is AxisKind.LENGTH:
             long = min(_LONG, group.largest(for_threshold=False), group.longest_attended(for_threshold=False) // 2)
             specs = [axis.plan.input_mapping.source for axis in group.axes]
-            long = min(long, _LONG_SPOKEN) if any(spec.sets_sizes and spec.id_limit for spec in specs) else long
+            long = min(long, _LONG_FOR_SPEECH) if any(spec.sets_sizes and spec.id_limit for spec in specs) else long
             yield group.probes(*(size for times in (1, 4, 16) if (size := int(long // times)) > 4 * group.usual))
 
 

@@ -14,12 +14,12 @@ from paritop.verdict.worst_output import is_worse, speak_for
 
 def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: OperatorEvidence) -> Result | None:
     """The result according to the task, or None if the task does not change the verdict of the outputs."""
-    task, own = outputs.task, outputs.task_tolerance
+    task, user_tolerance = outputs.task, outputs.task_tolerance
     if task and task.lowest_step_db < LIMITS_DB[outputs.precision] - DECODER_STEP_SLACK_DB and by_outputs.passed:
         message = f"on its own cache, its logits fall to {show_db(task.lowest_step_db)} at a later step"
         if not outputs.precision.coarseness and not any(each.declared for each in outputs.outputs):
             return replace(by_outputs, verdict=Verdict.FAIL, message=message, headline=show_db(task.lowest_step_db))
-    if task and _is_left_to_kl(task, own):
+    if task and _is_left_to_kl(task, user_tolerance):
         if not (operators.file_is_faithful and outputs.precision.coarseness and task.is_certain):
             return None
         costs = [
@@ -30,49 +30,49 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
         return replace(result, outputs_only=result.passed and operators.standing is not Standing.FAITHFUL)
     if task is None or task.result.agreement is None or not task.on_real_data:
         message = 'rule = "task" needs data and a known task. Give it --data, or name the `task` in paritop.toml'
-        lacking = own is not None and not all(each.exact for each in outputs.outputs)
+        lacking = user_tolerance is not None and not all(each.exact for each in outputs.outputs)
         return (
             replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline="no task") if lacking else None
         )
     partly_read = task.tallies.partly_read
-    answering = [each for each in outputs.outputs if each.alone.source in (*task.result.outputs, *partly_read)]
-    if not (own or outputs.precision.coarseness) or any(each.declared for each in answering):
+    task_outputs = [each for each in outputs.outputs if each.alone.source in (*task.result.outputs, *partly_read)]
+    if not (user_tolerance or outputs.precision.coarseness) or any(each.declared for each in task_outputs):
         return None
-    outcome = judge_task(task.result, task.tallies, own or TaskTolerance())
+    outcome = judge_task(task.result, task.tallies, user_tolerance or TaskTolerance())
     passed = outcome.verdict is Verdict.PASS
-    if not (own or task.is_certain):
+    if not (user_tolerance or task.is_certain):
         return _by_guessed_task(by_outputs, outcome)
     if passed and task.too_few_samples and not outputs.data_doubt:
         unproved = replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=task.too_few_samples, headline="few data")
-        return unproved if own else None
+        return unproved if user_tolerance else None
     # An inconclusive task does not lift a failure of the outputs, unless the user set a task tolerance, or the file is
     # faithful and there are enough samples.
-    may_excuse = own or (operators.file_is_faithful and not task.too_few_samples)
+    may_excuse = user_tolerance or (operators.file_is_faithful and not task.too_few_samples)
     if outcome.verdict is Verdict.INCONCLUSIVE and by_outputs.verdict is Verdict.FAIL and not may_excuse:
         return replace(by_outputs, task=replace(outcome.task, samples_needed=None))
     judged = [
         _with_task(result, each, outcome, outputs, operators)
-        if each in answering and not (result.source in partly_read and is_worse(result.verdict, outcome.verdict))
+        if each in task_outputs and not (result.source in partly_read and is_worse(result.verdict, outcome.verdict))
         else result
         for each, result in zip(outputs.outputs, by_outputs.outputs, strict=True)
     ]
-    speaking = [each for each in judged if each.verdict is not Verdict.PASS] or [
-        judged[outputs.outputs.index(answering[0])]
+    deciding = [each for each in judged if each.verdict is not Verdict.PASS] or [
+        judged[outputs.outputs.index(task_outputs[0])]
     ]
-    result = replace(speak_for(outputs, speaking), outputs=tuple(judged), task=outcome.task)
+    result = replace(speak_for(outputs, deciding), outputs=tuple(judged), task=outcome.task)
     if operators.doubt and result.passed:
         return replace(result, verdict=Verdict.INCONCLUSIVE, message=f"{result.message}, but {operators.doubt}")
     is_proved = operators.standing is Standing.FAITHFUL or (outputs.is_exact and not outputs.needs_operator_tests)
     return replace(result, outputs_only=result.passed and not is_proved)
 
 
-def _is_left_to_kl(task: TaskEvidence, own: TaskTolerance | None) -> bool:
+def _is_left_to_kl(task: TaskEvidence, user_tolerance: TaskTolerance | None) -> bool:
     """Whether this is a decoder whose outputs `DecoderRule` has already judged by their KL divergence."""
     if not task.tallies.divergences:
         return False
     if task.on_real_data:
-        return own is None and task.result.kind is TaskKind.GENERATION
-    return own is None or (own.kl is not None and own.agreement is None)
+        return user_tolerance is None and task.result.kind is TaskKind.GENERATION
+    return user_tolerance is None or (user_tolerance.kl is not None and user_tolerance.agreement is None)
 
 
 def _by_guessed_task(by_outputs: Result, outcome: TaskOutcome) -> Result | None:

@@ -29,7 +29,7 @@ def evidence(excess: Array, counts: Array) -> float:
     """
     if counts @ excess <= _ROUNDING:
         return 0.0
-    stake = _last(lambda stake: bool(counts @ (excess / (1 + stake * excess)) > 0))
+    stake = _largest_where(lambda stake: bool(counts @ (excess / (1 + stake * excess)) > 0))
     return max(float(counts @ np.log1p(stake * excess)), _ROUNDING)
 
 
@@ -38,7 +38,7 @@ def enough_evidence(comparisons: int) -> float:
     return math.log(comparisons / CHANCE)
 
 
-def _last(holds: Callable[[float], bool]) -> float:
+def _largest_where(holds: Callable[[float], bool]) -> float:
     """Bisect for the largest number from 0 to 1 at which `holds` is true. It must be true of all smaller ones."""
     low, high = 0.0, 1.0
     for _ in range(_HALVINGS):
@@ -85,8 +85,8 @@ class Tally:
     def interval(self) -> tuple[float, float]:
         """The figure's confidence interval within 0 to 1: the limits that it neither surely misses nor exceeds."""
         largest = self.greatest_gain or self.total.max(initial=0)
-        low = _last(lambda limit: self._proof(self.kept - limit * self.total, limit * largest) >= 1)
-        return low, _last(lambda limit: self.proof_of_less(limit) < 1)
+        low = _largest_where(lambda limit: self._proof(self.kept - limit * self.total, limit * largest) >= 1)
+        return low, _largest_where(lambda limit: self.proof_of_less(limit) < 1)
 
     def _proof(self, excess: Array, best_case: float) -> float:
         unit = max(best_case, -excess.min(initial=0), _ROUNDING)

@@ -122,8 +122,8 @@ def _on_exact_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> R
     if fault := _probe_at_fault(outputs, operators):
         return _failed_on_probe(result, fault, describe_fault(operators.fault, result) if operators.fault else "")
     gaps = [*outputs.gaps, *outputs.tokenizer.gaps, *probes.gaps, *_unexplained_gap(outputs, operators)]
-    still = [each.label for each in outputs.outputs if each.as_cost.reason is Reason.NO_SIGNAL and result.passed]
-    gaps += (Untested(f"{label} beyond one value, since no input moved it") for label in still)
+    unmoved = [each.label for each in outputs.outputs if each.as_cost.reason is Reason.NO_SIGNAL and result.passed]
+    gaps += (Untested(f"{label} beyond one value, since no input moved it") for label in unmoved)
     if result.passed and operators.doubt:  # The samples were conclusive, and a probe was not.
         return _unproven(result, f"its outputs agree, but {operators.doubt}", result.headline, Reason.UNTESTED)
     result = replace(result, untested=tuple(each.what for each in gaps))

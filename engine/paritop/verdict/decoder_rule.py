@@ -39,7 +39,9 @@ class DecoderRule:
     def judge(self, output: JudgedOutput) -> JudgedOutput:
         if output.declared or output.broken or output.alone.metrics is None:
             return output
-        alone = self._unseen(output.alone) if self.precision.coarseness else self._in_float(output.alone)
+        alone = (
+            self._without_operator_tests(output.alone) if self.precision.coarseness else self._in_float(output.alone)
+        )
         return replace(output, alone=alone, as_cost=self._cost(output.as_cost))
 
     @property
@@ -85,7 +87,7 @@ class DecoderRule:
             bear = f"Above {RUINOUS_KL:g} it fails, but chance could explain that with so few samples. Give it more"
         return _unproven(result, f"{message}. {made_up.advice if made_up else bear}", Reason.COSTLY)
 
-    def _unseen(self, by_db: OutputResult) -> OutputResult:
+    def _without_operator_tests(self, by_db: OutputResult) -> OutputResult:
         """Judge a lossy decoder whose operators were not tested.
 
         A fault can cost less than correct quantization does, so only a very small KL divergence passes.

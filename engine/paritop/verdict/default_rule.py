@@ -92,14 +92,14 @@ class DefaultRule:
             headline = f"{self._unequal} differ" if self._unequal else "exact"
             return RuleOutcome(reached >= limit.db, headline, reason, self._tolerance(limit, reached))
         # Leave out a sample that misses the limit only by the output's own quantization step.
-        telling = [
+        informative = [
             (sample, snr)
             for sample, snr in zip(self._metrics.samples, self._metrics.snr_by_sample(), strict=True)
             if snr >= limit.db or sample.max_abs > ROUNDING_STEPS * self._step
         ]
-        some_agree = any(snr >= limit.db and sample.signal for sample, snr in telling)
-        whole = min((snr for _, snr in telling), default=math.inf)
-        if whole >= limit.db and not some_agree and len(telling) < len(self._metrics.samples):
+        some_agree = any(snr >= limit.db and sample.signal for sample, snr in informative)
+        whole = min((snr for _, snr in informative), default=math.inf)
+        if whole >= limit.db and not some_agree and len(informative) < len(self._metrics.samples):
             unproven = f"its values are too small to tell from its quantization step of {self._step:.3g}"
             return RuleOutcome(
                 False,

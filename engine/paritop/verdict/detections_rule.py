@@ -135,13 +135,13 @@ class DetectionsRule:
         rule = self._rule
         overlap, gap = overlaps(source.corners, converted.corners), np.abs(source.scores[:, None] - converted.scores)
         allowed = (overlap >= rule.iou) & (gap <= rule.score) & (source.classes[:, None] == converted.classes)
-        lonely, unclaimed = np.ones(len(source.scores), bool), np.ones(len(converted.scores), bool)
+        unmatched, unclaimed = np.ones(len(source.scores), bool), np.ones(len(converted.scores), bool)
         for row, column in np.argwhere(allowed)[np.argsort((gap - overlap)[allowed], kind="stable")]:
-            if lonely[row] and unclaimed[column]:
-                lonely[row] = unclaimed[column] = False
+            if unmatched[row] and unclaimed[column]:
+                unmatched[row] = unclaimed[column] = False
                 self._matched += bool(source.scores[row] >= rule.threshold)
                 self._least_overlap = min(self._least_overlap, float(overlap[row, column]))
-        self._missing += int((lonely & (source.scores >= rule.threshold)).sum())
+        self._missing += int((unmatched & (source.scores >= rule.threshold)).sum())
         self._extra += int((unclaimed & (converted.scores >= rule.threshold)).sum())
 
     def outcome(self) -> RuleOutcome:

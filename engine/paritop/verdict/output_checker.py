@@ -158,9 +158,11 @@ class OutputChecker:
     def _result(self, limit: Limit, ranks_classes: bool) -> OutputResult:
         output = self.output
         if not all(each.converted for each in self._group):
-            return self._say(Verdict.FAIL, "missing", f"no output of the conversion fits {show_shape(self._shape)}")
+            return self._output_result(
+                Verdict.FAIL, "missing", f"no output of the conversion fits {show_shape(self._shape)}"
+            )
         if self._misfit:
-            return self._say(Verdict.FAIL, "shape", self._misfit)
+            return self._output_result(Verdict.FAIL, "shape", self._misfit)
         with np.errstate(all="ignore"):
             outcome = self._rule.outcome(limit) if isinstance(self._rule, DefaultRule) else self._rule.outcome()
         on_stress = outcome.on_stress or (outcome.passed and not self._broken[False] and self._broken[True] > 0)
@@ -180,16 +182,16 @@ class OutputChecker:
                 " on very large inputs" if on_stress else ""
             )
             headline = "NaN" if metrics.nan_converted > metrics.nan_source else "inf"
-            result = replace(self._say(Verdict.FAIL, headline, reason), reason=Reason.NOT_FINITE)
+            result = replace(self._output_result(Verdict.FAIL, headline, reason), reason=Reason.NOT_FINITE)
         elif unproven:
             advice = "other inputs" if self._context.real_inputs else "real inputs"
             headline = NO_SIGNAL if outcome.passed else outcome.headline
-            result = self._say(Verdict.INCONCLUSIVE, headline, f"{unproven}. Give it {advice} with --data")
+            result = self._output_result(Verdict.INCONCLUSIVE, headline, f"{unproven}. Give it {advice} with --data")
             result = replace(result, reason=Reason.NO_SIGNAL if outcome.passed or outcome.no_signal else None)
         elif outcome.passed:
-            result = self._say(Verdict.PASS, outcome.headline, self._praise(outcome, metrics.top1))
+            result = self._output_result(Verdict.PASS, outcome.headline, self._pass_message(outcome, metrics.top1))
         else:
-            result = self._say(Verdict.FAIL, outcome.headline, outcome.message + self._top1(metrics.top1))
+            result = self._output_result(Verdict.FAIL, outcome.headline, outcome.message + self._top1(metrics.top1))
         return replace(
             result,
             metrics=metrics,
@@ -198,7 +200,7 @@ class OutputChecker:
             sample_numbers=() if numbers == list(range(len(numbers))) else tuple(numbers),
         )
 
-    def _praise(self, outcome: RuleOutcome, top1: float | None) -> str:
+    def _pass_message(self, outcome: RuleOutcome, top1: float | None) -> str:
         return outcome.tolerance.description + self._top1(top1)
 
     def _top1(self, share: float | None) -> str:
@@ -206,7 +208,7 @@ class OutputChecker:
             return ""
         return f"; top-1 agrees on {show_share(share)} of {len(self._metrics.samples)} inputs"
 
-    def _say(self, verdict: Verdict, headline: str, reason: str) -> OutputResult:
+    def _output_result(self, verdict: Verdict, headline: str, reason: str) -> OutputResult:
         output = self.output
         return OutputResult(
             source=output.source.name,

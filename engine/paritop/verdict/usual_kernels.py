@@ -29,13 +29,17 @@ def with_usual_kernels(
         replace(run.evidence, precision=precision), replace(FAITHFUL, before_head=operators.before_head_as_usual)
     )
     effects = _listed(each.effect for each in run.shortcuts) or "may round more"
-    habit = f"by default {runtimes()[exact.runtime or ''].title} {effects}"
+    default_behaviour = f"by default {runtimes()[exact.runtime or ''].title} {effects}"
     if is_worse(exact.verdict, usual.verdict):
-        return replace(exact, notes=(*exact.notes, f"That is on exact kernels, but {habit}: {usual.headline}."))
+        return replace(
+            exact, notes=(*exact.notes, f"That is on exact kernels, but {default_behaviour}: {usual.headline}.")
+        )
     if exact.passed and not usual.passed:
-        usual = _spoilt(usual, run, f"The file is right ({exact.headline}), but {habit}")
+        usual = _failed_by_shortcuts(usual, run, f"The file is right ({exact.headline}), but {default_behaviour}")
     else:
-        usual = replace(usual, message=f"{usual.message}. That is as it runs: {habit}. Without that: {exact.headline}")
+        usual = replace(
+            usual, message=f"{usual.message}. That is as it runs: {default_behaviour}. Without that: {exact.headline}"
+        )
     own_notes = (each for each in exact.notes if each not in outputs.base.notes)
     return replace(
         exact,
@@ -57,19 +61,19 @@ def with_usual_kernels(
 
 def with_targets_rounding(result: Result, outputs: OutputEvidence) -> Result:
     """Blame the target if a float32 file loses too much to the target's rounding. Converting again cannot help."""
-    speaks = next((each for each in result.outputs if each.message == result.message), None)
-    if not (outputs.only_target_rounds and result.reason is Reason.COSTLY and speaks):
+    deciding = next((each for each in result.outputs if each.message == result.message), None)
+    if not (outputs.only_target_rounds and result.reason is Reason.COSTLY and deciding):
         return result
     cause = f"The file is right, but {result.cell.target} computes in {outputs.precision.value}"
     steps = [
         "Run it in float32 there",
         *["Real inputs may lose less: give it some with --data"] * (not outputs.real_inputs),
     ]
-    message = ". ".join((cause, f"That gives {_without_advice(speaks).message}", *steps))
+    message = ". ".join((cause, f"That gives {_without_advice(deciding).message}", *steps))
     return replace(result, message=message, outputs=tuple(map(_without_advice, result.outputs)))
 
 
-def _spoilt(usual: Result, run: UsualRun, cause: str) -> Result:
+def _failed_by_shortcuts(usual: Result, run: UsualRun, cause: str) -> Result:
     """The result for a pair that passes on exact kernels, and not with the runtime's shortcuts."""
     outputs = tuple(map(_without_advice, usual.outputs))
     loss = next(

@@ -10,7 +10,7 @@ from paritop.core.graph import Op, OpFamily
 
 _PASS_ON = (OpFamily.ARITHMETIC, OpFamily.MOVE, OpFamily.CAST, OpFamily.CONCAT, OpFamily.PAD)
 _READ_WEIGHTS = (OpFamily.CONV, OpFamily.DENSE, OpFamily.LOOKUP, OpFamily.RECURRENT)
-_IGNORE_THE_LOWEST = {"exp", "max", "amax", "reducemax", "maxpool", "equal", "notequal"}
+_IGNORE_LOW_VALUES = {"exp", "max", "amax", "reducemax", "maxpool", "equal", "notequal"}
 
 
 def ending_in_softmax(ops: Sequence[Op], outputs: Collection[str]) -> set[str]:
@@ -18,7 +18,7 @@ def ending_in_softmax(ops: Sequence[Op], outputs: Collection[str]) -> set[str]:
     is_harmless: dict[str, bool] = defaultdict(lambda: True, dict.fromkeys(outputs, False))
     for op in reversed(ops):
         passes_on = op.family in _PASS_ON or op.kind == "clip"
-        ends = op.family in (OpFamily.SOFTMAX, OpFamily.RANK) or op.kind in _IGNORE_THE_LOWEST or op.kind == "attention"
+        ends = op.family in (OpFamily.SOFTMAX, OpFamily.RANK) or op.kind in _IGNORE_LOW_VALUES or op.kind == "attention"
         for name in op.inputs:
             is_harmless[name] &= ends or (passes_on and all(is_harmless[each] for each in op.outputs))
     return {name for name, harmless in is_harmless.items() if harmless}

@@ -24,7 +24,7 @@ def align_by_value(
     views = alignment.source, alignment.converted
     found: defaultdict[str, defaultdict[str, list[tuple[float, TensorMatch]]]] = defaultdict(lambda: defaultdict(list))
     best: defaultdict[tuple[int, str], float] = defaultdict(float)
-    for snr, match in _likenesses(source, converted, least_db):
+    for snr, match in _similar_pairs(source, converted, least_db):
         sketches = source[match.source], converted[match.converted]
         is_past = snr < limits.SAME_TENSOR_DB and is_past_activation(alignment, match.source, *sketches)
         if is_past or _lacks_bias(alignment, match):
@@ -56,7 +56,7 @@ def align_by_value(
     return list(chosen.values())
 
 
-def _likenesses(source: Sketches, converted: Sketches, least_db: float) -> Iterator[tuple[float, TensorMatch]]:
+def _similar_pairs(source: Sketches, converted: Sketches, least_db: float) -> Iterator[tuple[float, TensorMatch]]:
     """Every pair of similar tensors with its agreement, in each order of axes.
 
     The agreement is capped at `EXACT_DB`, so that float32's rounding breaks no ties.

@@ -25,7 +25,7 @@ def wrong_blocks(values: Array, exact: Array, half_steps: Array) -> Array:
 
     Tuning is spread over a kernel, and has either sign. A wrong zero point or scale moves just one block.
     """
-    return _by_block(_standing_out, values, exact, half_steps)
+    return _by_block(_is_outlier_block, values, exact, half_steps)
 
 
 def _by_block(test: Callable[[Array, Array, Array], Array], values: Array, exact: Array, half_steps: Array) -> Array:
@@ -50,7 +50,7 @@ def _at_the_ends(values: Array, exact: Array, half_step: Array) -> Array:
     return np.asarray((above | below) & (np.abs(values - exact) <= (1 - _NARROWEST) * np.abs(exact)))
 
 
-def _standing_out(values: Array, exact: Array, half_step: Array) -> Array:
+def _is_outlier_block(values: Array, exact: Array, half_step: Array) -> Array:
     errors, rounding = values - exact, np.square(half_step) / 3
     variance = np.where(_at_the_ends(values, exact, half_step), 0, errors).var(-1, keepdims=True)
     # Tuning moves some columns more than others, and passes a block's error on to the others of its row.

@@ -63,7 +63,7 @@ def match_constant(
     values, rounds = constant.values, constant.stored_as.rounds
     origins = source.likeliest(values)
     if fitting := [each for each in origins if constant.reshaped(each.values.shape).is_rounding_of(each.values)]:
-        return _among(constant, fitting) if rounds else ConstantMatch(Relation.ROUNDED)
+        return _match_nearest(constant, fitting) if rounds else ConstantMatch(Relation.ROUNDED)
     if values.size > 1 and values.min() == values.max() and rounds:  # A scalar that the converter has broadcast.
         single = StoredConstant(values.ravel()[:1], constant.stored_as, constant.half_steps().ravel()[:1])
         found = match_constant(name, single, source)
@@ -74,16 +74,18 @@ def match_constant(
     if as_bias and (exact := as_bias.by_rounding(origins)) is not None:
         return ConstantMatch(Relation.REWRITTEN, exact)
     candidates = [each for origin in origins for each in _with_folds(constant, origin, source)]
-    if match := _nearly(constant, candidates):
+    if match := _match_rounded_or_tuned(constant, candidates):
         return match
-    mismatch = _mismatch(constant, candidates) or _namesake(name, constant, source)
+    mismatch = _mismatch(constant, candidates) or _mismatch_by_name(name, constant, source)
     if not rounds:
         return ConstantMatch(Relation.UNMATCHED, mismatch=mismatch)
     if values.size <= _LARGEST_TO_COPY:
         if match := _rescaled(constant, origins):
             return replace(match, mismatch=_scaled(constant, candidates) or mismatch)
         for origin in source.assembled(values):
-            match = _nearly(constant, [*_with_folds(constant, origin, source)]) or _rescaled(constant, [origin])
+            match = _match_rounded_or_tuned(constant, [*_with_folds(constant, origin, source)]) or _rescaled(
+                constant, [origin]
+            )
             if match:
                 return replace(match, mismatch=mismatch)
     restored, alternative = None, constant.dithered()
@@ -93,7 +95,7 @@ def match_constant(
     return ConstantMatch(Relation.UNMATCHED, restored, alternative, mismatch)
 
 
-def _among(constant: StoredConstant, fitting: Sequence[Origin]) -> ConstantMatch:
+def _match_nearest(constant: StoredConstant, fitting: Sequence[Origin]) -> ConstantMatch:
     """Restore the nearest of the source's constants that fit, with another as the alternative if that is unsure.
 
     A few numbers can fit by chance, and so can the wrong one of two constants that differ by less than a step.
@@ -114,7 +116,7 @@ def _with_folds(constant: StoredConstant, origin: Origin, source: SourceConstant
         yield from (Origin(origin.name, each) for each in factors.folded(origin.values, rounded, source))
 
 
-def _nearly(constant: StoredConstant, candidates: Sequence[Origin]) -> ConstantMatch | None:
+def _match_rounded_or_tuned(constant: StoredConstant, candidates: Sequence[Origin]) -> ConstantMatch | None:
     shape, rounds = constant.values.shape, constant.stored_as.rounds
     for exact in (each.values for each in candidates):
         if constant.reshaped(exact.shape).is_rounding_of(exact):
@@ -174,7 +176,7 @@ def _scaled(constant: StoredConstant, candidates: Sequence[Origin]) -> Mismatch 
     return None
 
 
-def _namesake(name: str, constant: StoredConstant, source: SourceConstants) -> Mismatch | None:
+def _mismatch_by_name(name: str, constant: StoredConstant, source: SourceConstants) -> Mismatch | None:
     """Identify a constant by its name and shape, since a table may share no values with the source's."""
     exact = source.constants.get(name)
     if exact is None or exact.shape != constant.values.shape or exact.size < limits.ENOUGH_VALUES:

@@ -86,7 +86,7 @@ def _name(x: Array, y: Array) -> str:
     return next((name for name, function in _functions(x, y) if np.allclose(function(x), y, 1e-4, 1e-5)), "")
 
 
-def _verdict(source: str, converted: str, evidence: str, op: Op) -> Explanation:
+def _explanation(source: str, converted: str, evidence: str, op: Op) -> Explanation:
     if converted == _NONE:
         return found(
             FindingKind.ACTIVATION,
@@ -115,7 +115,7 @@ async def other_activation(fault: FaultyOperator) -> Explanation | None:
         x = fault.values[start]
         source = _name(x, expected)
         if source and source != _NONE and (best := fault.best(_possible(fault, x))):
-            return _verdict(
+            return _explanation(
                 source, *best, fault.ops(OpFamily.ACTIVATION)[-1] if fault.ops(OpFamily.ACTIVATION) else ops[-1]
             )
     for op in fault.ops(OpFamily.ACTIVATION):
@@ -123,7 +123,7 @@ async def other_activation(fault: FaultyOperator) -> Explanation | None:
         if op.outputs[0] != fault.name and x.shape == fault.values[op.outputs[0]].shape:
             names = list(_KNOWN)[not fault.lacks(op) or fault.has_moved_activation() : 3]
             if best := fault.best([(name, await fault.outcome(op.outputs[0], _KNOWN[name](x))) for name in names]):
-                return _verdict(_name(x, fault.values[op.outputs[0]]) or op.type, *best, op)
+                return _explanation(_name(x, fault.values[op.outputs[0]]) or op.type, *best, op)
     return await _fused_activation(fault)
 
 
@@ -136,7 +136,7 @@ async def _fused_activation(fault: FaultyOperator) -> Explanation | None:
         return None
     best = fault.best(_possible(fault, expected))
     if best and (source == _NONE or "clip" in best[0] or best[0] == "ReLU6"):
-        return _verdict(source, *best, op)
+        return _explanation(source, *best, op)
     if source == _NONE:
         return None
     last = next((each for each in reversed(fault.test.converted_segment.ops) if each.family not in INERT), None)
@@ -148,13 +148,13 @@ async def _fused_activation(fault: FaultyOperator) -> Explanation | None:
     for name, function in _functions(x, expected):
         if evidence := fault.evidence(function(x), against=expected):
             best = fault.best((other, each(x)) for other, each in _functions(x, actual))
-            return _verdict(name, best[0], evidence, op) if best and best[0] != name else None
+            return _explanation(name, best[0], evidence, op) if best and best[0] != name else None
     # With nothing between two linear layers, a converter may move the first one's bias into the second.
     bias = (await fault.weights(op)).get("bias") if op.family is OpFamily.DENSE else None
     if bias is not None and bias.shape == actual.shape[-1:]:
         for name, function in list(_KNOWN.items())[1:]:
             if evidence := fault.evidence(function(actual + bias), against=expected):
-                return _verdict(name, _NONE, evidence, op)
+                return _explanation(name, _NONE, evidence, op)
     return None
 
 

@@ -16,7 +16,7 @@ _EPSILONS, _BASES = (1e-5, 1e-6, 1e-12), (1e4, 1e5, 5e5, 1e6)
 _ACTIVATIONS = {"gelu": "GELU", "gelu_pytorch_tanh": "GELU's tanh approximation", "silu": "SiLU", "relu": "ReLU"}
 _NO_WINDOW = 1 << 30
 _FACTORS = ("_multiplier", "_scaling", "_scale", "scaling_factor")
-_NO_SWITCHES = ("output_", "return_", "is_", "use_cache", "tie_")
+_IRRELEVANT_FLAGS = ("output_", "return_", "is_", "use_cache", "tie_")
 """Flags of the configuration with these prefixes do not affect the logits."""
 
 
@@ -67,7 +67,7 @@ def _lost_settings(config: Mapping[str, Any]) -> Iterator[Cause]:
     for key, own in config.items():
         if key.endswith(_FACTORS) and type(own) in (int, float) and own != 1:
             yield Cause(FindingKind.SCALE, f"The source's {key} of {own:g} is lost", Change({key: 1.0}))
-        elif isinstance(own, bool) and not key.startswith(_NO_SWITCHES) and "bias" not in key:
+        elif isinstance(own, bool) and not key.startswith(_IRRELEVANT_FLAGS) and "bias" not in key:
             message = f"It computes as with {key} set to {str(not own).lower()}, and the source has {str(own).lower()}"
             yield Cause(FindingKind.SETTING, message, Change({key: not own}))
 

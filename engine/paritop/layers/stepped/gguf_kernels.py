@@ -25,10 +25,10 @@ async def judge_kernels(
 ) -> LayerInspection:
     """Test llama.cpp's kernels. `decoded` has the file's weights in float32, and `plain` is the file on the host."""
     expected, is_host = await decoded(script), spec.target.name == HOST
-    on_target = _usual_db(expected, real)
+    on_target = _median_db(expected, real)
     if on_target >= _GROSS_DB and is_host:
         return LayerInspection(evidence=FAITHFUL)
-    on_host = on_target if is_host else _usual_db(expected, await plain(script))
+    on_host = on_target if is_host else _median_db(expected, await plain(script))
     if on_host < _GROSS_DB:  # A model may magnify that rounding, but gradually. A sudden drop is a wrong kernel.
         before = math.inf
         for seen, agreement in _alike(await decoded.watch(script), await plain.watch(script)):
@@ -46,7 +46,7 @@ async def judge_kernels(
     )
 
 
-def _usual_db(expected: Array, actual: Array) -> float:
+def _median_db(expected: Array, actual: Array) -> float:
     """The agreement of the logits at the median position, ignoring a shift of a whole row.
 
     It takes the median because rounding sends a few tokens to other experts.

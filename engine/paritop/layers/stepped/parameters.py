@@ -24,7 +24,7 @@ from paritop.layers.stepped.tables import match_table, ropes_of
 
 _JOINED = (("q", "k", "v"), ("k", "v"), ("gate", "up"))
 """The name prefixes of the projections that converters fuse into one."""
-_AS_IF = "#"
+_VARIANT_MARK = "#"
 """Separates a parameter's name from a suffix that says how it was rearranged."""
 
 
@@ -63,7 +63,7 @@ def compare_parameters(source: Modules, stored: StoredConstants, graph: GraphInd
             elif table.exact is not None and constants[name].stored_as.rounds:
                 compared.restored[name] = store(table.exact.reshape(constants[name].values.shape), file)
     for each in compared.differing:
-        named = replace(each, source_name=each.source_name.partition(_AS_IF)[0])
+        named = replace(each, source_name=each.source_name.partition(_VARIANT_MARK)[0])
         found = WrongConstant(name=each.name, parameter=named.source_name, finding=differing_constant(named))
         is_tunable = constants[each.name].max_error is not None
         # A constant that differs all over may have been folded or tuned, so what it computes decides.
@@ -88,18 +88,18 @@ def _rearranged(source: Modules, parameters: Tensors, stored: Tensors) -> Iterat
         siblings[parent, role][module.split("_")[0]] = values
         kind = source.types.get(path, "")
         if "Norm" in kind and role == "weight":  # Gemma stores its norms' weights minus one.
-            yield f"{name}{_AS_IF}plus one", values + np.float32(1)
+            yield f"{name}{_VARIANT_MARK}plus one", values + np.float32(1)
         elif "Embedding" in kind or module == "lm_head":
             for other, padded in stored.items() if values.ndim == 2 else ():
                 for table in (each for each in (padded, padded.T) if each.shape[1:] == values.shape[1:]):
                     if len(values) < len(table) < 1.1 * len(values):
-                        yield f"{name}{_AS_IF}{other}", np.concatenate([values, table[len(values) :]], dtype="f")
+                        yield f"{name}{_VARIANT_MARK}{other}", np.concatenate([values, table[len(values) :]], dtype="f")
         elif module.startswith(("qkv", "gate_up")):
             config = source.text_config
             heads = config.get("num_attention_heads") or 1
             shares = (heads, *[config.get("num_key_value_heads") or heads] * 2) if "qkv" in module else (1, 1)
             ends = [len(values) * each // sum(shares) for each in itertools.accumulate(shares)]
-            yield from ((f"{name}{_AS_IF}{at}", part) for at, part in enumerate(np.split(values, ends[:-1])))
+            yield from ((f"{name}{_VARIANT_MARK}{at}", part) for at, part in enumerate(np.split(values, ends[:-1])))
     for ((parent, role), found), names in itertools.product(siblings.items(), _JOINED):
         parts = [found[each] for each in names if each in found]
         fits = len(parts) == len(names) and len({each.shape[1:] for each in parts}) == 1

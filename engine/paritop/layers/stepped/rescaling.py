@@ -35,7 +35,7 @@ class _Axis:
     factor: Array | None = None
     vector: str = ""
     """The name of the constant that cancels its factor, if a vector does."""
-    partner: "_Axis | None" = field(default=None, repr=False)
+    cancelled_by: "_Axis | None" = field(default=None, repr=False)
     """The axis of another kernel that cancels its factor, if no vector does."""
 
     @property
@@ -73,21 +73,25 @@ def restore_rescaled(
 
         for name, pair in axes.items():
             for at, axis in enumerate(pair):
-                if axis.partner and axis.factor is None and not (pair[1 - at].partner and pair[1 - at].factor is None):
+                if (
+                    axis.cancelled_by
+                    and axis.factor is None
+                    and not (pair[1 - at].cancelled_by and pair[1 - at].factor is None)
+                ):
                     own = exact(name)
                     sums = (own * inexact[name].values.reshape(own.shape)).sum(1 - at), np.square(own).sum(1 - at)
                     axis.factor = _Axis(name, *sums).fitted
-                    axis.partner.factor = 1 / axis.factor
+                    axis.cancelled_by.factor = 1 / axis.factor
 
         def fits(name: str) -> bool:
             wrong = inexact[name].reshaped(kernels[name].shape).blocks_beyond_tuning(exact(name))
             return wrong is not None and not wrong.any()
 
         found = {name for name, pair in axes.items() if any(each.factor is not None for each in pair) and fits(name)}
-        while alone := {
-            name for name in found for each in axes[name] if each.partner and each.partner.kernel not in found
+        while uncancelled := {
+            name for name in found for each in axes[name] if each.cancelled_by and each.cancelled_by.kernel not in found
         }:
-            found -= alone
+            found -= uncancelled
         for name in found:
             compared.restored[name] = store(exact(name).reshape(inexact[name].values.shape), file)
     vectors = {each.vector for name in found for each in axes[name] if each.vector}
@@ -129,8 +133,12 @@ def _choose_factors(axes: list[_Axis], inexact: Mapping[str, StoredConstant], pa
         for axis in free:
             scores = axis.scores(opposites)
             other = free[scores.argmax()]
-            if scores.max() > best[axis] and other.kernel != axis.kernel and not (axis.partner or other.partner):
-                axis.partner, other.partner = other, axis
+            if (
+                scores.max() > best[axis]
+                and other.kernel != axis.kernel
+                and not (axis.cancelled_by or other.cancelled_by)
+            ):
+                axis.cancelled_by, other.cancelled_by = other, axis
 
 
 def _by_chance(kernel: StoredConstant) -> float:

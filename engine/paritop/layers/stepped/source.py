@@ -18,7 +18,7 @@ from paritop.targets.host import HostTarget
 from paritop.targets.inspected_model import InspectedModel
 from paritop.targets.target import ignore_stage
 
-_TURNS: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
+_CACHE_LOCKS: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class SteppedSource:
     async def _kept_modules(self) -> Modules:
         """Read the modules once for all of the source's conversions, and cache them beside its snapshot."""
         kept = self.model.path.with_name("modules")
-        async with _TURNS.setdefault(kept, asyncio.Lock()):
+        async with _CACHE_LOCKS.setdefault(kept, asyncio.Lock()):
             if not kept.exists():
                 async with self.host.open(self.model.parts[0], self.timeout, ignore_stage) as session:
                     found = await read_modules(session, new_file(kept.parent))
