@@ -57,7 +57,7 @@ def _paritop(source: Array, converted: Array) -> dict[str, float]:
         VerdictContext(precision=Precision.FP32),
     )
     judge.add(0, ({"y": source}, {"y": converted}), stress=False, mask=AttentionMask())
-    return vars(judge.judged("").alone.metrics)
+    return vars(judge.judged("").by_outputs.metrics)
 
 
 def _plain(source: Array, converted: Array) -> dict[str, float]:

@@ -96,7 +96,7 @@ def test_the_size_of_the_blocks_changes_no_figure(monkeypatch, rule, shape, odd)
         )
         for index, pair in enumerate(zip(references, converted, strict=True)):
             judge.add(index, ({"y": pair[0]}, {"y": pair[1]}), False, AttentionMask())
-        return numbers(asdict(judge.judged("").alone))
+        return numbers(asdict(judge.judged("").by_outputs))
 
     whole = judged()
     for module in ("comparison", "accumulator"):

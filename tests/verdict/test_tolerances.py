@@ -88,7 +88,7 @@ def passes(rule, a, b, precision=Precision.FP32):
     link = OutputMapping(spec_of("y", a), spec_of("y", b), SAME, MatchedBy.NAME)
     judge = OutputChecker(link, rule, VerdictContext(precision=precision, recorded=True))
     judge.add(0, ({"y": a}, {"y": b}), False, AttentionMask())
-    return judge.judged("").alone.verdict == "pass"
+    return judge.judged("").by_outputs.verdict == "pass"
 
 
 @st.composite

@@ -180,7 +180,7 @@ class ResultBuilder:
             rule = DecoderRule(
                 task, task.tallies.divergences, self._precision, _made_up(decoder), own.kl if own else None
             )
-            outputs = [rule.judge(each) if each.alone.source in task.result.outputs else each for each in outputs]
+            outputs = [rule.judge(each) if each.by_outputs.source in task.result.outputs else each for each in outputs]
         notes = [*blank.notes, *self._options.notes, *(note for mapping in self._mappings for note in mapping.notes)]
         if undefined := sum(checker.undefined for checker in checkers):
             notes.append(f"{undefined} values were left out: the source gives NaN or infinity, the conversion not.")
@@ -188,7 +188,7 @@ class ResultBuilder:
         if clipped := ", ".join(sorted(self._clipped)):
             note = f"The values of {clipped} go beyond its calibrated range, and were clipped."
             notes.append(blame.explained_note(note))
-        drifts = [output.alone.snr_by_sample for output in outputs if output.alone.snr_by_sample]
+        drifts = [output.by_outputs.snr_by_sample for output in outputs if output.by_outputs.snr_by_sample]
         if self._options.rule.sequence and drifts:
             drift = min(drifts, key=min)
             notes.append(f"State was carried over: {show_db(drift[0])} at first, {show_db(drift[-1])} at the end.")

@@ -143,8 +143,8 @@ class Examination:
         outputs = self._outputs
         if samples_are_settled(outputs) and decide_on_samples(outputs).passed:
             return []
-        met = (each for each in outputs.outputs if each.declared and each.alone.verdict is not Verdict.FAIL)
-        accepted = set() if outputs.precision.quantized else {each.alone.source for each in met}
+        met = (each for each in outputs.outputs if each.declared and each.by_outputs.verdict is not Verdict.FAIL)
+        accepted = set() if outputs.precision.quantized else {each.by_outputs.source for each in met}
         return [
             each.source.name for each in self._samples[0].mapping.output_mappings if each.source.name not in accepted
         ]

@@ -55,7 +55,7 @@ class LayerInspection:
             self.cost
             and not outputs.tokenizer.fault
             and not on_samples.passed
-            and not any(each.broken or each.alone.metrics is None for each in outputs.outputs)
+            and not any(each.broken or each.by_outputs.metrics is None for each in outputs.outputs)
             and result.reason not in (Reason.NO_SIGNAL, Reason.NOT_FINITE, Reason.DOUBTFUL_DATA, Reason.CALIBRATION)
         ):
             findings += (replace(self.cost, fix=_IN_FP32) if outputs.only_target_rounds else self.cost,)

@@ -84,9 +84,9 @@ def _cleared_here(check: Check, host: Check, evidence: OperatorEvidence) -> froz
 
 def _fails_alone(check: Check, host: Check) -> bool:
     """Whether an output misses the limit on outputs here, and meets it on the host."""
-    on_host = {each.label: each.alone.verdict for each in host.outputs.evidence.outputs}
+    on_host = {each.label: each.by_outputs.verdict for each in host.outputs.evidence.outputs}
     return any(
-        each.alone.verdict is Verdict.FAIL and on_host.get(each.label) is not Verdict.FAIL
+        each.by_outputs.verdict is Verdict.FAIL and on_host.get(each.label) is not Verdict.FAIL
         for each in check.outputs.evidence.outputs
     )
 

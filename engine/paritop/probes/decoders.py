@@ -10,7 +10,7 @@ from paritop.data.decoding import DecoderStream, Decoding
 from paritop.decoders.random_steps import DecoderStep, cache_bytes_for_each_token
 from paritop.inputs.probe import Probe
 from paritop.inputs.samples import InputPlan
-from paritop.probes.integers import telling_ids
+from paritop.probes.integers import ids_to_probe
 from paritop.probes.reach import Reach, out_of_reach
 from paritop.verdict.evidence import Untested
 
@@ -35,7 +35,7 @@ def decoder_probes(stream: DecoderStream, ids: InputPlan, reach: Reach) -> Plann
         able = {"batches": True, "left_padding": Role.MASK in roles, "positions": has_positions, "many_on_cache": True}
         decoding = replace(decoding, abilities=replace(decoding.abilities, **able))
     yield from _short_steps(decoding, stream.runs_whole_scripts)
-    for each in telling_ids(ids, decoding.vocabulary):
+    for each in ids_to_probe(ids, decoding.vocabulary):
         yield _step(f"id {each} at the end", DecoderStep(new=_PROMPT, last_id=each))
     if stream.runs_whole_scripts:
         yield from _real_contexts(decoding, reach)

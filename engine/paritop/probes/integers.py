@@ -49,7 +49,7 @@ def _mask_probes(masks: Sequence[InputPlan]) -> Iterator[Probe]:
         yield Probe("a row that is all padding", ProbeKind.EMPTY, padded("all"))
 
 
-def telling_ids(plan: InputPlan, count: int) -> list[int]:
+def ids_to_probe(plan: InputPlan, count: int) -> list[int]:
     """The token ids worth probing: the first, the last, and those that a graph names, with their neighbours.
 
     Only a named one may be negative.
@@ -66,7 +66,7 @@ def _named_ids(plan: InputPlan) -> list[int]:
 def _id_probes(plan: InputPlan, plans: Sequence[InputPlan], masks: Sequence[InputPlan]) -> Iterator[Probe]:
     """Probes for particular ids. The masks hide nothing in them, so that the ids take effect."""
     unmasked = tuple(Fill(each.name, (each.kept,)) for each in masks)
-    for each in telling_ids(plan, int(plan.recipe.span[1]) + 1):
+    for each in ids_to_probe(plan, int(plan.recipe.span[1]) + 1):
         words = f"id {each} at the end" if math.prod(plan.shape) > 1 else f"id {each}"
         yield Probe(of_input(words, plan, plans), fills=(Fill(plan.name, (each,), "end"), *unmasked))
     for each in _named_ids(plan) if math.prod(plan.shape) > 1 else ():

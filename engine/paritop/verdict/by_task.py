@@ -9,7 +9,7 @@ from paritop.results import OutputResult, Reason, Result, TaskKind, Verdict
 from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, Standing, TaskEvidence
 from paritop.verdict.limits import DECODER_STEP_SLACK_DB, LIMITS_DB
 from paritop.verdict.task_rule import TaskOutcome, describe_class, judge_task
-from paritop.verdict.worst_output import is_worse, speak_for
+from paritop.verdict.worst_output import is_worse, result_of_worst
 
 
 def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: OperatorEvidence) -> Result | None:
@@ -23,10 +23,10 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
         if not (operators.file_is_faithful and outputs.precision.coarseness and task.is_certain):
             return None
         costs = [
-            each.as_cost if each.alone.source in task.result.outputs else result
+            each.as_cost if each.by_outputs.source in task.result.outputs else result
             for each, result in zip(outputs.outputs, by_outputs.outputs, strict=True)
         ]
-        result = speak_for(outputs, costs)
+        result = result_of_worst(outputs, costs)
         return replace(result, outputs_only=result.passed and operators.standing is not Standing.FAITHFUL)
     if task is None or task.result.agreement is None or not task.on_real_data:
         message = 'rule = "task" needs data and a known task. Give it --data, or name the `task` in paritop.toml'
@@ -35,7 +35,7 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
             replace(by_outputs, verdict=Verdict.INCONCLUSIVE, message=message, headline="no task") if lacking else None
         )
     partly_read = task.tallies.partly_read
-    task_outputs = [each for each in outputs.outputs if each.alone.source in (*task.result.outputs, *partly_read)]
+    task_outputs = [each for each in outputs.outputs if each.by_outputs.source in (*task.result.outputs, *partly_read)]
     if not (user_tolerance or outputs.precision.coarseness) or any(each.declared for each in task_outputs):
         return None
     outcome = judge_task(task.result, task.tallies, user_tolerance or TaskTolerance())
@@ -59,7 +59,7 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
     deciding = [each for each in judged if each.verdict is not Verdict.PASS] or [
         judged[outputs.outputs.index(task_outputs[0])]
     ]
-    result = replace(speak_for(outputs, deciding), outputs=tuple(judged), task=outcome.task)
+    result = replace(result_of_worst(outputs, deciding), outputs=tuple(judged), task=outcome.task)
     if operators.doubt and result.passed:
         return replace(result, verdict=Verdict.INCONCLUSIVE, message=f"{result.message}, but {operators.doubt}")
     is_proved = operators.standing is Standing.FAITHFUL or (outputs.is_exact and not outputs.needs_operator_tests)
@@ -116,7 +116,7 @@ def _with_task(
         )
         return replace(judged, verdict=Verdict.FAIL, message=message, reason=reason)
     # The worst of thousands of samples says little, so unless the file is faithful the median one must meet the limit.
-    typical, needed = statistics.median(output.alone.snr_by_sample), LIMITS_DB[outputs.precision]
+    typical, needed = statistics.median(output.by_outputs.snr_by_sample), LIMITS_DB[outputs.precision]
     if not operators.file_is_faithful and typical < needed:
         message = f"{outcome.message}. But it reaches only {show_db(typical)}, and its operators could not be tested"
         return replace(judged, verdict=Verdict.INCONCLUSIVE, message=message)

@@ -29,7 +29,7 @@ from paritop.verdict.fault_wording import describe_fault
 from paritop.verdict.limits import COST_LIMIT_DB, RUINOUS_DB
 from paritop.verdict.repeat_rule import failed_on_repeat
 from paritop.verdict.usual_kernels import with_targets_rounding, with_usual_kernels
-from paritop.verdict.worst_output import speak_for
+from paritop.verdict.worst_output import result_of_worst
 
 _HEADLINES = {
     ProbeSign.SHAPE: "shape",
@@ -64,7 +64,7 @@ def samples_are_settled(outputs: OutputEvidence) -> bool:
 
 def _breaks_tolerance(outputs: OutputEvidence) -> bool:
     """Whether an output fails in a way that faithful operators would not excuse."""
-    return any(each.broken or (each.declared and each.alone.verdict is Verdict.FAIL) for each in outputs.outputs)
+    return any(each.broken or (each.declared and each.by_outputs.verdict is Verdict.FAIL) for each in outputs.outputs)
 
 
 def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
@@ -258,7 +258,7 @@ def _with_warning(doubt: str, result: Result) -> Result:
 def _by_operators(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
     if not outputs.outputs:
         return _reordered(outputs.base, "the inputs have their axes in another order", outputs.reordering)
-    alone = speak_for(outputs, [each.alone for each in outputs.outputs])
+    alone = result_of_worst(outputs, [each.by_outputs for each in outputs.outputs])
     if outputs.swapped:
         return replace(alone, verdict=Verdict.FAIL, message=outputs.swapped, headline="swapped", reason=None)
     if samples_are_settled(outputs):
@@ -270,7 +270,7 @@ def _by_operators(outputs: OutputEvidence, operators: OperatorEvidence) -> Resul
         message = f"{fault}. The outputs hide it ({alone.headline})" if alone.passed else fault
         return replace(alone, verdict=Verdict.FAIL, message=message, headline="bad layer", reason=None)
     if operators.file_is_faithful:
-        result = speak_for(outputs, [_by_cost(each, outputs, operators) for each in outputs.outputs])
+        result = result_of_worst(outputs, [_by_cost(each, outputs, operators) for each in outputs.outputs])
         return replace(result, outputs_only=result.passed and operators.standing is Standing.FAITHFUL_ON_HOST)
     if operators.standing is Standing.NOISY:
         return replace(alone, verdict=Verdict.INCONCLUSIVE, message=_NOISY, headline="noisy", reason=None)

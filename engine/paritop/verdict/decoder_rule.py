@@ -37,12 +37,14 @@ class DecoderRule:
     own_limit: float | None
 
     def judge(self, output: JudgedOutput) -> JudgedOutput:
-        if output.declared or output.broken or output.alone.metrics is None:
+        if output.declared or output.broken or output.by_outputs.metrics is None:
             return output
         alone = (
-            self._without_operator_tests(output.alone) if self.precision.coarseness else self._in_float(output.alone)
+            self._without_operator_tests(output.by_outputs)
+            if self.precision.coarseness
+            else self._in_float(output.by_outputs)
         )
-        return replace(output, alone=alone, as_cost=self._cost(output.as_cost))
+        return replace(output, by_outputs=alone, as_cost=self._cost(output.as_cost))
 
     @property
     def _limit(self) -> float:

@@ -20,7 +20,7 @@ from paritop.verdict.task_rule import TaskTallies
 class JudgedOutput:
     """One output over all the samples."""
 
-    alone: OutputResult
+    by_outputs: OutputResult
     """The result by the outputs only: under the user's tolerance, or else the limit for untested operators."""
     as_cost: OutputResult
     """The result if the operators are faithful: under the user's tolerance, or else `COST_LIMIT_DB`."""

@@ -128,7 +128,7 @@ class OutputChecker:
             return False
         alone = OutputChecker(self.output, self._tolerance, self._context, self._group)
         alone.add(0, run, False, AttentionMask())
-        return alone.judged("").alone.verdict is not Verdict.FAIL
+        return alone.judged("").by_outputs.verdict is not Verdict.FAIL
 
     def judged(self, prefix: str, sensitivity_db: float = math.inf, ranks_classes: bool = True) -> JudgedOutput:
         """Judge the output, with `prefix` before its messages. Without `ranks_classes` it has no top-1 or top-5.
@@ -147,7 +147,7 @@ class OutputChecker:
         return JudgedOutput(
             signal=sum(each.signal * each.compared for each in samples),
             noise=sum(each.noise * each.compared for each in samples),
-            alone=replace(alone, message=prefix + alone.message),
+            by_outputs=replace(alone, message=prefix + alone.message),
             as_cost=replace(as_cost, message=prefix + as_cost.message),
             label=prefix + (self.output.source.alias or self.output.source.name),
             declared=self._declared,

@@ -15,7 +15,7 @@ def is_worse(verdict: Verdict, other: Verdict) -> bool:
     return _WORST_LAST.index(verdict) > _WORST_LAST.index(other)
 
 
-def speak_for(outputs: OutputEvidence, results: Sequence[OutputResult]) -> Result:
+def result_of_worst(outputs: OutputEvidence, results: Sequence[OutputResult]) -> Result:
     """The pair's result, with the verdict, message and headline of its worst output."""
 
     def badness(output: OutputResult) -> tuple[int, float]:
