@@ -81,7 +81,8 @@ class Examination:
         if unexplained := next((test for each in self._checks for test in each.unexplained), None):
             name = culprit_name(divergence_at(self._checks[0].alignment, unexplained), unexplained)
             detail = (
-                f"{name} reaches {show_db(unexplained.own.snr_db)} with the rounding taken out, which nothing explains"
+                f"{name} reaches {show_db(unexplained.local.snr_db)} with the rounding taken out, "
+                "which nothing explains"
             )
             evidence = replace(evidence, standing=Standing.UNEXPLAINED, detail=detail)
         elif detail := self._unexplained_output(usual):
@@ -101,7 +102,10 @@ class Examination:
         """
         best = max(usual, key=lambda each: each.snr_db, default=CopyOutputs())
         moved = (
-            test for each in self._checks for test in each.tests.values() if test.total.snr_db < limits.SAME_TENSOR_DB
+            test
+            for each in self._checks
+            for test in each.tests.values()
+            if test.accumulated.snr_db < limits.SAME_TENSOR_DB
         )
         has_ties = any(is_selection(op) or is_step(op) for test in moved for op in test.source_segment.ops)
         has_reason = self.copies.uncertain or any(each.unseen or each.inaccurate for each in self._checks)
@@ -109,7 +113,7 @@ class Examination:
             return ""
         exposed = self._checks[0].tests.get(best.output)
         why = "and no operator shows why"
-        if exposed and exposed.total.snr_db >= limits.SAME_TENSOR_DB:
+        if exposed and exposed.accumulated.snr_db >= limits.SAME_TENSOR_DB:
             why = "but agrees once its inner tensors are exposed, which points to the runtime's optimiser"
         return f"with the rounding taken out {best.output} reaches {show_db(best.snr_db)}, {why}"
 
@@ -200,7 +204,7 @@ class Examination:
         if self.check.check_spec.options.rule.sequence and isinstance(first.origin, RankedSample):
             self._drifts = any(
                 first.origin.snr_db.get(name, math.inf)
-                < min(kernels.costs[end].total.snr_db, limits.EXACT_DB) - limits.WORSE_DB
+                < min(kernels.costs[end].accumulated.snr_db, limits.EXACT_DB) - limits.WORSE_DB
                 for name, end in first.ends(judged).items()
                 if end in kernels.costs
             )
@@ -350,7 +354,7 @@ class Examination:
             for test in checked.inaccurate[:1]:
                 name = culprit_name(divergence_at(checked.alignment, test), test)
                 found.append(
-                    f"{name} differs by a runtime's own error ({show_db(test.own.snr_db)}). In float64 both agree."
+                    f"{name} differs by a runtime's own error ({show_db(test.local.snr_db)}). In float64 both agree."
                 )
             for op in (
                 op

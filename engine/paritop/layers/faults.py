@@ -70,7 +70,7 @@ class FaultReports:
     async def of_kernel(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:
         explanation, lost = await _find_cause(kernels.tester, wrong, self.channels_last)
         is_half = any(op.arithmetic is NumberType.FP16 for op in wrong.converted_segment.ops)
-        if is_half and wrong.own.max_abs == math.inf:  # The file's own fp16 overflows, on any target.
+        if is_half and wrong.local.max_abs == math.inf:  # The file's own fp16 overflows, on any target.
             cause = explanation.finding if explanation else None
             cause = cause and replace(cause, fix=cause.fix or _KEEP_IN_FP32)
             return replace(self.of_range(checked, kernels, wrong.name, cause), lost=lost)
@@ -81,7 +81,7 @@ class FaultReports:
             kind=FindingKind.KERNEL,
             message=f"The target's kernel contradicts the file's own graph.{shown}".removesuffix("."),
             evidence=f"In float32 the file agrees with the source. Given the same inputs, {wrong.name} reaches "
-            f"{show_db(wrong.own.snr_db)} on this target{together}",
+            f"{show_db(wrong.local.snr_db)} on this target{together}",
             fix=_IN_FP32 if kernels.tester.target_arithmetic is NumberType.FP16 else OTHER_KERNELS,
         )
         op = _counterpart(layer := _layer_of(checked, wrong.name), wrong)
@@ -99,8 +99,8 @@ class FaultReports:
         finding = Finding(
             kind=FindingKind.OPTIMISER,
             message="The runtime's optimiser changes what the file computes",
-            evidence=f"Given the same inputs, {wrong.name} reaches {show_db(wrong.own.snr_db)} as the runtime usually "
-            "runs it, and is right with the optimiser off",
+            evidence=f"Given the same inputs, {wrong.name} reaches {show_db(wrong.local.snr_db)} as the runtime "
+            "usually runs it, and is right with the optimiser off",
             fix="Keep that operator in float or turn the optimiser off, and report it to the makers of the runtime",
         )
         found = self._report(
@@ -114,7 +114,7 @@ class FaultReports:
         """Report a range that cannot hold `tensor`, which is a name in the conversion."""
         layer, cost = _layer_of(checked, tensor), kernels.costs.get(tensor)
         last = layer.source_segment.ops[-1] if layer else None
-        measured = cost and replace(cost, own=cost.whole)
+        measured = cost and replace(cost, local=cost.local_with_clipping)
         return self._report(checked, layer, FaultPlace.RANGE, measured, finding, kernels.costs, last)
 
     def of_first_not_finite(self, checked: GraphCheck, kernels: KernelCheck, first: OperatorTest) -> LayerInspection:
@@ -163,7 +163,7 @@ class FaultReports:
         fault = OperatorFault(
             place=place,
             culprit=culprit_name(divergence, layer) if layer and divergence else "An operator",
-            error=measured.own if measured else None,
+            error=measured.local if measured else None,
             excess=measured.excess if measured else None,
             how=how,
         )

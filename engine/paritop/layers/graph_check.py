@@ -216,13 +216,13 @@ class GraphCheck:
         operator compensates for the suspect, and must not have grown by the merge otherwise.
         """
         if is_made_up_for or merged.is_uncertain:
-            return merged.own.snr_db >= suspect.own.snr_db + limits.WORSE_DB
-        return merged.own.snr_db >= self.tests[merged.name].own.snr_db - limits.WORSE_DB
+            return merged.local.snr_db >= suspect.local.snr_db + limits.WORSE_DB
+        return merged.local.snr_db >= self.tests[merged.name].local.snr_db - limits.WORSE_DB
 
     def _is_false_match(self, merged: dict[str, OperatorTest]) -> bool:
         """Whether a match was false: a test after it does far better without it, or all fail grossly with it."""
         computing = [name for name in merged if self.tests[name].source_segment.computes]
-        is_spoilt = [merged[name].own.snr_db > self.tests[name].own.snr_db + limits.WORSE_DB for name in computing]
+        is_spoilt = [merged[name].local.snr_db > self.tests[name].local.snr_db + limits.WORSE_DB for name in computing]
         return bool(computing) and (any(is_spoilt) or all(self.tests[name].excess.is_gross for name in computing))
 
     async def _substitute(self, suspect: OperatorTest) -> TensorMatch | None:
@@ -231,7 +231,7 @@ class GraphCheck:
     async def _agrees_in_float64(self, suspect: OperatorTest) -> bool:
         if self.has_large_integers:
             return False
-        if suspect.own.snr_db < limits.ALIKE_DB or suspect.source_segment.heavy[_DEEPEST_IN_FLOAT64:]:
+        if suspect.local.snr_db < limits.ALIKE_DB or suspect.source_segment.heavy[_DEEPEST_IN_FLOAT64:]:
             return False
         try:
             return await self.tester.agrees_in_float64(suspect)

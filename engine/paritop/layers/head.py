@@ -112,7 +112,7 @@ async def excite(checked: GraphCheck, head: Head) -> GraphCheck | None:
         raise
     except ModelError:
         return None  # A model refused the values, which therefore show nothing.
-    return GraphCheck(whole, {name: replace(test, total=test.own) for name, test in tests.items()})
+    return GraphCheck(whole, {name: replace(test, accumulated=test.local) for name, test in tests.items()})
 
 
 def is_proved(checked: GraphCheck, head: Head) -> bool:

@@ -101,13 +101,13 @@ class KernelCheck:
             for name, test in self.costs.items()
             if name in matters
             and test.arithmetic not in _FLOATS
-            and test.own.snr_db < _FP16_DB
+            and test.local.snr_db < _FP16_DB
             and self._can_judge(test)
         ]
         for batch in tester.source.batches(suspects, tester.converted):
             wrong = {name: test for name, test in (await tester.test(batch)).items() if not test.faithful}
             for name, test in (await replace(tester, converted=plain).test(list(wrong))).items():
-                if test.faithful and test.own.snr_db > wrong[name].own.snr_db + limits.BEYOND_CHANCE_DB:
+                if test.faithful and test.local.snr_db > wrong[name].local.snr_db + limits.BEYOND_CHANCE_DB:
                     return wrong[name]
         return None
 
@@ -126,7 +126,7 @@ class KernelCheck:
 
     def first_not_finite(self) -> OperatorTest | None:
         """The first tensor with a NaN or an infinity that the float copy does not have."""
-        return next((test for test in self.costs.values() if test.total.max_abs == math.inf), None)
+        return next((test for test in self.costs.values() if test.accumulated.max_abs == math.inf), None)
 
     async def leaves_float16(self) -> bool:
         """Whether the first NaN or infinity arises among values whose squares float16 cannot hold."""
@@ -150,7 +150,7 @@ class KernelCheck:
                 expected = (await self.tester.source.values([name]))[name]
                 alone = (await self.tester.converted.compute([name], {}))[name]
                 snr = TensorError.between(expected, alone).snr_db if expected.shape == alone.shape else -math.inf
-                known[name] = snr < min(test.tolerance.limit_db, test.total.snr_db - limits.WORSE_DB)
+                known[name] = snr < min(test.tolerance.limit_db, test.accumulated.snr_db - limits.WORSE_DB)
             return known[name]
 
         ordered, suspect = list(self.costs.values()), self.costs[output]

@@ -152,7 +152,7 @@ class TargetKernels:
         for name, end in ends.items():
             snr, exposed = (
                 normal.get(name, math.inf),
-                kernels.costs[end].total.snr_db if end in kernels.costs else -math.inf,
+                kernels.costs[end].accumulated.snr_db if end in kernels.costs else -math.inf,
             )
             if (
                 snr < limit <= exposed

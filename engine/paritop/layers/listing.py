@@ -30,7 +30,7 @@ def list_layers(
     for name, op in view.graph.writer.items():
         shape = view.sketches[name].shape if name in view.sketches else ()
         if test := checked.tests.get(name):
-            totals = [test.total, *(each.total for each in _costs_in(test, costs)[-1:])]
+            totals = [test.accumulated, *(each.accumulated for each in _costs_in(test, costs)[-1:])]
             layers.append(
                 Layer(
                     source=name,
@@ -82,7 +82,7 @@ def cost_finding(checked: GraphCheck, costs: Costs) -> Finding | None:
         return Finding(kind=FindingKind.ACCUMULATES, message=message, evidence=evidence, fix=fix)
     worst, op = checked.tests[ranked[0]], ops[ranked[0]]
     stored_as = checked.alignment.converted.graph.stored_as(worst.converted_segment.ops)
-    if any(each.own.rms < each.whole.rms / 2 for each in _costs_in(worst, costs)):
+    if any(each.local.rms < each.local_with_clipping.rms / 2 for each in _costs_in(worst, costs)):
         fix = "These inputs go beyond its calibrated range. If real ones do too, calibrate on more of them"
     elif stored_as is NumberType.INT8 and op.weights:
         fix = "If its weights share one scale, quantize them for each channel. Otherwise keep it in float"
@@ -95,7 +95,7 @@ def _costs_in(test: OperatorTest, costs: Costs) -> Sequence[OperatorTest]:
 
 
 def _own_db(test: OperatorTest, costs: Costs) -> float:
-    return _combined_db([test.own.snr_db, *(each.whole.snr_db for each in _costs_in(test, costs))])
+    return _combined_db([test.local.snr_db, *(each.local_with_clipping.snr_db for each in _costs_in(test, costs))])
 
 
 def _combined_db(figures_db: Iterable[float]) -> float:

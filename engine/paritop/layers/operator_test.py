@@ -46,11 +46,11 @@ class OperatorTest:
     is_uncertain: bool
     """It failed, and reads a constant that could not be put back exactly."""
     tolerance: OperatorTolerance
-    total: TensorError
+    accumulated: TensorError
     """The tensor's error in a run of the whole model, including all that comes from upstream."""
-    whole: TensorError
+    local_with_clipping: TensorError
     """The error that these operators add, given the same inputs on both sides."""
-    own: TensorError
+    local: TensorError
     """The error that these operators add, leaving out what a calibrated range clips."""
     spread: float
     """The standard deviation of the source's values, or the magnitude of a single one."""
@@ -307,9 +307,9 @@ class OperatorTester:
             measured=measured,
             is_uncertain=not trial.excess.within and self._is_uncertain(trial),
             tolerance=OperatorTolerance(trial.excess.allowed_rms, trial.excess.signal_rms, grid),
-            total=total,
-            whole=whole,
-            own=TensorError.between(*map(allowance.within_range, (expected, actual))) if grid else whole,
+            accumulated=total,
+            local_with_clipping=whole,
+            local=TensorError.between(*map(allowance.within_range, (expected, actual))) if grid else whole,
             spread=_spread(expected),
         )
 

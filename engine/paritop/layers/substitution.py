@@ -123,7 +123,7 @@ class _Search:
                     alignment.converted.sketches[self.suspect.match.converted], sketch.shape
                 )
                 fit = float(ratios(sketch.own[None], own[None]).max()) if own.size == sketch.own.size else -np.inf
-                before = self.suspect.own.snr_db
+                before = self.suspect.local.snr_db
             else:
                 fit, before = self._fit(sketch, later), self._fit(alignment.source.sketches[name], later)
             varies = sketch.size == 1 or np.ptp(sketch.own) > 0
@@ -133,7 +133,7 @@ class _Search:
 
     async def first_nan(self) -> str | None:
         """The conversion's first tensor with a NaN. No later tensor can confirm a match there, so the NaN must do."""
-        if self.suspect.own.max_abs != np.inf:
+        if self.suspect.local.max_abs != np.inf:
             return None
         sketches = self.tester.alignment.converted.sketches
         inner = [name for op in self.suspect.converted_segment.ops for name in op.outputs if name in sketches]

@@ -122,7 +122,9 @@ class FaultyOperator:
         )
         # A prediction for one part must beat the source on that same part.
         on_part = part is not ... and predicted is not self.expected
-        before = (TensorError.between(self.expected[part], self.actual[part]) if on_part else self.test.whole).snr_db
+        before = (
+            TensorError.between(self.expected[part], self.actual[part]) if on_part else self.test.local_with_clipping
+        ).snr_db
         if not tolerance.accepts(error) or error.snr_db <= before + _GAIN_DB:
             return ""
         self.predictions_db.append(error.snr_db)

@@ -80,18 +80,18 @@ def as_declared(inputs: Tensors, signature: Signature) -> Tensors:
 
 def _of_kernel(wrong: OperatorTest) -> LayerInspection:
     op = main_op(wrong.converted_segment.ops)
-    overflows = wrong.arithmetic is NumberType.FP16 and wrong.own.max_abs == float("inf")
+    overflows = wrong.arithmetic is NumberType.FP16 and wrong.local.max_abs == float("inf")
     fault = OperatorFault(
         place=FaultPlace.RANGE if overflows else FaultPlace.KERNEL,
         culprit=f"{op.name} ({op.type})",
-        error=wrong.own,
+        error=wrong.local,
         excess=wrong.excess,
     )
     finding = Finding(
         kind=FindingKind.KERNEL,
         message="The target's kernel contradicts the file's own graph",
         evidence=f"In float32 the file agrees with the source. Given the same inputs, {wrong.name} reaches "
-        f"{show_db(wrong.own.snr_db)}",
+        f"{show_db(wrong.local.snr_db)}",
         fix=OTHER_KERNELS,
     )
     return LayerInspection(
