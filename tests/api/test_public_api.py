@@ -92,8 +92,8 @@ PARAMETERS = {
 
 
 def test_the_names():
-    names = "Cell Engine Pair ParitopError Report Result Settings UsageError Verdict check compare errors events results settings"
-    assert paritop.__all__ == names.split()
+    names = "Cell Engine Pair ParitopError Report Result Settings UsageError Verdict check compare"
+    assert paritop.__all__ == [*names.split(), "errors", "events", "results", "settings"]
     assert {"events", "report", "rerun", "new_inputs", "paused", "folder", "seed", "samples", "data"} <= set(
         dir(paritop.Engine)
     )

@@ -87,7 +87,10 @@ class ResultBuilder:
         self._clipped: set[str] = set()
         self._ranges = DataRanges()
         self.extremes = [ExtremeSamples() for _ in mappings]
-        """For each signature of a float32 pair on the user's inputs."""
+        """The samples with the largest values, for each signature.
+
+        Filled only for a float32 pair on the user's inputs.
+        """
         self._stress: dict[tuple[int, int], bool] = {}
         self.converted_values: dict[tuple[int, int, str], Array] = {}
         """Some of the conversion's values, by signature, sample and output, to compare one target with another."""
@@ -145,7 +148,7 @@ class ResultBuilder:
         return {checker.output.source.name: checker for checker in self._checkers[position]}
 
     def ranked_samples(self) -> list[RankedSample]:
-        """The sample that shows the most comes first."""
+        """The samples, worst first."""
         return sorted(self._samples(), key=self._rank)
 
     def _rank(self, sample: RankedSample) -> float:
@@ -160,7 +163,7 @@ class ResultBuilder:
     def evidence(
         self, blank: Result, task: TaskEvidence | None, sensitivity_db: Mapping[str, float] | None = None
     ) -> OutputEvidence:
-        """`blank` has the fields that do not depend on the values."""
+        """The evidence from the samples so far. `blank` has the result's fields that do not depend on the values."""
         checkers = [checker for of_signature in self._checkers for checker in of_signature]
         outputs = [
             checker.judged(
@@ -177,7 +180,7 @@ class ResultBuilder:
             rule = DecoderRule(
                 task, task.tallies.divergences, self._precision, _made_up(decoder), own.kl if own else None
             )
-            outputs = [rule.judge(each) if each.alone.source in task.result.outputs else each for each in outputs]
+            outputs = [rule.judge(each) if each.by_outputs.source in task.result.outputs else each for each in outputs]
         notes = [*blank.notes, *self._options.notes, *(note for mapping in self._mappings for note in mapping.notes)]
         if undefined := sum(checker.undefined for checker in checkers):
             notes.append(f"{undefined} values were left out: the source gives NaN or infinity, the conversion not.")
@@ -185,7 +188,7 @@ class ResultBuilder:
         if clipped := ", ".join(sorted(self._clipped)):
             note = f"The values of {clipped} go beyond its calibrated range, and were clipped."
             notes.append(blame.explained_note(note))
-        drifts = [output.alone.snr_by_sample for output in outputs if output.alone.snr_by_sample]
+        drifts = [output.by_outputs.snr_by_sample for output in outputs if output.by_outputs.snr_by_sample]
         if self._options.rule.sequence and drifts:
             drift = min(drifts, key=min)
             notes.append(f"State was carried over: {show_db(drift[0])} at first, {show_db(drift[-1])} at the end.")

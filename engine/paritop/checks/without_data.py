@@ -20,7 +20,7 @@ from paritop.verdict.evidence import ProbeDifference, ProbeEvidence, ProbeSign, 
 
 
 def without_data(options: CheckOptions) -> CheckOptions | None:
-    """None if they have none. What paritop.toml says of an input's shape and range stays."""
+    """The options without the user's data, or None if they have none. Declared shapes and ranges of inputs stay."""
     rule = msgspec.structs.replace(options.rule, inputs=_without_files(options.rule.inputs))
     shared = msgspec.structs.replace(options.shared, inputs=_without_files(options.shared.inputs))
     found = replace(options, data=None, generator=None, rule=rule, shared=shared)
@@ -36,7 +36,7 @@ def _without_files(rules: dict[str, InputRule]) -> dict[str, InputRule]:
 
 
 def as_probes(outputs: SampledOutputs, in_sequence: bool) -> ProbeEvidence:
-    """Its samples become probes of the check on data, whose tests of the operators then take them in."""
+    """Turn the generated samples into probes of the check on data, so that its operator tests cover them."""
     evidence, kind = outputs.evidence, ProbeKind.STEPS if in_sequence else ProbeKind.SAMPLE
     if not outputs.builder:
         step = "" if outputs.source_refuses else "Say what its inputs may hold, under `inputs` in paritop.toml"
@@ -46,17 +46,19 @@ def as_probes(outputs: SampledOutputs, in_sequence: bool) -> ProbeEvidence:
     if not (samples_are_settled(evidence) and outputs.verdict is Verdict.PASS):
         differences = [_difference(*each) for each in samples.items() if each[1].snr_db]
     failed = [
-        each for each in evidence.outputs if each.alone.verdict is Verdict.FAIL or each.alone.reason is Reason.UNTESTED
+        each
+        for each in evidence.outputs
+        if each.by_outputs.verdict is Verdict.FAIL or each.by_outputs.reason is Reason.UNTESTED
     ]
     if differences and failed:
         worst = max(failed, key=lambda each: each.broken)
-        is_nan, rounds_much = worst.alone.reason is Reason.NOT_FINITE, evidence.precision.quantized
+        is_nan, rounds_much = worst.by_outputs.reason is Reason.NOT_FINITE, evidence.precision.quantized
         differences[0] = replace(
             differences[0],
             sign=ProbeSign.NOT_FINITE if is_nan else ProbeSign.VALUES,
-            problem=decide_on_samples(evidence).message if evidence.swapped else worst.alone.message,
-            output=worst.alone.source,
-            is_gross=worst.broken or not (rounds_much or worst.alone.reason is Reason.UNTESTED),
+            problem=decide_on_samples(evidence).message if evidence.swapped else worst.by_outputs.message,
+            output=worst.by_outputs.source,
+            is_gross=worst.broken or not (rounds_much or worst.by_outputs.reason is Reason.UNTESTED),
             needs_explaining=not (rounds_much and worst.declared),
         )
     ranked = sorted(

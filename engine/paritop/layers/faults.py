@@ -1,4 +1,4 @@
-"""Each kind of fault as an inspection: the operator that is named, the cause, and the layers around it."""
+"""Building a `LayerInspection` for each kind of fault: the operator to name, the cause, and the layers around it."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -35,7 +35,7 @@ _IN_FP32 = (
 class FaultReports:
     pins: Collection[str]
     channels_last: bool
-    """Whether the source has them there."""
+    """Whether the source's layout is channels-last."""
 
     def listing(
         self, checked: GraphCheck, costs: Costs | None = None, culprit: OperatorTest | None = None
@@ -49,7 +49,7 @@ class FaultReports:
         differing: Sequence[DifferingConstant],
         known: Explanation | None,
     ) -> LayerInspection:
-        explanation, lost = (known, None) if known else await _explained(checked.tester, culprit, self.channels_last)
+        explanation, lost = (known, None) if known else await _find_cause(checked.tester, culprit, self.channels_last)
         finding = explanation.finding if explanation else None
         read = checked.alignment.converted.graph.constants_of(culprit.converted_segment.ops)
         if not (explanation and explanation.is_specific):
@@ -68,9 +68,9 @@ class FaultReports:
         return replace(self.listing(checked), evidence=OperatorEvidence(standing=Standing.UNEXPLAINED, detail=detail))
 
     async def of_kernel(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:
-        explanation, lost = await _explained(kernels.tester, wrong, self.channels_last)
+        explanation, lost = await _find_cause(kernels.tester, wrong, self.channels_last)
         is_half = any(op.arithmetic is NumberType.FP16 for op in wrong.converted_segment.ops)
-        if is_half and wrong.own.max_abs == math.inf:  # The file's own types cannot hold it, on any target.
+        if is_half and wrong.local.max_abs == math.inf:  # The file's own fp16 overflows, on any target.
             cause = explanation.finding if explanation else None
             cause = cause and replace(cause, fix=cause.fix or _KEEP_IN_FP32)
             return replace(self.of_range(checked, kernels, wrong.name, cause), lost=lost)
@@ -81,7 +81,7 @@ class FaultReports:
             kind=FindingKind.KERNEL,
             message=f"The target's kernel contradicts the file's own graph.{shown}".removesuffix("."),
             evidence=f"In float32 the file agrees with the source. Given the same inputs, {wrong.name} reaches "
-            f"{show_db(wrong.own.snr_db)} on this target{together}",
+            f"{show_db(wrong.local.snr_db)} on this target{together}",
             fix=_IN_FP32 if kernels.tester.target_arithmetic is NumberType.FP16 else OTHER_KERNELS,
         )
         op = _counterpart(layer := _layer_of(checked, wrong.name), wrong)
@@ -95,12 +95,12 @@ class FaultReports:
         return replace(found, in_file=False)
 
     def of_optimiser(self, checked: GraphCheck, kernels: KernelCheck, wrong: OperatorTest) -> LayerInspection:
-        """No operator is wrong, of the file or of the runtime, so none is given as the first divergence."""
+        """Report a fault of the runtime's optimiser. No operator is wrong, so there is no first divergence."""
         finding = Finding(
             kind=FindingKind.OPTIMISER,
             message="The runtime's optimiser changes what the file computes",
-            evidence=f"Given the same inputs, {wrong.name} reaches {show_db(wrong.own.snr_db)} as the runtime usually "
-            "runs it, and is right with the optimiser off",
+            evidence=f"Given the same inputs, {wrong.name} reaches {show_db(wrong.local.snr_db)} as the runtime "
+            "usually runs it, and is right with the optimiser off",
             fix="Keep that operator in float or turn the optimiser off, and report it to the makers of the runtime",
         )
         found = self._report(
@@ -111,14 +111,14 @@ class FaultReports:
     def of_range(
         self, checked: GraphCheck, kernels: KernelCheck, tensor: str, finding: Finding | None
     ) -> LayerInspection:
-        """`tensor` is the conversion's."""
+        """Report a range that cannot hold `tensor`, which is a name in the conversion."""
         layer, cost = _layer_of(checked, tensor), kernels.costs.get(tensor)
         last = layer.source_segment.ops[-1] if layer else None
-        measured = cost and replace(cost, own=cost.whole)
+        measured = cost and replace(cost, local=cost.local_with_clipping)
         return self._report(checked, layer, FaultPlace.RANGE, measured, finding, kernels.costs, last)
 
     def of_first_not_finite(self, checked: GraphCheck, kernels: KernelCheck, first: OperatorTest) -> LayerInspection:
-        """For a NaN that no one operator is wrong to give, as when an epsilon before it has been rounded to zero."""
+        """Report a NaN for which no single operator is at fault, as when an earlier epsilon was rounded to zero."""
         if not (layer := _layer_of(checked, first.name)):
             return LayerInspection()
         divergence = replace(divergence_at(checked.alignment, layer), confirmed=False)
@@ -158,12 +158,12 @@ class FaultReports:
         op: Op | None = None,
         how: str = "",
     ) -> LayerInspection:
-        """`layer` is the source's that it lies in, and `measured` the test that shows how wrong it is."""
+        """Report a fault in `layer`, a test of the float copy. `measured` is the test that shows how large it is."""
         divergence = divergence_at(checked.alignment, layer, op) if layer else None
         fault = OperatorFault(
             place=place,
             culprit=culprit_name(divergence, layer) if layer and divergence else "An operator",
-            error=measured.own if measured else None,
+            error=measured.local if measured else None,
             excess=measured.excess if measured else None,
             how=how,
         )
@@ -176,10 +176,10 @@ class FaultReports:
         )
 
 
-async def _explained(
+async def _find_cause(
     tester: OperatorTester, test: OperatorTest, channels_last: bool
 ) -> tuple[Explanation | None, RunnerLostError | None]:
-    """Also returns what cut the search for the cause short."""
+    """Search for the cause of a failed test. Also returns the lost runner that cut the search short, if any."""
     if len(test.source_segment.ops) > _MAX_EXPLAINED_OPS:
         return None, None
     try:
@@ -189,13 +189,13 @@ async def _explained(
 
 
 def _layer_of(checked: GraphCheck, tensor: str) -> OperatorTest | None:
-    """The one that is this tensor of the conversion, or else the shortest whose operators there compute it."""
+    """The layer that ends at this tensor of the conversion, or else the shortest one that computes it."""
     found = (test for test in checked.tests.values() if any(tensor in op.outputs for op in test.converted_segment.ops))
     return min(found, key=lambda test: (test.match.converted != tensor, len(test.converted_segment.ops)), default=None)
 
 
 def _counterpart(layer: OperatorTest | None, kernel: OperatorTest) -> Op | None:
-    """The source's operator for a kernel that ends this layer. The layer may have others, which were merged away."""
+    """The source's operator for the kernel that ends this layer. The layer may also have operators that were fused."""
     if not layer or layer.match.converted != kernel.name or not kernel.converted_segment.ops:
         return None
     family = main_op(kernel.converted_segment.ops).family

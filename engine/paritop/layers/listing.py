@@ -23,7 +23,7 @@ Costs = Mapping[str, OperatorTest]
 def list_layers(
     checked: GraphCheck, costs: Costs, culprit: str | None, pins: Collection[str]
 ) -> tuple[tuple[Layer, ...], tuple[str, ...]]:
-    """Their figures are the float copy's, with `costs` added. Also returns a note for each pin that names nothing."""
+    """The layers with the float copy's errors plus `costs`, and a note for each pin that names no layer."""
     view = checked.alignment.source
     by_op = {op.name: op.outputs[0] for op in view.graph.ops}
     pinned = {name if name in view.graph.position else by_op.get(name, "") for name in pins}
@@ -31,7 +31,7 @@ def list_layers(
     for name, op in view.graph.writer.items():
         shape = view.sketches[name].shape if name in view.sketches else ()
         if test := checked.tests.get(name):
-            totals = [test.total, *(each.total for each in _costs_in(test, costs)[-1:])]
+            totals = [test.accumulated, *(each.accumulated for each in _costs_in(test, costs)[-1:])]
             layers.append(
                 Layer(
                     source=name,
@@ -41,7 +41,7 @@ def list_layers(
                     match=test.match.by.value
                     + (", transposed" if test.match.axes != tuple(sorted(test.match.axes)) else "")
                     + (", in the source's unit" if test.match.box_scale else ""),
-                    snr_db=_together(each.snr_db for each in totals),
+                    snr_db=_combined_db(each.snr_db for each in totals),
                     own_snr_db=_own_db(test, costs),
                     max_abs=max(each.max_abs for each in totals),
                     at_fault=name == culprit,
@@ -65,9 +65,10 @@ def list_layers(
 
 
 def cost_finding(checked: GraphCheck, costs: Costs) -> Finding | None:
-    """Where faithful rounding loses most."""
+    """The finding that says which layers lose most to rounding."""
     figures = {name: _own_db(test, costs) for name, test in checked.tests.items()}
-    measurable = [name for name, snr in figures.items() if snr > -math.inf] or figures  # Not a mask's lost fill value.
+    # Leave out a mask whose fill value was lost.
+    measurable = [name for name, snr in figures.items() if snr > -math.inf] or figures
     if not (ranked := sorted(measurable, key=figures.__getitem__)[:_LISTED_COSTS]):
         return None
     lossy = [name for name in ranked if figures[name] < limits.EXACT_DB] or ranked[:1]
@@ -82,7 +83,7 @@ def cost_finding(checked: GraphCheck, costs: Costs) -> Finding | None:
         return Finding(kind=FindingKind.ACCUMULATES, message=message, evidence=evidence, fix=fix)
     worst, op = checked.tests[ranked[0]], ops[ranked[0]]
     stored_as = checked.alignment.converted.graph.stored_as(worst.converted_segment.ops)
-    if any(each.own.rms < each.whole.rms / 2 for each in _costs_in(worst, costs)):
+    if any(each.local.rms < each.local_with_clipping.rms / 2 for each in _costs_in(worst, costs)):
         fix = "These inputs go beyond its calibrated range. If real ones do too, calibrate on more of them"
     elif stored_as is NumberType.INT8 and op.weights:
         fix = "If its weights share one scale, quantize them for each channel. Otherwise keep it in float"
@@ -95,11 +96,11 @@ def _costs_in(test: OperatorTest, costs: Costs) -> Sequence[OperatorTest]:
 
 
 def _own_db(test: OperatorTest, costs: Costs) -> float:
-    return _together([test.own.snr_db, *(each.whole.snr_db for each in _costs_in(test, costs))])
+    return _combined_db([test.local.snr_db, *(each.local_with_clipping.snr_db for each in _costs_in(test, costs))])
 
 
-def _together(figures_db: Iterable[float]) -> float:
-    """Of errors that are independent of each other."""
+def _combined_db(figures_db: Iterable[float]) -> float:
+    """The signal-to-noise ratio of several independent errors added together."""
     return decibels(1, sum(10 ** (-each / 10) for each in figures_db))
 
 

@@ -1,4 +1,4 @@
-"""What the host's proof of a file says about the same file on another target."""
+"""Reusing the host's inspection of a file for the same file on another target."""
 
 import math
 from dataclasses import replace
@@ -45,7 +45,10 @@ def from_host(check: Check, host: Check, found: LayerInspection | None) -> Layer
 
 
 def unproven_here(check: Check, host: Check, found: LayerInspection | None, own: LayerInspection) -> LayerInspection:
-    """For a target whose operators cannot be seen: the file's are faithful, and its outputs here are no worse."""
+    """The inspection for a target whose operators cannot be seen.
+
+    It is `FAITHFUL_ON_HOST` if the file is faithful there and its outputs here are no worse, and otherwise `own`.
+    """
     evidence = _host_evidence(host, found)
     lowest = [
         min(min(each.snr_db.values(), default=math.inf) for each in side.outputs.samples) for side in (check, host)
@@ -81,9 +84,9 @@ def _cleared_here(check: Check, host: Check, evidence: OperatorEvidence) -> froz
 
 def _fails_alone(check: Check, host: Check) -> bool:
     """Whether an output misses the limit on outputs here, and meets it on the host."""
-    on_host = {each.label: each.alone.verdict for each in host.outputs.evidence.outputs}
+    on_host = {each.label: each.by_outputs.verdict for each in host.outputs.evidence.outputs}
     return any(
-        each.alone.verdict is Verdict.FAIL and on_host.get(each.label) is not Verdict.FAIL
+        each.by_outputs.verdict is Verdict.FAIL and on_host.get(each.label) is not Verdict.FAIL
         for each in check.outputs.evidence.outputs
     )
 
@@ -101,7 +104,7 @@ def _agreement(check: Check, host: Check) -> float | None:
     for (signature, position, output), values in here.items():
         needed = limits.SAME_AS_HOST_DB[check.precisions.target]
         if check.precisions.converted.coarseness:
-            # Kernels differ in how they round, so they may be as far from each other as the host's are from the source.
+            # Kernels round differently, so two targets may differ as much as the host differs from the source.
             needed = min([needed, *(each.snr_db.get(output, math.inf) for each in host.outputs.samples)])
         agreement = agreement_db(there[signature, position, output], values)
         if agreement < needed:

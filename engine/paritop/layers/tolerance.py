@@ -9,10 +9,10 @@ from paritop.core.tensors import Array, QuantizationGrid
 from paritop.metrics.decibels import decibels
 from paritop.metrics.tensor_error import TensorError
 
-_ROOM = 2.0
-"""A cause is tried out on the plain source, so its prediction is no nearer than this many times the allowance."""
+_PREDICTION_SLACK = 2.0
+"""A cause's prediction may be off by this many times the allowance, since it is computed on the plain source."""
 _FINEST_DB = 85.0
-"""Causes are worked out in float32."""
+"""No prediction needs to agree better than this, since causes are computed in float32."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class OperatorTolerance:
     allowed_rms: float
     signal_rms: float
     grid: QuantizationGrid | None
-    """That of the conversion's tensor."""
+    """The quantization parameters of the conversion's tensor."""
 
     @property
     def allowed_db(self) -> float:
@@ -31,14 +31,14 @@ class OperatorTolerance:
 
     @property
     def limit_db(self) -> float:
-        return min(self.allowed_db - 20 * math.log10(_ROOM), _FINEST_DB)
+        return min(self.allowed_db - 20 * math.log10(_PREDICTION_SLACK), _FINEST_DB)
 
     def within_range(self, expected: Array) -> Array:
         return np.clip(expected, *self.grid.span) if self.grid and expected.dtype.kind == "f" else expected
 
     def error(self, expected: Array, actual: Array) -> TensorError:
-        """Without what the calibrated range cuts off."""
+        """The error, leaving out what the calibrated range clips."""
         return TensorError.between(self.within_range(expected), self.within_range(actual))
 
     def accepts(self, error: TensorError) -> bool:
-        return error.snr_db >= self.limit_db > 0 or error.rms <= _ROOM * self.allowed_rms
+        return error.snr_db >= self.limit_db > 0 or error.rms <= _PREDICTION_SLACK * self.allowed_rms

@@ -16,7 +16,7 @@ MAX_CANDIDATES = 48
 
 
 def share_grid(source: TensorSpec, converted: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
-    """Integers of one type mean the same on both sides, even if only one file says what."""
+    """If only one of two tensors of the same type has quantization parameters, give them to both."""
     if source.dtype != converted.dtype or source.quantized == converted.quantized:
         return source, converted
     grid = source.grid if source.quantized else converted.grid
@@ -61,7 +61,9 @@ def candidate_mappings(source: Signature, converted: Signature, rules: MappingRu
 def _mappings_of(
     source: TensorSpec, candidates: list[TensorSpec], rules: MappingRules, by: MatchedBy
 ) -> list[InputMapping]:
-    candidates = sorted(candidates, key=lambda spec: (not names.resemble(source, spec), _kind(spec) != _kind(source)))
+    candidates = sorted(
+        candidates, key=lambda spec: (not names.resemble(source, spec), _holds_reals(spec) != _holds_reals(source))
+    )
     input_mappings = [
         InputMapping(*share_grid(source, spec), layout, by)
         for spec in candidates
@@ -72,7 +74,7 @@ def _mappings_of(
     return input_mappings
 
 
-def _kind(spec: TensorSpec) -> bool:
+def _holds_reals(spec: TensorSpec) -> bool:
     return spec.quantized or spec.dtype.startswith("float")
 
 

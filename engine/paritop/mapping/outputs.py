@@ -1,4 +1,4 @@
-"""Which output of the conversion answers to which output of the source, and in what layout."""
+"""Which output of the conversion corresponds to which output of the source, and in what layout."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
@@ -19,7 +19,7 @@ from paritop.metrics.comparison import BLOCK, block_slices
 from paritop.metrics.decibels import decibels, power
 
 _BEST_DB = 140.0
-_CROWD, _NEAREST = 16, 3
+_MAX_FULLY_COMPARED, _NEAREST = 16, 3
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def output_rules(
 
 
 def values_decide(source: Signature, converted: Signature, run: SampleOutputs, rules: MappingRules) -> bool:
-    """Whether names and shapes leave a choice."""
+    """Whether names and shapes leave a choice, so that the values must decide."""
     groups = [choice.groups for choice in _choices(source, converted, run, rules) if choice.groups]
     if any(len(each) > 1 or len(each[0][1]) > 1 for each in groups):
         return True
@@ -91,7 +91,8 @@ def map_outputs(
     waiting = list(_choices(source, converted, runs[0], rules))
     position = {spec.name: at for at, spec in enumerate(converted.outputs)}
     order = {spec.name: at for at, spec in enumerate(source.outputs)}
-    while options := list(_likely(waiting, used, runs)):  # One whose likeliest went to others comes again.
+    # An output whose likeliest matches went to others is tried again.
+    while options := list(_likely(waiting, used, runs)):
         options.sort(
             key=lambda each: (order[each.source.name], position[each.converted.name if each.converted else ""])
         )
@@ -124,17 +125,17 @@ def map_outputs(
 
 
 def _likely(choices: Sequence[_Choice], used: Set[str], runs: Sequence[SampleOutputs]) -> Iterator[OutputMapping]:
-    """Every mapping that is left, except that of a crowd of one shape only the few nearest by a sketch are."""
-    crowds: dict[tuple[int, Layout, Shape], tuple[Sequence[TensorSpec], list[_Choice]]] = {}
+    """The candidate matches that are left. Among many outputs of one shape, only the nearest few by sketch."""
+    large_groups: dict[tuple[int, Layout, Shape], tuple[Sequence[TensorSpec], list[_Choice]]] = {}
     for choice in choices:
         for layout, specs in choice.groups:
-            if len(specs) > _CROWD:
+            if len(specs) > _MAX_FULLY_COMPARED:
                 key = id(specs), layout, runs[0][0][choice.source.name].shape
-                crowds.setdefault(key, (specs, []))[1].append(choice)
+                large_groups.setdefault(key, (specs, []))[1].append(choice)
             else:
                 left = (spec for spec in specs if choice.by is MatchedBy.NAME or spec.name not in used)
                 yield from (choice.mapping(spec, layout) for spec in left)
-    for (_, layout, _), (specs, group) in crowds.items():
+    for (_, layout, _), (specs, group) in large_groups.items():
         if not (rest := [spec for spec in specs if spec.name not in used]):
             continue
         sketched = [_sketches(group, rest, layout, run) for run in runs]
@@ -152,7 +153,7 @@ def _likely(choices: Sequence[_Choice], used: Set[str], runs: Sequence[SampleOut
 def _sketches(
     group: Sequence[_Choice], rest: Sequence[TensorSpec], layout: Layout, run: SampleOutputs
 ) -> tuple[Array, Array]:
-    """A row for each output of the source, and for each of the conversion. One whose shape does not fit has zeros."""
+    """Two matrices of sketches, with a row for each output of a side. An output whose shape does not fit has zeros."""
     first = run[0][group[0].source.name]
     blank = np.zeros_like(_sketch(first, group[0].source))
     own = ((run[0][each.source.name], each.source) for each in group)

@@ -29,7 +29,7 @@ from paritop.verdict.fault_wording import describe_fault
 from paritop.verdict.limits import COST_LIMIT_DB, RUINOUS_DB
 from paritop.verdict.repeat_rule import failed_on_repeat
 from paritop.verdict.usual_kernels import with_targets_rounding, with_usual_kernels
-from paritop.verdict.worst_output import speak_for
+from paritop.verdict.worst_output import result_of_worst
 
 _HEADLINES = {
     ProbeSign.SHAPE: "shape",
@@ -50,7 +50,7 @@ def is_settled(outputs: OutputEvidence) -> bool:
 
 
 def samples_are_settled(outputs: OutputEvidence) -> bool:
-    """The same, leaving the probes aside."""
+    """As `is_settled`, but ignoring the probes."""
     if not outputs.outputs or outputs.missing_signature is not None or not outputs.responds:
         return True
     if outputs.reordering or outputs.swapped or outputs.unrepeatable:
@@ -64,11 +64,11 @@ def samples_are_settled(outputs: OutputEvidence) -> bool:
 
 def _breaks_tolerance(outputs: OutputEvidence) -> bool:
     """Whether an output fails in a way that faithful operators would not excuse."""
-    return any(each.broken or (each.declared and each.alone.verdict is Verdict.FAIL) for each in outputs.outputs)
+    return any(each.broken or (each.declared and each.by_outputs.verdict is Verdict.FAIL) for each in outputs.outputs)
 
 
 def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
-    """`operators` is None or empty where they were not tested."""
+    """The verdict on a pair. `operators` is None or empty if the operators were not tested."""
     operators = operators or OperatorEvidence()
     if operators.standing is Standing.ABORTED and not is_settled(outputs):
         message = f"its outputs are not conclusive, and its layers went unchecked: {operators.detail}"
@@ -80,7 +80,11 @@ def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -
 
 
 def _with_tokenizer(result: Result, found: TokenizerEvidence) -> Result:
-    """Both models were fed the source's tokens, so no output can show this fault, and none can excuse it."""
+    """Add the comparison of the tokenizers to the result.
+
+    A tokenizer that differs fails the pair. Both models were fed the source's tokens, so their outputs can neither show
+    that fault nor excuse it.
+    """
     result = replace(result, notes=(*result.notes, *found.notes))
     if not (fault := found.fault):
         return result
@@ -105,7 +109,7 @@ def _with_tokenizer(result: Result, found: TokenizerEvidence) -> Result:
 
 
 def _on_exact_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
-    # A fault that only a probe shows leaves the samples' figures to speak for themselves.
+    # If only a probe shows the fault, the samples are judged as if every operator were faithful.
     result = decide_on_samples(outputs, FAITHFUL if operators.probe else operators)
     probes = outputs.probes
     result = replace(result, probes=len(probes.compared), notes=(*result.notes, *probes.notes))
@@ -118,8 +122,8 @@ def _on_exact_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> R
     if fault := _probe_at_fault(outputs, operators):
         return _failed_on_probe(result, fault, describe_fault(operators.fault, result) if operators.fault else "")
     gaps = [*outputs.gaps, *outputs.tokenizer.gaps, *probes.gaps, *_unexplained_gap(outputs, operators)]
-    still = [each.label for each in outputs.outputs if each.as_cost.reason is Reason.NO_SIGNAL and result.passed]
-    gaps += (Untested(f"{label} beyond one value, since no input moved it") for label in still)
+    unmoved = [each.label for each in outputs.outputs if each.as_cost.reason is Reason.NO_SIGNAL and result.passed]
+    gaps += (Untested(f"{label} beyond one value, since no input moved it") for label in unmoved)
     if result.passed and operators.doubt:  # The samples were conclusive, and a probe was not.
         return _unproven(result, f"its outputs agree, but {operators.doubt}", result.headline, Reason.UNTESTED)
     result = replace(result, untested=tuple(each.what for each in gaps))
@@ -136,7 +140,10 @@ def _unproven(result: Result, message: str, headline: str, reason: Reason) -> Re
 
 
 def _unexplained_gap(outputs: OutputEvidence, operators: OperatorEvidence) -> list[Untested]:
-    """A generated sample is always listed as a difference if it is not exact, and says nothing by that alone."""
+    """Report as untested a probe whose outputs differ and whose operators were not shown to be faithful.
+
+    A generated sample is listed as a difference whenever it is not exact, so it counts only if it `needs_explaining`.
+    """
     left = (
         each
         for each in _unexplained(outputs, operators)
@@ -197,12 +204,15 @@ def decide_on_samples(outputs: OutputEvidence, operators: OperatorEvidence | Non
 
 
 def so_far(outputs: OutputEvidence) -> Result:
-    """The figures of a check that is not over. They neither pass it nor condemn it."""
+    """A provisional result for a check that is still running: its figures, with the verdict inconclusive."""
     return replace(decide_on_samples(outputs), verdict=Verdict.INCONCLUSIVE)
 
 
 def _on_this_data(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
-    """What only a wrong conversion explains stands whatever the data is. What rounding costs depends on it."""
+    """The verdict on the samples, allowing for doubts about the data and the calibration.
+
+    A fault stands whatever the data is, but the cost of rounding depends on the data.
+    """
     result = _by_operators(outputs, operators)
     if outputs.unrepeatable:
         return failed_on_repeat(result, outputs.unrepeatable)
@@ -224,7 +234,11 @@ def _on_this_data(outputs: OutputEvidence, operators: OperatorEvidence) -> Resul
 
 
 def _by_calibration(result: Result, found: Miscalibration) -> Result:
-    """Figures on the wrong inputs can neither pass a conversion nor fail it."""
+    """The result when an input's calibrated range does not fit the source.
+
+    It fails only if the calibration is surely wrong. Otherwise it is inconclusive, since errors on the wrong inputs
+    prove nothing.
+    """
     if not found.is_fault or (found.only_if_costly and result.verdict is not Verdict.FAIL):
         return _unproven(result, f"{found.message}. {found.next_step}", "calibration?", Reason.CALIBRATION)
     finding = Finding(
@@ -244,7 +258,7 @@ def _with_warning(doubt: str, result: Result) -> Result:
 def _by_operators(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
     if not outputs.outputs:
         return _reordered(outputs.base, "the inputs have their axes in another order", outputs.reordering)
-    alone = speak_for(outputs, [each.alone for each in outputs.outputs])
+    alone = result_of_worst(outputs, [each.by_outputs for each in outputs.outputs])
     if outputs.swapped:
         return replace(alone, verdict=Verdict.FAIL, message=outputs.swapped, headline="swapped", reason=None)
     if samples_are_settled(outputs):
@@ -256,7 +270,7 @@ def _by_operators(outputs: OutputEvidence, operators: OperatorEvidence) -> Resul
         message = f"{fault}. The outputs hide it ({alone.headline})" if alone.passed else fault
         return replace(alone, verdict=Verdict.FAIL, message=message, headline="bad layer", reason=None)
     if operators.file_is_faithful:
-        result = speak_for(outputs, [_by_cost(each, outputs, operators) for each in outputs.outputs])
+        result = result_of_worst(outputs, [_by_cost(each, outputs, operators) for each in outputs.outputs])
         return replace(result, outputs_only=result.passed and operators.standing is Standing.FAITHFUL_ON_HOST)
     if operators.standing is Standing.NOISY:
         return replace(alone, verdict=Verdict.INCONCLUSIVE, message=_NOISY, headline="noisy", reason=None)

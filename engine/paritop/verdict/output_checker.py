@@ -35,7 +35,7 @@ _NOT_CLASSES = re.compile("embed|feature|hidden|box|state", re.IGNORECASE)
 
 
 class OutputChecker:
-    """Follows one output over the samples."""
+    """Accumulates one output's errors over the samples, and judges them by its tolerance."""
 
     def __init__(
         self,
@@ -129,12 +129,12 @@ class OutputChecker:
             return False
         alone = OutputChecker(self.output, self._tolerance, self._context, self._group)
         alone.add(0, run, False, AttentionMask())
-        return alone.judged("").alone.verdict is not Verdict.FAIL
+        return alone.judged("").by_outputs.verdict is not Verdict.FAIL
 
     def judged(self, prefix: str, sensitivity_db: float = math.inf, ranks_classes: bool = True) -> JudgedOutput:
-        """`prefix` starts its messages. `sensitivity_db` is all that the source can reach against itself.
+        """Judge the output, with `prefix` before its messages. Without `ranks_classes` it has no top-1 or top-5.
 
-        Without `ranks_classes` it has no top-1 and no top-5.
+        `sensitivity_db` is how well the source agrees with itself on rounded inputs, and may lower the limit.
         """
         precision = self._context.precision
         limit = Limit(self._declared_db) if self._declared_db else Limit(LIMITS_DB[precision], precision)
@@ -148,7 +148,7 @@ class OutputChecker:
         return JudgedOutput(
             signal=sum(each.signal * each.compared for each in samples),
             noise=sum(each.noise * each.compared for each in samples),
-            alone=replace(alone, message=prefix + alone.message),
+            by_outputs=replace(alone, message=prefix + alone.message),
             as_cost=replace(as_cost, message=prefix + as_cost.message),
             label=prefix + (self.output.source.alias or self.output.source.name),
             declared=self._declared,
@@ -159,9 +159,11 @@ class OutputChecker:
     def _result(self, limit: Limit, ranks_classes: bool) -> OutputResult:
         output = self.output
         if not all(each.converted for each in self._group):
-            return self._say(Verdict.FAIL, "missing", f"no output of the conversion fits {show_shape(self._shape)}")
+            return self._output_result(
+                Verdict.FAIL, "missing", f"no output of the conversion fits {show_shape(self._shape)}"
+            )
         if self._misfit:
-            return self._say(Verdict.FAIL, "shape", self._misfit)
+            return self._output_result(Verdict.FAIL, "shape", self._misfit)
         with np.errstate(all="ignore"):
             outcome = self._rule.outcome(limit) if isinstance(self._rule, DefaultRule) else self._rule.outcome()
         on_stress = outcome.on_stress or (outcome.passed and not self._broken[False] and self._broken[True] > 0)
@@ -181,16 +183,16 @@ class OutputChecker:
                 " on very large inputs" if on_stress else ""
             )
             headline = "NaN" if metrics.nan_converted > metrics.nan_source else "inf"
-            result = replace(self._say(Verdict.FAIL, headline, reason), reason=Reason.NOT_FINITE)
+            result = replace(self._output_result(Verdict.FAIL, headline, reason), reason=Reason.NOT_FINITE)
         elif unproven:
             advice = "other inputs" if self._context.real_inputs else "real inputs"
             headline = NO_SIGNAL if outcome.passed else outcome.headline
-            result = self._say(Verdict.INCONCLUSIVE, headline, f"{unproven}. Give it {advice} with --data")
+            result = self._output_result(Verdict.INCONCLUSIVE, headline, f"{unproven}. Give it {advice} with --data")
             result = replace(result, reason=Reason.NO_SIGNAL if outcome.passed or outcome.no_signal else None)
         elif outcome.passed:
-            result = self._say(Verdict.PASS, outcome.headline, self._praise(outcome, metrics.top1))
+            result = self._output_result(Verdict.PASS, outcome.headline, self._pass_message(outcome, metrics.top1))
         else:
-            result = self._say(Verdict.FAIL, outcome.headline, outcome.message + self._top1(metrics.top1))
+            result = self._output_result(Verdict.FAIL, outcome.headline, outcome.message + self._top1(metrics.top1))
         return replace(
             result,
             metrics=metrics,
@@ -199,7 +201,7 @@ class OutputChecker:
             sample_numbers=() if numbers == list(range(len(numbers))) else tuple(numbers),
         )
 
-    def _praise(self, outcome: RuleOutcome, top1: float | None) -> str:
+    def _pass_message(self, outcome: RuleOutcome, top1: float | None) -> str:
         return outcome.tolerance.description + self._top1(top1)
 
     def _top1(self, share: float | None) -> str:
@@ -207,7 +209,7 @@ class OutputChecker:
             return ""
         return f"; top-1 agrees on {show_share(share)} of {len(self._metrics.samples)} inputs"
 
-    def _say(self, verdict: Verdict, headline: str, reason: str) -> OutputResult:
+    def _output_result(self, verdict: Verdict, headline: str, reason: str) -> OutputResult:
         output = self.output
         return OutputResult(
             source=output.source.name,
@@ -221,7 +223,7 @@ class OutputChecker:
 
 
 def _outer_rows(reference: Array, stored: Array, shifts: Array) -> list[TensorComparison]:
-    """Copies of the first and the last row of logits. They show that it responds, and the rest need not be kept."""
+    """Copies of the first and last row of logits, which are enough to show that the output responds to inputs."""
     ends = [(at,) * (reference.ndim - 1) for at in (0, -1)] if reference.size else []
     return [TensorComparison(reference[at].copy(), stored[at] - shifts[at], skip_fills=True) for at in ends]
 

@@ -16,23 +16,30 @@ def with_usual_kernels(
     operators: OperatorEvidence,
     on_samples: Callable[[OutputEvidence, OperatorEvidence], Result],
 ) -> Result:
-    """`exact` is the result on exact kernels. If it shows no fault, the figures are those of what users run."""
+    """Fold the run with the runtime's defaults into `exact`, the result on exact kernels.
+
+    Unless `exact` shows a fault, the figures shown are those that users get.
+    """
     run = outputs.on_usual_kernels
     if not run or not (exact.passed or exact.reason is Reason.COSTLY):
         return exact
-    # Whatever the file's own precision is, it is now rounded, and so judged by its task.
+    # The shortcuts round even a float32 file, so it is judged as a lossy one, by its task.
     precision = max(run.evidence.precision, Precision.FP16, key=lambda each: each.coarseness)
     usual = on_samples(
         replace(run.evidence, precision=precision), replace(FAITHFUL, before_head=operators.before_head_as_usual)
     )
     effects = _listed(each.effect for each in run.shortcuts) or "may round more"
-    habit = f"by default {runtimes()[exact.runtime or ''].title} {effects}"
+    default_behaviour = f"by default {runtimes()[exact.runtime or ''].title} {effects}"
     if is_worse(exact.verdict, usual.verdict):
-        return replace(exact, notes=(*exact.notes, f"That is on exact kernels, but {habit}: {usual.headline}."))
+        return replace(
+            exact, notes=(*exact.notes, f"That is on exact kernels, but {default_behaviour}: {usual.headline}.")
+        )
     if exact.passed and not usual.passed:
-        usual = _spoilt(usual, run, f"The file is right ({exact.headline}), but {habit}")
+        usual = _failed_by_shortcuts(usual, run, f"The file is right ({exact.headline}), but {default_behaviour}")
     else:
-        usual = replace(usual, message=f"{usual.message}. That is as it runs: {habit}. Without that: {exact.headline}")
+        usual = replace(
+            usual, message=f"{usual.message}. That is as it runs: {default_behaviour}. Without that: {exact.headline}"
+        )
     own_notes = (each for each in exact.notes if each not in outputs.base.notes)
     return replace(
         exact,
@@ -53,21 +60,21 @@ def with_usual_kernels(
 
 
 def with_targets_rounding(result: Result, outputs: OutputEvidence) -> Result:
-    """Where a float32 file loses too much on a target that rounds, no other conversion would mend it."""
-    speaks = next((each for each in result.outputs if each.message == result.message), None)
-    if not (outputs.only_target_rounds and result.reason is Reason.COSTLY and speaks):
+    """Blame the target if a float32 file loses too much to the target's rounding. Converting again cannot help."""
+    deciding = next((each for each in result.outputs if each.message == result.message), None)
+    if not (outputs.only_target_rounds and result.reason is Reason.COSTLY and deciding):
         return result
     cause = f"The file is right, but {result.cell.target} computes in {outputs.precision.value}"
     steps = [
         "Run it in float32 there",
         *["Real inputs may lose less: give it some with --data"] * (not outputs.real_inputs),
     ]
-    message = ". ".join((cause, f"That gives {_without_advice(speaks).message}", *steps))
+    message = ". ".join((cause, f"That gives {_without_advice(deciding).message}", *steps))
     return replace(result, message=message, outputs=tuple(map(_without_advice, result.outputs)))
 
 
-def _spoilt(usual: Result, run: UsualRun, cause: str) -> Result:
-    """Where the shortcuts alone keep a pair from passing."""
+def _failed_by_shortcuts(usual: Result, run: UsualRun, cause: str) -> Result:
+    """The result for a pair that passes on exact kernels, and not with the runtime's shortcuts."""
     outputs = tuple(map(_without_advice, usual.outputs))
     loss = next(
         (new.message for old, new in zip(usual.outputs, outputs, strict=True) if old.message == usual.message),
@@ -79,7 +86,7 @@ def _spoilt(usual: Result, run: UsualRun, cause: str) -> Result:
     if keys := [each.key for each in run.shortcuts if each.key]:
         steps.append(f'Then add {_listed(keys)} to the [[target]] named "{usual.cell.target}" in paritop.toml')
     verdict, reason = usual.verdict, usual.reason
-    if reason is Reason.NOT_FINITE and run.breaks_on_stress_alone:  # That it ever gets such inputs is a guess.
+    if reason is Reason.NOT_FINITE and run.breaks_on_stress_alone:  # The model may never get such large inputs.
         verdict = Verdict.INCONCLUSIVE
     if verdict is Verdict.INCONCLUSIVE and not run.evidence.real_inputs and reason is not Reason.NO_SIGNAL:
         steps.append("Real inputs may lose less: give it some with --data")
@@ -91,7 +98,7 @@ def _spoilt(usual: Result, run: UsualRun, cause: str) -> Result:
 
 
 def _without_advice(output: OutputResult) -> OutputResult:
-    """What is usually said of a cost is how to convert the file better."""
+    """Drop the advice on converting better from a message about the cost of rounding."""
     if output.reason is not Reason.COSTLY or not output.tolerance:
         return output
     return replace(output, message=f"{output.source}: {output.tolerance.description}")

@@ -15,8 +15,8 @@ def is_worse(verdict: Verdict, other: Verdict) -> bool:
     return _WORST_LAST.index(verdict) > _WORST_LAST.index(other)
 
 
-def speak_for(outputs: OutputEvidence, results: Sequence[OutputResult]) -> Result:
-    """The worst output speaks for the pair."""
+def result_of_worst(outputs: OutputEvidence, results: Sequence[OutputResult]) -> Result:
+    """The pair's result, with the verdict, message and headline of its worst output."""
 
     def badness(output: OutputResult) -> tuple[int, float]:
         snr = output.metrics.snr_db if output.metrics else None

@@ -23,9 +23,9 @@ from paritop.layers.stepped.rescaling import restore_rescaled
 from paritop.layers.stepped.tables import match_table, ropes_of
 
 _JOINED = (("q", "k", "v"), ("k", "v"), ("gate", "up"))
-"""How the names of the projections begin that converters make one."""
-_AS_IF = "#"
-"""What follows it in a name says how that parameter was rearranged."""
+"""The name prefixes of the projections that converters fuse into one."""
+_VARIANT_MARK = "#"
+"""Separates a parameter's name from a suffix that says how it was rearranged."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class FileConstants:
     wrong: list[WrongConstant]
     suspects: list[WrongConstant]
     unproved_tables: list[str]
-    """Any run reads all of a kernel, but only a few rows of a table."""
+    """Embedding tables that match no parameter. A run tests all of a kernel, but only a few rows of a table."""
 
 
 def compare_parameters(source: Modules, stored: StoredConstants, graph: GraphIndex, folder: Path) -> FileConstants:
@@ -63,10 +63,10 @@ def compare_parameters(source: Modules, stored: StoredConstants, graph: GraphInd
             elif table.exact is not None and constants[name].stored_as.rounds:
                 compared.restored[name] = store(table.exact.reshape(constants[name].values.shape), file)
     for each in compared.differing:
-        named = replace(each, source_name=each.source_name.partition(_AS_IF)[0])
+        named = replace(each, source_name=each.source_name.partition(_VARIANT_MARK)[0])
         found = WrongConstant(name=each.name, parameter=named.source_name, finding=differing_constant(named))
         is_tunable = constants[each.name].max_error is not None
-        # What differs all over may be the converter's own arithmetic or a quantizer's, so what it computes decides.
+        # A constant that differs all over may have been folded or tuned, so what it computes decides.
         (wrong if 2 * each.count < each.size and (each.rows or not is_tunable) else suspects).append(found)
     looked_up = {op.operands[0] for op in (*graph.whole.ops, *graph.whole.bodies) if op.ids}
     unproved = [name for name in compared.unmatched if name in looked_up and _holds_weights(graph, name)]
@@ -79,7 +79,7 @@ def _holds_weights(graph: GraphIndex, name: str) -> bool:
 
 
 def _rearranged(source: Modules, parameters: Tensors, stored: Tensors) -> Iterator[tuple[str, Array]]:
-    """What converters make of parameters, where the file has a constant of that size."""
+    """The forms that converters give parameters: plus one, padded, split or fused. Each has a made-up name."""
     sizes = {each.size for each in stored.values()}
     siblings: defaultdict[tuple[str, str], dict[str, Array]] = defaultdict(dict)
     for name, values in parameters.items():
@@ -87,19 +87,19 @@ def _rearranged(source: Modules, parameters: Tensors, stored: Tensors) -> Iterat
         parent, _, module = path.rpartition(".")
         siblings[parent, role][module.split("_")[0]] = values
         kind = source.types.get(path, "")
-        if "Norm" in kind and role == "weight":  # Gemma's are stored less one.
-            yield f"{name}{_AS_IF}plus one", values + np.float32(1)
+        if "Norm" in kind and role == "weight":  # Gemma stores its norms' weights minus one.
+            yield f"{name}{_VARIANT_MARK}plus one", values + np.float32(1)
         elif "Embedding" in kind or module == "lm_head":
             for other, padded in stored.items() if values.ndim == 2 else ():
                 for table in (each for each in (padded, padded.T) if each.shape[1:] == values.shape[1:]):
                     if len(values) < len(table) < 1.1 * len(values):
-                        yield f"{name}{_AS_IF}{other}", np.concatenate([values, table[len(values) :]], dtype="f")
+                        yield f"{name}{_VARIANT_MARK}{other}", np.concatenate([values, table[len(values) :]], dtype="f")
         elif module.startswith(("qkv", "gate_up")):
             config = source.text_config
             heads = config.get("num_attention_heads") or 1
             shares = (heads, *[config.get("num_key_value_heads") or heads] * 2) if "qkv" in module else (1, 1)
             ends = [len(values) * each // sum(shares) for each in itertools.accumulate(shares)]
-            yield from ((f"{name}{_AS_IF}{at}", part) for at, part in enumerate(np.split(values, ends[:-1])))
+            yield from ((f"{name}{_VARIANT_MARK}{at}", part) for at, part in enumerate(np.split(values, ends[:-1])))
     for ((parent, role), found), names in itertools.product(siblings.items(), _JOINED):
         parts = [found[each] for each in names if each in found]
         fits = len(parts) == len(names) and len({each.shape[1:] for each in parts}) == 1
