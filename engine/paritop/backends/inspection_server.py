@@ -12,6 +12,7 @@ from paritop.core import requests
 from paritop.core.backend import (
     Backend,
     BranchingInspector,
+    DefiningInspector,
     ExposingInspector,
     ExtractingInspector,
     Float64Inspector,
@@ -63,6 +64,9 @@ class InspectionServer:
             case requests.GetGraph():
                 self._graphs[inspector] = self._graphs.get(inspector) or to_text(inspector.graph())
                 return Message(MessageKind.OK, [self._graphs[inspector]])
+            case requests.GetDefinitions():
+                definitions = inspector.definitions() if isinstance(inspector, DefiningInspector) else {}
+                return Message(MessageKind.OK, [to_text(definitions)])
             case requests.GetConstants() as question:
                 return Message(MessageKind.OK, [to_text(_constants(inspector, question))])
             case requests.GetWeights(operator):
@@ -174,7 +178,8 @@ def _sketched(inspector: ModelInspector, inputs: Tensors, overrides: Tensors, qu
     tensors = _computed(inspector, inputs, overrides, question.names, question.is_stretch)
     sketches, small = sketches_of(tensors, set(question.wanted)), within(tensors, question.room)
     found = {
-        name: requests.Sketched(each.shape, tensors[name].nbytes, [*each.views]) for name, each in sketches.items()
+        name: requests.Sketched(each.shape, each.dtype, tensors[name].nbytes, [*each.views])
+        for name, each in sketches.items()
     }
     views = {name: np.stack([*each.views.values()]) for name, each in sketches.items()}
     return Message(MessageKind.OK, [to_text(found)], requests.grouped(views, small))

@@ -2,10 +2,11 @@
 
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from paritop.core import wire
-from paritop.core.backend import Accelerated, LoadedModel, ModelLoader, Resettable, TakingShortcuts
+from paritop.core.backend import Accelerated, LoadedModel, ModelLoader, Resettable, Stateless, TakingShortcuts
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
@@ -18,6 +19,9 @@ class ModelServer:
         self._loaded: LoadedModel | None = None
         self._loaded_by: list[str] = []
         self._held: Tensors | None = None
+        self._stateless: list[tuple[RuntimeOptions, LoadedModel]] = []
+        """One file's models, with and without the optimiser, which are ready to be used again."""
+        self._path = ""
 
     def answer(self, request: Message) -> Message:
         try:
@@ -27,7 +31,7 @@ class ModelServer:
             return Message(MessageKind.ERROR, [problem.message, wire.UNAVAILABLE, *other])
 
     def _release(self) -> None:
-        self._loaded, self._loaded_by = None, []
+        self._loaded, self._loaded_by, self._stateless = None, [], []
 
     def _answer(self, request: Message) -> Message:
         if request.kind is MessageKind.RELEASE:
@@ -51,10 +55,20 @@ class ModelServer:
             self._loaded.reset()
         else:
             path, *options = request.texts
-            self._loaded, self._loaded_by = None, request.texts  # Never hold two models in memory.
-            chosen = RuntimeOptions(**json.loads(options[0])) if options else RuntimeOptions()
-            self._loaded = self._loader.load(Path(path), chosen)
+            self._loaded, self._loaded_by = None, request.texts
+            self._loaded = self._loaded_with(path, RuntimeOptions(**json.loads(options[0]) if options else {}))
         return Message(MessageKind.OK, self._loaded.notes)
+
+    def _loaded_with(self, path: str, options: RuntimeOptions) -> LoadedModel:
+        """Only one model is held, but it is kept while its twin without the optimiser runs, which maps its weights."""
+        twins = [replace(options, optimise=each) for each in (True, False)] if path == self._path else []
+        self._stateless, self._path = [each for each in self._stateless if each[0] in twins], path
+        if kept := next((model for own, model in self._stateless if own == options), None):
+            return kept
+        model = self._loader.load(Path(path), options)
+        if isinstance(model, Stateless) and model.is_stateless:
+            self._stateless.append((options, model))
+        return model
 
     def _step(self, request: Message) -> Message:
         held, self._held = self._held, None

@@ -85,6 +85,7 @@ class Check:
         self._cell, self._options, self._resources = cell, check_spec.options, resources
         self._leader, self._report, self._observer = leader, report, observer
         self.reference = reference_for(check_spec, resources)
+        self.cache = resources.cache
         self._recorded = isinstance(self.reference, RecordedReference)
         self._without_data: Check | None = None
         """The same pair on generated inputs, which its probes start from."""

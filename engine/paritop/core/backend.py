@@ -15,6 +15,7 @@ from paritop.core.runtime_options import RuntimeOptions, Shortcut
 from paritop.core.tensors import Array, Tensors
 
 if TYPE_CHECKING:  # It needs msgspec, which the environment of a target may lack.
+    from paritop.core.definitions import Definitions
     from paritop.core.mixing import MixPlan
     from paritop.core.watching import Change, InnerTensor, Modules
 
@@ -35,6 +36,14 @@ class Resettable(Protocol):
     """A loaded model that can return to its initial state faster than it can be loaded again."""
 
     def reset(self) -> None: ...
+
+
+@runtime_checkable
+class Stateless(Protocol):
+    """A loaded model that may never need to be loaded again."""
+
+    is_stateless: bool
+    """No run changes it, not even one that fails."""
 
 
 @runtime_checkable
@@ -104,6 +113,13 @@ class FloatCopyInspector(Protocol):
         But where integers are read with another scale or zero point than they were written with, the copy scales and
         shifts them as the file does: that is no rounding.
         """
+
+
+@runtime_checkable
+class DefiningInspector(Protocol):
+    """An inspector that can say exactly how each tensor is computed, which saves running what has not changed."""
+
+    def definitions(self) -> "Definitions": ...
 
 
 @runtime_checkable

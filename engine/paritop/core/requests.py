@@ -24,6 +24,10 @@ class GetGraph(_Tagged, frozen=True):
     """Answered with a `Graph`. If it is sent with the model's inputs, that has the branches that they take inlined."""
 
 
+class GetDefinitions(_Tagged, frozen=True):
+    """Answered with `Definitions`, which are empty unless the inspector is a `DefiningInspector`."""
+
+
 class GetConstants(_Tagged, frozen=True):
     """Answered with `StoredConstants`. Those that cannot be read where they lie are written to a new file."""
 
@@ -115,6 +119,7 @@ class Step(_Tagged, frozen=True):
 
 Question = (
     GetGraph
+    | GetDefinitions
     | GetConstants
     | GetWeights
     | Sketch
@@ -160,6 +165,7 @@ class StoredConstants(msgspec.Struct, frozen=True):
 
 class Sketched(msgspec.Struct, frozen=True):
     shape: tuple[int, ...]
+    dtype: str
     nbytes: int
     orders: list[tuple[int, ...]]
     """Of the axes, for each of its views."""

@@ -52,6 +52,7 @@ class TensorSketch:
     """A fixed sample of a tensor's elements, enough to recognise it in the other model."""
 
     shape: Shape
+    dtype: str
     views: dict[Shape, Array]
     """For each order of its axes, less those of size 1, the elements at fixed places. NaN and markers read as 0."""
 
@@ -68,7 +69,7 @@ class TensorSketch:
         for axes in dict.fromkeys(orders):
             picked = _picked(core, axes).astype(np.float32, copy=False)
             views[axes] = np.where(np.abs(picked) < _SENTINEL, picked, np.float32(0))
-        return cls(array.shape, views)
+        return cls(array.shape, array.dtype.str, views)
 
     @property
     def own(self) -> Array:

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from paritop.checks.check import Check
 from paritop.checks.result_builder import RankedSample
@@ -156,7 +156,12 @@ class Examination:
     async def _on_samples(self) -> tuple[LayerInspection, list[CopyOutputs]]:
         """Test the operators on the samples. Also returns how the float copy's outputs do on the ordinary ones."""
         first, judged = self._samples[0], self._judged
-        runs = {each: await trial_inputs.run_copy(self.check, self.copies, each, judged) for each in self._samples}
+        run_copy = partial(trial_inputs.run_copy, self.check, self.copies, outputs=judged)
+        runs = {first: await run_copy(first)}
+        first_differs = first.is_ordinary and not runs[first].is_exact
+        if first_differs and (found := await self._graph_fault(first, judged)):
+            return found, []
+        runs |= {each: await run_copy(each) for each in self._samples[1:]}
         usual, graph = [found for each, found in runs.items() if each.is_ordinary], self.copies.source_side.graph
         magnifiers = [op for name in judged for op in head.last_magnifiers(graph, name)]
         hides = any(op.family is not OpFamily.SOFTMAX for op in magnifiers) or not all(each.moves for each in usual)
@@ -174,7 +179,7 @@ class Examination:
         if graph_is_exact:
             checked, _ = await self._graph_check(first)
             self._checks.append(replace(checked, tests=await asyncio.to_thread(checked.tester.untested)))
-        elif found := await self._graph_fault(first, judged):
+        elif not first_differs and (found := await self._graph_fault(first, judged)):
             return found, []
         if found := await self._head_fault(first, judged):
             return found, []
@@ -293,6 +298,7 @@ class Examination:
             copies.source_alternative and copies.source_alternative.on(source.inputs).forcing(source.forced),
             copies.uncertain,
             has_equal_values=trial.has_equal_values,
+            definitions=await copies.definitions(),
         )
         divergence = where_shapes_part(alignment, misshapen[0]) if misshapen else None
         return GraphCheck(

@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from paritop.core.definitions import Definitions
 from paritop.core.graph import NumberType, OpFamily, coarsest
 from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
+from paritop.layers.align.by_structure import computed_alike
 from paritop.layers.models.graph_index import INERT, GraphSegment, is_selection
 from paritop.layers.sensitivity import Sensitivity, measure_sensitivity
 from paritop.layers.tolerance import OperatorTolerance
@@ -102,6 +104,8 @@ class OperatorTester:
     """The input is all one value, or nearly. Every rounding in a long sum then goes the same way."""
     in_floats: bool = False
     """Quantized operators are allowed only fp16's rounding and their result's step, and not that of integer kernels."""
+    definitions: tuple[Definitions, Definitions] | None = None
+    """Those of `source` and `converted`. Operators that they show to be the same on both sides are not run."""
 
     async def converted_values(self, names: Iterable[str], one_run: bool = False) -> Tensors:
         """The conversion's values for these tensors of the source, in the source's layout."""
@@ -121,13 +125,26 @@ class OperatorTester:
 
         It replaces `test_all` where the outputs agree to float32's rounding.
         """
+        return {match.source: self._passed(match) for match in self.alignment.in_order()}
+
+    def _passed(self, match: TensorMatch, local: TensorError | None = None) -> OperatorTest:
+        """A passing test that took no run. Without a `local` error, the accumulated one stands for it."""
+        error, segments = self._by_sketches(match), self.alignment.segments(match)
+        tolerance, cleared, local = OperatorTolerance(0, 0, self._grid(match)), Excess(0, 0, 0, 0), local or error
+        return OperatorTest(match, *segments, NumberType.FP32, cleared, True, False, tolerance, error, local, local, 0)
+
+    def _unchanged(self, names: Sequence[str]) -> dict[str, OperatorTest]:
+        """Passing tests for the tensors that both sides compute with the very same operators and constants.
+
+        Outputs are left to be run, since the proof of a head needs their values.
+        """
+        if not self.definitions or self.source.forced or self.converted.forced:
+            return {}
+        inner = [name for name in names if name not in self.alignment.source.graph.outputs]
         found = {}
-        for match in self.alignment.in_order():
-            error, segments = self._by_sketches(match), self.alignment.segments(match)
-            tolerance, cleared = OperatorTolerance(0, 0, self._grid(match)), Excess(0, 0, 0, 0)
-            found[match.source] = OperatorTest(
-                match, *segments, NumberType.FP32, cleared, True, False, tolerance, error, error, error, 0
-            )
+        for name in computed_alike(self.alignment, self.definitions, inner):
+            values = self.alignment.source.sketches[name].own
+            found[name] = self._passed(self.alignment.matches[name], TensorError.between(values, values))
         return found
 
     async def test_all(self, known: Mapping[str, OperatorTest]) -> dict[str, OperatorTest]:
@@ -148,8 +165,8 @@ class OperatorTester:
 
     async def test(self, names: Sequence[str], measure: bool = True) -> dict[str, OperatorTest]:
         """Test these tensors. With `measure`, any that fails gets a wider allowance, measured in further runs."""
-        tests: dict[str, OperatorTest] = {}
-        for batch in self.source.batches(names, self.converted):
+        tests = await asyncio.to_thread(self._unchanged, names)
+        for batch in self.source.batches([name for name in names if name not in tests], self.converted):
             self.source.report("testing operators", len(tests) / len(names))
             trials, given, original = await self._trials(batch, one_run=measure)
             if measure:
@@ -157,7 +174,7 @@ class OperatorTester:
                 await self._allow_for_sensitivity(trials, given)
                 await self._compare_with_own_run([each for each in trials if not each.excess.within])
             tests |= await asyncio.to_thread(self._summaries, trials, original, measure)
-        return tests
+        return {name: tests[name] for name in names}
 
     async def agrees_in_float64(self, test: OperatorTest) -> bool:
         """Whether the test passes in float64, which shows that the difference is a runtime's own error."""

@@ -3,8 +3,9 @@
 import asyncio
 import math
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from paritop.checks.check import Check
 from paritop.checks.result_builder import RankedSample
 from paritop.core.concurrency import meanwhile
 from paritop.core.counterparts import OutputMapping
+from paritop.core.definitions import structural_hash
 from paritop.core.graph import NumberType
 from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.errors import ModelError, RunnerLostError
@@ -115,7 +117,7 @@ async def run_copy(check: Check, copies: FloatCopies, trial: TrialInput, outputs
             expected = await source.compute([each.source.name for each in wanted], {})
         else:
             expected = await check.reference.run(mapping.source, sample)
-        actual = await copy.compute([each.converted.name for each in wanted if each.converted], {})
+        actual = await _copy_outputs(check, copies, trial, (source, copy), trial.ends(outputs), expected)
     except RunnerLostError:
         raise
     except ModelError:
@@ -125,6 +127,39 @@ async def run_copy(check: Check, copies: FloatCopies, trial: TrialInput, outputs
     found = [await asyncio.to_thread(_compared, each, (expected, actual), trial, trial.mask(sample)) for each in wanted]
     worst = max(found, key=lambda each: (not each.is_exact, each.excess))
     return replace(worst, moves=all(each.moves for each in found))
+
+
+async def _copy_outputs(
+    check: Check,
+    copies: FloatCopies,
+    trial: TrialInput,
+    models: tuple[InspectedModel, InspectedModel],
+    ends: Mapping[str, str],
+    expected: Tensors,
+) -> Tensors:
+    """Run the float copy, unless its structure shows what it gives. `ends` maps the source's outputs to the copy's.
+
+    It may be the source itself, operator for operator, and then gives what is `expected`. Or it may be the float copy
+    of an earlier conversion, since new ranges or another rounding of the weights leave that as it was.
+    """
+    (source, copy), run = models, partial(models[1].compute, list(ends.values()), {})
+    if not copies.converted_side.has_copy or not (definitions := await copies.definitions())[1]:
+        return await run()
+    fed = {
+        each.converted.name: each.source.name
+        for each in (plan.input_mapping for plan in trial.mapping.feeds)
+        if each.converted and _are_equal(source.inputs.get(each.source.name), copy.inputs.get(each.converted.name))
+    }
+    as_source = structural_hash(definitions[0], ends, {name: name for name in source.inputs})
+    if as_source and as_source == structural_hash(definitions[1], ends.values(), fed) and ends.keys() <= {*expected}:
+        return {own: expected[name] for name, own in ends.items()}
+    if own := structural_hash(definitions[1], ends.values(), {name: name for name in copy.inputs}):
+        return await check.cache.outputs(check.check_spec.source, repr((own, [*ends.values()])), copy.inputs, run)
+    return await run()
+
+
+def _are_equal(first: Array | None, second: Array | None) -> bool:
+    return first is not None and second is not None and first.dtype == second.dtype and np.array_equal(first, second)
 
 
 async def runs_as_written(copies: FloatCopies, real: InspectedModel, trial: TrialInput, outputs: Sequence[str]) -> bool:

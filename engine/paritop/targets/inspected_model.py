@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from paritop.core import requests
+from paritop.core.definitions import Definition, Definitions
 from paritop.core.graph import Graph, Op
 from paritop.core.layouts import Shape
 from paritop.core.mixing import MixPlan
@@ -76,6 +77,11 @@ class InspectedModel:
             self._graphs[text] = from_text(text, Graph)
         self.resumes = self._graphs[text].resumes
         return self._graphs[text]
+
+    async def definitions(self) -> Definitions:
+        """They hold on every sample, so they are asked for without one, and leave branches undefined."""
+        reply = await self.on({}).ask(requests.GetDefinitions())
+        return from_text(reply.texts[0], dict[str, Definition])
 
     async def constants(self, new_file: Path, with_lines: bool) -> requests.StoredConstants:
         reply = await self.ask(requests.GetConstants(str(new_file), with_lines))
@@ -160,7 +166,7 @@ class InspectedModel:
         self._kept |= requests.tensor_group(reply, 1)
         self.sizes |= {name: each.nbytes for name, each in found.items()}
         return {
-            name: TensorSketch(each.shape, dict(zip(each.orders, views[name], strict=True)))
+            name: TensorSketch(each.shape, each.dtype, dict(zip(each.orders, views[name], strict=True)))
             for name, each in found.items()
         }
 

@@ -13,7 +13,7 @@ from paritop.backends.onnxruntime.gpu_precision import require_precision
 from paritop.backends.onnxruntime.inspector import OnnxInspector
 from paritop.backends.onnxruntime.mapped_file import MappedOnnx
 from paritop.backends.onnxruntime.ort_format import is_ort
-from paritop.backends.onnxruntime.part_sessions import single_node_session, spare_weights
+from paritop.backends.onnxruntime.part_sessions import may_hold_a_generator, single_node_session, spare_weights
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import make_node
 from paritop.backends.onnxruntime.session import (
@@ -83,9 +83,11 @@ class OnnxRuntimeBackend(OnnxLoader):
         find_weights_in(settings, path.parent)
         if options.expose:  # Protocol buffers merge messages that follow each other.
             outline += _further_outputs(schema.ModelProto.FromString(outline).graph, options.expose)
-        if options.sparing:
-            spare_weights(settings, schema.ModelProto.FromString(outline).graph.node)
+        nodes = schema.ModelProto.FromString(outline).graph.node
+        if options.sparing or not options.optimise:
+            spare_weights(settings, nodes)
         model = LoadedOnnxModel(outline, settings, options)
+        model.is_stateless = not (chosen_providers(options) or may_hold_a_generator(nodes))
         if options.sparing:
             model.notes.append(_SPARED)
         return model

@@ -1,6 +1,6 @@
 """Inspecting an ONNX model, and its float copy, on ONNX Runtime."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -8,12 +8,14 @@ from typing import final
 
 import numpy as np
 
+from paritop.backends.onnxruntime.definitions import read_definitions
 from paritop.backends.onnxruntime.graph import read_graph
 from paritop.backends.onnxruntime.mixing.mixed_graph import MixedRewrite
 from paritop.backends.onnxruntime.mixing.ranges import recalibrated
 from paritop.backends.onnxruntime.mixing.saving import save
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
-from paritop.backends.onnxruntime.reading.nodes import Node
+from paritop.backends.onnxruntime.reading.narrow_types import NARROW_FLOATS
+from paritop.backends.onnxruntime.reading.nodes import Node, Tensor
 from paritop.backends.onnxruntime.reading.scopes import taking
 from paritop.backends.onnxruntime.rounding.coding import Recoder
 from paritop.backends.onnxruntime.rounding.float_copy import FloatRewrite
@@ -24,6 +26,7 @@ from paritop.backends.shared.float_ops import without_rounding
 from paritop.backends.shared.mix_plans import new_constants, require_fitting
 from paritop.backends.shared.tensors import require_known
 from paritop.core.backend import DecodedConstant
+from paritop.core.definitions import Definitions
 from paritop.core.graph import Constant, Graph, NumberType
 from paritop.core.mixing import MixPlan
 from paritop.core.runtime_options import RuntimeOptions
@@ -46,6 +49,13 @@ class OnnxInspector(OnnxRunner):
     @cached_property
     def _graph(self) -> Graph:
         return read_graph(self.source, self.evaluate)
+
+    def definitions(self) -> Definitions:
+        return read_definitions(self.file, self.of_types([Tensor.FLOAT]))
+
+    def of_types(self, codes: Collection[int]) -> set[str]:
+        """The tensors that the file is known to hold in one of these element types."""
+        return {name for name, code in self.source.types.items() if code in codes}
 
     def constant(self, name: str) -> DecodedConstant:
         require_known([name], self.source.constants, "constant")
@@ -106,6 +116,9 @@ class OnnxFloatCopy(OnnxRunner):
             grids={},
             has_float_copy=False,
         )
+
+    def definitions(self) -> Definitions:
+        return read_definitions(self.file, self._original.of_types([Tensor.FLOAT, *NARROW_FLOATS]))
 
     def _as_float(self, name: str, constant: Constant) -> Constant:
         if constant.stored_as in (NumberType.WHOLE, NumberType.UNKNOWN):

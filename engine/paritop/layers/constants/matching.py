@@ -4,7 +4,8 @@ A value is only ever put back if it is about as near to the file's as rounding l
 no fault: a kernel that is transposed or scaled comes back transposed or scaled, and the test of the graph finds that.
 """
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -73,9 +74,10 @@ def match_constant(
         return ConstantMatch(found.relation, restored, other)
     if as_bias and (exact := as_bias.by_rounding(origins)) is not None:
         return ConstantMatch(Relation.REWRITTEN, exact)
-    candidates = [each for origin in origins for each in _with_folds(constant, origin, source)]
-    if match := _match_rounded_or_tuned(constant, candidates):
+    untried, tried = itertools.tee(each for origin in origins for each in _with_folds(constant, origin, source))
+    if match := _match_rounded_or_tuned(constant, untried):
         return match
+    candidates = list(tried)
     mismatch = _mismatch(constant, candidates) or _mismatch_by_name(name, constant, source)
     if not rounds:
         return ConstantMatch(Relation.UNMATCHED, mismatch=mismatch)
@@ -116,9 +118,10 @@ def _with_folds(constant: StoredConstant, origin: Origin, source: SourceConstant
         yield from (Origin(origin.name, each) for each in factors.folded(origin.values, rounded, source))
 
 
-def _match_rounded_or_tuned(constant: StoredConstant, candidates: Sequence[Origin]) -> ConstantMatch | None:
+def _match_rounded_or_tuned(constant: StoredConstant, candidates: Iterable[Origin]) -> ConstantMatch | None:
     shape, rounds = constant.values.shape, constant.stored_as.rounds
-    for exact in (each.values for each in candidates):
+    one_by_one, candidates = itertools.tee(candidates)  # Each takes time to make, and the first ones usually fit.
+    for exact in (each.values for each in one_by_one):
         if constant.reshaped(exact.shape).is_rounding_of(exact):
             return ConstantMatch(Relation.ROUNDED, exact.reshape(shape) if rounds else None)
     for name, exact in candidates if rounds and constant.values.size <= _LARGEST_TO_COPY else ():
