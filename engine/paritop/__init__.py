@@ -36,7 +36,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> object:
-    """Each part loads on first use: workers and `paritop --help` import this package and need none."""
+    """Import a public name on first use, since workers and `paritop --help` import this package and need none."""
     for module, names in _MODULES.items():
         if name == module or name in names:
             loaded = importlib.import_module(f"paritop.{module}")

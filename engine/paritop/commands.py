@@ -73,7 +73,10 @@ async def advise(
     report: ReportStep,
     write: StrPath | None = None,
 ) -> Advice:
-    """With no `keep` it chooses the number of operators too. The advised file goes to `write`."""
+    """Advise which operators to keep in higher precision, and write the advised model to `write` if that is given.
+
+    `keep` is the number of operators. If it is None, the number is chosen too.
+    """
     require_count(keep)
     folder, conversion = folder_of_pair(source, converted := file_named(converted)), Path(converted).absolute()
     place = None

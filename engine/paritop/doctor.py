@@ -57,7 +57,7 @@ class Checkup:
 
 
 async def examine(devices: bool) -> list[Checkup]:
-    """Each runtime is really started. Nothing is installed, downloaded or pushed."""
+    """Check the installation by starting each runtime. Nothing is installed, downloaded or pushed."""
     workers = HostWorkers()
     try:
         started = await asyncio.gather(*(_runtime(runtime, workers) for runtime in runtimes().values()))
@@ -108,7 +108,7 @@ async def _runtime(runtime: Runtime, workers: HostWorkers) -> Checkup:
 
 
 async def _gpus(workers: HostWorkers) -> list[Checkup]:
-    """LiteRT really computes on each of the host's GPU targets."""
+    """Test each of the host's GPU targets by running a computation on it with LiteRT."""
     found = []
     for name, options in GPU_OPTIONS.items() if is_installed(LITERT) else ():
         try:
@@ -125,7 +125,10 @@ async def _gpus(workers: HostWorkers) -> list[Checkup]:
 
 
 def _install_lavapipe() -> str:
-    """A Vulkan driver that computes on the CPU, in true fp16. That of Debian 12 is too old for LiteRT."""
+    """The command that installs lavapipe, a Vulkan driver that computes on the CPU, in true fp16.
+
+    Debian 12's version is too old for LiteRT.
+    """
     if system.NAME != system.LINUX:
         return ""
     steps = [] if find_library("vulkan") else ["sudo apt-get install libvulkan1"]

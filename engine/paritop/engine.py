@@ -1,4 +1,4 @@
-"""The engine's public face."""
+"""`Engine`, the public class that runs the checks, and the validation of the paths that it is given."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
@@ -56,12 +56,12 @@ class Engine:
 
     @property
     def settings(self) -> Settings:
-        """As given, with what has been set since."""
+        """The settings that the engine was created with, including later changes."""
         return self._controls.settings
 
     @property
     def samples(self) -> int:
-        """For a pair that sets no number of its own and has no set of real inputs."""
+        """The number of samples for a pair that sets no number of its own and has no set of real inputs."""
         return self._controls.settings.samples or self._folder.config.samples or DEFAULT_SAMPLES
 
     @samples.setter
@@ -185,7 +185,7 @@ class Engine:
             job.cancel()
 
     def start_advice(self, cell: Cell, keep: int | None = None) -> AdviceJob:
-        """The same in the background. It is the same job until the cell's files, data or settings change."""
+        """Start `advise` in the background. Returns the same job until the cell's files, data or settings change."""
         return self._loop.advice.start(*self._loop.scheduler.for_advice(cell), keep)
 
     def rerun(self, cells: Iterable[Cell] | None = None) -> None:
@@ -252,12 +252,12 @@ def require_folder(folder: StrPath) -> Path:
 
 
 def model_named(path: StrPath) -> StrPath:
-    """An exporter's folder stands for the model in it."""
+    """The model inside `path` if that is an exporter's folder, or else `path` itself."""
     return next(filter(None, (kind.model_of_folder(Path(path)) for kind in FORMATS.values())), path)
 
 
 def file_named(path: StrPath) -> StrPath:
-    """For what works on one file, which an export's folder stands for if it has no other."""
+    """Resolve an export's folder to the one model in it, for commands that work on a single file."""
     inside = [] if identify(Path(path)) else models_in(Path(path))
     if inside[1:]:
         raise UsageError(

@@ -24,20 +24,20 @@ class RunnerLostError(ModelError):
     """The process that ran a model crashed, hung or was disconnected."""
 
     def bare(self) -> "RunnerLostError":
-        """A copy to keep. The traceback would hold on to every tensor in its frames."""
+        """A copy without the traceback, which would keep every tensor in its frames alive."""
         return type(self)(self.message)
 
 
 class RunnerHungError(RunnerLostError):
-    """It gave no answer in time. That says nothing about the model, so it is never a refusal or a reason to skip."""
+    """A runner timed out. That says nothing about the model, so it is never a refusal or a reason to skip."""
 
 
 class StalledError(RunnerHungError):
-    """paritop's own work got no further."""
+    """paritop's own work stopped making progress."""
 
 
 class RunnerDisconnectedError(RunnerLostError):
-    """The connection to its device broke, so how it ended is not known."""
+    """The connection to a runner's device broke, so how the runner ended is not known."""
 
 
 class RefusedError(ModelError):
@@ -45,7 +45,7 @@ class RefusedError(ModelError):
 
 
 class LoadRefusedError(RefusedError):
-    """It refused the model itself, and not an input."""
+    """A runtime refused the model itself, and not an input."""
 
 
 class MismatchError(ParitopError):

@@ -26,7 +26,7 @@ class Stage(StrEnum):
     PROBING = "probing"
     """The samples are in, and the inputs that are read off the graphs are being tried."""
     TESTING = "testing operators"
-    """The outputs are in and are not conclusive, so the verdict waits for the operators."""
+    """The outputs were not conclusive, so the verdict waits for the tests of the operators."""
 
 
 class DeviceState(StrEnum):
@@ -103,9 +103,9 @@ class Inspecting(Event):
 
     cell: Cell
     step: str
-    """In words. A step comes again for each sample that is inspected."""
+    """The step's description. A step repeats for each sample that is inspected."""
     percent: int
-    """Of that step."""
+    """How much of that step is done."""
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class ConverterOutput(Event):
 
 @dataclass(frozen=True)
 class Reading(Event):
-    """New models that are not yet among the pairs, since they are still being read. Until it is empty, all is open."""
+    """New models are still being read, and are not yet among the pairs. Until none is left, pairs may change."""
 
     paths: tuple[str, ...]
 

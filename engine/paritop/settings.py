@@ -12,7 +12,7 @@ DEFAULT_SAMPLES = 8
 MAX_SAMPLES = 10_000
 ACCELERATORS = ("xnnpack", "gpu", "gpu-fp16", "nnapi")
 DEVICE_ACCELERATORS = ("xnnpack", "nnapi")
-"""Those that add no column for the host."""
+"""The accelerators that add a target on devices only, and none on the host."""
 PREPROCESSING = ("imagenet", "inception", "caffe", "letterbox", "unit", "pixels")
 
 
@@ -35,7 +35,10 @@ class Settings:
     layers: Sequence[str] = ()
     """Inner tensors of the sources to compare on every run, passing or not."""
     accelerators: Sequence[str] = ()
-    """Of "xnnpack", "gpu", "gpu-fp16" and "nnapi". Each adds a column for each device, and a GPU one for the host."""
+    """Any of "xnnpack", "gpu", "gpu-fp16" and "nnapi".
+
+    Each adds a target per device, and the GPU ones on the host too.
+    """
     only: Sequence[str] = ()
     """Check only the conversions whose paths match one of these globs."""
     targets: Sequence[str] = ()

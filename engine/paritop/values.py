@@ -16,14 +16,14 @@ class Compared:
     """An output or a layer as real values: dequantized, and in the source's layout."""
 
     name: str
-    """The source's."""
+    """The tensor's name in the source."""
     source: Array
     converted: Array | None
-    """None if it is missing. If it does not fit the source's shape, it has its own."""
+    """None if the conversion lacks it. If it does not fit the source's shape, it keeps its own shape."""
     channel_axis: int | None
-    """None below two axes."""
+    """None if the tensor has fewer than two axes."""
     parts: tuple[OutputPart, ...] = ()
-    """Of a detector's output, which holds values of several kinds."""
+    """For a detector's output, its parts, such as boxes and scores."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,9 +31,9 @@ class Values:
     """One sample of one cell."""
 
     inputs: Tensors
-    """As the source got them."""
+    """The inputs as they were fed to the source."""
     converted_inputs: Tensors
-    """As the conversion got them, by its own names."""
+    """The inputs as they were fed to the conversion, under the conversion's names."""
     tensors: tuple[Compared, ...]
     """In the order of `Result.outputs`, or the one layer that was asked for."""
 

@@ -1,4 +1,4 @@
-"""What an accelerator has made of a model."""
+"""Which accelerator ran a model, and which operators fell back to the CPU."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ class Acceleration:
     """The driver computes on the CPU, so its times say nothing about a real GPU."""
     taken: int | None = None
     operators: int | None = None
-    """The accelerator runs `taken` of so many. Both are None if the runtime does not tell."""
+    """The number of operators, of which the accelerator runs `taken`. Both are None if the runtime does not tell."""
     fallen_back: Public[tuple[str, ...]] = ()
     """The types of the operators that run on the CPU instead."""
 
@@ -23,7 +23,7 @@ class Acceleration:
 
     @classmethod
     def from_texts(cls, texts: list[str]) -> "Acceleration":
-        """As a runner sends it."""
+        """Parse the texts of a runner's reply."""
         taken, operators = (int(each) if each else None for each in texts[2:4])
         return cls(
             adapter=texts[0], is_software=bool(texts[1]), taken=taken, operators=operators, fallen_back=tuple(texts[4:])

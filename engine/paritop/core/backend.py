@@ -24,7 +24,7 @@ class LoadedModel(Protocol):
 
     @property
     def notes(self) -> list[str]:
-        """What really runs the model, where that is worth telling."""
+        """Remarks for the user on what actually runs the model."""
 
     def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]:
         """Return the outputs of these names, in this order."""
@@ -42,7 +42,7 @@ class Accelerated(Protocol):
     """A loaded model that may run on an accelerator."""
 
     def acceleration(self) -> Acceleration | None:
-        """Asked after a run. None if it runs on the CPU."""
+        """Which accelerator ran the model, or None for the CPU. Call it after a run."""
 
 
 @runtime_checkable
@@ -50,7 +50,7 @@ class TakingShortcuts(Protocol):
     """A loaded model of a runtime that `rounds_by_default`."""
 
     def shortcuts(self, inputs: Tensors) -> list[Shortcut]:
-        """Return those that `RuntimeOptions.usual_kernels` would add, for this model on this machine."""
+        """Return the shortcuts that `RuntimeOptions.usual_kernels` would add, for this model on this machine."""
 
 
 class DecodedConstant(NamedTuple):
@@ -90,7 +90,7 @@ class ModelInspector(Protocol):
 
 @runtime_checkable
 class FloatCopyInspector(Protocol):
-    """What the inspector of a format that can round also does."""
+    """An inspector that can make a float copy. Required of every format that can round."""
 
     def float_copy(self, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> ModelInspector:
         """Return the same graph in float32, with no quantizers, casts to narrower floats or integer kernels.
@@ -108,7 +108,7 @@ class FloatCopyInspector(Protocol):
 
 @runtime_checkable
 class MixingInspector(Protocol):
-    """What the inspector of a format that has `mixed_activations` also does."""
+    """An inspector that can write a mixed-precision file. Required of formats that have `mixed_activations`."""
 
     def write_mixed(self, plan: "MixPlan", path: Path) -> list[Path]:
         """Write the whole model with the plan's changes, as a file that users can ship in its place.
@@ -120,7 +120,7 @@ class MixingInspector(Protocol):
 
 @runtime_checkable
 class BranchingInspector(Protocol):
-    """What an inspector that can look into branches also does."""
+    """An inspector that can inline the subgraphs of branches."""
 
     def inlining_branches(self, inputs: Tensors) -> ModelInspector:
         """Return a view in which each branch is replaced by the operators of the body that these inputs take."""
@@ -128,7 +128,7 @@ class BranchingInspector(Protocol):
 
 @runtime_checkable
 class Float64Inspector(Protocol):
-    """What an inspector that can compute more exactly than its runtime also does."""
+    """An inspector that can compute in float64, more exactly than its runtime."""
 
     def compute_in_float64(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
         """As `compute`. It may be slow, so `overrides` should leave only a few operators to run."""
@@ -136,7 +136,7 @@ class Float64Inspector(Protocol):
 
 @runtime_checkable
 class ResumingInspector(Protocol):
-    """What an inspector that need not start each run from the inputs can also do."""
+    """An inspector that can resume from an earlier run's tensors, and need not start each run from the inputs."""
 
     def advance(self, inputs: Tensors, names: Sequence[str]) -> Tensors:
         """As `compute`, and keep what later runs on these inputs can start from."""
@@ -144,7 +144,7 @@ class ResumingInspector(Protocol):
 
 @runtime_checkable
 class ExposingInspector(Protocol):
-    """What the inspector of a format that is `inspectable_on_devices` can also do."""
+    """An inspector that can turn inner tensors into outputs, for formats that are `inspectable_on_devices`."""
 
     def expose(self, inputs: Tensors, names: Sequence[str], path: Path) -> tuple[list[str], dict[str, int], Tensors]:
         """Write a model that returns these tensors, for a device to run.
@@ -156,7 +156,7 @@ class ExposingInspector(Protocol):
 
 @runtime_checkable
 class ExtractingInspector(Protocol):
-    """What the inspector of a format that is `extractable` can also do."""
+    """An inspector that can write a subgraph as a model, for formats that are `extractable`."""
 
     def extract(self, operators: Sequence[str], values: Tensors, folder: Path) -> tuple[list[str], list[str]]:
         """Write these operators as a model of their own, and return the names of its inputs and of its outputs."""
@@ -164,7 +164,7 @@ class ExtractingInspector(Protocol):
 
 @runtime_checkable
 class ExampleBackend(Protocol):
-    """What the backend of a format whose inputs have an `example_shape` can also do."""
+    """A backend that can read a model's example inputs, for formats whose inputs have an `example_shape`."""
 
     def example(self, path: Path) -> Tensors:
         """Return the inputs that the model was exported with."""
@@ -172,7 +172,7 @@ class ExampleBackend(Protocol):
 
 @runtime_checkable
 class GpuTestingBackend(Protocol):
-    """What a backend that can test the GPU without a model can also do."""
+    """A backend that can test the GPU without a model."""
 
     def test_gpu(self, in_fp16: bool) -> Acceleration:
         """Compute something in that precision, and name the adapter that did."""
@@ -186,15 +186,18 @@ class WatchedModel(Protocol):
     def run(self, signature: str, inputs: Tensors, output_names: list[str]) -> list[Array]: ...
 
     def watching(self, inputs: Tensors) -> "AbstractContextManager[list[tuple[InnerTensor, Array]]]":
-        """Give a list that the run on these inputs fills, in order. The values come from `watching.kept_of`."""
+        """A context whose list collects the inner tensors of the run on these inputs, in order.
+
+        The values come from `watching.kept_of`.
+        """
 
 
 @runtime_checkable
 class WatchingBackend(Protocol):
-    """What the backend of such decoders can do in place of inspecting their graphs."""
+    """A backend that loads such decoders as `WatchedModel`s, in place of inspecting their graphs."""
 
     def watched(self, path: Path, options: RuntimeOptions, change: "Change") -> WatchedModel:
-        """Only a `ModulesBackend` is ever asked for a change."""
+        """Load a decoder so that its inner tensors can be watched. Only a `ModulesBackend` is ever given a change."""
 
 
 @runtime_checkable
@@ -204,14 +207,14 @@ class ModulesBackend(WatchingBackend, Protocol):
 
 @runtime_checkable
 class NoiseFixingBackend(Protocol):
-    """What the backend of a format whose models have `noises` can also do."""
+    """A backend that can make random operators deterministic, for formats whose models have `noises`."""
 
     def fix_noise(self, path: Path, new_path: Path) -> None:
         """Write the model beside itself, with noise that is the same at every run, and in every such copy."""
 
 
 class ModelLoader(Protocol):
-    """As much of a runtime as it takes to run models."""
+    """The part of a backend that is needed to run models."""
 
     @property
     def version(self) -> str:

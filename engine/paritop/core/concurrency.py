@@ -75,7 +75,7 @@ async def meanwhile(work: Awaitable[T]) -> AsyncIterator["asyncio.Future[T]"]:
 
 @asynccontextmanager
 async def running(work: Coroutine[Any, Any, None], on_crash: Callable[[BaseException], None]) -> AsyncIterator[None]:
-    """The same, for work that nobody awaits."""
+    """Run `work` beside the block, as `meanwhile` does, for work that nobody awaits."""
 
     def ended(task: asyncio.Future[None]) -> None:
         if not task.cancelled() and (bug := task.exception()):

@@ -56,9 +56,9 @@ class BoxScale:
     """One model gives coordinates as shares of the input's size, where the other gives pixels."""
 
     axis: int
-    """That of a box's values in the source's layout, counted from the last."""
+    """The axis that holds a box's values, in the source's layout and counted from the last."""
     factors: tuple[float, ...]
-    """For each of those values. They are 1 for the scores."""
+    """One factor for each position along `axis`. It is 1 for the scores."""
     what: str
     """Such as "boxes and keypoints"."""
     size: tuple[int, int]
@@ -70,11 +70,14 @@ class BoxScale:
 
     @property
     def array(self) -> Array:
-        """It broadcasts against the source's tensor."""
+        """The factors, shaped to broadcast against the source's tensor."""
         return np.array(self.factors, np.float32).reshape(-1, *[1] * (-1 - self.axis))
 
     def to_source(self, values: Array) -> Array:
-        """Values of another shape are left as they are, for the comparison of shapes to refuse."""
+        """Convert box coordinates to the source's unit.
+
+        Values of another shape are left as they are, so that the comparison of shapes rejects them.
+        """
         fits = values.ndim >= -self.axis and values.shape[self.axis] == len(self.factors)
         return values * self.array if fits else values
 
@@ -104,7 +107,7 @@ class OutputMapping:
     parts: tuple[OutputPart, ...] = ()
     """Empty unless the models' metadata says that it is a detector's."""
     may_stretch: bool = False
-    """The model works out how long it is, so rounding can change the length of a waveform."""
+    """The model computes the output's length, so rounding can change the length of a waveform."""
 
     @property
     def holds_boxes(self) -> bool:
@@ -116,12 +119,12 @@ class OutputMapping:
         return max((spec.grid.scale for spec in (self.source, self.converted) if spec and spec.grid), default=0.0)
 
     def to_real(self, aligned: Array) -> Array:
-        """What the values from `align` mean, in the source's units."""
+        """Dequantize the values from `align`, and convert them to the source's units."""
         assert self.converted
         return self.in_source_units(decode(aligned, self.converted))
 
     def undecided(self, expected: Array, actual: Array) -> Array | None:
-        """The values that depend on how a tie at the end of a ranked list falls. A NaN is none of them."""
+        """A mask of the values that depend on how a tie at the end of a ranked list is broken. NaNs are never in it."""
         tied = tied_with_the_last(expected) if self.has_ranked_rows and expected.dtype.kind == "f" else None
         return None if tied is None else tied & np.isfinite(actual)
 

@@ -25,7 +25,7 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderPart:
-    """What runs once, before the first token."""
+    """The encoder, which runs once before the first token."""
 
     file: int
     """Its place in `Model.parts`."""
@@ -35,12 +35,12 @@ class EncoderPart:
     mask: TensorSpec | None
     encoded: str
     presents: Mapping[str, str] = field(default_factory=dict)
-    """As a decoder's, if it works out the keys and values of the cross-attention itself."""
+    """As `DecoderPart.presents`, if the encoder computes the cross-attention's keys and values itself."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DecoderPart:
-    """What turns tokens into logits. An entry of its cache has one key in all files, such as ".0.decoder.value"."""
+    """A model that turns tokens into logits. A cache entry has one key in all files, such as ".0.decoder.value"."""
 
     file: int
     signature: Signature
@@ -49,9 +49,9 @@ class DecoderPart:
     pasts: Mapping[str, TensorSpec]
     """The inputs of the cache, by their keys."""
     presents: Mapping[str, str]
-    """Its outputs."""
+    """The names of the cache's outputs, by their keys."""
     cache_dims: Mapping[str, Sequence[Dim]]
-    """By the keys of `pasts`. Only the batch and the number of tokens are open."""
+    """The dimensions of each cache input, by the keys of `pasts`. Only the batch and the token count are dynamic."""
     is_stateful: bool = False
     """It keeps the cache inside."""
 
@@ -61,7 +61,7 @@ class DecoderPart:
 
     @property
     def scores_every_token(self) -> bool:
-        """Some exports give the logits of the last token alone."""
+        """Whether the logits cover every token. Some exports give only those of the last."""
         shape = self.logits.shape
         return shape is None or (len(shape) == 3 and shape[1] != 1) or Role.KEPT_LOGITS in self.roles
 
@@ -74,7 +74,7 @@ class DecoderAbilities:
     left_padding: bool
     positions: bool
     many_on_cache: bool
-    """Several new tokens at once, after the prompt."""
+    """It accepts several new tokens at once after the prompt."""
     encoder_padding: bool
 
     def __and__(self, other: "DecoderAbilities") -> "DecoderAbilities":
@@ -85,9 +85,9 @@ class DecoderAbilities:
 class DecoderLayout:
     encoder: EncoderPart | None = None
     first: DecoderPart
-    """It takes the prompt."""
+    """The part that takes the prompt."""
     later: DecoderPart
-    """It takes the tokens after that. Most exports have one part for both."""
+    """The part that takes the tokens after the prompt. Most exports have one part for both."""
     vocabulary: int | None = None
     """How many logits count, since some exports pad their tables."""
 
@@ -100,7 +100,10 @@ class DecoderLayout:
         return all(Role.MASK in part.roles and not part.signature.counts_its_mask for part in (self.first, self.later))
 
     def abilities_with(self, other: "DecoderLayout") -> DecoderAbilities:
-        """Where neither takes positions, as with ALiBi, the mask alone says what padding means."""
+        """The abilities that both decoders have.
+
+        If neither takes positions, as with ALiBi, the attention mask alone is enough for left padding.
+        """
         both = self.abilities & other.abilities
         by_masks = all(each._masks and not each.abilities.positions for each in (self, other))
         return replace(both, left_padding=both.left_padding or by_masks)

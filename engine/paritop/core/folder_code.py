@@ -32,7 +32,7 @@ def read_table(path: Path) -> dict[str, Any]:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """Those that transformers would take."""
+    """The weight files that transformers would load from the folder."""
     return next(filter(None, (sorted(folder.glob(each)) for each in (*SAFETENSORS, *PICKLES))), [])
 
 

@@ -9,7 +9,7 @@ from paritop.core.mapped_arrays import ArrayInFile
 
 
 class WriteCopy(msgspec.Struct, frozen=True, tag=True):
-    """With neither kind of source, the copy has the file's own values."""
+    """A request to write a float copy. With neither kind of source, the copy has the file's own values."""
 
     new_file: str
     parameters: dict[str, ArrayInFile] = {}
@@ -24,27 +24,27 @@ class OddTensor(NamedTuple):
     name: str
     parameter: str
     how: str
-    """In words that follow its name."""
+    """What is odd about the tensor, as a phrase that follows its name."""
     evidence: str
 
 
 class CopyReport(msgspec.Struct, frozen=True):
-    """Tensors are in the order in which they are read."""
+    """What was found while a float copy was written. Tensors are listed in the order in which they are read."""
 
     wrong: list[OddTensor] = []
     suspects: list[OddTensor] = []
-    """The converter may have made them so on purpose."""
+    """Tensors that differ from the source's, in a way that the converter may have intended."""
     unknown: list[str] = []
-    """Those that are not the source's, and that the copy cannot prove either."""
+    """Tensors that are not the source's, and that the copy cannot prove right either."""
     tuned: list[str] = []
-    """They are as near to the source's as their type allows, and not as ggml's quantizer rounds them by itself."""
+    """Tensors that are as near to the source's as their type allows, but not as ggml's plain quantizer rounds them."""
     unlike_the_rest: list[str] = []
-    """The same, in a file whose other tensors are."""
+    """Tensors like those in `tuned`, in a file whose other tensors are rounded as the plain quantizer does."""
     interleaved: list[str] = []
     not_interleaved: list[str] = []
     """The queries and keys that are not in the source's order, and those that are not interleaved as usual."""
     settings: dict[str, Any] = {}
-    """Its architecture's, such as "rope.freq_base"."""
+    """The settings of the file's architecture, such as "rope.freq_base"."""
     rope_factors: dict[str, list[float]] = {}
 
 

@@ -11,7 +11,7 @@ from paritop.core.tensors import QuantizationGrid
 SMALL_CONSTANT = 8
 """A constant of at most this many elements has its values in the graph."""
 MOST_THRESHOLDS = 256
-"""So may one of this many, if something is compared with it: the edges of buckets, or a limit for each column."""
+"""The same limit for a constant that something is compared with: the edges of buckets, or a limit for each column."""
 
 
 class OpFamily(StrEnum):
@@ -47,7 +47,7 @@ class NumberType(StrEnum):
     """What values are rounded to, from fine to coarse."""
 
     WHOLE = "whole"
-    """Integers and booleans that mean themselves, such as shapes, ids and masks."""
+    """Integers and booleans that are not quantized values, such as shapes, ids and masks."""
     FP32 = "fp32"
     """Wider floats too."""
     INT32 = "int32"
@@ -119,7 +119,7 @@ class Op:
     unless it is a delegate's.
     """
     quantizes_input: bool = False
-    """It rounds its input over whatever range that has, and not over a calibrated one."""
+    """It quantizes its input dynamically, over the input's actual range and not a calibrated one."""
     origin: CodeOrigin | None = None
     delegate: str = ""
     """If it stands for a stretch of operators that a delegate runs as one, the name of that delegate."""
@@ -130,20 +130,22 @@ class Graph:
     """One signature of a model. Its inputs and outputs have the names of the signature's specs."""
 
     ops: tuple[Op, ...]
-    """All of them, also those that work on shapes or on constants. Those that only decode a constant are left out."""
+    """Every operator, including those on shapes or constants, except those that only decode a constant."""
     bodies: tuple[Op, ...] = ()
-    """Those inside branches and loops. Their tensors cannot be read."""
+    """The operators inside branches and loops. Their tensors cannot be read."""
     constants: dict[str, Constant] = field(default_factory=dict)
-    """Those of the bodies too. One that is no tensor, such as a layer's kernel or a number, has a name made for it,
-    and is among the operands of its operator.
+    """The constants by name, including those of `bodies`.
+
+    One that is no tensor in the file, such as a layer's kernel or a number, gets a made-up name, and is among the
+    operands of its operator.
     """
     grids: dict[str, QuantizationGrid] = field(default_factory=dict)
-    """For each tensor that is quantized to a calibrated range, or has just been dequantized from one."""
+    """The quantization parameters of each tensor that is quantized to a calibrated range, or just dequantized."""
     state: tuple[tuple[str, str], ...] = ()
     """Each tensor that a run stores, with the tensor as which a later run reads it."""
     has_float_copy: bool = False
     """Its inspector is a `FloatCopyInspector`."""
     is_recorded: bool = False
-    """It is the record of one run, so each sample has its own. With no inputs it is empty."""
+    """The graph is a trace of one run, so each sample has its own. Without inputs it is empty."""
     resumes: bool = False
     """Its inspector is a `ResumingInspector`, so many short stretches cost no more than one long run."""

@@ -10,7 +10,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 def ordered(roots: Iterable[Key], sources: Callable[[Key], Iterable[Key]]) -> list[Key]:
-    """The roots and all that they come from, each after its sources."""
+    """The roots and all that they depend on, in topological order."""
     found: list[Key] = []
     seen: set[Key] = set()
     pending = [(root, False) for root in reversed(list(roots))]

@@ -22,7 +22,7 @@ class ChannelMove(Enum):
 
 
 def move_between(before: bool, after: bool) -> ChannelMove:
-    """The arguments say whether each side's format has its channels last."""
+    """The channel move between two formats. The arguments say whether each has its channels last."""
     return ChannelMove.NONE if before == after else ChannelMove.TO_LAST if after else ChannelMove.TO_FIRST
 
 

@@ -17,7 +17,7 @@ _mapped: WeakKeyDictionary[mmap.mmap, tuple[Path, int]] = WeakKeyDictionary()
 
 
 def map_file(path: Path) -> bytes | mmap.mmap:
-    """Its bytes, for reading. An array that is a view of them can be handed on without being written again."""
+    """Memory-map a file for reading. An array that is a view of it can be handed on without being written again."""
     if not path.stat().st_size:
         return b""
     with path.open("rb") as file:
@@ -37,7 +37,7 @@ class ArrayInFile(msgspec.Struct, frozen=True):
 
 
 class ArrayReader:
-    """Maps each file once."""
+    """Reads `ArrayInFile`s, and maps each file only once."""
 
     def __init__(self) -> None:
         self._files: dict[str, bytes | mmap.mmap] = {}

@@ -12,7 +12,7 @@ _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/mem
 
 
 def total_bytes() -> int:
-    """Of this machine, or of the container that paritop is in."""
+    """The memory of this machine, or the limit of paritop's container if that is lower."""
     import psutil
 
     limits = [psutil.virtual_memory().total]
@@ -23,7 +23,10 @@ def total_bytes() -> int:
 
 
 def reuse_freed() -> None:
-    """glibc hands each large block back at once, and filling a fresh one costs more than most arithmetic on it."""
+    """Have glibc keep freed memory for reuse.
+
+    By default it returns each large block at once, and filling a fresh one costs more than most arithmetic on it.
+    """
     for option, value in ((_MMAP_MAX, 0), (_ARENA_MAX, 1), (_TRIM_THRESHOLD, _RETAINED_BYTES)):
         _call("mallopt", option, value)
 

@@ -7,7 +7,10 @@ from paritop.core.mapped_arrays import ArrayInFile
 
 
 class MixPlan(msgspec.Struct, frozen=True, kw_only=True):
-    """Names are those of the conversion's `Graph`. An empty plan gives a file that computes the same as it."""
+    """The changes that make a mixed-precision file, by the names in the conversion's `Graph`.
+
+    An empty plan gives a file that computes the same as the conversion.
+    """
 
     activations: dict[str, Activations] = {}
     """By operator. It no longer rounds its inputs or its result to 8 bits, over calibrated ranges or on the fly.
@@ -17,8 +20,8 @@ class MixPlan(msgspec.Struct, frozen=True, kw_only=True):
     An integer kernel that is not listed can only give integers, so its result stays rounded for every reader.
     """
     constants: dict[str, ArrayInFile] = {}
-    """To store in float, with these values. What reads one computes in float, and may still round its activations."""
+    """Constants to store in float, with their values. Their readers compute in float, but may round activations."""
     ranges: dict[str, tuple[float, float]] = {}
     """New calibrated ranges for tensors in `Graph.grids`. What depends on one, such as a bias's scale, follows."""
     clips: dict[str, tuple[float, float]] = {}
-    """The ReLUs and other clips that ranges stand for, by tensor. Each is put back where no range does its work."""
+    """By tensor, the ReLUs and other clips that were folded into ranges. Each is put back where no range clips."""

@@ -73,7 +73,7 @@ class Precision(StrEnum):
 
 
 class Precisions(NamedTuple):
-    """Those of the three parties to a check."""
+    """The precisions of the source, the conversion and the target of a check."""
 
     source: Precision = Precision.FP32
     converted: Precision = Precision.FP32
@@ -91,7 +91,7 @@ class Fingerprint:
 
     size: int
     peaks: tuple[float, ...]
-    """Its largest magnitudes, over their mean."""
+    """The kernel's largest magnitudes, divided by their mean."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,17 +111,17 @@ class ModelInfo:
     may_saturate: bool = False
     """It is quantized, and the host's usual integer kernels do not add exactly."""
     fingerprints: tuple[Fingerprint, ...] = ()
-    """Of some of its float kernels."""
+    """Fingerprints of some of its float kernels."""
     metadata: tuple[tuple[str, str], ...] = ()
     """What it records about its use, each value as YAML."""
     decoder_signatures: tuple[Signature, ...] = ()
-    """If it generates, and is then called in another way than by `signatures`. These keep their cache inside."""
+    """For a generative model, the signatures that step it, if they are not `signatures`. They keep the cache inside."""
     is_open: bool = False
     """It has no fixed interface. Each of `signatures` lists all that can be given and taken, the likeliest first."""
     noises: tuple[str, ...] = ()
     """The operators that draw noise, if its backend can fix what they draw."""
     weights: int = 0
-    """How many it has, where that is known."""
+    """The number of weights, if it is known."""
 
     def inner_tensors(self, signatures: Iterable[Signature]) -> list[str]:
         """The outputs of these that the file does not have as outputs."""
@@ -133,13 +133,13 @@ class UserPython(NamedTuple):
     """The interpreter that `python` in paritop.toml names."""
 
     name: str
-    """As it is written there."""
+    """The interpreter as it is written in paritop.toml."""
     folder: str
-    """Where that file is."""
+    """The folder of that paritop.toml."""
 
     @property
     def program(self) -> str:
-        """The name may be a program on the PATH, a path, or the folder of a virtual environment."""
+        """The interpreter's executable. `name` may be a program on the PATH, a path, or a virtual environment."""
         name, folder = os.path.expanduser(self.name), Path(self.folder)  # noqa: PTH111 (Path would drop a leading ./)
         try:
             if places := program_folders(folder / name):
@@ -149,7 +149,7 @@ class UserPython(NamedTuple):
             return str(folder / name) if places else name  # Starting it says what is wrong.
 
     def as_environment(self) -> dict[str, str]:
-        """For the worker that is to start it."""
+        """The environment variable that names this interpreter to the worker that will start it."""
         return {_USER_PYTHON: json.dumps(self)}
 
     @classmethod
@@ -171,13 +171,13 @@ class Model:
     """The copy of the main file. The copies of `info.companions` are beside it."""
     info: ModelInfo = field(compare=False)
     size: int = field(default=0, compare=False)
-    """Of all its files, in bytes."""
+    """The size of all its files, in bytes."""
     python: UserPython | None = None
     """Where its runtime is, if not in paritop's own environment."""
     with_fixed_noise: "Model | None" = field(default=None, compare=False)
     """The same model with noise that another can share, if it has `noises`."""
     shares_noise: bool = False
-    """It is that copy."""
+    """This model is another's `with_fixed_noise`."""
     parts: tuple["Model", ...] = field(default=(), compare=False)
     decoder: DecoderLayout | None = field(default=None, hash=False)
     """If it is stepped: its files, and how they are called. Its one signature then takes a script."""

@@ -16,7 +16,10 @@ _MAX_TEXT = 200
 
 @dataclass(frozen=True, kw_only=True)
 class CodeOrigin:
-    """All of it is text from a model file. No path in it is ever opened."""
+    """The module and the source line that an operator was exported from.
+
+    All of it is text from a model file. No path in it is ever opened.
+    """
 
     module: str = ""
     """The dotted path of the innermost module. It is empty for the model itself."""
@@ -28,7 +31,7 @@ class CodeOrigin:
 
 
 def code_origin(module: str, qualified_type: str, stack_trace: str) -> CodeOrigin:
-    """The location is that of the innermost frame that is not torch's own."""
+    """Build a `CodeOrigin` from a stack trace. The location is the innermost frame outside torch itself."""
     frames = [(found["file"].replace("\\", "/"), found) for found in _FRAME.finditer(stack_trace)]
     file, frame = next(((file, found) for file, found in reversed(frames) if not _TORCHS_OWN.search(file)), ("", None))
     return CodeOrigin(
@@ -40,7 +43,7 @@ def code_origin(module: str, qualified_type: str, stack_trace: str) -> CodeOrigi
 
 
 def shared_origin(origins: Iterable[CodeOrigin]) -> CodeOrigin:
-    """What holds for all of these: the module that contains them, and their line if they have the same."""
+    """The origin that these have in common: the module that contains them, and their line if it is the same."""
     first, *others = distinct = list(dict.fromkeys(origins)) or [CodeOrigin()]
     if not others:
         return first

@@ -23,7 +23,7 @@ _SKIPPED_FOLDERS = {
 
 
 class FileStamp(NamedTuple):
-    """Changes whenever a file may have. Only a hash tells whether it did."""
+    """A stamp that changes whenever the file may have. Only a hash tells whether it did."""
 
     size: int
     modified: int
@@ -42,7 +42,7 @@ def stamp(path: Path) -> FileStamp | None:
 
 
 def require_regular(path: Path) -> None:
-    """Opening a named pipe or a device would wait for ever."""
+    """Reject a path that is not a regular file. Opening a named pipe or a device would block for ever."""
     if not S_ISREG(path.stat().st_mode):
         raise OSError(errno.EINVAL, "it is a pipe, a device or a folder, and not a file", str(path))
 

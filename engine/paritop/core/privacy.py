@@ -22,7 +22,7 @@ Public = Annotated[T, _Mark.PUBLIC]
 """It holds only figures, names from the models, and the places of samples. It never quotes a sample, an answer to one,
 or what another program printed about one."""
 Private = Annotated[T, _Mark.PRIVATE]
-"""For numbers that are a part of a sample or of an answer, and no figure about them."""
+"""Marks numbers that are part of a sample or of an answer, as opposed to a statistic of them."""
 
 
 def public_part(value: T) -> T:

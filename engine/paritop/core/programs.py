@@ -24,7 +24,10 @@ def detached() -> dict[str, Any]:
 
 
 def environment_with(*additions: Mapping[str, str]) -> dict[str, str]:
-    """For a child whose output paritop reads. On Windows a piped Python would otherwise print in the ANSI code page."""
+    """The environment, with `additions`, for a child whose output paritop reads.
+
+    It asks for UTF-8, since on Windows a piped Python would otherwise print in the ANSI code page.
+    """
     parts = (os.environ, {"PYTHONIOENCODING": "utf-8:backslashreplace"}, *additions)
     windows = system.NAME == system.WINDOWS  # It takes Path and PATH for one variable.
     return {name.upper() if windows else name: value for part in parts for name, value in part.items()}
@@ -54,7 +57,7 @@ def find_program(name: str, folder: Path, environment: Mapping[str, str]) -> str
 
 
 def require_plain_arguments(command: Sequence[str]) -> None:
-    """Windows runs a batch file through cmd.exe, which would take part of a file's name for a command."""
+    """Raise ValueError if a Windows batch file would get an argument that cmd.exe could take for a command."""
     is_batch = system.NAME == system.WINDOWS and command[0].lower().endswith((".bat", ".cmd"))
     if is_batch and (word := next(filter(_READ_BY_CMD.search, command), None)):
         raise ValueError(f"a batch file cannot safely be given {word!r}, so call its program directly")
@@ -68,7 +71,7 @@ def program_folders(venv: Path) -> list[Path]:
 
 
 def split_words(command: str) -> list[str]:
-    """As a POSIX shell would, except that on Windows a backslash is part of a path. Raises ValueError."""
+    """Split a command as a POSIX shell would, but on Windows keep backslashes for paths. Raises ValueError."""
     words = shlex.shlex(command, posix=True)
     words.whitespace_split, words.commenters = True, ""
     if system.NAME == system.WINDOWS:
@@ -77,7 +80,7 @@ def split_words(command: str) -> list[str]:
 
 
 def quote_word(word: str) -> str:
-    """For the user's own shell, which on Windows is taken to be PowerShell."""
+    """Quote a word for the user's shell, which on Windows is taken to be PowerShell."""
     if system.NAME == system.WINDOWS:
         if not word.isprintable():
             return '"' + "".join(each if each.isalnum() else f"`u{{{ord(each):x}}}" for each in word) + '"'
@@ -90,6 +93,6 @@ def quote_word(word: str) -> str:
 
 
 def command_line(*words: str) -> str:
-    """For the user to paste."""
+    """Join and quote words into a command that the user can paste into a shell."""
     line = " ".join(map(quote_word, words))
     return f"& {line}" if system.NAME == system.WINDOWS and line.startswith("'") else line

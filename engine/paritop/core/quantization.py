@@ -1,4 +1,4 @@
-"""Between real values and what a tensor stores."""
+"""Quantizing and dequantizing: converting between real values and what a tensor stores."""
 
 import numpy as np
 
@@ -14,13 +14,13 @@ def dequantize(stored: Array, grid: QuantizationGrid) -> Array:
 
 
 def encode(real: Array, spec: TensorSpec) -> Array:
-    """What to feed to an input so that it means `real`."""
+    """Convert real values to what an input takes, quantizing them if it is quantized."""
     stored = quantize(real, spec.grid) if spec.quantized and spec.grid else real
     return np.asarray(stored, dtype=spec.dtype, order="C")
 
 
 def decode(stored: Array, spec: TensorSpec) -> Array:
-    """What the contents of a tensor mean."""
+    """Convert a tensor's stored contents to real values, dequantizing them if it is quantized."""
     return dequantize(stored, grid) if (grid := coding(spec)) else stored
 
 
@@ -30,7 +30,7 @@ def coding(spec: TensorSpec) -> QuantizationGrid | None:
 
 
 def rounded(real: Array, grid: QuantizationGrid) -> Array:
-    """The nearest values that it can hold. They must be in the layout of its tensor."""
+    """Round values to the nearest that the grid can hold. They must be in the layout of the grid's tensor."""
     if not grid.channel_spans:
         return dequantize(quantize(real, grid), grid)
     low, high = channel_limits(grid)
@@ -45,7 +45,7 @@ def channel_limits(grid: QuantizationGrid) -> tuple[Array, Array]:
 
 
 def beyond(real: Array, grid: QuantizationGrid) -> Array:
-    """Where values lie outside the range of a grid."""
+    """A mask of the values that lie more than one step outside the grid's range."""
     return np.asarray((real < grid.span[0] - grid.scale) | (real > grid.span[1] + grid.scale))
 
 

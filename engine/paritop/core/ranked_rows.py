@@ -15,9 +15,10 @@ _TIE = 1e-5
 
 
 def in_same_order(source: Array, converted: Array) -> Array:
-    """For real values of one shape, [batch, rows, 6 or more]: the place of each of the source's rows in the conversion.
+    """For each of the source's rows, the index of the matching row in the conversion.
 
-    A list that is not sorted keeps its order, since programs rely on that.
+    Both hold real values of one shape, [batch, rows, 6 or more]. A list that is not sorted keeps its order, since
+    programs rely on that.
     """
     order = np.tile(np.arange(source.shape[1]), (len(source), 1))
     for at, sides in enumerate(zip(source, converted, strict=True)):
@@ -40,7 +41,7 @@ def tied_with_the_last(source: Array) -> Array | None:
 
 
 def _partners(source: Array, converted: Array) -> Array:
-    """Rows that are each other's nearest pair off, until none is left. Another class counts as far as another box."""
+    """Match rows by repeatedly pairing mutual nearest neighbours. A different class weighs as much as a far box."""
     weights = np.ones(source.shape[1])
     weights[[SCORE_COLUMN, _CLASS]] = np.abs(source[:, _BOX]).max() or 1
     own, other = source * weights, converted * weights

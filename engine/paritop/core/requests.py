@@ -46,7 +46,7 @@ class Sketch(_Tagged, frozen=True):
     room: int
     """How many bytes of the tensors themselves may be sent along."""
     is_stretch: bool
-    """Other requests take the rest of the model."""
+    """The request covers one stretch of the model, and other requests cover the rest."""
 
 
 class Compute(_Tagged, frozen=True):
@@ -70,7 +70,7 @@ class Ranges(_Tagged, frozen=True):
 
 
 class TensorRange(msgspec.Struct, frozen=True):
-    """Of a float tensor's finite values, and zero. Any other tensor has only its size."""
+    """The range of a float tensor's finite values, widened to include zero. Any other tensor has only its size."""
 
     nbytes: int
     lowest: float = 0.0
@@ -162,7 +162,7 @@ class Sketched(msgspec.Struct, frozen=True):
     shape: tuple[int, ...]
     nbytes: int
     orders: list[tuple[int, ...]]
-    """Of the axes, for each of its views."""
+    """The order of the axes for each of its views."""
 
 
 class Exposed(msgspec.Struct, frozen=True):

@@ -9,7 +9,7 @@ class Shortcut(NamedTuple):
     """A way in which a runtime, left alone, computes less exactly than the file says."""
 
     effect: str
-    """To follow the runtime's name."""
+    """What it does, as a phrase that follows the runtime's name."""
     remedy: str
     """What its users do about it."""
     key: str = ""
@@ -18,7 +18,7 @@ class Shortcut(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeOptions:
-    """The defaults are each runtime's normal kernels on the CPU, without its shortcuts."""
+    """The options of all runtimes. The defaults are each runtime's normal kernels on the CPU, without its shortcuts."""
 
     threads: int | None = None
     providers: Sequence[str] = ()
@@ -31,7 +31,7 @@ class RuntimeOptions:
     usual_kernels: bool = False
     """The runtime takes its shortcuts, but for those that the options below turn off."""
     exact_sums: bool = False
-    """The slower int8 kernels that never saturate."""
+    """Use the slower int8 kernels that never saturate."""
     optimise: bool = True
     """Let the runtime rewrite the graph, as it usually does."""
     sparing: bool = False
@@ -54,6 +54,6 @@ class RuntimeOptions:
     fp16_storage: bool | None = None
     """ncnn keeps its blobs in 16 bits. None is no, or with `usual_kernels` ncnn's choice."""
     fp16_arithmetic: bool | None = None
-    """ncnn also computes in them."""
+    """ncnn also computes in 16 bits."""
     expose: Sequence[str] = ()
     """Inner tensors that `run` may name as outputs: layer names for Keras."""

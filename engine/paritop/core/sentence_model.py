@@ -51,7 +51,7 @@ class SentenceModel:
 
     @classmethod
     def read(cls, modules_file: Path, read_json: ReadJson) -> Self | None:
-        """None if it has no pooling."""
+        """Read the modules that `modules_file` lists. None if there is no pooling among them."""
         modules = [
             (each["type"].rpartition(".")[2], modules_file.parent / Path(each["path"]).name)
             for each in read_json(modules_file)
@@ -87,7 +87,7 @@ def _poolings(config: Mapping[str, Any]) -> list[str]:
 
 
 def _dense(folder: Path, read_json: ReadJson) -> Dense | None:
-    """None unless its weights are safetensors. A pickle is never opened."""
+    """Load a Dense module. None if it is of an unsupported kind or has no safetensors: a pickle is never opened."""
     if not (path := folder / "model.safetensors").is_file():
         return None
     config, weights = read_json(folder / "config.json"), _weights(path)

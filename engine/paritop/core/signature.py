@@ -13,7 +13,7 @@ class Branch:
     condition: str
     """The tensor that decides. It is empty if that cannot be read."""
     inputs: tuple[str, ...] = ()
-    """Those of the model that it depends on."""
+    """The model's inputs that the condition depends on."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class SizeThreshold:
 
     value: int
     stride: int = 1
-    """How many elements of the input one of those that it counts stands for."""
+    """How many elements of the input correspond to one element of the size that is compared."""
     is_table: bool = False
     """It is the size of a constant that is cut to fit the input, and so cannot fit a larger one."""
     decides_branch: bool = False
@@ -32,16 +32,16 @@ class SizeThreshold:
 
 @dataclass(frozen=True)
 class WindowSizes:
-    """What a graph's convolutions and poolings make of the size of an input's axis."""
+    """How a graph's convolutions and poolings constrain the size of an input's axis."""
 
     stride: int = 1
-    """Of all of them together."""
+    """The combined stride of all the windows."""
     exact_fit: int = 1
     """At this size, and at any that is whole strides larger, no window leaves a remainder."""
     steps: tuple[int, ...] = ()
-    """Taking one of these off such a size leaves one window a remainder. Whether it rounds up then shows at the end."""
+    """Amounts to subtract from an exact fit, so that one window leaves a remainder and its rounding mode shows."""
     least: int = 1
-    """Below it a pooling's window is larger than its input. One runtime refuses that, and another makes do."""
+    """The least size at which every pooling window fits its input. Below it, some runtimes refuse and others do not."""
 
     def sizes_near(self, usual: int) -> list[int]:
         lowest = max(usual, self.least + max(self.steps, default=0))
@@ -63,14 +63,14 @@ class Signature:
     named_sizes: tuple[int, ...] = ()
     """The constants in its slices, reshapes and masks."""
     cuts: tuple[int, ...] = ()
-    """Those of them at which a slice begins or ends."""
+    """The `named_sizes` at which a slice begins or ends."""
     size_thresholds: tuple[SizeThreshold, ...] = ()
     windows: WindowSizes = WindowSizes()
     largest_clip: float = 0.0
     """The largest magnitude at which it clips or compares a float."""
     has_attention: bool = False
     pair_scores: int = 0
-    """How many values it may compute at once for each pair of positions. It is a generous guess at its heads."""
+    """How many attention scores it may compute at once for each pair of positions: a generous guess at its heads."""
     branches: tuple[Branch, ...] = ()
     counts_its_mask: bool = False
     """Its attention takes only the number of tokens from the mask, so padding must come on the right."""

@@ -35,7 +35,7 @@ def _indices(shape: Shape) -> tuple[Array, ...]:
 
 @lru_cache(256)
 def _offsets(shape: Shape, axes: Shape) -> Array:
-    """Where the elements at the places of this order of the axes lie, in a tensor in C order."""
+    """The flat offsets, in a C-order tensor, of the elements that a sketch samples in this order of the axes."""
     indices = _indices(tuple(shape[axis] for axis in axes))
     return np.asarray(np.ravel_multi_index([indices[at] for at in np.argsort(axes)], shape))
 
@@ -57,7 +57,7 @@ class TensorSketch:
 
     @classmethod
     def of(cls, array: Array, wanted: Collection[Shape] = ()) -> "TensorSketch":
-        """In its own order, and in the others that could give a shape in `wanted`."""
+        """Sketch an array in its own order of axes, and in the other orders that could give a shape in `wanted`."""
         core = array.real.squeeze()
         own = tuple(range(core.ndim))
         orders = [own]
@@ -89,7 +89,7 @@ def sketches_of(tensors: Tensors, wanted: Collection[Shape] = ()) -> dict[str, T
 
 
 def channel_moves(rank: int) -> list[Shape]:
-    """The last axis to the front, and the first to the back."""
+    """Two orders of axes: the last axis moved to the front, and the first moved to the back."""
     return [(rank - 1, *range(rank - 1)), (*range(1, rank), 0)]
 
 

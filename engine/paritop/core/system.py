@@ -94,7 +94,7 @@ def open_for_writing(path: Path) -> bool | None:
 
 
 def _is_local(path: Path) -> bool:
-    """Network file systems refuse leases for reasons of their own."""
+    """Whether the path is on a local file system. Network file systems refuse leases for reasons of their own."""
     import psutil
 
     real = path.resolve()
@@ -104,7 +104,7 @@ def _is_local(path: Path) -> bool:
 
 
 def widen_pipe(descriptor: int) -> None:
-    """Let a tensor pass in a few writes and not in hundreds. Elsewhere a pipe keeps its size."""
+    """On Linux, enlarge a pipe's buffer, so that a tensor passes in a few writes and not in hundreds."""
     if NAME == LINUX:
         import fcntl
 

@@ -13,7 +13,7 @@ Dim = int | str | None
 
 @dataclass(frozen=True)
 class QuantizationGrid:
-    """The values that a quantized tensor can hold: scale * (q - zero_point), for q from low to high."""
+    """Quantization parameters. The tensor can hold scale * (q - zero_point), for q from low to high."""
 
     scale: float
     zero_point: int
@@ -26,7 +26,7 @@ class QuantizationGrid:
 
     @classmethod
     def between(cls, low: float, high: float, levels: int) -> "QuantizationGrid | None":
-        """None if the range is empty or has no end."""
+        """The grid of `levels` values from `low` to `high`. None if the range is empty or infinite."""
         if levels < 2 or not 0 < high - low < float("inf"):
             return None
         scale = (high - low) / (levels - 1)
@@ -58,7 +58,7 @@ class TensorSpec:
     grid: QuantizationGrid | None = None
     """Its quantization, or for a float tensor that of the operator next to it."""
     calibrated_span: tuple[float, float] | None = None
-    """For an input, the values that the first range holds, even if that comes after some scaling."""
+    """For an input, the range that the first quantizer covers, in the input's units even if it is scaled first."""
     quantized: bool = False
     """It holds the grid's integers, not real values."""
     id_limit: int | None = None
@@ -88,7 +88,7 @@ class TensorSpec:
     size_limits: tuple[tuple[int, int], ...] = ()
     """The least and the greatest size of each axis, where the format can declare them."""
     example_shape: tuple[int, ...] | None = None
-    """That of the example input that the model was exported with, if the file holds one."""
+    """The shape of the example input that the model was exported with, if the file holds one."""
     by_position: bool = False
     """Its name is only a number, and programs address it by its place."""
     memory_order: tuple[int, ...] = ()
@@ -100,7 +100,7 @@ class TensorSpec:
 
     @property
     def calibrated_range(self) -> tuple[float, float] | None:
-        """That of an input's own grid, or else of the first one behind its scaling."""
+        """The range of an input's own grid, or else of the first grid behind its scaling."""
         return self.grid.span if self.grid else self.calibrated_span
 
 
@@ -109,7 +109,7 @@ def spec_of(name: str, array: Array) -> TensorSpec:
 
 
 def within(tensors: Tensors, room: int) -> Tensors:
-    """As many of them, in order, as fit in this many bytes."""
+    """The tensors that fit in `room` bytes, taken in order."""
     chosen = {}
     for name, array in tensors.items():
         if array.nbytes <= room:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 Ids = tuple[int, ...]
 Encode = Callable[[str], Ids | None]
-"""It adds no tokens of its own. None is for a text that it cannot take."""
+"""Turns a text into ids, without adding special tokens. Returns None for a text that it cannot take."""
 FIRST, LAST, START = "bos_token_id", "eos_token_id", "decoder_start_token_id"
 DEFAULT_TEMPLATE = "default"
 
@@ -48,16 +48,19 @@ class TokenizerReading:
     """The ids and the token types of two short texts together."""
     tokens: Mapping[int, str] = field(default_factory=dict)
     added: Collection[int] = frozenset()
-    """Those that are found in a text before it is split."""
+    """The ids of the added tokens, which are found in a text before it is split."""
     spare: Collection[int] = frozenset()
-    """Those that only fill rows of the embedding, or that transformers adds to mask words in training."""
+    """The ids that only fill rows of the embedding, or that transformers adds to mask words in training."""
     merges: Sequence[str] | None = None
     derives_merges: bool = False
-    """From a SentencePiece model, which has none. Each version of transformers puts them in its own order."""
+    """Its merges are derived from a SentencePiece model, which has none.
+
+    Their order varies with transformers' version.
+    """
     scores: Mapping[int, float] = field(default_factory=dict)
     has_character_map: bool | None = None
     rivals: Callable[[Sequence[str]], Iterable[Rival]] | None = None
-    """Set if its format cannot express every tokenizer. They need to be right only for the texts that are given."""
+    """Makes `Rival`s, if the format cannot express every tokenizer. They need only be right for the given texts."""
 
 
 class NamedIds(NamedTuple):
@@ -65,7 +68,7 @@ class NamedIds(NamedTuple):
 
     role: str
     place: str
-    """Empty for a default."""
+    """Where the setting is stored. Empty for a default."""
     ids: frozenset[int]
 
 
@@ -78,7 +81,7 @@ class Tokenizer:
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """By a reading's name, why there is none."""
     templates: Mapping[str, str] | None = None
-    """For chats, by their names. None if it has no place for one."""
+    """The chat templates by name. None if the format has no place for one."""
     special: Mapping[str, str] = field(default_factory=dict)
     """What a template is given, such as `bos_token`."""
     named: Sequence[NamedIds] = ()
@@ -87,6 +90,6 @@ class Tokenizer:
     turn_end: int | None = None
     """The tokenizer's own last token, which a chat's answers end with."""
     guesses_stops: bool = False
-    """Its format names one of them, and its runtime finds the others by their texts."""
+    """The format names only one stop token, and the runtime finds the others by their texts."""
     rows: int | None = None
-    """Of the model's embedding."""
+    """The number of rows in the model's embedding."""

@@ -55,7 +55,7 @@ _watched: ContextVar[_Watched | None] = ContextVar("watched", default=None)
 
 @asynccontextmanager
 async def time_limit(seconds: float) -> AsyncIterator[None]:
-    """As `asyncio.timeout`, but a stop of any length counts for at most a second, or a tenth of the limit."""
+    """Like `asyncio.timeout`, but a suspension of the process counts for at most a second, or a tenth of the limit."""
     tick, spent = min(_TICK_SECONDS, seconds / _LEAST_TICKS), 0.0
 
     def count() -> None:

@@ -14,7 +14,7 @@ KEPT_ELEMENTS = 1 << 15
 
 class InnerTensor(msgspec.Struct, frozen=True):
     name: str
-    """It may repeat."""
+    """The tensor's name, which need not be unique."""
     shape: tuple[int, ...]
     op: str = ""
     """The type of the operator or the module that computes it."""
@@ -28,13 +28,14 @@ class Change(msgspec.Struct, frozen=True):
     """How a source is made to differ from its folder."""
 
     config: dict[str, Any] = {}
-    """Keys of its configuration."""
+    """Overrides of keys in its configuration."""
     attributes: dict[str, Any] = {}
-    """By a module's path, a dot and the attribute's name."""
+    """Overrides of modules' attributes, each named by the module's path, a dot and the attribute's name."""
     parameters: dict[str, ArrayInFile] = {}
     jitter: dict[str, float] = {}
-    """What an innermost module gives is moved at random, as rounding would: by the largest of these shares of its size
-    whose key is in the name of its class, in lower case.
+    """Random noise to add to the outputs of leaf modules, to imitate rounding.
+
+    The values are relative sizes. A module gets the largest whose key is in its class's name, in lower case.
     """
 
 
@@ -42,7 +43,7 @@ class Modules(msgspec.Struct, frozen=True):
     """All that a source holds."""
 
     parameters: dict[str, ArrayInFile]
-    """Its buffers too. One that is tied to another is there under both names, in one place."""
+    """The parameters and the buffers. Tied ones are listed under both names, and stored once."""
     config: dict[str, Any]
     types: dict[str, str]
     """Each module's class, by its path."""
@@ -51,7 +52,7 @@ class Modules(msgspec.Struct, frozen=True):
 
     @property
     def text_config(self) -> dict[str, Any]:
-        """That of the part that writes."""
+        """The configuration of the text decoder."""
         return self.config.get("text_config") or self.config
 
 

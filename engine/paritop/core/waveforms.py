@@ -6,11 +6,11 @@ from paritop.core.tensors import Array
 
 _FEWEST_SAMPLES, _LOUDEST = 256, 1.5
 _SMOOTH = 0.25
-"""Neighbouring samples of speech or music correlate by far more, and those of an embedding or of logits do not."""
+"""The least correlation between neighbouring samples of a waveform. Audio has far more, and logits have less."""
 
 
 def is_waveform(values: Array) -> bool:
-    """One or two channels on the last axis, within about -1 to 1, and smooth."""
+    """Whether an output looks like audio: one or two channels along the last axis, within about -1 to 1, and smooth."""
     if values.dtype.kind != "f" or not values.ndim or values.shape[-1] < _FEWEST_SAMPLES or not values.size:
         return False
     rows = values.reshape(-1, values.shape[-1]).astype(np.float32)
@@ -21,7 +21,10 @@ def is_waveform(values: Array) -> bool:
 
 
 def stretched_like(reference: Array, values: Array) -> Array:
-    """Any other values are returned as they are. Cutting would make a wrong length look exact."""
+    """Resample a waveform to the reference's length, and return any other values as they are.
+
+    Truncating it would make a wrong length look exact.
+    """
     if reference.shape == values.shape or reference.shape[:-1] != values.shape[:-1] or not is_waveform(reference):
         return values
     length, own = reference.shape[-1], values.shape[-1]

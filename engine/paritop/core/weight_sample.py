@@ -10,7 +10,10 @@ from paritop.core.tensors import Array
 
 SHORTEST, LONGEST = 16, 256
 _RECOGNISED = 0.25
-"""Of a line's energy. Two bits lose half as much, and lines that have nothing in common differ by all of it."""
+"""The largest error, as a share of a line's energy, at which the line counts as recognised.
+
+Quantizing to two bits loses half as much, and unrelated lines differ by all of the energy.
+"""
 _MOST_LINES = 2048
 
 
@@ -48,7 +51,7 @@ class WeightSample:
         return np.where(nearest < _RECOGNISED, np.maximum(nearest, 1e-13), 1)
 
     def log_likelihood(self, errors: Array) -> float:
-        """That it was made from the source with these errors, if each line has rounding noise of its own strength."""
+        """The log-likelihood of these errors if this is the source, rounded with noise of its own strength per line."""
         return -0.5 * float(np.isfinite(self.lines).sum(1) @ np.log(errors))
 
 

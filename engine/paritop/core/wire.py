@@ -56,7 +56,7 @@ _CODES = {name: code for code, name in ELEMENT_TYPES.items()}
 _MAX_TEXT = 1 << 26
 _MAX_RANK = 32
 LARGE_BYTES = 1 << 22
-"""From here on, NumPy asks for huge pages, which are many times quicker to fill than those of `bytes`."""
+"""The size from which NumPy asks for huge pages, which are many times quicker to fill than those of `bytes`."""
 
 
 class MessageKind(IntEnum):

@@ -33,7 +33,7 @@ class AdviceJob:
         """It has the `step`, the `share` that is done and the `seconds_left`."""
         self.advice: Advice | None = None
         self.problem: ParitopError | None = None
-        """One of the two is set once it is over."""
+        """Either `advice` or `problem` is set once the job is over."""
         self._spec, self._conversion = spec, conversion
         self._over = asyncio.Event()
         self._advised: Advised | None = None
@@ -51,7 +51,7 @@ class AdviceJob:
         return self._advised is not None and self._advised.model not in (None, self._spec.converted)
 
     async def result(self) -> Advice:
-        """Raises ParitopError with the reason if there is no advice. The work goes on if this is cancelled."""
+        """Wait for the advice, or raise ParitopError with the reason. Cancelling this does not stop the job."""
         await self._over.wait()
         if self.problem:
             raise self.problem
@@ -83,7 +83,7 @@ class AdviceJob:
 
 
 class AdviceDesk:
-    """One piece of advice runs at a time, on workers of its own and at a low priority, so that no save waits."""
+    """Runs advice jobs one at a time, on workers of their own and at a low priority, so that no check has to wait."""
 
     def __init__(self, folder: Path, workers: HostWorkers, resources: CheckResources) -> None:
         self._folder, self._foreground, self._resources = folder, workers, resources
@@ -93,7 +93,7 @@ class AdviceDesk:
         self._store: SnapshotStore | None = None
 
     def start(self, cell: Cell, checked: Job, keep: int | None, report: ReportStep = ignore_step) -> AdviceJob:
-        """Advice that is under way or at hand is not worked out again."""
+        """Start an advice job for a cell, or return the running or finished one for the same spec."""
         require_count(keep)
         assert checked.check
         spec, job = checked.check.check_spec, self._jobs.get((cell, keep))
@@ -112,7 +112,7 @@ class AdviceDesk:
         return job
 
     def keep_only(self, specs: Mapping[Cell, CheckSpec]) -> None:
-        """Advice on other files, data or settings than a cell now has would be about another verdict."""
+        """Drop the jobs whose cell has other files, data or settings by now, since they are about another verdict."""
         for (cell, keep), job in list(self._jobs.items()):
             if specs.get(cell) != job._spec:
                 del self._jobs[cell, keep]

@@ -31,10 +31,10 @@ Key = tuple[str, str]
 """The source, and the path or glob of what is made from it."""
 _AT_ONCE = 2
 _MAX_REPEATS = 3
-"""Runs in a row for a file that changes during each. Past that it is the converter that keeps changing it."""
+"""How often in a row to convert a source that changes during each run. Beyond that, the converter is changing it."""
 _LOOK_SECONDS = 0.1
 _WHOLE_SOURCE = re.compile(r"""(?<![^\s='"])(?:\./)?\{source\}(?![\w.-])""")
-"""Where it is a path of its own, and no part of another such as `build/{source}.log`."""
+"""Matches `{source}` where it is a whole path, and not part of another such as `build/{source}.log`."""
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
@@ -50,7 +50,7 @@ class Conversion:
     words: tuple[str, ...]
     environment: Mapping[str, str]
     values: Mapping[str, str]
-    """For the placeholders in those two."""
+    """The values of the placeholders in the command and its environment."""
     venv: str
     timeout: float
     text: str
@@ -71,7 +71,10 @@ class Conversion:
         return self.source, self.output
 
     def command(self, copy: str = "") -> list[str]:
-        """With a `copy`, that stands for the source, whether the command has `{source}` or spells its path out."""
+        """The command's words, with placeholders filled.
+
+        A `copy` replaces the source, whether the command has `{source}` or spells its path out.
+        """
         spelt = (self.source, f"./{self.source}") if copy and self.source != "." else ()
         return [copy if word in spelt else self._filled(word, copy) for word in self.words]
 
@@ -96,7 +99,7 @@ class _State:
     made: Mapping[Path, FileStamp | None] = field(default_factory=dict)
     forced: bool = False
     doubtful: bool = False
-    """The source changed during the run, and running it did not tell a rewrite from a save."""
+    """The source changed during the run, and comparing the two versions did not tell a rewrite from a save."""
 
 
 @dataclass
@@ -106,7 +109,7 @@ class _Batch:
     content: str
     model: Model | None
     files: Collection[Path]
-    """The source's own."""
+    """The source's files."""
     task: asyncio.Task[None] | None = None
     ended_at_scan: int | None = None
     same: dict[str, bool | None] = field(default_factory=dict)
@@ -144,7 +147,10 @@ class Converters:
             self._states.setdefault(key, _State("")).forced = True
 
     def doubt(self, key: Key) -> bool:
-        """Its output failed a check. If that may be because a save was missed, convert again, but only once."""
+        """Convert once more after the output failed a check, if a save may have been missed.
+
+        Returns whether it will.
+        """
         state = self._states.get(key)
         if state and state.doubtful and not state.forced:
             self._emit(Activity(f"{key[0]} changed while it was being converted, so it is converted once more"))
@@ -160,7 +166,10 @@ class Converters:
         models: Mapping[str, Model],
         files: Callable[[str], Collection[Path]],
     ) -> None:
-        """`content` gives a source's hash: None while it is being read, and "" if it cannot be."""
+        """Start the converters that are due, and refresh `status`.
+
+        `content` gives a source's hash: None while it is being read, and "" if it cannot be.
+        """
         self.status = {}
         for source in dict.fromkeys([*self._batches, *(each.source for each in conversions)]):
             group, now = [each for each in conversions if each.source == source], content(source)

@@ -20,7 +20,7 @@ class EventQueue:
             self.queue.put_nowait(event)
 
     def expect_idle(self) -> None:
-        """A request is answered with `Idle` even if it turns out to need no work."""
+        """Make sure that an `Idle` follows a request, even if that turns out to need no work."""
         self._idle = False
 
     def state(self, event: Planned | DevicesChanged | Reading | Unapproved) -> None:

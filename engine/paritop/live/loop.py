@@ -37,7 +37,7 @@ class LiveLoop:
         self.events = EventQueue()
         self.approvals = Approvals(folder.path, controls.settings.allow_commands)
         self.pairs: tuple[Pair, ...] = ()
-        """Those of the folder that are asked for."""
+        """The folder's pairs that the settings select."""
         self._wake = asyncio.Event()
         self._must_scan = self._must_plan = True
         self._workers, self._resources = HostWorkers(), CheckResources()

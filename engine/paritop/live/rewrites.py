@@ -22,7 +22,10 @@ _SAMPLES = 3
 
 
 async def computes_the_same(before: Model, after: Model, workers: HostWorkers) -> bool | None:
-    """A rewrite only simplifies the graph. None if running the two does not tell."""
+    """Whether two versions of a source give the same outputs, as after a rewrite.
+
+    None if running them does not tell.
+    """
     host = HostTarget(workers)
     rule = PairRule(source=before.name, tolerance=DefaultTolerance(db=LIMITS_DB[Precision.FP32]))
     options = CheckOptions(

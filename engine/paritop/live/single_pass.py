@@ -42,7 +42,7 @@ class SinglePass:
 
 
 def _is_paired(folder: ModelsFolder) -> bool:
-    """Pairing may find that a Hugging Face folder must be read too."""
+    """Pair the models once all are read, and tell whether that is done. Pairing may start reading a further folder."""
     if not any(entry.task for entry in folder.catalog.entries.values()):
         folder.replan()
     return not any(entry.task for entry in folder.catalog.entries.values())
@@ -50,7 +50,7 @@ def _is_paired(folder: ModelsFolder) -> bool:
 
 @asynccontextmanager
 async def single_pass(folder: ModelsFolder, settings: Settings) -> AsyncIterator[SinglePass]:
-    """Within the block every model of the folder has been read and paired, and the devices are listed."""
+    """Read and pair every model of the folder and list the devices, for use within the block."""
     workers, resources, controls = HostWorkers(), CheckResources(), Controls(settings)
     changed, crashes = asyncio.Event(), list[BaseException]()
     targets = TargetList(workers, controls, changed.set, follow=False)

@@ -14,7 +14,7 @@ from paritop.core.paths import is_skipped
 
 POLL_SECONDS = 1.0
 _POLL_SHARE = 0.05
-"""Of one core. A large data set is looked at less often than once a second."""
+"""The share of one core that polling may use. So a large data set is looked at less often than once a second."""
 # Reading a model emits opened and closed-without-writing events, which must not count.
 _WRITES = [
     events.FileCreatedEvent,
@@ -86,7 +86,10 @@ class FolderWatcher(events.FileSystemEventHandler):
             self._observer = observer
 
     def _as_named(self, path: Path) -> Path:
-        """macOS reports real paths, and its /tmp is a link."""
+        """Translate an event's path to one under the folder as it was named.
+
+        macOS reports real paths, and /tmp is a link.
+        """
         if path.is_relative_to(self._folder) or not path.is_relative_to(real := os.path.realpath(self._folder)):
             return path
         return self._folder / path.relative_to(real)

@@ -10,14 +10,14 @@ from paritop.results.verdicts import Verdict
 
 
 class Mend(StrEnum):
-    """What is done to an operator, from the cheapest to the dearest."""
+    """What the advice changes in an operator, from the cheapest to the most expensive."""
 
     RANGE = "range"
     """Its result gets a new calibrated range."""
     INT16 = "int16"
     """Its activations have 16 bits."""
     FLOAT_ACTIVATIONS = "float_activations"
-    """Its activations are in float, and its weights stay small."""
+    """Its activations are in float, and its weights stay quantized."""
     FLOAT = "float"
     """Its weights are in float too."""
 
@@ -33,7 +33,7 @@ class OperatorCost:
     """By how much the file grows if its weights are kept in float."""
     weights_snr_db: float
     activations_snr_db: float
-    """The two parts of `snr_db`. One that does not round is infinite."""
+    """`snr_db` for the rounding of the weights alone, and of the activations alone. Infinite where nothing rounds."""
     mend: Mend | None
     """What the advice does to it."""
 
@@ -46,7 +46,7 @@ class RangeChange:
     calibrated: tuple[float, float]
     fitted: tuple[float, float]
     clips: bool
-    """The data goes beyond the calibrated range. Otherwise that is far too wide."""
+    """True if the data exceeds the calibrated range, and False if the range is far too wide."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ class AdvicePoint:
     """How many operators have activations in float or in 16 bits."""
     size_bytes: int
     snr_db: float
-    """Over all outputs and samples together."""
+    """The signal-to-noise ratio over all outputs and samples together."""
     agreement: float | None = None
     score: float | None = None
     passes: bool | None = None
@@ -65,7 +65,7 @@ class AdvicePoint:
     verdict: Verdict | None = None
     """As `paritop check` gives it, by the task or else by the outputs."""
     message: str = ""
-    """The reason for that."""
+    """The reason for the verdict."""
     float_weights: int = 0
     in_16_bits: int = 0
     """How many of the `kept` have their weights in float, and their activations in 16 bits."""
@@ -82,25 +82,25 @@ class Advice:
     source: str
     converted: str
     samples: int
-    """How many each point is judged on."""
+    """How many samples each point is judged on."""
     on_real_data: bool
     keep_float: tuple[str, ...]
     """The source's names for the operators that the advised point has `kept`."""
     operators: tuple[OperatorCost, ...]
-    """All that round, in the order in which to keep them."""
+    """Every operator that rounds, in the order in which to keep them in float."""
     curve: tuple[AdvicePoint, ...]
-    """The first is the conversion as it is."""
+    """The mixes that were evaluated. The first point is the unchanged conversion."""
     settings: Mapping[str, str]
     """For each quantizer that writes the conversion's format, the argument that asks for it."""
     advised: int
-    """Which point of the curve the advice is."""
+    """The index in `curve` of the advised point."""
     weights_snr_db: float
     activations_snr_db: float
-    """What the rounding of all the weights alone leaves at the outputs, and that of all the activations."""
+    """The signal-to-noise ratio at the outputs if only the weights are rounded, and if only the activations are."""
     ranges: tuple[RangeChange, ...] = ()
-    """The new ones of the advised point, the costliest first."""
+    """The advised point's new calibration ranges, the costliest first."""
     fitted_on: int = 0
-    """How many of the samples those were fitted on. Others showed that they help."""
+    """How many of the samples the new ranges were fitted on. Other samples showed that they help."""
     score_name: str = ""
     notes: tuple[str, ...] = ()
 

@@ -12,12 +12,12 @@ from paritop.results.verdicts import HOST, Pair, Reason, Verdict
 
 @dataclass(frozen=True, kw_only=True)
 class Unpaired:
-    """A model with no partner. It is no result."""
+    """A model that is in no pair. It is not a result."""
 
     path: str
     reason: str
     is_conversion: bool = False
-    """It is a conversion or may stand for one, and so leaves its folder unproven."""
+    """It is a conversion or may stand for one, so the folder does not count as fully checked."""
 
 
 class Gap(NamedTuple):
@@ -28,7 +28,7 @@ class Gap(NamedTuple):
 
 
 def unused_places(results: Sequence[Result], asked: Iterable[str], unlisted_devices: str) -> Iterator[Gap]:
-    """Of the devices and accelerators that were asked for."""
+    """The gaps for devices and accelerators that were asked for and ran nothing."""
     used = _used(results)
     for name in (name for name in asked if name not in used):
         on_host_alone = {each.device for each in results if _accelerator(each) == name} == {HOST}
@@ -39,7 +39,7 @@ def unused_places(results: Sequence[Result], asked: Iterable[str], unlisted_devi
 
 
 def unchecked_pairs(results: Sequence[Result], devices: Sequence[str], targets: Sequence[str]) -> Iterator[Gap]:
-    """Those that ran nowhere, or not on all of these devices and targets."""
+    """The gaps for pairs that ran nowhere, or not on all of these devices and targets."""
     used, by_pair = _used(results), dict[Pair, list[Result]]()
     for result in results:
         by_pair.setdefault(result.cell.pair, []).append(result)

@@ -19,13 +19,13 @@ class Report:
     required_targets: Sequence[str] = ()
     """Serials and targets that were asked for by name. Every pair must run on each, unless it is excluded there."""
     required_accelerators: Sequence[str] = ()
-    """Each must have run something."""
+    """The accelerators that were asked for. Each must have run something."""
     unlisted_devices: str = ""
     """Why it is not known which devices are attached, if adb's server was too slow to say."""
 
     @property
     def gaps(self) -> tuple[Gap, ...]:
-        """Any of them leaves the folder unproven."""
+        """Everything that went unchecked without being excluded. Any gap keeps the exit status from being 0."""
         return (
             *unused_places(self.results, [*self.required_devices, *self.required_accelerators], self.unlisted_devices),
             *unchecked_pairs(self.results, self.required_devices, self.required_targets),

@@ -115,15 +115,15 @@ class Layer:
     match: Public[str]
     """How they were aligned, such as "by value" or "by structure, axes 0,2,3,1"."""
     snr_db: float | None = None
-    """With all the error that has built up until here."""
+    """The signal-to-noise ratio, including all the error that has built up before this layer."""
     own_snr_db: float | None = None
-    """With only what its own operators add, when both sides start from the conversion's values."""
+    """The ratio for the error that this layer's operators add, when both sides start from the conversion's values."""
     max_abs: float | None = None
     at_fault: bool = False
     pinned: bool = False
     source_ops: tuple[Operator, ...] = ()
     converted_ops: tuple[Operator, ...] = ()
-    """What leads to it from the aligned tensors before it, on each side."""
+    """The operators between the preceding aligned tensors and this one, in each model."""
     module: Public[str | None] = None
     """The dotted path of the PyTorch module that computes it."""
 
@@ -157,7 +157,7 @@ class FailingInput:
     description: Public[str]
     """Such as "all zeros" or "a batch of 2"."""
     sample: int
-    """What `Engine.values` knows it by. A probe comes after the ordinary samples."""
+    """Its index for `Engine.values`. A probe comes after the ordinary samples."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,23 +215,23 @@ class Result:
     """The middle half of the timed runs lies between these two."""
     timed_runs: int = 0
     acceleration: Acceleration | None = None
-    """What a GPU or another accelerator made of the conversion, where its runtime tells."""
+    """Which accelerator ran the conversion and how much of it, where its runtime tells."""
     fp16_range: LargeTensor | None = None
     """Where it would overflow in float16, or nearly. It is no part of the verdict."""
     source_hash: Public[str] = ""
     converted_hash: Public[str] = ""
-    """Of the content of all a model's files. Empty for what is no model, or could not be read."""
+    """A hash of the content of all of a model's files. Empty if it is not a model, or could not be read."""
     converted_bytes: int | None = None
     reason: Reason | None = None
     probes: int = 0
     """How many probes were compared, besides the samples."""
     failing_input: FailingInput | None = None
     untested: Public[tuple[str, ...]] = ()
-    """The branches, signatures and outputs that never ran or never moved."""
+    """The branches and signatures that never ran, and the outputs that never changed."""
     assumptions: Public[tuple[str, ...]] = ()
-    """The layouts and the orders of tensors that were bridged, and that the verdict therefore rests on."""
+    """The differences in layout and tensor order that paritop adapted to, and that the verdict therefore assumes."""
     chain: Public[str] = ""
-    """If the pair is one hop of a chain in which some hop fails: which of them brings the fault in."""
+    """If the pair is one hop of a chain in which some hop fails: which hop introduces the fault."""
     task: TaskResult | None = None
     data: DataUsed | None = None
     sample_names: Public[tuple[str, ...]] = ()

@@ -1,4 +1,4 @@
-"""What a task makes of both models' answers to the user's data."""
+"""Task-level results: how both models' answers to the user's data compare."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,11 +8,11 @@ from paritop.core.privacy import Private, Public
 from paritop.results.verdicts import Verdict
 
 SPEEDS = ("source_tokens_per_second", "converted_tokens_per_second")
-"""Among a decoder's figures."""
+"""The keys of a decoder's speeds in `TaskResult.figures`."""
 
 
 class TaskKind(StrEnum):
-    """Later releases may add more."""
+    """The tasks that paritop can score. Later releases may add more."""
 
     CLASSIFICATION = "classification"
     EMBEDDING = "embedding"
@@ -39,12 +39,12 @@ class PictureObject:
     """What a model finds in a picture, or a label marks. Points are shares of the picture's own width and height."""
 
     name: str
-    """Of its class."""
+    """The name of its class."""
     confidence: float | None = None
     corners: tuple[tuple[float, float], ...] = ()
-    """The four of its box, in order around it. An oriented box may be turned, and a semantic mask has none."""
+    """The four corners of its box, in order around it. An oriented box may be rotated, and a semantic mask has none."""
     keypoints: tuple[tuple[float, float], ...] = ()
-    """Those that are visible."""
+    """Its visible keypoints."""
     mask: Mask | None = None
     differs: bool = False
     """The other model has nothing like it."""
@@ -76,7 +76,7 @@ class WrittenTexts:
     reference: str = ""
     """The transcript that the data gives."""
     kl: tuple[float, ...] = ()
-    """After each token of the prompt, and then after each that the source writes."""
+    """The KL divergence after each token of the prompt, and then after each that the source writes."""
     prompt_tokens: int = 0
 
 
@@ -91,7 +91,7 @@ class ChangedSample:
     position: int | None = None
     """The first token or step that differs, counted from 0."""
     index: int = 0
-    """What `Engine.values` knows the sample by."""
+    """The sample's index for `Engine.values`."""
     severity: float = 0.0
     """Larger is worse, among the samples of one result."""
     text: str = ""
@@ -120,7 +120,7 @@ class HarmedClass:
     small_regions: bool = False
     """This is about its small regions in a mask, and not the rest of it."""
     samples: int
-    """In how many the source gives it, or the conversion if it is `NEW`."""
+    """The number of samples in which the source gives the class, or the conversion does if it is `NEW`."""
     agreement: float
     """The share of those answers that the other side gives too. Each sample weighs the same."""
     verdict: Verdict
@@ -145,7 +145,7 @@ class ClassFigures:
     index: int
     name: str
     answers: int
-    """How many of it the source gives."""
+    """How often the source gives this class."""
     agreement: float | None
     """The share of its answers, on either side, that the other side gives too."""
     source_score: float | None = None
@@ -170,11 +170,11 @@ class TaskResult:
     score_name: Public[str] = ""
     """Such as "accuracy" or "mAP"."""
     figures: Public[Mapping[str, float]] = field(default_factory=dict)
-    """Those that only this kind has, such as "cosine" or "psnr_db"."""
+    """The figures that only this kind of task has, such as "cosine" or "psnr_db"."""
     certainty: Public[str] = ""
     """How sure the figures are, in a sentence."""
     outputs: Public[tuple[str, ...]] = ()
-    """The source's names for those that hold the answer."""
+    """The source's names for the outputs that hold the answer."""
     harmed_classes: tuple[HarmedClass, ...] = ()
     """The worst first."""
     samples_needed: int | None = None
@@ -187,7 +187,7 @@ class TaskResult:
     """For a decoder: the mean KL divergence after the first token of each sample, after the second, and so on."""
 
     def without_times(self) -> "TaskResult":
-        """What is the same in every run."""
+        """A copy without the speeds, which differ from run to run."""
         return replace(self, figures={key: each for key, each in self.figures.items() if key not in SPEEDS})
 
 
@@ -202,5 +202,5 @@ class DataUsed:
     """How many samples it has, used or not."""
     preprocessing: Public[str]
     unreadable: tuple[str, ...] = ()
-    """The first hundred that were left out, each with the reason."""
+    """The first hundred samples that could not be read, each with the reason."""
     unreadable_count: int = 0

@@ -14,7 +14,7 @@ from paritop.errors import UnapprovedError, UsageError
 
 
 class Approvals:
-    """Each is an empty file, named by the hash of the folder's path and the exact text."""
+    """The user's approvals. Each is an empty file, named by the hash of the folder's path and the exact text."""
 
     def __init__(self, folder: Path, allow_all: bool) -> None:
         self._folder, self._allow_all = folder.resolve(), allow_all
@@ -30,8 +30,9 @@ class Approvals:
             raise UsageError(f"The approval cannot be saved: {problem.strerror}. Set PARITOP_HOME") from None
 
     def migrate(self, model: str, path: Path, python: UserPython | None, code: str) -> None:
-        """Earlier releases approved a model's path, whatever was saved there. Such an approval passes on to its
-        interpreter, and to the code in the file if that has not changed since.
+        """Replace an approval in the old format, which covers a model's path whatever is saved there.
+
+        It passes on to the model's interpreter, and to the code in the file if that has not changed since.
         """
         earlier = self._marker(f"the code that may be pickled in `{model}`" + (f", in {python.name}" if python else ""))
         with suppress(OSError):

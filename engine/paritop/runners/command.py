@@ -31,7 +31,7 @@ async def run_command(
     timeout_key: str = "convert_timeout",
     venv: str = "",
 ) -> None:
-    """Raises ModelError, with the end of the output as its detail, unless the command succeeds.
+    """Run a command, and raise ModelError, with the end of its output as the detail, unless it succeeds.
 
     `timeout_key` is the key of paritop.toml that sets the timeout. The command runs as if `venv` were activated.
     """

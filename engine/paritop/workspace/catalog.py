@@ -29,13 +29,16 @@ from paritop.workspace.snapshots import SnapshotStore, refuse_foreign
 from paritop.workspace.stillness import QUIET_SECONDS, Stillness
 
 _RETRY_SECONDS = (1, 3, 10)
-"""After a full disk the last is repeated, and after a lost worker it is not."""
+"""The delays before reading a model again.
+
+After a full disk the last is repeated, and after a lost worker it is not.
+"""
 _FIRST_PAUSE = 0.002
 _LINKED_BYTES = 1 << 18
 _ABANDONED_SECONDS = 10.0
 """A single pass gives up on a file that stays open and unchanged for this long."""
 _NEXT_SHARD_SECONDS = 600.0
-"""A download shows a shard only once it is whole."""
+"""How long to wait for a missing shard while watching. A download shows a shard only once it is complete."""
 
 
 @dataclass
@@ -61,7 +64,7 @@ class CatalogEntry:
     is_sampled: bool = False
     """`weights` were asked for when it was last read."""
     is_awake: bool = False
-    """A Hugging Face folder is only sampled, and neither copied nor loaded, until something is compared with it."""
+    """Whether to load it. A Hugging Face folder only has its weights sampled until something is compared with it."""
 
     @property
     def sleeps(self) -> bool:
@@ -69,7 +72,7 @@ class CatalogEntry:
 
     @property
     def content(self) -> str:
-        """Equal for equal outcomes, and empty before the first."""
+        """A key for the outcome of the last reading, equal for equal outcomes. Empty before the first."""
         if self.sleeps and self.is_sampled:
             return "asleep"
         return self.model.digest if self.model else self.problem.message if self.problem else ""
@@ -105,7 +108,7 @@ class ModelCatalog:
         self._workers, self._store, self._on_change, self._live = workers, store, on_change, live
         self._needs_weights: set[str] = set()
         self._copies: dict[Path, tuple[FileStamp, str, list[Path]]] = {}
-        """Of each large file: its stamp when it was last copied, its hash then, and the links to that copy."""
+        """For each large file: its stamp when it was last copied, its hash then, and the links to that copy."""
 
     async def refresh(self, models: Mapping[str, ModelFiles]) -> None:
         """Start reading whatever differs from what is known. `models` are all that exist, by name."""
@@ -128,7 +131,7 @@ class ModelCatalog:
         return entry.name in self._needs_weights and not entry.is_sampled
 
     def wake(self, names: Collection[str]) -> bool:
-        """Start reading those of these that sleep, and tell whether there were any."""
+        """Start loading those of these models that were only sampled so far, and tell whether there were any."""
         sleeping = [entry for name in names if (entry := self.entries.get(name)) and entry.sleeps]
         for entry in sleeping:
             entry.is_awake, entry.problem = True, None
@@ -139,7 +142,10 @@ class ModelCatalog:
         return [text for entry in self.entries.values() for text in entry.unapproved]
 
     def reread(self, entry: CatalogEntry, mishaps: Sequence[type[ParitopError]] = ()) -> None:
-        """`mishaps` ended the attempts before. Each kind has retries of its own."""
+        """Start reading an entry again.
+
+        `mishaps` are the errors of earlier attempts, and each kind has its own retries.
+        """
         if not entry.task:
             entry.stop()
             entry.task = asyncio.create_task(self._read(entry, mishaps))
@@ -223,7 +229,10 @@ class ModelCatalog:
             return None
 
     async def _await_shards(self, entry: CatalogEntry) -> None:
-        """Each is closed before the next is begun, so a folder is given some time after the last that came."""
+        """Wait for missing shards, and raise ModelError if none comes in time.
+
+        Each shard is closed before the next is begun, so the time counts from the last one that came.
+        """
         patience = _NEXT_SHARD_SECONDS if self._live else _ABANDONED_SECONDS
         while missing := missing_shard(entry.found.files):
             newest = max((max(seen.modified, seen.changed) for seen in entry.stamps.values() if seen), default=0)
@@ -314,7 +323,10 @@ class ModelCatalog:
         return digest
 
     async def _require_approval(self, entry: CatalogEntry, code_in: Callable[[Path], str], copy: Path) -> None:
-        """It is the private copy that is read, since that is what will be loaded."""
+        """Raise unless the user has approved the code in a model.
+
+        It reads the private copy, since that is what is loaded.
+        """
         try:
             code = await asyncio.to_thread(code_in, copy)
         except ModelError as problem:
@@ -327,7 +339,7 @@ class ModelCatalog:
 
 
 def _require_loadable(entry: CatalogEntry) -> None:
-    """Nobody is asked about a file that could not be loaded anyway."""
+    """Raise if the file could not be loaded anyway, so that nobody is asked to approve it."""
     if problem := near_miss_problem(entry.found.path, entry.name):
         raise ModelError(problem)
     if not entry.found.python:
@@ -335,7 +347,10 @@ def _require_loadable(entry: CatalogEntry) -> None:
 
 
 def _paired_by_weights(models: Mapping[str, ModelFiles]) -> set[str]:
-    """All that may have been made from a Hugging Face folder. With none, only those that stand in for one another."""
+    """The models whose weights are sampled for pairing: Hugging Face folders and all that may be made from them.
+
+    With no such folder, they are the files that may stand in for one, if there are several.
+    """
     if any(each.kind.folder_weights for each in models.values()):
         return {name for name, each in models.items() if each.kind.folder_weights or not each.kind.only_converted_from}
     siblings = {name for name, each in models.items() if is_made_from_folders(each.kind)}

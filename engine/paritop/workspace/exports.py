@@ -19,7 +19,10 @@ class Export:
     """One conversion."""
 
     files: tuple[PairingCandidate, ...]
-    """The one that names it comes first. That takes the prompt, unless only another has this precision."""
+    """Its files, starting with the one that names it.
+
+    That one takes the prompt, unless only another has this precision.
+    """
     problem: str = ""
     """Why it cannot be run."""
     notes: tuple[str, ...] = ()
@@ -49,13 +52,13 @@ class _Part:
 
     @property
     def needs(self) -> list[_Job]:
-        """Those of the files that it works with, if it takes the prompt."""
+        """The jobs that other files must do, if this one takes the prompt."""
         encoder = [_Job.ENCODER] * (self.needs_encoder and self.job is not _Job.CACHED_STEPS)
         return encoder + [_Job.CACHED_STEPS] * (self.job is _Job.PROMPT)
 
 
 def find_exports(models: Sequence[PairingCandidate]) -> list[Export]:
-    """Every file is in at least one."""
+    """Group files into exports. Every file is in at least one."""
     groups: dict[object, list[_Part]] = {}
     for model in models:
         groups.setdefault((model.folder, model.format), []).append(_part(model))
@@ -63,7 +66,7 @@ def find_exports(models: Sequence[PairingCandidate]) -> list[Export]:
 
 
 def may_be_part_of(other: str, name: str) -> bool:
-    """By their names alone: whether a file may be needed to run one that lies beside it."""
+    """Whether `other` may be needed to run the file `name` beside it, judged by their names alone."""
     own, its = set(_words(name)), set(_words(other))
     is_beside = PurePosixPath(other).suffix == PurePosixPath(name).suffix and other != name
     have_roles = all(each & {"encoder", "decoder"} for each in (own, its))
@@ -71,7 +74,7 @@ def may_be_part_of(other: str, name: str) -> bool:
 
 
 def finest_of(names: Sequence[str]) -> list[str]:
-    """By their names alone: those of a folder's files that stand for it, where it is named as a source."""
+    """The files that stand for a folder that is named as a source: the most precise, judged by their names alone."""
 
     def rank(name: str) -> tuple[object, ...]:
         words = _words(name)
@@ -101,7 +104,7 @@ def _exports(parts: Sequence[_Part]) -> list[Export]:
 
 
 def _whole(main: _Part, first: _Part, parts: Sequence[_Part]) -> Export:
-    """`first` takes the prompt."""
+    """Build the export that `main` names, from `first`, which takes the prompt, and the parts that it needs."""
     found = {job: _best(main, [each for each in parts if each.job is job], parts) for job in first.needs}
     files = tuple(dict.fromkeys(each.file for each in (main, first, *found.values()) if each))
     if first.file.info and first.needs_encoder and not found[_Job.ENCODER]:

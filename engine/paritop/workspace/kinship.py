@@ -32,7 +32,7 @@ _CONVERTERS_WORD = re.compile(
 _FOLDER_ENDINGS = "|".join(re.escape(kind.folder_ending) for kind in FORMATS.values() if kind.folder_ending)
 _MENDED = re.compile(rf"_mended\d*(?=\.[^./]+$|(?:{_FOLDER_ENDINGS})/[^/]+$)")
 _SAME_PEAKS = 2e-3
-"""Twice fp16's rounding."""
+"""The relative tolerance for comparing fingerprints: twice fp16's rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class PairingCandidate:
 
     @property
     def is_conversion(self) -> bool:
-        """Its format, its producer, its rounding or its name says that it was made from another model."""
+        """Whether its format, its producer, its rounding or its name says that it was made from another model."""
         named_so = any(map(MADE_BY_A_CONVERTER.fullmatch, SEPARATOR.split(self.stem)[1:]))
         kind = FORMATS[self.format]
         is_rounded = self.coarseness > Precision.FP32.coarseness and not kind.only_converted_from
@@ -77,7 +77,7 @@ class PairingCandidate:
 
 
 def mended_path(path: Path, kind: Format, number: int) -> Path:
-    """For a mixed-precision file that is made from this conversion. It has a folder of its own if that has one."""
+    """The path for a mixed-precision file made from this conversion. It gets a folder of its own if that has one."""
     mark = f"_mended{number if number > 1 else ''}"
     if kind.model_of_folder(folder := path.parent):
         return folder.with_name(folder.name.removesuffix(kind.folder_ending) + mark + kind.folder_ending) / path.name
@@ -85,7 +85,7 @@ def mended_path(path: Path, kind: Format, number: int) -> Path:
 
 
 def mended_from(name: str) -> str:
-    """The reverse. Any other name is returned as it is."""
+    """The inverse of `mended_path`. Any other name is returned as it is."""
     return _MENDED.sub("", name)
 
 
@@ -106,7 +106,7 @@ def share_weights(first: PairingCandidate, second: PairingCandidate) -> bool | N
 
 
 def is_another_network(source: PairingCandidate, model: PairingCandidate) -> bool:
-    """As net_large and net_v2 may be, beside net."""
+    """Whether `model` is a different network despite its similar name, as net_large and net_v2 may be beside net."""
     added = set(SEPARATOR.split(model.base)) - set(SEPARATOR.split(source.base))
     if all(map(_CONVERTERS_WORD.fullmatch, added)):
         return False

@@ -19,7 +19,10 @@ _SHIPPED_IN = ("onnx", "openvino")
 """Where Optimum, transformers.js and sentence-transformers look for a folder's own exports."""
 _SAYS_NOTHING = ("_name_or_path", "transformers_version", "torch_dtype", "dtype", "use_cache")
 _SHARED_LINES = 0.1
-"""Half of an export's lines run the other way than the source's, and quantizers rescale many of the rest."""
+"""The least share of sampled lines that an export must have in common with its source.
+
+It is low because half of the lines are transposed, and quantizers rescale many of the rest.
+"""
 _DECISIVE = 12.0
 """A difference in log-likelihood that rounding makes by chance less than once in 100,000 times."""
 _SAME_BUT_ROUNDED = 2.0**-16
@@ -37,7 +40,7 @@ class FolderOrigin(NamedTuple):
 
 
 def find_origin(export: Export, folders: Sequence[PairingCandidate]) -> FolderOrigin | None:
-    """None if it has nothing to do with any of them."""
+    """Find the folder that an export was made from. None if it is unrelated to all of them."""
     main = export.files[0]
     home = max((each for each in folders if not distance(each, main)[0]), key=lambda each: each.folder, default=None)
     unknown = [each for each in folders if not (each.weights and _weights(export)) and _may_be_of(export, each)]
@@ -58,7 +61,10 @@ def find_origin(export: Export, folders: Sequence[PairingCandidate]) -> FolderOr
 
 
 def stray_reason(model: PairingCandidate, folders: Sequence[PairingCandidate], is_alone: bool) -> str:
-    """For a file with no origin, if it looks like an export of one of these all the same."""
+    """Why a file that looks like an export of one of these folders has no origin.
+
+    Empty if it does not look like one.
+    """
     inside = [each for each in folders if distance(each, model) in ((0, 0), (0, 1))]
     alike = [each for each in folders if is_alone and model.config and _types_agree(each.config, model.config)]
     if not (inside or alike) or not _is_named_as_exports_are([model]):
@@ -69,7 +75,10 @@ def stray_reason(model: PairingCandidate, folders: Sequence[PairingCandidate], i
 
 
 def float_siblings(files: Sequence[PairingCandidate], taken: Collection[str]) -> Iterator[tuple[str, FolderOrigin]]:
-    """With no folder, the finest GGUF file of a model stands in for it. `taken` have a source already."""
+    """Sources for GGUF files that have no folder: the most precise float file of the same model stands in for it.
+
+    The files in `taken` have a source already.
+    """
     floats = sorted((each for each in files if each.info and not each.info.precision.quantized), key=_fineness)
     roots = [
         each
@@ -97,7 +106,7 @@ def _is_same_but_rounded(file: PairingCandidate, finer: PairingCandidate) -> boo
 
 
 def _is_kin(export: Export, source: PairingCandidate) -> bool:
-    """It has some of the source's weights, or else its architecture. A wrong conversion is still a conversion."""
+    """Whether the export has some of the source's weights, or else its architecture, as a wrong conversion would."""
     if not (weights := _weights(export)) or not source.weights:
         return False
     errors, config = _errors(export, source), export.files[0].config
@@ -109,7 +118,11 @@ def _is_kin(export: Export, source: PairingCandidate) -> bool:
 
 
 def _has_shapes_of(own: Array, source: Array) -> bool:
-    """The largest kernel is the table of tokens, where there is one. Only some exports hold it twice."""
+    """Whether two lists of kernel sizes fit one architecture: the same largest kernel, and a similar total of the rest.
+
+    The largest is the token embedding, where there is one. It is left out of the total since some exports hold it
+    twice.
+    """
     if not len(source) or (largest := source.max()) not in own:
         return False
     others, its_others = (each[each != largest].sum() for each in (own, source))
@@ -117,7 +130,7 @@ def _has_shapes_of(own: Array, source: Array) -> bool:
 
 
 def _may_be_of(export: Export, folder: PairingCandidate) -> bool:
-    """Where the weights of either cannot be read."""
+    """Whether an export may come from a folder, judged without weights, for when those of either cannot be read."""
     main = export.files[0]
     if not _types_agree(folder.config, main.config) or _sizes_agree(folder.config, main.config) is False:
         return False
@@ -144,7 +157,10 @@ def _sizes_agree(own: Mapping[str, Any], other: Mapping[str, Any]) -> bool | Non
 
 
 def _likeliest(export: Export, sources: Sequence[PairingCandidate]) -> list[PairingCandidate]:
-    """Those that its weights cannot tell from the best. Fine-tunes differ by far less than four bits round."""
+    """The sources that the export's weights cannot tell from the best.
+
+    Fine-tunes differ far less than 4-bit rounding.
+    """
     weights = _weights(export)
     scores = {each: weights.log_likelihood(_errors(export, each)) if weights else 0 for each in sources}
     return [each for each in sources if scores[each] >= max(scores.values()) - _DECISIVE]
@@ -156,7 +172,7 @@ def _remoteness(folder: PairingCandidate, file: PairingCandidate) -> tuple[int, 
 
 
 def _holds(outer: PairingCandidate, inner: PairingCandidate) -> bool:
-    """As a finished model does its last checkpoint."""
+    """Whether `inner` lies within `outer`'s folder, as a checkpoint does within a finished model's."""
     return outer is not inner and not distance(outer, inner)[0]
 
 

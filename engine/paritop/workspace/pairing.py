@@ -65,7 +65,7 @@ def _origins_of(
 def _adding(
     pairs: list[Pair], models: list[PairingCandidate], origins: dict[PairingCandidate, PairingCandidate]
 ) -> list[Pair]:
-    """Also a pair for each of these models that has an origin, and no source yet."""
+    """`pairs`, plus a pair for each of these models that has an origin and no source yet."""
     taken = {pair.converted for pair in pairs}
     return pairs + [
         Pair(origins[each].name, each.name) for each in models if each in origins and each.name not in taken
@@ -115,7 +115,7 @@ def _pair_up(models: Sequence[PairingCandidate], settled: Iterable[Pair]) -> tup
 
 
 def _twins(lonely: list[PairingCandidate], models: Sequence[PairingCandidate]) -> dict[str, str]:
-    """For those that are the same network as another model in their folder: why that makes no pair."""
+    """For each unpaired model that is the same network as another in its folder, why the two make no pair."""
     by_folder: dict[tuple[str, ...], list[PairingCandidate]] = {}
     for model in models:
         by_folder.setdefault(model.folder, []).append(model)
@@ -133,7 +133,7 @@ def pair_line(source: PairingCandidate, model: PairingCandidate) -> str:
 
 
 def _nearest(sources: list[PairingCandidate], model: PairingCandidate) -> list[PairingCandidate]:
-    """Of two that are as near, net is the original and net_fp32 its copy, unless only one has the model's weights."""
+    """The sources nearest to the model. Among equals, prefer one that has its weights, and then net to net_fp32."""
     sources = least(sources, lambda source: distance(source, model))
     if len(sources) < 2:
         return sources
@@ -190,7 +190,7 @@ def _originals(
     options: dict[PairingCandidate, list[PairingCandidate]],
     seen: tuple[PairingCandidate, ...] = (),
 ) -> list[PairingCandidate]:
-    """A conversion's siblings are not its source: go back to what they were converted from."""
+    """The model's candidate sources, traced back to the originals, since a conversion's siblings are not its source."""
     found = []
     for source in options.get(model, ()):
         if source not in seen:
@@ -200,7 +200,7 @@ def _originals(
 
 
 def _is_variant(model: PairingCandidate, earlier: PairingCandidate) -> bool:
-    """Like net_v2.onnx beside net.onnx: a source in its own right."""
+    """Whether a model is a source in its own right, like net_v2.onnx beside net.onnx."""
     return model.format == earlier.format and model.coarseness <= earlier.coarseness
 
 

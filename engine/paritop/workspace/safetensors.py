@@ -17,7 +17,7 @@ _LONGEST_HEADER = 100_000_000
 
 
 def missing_shard(files: Sequence[Path]) -> str:
-    """The name of the first. Each shard's name says how many there are."""
+    """The name of the first shard that is missing. Each shard's name says how many there are."""
     names = {file.name for file in files}
     series = {(found[1], len(found[2]), found[3], int(found[4])) for found in map(_SHARD.fullmatch, names) if found}
     gaps = [
@@ -28,7 +28,7 @@ def missing_shard(files: Sequence[Path]) -> str:
 
 
 def sample_of(files: Sequence[Path]) -> WeightSample | None:
-    """None if they cannot be read. It takes one small read for each tensor."""
+    """Sample the weights in safetensors files, with one small read per tensor. None if they cannot be read."""
     try:
         found = [each for file in files if file.suffix == ".safetensors" for each in _first_rows(file)]
         return WeightSample.of((shape for shape, _ in found), (row for _, row in found))

@@ -50,7 +50,7 @@ class FolderListing:
     unsupported: list[str] = field(default_factory=list)
     """What is named like a model of a format that paritop does not run."""
     links: list[str] = field(default_factory=list)
-    """Those to other folders with models, which are not searched."""
+    """Symbolic links to other folders with models, which are not searched."""
 
 
 class FolderContents(NamedTuple):
@@ -93,7 +93,10 @@ def _matching(folder: Path, globs: tuple[str, ...]) -> list[Path]:
 
 
 def find_models(folder: Path, ignored: Callable[[str], bool], known: ListingCache) -> FolderListing:
-    """Hidden entries, virtual environments and links to folders are passed over. `known` is brought up to date."""
+    """Search a folder for models, and bring `known` up to date.
+
+    Hidden entries, virtual environments and links to folders are passed over.
+    """
     listing, before, pending = FolderListing(), known.copy(), [""]
     known.clear()
     while pending:
@@ -130,12 +133,12 @@ def models_in(folder: Path) -> list[ModelFiles]:
 
 
 def _is_ignored(name: str, ignored: Callable[[str], bool]) -> bool:
-    """As a file or as a folder."""
+    """Whether the name is ignored, either as a file or as a folder."""
     return ignored(name) or ignored(f"{name}/")
 
 
 def _leads_to_other_models(folder: Path, link: str, before: ListingCache, known: ListingCache) -> bool:
-    """Only its top is looked at, since it may well lead to a data set."""
+    """Whether a link leads out of the folder to models. Only its top level is listed, since it may be a data set."""
     with suppress(OSError):
         if not (folder / link).resolve().is_relative_to(folder.resolve()):
             contents = known[f"{link}/"] = _contents(folder / link, before.get(f"{link}/"))
@@ -144,7 +147,7 @@ def _leads_to_other_models(folder: Path, link: str, before: ListingCache, known:
 
 
 def _contents(path: Path, before: FolderContents | None) -> FolderContents:
-    """A folder is listed again only if a name in it has changed, so a data set beside the models costs nothing."""
+    """List a folder, or reuse `before` if no name in it has changed. So a data set beside the models costs nothing."""
     status = path.stat()
     version = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
     if before and before.version == version:

@@ -20,7 +20,10 @@ async def with_fixed_copy(model: Model, workers: HostWorkers) -> Model:
 
 
 def sharing_noise(source: Model, converted: Model) -> tuple[Model, Model] | None:
-    """None unless it is certain which noise is which: both draw it once, or under the same names."""
+    """Copies of both models with the same fixed noise, or None unless it is certain which noise is which.
+
+    It is certain if both draw noise once, or under the same names.
+    """
     own, other = source.info.noises, converted.info.noises
     is_certain = own == other or len(own) == len(other) == 1
     if is_certain and source.with_fixed_noise and converted.with_fixed_noise:

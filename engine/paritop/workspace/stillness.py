@@ -7,23 +7,26 @@ from pathlib import Path
 from paritop.core.paths import FileStamp, stamp
 
 QUIET_SECONDS = 0.5
-"""A file that vanishes also gets this long to come back, since converters delete before they write."""
+"""How long a file must be unchanged to count as complete.
+
+A file that vanishes also gets this long to come back, since converters delete before they write.
+"""
 _COARSEST_CLOCK_SECONDS = 2.0
 """FAT rounds its times down by this much."""
 
 
 class Stillness:
-    """The files of one model, during one reading of it. Their times run side by side, so the wait is paid once."""
+    """Tracks how long each of a model's files has been unchanged, all at once, so that the wait is paid only once."""
 
     def __init__(self, before: Mapping[Path, FileStamp | None]) -> None:
-        """`before` is how they were at the last reading."""
+        """`before` holds the files' stamps at the last reading."""
         self._before = before
         self._since: dict[Path, tuple[FileStamp | None, float]] = {}
         for path in before:
             self.look(path)
 
     def look(self, path: Path) -> tuple[FileStamp | None, float]:
-        """Its stamp, and the seconds for which it is known to have had that."""
+        """A file's stamp, and the seconds for which it is known to have been unchanged."""
         seen, now = stamp(path), time.monotonic()
         if path not in self._since:
             has_changed = self._before.get(path, seen) != seen  # Then it is fresh, whatever its times say.

@@ -16,13 +16,13 @@ from .pickles import Call, NotDataError, Pickle, StoredTensor
 _PROGRAM, _EARLY_PROGRAM = "models/model.json", "serialized_exported_program.json"
 _LAYOUT_VERSION = b"0"
 _USED_METADATA = ("stack_trace", "nn_module_stack", "torch_fn")
-"""Of a node. torch resolves names in some of the rest."""
+"""The keys of a node's metadata that are kept. torch resolves names in some of the others."""
 _OBJECT_LOADERS = {"custom_obj_": "script", "opaque_obj_": "python"}
 _SAVE_AGAIN = "Save it again with torch.export.save"
 
 
 class ArchiveError(ValueError):
-    """Its text follows the file's name, and ends with the next step."""
+    """A .pt2 cannot be read. The message follows the file's name, and ends with the next step."""
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def reading() -> Iterator[None]:
 
 
 class Archive:
-    """A value in it is a `StoredTensor` wherever that can be had, and is otherwise left as a `Pickle`."""
+    """The contents of a .pt2. Each value is a `StoredTensor` where it can be read as one, and otherwise a `Pickle`."""
 
     def __init__(self, path: Path) -> None:
         self._zip = zipfile.ZipFile(path)
@@ -55,7 +55,7 @@ class Archive:
 
     @cached_property
     def program(self) -> Any:
-        """Its JSON."""
+        """The exported program, parsed from its JSON."""
         if not {_PROGRAM, _EARLY_PROGRAM} & set(self._entries):
             is_compiled = any("aotinductor" in name for name in self._entries)
             holds = "only code that AOTInductor compiled" if is_compiled else "no program"
@@ -91,7 +91,7 @@ class Archive:
 
     @property
     def pickles(self) -> list[Pickle]:
-        """Those that must be run to load it."""
+        """The pickles that must be executed to load the model."""
         parts = (self.weights, self.constants, self.examples)
         values = (each for part in parts for each in (part.values() if isinstance(part, dict) else [part]))
         return [each for each in values if isinstance(each, Pickle)]
@@ -108,7 +108,7 @@ class Archive:
         return json.loads(self._read(name))["config"] if is_used else None
 
     def _read(self, *names: str) -> bytes:
-        """The first of these that it has."""
+        """Read the first of these entries that the archive has."""
         return self._zip.read(self._entries[next((name for name in names if name in self._entries), names[0])])
 
     def _values(self, kind: str, early: str) -> dict[str, StoredTensor | Pickle] | Pickle:
@@ -148,13 +148,16 @@ def _with_used_metadata(part: dict[str, Any]) -> dict[str, Any]:
 
 
 def dataclass_fields(context: Any) -> list[str] | None:
-    """Those that hold a value, if this is what torch records of a dataclass: they, and those that are None."""
+    """The names of the fields that hold a value, if `context` is torch's record of a dataclass.
+
+    That record is two lists: these fields, and the fields that are None.
+    """
     is_pair = isinstance(context, list) and [type(each) for each in context] == [list, list]
     return context[0] if is_pair else None
 
 
 def _leaves(saved: Pickle, value: Any, structure: Any) -> Iterator[Any]:
-    """The structure says where they are in a container, so the container's own class is not needed."""
+    """Flatten a container. `structure` says where its leaves are, so the container's class is not needed."""
     kind, children = structure["type"], structure["children_spec"]
     if kind is None:
         yield value if value is None or isinstance(value, (bool, int, float, str)) else saved.tensor(value)

@@ -24,9 +24,9 @@ _FACTORIES = ("list", "dict", "set", "tuple", "int", "float")
 
 class EmbeddedCode(NamedTuple):
     parts: list[str]
-    """In words."""
+    """A description of each piece of code."""
     digest: str
-    """Of all that decides what runs. The elements of tensors are no part of it."""
+    """A hash of all that decides what runs. It leaves out the elements of tensors."""
 
 
 def code_in(archive: Archive) -> EmbeddedCode | None:
@@ -74,7 +74,10 @@ def _is_literal(argument: Any) -> bool:
 
 
 def _is_plain_structure(text: str, is_pasted: bool) -> bool:
-    """The keys of the inputs are pasted into code. An enum and a defaultdict make torch import a module."""
+    """Whether a serialized pytree spec can be loaded without running code from the file.
+
+    torch pastes the keys of the inputs into code, and an enum or a defaultdict makes it import a module.
+    """
 
     def is_plain(structure: Any) -> bool:
         kind, context = structure["type"], structure["context"]
@@ -114,7 +117,7 @@ _RULES: dict[str, Callable[[str], object]] = {
 
 
 def _without_metadata(part: Any, key: str = "") -> Any:
-    """Moving a line of the model's source changes that of its nodes."""
+    """Drop the nodes' metadata, which changes when a line of the model's source merely moves."""
     if isinstance(part, dict):
         kept = (name for name in part if (key, name) != ("nodes", "metadata") or "target" not in part)
         return {name: _without_metadata(part[name], name) for name in kept}

@@ -38,7 +38,10 @@ def is_plain_key(text: str) -> bool:
 
 
 def _is_plain(text: str, operands: Callable[[ast.expr], list[ast.expr] | None]) -> bool:
-    """Numbers and operations are plain. Of any other node, `operands` gives what is left to look at, or None."""
+    """Whether an expression has only numbers, operations, and nodes that `operands` accepts.
+
+    For any other node, `operands` returns the subexpressions that are left to check, or None to reject it.
+    """
     if not _CHARACTERS.fullmatch(text):
         return False
     try:
@@ -57,7 +60,10 @@ def _is_plain(text: str, operands: Callable[[ast.expr], list[ast.expr] | None]) 
 
 
 def _size_operands(node: ast.expr) -> list[ast.expr] | None:
-    """sympy's functions evaluate any string that they are given, so only a symbol and a float may have one."""
+    """The subexpressions to check in a node of a symbolic size, or None if the node is not allowed.
+
+    sympy's functions evaluate any string that they are given, so only `Symbol` and `Float` may take one.
+    """
     if isinstance(node, ast.Name):
         return [] if _SIZE_NAMES.fullmatch(node.id) else None
     if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
@@ -78,7 +84,7 @@ def _guard_operands(node: ast.expr) -> list[ast.expr] | None:
 
 
 def _is_of_input(node: ast.expr) -> bool:
-    """As in `L['batch']['ids'].size()[1]`."""
+    """Whether the expression only reads from an input, as `L['batch']['ids'].size()[1]` does."""
     while not isinstance(node, ast.Name):
         if isinstance(node, ast.Call):
             is_method = isinstance(node.func, ast.Attribute) and node.func.attr in _TENSOR_METHODS

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 OPERATOR = re.compile(r"torch\.ops\.(?!higher_order\.)(\w+)\.(\w+)\.\w+", re.ASCII)
-"""One with a schema: its namespace and its name."""
+"""Matches an operator that has a schema, and captures its namespace and its name."""
 REACH_FILES = ("from_file", "save")
-"""Those of ATen's that open a file."""
+"""The ATen operators that open a file."""
 _COMPUTING = {
     "aten": rf"(?!({'|'.join(REACH_FILES)})$).*",
     "prims": ".*",

@@ -70,7 +70,10 @@ class Call(dict):  # type: ignore[type-arg]
 
 
 class _Recorder(pickle._Unpickler):
-    """The unpickler that is written in C would allocate as much memory as an index in the file tells it to."""
+    """An unpickler that records calls and makes none.
+
+    It builds on the Python unpickler, since the C one allocates as much memory as an index in the file tells it to.
+    """
 
     def __init__(self, program: bytes, names: set[str]) -> None:
         super().__init__(io.BytesIO(program))
@@ -88,7 +91,7 @@ class Pickle:
     def __init__(self, content: bytes, loader: str = "torch") -> None:
         """`loader` is "torch" for `torch.load`, "script" for a TorchScript object and "python" for `pickle.loads`."""
         self.loader, self.program = loader, content
-        """Its instructions: all of it but the elements of its tensors."""
+        """`program` is the pickle's instructions, without the elements of its tensors."""
         self._storages: dict[str, zipfile.ZipInfo] = {}
         self._archive: zipfile.ZipFile | None = None
         if loader == "torch" and content.startswith(b"PK\x03\x04"):
@@ -107,7 +110,7 @@ class Pickle:
 
     @property
     def value(self) -> Any:
-        """Made of Python's own types and of `Call`s. None if it cannot be read so."""
+        """The unpickled value, made of built-in types and `Call`s. None if it cannot be read that way."""
         return self._recorded[0] if self._archive else None
 
     @property
@@ -140,7 +143,10 @@ class Pickle:
         return StoredTensor(self._archive, entry, dtype, sizes, strides, offset, requires_grad=bool(requires_grad))
 
     def runnable(self) -> bytes:
-        """For its loader. It is packed anew, so that another reader of archives finds no other instructions in it."""
+        """The bytes to hand to the real loader.
+
+        An archive is packed anew, so that another zip reader cannot find different instructions in it.
+        """
         if not self._archive:
             return self.program
         packed = io.BytesIO()

@@ -61,7 +61,7 @@ class CellPlanner:
         return {name: target for name, target in self.targets.items() if not chosen or name in chosen}
 
     def cells(self) -> dict[Cell, CellPlan]:
-        """Each pair's host cell comes before its others."""
+        """The plan of every cell. Each pair's host cell comes before its others."""
         config = self.folder.config
         shared = SharedOptions(**{key: getattr(config, key) for key in SharedOptions.__struct_fields__})
         plans: dict[Cell, CellPlan] = {}
@@ -217,7 +217,7 @@ def _names_tensors(options: CheckOptions) -> bool:
 
 
 def _require_whole(converted: Model, row: Row) -> None:
-    """No file of an export may be left out of its check."""
+    """Raise MismatchError if the check would leave out a file of the export."""
     layout = converted.decoder
     run = {each.file for each in (layout.first, layout.later, layout.encoder) if each} if layout else {0}
     if len(run) <= len(row.parts[1]):
@@ -228,5 +228,5 @@ def _require_whole(converted: Model, row: Row) -> None:
 
 
 def _has_declared_inputs(options: CheckOptions) -> bool:
-    """Then the files are run as they are."""
+    """Whether paritop.toml declares the inputs, in which case the files are run as they are and not stepped."""
     return bool(options.rule.inputs or options.rule.sequence or options.generator)

@@ -21,7 +21,10 @@ def conversion(
     made: Sequence[Path],
     is_folder: bool,
 ) -> Conversion:
-    """`values` fill the placeholders. `own` are the source model's files, and `extra` those of `depends`."""
+    """Build the `Conversion` for a rule and a source.
+
+    `values` fill the placeholders. `own` are the source model's files, and `extra` those of `depends`.
+    """
     label, output = values["precision"], values["converted"]
     values = {**values, **{key: f"./{values[key]}" for key in ("source", "converted") if values[key].startswith("-")}}
     words = split_command(rule.convert) + split_command(rule.convert_args.get(label, ""))
@@ -49,7 +52,7 @@ def conversion(
 
 
 def _approval_text(rule: PairRule, label: str) -> str:
-    """All that decides what runs, so that no edit to paritop.toml slips past an approval."""
+    """The text that the user approves. It holds all that decides what runs, so that no edit bypasses an approval."""
     text = "".join(f"{name}={value!r} " for name, value in rule.convert_env.items()) + rule.convert
     text += "".join(f" [{key}: {arguments}]" for key, arguments in rule.convert_args.items())
     used = text + rule.converted * ("{converted}" in text)

@@ -1,4 +1,4 @@
-"""Seeing a pair of decoders alike, as tokens to logits, where their files take different inputs."""
+"""Wrapping a pair of decoders in one interface, tokens to logits, where their files take different inputs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,7 +23,10 @@ _GENERATION = "generation_config.json"
 
 
 def as_decoders(source: Side, converted: Side) -> tuple[Model, Model] | None:
-    """None unless both are decoders. Two files with the same inputs are compared as they are, cache and all."""
+    """Both sides as stepped decoders, or None unless both are decoders.
+
+    Also None for two files with the same inputs, which are compared as they are, cache and all.
+    """
     if (own_info := source[0][0].info).is_open and not own_info.decoder_signatures:
         return None
     sides = [_with_decoder_signatures(models) for models, _ in (source, converted)]
@@ -42,14 +45,14 @@ def as_decoders(source: Side, converted: Side) -> tuple[Model, Model] | None:
 
 
 def as_decoder(side: Side) -> Model | None:
-    """For a recording of scripts."""
+    """One model as a stepped decoder, for a recording of scripts. None if it is not a decoder."""
     models = _with_decoder_signatures(side[0])
     layout = read_layout(_callees(models), _card(side[1]).head_shape)
     return _stepped(models, replace(layout, vocabulary=_vocabulary(layout))) if layout else None
 
 
 def as_decoder_for(function: UserFunction, converted: Side, names_tensors: bool) -> Model | None:
-    """None unless it is a decoder, and its source is a function that can be stepped with it.
+    """The conversion as a stepped decoder, or None unless the source function can be stepped with it.
 
     Where the user names the conversion's own tensors and the function takes them, both are run as they are.
     """
@@ -108,7 +111,8 @@ def _vocabulary(layout: DecoderLayout) -> int | None:
 
 
 def _gives_logits(layout: DecoderLayout) -> bool:
-    """An embedder has hidden states in their place, and a classifier a few labels."""
+    """Whether the output is logits over the vocabulary, and not an embedder's hidden states or a classifier's labels.
+    """
     width, rows = (layout.first.logits.shape or (None,))[-1], layout.first.roles[Role.TOKENS].id_limit
     if isinstance(width, int) and rows:
         return 2 * width > rows

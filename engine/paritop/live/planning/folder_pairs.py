@@ -35,7 +35,7 @@ class Pairing:
 
 
 def pair_all(entries: Mapping[str, CatalogEntry], declared: Sequence[Pair], found: Survey) -> Pairing:
-    """Its pairs are the `declared` ones, and one for every other conversion that has a source."""
+    """Pair all models: the `declared` pairs, and one for every other conversion that has a source."""
     has_folders = any(each.found.kind.folder_weights for each in entries.values())
     models = [_candidate(entry, found, has_folders) for _, entry in sorted(entries.items())]
     inner = {path for each in entries.values() for path in each.found.files[1:]}  # As sentence-transformers' modules.
@@ -91,7 +91,10 @@ def pair_all(entries: Mapping[str, CatalogEntry], declared: Sequence[Pair], foun
 
 
 def _may_be_a_source(folder: PairingCandidate) -> bool:
-    """Other libraries write a config.json too. One that is damaged leaves its folder a source, and is an error."""
+    """Whether a folder with a config.json can be a source: it names a model type, and is not quantized.
+
+    Other libraries write a config.json too. With a damaged one the folder stays a source, and its check is an error.
+    """
     is_known = folder.config.keys() & {"model_type", "pretrained_cfg"}  # The second is timm's.
     return not folder.config or bool(is_known and not _is_quantized(folder))
 
@@ -143,7 +146,7 @@ def _hops(pairs: Sequence[Pair], files: Sequence[PairingCandidate], found: Surve
 def _do_without(
     obstacles: Mapping[str, str], origins: dict[Export, FolderOrigin], own: Sequence[Pair]
 ) -> dict[Pair, str]:
-    """Where a folder cannot be run, and its exports have pairs among themselves, those stand. Each gets a note."""
+    """Drop a folder that cannot be run as a source, if its exports pair among themselves. Returns a note per pair."""
     notes: dict[Pair, str] = {}
     for folder, obstacle in obstacles.items():
         exports = [each for each, origin in origins.items() if origin.sources[0].name == folder]
@@ -175,7 +178,7 @@ def _candidate(entry: CatalogEntry, found: Survey, with_config: bool) -> Pairing
 
 @lru_cache(1024)
 def _config(files: StampedFiles) -> Mapping[str, Any]:
-    """onnxruntime-genai has the same sizes in a file of its own."""
+    """The model's config.json, plus the sizes that onnxruntime-genai keeps in a file of its own."""
     with suppress(ModelError, AttributeError, TypeError):  # The check reports it.
         card = ModelCard.read(files, {})
         model = card.genai_config.get("model", {})

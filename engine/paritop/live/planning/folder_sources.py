@@ -25,11 +25,11 @@ _IF_LEFT_OUT = {
     "pixel_mask": "it is right only for pictures with no padding",
     "position_ids": "",
 }
-"""The inputs that a model can do without."""
+"""The optional inputs, each with what follows for a conversion that lacks it."""
 _BEFORE_THE_HEAD = re.compile(r".*hidden_state|pooler_output|token_embeddings|sentence_embedding|extract_features")
 _AN_ANSWER = re.compile(r"logits|sentence_embedding")
 _TOGETHER = ({"start_logits", "end_logits"}, {"logits", "pred_boxes"})
-"""Neither is of use without the other, unless there are masks."""
+"""Outputs that are only of use together, unless the model also gives masks."""
 _MOST_GUESSES = 4
 
 
@@ -73,7 +73,7 @@ def _by_name(own: Sequence[TensorSpec], other: Sequence[TensorSpec], rule: PairR
 
 
 def _inputs(own: Signature, other: Signature, rule: PairRule, move: ChannelMove) -> Bound:
-    """This only chooses which are given. Which is which is left to the mapping."""
+    """Choose which of the source's inputs are fed. Which is which is left to the mapping."""
     bound = _by_name(own.inputs, other.inputs, rule, move)
     for spec in sorted((each for each in own.inputs if each.name not in bound), key=lambda each: not _is_needed(each)):
         free = [each for each in other.inputs if each not in bound.values()]
@@ -100,7 +100,10 @@ def _outputs(own: Signature, other: Signature, rule: PairRule, move: ChannelMove
 def _require_counterparts(
     name: str, own: Signature, inputs: Bound, outputs: Bound, other: Signature, rule: PairRule
 ) -> None:
-    """Without them nothing can be said of the conversion, so it is no `fail`."""
+    """Raise ModelError if the source lacks an input or a main output of the conversion.
+
+    Nothing can then be said of the conversion, so it is no `fail`.
+    """
     step = "Use the folder that it was exported from, or say which is which with `names` in paritop.toml"
     if strange := [spec for spec in other.inputs if spec not in inputs.values()]:
         raise ModelError(f"it takes {_listed(strange)}, but {name} takes only {_listed(own.inputs)}. {step}")

@@ -33,11 +33,14 @@ class ModelsFolder:
         self.config = fixed or load.load(path)
         self.config_problem = ""
         self.notes: tuple[str, ...] = ()
-        """For every result."""
+        """Notes that are added to every result."""
         self.survey = Survey()
         self.plan = Plan()
         self.unread: tuple[str, ...] = ()
-        """New models. Pairing needs to know each, so until they are read the pairs stay as they were."""
+        """New models that are still being read.
+
+        Pairing needs all of them, so the pairs stay as they were until then.
+        """
         self._listings: ListingCache = {}
         self._doubted: set[Path] | None = set()
         """The folders to list again at the next scan, whatever their times say. None stands for all."""
@@ -72,7 +75,7 @@ class ModelsFolder:
         return "function" if script_of(source) else ""
 
     def files_of(self, source: str) -> list[Path]:
-        """All those of a model, as last read."""
+        """All the files of a model, as last read."""
         return list(entry.stamps) if (entry := self.catalog.entries.get(source)) else []
 
     def matters(self, path: Path) -> bool:
@@ -98,7 +101,10 @@ class ModelsFolder:
         return known.goes_beyond_models and survey(self.path, self.config, known.listing, self._data) != known
 
     def doubt_listings(self, paths: Sequence[Path] | None) -> None:
-        """These have come or gone, or any may have. On exFAT that leaves the times of their folders as they were."""
+        """Have the next scan list the folders of these created or deleted paths again, or all folders for None.
+
+        On exFAT such a change leaves a folder's times as they were.
+        """
         if paths is None or self._doubted is None:
             self._doubted = None
         else:

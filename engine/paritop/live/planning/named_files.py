@@ -16,7 +16,7 @@ from paritop.errors import ModelError
 
 
 def named_files(folder: Path, pattern: str, suffixes: tuple[str, ...] = ("",)) -> StampedFiles:
-    """A folder stands for all the files in it."""
+    """The files that a path or a glob names, with their stamps. A folder stands for all the files in it."""
     paths = []
     for path in (folder / name for name in expand_glob(folder, pattern)):
         paths += files_inside(path) or [path]
@@ -24,7 +24,10 @@ def named_files(folder: Path, pattern: str, suffixes: tuple[str, ...] = ("",)) -
 
 
 def data_files(folder: Path, name: str, columns: Iterable[Columns]) -> DataFiles:
-    """`columns` are all the ways in which some pair reads a table."""
+    """The files of a data set, with the samples and labels that they refer to.
+
+    `columns` are all the ways in which some pair reads a table.
+    """
     path = Path(os.path.normpath(folder / name.replace("\\", "/")))
     files = tuple((Path(os.path.normpath(each)), seen) for each, seen in named_files(folder, name))
     paths, others = [each for each, _ in files], list[Path]()
@@ -38,12 +41,12 @@ def data_files(folder: Path, name: str, columns: Iterable[Columns]) -> DataFiles
 
 
 def stamped(paths: Iterable[Path]) -> StampedFiles:
-    """Those that exist, each once."""
+    """The paths that exist, each once and with its stamp."""
     return tuple((path, seen) for path in dict.fromkeys(paths) if (seen := stamp(path)))
 
 
 def _led_to(file: Path) -> list[Path]:
-    """By a data.yaml: the lists of its pictures, and the pictures."""
+    """The files that a data.yaml refers to: the lists of its pictures, and the pictures."""
     try:
         described = data_yaml.DataYaml.read(file)
         return [*described.places, *described.pictures()]

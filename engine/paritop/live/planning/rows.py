@@ -109,7 +109,8 @@ def _mended(entries: Mapping[str, CatalogEntry], declared: Collection[Pair]) -> 
 
 
 def _may_be_no_model(entry: CatalogEntry) -> bool:
-    """Other files have its suffix too, and its runtime, which had the chance, does not take it for a model."""
+    """Whether a file that failed to load may be no model at all: its suffix is ambiguous, and its runtime refused it.
+    """
     never_tried = isinstance(entry.problem, UnavailableError | UnapprovedError | RunnerLostError)
     return not (never_tried or entry.found.kind.is_surely_model(entry.name))
 
@@ -128,7 +129,7 @@ def _out_of_reach(found: Survey, models: Collection[str]) -> Iterator[Unpaired]:
 
 
 def _beside_near_miss(model: Unpaired, near_misses: Sequence[str], folder: Path) -> Unpaired:
-    """Its user may expect a checkpoint of the same name to be its source."""
+    """Explain why a checkpoint of the same name is not this unpaired model's source, as its user may expect."""
     stem = PurePosixPath(model.path).name
     name = next((each for each in near_misses if stem.startswith(PurePosixPath(each).stem)), "")
     if not name or model.reason != LONELY:

@@ -18,14 +18,17 @@ _MAX_BYTES = 1 << 20
 
 
 def scripts_of_command(folder: Path, command: Sequence[str]) -> StampedFiles:
-    """Those that it names, also within a `sh -c`, with all that they import or name in turn."""
+    """The scripts that a command names, also within a `sh -c`, with all that they import or name in turn."""
     program = [folder / command[0]] if is_path(command[0]) and not Path(command[0]).is_absolute() else []
     words = [*command, *_WORD.findall(" ".join(command))]
     return with_imports(folder, [*program, *_named(folder, folder, words)])
 
 
 def with_imports(folder: Path, scripts: Iterable[Path]) -> StampedFiles:
-    """Modules are looked for beside the first script that leads to them, and in `folder`, where the scripts run."""
+    """The scripts, and the local files that they import or name, recursively.
+
+    Modules are looked for beside the first script that leads to them, and in `folder`, where the scripts run.
+    """
     found: dict[Path, FileStamp] = {}
     pending = [(script, script.parent) for script in scripts]
     while pending:
@@ -53,7 +56,7 @@ def _named(folder: Path, beside: Path, words: Sequence[str]) -> Iterator[Path]:
 
 
 def _module_files(root: Path, name: str) -> Iterator[Path]:
-    """All that importing it may run, whether they exist or not."""
+    """The files that importing a module may run, whether they exist or not."""
     for part in filter(None, name.split(".")):
         root /= part
         yield from (Path(f"{root}.py"), root / "__init__.py")
@@ -61,7 +64,7 @@ def _module_files(root: Path, name: str) -> Iterator[Path]:
 
 @lru_cache(4096)
 def _imports(path: Path, seen: FileStamp) -> tuple[tuple[int, str], ...]:
-    """Each with the number of its leading dots."""
+    """The modules that a script imports, each with the number of its leading dots."""
     try:
         with warnings.catch_warnings(action="ignore"):
             nodes = list(ast.walk(ast.parse(_start(path, _MAX_BYTES))))

@@ -48,16 +48,16 @@ class Claim:
 class Survey:
     listing: FolderListing = field(default_factory=FolderListing)
     models: dict[str, ModelFiles] = field(default_factory=dict)
-    """Those of the listing, and those that paritop.toml names."""
+    """The models of the listing, and those that paritop.toml names."""
     recordings: dict[str, Recording] = field(default_factory=dict)
-    """Those in ONNX's layout, which need no configuration."""
+    """The recordings in ONNX's test data layout, which need no configuration."""
     recorded_from: dict[str, str] = field(default_factory=dict)
     claims: list[Claim] = field(default_factory=list)
     files: dict[str, StampedFiles] = field(default_factory=dict)
     """What each other path or glob in paritop.toml names."""
     conversions: list[Conversion] = field(default_factory=list)
     data: dict[str, DataFiles] = field(default_factory=dict)
-    """By each `data` of paritop.toml, and by that of the command line."""
+    """The files for each `data` of paritop.toml, and for that of the command line."""
     model_files: dict[Path, StampedFiles] = field(default_factory=dict)
     """For each folder with a model, the files that say how it is fed."""
     parts: set[str] = field(default_factory=set)
@@ -79,7 +79,10 @@ class Survey:
 
 
 def survey(folder: Path, config: Config, listing: FolderListing, data: str = "") -> Survey:
-    """`listing` is what a search of the folder found, and `data` is that of the command line."""
+    """Look up on disk all that the listing and paritop.toml name.
+
+    `listing` is what a search of the folder found, and `data` is that of the command line.
+    """
     found, ignored = Survey(listing, dict(listing.models)), ignore_spec(config.ignore)
     for name in listing.recordings:
         if recording := find_recording(folder, name):
@@ -139,7 +142,7 @@ def _beside(folder: Path, name: str, ignored: GitIgnoreSpec) -> Iterator[tuple[s
 def _claims(
     folder: Path, rule: PairRule, precisions: tuple[str, ...], ignored: GitIgnoreSpec, models: dict[str, ModelFiles]
 ) -> Iterator[Claim]:
-    """Also adds to `models` those that the search passed over."""
+    """The `Claim`s of a rule, for each source and precision. Adds to `models` those that the search passed over."""
 
     def models_at(literal: str, pattern: str) -> list[str]:
         is_literal = os.path.lexists(folder / tidy_name(folder, literal))

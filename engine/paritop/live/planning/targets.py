@@ -42,7 +42,7 @@ class TargetList:
 
 
 def host_targets(config: Config, folder: Path, workers: HostWorkers) -> dict[str, HostTarget]:
-    """`host` is always the first. A [[target]] of that name changes its options."""
+    """The host's targets by name, `host` first. A [[target]] of that name changes its options."""
     return {HOST: HostTarget(workers)} | {rule.name: _target(rule, folder, workers) for rule in config.target}
 
 

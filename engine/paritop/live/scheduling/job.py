@@ -29,7 +29,7 @@ class Phase(Enum):
 @dataclass
 class Job:
     basis: CheckSpec | Result | None = None
-    """What `task` or `result` comes from."""
+    """The spec or the ready-made result that `task` or `result` comes from."""
     phase: Phase = Phase.NEW
     task: asyncio.Task[None] | None = None
     check: Check | None = None
@@ -61,7 +61,10 @@ class Job:
         return self.phase not in (Phase.NEW, Phase.DONE) and not self.held
 
     def hold(self, why: Stage) -> None:
-        """An inspection goes on, since a file is often saved with the same content. A cancelled check starts anew."""
+        """Mark the result as not current, and cancel a running check, which then starts anew.
+
+        An inspection goes on, since a file is often saved with the same content.
+        """
         self.held = why
         if self.phase is Phase.CHECKING or (self.result is not None and self.result.reason is Reason.CANCELLED):
             self.discard()

@@ -11,7 +11,7 @@ from paritop.runners.workers import HostWorkers
 
 
 class MemoryBudget:
-    """Half of the memory is for checks. One that needs more runs alone."""
+    """Shares half of the host's memory among checks. A check that needs more than that runs alone."""
 
     def __init__(self, workers: HostWorkers) -> None:
         self._workers = workers
@@ -20,7 +20,10 @@ class MemoryBudget:
 
     @asynccontextmanager
     async def holding(self, check_spec: CheckSpec) -> AsyncIterator[None]:
-        """Nothing in the block may wait for another check."""
+        """Reserve the memory that a check needs, waiting until it is free.
+
+        The block must not wait for another check.
+        """
         if not is_large(check_spec):
             yield
             return

@@ -10,7 +10,7 @@ INTERVAL_SECONDS = 0.5
 
 
 class StepReporter:
-    """An inspection that ends within the interval says nothing."""
+    """Reports an inspection's progress at intervals. One that ends within the first interval reports nothing."""
 
     def __init__(self, cell: Cell, emit: Callable[[Inspecting], None]) -> None:
         self._cell, self._emit = cell, emit

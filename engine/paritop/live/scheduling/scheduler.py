@@ -34,9 +34,9 @@ from paritop.verdict.decision import failing_probe, is_settled, so_far
 from paritop.verdict.evidence import Standing
 
 _COURTESY_SECONDS = 2.0
-"""How long an inspection lets other verdicts go first. One of them may hang."""
+"""How long an inspection waits for other checks to finish first. It is limited because one of them may hang."""
 _RETRY_SECONDS = (1, 3, 10)
-"""A lost worker may have been killed from outside. One that hung gets only the first of these."""
+"""The delays before retries after losing a worker, which may have been killed from outside. A hang gets one retry."""
 
 
 class Scheduler:
@@ -51,7 +51,7 @@ class Scheduler:
     ) -> None:
         """`on_retry` asks for an `update`. Without it only an inspection that crashed is tried again."""
         self.first: Pair | None = None
-        """Its checks go before all others. After them, the latest to be planned go first."""
+        """The pair whose checks go before all others. After them, the latest to be planned go first."""
         self._emit, self._on_change, self._on_retry = emit, on_change, on_retry
         self._updates = 0
         self._resources, self._inspector, self._memory = resources, inspector, memory
@@ -68,11 +68,11 @@ class Scheduler:
         return list(self._jobs)
 
     def results(self) -> dict[Cell, Result | None]:
-        """None where there is no current result."""
+        """Each cell's current result, or None where it has none."""
         return {cell: job.current for cell, job in self._jobs.items()}
 
     def check_specs(self) -> dict[Cell, CheckSpec]:
-        """Those that the cells' results come from, or will."""
+        """The spec that each cell's result comes from, or will."""
         return {cell: job.check.check_spec for cell, job in self._jobs.items() if job.check}
 
     async def values(self, cell: Cell, sample: int, layer: str | None) -> Values:
@@ -92,7 +92,10 @@ class Scheduler:
         return await self._inspector.values(job.inspected, job.found.matches[layer], which)
 
     def for_advice(self, cell: Cell) -> tuple[Cell, Job]:
-        """Advice runs on the host's CPU, so for any other cell it is the host's. The two must then need it alike."""
+        """The cell and the job to base advice on.
+
+        Advice runs on the host's CPU, so any other cell uses the host's. Both must then pass, or neither.
+        """
         own = self._jobs.get(cell)
         target = own.basis.target if own and isinstance(own.basis, CheckSpec) else None
         chosen = cell if isinstance(target, HostTarget) and not target.options.gpu else Cell(cell.pair, HOST)
@@ -126,7 +129,7 @@ class Scheduler:
         return len(busy)
 
     def update(self, plans: Mapping[Cell, CellPlan], targets: Mapping[str, Target], paused: bool) -> None:
-        """`plans` lists each pair's host cell before its others."""
+        """Start, hold or discard jobs to match the plans. `plans` lists each pair's host cell before its others."""
         self._updates += 1
         for cell in self._jobs.keys() - plans.keys():
             self._jobs[cell].discard()
@@ -222,7 +225,7 @@ class Scheduler:
     def _remember_failing_probe(
         self, cell: Cell, check: Check, found: LayerInspection | None, result: Result
     ) -> Result:
-        """The next check tries it first, and says so once it agrees."""
+        """Remember the probe that failed, so that the next check tries it first and says so once it agrees."""
         remembered = self._resources.failing_probes
         if probe := failing_probe(check.outputs.evidence, found.evidence if found else None):
             remembered[cell] = probe
@@ -233,7 +236,7 @@ class Scheduler:
         return result
 
     async def _inspect(self, check: Check, leader: Job | None, report: ReportStep) -> tuple[LayerInspection, Check]:
-        """Also returns the check that the layers come from. Another target is inspected only if it must be."""
+        """Inspect a check's layers, or reuse the host's inspection if it applies. Also returns the check inspected."""
         while leader and not leader.done.is_set():
             await leader.done.wait()
         host = leader.check if leader and leader.check and leader.check.outputs.samples else None
