@@ -1,4 +1,4 @@
-"""What many checks need alike: generated samples, and a source's outputs on them."""
+"""A cache of what many checks share: generated samples, and a source's outputs on them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Hashable
@@ -60,7 +60,10 @@ class SampleCache:
         return outputs
 
     async def _spill(self, owner: Hashable, key: Hashable, outputs: Tensors) -> bool:
-        """A stepped source's logits are kept on disk, for as long as it is in the folder."""
+        """Store a stepped source's logits on disk for as long as it is in the folder.
+
+        Returns whether they were stored.
+        """
         if isinstance(owner, Model) and owner.decoder:
             with suppress(OSError):
                 self._spills[owner] = spill = self._spills.get(owner) or Spill()
@@ -68,7 +71,7 @@ class SampleCache:
         return False
 
     async def answer(self, owner: Hashable, question: Hashable, work_out: Callable[[], Awaitable[T]]) -> T:
-        """Something small that is found out about a source, once for all its conversions."""
+        """Compute a small fact about a source once, and cache it for all its conversions."""
         async with self._turns.setdefault(key := (owner, question), asyncio.Lock()):
             if key not in self._answers:
                 self._answers[key] = await work_out()
@@ -95,7 +98,7 @@ class SampleCache:
             self._spills.pop(owner).close()
 
     def keep_only(self, owners: Collection[Hashable]) -> None:
-        """A model stays whichever way it was called, for its next conversion."""
+        """Drop the entries of all other owners. A model is known by its hash, so it stays however it was called."""
         known = {*self._spills, *(key[0] for key in (*self._outputs, *self._streamed, *self._answers))}
         digests = {each.digest for each in owners if isinstance(each, Model)}
         self.forget({each for each in known - {*owners} if not (isinstance(each, Model) and each.digest in digests)})

@@ -19,7 +19,7 @@ _WHITE_IN_16_BITS = 65535
 
 
 def open_picture(path: Path, grey: bool) -> "Image":
-    """Upright, with pixels from 0 to 255. One of 16 bits keeps its depth, as grey floats."""
+    """Open a picture upright, with pixels from 0 to 255. A 16-bit one keeps its depth, as grey floats."""
     from PIL import Image, ImageOps
 
     try:

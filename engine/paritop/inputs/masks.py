@@ -14,11 +14,11 @@ class AttentionMask:
     padding: Array | None = None
     """True at each hidden position, by batch and token. None unless there is one mask, and it hides some."""
     _by_output: Mapping[str, tuple[Array, int]] = field(default_factory=dict)
-    """The same for each output that has an entry for each token, with the axis of those."""
+    """For each output that has an entry per token: the hidden positions, and its token axis."""
 
     @classmethod
     def of(cls, plans: Sequence[InputPlan], inputs: Tensors) -> "AttentionMask":
-        """Only an input that the source is known to treat as a padding mask hides anything."""
+        """The mask of one sample. Only an input that the source is known to treat as a padding mask hides anything."""
         masks = [(plan.mask, inputs[plan.name] == plan.mask.padding) for plan in plans if plan.mask]
         by_output = {name: (where, axis) for mask, where in masks if where.any() for name, axis in mask.token_axes}
         hides = len(masks) == 1 and masks[0][1].any() and not masks[0][0].is_filled_in
@@ -35,7 +35,7 @@ class AttentionMask:
         return np.moveaxis(padding.reshape(*padding.shape, *[1] * (source.ndim - 2)), (0, 1), axes)
 
     def hidden(self, source: Array) -> Array | None:
-        """The same for an inner tensor, if it begins with the batch and the tokens.
+        """The hidden entries of an inner tensor whose first axes are the batch and the tokens.
 
         None if the source sets them to a constant, since a conversion must then do the same.
         """

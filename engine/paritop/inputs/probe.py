@@ -19,7 +19,7 @@ _NAMED_INPUTS = 2
 
 
 class ProbeKind(Enum):
-    """What a difference on a probe means, where that is special."""
+    """The kinds of probe whose differences need a special interpretation."""
 
     PLAIN = auto()
     CONSTANT = auto()
@@ -45,13 +45,13 @@ class Fill:
     """How one input differs from an ordinary sample's."""
 
     name: str
-    """The source's."""
+    """The input's name in the source."""
     values: tuple[float, ...] = ()
     """Each element is one of these, at random."""
     where: Where = "all"
-    """Half of the elements at random, or a third of the last axis."""
+    """Which elements are filled: all, half of them at random, or a third of the last axis."""
     rest: float | None = None
-    """For the other elements, in place of the sample's."""
+    """A value for the other elements, in place of the sample's."""
     scale: float = 1.0
     shift: float = 0.0
     halves_positions: bool = False
@@ -60,23 +60,23 @@ class Fill:
 @dataclass(frozen=True)
 class Probe:
     description: str
-    """It follows "on" in a sentence, as in "on a batch of 2"."""
+    """A phrase that follows "on" in a sentence, as in "on a batch of 2"."""
     kind: ProbeKind = ProbeKind.PLAIN
     fills: tuple[Fill, ...] = ()
     shapes: tuple[tuple[str, Shape], ...] = ()
     signature: str = ""
-    """The source's."""
+    """The name of the source's signature."""
     draw: int = 0
     """The ordinary sample that it starts from. For `STEPS` it is the last of them."""
     reaches_new_code: bool = False
-    """It takes a way through a graph that no sample has, so rounding at the outputs may hide a fault there."""
+    """It takes a path through a graph that no sample took, so rounding at the outputs may hide a fault there."""
     step: DecoderStep | None = None
     """For a decoder, in place of `fills` and `shapes`."""
     parts: tuple["Probe", ...] = ()
-    """If it tries several probes at once."""
+    """The probes that it combines, if it tries several at once."""
 
     def fits(self, plans: Sequence[InputPlan]) -> bool:
-        """Whether one that was made for earlier files can be given to these."""
+        """Whether a probe that was made for earlier files can be given to these."""
         dims = {plan.name: shared_dims(plan.input_mapping) for plan in plans if plan.is_free}
         known = dims.keys() >= {fill.name for fill in self.fills} | dict(self.shapes).keys()
         return known and all((own := dims[name]) is None or fit(shape, own) >= 0 for name, shape in self.shapes)
@@ -111,7 +111,7 @@ def _places(where: Where, shape: Shape, random: np.random.Generator) -> Array:
 
 
 def probe_of_shapes(plans: Sequence[InputPlan], usual: Sequence[InputPlan]) -> Probe:
-    """For other plans of the same inputs."""
+    """The probe that gives the inputs the shapes of `plans`, where those differ from `usual`."""
     return probe_with_shapes([plan for plan, other in zip(plans, usual, strict=True) if plan.shape != other.shape])
 
 
@@ -121,5 +121,5 @@ def probe_with_shapes(changed: Sequence[InputPlan]) -> Probe:
 
 
 def of_input(description: str, plan: InputPlan, plans: Sequence[InputPlan]) -> str:
-    """Names the input, if there are others."""
+    """Add the input's name to a description, if the model has several inputs."""
     return description if len(plans) == 1 else f"{description} in {plan.label}"

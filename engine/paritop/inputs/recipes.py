@@ -67,7 +67,7 @@ class InputRecipe:
 
 
 Redraw = Callable[[InputRecipe], InputRecipe]
-"""From the way that an input is usually drawn to another."""
+"""Turns an input's usual recipe into another."""
 
 _TEXTURES: tuple[DistributionKind, ...] = ("uniform", "smooth", "normal", "smooth")
 # No one range shows every fault: a wrong epsilon needs small values, a lost clip large ones.
@@ -101,7 +101,7 @@ def _spread(low: float, high: float, description: str) -> InputRecipe:
 
 PIXELS = _spread(0, 255, "pixels from 0 to 255")
 _PACE = InputRecipe((Distribution("uniform", 0.6, 1.2),), "0.6 to 1.2, since it sets a length", InputRole.KNOWN_RANGE)
-"""For a voice's speed, and for how much noise it draws."""
+"""The recipe for a speech model's speed, and for how much noise it draws."""
 
 
 def recipe(
@@ -148,20 +148,23 @@ def recipe(
 
 
 def mask(kept: int) -> InputRecipe:
-    """For a mask that holds `kept` at each position that counts."""
+    """The recipe for a mask that holds `kept` at each position that counts."""
     padded, whole = Distribution("mask", 1 - kept, kept), Distribution("mask", kept, kept)
     words = "ones, then zeros" if kept else "zeros, then ones"
     return InputRecipe((padded, padded, whole), f"a mask: {words}", InputRole.MASK)
 
 
 def selector_values(specs: Sequence[TensorSpec]) -> list[int]:
-    """Those that a graph tests for, and two that it does not. Half is the usual other sample rate."""
+    """The values to try for a selector: those that the graph tests for, and two that it does not.
+
+    One of the two is half the first value, which is the usual other sample rate.
+    """
     named = [int(each.value) for spec in specs if spec.is_selector for each in spec.thresholds]
     return list(dict.fromkeys([*named, named[0] // 2, named[0] + 1])) if named else []
 
 
 def only_value(value: int) -> InputRecipe:
-    """For a selector that the conversion ignores on purpose. Like a fixed size, that is a claim to take one value."""
+    """The recipe for a selector that the conversion ignores on purpose, and so supports at one value only."""
     return InputRecipe((Distribution("integers", value, value),), f"only {value}", InputRole.ONE_VALUE)
 
 

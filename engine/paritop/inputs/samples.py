@@ -30,7 +30,7 @@ class InputOptions:
     """What is asked of a signature's inputs. Keys are the source's names."""
 
     stress: Precision | None = None
-    """The precision, if very large values are welcome."""
+    """The pair's precision, if very large values may be fed."""
     rules: Mapping[str, InputRule] = field(default_factory=dict)
     given: Mapping[str, tuple[Shape, str]] = field(default_factory=dict)
     """For inputs whose values the user supplies: the shape of the first, and where they come from."""
@@ -42,7 +42,7 @@ class InputOptions:
 
 @dataclass(frozen=True)
 class PaddingMask:
-    """What the source makes of a mask."""
+    """How the source treats a padding mask."""
 
     padding: int
     """The value at the positions that it hides."""
@@ -82,17 +82,17 @@ class InputPlan:
 
     @property
     def is_free(self) -> bool:
-        """The user has said nothing of its values or its shape, so probes may choose them."""
+        """Whether probes may choose its values and shape, since the user has not."""
         return not self.is_fixed and bool(self.recipe.distributions)
 
     @property
     def is_fixed(self) -> bool:
-        """The user or the conversion has said what it holds, so nothing is claimed for other values."""
+        """Whether the user or the conversion has fixed what it holds, so that no other values need to work."""
         return self.rule is not None or self.recipe.role is InputRole.ONE_VALUE
 
     @property
     def takes_colours(self) -> bool:
-        """It has the shape of a colour picture."""
+        """Whether it has the shape of a colour picture."""
         return len(self.shape) in (3, 4) and 3 in (self.shape[-1], self.shape[-3])
 
     @property
@@ -101,7 +101,10 @@ class InputPlan:
 
     @property
     def thresholds(self) -> list[Threshold]:
-        """Those of both graphs, each value once. A quantized input's are no real values."""
+        """The thresholds of both graphs, each value once.
+
+        A quantized input's are left out, as they are not real values.
+        """
         found = [each for spec in self.input_mapping.specs if not spec.quantized for each in spec.thresholds]
         return list({np.float32(each.value): each for each in reversed(found)}.values())[::-1]
 
@@ -135,15 +138,15 @@ class Sample:
     clipped: tuple[str, ...]
     """Inputs with over 1% of their values outside the conversion's calibrated range."""
     ranges: Mapping[str, ValueRange] = field(default_factory=dict)
-    """Of the user's values, for each input that the conversion has a calibrated range for."""
+    """The range of the user's values, for each input that the conversion has a calibrated range for."""
     unrounded: Tensors = field(default_factory=dict)
     """For those inputs, what the source would get if that range did not round and clip them."""
     unclipped: Tensors = field(default_factory=dict)
     """The real values of the conversion's quantized inputs, where its integers cannot hold them all."""
     is_streamed: bool = False
-    """It is one of very many, so what a source makes of it is not worth much memory."""
+    """It is one of very many samples, so the source's outputs on it are not worth much memory."""
     name: str = ""
-    """Of the user's file or line. The first has none, since a model that refuses it may refuse all."""
+    """The user's file or line that it comes from. Empty for the first, since a model that refuses it may refuse all."""
     advice: str = ""
     """What to do if a model refuses it, where the user's inputs are the likely cause."""
     step: PartRun | None = None
@@ -296,7 +299,7 @@ def sample(plans: Sequence[InputPlan], seed: int, index: int, given: Tensors) ->
 
 
 def _sized_like(given: Tensors, plans: Sequence[InputPlan]) -> list[InputPlan]:
-    """An axis that shares its name with one of a given input has that one's size, which may differ for each sample."""
+    """Resize the free inputs' named axes to match the given inputs, whose sizes may differ for each sample."""
     named = {plan.name: plan.input_mapping.source.shape or () for plan in plans}
     sizes = {
         dim: size
@@ -328,7 +331,7 @@ def can_be_sample(example: Tensors, plans: Sequence[InputPlan]) -> bool:
 
 
 def _require_range(real: Array, spec: TensorSpec) -> None:
-    """A cast would wrap around without a word."""
+    """Raise ModelError if the values do not fit the input's integer type. A cast would silently wrap around."""
     if real.size and np.dtype(spec.dtype).kind in "iu" and not spec.quantized:
         limits, low, high = np.iinfo(spec.dtype), real.min().item(), real.max().item()
         if not limits.min <= low <= high <= limits.max:

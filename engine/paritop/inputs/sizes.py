@@ -41,7 +41,7 @@ USUAL_SIZES = (
 
 
 def first_sizes(named: Iterable[int], inputs: Sequence[TensorSpec]) -> Iterator[DynamicSizes]:
-    """Those to try in turn until both models run. `named` are the constants in their graphs."""
+    """The sizes to try in turn until both models run. `named` are the constants in their graphs."""
     pairs = (each for spec in inputs for each in zip(spec.shape or (), spec.example_shape or (), strict=False))
     if of_example := {name: size for name, size in pairs if isinstance(name, str)}:
         yield USUAL_SIZES[0]._replace(named=tuple(of_example.items()))
@@ -52,7 +52,7 @@ def first_sizes(named: Iterable[int], inputs: Sequence[TensorSpec]) -> Iterator[
 
 
 def second_sizes(first: DynamicSizes) -> list[DynamicSizes]:
-    """Likewise, for the samples that show whether a size was baked into the conversion."""
+    """Other sizes to try in turn, for the samples that show whether a size was baked into the conversion."""
     if first.named:
         scaled = [
             first._replace(named=tuple((name, math.ceil(size * factor)) for name, size in first.named))
@@ -97,7 +97,7 @@ def axis_kinds(inputs: Sequence[Sequence[Dim]]) -> list[list[AxisKind]]:
 
 
 def sized(inputs: Sequence[Sequence[Dim]], known: dict[str, int], sizes: DynamicSizes) -> list[Shape]:
-    """`known` has the sizes of named axes, and gains those that are chosen here."""
+    """Concrete shapes for the inputs. `known` has the sizes of named axes, and gains those that are chosen here."""
     by_kind = {AxisKind.BATCH: sizes.batch, AxisKind.IMAGE: sizes.image, AxisKind.LENGTH: sizes.length}
     shapes: list[Shape] = []
     known.update(dict(sizes.named) | known)

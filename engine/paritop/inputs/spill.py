@@ -17,7 +17,7 @@ from paritop.core.tensors import Array, Tensors
 
 SPILL_BYTES = 32 << 30
 FREE_SHARE = 4
-"""It grows only while the disk has this many times its size free."""
+"""The file grows only while the disk has this many times its size free."""
 _ALIGNMENT = 64
 
 
@@ -32,9 +32,10 @@ class _Place(NamedTuple):
 
 
 class Spill:
-    """One file beside the snapshots. Logits give a text away, so it has no name, and goes however paritop ends.
+    """A file of logits beside the snapshots.
 
-    Each check reads in the same order. To drop the oldest for the newest would drop each just before it is needed.
+    Logits give a text away, so the file has no name, and vanishes however paritop ends. Entries are never evicted: each
+    check reads in the same order, so dropping the oldest would drop each just before it is needed.
     """
 
     def __init__(self) -> None:
@@ -52,7 +53,7 @@ class Spill:
         return {name: self._mapped(place) for name, place in places.items()}
 
     def add(self, key: Hashable, tensors: Tensors) -> bool:
-        """Whether there was room. It blocks."""
+        """Store these outputs, and return whether there was room. It blocks."""
         with self._lock:
             try:
                 self._kept[key] = places = {name: self._write(array) for name, array in tensors.items()}

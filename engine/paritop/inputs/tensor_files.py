@@ -21,7 +21,7 @@ MAX_TEXT_BYTES = 1 << 28
 _NOT_NUMBERS = "it holds something other than an array of numbers"
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _COMMENT = re.compile(r"(^|\s)#(\s.*|$)")
-"""Not every #: spreadsheets write #N/A, and old C libraries 1.#INF."""
+"""Matches a comment. Not every # starts one: spreadsheets write #N/A, and old C libraries 1.#INF."""
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)')
 _HEADING = re.compile(r"(?!(nan|inf|infinity|true|false|na|n/a|null|none)$)[^\W\d].*", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"(?<![\d.,])(\d+),(\d+)(?![\d.,])")
@@ -79,7 +79,7 @@ class StoredRows:
 
 
 def open_rows(path: Path) -> Array | StoredRows:
-    """An .npy file. Unless it is stored by columns, it is read only as far as it is used."""
+    """Open an .npy file. Unless it is stored by columns, rows are read only when they are used."""
     try:
         require_regular(path)
         layout = _npy_layout(path)
@@ -91,7 +91,10 @@ def open_rows(path: Path) -> Array | StoredRows:
 
 
 def _npy_layout(path: Path) -> np.memmap:
-    """Mapping checks the header against the file's size, and reads no value. Nor may the caller."""
+    """Map an .npy file for its shape, type and offset, which checks the header against the file's size.
+
+    The caller must not read values through the map.
+    """
     layout = np.load(path, mmap_mode="r")
     if not isinstance(layout, np.memmap) or layout.dtype.name not in ELEMENT_TYPES.values():
         raise ValueError(_NOT_NUMBERS)

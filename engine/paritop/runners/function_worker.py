@@ -50,7 +50,7 @@ def _named(value: Any, prefix: str) -> dict[str, Any]:
 
 
 def _logits(value: Any, rows: int) -> Any:
-    """Whatever else it returns, such as a cache, is left alone."""
+    """The last `rows` logits of what a decoder function returned. Anything else, such as a cache, is ignored."""
     value = getattr(value, "logits", value)
     if isinstance(value, Mapping):
         value = [item for name, item in value.items() if "logits" in str(name)] or list(value.values())

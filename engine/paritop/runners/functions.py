@@ -39,7 +39,7 @@ class UserFunction:
 
     @property
     def place(self) -> tuple[Path, str]:
-        """Its file, and its name there."""
+        """The function's file, and its name in that file."""
         parts = FUNCTION.fullmatch(self.name)
         assert parts
         return self.folder / parts["file"], parts["name"]
@@ -58,7 +58,7 @@ class FunctionRunners:
     async def caller(
         self, function: UserFunction, timeout: float, fresh: bool = False
     ) -> AsyncIterator[Callable[[Tensors], Awaitable[Tensors]]]:
-        """With `fresh` its file is loaded again first, which resets whatever state it keeps."""
+        """A context that gives a way to call the function. `fresh` reloads its file first, which resets its state."""
 
         async def call(inputs: Tensors) -> Tensors:
             with _blame(function):
@@ -68,7 +68,7 @@ class FunctionRunners:
             yield call
 
     async def logits(self, function: UserFunction, inputs: Tensors, rows: int, timeout: float) -> Array:
-        """Of the last tokens, from a function that is a decoder."""
+        """Call a function that is a decoder, and return the logits of the last `rows` tokens."""
         async with self._lease(function, timeout, fresh=False) as runner:
             with _blame(function):
                 reply = await runner.request(Message(MessageKind.RUN, ["score", str(rows)], inputs), "running", timeout)

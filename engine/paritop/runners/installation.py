@@ -38,12 +38,15 @@ def require_installed(runtime: Runtime) -> None:
 
 
 def pip_install(*arguments: str) -> str:
-    """The command for paritop's own environment, whichever is active."""
+    """The `pip install` command for paritop's own environment, whichever environment is active."""
     return command_line(sys.executable, "-m", "pip", "install", *arguments)
 
 
 def overwritten_builds() -> list[Overwritten]:
-    """ONNX Runtime's builds all install into one folder, and pip lets the last replace the others without a word."""
+    """The ONNX Runtime builds that were overwritten.
+
+    All install into one folder, and pip silently lets the last win.
+    """
     found = importlib.util.find_spec("onnxruntime")
     records = sorted(Path(found.origin).parents[1].glob("onnxruntime_*.dist-info")) if found and found.origin else []
     return list(filter(None, map(_if_overwritten, records)))

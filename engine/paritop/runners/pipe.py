@@ -41,10 +41,10 @@ class Pipe(Protocol):
         """How many bytes of the host's memory the process holds."""
 
     async def send(self, parts: Sequence[bytes | memoryview]) -> None:
-        """Raises OSError once the process is gone."""
+        """Write to the process. Raises OSError once it is gone."""
 
     async def receive(self, size: int) -> bytes | memoryview:
-        """Exactly `size` bytes. Raises EOFError or OSError once the process is gone."""
+        """Read exactly `size` bytes. Raises EOFError or OSError once the process is gone."""
 
     async def ending(self) -> str | None:
         """How the process ended, to follow its name in a sentence: "crashed (SIGSEGV)".
@@ -59,10 +59,10 @@ class Pipe(Protocol):
 async def start_piped(
     command: Sequence[str], folder: Path | None, environment: Mapping[str, str]
 ) -> asyncio.subprocess.Process:
-    """A detached child with three pipes.
+    """Start a detached child with three pipes, in a way that is safe to cancel.
 
-    If asyncio's own start is cancelled, it waits for all three to close, and a grandchild may hold them for ever.
-    So this one always completes, which takes a few turns of the loop, and the child is then ended.
+    If asyncio's own start is cancelled, it waits for all three pipes to close, and a grandchild may hold them for ever.
+    So this start always completes, which takes a few turns of the loop, and the child is then ended.
     """
     pipe = asyncio.subprocess.PIPE
     starting = asyncio.create_task(
@@ -87,7 +87,11 @@ async def end_process(process: asyncio.subprocess.Process) -> None:
 
 
 def close_pipes(process: asyncio.subprocess.Process) -> None:
-    """asyncio does it only at the end of every stream. Else it is left to the collector, when the loop has closed."""
+    """Close a child's pipes now.
+
+    asyncio does so only at the end of every stream, and otherwise leaves it to the collector, after the loop has
+    closed.
+    """
     process._transport.close()  # type: ignore[attr-defined]
 
 

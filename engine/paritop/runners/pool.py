@@ -15,20 +15,20 @@ _GRACE_SECONDS = 1.0
 IDLE_SECONDS = 900.0
 """A runner that nobody has used for this long is closed."""
 _PATIENCE_SECONDS = 3.0
-"""A borrower that asks its runner nothing for this long may itself be waiting, even for the one who waits for it."""
+"""How long to wait for a borrower that sends its runner no request. It may itself be waiting, even for the waiter."""
 
 
 @dataclass(eq=False)
 class _Loan:
     model: str
-    """Its hash. It is empty for a runner that is to read a file."""
+    """The model's hash. Empty for a runner that is to read a file."""
     runner: Runner | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class RunnerPool:
     def __init__(self, runtime: str, start: Callable[[], Awaitable[Pipe]], keep: int, shares: bool = False) -> None:
-        """If it `shares`, those who need one model take turns with one runner, so that it is loaded only once."""
+        """With `shares`, users of the same model take turns with one runner, so that the model is loaded only once."""
         self._shares = shares
         self._loans: set[_Loan] = set()
         self._runtime = runtime
@@ -61,7 +61,7 @@ class RunnerPool:
                 spawn(self._chores, self._recover(runner)).add_done_callback(lambda _: self._settle(loan))
 
     async def shed(self, most_bytes: int) -> None:
-        """Idle runners that hold more than this let go of their models. One whose runtime keeps the memory is ended."""
+        """Unload the models of idle runners that hold more than `most_bytes`, and end those that keep the memory."""
 
         async def empty(runner: Runner) -> None:
             with suppress(ParitopError):

@@ -45,7 +45,7 @@ class Runner:
         self.compiled_for: tuple[object, ...] = ()
         """The signature and the shapes of the last run on a GPU, for which the model's shaders are ready."""
         self.has_run = False
-        """Since it last loaded a model."""
+        """Whether it has run since it last loaded a model."""
         self.uses_gpu = False
         self.requests = 0
         self._pipe = pipe
@@ -63,7 +63,7 @@ class Runner:
             self.loaded = self.held = key
 
     async def run(self, request: Message, names: list[str], timeout: float, stateful: bool) -> Tensors:
-        """A RUN or a STEP, which is to give the outputs of these names."""
+        """Send a RUN or a STEP request, and return the outputs, which must have these names."""
         key, self.loaded = self.loaded, None  # A run that fails may leave the model unusable.
         self.has_run = True
         self._holds_inputs |= request.kind is MessageKind.STEP
@@ -75,7 +75,7 @@ class Runner:
         return reply.tensors
 
     async def forget(self) -> None:
-        """Have it let go of a decoder's cache, unless it is at work. A runner that holds one is not `ready`."""
+        """Have the runner drop a decoder's cache, unless it is busy. A runner that holds a cache is not `ready`."""
         if self._holds_inputs and self._is_listening:
             self._holds_inputs = False
             with suppress(ParitopError):

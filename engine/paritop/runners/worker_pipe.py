@@ -32,7 +32,10 @@ class WorkerPipe:
     async def start(
         cls, runtime: str, background: bool = False, environment: Mapping[str, str] | None = None
     ) -> "WorkerPipe":
-        """The `environment` is that of a `UserPython`, which has the runtime in place of paritop's own."""
+        """Start a worker, or adopt one from `head_start`.
+
+        `environment` is that of a `UserPython`, which has the runtime in place of paritop's own.
+        """
         if not (background or environment) and (early := next((each for each in _early if each[0] == runtime), None)):
             _early.remove(early)
             return early[1]
@@ -45,7 +48,7 @@ class WorkerPipe:
 
     @classmethod
     async def start_as_guest(cls, runtime: str, python: str, folder: Path) -> "WorkerPipe":
-        """In the user's own interpreter, where it loads and runs models and does nothing else."""
+        """Start a worker in the user's own interpreter, where it only loads and runs models."""
         known, script = runtimes()[runtime], Path(__file__).parents[1] / "backends/guest_worker.py"
         return await cls.spawn(
             [python, "-B", str(script), known.title, known.guest_backend or known.backend, str(os.getpid())], folder
@@ -71,7 +74,7 @@ class WorkerPipe:
         return self._requests.is_closing() or self._process.returncode is not None or is_halted(self._process.pid)
 
     async def send(self, parts: Sequence[bytes | memoryview]) -> None:
-        """In pieces, since asyncio would copy all that the pipe does not take at once."""
+        """Write in pieces, since asyncio would copy all that the pipe does not take at once."""
         waiting, size = [], 0
         for piece in (part[start : start + _PIECE] for part in parts for start in range(0, len(part), _PIECE)):
             waiting.append(piece)

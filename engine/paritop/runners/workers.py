@@ -23,7 +23,7 @@ SLOTS = max(2, min(cpu_count() // 2, 4))
 """Checks at once on the host: at least two, so that one hung model holds up nothing else."""
 _LARGE_WORKER_BYTES, _LARGE_HEAVY_WORKER_BYTES = 256 << 20, 2 << 30
 _SOURCE_SHARE = 3
-"""A folder stays loaded for its next conversion unless it takes more than the memory divided by this."""
+"""A Hugging Face folder stays loaded for its next conversion unless it takes more than the memory divided by this."""
 
 
 def _is_heavy(runtime: str) -> bool:
@@ -31,7 +31,7 @@ def _is_heavy(runtime: str) -> bool:
 
 
 def _runs_folders(runtime: str) -> bool:
-    """Such a source is the largest model in sight, and every conversion needs it."""
+    """Whether this runtime runs Hugging Face folders, which are large and which every conversion needs."""
     return any(kind.folder_weights and kind.runtime == runtime for kind in FORMATS.values())
 
 

@@ -6,7 +6,10 @@ from paritop.targets.target import Target
 
 
 def is_accelerator(target: Target) -> bool:
-    """A vendor's program is left out: it starts anew for each sample, so every run is a first one."""
+    """Whether a target computes on an accelerator.
+
+    A vendor's program does not count: it starts anew for each sample, so every run is a first one.
+    """
     if isinstance(target, HostTarget):
         options = target.options
         return bool(options.gpu or options.plugin or options.delegate or options.providers or options.device != "CPU")

@@ -32,7 +32,7 @@ class HostTarget:
 
     @property
     def approval(self) -> str:
-        """A delegate, a plugin or an interpreter is code, and so needs approval as a command does."""
+        """The delegate, plugin or interpreter that the user must approve, since each is code as a command is."""
         options = self.options
         libraries = (
             ("delegate", options.delegate, options.delegate_options),
@@ -54,7 +54,10 @@ class HostTarget:
         return self.runtime or model.info.runtime or FORMATS[model.format].runtime
 
     def options_for(self, model: Model) -> RuntimeOptions:
-        """Without VNNI, the int8 kernels of some runtimes add pairs of products in 16 bits, which is a shortcut."""
+        """The runtime's options for this model. They ask for exact sums if the host's int8 kernels could saturate.
+
+        Without VNNI, the int8 kernels of some runtimes add pairs of products in 16 bits, which is a shortcut.
+        """
         saturates = model.info.may_saturate and bool(runtimes()[self.runtime_for(model)].avoiding_saturation)
         exact_sums = saturates and self.options.optimise and not self.options.usual_kernels
         return replace(self.options, exact_sums=exact_sums, sparing=model.size > SPARING_BYTES)

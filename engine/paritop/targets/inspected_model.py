@@ -18,16 +18,17 @@ from paritop.errors import ModelError, RunnerLostError
 from paritop.targets.target import RunnerSession, load_key
 
 BUDGET_BYTES = 512 << 20
-"""For one batch of tensors, and again for those that are kept, where each batch is a run from the inputs."""
+"""The memory for one batch of tensors, and as much again for those that are kept, if each batch runs from the inputs.
+"""
 _RESUMING_SHARE = 8
 """The budget is divided by this where a batch starts from the one before."""
 _STRETCH_BYTES = 192 << 20
-"""Of the tensors that are sketched at once there. They never leave their worker."""
+"""The bytes of the tensors that are sketched at once, if runs can resume. They never leave their worker."""
 _FIRST_GUESS, _FIRST_COUNT = 8, 128
 """Until sizes are known, a tensor is taken to be this many times the inputs, and a stretch has at most so many."""
 
 ReportStep = Callable[[str, float], None]
-"""What is being done, and the share of it that is."""
+"""Reports progress: the current step, and the share of it that is done."""
 
 
 def ignore_step(step: str, share: float) -> None:
@@ -51,11 +52,11 @@ class InspectedModel:
     pair_scores: int = 0
     """See `Signature.pair_scores`. On a long input those dwarf the tensors that come before them."""
     sizes: dict[str, int] = field(default_factory=dict)
-    """In bytes, of the tensors that have been sketched."""
+    """The size in bytes of each tensor that has been sketched."""
     _kept: Tensors = field(default_factory=dict, init=False)
     _latest: Tensors = field(default_factory=dict, init=False)
     _graphs: dict[str, Graph] = field(default_factory=dict)
-    """The last one that was read, by its text. Most samples have the same."""
+    """The last graph that was read, by its JSON. Most samples have the same."""
 
     def on(self, inputs: Tensors) -> Self:
         """The same model on another sample."""
@@ -69,7 +70,7 @@ class InspectedModel:
         return BUDGET_BYTES // _RESUMING_SHARE if self.resumes else BUDGET_BYTES
 
     async def graph(self) -> Graph:
-        """With the branches that the sample takes inlined."""
+        """The model's graph, with the branches that the sample takes inlined."""
         text = (await self.ask(requests.GetGraph())).texts[0]
         if text not in self._graphs:
             self._graphs.clear()
@@ -91,7 +92,7 @@ class InspectedModel:
         return written.inputs, written.outputs
 
     async def write_mixed(self, plan: MixPlan, new_file: Path) -> list[Path]:
-        """Returns the files, with the main one first."""
+        """Write a mixed-precision model, and return its files with the main one first."""
         reply = await self.ask(requests.WriteMixed(plan, str(new_file)))
         return list(map(Path, from_text(reply.texts[0], list[str])))
 
@@ -111,7 +112,7 @@ class InspectedModel:
     async def sketches(
         self, names: Sequence[str], wanted: Collection[Shape] = (), step: str = "", overrides: Tensors | None = None
     ) -> dict[str, TensorSketch]:
-        """Of every tensor that can be reached."""
+        """Sketch each of these tensors that can be reached."""
         found: dict[str, TensorSketch] = {}
         for stretch in self._stretches(names, step):
             found |= await self._sketch(stretch, wanted, len(stretch) < len(names), overrides or {})
@@ -128,7 +129,7 @@ class InspectedModel:
         return found
 
     def _stretches(self, names: Sequence[str], step: str = "") -> Iterator[Sequence[str]]:
-        """Each is sized by the largest tensor so far."""
+        """Split the names into stretches that fit the memory budget, judged by the largest tensor so far."""
         guess, start = _FIRST_GUESS * sum(array.nbytes for array in self.inputs.values()), 0
         while start < len(names):
             if step:
@@ -143,7 +144,10 @@ class InspectedModel:
 
     @property
     def _score_bytes(self) -> int:
-        """For rows of ids. Sound and pictures are strided first."""
+        """The estimated size of the attention scores for token inputs.
+
+        Sound and pictures are strided, and not counted.
+        """
         lengths = (each.shape[1] for each in self.inputs.values() if each.ndim == 2 and each.dtype.kind in "iu")
         return 4 * self.pair_scores * int(max(lengths, default=0)) ** 2
 
@@ -165,18 +169,21 @@ class InspectedModel:
         }
 
     def at_hand(self, names: Sequence[str]) -> Tensors:
-        """Those of these tensors that take no run."""
+        """Those of these tensors whose values are known without a run."""
         known = self._latest | self._kept | self.forced
         return {name: known[name] for name in names if name in known}
 
     async def values(self, names: Sequence[str]) -> Tensors:
-        """Those of the last call are at hand too, since one batch's results are the next one's inputs."""
+        """The values of these tensors.
+
+        The last call's are reused, since one batch's results are the next one's inputs.
+        """
         found = self._latest = self.at_hand(names)
         self._latest = found | await self.compute([name for name in names if name not in found], {})
         return dict(self._latest)
 
     async def values_of_one_run(self, names: Sequence[str]) -> Tensors:
-        """With nothing else exposed. A runtime picks its kernels by what is, so two runs may differ."""
+        """The values from a run that exposes only these tensors. A runtime picks its kernels by what is exposed."""
         forced = {name: self.forced[name] for name in names if name in self.forced}
         return forced | await self.compute([name for name in names if name not in forced], {})
 
@@ -194,7 +201,10 @@ class InspectedModel:
             yield batch
 
     async def _ask_given(self, question: requests.Question, overrides: Tensors) -> Message:
-        """If a wrong index among the overrides makes the run fail, it is made from their floats alone."""
+        """Send a request with overrides.
+
+        If the run fails, as on a wrong index, retry with the float overrides alone.
+        """
         try:
             return await self.ask(question, self.forced | overrides)
         except ModelError as problem:

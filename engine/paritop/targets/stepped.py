@@ -59,7 +59,7 @@ class SteppedSession:
         self._layout, self._sessions, self._main = layout, sessions, sessions[layout.later.file]
         self.latency_ms: float | None = None
         self._turn = asyncio.Lock()
-        """A runner holds the cache of one script."""
+        """Scripts run one at a time, since a runner holds the cache of only one."""
 
     @property
     def runtime(self) -> str:
@@ -86,7 +86,7 @@ class SteppedSession:
             await each.restart()
 
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
-        """Every script starts from the initial state."""
+        """Run a script from the initial state, and return its logits."""
         script, layout, main = Script.from_tensors(inputs), self._layout, self._main
         async with self._turn:
             decoder = partial(main.decode, layout) if isinstance(main, TakingScripts) else Stepper(layout, self.step)

@@ -19,7 +19,7 @@ from paritop.formats.registry import runtimes
 from paritop.runners.runner import Runner
 
 _COMPILING_SECONDS = 600.0
-"""What a driver gets on top of the timeout to compile shaders. It only keeps a hung driver from waiting for ever."""
+"""The extra time that a driver gets to compile shaders. It only keeps a hung driver from blocking for ever."""
 
 
 class ReportStage(Protocol):
@@ -54,7 +54,7 @@ class Session(Protocol):
         """How long the last inference took by the runner's own clock, if it has one."""
 
     async def acceleration(self) -> Acceleration | None:
-        """What an accelerator has made of it, if one is in use."""
+        """Which accelerator ran the model and how much of it, if one is in use."""
 
     async def load(self) -> None:
         """Bring the model to its initial state."""
@@ -85,7 +85,7 @@ class RunnerSession:
     timeout: float
     options: RuntimeOptions = field(default_factory=RuntimeOptions)
     compiles_shaders: bool = False
-    """Loading, and a run on other shapes than the last, then get more time. Such a run has no latency."""
+    """If set, loading and any run on new shapes get more time, and such a run has no latency."""
 
     @property
     def runtime(self) -> str:

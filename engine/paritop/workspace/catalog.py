@@ -216,7 +216,7 @@ class ModelCatalog:
             entry.retry = asyncio.get_running_loop().call_later(delay, self.reread, entry, [*mishaps, type(problem)])
 
     async def _sample(self, entry: CatalogEntry, model: Model) -> WeightSample | None:
-        """A file that keeps its weights to itself is paired by what it takes and gives."""
+        """Sample a file's weights for pairing. None if they cannot be read, and it is then paired by its interface."""
         if model == entry.model and entry.weights:
             return entry.weights
         try:
@@ -312,7 +312,10 @@ class ModelCatalog:
         )
 
     async def _copy(self, original: Path, seen: FileStamp | None, place: Path) -> str:
-        """A file that has not changed is linked to its last copy, so a new config.json copies no shard again."""
+        """Copy a file and return its hash.
+
+        A large, unchanged file is linked to its last copy, so shards are copied once.
+        """
         before, digest, places = self._copies.get(original, (None, "", []))
         places = [each for each in places if seen and seen == before and each.exists()]
         if not (places and _link(places[0], place)):

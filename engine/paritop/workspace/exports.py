@@ -114,7 +114,8 @@ def _whole(main: _Part, first: _Part, parts: Sequence[_Part]) -> Export:
 
 
 def _best(own: _Part, others: Sequence[_Part], parts: Sequence[_Part]) -> _Part | None:
-    """The one of its own precision, or else the finest. Any name will do where there is no choice."""
+    """Choose the part to go with `own`: the one of its precision, or else the most precise, or the only one there is.
+    """
     tag = _tag(own.file.name)
 
     def rank(part: _Part) -> tuple[object, ...]:

@@ -82,7 +82,10 @@ def _callees(models: Sequence[Model]) -> list[Callee]:
 
 
 def require_decoder(source: Model, converted: Model, own_files: tuple[StampedFiles, StampedFiles]) -> None:
-    """An embedder ships an encoder alone. One that was exported with settings for generation has lost its decoder."""
+    """Raise MismatchError if an encoder-decoder source was exported for generation, but its decoder is missing.
+
+    An encoder without settings for generation is fine, since that is how an embedder ships.
+    """
     if converted.decoder or len(source.info.decoder_signatures) < 2:
         return
     exported = {path.name for path, _ in set(own_files[1]) - set(own_files[0])}
@@ -111,8 +114,7 @@ def _vocabulary(layout: DecoderLayout) -> int | None:
 
 
 def _gives_logits(layout: DecoderLayout) -> bool:
-    """Whether the output is logits over the vocabulary, and not an embedder's hidden states or a classifier's labels.
-    """
+    """Whether the output is logits over the vocabulary, and not hidden states or a classifier's few labels."""
     width, rows = (layout.first.logits.shape or (None,))[-1], layout.first.roles[Role.TOKENS].id_limit
     if isinstance(width, int) and rows:
         return 2 * width > rows

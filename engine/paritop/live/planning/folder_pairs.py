@@ -119,7 +119,7 @@ def _obstacle(folder: CatalogEntry) -> str:
 
 
 def _declare(result: Pairing, pair: Pair, exports: Sequence[Export], declared: Collection[Pair]) -> None:
-    """A part stands for its export, unless that is named too."""
+    """Add a pair that paritop.toml declares. A part stands for its whole export, unless that is declared too."""
 
     def export_of(name: str) -> Export | None:
         holding = sorted((each for each in exports if name in each.names), key=lambda each: each.name != name)
@@ -160,7 +160,8 @@ def _do_without(
 
 
 def _unused(folders: Sequence[PairingCandidate]) -> list[Unpaired]:
-    """One stands for those beside it: a training run leaves hundreds."""
+    """Report the folders that nothing was converted from, once for each parent, since a training run leaves hundreds.
+    """
     groups: dict[tuple[str, ...], list[str]] = {}
     for folder in folders:
         groups.setdefault(folder.folder[:-1], []).append(folder.name)

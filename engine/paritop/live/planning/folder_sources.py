@@ -61,7 +61,10 @@ def _is_needed(spec: TensorSpec) -> bool:
 
 
 def _by_name(own: Sequence[TensorSpec], other: Sequence[TensorSpec], rule: PairRule, move: ChannelMove) -> Bound:
-    """A name that is only alike, as `embeddings` and `token_embeddings`, needs a shape that fits too."""
+    """Match tensors by name.
+
+    Names that are only alike, as `embeddings` and `token_embeddings`, also need fitting shapes.
+    """
     declared = {key: found for key, name in rule.names.items() if (found := find_tensor(name, other))}
     free = [spec for spec in other if spec not in declared.values() and not spec.by_position]
     alike = names.bind([spec for spec in own if spec.name not in declared], free)
@@ -84,7 +87,10 @@ def _inputs(own: Signature, other: Signature, rule: PairRule, move: ChannelMove)
 
 
 def _outputs(own: Signature, other: Signature, rule: PairRule, move: ChannelMove) -> list[Bound]:
-    """Shapes decide only if no name does. Otherwise what is left is an extra of the conversion's."""
+    """The possible matches of outputs: the one by name, or else all that the shapes allow.
+
+    If any name matches, the conversion's other outputs are taken for extras.
+    """
     if bound := _by_name(own.outputs, other.outputs, rule, move):
         return [bound]
     distinct = [spec for spec in own.outputs if spec.name != "token_embeddings"]
@@ -117,7 +123,7 @@ def _listed(specs: Sequence[TensorSpec]) -> str:
 
 
 def _taken(own: Signature, outputs: Bound, rule: PairRule) -> tuple[TensorSpec, ...]:
-    """One that the conversion should have and lacks is among them, so that the check fails on it."""
+    """The source's outputs to compare. They include any that the conversion should have and lacks, so that it fails."""
     taken, offered = {*outputs, *rule.outputs}, {spec.name for spec in own.outputs}
     if "pred_masks" not in taken and not rule.outputs:
         taken.update(*(group for group in _TOGETHER if group & taken and group <= offered))
@@ -125,7 +131,7 @@ def _taken(own: Signature, outputs: Bound, rule: PairRule) -> tuple[TensorSpec, 
 
 
 def _on_inputs(own: Signature, inputs: Bound, outputs: Bound, is_causal: bool) -> Iterator[str]:
-    """Notes on those that are left out. Raises for one that its usual use cannot do without."""
+    """Notes on the source's inputs that the conversion lacks. Raises MismatchError if its usual use needs one."""
     shape = inputs["input_ids"].shape if "input_ids" in inputs else None
     is_padded = bool(shape and (shape[0] != 1 or isinstance(shape[-1], int))) and not is_causal
     essential = {_MASK: is_padded, _TYPES: "start_logits" in outputs}

@@ -63,7 +63,10 @@ def _samples_in(table: Path, seen: FileStamp | None, columns: Columns) -> tuple[
 
 
 def _label_files(samples: Sequence[Path]) -> list[Path]:
-    """One listing for each folder costs less than a search for each picture."""
+    """The label files of these pictures.
+
+    Each label folder is listed once, which is cheaper than a search per picture.
+    """
     pictures = [path for path in samples if kind_of_file(path.name) is DataKind.PICTURES]
     wanted, found = {f"{path.stem}.txt".lower() for path in pictures}, []
     for place in {place for folder in {path.parent for path in pictures} for place in label_folders(folder)}:

@@ -109,8 +109,7 @@ def _mended(entries: Mapping[str, CatalogEntry], declared: Collection[Pair]) -> 
 
 
 def _may_be_no_model(entry: CatalogEntry) -> bool:
-    """Whether a file that failed to load may be no model at all: its suffix is ambiguous, and its runtime refused it.
-    """
+    """Whether a file that failed to load may be no model: its suffix is ambiguous, and its runtime refused it."""
     never_tried = isinstance(entry.problem, UnavailableError | UnapprovedError | RunnerLostError)
     return not (never_tried or entry.found.kind.is_surely_model(entry.name))
 
@@ -156,7 +155,7 @@ def _rows(pairs: Sequence[Pair], found: Survey) -> dict[Pair, Row]:
 def _pair_recordings(
     found: Survey, entries: Mapping[str, CatalogEntry], conversions: set[str], declared: Sequence[Pair]
 ) -> tuple[list[Pair], list[Unpaired]]:
-    """Recordings belong to the model beside them that is no conversion, unless they say which model made them."""
+    """Pair each recording with the model that it names, or else with the model beside it that is no conversion."""
     by_folder: dict[PurePosixPath, list[PurePosixPath]] = {}
     for model in (PurePosixPath(name) for name, entry in entries.items() if not _is_folder(entry)):
         by_folder.setdefault(model.parent, []).append(model)

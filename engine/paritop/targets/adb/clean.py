@@ -21,7 +21,7 @@ class CleanupResult:
 
 
 async def clean(serial: str | None = None) -> list[CleanupResult]:
-    """One device, or all that are attached."""
+    """Remove paritop's files from one device, or from all that are attached."""
     try:
         server = AdbServer.from_environment()
     except ValueError as error:

@@ -25,7 +25,7 @@ done
 read flags </sys/devices/platform/soc/soc:firmware/get_throttled && echo "firmware:$flags"
 """
 _CHARGING = re.compile(r"^\s*status: 2\s*$|^battery:(?!Device).*:Charging$", re.MULTILINE)
-"""A battery whose scope is Device is that of a mouse or the like."""
+"""Matches a battery that is charging, but not one whose scope is Device, such as a mouse's."""
 _SLOWED = re.compile(r"^cooling:.*(cpufreq|devfreq|Processor|powerclamp).*:[1-9]\d*$", re.MULTILINE)
 """The cooling devices that lower a clock. Others are fans."""
 _THERMAL_STATUSES = ("none", "light", "moderate", "severe", "critical", "emergency", "shutdown")
@@ -34,7 +34,10 @@ _PI_SLOWED = 0b1110
 
 
 class DeviceCondition:
-    """It is read in the background, so no check waits for it or fails by it."""
+    """A device's throttling and charging state.
+
+    It is read in the background, so no check waits for it or fails by it.
+    """
 
     def __init__(self, connection: DeviceConnection) -> None:
         self._connection = connection

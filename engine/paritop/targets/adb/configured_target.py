@@ -29,7 +29,7 @@ class ConfiguredDeviceTarget:
 
     @property
     def approval(self) -> str:
-        """It names no device, so one approval serves them all."""
+        """The native code that the user must approve. The text names no device, so one approval covers them all."""
         return " and ".join(self._native_code())
 
     def open(
@@ -53,7 +53,7 @@ def builtin_targets(
     files: Mapping[str, StampedFiles],
     accelerators: Collection[str],
 ) -> list[Target]:
-    """The first is the CPU. `accelerators` are asked for besides those of `rule`."""
+    """A device's targets: the CPU first, then the accelerators of `rule` and of `accelerators`, and the delegates."""
     own = tuple(ConfiguredPath(text, files.get(text, ())) for text in rule.libraries)
     chosen = {
         name: each for name, each in BUILT_IN_ACCELERATORS.items() if name in accelerators or name in rule.accelerators

@@ -21,7 +21,7 @@ from paritop.targets.adb.connection.device_connection import DeviceConnection
 _SECONDS = 300.0
 _TERMS = {"a": np.array([[1, 2, 4, 8]], np.float32), "b": np.full((1, 4), 2**-13, np.float32)}
 _SUMS = {Precision.FP32: _TERMS["a"] + _TERMS["b"], Precision.FP16: _TERMS["a"]}
-"""The second term is too small for fp16 to add."""
+"""The expected sum in each precision. The second term is too small for fp16 to add."""
 _DRIVER_ADVICE = "Check that it has a GPU, and a driver for OpenCL or OpenGL ES 3.1 on Android, or for Vulkan on Linux"
 
 
@@ -67,7 +67,10 @@ def write_sum(path: Path) -> None:
         return int(builder.EndVector())
 
     def table(fields: Sequence[int] = (), version: int = 0) -> int:
-        """`fields` are offsets in the order of TFLite's schema. 0 leaves a default, which is float32 or ADD."""
+        """Build a flatbuffer table.
+
+        `fields` are offsets in the order of TFLite's schema. 0 leaves a default, which is float32 or ADD.
+        """
         builder.StartObject(len(fields))
         for slot, offset in enumerate(fields):
             builder.PrependUOffsetTRelativeSlot(slot, offset, 0)

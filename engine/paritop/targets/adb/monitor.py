@@ -42,7 +42,7 @@ class DeviceMonitor:
             await asyncio.gather(*self._chores)
 
     async def _follow(self) -> None:
-        """Returns only when there is nothing to follow."""
+        """Follow the adb server's list of devices. Returns only when there is nothing to follow."""
         nowhere = AdbServer("", 0)
         if self._wanted is not None and not self._wanted:
             return self._update(nowhere, DeviceList(hint="Devices are turned off"))
@@ -76,7 +76,7 @@ class DeviceMonitor:
             spawn(self._chores, self._renew_after_silence(server, device))
 
     async def _renew_after_silence(self, server: AdbServer, device: DeviceTarget) -> None:
-        """A new target has every check run again."""
+        """Replace a device's target once it recovers from a silence, which makes every check on it run again."""
         with suppress(ParitopError):
             await device.recovery()
             if self._devices.get(device.name) is device and not device.connection.closed:

@@ -33,7 +33,7 @@ class Platform:
 
     @property
     def wheel_tags(self) -> list[str]:
-        """Oldest glibc first, which pip then prefers."""
+        """The platform tags to ask pip for. The oldest glibc is first, so pip prefers it."""
         return [f"manylinux_2_{minor}_{self.machine}" for minor in range(17, 42)]
 
     @property

@@ -14,7 +14,10 @@ ABIS = tuple(PLATFORMS)
 
 
 async def prepare(abi: str, stage: ReportStage) -> list[Path]:
-    """Returns the runner and the libraries. Raises UsageError for an unknown ABI, and UnavailableError on failure."""
+    """Build the runner and fetch the libraries for an ABI, and return their paths.
+
+    Raises UsageError for an unknown ABI, and UnavailableError on failure.
+    """
     platform = PLATFORMS.get(abi.strip().lower())
     if platform is None:
         raise UsageError(f"There is no runner for the ABI {abi!r}. Choose from: {', '.join(ABIS)}")

@@ -19,13 +19,13 @@ from paritop.targets.adb.storage.device_storage import FileBundle
 from paritop.targets.target import ReportStage
 
 _NNAPI_SDK = 29
-"""Before it, NNAPI may run a model on its own CPU kernels and cannot be told not to."""
+"""The least API level for NNAPI. Before it, NNAPI cannot be kept from running a model on its own CPU kernels."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunnerPackage:
     arguments: tuple[str, ...]
-    """The runner's. The first is the C interface that it is to use."""
+    """The runner's arguments. The first is the C interface that it is to use."""
     bundles: tuple[FileBundle, ...]
     notes: tuple[str, ...] = ()
     has_newer: bool = False
@@ -120,7 +120,10 @@ async def _natives(
 
 
 def _choose(own: Sequence[NativeLibrary], role: str, platform: Platform) -> NativeLibrary | None:
-    """A build for another processor is a reason to skip: the official one must not pass in its place."""
+    """The user's library for a role, or None if they name none.
+
+    Raises UnavailableError if theirs is for another processor, since the official one must not pass in its place.
+    """
     meant = [each for each in own if each.role == role and each.abi.startswith("linux-") != platform.android]
     fitting = [each for each in meant if each.abi == platform.abi]
     if meant and not fitting:

@@ -38,7 +38,7 @@ class DeviceSession(RunnerSession):
     setup: DeviceOptions
     condition: DeviceCondition
     known: Acceleration
-    """Its adapter stands in where the runner cannot tell what computes."""
+    """What is known of the accelerator. Its adapter is used where the runner cannot name one."""
     _told: set[str] = field(default_factory=set)
     """The signatures whose notes have been asked for."""
 
@@ -109,13 +109,13 @@ class DeviceSession(RunnerSession):
 
 
 def _with_cause(message: str, log: str) -> str:
-    """LiteRT returns only a number, and logs the cause."""
+    """Replace LiteRT's status number in a message with the cause that it logged."""
     cause = _STATUS.search(message) and _LOGGED_CAUSE.search(log)
     return f"{_STATUS.sub('', message)}: {cause[1]}" if cause else message
 
 
 def explain_loss(connection: DeviceConnection, error: RunnerLostError, activity: str) -> RunnerLostError:
-    """Blames the device, where it is to blame for a lost runner."""
+    """The error to report for a lost runner. It blames the device if that is disconnected or silent."""
     if isinstance(error, RunnerDisconnectedError):
         return connection.lost(activity, error.detail)
     return connection.stalled(activity) if connection.silent else error

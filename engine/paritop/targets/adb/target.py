@@ -35,7 +35,10 @@ from paritop.targets.target import ReportStage, Session
 
 
 class DeviceTarget:
-    """The CPU column, and what the others share. It lasts for as long as the device stays in one adb state."""
+    """A device's CPU target, which also holds what its other targets share.
+
+    It lasts while the adb state is unchanged.
+    """
 
     def __init__(self, server: AdbServer, serial: str, state: str, cache: RuntimeCache, on_change: Callable[[], None]):
         self.name = self.device = serial
@@ -53,7 +56,7 @@ class DeviceTarget:
         self._pools: dict[str, RunnerPool] = {}
         """By the command that starts their runners."""
         self._commands: dict[Hashable, str] = {}
-        """The latest for each column, runtime and build."""
+        """The latest runner command for each target, runtime and build."""
         self._need_newer: LRUCache[tuple[str, str], bool] = LRUCache(256)
         """The columns and the digests of the models that their usual runtime was too old for."""
         self._proven: dict[tuple[str, ...], Acceleration] = {}
@@ -65,7 +68,7 @@ class DeviceTarget:
         return self._identity or await self._identifying.join(None, self._identify)
 
     async def recovery(self) -> None:
-        """Returns when the device answers again after failing checks by its silence. Raises once it is closed."""
+        """Wait until the device answers again after a silence that made checks fail. Raises once it is closed."""
         await self._watching.join(None, lambda: watch_for_recovery(self.connection, self._show_silence))
 
     def open(

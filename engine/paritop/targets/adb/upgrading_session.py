@@ -55,7 +55,10 @@ class UpgradingSession:
         return await self._running(lambda: self._session.step(run))
 
     async def _running(self, attempt: Callable[[], Awaitable[Tensors]]) -> Tensors:
-        """Some operators are found wanting only when they first run. All results come from one runtime."""
+        """Run, and upgrade the runtime if need be: some operators prove unsupported only when they first run.
+
+        There is no upgrade after the first successful run, so all results come from one runtime.
+        """
         outputs = await self._upgrading(attempt)
         self._has_run = True
         return outputs

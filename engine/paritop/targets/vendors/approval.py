@@ -10,7 +10,7 @@ from paritop.targets.vendors.presets import program_for
 
 
 def approval_text(rule: RunnerRule, folder: Path, files: Mapping[str, StampedFiles]) -> str:
-    """It names no device, so one approval holds for all."""
+    """The text that the user approves for a [[runner]]. It names no device, so one approval covers them all."""
     tool = program_for(rule)
     text = f"`{spell(tool.command)}` on each device"
     if rule.env:

@@ -105,7 +105,10 @@ def _opening(job: Invocation, token: str) -> str:
 
 
 def _launch(job: Invocation, folder: str) -> str:
-    """The program and its keeper get a process group of their own. The keeper's input is the lock."""
+    """The shell code that starts the program and its keeper in a process group of their own.
+
+    The keeper's input is the lock.
+    """
     settings = [join(["export", f"{name}={value}"]) for name, value in job.environment.items()]
     if job.libraries:
         settings.append(f"export LD_LIBRARY_PATH={quote(job.libraries)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}")
@@ -175,7 +178,10 @@ async def _put(connection: DeviceConnection, path: str, data: bytes) -> None:
 
 
 class _ControlShell:
-    """Its methods raise TimeoutError when the device stalls, and EOFError when the shell has ended."""
+    """The shell that controls a run.
+
+    Its methods raise TimeoutError if the device stalls, and EOFError if it has ended.
+    """
 
     def __init__(self, stream: ShellStream) -> None:
         self._stream = stream
@@ -208,7 +214,7 @@ class _ControlShell:
         return int(answer) if answer.isdecimal() else None
 
     async def read(self, file: str, size: int) -> bytes:
-        """The file must still have that size: the next line would be out of step otherwise."""
+        """Read a file from the device. It must still have this size, or the shell's next line would be out of step."""
         await self.tell(f"cat {quote(file)} || exit 1; echo end")
         chunks = []
         for start in range(0, size, _CHUNK_BYTES):

@@ -44,7 +44,7 @@ class NativeLibrary:
 
     @property
     def is_litert_2(self) -> bool:
-        """LiteRT 1 kept TensorFlow Lite's names for its libraries."""
+        """Whether it is LiteRT 2, judged by its name. LiteRT 1 kept TensorFlow Lite's names for its libraries."""
         return self.name.lower().startswith("liblitert")
 
 
@@ -63,7 +63,7 @@ def natives_in(file: Path) -> list[NativeLibrary]:
 
 
 def private_copy(file: Path, member: str = "") -> Path:
-    """A file or a member of an archive as it is now. A build may overwrite it between its hash and its push."""
+    """Copy a file or a member of an archive, since a build may overwrite it between its hash and its push."""
     key = hashlib.sha256(repr((file, stamp(file), member)).encode()).hexdigest()[:32]
     copies = cache_dir("runtimes") / "copies"
     copy = copies / key / (member.rpartition("/")[2] or file.name)

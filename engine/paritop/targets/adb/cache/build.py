@@ -16,7 +16,7 @@ _BUILD_SECONDS = 900.0
 
 
 def runner_path(platform: Platform) -> Path:
-    """Where the runner for today's sources is, once it has been built."""
+    """Where the runner for the current sources is, once it has been built."""
     digest = hashlib.sha256(repr(list(_steps(platform, Path(), Path()))).encode())
     for source in sorted(SOURCES.rglob("*.[ch]")):
         digest.update(source.name.encode() + b"\0" + source.read_bytes())
@@ -24,7 +24,7 @@ def runner_path(platform: Platform) -> Path:
 
 
 async def build_runner(platform: Platform, destination: Path) -> None:
-    """The file appears whole or not at all, so processes that share the cache need no lock."""
+    """Compile the runner. The file appears atomically, so processes that share the cache need no lock."""
     destination.parent.mkdir(exist_ok=True)
     caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(cache_dir("zig")))
     with tempfile.TemporaryDirectory(dir=destination.parent, ignore_cleanup_errors=True) as scratch:

@@ -17,9 +17,12 @@ from paritop.errors import UnavailableError
 from paritop.targets.adb.cache.archives import digest_of
 
 MIRROR = "PARITOP_MAVEN_MIRROR"
-"""A variable and not a key of paritop.toml, so that opening a stranger's folder contacts nobody."""
+"""The variable that names a mirror.
+
+It is no key of paritop.toml, so that opening a stranger's folder contacts nobody.
+"""
 GOOGLE = "PARITOP_GOOGLE_MAVEN"
-"""It replaces Google's Maven repository, which publishes LiteRT. Maven Central publishes the others."""
+"""The variable that replaces Google's Maven repository, which publishes LiteRT. Maven Central publishes the others."""
 _GOOGLE_ADDRESS = "https://dl.google.com/dl/android/maven2"
 _GOOGLE_GROUPS = ("com.google.ai.edge.", "com.google.android.", "androidx.")
 _READ_SECONDS = 30
@@ -46,7 +49,7 @@ class MavenArtifact:
 
     @property
     def variable(self) -> str:
-        """The one that replaces its repository."""
+        """The environment variable that replaces its repository."""
         return GOOGLE if self.is_googles else MIRROR
 
     @property
@@ -76,7 +79,7 @@ PINNED = {
 }
 """By role: the builds that a phone gets unless it or the model needs others. It gets this "gpu" only by name."""
 FOR_LARGE_PAGES = {"litert": MavenArtifact("com.google.ai.edge.litert:litert:1.4.0")}
-"""TFLite 2.16.1 is linked for pages of 4 KB. This is also the last LiteRT that has a GPU delegate to go with it."""
+"""For phones with pages over 4 KB, which TFLite 2.16.1 is not linked for. It is the last LiteRT with a GPU delegate."""
 NEWEST = {
     "onnxruntime": MavenArtifact("com.microsoft.onnxruntime:onnxruntime-android:1.32.0"),
     "litert": MavenArtifact("com.google.ai.edge.litert:litert:2.4.0"),
@@ -93,7 +96,7 @@ def builds_for(runtime: str, page_size: int, gpu_delegate: bool = False) -> list
 
 
 def fetch(artifact: MavenArtifact, abi: str, progress: Callable[[int], object]) -> None:
-    """Blocks, and reports each new percentage. The file appears whole or not at all."""
+    """Fetch an archive into the cache, atomically. It blocks, and reports each new percentage."""
     artifact.path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=artifact.path.parent, ignore_cleanup_errors=True) as scratch:
         for cached in _in_gradle_cache(artifact):
@@ -135,7 +138,7 @@ def _in_gradle_cache(artifact: MavenArtifact) -> list[Path]:
 def _download(
     artifact: MavenArtifact, suffix: str, abi: str, folder: Path, progress: Callable[[int], object]
 ) -> Path | None:
-    """None if the repository does not offer that file."""
+    """Download one file of an artifact. None if the repository does not offer it."""
     from jgo.maven import MavenContext, PythonResolver  # It takes 0.2 s.
 
     @contextmanager

@@ -20,7 +20,7 @@ from paritop.targets.adb.platforms import Platform
 
 _DOWNLOAD_SECONDS = 1800.0
 _FALLBACK_PYTHON = "3.12"
-"""Every `fallback` has wheels for it, which need not hold for the host's Python."""
+"""The Python version to ask pip for. Every `fallback` has wheels for it, but maybe not for the host's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +71,7 @@ class WheelLibrary:
     runtime: WheelRuntime
     version: str
     path: Path
-    """It does not exist if it has yet to be downloaded."""
+    """Where the library is, or will be once it has been downloaded."""
     same_as_host: bool
 
 
@@ -89,7 +89,7 @@ def locate(runtime: WheelRuntime, platform: Platform) -> WheelLibrary:
 
 
 async def download(library: WheelLibrary, platform: Platform) -> None:
-    """The file appears whole or not at all. pip's own configuration chooses the index."""
+    """Download the wheel and extract the library, atomically. pip's own configuration chooses the index."""
     requirement = f"{library.runtime.distribution}=={library.version}"
     library.path.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=library.path.parent, ignore_cleanup_errors=True) as scratch:

@@ -14,7 +14,7 @@ _INSTALLERS = {
 
 
 def find_adb() -> str:
-    """Empty if there is none. The user's own comes first: an adb of another version would restart their server."""
+    """The path of adb, or "". The user's own comes first, since another version would restart their server."""
     if chosen := os.environ.get("ADBUTILS_ADB_PATH"):
         return chosen
     sdks = [*map(os.environ.get, ("ANDROID_HOME", "ANDROID_SDK_ROOT")), _STUDIO_SDKS.get(system.NAME, "~/Android/Sdk")]
@@ -30,7 +30,7 @@ def install_command() -> str:
 
 
 def _bundled() -> str:
-    """adbutils has none for Apple silicon or for Linux on Arm."""
+    """The adb that adbutils ships, or "". It has none for Apple silicon or for Linux on Arm."""
     import adbutils
 
     try:

@@ -18,7 +18,7 @@ FULL = "No space left on device"
 STALL_SECONDS = 30.0
 """How long a device may make no progress before it counts as lost."""
 LATE_SECONDS = 2.0
-"""A device that has owed the pulse an answer for so long is itself to blame for any timeout."""
+"""Once a heartbeat has gone unanswered for this long, any timeout is blamed on the device."""
 
 
 class DeviceConnection:
@@ -26,9 +26,9 @@ class DeviceConnection:
         self.serial = serial
         self.closed = False
         self.asked_at: float | None = None
-        """When the pulse asked what the device has yet to answer."""
+        """When the heartbeat that is still unanswered was sent."""
         self.missed_work = False
-        """Something failed while it was silent."""
+        """Something failed while the device was silent."""
         self._server = server
         self._streams: set[ShellStream] = set()
 
@@ -44,7 +44,7 @@ class DeviceConnection:
         return RunnerHungError(f"{self.serial} did not answer while {activity}. Wake it, or reconnect it")
 
     def require_awake(self, activity: str) -> None:
-        """A silent device is waited for once, and not by every check."""
+        """Fail at once if the device is known to be silent, so that not every check waits for it."""
         if self.missed_work and self.silent:
             raise self.stalled(activity)
 

@@ -14,7 +14,7 @@ ALARM_SECONDS = 10.0
 
 
 async def watch_for_recovery(connection: DeviceConnection, on_silence: Callable[[bool], None]) -> None:
-    """Returns when the device answers after a silence that made work fail."""
+    """Send heartbeats, and return when the device answers after a silence that made work fail."""
     shell, loop = PersistentShell(connection, "paritop-pulse"), asyncio.get_running_loop()
     while not connection.missed_work:
         connection.asked_at = time.monotonic()

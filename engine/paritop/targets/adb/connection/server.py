@@ -47,9 +47,9 @@ class DeviceList:
     states: dict[str, str] = field(default_factory=dict)
     """adb's word for each device, by serial."""
     hint: str = ""
-    """Why there are none."""
+    """Why there are no devices."""
     timed_out: bool = False
-    """A server is there and was too slow, so it may well have some."""
+    """The server was too slow to answer, so it may well have devices."""
 
 
 async def watch_device_lists(server: AdbServer) -> AsyncGenerator[DeviceList]:
@@ -105,7 +105,7 @@ async def _track(server: AdbServer) -> AsyncGenerator[dict[str, str]]:
 
 
 def _server_could_matter() -> bool:
-    """Only Linux can tell without a server whether an adb device is plugged in."""
+    """Whether an adb device may be plugged in. Only on Linux can that be ruled out without a server."""
     return system.NAME != system.LINUX or any(map(_is_adb_interface, USB_DEVICES.glob("*:*")))
 
 
@@ -117,7 +117,7 @@ def _is_adb_interface(folder: Path) -> bool:
 
 
 async def _start(server: AdbServer) -> str:
-    """Returns why the server did not start, or nothing."""
+    """Start the adb server. Returns why it did not start, or ""."""
     adb = await run_in_thread(find_adb)
     if not adb:
         return f"adb is not installed. Run `{install_command()}`, or set ADBUTILS_ADB_PATH"

@@ -17,7 +17,7 @@ class PersistentShell:
         self._turn = asyncio.Lock()
 
     async def ask(self, script: str, activity: str, timeout: float | None) -> str:
-        """The script's output. It must neither exit nor read its input. If cancelled, it still runs to its end."""
+        """Run a script and return its output. It must neither exit nor read its input. If cancelled, it still runs."""
         start, end = token_hex(8), token_hex(8)
         async with self._turn:
             if self._stream is None or self._stream.ended:

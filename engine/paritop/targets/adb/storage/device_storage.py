@@ -74,7 +74,7 @@ class DeviceStorage:
 
     @asynccontextmanager
     async def holding(self, bundles: Sequence[FileBundle], stage: ReportStage) -> AsyncIterator[None]:
-        """`provide`, and no paritop removes them before the block ends."""
+        """Push the bundles as `provide` does, and keep any paritop from removing them until the block ends."""
         self._held.append(bundles)
         try:
             await self.provide(bundles, stage)
@@ -83,7 +83,10 @@ class DeviceStorage:
             self._held.remove(bundles)
 
     async def provide(self, bundles: Sequence[FileBundle], stage: ReportStage) -> None:
-        """Push whatever the device lacks. It is asked, since others share it. They stay until the next call."""
+        """Push the files that the device lacks, and lease them until the next call.
+
+        The device is asked each time, since others share it.
+        """
         files = [(bundle, name) for bundle in bundles for name in bundle.files]
         script = [f"[ -f {quote(bundle.remote(name))} ] && echo {n}" for n, (bundle, name) in enumerate(files)]
         if (folders := [bundle.folder for bundle in bundles]) != self._latest:

@@ -48,7 +48,7 @@ leave
 
 
 def is_leased(name: str) -> str:
-    """A condition for another shell on the device."""
+    """A shell condition, for another shell on the device, that holds while this folder is leased."""
     return f"grep -q {quote(name)} {LEASES}/* 2>/dev/null"
 
 
@@ -62,11 +62,11 @@ class StorageLeases:
         return await self.ask(f"take {' '.join(map(quote, names))}\n{then}", "listing its files")
 
     async def held(self) -> set[str]:
-        """By anyone."""
+        """The folders that any paritop has leased."""
         return set((await self.ask("leased", "listing its files")).split())
 
     async def remove(self, paths: Iterable[str]) -> None:
-        """Except those that are leased."""
+        """Remove these paths, except those that are leased."""
         await self.ask(f"remove_unless leased {' '.join(map(quote, paths))}", "removing old files")
 
     async def leave(self, first: str = "") -> None:
