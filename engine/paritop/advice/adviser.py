@@ -46,10 +46,10 @@ class Adviser:
     workers: HostWorkers
     resources: CheckResources
     folder: Path
-    """For its files, the advised one among them."""
+    """The folder for the mixed files, including the advised one."""
 
     async def advise(self, cell: CheckedCell, keep: int | None, file_name: str, report: ReportStep) -> Advised:
-        """With no `keep` it chooses the number of operators too."""
+        """Find the cheapest mix that passes, or the one with `keep` operators in float if that is given."""
         check, _, result = cell
         operators, progress, spec = require_mendable(*cell), Progress(report), check.check_spec
         kind, searches = FORMATS[spec.converted.format], keep or not result.passed
@@ -104,7 +104,7 @@ async def _search(files: MixedFiles, found: Study, start: Judged, keep: int | No
 
 
 def _by_count(found: Study, most: int) -> Sequence[Mix]:
-    """With the first 1, 2, 4 and so on in float."""
+    """The mixes with the 1, 2, 4 and so on costliest operators in float, up to `most`."""
     most = min(most, len(found.parts))
     counts = [*(2**power for power in range((most - 1).bit_length())), most]
     return [in_float(found.parts[:count], found.copies.converted_side.graph, found.own_noise) for count in counts]

@@ -16,7 +16,7 @@ class CheckedCell(NamedTuple):
 
 
 async def inspected(check: Check, workers: HostWorkers) -> CheckedCell:
-    """For a check that has run. Its operators are tested if the verdict needs that."""
+    """Finish a check that has run, by testing its operators if the verdict needs that."""
     inspector = LayerInspector(workers)
     await inspector.screen(check)
     found = await inspector.inspect(check) if needs_inspection(check) else LayerInspection()

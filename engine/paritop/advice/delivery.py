@@ -18,14 +18,14 @@ _CHUNK_BYTES = 1 << 24
 
 
 def _files(path: Path, kind: Format) -> Iterator[Path]:
-    """All that a model of this name may have."""
+    """All the files that a model of this name may have."""
     yield path
     yield from map(path.with_suffix, kind.companion_suffixes)
     yield from (path.with_name(path.name + ending) for ending in kind.mixed_data_endings)
 
 
 def free_name(conversion: Path, kind: Format) -> Path:
-    """Beside the conversion, under a name that pairs it with the same source."""
+    """A free path beside the conversion, with a name that pairs it with the same source."""
     paths = (mended_path(conversion, kind, number) for number in count(1))
     return next(
         path
@@ -74,7 +74,10 @@ def _taken(path: object) -> UsageError:
 
 
 async def deliver(advised: Advised, conversion: Path, path: Path) -> None:
-    """`conversion` is the user's file. The main file comes last, so that whoever watches finds the model whole."""
+    """Copy the advised model to `path`. `conversion` is the user's file.
+
+    The main file comes last, so that a watcher finds the model complete.
+    """
     if not (model := advised.model):
         raise ParitopError(f"Nothing was written. {' '.join(advised.advice.notes)}")
     kind, made = FORMATS[model.format], list[Path]()

@@ -35,14 +35,14 @@ from paritop.verdict.decision import decide, decide_on_samples
 from paritop.verdict.evidence import FaultPlace, OperatorEvidence, OutputEvidence
 
 _TIMED_RUNS, _MOST_TIMED_RUNS, _TIMED_MS = 4, 64, 100.0
-"""A quick model is run until that time is spent."""
+"""The least and the most timed runs. Between the two, a model is run until this much time is spent."""
 _OF_BIASES = (NumberType.FP32, NumberType.INT32)
 _RUNS_FOR_A_SAMPLE, _RUNS_FOR_A_FILE, _RUNS_FOR_AN_INSPECTION = 1.2, 30, 200
 
 
 @dataclass(frozen=True)
 class Judged:
-    """The conversion as it is, or a mixed file."""
+    """The evaluation of a mixed file, or of the unchanged conversion."""
 
     mix: Mix
     result: Result | None
@@ -53,7 +53,7 @@ class Judged:
     model: Model | None = None
     """It is kept only once it has had the whole check."""
     passes_on_exact_kernels: bool = False
-    """If it does not pass, the runtime's shortcuts are why, and its message says how to turn them off."""
+    """It passes without the runtime's shortcuts. If it fails with them, its message says how to turn them off."""
 
     @property
     def passed(self) -> bool:
@@ -61,7 +61,7 @@ class Judged:
 
 
 def pooled_db(evidence: OutputEvidence) -> float:
-    """Over all outputs and samples, on the kernels that users get."""
+    """The signal-to-noise ratio over all outputs and samples, on the kernels that users get."""
     outputs = (evidence.on_usual_kernels.evidence if evidence.on_usual_kernels else evidence).outputs
     if not outputs or any(each.broken for each in outputs):
         return -math.inf
@@ -79,15 +79,15 @@ def runs_for_file(samples: int, whole_check: bool = False) -> float:
 @dataclass(frozen=True, kw_only=True)
 class MixedFiles:
     check: Check
-    """That of the conversion as it is."""
+    """The check of the unchanged conversion."""
     operators: OperatorEvidence
-    """What its inspection has shown, which holds for a file that only rounds less."""
+    """What the conversion's inspection has shown, which also holds for a file that only rounds less."""
     copies: FloatCopies
     resources: CheckResources
     workers: HostWorkers
     folder: Path
     name: str
-    """For the main file. One that has external data names that after itself."""
+    """The name of the main file. External data is named after it."""
     progress: Progress
     _latencies: dict[Mix, float | None] = field(default_factory=dict)
 
@@ -96,9 +96,9 @@ class MixedFiles:
         return Activations.INT16 in FORMATS[self.check.check_spec.converted.format].mixed_activations
 
     async def judge(self, mix: Mix, whole_check: bool = False, slowest_ms: float = math.inf) -> Judged | None:
-        """On all the cell's samples, by its rule. None if it is slower than that, and so not worth judging.
+        """Write a mix, and check it on all the cell's samples by its rule. None if it is slower than `slowest_ms`.
 
-        The `whole_check` adds the probes and the tests of the operators.
+        `whole_check` adds the probes and the tests of the operators.
         """
         async with self._written(mix, is_kept=whole_check) as model:
             latency = self._latencies[mix] = self._latencies.get(mix) or await self.latency_ms(model, slowest_ms)
@@ -124,7 +124,7 @@ class MixedFiles:
         )
 
     async def latency_ms(self, model: Model, slowest_ms: float = math.inf) -> float | None:
-        """Each file is timed alike, and alone. A check's own figure has the source running beside it."""
+        """Time a file by itself, in the same way for all. A check's own latency has the source running beside it."""
         spec, mapping, times = self._spec(model, probes=False), self.check.mappings[0], list[float]()
         sample = await mapping.sample(0)
         async with as_users_run_it(spec.target).open(model, spec.options.timeout, ignore_stage) as session:
@@ -154,7 +154,10 @@ class MixedFiles:
         return replace(spec, converted=model, options=options, target=replace(spec.target, workers=self.workers))
 
     def _plan(self, mix: Mix) -> MixPlan:
-        """A bias that was tuned to make up for rounding is the source's again once its operator computes in float."""
+        """The `MixPlan` for a mix.
+
+        A bias that was tuned for rounding is restored once its operator computes in float.
+        """
         graph, found = self.copies.converted_side.graph, self.copies.constants
         read = graph.constants_of(op for op in graph.ops if op.name in mix.ops)
         tuned = read & found.rewritten.keys() & found.restored.keys()

@@ -23,7 +23,7 @@ _BYTES = {
 _SIZE_WEIGHT = 2.0
 """A file of twice the size costs this many times as much as doing all its arithmetic in float."""
 _MENDING, _NEW_RANGE = 2e-3, 1e-3
-"""What any mend costs, so that none is made for next to nothing."""
+"""The base price of any mend, and that of a new range, so that none is made for a negligible gain."""
 _ELEMENT_WORK = 8
 """Writing one element takes as long as so many multiplications."""
 _REAL_GAIN = 0.5
@@ -36,11 +36,11 @@ class Mix:
 
     ops: frozenset[str] = frozenset()
     activations: Activations = Activations.FLOAT
-    """Those of `ops`, apart from the ones that have their weights in float."""
+    """The activation type of `ops`, apart from the ones that have their weights in float."""
     weights: frozenset[Rounding] = frozenset()
     refits: tuple[Refit, ...] = ()
     noise: float
-    """What the roundings that are left add to the outputs, going by what each does alone."""
+    """The estimated noise at the outputs: the sum of what each remaining rounding adds alone."""
     price: float = 0.0
     is_all_float: bool = False
 
@@ -88,7 +88,7 @@ def helpful(refits: Iterable[Refit], noise: Mapping[Rounding, float]) -> list[Re
 def cheapest_first(
     roundings: Sequence[Rounding], refits: Sequence[Refit], noise: Mapping[Rounding, float], prices: Prices
 ) -> Iterator[Mix]:
-    """Each adds the one mend that takes away most noise for its price. The last has nothing left that rounds."""
+    """Mixes of rising price. Each adds the mend that removes most noise for its price, until nothing rounds."""
     left, open_refits = {each: noise[each] for each in roundings}, list(refits)
     mix = Mix(noise=sum(left.values()))
 
@@ -119,7 +119,7 @@ def _is_mended(rounding: Rounding, mix: Mix) -> bool:
 
 
 def in_float(parts: Sequence[Part], graph: GraphIndex, noise: Mapping[Rounding, float]) -> Mix:
-    """These operators with their weights, as a quantizer leaves them out."""
+    """The mix with these operators and their weights in float, as when a quantizer is told to skip them."""
     own = [rounding for each in parts for rounding in each.noise]
     between = {name for each in own for name in each.ops} & {op.name for op in graph.ops if op.family in INERT}
     ops = frozenset(op.name for each in parts for op in each.converted) | between

@@ -23,7 +23,7 @@ def nothing_rounds(model: Model) -> ParitopError:
 
 
 def require_mendable(check: Check, found: LayerInspection, result: Result) -> OperatorEvidence:
-    """Returns what is known of the operators of any file that only rounds less."""
+    """Raise unless the cell can get advice. Returns the evidence on its operators, which holds for mixed files too."""
     spec, outputs, operators = check.check_spec, check.outputs.evidence, found.evidence
     if not check.outputs.samples or result.verdict is Verdict.ERROR:
         raise nothing_compared(result)

@@ -12,7 +12,10 @@ from paritop.verdict.limits import KINDS_APART, LEAST_SLICE
 
 
 class Ends:
-    """Where an error is measured. The least one reorders what a TopK picks, so what comes before is measured there."""
+    """The tensors at which the error is measured.
+
+    The least error reorders a TopK, so what precedes one is measured there.
+    """
 
     def __init__(self, graph: GraphIndex, rounded: Collection[str]) -> None:
         moved = graph.descendants(rounded)
@@ -31,7 +34,10 @@ class Ends:
 
 
 class OutputNoise:
-    """Each end counts alike, on its own scale. So does each channel where they hold scores beside pixels."""
+    """Measures the error at the `Ends`.
+
+    Each is normalised by its own scale, per channel if it mixes scores and pixels.
+    """
 
     def __init__(self, samples: Sequence[Tensors]) -> None:
         floats = [name for name, each in samples[0].items() if each.dtype.kind == "f" and each.size]
@@ -50,7 +56,7 @@ class OutputNoise:
 
 
 def error_of(actual: Array, exact: Array) -> Array:
-    """A value that is no longer finite, or no longer there, counts as lost."""
+    """`actual - exact`, in which a value that is missing or no longer finite counts as zero."""
     if actual.shape != exact.shape:
         return -finite(exact)
     with np.errstate(all="ignore"):
@@ -59,7 +65,10 @@ def error_of(actual: Array, exact: Array) -> Array:
 
 
 def _scale(samples: Sequence[Array]) -> Array:
-    """It broadcasts against the tensor. A channel has its typical sample's peak, since one may hold a stray box."""
+    """The scale to normalise a tensor by, per channel if the channels' sizes lie far apart. It broadcasts.
+
+    A channel's scale is its median peak over the samples, since one sample may hold a stray box.
+    """
     first = samples[0]
     best = np.full((1,) * first.ndim, max(float(np.abs(each).max(initial=0)) for each in samples) or 1.0)
     widest = KINDS_APART

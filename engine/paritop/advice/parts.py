@@ -32,7 +32,10 @@ class Part:
 
 
 def ranked_parts(converted: GraphIndex, counterparts: Mapping[str, Op], noise: Mapping[Rounding, float]) -> list[Part]:
-    """The costliest first. One that loses much in its result is followed by its readers: it gains only with them."""
+    """The source's operators, the costliest first.
+
+    One that loses much in its result is followed by its readers, since it gains only together with them.
+    """
     parts, part_of = dict[str, Part](), dict[str, Part]()
     involved = {name for each in noise for name in (each.op.name, *each.ops)}
     charged = {each.op.name for each in noise}

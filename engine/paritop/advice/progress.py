@@ -6,18 +6,18 @@ from collections.abc import Callable
 from paritop.targets.inspected_model import ReportStep
 
 _LEAST_SHARE, _LEAST_SECONDS = 0.03, 1.0
-"""An estimate from less would be a guess."""
+"""How much must be done before the time left is estimated."""
 
 
 class Progress:
-    """Work is counted in runs of the model. What lies ahead is estimated, and the share never goes back."""
+    """Tracks progress in runs of the model. The work ahead is estimated, and the share never goes back."""
 
     def __init__(self, report: ReportStep) -> None:
         self._report, self._step = report, ""
         self._left = self._share = 0.0
 
     def expect(self, runs: float) -> None:
-        """So many from now until the end."""
+        """Set the number of runs that are expected from now until the end."""
         self._left = runs
 
     def begin(self, step: str) -> None:
@@ -48,7 +48,7 @@ class Countdown:
 
     @property
     def seconds_left(self) -> float | None:
-        """None until enough has been done to tell."""
+        """The estimated time left. None until enough has been done to tell."""
         if self.share < _LEAST_SHARE or (spent := self._advanced - self._started) < _LEAST_SECONDS:
             return None
         left = spent * (1 - self.share) / self.share

@@ -18,21 +18,21 @@ _MOST_SAMPLES, _LEAST_SAMPLES, _MOST_TESTED = 16, 4, 256
 _CLIPS = 1.1
 _FAR_TOO_WIDE = 4.0
 _HEADROOM = 1.25
-"""Other inputs go further than those that a range is fitted on."""
+"""A new range is this much wider than the values seen, since other inputs go further."""
 
 
 @dataclass(frozen=True, eq=False)
 class Refit:
-    """Tensors that share a range, as all that a concatenation joins may have to, get their new one together."""
+    """A new range for tensors that share one, as all that a concatenation joins may have to."""
 
     change: RangeChange
     tensors: Sequence[str]
     roundings: Mapping[Rounding, Rounding]
-    """Each as it is, and as it would be."""
+    """Maps each rounding as it is to what it would be with the new range."""
 
 
 def samples_to_fit(numbers: Sequence[int]) -> Sequence[int]:
-    """A third at most, so that most of what judges a range has not shaped it."""
+    """The samples to fit ranges on: a third at most, so that most of those that judge a range have not shaped it."""
     count = min(len(numbers) // 3, _MOST_SAMPLES)
     return numbers[:: len(numbers) // count][:count] if count >= _LEAST_SAMPLES else ()
 
@@ -41,12 +41,15 @@ def samples_to_fit(numbers: Sequence[int]) -> Sequence[int]:
 class RangeFitter:
     copies: FloatCopies
     sized: InspectedModel
-    """It knows the sizes of the tensors."""
+    """An inspected model that knows the sizes of the tensors."""
     mapping: TensorMapping
     progress: Progress
 
     async def refits(self, roundings: Sequence[Rounding], fitting: Sequence[int], others: Sequence[int]) -> list[Refit]:
-        """A range is narrowed only if it then cuts nothing off on the `others` either."""
+        """New ranges that fit the `fitting` samples.
+
+        One is narrowed only if it clips nothing on the `others` either.
+        """
         graph, by_grid = self.copies.converted_side.graph, dict[QuantizationGrid, list[Rounding]]()
         for each in roundings:
             if each.grid and not each.grid.channel_spans:
@@ -68,7 +71,7 @@ class RangeFitter:
     async def _extremes(
         self, by_grid: Mapping[QuantizationGrid, Sequence[Rounding]], numbers: Sequence[int]
     ) -> dict[QuantizationGrid, Span]:
-        """They always hold zero, as any range must."""
+        """The lowest and highest value of each grid's tensors on these samples, widened to include zero."""
         grids = {each.tensor: grid for grid, own in by_grid.items() for each in own}
         seen = dict.fromkeys(by_grid, (0.0, 0.0))
         for number in numbers if grids else ():
@@ -98,5 +101,5 @@ def _holds(outer: Span, inner: Span) -> bool:
 
 
 def _has_fixed_range(op: Op) -> bool:
-    """Integer kernels of these give one range only."""
+    """Whether the operator's integer kernel has a fixed output range, as those of softmax, sigmoid and tanh do."""
     return op.family is OpFamily.SOFTMAX or op.attributes.get("activation") in ("sigmoid", "tanh")

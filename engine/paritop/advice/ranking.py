@@ -24,7 +24,7 @@ from paritop.metrics.decibels import decibels, finite
 from paritop.targets.inspected_model import BUDGET_BYTES, InspectedModel, floats
 
 _FIRST_RUNS, _FIRST_SAMPLES = 400, (2, 12)
-"""The first round has about so many runs, on between so many samples."""
+"""About how many runs the first round has, and its least and most samples."""
 _SECOND_TENSORS, _SECOND_SAMPLES = 24, 6
 _FINALISTS, _MOST_SAMPLES = 12, 64
 _WHOLE_SAMPLES = 6
@@ -36,12 +36,15 @@ _RUN_SHARE = 0.6
 
 class Round(NamedTuple):
     tensors: int
-    """The costliest so many take part."""
+    """How many of the costliest tensors take part."""
     samples: Sequence[int]
 
 
 def plan_rounds(roundings: Sequence[Rounding], samples: Sequence[int], keep: int | None) -> list[Round]:
-    """Where a number was asked for, no search follows that would make up for a near miss. So all samples decide."""
+    """Plan the rounds of ranking, each with fewer tensors.
+
+    With `keep`, no search follows that would make up for a near miss, so a last round uses more samples.
+    """
     count = len({each.tensor for each in roundings})
     first = min(max(_FIRST_RUNS // len(roundings), _FIRST_SAMPLES[0]), _FIRST_SAMPLES[1])
     second, finalists = first + _SECOND_SAMPLES, max(_FINALISTS, 2 * (keep or 0))
@@ -58,19 +61,19 @@ def runs_in(rounds: Sequence[Round]) -> float:
 
 
 def _runs(samples: int) -> float:
-    """For one tensor, whose graph is built first."""
+    """The cost, in runs, of measuring one tensor on this many samples, including building its graph."""
     return _RUN_SHARE * (1 + samples)
 
 
 class WholeCost(NamedTuple):
-    """What all the weights' rounding alone leaves at the outputs, and all the activations'."""
+    """The signal-to-noise ratio at the outputs with only the weights rounded, and with only the activations."""
 
     weights_db: float
     activations_db: float
 
 
 class _Trial(NamedTuple):
-    """One sample."""
+    """The measurements on one sample."""
 
     weight: float
     copy: InspectedModel
@@ -85,7 +88,7 @@ class Ranking:
     mapping: TensorMapping
     roundings: Sequence[Rounding]
     sizes: Mapping[str, int]
-    """Of the conversion's tensors, in bytes."""
+    """The sizes of the conversion's tensors, in bytes."""
     weights: Mapping[int, float]
     """How much more error than the mean each sample has. Figures are scaled by that, and so stand for all samples."""
     progress: Progress
@@ -104,11 +107,11 @@ class Ranking:
 
     @cached_property
     def _decoded(self) -> InspectedModel:
-        """With the conversion's own weights, and its activations in float."""
+        """The float copy with the conversion's own rounded weights."""
         return self.copies.converted_side.copy({}, self.copies.clips)
 
     async def whole(self, numbers: Sequence[int]) -> WholeCost:
-        """It comes first, and sets the scale of all other figures."""
+        """Measure the cost of all rounding together. Call it first, since it sets the scale of all other figures."""
         runs, ends = [], self._ends
         for number in numbers[:_WHOLE_SAMPLES]:
             copy, decoded, real = await self._on(number)
@@ -123,7 +126,7 @@ class Ranking:
         )
 
     async def noise(self, rounds: Sequence[Round]) -> dict[Rounding, float]:
-        """What each adds to the outputs, as a share of their power."""
+        """The noise that each rounding adds to the outputs, as a share of their power."""
         at: defaultdict[str, list[Rounding]] = defaultdict(list)
         for each in self.roundings:
             at[each.tensor].append(each)
@@ -164,7 +167,7 @@ class Ranking:
         return {name for each in roundings for name in (each.tensor, *each.inputs, *self._read_beside(each.tensor))}
 
     def _groups(self, tensors: Sequence[str], at: Mapping[str, list[Rounding]]) -> Iterator[tuple[list[str], int]]:
-        """As many as there is memory for on two samples, and the bytes that they take on one."""
+        """Split tensors into groups that fit in memory on two samples, each with the bytes that it takes on one."""
         group, held, size = list[str](), set[str](), 1
         for name in tensors:
             if size > BUDGET_BYTES // 2:
@@ -181,7 +184,10 @@ class Ranking:
         return copy, self._decoded.on(copy.inputs), self.real.on(sample.converted)
 
     async def _trial(self, number: int, roundings: Sequence[Rounding]) -> _Trial:
-        """Each operator reads exact values, so that no earlier rounding is counted."""
+        """Measure each rounding's own error on one sample.
+
+        Operators read exact values, so no earlier rounding counts.
+        """
         copy, decoded, real = await self._on(number)
         exact = await copy.compute(sorted(self._needs(roundings).union(self._ends.all)), {})
 

@@ -12,9 +12,9 @@ from paritop.layers.models.graph_index import INERT, PRODUCTS, GraphIndex
 class Rounded(Enum):
     WEIGHTS = auto()
     CALIBRATED = auto()
-    """A tensor, to a range that the file stores."""
+    """A tensor is quantized to a range that the file stores."""
     ON_THE_FLY = auto()
-    """An operator's inputs or its result, in any other way."""
+    """An operator's inputs or its result are rounded in any other way."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -23,9 +23,9 @@ class Rounding:
     op: Op
     """The operator that it is charged to."""
     tensor: str
-    """The first that holds its error."""
+    """The first tensor that holds its error."""
     ops: frozenset[str]
-    """It is gone once all these compute in float, with these `constants`."""
+    """The operators that must compute in float, with `constants` in float, to remove this rounding."""
     constants: frozenset[str] = frozenset()
     inputs: tuple[str, ...] = ()
     """What `tensor` is computed from, unless it is calibrated."""
@@ -33,7 +33,10 @@ class Rounding:
 
 
 def find_roundings(graph: GraphIndex, restorable: Collection[str], tuned: Collection[str]) -> list[Rounding]:
-    """In running order. The source has the `restorable` constants, and a quantizer has changed the `tuned`."""
+    """All of a conversion's roundings, in execution order.
+
+    `restorable` are the constants that the source has, and `tuned` those that a quantizer has changed.
+    """
     grids = _carried_grids(graph)
     found = [*_calibrated(graph, grids), *_in_operators(graph, grids, restorable, tuned)]
     return sorted(found, key=lambda each: graph.position[each.tensor])
@@ -45,7 +48,7 @@ def _copies_values(op: Op) -> bool:
 
 
 def _carried_grids(graph: GraphIndex) -> dict[str, QuantizationGrid]:
-    """Also of the tensors that are only copied from calibrated ones."""
+    """The graph's grids, plus those of the tensors that are only copied from calibrated ones."""
     grids = dict(graph.grids)
     for op in filter(_copies_values, graph.ops):
         if len(own := {grids.get(name) for name in op.inputs if name in graph.position}) == 1 and (grid := own.pop()):
@@ -67,7 +70,7 @@ def _calibrated(graph: GraphIndex, grids: dict[str, QuantizationGrid]) -> Iterat
 
 
 def _writers(graph: GraphIndex, grids: dict[str, QuantizationGrid], tensor: str) -> Iterator[Op]:
-    """Back to the operator that computes it, or to an earlier rounding."""
+    """The writers of a tensor, back through casts to the operator that computes it or to an earlier rounding."""
     while op := graph.writer.get(tensor):
         yield op
         if op.family is not OpFamily.CAST or (tensor := op.inputs[0]) in grids:
@@ -75,7 +78,7 @@ def _writers(graph: GraphIndex, grids: dict[str, QuantizationGrid], tensor: str)
 
 
 def _readers(graph: GraphIndex, grids: dict[str, QuantizationGrid], tensor: str) -> list[Op]:
-    """All that read it, or a copy of it that is on the same grid."""
+    """The operators that read a tensor, or a copy of it that is on the same grid."""
     found, pending = dict[str, Op](), [tensor]
     while pending:
         for op in (op for op in graph.readers[pending.pop()] if op.name not in found):
@@ -119,14 +122,17 @@ def _is_quantized_on_the_fly(graph: GraphIndex, tensor: str) -> bool:
 
 
 def _before_quantizers(graph: GraphIndex, tensor: str) -> str:
-    """Dynamic quantization is done for the operator that reads the tensor, and ends when that one stays in float."""
+    """The tensor before any dynamic quantizers.
+
+    Those serve the operator that reads it, and go when that is in float.
+    """
     while (op := graph.writer.get(tensor)) and op.family is OpFamily.CAST and op.quantizes_input:
         tensor = op.inputs[0]
     return tensor
 
 
 def _casts_after(graph: GraphIndex, tensor: str) -> Iterator[Op]:
-    """As far as the tensor is calibrated, or is read by anything else."""
+    """The chain of casts after a tensor, up to one that is calibrated or that anything else reads."""
     while tensor not in graph.grids and tensor not in graph.outputs and len(readers := graph.readers[tensor]) == 1:
         if readers[0].family is not OpFamily.CAST or readers[0].quantizes_input:
             return

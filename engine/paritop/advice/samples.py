@@ -12,12 +12,12 @@ from paritop.verdict.limits import EXACT_DB
 _EVEN_SHARE = 0.1
 """So much of the weight is spread over all samples alike."""
 _MOST_WEIGHT = 20.0
-"""Times that of the typical sample, so that one stray sample does not speak for all."""
+"""The cap on a sample's error, as a multiple of the median, so that one outlier does not dominate."""
 _EVERY_FOURTH = 4
 
 
 def error_weights(samples: Sequence[RankedSample], signature: str) -> dict[int, float]:
-    """Each sample's error against the mean, by its number."""
+    """A weight for each sample, by its number: about its error divided by the mean error."""
     own = [each for each in samples if each.mapping.source.name == signature]
     noise = {
         each.position: 10 ** (-float(np.clip(min(each.snr_db.values(), default=0), 0, EXACT_DB)) / 10)
@@ -30,7 +30,7 @@ def error_weights(samples: Sequence[RankedSample], signature: str) -> dict[int, 
 
 
 def telling_first(weights: Mapping[int, float], harmed: Iterable[HarmedClass]) -> list[int]:
-    """Drawn by their weights. Every fourth shows a class that suffers, so that the advice mends those."""
+    """The order in which to use samples: drawn by their weights, with every fourth from a class that is harmed."""
     examples = list(dict.fromkeys(index for each in harmed for index in each.examples if index in weights))
     waits = dict(zip(weights, np.random.default_rng(0).exponential(size=len(weights)), strict=True))
     order = sorted(weights.keys() - examples, key=lambda number: waits[number] / weights[number])

@@ -18,7 +18,7 @@ _SHORT_STEPS = 4
 _DEAR_STEP = 1.0
 """A step ends early once it has cost this much."""
 _SLOWER = 1.5
-"""16 bits save no size, so they must not take this many times as long as float."""
+"""How many times slower than float a 16-bit mix may be. It saves no size, so a slower one is of no use."""
 _BEST_FIRST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL, Verdict.SKIPPED, Verdict.ERROR)
 
 
@@ -38,9 +38,9 @@ def best_of(points: Sequence[Judged]) -> Judged:
 class Search:
     files: MixedFiles
     mixes: Sequence[Mix]
-    """From the cheapest on. The first is the conversion as it is."""
+    """The mixes by rising price. The first is the unchanged conversion."""
     points: dict[int, Judged]
-    """By their place among those."""
+    """The mixes that were judged, by their index in `mixes`."""
     others: list[Judged] = field(default_factory=list, init=False)
 
     @property
@@ -56,7 +56,10 @@ class Search:
         return await self._finish(len(self.mixes) - 1)
 
     async def cheapest(self) -> Judged:
-        """One file among several may pass by luck. So a pass counts only if the next, with less rounding, passes."""
+        """Search for the cheapest mix that passes.
+
+        One file among several may pass by luck, so a pass counts only if the next, with less rounding, passes too.
+        """
         while True:
             tried = sorted(self.points)
             failed = max(at for at in tried if not self.points[at].passed)
@@ -76,7 +79,10 @@ class Search:
         return decibels(self.mixes[start].noise, self.mixes[end].noise)
 
     def _stops(self, start: int, end: int) -> list[int]:
-        """New ranges cost nothing, so those that follow each other are tried together."""
+        """The mixes between these two that are worth trying.
+
+        New ranges cost little, so a run of them is tried as one.
+        """
         mixes = self.mixes
         return [at for at in range(start + 1, end) if at == len(mixes) - 1 or not self._only_adds_range(at + 1)]
 
@@ -96,7 +102,7 @@ class Search:
         return len(self.mixes) - 1
 
     def _between(self, failed: int, passed: int) -> int | None:
-        """After a long step, one halfway."""
+        """A mix about halfway between a failure and a pass, if they are far apart."""
         middle = min(self._gain_db(failed, passed) / 2, _SHORT_STEPS * _STEP_DB)
         near = _STEP_DB * 3 / 4
         stops = self._stops(failed, passed)

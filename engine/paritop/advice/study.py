@@ -24,7 +24,7 @@ class Study:
     copies: FloatCopies
     roundings: Sequence[Rounding]
     noise: Mapping[Rounding, float]
-    """Also of the roundings as they would be after the `refits`."""
+    """The noise that each rounding adds, including the roundings as they would be after the `refits`."""
     refits: Sequence[Refit]
     fitted_on: int
     parts: Sequence[Part]
@@ -39,7 +39,10 @@ class Study:
 async def study(
     cell: CheckedCell, pair: OpenPair, folder: Path, keep: int | None, progress: Progress, runs_after: float
 ) -> Study:
-    """The source's constants are left in `folder`, for the files that are to hold them."""
+    """Measure what each of the conversion's roundings costs.
+
+    The source's constants are left in `folder`, for the files that are to hold them.
+    """
     check, inspection, result = cell
     model, mapping = check.check_spec.converted, pair.mapping
     progress.begin("finding what rounds")

@@ -12,7 +12,10 @@ from paritop.workspace.kinship import mended_path
 
 
 def differences(judged_by: Config, now: Config, source: Path, conversion: Path, written: Path) -> Iterator[str]:
-    """`judged_by` is the configuration of a check of the conversion, and `now` that of the written file."""
+    """Warnings about the settings and the nearby files that a check of the written file would not share.
+
+    `judged_by` is the configuration of a check of the conversion, and `now` that of the written file.
+    """
     kind = format_of(conversion.name)
     assert kind
     if _for_any_name(judged_by) != _for_any_name(now):

@@ -34,7 +34,7 @@ from paritop.core.wire import Message, MessageKind
 from paritop.errors import UnavailableError
 
 _KEPT_INSPECTORS = 3
-"""Of files, and again of float copies."""
+"""How many inspectors of files are cached, and as many of float copies."""
 _LARGE_KERNEL, _THINNED_KERNEL = 1 << 26, 1 << 24
 _MAY_HAVE_A_LINE = (OpFamily.NORM, OpFamily.ARITHMETIC)
 
@@ -122,7 +122,10 @@ class InspectionServer:
 
 
 def _constants(inspector: ModelInspector, question: requests.GetConstants) -> requests.StoredConstants:
-    """Shapes and axes are left out: converters rewrite them freely, and any run shows one that is wrong."""
+    """The graph's constants, by their places in files.
+
+    Shapes and axes are left out: converters rewrite them freely, and any run shows one that is wrong.
+    """
     graph, found = inspector.graph(), requests.StoredConstants({}, {}, {})
     with Path(question.new_file).open("wb") as file:
         for name, constant in graph.constants.items():
@@ -139,7 +142,7 @@ def _constants(inspector: ModelInspector, question: requests.GetConstants) -> re
 
 
 def _thinned(kernel: Array) -> Array:
-    """The same places on both axes and from both ends, so that a swap or a reversal can still be recognised."""
+    """Subsample a large kernel, alike on both axes and from both ends, so that a swap or a reversal still shows."""
     if kernel.size <= _LARGE_KERNEL:
         return kernel
     side = math.isqrt(_THINNED_KERNEL // math.prod(kernel.shape[2:]))
@@ -170,7 +173,7 @@ def _range(values: Array) -> requests.TensorRange:
 
 
 def _sketched(inspector: ModelInspector, inputs: Tensors, overrides: Tensors, question: requests.Sketch) -> Message:
-    """Large tensors are reduced here, and never leave this process."""
+    """Compute tensors and reply with their sketches, so that large ones never leave this process."""
     tensors = _computed(inspector, inputs, overrides, question.names, question.is_stretch)
     sketches, small = sketches_of(tensors, set(question.wanted)), within(tensors, question.room)
     found = {

@@ -40,7 +40,7 @@ class DataFiles:
     path: Path
     files: StampedFiles
     others: StampedFiles = ()
-    """Those that `files` lead to: the samples that a table names, and labels that lie apart."""
+    """The files that `files` lead to: the samples that a table names, and labels that lie apart."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class DataItem:
     """A file, a text or a pair of texts, or a row of `DataSet.arrays`."""
     label: str = ""
     folders: tuple[str, ...] = ()
-    """Those between the data's folder and the file. One of them may be its label."""
+    """The folders between the data's folder and the file. One of them may be its label."""
     transcript: str = ""
     """What is said in a sound."""
 

@@ -23,7 +23,7 @@ _Sigma = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class _Keys(msgspec.Struct):
-    """Those that paritop reads."""
+    """The keys of a data.yaml that paritop reads."""
 
     path: str | int | None = None
     val: str | list[str] | None = None
@@ -124,7 +124,10 @@ def _labelling(file: Path, keys: _Keys) -> Labelling:
 
 
 def _roots(file: Path, path: str) -> list[Path]:
-    """Ultralytics looks in the working folder and then in its `datasets_dir`. People also mean the file's folder."""
+    """The folders that a data.yaml's `path` may mean, in the order to try.
+
+    Ultralytics looks in the working folder and then in its `datasets_dir`. People also mean the file's folder.
+    """
     folders = [file.parent, Path.cwd(), file.parent.parent, file.parent / "datasets", Path.cwd() / "datasets"]
     settings = os.environ.get("YOLO_CONFIG_DIR") or platformdirs.user_config_dir(roaming=True)
     with suppress(ModelError, ValueError, KeyError, TypeError):
@@ -133,7 +136,10 @@ def _roots(file: Path, path: str) -> list[Path]:
 
 
 def _place(root: Path, entry: str) -> Path:
-    """Roboflow writes ../valid/images for a folder that lies beside the file. Ultralytics follows links."""
+    """Resolve an entry of a data.yaml against its root.
+
+    Roboflow writes ../valid/images for a folder that lies beside the file. Ultralytics follows links.
+    """
     options = [_normal(root / entry), _normal(root / entry.removeprefix("../"))]
     if not (place := next(filter(os.path.isdir, options), None)):
         return next(filter(os.path.exists, options), options[0])

@@ -24,7 +24,7 @@ Remember = Callable[[Tensors, Tensors], Awaitable[None]]
 
 
 class Prompts(Enum):
-    """Where they come from."""
+    """Where a decoder's prompts come from."""
 
     USERS = auto()
     SHIPPED = auto()
@@ -36,18 +36,18 @@ class Decoding:
     """How a pair of decoders is stepped."""
 
     layout: DecoderLayout
-    """The source's."""
+    """The source's layout."""
     abilities: DecoderAbilities
-    """Those that both have."""
+    """The abilities that both decoders have."""
     have_caches: tuple[bool, ...]
-    """For the source and the conversion."""
+    """Whether the source has a cache, and whether the conversion has."""
     writing: Writing
     start: int
     """The token that the decoder behind an encoder starts from."""
     prompts: Prompts
     takes: DataKind
     spoken: Vocabulary | None
-    """If it transcribes the user's sounds."""
+    """The vocabulary to spell transcripts with, if it transcribes the user's sounds."""
     run_source: Step
     remember: Remember
 
@@ -64,7 +64,7 @@ class Continuation:
     tokens: Sequence[int]
     """The source's greedy choices, up to its last token."""
     choices: Sequence[int]
-    """The conversion's at each step, when it is fed those tokens."""
+    """The conversion's greedy choice at each step, when it is fed the source's tokens."""
     own_tokens: Sequence[int]
     """What the conversion writes when it is fed its own."""
     expected: Array
@@ -82,7 +82,7 @@ class DecoderStream(DataStream, ABC):
     @property
     @abstractmethod
     def answering(self) -> Sequence[str]:
-        """The outputs that its task speaks for. The logits come first."""
+        """The outputs that the task judges. The logits come first."""
 
     @property
     @abstractmethod
@@ -113,7 +113,7 @@ class DecoderStream(DataStream, ABC):
         return used and replace(used, preprocessing=f"{used.preprocessing}, {self._how_continued}")
 
     async def continuation(self, index: int, outputs: Tensors, converted: Decoder) -> Continuation:
-        """`outputs` are the conversion's on this sample."""
+        """Both models' continuations of one prompt. `outputs` are the conversion's on this sample."""
         prompt, tokens, expected = await self._source_writes(index)
         writing = self.decoding.writing
         script = prompt.followed_by(tokens[:-1], writing.in_prompt)
@@ -147,7 +147,7 @@ class DecoderStream(DataStream, ABC):
 
 
 class ScriptStream(DecoderStream):
-    """For decoders that keep their caches in different ways. Each sample is a whole script."""
+    """A stream whose samples are whole scripts, for decoders that keep their caches in different ways."""
 
     runs_whole_scripts = True
     answering = (LOGITS,)
@@ -174,7 +174,10 @@ class ScriptStream(DecoderStream):
 
 
 class StepStream(DecoderStream):
-    """For two files that take the same cache. Each sample is one step, so that their operators can be compared."""
+    """A stream whose samples are single steps, for two files that take the same cache.
+
+    Their operators can be compared.
+    """
 
     runs_whole_scripts = False
 
@@ -188,7 +191,7 @@ class StepStream(DecoderStream):
         return [spec.name for spec in self.decoding.layout.first.signature.inputs]
 
     async def tensors(self, index: int) -> Tensors:
-        """Of the first step, the second or the last, on the source's cache."""
+        """The inputs of one step on the source's cache: the first, the second or the last, in turn."""
         fed: list[Tensors] = []
 
         async def run(inputs: Tensors) -> Tensors:

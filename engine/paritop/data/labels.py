@@ -19,7 +19,7 @@ def _plain(label: str) -> str:
 
 class ClassNames:
     def __init__(self, names: Sequence[str], count: int) -> None:
-        """Names that do not fit the number of classes are those of another model."""
+        """`names` are ignored unless there are `count` of them, since they would be those of another model."""
         self.names, self.count = names if len(names) == count else (), count
         self._whole: defaultdict[str, list[int]] = defaultdict(list)
         self._synonyms: defaultdict[str, list[int]] = defaultdict(list)
@@ -43,7 +43,7 @@ class ClassNames:
 
 
 def are_names(names: Sequence[str]) -> bool:
-    """Libraries number the classes that nobody has named."""
+    """Whether these are real class names, and not the numbered placeholders that libraries make up."""
     return not all(map(_PLACEHOLDER.fullmatch, names))
 
 

@@ -24,7 +24,7 @@ _NO_SAMPLES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml
 
 @lru_cache(4)
 def load_data(data: DataFiles, columns: Columns, inputs: frozenset[str]) -> DataSet:
-    """An array that has the name of one of the `inputs` is that input, and never the labels."""
+    """List the samples of a data set. An array that is named like one of the `inputs` is never taken for the labels."""
     paths = [path for path, _ in data.files]
     if paths == [data.path] and data.path.suffix.lower() in tables.SUFFIXES:
         found = tables.read_table(data.path, columns)
@@ -42,7 +42,7 @@ def load_data(data: DataFiles, columns: Columns, inputs: frozenset[str]) -> Data
 
 
 def _files(named: Path, paths: list[Path]) -> DataSet:
-    """Of the kind that most of them are."""
+    """A data set of separate files, of the kind that most of them are."""
     kinds = Counter(filter(None, (kind_of_file(path.name) for path in paths)))
     if not kinds:
         if table := next((path for path in paths if path.suffix.lower() in tables.SUFFIXES), None):
@@ -64,7 +64,7 @@ def _files(named: Path, paths: list[Path]) -> DataSet:
 
 
 def _with_transcripts(found: DataSet, folder: Path, paths: list[Path], columns: Columns) -> DataSet:
-    """Hugging Face's folders of sound have them in a metadata.csv."""
+    """Add the transcripts from a metadata.csv or metadata.jsonl, where Hugging Face's folders of sound keep them."""
     table = next((path for path in (folder / "metadata.csv", folder / "metadata.jsonl") if path in paths), None)
     if not table or found.kind is not DataKind.SOUNDS:
         return found
@@ -76,7 +76,10 @@ def _with_transcripts(found: DataSet, folder: Path, paths: list[Path], columns: 
 
 
 def _stacked_arrays(path: Path, inputs: frozenset[str]) -> DataSet:
-    """Its first axis counts the samples. The labels are an array of the archive, or labels.npy beside the file."""
+    """A data set of one array file, whose first axis counts the samples.
+
+    The labels are an array of the archive, or labels.npy beside the file.
+    """
     is_archive = path.suffix.lower() == ".npz"
     archive = read_archive(path) if is_archive else {}
     others = [name for name in archive if name not in inputs and len(archive) > 1]
@@ -99,7 +102,7 @@ def _stacked_arrays(path: Path, inputs: frozenset[str]) -> DataSet:
 
 
 def _classes(labels: Array) -> Array | None:
-    """From numbers or one-hot rows. Anything else, such as the targets of a regression, names no class."""
+    """Class numbers from integer or one-hot labels. None for anything else, such as the targets of a regression."""
     rows = labels.reshape(len(np.atleast_1d(labels)), -1).astype(np.float64)
     if rows.shape[1] == 1:
         return rows[:, 0] if np.array_equal(rows, np.rint(rows)) else None

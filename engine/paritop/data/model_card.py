@@ -30,7 +30,7 @@ _SOURCES = (
     *((name,) for name in (*GENERATION, "metadata.yaml")),
     (_NESTED, _FLAT),
 )
-"""The files of each group speak of one thing, so they are taken from one folder."""
+"""Groups of files that belong together, so that each group is taken from a single folder."""
 _PICTURE_KEYS = {"image_processor_type", "image_mean", "do_resize", "size"}
 _MODULE, _MODULE_FILES = "[1-9]_*", ("config.json", "model.safetensors")
 """The folders of sentence-transformers' modules, such as 1_Pooling, and what is read in them."""
@@ -39,7 +39,7 @@ _RECORDED = "the model's metadata"
 
 
 def files_beside(folders: Iterable[Path]) -> StampedFiles:
-    """The nearest of each kind, in these folders or one above them."""
+    """The model card's files: the nearest of each kind, in these folders or one above them."""
     return nearest([_files_in(place) for folder in folders for place in (folder, folder.parent)])
 
 
@@ -74,9 +74,9 @@ def _is_of_module(path: Path) -> bool:
 @dataclass(frozen=True, kw_only=True)
 class ModelCard:
     files: Sequence[str] = ()
-    """The names of those that were read."""
+    """The names of the files that were read."""
     tokenizer: Callable[..., TextTokenizer] | None = None
-    """It blocks, and takes the most tokens that a text may have."""
+    """Loads the tokenizer, given the most tokens that a text may have. It blocks."""
     vocabulary: Path | None = None
     tokenizer_config: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, Any] = field(default_factory=dict)
@@ -86,14 +86,17 @@ class ModelCard:
     sound_processor: Processor | None = None
     sentence_config: Mapping[str, Any] = field(default_factory=dict)
     modules: Path | None = None
-    """sentence-transformers' list of them."""
+    """sentence-transformers' modules.json."""
     ultralytics: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def read(
         cls, files: StampedFiles, metadata: Mapping[str, str], ask: Ask | None = None, source: object = None
     ) -> "ModelCard":
-        """`metadata` is what the models themselves record. Ultralytics writes Python's literals, which are YAML too."""
+        """Read the files beside a model.
+
+        `metadata` is what the models themselves record. Ultralytics writes Python's literals there, which are YAML too.
+        """
         paths = {path.name: path for path, _ in files if not _is_of_module(path)}
         recorded = {key: _parse(f"{_RECORDED} ({key})", text, is_yaml=True) for key, text in metadata.items()}
         found, origin = (recorded, _RECORDED) if recorded else (_table(paths.get("metadata.yaml")), "metadata.yaml")
@@ -127,7 +130,7 @@ class ModelCard:
         )
 
     def usable_tokenizer(self) -> TextTokenizer | None:
-        """Where paritop can do without one. It blocks."""
+        """The tokenizer, or None if there is no usable one, for callers that can do without. It blocks."""
         with suppress(MismatchError):
             return self.tokenizer() if self.tokenizer else None
         return None
@@ -182,7 +185,7 @@ def recorded_head(metadata: Mapping[str, str]) -> UltralyticsHead | None:
 
 
 def _checked(origin: str, key: str, value: Any) -> Any:
-    """An entry of Ultralytics' metadata. YAML reads Python's None as a word."""
+    """Validate an entry of Ultralytics' metadata. YAML reads Python's None as a word, which is turned back."""
     value = None if value == "None" else value
     try:
         msgspec.convert(value, ENTRY_TYPES.get(key, Any), strict=False)

@@ -31,7 +31,10 @@ _LANGUAGE_MODEL = re.compile("LMHead|CausalLM")
 _NEW_TOKENS, _NEW_TOKENS_WITHOUT_DATA, _LONGEST_TRANSCRIPT = 16, 8, 448
 _FEATURE_SAMPLES = 2
 _LONGEST_TEXT, _LARGE_VOCABULARY = 512, 1 << 17
-"""llama.cpp measures on so many tokens. A large vocabulary gets half, so that a text's logits stay near 256 MB."""
+"""The most tokens of a text, as in llama.cpp's own measurements, and the size of a large vocabulary.
+
+A large vocabulary gets half as many tokens, so that a text's logits stay near 256 MB.
+"""
 UNUSABLE_SETTING = (KeyError, TypeError, ValueError, IndexError, ZeroDivisionError, AttributeError)
 """What reading an odd entry of a model's files may raise."""
 
@@ -56,7 +59,7 @@ class StreamRequest:
     preset: FoundPreset | None = None
 
     def trying(self, preset: FoundPreset, samples: int) -> "StreamRequest":
-        """On a choice of the data that is the same for every check."""
+        """The request for a trial of a preset, on a subset of the data that is the same for every check."""
         return replace(self, preset=preset, samples=samples, seed=0)
 
 
@@ -65,7 +68,7 @@ def input_slots(candidate: Sequence[InputMapping], rules: Mapping[str, InputRule
 
 
 def open_stream(request: StreamRequest) -> DataStream | None:
-    """It blocks."""
+    """Open the stream for a request, or return None if the signature gets ordinary samples. It blocks."""
     options, slots = request.options, [slot for slot in request.slots if slot.name not in request.given]
     if request.data is None or not slots:
         is_declared = request.given or request.in_sequence or any(slot.rule for slot in request.slots)
@@ -86,7 +89,7 @@ def open_stream(request: StreamRequest) -> DataStream | None:
 
 
 def _layout(request: StreamRequest, card: ModelCard) -> DecoderLayout | None:
-    """The source's. Its inputs have the sizes that both models take."""
+    """The source's decoder layout, with the input sizes that both models take."""
     if request.layouts:
         return request.layouts[0]
     dims = {slot.name: tuple(slot.dims) for slot in request.slots}
@@ -178,7 +181,7 @@ def _dims(input_mapping: InputMapping, rules: Mapping[str, InputRule]) -> Sequen
 
 
 def _feeder(request: FeedRequest, new_tokens: int, longest: int) -> Feeder:
-    """Each kind's libraries are imported only for data of that kind."""
+    """The feeder for this kind of data. Each kind's libraries are imported only when they are needed."""
     match request.data.kind:
         case DataKind.PICTURES:
             from paritop.data.preprocessing.pictures import picture_feeder
@@ -198,7 +201,10 @@ def _feeder(request: FeedRequest, new_tokens: int, longest: int) -> Feeder:
 
 
 def _with_readable_labels(feeder: Feeder, request: FeedRequest) -> Feeder:
-    """A picture whose labels cannot be read is unreadable too. A text file beside it may be its caption instead."""
+    """Wrap a feeder so that a picture whose labels cannot be read counts as unreadable.
+
+    A text file right beside a picture may be its caption, so that is read only for a detector.
+    """
     data, card = request.data, request.card
     finds_objects = bool(data.labelling or card.head)
     labels = YoloLabels.of(data, card, (request.options.labels or card.class_names) if finds_objects else ())

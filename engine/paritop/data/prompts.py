@@ -19,7 +19,7 @@ def shipped_texts() -> DataSet:
 
 
 def random_prompts(slot: InputSlot, vocabulary: int, longest: float, count: int, seed: int) -> tuple[DataSet, Feeder]:
-    """Tokens, or the features of an encoder that takes no text."""
+    """Random prompts: tokens, or features for an encoder that takes no text."""
 
     def read(item: DataItem) -> FedSample:
         assert isinstance(item.content, int)

@@ -24,13 +24,13 @@ class DataStream:
     is_real = True
 
     def __init__(self, data: DataSet, card: ModelCard, feeder: Feeder, most: int, seed: int) -> None:
-        """Of more than `most` samples it takes a seeded choice, in the data's order."""
+        """If the data has more than `most` samples, a seeded subset is used, in the data's order."""
         self.data, self.card, self.feeder = data, card, feeder
         chosen: Sequence[int] = range(len(data.items))
         if len(chosen) > most:
             chosen = sorted(np.random.default_rng(seed).permutation(len(chosen))[:most].tolist())
         self.positions = list(chosen)
-        """In the data, of each sample that has not turned out unreadable."""
+        """The position in the data of each chosen sample that has not turned out unreadable."""
         self._unreadable = list(data.unreadable)
         self._known_readable = 0
         self._last: tuple[int, FedSample] | None = None
@@ -68,7 +68,7 @@ class DataStream:
         return await asyncio.to_thread(self._read, index)
 
     def _read(self, index: int) -> FedSample:
-        """An unreadable sample drops out and the next takes its number, so none is read before those ahead of it."""
+        """Read a sample, after all those before it, since an unreadable one drops out and the next takes its number."""
         with self._turn:
             while not self._last or self._last[0] != index:
                 at = min(index, self._known_readable)

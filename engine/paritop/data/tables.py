@@ -40,7 +40,7 @@ class _Record(NamedTuple):
     lines: list[str]
     """As they are in the file."""
     is_sound: bool
-    """Its quotes are CSV's. Otherwise they were taken as text."""
+    """Whether its quotes are valid CSV. Otherwise they were taken as text."""
 
 
 def read_table(path: Path, columns: Columns) -> DataSet:
@@ -134,7 +134,7 @@ def _key(name: str) -> str:
 def _records(
     lines: Sequence[str], delimiter: str, start: int = 0, is_one_row: Callable[[_Record], bool] = lambda record: True
 ) -> Iterator[_Record]:
-    """Those that hold anything. `is_one_row` is asked about each whose quotes hold several lines together."""
+    """Parse the non-empty records. `is_one_row` decides on each whose quotes hold several lines together."""
     while start < len(lines):
         following = (lines[at] for at in range(start, len(lines)))
         reader = csv.reader(following, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
@@ -154,7 +154,10 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _delimited(path: Path, text: str, columns: Columns) -> tuple[list[str], list[_Row]]:
-    """The header is the early row with the most known names, under the delimiter that gives it those."""
+    """Parse a CSV or TSV file into its column names and rows.
+
+    The header is the early row with the most known names, under the delimiter that gives it those.
+    """
     known = {*_CONTENT_NAMES, _MESSAGES, *_LABELS, *_TRANSCRIPTS[:4], *(name for pair in _PAIRS for name in pair)}
     known |= {_key(name) for name in (*columns.texts, columns.label) if name}
     declared, lines = re.match(r'"?sep=(.)', text), io.StringIO(text, newline="\n").readlines()
@@ -237,7 +240,7 @@ _EXAMPLE = 'columns = { text = "...", label = "..." }'
 
 
 def _label_column(path: Path, names: Sequence[str], columns: Columns) -> str:
-    """It is empty if there is none."""
+    """The name of the column with the labels, or "" if there is none."""
     content, label = [_key(name) for name in columns.texts], _key(columns.label)
     if lacking := [name for name in (*content, label) if name and name not in names]:
         raise _refusal(path, f"has no column {lacking[0]}, only {', '.join(names)}")

@@ -29,7 +29,9 @@ class HeadTask(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class UltralyticsHead:
-    """A raw head gives [batch, 4 + classes + extras, candidates]: a box's centre and size, and a score for each class.
+    """The layout of an Ultralytics detector's output.
+
+    A raw head gives [batch, 4 + classes + extras, candidates]: a box's centre and size, and a score for each class.
 
     One that `selects` gives [batch, detections, 6 + extras]: a box, a score and a class. The extras are a mask's
     coefficients, keypoints or an angle.
@@ -38,7 +40,7 @@ class UltralyticsHead:
     task: HeadTask
     classes: int
     selects: bool = False
-    """It is end-to-end, has NMS in its graph, or is an RT-DETR."""
+    """The model selects the final boxes itself: it is end-to-end, has NMS in its graph, or is an RT-DETR."""
     is_detr: bool = False
     """Its boxes are centres and sizes, as shares of the input's size."""
     keypoints: tuple[int, int] = (0, 0)
@@ -46,7 +48,7 @@ class UltralyticsHead:
 
     @classmethod
     def of(cls, metadata: Mapping[str, Any]) -> Self | None:
-        """None for a model that gives no boxes."""
+        """The head that the metadata describes. None for a model that gives no boxes."""
         if (task := metadata.get("task")) not in list(HeadTask):
             return None
         is_detr, arguments = metadata.get("head") == "RTDETRDecoder", metadata.get("args") or {}

@@ -35,7 +35,7 @@ class InputSeries:
     read: Callable[[int], Array]
     origin: str
     names: Sequence[str] = ()
-    """Of the file that each sample comes from."""
+    """The name of the file that each sample comes from."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,10 @@ class UserInputs:
 
     @property
     def is_streamed(self) -> bool:
-        """What a source makes of them is not worth much memory. A decoder takes long over few."""
+        """Whether the samples are so many that the source's outputs are not worth much memory.
+
+        A decoder's are few and slow.
+        """
         return self.stream is not None and not (self.decoder and self.decoder.runs_whole_scripts)
 
     @property
@@ -84,7 +87,7 @@ class UserInputs:
 
     @property
     def count(self) -> int | None:
-        """None if there is no end to them."""
+        """The number of samples, or None if there is no limit."""
         return self.stream.count if self.stream else self.series_count
 
     @property
@@ -107,7 +110,7 @@ class UserInputs:
         )
 
     def name(self, index: int) -> str:
-        """Of the file or the line that a sample comes from. It is empty if there is none."""
+        """The name of the file or the line that a sample comes from. It is empty if there is none."""
         if self.stream:
             return self.stream.item(index).name if self.stream.is_real else ""
         names = max((column.names for column in self.series.values()), key=len, default=())
@@ -123,7 +126,7 @@ def from_rules(
     files: Mapping[str, StampedFiles],
     channels_last: bool,
 ) -> dict[str, InputSeries]:
-    """For the inputs that paritop.toml gives `files` or `images`. It blocks."""
+    """The samples of the inputs that paritop.toml gives `files` or `images`. It blocks."""
     series = {}
     for input_mapping in candidate:
         rule = rules.get(input_mapping.source.name)

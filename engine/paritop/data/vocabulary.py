@@ -19,7 +19,7 @@ class Vocabulary:
 
     @classmethod
     def of(cls, card: ModelCard, is_ctc: bool) -> "Vocabulary":
-        """A CTC model's vocab.json holds its characters. Any other's is only a part of its tokenizer."""
+        """The vocabulary from a CTC model's vocab.json, which holds its characters, or else from the tokenizer."""
         blank = card.config.get("pad_token_id") or 0
         if is_ctc and card.vocabulary:
             tokens = _characters(card.vocabulary, card)

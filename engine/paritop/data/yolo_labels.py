@@ -54,7 +54,7 @@ class YoloLabels:
 
     @classmethod
     def of(cls, data: DataSet, card: ModelCard, names: Sequence[str]) -> "YoloLabels":
-        """`names` are the model's classes."""
+        """The label reader for a data set and a model. `names` are the model's classes."""
         stated, own = data.labelling or Labelling(), card.head.keypoints if card.head else (0, 0)
         if stated.keypoints[0] and own[0] not in (0, stated.keypoints[0]):
             raise ModelError(
@@ -64,7 +64,7 @@ class YoloLabels:
         return cls(stated.keypoints if stated.keypoints[0] else own, *model_classes(data.name, stated.names, names))
 
     def read(self, item: DataItem) -> list[Label]:
-        """A picture with no file shows no object. A line that is repeated counts once."""
+        """A picture's objects. It has none if there is no label file, and a line that is repeated counts once."""
         if (path := label_file(item)) is None:
             return []
         try:

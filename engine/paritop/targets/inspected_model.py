@@ -18,8 +18,7 @@ from paritop.errors import ModelError, RunnerLostError
 from paritop.targets.target import RunnerSession, load_key
 
 BUDGET_BYTES = 512 << 20
-"""The memory for one batch of tensors, and as much again for those that are kept, if each batch runs from the inputs.
-"""
+"""The memory for one batch of tensors, and again for those that are kept, if each batch runs from the inputs."""
 _RESUMING_SHARE = 8
 """The budget is divided by this where a batch starts from the one before."""
 _STRETCH_BYTES = 192 << 20

@@ -42,7 +42,10 @@ _WRITES = re.compile("LMHead|CausalLM|ConditionalGeneration")
 _USUAL_CLASS_COUNTS = (1000, 1001, 21841, 21843)
 _SMALLEST_MAP, _SHORTEST_SOUND = 8, 2048
 _SURE, _BELOW_BLACK = 0.1, -2.5
-"""A picture that is normalised by its mean and standard deviation reaches down to about -2.1."""
+"""How near to 0 or 1 a confident probability is, and a value below any normalised picture's black.
+
+A picture that is normalised by its mean and standard deviation reaches down to about -2.1.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,14 +58,14 @@ class TaskClues:
     boxes_rule: schema.DetectionsTolerance | None
     channels_last: bool
     placement: Placement | None = None
-    """Of the first sample, if it is a picture."""
+    """Where the first sample lies in the model's input, if it is a picture."""
 
     @property
     def names(self) -> Sequence[str]:
         return self.options.labels or self.card.class_names or (self.data.labelling or Labelling()).names
 
     def class_axis(self, shape: Sequence[int]) -> int:
-        """Of a map of scores. The other axes have the input's proportions. Only if nothing tells, the format does."""
+        """The class axis of a map of scores: the one that leaves the input's proportions, else the format's."""
         axes = [-1, 1] if self.channels_last else [1, -1]
         if len(shape) != 4:
             return axes[0]
@@ -187,7 +190,10 @@ def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
 
 
 def _holds_decisions(values: Array, axis: int) -> bool:
-    """Logits that lie below any picture's black, or probabilities: those of several classes, or sure ones of one."""
+    """Whether a map holds class scores, and not a picture.
+
+    Those are logits below any picture's black, probabilities of several classes, or confident probabilities of one.
+    """
     if values.min() >= 0 and values.max() <= 1:
         if values.shape[axis] > 1:
             return bool(np.allclose(values.sum(axis=axis), 1, atol=0.02))

@@ -12,12 +12,12 @@ from paritop.verdict.class_rule import ClassTallies, ClassTally
 from paritop.verdict.limits import NEAR_TIE
 
 _STEPS = 64
-"""Shares are counted in so many steps, so that memory does not follow the data."""
+"""Shares are counted in this many bins, so that memory does not grow with the data."""
 _EXAMPLES = 8
 _ROWS_FOR_LEAD = 1024
 
 _Group = tuple[ClassChange, int]
-"""The number is twice the class's, and one more for its small regions."""
+"""A kind of change, and twice the class's number, plus one for its small regions."""
 
 
 class NearTies:
@@ -27,7 +27,7 @@ class NearTies:
         self._leads, self._samples = 0.0, 0
 
     def find(self, scores: Array, source: Array, converted: Array) -> Array:
-        """For one sample, with a row of the source's scores for each answer."""
+        """Which of a sample's changed answers were near ties. `scores` has a row of the source's for each answer."""
         some = scores[:: len(scores) // _ROWS_FOR_LEAD + 1].astype(np.float64)
         changed, tied = np.flatnonzero(source != converted), np.zeros(len(source), bool)
         with np.errstate(invalid="ignore"):
@@ -52,9 +52,9 @@ class ClassCounts:
     def add(
         self, index: int, change: ClassChange, classes: Array, differs: Array, tied: Array, small: Array | bool = False
     ) -> list[int]:
-        """One side's answers on one sample: the source's for `LOST`, and the conversion's for `NEW`.
+        """Count one side's answers on one sample: the source's for `LOST`, and the conversion's for `NEW`.
 
-        It returns the classes of which half or more change.
+        Returns the classes of which half or more change.
         """
         groups, is_class = 2 * classes.astype(np.int64) + small, classes >= 0
         totals = np.bincount(groups[is_class])
@@ -72,7 +72,7 @@ class ClassCounts:
         return list((halved // 2).tolist())
 
     def figures(self, scores: Mapping[int, tuple[float, float]]) -> tuple[ClassFigures, ...]:
-        """`scores` has the source's and the conversion's, for each class that has labels."""
+        """The figures of each class. `scores` has the source's and the conversion's, for each class that has labels."""
         both = self._answers[ClassChange.LOST] + self._answers[ClassChange.NEW]
         return tuple(
             ClassFigures(

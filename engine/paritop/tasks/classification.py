@@ -16,18 +16,18 @@ from paritop.verdict.task_rule import TaskTallies
 
 _FEWEST_LABELS = 8
 _BY_LUCK, _BEYOND_LUCK = 1.5, 3.0
-"""In standard deviations of a guesser's accuracy."""
+"""Margins above chance, in standard deviations of the accuracy of random guessing."""
 _LISTED_POSITIONS = 4
 
 
 def without_pixels(scores: Array) -> Array:
-    """A head that ends in a convolution has two more axes, of size 1."""
+    """Drop the two spatial axes of size 1 that a head has if it ends in a convolution."""
     is_pooled = scores.ndim > 3 and scores[:1].size == max(scores.shape[1:])
     return scores.reshape(len(scores), -1) if is_pooled else scores
 
 
 def class_count(scores: Array) -> int:
-    """One score alone chooses between two classes."""
+    """The number of classes. A single score chooses between two."""
     return max(int(scores.shape[-1]) if scores.ndim else 1, 2)
 
 
@@ -39,7 +39,7 @@ class ClassificationScorer(TaskScorer):
         self._right = array("B"), array("B")
         """For each labelled sample, whether the source is right, and whether the conversion is."""
         self._labelled = array("I")
-        """The class of each of those."""
+        """The true class of each labelled sample."""
         self._by_class, self._ties = ClassCounts(classes), NearTies()
         self._chosen: set[int] = set()
         self._changed: list[ChangedSample] = []

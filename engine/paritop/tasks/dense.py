@@ -82,7 +82,7 @@ class SegmentationScorer(TaskScorer):
         return np.asarray(values.argmax(axis=self._axis)[0])
 
     def _near_ties(self, values: Array, source: Array, converted: Array) -> Array:
-        """A model that gives only its mask has them where two classes meet."""
+        """The pixels at which the source was nearly tied. For a model that gives only a mask, the class boundaries."""
         if values.dtype.kind != "f":
             return outlines(source).ravel()
         if self._has_one_score(values):
@@ -160,7 +160,7 @@ class PictureScorer(TaskScorer):
 
 
 def _white(picture: Array) -> float:
-    """From black to white: 1, 2 for -1 to 1, or 255. Any other range is taken as it is."""
+    """A picture's range from black to white: 1, 2 for -1 to 1, or 255. Any other range is taken as it is."""
     low, high = float(np.nanmin(picture)), float(np.nanmax(picture))
     if low >= -1.25 and high <= 1.25 and high - low > 0.25:
         return 2.0 if low < -0.25 else 1.0

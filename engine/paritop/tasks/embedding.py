@@ -19,11 +19,11 @@ from paritop.verdict.task_rule import TaskTallies
 
 MAX_NEIGHBOURS = 10
 _POOL = 2000
-"""Neighbours are sought among this many samples, so that memory does not follow the data."""
+"""Neighbours are sought among this many samples, so that memory does not grow with the data."""
 _MAX_WIDTH = 4096
 _BATCH = 256
 _SAME_DISTANCE = 1e-6
-"""Unit vectors in float32 are no more exact."""
+"""Distances this close count as equal. Unit vectors in float32 are no more exact."""
 _EXPORT_IT = "Export the model with all that makes its embedding inside"
 _POOLING_WORDS = {
     "cls": "the first token",
@@ -46,8 +46,10 @@ _Neighbours = tuple[list[int], list[ChangedSample]]
 
 
 class EmbeddingScorer(TaskScorer):
-    """Where a model gives a vector for each token, its files say how they are pooled. Otherwise that is a guess, so
-    the usual ways are all scored: the task fails only if all do, and passes only if all do.
+    """Scores embeddings by their cosine and their nearest neighbours.
+
+    Where a model gives a vector for each token, its files say how they are pooled. Otherwise that is a guess, so the
+    usual ways are all scored: the task fails only if all do, and passes only if all do.
     """
 
     def __init__(self, card: ModelCard | None = None, kind: DataKind = DataKind.ARRAYS) -> None:
@@ -141,7 +143,10 @@ class _PooledScorer(TaskScorer):
         return result, tallies
 
     def _seek(self, samples: list[_Embedded], found: _Neighbours) -> None:
-        """A neighbour is kept if the source too has it among the nearest, or barely behind the last of those."""
+        """Count how many of its nearest neighbours each sample keeps, and add that to `found`.
+
+        A neighbour is kept if the source too has it among the nearest, or barely behind the last of those.
+        """
         pool, count = self._pool, self._count
         sources, conversions = np.stack([each.source for each in pool]), np.stack([each.converted for each in pool])
         places = {id(each): at for at, each in enumerate(pool)}
@@ -161,7 +166,7 @@ class _PooledScorer(TaskScorer):
 
 
 def _vector(values: Array, kept_tokens: Array | None, model: SentenceModel) -> Array:
-    """Of unit length. Tokens are pooled as the model says, and pixels by their mean."""
+    """An output as a unit vector. Tokens are pooled as the model says, and pixels by their mean."""
     first = np.nan_to_num(values[0] if values.ndim > 1 else values).astype(np.float32)
     if first.ndim == 2:
         has_mask = kept_tokens is not None and len(kept_tokens) == len(first) and kept_tokens.any()

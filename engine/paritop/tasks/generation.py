@@ -33,7 +33,7 @@ class LogitFigures:
         self._kl_of_texts: list[Array] = []
 
     def add(self, found: Continuation) -> Array:
-        """Returns the KL divergence after each token."""
+        """Add one prompt's logits, and return the KL divergence after each token."""
         figures = compare_logits(found.expected, found.actual, [*found.prompt[1:], *found.tokens])
         table, end = np.stack([*vars(figures).values(), np.isfinite(figures.kl)]), len(found.prompt)
         self._sums.append([np.nansum(each, axis=1) for each in (table[:, : end - 1], table, table[:, end:])])
@@ -87,13 +87,13 @@ class LogitFigures:
 
 
 class GenerationScorer:
-    """At how many steps the conversion would have chosen the source's token."""
+    """Counts the steps at which the conversion would have chosen the source's token."""
 
     def __init__(self, decode: Callable[[Sequence[int]], str]) -> None:
         self._decode = decode
         self._tokens: list[int] = []
         self._equal: list[int] = []
-        """For each prompt."""
+        """For each prompt, the number of steps at which both choose the same token."""
         self._changed = ChangedSamples()
 
     def add(self, index: int, item: DataItem, found: Continuation, kl: Array) -> None:
@@ -137,7 +137,7 @@ def rounded(kl: Array) -> tuple[float, ...]:
 
 
 def marked(keys: Sequence[Sequence[object]], texts: Sequence[Sequence[str]]) -> list[tuple[WrittenToken, ...]]:
-    """Both sides' tokens or words. Those differ whose keys lie in no run that the two have in common."""
+    """Both sides' tokens or words, marked as differing if their keys lie in no run that the two have in common."""
     runs = SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks()
     common = [{run[side] + at for run in runs for at in range(run.size)} for side in (0, 1)]
     return [

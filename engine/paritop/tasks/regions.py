@@ -10,7 +10,7 @@ from paritop.results import Mask
 
 _Part = tuple[slice, ...]
 _DRAWN_CELLS = 128
-"""Along the longer side of a picture."""
+"""The number of cells of a drawn mask along the longer side of a picture."""
 
 
 def region_sizes(mask: Array) -> Array:
@@ -41,7 +41,7 @@ def outlines(mask: Array) -> Array:
 
 
 def on_picture(mask: Array, place: Placement, outside: int = 0) -> Array:
-    """A mask that covers the model's input, on a coarse grid that covers the picture."""
+    """Resample a mask that covers the model's input to a coarse grid that covers the picture."""
     step, cells = max(max(place.width, place.height) / _DRAWN_CELLS, 1), []
     axes = (place.top, place.height, place.input_height), (place.left, place.width, place.input_width)
     for (start, extent, whole), count in zip(axes, mask.shape, strict=True):

@@ -16,7 +16,7 @@ from paritop.verdict.task_rule import TaskTallies
 _MAX_TEXT = 400
 _MOST_DRAWN = 100
 _FEWEST_ANSWERS = 20
-"""Among fewer, one changed answer is already more than the usual rule allows."""
+"""The fewest answers that can pass. Among fewer, one changed answer is already more than the usual rule allows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +38,11 @@ class TaskScorer(ABC):
     doubt = ""
     """Set by `result` if the source's own score says that the data is not what it expects."""
     is_competent = False
-    """Set by `result` if that score says that it is."""
+    """Set by `result` if the source's own score shows that the data is what it expects."""
     too_few_samples = ""
     """Set by `result` if equal answers would prove nothing."""
     unread = ""
-    """Set by `result` if its outputs hold values that it cannot speak for. It says which."""
+    """Set by `result` if the outputs hold values that the task does not judge. It says which."""
     note = ""
     """What else a reader of its figures must know."""
 
@@ -69,7 +69,7 @@ def changed(
 
 
 class ChangedSamples:
-    """Only the worst of them keep what there is to draw."""
+    """The samples whose answers changed. Only the worst of them keep what there is to draw."""
 
     def __init__(self) -> None:
         self._samples: list[ChangedSample] = []
@@ -98,7 +98,10 @@ class ChangedSamples:
 
 
 def certainty(tallies: TaskTallies, samples: int, noun: str, score_name: str = "") -> str:
-    """It comes from the rule's own test, so a figure fails exactly if its limit lies above its interval."""
+    """A sentence with the confidence intervals of the agreement and the score.
+
+    They come from the rule's own test, so a figure fails exactly if its limit lies above its interval.
+    """
     if tallies.agreement.share is None:
         return ""
     low, high = tallies.agreement.interval()

@@ -27,14 +27,14 @@ _NO_VOCABULARY = "No tokenizer.json or vocab.json lies beside the source, so its
 
 
 class TranscriptionScorer(TaskScorer):
-    """`add` reads the frames of a CTC model. A decoder's tokens go to `add_tokens`."""
+    """Scores transcripts. `add` reads the frames of a CTC model, and a decoder's tokens go to `add_tokens`."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._agreement: list[tuple[int, int]] = []
         """For each sample, how many words are the same, and of how many."""
         self._errors: list[tuple[int, int, int]] = []
-        """For each that has a transcript, its words and each side's errors."""
+        """For each sample that has a transcript, its number of words and each side's errors."""
         self._heard: set[str] = set()
         """The source's transcripts. Noise and silence all get the same one, which counts once."""
         self._changed = ChangedSamples()
@@ -83,7 +83,11 @@ class TranscriptionScorer(TaskScorer):
         return replace(result, certainty=certainty(tallies, len(counts), "sounds", _SCORE)), tallies
 
     def _scored(self, result: TaskResult, tallies: TaskTallies) -> tuple[TaskResult, TaskTallies]:
-        """No sound counts against the source for more than its words. Each error that the conversion adds does."""
+        """Add the word error rates and the score to a result.
+
+        A sound counts against the source for at most its number of words, but every error that the conversion adds
+        counts.
+        """
         words, source, converted = np.transpose(self._errors)
         right = np.maximum(words - source, 0)
         kept, total = right - (converted - source), int(words.sum())
@@ -112,7 +116,7 @@ def _plain(word: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    """In lower case, and without punctuation. A hyphen parts two words, as a space does."""
+    """A text's words, in lower case and without punctuation. A hyphen parts two words, as a space does."""
     return list(filter(None, map(_plain, _WORD.findall(text))))
 
 

@@ -11,11 +11,14 @@ from paritop.verdict.limits import ALIKE_SPECTRA_DB, LENGTH_SLACK
 from paritop.verdict.task_rule import TaskTallies
 
 _RATE, _WINDOW, _HOP, _BANDS = 22050, 1024, 256, 40
-"""At another sample rate the bands and the frames are a little wider or narrower, on both sides alike."""
+"""The settings of the mel spectrogram.
+
+At another sample rate, bands and frames differ a little, on both sides alike.
+"""
 _RANGE_DB = 60.0
-"""What is so much quieter than the loudest band is silence."""
+"""Anything this much quieter than the loudest band counts as silence."""
 _MOST_DRIFT = 64
-"""In frames, from where a steady change of pace would put one."""
+"""How many frames the alignment may stray from a steady change of pace."""
 
 
 class VoiceScorer(TaskScorer):

@@ -114,8 +114,7 @@ def _whole(main: _Part, first: _Part, parts: Sequence[_Part]) -> Export:
 
 
 def _best(own: _Part, others: Sequence[_Part], parts: Sequence[_Part]) -> _Part | None:
-    """Choose the part to go with `own`: the one of its precision, or else the most precise, or the only one there is.
-    """
+    """Choose the part to go with `own`: the one of its precision, else the most precise, or the only one."""
     tag = _tag(own.file.name)
 
     def rank(part: _Part) -> tuple[object, ...]:

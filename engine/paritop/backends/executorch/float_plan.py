@@ -18,7 +18,7 @@ _HALVES = (schema.ScalarType.HALF, schema.ScalarType.BFLOAT16)
 
 
 class FloatPlanWriter:
-    """Every tensor keeps its index. The planned memory is stretched, so those that shared a place still do."""
+    """Writes a float copy's plan. Each tensor keeps its index, and those that shared memory still do."""
 
     def __init__(self, plan: PlanReader, reader: AtenGraphReader, edits: AtenEdits) -> None:
         self._reader, self._edits, self._decoders = plan, edits, reader.rounding.constants.decoders
@@ -81,7 +81,7 @@ class FloatPlanWriter:
             self._instructions.append(schema.Instruction(replace(step, args=args)))
 
     def _keep(self, step: Any, call: AtenCall, inputs: list[int], outputs: list[int]) -> None:
-        """Let it read and write stand-ins of the file's own types."""
+        """Keep an instruction in the file's own types, by having it read and write stand-ins."""
         widened = (at for at in dict.fromkeys(inputs + outputs) if self._reader.names[at] in self._edits.dtypes)
         narrow = {at: self._scratch(self._reader.plan.values[at].val) for at in widened}
         for index, steps in zip(inputs, self._edits.kept[call.name], strict=True):
@@ -129,7 +129,7 @@ class FloatPlanWriter:
         return self._add(self._holding(tensor, values))
 
     def _scratch(self, like: Any) -> int:
-        """A tensor that lasts as long as one instruction of the file."""
+        """Add a temporary tensor, which lasts as long as one instruction of the file."""
         start = self._scratch_used
         self._scratch_used += model_file.byte_size(like)
         self._scratch_size = max(self._scratch_size, self._scratch_used)

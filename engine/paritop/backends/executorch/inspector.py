@@ -51,7 +51,7 @@ class ExecuTorchInspector(AtenInspector):
 
 
 class _PlanEditor:
-    """Tensors share memory once they have been read, so each one that is to last is moved to a buffer of its own."""
+    """Edits a plan. Tensors share memory once they have been read, so each that must last gets a buffer of its own."""
 
     def __init__(self, plan: Any, reader: PlanReader) -> None:
         self._plan, self._reader, self._values, self._size = plan, reader, list(plan.values), 0

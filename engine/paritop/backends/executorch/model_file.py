@@ -46,7 +46,7 @@ def _read(path: Path, modified: int) -> Any:
 
 
 def plans(file: Any) -> dict[str, Any]:
-    """By the name of their signature. A method with no inputs only returns a setting, and is left out."""
+    """The file's plans by signature name. A method with no inputs only returns a setting, and is left out."""
     return {("" if plan.name == "forward" else plan.name): plan for plan in file.program.execution_plan if plan.inputs}
 
 
@@ -65,7 +65,7 @@ def is_constant(value: Any) -> bool:
 
 
 def byte_size(tensor: Any) -> int:
-    """Rounded up, so that the next tensor is aligned."""
+    """A tensor's size in bytes, rounded up so that the next tensor is aligned."""
     size = math.prod(tensor.sizes) * get_scalar_type(tensor.scalar_type).itemsize
     return int(size // _ALIGNMENT + 1) * _ALIGNMENT
 
@@ -111,7 +111,7 @@ class LoadedMethod:
             self._method = self._program.load_method(plan.name)
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
-        """With one array for each input that is a tensor, and likewise the outputs."""
+        """Run the method. It takes and returns one array for each input or output that is a tensor."""
         given = iter(arrays)
         values = [self._plan.values[index].val for index in self._plan.inputs]
         fed = [_tensor(next(given), each) if isinstance(each, schema.Tensor) else plain(each) for each in values]

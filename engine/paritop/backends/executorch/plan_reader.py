@@ -30,7 +30,7 @@ class PlanReader:
         self.places: dict[int, tuple[AtenCall, list[str]]] = {}
         """By an instruction's position: its call, and the names of its arguments."""
         self.views: dict[int, int] = {}
-        """A reshape is no instruction: its result is a tensor that lies in the memory of this other one."""
+        """For each view, the tensor in whose memory it lies. A reshape is such a view, and no instruction."""
         self.state: set[int] = set()
         """The buffers that last from one run to the next."""
         self._state_writes: list[tuple[str, str]] = []
@@ -41,7 +41,7 @@ class PlanReader:
         self.program = self._read()
 
     def stored(self, name: str) -> Array:
-        """A view of a buffer that changes has the first value of that buffer."""
+        """A tensor's stored values. A view of a mutable buffer has that buffer's first value."""
         tensor = self._tensors[self.indices[name]]
         if tensor.allocation_info and not tensor.data_buffer_idx:
             for other in self._tensors.values():
@@ -99,7 +99,10 @@ class PlanReader:
             self._state_writes += [(self.names[each], self.names[buffer]) for buffer in buffers for each in read]
 
     def _delegate(self, position: int, step: Any) -> Iterator[AtenCall]:
-        """Nothing says which arguments are its results, but they come last and nothing has written them yet."""
+        """The calls for a delegate instruction.
+
+        Nothing says which arguments are its results, but they come last and nothing has written them yet.
+        """
         delegate, tensors = self.plan.delegates[step.delegate_index], [at for at in step.args if at in self._tensors]
         count = self._result_count(delegate, tensors)
         inner = xnnpack.inner_types(self._payload(delegate)) if delegate.id == "XnnpackBackend" else None
@@ -160,7 +163,7 @@ class PlanReader:
         )
 
     def _spec(self, name: str, index: int) -> TensorSpec:
-        """A dynamic tensor declares its largest sizes, and not which of them may be smaller."""
+        """The spec of an input or an output. A dynamic tensor declares its largest sizes, but not which may vary."""
         tensor = self._tensors[index]
         is_static = tensor.shape_dynamism == schema.TensorShapeDynamism.STATIC
         return TensorSpec(

@@ -19,7 +19,10 @@ class PlanTensors:
         self._path, self._file = path, model_file.read(path)
 
     def array(self, tensor: Any, mapped: bool = False) -> Array:
-        """For a buffer that changes, its first value. If none is stored, the runtime here starts it at zero."""
+        """A tensor's stored values.
+
+        A mutable buffer has its first value, or zeros, as in the runtime, if none is stored.
+        """
         name = model_file.dtype_name(tensor)
         dtype, shape = np.dtype(getattr(ml_dtypes, name, name)), [tensor.sizes[axis] for axis in tensor.dim_order]
         if model_file.is_external(tensor):
@@ -35,7 +38,7 @@ class PlanTensors:
 
     @cached_property
     def _in_file(self) -> list[Any]:
-        """The deserializer gives copies of the constants and not their places, but they lie in the file in order."""
+        """The constants as views of the file. The deserializer gives only copies, but they lie in the file in order."""
         whole, start, found = map_file(self._path), 0, list[Any]()
         for data in (each.storage for each in self._file.program.constant_buffer):
             place = whole.find(data, start)

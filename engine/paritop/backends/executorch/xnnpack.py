@@ -19,7 +19,7 @@ _TYPES = {
     2: NumberType.FP16,
     14: NumberType.BF16,
 }
-"""By their numbers in XNNDatatype."""
+"""The number type of each XNNDatatype value."""
 _ON_THE_FLY = (9, 11)
 
 

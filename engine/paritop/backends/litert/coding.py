@@ -11,7 +11,7 @@ from paritop.core.tensors import Array
 
 @dataclass(frozen=True, eq=False)
 class TfliteCoding:
-    """A real value is `scale * (code - zero)`. Both broadcast against the tensor, once they are `spread`."""
+    """Quantization parameters: a real value is `scale * (code - zero)`. Both broadcast once they are `spread`."""
 
     scale: Array
     zero: Array
@@ -22,7 +22,7 @@ class TfliteCoding:
 
     @classmethod
     def declared(cls, quantization: Any, rank: int) -> "TfliteCoding | None":
-        """That of a `QuantizationParametersT` with one scale, or with one for each channel."""
+        """The coding that a `QuantizationParametersT` declares, with one scale or one for each channel."""
         if quantization is None or quantization.scale is None or not np.count_nonzero(quantization.scale):
             return None
         axis = quantization.quantizedDimension if rank > 1 else 0
@@ -57,7 +57,7 @@ class TfliteCoding:
         return values
 
     def codes(self, values: Array) -> Array:
-        """Not yet rounded."""
+        """The codes for these real values, not yet rounded."""
         scale = self.spread(self.scale).astype(np.float64)
         return np.asarray(values / np.where(scale, scale, np.inf) + self.spread(self.zero))
 

@@ -95,7 +95,7 @@ def _elements(tensor: TfliteTensor) -> Array:
 
 
 def _densified(values: Array, sparsity: Any, shape: tuple[int, ...]) -> Array:
-    """The axes, and then those within a block, are stored in `traversalOrder`, each one whole or as in CSR."""
+    """Expand a sparse tensor. Its axes, then those within a block, are stored in `traversalOrder`, dense or as CSR."""
     order = list(sparsity.traversalOrder)
     axes = [*range(len(shape)), *(() if sparsity.blockMap is None else sparsity.blockMap)]
     sizes = [*shape, *(sparsity.dimMetadata[order.index(at)].denseSize for at in range(len(shape), len(axes)))]

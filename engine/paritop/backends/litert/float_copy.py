@@ -12,7 +12,10 @@ from paritop.core.tensors import Tensors
 
 
 class TfliteFloatCopier:
-    """Each tensor has a twin in float32 of the same name. Constants are decoded only when a part is packed."""
+    """Makes a float copy, in which each tensor has a twin of the same name.
+
+    Constants are decoded when a part is packed.
+    """
 
     def __init__(self, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> None:
         self._constants, self._clips = constants, clips

@@ -23,7 +23,10 @@ def same_form(one: TfliteTensor, other: TfliteTensor) -> bool:
 
 
 class TfliteForms:
-    """A value's forms are the tensors that hold it, each with a type and a range. None is made twice."""
+    """Collects operators and converts tensors.
+
+    A value's forms are its copies in other types and ranges, each made once.
+    """
 
     def __init__(self) -> None:
         self.operators: list[TfliteOperator] = []
@@ -43,7 +46,7 @@ class TfliteForms:
         return result
 
     def in_float(self, source: TfliteTensor) -> TfliteTensor:
-        """A constant stays stored as it is, unless it is a bias, which is no larger in float."""
+        """A tensor's float form. A constant stays stored as it is, unless it is a bias, which is no larger in float."""
         if source.is_constant and source.dtype in ("int32", "int64"):
             return stored_again(source)
         if source.stored is not None and source.coding and not self._converted[source]:
@@ -51,7 +54,7 @@ class TfliteForms:
         return self.converted(source, blank(source))
 
     def _dequantized(self, constant: TfliteTensor) -> TfliteTensor:
-        """With the coding that its kernel used, which need not be the declared one."""
+        """Dequantize a constant with the coding that its kernel used, which need not be the declared one."""
         codes = constant if constant.block_tables else blank(constant, constant.dtype, constant.coding)
         codes = replace(codes, name=f"{constant.name}_{constant.dtype}", stored=constant.stored)
         if sparsity := constant.table.sparsity:
@@ -61,7 +64,7 @@ class TfliteForms:
         return result
 
     def add(self, operator: TfliteOperator, limits: Limits | None = None) -> None:
-        """It also clips its first result to `limits`, if it can do that by itself."""
+        """Add an operator. It also clips its first result to `limits`, if it can fuse that activation."""
         fused = operator.options.get("fusedActivationFunction") if operator.type in _FUSING else None
         if limits in _ACTIVATIONS and fused == 0 and not self._is_within(operator.outputs[0], limits):
             fused = getattr(schema.ActivationFunctionType, _ACTIVATIONS[limits])

@@ -14,7 +14,7 @@ from paritop.errors import SEE_DOCTOR, UnavailableError
 
 _TITLE = "LiteRT"
 _TRIAL = np.array([3, 300, 0, 0], np.float32)
-"""Every type holds the square of the first. That of the second is beyond fp16's range."""
+"""The test input. Every type holds the square of the first value, and that of the second is beyond fp16's range."""
 
 
 class GpuAdapter(NamedTuple):
@@ -43,14 +43,17 @@ def _environment() -> tuple[Any, GpuLog]:
 
 
 def disconnect() -> None:
-    """After an error of the driver, so that the next model gets a new connection."""
+    """Drop the connection to the GPU after an error of the driver, so that the next model gets a new one."""
     _environment.cache_clear()
     working_adapter.cache_clear()
 
 
 @cache
 def working_adapter(in_fp16: bool) -> GpuAdapter:
-    """Raises UnavailableError if there is none. One that lacks fp16 would compute in fp32 without a word."""
+    """The GPU adapter, tested in this precision. Raises UnavailableError if there is none that works.
+
+    One that lacks fp16 would silently compute in fp32.
+    """
     environment, log = _environment()
     adapter, content = GpuAdapter(environment, "", False), _squaring_model()
     try:

@@ -31,7 +31,7 @@ class GpuLog:
 
     @property
     def adapter(self) -> tuple[str, bool]:
-        """Its name, and whether it is software."""
+        """The adapter's name, and whether it is software."""
         found = _ADAPTER.search(self.text)
         return (found[1], "adapterType=CPU" in found[2]) if found else ("", False)
 
@@ -49,5 +49,5 @@ class GpuLog:
 
     @property
     def driver_error(self) -> str:
-        """After one, a run still returns, and leaves its outputs as they were."""
+        """The driver's first error, or "". After one, a run still returns, and leaves its outputs as they were."""
         return found[0].strip().rstrip(".") if (found := _DRIVER_ERROR.search(self.text)) else ""

@@ -61,7 +61,10 @@ class TfliteOnGpu:
         )
 
     def _compile(self) -> tuple[Any, GpuLog]:
-        """The GPU is first tried alone. Only that shows for certain that it runs every operator."""
+        """Compile for the GPU alone, or else with the CPU too.
+
+        Only the first proves that the GPU runs every operator.
+        """
         for with_cpu in (False, True):
             try:
                 with (log := GpuLog()).listening():
@@ -137,7 +140,7 @@ class TfliteOnGpu:
 
 
 def _in_order(ports: list[TfliteEndpoint], aliases: list[str]) -> list[TfliteEndpoint]:
-    """LiteRT orders a signature's tensors as the signature does, and those of a file with none as its subgraph does."""
+    """The ports in LiteRT's order: that of the signature, or of the subgraph in a file with none."""
     by_alias = {port.alias: port for port in ports}
     return [by_alias[alias] for alias in aliases] if by_alias.keys() >= set(aliases) else ports
 

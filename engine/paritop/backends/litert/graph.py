@@ -139,7 +139,7 @@ class _Reader:
         return self._name(ids), table.shape[operator.options.get("axis", 0)] if table.shape else 1
 
     def _arithmetic(self, operator: TfliteOperator, inside: list[Op]) -> tuple[NumberType, bool]:
-        """Also whether it quantizes its input."""
+        """An operator's `Op.arithmetic`, and whether it quantizes its input."""
         if operator.unknown:
             return NumberType.UNKNOWN, False
         if inside:

@@ -23,22 +23,25 @@ _INT16_KERNELS = """ABS ADD AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION CONV_2D D
     STRIDED_SLICE SUB TANH TRANSPOSE TRANSPOSE_CONV UNPACK"""
 _WITH_INT16 = frozenset(_INT16_KERNELS.split())
 _FRACTIONS = ("LOGISTIC", "SOFTMAX", "TANH")
-"""In 16 bits, their results have a fixed scale."""
+"""The operators whose results have a fixed scale in 16 bits."""
 _LEVELS = 1 << 15
 _LARGEST_BIAS = 3 << 29
-"""It leaves room for the sum. Quantizers give a channel of tiny weights a bias of half of the 32 bits' range."""
+"""The largest code of a bias that leaves room for the sum in 32 bits.
+
+Quantizers give a channel of tiny weights a bias of half of that range.
+"""
 _QUICK_WITH_INT32 = ("CONV_2D", "FULLY_CONNECTED")
 """Their 16-bit kernels are many times quicker with sums of 32 bits than of 64."""
 
 
 def weighted_sum(operator: TfliteOperator) -> WeightedSum | None:
-    """That of a convolution or a dense layer."""
+    """The positions of the data, the weights and the bias of a convolution or a dense layer."""
     sums = KERNELS[operator.type].sums if operator.type in KERNELS else ()
     return sums[0] if len(sums) == 1 and sums[0].bias else None
 
 
 def has_int16_kernel(operator: TfliteOperator) -> bool:
-    """Also whether each of its activations has a calibrated range."""
+    """Whether the operator has a 16-bit kernel, and each of its activations has a calibrated range."""
     if operator.type not in _WITH_INT16 or not takes_other_ranges(operator):
         return False
     others = [*operator.inputs]
@@ -54,7 +57,7 @@ def has_int16_kernel(operator: TfliteOperator) -> bool:
 
 
 def widened(tensor: TfliteTensor) -> TfliteTensor:
-    """In 16 bits, which are symmetric. Its steps divide the tensor's own, so that its values stay the same."""
+    """A tensor's symmetric 16-bit form. Its step divides the tensor's own, so that the values stay the same."""
     if tensor.dtype == "int16" or not (grid := grid_of(tensor)):
         return blank(tensor, tensor.dtype, tensor.coding)
     parts = (_LEVELS - 1) // max(grid.zero_point - grid.low, grid.high - grid.zero_point)
@@ -80,7 +83,7 @@ def holds_bias(operator: TfliteOperator, ranged: Mapping[TfliteTensor, TfliteTen
 def on_tensors(
     operator: TfliteOperator, inputs: list[TfliteTensor | None], outputs: list[TfliteTensor]
 ) -> TfliteOperator:
-    """With a bias, options and a version that suit these activations."""
+    """The operator on these tensors, with a bias, options and a version that suit them."""
     made = replace(operator, inputs=inputs, outputs=outputs)
     is_wider = any(new.dtype != old.dtype for new, old in zip(outputs, operator.outputs, strict=True))
     if places := weighted_sum(operator):
@@ -95,7 +98,7 @@ def on_tensors(
 
 
 def _with_bias(operator: TfliteOperator, places: WeightedSum, before: TfliteCoding | None) -> TfliteOperator:
-    """A bias is added to the integer sum, so its step is the product of the data's and the weights'."""
+    """The operator with its bias requantized, since a bias's scale must be the data's times the weights'."""
     data, weights, bias = (operator.operand(at) for at in places)
     if not (data and data.coding and weights and weights.coding) or same_coding(data.coding, before):
         return operator

@@ -57,7 +57,7 @@ class LoadedTfliteModel:
         self.reset()
 
     def reset(self) -> None:
-        """Only a new interpreter forgets its resource variables."""
+        """Return to the initial state by building a new interpreter, since nothing else resets resource variables."""
         chosen, self._interpreter = self._chosen, None
         notes = ["reference kernels"] if chosen.reference_kernels else [] if chosen.xnnpack else ["XNNPACK off"]
         with self._explained():
@@ -123,7 +123,10 @@ class LoadedTfliteModel:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        """The interpreter stops at the first operator that it lacks. Name them all."""
+        """Name all the operators that the interpreter lacks, if the block fails on one.
+
+        Its own error names the first.
+        """
         file, chosen = self._file, self._chosen
         try:
             yield

@@ -15,7 +15,10 @@ from paritop.backends.litert.subgraph import TfliteOperator, TfliteSubgraph, Tfl
 
 
 class WeightedSum(NamedTuple):
-    """The places of three operands. The bias is added to the integer sum, so its own scale is never used."""
+    """The positions of a product's three operands.
+
+    The bias is added to the integer sum, so its own scale is ignored.
+    """
 
     data: int
     weights: int
@@ -171,7 +174,7 @@ def _sums(operator: TfliteOperator) -> Iterator[tuple[WeightedSum, TfliteTensor,
 
 
 def _used_codings(operator: TfliteOperator) -> dict[int, TfliteCoding]:
-    """By the places of the operands whose own codings its kernel passes over."""
+    """The codings that an operator's kernel uses in place of the declared ones, by the operands' positions."""
     if operator.unknown or operator.type not in KERNELS or not operator.outputs:
         return {}
     result, used = operator.outputs[0], {}
@@ -189,7 +192,7 @@ def _used_codings(operator: TfliteOperator) -> dict[int, TfliteCoding]:
 
 
 def _apply_codings(subgraph: TfliteSubgraph) -> None:
-    """A stored constant takes the coding that it is read with. Read in two ways, it becomes two constants."""
+    """Give each stored constant the coding that it is read with. One that is read in two ways becomes two."""
     reads = [
         (operator, at, tensor, used.get(at, tensor.coding))
         for operator in subgraph.operators

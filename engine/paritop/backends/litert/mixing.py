@@ -17,7 +17,10 @@ from paritop.core.mixing import MixPlan
 
 
 def mixed(top: TfliteSubgraph, plan: MixPlan, shares_variables: bool) -> TfliteSubgraph:
-    """`shares_variables` says that other signatures may use its variables, whose types must then stay."""
+    """The subgraph with a plan's changes.
+
+    `shares_variables` says that other signatures may use its variables, whose types must then stay.
+    """
     listed = _listed(top, plan)
     for uses in variable_uses(top).values():
         if shares_variables or not all(operator in listed for operator, _ in uses):
@@ -28,7 +31,7 @@ def mixed(top: TfliteSubgraph, plan: MixPlan, shares_variables: bool) -> TfliteS
 
 
 def _listed(top: TfliteSubgraph, plan: MixPlan) -> dict[TfliteOperator, Activations | None]:
-    """What is asked of a loop or a branch holds for its bodies too. None is for an operator that has to stay."""
+    """The activation type of each operator of the plan, and of those in its bodies. None if it has to stay."""
     listed: dict[TfliteOperator, Activations | None] = {}
 
     def visit(subgraph: TfliteSubgraph, inherited: Activations | None) -> None:
@@ -48,7 +51,7 @@ def _listed(top: TfliteSubgraph, plan: MixPlan) -> dict[TfliteOperator, Activati
 
 
 def _name_uniquely(top: TfliteSubgraph) -> None:
-    """Where several have one name, it stays with the first that an operator of the conversion writes."""
+    """Give each tensor a unique name. A shared name stays with the first that an operator of the conversion writes."""
     operators = sorted(top.all_operators(), key=lambda each: not each.name)
     tensors = [*top.inputs, *top.outputs, *(each for one in operators for each in one.outputs)]
     tensors += [each for one in operators for each in one.operands]
@@ -58,8 +61,10 @@ def _name_uniquely(top: TfliteSubgraph) -> None:
 
 
 class _SubgraphMixer:
-    """Each operator writes one form of a tensor. Other forms, and the conversion's own quantizers and decoders, are
-    written only once something reads them. Nothing of the conversion is changed in place.
+    """Applies a plan to one subgraph, without changing the conversion in place.
+
+    Each operator writes one form of a tensor. Other forms, and the conversion's own quantizers and decoders, are
+    written only once something reads them.
     """
 
     def __init__(
@@ -201,14 +206,14 @@ class _SubgraphMixer:
         return integer_kernels.on_tensors(operator, inputs, outputs)
 
     def _real(self, tensor: TfliteTensor, is_freed: bool) -> TfliteTensor:
-        """For a float kernel to read."""
+        """The form of a tensor that a float kernel reads."""
         if tensor.table.isVariable:
             return self._written.setdefault(tensor, _unrounded(tensor))
         source = self._finest(tensor) if is_freed or tensor in self._replaced else self._rounded(tensor)
         return self._forms.in_float(source) if is_rounded(source) else source
 
     def _finest(self, tensor: TfliteTensor) -> TfliteTensor:
-        """As it was computed, before any quantizer."""
+        """The form of a tensor as it was computed, before any quantizer."""
         if tensor not in self._written:
             writer = self._subgraph.writers.get(tensor)
             if tensor.name in self._plan.constants:
@@ -225,7 +230,7 @@ class _SubgraphMixer:
         return self._written[tensor]
 
     def _rounded(self, tensor: TfliteTensor) -> TfliteTensor:
-        """In the type that it has in the conversion."""
+        """The form of a tensor in the type that it has in the conversion."""
         if tensor not in self._rounded_forms:
             like, writer = self._ranged.get(tensor, tensor), self._subgraph.writers.get(tensor)
             if not writer or writer.decodes or not converts(writer):

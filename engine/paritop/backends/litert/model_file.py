@@ -93,7 +93,7 @@ class TfliteFile:
         return {name: index for index, name in enumerate(names)}
 
     def buffer(self, index: int) -> Array:
-        """Its bytes, which a large file keeps after its structure."""
+        """A buffer's bytes. A large file keeps them after its flatbuffer."""
         buffer = self.model.Buffers(index)
         if buffer.Offset() > 1:
             return self.after_structure(buffer.Offset(), buffer.Size())

@@ -48,7 +48,7 @@ def describe(path: Path) -> ModelInfo:
 
 
 def _as_calibrated(graph: Graph, top: TfliteSubgraph) -> Graph:
-    """With only those codes of each 16-bit quantizer that its calibration reached: pixels are never negative."""
+    """The graph with each 16-bit quantizer's grid cut to its calibrated range. Pixels, say, are never negative."""
     grids = dict(graph.grids)
     for tensor in (each.outputs[0] for each in top.operators if each.type == "QUANTIZE"):
         if tensor.dtype == "int16" and tensor.coding and tensor.coding.calibrated and (grid := grids.get(tensor.name)):
@@ -82,7 +82,7 @@ def _float_kernels(tensors: Sequence[TfliteTensor]) -> Iterator[Array]:
 
 
 def _usage(path: Path) -> tuple[tuple[str, str], ...]:
-    """Ultralytics appends a zip archive to the file."""
+    """The metadata that Ultralytics appends to the file as a zip archive."""
     try:
         with zipfile.ZipFile(path) as archive, archive.open("metadata.json") as file:
             recorded = json.loads(file.read(1 << 20))
@@ -92,7 +92,7 @@ def _usage(path: Path) -> tuple[tuple[str, str], ...]:
 
 
 def _quantized_afterwards(file: TfliteFile) -> bool | None:
-    """TensorFlow's converter records its options, which start with a list of the optimisations that it applied."""
+    """`ModelInfo.quantized_afterwards`: whether TensorFlow's converter recorded that it applied no optimisation."""
     for entry in (each for each in tables(file.model, "Metadata") if each.Name() == b"CONVERSION_METADATA"):
         data = file.buffer(entry.Buffer()).tobytes()
         root = flatbuffers.Table(data, int.from_bytes(data[:4], "little"))

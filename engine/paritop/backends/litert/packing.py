@@ -20,7 +20,7 @@ _RESOURCES = ("VAR_HANDLE", "HASHTABLE")
 _VERSION = 3
 _ALIGNMENT = 64
 _NEAR = (1 << 31) - (1 << 27)
-"""A flatbuffer cannot reach much further. Data beyond that is found by its position in the file."""
+"""About the largest offset within a flatbuffer. Data beyond it is found by its position in the file."""
 
 
 def part_of(whole: TfliteSubgraph, cuts: Collection[TfliteTensor], results: Sequence[TfliteTensor]) -> TfliteSubgraph:
@@ -52,21 +52,24 @@ def _aligned(size: int) -> int:
 
 
 class TflitePacker:
-    """The constants come after the structure, where they are written once and never pass through the builder."""
+    """Packs a model.
+
+    The constants follow the flatbuffer, so they are written once and never pass through the builder.
+    """
 
     def __init__(self, subgraphs: list[TfliteSubgraph]) -> None:
         self.subgraphs, self._codes, self._buffers = subgraphs, dict[Any, int](), dict[object, _Buffer]()
         self.tables = [self._table(each) for each in subgraphs]
 
     def buffer(self, key: object, data: Array) -> int:
-        """Its new index. The key of one that is from the file is its index there."""
+        """Add a buffer, and return its new index. The key of one from the file is its index there."""
         return self._buffer(key, TfliteTensor(dtype="uint8", shape=data.shape, table=None, stored=data))
 
     def _buffer(self, key: object, tensor: TfliteTensor) -> int:
         return self._buffers.setdefault(key, _Buffer(tensor, len(self._buffers) + 1)).index
 
     def packed(self, model: Any) -> bytes:
-        """`model` is a `ModelT`, with whatever else the file is to have."""
+        """The bytes of the file. `model` is a `ModelT`, with whatever else the file is to have."""
         buffers, size = self._buffers.values(), 0
         model.version, model.subgraphs = _VERSION, self.tables
         model.operatorCodes, model.buffers = list(self._codes), [schema.BufferT(), *buffers]

@@ -13,9 +13,9 @@ from paritop.backends.litert.subgraph import TfliteOperator, TfliteSubgraph, Tfl
 
 _FIXED_RESULTS = ("L2_NORMALIZATION", "LOGISTIC", "LOG_SOFTMAX", "SOFTMAX", "TANH")
 _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL")
-"""Their kernels abort on a scale over 1."""
+"""The comparison operators, whose kernels abort on a scale over 1."""
 _AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
-"""They need the whole range of their input, however narrow that of their result is."""
+"""The operators that need the whole range of their input, however narrow that of their result is."""
 
 
 def takes_other_ranges(operator: TfliteOperator) -> bool:

@@ -22,7 +22,7 @@ _Step = tuple[str, Array]
 
 
 def blank(like: TfliteTensor, dtype: str = "float32", coding: TfliteCoding | None = None) -> TfliteTensor:
-    """One of the same name and shape, with no data."""
+    """A tensor of the same name and shape, with no data."""
     table = copy(like.table)
     table.type, table.sparsity = getattr(schema.TensorType, dtype.upper()), None
     table.quantization = coding and coding.parameters()
@@ -52,7 +52,7 @@ def builtin(kind: str, inputs: Sequence[TfliteTensor], output: TfliteTensor) -> 
 
 
 def conversion(source: TfliteTensor, result: TfliteTensor) -> TfliteOperator:
-    """It gives `result` the real values of `source`."""
+    """The operator that gives `result` the real values of `source`."""
     if source.block_tables:
         return builtin("EMBEDDING_LOOKUP", [literal(np.arange(source.shape[0], dtype=np.int32)), source], result)
     decodes = source.coding or (source.dtype == "float16" and source.is_constant)

@@ -12,12 +12,12 @@ from paritop.backends.litert.schema import schema
 from paritop.backends.litert.subgraph import TfliteSubgraph, read_subgraph
 
 _BY_POSITION = (b"model_control_dependencies", b"OfflineMemoryAllocation")
-"""Optional metadata that names operators or tensors by their positions, which change."""
+"""Optional metadata that is dropped, since it names operators or tensors by their positions, which change."""
 
 
 class TfliteSaver:
     def __init__(self, file: TfliteFile, own: TfliteSubgraph) -> None:
-        """`own` is the subgraph that gives way."""
+        """`own` is the subgraph that is replaced."""
         self._file, known = file, dict[int, TfliteSubgraph]()
         called = {each.index for each in own.family}
         roots = {0, *(each.subgraph for each in file.entries.values())} | set(range(len(file.graphs))) - called
@@ -59,7 +59,7 @@ class TfliteSaver:
         return signature
 
     def _append_archive(self, out: IO[bytes]) -> None:
-        """Ultralytics and TFLite Support keep files in a zip archive after the model."""
+        """Copy the zip archive that Ultralytics and TFLite Support keep after the model."""
         if zipfile.is_zipfile(self._file.path):
             with zipfile.ZipFile(self._file.path) as before, zipfile.ZipFile(out, "w") as after:
                 for entry in before.infolist():

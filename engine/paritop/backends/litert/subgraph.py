@@ -28,7 +28,7 @@ class TfliteTensor:
     stored: Array | None = None
     """Its bytes in the file."""
     decoded_from: "TfliteTensor | None" = None
-    """The constant of which an operator makes it by a mere change of type."""
+    """The constant that it is decoded from, by a mere change of type."""
     load: Callable[[], Array] | None = None
     """Gives the values of a constant that is not in the file."""
     earlier_error: Array | None = None
@@ -86,7 +86,7 @@ class TfliteSubgraph:
     outputs: list[TfliteTensor]
     operators: list[TfliteOperator]
     tensors: list[TfliteTensor] = field(default_factory=list)
-    """Those that have names, in the order of the file."""
+    """The tensors that have names, in the order of the file."""
     index: int = 0
     """Its place in the file."""
     table: Any = field(default_factory=schema.SubGraphT)
@@ -107,7 +107,7 @@ class TfliteSubgraph:
 
 
 def read_subgraph(file: TfliteFile, index: int, known: dict[int, TfliteSubgraph]) -> TfliteSubgraph:
-    """`known` collects those that have been read."""
+    """Read a subgraph and those that it calls. `known` collects the ones that have been read."""
     if index in known:
         return known[index]
     table = schema.SubGraphT.InitFromObj(file.graphs[index])
@@ -167,7 +167,7 @@ def _tensor(table: Any) -> TfliteTensor:
 
 
 def _read_blocks(tensor: TfliteTensor, details: dict[str, Any], tensors: list[TfliteTensor]) -> None:
-    """Blockwise weights keep their scales in another tensor."""
+    """Set the coding of blockwise weights, which keep their scales in another tensor."""
     tensor.block_tables = {key: tensors[details[key]] for key in ("scales", "zeroPoints") if details.get(key, -1) >= 0}
     block, shape = details.get("blockSize", 0), tensor.shape
     values = {

@@ -19,7 +19,7 @@ _BY_TYPE = {
     "int16": {kind: version for version, kinds in _INT16.items() for kind in kinds.split()},
     "int8": dict.fromkeys(("MAXIMUM", "MINIMUM", "RELU", "RELU6"), 2),
 }
-"""For the operators that are ever made with a result of these types."""
+"""By result type, the first version of each operator that paritop ever makes with such a result."""
 _DEQUANTIZE = {"int8": 2, "int16": 3, "float16": 3, "int4": 6, "int2": 7, "uint4": 8}
 _CAST = {"float16": 5, "bfloat16": 7}
 _BY_OPTION = {
@@ -45,7 +45,7 @@ def code_of(kind: str, version: int = 1) -> Any:
 
 
 def versioned(operator: TfliteOperator) -> TfliteOperator:
-    """With the first version that has its types and options."""
+    """The operator, with the first version that supports its types and options."""
     kind, options, shapes = operator.type, operator.options, [each.shape for each in operator.operands]
     needs = [_of_kind(operator), *(version for key, version in _BY_OPTION.get(kind, {}).items() if options.get(key))]
     needs += [_BY_TYPE.get(each.dtype, {}).get(kind, 1) for each in operator.outputs[:1]]

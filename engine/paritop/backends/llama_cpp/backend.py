@@ -25,7 +25,7 @@ _CACHE = Shortcut("keeps its attention cache in fp16", "pass --cache-type-k f32 
 
 
 class LoadedGguf:
-    """A quantized file always runs as its users run it: its kernels round far more than the usual cache does."""
+    """A loaded GGUF file. A quantized one always runs as for users, since its kernels round far more than the cache."""
 
     def __init__(self, path: Path, options: RuntimeOptions, watch: object = None) -> None:
         self.notes: list[str] = []

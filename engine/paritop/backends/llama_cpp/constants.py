@@ -37,7 +37,7 @@ def write_copy(path: Path, question: WriteCopy) -> CopyReport:
 
 
 class _FromGguf:
-    """A quantizer changes neither names nor orders."""
+    """Finds tensors in a source that is a GGUF file too. A quantizer changes neither names nor orders."""
 
     def __init__(self, file: GgufFile) -> None:
         self._tensors = {each.name: each for each in float_tensors(file)}
@@ -62,7 +62,7 @@ class _FromParameters:
         self._known = defaultdict[str, Counter[Recipe]](Counter)
 
     def follow(self, recipe: Recipe, stored: GgufRows) -> RowComparison | None:
-        """The source's files are mapped only for as long as it is held, so that they never count as memory."""
+        """Compare a tensor with what a recipe makes. The source's files stay mapped only while the result is held."""
         return self._recipes.follow(recipe, stored, ArrayReader())
 
     def find(self, stored: GgufRows) -> Recipe | None:
@@ -74,7 +74,7 @@ class _FromParameters:
         return None
 
     def likeliest(self, stored: GgufRows) -> Recipe | None:
-        """What it should have been made by: as in most other blocks, or else by its name."""
+        """The recipe that should have made a tensor: that of most other blocks, or else the one its name implies."""
         usual = (each for each, _ in self._known[role_of(stored.name)].most_common())
         named = {each.parameters for each in self._recipes.named_for(stored)}
         others = (each for each in self._recipes.all_for(stored) if each.parameters in named and not each.values)
@@ -141,7 +141,7 @@ class _Restorer:
         return None
 
     def _note(self, stored: GgufRows, is_plain: bool) -> None:
-        """What is odd about a tensor whose values are right."""
+        """Report what is odd about a tensor whose values are right."""
         own, report = self._recipes[stored.name], self._report
         if self._plain.get(stored.name, 1) < 0.25:
             (report.unlike_the_rest if is_plain else report.tuned).append(stored.name)
@@ -152,7 +152,10 @@ class _Restorer:
             report.suspects.append(OddTensor(stored.name, usual.named(stored.name)[0], how, evidence))
 
     def _leave(self, stored: GgufRows, flaw: Flaw | None, others_are_right: bool) -> None:
-        """It stays as the file has it. What differs all over and in every block may be the converter's arithmetic."""
+        """Copy a tensor that is not the source's as the file has it, and report it as wrong, suspect or unknown.
+
+        A difference all over and in every block may be the converter's own arithmetic.
+        """
         report, is_rounded = self._report, stored.kind.name != "F32"
         write_decoded(self._write, stored, noise=stored.own_error if is_rounded and self._question.shaken else 0)
         recipe = self._recipes.get(stored.name) or self._source.likeliest(stored)
@@ -180,7 +183,7 @@ def _words(recipe: Recipe, stored: GgufRows) -> str:
 
 
 def _difference(found: RowComparison, flaw: Flaw | None, parameter: str) -> tuple[str, str]:
-    """In words that follow its name, and the evidence."""
+    """How a tensor differs from the source's, as a phrase that follows its name, and the evidence."""
     stored, leaves = found.stored, f"where rounding to {found.stored.kind.name} leaves about {found.usual_error:.2g}"
     if factor := found.factor:
         return f"is the source's {parameter} times {factor:.3g}", "Without that factor it differs by rounding alone"

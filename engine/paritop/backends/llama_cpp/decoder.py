@@ -17,7 +17,7 @@ from paritop.core.tensors import Array
 _PAGE = 256
 """llama.cpp rounds a context up to a multiple of it."""
 _BATCH = 512
-"""Its default. What quantized kernels compute depends on it."""
+"""llama.cpp's default batch size. What quantized kernels compute depends on it."""
 _LOG_ERROR = 4
 _errors = deque[str](maxlen=8)
 
@@ -33,7 +33,7 @@ llama_cpp.llama_backend_init()
 
 
 def _failure(what: str) -> ValueError:
-    """The first error has the cause, after the name of a C function."""
+    """An error with the cause from llama.cpp's first logged error, where it follows the name of a C function."""
     cause = _errors[0].partition(": ")[2] if _errors else what
     _errors.clear()
     return ValueError(cause)
@@ -50,7 +50,10 @@ class _Handle:
 
 
 class LlamaDecoder:
-    """If `exact`, its cache is in float32 and it has no flash attention. `watch` is llama.cpp's `cb_eval`."""
+    """A llama.cpp model and its context. With `exact` it has a float32 cache and no flash attention.
+
+    `watch` is llama.cpp's `cb_eval`.
+    """
 
     def __init__(self, file: GgufFile, exact: bool, threads: int | None = None, watch: Any = None) -> None:
         self._switch, self._vocabulary = file.switching_length, file.vocabulary
@@ -73,7 +76,7 @@ class LlamaDecoder:
             settings.cb_eval = watch
         self._context: _Handle | None = None
         self.is_watched = False
-        """Then its last block takes all of a step's tokens, as a source's does, and not only those that are scored."""
+        """If set, the last block takes all of a step's tokens, as a source's does, and not only the scored ones."""
         self.reset()
 
     def reset(self) -> None:
@@ -110,7 +113,7 @@ class LlamaDecoder:
         return self._context.pointer
 
     def _make_room(self, length: int, encoded: int) -> bool:
-        """Return whether the context is a new one.
+        """Make sure that the context holds this many tokens, and return whether it is a new one.
 
         llama.cpp chooses LongRoPE's factors by the size of the context, and transformers by the tokens so far. So the
         size stays on the same side of that length as the tokens.

@@ -17,7 +17,10 @@ Write = Callable[[GgufRows, int, Array], None]
 
 @contextmanager
 def writing_copy(file: GgufFile, path: Path) -> Iterator[Write]:
-    """It starts with the file's whole numbers alone. It has no vocabulary, which takes longer to load than weights."""
+    """Create the float copy, and yield the function that writes its rows. At first it has only the integer tensors.
+
+    It has no vocabulary, which takes longer to load than weights.
+    """
     writer, offsets, end = gguf.GGUFWriter(path, file.architecture), {}, 0
     size_key = f"{file.architecture}.vocab_size"
     for key, field in file.fields.items():
@@ -51,7 +54,7 @@ def float_tensors(file: GgufFile) -> list[GgufRows]:
 
 
 def write_decoded(write: Write, stored: GgufRows, first: int = 0, noise: float = 0.0) -> None:
-    """From this row on. Each row is moved at random by `noise` of its size."""
+    """Write a tensor's decoded rows from `first` on, each with random noise of `noise` times its size."""
     random = np.random.default_rng(0)
     for chunk in stored.chunks(first, stored.count):
         rows = stored.rows(chunk)

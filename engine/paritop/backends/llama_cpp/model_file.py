@@ -10,12 +10,12 @@ import numpy as np
 
 _SPLIT = re.compile(r"(.*)-00001-of-(\d{5})(\.gguf)", re.IGNORECASE)
 _LONGEST_ARRAY = 1024
-"""Longer ones are the tokenizer's. The others have an entry for each block."""
+"""The longest metadata array that is read. Longer ones are the tokenizer's, and others have an entry per block."""
 _LENGTH, _ARRAY = struct.Struct("<Q"), struct.Struct("<IQ")
 
 
 class _Reader(gguf.GGUFReader):  # type: ignore[misc]
-    """Of a long array it reads only the length. GGUFReader takes 1.7 s and 170 MB for every 50,000 tokens."""
+    """A reader that skips the elements of long arrays. GGUFReader takes 1.7 s and 170 MB for every 50,000 tokens."""
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
         if raw_type != gguf.GGUFValueType.ARRAY or self.byte_order != "I":
@@ -33,7 +33,7 @@ class _Reader(gguf.GGUFReader):  # type: ignore[misc]
 
 
 class GgufFile:
-    """With the tensors of those other files of a split model that lie beside it."""
+    """A GGUF file, with the tensors of those other files of a split model that lie beside it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -54,7 +54,7 @@ class GgufFile:
         return self.fields[key].contents() if key in self.fields else default
 
     def setting(self, key: str, default: Any = None) -> Any:
-        """One of its architecture's, such as "rope.freq_base"."""
+        """A setting of the file's architecture, such as "rope.freq_base"."""
         return self.get(f"{self.architecture}.{key}", default)
 
     @property
@@ -68,7 +68,7 @@ class GgufFile:
 
     @property
     def switching_length(self) -> int | None:
-        """Beyond it LongRoPE turns positions by other factors."""
+        """The context length beyond which LongRoPE uses its other factors. None without LongRoPE."""
         has_factors = "rope_factors_long.weight" in self.tensors
         return self.setting("rope.scaling.original_context_length") if has_factors else None
 

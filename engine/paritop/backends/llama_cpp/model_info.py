@@ -44,7 +44,7 @@ def sample_weights(file: GgufFile) -> WeightSample:
 
 
 def precision_of(file: GgufFile) -> Precision:
-    """That of most of the blocks' weights, since a quantization keeps some tensors finer than its name says."""
+    """The precision of most of the blocks' weights. A quantization keeps some tensors finer than its name says."""
     if not file.is_whole:
         named = gguf.LlamaFileType(file.get("general.file_type", 0)).name.partition("_")[2]
         return _FLOATS.get(named, Precision.DYNAMIC if named == "Q8_0" else Precision.INT4_WEIGHTS)
@@ -74,7 +74,7 @@ def _why_no_decoder(file: GgufFile) -> str:
 
 
 def _signatures(file: GgufFile) -> tuple[Signature, ...]:
-    """llama.cpp keeps what its encoder computes inside, so the ids themselves are handed from one to the other."""
+    """A GGUF file's signatures. llama.cpp keeps the encoder's result inside, so the ids are handed on in its place."""
     size = file.vocabulary or None
     tokens = TensorSpec(name=Role.TOKENS.value, dtype="int64", shape=(1, "tokens"), id_limit=size)
     kept = TensorSpec(name=Role.KEPT_LOGITS.value, dtype="int64", shape=(1,))

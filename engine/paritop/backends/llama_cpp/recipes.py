@@ -32,14 +32,14 @@ _TURNED = re.compile(r"\.attn_([qk])(_norm)?\.")
 @dataclass(frozen=True)
 class Recipe:
     parameters: tuple[str, ...]
-    """One after the other, with {} for the number of the block."""
+    """The source's parameters that are concatenated, with {} for the number of the block."""
     transposed: bool = False
     regrouped: bool = False
     """Queries, keys and values alternate by head in the source, and come one after the other here."""
     part: int = 0
     """Of a larger parameter it takes the first rows (0), the last (-1) or those before them (-2)."""
     alternate: bool = False
-    """Or every second row."""
+    """It takes every second row of a larger parameter."""
     turned: tuple[int, int, int] | None = None
     """The size of a head, how much of it RoPE turns, and how often the two halves of that are interleaved."""
     values: str = ""
@@ -53,7 +53,7 @@ def block_of(name: str) -> str:
 
 
 def role_of(name: str) -> str:
-    """The same for the same tensor of every block."""
+    """A tensor's name without the number of its block."""
     return _NUMBER.sub("{}", name, 1)
 
 
@@ -65,7 +65,7 @@ class Recipes:
             self._by_block[block_of(name)].append(role_of(name))
 
     def follow(self, recipe: Recipe, stored: GgufRows, read: ArrayReader) -> RowComparison | None:
-        """None if it gives another shape."""
+        """Compare a tensor with what a recipe makes of the source. None if that has another shape."""
         places = [self._parameters.get(name) for name in recipe.named(stored.name)]
         tables = [_as_table(read(each), stored.width, recipe.transposed) if each else None for each in places]
         if not (found := [each for each in tables if each is not None]) or len(found) < len(tables):
@@ -132,14 +132,14 @@ class Recipes:
         return (head, turned, 1) if turned and turned % 2 == 0 else None
 
     def named_for(self, stored: GgufRows) -> list[Recipe]:
-        """Those that take the parameters which the gguf package knows as this tensor, as they are."""
+        """The recipes that copy, unchanged, a parameter that the gguf package maps to this tensor."""
         kind, _, suffix = role_of(stored.name).rpartition(".")
         tails = _source_names().get(kind, set())
         names = self._by_block[block_of(stored.name)]
         return [Recipe((each,)) for each in names if _tail(each.removesuffix(f".{suffix}")) in tails]
 
     def all_for(self, stored: GgufRows) -> Iterator[Recipe]:
-        """The likeliest come first."""
+        """All the recipes to try for a tensor, the likeliest first."""
         names = dict.fromkeys([*self._by_block[block_of(stored.name)], *self._by_block[""]])
         groups = [each.parameters for each in self.named_for(stored)] + [(each,) for each in names]
         for first, *others in _JOINED:
@@ -169,7 +169,7 @@ class Recipes:
 
 
 def _as_table(values: Array, width: int, transposed: bool) -> Array | None:
-    """With rows of this width on its last axis."""
+    """A parameter with rows of this width on its last axis. None if it has no such axis."""
     if width == 1:
         return values.reshape(-1, 1) if values.squeeze().ndim < 2 and not transposed else None
     if transposed:
@@ -184,7 +184,7 @@ def _take(table: Array, rows: Array) -> Array:
 
 
 def _tail(name: str) -> str:
-    """What comes before it depends on the class that a model was saved from."""
+    """The end of a parameter's name. What comes before depends on the class that the model was saved from."""
     return name.partition("{}.")[2] or name.rpartition(".")[2]
 
 

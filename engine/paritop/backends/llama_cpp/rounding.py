@@ -17,20 +17,28 @@ from paritop.backends.llama_cpp import ggml
 from paritop.core.tensors import Array
 
 Rows = Callable[[Array | slice], Array]
-"""Gives those of a table, in float32."""
+"""Gives the chosen rows of a table, in float32."""
 
 _CHUNK, _SAMPLE, _GROUP, _LEAST_ROWS = 1 << 18, 1 << 12, 32, 24
 _HALF_STEPS = {np.float32: 2.0**-21, np.float16: 2.0**-11, ml_dtypes.bfloat16: 2.0**-8}
-"""That of float32 allows for a few operations of the converter's."""
+"""The relative rounding error of each float type. That of float32 allows for a few operations of the converter's."""
 _SLACK, _LEAST_FLOAT16 = 1.2, 2.0**-24
 _STANDS_OUT, _STANDARD_ERRORS = 2.5, 5.0
 _WORSE = 3.0
-"""With SmolLM2's real importance matrix, a row errs at most 1.5 times as much as without, in each of 19 types."""
+"""The most error that is allowed, as a multiple of what ggml's plain quantizer leaves.
+
+With SmolLM2's real importance matrix, a row errs at most 1.5 times as much as without, in each of 19 types.
+"""
 _SHRINKS_ROW, _SHRINKS_TENSOR = 1.0, 0.6
-"""There it shrinks a row by up to 0.65 of its relative error, and a whole tensor by up to 0.45 of it."""
+"""How far a row, and a whole tensor, may shrink, as multiples of the relative error.
+
+SmolLM2's importance matrix shrinks a row by up to 0.65 of that error, and a whole tensor by up to 0.45 of it.
+"""
 _LOST, _UNEVEN = 0.9, 1.4
-"""A block that is zeroed or doubled errs by 1. An importance matrix may give up as much for one important column,
-but then the blocks above and below it err more than others do too.
+"""The relative error beyond which values count as lost, and the multiple of the usual error that counts as uneven.
+
+A block that is zeroed or doubled errs by 1. An importance matrix may give up as much for one important column, but then
+the blocks above and below it err more than others do too.
 """
 
 
@@ -57,7 +65,7 @@ class GgufRows:
 
     @property
     def own_error(self) -> float:
-        """About what its type has cost it, with no source to go by."""
+        """An estimate of the relative rounding error of its type, for when there is no source to compare with."""
         if self.block == 1:
             return _HALF_STEPS[ml_dtypes.bfloat16 if self.kind.name == "BF16" else np.float16]
         bell = np.random.default_rng(0).standard_normal((_SAMPLE // self.block, self.block), np.float32)
@@ -71,7 +79,7 @@ class Flaw(NamedTuple):
 
 
 class RowComparison:
-    """Of a tensor with the first `count` rows that it should hold. Any others are padding."""
+    """Compares a tensor with the first `count` rows that it should hold. Any other rows are padding."""
 
     def __init__(self, stored: GgufRows, wanted: Rows, count: int) -> None:
         self.stored, self.wanted, self.count = stored, wanted, count
@@ -80,24 +88,24 @@ class RowComparison:
 
     @cached_property
     def distance(self) -> float:
-        """The relative error of a usual row, in a sample. Rows of zeros say nothing."""
+        """The relative error of a typical row, in a sample. Rows of zeros do not count."""
         telling = self._own.any(1) | self._sample.any(1)
         errors = np.nan_to_num(_relative(self._own[telling], self._sample[telling]), nan=np.inf)
         return float(np.sort(errors)[len(errors) * 3 // 4]) if len(errors) else 0.0
 
     @property
     def is_near(self) -> bool:
-        """Most of it is made from these rows."""
+        """Whether most of the tensor is made from these rows."""
         return self.distance <= _LOST and self.distance <= _WORSE * self.usual_error
 
     @property
     def is_close(self) -> bool:
-        """Most of it is as near to them as its type allows."""
+        """Whether most of the tensor is as near to these rows as its type allows."""
         return self.is_near and self.distance <= _UNEVEN * self.usual_error
 
     @property
     def factor(self) -> float | None:
-        """If it is these rows times one other than 1."""
+        """The factor, if the tensor is these rows times a factor other than 1."""
         factor = 1 + float(_slope(self._own.ravel(), self._sample.ravel()))
         if abs(factor - 1) <= _SHRINKS_TENSOR * self.usual_error:
             return None
@@ -106,7 +114,7 @@ class RowComparison:
 
     @cached_property
     def _blocks(self) -> tuple[Array, Array, Array]:
-        """A few of them: as stored, as they should be, and as ggml rounds them."""
+        """A few blocks: as stored, as they should be, and as ggml rounds them."""
         own, wanted = (each.reshape(-1, self.stored.block) for each in (self._own, self._sample))
         some = np.linspace(0, len(own) - 1, min(len(own), _SAMPLE // self.stored.block)).astype(int)
         return own[some], wanted[some], self._rounded(wanted[some])
@@ -128,19 +136,21 @@ class RowComparison:
 
     @property
     def plain_share(self) -> float:
-        """Of its blocks, those that ggml's own method gives with no importance matrix, directly or from float16."""
+        """The share of blocks that ggml's quantizer gives with no importance matrix, directly or from float16."""
         own, wanted, plain = self._blocks
         narrow = wanted.astype(np.float16)
         options = [plain] if np.array_equal(narrow, wanted) else [plain, self._rounded(narrow)]
         return max(float(np.mean(_squares(own - each) <= _squares(plain - wanted) / 16)) for each in options)
 
     def _half_step(self, values: Array) -> float:
-        """A float may have been narrower on its way."""
+        """The relative rounding error of the narrowest float that holds these values, which they may have passed
+        through.
+        """
         holding = (step for kind, step in _HALF_STEPS.items() if np.array_equal(values.astype(kind), values))
         return max(holding, default=_HALF_STEPS[np.float32]) * _SLACK
 
     def first_flaw(self, is_plain: bool, keep: Callable[[int, Array], object]) -> Flaw | None:
-        """Every element is read. `keep` is given all the rows that it should hold, in order, up to any flaw."""
+        """Compare every element, and return the first flaw. `keep` is given the right rows, in order, up to it."""
         stored, slopes = self.stored, list[Array]()
         for chunk in stored.chunks(0, self.count):
             own, wanted = stored.rows(chunk), self.wanted(chunk)

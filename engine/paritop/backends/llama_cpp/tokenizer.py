@@ -135,7 +135,10 @@ def _reading(file: GgufFile, vocabulary: GgufVocabulary) -> TokenizerReading:
 def _other_splits(
     file: GgufFile, vocabulary: GgufVocabulary, tokens: list[str], merges: list[str], texts: Sequence[str]
 ) -> Iterator[Rival]:
-    """They are loaded from a file with only the tokens that occur in the texts, which takes a hundredth of the time."""
+    """The tokenizer with each of llama.cpp's pre-tokenizers.
+
+    They are loaded from a file with only the tokens that occur in the texts, which takes a hundredth of the time.
+    """
     content = "\n".join(texts).encode()
     kept = [at for at, piece in enumerate(vocabulary.pieces()) if piece in content]
     names = {tokens[at]: bool(lib.llama_vocab_get_attr(vocabulary.own, at) & _ADDED) for at in kept}
@@ -160,7 +163,7 @@ def _other_splits(
 
 
 def _strings(file: GgufFile, key: str) -> list[str]:
-    """A long array, which `GgufFile` passes over."""
+    """Read a long array of strings, which `GgufFile` skips."""
     if not (field := file.fields.get(key)):
         return []
     data, found = np.memmap(file.path, mode="r").data, []

@@ -34,7 +34,7 @@ class LoadedNcnnModel:
         self.notes = [_HALVES] if options.fp16_storage or options.fp16_arithmetic else []
 
     def shortcuts(self, inputs: Tensors) -> list[Shortcut]:
-        """ncnn does not say which of its kernels use fp16, so every blob of one run is compared."""
+        """The fp16 shortcut, if it changes any blob of one run. ncnn does not say which of its kernels use fp16."""
         if self._options.gpu or self._options.fp16_storage is False or self._options.fp16_arithmetic:
             return []
         usual = BatchedNetwork(self._path, replace(self._options, usual_kernels=True))

@@ -62,5 +62,5 @@ def _in_float(
 
 
 def _with(layer: NcnnLayer, setting: str) -> NcnnLayer:
-    """Of two values for one key, ncnn takes the later."""
+    """The layer with a setting appended. Of two values for one key, ncnn takes the later."""
     return replace(layer, settings=f"{layer.settings} {setting}")

@@ -20,7 +20,7 @@ def require_adapter() -> None:
 
 
 def acceleration_of(net: Any, precision: str) -> Acceleration:
-    """For a network that is loaded. Raises UnavailableError unless the GPU computes some of it in this precision."""
+    """What the GPU runs of a loaded network. Raises UnavailableError unless it runs a part in this precision."""
     adapter = ncnn.get_gpu_info(ncnn.get_default_gpu_index())
     if not net.opt.use_vulkan_compute:
         raise UnavailableError(f"ncnn could not start on {adapter.device_name()}. Check its Vulkan driver")

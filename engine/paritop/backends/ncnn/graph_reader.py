@@ -32,14 +32,14 @@ class NcnnGraph:
         self.blob_scales = {
             layer.tops[0]: float(arrays[OUTPUT_SCALE][0]) for layer, arrays in stored.items() if OUTPUT_SCALE in arrays
         }
-        """For each blob of int8: its codes over its real values."""
+        """For each int8 blob, the factor from its real values to its codes."""
         readers = (layer for layer in self.layers if not self.blob_scales.keys().isdisjoint(layer.bottoms))
         knows_scales = all(INPUT_SCALE in stored.get(layer, {}) for layer in readers)
         self.lifted = {layer for layer, arrays in stored.items() if INPUT_SCALE in arrays and knows_scales}
         """The int8 layers that can run in float. None can if an int8 blob reaches a layer that must stay as it is."""
         taken = set(self.blobs)
         self.names = {layer: self._constant_names(layer, taken) for layer in self.layers}
-        """Those of each layer's constants, by role."""
+        """The names of each layer's constants, by role."""
         self._places = {name: (layer, role) for layer, named in self.names.items() for role, name in named.items()}
         shown = [each for each in self.layers if each.type != "Input" and each.tops[0] not in self._places]
         ops = uniquely_named(map(self._op, shown))

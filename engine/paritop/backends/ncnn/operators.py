@@ -100,7 +100,7 @@ def attributes(layer: NcnnLayer) -> dict[str, Any]:
 
 
 def _window(layer: NcnnLayer, padding: tuple[int, int, int, int], **keys: int) -> dict[str, Any]:
-    """The key of a height is that of the width plus 10, and of a depth plus 20."""
+    """The window attributes of a convolution or a pooling. A height's key is the width's plus 10, a depth's plus 20."""
     get, rank = layer.get, {"1D": 1, "3D": 3}.get(layer.type[-2:], 2)
     found: dict[str, Any] = {
         name: [get(key + 10 * axis, get(key, 1)) if key > 0 else 1 for axis in reversed(range(rank))]
@@ -113,7 +113,7 @@ def _window(layer: NcnnLayer, padding: tuple[int, int, int, int], **keys: int) -
 
 
 def kernel_size(layer: NcnnLayer) -> list[int]:
-    """Of a convolution."""
+    """The kernel size of a convolution."""
     return list(_window(layer, kernel=1, padding=(4, 14, 15, 16))["kernel"])
 
 

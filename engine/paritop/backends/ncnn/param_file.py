@@ -25,7 +25,7 @@ class NcnnLayer:
 
 
 def read_layers(path: Path) -> list[NcnnLayer]:
-    """With each Split taken out: it only hands one blob to several readers."""
+    """Read the layers, without the Splits, which only hand one blob to several readers."""
     lines = [line for line in path.read_text("utf-8", "replace").splitlines() if line.strip()]
     if not lines or lines[0].strip() != _MAGIC:
         raise ValueError(f"it does not start with {_MAGIC}, as a .param file of text does")
@@ -49,7 +49,7 @@ def read_layers(path: Path) -> list[NcnnLayer]:
 
 
 def param_text(layers: Sequence[NcnnLayer]) -> str:
-    """With no Split for the blobs that several layers read, so it runs only with ncnn's light mode off."""
+    """The text of a .param file. It has no Splits, so it runs only with ncnn's light mode off."""
     lines = [_MAGIC, f"{len(layers)} {sum(len(layer.tops) for layer in layers)}"]
     for layer in layers:
         words = [layer.type, layer.name, len(layer.bottoms), len(layer.tops), *layer.bottoms, *layer.tops]

@@ -25,7 +25,7 @@ _SMALLEST_NORMAL_HALF = 2.0**-14
 
 class _Int8(NamedTuple):
     key: int
-    """That of the parameter which says that the layer is quantized."""
+    """The key of the parameter which says that the layer is quantized."""
     kernel_scales: Callable[[NcnnLayer], int] | None = None
     """How many it stores. None if paritop cannot read the layer."""
     requantizes: bool = False
@@ -53,7 +53,7 @@ class NcnnWeights:
     by_layer: dict[NcnnLayer, Tensors]
     """Views of the file, by role. Layers with weights are missing from the first one whose layout is not known."""
     unread: Array
-    """The bytes of those that are missing."""
+    """The bytes of the layers that are missing from `by_layer`."""
 
     def stored_as(self, layer: NcnnLayer, role: str) -> NumberType:
         if role == "kernel" and KERNEL_SCALES in self.by_layer[layer]:
@@ -77,7 +77,7 @@ class NcnnWeights:
         return np.abs(self._steps(layer)) / 2 if kind is NumberType.INT8 else None
 
     def _scales(self, layer: NcnnLayer) -> Array:
-        """One for each output channel."""
+        """A layer's kernel scales, one for each output channel."""
         kernel, scales = self.by_layer[layer]["kernel"], self.by_layer[layer][KERNEL_SCALES]
         return np.repeat(scales, len(kernel) // len(scales)).reshape(-1, *[1] * (kernel.ndim - 1))
 

@@ -38,7 +38,7 @@ _SPARED = (
 
 @cache
 def _saturates() -> bool:
-    """Ask the kernels themselves, with the largest products that there are."""
+    """Whether this host's int8 kernels saturate, tested with the largest possible products."""
     feeds = {"a": np.full((4, 64), 255, np.uint8), "b": np.full((64, 16), 127, np.int8)}
     session = single_node_session(make_node("MatMulInteger", list(feeds), "y"), {"a": "uint8", "b": "int8"}, "int32")
     return bool((session.run(None, feeds)[0] != 64 * 255 * 127).any())
@@ -54,7 +54,10 @@ def _further_outputs(graph: schema.GraphProto, names: Sequence[str]) -> bytes:
 
 
 def _on_gpu_as_it_is(path: Path, options: RuntimeOptions) -> LoadedOnnxModel:
-    """ONNX Runtime cannot change an .ort file's layout, nor add the copies between the GPU and the CPU."""
+    """Load an .ort file on the GPU, which must run all of it.
+
+    ONNX Runtime cannot change such a file's layout, nor add the copies between the GPU and the CPU.
+    """
     options = replace(options, plugin_options={"preferredLayout": "NCHW"})
     model = LoadedOnnxModel(path, session_options(options), options)
     if (ran := model.acceleration()) and ran.fallen_back:

@@ -8,11 +8,11 @@ from paritop.core.graph_walk import ordered
 from paritop.core.tensors import Tensors
 
 _KEPT_BYTES = 48 << 20
-"""Besides those that the next stretch reads."""
+"""The memory for checkpoints, besides those that the next stretch reads."""
 
 
 class Checkpoints:
-    """All are of one sample, and as the model stores them."""
+    """The intermediate tensors that are kept. All are of one sample, and in the types that the model stores."""
 
     def __init__(self, file: OnnxFile) -> None:
         self._file = file
@@ -27,9 +27,10 @@ class Checkpoints:
         self._done: set[str] = set()
 
     def usable(self, inputs: Tensors, changed: Iterable[str], wanted: Iterable[str]) -> Tensors:
-        """Those that hold on these inputs, whatever the `changed` tensors are set to.
+        """The checkpoints that a run on these inputs can start from, whatever the `changed` tensors are set to.
 
-        None comes after a `wanted` one. Runs round differently, and those must follow from each other.
+        None is downstream of a `wanted` tensor: runs round differently, and the results must be consistent with each
+        other.
         """
         if not self._values or not self._are_of(inputs):
             return {}
@@ -39,7 +40,7 @@ class Checkpoints:
         return {name: values[name] for name in valid if valid.issuperset(filter(None, writers[name].output))}
 
     def note_latest(self, inputs: Tensors, values: Tensors) -> None:
-        """Tensors are asked for in order, so the next are likely to be computed from these."""
+        """Keep the latest results too. Tensors are asked for in order, so the next are likely to come from these."""
         if self._values and self._are_of(inputs):
             self._latest = {name: array for name, array in values.items() if name in self._file.writers}
 

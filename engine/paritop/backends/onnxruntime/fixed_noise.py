@@ -18,11 +18,14 @@ from paritop.core.tensors import Array
 _REPLACED = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _FIRST_WITH_RANGE = 11
 _TABLE, _ROW_STEP = 65537, 7919
-"""Primes. Each row starts at a place of its own in the table, so it keeps its noise when the rows get longer."""
+"""The size of the noise table, and the step from row to row. Both are primes.
+
+Each row starts at a place of its own in the table, so it keeps its noise when the rows get longer.
+"""
 
 
 def noise_names(file: OnnxFile) -> tuple[str, ...]:
-    """There are none unless all can be replaced."""
+    """The names of the random operators, or none unless all of them can be replaced."""
     drawing = [node for node in file.all_nodes if family_of(node.op_type) is OpFamily.RANDOM]
     is_able = file.opset >= _FIRST_WITH_RANGE and all(
         node.op_type in _REPLACED and node in file.nodes for node in drawing
@@ -31,7 +34,7 @@ def noise_names(file: OnnxFile) -> tuple[str, ...]:
 
 
 def write_with_fixed_noise(path: Path, new_path: Path) -> None:
-    """It must lie beside the model, whose external data it shares."""
+    """Write the copy with fixed noise. `new_path` must be beside the model, whose external data it shares."""
     file = OnnxFile.open(path)
     types, has_several = Quantization(file).types, len(noise_names(file)) > 1
     model = schema.ModelProto.FromString(path.read_bytes())
@@ -51,7 +54,7 @@ def _name(node: Node) -> str:
 
 
 def _lookup(node: Node, own_type: int, seed: int) -> Iterator[Node]:
-    """The last of these has the node's name and its output."""
+    """The nodes that replace a random operator by a lookup in a table. The last has its name and its output."""
     given = {each.name: each for each in node.attribute}
 
     def number(name: str, default: float) -> float:

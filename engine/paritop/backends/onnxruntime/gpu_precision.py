@@ -40,7 +40,7 @@ def require_precision(path: Path, gpu: str) -> None:
 
 @cache
 def _has_fp16(device: object) -> bool:
-    """Without it the provider still takes fp16 operators, and fails when they first run."""
+    """Whether the GPU can run fp16. One that cannot still accepts fp16 operators, and fails when they first run."""
     session = single_node_session(make_node("Add", ["x", "x"], "y"), {"x": "float16"}, "float16", _ON_GPU)
     try:
         session.run(None, {"x": np.ones(4, np.float16)})

@@ -35,7 +35,7 @@ _PADDINGS = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower", "VALID": "valid"}
 
 
 def read_graph(source: Quantization, evaluate: Callable[[str], Array] | None = None) -> Graph:
-    """Without `evaluate`, it is for a description: it has no origins, and nothing that takes a computed constant."""
+    """Read a model's `Graph`. Without `evaluate`, as for a description, it has no origins and no computed constants."""
     return _GraphReader(source, evaluate).graph()
 
 
@@ -135,7 +135,7 @@ class _GraphReader:
         return family_of(kind)
 
     def _arithmetic(self, node: Node, family: OpFamily) -> tuple[NumberType, bool]:
-        """A branch or a loop rounds as its bodies do."""
+        """A node's `Op.arithmetic` and `Op.quantizes_input`. A branch or a loop rounds as its bodies do."""
         own, is_dynamic = self._source.arithmetic(node, family)
         inner = [self._ops[one.name] for body in bodies(node) for one in body.node if one.name in self._ops]
         if not inner:
@@ -144,7 +144,7 @@ class _GraphReader:
         return found, found is not coarsest([own, *(op.arithmetic for op in inner if not op.quantizes_input)])
 
     def _shape(self, constant: str, may_compute: bool) -> tuple[int, ...]:
-        """The one that it is stored in, if it is only rearranged afterwards."""
+        """A constant's shape. If it is a stored one that is only rearranged, it is the shape that is stored."""
         writers, name = self._file.writers, constant
         while name not in self._source.constants and name in writers and writers[name].op_type in _SAME_SIZE:
             name = writers[name].input[0]
@@ -166,7 +166,10 @@ def _constant(stored: Stored, is_compared: bool) -> Constant:
 
 
 def _origin(node: Node) -> CodeOrigin | None:
-    """PyTorch's default exporter records the modules around a node, as lists that end with the node itself."""
+    """A node's place in the PyTorch code, if PyTorch's default exporter recorded it.
+
+    That records the modules around a node as lists that end with the node itself.
+    """
     recorded = {entry.key.removeprefix("pkg.torch.onnx."): entry.value for entry in node.metadata_props}
     paths, types = (
         re.findall(r"'([^']*)'", recorded.get(key, ""))[-2:-1] for key in ("name_scopes", "class_hierarchy")
@@ -184,7 +187,7 @@ def _attributes(
     kernel: tuple[int, ...],
     value_of: Callable[[str], Array | None],
 ) -> dict[str, Any]:
-    """`node` is the float operator, and `written` are the attributes in the file."""
+    """The `Op.attributes` of a node. `node` is the float operator, and `written` are the attributes in the file."""
     kind = node.op_type
     found = _DEFAULTS.get(kind, {}) | written | settings(node)
 

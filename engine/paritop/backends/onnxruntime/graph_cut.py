@@ -25,7 +25,7 @@ class GraphCut:
             self.inputs[name] = make_value(name, CODES[array.dtype.name])
 
     def own(self, name: str) -> str:
-        """Where the value that the graph itself gives a tensor now is."""
+        """The current name of the value that the graph itself computes for a tensor."""
         return self._own.get(name, name)
 
     def feed(self, name: str, code: int, fed_code: int) -> str:

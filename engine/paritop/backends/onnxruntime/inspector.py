@@ -61,7 +61,7 @@ class OnnxInspector(OnnxRunner):
         return save(mixed.file, path)
 
     def compute_in_float64(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
-        """Whatever rounding the file has is left out."""
+        """Compute these tensors in float64, without any of the file's rounding."""
         return self._unrounded.compute_in_float64(inputs, overrides, names)
 
     @cached_property
@@ -131,7 +131,7 @@ class OnnxFloatCopy(OnnxRunner):
         return {name: found[end] for name, end in ends.items() if end in found}
 
     def _real(self, inputs: Tensors) -> Tensors:
-        """An input that is given as the file takes it is widened or dequantized."""
+        """The inputs as real values: quantized ones are dequantized, and fp16 ones widened."""
         source, found = self._original.source, dict(inputs)
         for name, array in inputs.items():
             if name in source.coded and array.dtype.kind in "iu":

@@ -18,7 +18,7 @@ from paritop.core.tensors import Array
 from paritop.core.wire import ELEMENT_TYPES
 
 LEAST_MAPPED_BYTES = 1 << 14
-"""Shape inference must be able to read the small ones."""
+"""Smaller tensors stay in the message, since shape inference must be able to read them."""
 _Ways = Mapping[str, Mapping[int, str]]
 _TO_INITIALIZERS: _Ways = {"model": {7: "graph"}, "graph": {5: "tensor"}, "tensor": {9: "data"}}
 """For each kind of message, the numbers of the fields that lead to weights, with what they hold."""
@@ -109,7 +109,7 @@ class MappedOnnx:
         return reference
 
     def _delimited_fields(self, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-        """Of each, its number, and where its tag starts, its content starts and it ends."""
+        """The length-delimited protobuf fields in a range: each one's number, tag offset, content offset and end."""
         while at < end:
             head, (tag, at) = at, self._read_varint(at)
             if tag & 7 == _DELIMITED:

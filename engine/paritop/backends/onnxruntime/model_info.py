@@ -47,7 +47,10 @@ def describe(path: Path) -> ModelInfo:
 
 
 def _sums_signed_values(node: Node, source: Quantization) -> bool:
-    """Its kernel never saturates, and ONNX Runtime cannot load it with the setting for exact sums."""
+    """Whether it is an integer product with int8 activations.
+
+    Such a kernel never saturates, and ONNX Runtime cannot load it with the setting for exact sums.
+    """
     is_product = node.op_type in INTEGER_SUMS and node.op_type != "QAttention"
     return is_product and source.types.get(operand(node, 2)) == Tensor.INT8
 

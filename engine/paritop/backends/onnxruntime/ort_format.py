@@ -21,7 +21,7 @@ PlaceWeights = Callable[[int, int], "schema.TensorProto | None"]
 
 
 def is_ort(path: Path) -> bool:
-    """ONNX Runtime, too, goes by the suffix."""
+    """Whether it is an .ort file, judged by the suffix as ONNX Runtime does."""
     return path.suffix.lower() == ".ort"
 
 

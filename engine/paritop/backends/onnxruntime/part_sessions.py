@@ -28,18 +28,21 @@ from paritop.core.tensors import Array, Tensors
 from paritop.core.wire import ELEMENT_TYPES, LARGE_BYTES
 
 _WITHOUT_NEW_WEIGHTS = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-"""The levels above it reorder kernels and widen fp16 weights."""
+"""The highest optimisation level that makes no new weights. Those above it reorder kernels and widen fp16 weights."""
 _NEED_PACKING = ("MatMulNBits", "QLinearConv")
-"""Without it these compute in other types."""
+"""The operators that compute in other types unless their weights are prepacked."""
 _ONE_THREAD = RuntimeOptions(threads=1)
 _KEPT_SESSION_BYTES = 1 << 30
 """The limit for all kept sessions. The weights that each reads count too, though most are only mapped."""
 _KEPT_CONSTANT_BYTES = 1 << 29
 """The limit for the decoded constants that no computation holds at the moment."""
 _BYTES_OF_A_SESSION = 64 << 20
-"""What each is charged besides, for its threads."""
+"""What each session is charged besides its weights, for its threads."""
 _LEAST_KEPT_NODES = 100
-"""Fewer load in no time. Their tensors tend to be large too, and sessions that lie between those fragment the heap."""
+"""Sessions with fewer nodes are not cached, since they load in no time.
+
+Their tensors tend to be large too, and sessions that lie between those fragment the heap.
+"""
 
 
 class PartSessions:
@@ -47,12 +50,12 @@ class PartSessions:
         self._file, self._options = file, options
         self._providers = chosen_providers(options)
         self._sessions: LRUCache[bytes, tuple[Any, int]] = LRUCache(_KEPT_SESSION_BYTES, itemgetter(1))
-        """By their models. Each sample asks for much the same stretches."""
+        """Cached sessions, by their serialized models. Each sample asks for much the same stretches."""
         self._constants: WeakValueDictionary[str, Array] = WeakValueDictionary()
         self._kept: LRUCache[str, Array] = LRUCache(_KEPT_CONSTANT_BYTES, lambda one: one.nbytes * one.flags.writeable)
 
     def running(self, model: schema.ModelProto) -> Any:
-        """One on the kernels that the options choose."""
+        """A session on the kernels that the options choose, from the cache if possible."""
         # An accelerator's session would hold on to that device's memory.
         if len(model.graph.node) < _LEAST_KEPT_NODES or self._providers or may_hold_a_generator(model.graph.node):
             return self._open(model, self._options)
@@ -65,11 +68,11 @@ class PartSessions:
         return session
 
     def plain(self, model: schema.ModelProto) -> Any:
-        """One that is quick to open, for types and constants."""
+        """An unoptimised CPU session, which is quick to open, for reading types and constants."""
         return self._open(model, replace(on_cpu(self._options), optimise=False, exact_sums=False))
 
     def constants(self, session: Any) -> Tensors:
-        """Those that it takes as inputs. One that lies in a file as it is needed is not copied."""
+        """The constants that a session takes as inputs. One that a file holds in the right form is not copied."""
         found = {}
         for name in (one.name for one in session.get_inputs() if one.name in self._file.supplied):
             if (array := self._constants.get(name)) is None:
@@ -81,7 +84,10 @@ class PartSessions:
         return found
 
     def _open(self, model: schema.ModelProto, options: RuntimeOptions) -> Any:
-        """Without `optimise`, every node runs as it is written, unless only an optimiser can give exact sums."""
+        """Open a session.
+
+        Without `optimise`, every node runs as written, unless only the optimiser can give exact sums.
+        """
         settings, nodes = session_options(options), list(nested(model.graph.node))
         settings.log_severity_level = 4
         if options.exact_sums and any(node.op_type in INTEGER_SUMS for node in nodes):
@@ -96,7 +102,7 @@ class PartSessions:
 
 
 def spare_weights(settings: Any, nodes: Iterable[Node]) -> None:
-    """Packing weights for the kernels copies them. Without it, most kernels only sum in another order."""
+    """Keep a session from copying weights to optimise or prepack them. Most kernels then only sum in another order."""
     settings.graph_optimization_level = min(settings.graph_optimization_level, _WITHOUT_NEW_WEIGHTS, key=int)
     if not any(node.op_type in _NEED_PACKING for node in nodes):
         settings.add_session_config_entry("session.disable_prepacking", "1")
@@ -105,7 +111,7 @@ def spare_weights(settings: Any, nodes: Iterable[Node]) -> None:
 def single_node_session(
     node: Node, inputs: Mapping[str, str], dtype: str, options: RuntimeOptions = _ONE_THREAD
 ) -> Any:
-    """`inputs` gives their types, and `dtype` is that of its output."""
+    """A session for one node. `inputs` gives their types, and `dtype` is that of its output."""
     model = schema.ModelProto(ir_version=8, opset_import=[schema.OperatorSetIdProto(version=13)])
     model.graph.node.append(node)
     model.graph.input.extend(make_value(name, CODES[each]) for name, each in inputs.items())
@@ -123,7 +129,7 @@ def output_types(session: Any) -> dict[str, int]:
 
 
 def widened(array: Array) -> Array:
-    """The runtime widens fp16 many times quicker than NumPy does."""
+    """Convert a large fp16 array to float32 with the runtime, which is many times quicker than NumPy."""
     if array.dtype != np.float16 or array.nbytes < LARGE_BYTES:
         return array
     return np.asarray(_widening().run(None, {"half": array})[0])
@@ -135,12 +141,15 @@ def _widening() -> Any:
 
 
 def may_hold_a_generator(nodes: Iterable[Node]) -> bool:
-    """A seeded random operator draws other numbers in a session's second run."""
+    """Whether any node has a seed. Such a random operator draws other numbers in a session's second run."""
     return any(each.name == "seed" for node in nested(nodes) for each in node.attribute)
 
 
 def _unshare_kernels(graph: schema.GraphProto) -> None:
-    """The rewrite for exact sums fails on a kernel or a zero point that two nodes share, as in a Siamese network."""
+    """Duplicate the int8 kernels and zero points that nodes share, as in a Siamese network.
+
+    ONNX Runtime's rewrite for exact sums fails on shared ones.
+    """
     signed = {each.name: each for each in graph.initializer if each.data_type == Tensor.INT8}
     seen: set[str] = set()
     for node in (each for each in graph.node if each.op_type in INTEGER_SUMS):

@@ -14,11 +14,11 @@ _COPIES = ("MemcpyFromHost", "MemcpyToHost")
 class Share(NamedTuple):
     nodes: int
     types: tuple[str, ...]
-    """They may be missing if one provider has all the nodes."""
+    """The types of its nodes. They may be missing if one provider has all the nodes."""
 
 
 def recorded_shares(session: Any) -> dict[str, Share]:
-    """By provider. There are none for an .ort file."""
+    """The nodes that each provider runs, as the session recorded them. Empty for an .ort file."""
     types: dict[str, list[str]] = {}
     for part in session.get_provider_graph_assignment_info():
         types.setdefault(part.ep_name, []).extend(node.op_type for node in part.get_nodes())
@@ -26,7 +26,7 @@ def recorded_shares(session: Any) -> dict[str, Share]:
 
 
 def logged_shares(open_verbosely: Callable[[], object]) -> dict[str, Share]:
-    """The same from the log of a session that is opened only for this."""
+    """The nodes that each provider runs, read from the log of a session that is opened only for this."""
     log = bytearray()
     with capturing_stderr(log.extend):
         open_verbosely()

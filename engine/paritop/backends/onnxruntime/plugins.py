@@ -34,7 +34,7 @@ def plugin_device(options: RuntimeOptions) -> Any:
 
 
 def adapter_of(device: Any) -> tuple[str, bool]:
-    """Return its name, and whether it is a software driver.
+    """Return the name of a device's adapter, and whether it is a software driver.
 
     WebGPU does not say which of Vulkan's adapters it took. It takes a software one only where there is no other.
     """
@@ -47,7 +47,7 @@ def adapter_of(device: Any) -> tuple[str, bool]:
 
 
 def _vulkan_adapters() -> tuple[vulkan.Adapter, ...]:
-    """Elsewhere WebGPU runs on Metal or Direct3D."""
+    """Vulkan's adapters on Linux. Elsewhere there are none, since WebGPU runs on Metal or Direct3D."""
     return vulkan.adapters() if system.NAME == system.LINUX else ()
 
 

@@ -52,7 +52,7 @@ class OnnxRunner(BaseInspector):
 
     @abstractmethod
     def _float_node(self, op: str) -> Node | None:
-        """None if it works on codes."""
+        """The float node for an operator. None if it works on codes."""
 
     @abstractmethod
     def _stored_values(self, name: str) -> Array | None:
@@ -60,11 +60,11 @@ class OnnxRunner(BaseInspector):
 
     @abstractmethod
     def _taking(self, ways: Mapping[str, bool]) -> Self:
-        """The same, with the Ifs of these names replaced by the bodies for these values of their conditions."""
+        """A copy of this inspector, with the Ifs of these names replaced by the bodies that these conditions choose."""
 
     @cached_property
     def ops(self) -> dict[str, Op]:
-        """Those that lead from the inputs to the outputs."""
+        """The operators that lead from the inputs to the outputs, by name."""
         return {op.name: op for op in data_path(self.graph().ops, self.file.inputs, self.file.outputs)}
 
     def cut(self) -> GraphCut:

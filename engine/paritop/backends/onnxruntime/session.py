@@ -76,7 +76,7 @@ class LoadedOnnxModel:
 
 
 def chosen_providers(options: RuntimeOptions) -> list[str]:
-    """The full names of those that were asked for, if any."""
+    """The full names of the providers that were asked for, if any."""
     device = plugin_device(options)
     return [device.ep_name] if device else [installed_provider(name) for name in options.providers]
 
@@ -93,7 +93,7 @@ def on_cpu(options: RuntimeOptions) -> RuntimeOptions:
 
 
 def find_weights_in(settings: Any, folder: Path) -> None:
-    """For a model that is given as bytes."""
+    """Tell a session where the external data is, for a model that is given as bytes."""
     settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder.absolute()))
 
 
@@ -129,7 +129,7 @@ def _not_started(providers: Sequence[str], detail: str = "") -> UnavailableError
 
 
 def _shares(session: Any, model: Path | bytes, options: RuntimeOptions) -> dict[str, Share]:
-    """Raises UnavailableError unless the first provider that was asked for runs some of the model."""
+    """The nodes that each provider runs. Raises UnavailableError if the first one that was asked for runs none."""
     providers = chosen_providers(options)
     if dropped := [name for name in providers if name not in session.get_providers()]:
         raise _not_started(dropped)

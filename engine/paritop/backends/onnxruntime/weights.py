@@ -12,7 +12,7 @@ from paritop.core.graph import OpFamily
 from paritop.core.tensors import Array
 
 _BIASES = {"Conv": 2, "ConvTranspose": 2, "FusedConv": 2, "FusedGemm": 2, "Gemm": 2, "LSTM": 3, "MatMul": 2}
-"""Only the `FloatForm` of a quantized product gives a MatMul one."""
+"""The position of each operator's bias. Only the `FloatForm` of a quantized product gives a MatMul one."""
 _OFFSETS = {"EmbedLayerNormalization": 6, "SkipLayerNormalization": 3, "SkipSimplifiedLayerNormalization": 3}
 
 

@@ -60,7 +60,10 @@ def _open(path: Path) -> OpenedModel:
 
 
 def _read_onnx(path: Path) -> OpenedModel:
-    """OpenVINO drops inputs that nothing reads, and may rename an input that is also an output."""
+    """Read an ONNX file, and find each declared input and output among OpenVINO's ports.
+
+    OpenVINO drops inputs that nothing reads, and may rename an input that is also an output.
+    """
     (signature,) = onnx_info.describe(path).signatures
     model = CORE.read_model(path)
     declared = [spec.name for spec in signature.inputs]

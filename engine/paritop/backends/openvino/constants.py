@@ -100,7 +100,10 @@ class IrConstants:
         return link.stored_as
 
     def decoded(self, port: IrPort, known: dict[IrPort, Array]) -> DecodedConstant:
-        """`known` has the values of Constant layers that are not to be read from the model."""
+        """Decode a constant, with its error bound.
+
+        `known` has the values of Constant layers that are not to be read from the model.
+        """
         chain = [port]
         while before := self._links[chain[0]].before:
             chain.insert(0, before)

@@ -13,11 +13,11 @@ from paritop.core.tensors import Array
 
 CONVERTS = ("Convert", "ConvertLike")
 _ROUNDED_TWICE = 1 + 2.0**-6
-"""OpenVINO and NNCF round to float8 by way of fp16."""
+"""The margin for double rounding. OpenVINO and NNCF round to float8 by way of fp16."""
 
 
 def fold(port: IrPort, known: Mapping[IrPort, Array] | None = None) -> Array | None:
-    """None if it is not stored, or cannot be worked out. Tensors that are `known` have those values.
+    """Evaluate a constant tensor, with the given values for those in `known`. None if that cannot be done.
 
     As in the kernels, a Convert to a narrow float rounds, but arithmetic on narrow floats is done in float32.
     """

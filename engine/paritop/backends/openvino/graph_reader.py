@@ -28,7 +28,7 @@ class IrGraph:
         every = list(with_bodies(self.layers))
         self.stored = IrConstants(every)
         self.quantizers: dict[IrLayer, IrQuantizer] = {}
-        """Those on activations, if their rounding can be taken out."""
+        """The quantizers on activations, if their rounding can be taken out."""
         self.code_casts: dict[IrLayer, NumberType] = {}
         """The Convert layers that put the codes of those quantizers into an integer type."""
         self._captured = dict(pair for layer in every for pair in _captured(layer))
@@ -153,7 +153,7 @@ def _takes_floats_too(layer: IrLayer) -> bool:
 
 
 def _computes_on_codes(layer: IrLayer) -> bool:
-    """A product of integers, or a lookup of bytes that become floats, as in the conversion of a quantized ONNX file."""
+    """Whether it is an integer product, or a lookup of bytes that become floats, as a quantized ONNX file has."""
     if layer.type == "Gather" and layer.reads[0].layer.is_stored and layer.elements[0] in _BYTES:
         return any(each.type in CONVERTS and each.elements[0] in FLOATS for each in layer.readers)
     return family_of(layer.type) in (OpFamily.CONV, OpFamily.DENSE) and layer.elements[0] in ("i32", *_BYTES)

@@ -48,7 +48,7 @@ class _Inspector(BaseInspector):
         return operators.weights(self._found.layer_of[op], self._float_values)
 
     def _float_values(self, port: IrPort) -> Array | None:
-        """Of a constant that is stored as floats, or of what operators make of such constants alone."""
+        """The values of a constant that is stored as floats, or of what operators make of such constants alone."""
         constants, names, known = self.graph().constants, self._found.names.of, {}
         pending = [port] if port.layer.is_stored else []
         while pending:
@@ -111,7 +111,7 @@ class _Inspector(BaseInspector):
 
 class OpenVinoInspector(_Inspector):
     def __init__(self, opened: model_file.OpenedModel, weights: Path, chosen: RuntimeOptions) -> None:
-        """It takes the model over."""
+        """The inspector takes ownership of the model, and renames its layers."""
         super().__init__(IrGraph(opened), opened.inputs, chosen)
         self._model, self._views = opened.model, dict[IrPort, Array]()
         data = map_file(weights) if opened.offsets else b""

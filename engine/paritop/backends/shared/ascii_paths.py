@@ -7,7 +7,10 @@ from pathlib import Path
 
 @contextmanager
 def ascii_path(path: Path) -> Iterator[str]:
-    """A name for a snapshot's file that holds within the block. Only the folders above it are the user's to name."""
+    """An ASCII path to a snapshot's file, valid within the block.
+
+    It changes into the file's folder if need be, since only the folders above the file have the user's names.
+    """
     if str(path).isascii():
         yield str(path)
     else:

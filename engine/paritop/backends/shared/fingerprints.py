@@ -11,7 +11,7 @@ from paritop.core.tensors import Array
 
 FEWEST_WEIGHTS, MOST_WEIGHTS = 16, 1 << 20
 _MOST_READ = 1 << 16
-"""Every save waits for this, so of a larger kernel only the first row is read."""
+"""The most weights to fingerprint. Every save waits for this, so of a larger kernel only the first row is read."""
 MAX_KERNELS = 48
 _LARGEST = 4
 
@@ -22,7 +22,10 @@ def is_wanted(shape: Iterable[int]) -> bool:
 
 
 def fingerprints(kernels: Iterable[Array]) -> tuple[Fingerprint, ...]:
-    """That of a whole kernel survives any reordering or common factor, and that of its first row a folded norm."""
+    """Fingerprint each kernel, and its first row.
+
+    The kernel's survives any reordering or common factor, and the row's survives a folded normalization.
+    """
     parts = (part for kernel in itertools.islice(kernels, MAX_KERNELS) for part in (kernel, kernel[0]))
     with np.errstate(all="ignore"):
         cheap = (part for part in parts if FEWEST_WEIGHTS <= part.size <= _MOST_READ)

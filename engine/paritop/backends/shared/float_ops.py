@@ -1,4 +1,4 @@
-"""What the backends say alike of operators in float32."""
+"""Helpers for float32 operators that all backends share."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,6 +18,6 @@ def without_rounding(ops: Iterable[Op]) -> tuple[Op, ...]:
 
 
 def batch_norm(scale: Array, offset: Array, mean: Array, variance: Array, epsilon: float) -> dict[str, Array | None]:
-    """What `ModelInspector.weights` gives for one in inference mode."""
+    """What `ModelInspector.weights` gives for a batch norm in inference mode."""
     factor = scale / np.sqrt(variance.astype(np.float64) + epsilon)
     return {"offset": offset, "variance": variance, "factor": factor, "shift": offset - mean * factor}

@@ -24,7 +24,7 @@ def require_fitting(plan: MixPlan, graph: Graph) -> None:
 
 
 def new_constants(plan: MixPlan) -> Tensors:
-    """Views of the files that they lie in."""
+    """The plan's constants, as views of the files that they lie in."""
     return dict(zip(plan.constants, map(ArrayReader(), plan.constants.values()), strict=True))
 
 

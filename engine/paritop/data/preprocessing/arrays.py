@@ -43,7 +43,7 @@ def array_feeder(request: FeedRequest) -> Feeder:
 
 
 def _slots(arrays: Mapping[str, Array], request: FeedRequest) -> dict[str, InputSlot]:
-    """By name. One array alone goes to the first input that has its shape."""
+    """Match arrays to inputs by name. A single array with no match goes to the first input that has its shape."""
     by_name = {slot.specs[0]: slot for slot in request.slots}
     found = {key: by_name[spec] for key in arrays if key and (spec := find_tensor(key, list(by_name)))}
     if not found and len(arrays) == 1 and request.slots:

@@ -17,7 +17,7 @@ class InputSlot(NamedTuple):
     """An input of the source that the data may fill."""
 
     specs: Sequence[TensorSpec]
-    """The source's, and the conversion's if it has one."""
+    """The input's spec in the source, and in the conversion if it has one."""
     dims: Sequence[Dim]
     rule: InputRule | None
 
@@ -35,7 +35,7 @@ class InputSlot(NamedTuple):
 
     @property
     def batch(self) -> int:
-        """A fixed batch is filled with copies of one sample."""
+        """The batch size. A fixed batch is filled with copies of one sample."""
         return self.dims[0] if len(self.dims) > 1 and isinstance(self.dims[0], int) else 1
 
 
@@ -64,7 +64,7 @@ class Placement(NamedTuple):
     input_height: int
 
     def in_size(self, height: int, width: int) -> "Placement":
-        """Once the whole input has been stretched to this size."""
+        """The placement after the whole input has been stretched to this size."""
         across, down = width / self.input_width, height / self.input_height
         return Placement(self.left * across, self.top * down, self.width * across, self.height * down, width, height)
 
@@ -90,10 +90,10 @@ _AS_THEY_ARE = Choice("The samples were fed as they are. Check how they were pre
 @dataclass(frozen=True, kw_only=True)
 class Feeder:
     inputs: Sequence[str]
-    """The names of those that it fills."""
+    """The names of the inputs that it fills."""
     description: str
     read: Callable[[DataItem], FedSample]
-    """It raises UnreadableSampleError for a sample that cannot be used."""
+    """Preprocesses one sample. It raises UnreadableSampleError for one that cannot be used."""
     choice: Choice = _AS_THEY_ARE
     chosen_shape: str = ""
     """What paritop chose of a shape that the input leaves open, and how to overrule that."""
@@ -102,10 +102,10 @@ class Feeder:
     decode: Callable[[Sequence[int]], str] = lambda ids: " ".join(map(str, ids))
     """Tokens as text."""
     pictures: PictureRecipe | None = None
-    """For its first input, unless paritop.toml says how that is normalised."""
+    """The recipe for the first input's pictures, unless paritop.toml says how that is normalised."""
 
     def step_after_refusal(self, sample: str) -> str:
-        """For a source that will not run a sample. Its name is given if the source has run another."""
+        """What to tell the user if the source refuses a sample. `sample` is its name, or "" if no other has run."""
         if self.chosen_shape:
             return f"It refuses {sample}. {self.chosen_shape}" if sample else self.chosen_shape
         if sample and not self.has_one_shape:

@@ -25,7 +25,7 @@ from paritop.errors import MismatchError
 
 
 def recipe_in_files(card: ModelCard, grey: bool = False) -> PictureRecipe | None:
-    """It blocks, and raises MismatchError if they describe one that cannot be followed."""
+    """The recipe that a model's files describe. It blocks, and raises MismatchError if it cannot be followed."""
     if card.ultralytics:
         return _ultralytics(card)
     if processor := card.picture_processor:
@@ -34,7 +34,10 @@ def recipe_in_files(card: ModelCard, grey: bool = False) -> PictureRecipe | None
 
 
 def known_recipe(by_files: PictureRecipe | None, preset: str | None, source: TensorSpec) -> PictureRecipe | None:
-    """The conversion has no say, or one that was calibrated wrongly would be tested on the same wrong inputs."""
+    """The recipe that the user's preset, the source's files or its graph give.
+
+    The conversion has no say, or one that was calibrated wrongly would be tested on the same wrong inputs.
+    """
     if preset:
         return preset_recipe(FoundPreset(preset, Basis.USER))
     by_graph = _by_graph(source)
@@ -62,7 +65,7 @@ def _by_graph(source: TensorSpec) -> PictureRecipe | None:
 
 
 def _ultralytics(card: ModelCard) -> PictureRecipe:
-    """As its `val` does, one picture at a time."""
+    """The recipe that Ultralytics' `val` uses, for one picture at a time."""
     task, size = card.ultralytics["task"], _pair(card.ultralytics["imgsz"])
     recipe = PictureRecipe(origin="Ultralytics' metadata", size=size)
     if task == "classify":

@@ -15,17 +15,17 @@ from paritop.data.processors.processor import Processor
 EXAMPLE = (480, 640)
 """The height and the width of a usual photo."""
 _NEAR = 0.01
-"""An edge that the ramps put within this share of where the padding starts, or the input ends, is there."""
+"""A measured edge within this share of the start of the padding, or of the end of the input, is snapped to it."""
 
 
 def picture_in(outputs: Tensors) -> Array | None:
-    """With its channels first. None if the processor gives tiles, patches or frames."""
+    """The picture among a processor's outputs, channels first. None if it gives tiles, patches or frames."""
     values = outputs.get("pixel_values", np.zeros(0))
     return values[0] if values.ndim == 4 and len(values) == 1 and values.shape[1] in (1, 3) else None
 
 
 def measured_recipe(processor: Processor, grey: bool) -> PictureRecipe:
-    """It blocks, and raises MismatchError if the processor cannot be run."""
+    """Measure a processor's recipe by running it. It blocks, and raises MismatchError if it cannot be run."""
     loaded = processor.load()
     resample = loaded.settings.get("resample", -1)
     recipe = PictureRecipe(
@@ -49,7 +49,7 @@ def measured_recipe(processor: Processor, grey: bool) -> PictureRecipe:
 
 
 def example_placement(processor: Processor, grey: bool) -> tuple[Placement, float | None, bool]:
-    """That of a usual photo, its padding, and whether it depends on what a picture shows, as when margins are cut."""
+    """A usual photo's placement, its padding, and whether the placement depends on content, as when margins are cut."""
     rising, padding = measured_placement(processor, EXAMPLE, grey)
     falling, _ = measured_placement(processor, EXAMPLE, grey, falls=True)
     return rising, padding, not np.allclose(rising, falling, atol=2 + _NEAR * max(rising))
@@ -87,7 +87,7 @@ def _filled(values: Array, size: tuple[int, int]) -> Array:
 
 
 def _inside(black: Array, white: Array) -> Array:
-    """Padding is the same around both."""
+    """A mask of the pixels that are picture and not padding, which is the same around a black and a white one."""
     difference = np.abs(white[0] - black[0])
     return np.asarray(difference > difference.max() / 2)
 

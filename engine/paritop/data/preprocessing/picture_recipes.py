@@ -31,7 +31,7 @@ class Fit(Enum):
 
 
 class Basis(Enum):
-    """What says that a recipe is the source's. The values follow "going by"."""
+    """The evidence that a recipe is the source's. The values follow "going by" in messages."""
 
     USER = "the preset that you chose"
     FILES = "the files that lie with it"
@@ -42,28 +42,28 @@ class Basis(Enum):
 
     @property
     def is_certain(self) -> bool:
-        """Files may belong to another model, and a norm's statistics only estimate."""
+        """Whether it proves the recipe. Files may belong to another model, and a norm's statistics are an estimate."""
         return self in (Basis.USER, Basis.GRAPH, Basis.LABELS)
 
 
 class FoundPreset(NamedTuple):
-    """What running the source has shown."""
+    """A preset that was chosen by running the source."""
 
     name: str
     basis: Basis
     rivals: tuple[Span, ...] = ()
     """Other ranges that suit it nearly as well."""
     score: float = 0.0
-    """The source's, where there are labels."""
+    """The source's score with this preset, where there are labels."""
     span: Span | None = None
-    """Black and white, in place of the preset's own values."""
+    """The values of black and white, in place of the preset's own."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PictureRecipe:
     origin: str
     preset: str = ""
-    """Its name, if it is one."""
+    """The preset's name, if the recipe is one."""
     basis: Basis = Basis.FILES
     rivals: tuple[Span, ...] = ()
     fit: Fit = Fit.STRETCH
@@ -80,7 +80,7 @@ class PictureRecipe:
     stride: int = 0
     """Where the input leaves its size open, a letterbox is padded only to a multiple of this."""
     margin: float = 0.0
-    """It then adds at least so many strides."""
+    """Such a letterbox adds at least this many strides of padding."""
     filter: str = "bilinear"
     scale: float = 1 / 255
     mean: Sequence[float] = (0.0,)
@@ -89,17 +89,17 @@ class PictureRecipe:
 
     @property
     def span(self) -> Span:
-        """From black to white, over all channels."""
+        """The range of normalised values from black to white, over all channels."""
         ends = (np.array([[0], [255 * self.scale]]) - np.ravel(self.mean)) / np.ravel(self.std)
         return float(ends.min()), float(ends.max())
 
     def normalised(self, pixels: Array) -> Array:
-        """The channels are last."""
+        """Normalise pixels whose channels are last."""
         mean, std = self._statistics(pixels)
         return np.asarray((pixels[..., :: -1 if self.bgr else 1] * np.float32(self.scale) - mean) / std)
 
     def pixels_of(self, values: Array) -> Array:
-        """The reverse."""
+        """The inverse of `normalised`."""
         mean, std = self._statistics(values)
         return np.asarray((values * std + mean) / np.float32(self.scale))[..., :: -1 if self.bgr else 1]
 

@@ -56,13 +56,13 @@ def values_text(recipe: PictureRecipe, grey: bool) -> str:
 
 
 def _numbers(values: object) -> str:
-    """One stands for all the channels if they are equal."""
+    """Per-channel values as text, or just one if all are equal."""
     texts = [f"{value + 0:.4g}" for value in np.round(np.asarray(values, float).ravel(), 6)]
     return " ".join(texts[: 1 if len(set(texts)) == 1 else None])
 
 
 def choice(recipe: PictureRecipe | None) -> Choice:
-    """With no recipe, paritop.toml says how they are normalised."""
+    """Who chose the preprocessing, in words. With no recipe, paritop.toml says how pictures are normalised."""
     if recipe is None:
         return Choice("The pictures were normalised as paritop.toml says. Check its keys under `inputs`")
     if not recipe.preset:
@@ -76,7 +76,10 @@ def choice(recipe: PictureRecipe | None) -> Choice:
 
 
 def chosen_shape(slot: InputSlot, axis: int, size_by: PictureRecipe | None) -> str:
-    """`size_by` is the recipe that gives the size, if neither the input nor the user nor a file does."""
+    """A sentence on what paritop chose of an input's dynamic shape, or "".
+
+    `size_by` is the recipe that gives the size, if neither the input nor the user nor a file does.
+    """
     size = show_shape(size_by.size) if size_by and size_by.size else "each picture's own size"
     layout = f"3 channels, {'last' if axis == -1 else 'first'}"
     chosen = [size] * bool(size_by) + [layout] * (not isinstance(slot.dims[axis], int))

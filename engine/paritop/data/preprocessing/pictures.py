@@ -24,7 +24,7 @@ from paritop.inputs import images
 
 _RAW = {"scale": 1, "mean": (0.0,), "std": (1.0,), "bgr": False}
 _Prepare = Callable[[Image.Image], tuple[Array, Placement, Tensors]]
-"""It gives the values with their channels last, where the picture lies in them, and all that a processor gives."""
+"""Preprocesses a picture. Returns its values with channels last, its placement, and all of a processor's outputs."""
 
 
 def picture_feeder(request: FeedRequest) -> Feeder:
@@ -81,7 +81,7 @@ def picture_feeder(request: FeedRequest) -> Feeder:
 
 
 def _sized(recipe: PictureRecipe, resize: tuple[int, int] | None, fixed: tuple[int, int] | None) -> PictureRecipe:
-    """A size in paritop.toml wins, and then the input's own. The origin says so."""
+    """The recipe with the size from paritop.toml, or else the input's fixed one. Its `origin` then says so."""
     if resize:
         origin = f"{recipe.origin}; the size is from paritop.toml"
         filter = recipe.filter if recipe.fit is not Fit.PROCESSOR else "bilinear"
@@ -123,7 +123,7 @@ def _by_processor(processor: Processor, measured: PictureRecipe, wanted: Picture
 
 
 def _in_pieces(request: FeedRequest, processor: Processor) -> Feeder:
-    """For inputs that hold no whole picture, and take what the processor gives under their names."""
+    """A feeder for inputs that take tiles or patches: each gets the processor's output of its name."""
     loaded, example = processor.load(), processor.trial(np.zeros((*EXAMPLE, 3), np.uint8))
     slots = slots_by_name(example, request.slots)
     if not any(each.is_float for each in slots.values()):
@@ -161,7 +161,7 @@ def _stretched(planes: Array, size: tuple[int, int], filter: Image.Resampling) -
 
 
 def _channel_axis(slot: InputSlot, channels_last: bool) -> int:
-    """-1 or -3, and 0 if the input takes no picture."""
+    """An input's channel axis, -1 or -3. It is 0 if the input takes no picture."""
     if len(slot.dims) not in (3, 4) or "mask" in slot.words or slot.specs[0].id_limit:
         return 0
     axes = (-1, -3) if channels_last else (-3, -1)

@@ -31,7 +31,7 @@ class _Defaults(NamedTuple):
 
 
 _DETR = _Defaults(_BILINEAR, square=False, can_crop=False, own_keys=("max_size", "do_pad"))
-"""With no `pad_size` it pads only to the others of a batch."""
+"""DETR's defaults. With no `pad_size` it pads only to the size of the others in a batch."""
 PLAIN = {
     "": _Defaults(_BILINEAR),
     "ViT": _Defaults(_BILINEAR),
@@ -46,7 +46,7 @@ PLAIN = {
     **dict.fromkeys(("MobileNetV1", "MobileNetV2"), _Defaults(_BILINEAR, square=False, do_center_crop=True)),
     **dict.fromkeys(("Detr", "ConditionalDetr", "DeformableDetr"), _DETR),
 }
-"""The one with no name is for a file that names no class, beside a model of no type."""
+"""The defaults by class. The empty name is for a file that names no class, beside a model of no type."""
 BY_MODEL_TYPE = {"": "", "vit": "ViT", "swin": "ViT", "resnet": "ConvNext", "convnext": "ConvNext", "clip": "CLIP"}
 _READ = {"do_resize", "size", "resample", "do_center_crop", "crop_size", "do_rescale", "rescale_factor", "do_normalize"}
 _READ |= {"image_mean", "image_std", "image_processor_type", "feature_extractor_type"}
@@ -65,7 +65,7 @@ def _values(settings: Mapping[str, Any], file: str) -> PictureRecipe:
 
 
 def plain_recipe(processor: Processor) -> PictureRecipe | None:
-    """None unless it is known to equal the processor."""
+    """A processor's recipe, worked out from its settings. None unless it is known to equal the real processor."""
     named = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", processor.name)
     name = named or BY_MODEL_TYPE.get(processor.model_type)
     if name not in PLAIN or processor.has_own_code:

@@ -13,7 +13,7 @@ from paritop.data.preprocessing.picture_recipes import LETTERBOX_GREY, OPENCV_BI
 MAX_PIXELS = 1 << 22
 """A picture that is to keep its own size is shrunk to this."""
 _WEIGHT_BITS = 11
-"""OpenCV resizes bytes in fixed point."""
+"""The bits of the interpolation weights. OpenCV resizes bytes in fixed point."""
 
 Size = tuple[int, int]
 """Width and height, as Pillow has them."""
@@ -38,7 +38,7 @@ def fitted(image: Image.Image, recipe: PictureRecipe) -> tuple[Image.Image, Plac
 
 
 def _with_short_side(own: Size, shortest: int, longest: int) -> Size:
-    """It rounds as transformers does."""
+    """The size with a short side of `shortest` and a long side of at most `longest`, rounded as in transformers."""
     short, long = sorted(own)
     exact = longest * short / long if long / short * shortest > longest else shortest
     if round(exact) == short:

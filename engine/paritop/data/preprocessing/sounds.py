@@ -172,7 +172,7 @@ def _log_mel(wave: Array, rate: int, config: Mapping[str, Any]) -> Array:
 
 
 def mel_power(wave: Array, rate: int, window: int, hop: int, bands: int) -> Array:
-    """By band and frame."""
+    """The mel power spectrogram, as [bands, frames]."""
     frames = np.lib.stride_tricks.sliding_window_view(np.pad(wave, window // 2, "reflect"), window)[::hop]
     power = np.abs(np.fft.rfft(frames * np.hanning(window + 1)[:-1])) ** 2
     return np.asarray(_mel_filters(rate, window, bands) @ power.T)

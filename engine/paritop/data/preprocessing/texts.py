@@ -17,14 +17,17 @@ _CHOSEN_LIMIT = (
     "Put its config.json or tokenizer_config.json beside it"
 )
 _NO_LIMIT = 1 << 20
-"""Hugging Face writes 1e30 where it knows none."""
+"""A length limit from this size on means none. Hugging Face writes 1e30 where it knows none."""
 _ROLES = {"mask": "attention_mask", "type": "type_ids", "segment": "type_ids", "position": "positions"}
 _MESSAGES = Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
 _IN_ORDER = ("ids", "attention_mask", "type_ids")
 
 
 def text_feeder(request: FeedRequest, room_for: int = 0, longest: int = _NO_LIMIT) -> Feeder:
-    """`room_for` is how many tokens are to be generated after each text, which is cut at `longest` in any case."""
+    """A feeder that tokenizes texts.
+
+    `room_for` is how many tokens are to be generated after each text, which is cut at `longest` in any case.
+    """
     roles = _roles([slot for slot in request.slots if len(slot.dims) in (1, 2)])
     if not (slot := next((each for each in request.slots if roles.get(each.name) == "ids"), None)):
         raise request.misfit()
@@ -81,7 +84,8 @@ def text_feeder(request: FeedRequest, room_for: int = 0, longest: int = _NO_LIMI
 
 
 def _roles(slots: Sequence[InputSlot]) -> dict[str, str]:
-    """By their names, or else by what the graph does with them, or else in Hugging Face's order."""
+    """Each input's role, such as ids or mask: by its name, else by its use in the graph, else in Hugging Face's order.
+    """
     roles = {slot.name: role for slot in slots for word, role in _ROLES.items() if word in slot.words}
     rest = [slot for slot in slots if slot.name not in roles and (not slot.is_float or slot.specs[0].id_limit)]
     tables = {slot.name: max(spec.id_limit or 0 for spec in slot.specs) for slot in rest}

@@ -17,20 +17,20 @@ from paritop.tokenizing.pool import OFFLINE, AskTokenizer, TokenizerPool
 
 _ENVIRONMENT = OFFLINE | {"USE_TF": "0", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 _SECONDS = 300.0
-"""The first request imports PyTorch, perhaps from a cold disk."""
+"""The timeout of a request. The first one imports PyTorch, perhaps from a cold disk."""
 
 
 class Answer(NamedTuple):
     version: str
-    """Of transformers."""
+    """The version of transformers."""
     name: str
     settings: str
-    """As JSON, with the defaults of its class."""
+    """The processor's settings as JSON, with the defaults of its class."""
     outputs: Tensors
 
 
 class Ask(NamedTuple):
-    """Both block."""
+    """The blocking calls with which a thread asks the workers for processors and tokenizers."""
 
     processor: Callable[[tuple[str, ...], Array | None, str], Answer]
     """It takes the texts of the worker's LOAD, a sample or None to only load, and the arguments as JSON."""
@@ -42,7 +42,7 @@ def is_installed() -> bool:
 
 
 class ProcessorPool:
-    """Nothing starts before it is needed."""
+    """Holds the workers of processors and tokenizers. None starts before it is needed."""
 
     def __init__(self) -> None:
         command = [sys.executable, "-P", "-m", "paritop.data.processors.worker", str(os.getpid())]
@@ -52,7 +52,7 @@ class ProcessorPool:
         self.tokenizers = TokenizerPool()
 
     def for_threads(self) -> Ask:
-        """Call this in the event loop, and what it returns outside it."""
+        """Blocking forms of the requests. Call this in the event loop, and what it returns from another thread."""
         loop = asyncio.get_running_loop()
 
         def blocking(ask: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:

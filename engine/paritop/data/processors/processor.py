@@ -22,7 +22,7 @@ class Loaded(NamedTuple):
     origin: str
     """The file, the class and the version of transformers, in words."""
     settings: Mapping[str, Any]
-    """With the defaults of its class."""
+    """The processor's settings, with the defaults of its class."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Processor:
         return any(key in str(self.settings.get("auto_map")) for key in ("AutoImageProcessor", "AutoFeatureExtractor"))
 
     def load(self) -> Loaded:
-        """It blocks, and raises MismatchError if the processor cannot be run."""
+        """Load the processor in its worker. It blocks, and raises MismatchError if the processor cannot be run."""
         if self.has_own_code:
             raise self.unusable("it has code of its own, which paritop never runs")
         if not (self.ask and pool.is_installed()):
@@ -57,11 +57,11 @@ class Processor:
         return Loaded(answer.name, origin, json.loads(answer.settings))
 
     def run(self, sample: Array, **arguments: object) -> Tensors:
-        """It blocks, and raises ProcessorRefusedError."""
+        """Run the processor on a sample. It blocks, and raises ProcessorRefusedError if transformers fails."""
         return self._answer(sample, arguments).outputs
 
     def trial(self, sample: Array, **arguments: object) -> Tensors:
-        """On a sample of paritop's own, so that a refusal is not blamed on one of the user's."""
+        """Run the processor on a made-up sample, so that a refusal is blamed on it and not on the user's data."""
         try:
             return self.run(sample, **arguments)
         except ProcessorRefusedError as refusal:

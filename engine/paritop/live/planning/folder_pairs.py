@@ -160,8 +160,7 @@ def _do_without(
 
 
 def _unused(folders: Sequence[PairingCandidate]) -> list[Unpaired]:
-    """Report the folders that nothing was converted from, once for each parent, since a training run leaves hundreds.
-    """
+    """Report the folders that nothing was converted from, once per parent. A training run leaves hundreds."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for folder in folders:
         groups.setdefault(folder.folder[:-1], []).append(folder.name)

@@ -105,9 +105,9 @@ def _opening(job: Invocation, token: str) -> str:
 
 
 def _launch(job: Invocation, folder: str) -> str:
-    """The shell code that starts the program and its keeper in a process group of their own.
+    """The shell code that starts the program in a process group of its own, with a shell that enforces the timeout.
 
-    The keeper's input is the lock.
+    That shell's standard input is the lock file, if the job writes to shared paths.
     """
     settings = [join(["export", f"{name}={value}"]) for name, value in job.environment.items()]
     if job.libraries:

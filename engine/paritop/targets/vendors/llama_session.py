@@ -18,14 +18,17 @@ from paritop.targets.vendors.session import VendorSession
 _PAGE = 256
 """llama.cpp rounds a context up to a multiple of it."""
 _MAX_LOGITS_BYTES = 2 * MAX_OUTPUT_BYTES
-"""The tool holds those of every token three times."""
+"""The most logits that one run may have. The tool holds those of every token three times."""
 
 
 class LlamaSession(VendorSession):
-    """It is `TakingScripts`."""
+    """A session of llama.cpp's tool on a device. It implements `TakingScripts`."""
 
     async def decode(self, layout: DecoderLayout, script: Script) -> Array:
-        """One run takes the tokens in batches, and another one at a time. Each gives the rows of such steps."""
+        """The logits of a script, from two runs: one takes the tokens in batches, and the other one at a time.
+
+        Each row comes from the run that matches how the script feeds its token.
+        """
         switches = (each.value for each in layout.first.signature.size_thresholds if each.decides_branch)
         longest = script.length + (script.writing.most if script.writing else 0)
         if any(script.ends[0] <= each < _context(longest) for each in switches):

@@ -11,7 +11,7 @@ _PLAIN = re.compile(r"[\w@%+=:,./{}-]+", re.ASCII)
 
 
 def expand(words: Iterable[str], values: PlaceholderValues) -> list[str]:
-    """A placeholder that is a whole word, and names no separator, gives one argument for each of its values."""
+    """Fill the placeholders. One that is a whole word, and names no separator, gives one argument for each value."""
     arguments: list[str] = []
     for word in words:
         whole = PLACEHOLDER.fullmatch(word)
@@ -24,5 +24,5 @@ def fill(text: str, values: PlaceholderValues) -> str:
 
 
 def spell(words: Iterable[str]) -> str:
-    """For people to read. Different lists never look the same."""
+    """Join words for people to read, quoted so that different lists never look the same."""
     return " ".join(word if _PLAIN.fullmatch(word) else shlex.quote(word) for word in words)

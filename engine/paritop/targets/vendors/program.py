@@ -32,7 +32,7 @@ class VendorProgram:
     program = ""
     """The usual name of the program, for a rule with no `command`."""
     arguments: tuple[str, ...] = ()
-    """They follow those of the rule."""
+    """Arguments that follow those of the rule."""
     formats: tuple[str, ...] = ("onnx", "tflite")
     input = output = TensorRule()
     takes_batches = True
@@ -80,7 +80,7 @@ class VendorProgram:
         return {}
 
     def read_log(self, log: str) -> LogSummary:
-        """Raises ToolError or UnavailableError if it shows that a run with status 0 went wrong."""
+        """Read a run's log. Raises VendorProgramError or UnavailableError if it shows a failure despite status 0."""
         return LogSummary()
 
     def unwrap(self, files: Mapping[str, bytes], outputs: Sequence[TensorFile]) -> Mapping[str, bytes]:

@@ -71,10 +71,10 @@ class VendorSession:
         return None
 
     async def load(self) -> None:
-        """Every run is a new process."""
+        """Do nothing, since every run is a new process."""
 
     async def restart(self) -> None:
-        """Every run is a first one."""
+        """Do nothing, since every run is a first one."""
 
     async def run(self, signature: Signature, inputs: Tensors, resume: bool = False) -> Tensors:
         title = self._tool.title
@@ -114,7 +114,7 @@ class VendorSession:
             raise RunnerLostError(problem.message, problem.detail) from None
 
     async def _execute(self, job: Invocation) -> Mapping[str, bytes]:
-        """Returns the files that it wrote."""
+        """Run the program, and return the files that it wrote."""
         outcome = await execute(self._connection, job, self._tool.title)
         log = self._log = "\n".join(outcome.log.splitlines()[-_DETAIL_LINES:])
         if outcome.problem:
@@ -179,7 +179,10 @@ class VendorSession:
 
 
 def _precision(tool: VendorProgram, names: Collection[str]) -> Precision:
-    """A scale that is meant for another model's tensor must not loosen this one's tolerance."""
+    """The precision that the rule declares, or else the coarsest that its command and its scales imply.
+
+    Only scales for the tensors in `names` count, so that one meant for another model cannot loosen the tolerance.
+    """
     rule = tool.rule
     if rule.precision:
         return Precision(rule.precision)

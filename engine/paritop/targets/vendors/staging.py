@@ -17,7 +17,7 @@ from paritop.targets.vendors.program import VendorProgram
 
 
 def pushed_files(patterns: Sequence[str], files: Mapping[str, StampedFiles]) -> dict[str, Path]:
-    """By the name that each has on the device."""
+    """The files that the patterns name, by the name that each has on the device."""
     found: dict[str, Path] = {}
     for pattern in patterns:
         if not files[pattern]:
@@ -29,7 +29,7 @@ def pushed_files(patterns: Sequence[str], files: Mapping[str, StampedFiles]) -> 
 
 
 def snapshot(files: Mapping[str, Path], scratch: Path) -> FileBundle:
-    """It blocks."""
+    """Copy the files to `scratch`, and return them as a bundle. It blocks."""
     digest = hashlib.sha256()
     scratch.mkdir()
     for name, path in sorted(files.items()):

@@ -77,7 +77,7 @@ class VendorTarget:
             yield kind(device.connection, tool, model, bundle.main, program, rule.timeout or timeout, scratch)
 
     async def _require_shell(self) -> None:
-        """That is all it takes: whether paritop's own runner fits the device does not matter."""
+        """Raise UnavailableError unless the device has adb's shell protocol. paritop's own runner need not fit it."""
         status = self.device_target.status
         if status.state != "device":
             raise UnavailableError(status.problem)

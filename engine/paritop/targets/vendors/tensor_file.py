@@ -17,12 +17,12 @@ from paritop.errors import UnavailableError
 from paritop.inputs.tensor_files import UnreadableTensorError, read_tensor
 
 _NO_VALUE = re.compile(rb'\A\xef\xbb\xbf|#.*|[,;\[\]"]')
-"""Only for a first count of the values in a text. `read_tensor` has the last word."""
+"""Matches the text that is no value. It serves only a first count of the values, and `read_tensor` decides."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TensorFile:
-    """One tensor's way into or out of a file."""
+    """How one tensor is written to a file, or read from one."""
 
     spec: TensorSpec
     """As the model has it."""
@@ -36,7 +36,7 @@ class TensorFile:
 
     @classmethod
     def of(cls, spec: TensorSpec, rules: Sequence[TensorRule], side: str, index: int, given: Tensors) -> "TensorFile":
-        """Later rules are the more particular. `given` holds the array if this is an input."""
+        """Merge the rules for a tensor, with later ones overriding. `given` holds the array if this is an input."""
         rule = TensorRule()
         for each in rules:
             changes = {key: value for key, value in structs.asdict(each).items() if value is not None}
@@ -121,7 +121,7 @@ def is_batched(spec: TensorSpec) -> bool:
 
 
 def read_outputs(files: Mapping[str, bytes], outputs: Sequence[TensorFile], scratch: Path) -> Tensors:
-    """Outputs that share a file follow each other in it. Raises ValueError unless each file is used up exactly."""
+    """Parse the output files. Outputs that share one follow each other. Raises ValueError unless each is used up."""
     tensors = {}
     for file, data in files.items():
         ports = [port for port in outputs if port.file == file]

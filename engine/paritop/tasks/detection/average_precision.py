@@ -30,7 +30,7 @@ class AveragePrecision:
         self._pictures = 0
 
     def add(self, found: Objects, truth: Objects, similarity: Array) -> None:
-        """`found` has the surest first. `similarity` has a row for each of those, and a column for each label."""
+        """Add one picture. `found` is sorted by confidence. `similarity` has a row for each, and a column per label."""
         for kind in truth.classes.tolist():
             self._truths.extend((self._pictures, kind))
         rows = np.zeros(len(found), _DETECTION)
@@ -40,7 +40,7 @@ class AveragePrecision:
         self._pictures += 1
 
     def result(self) -> AveragePrecisions | None:
-        """None without a labelled object."""
+        """The average precisions so far. None if there is no labelled object."""
         self._detections = [every := np.concatenate(self._detections)]
         kinds, counts = np.unique(self._truths[1::2], return_counts=True)
         parts, at_50, by_class = np.zeros(self._pictures), np.zeros(self._pictures), {}
@@ -76,7 +76,10 @@ def _by_detection(hits: Array, truths: int) -> Array:
 
 
 def _hits(similarity: Array) -> Array:
-    """Each detection, the surest first, takes the free label that it is most like, at all IoUs at once."""
+    """For each detection, a bit for each IoU threshold at which it matches a label.
+
+    Each detection, the most confident first, takes the free label that it is most like.
+    """
     hits, levels = np.zeros(len(similarity), np.uint16), np.arange(len(_IOUS))
     is_free = np.ones((len(_IOUS), similarity.shape[1]), bool)
     for row in np.flatnonzero((similarity >= _IOUS[0]).any(axis=1)):

@@ -22,7 +22,7 @@ class DetectorSide:
     paired: Objects
     lonely: Objects
     objects: Objects
-    """Both of those, in that order."""
+    """`paired`, followed by `lonely`."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Comparison:
 
     @classmethod
     def of(cls, head: DetectorHead, sides: tuple[Candidates, Candidates], side: int) -> "Comparison":
-        """`side` is the longer one of the input."""
+        """Pair and compare both models' objects in one picture. `side` is the length of the input's longer side."""
         candidates = [each.above(PARTNER_SCORE * head.threshold) for each in sides]
         own, other = map(head.chosen, candidates)
         rows, columns = partners(own, other)
@@ -52,7 +52,7 @@ class Comparison:
 
     @property
     def severity(self) -> float:
-        """An object that is lost or new weighs its confidence, and one that is changed up to that."""
+        """How bad the differences are. A lost or new object adds its confidence, and a changed one up to that."""
         weights = (1 - 1 / (1 + self.differences.worst)) * self.source.paired.scores
         changed = weights[[bool(each) for each in self.faults]]
         return float(self.source.lonely.scores.sum() + self.converted.lonely.scores.sum() + changed.sum())

@@ -13,7 +13,7 @@ from paritop.tasks.regions import coarse_mask, on_picture
 def drawn(
     objects: Objects, place: Placement, classes: ClassNames, differs: Array | None = None
 ) -> tuple[PictureObject, ...]:
-    """Labels have no `differs`, and no confidences."""
+    """Convert objects to shares of the picture, for drawing. Labels have no `differs`, and no confidences."""
     start, extent = np.array([place.left, place.top]), np.array([place.width, place.height])
 
     def shares(points: Array) -> tuple[tuple[float, float], ...]:

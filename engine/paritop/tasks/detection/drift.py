@@ -1,4 +1,4 @@
-"""How far the objects that both models find lie apart, in memory that does not follow the data."""
+"""How far apart the objects that both models find lie, in memory that does not grow with the data."""
 
 from collections import Counter, defaultdict
 

@@ -18,7 +18,7 @@ from paritop.tasks.detection.truth import labelled_objects
 from paritop.verdict.chance import Tally
 
 LEAST_SCORE = 0.001
-"""As Ultralytics validates."""
+"""The least confidence of a detection that counts for mAP, as in Ultralytics' validation."""
 _BOXES, _POSE, _MASKS = "mAP", "pose mAP", "mask mAP"
 
 
@@ -27,7 +27,7 @@ class Scores:
     scores: list[Score] = field(default_factory=list)
     tallies: list[Tally] = field(default_factory=list)
     by_class: dict[int, tuple[float, float]] = field(default_factory=dict)
-    """Of the first score."""
+    """Both models' first score, for each class."""
 
 
 class Evaluation:
@@ -39,7 +39,7 @@ class Evaluation:
         self._has_keypoints = False
 
     def add(self, item: DataItem, place: Placement, sides: Sequence[Objects]) -> Objects:
-        """It returns the picture's labels."""
+        """Score both models' objects in one picture, and return its labels."""
         truth = labelled_objects(self._labels.read(item), place, sides[0])
         self._has_keypoints |= truth.keypoints is not None and bool(truth.keypoints[..., 2].any())
         for side, found in enumerate(sides):
@@ -67,7 +67,10 @@ class Evaluation:
 
 
 def _masks(found: Objects, truth: Objects, boxes: Array) -> Array:
-    """A mask lies within its box, so only those are worked out whose box touches a label of their class."""
+    """The mask IoUs.
+
+    A mask lies within its box, so only those whose box touches a label of their class are computed.
+    """
     near = np.flatnonzero(((boxes > 0) & (found.classes[:, None] == truth.classes)).any(axis=1))
     similarity = np.zeros(boxes.shape)
     similarity[near] = mask_similarity(found[near].masks(), truth.masks())

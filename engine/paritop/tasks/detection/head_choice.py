@@ -30,7 +30,10 @@ def find_head(
     labelling: Labelling,
     rule: DetectionsTolerance | None,
 ) -> DetectorHead:
-    """`outputs` are the source's on one sample. `classes` is 0 if the model's files name none."""
+    """Choose the head that decodes a detector's output.
+
+    `outputs` are the source's on one sample. `classes` is 0 if the model's files name none.
+    """
     values = outputs[name]
     if outputs.keys() >= {*DETR_OUTPUTS}:
         return _detr(outputs[DETR_OUTPUTS[0]], classes)
@@ -52,7 +55,10 @@ def holds_boxes(values: Array) -> bool:
 
 
 def _detr(logits: Array, classes: int) -> DetrHead:
-    """The class for nothing has no name, and wins most queries."""
+    """The head of a DETR-like model.
+
+    A class for "no object" is recognised by having no name, or winning most queries.
+    """
     columns = logits.shape[-1]
     last_wins = columns > 1 and (logits.argmax(axis=-1) == columns - 1).mean() > 1 / 2
     has_empty_class = bool(columns > classes if classes and columns - classes in (0, 1) else last_wins)
@@ -60,7 +66,10 @@ def _detr(logits: Array, classes: int) -> DetrHead:
 
 
 def _recorded(outputs: Mapping[str, Array], name: str, recorded: UltralyticsHead) -> RowHead | None:
-    """None if the output is not what the metadata describes. Older exports do not record that they select."""
+    """The head that Ultralytics' metadata describes, or None if the output does not fit it.
+
+    Older exports do not record whether they select the best boxes.
+    """
     values, task = outputs[name][0], recorded.task
     raw = RowHead(outputs=(name,), classes=recorded.classes, scoring=Scoring.CLASS_SCORES, needs_nms=True)
     is_centred = recorded.is_detr or task is HeadTask.OBB or not (recorded.selects or _are_corners(values))
@@ -84,7 +93,7 @@ def _recorded(outputs: Mapping[str, Array], name: str, recorded: UltralyticsHead
 def _with_extras(
     head: RowHead, extras: int, outputs: Mapping[str, Array], task: HeadTask, keypoints: tuple[int, int]
 ) -> RowHead | None:
-    """None unless so many further columns are what this task has."""
+    """The head with an angle, keypoints or masks. None unless `extras` further columns are what this task has."""
     match task:
         case HeadTask.DETECT if extras == 0:
             return head
@@ -100,7 +109,7 @@ def _with_extras(
 
 
 def _prototype_axis(maps: Array, count: int) -> int:
-    """Neighbouring cells are alike, and neighbouring prototypes are not. That tells 32 of them from 32 cells."""
+    """The axis of the mask prototypes. If two have that size, it is the one along which neighbours differ more."""
     axes = [axis for axis in (1, -1) if maps.shape[axis] == count]
     return max(axes, key=lambda axis: float(np.abs(np.diff(maps, axis=axis)).sum()))
 
@@ -124,7 +133,7 @@ def _unrecorded(outputs: Mapping[str, Array], name: str, classes: int, labelling
 
 
 def _unrecorded_grid(name: str, rows: Array, columns_first: bool, classes: int, labelled: int) -> RowHead:
-    """A raw head. The classes end where the columns cease to look like scores."""
+    """Guess a raw head without metadata. The classes end where the columns cease to look like scores."""
     known, width, has_objectness = classes or labelled, rows.shape[1], False
     if not columns_first and width > 5 and width != 4 + known:
         has_objectness = width == 5 + known or bool(np.median(rows[:, 5:].max(axis=1)) > _CONDITIONAL)
@@ -141,12 +150,16 @@ def _unrecorded_grid(name: str, rows: Array, columns_first: bool, classes: int, 
 
 
 def _is_list(rows: Array) -> bool:
-    """Of objects, each with a score and the number of its class. A grid is long, and not sorted by its scores."""
+    """Whether the rows are final objects, each with a score and a class number. A raw grid is long and unsorted."""
     if rows.shape[1] < 5 or not are_scores(rows[:, 4:5]).all() or (rows[:, 5:6] != np.rint(rows[:, 5:6])).any():
         return False
     return bool(len(rows) <= MAX_OBJECTS or rows[:, 5:6].max(initial=0) > 1 or (np.diff(rows[:, 4]) <= 0).all())
 
 
 def _are_corners(rows: Array) -> bool:
-    """A corner lies right of and below the first. A size is less than the centre in about half of all boxes."""
+    """Whether boxes are two corners, and not a centre and a size.
+
+    The second corner lies right of and below the first, while a size is less than the centre in about half of all
+    boxes.
+    """
     return rows.shape[1] < 4 or bool(4 * (rows[:, 2:4] < rows[:, :2]).any(axis=1).sum() <= rows.any(axis=1).sum())

@@ -17,7 +17,7 @@ from paritop.verdict.detections_rule import has_columns_first, parse
 
 _MAX_CANDIDATES = 3000
 _LARGEST_SHARE = 4
-"""Boxes reach out of the picture, but those that all stay under this are not in pixels."""
+"""Boxes whose coordinates all stay under this are normalised, and not in pixels. They may reach out of the picture."""
 
 Size = tuple[int, int]
 """The width and the height of the model's input."""
@@ -34,7 +34,10 @@ class Candidates:
     """True where the number of its class is not whole, and its library does not round that."""
 
     def above(self, least: float, every_class: bool = False) -> Objects:
-        """The surest first. mAP takes a candidate for `every_class` that it may be, and an application for its best."""
+        """The candidates over a score, the most confident first.
+
+        mAP takes a candidate for `every_class` that it may be, and an application only for its best.
+        """
         passing = np.flatnonzero(self.objects.scores >= least)
         if every_class and self.misnumbered is not None:
             passing = passing[~self.misnumbered[passing]]
@@ -66,7 +69,10 @@ class DetectorHead(ABC):
     """Which of its values it cannot read."""
 
     def read(self, source: Sequence[Array], converted: Sequence[Array], size: Size) -> tuple[Candidates, Candidates]:
-        """Only the source says whether lengths are shares, so a conversion in other units does not agree with it."""
+        """Decode both models' candidates, in pixels.
+
+        Only the source decides whether lengths are normalised, so a conversion in other units does not agree with it.
+        """
         sides = self._candidates(source), self._candidates(converted)
         own = sides[0].objects
         surest = np.flatnonzero(own.scores == own.scores.max(initial=0))  # A stray candidate may reach anywhere.
@@ -118,7 +124,7 @@ class Scoring(Enum):
 
     CLASS_SCORES = auto()
     OBJECTNESS = auto()
-    """And then the classes' scores, as in YOLOv5."""
+    """An objectness score and then the classes' scores, as in YOLOv5."""
     SCORE_AND_CLASS = auto()
 
     def first_extra(self, classes: int) -> int:
@@ -133,11 +139,14 @@ class RowHead(DetectorHead):
     columns_first: bool = False
     is_centred: bool = True
     rounds_classes: bool = True
-    """Ultralytics does not. Its `predict` cuts off a fraction that int8 leaves, and its `val` finds no such class."""
+    """Whether class numbers are rounded.
+
+    Ultralytics does not: its `predict` cuts off a fraction that int8 leaves, and its `val` finds no such class.
+    """
     has_angle: bool = False
     keypoints: tuple[int, int] = (0, 0)
     prototype_axis: int = 0
-    """Of the second output, if that holds the prototypes of masks."""
+    """The prototypes' axis in the second output, if that holds the prototypes of masks."""
 
     def _candidates(self, outputs: Sequence[Array]) -> Candidates:
         rows = _finite(outputs[0][0].T if self.columns_first else outputs[0][0])
@@ -186,7 +195,7 @@ class DetrHead(DetectorHead):
 
 @dataclass(frozen=True, kw_only=True)
 class DeclaredHead(DetectorHead):
-    """As a `detections` tolerance describes it."""
+    """A head that a `detections` tolerance describes."""
 
     rule: DetectionsTolerance
     columns_first: bool

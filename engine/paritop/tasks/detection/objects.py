@@ -76,6 +76,6 @@ def corners_of(centres: Array, sizes: Array) -> Array:
 
 
 def turned(points: Array, angles: Array) -> Array:
-    """About the origin, clockwise on a picture."""
+    """Rotate points about the origin, clockwise on a picture."""
     x, y, cos, sin = points[..., 0], points[..., 1], np.cos(angles), np.sin(angles)
     return np.stack([x * cos - y * sin, x * sin + y * cos], axis=-1)

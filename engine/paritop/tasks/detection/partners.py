@@ -17,12 +17,12 @@ _MAX_RIVALS = 16
 
 @dataclass
 class Differences:
-    """Between objects that are partners."""
+    """The differences between paired objects."""
 
     misses: dict[str, Array] = field(default_factory=dict)
     """For each part of an object, how many times its limit each pair is off."""
     drifts: dict[str, Array] = field(default_factory=dict)
-    """By the name of the figure that they make."""
+    """The measured differences, by the name of the figure that summarises them."""
 
     @property
     def worst(self) -> Array:
@@ -30,7 +30,7 @@ class Differences:
 
 
 def partners(source: Objects, converted: Objects) -> tuple[Array, Array]:
-    """The rows of each side. The closest boxes of a class are paired first."""
+    """Pair both sides' objects, the closest boxes of a class first. Returns the row indices of each side."""
     overlap = np.where(source.classes[:, None] == converted.classes, box_similarity(source, converted), 0)
     rows, columns = np.nonzero(overlap >= limits.PARTNER_IOU)
     order = np.argsort(abs(source.scores[rows] - converted.scores[columns]) - overlap[rows, columns], kind="stable")
@@ -43,7 +43,7 @@ def partners(source: Objects, converted: Objects) -> tuple[Array, Array]:
 
 
 def differences(source: Objects, converted: Objects, side: int) -> Differences:
-    """Row by row. `side` is the longer one of the input."""
+    """Compare paired objects row by row. `side` is the length of the input's longer side."""
     found = Differences()
     _compare_boxes(source, converted, found)
     found.drifts["confidence_drift"] = gaps = abs(source.scores - converted.scores)
@@ -67,7 +67,10 @@ def is_near_tie(source: Objects, converted: Objects, candidates: Objects, side: 
 
 
 def _compare_boxes(source: Objects, converted: Objects, found: Differences) -> None:
-    """An oriented box is seen along the source's axes. A quarter turn with its sides swapped is the same box."""
+    """Add the boxes' differences to `found`.
+
+    An oriented box is measured along the source's axes. A quarter turn with its sides swapped is the same box.
+    """
     sizes, shift, turn = converted.sizes, converted.centres - source.centres, np.zeros(len(source))
     if source.angles is not None and converted.angles is not None:
         quarters = np.rint((converted.angles - source.angles) / (math.pi / 2))
@@ -88,7 +91,7 @@ def _compare_boxes(source: Objects, converted: Objects, found: Differences) -> N
 
 
 def _compare_keypoints(source: Objects, converted: Array, side: int, found: Differences) -> None:
-    """Where a keypoint lies matters if either side shows it."""
+    """Add the keypoints' differences to `found`. A keypoint's position counts if either side has it visible."""
     assert source.keypoints is not None
     distances = np.linalg.norm(source.keypoints[..., :2] - converted[..., :2], axis=2)
     is_shown = np.maximum(source.keypoints[..., 2], converted[..., 2]) >= VISIBLE
@@ -100,7 +103,10 @@ def _compare_keypoints(source: Objects, converted: Array, side: int, found: Diff
 
 
 def _compare_masks(source: Objects, converted: Objects, found: Differences) -> None:
-    """Both are cut to the source's box for the verdict, since the boxes are judged apart."""
+    """Add the masks' differences to `found`.
+
+    For the verdict both are cut to the source's box, which is judged apart.
+    """
     logits, box = source.mask_logits(), source.cells_in_boxes()
     own, uncut = (logits > 0) & box, converted.mask_logits() > 0
     sureness = np.abs(logits, out=logits)

@@ -24,7 +24,7 @@ from paritop.verdict.task_rule import TaskTallies
 
 _HOPELESS_MAP = 0.01
 _USUAL_INPUT = Placement(0, 0, 640, 640, 640, 640)
-"""For a model that takes no picture."""
+"""The placement to assume for a model that takes no picture."""
 _FATES = {
     "lost": "lost",
     "new": "new",
@@ -46,7 +46,7 @@ class DetectionScorer(TaskScorer):
         """There is an `evaluation` if there are labels."""
         self._head, self._classes, self._evaluation = head, classes, evaluation
         self._same, self._boxes = array("I"), array("I")
-        """For each picture."""
+        """For each picture, how many objects are the same, and of how many."""
         self._fates: Counter[str] = Counter()
         self._parts: set[str] = set()
         self._by_class, self._drift, self._changed = ClassCounts(classes), Drift(), ChangedSamples()

@@ -8,7 +8,7 @@ from paritop.verdict.detections_rule import overlaps
 
 _TINY = 1e-7
 _BODY_SHARE = 0.53
-"""Of a person's box, on average in COCO. YOLO's labels have no areas."""
+"""The share of its box that a person covers, on average in COCO. YOLO's labels have no areas."""
 _COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 1000
 
 

@@ -12,7 +12,10 @@ _BLOCK = 128
 
 
 def suppressed(candidates: Objects) -> Objects:
-    """They come with the surest first. An oriented box gives way even to one that is itself suppressed."""
+    """The candidates that survive NMS. They must be sorted by confidence.
+
+    An oriented box is suppressed even by one that is itself suppressed.
+    """
     kept, is_upright = np.zeros(0, np.int64), candidates.angles is None
     for start in range(0, len(candidates), _BLOCK):
         block = np.arange(start, min(start + _BLOCK, len(candidates)))

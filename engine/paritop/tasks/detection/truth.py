@@ -11,11 +11,11 @@ from paritop.data.yolo_labels import Label
 from paritop.tasks.detection.objects import Objects, corners_of, turned
 
 _OUTLINE_STEP = 0.25
-"""In pixels."""
+"""The distance in pixels between the points that are sampled along an outline."""
 
 
 def labelled_objects(labels: Sequence[Label], place: Placement, like: Objects) -> Objects:
-    """With the angles, keypoints or masks of a model's objects, as far as the labels have them."""
+    """Labels as `Objects`, with angles, keypoints or masks if `like` has them and the labels do too."""
     start, extent = np.array([place.left, place.top]), np.array([place.width, place.height])
     outlines = [start + extent * each.outline for each in labels]
     corners = np.array([[*each.min(axis=0), *each.max(axis=0)] for each in outlines]).reshape(-1, 4)
@@ -36,7 +36,7 @@ def labelled_objects(labels: Sequence[Label], place: Placement, like: Objects) -
 
 
 def _smallest_box(points: Array) -> list[float]:
-    """Of those around a polygon that lie along one of its sides: its corners before it is turned, and its angle."""
+    """The smallest rotated box around a polygon that lies along one of its sides: its upright corners and its angle."""
     sides = np.roll(points, -1, axis=0) - points
     angles = np.arctan2(sides[:, 1], sides[:, 0])
     upright = turned(points[None], -angles[:, None])
@@ -46,7 +46,10 @@ def _smallest_box(points: Array) -> list[float]:
 
 
 def _masks(polygons: Sequence[Array], shape: tuple[int, int], grid: Sequence[int]) -> Array:
-    """Drawn at the input's size and read at the centres of the cells. A smaller one covers a larger, as in training."""
+    """Rasterise polygons at the input's size, and sample them at the centres of the grid's cells.
+
+    A smaller mask covers a larger one, as in training.
+    """
     from PIL import Image, ImageDraw
 
     centres = [(np.arange(count) + 0.5) * side / count - 0.5 for count, side in zip(grid, shape, strict=True)]
@@ -63,7 +66,7 @@ def _masks(polygons: Sequence[Array], shape: tuple[int, int], grid: Sequence[int
 
 
 def _pixels_along(polygon: Array) -> Array:
-    """A mask has every pixel that its outline passes through, and not only those between its rounded corners."""
+    """The pixels that a polygon's outline passes through. A mask has all of them, whatever its corners round to."""
     closed = np.concatenate([polygon, polygon[:1]])
     way = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(closed, axis=0), axis=1))])
     stops = np.sort(np.concatenate([way, np.arange(0, way[-1], _OUTLINE_STEP)]))

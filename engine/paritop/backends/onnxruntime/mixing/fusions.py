@@ -7,12 +7,14 @@ from paritop.backends.shared.operator_families import family_of
 from paritop.core.graph import OpFamily
 
 _GET_THEIR_WEIGHTS_QUANTIZED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-"""A MatMul becomes a Gemm if a bias is added to it."""
+"""The operators whose float weights the optimiser may quantize. A MatMul becomes a Gemm if a bias is added to it."""
 
 
 def keep_float_kernels(nodes: list[Node], in_float: Collection[str], new: Callable[[str], str]) -> list[Node]:
-    """It quantizes the float weights of a kernel that reads from a DequantizeLinear, also through moves, to make an
-    integer kernel of it. A Sum of one operand between the two is the cheapest node that it leaves alone.
+    """Put a one-operand Sum before each float kernel that reads from a DequantizeLinear, also through moves.
+
+    Otherwise ONNX Runtime quantizes its weights to make an integer kernel of it. That Sum is the cheapest node that the
+    optimiser leaves alone.
     """
     writers = {name: node for node in nested(nodes) for name in node.output}
 

@@ -57,11 +57,11 @@ class MixedRewrite(Rewrite):
         for name in swapped:  # Its readers stay as they are, such as an integer kernel with a bias in float.
             self._store_in_float(Operand(name), name)
         self._floats: dict[str, str] = {}
-        """Where each tensor is without the file's rounding, if it is anywhere."""
+        """For each tensor that has one, the name of its version without the file's rounding."""
         self._own_names: dict[str, str] = {}
         """For each tensor with real values, the name that it takes if nothing else has that in the end."""
         self._limits: dict[str, tuple[float, float]] = {}
-        """Those of the clips that were put back, by their results."""
+        """The limits of the clips that were put back, by their results."""
         self._in_16_bits: set[str] = set()
         self._moved = {name: self._new(name) for name in self._roles.unrounded_outputs if self._is_passed_on(name)}
         """Where an output is as the file stores it, for the operators that read it too."""
@@ -120,7 +120,10 @@ class MixedRewrite(Rewrite):
                 self._floats[name] = name
 
     def _on_packed_weights(self, node: Node, results: list[str]) -> None:
-        """Only the operator itself can decode them. It takes floats, and rounds them only if it is asked to."""
+        """Add an operator with packed weights, which only it can decode.
+
+        It takes floats, and rounds them only if asked.
+        """
         operands = [
             self._read(Operand(name), node) if self.source.types.get(name) in _FLOAT32_HOLDS else name
             for name in node.input
@@ -180,7 +183,10 @@ class MixedRewrite(Rewrite):
         return held is not None and low <= held[0] and held[1] <= high
 
     def _to_16_bits(self, name: str, real: str) -> str:
-        """The steps of an 8-bit grid are whole numbers of those of this one."""
+        """Quantize and dequantize a tensor to 16 bits over its range.
+
+        An 8-bit step is a whole number of the new steps.
+        """
         if name not in self._grids or real in self._in_16_bits:
             return real
         grid = QuantizationGrid.between(*self._grids[name].span, 1 << 16)
@@ -236,7 +242,7 @@ class MixedRewrite(Rewrite):
         return name in self.source.coded or self.source.types.get(name) in NARROW_FLOATS
 
     def _narrowing(self, name: str, real: str, result: str) -> Node:
-        """From float32 to the type of the tensor `name`."""
+        """The node that casts `real` from float32 to the type of the tensor `name`."""
         if (code := self.source.types.get(name)) in NARROW_FLOATS:
             return make_node("Cast", [real], result, to=code)
         return make_node("Identity", [real], result)

@@ -75,7 +75,10 @@ class _Recalibration:
         return self._parameters[grid, code]
 
     def _rescale_bias(self, kernel: Node) -> None:
-        """An integer kernel adds its codes to its sums, so its scale must be its input's times its weights'."""
+        """Requantize a kernel's bias for its input's new scale.
+
+        An integer kernel adds the bias's codes to its sums, so the bias's scale must be the input's times the weights'.
+        """
         source, decoder = self._source, self._writers.get(operand(kernel, 2))
         ratio = self._ratio(_codes_behind(source, kernel.input[0]))
         if ratio == 1 or not decoder or decoder.op_type != "DequantizeLinear":
@@ -121,7 +124,10 @@ def _codes_behind(source: Quantization, name: str) -> str:
 def _new_grids(
     source: Quantization, asked: Mapping[str, QuantizationGrid], old: Mapping[str, QuantizationGrid]
 ) -> dict[str, QuantizationGrid]:
-    """For the codes. Those that a move passes on share one range, and so do the two sides of a move if they did."""
+    """The new grid of each quantized tensor.
+
+    Tensors whose codes a move passes on share one range, and so do the two sides of a move if they did before.
+    """
     own = {_codes_behind(source, name): grid for name, grid in asked.items()}
     neighbours: dict[str, list[str]] = {name: [] for name in source.coded}
     for node in (each for each in source.nodes if each.name in source.forms and data_places(each)):

@@ -20,7 +20,10 @@ class Roles:
         self._casts = casts = {node.name for node in nodes if source.family(node) is OpFamily.CAST}
         self._carriers = self._find_carriers(nodes) - renewed
         self.passers = casts | self._carriers
-        """The nodes that compute nothing. They stay for the readers that are not listed, and the rest go past them."""
+        """The nodes that compute nothing.
+
+        They stay for the readers that the plan does not list, and the others bypass them.
+        """
         self.listed = {
             inner.name: activations[node.name]
             for node in reversed(nodes)
@@ -28,7 +31,10 @@ class Roles:
             for inner in nested([node])
             if inner.name not in casts
         }
-        """A branch or a loop stands for all that is in its bodies."""
+        """The activation type of each node that the plan lists.
+
+        A branch or a loop stands for all that is in its bodies.
+        """
         self.in_float: set[str] = set()
         """The nodes that become float operators. Those that are not listed still read rounded activations."""
         for node in (each for each in nodes if each.name not in self.passers):
@@ -68,7 +74,10 @@ class Roles:
         return bool(read) and all(self._is_dequantized(each, self._carriers) for each in read)
 
     def _find_carriers(self, nodes: list[Node]) -> set[str]:
-        """NNCF quantizes a kernel's input before the operators that only move it, and not again after them."""
+        """The nodes that only move dequantized values, and whose results are not quantized again.
+
+        NNCF quantizes a kernel's input before such operators, and not again after them.
+        """
         source, found = self._source, set[str]()
         quantized = {node.input[0] for node in nodes if node.op_type == "QuantizeLinear"}
         for node in nodes:

@@ -17,13 +17,13 @@ from paritop.core.wire import ELEMENT_TYPES
 
 _LARGEST_MESSAGE = (1 << 31) - 1
 _ALIGNMENT = 1 << 12
-"""That of external data, so that a runtime can map it."""
+"""The alignment of external data, so that a runtime can map it."""
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 
 
 class _Weight(NamedTuple):
     tensor: Tensor
-    """Without its data."""
+    """The tensor's message, without its data."""
     size: int
     read: Callable[[], Array]
 
@@ -34,7 +34,10 @@ class _Weight(NamedTuple):
 
 
 def save(file: OnnxFile, path: Path) -> list[Path]:
-    """Its weights go into a second file if those of the original are in one, or if they are too many for one."""
+    """Write the model, and return its files.
+
+    The weights go into a second file if the original's are in one, or if they are too large for one message.
+    """
     model = _outline(file)
     weights = list(_take_weights(file, model.graph))
     size = model.ByteSize() + sum(len(each.head()) + each.size for each in weights)

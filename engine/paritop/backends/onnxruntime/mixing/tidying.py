@@ -10,7 +10,10 @@ from paritop.core.onnx_schema import schema
 
 
 def tidied(file: OnnxFile, own_names: Mapping[str, str]) -> OnnxFile:
-    """A tensor in `own_names` takes that name if it has become free. Every node gets a name that no other has."""
+    """The model without unused nodes, and with unique node names.
+
+    A tensor in `own_names` takes that name if it is free.
+    """
     graph = schema.GraphProto(node=_needed(file.nodes, file.outputs))
     _drop_copies(graph, file.outputs)
     nodes = list(nested(graph.node))
@@ -35,7 +38,7 @@ def tidied(file: OnnxFile, own_names: Mapping[str, str]) -> OnnxFile:
 
 
 def _drop_copies(graph: schema.GraphProto, outputs: Collection[str]) -> None:
-    """An Identity without a name was added only to give a result another name, so its writer can do that."""
+    """Remove the unnamed Identity nodes that were added to rename a result, and rename it at its writer instead."""
     names: dict[str, str] = {}
     written = {name for node in graph.node if node.name or node.op_type != "Identity" for name in node.output}
     for at in reversed(range(len(graph.node))):
@@ -47,7 +50,7 @@ def _drop_copies(graph: schema.GraphProto, outputs: Collection[str]) -> None:
 
 
 def _needed(nodes: Iterable[Node], ends: Iterable[str]) -> list[Node]:
-    """The nodes come after those that they read."""
+    """The nodes that the outputs need. `nodes` must be in topological order."""
     wanted, found = set(ends), []
     for node in reversed(list(nodes)):
         if not wanted.isdisjoint(node.output):

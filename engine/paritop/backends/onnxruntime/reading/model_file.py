@@ -32,7 +32,7 @@ from paritop.core.wire import ELEMENT_TYPES
 
 
 class SuppliedConstant(NamedTuple):
-    """One that a session takes as an input, so that it is never copied into a message."""
+    """A constant that a session takes as an input, so that it is never copied into a message."""
 
     code: int
     shape: tuple[int, ...]
@@ -43,17 +43,17 @@ class SuppliedConstant(NamedTuple):
 class OnnxFile:
     mapped: MappedOnnx
     model: schema.ModelProto
-    """For its versions, its metadata and its outputs."""
+    """The model's message, which is kept for its versions, its metadata and its outputs."""
     inputs: dict[str, schema.ValueInfoProto]
     nodes: list[Node]
-    """Those of the top level, each after those that it reads."""
+    """The nodes of the main graph, in topological order."""
     tensors: dict[str, StoredProto]
     """All that it stores, in Constant nodes and in bodies too."""
     supplied: dict[str, SuppliedConstant] = field(default_factory=dict)
 
     @classmethod
     def open(cls, path: Path, alone: bool = False) -> "OnnxFile":
-        """If it is opened `alone`, the files beside it are never read."""
+        """Parse a file. With `alone`, the files beside it are never read."""
         mapped = MappedOnnx(path, everywhere=True, alone=alone)
         try:
             model = schema.ModelProto.FromString(mapped.outline)
@@ -75,7 +75,7 @@ class OnnxFile:
 
     @cached_property
     def all_nodes(self) -> list[Node]:
-        """Those of the bodies too."""
+        """All nodes, including those of subgraphs."""
         return list(nested(self.nodes))
 
     @cached_property

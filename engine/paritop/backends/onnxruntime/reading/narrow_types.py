@@ -16,9 +16,9 @@ class NarrowType:
     low: float
     high: float
     mantissa: int | None = None
-    """How many bits of it a float has. None for an integer."""
+    """The number of a float's mantissa bits. None for an integer."""
     bias: int = 0
-    """That of a float's exponent."""
+    """A float's exponent bias."""
 
     def step(self, values: Array) -> Array:
         """The gap from each value to the next one of larger magnitude."""
@@ -28,12 +28,12 @@ class NarrowType:
         return np.asarray(np.ldexp(np.float32(1), exponents - 1 - self.mantissa))
 
     def rounded(self, values: Array) -> Array:
-        """To the nearest, with halves to even, and saturating."""
+        """Round values to this type: to the nearest, with ties to even, and saturating."""
         step = self.step(values)
         return np.asarray(np.clip(np.rint(values / step) * step, self.low, self.high), np.float32)
 
     def from_bytes(self, data: Array, count: int) -> Array:
-        """Integers come as int8 or uint8, and floats as float32."""
+        """Decode `count` elements. Integers come as int8 or uint8, and floats as float32."""
         if self.number is NumberType.BF16:
             return (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         codes, half = unpacked(data, self.bits)[:count], 1 << self.bits - 1

@@ -13,7 +13,7 @@ CODES = {name: code for code, name in ELEMENT_TYPES.items()}
 STANDARD_DOMAINS = ("", "ai.onnx")
 MICROSOFT = "com.microsoft"
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
-"""Those that name the type of a node's result."""
+"""The attributes that name the type of a node's result."""
 _Field = schema.AttributeProto
 _SHAPE_READERS = {"EyeLike", "RandomNormalLike", "RandomUniformLike", "Shape", "Size"}
 
@@ -45,7 +45,7 @@ def bodies(node: Node) -> list[schema.GraphProto]:
 
 
 def nested(nodes: Iterable[Node]) -> Iterator[Node]:
-    """Each of them, after all the nodes in its bodies."""
+    """The nodes and those of their subgraphs, each after all the nodes in its own."""
     for node in nodes:
         for body in bodies(node):
             yield from nested(body.node)

@@ -25,7 +25,7 @@ StoredProto = Tensor | schema.SparseTensorProto
 
 
 class Flattened:
-    """It changes the model that it is given."""
+    """A model's nodes and tensors under one set of names. It modifies the model that it is given."""
 
     def __init__(self, model: schema.ModelProto) -> None:
         self._model = model
@@ -36,7 +36,7 @@ class Flattened:
         self.tensors = self._initializers | self._constants
 
     def _nodes(self, nodes: Iterable[Node], names: Mapping[str, str]) -> list[Node]:
-        """`names` has the new names of the tensors that they can see."""
+        """Flatten the nodes of one graph. `names` has the new names of the tensors that they can see."""
         operators, flat = [], []
         for node in (each for each in nodes if each.output):
             if names:
@@ -67,7 +67,7 @@ class Flattened:
         fill(body, nodes, self._tensor_names)
 
     def _written_out(self, call: Node, shared: schema.FunctionProto) -> list[Node]:
-        """The node that gives the first result takes the name of the call."""
+        """Inline a call of a function. The node that gives the first result takes the name of the call."""
         function = schema.FunctionProto.FromString(shared.SerializeToString())
         known = {each.domain for each in self._model.opset_import}
         self._model.opset_import.extend(each for each in function.opset_import if each.domain not in known)

@@ -15,30 +15,33 @@ _FIRST_WITH_OUTPUT_DTYPE = 21
 
 @dataclass(frozen=True)
 class Coding:
-    """The tensor means (codes - zero) * scale. Both are names of tensors, and "" stands for 0 or for 1."""
+    """Quantization parameters: the tensor means (codes - zero) * scale.
+
+    `zero` and `scale` are names of tensors, and "" stands for 0 or for 1.
+    """
 
     scale: str
     zero: str = ""
     axis: int = 1
-    """Along which they vary, if they do."""
+    """The axis along which the parameters vary, if they do."""
     block: int = 0
-    """How many neighbours along that axis share them, if they vary along the other axes too."""
+    """The block size: how many neighbours along `axis` share parameters, if those vary along the other axes too."""
     domain: str = ""
     accumulator: bool = False
     """The result of an integer product, which the model itself multiplies by the scale."""
     places: tuple[int, int] = (1, 2)
-    """Those of the scale and the zero point among the operands of the node that names them."""
+    """The positions of the scale and the zero point among the operands of the node that names them."""
 
 
 @dataclass(frozen=True)
 class Recoder:
-    """Makes those nodes for a file with these element types and this operator set."""
+    """Makes the nodes that quantize and dequantize, for a file with these element types and this operator set."""
 
     types: Mapping[str, int]
     opset: int
 
     def quantizing(self, name: str, coding: Coding, real: str, result: str, find: Callable[[str], str]) -> list[Node]:
-        """From float32 to the codes of the tensor `name`. `find` tells where a scale or a zero point now is."""
+        """The nodes that quantize `real` to the codes of the tensor `name`. `find` gives a parameter's current name."""
         code, (nodes, scale) = self.code(name, coding), self._wide_scale(coding, result, find)
         if coding.accumulator or code == Tensor.INT32:
             return [
@@ -71,12 +74,18 @@ class Recoder:
         return found if found in NARROW_TYPES or coding.accumulator else Tensor.UINT8
 
     def _numbers(self, coding: Coding) -> dict[str, int]:
-        """Only where they differ from the defaults, as early operator sets have neither."""
+        """The `axis` and `block_size` attributes, where they differ from the defaults.
+
+        Early operator sets have neither.
+        """
         has_axis = coding.axis != 1 and (self.opset >= FIRST_WITH_AXIS or bool(coding.domain))
         return ({"axis": coding.axis} if has_axis else {}) | ({"block_size": coding.block} if coding.block else {})
 
     def _wide_scale(self, coding: Coding, result: str, find: Callable[[str], str]) -> tuple[list[Node], str]:
-        """A runtime fuses only the quantizers whose scale is stored, so one in float32 is not cast."""
+        """The nodes that cast a scale to float32, and its name then.
+
+        One that is float32 already is not cast, since a runtime fuses only the quantizers whose scale is stored.
+        """
         if self.types.get(coding.scale, Tensor.FLOAT) == Tensor.FLOAT:
             return [], find(coding.scale)
         return [make_node("Cast", [find(coding.scale)], f"{result}#scale", to=Tensor.FLOAT)], f"{result}#scale"

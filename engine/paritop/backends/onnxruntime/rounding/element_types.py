@@ -17,7 +17,7 @@ _FIXED: dict[str, int] = {
     **dict.fromkeys(("ConstantOfShape", "RandomNormal", "RandomUniform", "TfIdfVectorizer"), Tensor.FLOAT),
     **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"), Tensor.FLOAT),
 }
-"""Unless an attribute names another."""
+"""The operators whose result always has one type, unless an attribute names another."""
 _AS_OPERAND = {"CastLike": 1, "DequantizeLinear": 1, "OneHot": 2, "Where": 1}
 _LATER_RESULTS: dict[str, list[int]] = {
     "Dropout": [Tensor.BOOL],
@@ -31,7 +31,7 @@ _LATER_RESULTS: dict[str, list[int]] = {
 
 
 def element_types(file: OnnxFile, forms: Mapping[str, FloatForm]) -> dict[str, int]:
-    """0 stands for one that is not known."""
+    """The element type of each tensor, or 0 where it is not known."""
     ports = [*file.inputs.values(), *(value for body in file.bodies for value in body.input)]
     types = {value.name: value.type.tensor_type.elem_type for value in ports}
     types |= {name: (one if isinstance(one, Tensor) else one.values).data_type for name, one in file.tensors.items()}

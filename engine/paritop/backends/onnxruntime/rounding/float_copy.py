@@ -54,7 +54,10 @@ class FloatRewrite(Rewrite):
             self._nodes += self.source.recoder.dequantizing(coding, port.name, name, self._parameter)
 
     def _as_it_is(self, node: Node, results: list[str]) -> None:
-        """With real rounding before it, and real values after it. Bodies are in float32 even so."""
+        """Add a node unchanged, with its inputs rounded as in the file and its results converted to real values.
+
+        Its bodies are in float32 even so.
+        """
         source, has_bodies = self.source, bool(bodies(node))
         is_narrow = {name: source.types.get(name) in NARROW_FLOATS and not has_bodies for name in node.output}
         own = [

@@ -47,9 +47,9 @@ class Quantization:
         self.forms = {node.name: forms[node.name] for node in self.nodes if node.name in forms}
         """For each node that works on codes in a known way, by its name."""
         self.coded: dict[str, Coding] = {}
-        """What each quantized tensor means. Constants are not among them."""
+        """The quantization parameters of each quantized tensor. Constants are not among them."""
         self.exact: set[str] = set()
-        """Those that only hold the codes of constants, as the rows that are looked up in a table do."""
+        """The quantized tensors that only hold the codes of constants, as the rows that are looked up in a table do."""
         if self.forms:
             self._find_codings()
         self.unknown = {node.name for node in self.nodes if not self._is_understood(node)}
@@ -60,15 +60,15 @@ class Quantization:
 
     @cached_property
     def writers(self) -> dict[str, Node]:
-        """In bodies too."""
+        """The node that writes each tensor, in subgraphs too."""
         return {name: node for node in self.file.all_nodes for name in node.output if name}
 
     def family(self, node: Node) -> OpFamily:
-        """As far as its type tells."""
+        """A node's family, as far as its type tells."""
         return family_of(form.type if (form := self.forms.get(node.name)) else node.op_type)
 
     def operands(self, node: Node) -> list[str]:
-        """Those of the float operator that it stands for, so without scales and zero points."""
+        """The operands of the float operator that a node stands for, so without scales and zero points."""
         if form := self.forms.get(node.name):
             names = [each.name for each in form.operands]
             return names[: max(at for at, name in enumerate(names) if name) + 1]
@@ -118,7 +118,10 @@ class Quantization:
         return found | {name: grid for name, grid in others if grid}
 
     def _grid(self, name: str, coding: Coding, *alike: str) -> QuantizationGrid | None:
-        """`alike` are tensors of the same shape. A range for each channel needs one whose rank is declared."""
+        """A tensor's calibrated grid, if it has one.
+
+        `alike` are tensors of the same shape. A range for each channel needs one whose rank is declared.
+        """
         if coding.accumulator or coding.block or name in self.exact or not (given := self._parameters(coding)):
             return None
         (scale, zero), narrow = given, NARROW_TYPES[self.recoder.code(name, coding)]
@@ -160,7 +163,7 @@ class Quantization:
         return {node.output[1] for node in self.nodes if node.op_type == "DynamicQuantizeLinear"}
 
     def _find_codings(self) -> None:
-        """A tensor means what its writer says. If that says nothing, it means what its first reader takes it for."""
+        """Fill `coded`. A tensor gets the quantization parameters of its writer, or else those of its first reader."""
         movers = [(node, at) for node in self.nodes if node.name not in self.forms and (at := data_places(node))]
         for node in self.nodes:
             if (form := self.forms.get(node.name)) and form.result:
@@ -200,7 +203,7 @@ class Quantization:
         return next((each for each in found if self._broadcasts(each) and not each.accumulator), None)
 
     def _on_codes(self, node: Node, places: slice, coding: Coding) -> FloatForm:
-        """What pads with 0 or clips at 0 does so at the code 0, whatever that means."""
+        """The float form of a node that works on codes. One that pads with 0 or clips at 0 does so at the code 0."""
         kind, names = node.op_type, list(node.input)
         if kind == "Relu" or (kind == "Pad" and not operand(node, 2)):
             code, nought = self.recoder.code(node.output[0], coding), f"{node.output[0]}#nought"
@@ -247,7 +250,10 @@ class Quantization:
         return dequantized(found, read.coding, self.stored) if found and read.coding else found
 
     def _name_constants(self) -> None:
-        """Codes keep their name once decoded, unless another node reads them as they are or with other parameters."""
+        """Name the decoded constants.
+
+        Codes keep their name once decoded, unless another node reads them as they are or with other parameters.
+        """
         ends = [*self.file.outputs, *(value.name for body in self.file.bodies for value in body.output)]
         self.constants |= {name: self.stored[name] for name in ends if name in self.stored}
         for node in self.nodes:
@@ -272,10 +278,10 @@ class Quantization:
 
 
 def _has_value(node: Node) -> bool:
-    """Its attribute acts as an operand."""
+    """Whether it is a ConstantOfShape with a value, which counts as an operand."""
     return node.op_type == "ConstantOfShape" and bool(node.attribute)
 
 
 def data_places(node: Node) -> slice | None:
-    """Those of the operands whose elements it only picks or moves, if that is all that it does."""
+    """The positions of the operands whose elements a node only picks or moves, if that is all that it does."""
     return _PASS_CODES_ON.get(node.op_type, _FIRST if family_of(node.op_type) is OpFamily.MOVE else None)

@@ -49,9 +49,9 @@ _NF4 = np.array([
 class Operand(NamedTuple):
     name: str
     coding: Coding | None = None
-    """How the operator reads it, if that is as codes."""
+    """The quantization parameters with which the operator reads it, if it reads codes."""
     decode: Callable[[_StoredTensors], Stored | None] | None = None
-    """For a constant that no coding describes. It gives None if something that it needs is not stored."""
+    """Decodes a constant that no `Coding` describes. It gives None if something that it needs is not stored."""
     transposed: bool = False
     """The float operator takes this constant with its last two axes swapped."""
     bias_step: Callable[[_StoredTensors], Array] | None = None
@@ -61,18 +61,18 @@ class Operand(NamedTuple):
 @dataclass(frozen=True)
 class FloatForm:
     type: str
-    """A third operand of "MatMul" is a bias."""
+    """The float operator's type. A third operand of "MatMul" is a bias."""
     operands: list[Operand]
     result: Coding | None = None
-    """That of its first output."""
+    """The quantization parameters of its first output."""
     attributes: dict[str, int] = field(default_factory=dict)
-    """Besides the node's own, or in place of them."""
+    """Attributes that add to the node's own, or replace them."""
     keeps_attributes: bool = True
     domain: str = ""
     kind: str = ""
     """`Op.kind`, if the type does not tell it."""
     rounds_input_to: NumberType = NumberType.FP32
-    """What it does by itself to an input that it takes as floats."""
+    """The type to which the operator itself rounds an input that it takes as floats."""
     channels_last: bool = False
 
     def node(self, quantized: Node) -> Node:
@@ -99,7 +99,7 @@ class _Links:
 
     @cached_property
     def readers(self) -> dict[tuple[str, str], Node]:
-        """A reader of each type."""
+        """By tensor and operator type, one node of that type that reads the tensor."""
         return {(name, node.op_type): node for node in self.file.all_nodes for name in node.input}
 
 
@@ -116,17 +116,17 @@ class _Site:
         return [Operand(self.name(at)) for at in places]
 
     def coding(self, scale: int, zero: int | None = None, axis: int = 1) -> Coding:
-        """The zero point follows the scale, unless it is said to be elsewhere."""
+        """The `Coding` whose scale is at this position. The zero point follows it, unless another position is given."""
         zero = scale + 1 if zero is None else zero
         return Coding(self.name(scale), self.name(zero), axis, places=(scale, zero))
 
     def coded(self, at: int, scale: int | None = None, zero: int | None = None, axis: int = -1) -> Operand:
-        """The scale follows the codes, unless it is said to be elsewhere."""
+        """The quantized operand at this position. Its scale follows it, unless another position is given."""
         name = self.name(at)
         return Operand(name, self.coding(at + 1 if scale is None else scale, zero, axis) if name else None)
 
     def bias(self, at: int, factor: float = 1.0) -> Operand:
-        """The kernel adds it to its sums, so its scale is that of the input times that of the weights."""
+        """The bias operand. The kernel adds it to its sums, so its scale is the input's times the weights'."""
         if not (name := self.name(at)):
             return Operand("")
         return Operand(name, decode=partial(_bias, self, at, factor), bias_step=partial(_bias_step, self, factor))
@@ -153,7 +153,7 @@ def _bias(n: _Site, at: int, factor: float, stored: _StoredTensors) -> Stored | 
 
 
 def _in_blocks(n: _Site, stored: _StoredTensors) -> Stored | None:
-    """MatMulNBits keeps each row in blocks, with a scale for each. GPTQ may say which block each column is in."""
+    """Decode the weights of MatMulNBits: each row is in blocks with a scale each. GPTQ may give each column's block."""
     rows, columns, bits = n.given["N"], n.given["K"], n.given.get("bits", 4)
     data, scales, zeros, groups = parts = [stored.get(n.name(at)) for at in (1, 2, 3, 4)]
     if any(n.name(at) and not each for at, each in enumerate(parts, 1)) or not (data and scales):
@@ -174,7 +174,7 @@ def _in_blocks(n: _Site, stored: _StoredTensors) -> Stored | None:
 
 
 def _from_table(n: _Site, stored: _StoredTensors) -> Stored | None:
-    """MatMulBnb4 has the high half of each byte first, and its blocks run on from row to row."""
+    """Decode the weights of MatMulBnb4. The high half of each byte is first, and blocks run on from row to row."""
     data, peaks, shape = stored.get(n.name(1)), stored.get(n.name(2)), (n.given["N"], n.given["K"])
     if not (data and peaks):
         return None
@@ -192,7 +192,7 @@ def _from_table(n: _Site, stored: _StoredTensors) -> Stored | None:
 
 
 def _table_in_blocks(n: _Site, stored: _StoredTensors) -> Stored | None:
-    """GatherBlockQuantized takes 4-bit types, or else bytes that hold several codes along the last axis."""
+    """Decode the table of GatherBlockQuantized: 4-bit types, or bytes that hold several codes along the last axis."""
     coding = Coding(n.name(2), n.name(3), n.given.get("quantize_axis", 1), n.given.get("block_size", 128))
     data, scales, zeros = (stored.get(n.name(at)) for at in (0, 2, 3))
     if not (data and scales) or (coding.zero and not zeros) or data.code not in NARROW_TYPES:
@@ -229,13 +229,16 @@ def _unary(kind: str, n: _Site) -> FloatForm:
 
 
 def _softmax(n: _Site) -> FloatForm | None:
-    """Its meaning changed with operator set 13, and the float one has that of the model's."""
+    """The float form of a quantized softmax. None if it and the model lie on different sides of operator set 13.
+
+    Softmax changed its meaning there.
+    """
     is_alike = (n.given.get("opset", 13) < 13) == (n.links.file.opset < 13)
     return replace(_unary("Softmax", n), attributes={"axis": n.given.get("axis", -1)}) if is_alike else None
 
 
 def _lstm(n: _Site) -> FloatForm:
-    """Its kernels have a scale for each direction, or for each direction and column."""
+    """The float form of a quantized LSTM, whose kernels have a scale per direction, or per direction and column."""
     axes = [0 if len(n.dims(n.name(scale))) == 1 else -1 for scale in (8, 10)]
     kernels = [n.coded(1, 8, axis=axes[0]), n.coded(2, 10, axis=axes[1])]
     operands = [*n.plain(0), *(each._replace(transposed=True) for each in kernels), *n.plain(3, 4, 5, 6, 7)]
@@ -252,7 +255,7 @@ def _rescaling(product: Node, links: _Links) -> tuple[Node, Node, Coding] | None
 
 
 def _integer_product(kind: str, n: _Site) -> FloatForm | None:
-    """It has no scales of its own. They are the two factors of what its sums are multiplied by."""
+    """The float form of an integer product. It names no scales: they are the two factors that rescale its sums."""
     after = _rescaling(n.node, n.links)
     both = n.links.writers.get(after[2].scale) if after else None
     if not after or not both or both.op_type != "Mul":
@@ -320,7 +323,7 @@ _FORMS: dict[str, Callable[[_Site], FloatForm | None]] = {
 
 
 def float_forms(file: OnnxFile) -> dict[str, FloatForm]:
-    """Those of the file's quantized nodes, by the nodes' names."""
+    """The float form of each of the file's quantized nodes, by the node's name."""
     links, found = _Links(file), {}
     for node in file.all_nodes:
         entry = _FORMS.get(node.op_type)

@@ -33,7 +33,10 @@ _FIRST_WITH_LIMITS_AS_OPERANDS = 11
 
 
 class Rewrite(ABC):
-    """A tensor of the file can be there twice: with its real values in float32, and as the file stores it."""
+    """The base of both rewrites.
+
+    A tensor can exist twice: with its real values in float32, and as the file stores it.
+    """
 
     def __init__(self, source: Quantization, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> None:
         self.source, self.constants, self.clips = source, constants, clips
@@ -41,7 +44,7 @@ class Rewrite(ABC):
         self._tensors: dict[str, StoredProto] = {}
         self._supplied: dict[str, SuppliedConstant] = {}
         self._nodes: list[Node] = []
-        """Those of the graph or the body that is being written."""
+        """The nodes of the graph or the body that is being written."""
         self.operators: dict[str, Node] = {}
         """The float operator that each node has become, by its name, with a bias among its operands."""
 
@@ -55,7 +58,7 @@ class Rewrite(ABC):
 
     @abstractmethod
     def _constant(self, read: Operand, reader: Node) -> str:
-        """The same for a constant."""
+        """The tensor in which a float operator finds the real values of a constant."""
 
     @abstractmethod
     def _as_stored(self, name: str) -> str:
@@ -66,7 +69,7 @@ class Rewrite(ABC):
         """Take in an input of a float operator's body. Its narrow floats are float32 by now."""
 
     def values(self, constant: str) -> Array:
-        """They may be a view of a file, in the type that they have there."""
+        """A constant's real values. They may be a view of a file, in the type that they have there."""
         return self.constants[constant] if constant in self.constants else self.source.constants[constant].values()
 
     def _operate(self, node: Node, results: list[str]) -> None:
@@ -78,7 +81,7 @@ class Rewrite(ABC):
             self.operators[node.name] = self._nodes[-1]
 
     def _add(self, node: Node, operands: list[str], results: list[str]) -> None:
-        """The same operator, with float32 wherever it names a narrower float."""
+        """Add a copy of an operator, with float32 wherever it names a narrower float."""
         copy = rewired(node, operands, results)
         retype(copy, NARROW_FLOATS, Tensor.FLOAT)
         if node.op_type == "ConstantOfShape" and (name := self.source.operands(node)[-1]) != node.input[0]:
@@ -88,7 +91,10 @@ class Rewrite(ABC):
         self._nodes.append(copy)
 
     def _write_body(self, body: schema.GraphProto, owner: Node | None) -> None:
-        """Codes cross its edge as codes. So does everything as it is stored, without an `owner` that is in float."""
+        """Rewrite a subgraph in place.
+
+        Quantized tensors enter and leave it as codes. Without an `owner` that is in float, all tensors do so as stored.
+        """
         outer, self._nodes = self._nodes, []
         for value in body.input if owner else ():
             self._enter(value)

@@ -40,7 +40,7 @@ class Stored:
 
 
 def stored_tensors(file: OnnxFile, types: Mapping[str, int]) -> dict[str, Stored]:
-    """Those of the file, and the result of each node that only decodes one."""
+    """The file's stored tensors, and the result of each node that only decodes one."""
     found = {name: each for name, tensor in file.tensors.items() if (each := plain(file, tensor))}
     if is_ort(file.mapped.path):
         found |= _widened(found)
@@ -51,7 +51,7 @@ def stored_tensors(file: OnnxFile, types: Mapping[str, int]) -> dict[str, Stored
 
 
 def plain(file: OnnxFile, tensor: StoredProto) -> Stored | None:
-    """None if it holds no numbers that can be read."""
+    """A stored tensor as it is. None if it holds no numbers that can be read."""
     code = (tensor if isinstance(tensor, Tensor) else tensor.values).data_type
     if code not in ELEMENT_TYPES and code not in NARROW_TYPES:
         return None
@@ -59,7 +59,7 @@ def plain(file: OnnxFile, tensor: StoredProto) -> Stored | None:
 
 
 def _widened(stored: Mapping[str, Stored]) -> dict[str, Stored]:
-    """Those that were fp16 until ONNX Runtime's optimiser widened them for the CPU. Only their values still tell.
+    """The tensors that were fp16 until ONNX Runtime's optimiser widened them for the CPU, judged by their values.
 
     Masks and round numbers fit fp16 too, so some weights must have fractions that use the last of its bits.
     """
@@ -82,13 +82,13 @@ def _widened(stored: Mapping[str, Stored]) -> dict[str, Stored]:
 
 
 def linear_coding(node: Node) -> Coding:
-    """That of a QuantizeLinear or a DequantizeLinear."""
+    """The quantization parameters of a QuantizeLinear or a DequantizeLinear."""
     given = settings(node)
     return Coding(operand(node, 1), operand(node, 2), given.get("axis", 1), given.get("block_size", 0), node.domain)
 
 
 def dequantized(codes: Stored, coding: Coding, stored: Mapping[str, Stored]) -> Stored | None:
-    """None unless the scale and the zero point are stored too."""
+    """The constant that stored codes stand for. None unless the scale and the zero point are stored too."""
     narrow, scale, zero = NARROW_TYPES.get(codes.code), stored.get(coding.scale), stored.get(coding.zero)
     if not narrow or not scale or (coding.zero and not zero):
         return None
@@ -106,12 +106,15 @@ def dequantized(codes: Stored, coding: Coding, stored: Mapping[str, Stored]) -> 
 
 
 def gaps_in_blocks(codes: Array, highest: float) -> Array:
-    """A symmetric block puts its peak on the lowest code, so the highest stands for up to a whole step more."""
+    """The gap to allow around each code of a block: 2 steps for the highest code, and 1 for the others.
+
+    A symmetric block puts its peak on the lowest code, so the highest stands for up to a whole step more.
+    """
     return np.where(codes == highest, np.float32(2), np.float32(1))
 
 
 def scaled(codes: Array, zeros: Array | None, steps: Array, gaps: Array, scale_type: NumberType) -> DecodedConstant:
-    """`gaps` are those between neighbouring codes."""
+    """Dequantize codes, with the bound on their rounding error. `gaps` are those between neighbouring codes."""
     values = codes.astype(np.float32)
     if zeros is not None:
         values -= zeros

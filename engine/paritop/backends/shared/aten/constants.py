@@ -22,7 +22,10 @@ def number_type(dtype: str) -> NumberType:
 
 
 class AtenConstants:
-    """`read` returns a tensor that the file stores. A buffer that changes counts as one, with its first value."""
+    """Decodes the constants of an ATen program.
+
+    `read` returns a tensor that the file stores. A buffer that changes counts as one, with its first value.
+    """
 
     def __init__(self, program: AtenProgram, read: Callable[[str], Array]) -> None:
         self._program, self._read = program, read
@@ -30,7 +33,7 @@ class AtenConstants:
         self.types = {name: number_type(each.dtype) for name, each in stored.items()}
         """What each constant was rounded to, decoded ones included."""
         self.decoders: dict[str, AtenCall] = {}
-        """By the constant that each writes."""
+        """The call that decodes each constant, by the constant's name."""
         for call in program.all_calls:
             if found := self._decoded_type(call):
                 self.types[call.outputs[0]], self.decoders[call.outputs[0]] = found, call

@@ -29,7 +29,7 @@ Clips = Mapping[str, tuple[float, float]]
 
 @dataclass(frozen=True)
 class AtenEdits:
-    """By the program's own names. The calls that decode `constants` are not to be run."""
+    """The edits that make a float copy, by the program's own names. The calls that decode `constants` must not run."""
 
     dtypes: dict[str, str] = field(default_factory=dict)
     """The tensors that get another type."""
@@ -69,7 +69,7 @@ def float_edits(reader: AtenGraphReader, constants: Tensors, clips: Clips) -> At
 
 
 def float64_edits(reader: AtenGraphReader, edits: AtenEdits | None) -> AtenEdits:
-    """Those that make the file, or the copy with these edits, compute in float64."""
+    """The edits that make the file, or the copy with these edits, compute in float64."""
     rounding, tensors = reader.rounding, reader.program.tensors
     floats = (name for name, each in tensors.items() if "float" in each.dtype and not each.is_opaque)
     base = edits or AtenEdits()

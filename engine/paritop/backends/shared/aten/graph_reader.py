@@ -20,7 +20,7 @@ from paritop.core.tensors import Array, QuantizationGrid, Tensors
 
 
 class AtenGraphReader:
-    """`read` returns a tensor that the file stores."""
+    """Builds the `Graph` of an ATen program. `read` returns a tensor that the file stores."""
 
     def __init__(self, program: AtenProgram, read: Callable[[str], Array]) -> None:
         self.program, self.rounding = program, AtenRounding(program, read)
@@ -35,7 +35,10 @@ class AtenGraphReader:
         return signature_of(self.graph, name, self.program.inputs, [spec for _, spec in self.program.outputs])
 
     def precision(self) -> Precision:
-        """A delegate counts as one operator with one weight, and as float32 if its inside cannot be read."""
+        """The program's precision.
+
+        A delegate counts as one operator with one weight, and as float32 if it is opaque.
+        """
         ops, constants = [], dict(self.graph.constants)
         for op in self.graph.ops:
             if op.delegate:

@@ -19,7 +19,7 @@ from paritop.core.tensors import Array, Tensors
 
 
 class AtenInspector(BaseInspector):
-    """With `edits`, it is the float copy."""
+    """The inspector of an ATen program, or with `edits` of its float copy."""
 
     def __init__(self, reader: AtenGraphReader, edits: AtenEdits | None) -> None:
         self._reader, self._edits = reader, edits
@@ -33,7 +33,7 @@ class AtenInspector(BaseInspector):
 
     @abstractmethod
     def _evaluate(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
-        """By the program's own names, and with values as they are stored. Those that need no inputs get none."""
+        """Compute tensors by the program's own names, with values as they are stored. Constant ones get no inputs."""
 
     @abstractmethod
     def _edited(self, edits: AtenEdits) -> "AtenInspector": ...

@@ -75,7 +75,7 @@ def is_scaled(call: AtenCall) -> bool:
 
 
 def family(call: AtenCall, program: AtenProgram, fixed: Container[str] = ()) -> OpFamily:
-    """`fixed` holds the tensors that are the same in every run."""
+    """The family of a call. `fixed` holds the tensors that are the same in every run."""
     name, given = common_name(call), call.arguments
     if name == "Gather" and call.tensor("self") in fixed:
         return OpFamily.LOOKUP

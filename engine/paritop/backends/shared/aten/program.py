@@ -51,7 +51,7 @@ class AtenCall:
     delegate: str = ""
     """The backend that runs it, if it is a stretch that was handed to one."""
     inner_types: DelegateTypes | None = None
-    """Those of a delegate whose inside can be read."""
+    """The types inside the delegate, if its inside can be read."""
 
     @cached_property
     def operator(self) -> str:
@@ -101,7 +101,7 @@ class AtenProgram:
         return self.tensors[tensor].shape if tensor in self.tensors else ()
 
     def numbers(self, value: Any) -> list[int | float]:
-        """Those that an argument holds, be it a number, a list or a small constant."""
+        """The numbers that an argument holds, be it a number, a list or a small constant."""
         if isinstance(value, dict):
             return list(self.tensors[value["tensor"]].values) if value["tensor"] in self.tensors else []
         if isinstance(value, list):

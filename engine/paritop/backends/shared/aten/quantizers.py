@@ -60,7 +60,7 @@ class AtenQuantizer:
 
     @property
     def type(self) -> NumberType:
-        """Quantizers that avoid saturation use 7 bits of an int8."""
+        """The type of its integers. 7 bits count as int8, since quantizers use that many to avoid saturation."""
         levels = self.high - self.low + 1
         if levels < 2**7 - 1:
             return NumberType.INT4

@@ -23,7 +23,7 @@ class AtenRounding:
             for call in program.all_calls
             if call.outputs[0] not in self.constants.decoders and not call.operator.startswith("assert_")
         ]
-        """Those that neither decode a constant nor only check something."""
+        """The calls that neither decode a constant nor only assert something."""
         self.fixed = set(filter(self.constants.is_fixed, self.constants.types))
         """The tensors that are the same in every run."""
         for call in self.calls:
@@ -31,11 +31,14 @@ class AtenRounding:
                 self.fixed.update(call.outputs)
         self.quantizers = {call.name: found for call in self.calls if (found := self._quantizer(call))}
         self.integers: dict[str, AtenQuantizer] = {}
-        """The tensors that hold quantized integers, with what gives those their meaning."""
+        """The tensors that hold quantized integers, each with its quantization parameters."""
         self._find_integers()
 
     def _quantizer(self, call: AtenCall) -> AtenQuantizer | None:
-        """None also for stored integers that are not read directly, and for computed scales that do not broadcast."""
+        """The quantization parameters of a call, or None if it does not quantize or dequantize.
+
+        Also None for stored integers that are not read directly, and for computed scales that do not broadcast.
+        """
         found = quantizer_of(call, self.program)
         if not found:
             return None
@@ -54,7 +57,10 @@ class AtenRounding:
         return found if all(set(each) <= {1} or (fits and each == counts) for each in padded) else None
 
     def _find_integers(self) -> None:
-        """They mean what they were written as. Where no quantizer wrote them, they mean what they are read as."""
+        """Fill `integers`.
+
+        A tensor gets the parameters of the quantizer that writes it, or else of one that reads it.
+        """
         for kind, calls in (("quantize", self.calls), ("dequantize", self.calls[::-1])):
             for call in calls if self.quantizers else ():
                 found, moved = self.quantizers.get(call.name), self._moved(call)

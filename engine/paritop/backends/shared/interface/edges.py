@@ -25,7 +25,7 @@ _SIZED_BY_VALUES = {"constantofshape", "fill", "loop", "loopcond", "onehot", "ra
 _SIZED_BY_LATER_OPERANDS = {"broadcast", "broadcastto", "expand", "pad", "resize", "tile"}
 _CONDITION_PLACE = {"if": 0, "switch": 1}
 _LONG_STEP = 128
-"""Ordinary sizes pass any shorter step of a rounded size or position."""
+"""The least step of a rounded size or position that counts as a threshold. Ordinary sizes pass any shorter one."""
 _MAX_NUMBER = 2.0**53
 _MAX_SIZE = 1 << 20
 
@@ -55,7 +55,7 @@ def _points(flow: DataFlow, op: Op) -> Iterable[float]:
 
 
 def _is_clip(op: Op) -> bool:
-    """TensorFlow's Max and Min reduce an axis, which their constant names, and ONNX's take two operands."""
+    """Whether an operator clips. ONNX's Max and Min do, but TensorFlow's reduce an axis that their constant names."""
     return op.kind in _CLIPS and op.family not in (OpFamily.REDUCE, OpFamily.RANK)
 
 
@@ -77,7 +77,7 @@ def is_selector(flow: DataFlow, users: Sequence[Op]) -> bool:
 
 
 def is_length(flow: DataFlow, users: Sequence[Op]) -> bool:
-    """Whether an input is put in order with more than one constant number."""
+    """Whether an input is compared by order with more than one constant, as a length is with positions."""
     return any(op.kind in COMPARISONS - EQUALITIES and len(flow.numbers(op)) != 1 for op in users)
 
 
@@ -109,7 +109,11 @@ def cuts(flow: DataFlow, ops: Iterable[Op]) -> tuple[int, ...]:
 def size_thresholds(
     flow: DataFlow, ops: Iterable[Op], varying: set[str], contents: set[str], windows: Windows
 ) -> tuple[SizeThreshold, ...]:
-    """`varying` depend on the inputs' values, and `contents` on those of inputs that are no positions or masks."""
+    """The numbers that the graph compares sizes or positions with.
+
+    `varying` are the tensors that depend on the inputs' values, and `contents` those that depend on inputs that are no
+    positions or masks.
+    """
     found: list[SizeThreshold] = []
     lines: dict[str, tuple[float, float]] = {}  # The factor and the offset that each has been given so far.
     for op in ops:
@@ -154,7 +158,7 @@ def _sizes(numbers: Iterable[float]) -> Iterator[int]:
 
 
 def largest_clip(flow: DataFlow, ops: Iterable[Op], varying: set[str]) -> float:
-    """It is 0 if no value is clipped or compared with a float, or only with zero as in a ReLU."""
+    """The largest magnitude at which a value is clipped or compared with a float. 0 if there is none but zero."""
     limits = [0.0]
     for op in (each for each in ops if not varying.isdisjoint(each.operands)):
         if _is_clip(op):
@@ -165,7 +169,7 @@ def largest_clip(flow: DataFlow, ops: Iterable[Op], varying: set[str]) -> float:
 
 
 def branches(flow: DataFlow, ops: Iterable[Op], inputs: Sequence[str], varying: Collection[str]) -> tuple[Branch, ...]:
-    """Those that an input's values decide. One that a shape decides is reached by other sizes."""
+    """The branches whose condition depends on an input's values. One that a shape decides is reached by other sizes."""
     found = {
         op.operands[place]: op
         for op in ops

@@ -8,14 +8,14 @@ from paritop.core.graph import Graph, Op, OpFamily
 
 QUANTIZERS = ("quantize", "dequantize", "fakequantize")
 Codings = Mapping[str, tuple[float, float]]
-"""For results of quantizers that hold other values than their grids say, the factor and the offset that give those."""
+"""The factor and the offset to the actual values, for results of quantizers that hold others than their grids say."""
 _LIMITS = ("min", "max", "starts", "ends")
 _COLOURS = 4
 """A constant with at most one value for each colour scales or shifts all elements by about as much."""
 
 
 class DataFlow:
-    """All the operators of a graph, those of its bodies too."""
+    """Follows values through all the operators of a graph, including those of its subgraphs."""
 
     def __init__(self, graph: Graph, codings: Codings | None = None) -> None:
         self.codings = codings or {}
@@ -90,5 +90,5 @@ class DataFlow:
         return seen
 
     def keeps_alive(self, op: Op) -> bool:
-        """Exporters drop an input that nothing reads, so people multiply it by zero and add that to an output."""
+        """Whether it multiplies by zero, which is how people keep an input that an exporter would drop."""
         return op.kind == "mul" and self.numbers(op) == [0]

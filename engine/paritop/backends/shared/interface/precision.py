@@ -19,7 +19,7 @@ _CALIBRATED = {NumberType.INT8: Precision.INT8, NumberType.FP8: Precision.FLOAT8
 
 
 def precision_of(graph: Graph, outputs: Iterable[str]) -> Precision:
-    """What nothing reads rounds nothing, so only what leads to these outputs or to the state counts."""
+    """A graph's precision. Only the operators that lead to these outputs or to the state count."""
     writers = {name: op for op in graph.ops for name in op.outputs}
     ends = [*outputs, *(stored for stored, _ in graph.state)]
     ends += [name for op in graph.bodies for name in op.operands]

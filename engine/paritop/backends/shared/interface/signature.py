@@ -51,7 +51,7 @@ def signature_of(
 
 
 def _may_hold_positions(flow: DataFlow, spec: TensorSpec) -> bool:
-    """It is a row of integers of any length, and looks nothing up."""
+    """Whether an input may be position ids: integers of any length that index no table."""
     if spec.dtype.startswith("float") or spec.quantized or not spec.shape or isinstance(spec.shape[-1], int):
         return False
     reached = flow.downstream([spec.name], values_only=True)
@@ -59,7 +59,7 @@ def _may_hold_positions(flow: DataFlow, spec: TensorSpec) -> bool:
 
 
 def _has_attention(flow: DataFlow, ops: Sequence[Op]) -> bool:
-    """It is fused, or else a product follows a softmax."""
+    """Whether the graph has attention: a fused operator, or a matrix product after a softmax."""
     weights = [name for op in ops if op.family is OpFamily.SOFTMAX for name in op.outputs]
     after = flow.downstream(weights, values_only=True)
     return any(
@@ -102,7 +102,7 @@ def _standardises_unit_range(flow: DataFlow, start: str) -> bool:
 
 
 def _calibrated_span(flow: DataFlow, start: str) -> tuple[float, float] | None:
-    """Quantizers may leave an input's own scaling in float, and put their first range behind it."""
+    """The first calibrated range after an input, in the input's units. Quantizers may leave its scaling in float."""
     for tensor, factor, offset in _first_steps(flow, start):
         if grid := flow.graph.grids.get(tensor):
             low, high = sorted((end - offset) / factor for end in grid.span)

@@ -9,7 +9,7 @@ from paritop.core.graph import Op, OpFamily
 from paritop.core.signature import WindowSizes
 
 _REMAINDERS = 3
-"""Of a long stride only the first few are tried. Any one of them tells rounding up from rounding down."""
+"""How many remainders of a stride to try. Any one of them tells rounding up from rounding down."""
 _USUAL_UPSAMPLING = 2
 
 
@@ -30,7 +30,10 @@ class Windows:
 
     @classmethod
     def of(cls, ops: Sequence[Op], varying: set[str]) -> "Windows":
-        """`varying` are the tensors that depend on the inputs' values."""
+        """Follow the spatial axes through the operators.
+
+        `varying` are the tensors that depend on the inputs' values.
+        """
         found = cls()
         for op in ops:
             read = [name for name in op.inputs if name in varying] or op.operands
@@ -48,7 +51,7 @@ class Windows:
         return max((axis.stride for name in op.operands for axis in self._axes.get(name, ())), default=1)
 
     def _through(self, op: Op, axis: _Axis, end: int) -> _Axis:
-        """`end` picks the first or the last of the spatial axes."""
+        """An axis after this operator. `end` picks the first or the last of the spatial axes."""
         kernel, stride, dilation = (_whole(op, key, end) for key in ("kernel", "strides", "dilations"))
         padding = op.attributes.get("padding")
         sides = (

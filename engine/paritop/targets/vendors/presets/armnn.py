@@ -63,7 +63,10 @@ class ExecuteNetwork(VendorProgram):
         return LogSummary(version[1] if version else "", float(time[1]) if time else None, notes)
 
     def unwrap(self, files: Mapping[str, bytes], outputs: Sequence[TensorFile]) -> Mapping[str, bytes]:
-        """Later releases fill the files in the order of the names, whatever was asked. Each starts with its name."""
+        """Match each file to its output by the name that it starts with, and strip that name.
+
+        Later releases fill the files in the order of the names, whatever was asked.
+        """
         labelled = {}
         for data in files.values():
             label, _, values = data.rpartition(b": ")

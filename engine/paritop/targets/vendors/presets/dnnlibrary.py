@@ -48,7 +48,7 @@ class DnnLibrary(VendorProgram):
                 raise UnavailableError(f"onnx2daq takes only fixed sizes. Export the model with them for {spec.name}")
 
     def gather(self, folder: Path, scratch: Path) -> PlaceholderValues:
-        """onnx2daq gets a clean copy of the table: it misreads a byte order mark, CRLF and blank lines."""
+        """Write a clean copy of the table for onnx2daq, which misreads a byte order mark, CRLF and blank lines."""
         if not self.rule.table:
             return {}
         path = folder / tidy_name(folder, self.rule.table)
@@ -73,7 +73,7 @@ class DnnLibrary(VendorProgram):
         return {"table": [str(scratch / "table.txt")]}
 
     def storage(self, spec: TensorSpec, is_input: bool) -> TensorRule:
-        """The program only casts to and from uint8, so the table's scale and zero point are applied here."""
+        """A tensor's type and quantization, from the table. The program only casts, so paritop applies the scale."""
         if spec.name not in self._entries or (spec.name in self._dequantized and not is_input):
             return TensorRule(dtype="float32")
         number, fields = self._entries[spec.name]

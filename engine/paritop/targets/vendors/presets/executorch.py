@@ -42,7 +42,7 @@ class ExecutorRunner(VendorProgram):
         return FileBundle(model.digest, {**FileBundle.of_model(model).files, **_weights(model)})
 
     def storage(self, spec: TensorSpec, is_input: bool) -> TensorRule:
-        """It copies a tensor's memory as it is, and numbers its files by all outputs, tensors or not."""
+        """The program copies a tensor's memory as it is, and numbers its files by all outputs, tensors or not."""
         axes = ascii_letters[: len(spec.memory_order)]
         return TensorRule(
             layout=(axes, "".join(axes[axis] for axis in spec.memory_order)) if axes else None,
@@ -50,7 +50,7 @@ class ExecutorRunner(VendorProgram):
         )
 
     def other_inputs(self, signature: Signature) -> Mapping[str, bytes]:
-        """It wants a file for every input, even one that is None."""
+        """A file for each input that is no tensor, since the program wants one even for None."""
         files = {}
         for place, value in signature.fixed_arguments:
             if (packing := _PACKED_AS.get(type(value))) is None:

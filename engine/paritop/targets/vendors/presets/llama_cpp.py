@@ -32,7 +32,7 @@ class LlamaResults(VendorProgram):
 
     @property
     def precision(self) -> Precision:
-        """That of its cache, unless it is finer than the default."""
+        """The precision of its key-value cache, but no finer than the default, fp16."""
         caches = self._values("-ctk", "-ctv", "--cache-type-k", "--cache-type-v")
         rounded = Precision.DYNAMIC if any("q" in each for each in caches) else Precision.BF16
         return Precision.FP16 if {*caches} <= {"f16", "f32"} else rounded
@@ -43,7 +43,7 @@ class LlamaResults(VendorProgram):
         super().admit(model)
 
     async def bundle(self, model: Model, scratch: Path) -> FileBundle:
-        """It takes text, so it gets a copy with a tokenizer that has one character for each id."""
+        """A copy of the model whose tokenizer has one character for each id, since the program only takes text."""
         copy, own = scratch / model.path.name, FileBundle.of_model(model)
         step = (sys.executable, "-P", "-m", "paritop.backends.llama_cpp.numbered", model.path, copy, _FIRST_CHARACTER)
         written, log = await run_on_host(*map(str, step), timeout=timeout_for(model.size))
@@ -72,7 +72,7 @@ def wanted_ends(tokens: Array, rows: int, vocabulary: int) -> tuple[int, int]:
 
 
 def read_logits(ends: bytes, tokens: Array, rows: int, vocabulary: int) -> Array:
-    """From those two parts. The file must show that it took just these tokens."""
+    """Read the logits from the two ends of the output file, and check that it was run on exactly these tokens."""
     head, tail = ends[: -(size := wanted_ends(tokens, rows, vocabulary)[1])], ends[-size:]
     shown = (
         b"tokens" + struct.pack("<IqI", 1, len(tokens), _INT32),
