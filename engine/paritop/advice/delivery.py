@@ -35,7 +35,7 @@ def free_name(conversion: Path, kind: Format) -> Path:
 
 
 def place_for(asked: Path, conversion: Path, kind: Format) -> Path:
-    """The name of an exporter's folder stands for a model in it."""
+    """The path to write to. If `asked` is named like an exporter's folder, the model goes inside it."""
     return asked / conversion.name if kind.is_folder_name(asked.name) else asked
 
 

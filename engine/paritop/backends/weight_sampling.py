@@ -11,18 +11,21 @@ from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.weight_sample import SHORTEST, WeightSample, first_lines
 
 _MOST_DECODED = 1 << 25
-"""A constant is decoded whole, and the first verdict waits for it."""
+"""The most weights that are decoded for a sample. Each constant is decoded whole, and the first verdict waits."""
 
 
 @runtime_checkable
 class SamplingBackend(Protocol):
-    """What the backend of a format with no graph does itself."""
+    """A backend that samples weights itself, for a format with no graph."""
 
     def sample_weights(self, path: Path) -> WeightSample: ...
 
 
 def sample_weights(backend: Backend, path: Path, signature: str) -> WeightSample:
-    """The smallest constants come first, and of equals the last, which a fine-tune is likeliest to have changed."""
+    """Sample a model's weights.
+
+    The smallest constants come first, and of equals the last, which a fine-tune is likeliest to have changed.
+    """
     if isinstance(backend, SamplingBackend):
         return backend.sample_weights(path)
     inspector = backend.inspect(path, signature, RuntimeOptions(optimise=False))

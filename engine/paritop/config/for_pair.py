@@ -18,10 +18,10 @@ Level = TypeVar("Level", bound=SharedOptions)
 
 
 def config_for_pair(here: Path, source: str, converted: str, origins: Sequence[str] = ()) -> tuple[Config, str]:
-    """Also returns the path of the file that it comes from, or nothing. All paths are then from `here`.
+    """The configuration for one pair, with its paths from `here`, and the path of the file that it comes from, or "".
 
-    Only how the pair is fed, run on the host and judged applies. Converters, other targets and other pairs do not.
-    The rules of `origins`, the conversions that a mended file was made from, are also its own.
+    Only how the pair is fed, run on the host and judged applies. Converters, other targets and other pairs do not. The
+    rules of `origins`, the conversions that a mended file was made from, are also its own.
     """
     pair = PairRule(source=source, converted=converted)
     own, *others = (Path(os.path.normpath(here / name)) for name in (source, converted, *origins))

@@ -202,7 +202,10 @@ class TargetRule(Table, frozen=True):
 
 
 def _library_from(folder: Path, name: str) -> str:
-    """A path is from that of paritop.toml. Any other name is left for the system, or for Python, to find."""
+    """Resolve a library's path from the folder of paritop.toml.
+
+    A bare name is left for the system or Python to find.
+    """
     return str(folder / name) if is_path(name) or (name and (folder / name).is_file()) else name
 
 

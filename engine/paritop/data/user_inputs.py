@@ -75,9 +75,9 @@ class UserInputs:
 
     @property
     def is_streamed(self) -> bool:
-        """Whether the samples are so many that the source's outputs are not worth much memory.
+        """Whether the source's outputs are too many to be worth much memory.
 
-        A decoder's are few and slow.
+        Those of whole scripts are few and slow.
         """
         return self.stream is not None and not (self.decoder and self.decoder.runs_whole_scripts)
 

@@ -17,7 +17,7 @@ _WORDS = {"attention_mask": Role.MASK, "mask": Role.MASK, "position_ids": Role.P
 
 
 class Parameters(NamedTuple):
-    """Those of a function."""
+    """The parameters of a user's function."""
 
     names: tuple[str, ...]
     optional: frozenset[str]
@@ -25,7 +25,7 @@ class Parameters(NamedTuple):
 
     @classmethod
     def read(cls, file: Path, function: str) -> "Parameters | None":
-        """From its `def`, without running anything."""
+        """Read a function's parameters from its `def`, without running anything."""
         try:
             nodes = ast.parse(file.read_bytes()).body
         except (OSError, SyntaxError, ValueError):  # Loading it says what is wrong.
@@ -44,7 +44,10 @@ class Parameters(NamedTuple):
 
 
 def function_layout(parameters: Parameters | None, converted: DecoderLayout) -> DecoderLayout | None:
-    """None if it is not stepped. Where a conversion has no cache and both take the same, they need not be."""
+    """The layout with which a function is stepped against a conversion, or None if it is not stepped.
+
+    It need not be if the conversion has no cache and both take the same inputs.
+    """
     if not parameters or converted.encoder:
         return None
     part = converted.first
@@ -59,7 +62,7 @@ def function_layout(parameters: Parameters | None, converted: DecoderLayout) -> 
 
 
 def with_named_lengths(layout: DecoderLayout, settings: Mapping[str, Any]) -> DecoderLayout:
-    """A function tells nothing of its lengths, so those in the files beside its conversion stand for them."""
+    """The layout with the context lengths from the conversion's settings, since a function declares none."""
     rope = next(
         (each for key in ("rope_parameters", "rope_scaling") if isinstance(each := settings.get(key), dict)), {}
     )
@@ -79,7 +82,7 @@ def with_named_lengths(layout: DecoderLayout, settings: Mapping[str, Any]) -> De
 
 
 def function_inputs(part: DecoderPart, given: Tensors) -> Tensors:
-    """In its order, with those that have no role: an empty cache, and positions that count up."""
+    """A function's inputs in its order. Those with no role get an empty cache, or positions that count up."""
     batch, length = given[part.roles[Role.TOKENS].name].shape
     empty = [np.zeros(cache_shape(dims, batch, 0), np.float32) for dims in part.cache_dims.values()]
     rest = iter(empty or [np.tile(np.arange(length), (batch, 1))])

@@ -24,7 +24,7 @@ class Callee(NamedTuple):
 
 
 class HeadShape(NamedTuple):
-    """For a cache whose file leaves these open."""
+    """The number and the size of the attention heads, for a cache whose file leaves them dynamic."""
 
     heads: int | None = None
     size: int | None = None
@@ -39,7 +39,10 @@ class HeadShape(NamedTuple):
 
 
 def read_layout(callees: Sequence[Callee], head: HeadShape) -> DecoderLayout | None:
-    """None unless these make one whole decoder, and every input of theirs is understood."""
+    """The layout of the decoder that these signatures make.
+
+    None unless it is complete and every input is understood.
+    """
     decoders = [part for each in callees if (part := decoder_part(each, head))]
     starting = [part for part in decoders if can_start(part)]
     first = next((part for part in starting if part.pasts or part.is_stateful), next(iter(starting), None))
@@ -64,7 +67,7 @@ def needs_encoder(part: DecoderPart) -> bool:
 
 
 def can_start(part: DecoderPart) -> bool:
-    """Optimum's decoder_with_past cannot: it needs the cache that another file has begun."""
+    """Whether a part can take the prompt. Optimum's decoder_with_past cannot: it needs another file's cache."""
     is_handed_keys = Role.USES_CACHE not in part.roles and any(map(is_of_encoder, part.pasts))
     return part.takes_many_tokens and not is_handed_keys
 
@@ -121,13 +124,13 @@ def encoder_part(callee: Callee) -> EncoderPart | None:
 
 
 def cache_shape(dims: Sequence[Dim], batch: int, tokens: int) -> list[int]:
-    """The last open axis counts the earlier tokens, and any other is the batch."""
+    """The shape of a cache entry. Its last dynamic axis counts the earlier tokens, and any other is the batch."""
     last = max((axis for axis, dim in enumerate(dims) if not isinstance(dim, int) and axis), default=-1)
     return [dim if isinstance(dim, int) else tokens if axis == last else batch for axis, dim in enumerate(dims)]
 
 
 def _with_heads(dims: Sequence[Dim], head: HeadShape) -> Sequence[Dim]:
-    """The usual cache is batch, heads, tokens and the size of a head."""
+    """Fill in the number and the size of the heads, for a cache in the usual [batch, heads, tokens, head size]."""
     if len(dims) != 4 or isinstance(dims[2], int):
         return dims
     known = None, head.heads, None, head.size

@@ -12,7 +12,7 @@ from paritop.decoders.script import Script
 from paritop.decoders.stepper import step_inputs
 
 USUAL_VOCABULARY = 100
-"""For ids whose table cannot be found."""
+"""The vocabulary size to assume for ids whose table cannot be found."""
 MOST_SCORED = 16
 """A long step is judged by its last tokens, which have seen all the others."""
 _CHUNK = 256
@@ -33,14 +33,17 @@ class DecoderStep:
     singles: int = 0
     """So many more tokens follow, one at a time."""
     encoder_length: int | None = None
-    """Of random ids, in place of the encoder's usual input."""
+    """If set, the encoder gets this many random ids in place of its usual input."""
     encoder_padded: int = 0
 
     def plain(self) -> "DecoderStep":
         return DecoderStep(self.seen, self.new, self.batch, singles=self.singles)
 
     def script(self, vocabulary: int, seed: int, encoder_input: Array | None, in_chunks: bool) -> Script:
-        """Both sides really take all of its tokens. `in_chunks` they need less memory for those of the cache."""
+        """The step as a script, in which both sides take all of its tokens.
+
+        `in_chunks` feeds the earlier tokens in several steps, which needs less memory.
+        """
         random, end = np.random.default_rng([seed, self.seen, self.new]), self.seen + self.new
         tokens = random.integers(0, vocabulary, (self.batch, end + self.singles))
         if self.last_id is not None:
@@ -64,7 +67,10 @@ class DecoderStep:
         return replace(script, given_positions=positions)
 
     def on_random_cache(self, part: DecoderPart, vocabulary: int, seed: int) -> Tensors:
-        """The inputs of this step alone. They reach a long context in a fraction of the time of so long a prompt."""
+        """The inputs of this step alone, on a random cache.
+
+        That reaches a long context far quicker than a prompt does.
+        """
         script, random = self.script(vocabulary, seed, None, False), np.random.default_rng([seed, self.seen])
         shapes = {key: cache_shape(dims, self.batch, self.seen) for key, dims in part.cache_dims.items()}
         cache = {part.pasts[key].name: random.standard_normal(shape, np.float32) for key, shape in shapes.items()}

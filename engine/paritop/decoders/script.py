@@ -21,7 +21,7 @@ STEP_INPUTS = _ENDS, _FIRST_SCORED, _PADDING
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Script:
     tokens: Array
-    """By batch and position."""
+    """The ids, as [batch, position]."""
     ends: tuple[int, ...]
     """Where each step ends. The first is the prompt, and the others come on its cache."""
     first_scored: int = 0
@@ -49,7 +49,7 @@ class Script:
 
     @property
     def positions(self) -> Array:
-        """They count the tokens that are not padding, as Hugging Face's do."""
+        """The position ids. Unless they are given, they count the tokens that are not padding, as Hugging Face's do."""
         return np.maximum(self.mask.cumsum(1) - 1, 0) if self.given_positions is None else self.given_positions
 
     @property
@@ -59,7 +59,7 @@ class Script:
         return np.asarray(np.arange(length) < length - _in_last_row(self.encoder_padding, len(self.tokens)), np.int64)
 
     def followed_by(self, tokens: Sequence[int], in_last_step: int = 0) -> "Script":
-        """So many of them join its last step, and each of the others has a step of its own."""
+        """The script with more tokens. `in_last_step` of them join its last step, and the others have a step each."""
         longer = np.concatenate([self.tokens, np.tile(np.array(tokens, np.int64), (len(self.tokens), 1))], 1)
         ends = (*self.ends[:-1], *range(self.length + min(in_last_step, len(tokens)), longer.shape[1] + 1))
         return replace(self, tokens=longer, ends=ends, given_positions=None, writing=None)

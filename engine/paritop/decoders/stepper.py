@@ -20,7 +20,7 @@ class PartRun:
     file: int
     signature: Signature
     inputs: Tensors
-    """Those that have changed."""
+    """The inputs that have changed since the last run."""
     wanted: Sequence[str]
     scored: Mapping[str, int] = field(default_factory=dict)
     """The logits among those, with how many tokens at the end they are wanted for. More may come back."""
@@ -50,7 +50,7 @@ class HeldInputs:
 
 @dataclass(frozen=True)
 class Stepper:
-    """A `Decoder`."""
+    """A `Decoder` that runs a model's files step by step."""
 
     layout: DecoderLayout
     run: RunPart
@@ -71,7 +71,10 @@ class Stepper:
         return np.concatenate([each for each in rows if each.size], 1, dtype=np.float32)
 
     def _ends(self, script: Script) -> Iterator[int]:
-        """A step is taken a token at a time where the export can do no more."""
+        """Where each run ends.
+
+        A step is split into single tokens where the export cannot take or score more at once.
+        """
         layout = self.layout
         for start, end in pairwise((0, *(script.ends if layout.has_cache else [script.length]))):
             part = layout.later if start else layout.first
@@ -148,7 +151,7 @@ class _Context:
 
 
 def step_inputs(part: DecoderPart, script: Script, start: int, end: int, scored: int) -> Tensors:
-    """All but the cache and what comes from an encoder, for the step that takes these tokens."""
+    """The inputs of the step that takes these tokens, except the cache and what comes from an encoder."""
     batch = len(script.tokens)
     positions = script.positions[:, start:end]
     values: dict[Role, Array] = {

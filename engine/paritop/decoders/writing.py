@@ -9,7 +9,7 @@ import numpy as np
 from paritop.core.tensors import Array
 
 _NO_TIMESTAMPS = "no_timestamps_token_id"
-"""Only Whisper's settings have it."""
+"""A key that only Whisper's settings have."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,18 +18,21 @@ class Writing:
     """How many tokens it writes, unless one of `ends` comes first."""
     ends: tuple[int, ...] = ()
     least: int = 0
-    """None of those comes before it has written so many."""
+    """How many tokens it writes before one of `ends` is allowed."""
     opening: tuple[tuple[int, ...], ...] = ()
     """For each of the first tokens, those that it may be. Whisper starts with a language and a task."""
     in_prompt: int = 0
-    """So many of those are then fed with the prompt, in one step. A dynamic quantizer's scales depend on that."""
+    """How many opening tokens are then fed with the prompt, in one step.
+
+    A dynamic quantizer's scales depend on that.
+    """
     suppressed: tuple[int, ...] = ()
     suppressed_first: tuple[int, ...] = ()
-    """Also these, right after the opening."""
+    """Tokens that are suppressed only right after the opening."""
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], most: int, is_encoded: bool = False) -> "Writing":
-        """As transformers' `generate` goes by these entries of generation_config.json, with no penalties or beams."""
+        """The rules that transformers' `generate` takes from generation_config.json, without penalties or beams."""
         banned = [each[0] for each in settings.get("bad_words_ids") or () if len(each) == 1]
         least = settings.get("min_new_tokens") or (settings.get("min_length", 0) - 1) * is_encoded
         opening = tuple(filter(None, map(_ids, _opening(settings))))
@@ -44,7 +47,7 @@ class Writing:
         )
 
     def choose(self, logits: Array, written: int) -> int:
-        """The next token, after so many."""
+        """The next token for a row of logits, after `written` tokens."""
         if written < len(self.opening):
             allowed = [each for each in self.opening[written] if each < len(logits)] or [0]
             return allowed[int(logits[allowed].argmax())]
@@ -55,11 +58,11 @@ class Writing:
         return int(scores.argmax())
 
     def choices(self, rows: Array) -> list[int]:
-        """One for each row of logits, from the first token on."""
+        """The chosen token for each row of logits, from the first token on."""
         return [self.choose(row, written) for written, row in enumerate(rows)]
 
     def said(self, written: Sequence[int]) -> list[int]:
-        """Without the opening and the end."""
+        """The written tokens without the opening and the end."""
         return [each for each in written[len(self.opening) :] if each not in self.ends]
 
     def is_over(self, written: Sequence[int]) -> bool:
@@ -67,7 +70,7 @@ class Writing:
 
 
 def _opening(settings: Mapping[str, Any]) -> list[Any]:
-    """Whisper's is a language, which it may detect, perhaps a task, and the token for no timestamps."""
+    """The forced first tokens. Whisper's are a language, which it may detect, perhaps a task, and "no timestamps"."""
     forced = [token for _, token in settings.get("forced_decoder_ids") or ()]
     if (plain := settings.get(_NO_TIMESTAMPS)) is None:
         return forced or [settings.get("forced_bos_token_id")]

@@ -48,9 +48,9 @@ class Runtime:
     """A library that runs models."""
 
     name: str
-    """As in results, and in a [[target]] of paritop.toml."""
+    """Its name in results, and in a [[target]] of paritop.toml."""
     title: str
-    """As in a sentence."""
+    """Its name in a sentence."""
     backend: str
     """The module that a host worker imports. It defines `BACKEND`."""
     package: str
@@ -58,7 +58,7 @@ class Runtime:
     distribution: str = ""
     """Its name for pip, if that is not `package`."""
     built_on: "Runtime | None" = None
-    """One that it cannot run without, although its package installs without it."""
+    """Another runtime that it cannot run without, although its package installs without it."""
     stand_in: str = ""
     """The runtime that takes its models where it is not installed."""
     guest_backend: str = ""
@@ -92,11 +92,11 @@ class Format:
 
     name: str
     title: str
-    """As in "cannot be read as ..."."""
+    """Its name in a sentence, as in "cannot be read as ..."."""
     plural: str = ""
-    """As in a list of formats, if that is not the title."""
+    """Its name in a list of formats, if that is not the title."""
     runs_on: tuple[Runtime, ...]
-    """The first is the usual one, which also reads the file."""
+    """The runtimes that take it. The first is the usual one, which also reads the file."""
     conversion_order: int
     """Unless a file's producer says otherwise, models are converted from a lower number to a higher one."""
     only_converted_to: bool = False
@@ -127,7 +127,7 @@ class Format:
     lookalikes: str = ""
     """A regular expression for the names of files that have one of the suffixes and are no models."""
     keeps_name: str = ""
-    """One for the names from which a runtime works out a model's other files. Their snapshots keep them."""
+    """A regular expression for names from which a runtime finds a model's other files. Snapshots keep such names."""
     content_marker: bytes = b""
     """If given, a file with no companion is a model only when its first bytes contain this."""
     containers: tuple[bytes, ...] = ()
@@ -144,7 +144,7 @@ class Format:
     """What such a file is and what to do, to follow its name. It is empty for what may be a real model."""
 
     holds_tokenizer: bool = False
-    """The files beside it are then not its tokenizer."""
+    """The model file holds its own tokenizer, so the files beside it are not used for that."""
     inspectable_on_devices: bool = False
     """Its backend can write a copy with inner tensors as outputs, for a device to run."""
     extractable: bool = False
@@ -154,7 +154,7 @@ class Format:
     explorer_finds_operators: bool = False
     """Model Explorer finds a node by the operator's name, and not by that of its output."""
     mixed_activations: tuple[Activations, ...] = ()
-    """Those that its backend can write a mixed-precision file with, and that its runtimes then run."""
+    """The activation types that its backend can write a mixed-precision file with, and that its runtimes then run."""
     mixed_data_endings: tuple[str, ...] = ()
     """What is added to the name of such a file for its weights, if they lie outside it."""
     metadata_files: tuple[str, ...] = ()

@@ -14,7 +14,7 @@ _NAME_THEM = (
 
 
 def _keep_in_float(kept: KeptOperators, source_format: str) -> dict[str, str]:
-    """ONNX Runtime's quantizer adds to the names of the nodes that it replaces."""
+    """The settings that keep these operators in float, without the suffixes that ONNX Runtime's quantizer adds."""
     own = (re.sub(r"(_MatMul)?_quant$|_Q4$", "", name) for name in kept.converted)
     names = python_list(kept.source if source_format == "onnx" else own)
     first = _NAME_THEM * kept.may_be_unnamed

@@ -14,7 +14,10 @@ _EXPORT = "torch.export.save(torch.export.export(model.eval(), example_inputs), 
 
 
 def _what_it_holds(path: Path) -> str:
-    """Going by the names in the archive alone, so that nothing is unpickled."""
+    """What a PyTorch file is if it is no usable .pt2, or "".
+
+    It reads only the archive's names, and unpickles nothing.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.partition("/")[2] or name for name in archive.namelist()}

@@ -5,7 +5,7 @@ from paritop.formats.runtimes.tensorflow import TENSORFLOW
 
 
 def _layer_of(tensor: str) -> str:
-    """Its nodes are named model/layer/operator, and users know the layers."""
+    """The layer that a tensor belongs to. Nodes are named model/layer/operator, and users know the layers."""
     return tensor.split("/")[1] if tensor.count("/") >= 2 else tensor
 
 

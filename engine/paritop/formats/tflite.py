@@ -10,7 +10,7 @@ _OF_TENSORFLOW = ("frozen_graph", "keras", "saved_model")
 
 
 def _keep_in_float(kept: KeptOperators, source_format: str) -> dict[str, str]:
-    """Both know an operator by the tensor that it writes.
+    """The settings that keep these operators in float. Both quantizers know an operator by the tensor that it writes.
 
     ai-edge-quantizer searches a text that has each of an operator's outputs, followed by a semicolon.
     """

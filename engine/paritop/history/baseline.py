@@ -83,7 +83,7 @@ class BaselineDifference:
 
 @dataclass(frozen=True, kw_only=True)
 class BaselineReport(Report):
-    """A baseline can make a report worse, and never better."""
+    """A report that was compared with a baseline. That can make it worse, and never better."""
 
     differences: tuple[BaselineDifference, ...]
 
@@ -110,7 +110,10 @@ class BaselineReport(Report):
 def compare_with_baseline(
     report: Report, baseline: Baseline, asked_for: Callable[[Cell], bool] = lambda _: True
 ) -> BaselineReport:
-    """A cell that the run lacks is a regression, unless the run was narrowed so as not to ask for it."""
+    """Compare a report with a baseline.
+
+    A cell that the run lacks is a regression, unless the run was narrowed so as not to ask for it.
+    """
     results = {result.cell: result for result in report.results}
     found: list[tuple[Cell, DifferenceKind, str]] = []
     for cell in sorted(baseline.keys() | results.keys()):
@@ -170,7 +173,7 @@ def _differences(before: BaselineEntry, now: Result) -> Iterator[tuple[Differenc
 
 
 def _stored_figures(result: Result) -> dict[str, float]:
-    """Those on the user's data. On paritop's own inputs only the errors, which say more than logits' decibels."""
+    """The task's figures to store: all on the user's data, and on generated inputs only the errors, such as KL."""
     return {key: figure for key, figure in task_figures(result).items() if result.data or key in ERRORS}
 
 
@@ -216,7 +219,10 @@ def load(path: Path) -> Baseline:
 
 
 def require_replaceable(path: Path) -> None:
-    """A damaged baseline may be replaced. A newer one, or any other file, may not."""
+    """Raise unless a baseline may be written here.
+
+    A damaged one may be replaced, but no newer one and no other file.
+    """
     try:
         if not os.access(next(filter(Path.exists, path.resolve().parents), path), os.W_OK):
             raise UsageError(f"{path} cannot be written: its folder is read-only. Choose another")
@@ -270,7 +276,7 @@ def _refuse_newer(path: Path, data: object) -> None:
 
 
 def _without_repeats(items: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """A careless merge leaves two, and the later one must not win in silence."""
+    """Build a dict, and raise on a repeated key. A careless merge leaves two, and the later must not silently win."""
     found = {}
     for key, value in items:
         if key in found:

@@ -12,18 +12,18 @@ from paritop.results import OutputResult, Reason, Result, Verdict
 MARGIN_DB = 0.5
 """A smaller difference is no change."""
 TASK_MARGIN = 0.001
-"""The same, for a task's agreement and its score."""
+"""A smaller difference in a task's agreement or its score is no change."""
 AGREEMENT, MAIN_SCORE = "agreement", "score"
 """Keys of `task_figures`. The further scores go by their own names."""
 KL, SPECTRAL_DISTANCE, WORD_ERRORS = "kl", "spectral_distance_db", "wer"
 ERRORS = {KL: "KL divergence", SPECTRAL_DISTANCE: "spectral distance", WORD_ERRORS: "word error rate"}
-"""The keys of those of which less is better, and their names. They are no shares, and may be above 1."""
+"""The keys and the names of the figures for which lower is better. They are no shares, and may be above 1."""
 FLOORS = {KL: NO_KL, SPECTRAL_DISTANCE: 0.01}
-"""Less than these is as good as none. Both figures span decades, so a change in them is a ratio."""
+"""Values below these count as zero. Both figures span decades, so a change in them is a ratio."""
 MARGIN_RATIO = 10 ** (MARGIN_DB / 10)
 """KL grows with the error's power, so its margin is that of the decibels: 12%."""
 LARGEST_ERROR = 999.0
-"""It also stands for one that is infinite or NaN."""
+"""The cap on an error, which also stands for one that is infinite or NaN."""
 CEILING_DB = 100.0
 """Above this there is only float32's rounding, which differs from one processor to the next."""
 _VERDICT_RANKS = {Verdict.ERROR: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 2, Verdict.PASS: 3}
@@ -63,20 +63,20 @@ class ResultChanges:
     """The worst output before against the worst output after."""
     outputs: tuple[SnrChange, ...]
     layers: tuple[SnrChange, ...]
-    """Those that both results have, with the error that has built up until each."""
+    """The change at each layer that both results have, in the error that has built up until there."""
     own_layers: tuple[SnrChange, ...]
-    """The same, with only what each adds itself."""
+    """The change in the error that each of those layers adds itself."""
     same_inputs: bool
-    """If not, a small difference may be chance."""
+    """Whether both results had the same inputs. If not, a small difference may be chance."""
 
 
 def is_about_the_models(result: Result) -> bool:
-    """A check that was skipped, cancelled or not approved is no step in their history."""
+    """Whether a result belongs in the history. One that was skipped, cancelled or not approved does not."""
     return result.verdict is not Verdict.SKIPPED and result.reason not in (Reason.UNAPPROVED, Reason.CANCELLED)
 
 
 def compare_results(before: Result, after: Result) -> ResultChanges:
-    """The verdict decides first, and then the task. Where outputs move both ways, the worst one decides."""
+    """Compare two results. The verdict decides first, and then the task. Of outputs, the worst one decides."""
     old, new = (
         {each.source: snr for each in result.outputs if (snr := output_snr_db(each)) is not None}
         for result in (before, after)
@@ -111,12 +111,12 @@ def compare_results(before: Result, after: Result) -> ResultChanges:
 
 
 def of_outputs(before: Result, after: Result) -> ResultChanges:
-    """Without the layers, of which there may be thousands."""
+    """Compare two results without their layers, of which there may be thousands."""
     return compare_results(replace(before, layers=()), replace(after, layers=()))
 
 
 def _what_was_fed(result: Result) -> object:
-    """On the source's side. How a conversion names or lays out its inputs makes them no other ones."""
+    """A key for the inputs that the source got. How a conversion names or lays them out does not matter."""
     data = result.data and (result.data.name, result.data.preprocessing)
     return result.seed, result.samples, data, [(each.source, each.shape, each.values) for each in result.inputs]
 
@@ -126,7 +126,7 @@ def _worst(directions: set[Direction]) -> Direction:
 
 
 def task_figures(result: Result) -> dict[str, float]:
-    """Those that better and worse go by, scores first. One above the source's is luck, and counts as the source's."""
+    """The task's figures that decide better and worse, scores first. One that beats the source's is capped at it."""
     if (task := result.task) is None:
         return {}
     figures = {}
@@ -144,7 +144,7 @@ def task_figures(result: Result) -> dict[str, float]:
 
 
 def show_figure(key: str, figure: float) -> str:
-    """One of `task_figures`, in at most 7 columns."""
+    """Format one of `task_figures`, in at most 7 columns."""
     if key == KL:
         return show_kl(figure)
     return f"{figure:.{int(figure < 9.995) + 1}f} dB" if key == SPECTRAL_DISTANCE else show_share(figure)
@@ -158,9 +158,10 @@ def figure_name(key: str, result: Result) -> str:
 
 
 def task_directions(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, Direction]:
-    """Of each figure that both have. The score matters most: the agreement may fall by as much as that rises.
+    """Whether each figure that both have is better, worse or the same.
 
-    Beside a distance the agreement is left out, since a few tokens that are nearly tied move it by chance.
+    The score matters most: the agreement may fall by as much as that rises. Beside a distance the agreement is left
+    out, since a few tokens that are nearly tied move it by chance.
     """
     steps = {name: _gain(name, before[name], after[name]) for name in after if name in before}
     if steps.keys() & FLOORS.keys():

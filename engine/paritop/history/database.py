@@ -21,7 +21,7 @@ from paritop.history.migrations import VERSION, migrate
 from paritop.results import Cell, Layer, Pair, Result, Run
 
 MAX_RUNS = 200
-"""For each cell."""
+"""The most runs that are kept for each cell."""
 MAX_BYTES = 256 << 20
 MAX_SAVES = 50
 """How many of a cell's saves are read."""
@@ -61,7 +61,7 @@ def explaining_failures(path: Path, outcome: str) -> Iterator[None]:
 
 
 class HistoryDatabase:
-    """One folder's part of it. Names are stored as JSON, which can hold a file name that is no valid UTF-8."""
+    """One folder's part of the history. Names are stored as JSON, which can hold a file name that is no valid UTF-8."""
 
     def __init__(self, path: Path, folder: Path) -> None:
         self._folder = json.dumps(str(folder))
@@ -79,7 +79,7 @@ class HistoryDatabase:
             return [Cell(Pair(*json.loads(pair)), json.loads(target)) for pair, target in rows]
 
     def folders(self) -> tuple[Path, ...]:
-        """All that the file has runs of, the last used first."""
+        """All folders that the file has runs of, the last used first."""
         with self._transaction():
             rows = self._sql.execute("SELECT folder FROM runs GROUP BY folder ORDER BY max(id) DESC")
             return tuple(Path(json.loads(folder)) for (folder,) in rows)
@@ -98,7 +98,10 @@ class HistoryDatabase:
         return msgspec.convert(json.loads(zlib.decompress(packed)), tuple[Layer, ...]) if packed else ()
 
     def add(self, result: Result, final: bool) -> None:
-        """A result that only repeats the cell's last one takes its place. One that is not `final` awaits its layers."""
+        """Store a result.
+
+        One that only repeats the cell's last replaces it. One that is not `final` awaits its layers.
+        """
         result = _storable(result)
         key, outcome = self._key(result.cell), _outcome_hash(result)
         text = json.dumps(asdict(replace(result, layers=())))
@@ -166,7 +169,8 @@ class HistoryDatabase:
             self._sql.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000:.0f}")
 
     def _within_transaction(self, writing: bool) -> Iterator[None]:
-        """Each looks at the version, since a newer paritop may migrate the file while this one runs."""
+        """A transaction that first checks the version, since a newer paritop may migrate the file while this one runs.
+        """
         is_behind = self._pragma("user_version") < VERSION
         with self._sql:
             self._sql.execute("BEGIN IMMEDIATE" if writing or is_behind else "BEGIN")
@@ -194,7 +198,7 @@ def _decode_run(number: int, when: float, result: str, note: str | None) -> Run:
 
 
 def _storable(result: Result) -> Result:
-    """With nothing of the user's data. Of its message there remains what it repeats of an output's."""
+    """The result without anything of the user's data. Its message is cut to what it repeats of an output's."""
     if result.generated_inputs:
         return result
     public = public_part(result)
@@ -203,6 +207,6 @@ def _storable(result: Result) -> Result:
 
 
 def _outcome_hash(result: Result) -> str:
-    """Equal for a rerun that found the same, before and after its layers are inspected."""
+    """A hash that is equal for a rerun that found the same, before and after its layers are inspected."""
     how = result.source_hash, result.converted_hash, result.runtime, result.runtime_version, result.seed, result.samples
     return hashlib.sha256(ascii((how, result.inputs, result.outputs or result.message)).encode()).hexdigest()

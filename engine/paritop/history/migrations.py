@@ -17,7 +17,7 @@ def _create_tables(sql: sqlite3.Connection) -> None:
 
 
 def _give_outputs_a_reason(sql: sqlite3.Connection) -> None:
-    """In format 1 an output may have no `reason`, and tell of NaN and infinity only in its headline."""
+    """Add the `reason` to outputs of format 1 that tell of NaN and infinity only in their headlines."""
     rows = sql.execute("""SELECT id, result FROM runs WHERE instr(result, '"NaN"') OR instr(result, '"inf"')""")
     for number, text in rows.fetchall():
         result = json.loads(text)
@@ -32,7 +32,7 @@ VERSION = len(_STEPS)
 
 
 def migrate(sql: sqlite3.Connection, version: int) -> None:
-    """Call it inside a transaction, so that the file takes every step or none."""
+    """Bring the tables up to date. Call it inside a transaction, so that the file takes every step or none."""
     for step in _STEPS[version:]:
         step(sql)
     sql.execute(f"PRAGMA user_version = {VERSION}")

@@ -19,7 +19,7 @@ MAX_NOTE = 200
 
 class HistoryStore:
     def __init__(self, folder: Path, emit: Callable[[Event], None], on_change: Callable[[], None], live: bool) -> None:
-        """Only a `live` one tells what it remembers."""
+        """Only a `live` store emits `Remembered` events."""
         self.problem = ""
         self._folder, self._emit, self._on_change, self._live = folder, emit, on_change, live
         self._path = history_file()
@@ -37,7 +37,7 @@ class HistoryStore:
             await self._publish(HistoryDatabase.cells)
 
     def observe(self, event: Event) -> None:
-        """An unchanged result may bring layers that were found while its cell was waiting."""
+        """Store the result that an event brings. An unchanged one is stored only if it has layers, which may be new."""
         if isinstance(event, Inspected | Finished) and is_about_the_models(event.result):
             result, final = event.result, isinstance(event, Inspected) or not event.inspecting
             if isinstance(event, Inspected) or not event.unchanged or result.layers:
@@ -57,7 +57,7 @@ class HistoryStore:
             task.add_done_callback(lambda _: self._on_change())
 
     async def query(self, work: Callable[[HistoryDatabase], T]) -> T | None:
-        """None if the file cannot be used, which `problem` then explains."""
+        """Run `work` on the database's thread. None if the file cannot be used, which `problem` then explains."""
 
         def opened() -> T:
             with explaining_failures(self._path, "no history is kept"):
@@ -88,7 +88,7 @@ class HistoryStore:
 
 
 class History:
-    """What a user may do with it. Each change is answered with `Remembered`."""
+    """The public interface of the history. Each change is answered with `Remembered`."""
 
     def __init__(self, store: HistoryStore) -> None:
         self._store = store
@@ -116,5 +116,5 @@ class History:
         self._store.write(lambda database: database.set_baseline(cell, run), lambda _: [cell])
 
     async def whole(self, run: Run) -> Result:
-        """Its result with its layers, if they were inspected."""
+        """A run's result with its layers, if they were inspected."""
         return replace(run.result, layers=await self._store.query(lambda database: database.layers(run)) or ())

@@ -70,5 +70,5 @@ CHATS = {
 
 
 def is_prose(text: str) -> bool:
-    """Words between single spaces, which no format has an excuse for."""
+    """Whether a text is just words between single spaces, which every format must tokenize correctly."""
     return bool(_PROSE.fullmatch(text))

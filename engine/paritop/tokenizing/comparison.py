@@ -15,7 +15,7 @@ _REWRITTEN = Untested("its chat template, which is rewritten, beyond the chats t
 
 
 def compare(source: Tokenizer, converted: Tokenizer, users_texts: Sequence[str]) -> TokenizerEvidence:
-    """It gives the first fault only, since the others mostly follow from it."""
+    """Compare two tokenizers. Only the first fault is given, since the others mostly follow from it."""
     standard = Standard(source)
     if fault := next(_faults(standard, converted), None):
         return TokenizerEvidence(fault=fault)

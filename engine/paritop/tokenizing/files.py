@@ -19,12 +19,12 @@ VOCABULARY = (*_MAIN, "merges.txt", "bpe.codes", "source.spm", "target.spm", "op
 COMPANIONS = (SETTINGS, "special_tokens_map.json", "added_tokens.json", "normalizer.json", "chat_template.jinja")
 MORE_TEMPLATES = "additional_chat_templates"
 GENERATION = ("genai_config.json", "generation_config.json", "config.json")
-"""A runtime goes by the first of these that there is."""
+"""The files with the settings for generation. A runtime goes by the first of these that there is."""
 _ROLES = (FIRST, LAST, START, "forced_bos_token_id", "forced_eos_token_id")
 
 
 class TokenizerFiles(NamedTuple):
-    """Equal ones hold the same tokenizer."""
+    """The files of a tokenizer. Equal ones hold the same tokenizer."""
 
     paths: tuple[str, ...]
     version: str
@@ -33,7 +33,7 @@ class TokenizerFiles(NamedTuple):
 
     @classmethod
     def of(cls, model: object, beside: StampedFiles) -> "TokenizerFiles":
-        """Those above the vocabulary's folder belong to another model."""
+        """The tokenizer files of a model. Those above the vocabulary's folder belong to another model."""
         if isinstance(model, Model) and FORMATS[model.format].holds_tokenizer:
             return cls((str(model.path),), model.digest, is_inside=True)
         homes = (path.parent for names in (VOCABULARY, GENERATION) for path, _ in beside if path.name in names)
@@ -63,7 +63,7 @@ class TokenizerFiles(NamedTuple):
         return not self.by_name.keys().isdisjoint(_MAIN[:-1]) and (has_settings or WHOLE not in self.by_name)
 
     def table(self, name: str) -> dict[str, Any]:
-        """Of one of its JSON files. It is empty if there is no such table."""
+        """The contents of one of its JSON files. It is empty if the file is missing or cannot be read."""
         with suppress(KeyError, OSError, ValueError, TypeError, RecursionError):
             return dict(json.loads(self.by_name[name].read_text("utf-8-sig")))
         return {}

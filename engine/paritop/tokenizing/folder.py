@@ -29,7 +29,7 @@ _FLAGS = ("add_bos_token", "add_eos_token")
 
 @lru_cache(2)
 def auto_tokenizer(files: TokenizerFiles) -> Any:
-    """From copies of its files, so that transformers can find no code beside them."""
+    """Load transformers' tokenizer from copies of its files, so that it can find no code beside them."""
     from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -21,7 +21,7 @@ AskTokenizer = Callable[..., Any]
 
 
 class TokenizerPool:
-    """Nothing starts before it is needed."""
+    """Holds the worker that reads tokenizers. It does not start before it is needed."""
 
     def __init__(self) -> None:
         command = [sys.executable, "-P", "-m", "paritop.tokenizing.worker", str(os.getpid())]
@@ -31,7 +31,7 @@ class TokenizerPool:
         self._is_closed = False
 
     async def ask(self, function: str, files: Sequence[TokenizerFiles], *arguments: object) -> Any:
-        """Call one of `worker.py`'s."""
+        """Call a function of `worker.py`."""
         async with self._turn:
             if self._is_closed:  # A thread may still read a sample for a check that has ended.
                 raise CheckCancelledError("paritop has stopped")

@@ -27,7 +27,7 @@ def added_token_faults(standard: Standard, reading: TokenizerReading) -> Iterato
 
 
 def text_faults(standard: Standard, reading: TokenizerReading, users_texts: Sequence[str] = ()) -> Iterator[Finding]:
-    """Given the user's texts, it looks for faults in those alone."""
+    """The faults in how a reading splits texts. Given the user's texts, it looks at those alone."""
     texts = _own_texts(standard, reading) if reading.encode else []
     shown = wrong = standard.differing(reading, users_texts or texts)
     mend = CONVERT_AGAIN

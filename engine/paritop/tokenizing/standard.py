@@ -12,7 +12,7 @@ _SHOWN_TOKENS, _SHOWN_CHARACTERS = 8, 200
 
 
 def fault(does: str, evidence: str, fix: str = CONVERT_AGAIN) -> Finding:
-    """The history keeps all but the `evidence`, so only that may quote a text."""
+    """A tokenizer finding. The history keeps all but the `evidence`, so only that may quote a text."""
     return Finding(kind=FindingKind.TOKENIZER, message=f"Its tokenizer {does}", evidence=evidence, fix=fix)
 
 
@@ -25,7 +25,7 @@ def quoted(token: str | None) -> str:
 
 
 class Standard:
-    """A reading is right where it does what any of the source's does, since exporters save whichever they got."""
+    """The source's readings. A conversion's is right where it matches any of them, since exporters may save any."""
 
     def __init__(self, source: Tokenizer) -> None:
         self.source, self.readings, self.main = source, source.readings, source.readings[0]

@@ -43,7 +43,7 @@ def vocabulary_faults(standard: Standard, reading: TokenizerReading) -> Iterator
 
 
 def _spaced(token: str | None) -> str | None:
-    """Converters write an added token with the spaces that it stands for."""
+    """A token with spaces for "▁". Converters write an added token with the spaces that it stands for."""
     return token and token.replace("▁", " ")
 
 

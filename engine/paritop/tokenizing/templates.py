@@ -19,7 +19,7 @@ def render(tokenizer: Tokenizer, messages: Sequence[object], settings: Mapping[s
 
 
 def _render(template: str, messages: Sequence[object], settings: Mapping[str, object]) -> str:
-    """The date is fixed, so that every check gets the same text."""
+    """Render a chat template. The date is fixed, so that every check gets the same text."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
     given = {**settings, "strftime_now": lambda form: _DAY.strftime(form)}
@@ -27,7 +27,7 @@ def _render(template: str, messages: Sequence[object], settings: Mapping[str, ob
 
 
 def rendered(template: str, special: Mapping[str, str]) -> dict[str, str | Exception]:
-    """Each of the chats, or why the template refuses it."""
+    """The text that a template renders for each test chat, or the error with which it refuses it."""
     found: dict[str, str | Exception] = {}
     for name, (messages, settings) in CHATS.items():
         try:

@@ -23,7 +23,7 @@ class Encoded(NamedTuple):
 
 
 class TextTokenizer:
-    """It gives AutoTokenizer's ids. Making one and `encode` block, and `decode` does not."""
+    """A tokenizer that gives AutoTokenizer's ids. Making one and `encode` block, and `decode` does not."""
 
     def __init__(self, files: TokenizerFiles, ask: AskTokenizer | None, limit: int = _UNLIMITED) -> None:
         self._files, self._ask, self._limit = files, ask, limit
@@ -35,11 +35,11 @@ class TextTokenizer:
         self._library = _library(files, ask, limit) if "saved" in found else None
 
     def pad_id(self, token: str) -> int | None:
-        """The `token` is for a tokenizer.json by itself, which names none."""
+        """The id of the padding token. `token` names it for a tokenizer.json by itself, which names none."""
         return self._library.token_to_id(token) if self._pad is None and self._library and token else self._pad
 
     def encode(self, texts: Sequence[str], wrapped: bool = True) -> Encoded:
-        """One text or a pair, cut to the limit. `wrapped` adds the first and last tokens."""
+        """Tokenize one text or a pair, cut to the limit. `wrapped` adds the first and last tokens."""
         if self._library:
             given = [tuple(texts) if texts[1:] else texts[0]]
             found = self._library.encode_batch(given, add_special_tokens=wrapped)[0]
@@ -48,7 +48,7 @@ class TextTokenizer:
         return Encoded(*self._ask("encode", [self._files], texts, self._limit, wrapped))
 
     def decode(self, ids: Sequence[int], special: bool = True) -> str:
-        """`special` keeps tokens such as the last one."""
+        """The text of these ids. `special` keeps special tokens, such as the last one."""
         if self._library:
             return str(self._library.decode(list(map(int, ids)), skip_special_tokens=not special))
         kept = (at for at in ids if at < len(self._pieces) and (special or at not in self._special))
@@ -81,7 +81,10 @@ def _description(files: TokenizerFiles, ask: AskTokenizer | None) -> dict[str, A
 
 @cached(LRUCache(2), key=lambda files, _, limit: (files, limit), lock=threading.Lock())
 def _library(files: TokenizerFiles, ask: AskTokenizer | None, limit: int) -> Any:
-    """Truncation is set in the file's own terms, since they are the same in every version of the library."""
+    """The tokenizer of the tokenizers library, truncating at `limit`.
+
+    That is set in the file's own terms, since they are the same in every version of the library.
+    """
     found = _description(files, ask)
     side = "Left" if found.get("cuts_left") else "Right"
     truncation = {"direction": side, "max_length": limit, "strategy": "LongestFirst", "stride": 0}

@@ -23,7 +23,7 @@ def compiled(saved: _Json) -> Any:
 
 
 def in_version_1(saved: _Json) -> _Json:
-    """It raises ValueError for a step that version 1 has no words for."""
+    """Convert a tokenizer.json to version 1. Raises ValueError for a step that version 1 cannot express."""
     older = {key: _plain_patterns(value) for key, value in saved.items() if key not in ("model", "role_to_token")}
     model = dict(saved["model"])
     steps = [*_piece_steps(older.pop("piece_normalizer", None)), older.get("pre_tokenizer")]
@@ -37,7 +37,7 @@ def in_version_1(saved: _Json) -> _Json:
 
 
 def _plain_patterns(value: Any) -> Any:
-    """In version 1 a regular expression does not name its syntax, and a split spells out its defaults."""
+    """Convert patterns to version 1, in which they name no syntax and a split spells out its defaults."""
     if isinstance(value, list):
         return list(map(_plain_patterns, value))
     if not isinstance(value, dict):
@@ -61,7 +61,7 @@ def _piece_steps(step: _Json | None) -> list[_Json]:
 
 
 def _template(processor: _Json) -> _Json:
-    """Special tokens go by names, where version 2 has their ids."""
+    """Convert a post-processor to version 1, in which special tokens go by names and not by ids."""
     special: _Json = {}
 
     def piece(each: _Json) -> _Json:

@@ -112,7 +112,7 @@ def encode(files: TokenizerFiles, texts: Sequence[str], limit: int, wrapped: boo
 
 
 def chat(files: TokenizerFiles, messages: list[dict[str, Any]]) -> str:
-    """With the prompt for an answer, unless it ends with one."""
+    """Render a chat, with the prompt for an answer unless it ends with one."""
     source = _source(files)
     return render(source, messages, {"add_generation_prompt": messages[-1].get("role") != "assistant"})
 

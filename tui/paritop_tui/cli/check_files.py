@@ -33,7 +33,10 @@ class CheckFiles:
         return baseline.compare_with_baseline(report, self._baseline, asked_for) if self._baseline else report
 
     async def write(self, engine: Engine, report: Report) -> list[str]:
-        """Returns what could not be done, so that the results are still printed."""
+        """Write the baseline and the reports.
+
+        Problems are returned and not raised, so that results are still printed.
+        """
         problems = []
         if self._save_to and isinstance(report, baseline.BaselineReport) and (report.regressed or report.incomparable):
             why = "over a regression" if report.regressed else "from other inputs"

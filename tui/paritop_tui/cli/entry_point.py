@@ -59,7 +59,7 @@ def _is_windows() -> bool:
 
 
 def _can_write() -> bool:
-    """Windows calls a closed pipe an invalid argument, as it does much else."""
+    """Whether stdout can still be written to. Windows reports a closed pipe as an invalid argument, like much else."""
     try:
         os.write(sys.stdout.fileno(), b"\n")
     except OSError:

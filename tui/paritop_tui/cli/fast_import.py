@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _THREADS = "OPENBLAS_NUM_THREADS"
-"""NumPy's threads would spin on the cores that the workers need. Users' converters must not inherit the setting."""
+"""The variable that limits NumPy's threads during the import. They would spin on the cores that the workers need.
+
+Users' converters must not inherit the setting.
+"""
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def run_until_stopped(command: Coroutine[Any, Any, int]) -> int:
 
 
 def _exit_soon(exit_status: int) -> threading.Timer:
-    """A thread that is stuck in a download, on a disk or on a terminal that is gone must not keep the process alive."""
+    """Force the exit after a grace period, in case a thread is stuck in a download, on a disk or on a lost terminal."""
     deadline = threading.Timer(GRACE_SECONDS, os._exit, [exit_status])
     deadline.daemon = True
     deadline.start()

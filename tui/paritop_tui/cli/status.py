@@ -6,6 +6,6 @@ USAGE = 2
 UNPROVEN = 3
 INTERNAL = 70
 SIGNALLED = 128
-"""Plus the signal's number, as shells report it."""
+"""The status after a signal is this plus the signal's number, as shells report it."""
 INTERRUPTED = 130
 CLOSED_PIPE = 141

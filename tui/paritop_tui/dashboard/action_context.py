@@ -18,7 +18,10 @@ T = TypeVar("T")
 
 
 class ActionContext(Protocol):
-    """The app is one. Actions see only this, so they do not depend on the app."""
+    """What a key's action may use.
+
+    The app implements it, and actions see only this, so they do not depend on the app.
+    """
 
     engine: "Engine"
     board: Board

@@ -48,7 +48,7 @@ class Dashboard(App[None]):
 
     engine: "Engine"
     terminal_title = var("", init=False)
-    """A change of `title` would repaint the whole screen."""
+    """The terminal's title. It is kept apart from `title`, a change of which would repaint the whole screen."""
 
     TITLE = "paritop"
     CSS_PATH = "dashboard.tcss"
@@ -139,14 +139,14 @@ class Dashboard(App[None]):
         return {title: list(filter(self.offers, keys)) for title, keys in keymap.GROUPS.items()}
 
     def applies(self, key: KeyAction) -> bool:
-        """On the screen that is on top."""
+        """Whether a key works on the screen that is on top."""
         return len(self.screen_stack) == 1 or (key.scope == "anywhere" and not isinstance(self.screen, ModalScreen))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "press" or self.applies(keymap.KEYS[str(parameters[0])])
 
     async def action_press(self, name: str) -> None:
-        """The next key waits until this one is done, or has opened its dialog."""
+        """Run a key's action. The next key waits until this one is done, or has opened its dialog."""
         await self._attached.wait()
         self._key_done = ready = asyncio.Event()
         self.clear_notifications()

@@ -13,13 +13,13 @@ from paritop_tui.dashboard.action_context import ActionContext
 @dataclass(frozen=True)
 class KeyAction:
     keys: str
-    """As Textual names them, with commas between."""
+    """The keys as Textual names them, with commas between."""
     label: str
     tooltip: str
     run: Callable[[ActionContext], Awaitable[None] | None]
-    """Raises ParitopError with the reason if it does not apply."""
+    """The action. It raises ParitopError with the reason if it does not apply."""
     scope: Literal["panels", "demo", "folder", "anywhere"] = "panels"
-    """In the demo only, outside it only, or also on the screen of pictures."""
+    """Where it works: on the panels, in the demo only, outside the demo only, or also on the screen of pictures."""
 
     @property
     def name(self) -> str:

@@ -27,7 +27,7 @@ NOTHING_FINITE = "No element is finite on both sides"
 
 class BarChart(NamedTuple):
     heights: Array
-    """Infinite for a broken one."""
+    """The height of each bar, which is infinite for a broken one."""
     x_ticks: Ticks
     y_ticks: Ticks
 
@@ -71,7 +71,10 @@ def without_errors(figures: TensorFigures) -> str:
 
 
 def histogram(figures: TensorFigures, most: int) -> BarChart:
-    """An odd number of bars, so that one is centred on zero. Heights are logarithmic, so that one outlier shows."""
+    """The histogram of the errors, with an odd number of bars, so that one is centred on zero.
+
+    Heights are logarithmic, so that one outlier shows.
+    """
     bars = min(most, max(int(2 * math.sqrt(figures.compared)), 15), BINS) - 1 | 1
     counts = np.add.reduceat(figures.histogram, np.round(np.arange(bars) * BINS / bars).astype(int))
     top = math.log1p(counts.max())
@@ -86,7 +89,7 @@ def _rounded(amount: int) -> str:
 
 
 def channel_bars(channels: ChannelFigures, most: int) -> BarChart:
-    """Where channels share a bar, it shows the worst of them."""
+    """The RMS error by channel. Where channels share a bar, it shows the worst of them."""
     errors, size = channels.rms_error, len(channels.rms_error)
     top = float(errors[np.isfinite(errors)].max(initial=0))
     x_ticks = [((at + 0.5) / size, str(at)) for at in dict.fromkeys((0, size // 2, size - 1))]
@@ -95,7 +98,7 @@ def channel_bars(channels: ChannelFigures, most: int) -> BarChart:
 
 
 def kl_bars(kl: Sequence[float], most: int) -> BarChart:
-    """Where positions share a bar, it shows the worst of them."""
+    """The KL divergence by position. Where positions share a bar, it shows the worst of them."""
     values, size = np.nan_to_num(np.array(kl), nan=math.inf, posinf=math.inf), len(kl)
     top = float(values[np.isfinite(values)].max(initial=0))
     x_ticks = [((at + 0.5) / size, str(at + 1)) for at in dict.fromkeys((0, size // 2, size - 1))]
@@ -104,7 +107,7 @@ def kl_bars(kl: Sequence[float], most: int) -> BarChart:
 
 
 def position_rows(positions: PositionFigures) -> list[tuple[str, ...]]:
-    """A table, with its heading first. Each side has its likeliest token's id and probability."""
+    """A table of the worst positions, heading first. Each side has its likeliest token's id and probability."""
     rows = (
         (
             str(at + 1),
@@ -119,7 +122,7 @@ def position_rows(positions: PositionFigures) -> list[tuple[str, ...]]:
 
 
 def spaced(ticks: Ticks, gap: float) -> Ticks:
-    """Without those that follow another too closely."""
+    """The ticks, without those that follow another by less than `gap`."""
     kept: Ticks = []
     for tick in ticks:
         kept += [tick] * (not kept or tick[0] - kept[-1][0] >= gap)
@@ -127,7 +130,7 @@ def spaced(ticks: Ticks, gap: float) -> Ticks:
 
 
 def channel_captions(channels: ChannelFigures) -> list[str]:
-    """From the longest to the shortest."""
+    """Captions for the plot of channels, from the longest to the shortest."""
     if (broken := np.flatnonzero(np.isinf(channels.rms_error))).size:
         return [f"× NaN or inf in {count(broken.size, 'channel')}, first in {broken[0]}", "× NaN or inf"]
     largest, weakest = int(channels.rms_error.argmax()), int(channels.snr_db.argmin())
@@ -152,7 +155,7 @@ def value_ticks(figures: TensorFigures) -> Ticks:
 
 
 def heat(heat_map: HeatMap, rows: int, columns: int) -> tuple[Array, float]:
-    """Shares of the largest finite error, which comes second. Shrinking keeps the worst of each block."""
+    """The heat map as shares of the largest finite error, and that error. Shrinking keeps the worst of each block."""
     top = float(heat_map.error[np.isfinite(heat_map.error)].max(initial=0))
     return _resized(_resized(heat_map.error, rows, 0), columns, 1) / (top or 1), top
 
@@ -163,7 +166,7 @@ def heat_caption(figures: TensorFigures, heat_map: HeatMap) -> str:
 
 
 def part_rows(figures: TensorFigures) -> list[tuple[str, ...]]:
-    """A table, with its heading first."""
+    """A table of the error of each part, heading first."""
     rows = (
         (each.name, "NaN or inf" if each.broken else decibels(each.snr_db), number(each.max_abs), _span(each))
         for each in figures.parts

@@ -16,7 +16,7 @@ _SEARCHED_SAMPLES = 16
 
 
 def worst_first(result: Result) -> list[int]:
-    """Positions in `result.outputs`."""
+    """The positions in `result.outputs`, with the worst output first."""
 
     def rank(output: OutputResult) -> tuple[bool, bool, float]:
         figure = output_snr_db(output)
@@ -43,7 +43,7 @@ class FigureLoader:
         self._kept: tuple[int, Values] | None = None
 
     async def figures(self, sample: int, position: int = 0) -> TensorFigures:
-        """Raises ParitopError with the reason if there are none."""
+        """The figures of one tensor on one sample. Raises ParitopError with the reason if there are none."""
         if self._kept is None or self._kept[0] != sample:
             self._kept = None
             values = await self._engine.values(self._result.cell, sample, self._layer)
@@ -78,7 +78,7 @@ class FigureLoader:
 
 
 def _class_names(result: Result, output: OutputResult) -> dict[int, str] | None:
-    """None for an output that holds no class scores."""
+    """The known class names by index. None for an output that holds no class scores."""
     if output.metrics is None or output.metrics.top1 is None:
         return None
     task = result.task

@@ -13,7 +13,7 @@ LIKELIEST = 16
 
 @np.errstate(all="ignore")
 def summarise_logits(tensor: Compared) -> TensorFigures:
-    """Its values are log-probabilities. Logits that are misshapen or NaN are summarised as any tensor is."""
+    """Summarise logits as log-probabilities. Those that are misshapen or NaN are summarised as any tensor is."""
     source, converted = tensor.source, tensor.converted
     if converted is None or converted.shape != source.shape or source.ndim < 2 or not source.size:
         return summarise(tensor)

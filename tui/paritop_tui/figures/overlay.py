@@ -20,7 +20,7 @@ _KEYPOINT = "#ffffff"
 _REGIONS = ("#f5f0c8", "#3d9be0", "#ff9d3d", "#2fbf8f", "#e08ad0", "#a9dcff", "#c9705c", "#9a8cff")
 """For the classes of a semantic mask. Each differs from the next in lightness, and black is legible on all."""
 _BRIGHTNESS = 0.5
-"""Of the picture under the lines."""
+"""The brightness to which the picture under the lines is dimmed."""
 _BLANK = "#505050"
 _PIXELS_PER_LINE = 160
 """A line is one pixel wider for each so many of the picture."""
@@ -61,7 +61,7 @@ def has_photo(change: ChangedSample) -> bool:
 
 
 def open_photo(change: ChangedSample) -> Photo:
-    """Upright, as the models got it, and without the file's metadata."""
+    """Open a sample's picture upright, as the models got it, and without the file's metadata."""
     path = Path(change.file)
     try:
         image = frontend.open_picture(path, grey=False).convert("RGB")
@@ -80,7 +80,7 @@ def fitted(photo: Photo, width: int, height: int) -> tuple[int, int]:
 
 
 def close_up(place: Place) -> Window:
-    """Around all that the sides have there."""
+    """The window around the objects that all sides have at this place."""
     boxes = np.array([bounds(each) for each in place.objects if each])
     low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
     size = float(np.clip(1.5 * (high - low).max(), _LEAST_CLOSE_UP, 1))
@@ -89,14 +89,17 @@ def close_up(place: Place) -> Window:
 
 
 def colour_of(place: Place) -> str:
-    """Of its lines and of its tag."""
+    """The colour of a place's lines and of its tag."""
     if any(each.corners for each in place.objects if each):
         return DIFFERING if place.differs else AGREEING
     return _REGIONS[(place.number - 1) % len(_REGIONS)]
 
 
 def draw(photo: Photo, places: Sequence[Place], side: int, size: tuple[int, int], window: Window) -> Overlay:
-    """`side` is a position in `Place.objects`. What differs is drawn last, brighter and, given room, thicker."""
+    """Draw one side's objects on a picture.
+
+    `side` is a position in `Place.objects`. What differs is drawn last, brighter and, given room, thicker.
+    """
     image = _cut(photo.image, size, window, Image.Resampling.BICUBIC)
     if places:
         image = image.point(lambda value: round(value * _BRIGHTNESS))
@@ -115,7 +118,7 @@ def _cut(image: Image.Image, size: tuple[int, int], window: Window, resampling: 
 
 
 def _draw_object(image: Image.Image, found: PictureObject, window: Window, colour: str) -> tuple[float, float]:
-    """Returns the place for its tag, which is outside the drawing if the object is."""
+    """Draw one object, and return the place for its tag, which is outside the drawing if the object is."""
     unit = max(image.size) // _PIXELS_PER_LINE
     line = max(2 * unit + 1 if colour == DIFFERING else unit, 1)
     corners, keypoints = (
@@ -138,7 +141,10 @@ def _draw_object(image: Image.Image, found: PictureObject, window: Window, colou
 
 
 def _draw_mask(image: Image.Image, found: PictureObject, window: Window, colour: str) -> tuple[float, float]:
-    """A semantic mask has no box to show it, and so a stronger tint. An outline needs room."""
+    """Draw an object's mask, and return the place for its tag.
+
+    A semantic mask has no box to show it, and so gets a stronger tint. The outline is drawn only if there is room.
+    """
     assert found.mask
     cells = Image.fromarray(mask_cells(found.mask).astype(np.uint8) * 255)
     region = _cut(cells, image.size, window, Image.Resampling.BILINEAR).point(lambda value: 255 * (value > 127))

@@ -11,7 +11,7 @@ from paritop_tui.formatting.text import printable
 SIDES = ("source", "conversion", "labels")
 DIFFERS = "≠"
 _SAME_PLACE_IOU = 0.3
-"""Looser than a task's match, so that a box that has moved too far still stands beside its original."""
+"""The IoU from which boxes share a place. It is looser than a task's, so that a moved box stays beside its original."""
 
 
 class Place(NamedTuple):
@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
 
 def places_of(objects: PictureObjects) -> list[Place]:
-    """Those that differ come first, and then the surest."""
+    """Group the sides' objects by place. The places that differ come first, and then the most confident."""
     sides = [objects.source, objects.converted, *([objects.labels] if objects.labels else [])]
     rows: list[list[PictureObject | None]] = []
     for column, side in enumerate(sides):
@@ -47,7 +47,7 @@ def places_of(objects: PictureObjects) -> list[Place]:
 
 
 def name_of(found: PictureObject) -> str:
-    """A class's bare number would read as that of a place."""
+    """An object's class name. A bare number gets "class" before it, or it would read as that of a place."""
     return "class " * found.name.isdecimal() + printable(found.name)
 
 
@@ -58,7 +58,7 @@ def caption(found: PictureObject | None) -> str:
 
 
 def mask_cells(mask: Mask) -> Array:
-    """True inside it."""
+    """A mask as a boolean grid, which is true inside it."""
     cells = np.zeros(mask.height * mask.width, bool)
     inside = np.repeat(np.arange(len(mask.runs)) % 2, mask.runs)[: cells.size]
     cells[: inside.size] = inside
@@ -76,7 +76,7 @@ def bounds(found: PictureObject) -> Array:
 
 
 def _likeness(placed: list[PictureObject], others: list[PictureObject]) -> Array:
-    """0 for two that are at different places. The regions of a semantic mask go by their class alone."""
+    """How alike each pair of objects is, or 0 if they lie apart. The regions of a semantic mask go by their class."""
     ours, theirs = (np.reshape([bounds(each) for each in side], (-1, 4)) for side in (placed, others))
     ours = ours[:, None]
     shared = (np.minimum(ours[..., 2:], theirs[:, 2:]) - np.maximum(ours[..., :2], theirs[:, :2])).clip(0).prod(axis=2)

@@ -25,7 +25,7 @@ class ElementError(NamedTuple):
     source: float
     converted: float
     error: float
-    """Absolute, and infinite where only one side is finite."""
+    """The absolute error, which is infinite where only one side is finite."""
 
 
 class ChannelFigures(NamedTuple):
@@ -38,12 +38,12 @@ class ChannelFigures(NamedTuple):
 class HeatMap(NamedTuple):
     axes: tuple[int, int]
     error: Array
-    """The largest at each place, or in each block of places. Infinite where an element is broken."""
+    """The largest error at each place, or in each block of places. Infinite where an element is broken."""
 
 
 class TopClasses(NamedTuple):
     row: int | None
-    """Of a batch, the one with the largest error."""
+    """In a batch, the row with the largest error."""
     source: list[tuple[int, float]]
     converted: list[tuple[int, float]]
     names: Mapping[int, str]
@@ -53,7 +53,7 @@ class TopClasses(NamedTuple):
 
 
 class PositionFigures(NamedTuple):
-    """Of a decoder's logits. The rows of a batch follow each other."""
+    """The figures of a decoder's logits by position. The rows of a batch follow each other."""
 
     shape: tuple[int, ...]
     kl: list[float]
@@ -74,7 +74,7 @@ class TensorFigures:
     histogram: Array
     """How many errors, converted minus source, fall in each of `BINS` steps from `-max_abs` to `max_abs`."""
     span: tuple[float, float]
-    """Of the values on both sides."""
+    """The range of the values on both sides."""
     pairs: Array
     """Over `span` in `GRID` steps: whether any element has this source value (row) and converted value (column)."""
     channels: ChannelFigures | None
@@ -94,16 +94,17 @@ class _TensorBlock(NamedTuple):
     source: Array
     converted: Array
     error: Array
-    """Absolute, and infinite for a broken element."""
+    """The absolute error, which is infinite for a broken element."""
     kept: Array | EllipsisType
     """An index for the elements that are compared."""
 
 
 @np.errstate(all="ignore")
 def summarise(tensor: Compared, class_names: Mapping[int, str] | None = None) -> TensorFigures:
-    """`class_names` are those that are known, for a tensor of class scores, and None for any other.
+    """Reduce two tensors to their figures. It takes time, and little memory.
 
-    Raises ParitopError if there is nothing to draw. It takes time, and little memory.
+    `class_names` are those that are known, for a tensor of class scores, and None for any other. Raises ParitopError if
+    there is nothing to draw.
     """
     source, converted = _numbers(tensor)
     shape, comparison = source.shape, TensorComparison(np.atleast_1d(source), np.atleast_1d(converted), skip_fills=True)
@@ -216,7 +217,8 @@ class _ChannelFiguresBuilder:
 
 
 class _HeatMapBuilder:
-    """Over the last two axes that are neither batch nor channel, or failing that the last two longer than 1."""
+    """Builds a heat map over the last two axes that are neither batch nor channel, or else the last two longer than 1.
+    """
 
     def __init__(self, shape: tuple[int, ...], channel_axis: int | None) -> None:
         long = [axis for axis, size in enumerate(shape) if size > 1]

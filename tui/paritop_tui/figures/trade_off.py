@@ -12,7 +12,7 @@ from paritop_tui.formatting.units import size
 
 _MARGIN = 0.02
 _DECADES = 4
-"""What lies further below the largest is drawn on the axis, so that a float file leaves the others their room."""
+"""The most decades on the KL axis. Anything lower is drawn on the axis, so that a float file leaves others room."""
 
 
 class Point(NamedTuple):
@@ -30,7 +30,7 @@ class TradeOff(NamedTuple):
 
 
 def trade_off(results: Sequence[Result]) -> TradeOff | None:
-    """None for fewer than two."""
+    """The plot of these results. None if fewer than two have a size and a KL divergence."""
     known = sorted(
         (
             (math.log(each.converted_bytes), math.log10(max(kl, FLOORS[KL])), each)

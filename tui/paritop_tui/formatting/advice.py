@@ -27,7 +27,7 @@ def describe_progress(step: str, seconds_left: float | None) -> str:
 
 
 def answer(advice: Advice) -> Iterator[RenderableType]:
-    """It fits on a screen of 80 by 24."""
+    """The summary of the advice, which fits on a screen of 80 by 24."""
     yield Text(_headline(advice), "bold")
     if warning := _warning(advice):
         yield Text(printable(warning), "warning")
@@ -39,7 +39,7 @@ def answer(advice: Advice) -> Iterator[RenderableType]:
 
 
 def details(advice: Advice) -> Iterator[RenderableType]:
-    """Each part ends with an empty line."""
+    """The details of the advice: operators, ranges and settings. Each part ends with an empty line."""
     yield from (SectionHeading("What each one's rounding alone leaves at the outputs"), _operators(advice), Text())
     if advice.ranges:
         yield SectionHeading("New ranges")

@@ -21,7 +21,7 @@ def numbered(texts: Sequence[str]) -> Table:
 
 
 def revealed(text: str) -> Text:
-    """Whatever has no shape of its own is spelled out, in reverse video to tell it from a typed backslash."""
+    """The text with invisible characters escaped, in reverse video to tell them from a typed backslash."""
     shown = Text()
     for visible, run in groupby(text, lambda character: character.isprintable() and cell_len(character) > 0):
         part = "".join(run)

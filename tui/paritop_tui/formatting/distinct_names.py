@@ -14,7 +14,10 @@ _WORD = re.compile(r"\d+|[^\W\d_]+|[\W_]")
 
 
 def distinct_names(names: Sequence[str], width: int) -> list[str]:
-    """The words that most names share go first, and numbers last. A name that still reads as another is numbered."""
+    """Shorten names to one width, dropping first the words that most share, and numbers last.
+
+    A name that still reads as another is numbered.
+    """
     words = [_WORD.findall(printable(name)) for name in names]
     shared = Counter(word for each in words for word in set(each))
     chosen = ["".join(each) for each in words]
@@ -36,7 +39,7 @@ def distinct_names(names: Sequence[str], width: int) -> list[str]:
 
 
 def telling_names(paths: Sequence[str]) -> list[str]:
-    """Without the parts that all of them have: `Q8_0` and `F16` for `llama-1b-Q8_0.gguf` and `llama-1b-F16.gguf`."""
+    """Paths without the parts that all share: `Q8_0` and `F16` for `llama-1b-Q8_0.gguf` and `llama-1b-F16.gguf`."""
     parts = [_PART.findall(path) for path in paths]
     shared = set.intersection(*({word for _, word in each} for each in parts)) if parts else set()
     names = ["".join(mark + word for mark, word in each if word not in shared).lstrip("-./") for each in parts]

@@ -9,7 +9,7 @@ def has_fault(result: Result | None) -> bool:
 
 
 def is_cost(finding: Finding) -> bool:
-    """It tells where faithful rounding loses most, and is no fault."""
+    """Whether a finding only tells where faithful rounding loses most, and is no fault."""
     return finding.kind in (FindingKind.COST, FindingKind.ACCUMULATES)
 
 

@@ -61,7 +61,7 @@ def spread(left: Text, right: Text, width: int) -> Text:
 
 
 def bar(share: float, width: int, style: str) -> Text:
-    """To half a cell. Where it measures a model, longer is always better, and `bar_title` says so."""
+    """A bar, exact to half a cell. Where it measures a model, longer is always better, and `bar_title` says so."""
     whole, half = divmod(round(max(0.0, min(share, 1.0)) * width * 2), 2)
     return Text.assemble(("━" * whole + "╸" * half, style), ("·" * (width - whole - half), "faint"))
 

@@ -13,7 +13,7 @@ from paritop_tui.formatting.units import TOKENS_PER_SECOND, share, token_rate
 class LanguageFigure(NamedTuple):
     title: str
     key: str
-    """In `TaskResult.figures`."""
+    """Its key in `TaskResult.figures`."""
     show: Callable[[float], str]
     meaning: str = ""
 
@@ -21,7 +21,7 @@ class LanguageFigure(NamedTuple):
         return result.task.figures.get(self.key) if result.task else None
 
     def of_source(self, result: Result) -> float | None:
-        """Only some figures are each side's own."""
+        """The source's value of this figure. None for one that compares the two sides."""
         key = self.key.replace("converted_", "source_")
         return result.task.figures.get(key) if result.task and key != self.key else None
 
@@ -29,7 +29,7 @@ class LanguageFigure(NamedTuple):
         return "" if (value := self.of(result)) is None else self.show(value)
 
     def source_text(self, results: Sequence[Result]) -> str:
-        """Empty if the results differ on it, as they do on different data. A speed always differs a little."""
+        """The source's value as text, or "" if the results differ on it, as on different data. A speed may differ."""
         texts = [self.show(each) for each in map(self.of_source, results) if each is not None]
         return texts[0] if len(set(texts)) == 1 or (texts and self is SPEED) else ""
 
@@ -49,7 +49,7 @@ QUALITIES = DIVERGENCE, SAME_TOP, WORD_ERRORS, PERPLEXITY, SPECTRA, LENGTH
 
 
 def qualities_of(results: Sequence[Result]) -> list[LanguageFigure]:
-    """Those that any of them has."""
+    """The figures of quality that any of these results has."""
     return [figure for figure in QUALITIES if any(figure.of(each) is not None for each in results)]
 
 
@@ -64,14 +64,17 @@ def figure_rows(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def holds_logits(result: Result, output: OutputResult) -> bool:
-    """A decoder's, whose decibels say little: a shift of all of them changes nothing, and most are of no weight."""
+    """Whether an output is a decoder's logits.
+
+    A decoder's, whose decibels say little: a shift of all of them changes nothing, and most are of no weight.
+    """
     task = result.task
     is_decoder = task is not None and task.kind in (TaskKind.GENERATION, TaskKind.TRANSCRIPTION)
     return is_stepped(result) or bool(task and is_decoder and task.outputs[:1] == (output.source,))
 
 
 def is_stepped(result: Result) -> bool:
-    """Each sample is a whole text, which either side takes step by step in its own way."""
+    """Whether the pair is stepped: each sample is a whole text, which either side takes in its own steps."""
     return {each.source for each in result.inputs} >= set(frontend.STEP_INPUTS)
 
 
@@ -81,5 +84,5 @@ def can_be_mended(result: Result) -> bool:
 
 
 def own_inputs(result: Result) -> tuple[InputMatch, ...]:
-    """Those of a stepped pair are paritop's own, and no file has them."""
+    """The inputs to show. A stepped pair has none, since its inputs are paritop's own and no file has them."""
     return () if is_stepped(result) else result.inputs

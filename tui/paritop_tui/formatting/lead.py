@@ -23,7 +23,7 @@ def cause_of(result: Result) -> Finding | None:
 
 
 def lead_sentence(result: Result) -> str:
-    """The message of a check that did not run is such a sentence already."""
+    """The sentence that leads a result. For a check that did not run, that is its message."""
     if result.verdict in (Verdict.ERROR, Verdict.SKIPPED) or not result.outputs:
         return printable(result.message)
     if cause := cause_of(result):
@@ -44,7 +44,7 @@ def lead_sentence(result: Result) -> str:
 
 
 def what_was_measured(result: Result) -> str:
-    """Its message. Of one that is the task rule's alone, only the limit that is missed: other rows give the rest."""
+    """A result's message. If that is only the task rule's, just the limit that is missed: other rows give the rest."""
     is_plain = result.passed or (result.reason in (Reason.COSTLY, Reason.WITHIN_CHANCE) and can_be_mended(result))
     if (rule := deciding_task_rule(result)) and is_plain and is_an_outputs_own(result):
         return "" if result.passed else printable(rule.description)
@@ -52,5 +52,5 @@ def what_was_measured(result: Result) -> str:
 
 
 def is_an_outputs_own(result: Result) -> bool:
-    """Its message has no more to say than an output's, as it has of doubtful data or of a runtime's shortcuts."""
+    """Whether a result's message is just an output's, with nothing added on doubtful data or a runtime's shortcuts."""
     return any(each.message == result.message for each in result.outputs)

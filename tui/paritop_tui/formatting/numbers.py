@@ -7,7 +7,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 
 def decibels(snr: float | None) -> str:
-    """Without the unit. Rounded down as a verdict's figure is, so that one result reads the same everywhere."""
+    """A ratio in dB without the unit, rounded down as a verdict's figure is, so that it reads the same everywhere."""
     if snr is None or math.isnan(snr):
         return "n/a"
     if math.isinf(snr):

@@ -18,7 +18,7 @@ _FARTHEST = 10.0
 
 
 class MeasureKind(IntEnum):
-    """The most telling first."""
+    """The kinds of measure, the most informative first."""
 
     DISTANCE = auto()
     SCORE = auto()
@@ -28,7 +28,7 @@ class MeasureKind(IntEnum):
 
 @dataclass(frozen=True)
 class Measure:
-    """More of it is better."""
+    """A figure of quality, for which higher is better."""
 
     kind: MeasureKind
     title: str
@@ -55,11 +55,11 @@ class Measure:
 
     @property
     def best(self) -> float:
-        """More than this is no better."""
+        """The value beyond which higher is no better."""
         return CEILING_DB if self.kind is MeasureKind.SNR else 1.0
 
     def text(self, result: Result) -> str:
-        """In at most 7 columns, under `title`. Empty if the result lacks it."""
+        """A result's figure in at most 7 columns, to stand under `title`. Empty if the result lacks it."""
         if self.distance:
             return self.distance.text(result)
         if (figure := self.of(result)) is None:
@@ -72,7 +72,7 @@ SNR = Measure(MeasureKind.SNR, "dB")
 
 
 def measure_of(results: Sequence[Result]) -> Measure:
-    """The most telling one that any of them has. Of several scores, that which one of them loses most of."""
+    """The most informative measure that any of the results has. Of several scores, the one with the largest loss."""
     for figure in DIVERGENCE, SPECTRA:
         if any(figure.of(each) is not None for each in results):
             return Measure(MeasureKind.DISTANCE, figure.title, distance=figure)
@@ -85,13 +85,13 @@ def measure_of(results: Sequence[Result]) -> Measure:
 
 
 def measure_of_saves(saves: Sequence[Result]) -> Measure:
-    """The last that ran decides the kind, since the data may have been taken away."""
+    """The measure for a cell's saves. The last that ran decides the kind, since the data may have been taken away."""
     kind = measure_of([each for each in saves if each.outputs][-1:]).kind
     return measure_of([each for each in saves if measure_of([each]).kind is kind])
 
 
 def closeness(result: Result) -> tuple[float, float, float]:
-    """For sorting, with the furthest from its source first."""
+    """A sort key that puts the conversion that is furthest from its source first."""
     task, snr = result.task, lowest_db(result)
     score = worst_score(task) if task else None
     agreement = task.agreement if task and task.agreement is not None else 1
@@ -101,7 +101,7 @@ def closeness(result: Result) -> tuple[float, float, float]:
 
 
 def worst_score(task: TaskResult) -> Score | None:
-    """The one that loses most. The main one, if none loses more."""
+    """The score that loses most, or the main one if none loses more."""
     return max(scores_of(task), key=_loss, default=None)
 
 
@@ -110,7 +110,7 @@ def _loss(score: Score) -> float:
 
 
 def points_between(before: float, after: float) -> float:
-    """Of two shares as they are shown."""
+    """The difference in percentage points between two shares as they are shown."""
     return float(points(before, after))
 
 
@@ -121,7 +121,7 @@ def deciding_task_rule(result: Result) -> Tolerance | None:
 
 
 def telling_figure(result: Result) -> str:
-    """Its headline. With labels, a pass gives its worst score, which says more than the agreement."""
+    """A result's headline. With labels, a pass gives its worst score, which says more than the agreement."""
     if same_top := SAME_TOP.text(result):
         return result.headline and f"{result.headline} · {same_top} {SAME_TOP.title}"
     if not (score := result.task and worst_score(result.task)):

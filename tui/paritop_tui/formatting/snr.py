@@ -14,7 +14,7 @@ def lowest_db(result: Result) -> float | None:
 
 
 def median_db(result: Result) -> float | None:
-    """Of the samples. The verdict's figure is that of the worst one, which moves much more by chance."""
+    """The median SNR over the samples. The verdict's figure is that of the worst, which moves much more by chance."""
     series = (_by_sample(output) for output in result.outputs)
     return min((statistics.median_low(snrs) for snrs in series if len(snrs) > 2), default=None)
 

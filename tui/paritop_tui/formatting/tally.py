@@ -56,7 +56,7 @@ class VerdictTally:
         )
 
     def overall(self) -> StyledPhrase:
-        """Green only when every model was checked on every target that is meant for it, and passed."""
+        """The overall answer. It is green only when every model passed on every target that is meant for it."""
         if self.verdicts[Verdict.FAIL]:
             return StyledPhrase("FAILING", "fail")
         if self.verdicts[Verdict.ERROR]:

@@ -62,7 +62,7 @@ def data_used(result: Result) -> str:
 def task_rows(
     result: Result, rows: Collection[TaskRow] = tuple(TaskRow), *, said: str = "", listed: int = _LISTED
 ) -> Iterator[tuple[str, str]]:
-    """Those of `rows` that the task has, in their order. A row's further lines have no label.
+    """A label and a line for each of `rows` that the task has. A row's further lines have no label.
 
     A figure that is in `said`, such as the result's message above them, is left out. `listed` is how many classes and
     samples are named.
@@ -100,7 +100,7 @@ def _left_out(result: Result) -> list[str]:
 
 
 def _drifts(figures: Mapping[str, float]) -> Iterator[str]:
-    """One that is too small to show is left out."""
+    """A phrase for each drift of the objects, unless it is too small to show."""
     for mean, words, tail, tail_words in _DRIFTS:
         if mean in figures and words.format(figures[mean]) != words.format(mean == "mask_iou"):
             worst = f", the worst 5% {tail_words.format(figures[tail])}" if tail in figures else ""
@@ -113,7 +113,10 @@ def _first(items: Sequence[_Item], line: Callable[[_Item], str], listed: int) ->
 
 
 def scores_of(task: TaskResult) -> tuple[Score, ...]:
-    """The main one first. A result that an earlier release stored has only that. Speech has its WER instead."""
+    """A task's scores, the main one first.
+
+    A result of an earlier release has only that, and speech has its WER instead.
+    """
     if WORD_ERRORS.key in task.figures:
         return ()
     if task.scores or task.source_score is None or task.converted_score is None:
@@ -122,7 +125,7 @@ def scores_of(task: TaskResult) -> tuple[Score, ...]:
 
 
 def score_name(task: TaskResult) -> str:
-    """Of the main one, which is also each class's."""
+    """The name of the main score, which is also each class's."""
     return next((each.name for each in scores_of(task)), "")
 
 
@@ -147,19 +150,19 @@ def points(source: float, converted: float) -> str:
 
 
 def classes_by_loss(task: TaskResult) -> list[ClassFigures]:
-    """All of them: first those that miss the rule's limit, then by the score that they lose, then by agreement."""
+    """All classes: first those that miss the rule's limit, then by the score that they lose, then by agreement."""
     ranks = {each.index: rank for rank, each in reversed(list(enumerate(task.harmed_classes)))}
     return sorted(task.classes, key=lambda each: (ranks.get(each.index, len(task.harmed_classes)), *_standing(each)))
 
 
 def _standing(figures: ClassFigures) -> tuple[float, float]:
-    """Each is negative for a class that fares worse in the conversion, by as much as a figure can show."""
+    """A class's change in score and in agreement. Each is negative if it is visibly worse in the conversion."""
     gain = (figures.converted_score or 0) - (figures.source_score or 0)
     return min(round(gain, 3), 0), 0 if figures.agreement is None else figures.agreement - 1
 
 
 def worst_classes(task: TaskResult) -> list[HarmedClass | ClassFigures]:
-    """Those that fare worse in the conversion, each once. A loss of score says more than a miss of the rule's limit."""
+    """The classes that fare worse in the conversion, each once. A loss of score says more than a missed limit."""
     worst: dict[int, HarmedClass | ClassFigures] = {}
     for harmed in task.harmed_classes:
         worst.setdefault(harmed.index, harmed)
@@ -171,7 +174,7 @@ def worst_classes(task: TaskResult) -> list[HarmedClass | ClassFigures]:
 
 
 def class_name(figures: HarmedClass | ClassFigures) -> str:
-    """A model may name none, and the history keeps no names."""
+    """A class's name, or "class N" if it has none. A model may name none, and the history keeps no names."""
     return f"class {figures.index}" if figures.name in ("", str(figures.index)) else figures.name
 
 

@@ -23,7 +23,10 @@ def _escape(match: re.Match[str]) -> str:
 
 
 def model_name(path: str) -> str:
-    """A model or a recording may be the watched folder itself, and a lone dot is easy to miss."""
+    """A model's path for display.
+
+    That of the watched folder itself is spelled out, since a lone dot is easy to miss.
+    """
     return ". (this folder)" if path == "." else path
 
 

@@ -10,11 +10,11 @@ LEGEND = "★ no other file beats it (☆ if it does not pass)"
 LATENCY_FACTOR, LATENCY_FLOOR_MS = 2.0, 0.1
 """Checks share the processors, so one file's latency varies. Only a difference beyond both of these counts."""
 SIZE_FACTOR = 1.02
-"""Less is a matter of names and metadata."""
+"""Sizes within this factor count as equal, since names and metadata account for as much."""
 
 
 def candidates(results: Collection[Result]) -> list[Result]:
-    """Those whose operators are right, so that the only question is what their rounding costs.
+    """The results whose operators are right, so that the only question is what their rounding costs.
 
     An operator that is wrong on the host may be wrong in the file, whatever another target shows.
     """
@@ -45,7 +45,7 @@ def _lead(cost: float | None, other: float | None, factor: float, floor: float) 
 
 
 def unbeaten(results: Collection[Result], files: int) -> dict[Cell, Result]:
-    """Of one source's results, on each target by itself. One file alone is no choice."""
+    """The results of one source that no other beats on the same target. There are none if it has only one file."""
     sound = candidates(results) if files > 1 else []
     targets = dict.fromkeys(each.cell.target for each in sound)
     return {one.cell: one for on in targets for one in _front(each for each in sound if each.cell.target == on)}
@@ -57,7 +57,10 @@ def star(result: Result) -> str:
 
 
 def _front(results: Iterable[Result]) -> list[Result]:
-    """With margins, beating can go in a circle. So a file that is beaten beats no later one, and one always remains."""
+    """The results that no other beats.
+
+    With margins, beating can go in a circle. So a file that is beaten beats no later one, and one always remains.
+    """
     front: list[Result] = []
     for result in results:
         if not any(advantages(each, result) for each in front):

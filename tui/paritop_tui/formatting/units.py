@@ -21,19 +21,19 @@ def share(value: float | None) -> str:
 
 
 def size(result: Result) -> str:
-    """In at most 8 columns. Rounding first makes 999,999 bytes 1.0 MB, not 1,000.0 kB."""
+    """The conversion's size in at most 8 columns. Rounding first makes 999,999 bytes 1.0 MB, not 1,000.0 kB."""
     if (count := result.converted_bytes) is None:
         return ""
     return f"{count} B" if count < 1000 else decimal(round(count, 4 - len(str(count))))
 
 
 def latency(result: Result) -> str:
-    """For a decoder its tokens a second, since a sample may have any length."""
+    """The latency as text. For a decoder it is tokens a second, since a sample may have any length."""
     return token_rate(rate) if (rate := _rate(result)) else milliseconds(result.latency_ms)
 
 
 def latency_with_spread(result: Result) -> str:
-    """With the range of the middle half of its runs, as "1.2 ms (1.1 to 1.4)"."""
+    """The latency with the range of the middle half of its runs, as "1.2 ms (1.1 to 1.4)"."""
     median, quartiles = latency(result), result.latency_quartiles_ms
     if not quartiles or not all(quartiles):
         return median
@@ -49,7 +49,7 @@ def latency_title(results: Iterable[Result]) -> str:
 
 
 def time_ms(result: Result) -> float | None:
-    """Of one inference, or of one token of a decoder."""
+    """The time of one inference, or of one token of a decoder."""
     return 1000 / rate if (rate := _rate(result)) else result.latency_ms
 
 
@@ -58,12 +58,12 @@ def _rate(result: Result) -> float | None:
 
 
 def token_rate(rate: float) -> str:
-    """In at most 7 columns."""
+    """Tokens a second, in at most 7 columns."""
     return f"{rate / 1000:.0f}k t/s" if rate >= 999.5 else f"{rate:.{int(rate < 9.95)}f} t/s"
 
 
 def milliseconds(ms: float | None) -> str:
-    """In at most 7 columns."""
+    """A time with its unit, in at most 7 columns."""
     if ms is None:
         return ""
     if ms >= 9999.5:

@@ -16,9 +16,10 @@ _CONTEXT = 16
 
 
 def spelled(text: str, *, lines: bool = False) -> str:
-    """Printable, with a sign for each line break. What has no shape of its own, or is one of the signs, is spelled out.
+    """A text made printable, with a sign for each line break.
 
-    Two texts may differ in just that, and terminals disagree about its width.
+    Invisible characters and the signs themselves are escaped: two texts may differ in just those, and terminals
+    disagree about their width.
     """
     shown = "".join(each.encode("unicode_escape").decode() if _is_hidden(each) else each for each in text)
     return (NEW_LINE + "\n" * lines).join(map(printable, shown.split("\n")))
@@ -44,7 +45,7 @@ def both_marked(written: WrittenTexts, *, lines: bool = False) -> list[Text]:
 
 
 def from_the_difference(written: WrittenTexts) -> list[Text]:
-    """Each on one line, which starts shortly before the texts part."""
+    """Both texts on one line each, starting shortly before the first difference."""
     sides = both_marked(written)
     first = min(len(each.plain.partition(OPENS)[0]) for each in sides)
     if first <= _CONTEXT:
@@ -54,7 +55,10 @@ def from_the_difference(written: WrittenTexts) -> list[Text]:
 
 
 def _marked(tokens: Sequence[WrittenToken], style: str, lines: bool) -> Text:
-    """A word's leading space stays outside its brackets, so that lines break between words."""
+    """Tokens as text, with brackets around those that differ.
+
+    A leading space stays outside, so that lines can break.
+    """
     text = Text()
     for words, differs in runs(tokens, lines=lines):
         if not differs:

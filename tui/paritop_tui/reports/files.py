@@ -45,7 +45,7 @@ async def _render(kind: str, engine: Engine, report: Report, path: Path) -> Mapp
 
 
 def write_file(path: Path, text: str) -> None:
-    """Refuses a model's name, as `paritop check --html net.onnx net.tflite` gives by mistake."""
+    """Write a report, but not over paritop.toml or a model, as `paritop check --html net.onnx net.tflite` would."""
     if is_model_name(path):
         raise UsageError(f"{path} is a model's name, and a report would replace it. Choose another name")
     if path.name == FILE_NAME:

@@ -25,14 +25,14 @@ from paritop_tui.reports.summary import ReportSummary, worst_first
 from paritop_tui.reports.thumbnails import thumbnails_of
 
 DETAILED_RESULTS = 40
-"""Only so many have plots and long tables, which bounds the page."""
+"""How many results get plots and long tables, which bounds the size of the page."""
 PLOTTED_OUTPUTS = 4
 LISTED_LAYERS = 400
 _OPEN_RESULTS = 8
-"""Among more, those that pass are folded."""
+"""With more results than this, those that pass are folded."""
 _FULL_BAR_DB = 140
 _WORDED = (TaskRow.LEFT_OUT, TaskRow.ANSWERS, TaskRow.DRIFT, TaskRow.CERTAINTY)
-"""The others have tables."""
+"""The task's rows that are given as sentences. The others have tables."""
 
 
 class PlotSection(NamedTuple):
@@ -100,7 +100,7 @@ async def _pictures(engine: Engine, result: Result) -> list[PlotSection]:
 
 
 def _listed_layers(layers: Sequence[Layer]) -> list[Layer]:
-    """In their order. Of too many: the one at fault, the pinned ones and those that add the most error."""
+    """The layers to list, in order. Of too many: the one at fault, the pinned ones and those that add most error."""
 
     def rank(position: int) -> tuple[bool, float]:
         layer = layers[position]

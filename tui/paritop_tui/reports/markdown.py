@@ -84,7 +84,7 @@ def _section(result: Result, command: str) -> str:
 
 
 def _wrapped(lines: Iterable[str], indent: str, command: str) -> Iterator[str]:
-    """A command stays on one line, to be pasted."""
+    """Wrap lines. A command stays on one line, so that it can be pasted."""
     for line in lines:
         width = len(line) if command and line.endswith(command) else _WIDTH
         yield from textwrap.wrap(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)

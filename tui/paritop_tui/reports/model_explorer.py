@@ -19,7 +19,7 @@ _THRESHOLDS = ((10, "#f59e42"), (20, "#fbc56d"), (40, "#fde9b0"), (80, "#e2f2e4"
 
 
 def render(report: Report, path: Path) -> dict[Path, str]:
-    """A file describes one graph. The worst pair gets `path`, and each other a name made from it and the model's."""
+    """The node data of each inspected pair, by file. The worst gets `path`, and the others names made from it."""
     inspected: dict[Pair, Result] = {}
     for result in worst_first(report):
         if result.layers:

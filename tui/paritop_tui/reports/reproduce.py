@@ -13,7 +13,7 @@ from paritop_tui.formatting.lead import is_an_outputs_own
 
 
 def command(engine: Engine, result: Result) -> str:
-    """For the user's shell, from any folder. It never consents to a folder's commands on its reader's behalf."""
+    """The shell command that checks a cell again, from any folder. It never approves a folder's commands."""
     target = result.cell.target
     options = [("--only", glob.escape(result.converted).replace("\\", "?")), ("--target", target)]
     if target != HOST and result.first_divergence:  # the fault may have been found in the host's layers
@@ -37,7 +37,7 @@ def command(engine: Engine, result: Result) -> str:
 
 
 def mending_commands(engine: Engine, report: Report) -> dict[Cell, str]:
-    """For each result that rounding costs too much on the user's data. They run where paritop was started."""
+    """An `advise` command for each result whose rounding costs too much on the data, for the current folder."""
     costly = (each for each in report.results if each.reason is Reason.COSTLY and each.data and is_an_outputs_own(each))
     return {
         each.cell: _advise(engine, each) for each in costly if can_be_mended(each) and _finds_its_data(engine, each)
@@ -45,7 +45,7 @@ def mending_commands(engine: Engine, report: Report) -> dict[Cell, str]:
 
 
 def _finds_its_data(engine: Engine, result: Result) -> bool:
-    """`advise` reads a paritop.toml beside the source, or on the way there from the current folder."""
+    """Whether `advise` would find the data: it reads a paritop.toml beside the source, or on the way there."""
     folder = _absolute(engine.folder)
     return engine.data is not None or folder.is_relative_to(Path.cwd()) or Path(result.source).parent == Path()
 
@@ -62,7 +62,7 @@ def _advise(engine: Engine, result: Result) -> str:
 
 
 def _near(path: Path) -> str:
-    """Relative if it is under the current folder. Either way, it does not start with a dash."""
+    """A path for a command line: relative if it is under the current folder, and never starting with a dash."""
     path = _absolute(path)
     text = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
     return f".{os.sep}{text}" if text.startswith("-") else text

@@ -26,13 +26,13 @@ class SourceResults:
 
     @cached_property
     def own_scores(self) -> dict[str, float]:
-        """The source's. There are none if its results differ on them, as they do on different data."""
+        """The source's own scores. There are none if its results differ on them, as they do on different data."""
         found = {(name, score.source) for each in self.results for name, score in self.scores(each).items()}
         return dict(found) if len(found) == len(self.score_names) else {}
 
     @cached_property
     def qualities(self) -> list[LanguageFigure]:
-        """Of a language or speech model."""
+        """The figures of quality, for a language or speech model."""
         return qualities_of(self.results)
 
     @cached_property
@@ -52,7 +52,7 @@ class SourceResults:
 
     @cached_property
     def trade_off(self) -> TradeOff | None:
-        """On one target, which is the host if that ran."""
+        """The plot of size against KL on one target, which is the host if that ran."""
         target = min((each.cell.target for each in self.results if each.task), key=HOST.__ne__, default=HOST)
         return trade_off([each for each in self.results if each.cell.target == target])
 
@@ -83,7 +83,7 @@ class SourceResults:
 
 
 def by_source(results: Sequence[Result]) -> list[SourceResults]:
-    """In the order of their first results."""
+    """Group results by source, in the order of each source's first result."""
     groups: dict[str, list[Result]] = {}
     for result in results:
         groups.setdefault(result.source, []).append(result)

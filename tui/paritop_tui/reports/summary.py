@@ -32,7 +32,7 @@ class ReportSummary:
     counts: list[StyledPhrase]
     gaps: list[ReportRemark]
     baseline: list[ReportRemark] | None
-    """None without a baseline."""
+    """The remarks on the baseline, or None without one."""
     footnote: str
     regressed: Collection[Cell] = ()
 
@@ -58,7 +58,7 @@ class ReportSummary:
 
 
 def worst_first(report: Report) -> list[Result]:
-    """Skips come last, since they have nothing to show."""
+    """The results with the worst first. Skips come last, since they have nothing to show."""
     order = [*(verdict for verdict in WORST_FIRST if verdict is not Verdict.SKIPPED), Verdict.SKIPPED]
     return sorted(report.results, key=lambda result: (order.index(result.verdict), result.cell))
 

@@ -47,6 +47,6 @@ def heat(heat_map: HeatMap) -> HeatMapOutlines:
 
 
 def _cells(chosen: Array) -> str:
-    """One rectangle for each run in a row."""
+    """An SVG path for the chosen cells, with one rectangle for each run in a row."""
     edges = np.argwhere(np.diff(chosen, prepend=False, append=False)).reshape(-1, 4)
     return "".join(f"M{start} {row}H{end}v1H{start}z" for row, start, _, end in edges)

@@ -20,7 +20,7 @@ DETAIL_LINES = 8
 
 
 def report_lines(report: Report, commands: Mapping[Cell, str] | None = None) -> Iterator[Text]:
-    """`commands` are the next steps of the results that have one."""
+    """The lines of a report. `commands` are the next steps of the results that have one."""
     sources = by_source(sorted(report.results, key=lambda result: (result.source, result.converted)))
     plain = [result for source in sources if not source.is_a_choice for result in source.results]
     headings = "verdict", "figure", latency_title(plain), "precision", "target"

@@ -14,7 +14,7 @@ from paritop_tui.formatting.task import worst_first
 SAMPLES = 6
 SAMPLES_OF_A_PASS = 2
 MAX_BYTES = 3 << 20
-"""For all of a page's."""
+"""The most bytes for all of a page's thumbnails."""
 _PLACES = 6
 _PANE_PIXELS, _PHOTO_PIXELS = 320, 200
 _QUALITY = 80

@@ -93,7 +93,10 @@ class FloatPlanWriter:
             self._cast(narrow[index], index)
 
     def _convert(self, source: int, steps: list[Step], inputs: list[int], result: int) -> None:
-        """The steps run in the usual order of axes, since a kernel's operands must all have the same."""
+        """Add the instructions that apply `steps` in float64.
+
+        They run in the usual order of axes, since a kernel's operands must all have the same.
+        """
         tensor = self._values[source].val
         like = replace(tensor, scalar_type=schema.ScalarType.DOUBLE, dim_order=sorted(tensor.dim_order))
         current, spare = self._scratch(like), self._scratch(like)

@@ -53,7 +53,7 @@ def block_of(name: str) -> str:
 
 
 def role_of(name: str) -> str:
-    """A tensor's name without the number of its block."""
+    """A tensor's name with {} for the number of its block."""
     return _NUMBER.sub("{}", name, 1)
 
 

@@ -143,9 +143,7 @@ class RowComparison:
         return max(float(np.mean(_squares(own - each) <= _squares(plain - wanted) / 16)) for each in options)
 
     def _half_step(self, values: Array) -> float:
-        """The relative rounding error of the narrowest float that holds these values, which they may have passed
-        through.
-        """
+        """The relative rounding error of the narrowest float that holds these values. They may have been one."""
         holding = (step for kind, step in _HALF_STEPS.items() if np.array_equal(values.astype(kind), values))
         return max(holding, default=_HALF_STEPS[np.float32]) * _SLACK
 

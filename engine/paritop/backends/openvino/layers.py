@@ -36,7 +36,7 @@ class IrPort(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...] | None:
-        """None if it is dynamic."""
+        """The tensor's shape, or None if it is dynamic."""
         shape = self.layer.node.get_output_partial_shape(self.at)
         return tuple(shape.to_shape()) if shape.is_static else None
 
@@ -64,7 +64,7 @@ class IrLayer:
 
 
 def read_layers(model: Any) -> list[IrLayer]:
-    """Each after those that it reads."""
+    """A model's layers, in topological order."""
     found: dict[str, IrLayer] = {}
     for node in model.get_ordered_ops():
         kind = node.get_type_name()

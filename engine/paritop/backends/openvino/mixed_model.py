@@ -35,13 +35,13 @@ class MixedModel:
         self.model = model.clone()
         self._nodes = counterparts(self.model, found.layers)
         self._spare = cache(lambda: counterparts(model.clone(), found.layers))
-        """For the layers that are needed twice. The binding cannot copy one alone."""
+        """Gives a second copy of each layer, for those that are needed twice. The binding cannot copy one alone."""
         self._stored: dict[IrPort, Any] = {}
         """Where a tensor now is in the type that it had, if not where it was."""
         self._floats: dict[IrPort, Callable[[], Any]] = {}
         """For each tensor that can be had without the file's rounding, what adds the layers that give it."""
         self._made: dict[IrPort, Any] = {}
-        """Those of them that something reads."""
+        """The float tensors of `_floats` that have been added, because something reads them."""
         self._stand_ins: list[tuple[IrLayer, Any]] = []
         for port, values in self._given.items():
             self._floats[port] = partial(self._stand_in, port, values)
@@ -54,7 +54,7 @@ class MixedModel:
             self.model.set_rt_info("0", GROUP_SIZE)
 
     def _rewrite(self, layers: list[IrLayer], in_float: bool) -> None:
-        """`in_float` says that they are the body of a layer that takes and gives float32."""
+        """Rewrite these layers. `in_float` says that they are the body of a layer that takes and gives float32."""
         for layer in (each for each in layers if each not in self._found.decoders):
             node = self._nodes[layer]
             if layer.type == "Parameter":
@@ -94,7 +94,7 @@ class MixedModel:
             self._calibrate(layer, node, np.array(grid.span))
 
     def _calibrate(self, layer: IrLayer, node: Any, span: Any) -> None:
-        """The range of a quantizer that gives codes is that of their type, so it stays."""
+        """Give a quantizer its new range. One that gives codes keeps its range, which is that of their type."""
         quantizer = self._found.quantizers[layer]
         if not quantizer.gives_codes:
             factor, shift = quantizer.line or (1, 0)
@@ -181,7 +181,7 @@ class MixedModel:
         return self._stored[port] if port in self._stored else self._nodes[port.layer].output(port.at)
 
     def _name(self, names: Mapping[IrLayer, str]) -> None:
-        """A layer that stands in for one that is no longer read takes its names."""
+        """Restore the layers' names. A layer that stands in for one that is no longer read takes its names."""
         live = {node.get_name() for node in _all_nodes(self.model)}
         for layer, node in self._nodes.items():
             node.set_friendly_name(names[layer])
@@ -194,7 +194,10 @@ class MixedModel:
                 own.set_names({name + suffix for name in given} | (own.get_names() & outputs))
 
     def _meets_compressed_weights(self, layer: IrLayer) -> bool:
-        """OpenVINO's CPU rounds the activations of such a product on the fly, unless the file tells it not to."""
+        """Whether it is a product with int8 or int4 weights.
+
+        OpenVINO's CPU rounds the activations of such a product on the fly, unless the file tells it not to.
+        """
         kept = (self._found.names.of[port] for port in layer.reads if port not in self._given)
         stored = map(self._found.graph.constants.get, kept)
         is_compressed = any(each and each.stored_as in (NumberType.INT8, NumberType.INT4) for each in stored)

@@ -13,7 +13,7 @@ from paritop.backends.shared.tensors import unique
 class OpenedModel(NamedTuple):
     model: Any
     inputs: dict[str, int]
-    """The position of each, by its name in the model's description."""
+    """The position of each input, by its name in the model's description."""
     outputs: dict[str, int]
     offsets: dict[str, int]
     """Where Constant layers lie in the .bin file, by their names."""
@@ -27,7 +27,7 @@ _latest: dict[tuple[Path, int], Any] = {}
 
 
 def read(path: Path) -> OpenedModel:
-    """The model is shared: clone it before changing it."""
+    """Open an IR. The model is cached and shared, so clone it before changing it."""
     offsets = _checked_offsets(path)
     key = path, path.stat().st_mtime_ns
     if key not in _latest:

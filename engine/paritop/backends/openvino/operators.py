@@ -68,7 +68,7 @@ def attributes(layer: IrLayer, group: OpFamily) -> dict[str, Any]:
 
 
 def table_rows(layer: IrLayer) -> int | None:
-    """For a Gather from a stored table."""
+    """The number of rows of the stored table that a Gather reads, if it is known."""
     shape, axis = layer.reads[0].shape, fold(layer.reads[2])
     return None if shape is None or axis is None else shape[axis.item()]
 

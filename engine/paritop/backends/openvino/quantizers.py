@@ -21,7 +21,7 @@ class IrQuantizer(Protocol):
     """Its results are successive whole numbers."""
 
     def grid(self, of_input: bool = False) -> QuantizationGrid | None:
-        """That of its result, or else the values of its input that it does not move."""
+        """The grid of its result, or with `of_input` the values of its input that it leaves unchanged."""
 
     def max_error(self, result: Array) -> Array: ...
 
@@ -61,7 +61,7 @@ class _FakeQuantize:
 
 
 class _FakeConvert:
-    """It rounds `x * scale - shift` to float8, and undoes the shift and the scale."""
+    """OpenVINO's FakeConvert, which rounds `x * scale - shift` to float8, and undoes the shift and the scale."""
 
     def __init__(self, layer: IrLayer, operands: list[Array]) -> None:
         self._element = layer.given["destination_type"]
@@ -71,7 +71,7 @@ class _FakeConvert:
         self.gives_codes = False
 
     def grid(self, of_input: bool = False) -> None:
-        """Floats have no even steps."""
+        """None, since floats have no even steps."""
 
     def max_error(self, result: Array) -> Array:
         codes = result * self._scale - self._shift
@@ -85,7 +85,10 @@ _QUANTIZERS: dict[str, Callable[[IrLayer, list[Array]], IrQuantizer]] = {
 
 
 def quantizer_of(layer: IrLayer) -> IrQuantizer | None:
-    """None if it is no quantizer, or one that cannot be read, as when it computes its range at each run."""
+    """The quantizer that a layer is.
+
+    None if it is none, or cannot be read, as when it computes its range at each run.
+    """
     if layer.type not in _QUANTIZERS:
         return None
     settings = [value for port in layer.reads[1:] if (value := fold(port)) is not None]

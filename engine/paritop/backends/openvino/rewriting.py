@@ -53,7 +53,7 @@ def _clipped(value: Any, low: float, high: float) -> Any:
 
 
 def widen(layer: IrLayer, node: Any) -> None:
-    """Most layers take their type from what they read, which is float32 by now."""
+    """Switch a layer's narrow floats to float32. Most layers take their type from their inputs, and need no change."""
     if layer.type == "Parameter" and layer.elements[0] in NARROW_FLOATS:
         node.set_element_type(ov.Type.f32)
     elif layer.elements and layer.elements[0] in NARROW_FLOATS and not layer.bodies:

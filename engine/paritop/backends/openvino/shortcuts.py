@@ -13,7 +13,7 @@ _ACTIVATIONS = Shortcut(
 )
 _CACHES = Shortcut("rounds attention caches", "set KV_CACHE_PRECISION to f32", "kv_cache_quantization = false")
 GROUP_SIZE = ["runtime_options", "DYNAMIC_QUANTIZATION_GROUP_SIZE"]
-"""Where a file can set it for itself."""
+"""The path of the setting with which a file can choose its own group size for dynamic quantization."""
 
 
 def in_file(model: Any, chosen: RuntimeOptions) -> RuntimeOptions:
@@ -23,7 +23,7 @@ def in_file(model: Any, chosen: RuntimeOptions) -> RuntimeOptions:
 
 
 def shortcuts(compiled: Any, chosen: RuntimeOptions) -> list[Shortcut]:
-    """Those that the user has not turned off. `compiled` takes none."""
+    """The shortcuts that OpenVINO would take, and that the user has not turned off. `compiled` takes none."""
     device, found = chosen.device.upper(), []
     supported = CORE.get_property(device, "SUPPORTED_PROPERTIES")
     if not chosen.precision and (usual := CORE.get_property(device, "INFERENCE_PRECISION_HINT").to_string()) != "f32":

@@ -9,7 +9,10 @@ from paritop.core.tokenizer import Encode, Ids, Rival, TokenizerReading, Wrappin
 
 
 def read_compiled(path: Path, source: Any, bare: Encode) -> TokenizerReading:
-    """`source` is transformers' tokenizer, and `bare` gives a text's own tokens, which the model does not tell."""
+    """Read an openvino_tokenizer.xml.
+
+    `source` is transformers' tokenizer, and `bare` gives a text's own tokens, which the model does not tell.
+    """
     import openvino_tokenizers
 
     run = _runner(ov.Core().read_model(path))  # A core has its operators only if it is made after that import.

@@ -16,7 +16,7 @@ from paritop.core.pt2.pickles import StoredTensor
 from paritop.core.tensors import Array
 
 _ENTRY_HEADER = struct.Struct("<26xHH")
-"""It ends with the lengths of the entry's name and of its extra field, which the data follow."""
+"""The header of a zip entry. It ends with the lengths of the name and of the extra field, which the data follow."""
 
 
 class ArchivedTensors:
@@ -33,7 +33,7 @@ class ArchivedTensors:
             return archive.raw_tensors
 
     def view(self, name: str, dtype: str) -> Array | None:
-        """By its name in the state dict. None if only torch can read it."""
+        """A tensor as a view of the file, by its name in the state dict. None if only torch can read it."""
         stored = self._tensors.get(name)
         if not stored or stored.entry.compress_type != zipfile.ZIP_STORED or not stored.entry.file_size:
             return None

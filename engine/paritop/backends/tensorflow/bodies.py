@@ -18,7 +18,7 @@ class FunctionBodies:
 
     def __init__(self, callers: list[Any]) -> None:
         self.inside: dict[Any, list[Any]] = {}
-        """Those of each caller."""
+        """For each caller, the operators of the functions that it calls."""
         self.scopes: dict[Any, str] = {}
         """A prefix for the names in the graph of each body."""
         self.arguments: set[Any] = set()
@@ -54,7 +54,7 @@ def _is_invariant(body: Any, at: int) -> bool:
 
 
 def loops(operations: list[Any]) -> dict[Any, list[Any]]:
-    """For each operator in a loop that is spelled out with Enter and Exit, all those of the outermost one."""
+    """For each operator in a loop that is spelled out with Enter and Exit, all operators of the outermost loop."""
     entries: dict[bytes, list[Any]] = defaultdict(list)
     readers: dict[Any, list[Any]] = defaultdict(list)
     for op in operations:

@@ -19,7 +19,7 @@ VariableReader = Callable[[list[Any]], list[Array]]
 
 
 def is_variable(tensor: Any) -> bool:
-    """A traced function gets the handles of its variables through placeholders."""
+    """Whether it is a variable or its handle. A traced function gets those handles through placeholders."""
     kind = tensor.op.type
     return kind in ("VarHandleOp", "VariableV2") or (kind == "Placeholder" and tensor.dtype == tf.resource)
 
@@ -34,7 +34,7 @@ def declared(tensor: Any) -> tuple[Any, Any]:
 
 
 class StoredTensors:
-    """A constant is known by its root: the Const, the variable, or the operator that decodes one."""
+    """A graph's constants. Each is known by its root: the Const, the variable, or the operator that decodes one."""
 
     def __init__(
         self, operations: Sequence[Any], bound: Mapping[Any, Any], fed: Collection[Any], read: VariableReader | None
@@ -52,7 +52,7 @@ class StoredTensors:
         self._mutated = {root.op for _, root in self.mutations}
 
     def root(self, tensor: Any) -> Any:
-        """None if it is no constant."""
+        """The root of a constant, or None if the tensor is no constant."""
         if (key := (tensor.op, tensor.value_index)) not in self._roots:
             self._roots[key] = self._find_root(tensor)
         return self._roots[key]
@@ -116,7 +116,7 @@ class StoredTensors:
         return DecodedConstant(values, np.array(0.5, np.float32) if self.holds_codes(root) else None)
 
     def real_values(self, root: Any) -> Array | None:
-        """None if that takes a variable, and those cannot be read."""
+        """A constant's real values. None if that takes a variable, and those cannot be read."""
         values = self._values(root)
         is_plain = values is None or (values.dtype.kind in "biufc" and values.dtype.isbuiltin == 1)
         return values if values is None or (is_plain and not self.holds_codes(root)) else values.astype(np.float32)

@@ -32,7 +32,7 @@ def without_quantizers(graph: Graph, clips: Clips) -> Graph:
 
 
 def in_float32(model: GraphModel, outline: SignatureGraph, constants: Tensors, clips: Clips) -> GraphModel:
-    """It changes the GraphDef of the model that it is given."""
+    """The float copy of a model. It is made by changing the given model's GraphDef."""
     graph_def, setup = model.graph_def, list(model.setup)
     scopes = {"": graph_def.node} | {one.signature.name: one.node_def for one in graph_def.library.function}
     nodes = {(scope, node.name): node for scope, members in scopes.items() for node in members}

@@ -24,7 +24,7 @@ _LARGEST_SETTING = 64
 
 
 class SignatureGraph:
-    """Without `read`, the `Graph` lacks what only the values of variables can tell."""
+    """Builds the `Graph` of one signature. Without `read`, it lacks what only the values of variables can tell."""
 
     def __init__(self, graph: Any, entry: GraphEntryPoint, read: VariableReader | None = None) -> None:
         ports = [(graph.get_tensor_by_name(tensor), spec.name) for tensor, spec in (*entry.inputs, *entry.outputs)]
@@ -99,7 +99,10 @@ class SignatureGraph:
         )
 
     def _stays_rounded(self, op: Any) -> bool:
-        """A variable keeps the type of its checkpoint, and integer kernels have no float twins here."""
+        """Whether an operator still rounds in the float copy.
+
+        A variable keeps the type of its checkpoint, and integer kernels have no float twins here.
+        """
         return any(
             one.dtype.is_quantized
             or rounding.float_type(one.dtype) is NumberType.FP8
@@ -170,7 +173,7 @@ class SignatureGraph:
             return self._small_values(op.inputs[at])
 
         def blank(at: int) -> Array | None:
-            """As much of a constant as its shape."""
+            """A placeholder array with a constant operand's shape, but not its values."""
             shape = self._shape(op.inputs[at])
             return (
                 np.broadcast_to(False, shape) if self.is_constant(op.inputs[at]) and shape.is_fully_defined() else None
@@ -215,7 +218,7 @@ class SignatureGraph:
 
 
 def _key(tensor: Any) -> tuple[Any, int]:
-    """The tensors of a function cannot be hashed."""
+    """A hashable key for a tensor, since the tensors of a function cannot be hashed."""
     return tensor.op, tensor.value_index
 
 

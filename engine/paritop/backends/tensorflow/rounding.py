@@ -55,7 +55,7 @@ def rounded(quantizer: Any, operands: Sequence[Any]) -> Array:
 
 
 def grid(quantizer: Any, limits: Sequence[Any]) -> QuantizationGrid | None:
-    """That of a calibrated quantizer, from the values of its operands after the first."""
+    """The grid of a calibrated quantizer, from the values of its operands after the first."""
     low, high, levels = _range(quantizer, limits)
     whole = QuantizationGrid.between(float(low.min()), float(high.max()), levels)
     if whole is None or low.size == 1:
@@ -66,7 +66,7 @@ def grid(quantizer: Any, limits: Sequence[Any]) -> QuantizationGrid | None:
 
 
 def half_step(quantizer: Any, operands: Sequence[Any]) -> Array:
-    """It broadcasts against the first operand."""
+    """Half of a quantizer's step, shaped to broadcast against its first operand."""
     (values, *limits), axis = operands, setting(quantizer, "axis", default=-1)
     if not is_calibrated(quantizer):
         others = tuple(at for at in range(values.ndim) if at != axis)

@@ -79,7 +79,10 @@ def _initializers(meta: Any) -> list[str]:
 
 
 def _check_checkpoints(model: GraphModel, prefix: str | None) -> None:
-    """Every SavedModel can save and restore itself. What paritop runs may only restore, and only from its folder."""
+    """Refuse a graph that saves a checkpoint, or restores one from outside its folder.
+
+    Every SavedModel has operators for both, so only those that paritop would run count.
+    """
     refuse({node.op for node in model.serving} & CHECKPOINT_OPS)
     nodes = {node.name: node for node in upstream(model.flat, model.setup)}
     unsafe = {node.op for node in called(model.flat, nodes.values())}

@@ -34,7 +34,7 @@ class GraphModel:
     setup: Sequence[str] = ()
     """What a new session runs first, in order."""
     fixed: dict[str, Any] = field(default_factory=dict)
-    """Fed to every run."""
+    """Values that are fed to every run."""
 
     @cached_property
     def flat(self) -> Any:

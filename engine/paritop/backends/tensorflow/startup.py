@@ -21,7 +21,7 @@ tf.config.set_visible_devices([], "GPU")
 
 
 def eager_context() -> object:
-    """Another one after every restart."""
+    """TensorFlow's eager context, which is a new object after every restart."""
     return context.context()
 
 

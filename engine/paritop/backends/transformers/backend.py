@@ -27,7 +27,7 @@ class LoadedFolder:
         self._model, self._threads = load_model(path), options.threads
         self._calls = calls_of(self._model, path)
         self._whole: set[tuple[str, ...]] = set()
-        """The signatures, with outputs, that need none of the weights that the folder lacks."""
+        """The signatures, each with its outputs, that are known to need none of the weights that the folder lacks."""
         self.reset()
 
     def reset(self) -> None:

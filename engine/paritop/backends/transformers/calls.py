@@ -25,11 +25,11 @@ class ModelCall:
     inputs: tuple[str, ...]
     """All that it can be given, in the order in which exporters list them."""
     run: Callable[[Values], Values]
-    """It gives all outputs, those of a head first."""
+    """Runs the call, and gives all outputs, those of a head first."""
 
 
 def calls_of(model: Any, folder: Path) -> dict[str, ModelCall]:
-    """By the names of their signatures."""
+    """The ways to call a model, by the names of their signatures."""
     generates, is_two_part = model.can_generate(), model.config.is_encoder_decoder
     inputs = _inputs(model, [model.main_input_name] if generates else CONTENTS)
     inputs += (DECODER_TOKENS,) * (
@@ -90,7 +90,10 @@ def _with_inner(module: Any, run: Callable[[], Values]) -> Values:
 
 
 def _with_sentence(model: Any, folder: Path, given: Values, outputs: Values) -> Values:
-    """sentence-transformers takes any model of text. Its outputs come first where the folder is one of its own."""
+    """The outputs, plus those that sentence-transformers would add for a model of text.
+
+    The added ones come first if the folder is one of sentence-transformers' own.
+    """
     if TOKENS not in given or HIDDEN not in outputs or given.keys() & {DECODER_TOKENS, "pixel_values"}:
         return outputs
     if outputs[HIDDEN].shape[:-1] != given[TOKENS].shape:

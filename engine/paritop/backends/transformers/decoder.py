@@ -13,11 +13,11 @@ from paritop.core.tensors import Array, Dim, Tensors, TensorSpec
 
 ENCODER, DECODER = "encoder", "decoder"
 _SWITCHING_ROPES = ("longrope", "dynamic")
-"""These turn positions in another way once the context is longer than the one that they were trained on."""
+"""The kinds of RoPE that change their factors once the context is longer than the one that they were trained on."""
 
 
 def decoder_signatures(model: Any) -> tuple[Signature, ...]:
-    """There are none if it does not generate."""
+    """The signatures with which a model is stepped. There are none if it does not generate."""
     if not model.can_generate():
         return ()
     config = model.config.get_text_config(decoder=True)

@@ -17,7 +17,7 @@ _KEPT_RUNS = 8
 
 
 def record(call: ModelCall, inputs: Tensors, only: Sequence[str] = ()) -> RunRecorder:
-    """Of what all outputs depend on, or `only` these."""
+    """Record one run, keeping the operators that the outputs depend on, or `only` these outputs."""
 
     def run(given: Values) -> Values:
         return {name: each for name, each in call.run(given).items() if name in only or not only}
@@ -31,7 +31,10 @@ class RunInspector(TorchInspector):
 
 
 class FolderInspector:
-    """With no inputs it has no graph. Python chooses what runs, by the inputs' sizes and even by their values."""
+    """The inspector of a Hugging Face model.
+
+    With no inputs it has no graph, since Python chooses what runs by the inputs' sizes and even by their values.
+    """
 
     def __init__(self, call: ModelCall) -> None:
         self._call = call

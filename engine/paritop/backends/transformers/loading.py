@@ -22,7 +22,7 @@ transformers.logging.disable_progress_bar()
 dynamic_module_utils.TIME_OUT_REMOTE_CODE = 0  # It then refuses the code of an inner model, in place of asking.
 
 _PLAINEST = {"attn_implementation": "eager", "experts_implementation": "eager", "dtype": torch.float32}
-"""Fused attention leaves out what some models do to their scores, such as capping them."""
+"""The settings for the plainest kernels. Fused attention leaves out what some models do to scores, such as capping."""
 _ROUNDED = ("quantization_config", "quantization")
 _LOADED_ANOTHER_WAY = ("transformers_weights", "fusion_config")
 _WITH_A_KERNEL = (torch.nn.Linear, torch.nn.Embedding, torch.nn.modules.conv._ConvNd)
@@ -73,7 +73,7 @@ def model_class(folder: Path, config: Any) -> Any:
 
 
 def _own_class(folder: Path, name: str) -> Any:
-    """The folder is imported as a package. transformers would copy its code to the user's cache first."""
+    """Import a class from the folder's own code, in place. transformers would copy that code to the user's cache."""
     package, (module, _, kind) = f"folder_{abs(hash(folder))}", name.partition(".")
     sys.modules.setdefault(package, types.ModuleType(package)).__path__ = [str(folder)]
     with _with_its_packages():
@@ -90,7 +90,7 @@ def _with_its_packages() -> Iterator[None]:
 
 
 def load_model(folder: Path) -> Any:
-    """The last one is kept, since running and inspecting it follow each other.
+    """Load a folder's model. The last one is cached, since running and inspecting it follow each other.
 
     Weights that the folder lacks are NaN, where transformers would draw them at random. `absent_weights` names them.
     """
@@ -118,7 +118,10 @@ def load_model(folder: Path) -> Any:
 
 
 def _require_readable(folder: Path, files: list[Path]) -> None:
-    """An index may name any file, and transformers would take one that is no safetensors for a pickle."""
+    """Raise if a weight file is damaged, or if the index names a file that is no shard.
+
+    An index may name any file, and transformers would take one that is no safetensors for a pickle.
+    """
     step = "Download or save the model again"
     if "-of-" in files[0].name:
         stem = "pytorch_model" if files[0].suffix == ".bin" else "model"
@@ -134,7 +137,10 @@ def _require_readable(folder: Path, files: list[Path]) -> None:
 
 
 def _require_agreement(model: Any, report: dict[str, Any]) -> None:
-    """Weights of another head are left over in many folders. One that belongs to a layer in use must not be."""
+    """Raise if the weights do not fit the configuration.
+
+    Weights of another head are left over in many folders, which is fine. One that belongs to a layer in use is not.
+    """
     step = f"Use the {CONFIG} that was saved with these weights"
     for name, stored, wanted in sorted(report["mismatched_keys"]):
         raise ValueError(f"{name} is {list(stored)} in its weights, and {list(wanted)} by its {CONFIG}. {step}")
@@ -145,7 +151,7 @@ def _require_agreement(model: Any, report: dict[str, Any]) -> None:
 
 
 def require_weights(model: Any, used: Collection[str] | None = None) -> None:
-    """Raises if the folder lacks any of these, or with None any at all."""
+    """Raise if the folder lacks any of the `used` weights, or with None any at all."""
     if lacking := sorted(model.absent_weights if used is None else model.absent_weights.intersection(used)):
         more = f" and {len(lacking) - 1} more" * (len(lacking) > 1)
         raise ValueError(

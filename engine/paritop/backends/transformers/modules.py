@@ -82,7 +82,10 @@ class WatchedModules:
 
 
 def _changed(model: Any, change: Change) -> Any:
-    """Another model on the same weights. It is built anew, since modules read their configuration only then."""
+    """A copy of the model with a change, sharing the other weights.
+
+    It is built anew, since modules read their configuration only when they are built.
+    """
     config, read = copy.deepcopy(model.config), ArrayReader()
     for key, value in change.config.items():
         setattr(config.get_text_config(decoder=True), key, value)

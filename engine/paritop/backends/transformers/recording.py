@@ -25,7 +25,7 @@ from paritop.core.tensors import Tensors
 
 _ATEN: Any = torch.ops.aten
 _IN_ANY_LAYOUT = {_ATEN.view.default: _ATEN.reshape.default, _ATEN.view_as.default: _ATEN.reshape_as.default}
-"""A tensor that is put in place of another need not have its strides."""
+"""Views are recorded as reshapes, since a tensor that is put in place of another need not have its strides."""
 
 Values = dict[str, Any]
 """torch's tensors, by name."""
@@ -43,13 +43,13 @@ class _Memory:
     """What a tensor shares with its views."""
 
     node: Any
-    """All that it holds now."""
+    """The node that has the memory's current contents."""
     layout: tuple[Any, Any, int]
     writes: int = 0
 
 
 class RunRecorder(EagerMode):
-    """Each node is named by its module and its operator, so it has the same name in a run on other inputs."""
+    """Records a run as an FX graph. Nodes are named by module and operator, so names hold in a run on other inputs."""
 
     def __init__(self, model: Any, run: Callable[[Values], Values], inputs: Values) -> None:
         super().__init__()
@@ -114,7 +114,7 @@ class RunRecorder(EagerMode):
         self._modules.pop()
 
     def _add(self, name: str, function: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """With no function it is an input or a constant, and keeps its name."""
+        """Add a node. With no function it is an input or a constant, and keeps its name."""
         module = self._modules[-1]
         name = f"{module[0]}/{name}".lstrip("/") if function else name
         node = self.graph.create_node(
@@ -132,7 +132,7 @@ class RunRecorder(EagerMode):
         return node
 
     def _node(self, tensor: Any) -> Any:
-        """The one that has the tensor's present values."""
+        """The node that has the tensor's current values."""
         if tensor not in self._nodes:
             return self._note(tensor, self._constant(tensor))
         (node, writes), memory = self._nodes[tensor], self._memories[tensor.untyped_storage()]
@@ -149,7 +149,10 @@ class RunRecorder(EagerMode):
         return node
 
     def _write(self, tensor: Any, node: Any) -> None:
-        """A graph has no shared memory, so a write to a view makes a new version of the whole."""
+        """Record a write to a tensor.
+
+        A graph has no shared memory, so a write to a view makes a new version of its base.
+        """
         memory = self._memories[tensor.untyped_storage()]
         if _layout(tensor) == memory.layout:
             memory.node = node
@@ -160,7 +163,7 @@ class RunRecorder(EagerMode):
         self._nodes[tensor] = node, memory.writes
 
     def _places(self, view: Any, memory: _Memory) -> Any:
-        """Where its elements are in the flattened whole."""
+        """A constant with the positions of a view's elements in its flattened base."""
         places = torch.zeros(view.untyped_storage().nbytes() // view.element_size(), dtype=torch.int64)
         whole = places.as_strided(*memory.layout)
         whole.copy_(torch.arange(whole.numel()).view(whole.shape))

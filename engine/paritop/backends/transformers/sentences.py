@@ -35,7 +35,7 @@ _POOLINGS: Mapping[str, Callable[[Any, Any], Any]] = {
 
 
 def sentence_outputs(folder: Path, tokens: Any, mask: Any) -> dict[str, Any]:
-    """There is no embedding if one of the folder's modules is unknown."""
+    """The token embeddings and the sentence embedding. The latter is left out if a module of the folder is unknown."""
     model, found = _modules(folder), {"token_embeddings": tokens}
     if not model or model.unknown:
         return found
@@ -53,6 +53,6 @@ def sentence_outputs(folder: Path, tokens: Any, mask: Any) -> dict[str, Any]:
 
 @lru_cache(1)
 def _modules(folder: Path) -> SentenceModel | None:
-    """Like sentence-transformers, it takes the mean where the folder says nothing."""
+    """The folder's sentence-transformers modules. Where it lists none, that is mean pooling, as in the library."""
     listed = folder / "modules.json"
     return SentenceModel.read(listed, read_json) if listed.exists() else SentenceModel(["mean"])

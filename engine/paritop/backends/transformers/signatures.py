@@ -19,12 +19,12 @@ _SIZES = (
     {"batch": 2, "tokens": 12, "decoder_tokens": 5, "height": 224, "width": 224, "samples": 8000, "frames": 96},
     {"batch": 1, "tokens": 20, "decoder_tokens": 7, "height": 448, "width": 448, "samples": 12000, "frames": 160},
 )
-"""An axis is dynamic if the model takes both."""
+"""Two sets of sizes to try. An axis is dynamic if the model takes both."""
 _PRODUCTS = {"linear", "matmul", "addmm", "bmm", "conv1d", "conv2d", "conv3d", "conv_transpose2d"}
 
 
 class _WithoutProducts(EagerMode):
-    """Only their shapes are worked out, since that is where the time goes."""
+    """A mode that skips matrix products and only works out their shapes, since that is where the time goes."""
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function.overloadpacket.__name__ not in _PRODUCTS:
@@ -34,7 +34,7 @@ class _WithoutProducts(EagerMode):
 
 
 def traced_signature(name: str, call: ModelCall) -> Signature:
-    """With the first shapes of inputs that the model takes."""
+    """A call's signature, from a run on the first shapes of inputs that the model takes."""
     problems: list[Exception] = []
     for shapes in _input_shapes(call):
         try:
@@ -66,7 +66,7 @@ def traced_signature(name: str, call: ModelCall) -> Signature:
 
 
 def stated_signature(name: str, call: ModelCall, stepped: tuple[Signature, ...]) -> Signature:
-    """That of a model that generates follows from its `stepped` ones, which saves the run."""
+    """The signature of a model that generates, derived from its `stepped` ones without a run."""
     shapes, (logits,) = next(_input_shapes(call), {}), stepped[-1].outputs
     limits = {TOKENS: stepped[0].inputs[0].id_limit, DECODER_TOKENS: stepped[-1].inputs[0].id_limit}
     inputs = tuple(
@@ -87,7 +87,7 @@ def stated_signature(name: str, call: ModelCall, stepped: tuple[Signature, ...])
 
 
 def _input_shapes(call: ModelCall) -> Iterator[dict[str, Dims]]:
-    """Those to try, with dynamic ones first."""
+    """The sets of input shapes to try, with dynamic ones first."""
     contents = [name for name in call.inputs if name in CONTENTS]
     for chosen in (
         itertools.product(*(_content_shapes(name, call.model.config) for name in contents)) if contents else ()
@@ -126,7 +126,7 @@ def _dtype(name: str) -> str:
 
 
 def _example(shapes: Mapping[str, Dims], sizes: Mapping[str, int]) -> Values:
-    """Its masks hide something, since a model may skip one that does not."""
+    """Example inputs of these sizes. The masks hide something, since a model may skip one that does not."""
     found = {}
     for name, dims in shapes.items():
         shape = [sizes[dim] if isinstance(dim, str) else dim or 0 for dim in dims]

@@ -75,7 +75,7 @@ def sound_feeder(request: FeedRequest) -> Feeder:
 
 
 def _is_plain(processor: Processor, has_mask: bool) -> bool:
-    """Whether the code here is known to equal it, so that transformers need not start."""
+    """Whether the code here is known to equal this feature extractor, so that transformers need not start."""
     settings = processor.settings
     if processor.has_own_code or settings.get("padding_value") or settings.get("padding_side", "right") != "right":
         return False

@@ -84,8 +84,7 @@ def text_feeder(request: FeedRequest, room_for: int = 0, longest: int = _NO_LIMI
 
 
 def _roles(slots: Sequence[InputSlot]) -> dict[str, str]:
-    """Each input's role, such as ids or mask: by its name, else by its use in the graph, else in Hugging Face's order.
-    """
+    """Each input's role: by its name, else by its use in the graph, else in Hugging Face's order."""
     roles = {slot.name: role for slot in slots for word, role in _ROLES.items() if word in slot.words}
     rest = [slot for slot in slots if slot.name not in roles and (not slot.is_float or slot.specs[0].id_limit)]
     tables = {slot.name: max(spec.id_limit or 0 for spec in slot.specs) for slot in rest}

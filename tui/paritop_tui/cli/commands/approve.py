@@ -50,7 +50,7 @@ async def _waiting(engine: Engine) -> tuple[str, ...]:
 
 
 async def _read_line() -> bytes:
-    """On a thread that nobody joins, so that Ctrl+C ends the command at once."""
+    """Read from standard input on a daemon thread, so that Ctrl+C ends the command at once."""
     line: Future[bytes] = Future()
 
     def read() -> None:

@@ -10,7 +10,7 @@ _LISTED = 10
 
 
 async def run(args: Namespace) -> int:
-    """It names the folders that the user may have meant too, since each has a history of its own."""
+    """Clear the history, and name other folders that the user may have meant, since each has its own."""
     cleared = clear_history(args.folder)
     folder = cleared.folder
     if cleared.runs:

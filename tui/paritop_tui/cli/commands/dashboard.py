@@ -52,7 +52,7 @@ async def show(folder: Path, settings: Settings, demo: Demo | None = None) -> in
 
 
 async def _serve(app: "Dashboard", running: asyncio.Task[None], folder: Path, settings: Settings) -> None:
-    """The engine is imported only once the screen is up."""
+    """Start the engine once the screen is up, and attach it to the app until that ends."""
     await app.painted.wait()
     async with head_start([folder]):
         engine_class = await asyncio.to_thread(_import_engine)

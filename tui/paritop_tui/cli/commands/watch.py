@@ -30,5 +30,5 @@ async def run(args: Namespace) -> int:
 
 
 async def _print(line: dict[str, Any]) -> None:
-    """A slow reader must not hold up the event loop: checks would time out."""
+    """Print a JSON line from a thread. A slow reader must not hold up the event loop, or checks would time out."""
     await asyncio.to_thread(print, json.dumps(line, allow_nan=False), flush=True)

@@ -40,7 +40,7 @@ def new_inputs(context: ActionContext) -> None:
 
 
 def scale_samples(context: ActionContext, factor: float) -> None:
-    """From the selected cell's number, since a set of real inputs brings its own."""
+    """Multiply the number of samples. It starts from the selected cell's, since a set of real inputs brings its own."""
     result = context.board.state(context.panels.selection).current
     before = (result.samples if result is not None else 0) or context.engine.samples
     samples = max(1, min(int(before * factor), MAX_SAMPLES))

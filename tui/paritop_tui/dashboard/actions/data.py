@@ -19,7 +19,10 @@ _in_background = WeakSet[object]()
 
 async def choose_data(context: ActionContext) -> None:
     def meant(text: str) -> str:
-        """A path that is dropped on a terminal comes in quotes. A relative one may be from the watched folder too."""
+        """The existing path that a typed text means, or "".
+
+        A path that is dropped on a terminal comes in quotes. A relative one may be from the watched folder too.
+        """
         typed = os.path.expanduser(text.strip().strip("'\""))  # noqa: PTH111 (which raises for an unknown user)
         places = (typed, str(context.engine.folder / typed))
         return next((each for each in places if os.path.lexists(each) or glob.glob(each, recursive=True)), "")  # noqa: PTH207

@@ -22,7 +22,7 @@ async def pictures(context: ActionContext) -> None:
 
 
 def copy_command(context: ActionContext) -> None:
-    """It is shown too, since some terminals let no program set the clipboard."""
+    """Copy the command that checks the cell again. It is shown too, since some terminals have no clipboard."""
     from paritop_tui.reports import reproduce
 
     command = reproduce.command(context.engine, selected_result(context, "copy"))
@@ -74,7 +74,7 @@ def _tensors(context: ActionContext, verb: str) -> tuple[Result, str | None]:
 
 
 async def _ask_path(context: ActionContext, label: str, stem: str, suffix: str, hint: str) -> Path | None:
-    """A name that is free, in a folder that exists. It suggests the current folder: an export can hold the data."""
+    """Ask for a free name in a folder that exists. It suggests the current folder, since an export can hold data."""
 
     def meant(text: str) -> Path:
         path = Path(os.path.expanduser(text.strip())).absolute()  # noqa: PTH111 (which raises for an unknown user)

@@ -10,7 +10,7 @@ from paritop_tui.dashboard.panels.layout import PanelId
 
 
 def ask_for_layers(context: ActionContext) -> None:
-    """A pair that passes has none, until they are asked for."""
+    """Have the selected pair's layers inspected if it has none, as a pair that passes does."""
     if isinstance(cell := context.panels.selection, Cell) and cell.pair not in context.board.pins:
         state = context.board.state(cell)
         if not state.awaits_layers and (state.result is None or not state.result.layers):

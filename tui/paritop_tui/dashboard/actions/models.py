@@ -10,7 +10,7 @@ from paritop_tui.dashboard.text.cell_metrics import metrics_of
 
 
 def next_failure(context: ActionContext, step: int) -> None:
-    """In reading order, and round again."""
+    """Select the next or the previous failure in reading order, wrapping around."""
     matrix, failed = context.panels.matrix, context.board.counts.failed
     if place := next((place for place, cell in matrix.cursor.onward(step) if cell in failed), None) if failed else None:
         matrix.choose(*place)

@@ -34,7 +34,7 @@ def open_fully(context: ActionContext) -> None:
 
 
 def back(context: ActionContext) -> None:
-    """One step at a time."""
+    """Go back one step: clear the search, or else return to the models, or else clear the filter."""
     panels, listing = context.panels, context.panels.matrix.listing
     if panels.active is PanelId.LAYERS and panels.layer_list.search:
         panels.layer_list.find("")

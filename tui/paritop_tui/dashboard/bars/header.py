@@ -19,13 +19,13 @@ class HeaderView:
     tally: VerdictTally | None = None
     """None until the first scan is over."""
     samples: tuple[int, ...] = ()
-    """The numbers that the results were found on, in order. Empty until the engine runs."""
+    """The distinct sample counts of the results, in order. Empty until the engine runs."""
     seed: int = 0
     paused: bool = False
 
     @property
     def title(self) -> str:
-        """For the terminal's tab, of which only the start may show."""
+        """The title for the terminal's tab. The answer is first, since only the start may show."""
         answer = self.tally.overall().words.lower() if self.tally else "scanning"
         if self.tally and (failures := self.tally.verdicts[Verdict.FAIL]):
             answer = f"{failures} failing"
@@ -64,7 +64,7 @@ def _answer(tally: VerdictTally | None, width: int) -> Text:
 
 
 def _bar(tally: VerdictTally, width: int) -> Text:
-    """Each kind's share of the cells. One failure among hundreds still shows."""
+    """A bar with each verdict's share of the cells. One failure among hundreds still shows."""
     shares = {verdict.value: tally.verdicts[verdict] for verdict in WORST_FIRST}
     shares |= {"muted": tally.cancelled, "pending": tally.pending}
     total = sum(shares.values())

@@ -22,7 +22,7 @@ _REPAINT_SECONDS = 0.25
 
 
 class AdviceDialog(ModalScreen[bool]):
-    """Its answer is whether to write the file."""
+    """The advice dialog. Its answer is whether to write the file."""
 
     AUTO_FOCUS = "ScrollPanel"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -76,7 +76,7 @@ class AdviceDialog(ModalScreen[bool]):
         return list(advice.settings.items()) if advice and advice.keep_float else []
 
     def action_copy(self) -> None:
-        """Each press copies that of the next quantizer."""
+        """Copy a quantizer's setting to the clipboard. Each press copies that of the next quantizer."""
         if settings := self._settings:
             self._copied = (self._copied + 1) % len(settings)
             self.app.copy_to_clipboard(settings[self._copied][1])

@@ -88,7 +88,7 @@ class ChangedSampleList(RowList):
 
     @property
     def _shown(self) -> _OpenSample | None:
-        """None until the selected sample's picture has been read."""
+        """The selected sample with its picture. None until that has been read."""
         return self._open if self._open and self._open.change is self._changes[self.cursor] else None
 
     @property
@@ -97,7 +97,7 @@ class ChangedSampleList(RowList):
 
     @property
     def _side(self) -> int | None:
-        """A sample without labels has one side fewer than the last may have had."""
+        """The side that is shown alone, limited to those that this sample has. One without labels has one fewer."""
         side, places = self._view.side, self._places
         return min(side, len(places[0].objects) - 1) if side and places else side
 
@@ -142,7 +142,7 @@ class ChangedSampleList(RowList):
         return Text.assemble(("─" * (self.width - len(key) - 1), "faint"), (key, "muted"), ("─", "faint"))
 
     def _about(self, change: ChangedSample) -> Table:
-        """A picture needs the room, so above one is only what its row has had to cut."""
+        """The facts about a sample. Above a picture, which needs the room, only those that its row has had to cut."""
         texts = change.sample, change.source, change.converted
         sample, source, converted = (
             text * (not self.has_photos or cell_len(text) > room)
@@ -158,7 +158,7 @@ class ChangedSampleList(RowList):
 
 
 class WrittenSampleList(ChangedSampleList):
-    """A decoder's. The side that is shown alone is the selected sample, with all of its prompt."""
+    """The changed samples of a decoder. The view that shows one side alone shows the selected sample's whole prompt."""
 
     def __init__(self, task: TaskResult) -> None:
         super().__init__(task)

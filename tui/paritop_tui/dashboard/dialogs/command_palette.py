@@ -12,7 +12,7 @@ from paritop_tui.dashboard.key import key_display
 
 
 def command_palette(screen: Screen[object], bindings: Iterable[Binding]) -> CommandPalette:
-    """The actions of the bindings are looked up from `screen`."""
+    """A command palette for these bindings, whose actions are looked up from `screen`."""
     commands = {f"{each.description}: {each.tooltip[0].lower()}{each.tooltip[1:]}": each for each in bindings}
 
     class BindingProvider(Provider):

@@ -11,7 +11,7 @@ from textual.widgets import Input, Label
 
 
 class PromptDialog(ModalScreen[str]):
-    """It ends with the text, or with None if it is cancelled."""
+    """A one-line prompt. It ends with the text, or with None if it is cancelled."""
 
     AUTO_FOCUS = "Input"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Cancel")]
@@ -26,7 +26,7 @@ class PromptDialog(ModalScreen[str]):
         changed: Callable[[str], None] = lambda _: None,
         objection: Callable[[str], str] = lambda _: "",
     ) -> None:
-        """`changed` follows the typing. An `objection` to the entered text is shown, and the prompt stays."""
+        """`changed` is called on each edit. If `objection` returns a message, that is shown and the prompt stays."""
         super().__init__()
         self._label, self._changed, self._objection = label, changed, objection
         self._hint = Label(hint, id="hint", markup=False)

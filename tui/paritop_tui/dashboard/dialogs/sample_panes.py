@@ -15,7 +15,7 @@ from paritop_tui.formatting.fit import pad, shorten
 
 _SHADES = "  ░▒▓██"
 _NAMED_FROM = 36
-"""In a narrower pane, a name would cover what it names."""
+"""The least width of a pane in which objects are named. In a narrower one, a name would cover its object."""
 _TABLE_LINES = 4, 8
 _TABLE_COLUMN = 20
 _GAP = 2
@@ -23,7 +23,7 @@ _GAP = 2
 
 class PaneView(NamedTuple):
     side: int | None = None
-    """The one that is shown alone, and so larger."""
+    """The side that is shown alone, and so larger."""
     close_up: int | None = None
     """The position of the place that fills the panes, without those that overlap it."""
 
@@ -31,7 +31,7 @@ class PaneView(NamedTuple):
 def sample_lines(
     photo: Photo, places: Sequence[Place], view: PaneView, width: int, height: int, *, plain: bool
 ) -> list[Text]:
-    """`plain` draws in shades, for NO_COLOR."""
+    """The lines that show a sample's picture and its objects. `plain` draws in shades, for NO_COLOR."""
     if not places:
         drawing = overlay.draw(photo, (), 0, _size(photo, width, height), Window())
         return [] if photo.problem else _characters(drawing, 0, plain)
@@ -57,13 +57,16 @@ def sample_lines(
 
 
 def _size(photo: Photo, columns: int, lines: int) -> tuple[int, int]:
-    """Each cell holds two pixels, one above the other."""
+    """The size in pixels of a picture that fits. Each character cell holds two pixels, one above the other."""
     width, height = overlay.fitted(photo, max(columns, 1), 2 * max(lines, 1))
     return width, height + height % 2
 
 
 def _characters(drawing: Overlay, most_tags: int, plain: bool) -> list[Text]:
-    """A tag stands above its corner where that is free, so that it hides no line of its own box."""
+    """A drawing as lines of text.
+
+    A tag stands above its corner where that is free, so that it hides none of its box.
+    """
     lines, width = _pixels(drawing.image, plain), drawing.image.width
     taken = np.zeros((len(lines), width), bool)
     written: list[tuple[int, int, Text]] = []
@@ -105,7 +108,7 @@ def _table(places: Sequence[Place], sides: Sequence[int], columns: int, lines: i
 
 
 def _entry(place: Place, side: int, columns: int) -> Text:
-    """A long name gives way to its confidence."""
+    """A table entry for one side's object. A long name is shortened to leave room for its confidence."""
     found, tag = place.objects[side], place.tag.rjust(2)
     words = caption(found)
     if found and (over := len(tag) + 1 + cell_len(words) - columns) > 0:

@@ -16,7 +16,10 @@ _PLOT_LINES = 3, 8
 
 
 def written_lines(change: ChangedSample, width: int, height: int, console: Console, *, whole: bool) -> list[Text]:
-    """Unless `whole` is set, a long prompt gives way to the texts. They are never cut, so there may be more lines."""
+    """The lines that show a decoder's changed sample.
+
+    Unless `whole` is set, a long prompt gives way to the texts. They are never cut, so there may be more lines.
+    """
     written = change.written
     assert written
     sides, rest = _sides(written, width, console), width - LABEL_WIDTH
@@ -33,7 +36,10 @@ def written_lines(change: ChangedSample, width: int, height: int, console: Conso
 
 
 def _sides(written: WrittenTexts, width: int, console: Console) -> list[Text]:
-    """A terminal that reorders Arabic or Hebrew would swap two columns, so those stand one above the other."""
+    """Both texts side by side, or one above the other if the screen is narrow or they read from right to left.
+
+    A terminal that reorders Arabic or Hebrew would swap two columns.
+    """
     source, converted = both_marked(written, lines=True)
     half = (width - 3) // 2
     if half < _NARROWEST or reads_leftwards(source.plain + converted.plain):

@@ -142,7 +142,8 @@ class PanelArea(Container):
         self.screen.set_focus(active if active.can_focus else None, scroll_visible=False)
 
     def _companions(self) -> tuple[PanelId, ...]:
-        """A fault's layers come first, then what the user last opened, then whatever has something to show."""
+        """The panels to show beside the models: a fault's layers, the last one opened, then any with something to show.
+        """
         state = self.board.state(self.selection)
         return (
             *([PanelId.LAYERS] if has_fault(state.result) and state.layers else []),
@@ -183,7 +184,7 @@ def _put(widget: Widget, region: Region | None) -> None:
 
 
 def _title(place: PanelId, layout: PanelLayout) -> Content:
-    """The hidden panels are tabs on the one whose place they would take."""
+    """A panel's title. The hidden panels are tabs on the one whose place they would take."""
     tabs = [each for each in PanelId if each is place or (place is layout.shared and each not in layout.regions)]
     return Content(" ").join(
         Content.assemble(

@@ -20,7 +20,7 @@ from paritop_tui.formatting.fit import as_lines
 
 @dataclass(frozen=True)
 class DetailView:
-    """Laid out when it is drawn, for the width that it then has."""
+    """The contents of the detail panel. They are laid out when they are drawn, for the width that it then has."""
 
     selection: Cell | Unpaired | None = None
     state: CellState | None = None

@@ -49,7 +49,7 @@ class HistoryPanel(RowList):
         return self._runs[self.cursor] if self._runs else None
 
     def show(self, view: HistoryView) -> None:
-        """The baseline has a row even when its save has since run again, or is too old to be listed."""
+        """Show a cell's saves. The baseline has a row even when its save has run again since, or is too old to list."""
         if view == self.view:
             return
         if view.cell != self.view.cell:
@@ -65,7 +65,7 @@ class HistoryPanel(RowList):
         self.replace_rows(len(ids), ids.index(self._chosen) if self._chosen in ids else 0)
 
     def chosen(self) -> None:
-        """On the newest save, the cursor stays with whichever is the newest."""
+        """Remember the chosen save. On the newest, the cursor stays with whichever is the newest."""
         self._chosen = self._runs[self.cursor].id if self.cursor else None
 
     def is_baseline(self, run: Run) -> bool:
@@ -78,7 +78,7 @@ class HistoryPanel(RowList):
         return Text(f"   {'saved':<{self._time_width}}{'':{self._badge}}{figures}  note", "muted")
 
     def row(self, index: int) -> Text:
-        """The newest save is grey unless it is the cell's current result."""
+        """The line of one save. The newest is grey unless it is the cell's current result."""
         run, before = self._runs[index], self._before(index)
         result = run.result
         snr = median_db(result) if self._measure is SNR else lowest_db(result)
@@ -134,7 +134,7 @@ class HistoryPanel(RowList):
 
     @property
     def _second_title(self) -> str:
-        """Of the figure beside the one that matters."""
+        """The title of the secondary figure, which stands beside the main one."""
         title = "median" if self._measure is SNR else "top" if self._measure.distance is DIVERGENCE else "dB"
         return title.rjust(_FIGURE) if self._roomy else ""
 

@@ -23,7 +23,7 @@ class LayersView:
     inspection: LayerIndex = NO_LAYERS
     stale: bool = False
     absence: str = ""
-    """Why there are none."""
+    """Why there are no layers."""
     pins: Mapping[str, bool] = field(default_factory=dict)
     """What the user has pinned or unpinned, which the layers may not yet reflect."""
     comparison: RunComparison | None = None
@@ -67,7 +67,7 @@ class LayersPanel(RowList):
         self._list()
 
     def toggle_order(self) -> None:
-        """Between the order of execution, and that of the error which each layer adds."""
+        """Switch between the order of execution, and that of the error which each layer adds."""
         self.worst_first = not self.worst_first
         self.chosen()
         self._list()
@@ -145,7 +145,7 @@ class LayersPanel(RowList):
         return 0 if height < 8 else max(height // 4, min(height // 2, 7), height - len(self.view.layers) - 2)
 
     def _list(self) -> None:
-        """Until the user chooses a layer, the cursor rests on the first divergence."""
+        """Rebuild the rows. Until the user chooses a layer, the cursor rests on the first divergence."""
         index, wanted = self.view.inspection, self.search.casefold()
         rows = index.worst_first if self.worst_first else range(len(index))
         positions = [position for position in rows if wanted in index.words[position]] if wanted else rows

@@ -31,11 +31,11 @@ class VariantsView:
     pairs: tuple[Pair, ...] = ()
     targets: tuple[str, ...] = ()
     revision: int = 0
-    """The board's."""
+    """The board's `revision`."""
 
 
 class VariantsPanel(RowList):
-    """It works out nothing until it is drawn, and then once for each result."""
+    """The variants panel. It computes nothing until it is drawn, and then once for each result."""
 
     @dataclass
     class VariantChosen(Message):

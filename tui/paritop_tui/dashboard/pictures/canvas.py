@@ -19,7 +19,7 @@ class PlotColours(NamedTuple):
     warm: Color
     broken: Color
     plain: bool
-    """NO_COLOR is set."""
+    """Whether NO_COLOR is set."""
 
     @classmethod
     def of(cls, variables: Mapping[str, str], plain: bool) -> Self:
@@ -38,7 +38,7 @@ class Drawing(NamedTuple):
     title: str
     body: Text
     captions: Sequence[str] = ()
-    """The first that fits is shown."""
+    """Alternative captions, of which the first that fits is shown."""
 
 
 Painter = Callable[[TensorFigures, Canvas], Drawing]

@@ -95,7 +95,10 @@ class _Axes:
             self._plot.scatter(across.tolist(), up.tolist(), marker=marker, color=colour)
 
     def build(self, x_ticks: Ticks) -> Text:
-        """plotext drops crowded labels at random, so the middle one is dropped here."""
+        """Render the plot.
+
+        If the labels are crowded only the ends are kept, since plotext would drop some at random.
+        """
         if 3 * max(len(label) + 2 for _, label in x_ticks) > self.columns + 4:
             x_ticks = [x_ticks[0], x_ticks[-1]]
         self._plot.xticks([round(at * (self.columns - 1)) for at, _ in x_ticks], [label for _, label in x_ticks])

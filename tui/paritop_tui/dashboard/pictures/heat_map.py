@@ -44,7 +44,10 @@ def heat_map(figures: TensorFigures, canvas: Canvas) -> Drawing:
 
 
 def _fitted(shape: tuple[int, ...], lines: int, columns: int) -> tuple[int, int]:
-    """A character is twice as tall as wide. Places stay square, unless that would leave a thin strip."""
+    """The lines and columns of a heat map. Its cells stay square, unless that would leave a thin strip.
+
+    A character is twice as tall as wide.
+    """
     scale = min(2 * lines / shape[0], columns / shape[1])
     if max(shape) > 4 * min(shape):
         return lines, columns
@@ -53,7 +56,7 @@ def _fitted(shape: tuple[int, ...], lines: int, columns: int) -> tuple[int, int]
 
 
 def _ramp(palette: PlotColours) -> list[Color]:
-    """From just off the background to far from it, and last the colour of what is broken."""
+    """The heat map's colours, from just off the background to far from it. The last is for NaN and infinity."""
     dark = palette.background.brightness < 0.5
     stops = (
         (palette.fail.darken(0.25), palette.fail, palette.warm)

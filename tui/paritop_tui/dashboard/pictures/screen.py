@@ -70,7 +70,7 @@ class PicturesScreen(Screen[None]):
         """None asks for the one with the largest error."""
         self._figures: TensorFigures | None = None
         self._part = 0
-        """Counted from 1. 0 is the whole tensor."""
+        """The part of the tensor that is shown, counted from 1. 0 is the whole tensor."""
         self._active, self._zoomed, self._loading = self._frames[0], False, False
 
     def compose(self) -> ComposeResult:
@@ -161,7 +161,10 @@ class PicturesScreen(Screen[None]):
             self.run_worker(self._follow(), group="pictures")
 
     async def _follow(self) -> None:
-        """A run is never cancelled, which would cost its runner: keys pressed meanwhile are caught up with after."""
+        """Fetch and show figures until they are those of the current selection.
+
+        A run is never cancelled, which would cost its runner, so keys that are pressed meanwhile take effect after it.
+        """
         while True:
             wanted, outcome = (self._source, self._sample, self._output), await self._fetch()
             if outcome is not None and wanted == (self._source, self._sample, self._output):

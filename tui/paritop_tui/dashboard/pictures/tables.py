@@ -43,7 +43,7 @@ def classes(figures: TensorFigures, canvas: Canvas) -> Drawing:
 
 
 def parts(whole: TensorFigures, figures: TensorFigures, canvas: Canvas) -> Drawing:
-    """`figures` is the part that the other plots show, or the whole."""
+    """The table of the error by part. `figures` is the part that the other plots show, or the whole."""
     rows = charts.part_rows(whole)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     widths = widths if sum(widths) + 2 * len(widths) <= canvas.width else widths[:-1]

@@ -167,7 +167,10 @@ class Board:
         return CellState(result, Pending(cell, Stage.QUEUED), old=True, saves=past.saves, baseline=past.baseline)
 
     def _take(self, result: Result, *, ran: bool, inspecting: bool) -> None:
-        """An inspection that ends while its file is being saved again is told only with the `Finished` after that."""
+        """Store a cell's new result, and log it.
+
+        An inspection that ends while its file is being saved again is told only with the `Finished` after that.
+        """
         before = self.cells[result.cell]
         if result.layers and result.layers is not before.layers:
             inspection = LayerIndex(result.layers)
@@ -184,7 +187,7 @@ class Board:
             self._note_fault(result)
 
     def _cancel(self, cell: Cell) -> None:
-        """It says nothing about the models, so the last verdict stays, and has not turned."""
+        """Mark a cell as cancelled. That says nothing about the models, so its last verdict stays."""
         if (before := self.cells.get(cell)) and not before.cancelled:
             self._put(cell, replace(before, pending=None, inspecting=False, step="", cancelled=True))
             text = f"{model_name(cell.pair.converted)} on {cell.target}"
@@ -196,7 +199,7 @@ class Board:
             del self.converter_output[source], self._live_lines[source]
 
     def _add_converter_line(self, source: str, line: str) -> None:
-        """A run takes one line of the log however much it prints, so it pushes no verdict out."""
+        """Add a line of a converter's output. A run takes one line of the log, so that it pushes no verdict out."""
         self.converter_output.setdefault(source, deque(maxlen=CONVERTER_LIMIT)).append(line)
         if (previous := self._live_lines.get(source)) and previous in self.log:
             self.log.remove(previous)
@@ -215,7 +218,7 @@ class Board:
         self.log.append(LogLine(datetime.now(), text, result.verdict.value, verdict))
 
     def _note_fault(self, result: Result) -> None:
-        """A fault in the file shows on every target, and is logged for the host alone."""
+        """Log a result's fault. One in the file shows on every target, and is logged for the host alone."""
         line, host = fault_line(result), self.state(Cell(result.cell.pair, HOST)).result
         if line and (result.cell.target == HOST or host is None or fault_line(host) != line):
             where = "" if result.cell.target == HOST else f" on {result.cell.target}"

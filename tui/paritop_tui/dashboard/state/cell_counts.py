@@ -24,7 +24,7 @@ class CellCounts:
         self._pending = self._cancelled = self._starred = self._intended_skips = 0
 
     def count(self, cell: Cell, state: CellState, times: int) -> None:
-        """Once as a cell enters a state, and minus once as it leaves."""
+        """Add a cell's state to the counts: `times` is 1 as it enters the state, and -1 as it leaves."""
         self.moving += times * state.moving
         self.faults += times * has_fault(state.result)
         self.trends += times * bool(state.earlier)

@@ -12,7 +12,7 @@ from paritop_tui.formatting.quality import Measure, measure_of_saves
 
 @dataclass(frozen=True, eq=False)
 class CellState:
-    """While `pending` or `cancelled` is set the result is stale."""
+    """The state of one cell. While `pending` or `cancelled` is set, the result is stale."""
 
     result: Result | None = None
     pending: Pending | None = None
@@ -20,7 +20,7 @@ class CellState:
     step: str = ""
     """How far a long inspection has come."""
     inspection: LayerIndex = NO_LAYERS
-    """The layers of the last one, which stay on screen until the next is over."""
+    """The layers of the last inspection, which stay on screen until the next is over."""
     old: bool = False
     """The result comes from the history, and nothing has confirmed it."""
     cancelled: bool = False
@@ -69,7 +69,7 @@ class CellState:
 
     @cached_property
     def trend(self) -> ResultChanges | None:
-        """Since the save before."""
+        """How the result has changed since the save before."""
         return of_outputs(self.earlier[-1].result, self.result) if self.earlier and self.result is not None else None
 
     @cached_property
@@ -81,7 +81,7 @@ class CellState:
 
     @cached_property
     def at_baseline(self) -> bool:
-        """Its result is the baseline's own: the same save on the same inputs."""
+        """Whether its result is the baseline's own: the same save on the same inputs."""
         if self.baseline is None or self.result is None or not same_save(self.baseline.result, self.result):
             return False
         return of_outputs(self.baseline.result, self.result).same_inputs

@@ -23,7 +23,10 @@ class LayerChanges:
     moved: tuple[SnrChange, ...] = ()
     """The changes of own error that count, largest first."""
     same_sample: bool = True
-    """Each inspection runs on its result's worst sample. On another, the figures differ by chance too."""
+    """Whether both inspections ran on one sample.
+
+    Each takes its result's worst, and on two the figures differ anyway.
+    """
 
     @classmethod
     def between(cls, before: Result, after: Result) -> Self:
@@ -44,13 +47,13 @@ _UNKNOWN = LayerChanges()
 class RunComparison:
     run: Run
     changes: ResultChanges
-    """Of the outputs."""
+    """The changes of the outputs."""
     is_baseline: bool
     layers: LayerChanges
 
 
 class RunComparer:
-    """A run's layers are read from the history on demand, and compared off the event loop."""
+    """Compares a cell with an earlier run, whose layers are read on demand and compared off the event loop."""
 
     def __init__(self) -> None:
         self._known: LRUCache[tuple[int, LayerIndex], LayerChanges] = LRUCache(_KEPT)

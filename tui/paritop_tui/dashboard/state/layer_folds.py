@@ -22,7 +22,10 @@ def modules_of(layer: Layer) -> list[str]:
 
 
 def folded_rows(modules: Sequence[Sequence[str]], positions: Iterable[int], folded: Collection[str]) -> list[LayerRow]:
-    """`modules` are those of each layer. Layers that follow each other in one folded module share a row."""
+    """The rows of the layers. Those that follow each other in one folded module share a row.
+
+    `modules` are those of each layer.
+    """
     rows = []
     for module, run in groupby(positions, lambda at: next((each for each in modules[at] if each in folded), "")):
         members = list(run)

@@ -30,7 +30,7 @@ class LayerIndex:
 
     @cached_property
     def worst_first(self) -> list[int]:
-        """Positions, by the error that each layer adds."""
+        """The layers' positions, with the one that adds most error first."""
         return sorted(range(len(self.layers)), key=lambda position: _own_db(self.layers[position]))
 
     @cached_property
@@ -48,7 +48,7 @@ class LayerIndex:
 
     @cached_property
     def labels(self) -> list[str]:
-        """A layer goes by its module, and by its tensor too if that module computes several."""
+        """Each layer's label: its module, and its tensor too if that module computes several."""
         counts = Counter(layer.module for layer in self.layers)
         return [
             layer.source

@@ -20,7 +20,7 @@ SYMBOLS = {Verdict.PASS: "✓", Verdict.FAIL: "✗", Verdict.ERROR: "!", Verdict
 CANCELLED = "■"
 SPIN_SECONDS = 0.125
 COMPACT, PLAIN, TIMED, FULL, AMPLE = 13, 20, 28, 34, 38
-"""Widths. They add in turn: the verdict's word, the latency, a sparkline, and the size of the change."""
+"""The widths of a cell. They add in turn: the verdict's word, the latency, a sparkline, and the size of the change."""
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
@@ -88,7 +88,10 @@ def _cancelled(last: Result | None, figure: str, width: int) -> Text:
 
 
 def _settled(state: CellState, result: Result, figure: str, width: int, shows_trend: bool) -> Text:
-    """Each part has its place for a given width, so that a column reads as a table."""
+    """A cell with a current result.
+
+    Each part has a fixed place for a given width, so that a column reads as a table.
+    """
     trend = state.trend if shows_trend else None
     turn = Text(" ") + (arrow(trend.direction) if trend else " ")
     if width < PLAIN:

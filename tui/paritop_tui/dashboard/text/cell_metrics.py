@@ -38,7 +38,7 @@ _METRICS: dict[str, Callable[[Result], str]] = {
     "latency": latency,
     "size": size,
 }
-"""Each is empty for a result that lacks it."""
+"""The text of each metric, which is empty for a result that lacks it."""
 
 
 def metric_text(metric: str, result: Result) -> str:
@@ -46,7 +46,7 @@ def metric_text(metric: str, result: Result) -> str:
 
 
 def metrics_of(results: Sequence[Result], keeping: str) -> list[str]:
-    """Those that any of them has."""
+    """The names of the metrics that any of these results has, and always the default and `keeping`."""
     return [name for name, text in _METRICS.items() if name in (DEFAULT_METRIC, keeping) or any(map(text, results))]
 
 

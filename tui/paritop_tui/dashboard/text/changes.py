@@ -48,7 +48,7 @@ def step(change: SnrChange | None, direction: Direction | None = None) -> Text:
 
 
 def _distance(change: SnrChange) -> float:
-    """Between the figures as they are shown, with no ceiling."""
+    """The difference in dB between the two figures as they are shown, with no ceiling."""
     if change.after is None or change.before is None:
         return 0
     if math.isinf(change.after) or math.isinf(change.before):
@@ -73,7 +73,7 @@ def step_between(before: Result, after: Result, measure: Measure) -> Text:
 
 
 def _by_factor(old: float | None, new: float | None, direction: Direction) -> Text:
-    """Of a figure that is better the smaller it is."""
+    """An arrow, and the factor by which a figure has changed for which lower is better."""
     factor = (new / old) ** {Direction.WORSE: 1, Direction.BETTER: -1}.get(direction, 0) if old and new else 1
     symbol, style = _ARROWS[direction]
     return Text.assemble((symbol + f"×{factor:.{int(factor < 9.95)}f}" * (1.1 < factor < 999), style))
@@ -96,7 +96,7 @@ def when(run: Run) -> str:
 
 
 def describe_changes(state: CellState, comparison: RunComparison | None) -> Iterator[RenderableType]:
-    """Against the previous save, and then against the baseline."""
+    """How the result compares with the previous save, and then with the baseline."""
     if state.result is None:
         return
     if state.earlier and (comparison is None or comparison.run.id != state.earlier[-1].id):
@@ -130,7 +130,7 @@ def against(result: Result, run: Run, name: str) -> Iterator[RenderableType]:
 
 
 def _task_movements(before: Result, after: Result) -> Iterator[Text]:
-    """Beside scores, the agreement is given only where it decides."""
+    """How each of the task's figures has moved. Beside scores, the agreement is given only where it decides."""
     old, new = task_figures(before), task_figures(after)
     directions = task_directions(old, new)
     of_scores = {direction for key, direction in directions.items() if key != AGREEMENT}

@@ -171,7 +171,7 @@ def _task(result: Result, said: str, width: int) -> Iterator[RenderableType]:
 
 
 def _changed(result: Result, width: int) -> Iterator[RenderableType]:
-    """Their dialog has the rest. Two texts need a line each."""
+    """The worst changed samples, whose dialog has the rest. Two texts need a line each."""
     changes = worst_first(result.task) if result.task else []
     if changes and (written := changes[0].written):
         source, converted = (pad(each, width) for each in from_the_difference(written))

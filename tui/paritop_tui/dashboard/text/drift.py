@@ -7,7 +7,7 @@ from paritop_tui.formatting.numbers import sparkline
 
 _MAX_BARS = 32
 _MIN_SPAN_DB = 20
-"""So that a decibel of scatter does not look like drift."""
+"""The least range of the bars, so that a decibel of scatter does not look like drift."""
 
 
 def drift_line(snrs: Sequence[float], width: int) -> str:

@@ -14,7 +14,10 @@ _WIDEST_BAR = 3
 
 
 def kl_plot(kl: Sequence[float], width: int, height: int, prompt_tokens: int = 0) -> list[Text]:
-    """`height` includes the axis. Positions that share a bar show their worst, and those of the prompt are grey."""
+    """The lines of the plot. `height` includes the axis.
+
+    Positions that share a bar show their worst, and those of the prompt are grey.
+    """
     top = max(filter(math.isfinite, kl), default=0)
     label = DIVERGENCE.show(top)
     if (room := width - len(label) - 1) < 8 or len(kl) < 2 or all(each <= FLOORS[KL] for each in kl):

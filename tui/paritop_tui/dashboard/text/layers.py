@@ -28,7 +28,7 @@ class LayerColumns:
     bar: int
     change: int
     ceiling_db: float
-    """A full bar stands for this. An empty one is 0 dB: an error as large as the signal."""
+    """The dB that a full bar stands for. An empty one is 0 dB: an error as large as the signal."""
 
     @classmethod
     def fitting(cls, layers: LayerIndex, width: int, *, compared: bool) -> Self:
@@ -41,7 +41,7 @@ class LayerColumns:
 
 
 def heading(columns: LayerColumns) -> Text:
-    """Each figure's title ends where the figure does."""
+    """The heading line. Each figure's title ends where the figure does."""
     line, end = Text(f"{'':{_MARKS}}{'layer':{columns.name}}op", "muted"), _MARKS + columns.name + columns.op + _FIGURE
     for title in "dB so far", "dB alone":
         line.append(f"{title:>{max(end - line.cell_len, 0)}} {bar_title('better')}")
@@ -58,7 +58,10 @@ def layer_line(
     pinned: bool,
     downstream: bool,
 ) -> Text:
-    """`changes` are those of its total error and of its own. `downstream` layers come after the first divergence."""
+    """One layer's line.
+
+    `changes` are those of its total error and of its own. `downstream` layers come after the first divergence.
+    """
     line = Text.assemble(" ", ("✗" if layer.at_fault else " ", "fail"), ("◆" if pinned else " ", "accent"), " ")
     line += pad(Text(shorten(name, columns.name - 1), "fail" if layer.at_fault else ""), columns.name)
     line += pad(Text(shorten(layer.op, columns.op - 1), "muted"), columns.op)
@@ -97,7 +100,7 @@ def both_sides(layer: Layer, width: int, height: int, console: Console) -> list[
 def _operators(
     ours: Sequence[Operator], theirs: Sequence[Operator], width: int, height: int, console: Console
 ) -> list[Text]:
-    """An attribute for which the other side has other values stands out.
+    """One side's operators, with the attributes highlighted for which the other side has other values.
 
     Where room is short the names go first, and then the attributes on which the two sides agree.
     """

@@ -21,7 +21,7 @@ def ranks_classes(result: Result) -> bool:
 def metric_lines(
     metrics: Metrics, width: int, label_width: int, style: str = "", without: Collection[str] = ()
 ) -> Iterator[Text]:
-    """As many labelled figures on a line as fit. `without` has labels."""
+    """Lines with as many labelled figures as fit. `without` has the labels to leave out."""
     figures = [each for each in _figures(metrics) if each[0] not in without]
     columns = max(1, min(width // (label_width + _FIGURE_WIDTH), 4))
     for start in range(0, len(figures), columns):

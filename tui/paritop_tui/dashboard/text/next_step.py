@@ -12,7 +12,7 @@ from paritop_tui.formatting.text import printable
 
 
 def next_step(result: Result) -> Text:
-    """Empty where there is nothing to do, or only the message can say what."""
+    """The next step and its keys. Empty where there is nothing to do, or only the message can say what."""
     fix = Text(printable(cause.fix) if (cause := cause_of(result)) else "")
     keys = Text(" · ").join(Text.assemble((key, "key"), f" {words}") for key, words in _keys(result))
     return Text("\n").join(filter(None, (fix, keys)))

@@ -38,7 +38,10 @@ class _Row:
 
 
 def trade_off_plot(plot: TradeOff, unbeaten: Collection[Cell], selected: Cell, width: int, height: int) -> list[Text]:
-    """Where room is short, the selected file has its mark and its name first, and then those that nothing beats."""
+    """The lines of the plot.
+
+    Where room is short, the selected file is labelled first, and then those that none beats.
+    """
     margin = max(len(label) for _, label in plot.y_ticks)
     columns, rows = width - margin - 1, [_Row(width - margin - 1) for _ in range(height - 2)]
 

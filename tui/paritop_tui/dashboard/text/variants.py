@@ -24,7 +24,7 @@ from paritop_tui.formatting.units import latency, short_precision, size, time_ms
 _GOOD_NAME, _MIN_NAME = 24, 14
 _PRECISION, _FIGURE, _POINTS, _SIZE, _TARGET = 8, 7, 6, 9, 13
 _MIN_BAR, _MAX_BAR = 9, 21
-"""With the space before it."""
+"""The least and the greatest width of a bar, with the space before it."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class _Columns:
     cost_bar: int
     targets: Sequence[str]
     figures: Mapping[LanguageFigure, int]
-    """Of a language model, after the one that the files are ranked by."""
+    """The widths of a language model's figures, after the one that the files are ranked by."""
 
 
 class VariantsTable:
-    """The quality is that on the selected target."""
+    """The table of variants. The quality that it shows is that on the selected target."""
 
     def __init__(self, variants: Variants, target: str, width: int) -> None:
         self._variants, self._target = variants, target
@@ -124,7 +124,7 @@ class VariantsTable:
         return _greyed(line) if state.current is None else line
 
     def _on_target(self, cell: Cell) -> Text:
-        """Its mark, its verdict and its latency."""
+        """A cell's mark, its verdict and its latency."""
         state, width = self._variants.state(cell), self._columns.cost_bar
         result, words = state.result, _TARGET - 5
         if state.current is None:
@@ -145,12 +145,12 @@ def _fitted(names: Sequence[str], width: int, cut: Callable[[str, int], str]) ->
 
 
 def _cut_file(name: str, width: int) -> str:
-    """Of a path, as of `best_int8_openvino_model/best.xml`, the start tells most."""
+    """Shorten a file's name. A path, such as `best_int8_openvino_model/best.xml`, keeps its start, which tells most."""
     return pad(Text(printable(name)), width).plain if "/" in name else shorten(name, width)
 
 
 def _ratio_bar(least: float, cost: float | None, width: int) -> Text:
-    """Full for the least cost, and half for twice that."""
+    """A bar that is full for the least cost, and half full for twice that."""
     return _spaced_bar(least / cost, width) if cost else Text(" " * width)
 
 

@@ -11,18 +11,21 @@ from paritop_tui.formatting.fit import pad
 
 
 class LinePanel(ScrollView, can_focus=True):
-    """Painting shares a thread with the engine and the cores with the models, so each line costs a verdict time."""
+    """A panel that redraws only changed lines. Painting shares a thread with the engine, so it delays verdicts."""
 
     def __init__(self) -> None:
         super().__init__(classes="panel")
         self._drawn: dict[int, Text] = {}
 
     def line(self, y: int) -> Text:
-        """Counted from the top of what shows."""
+        """The line at `y`, counted from the top of what shows."""
         raise NotImplementedError
 
     def set_length(self, lines: int) -> None:
-        """Any change makes Textual lay the screen out, so all lengths that fit count as one."""
+        """Set the scrollable length.
+
+        Any change makes Textual lay the screen out, so all lengths that fit count as one.
+        """
         self.virtual_size = Size(0, max(lines, self.size.height))
 
     def redraw(self) -> None:

@@ -24,7 +24,7 @@ class RowList(LinePanel, inherit_bindings=False):
         raise NotImplementedError
 
     def row(self, index: int) -> Text:
-        """Its first character is left to the cursor."""
+        """The line of one row. Its first character is left to the cursor."""
         raise NotImplementedError
 
     def placeholder(self) -> str:
@@ -50,7 +50,7 @@ class RowList(LinePanel, inherit_bindings=False):
 
     @property
     def width(self) -> int:
-        """Less the scrollbar, whether it shows or not."""
+        """The width without the scrollbar, whether that shows or not."""
         return max(self.size.width - 1, 1)
 
     def replace_rows(self, count: int, cursor: int) -> None:

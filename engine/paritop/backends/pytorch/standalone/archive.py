@@ -86,7 +86,7 @@ def _run(approved: Pickle) -> Any:
 
 
 def _tensor(stored: StoredTensor, storages: dict[Any, Any]) -> Any:
-    """Those that shared their memory share it again, through `storages`."""
+    """Load a stored tensor. Tensors that shared their memory share it again, through `storages`."""
     name = stored.dtype
     dtype = getattr(torch, name) if isinstance(name, str) else serialize._SERIALIZE_TO_TORCH_DTYPE[name]
     if not stored.entry.file_size:  # It is empty, or was only a shape when it was saved.
@@ -102,7 +102,7 @@ def _tensor(stored: StoredTensor, storages: dict[Any, Any]) -> Any:
 
 
 def _require_operator(target: str) -> None:
-    """A library such as torchvision registers its operators when it is imported."""
+    """Raise unless torch has this operator, after importing the library, such as torchvision, that registers it."""
     if not OPERATOR.fullmatch(target):
         return
     namespace, name, overload = target.split(".")[2:]
@@ -145,7 +145,7 @@ def _register_container(name: str) -> None:
         return container
 
     def with_keys(container: Any) -> Any:
-        """They are the real class's, since the program's guards name its inputs by them."""
+        """Flatten a container with the real class's keys, since the program's guards name its inputs by them."""
         context = container.context
         fields = dataclass_fields(context)
         names = fields or context

@@ -29,7 +29,7 @@ def without_shared_writes(program: Any) -> Any:
 
 
 def to_torch(array: Any, like: Any, dtype: Any = None) -> Any:
-    """`like` is what the graph records for the node that gets it."""
+    """Convert an array to a tensor or a number. `like` is what the graph records for the node that gets it."""
     if not isinstance(like, torch.Tensor):
         return array.item()
     return torch.from_numpy(array.copy()).to(dtype or like.dtype)
@@ -88,7 +88,7 @@ class NodeRunner:
         return value.to(getattr(torch, self._dtypes[name])) if name in self._dtypes else value
 
     def run(self, node: Any, values: dict[str, Any]) -> Any:
-        """`values` has those of its operands, by their nodes' names."""
+        """Run one node. `values` has the values of its operands, by their nodes' names."""
         name = self._prefix + node.name
         if name in self.constants:
             return self.fed(node, self.constants[name])

@@ -20,7 +20,7 @@ def is_fed(spec: Any) -> bool:
 
 
 def stored_values(program: Any) -> dict[str, Any]:
-    """Parameters, buffers, constants and fixed arguments, by the names of their nodes.
+    """The values of parameters, buffers, constants and fixed arguments, by the names of their nodes.
 
     The parts of a tensor subclass, such as the integers and the scales of torchao's weights, count too.
     """

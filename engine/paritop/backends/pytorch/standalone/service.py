@@ -45,9 +45,10 @@ class _Program:
 
 
 class TorchService:
-    """It keeps the last program, since describing, loading and inspecting one follow each other.
+    """Answers the backend's requests.
 
-    It also keeps the one that is loaded, which goes on being run after its file is gone.
+    It caches the last program, since describing, loading and inspecting one follow each other. It also keeps the one
+    that is loaded, which goes on being run after its file is gone.
     """
 
     def __init__(self) -> None:
@@ -68,7 +69,7 @@ class TorchService:
         return outline(program.inspectable if inspectable else program.exported, program.examples), {}
 
     def _stored(self, program: _Program, details: Any, _: Any) -> Answer:
-        """Changing buffers have their first values."""
+        """The values of these stored tensors. Mutable buffers have their first values."""
         inspectable, names = details
         stored = {**stored_values(program.inspectable if inspectable else program.exported), **program.initial}
         return None, {name: interpreter.to_numpy(stored[name]) for name in names}
@@ -82,7 +83,7 @@ class TorchService:
         return None, {}
 
     def _run(self, program: _Program, _: Any, inputs: dict[str, Any]) -> Answer:
-        """The untouched program, with its own checks on the inputs' sizes. The outputs are numbered."""
+        """Run the untouched program, with its own checks on the inputs' sizes. The outputs are numbered."""
         recorded = {node.name: node.meta.get("val") for node in program.exported.graph.nodes}
         flat = [
             interpreter.to_torch(inputs[spec.arg.name], recorded[spec.arg.name]) if is_fed(spec) else spec.arg.value
@@ -95,7 +96,10 @@ class TorchService:
         return None, {str(index): interpreter.to_numpy(value) for index, value in enumerate(kept)}
 
     def _evaluate(self, program: _Program, details: Any, tensors: dict[str, Any]) -> Answer:
-        """Each tensor's name starts with its group: 0 for inputs, 1 for overrides and 2 for constants."""
+        """Compute the values of some nodes.
+
+        Each tensor's name starts with its group: 0 for inputs, 1 for overrides and 2 for constants.
+        """
         names, edits = details
         inputs, overrides, constants = (
             {name[2:]: array for name, array in tensors.items() if name[0] == group} for group in "012"

@@ -38,7 +38,7 @@ class HeldConstant:
 
 
 def parts(layer: Any) -> list[Any]:
-    """It and the layers inside it. An operation such as `keras.ops.add` has none."""
+    """A layer and the layers inside it. An operation such as `keras.ops.add` has none."""
     return list(layer._flatten_layers()) if isinstance(layer, keras.Layer) else []
 
 
@@ -47,14 +47,14 @@ def own_weights(part: Any) -> list[Any]:
 
 
 def int8_view(part: Any) -> Any:
-    """That of its one int8 weight. None for other modes, and in the releases of Keras that have no such views."""
+    """Keras's view of a layer's one int8 weight. None for other modes, and in releases that have no such views."""
     codes = [one for one in own_weights(part) if one.dtype == "int8"]
     is_plain = getattr(part, "quantization_mode", None) == "int8" and len(codes) == 1
     return part._quantized_weight() if is_plain and hasattr(part, "_quantized_weight") else None
 
 
 def weights(layer: Any) -> list[HeldConstant]:
-    """Without the scales that only decode others."""
+    """A layer's weights, without the scales that only decode others."""
     views = [view for part in parts(layer) if (view := int8_view(part))]
     scales, by_codes = {id(view.scale) for view in views}, {id(view.codes): view for view in views}
     found = (one for one in getattr(layer, "weights", ()) if id(one) not in scales and one.dtype != "string")
@@ -62,7 +62,7 @@ def weights(layer: Any) -> list[HeldConstant]:
 
 
 def settings(layer: Any) -> dict[str, HeldConstant]:
-    """Those that act as weights, by their keys in its configuration."""
+    """The settings of a layer that act as weights, by their keys in its configuration."""
     found = {}
     if isinstance(layer, keras.layers.Rescaling):
         found = {"scale": layer.scale, "offset": layer.offset}

@@ -39,7 +39,7 @@ def _widened(config: Any) -> Any:
 
 
 def _wide_type(written: Any) -> Any:
-    """From the name of a type, or a policy."""
+    """The type to use in the float copy, for the name of a type or a policy. Narrow floats become float32."""
     if written is None:
         return None
     dtype = keras.dtype_policies.get(written).compute_dtype

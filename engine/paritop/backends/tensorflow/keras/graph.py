@@ -19,7 +19,7 @@ class LayerGraph:
         self.opened, self.calls = opened, LayerCalls(opened)
         self.held: dict[str, HeldConstant] = {}
         self.names: dict[tuple[int, int | str | None], str] = {}
-        """Those of the constants, by the `id` of a variable, of a layer with a key, or of a call with a place."""
+        """The constants' names, by the `id` of a variable, of a layer with a key, or of a call with a position."""
         self._taken = {*self.calls.names.keys, *self.calls.names.aliases}
         self._traced = opened.traced.graph.get_operations()
         ops = (*map(self._op, self.calls.all), *self.calls.names.copies())

@@ -28,7 +28,10 @@ class KerasInspector(BaseInspector):
         self._initial = list(self._outline.opened.initial)
 
     def _live(self) -> LayerGraph:
-        """Loading a model with another number of threads costs every other its variables."""
+        """The layer graph, opened again if need be.
+
+        Loading a model with other threads invalidates every other's variables.
+        """
         if self._context is not eager_context():
             self._open()
         return self._outline
@@ -92,7 +95,10 @@ class KerasInspector(BaseInspector):
 
 
 class KerasFloatCopy(KerasInspector):
-    """It shares the layers that are in float32 and keep their constants. A layer's literals cannot be replaced."""
+    """The float copy of a Keras model.
+
+    It shares the layers that are in float32 and keep their constants. A layer's literals cannot be replaced.
+    """
 
     def __init__(self, load: Callable[[], KerasModel], replaced: Tensors) -> None:
         self._replaced = replaced

@@ -36,5 +36,5 @@ def describe(opened: KerasModel) -> ModelInfo:
 
 
 def _shape(traced: Any, symbol: Any) -> Any:
-    """Each of TensorFlow and Keras may know sizes that the other does not."""
+    """A tensor's shape, merged from TensorFlow's and Keras's, since each may know sizes that the other does not."""
     return traced.shape.merge_with(symbol.shape) if traced.shape.is_compatible_with(symbol.shape) else traced.shape

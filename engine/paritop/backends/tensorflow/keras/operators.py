@@ -125,13 +125,13 @@ def weights(layer: Any) -> dict[str, Array | None]:
 
 
 def _line(factor: Array, shift: Array) -> dict[str, Array | None]:
-    """Both in one shape, which is flat if they differ along one axis at most."""
+    """The "factor" and the "shift", broadcast to one shape, which is flat if they vary along one axis at most."""
     both = np.array(np.broadcast_arrays(factor, shift), np.float64)
     return dict(zip(("factor", "shift"), both.reshape(2, -1) if np.squeeze(both).ndim <= 2 else both, strict=True))
 
 
 def values_of(held: Any) -> Array:
-    """Of a variable, a tensor or plain numbers, with floats in float32 unless they are stored in 64 bits."""
+    """A variable, a tensor or plain numbers as an array, with floats in float32 unless they are stored in 64 bits."""
     if isinstance(held, keras.Variable) or tf.is_tensor(held):
         held = tf.convert_to_tensor(held)  # Keras's own `__array__` fails on NumPy 1, which Intel Macs have.
         if held.dtype == tf.float64:

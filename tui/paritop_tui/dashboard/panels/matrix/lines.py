@@ -21,7 +21,7 @@ _PRECISION = 8
 _MORE_SAVES = 11
 _TREND_LEGEND = "saves: taller is better"
 _GAP = 1
-"""Before each cell. The selected one has its mark there."""
+"""The gap before each cell. The selected one has its mark there."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class MatrixColumns:
 
     @classmethod
     def fitting(cls, rows: list[MatrixRow], targets: int, width: int) -> Self:
-        """Cells say less before any target is hidden."""
+        """The column widths that fit. Cells are made narrower before any target is hidden."""
         wanted = _name_width(rows)
         good = min(wanted, _GOOD_NAME)
         tiers = (AMPLE, wanted), (FULL, good), (TIMED, good), (PLAIN, _MIN_NAME)
@@ -65,12 +65,12 @@ def _name_width(rows: list[MatrixRow]) -> int:
 
 
 def header_height(targets: Sequence[str]) -> int:
-    """A device with several columns is named once, on a line above them."""
+    """The header's lines: two if a device has several columns, since it is then named once above them."""
     return 1 + any("/" in name for name in targets)
 
 
 def header_text(cursor: MatrixCursor, columns: MatrixColumns, *, trends: bool) -> list[Text]:
-    """`trends` says whether any cell has a sparkline of its saves."""
+    """The header's lines. `trends` says whether any cell has a sparkline of its saves."""
     targets, margin = cursor.targets, columns.name + columns.precision
     grouped = {name.partition("/")[0] for name in targets if "/" in name}
     above, line = Text(" " * margin), pad(Text(" model", "muted"), margin)

@@ -51,7 +51,10 @@ class MatrixOptions:
         ]
 
     def apply(self, plan: Planned, cells: Mapping[Cell, CellState], keep: Cell | Unpaired | None = None) -> Planned:
-        """`keep` stays listed whatever its result has become, so that the selection need not move."""
+        """The plan, filtered and sorted.
+
+        `keep` stays listed whatever its result, so that the selection need not move.
+        """
         if self.filtering:
             chosen = [cell for cell, state in cells.items() if cell == keep or self.admits(cell, state)]
             pairs, targets = {cell.pair for cell in chosen}, {cell.target for cell in chosen}
@@ -72,7 +75,10 @@ class MatrixOptions:
         return all(word in " ".join(names).casefold() for word in self.text.casefold().split())
 
     def _sorted(self, plan: Planned, cells: Mapping[Cell, CellState]) -> tuple[Pair, ...]:
-        """A source's conversions stay together, and the first of them places the group."""
+        """The pairs in the chosen order.
+
+        A source's conversions stay together, and the first of them places the group.
+        """
 
         def rank(pair: Pair) -> tuple[float, ...]:
             if self.order == MatrixOptions.order:

@@ -64,7 +64,10 @@ def _group(heading: str, models: list[tuple[str, Pair | Unpaired]]) -> list[Matr
 
 
 class MatrixCursor:
-    """It stays on the model and target that the user chose, and returns to them if they vanish for a while."""
+    """The selection.
+
+    It stays on the model and target that the user chose, and returns to them if they vanish a while.
+    """
 
     def __init__(self) -> None:
         self.rows: list[MatrixRow] = []
