@@ -10,7 +10,7 @@ from paritop.results import HarmedClass
 from paritop.verdict.limits import EXACT_DB
 
 _EVEN_SHARE = 0.1
-"""So much of the weight is spread over all samples alike."""
+"""The share of the weight that is spread evenly over all samples."""
 _MOST_WEIGHT = 20.0
 """The cap on a sample's error, as a multiple of the median, so that one outlier does not dominate."""
 _EVERY_FOURTH = 4

@@ -192,7 +192,7 @@ class _RowShape:
         self._names, self._label, self._delimiter = names, label, delimiter
         self._width = len(names) - next((at for at, name in enumerate(reversed(names)) if name), 0)
         self._labels = {self._cells(each.cells).get(label, "").casefold() for each in records if each.is_sound} - {""}
-        # No program that writes CSV leaves these, so in such a file a quote is as likely to be text.
+        # No CSV writer leaves broken quotes or extra cells, so in such a file a quote is as likely to be text.
         self._is_unquoted = any(not each.is_sound or self._has_excess(each.cells) for each in records)
         self._plain_rows = sum(len(each.lines) == 1 for each in records)
         self._has_one_long_row = len(records) == self._plain_rows + 1 > 1

@@ -31,7 +31,7 @@ class DecoderStep:
     last_position: int | None = None
     """The positions of the new tokens jump ahead, to end here."""
     singles: int = 0
-    """So many more tokens follow, one at a time."""
+    """How many more tokens follow, one at a time."""
     encoder_length: int | None = None
     """If set, the encoder gets this many random ids in place of its usual input."""
     encoder_padded: int = 0

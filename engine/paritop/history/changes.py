@@ -138,7 +138,7 @@ def task_figures(result: Result) -> dict[str, float]:
     errors = {key: max(task.figures[key], floor) for key, floor in FLOORS.items() if key in task.figures}
     if "converted_wer" in task.figures:
         errors[WORD_ERRORS] = max(task.figures["converted_wer"], task.figures.get("source_wer", 0))
-        figures.pop(MAIN_SCORE, None)  # It says the same.
+        figures.pop(MAIN_SCORE, None)  # The score only repeats the word error rate.
     errors = {key: float(f"{each:.4g}") if each < LARGEST_ERROR else LARGEST_ERROR for key, each in errors.items()}
     return errors | {name: round(figure, 4) for name, figure in figures.items()}
 

@@ -36,7 +36,7 @@ _PRUNABLE_RUNS = f"""SELECT id FROM {_RUNS_WITH_NOTES} WHERE NOT baseline AND id
 
 
 class _NewerFormatError(Exception):
-    """Its argument is the file's version."""
+    """The history was written by a newer paritop. The argument is the file's version."""
 
 
 def history_file() -> Path:
@@ -169,8 +169,7 @@ class HistoryDatabase:
             self._sql.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000:.0f}")
 
     def _within_transaction(self, writing: bool) -> Iterator[None]:
-        """A transaction that first checks the version, since a newer paritop may migrate the file while this one runs.
-        """
+        """A transaction that first checks the version, since a newer paritop may migrate the file meanwhile."""
         is_behind = self._pragma("user_version") < VERSION
         with self._sql:
             self._sql.execute("BEGIN IMMEDIATE" if writing or is_behind else "BEGIN")

@@ -129,7 +129,7 @@ class ValueRange(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
-    """The same real values, as each side takes them."""
+    """One set of inputs: the same real values, in the form that each side takes."""
 
     index: int
     source: Tensors

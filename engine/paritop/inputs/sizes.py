@@ -70,7 +70,7 @@ def shared_dims(input_mapping: InputMapping) -> tuple[Dim, ...] | None:
     """The source's dimensions, with the sizes that the conversion has fixed and the names that only it has."""
     own, other = input_mapping.source.shape, input_mapping.converted.shape if input_mapping.converted else None
     if own is not None and input_mapping.converted and input_mapping.converted.item_ranks:
-        # It declares no sizes, so it promises only those that it was converted with.
+        # The conversion declares no sizes, so it promises only those that it was converted with.
         return input_mapping.source.example_shape or tuple(
             1 if kind is AxisKind.BATCH and not isinstance(dim, int) else dim
             for dim, kind in zip(own, axis_kinds([own])[0], strict=True)

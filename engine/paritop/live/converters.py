@@ -115,7 +115,7 @@ class _Batch:
     same: dict[str, bool | None] = field(default_factory=dict)
     """For each later content of the source, whether it computes what `model` does."""
     seen: dict[str, Model] = field(default_factory=dict)
-    """Those contents, in the order in which they were read."""
+    """The later contents of the source, in the order in which they were read."""
     overwritten: ModelError | None = None
 
 
@@ -281,7 +281,7 @@ class Converters:
             try:
                 await self._run_command(conversion, copy.name, copy.as_users)
             except ModelError as failure:
-                await run_in_thread(copy.deliver)  # Its log, for one.
+                await run_in_thread(copy.deliver)  # It may have written something useful, such as a log.
                 raise ModelError(copy.as_users(failure.message), copy.as_users(failure.detail)) from None
             await run_in_thread(copy.deliver)
         except OSError as problem:

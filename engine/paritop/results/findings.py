@@ -54,7 +54,7 @@ class FindingKind(StrEnum):
     COST = "cost"
     ACCUMULATES = "accumulates"
     TIES = "ties"
-    """Only histories from 955aadc have it."""
+    """Never reported. It exists so that histories written by commit 955aadc can be read."""
 
 
 @dataclass(frozen=True, kw_only=True)

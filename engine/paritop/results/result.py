@@ -244,7 +244,7 @@ class Result:
 
     @property
     def starred(self) -> bool:
-        """It passed, but something was not tested."""
+        """Whether it passed with something untested, which is shown as `pass*`."""
         return self.passed and (self.outputs_only or bool(self.untested))
 
     @property

@@ -41,7 +41,7 @@ class RunnerPool:
     @asynccontextmanager
     async def lease(self, key: str | None = None) -> AsyncIterator[Runner]:
         """A runner, by preference one that already holds the model with this key."""
-        loan = _Loan((key or "").partition("{")[0])  # Its options follow.
+        loan = _Loan((key or "").partition("{")[0])  # A key is the model's hash, followed by its options.
         await self._await_turn(loan.model)
         self._loans.add(loan)
         try:

@@ -53,7 +53,7 @@ class TakingScripts(Protocol):
 
 
 class SteppedSession:
-    """Its latency is that of one new token on the cache, where a script has such steps."""
+    """A session that runs scripts. Its latency is that of one new token on the cache, where a script has such steps."""
 
     def __init__(self, layout: DecoderLayout, sessions: Sequence[Session]) -> None:
         self._layout, self._sessions, self._main = layout, sessions, sessions[layout.later.file]

@@ -160,7 +160,7 @@ def _inferred(clues: TaskClues, name: str) -> tuple[TaskKind | None, bool]:
         return TaskKind.EMBEDDING, values.ndim < 4
     if "ForCTC" in card.architecture and values.ndim == 3:
         return TaskKind.TRANSCRIPTION, True
-    if _WRITES.search(card.architecture) and _SCORES.search(name):  # It could not be stepped.
+    if _WRITES.search(card.architecture) and _SCORES.search(name):  # A decoder that could not be stepped.
         return None, False
     named = next((kind for word, kind in _BY_ARCHITECTURE.items() if word in card.architecture), None)
     axis = clues.class_axis(values.shape)

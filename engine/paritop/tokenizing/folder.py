@@ -38,11 +38,11 @@ def auto_tokenizer(files: TokenizerFiles) -> Any:
             shutil.copyfile(path, Path(folder, name))
         if (saved := files.table(WHOLE)).get("version") == "2.0":
             Path(folder, WHOLE).write_text(json.dumps(in_version_1(saved)))
-        # One with code of its own is taken as its tokenizer.json says.
+        # A tokenizer with code of its own is loaded from its tokenizer.json alone.
         loader = PreTrainedTokenizerFast if saved and "auto_map" in files.table(SETTINGS) else AutoTokenizer
         try:
             return loader.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
-        except Exception as problem:  # It raises no class of its own.
+        except Exception as problem:  # transformers has no exception class of its own.
             raise ValueError(str(problem).replace(folder + os.sep, "").replace(folder, "its folder")) from None
 
 

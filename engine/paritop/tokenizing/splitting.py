@@ -71,7 +71,7 @@ def _own_texts(standard: Standard, reading: TokenizerReading) -> list[str]:
     texts = [*TEXTS, *(form.format(each) for each in special for form in AROUND_A_TOKEN)]
     if template := (source.templates or {}).get(DEFAULT_TEMPLATE):
         texts += [each for each in rendered(template, source.special).values() if isinstance(each, str)]
-    if not reading.tokens:  # Its vocabulary can only be seen at work.
+    if not reading.tokens:  # Its vocabulary cannot be listed, so test it by encoding the source's tokens.
         words = [standard.text_of(at).strip() for at in sorted(own.tokens.keys() - {*own.added})]
         texts += [" ".join(words[at : at + _IN_ONE_TEXT]) for at in range(0, len(words), _IN_ONE_TEXT)]
     return list(dict.fromkeys(texts))

@@ -90,7 +90,7 @@ def _library(files: TokenizerFiles, ask: AskTokenizer | None, limit: int) -> Any
     truncation = {"direction": side, "max_length": limit, "strategy": "LongestFirst", "stride": 0}
     try:
         return compiled(found["saved"] | {"truncation": truncation, "padding": None})
-    except Exception as problem:  # It raises no class of its own.
+    except Exception as problem:  # The library has no exception class of its own.
         raise _damaged(problem) from None
 
 

@@ -127,7 +127,7 @@ def _best(own: _Part, others: Sequence[_Part], parts: Sequence[_Part]) -> _Part 
 
 
 def _part(file: PairingCandidate) -> _Part:
-    if not file.info:  # Its name must do, so that no other file is taken in its place.
+    if not file.info:  # Go by an unreadable file's name, so that no other file is taken in its place.
         words = _words(file.name)
         if "decoder" not in words:
             return _Part(file, _Job.ENCODER if "encoder" in words else None)

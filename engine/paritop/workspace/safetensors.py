@@ -24,7 +24,7 @@ def missing_shard(files: Sequence[Path]) -> str:
         next((name for at in range(count) if (name := f"{start}{at + 1:0{digits}}{end}") not in names), "")
         for start, digits, end, count in series
     ]
-    return min(gaps, default="")  # Those of an earlier save may lie beside a whole series.
+    return min(gaps, default="")  # One complete series is enough: shards of an earlier save may lie beside it.
 
 
 def sample_of(files: Sequence[Path]) -> WeightSample | None:

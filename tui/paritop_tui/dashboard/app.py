@@ -111,7 +111,7 @@ class Dashboard(App[None]):
         self.painted.set()
 
     def on_key(self, event: events.Key) -> None:
-        """The pictures cover the panels, and with them most keys."""
+        """Explain a key that does nothing because the pictures cover the panels."""
         unbound = event.key in keymap.NAMES and event.key not in self.screen.active_bindings
         if unbound and self.screen is self.pictures:
             self.show_message("That key is for the panels. Esc closes the pictures.", "warning")

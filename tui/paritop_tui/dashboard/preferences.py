@@ -15,7 +15,7 @@ class Preferences(msgspec.Struct):
 
     @classmethod
     def load(cls) -> Self:
-        """The defaults, if there is no file or it cannot be read: two keys make it again."""
+        """Read the preferences, or return the defaults if the file is missing or cannot be read."""
         try:
             return msgspec.json.decode(_path().read_bytes(), type=cls)
         except (OSError, msgspec.DecodeError):

@@ -173,7 +173,7 @@ def _numbers(tensor: Compared) -> tuple[Array, Array]:
 
 
 def _blocks(comparison: TensorComparison) -> Iterator[_TensorBlock]:
-    """What the default rule leaves out is left out here: what is not finite, and a mask's fill value."""
+    """The tensors block by block, without what the default rule leaves out: non-finite values and a mask's fill."""
     for block in comparison.blocks():
         ours, theirs = (side[block.place] for side in comparison.stored)
         source, converted, error = block.expected, block.actual, block.error
@@ -217,8 +217,7 @@ class _ChannelFiguresBuilder:
 
 
 class _HeatMapBuilder:
-    """Builds a heat map over the last two axes that are neither batch nor channel, or else the last two longer than 1.
-    """
+    """Builds a heat map over the last two axes that are neither batch nor channel, else the last two over 1."""
 
     def __init__(self, shape: tuple[int, ...], channel_axis: int | None) -> None:
         long = [axis for axis, size in enumerate(shape) if size > 1]

@@ -24,7 +24,7 @@ def candidates(results: Collection[Result]) -> list[Result]:
 
 
 def advantages(one: Result, other: Result) -> list[str]:
-    """In what `one` beats `other`. It is empty unless it is at least as good in everything, on the same data."""
+    """The respects in which `one` beats `other`. Empty unless it is at least as good in all, on the same data."""
     if (one.samples, one.data and one.data.name) != (other.samples, other.data and other.data.name):
         return []
     # Against each other, each can be the worse: one score may rise and another fall.

@@ -52,7 +52,7 @@ def _node_data(result: Result) -> dict[str, Any]:
 
 
 def _keys(model: str, tensor: str, operators: tuple[Operator, ...]) -> Iterator[str]:
-    """The built-in adapters find a node by its output tensor. The ONNX adapter knows only the node's own name."""
+    """The keys by which Model Explorer finds a layer's node: its output tensor, or for ONNX the node's own name."""
     if (format := format_of(model)) and format.explorer_finds_operators:
         yield from (operator.name for operator in operators if operator.name)
     else:

@@ -37,7 +37,7 @@ class Thumbnail(NamedTuple):
 
 
 def thumbnails_of(results: Sequence[Result]) -> dict[Cell, list[Thumbnail]]:
-    """The first results get theirs first."""
+    """The thumbnails of each result, until `MAX_BYTES` is used up."""
     found: dict[Cell, list[Thumbnail]] = {}
     room = MAX_BYTES
     for result in results:

@@ -16,7 +16,7 @@ class TfliteCoding:
     scale: Array
     zero: Array
     block: int = 1
-    """So many neighbours along the last axis share a scale."""
+    """The block size: how many neighbours along the last axis share a scale."""
     calibrated: tuple[float, float] | None = None
     """The range that it was made for, where the file says so. Symmetric codes may cover up to twice as much."""
 

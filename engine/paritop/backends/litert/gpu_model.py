@@ -19,7 +19,7 @@ from paritop.errors import UnavailableError
 _REFUSES = "LiteRT's GPU accelerator does not take this file"
 _EXCLUDE = "`exclude` it there in paritop.toml"
 _BUFFER_TYPES = ("float32", "float16", "int64", "int32", "int16", "int8", "uint8", "bool")
-"""Those that LiteRT's Python interface names. They are written and read as bytes, since it takes no int16 array."""
+"""The types that LiteRT's Python interface names. They are passed as bytes, since it takes no int16 array."""
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ class PartSessions:
             if (array := self._constants.get(name)) is None:
                 code, _, read = self._file.supplied[name]
                 array = self._constants[name] = np.asarray(widened(read()), ELEMENT_TYPES[code], order="C")
-            with suppress(ValueError):  # It alone is over the limit.
+            with suppress(ValueError):  # The array is larger than the whole cache.
                 self._kept[name] = array
             found[name] = array
         return found

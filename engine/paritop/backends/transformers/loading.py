@@ -53,7 +53,7 @@ def read_config(folder: Path) -> Any:
 
 
 def model_class(folder: Path, config: Any) -> Any:
-    """The one that the folder was saved from. If that is unknown, a model that can generate does."""
+    """The class to load a folder with: the one that it was saved from, or else preferably one that can generate."""
     saved_as = next(iter(config.architectures or ()), "")
     if own := [name for key, name in own_classes(folder).items() if key != "AutoConfig"]:
         return _own_class(folder, next((name for name in own if name.endswith(f".{saved_as}")), own[0]))

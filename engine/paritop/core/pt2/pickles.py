@@ -31,7 +31,7 @@ _DTYPE = re.compile(r"torch\.((?:u?int|float|complex)\d\w*)")
 
 
 class NotDataError(Exception):
-    """Only running the pickle would give its value."""
+    """A pickle is not plain data: only running it would give its value."""
 
 
 class StoredTensor(NamedTuple):

@@ -42,7 +42,7 @@ class ProcessorServer:
             Path(folder, "config.json").write_text(json.dumps({"model_type": model_type}))
             try:
                 self._processor = loader.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
-            except Exception as problem:  # It raises no class of its own.
+            except Exception as problem:  # transformers has no exception class of its own.
                 raise ValueError(str(problem).replace(folder, "its folder")) from None
         return [type(self._processor).__name__, self._processor.to_json_string()]
 

@@ -84,7 +84,7 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Pl
     pairs += [Pair(name, name) for name in {claim.source for claim in found.claims} - paired - entries.keys()]
     pairs += [Pair(name, name) for name in found.listing.unreadable]
     unpaired += _out_of_reach(found, entries)
-    if near_misses and not (pairs or unpaired):  # One stands for all: a training run leaves hundreds.
+    if near_misses and not (pairs or unpaired):  # Report only one: a training run leaves hundreds.
         unpaired.append(Unpaired(path=near_misses[-1], reason=near_miss_problem(folder / near_misses[-1], "it")))
     rows = _rows(sorted(pairs), found)
     for pair, row in rows.items():

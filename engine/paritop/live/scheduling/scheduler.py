@@ -259,7 +259,7 @@ class Scheduler:
         is_seen = found.layers or found.findings or found.evidence.file_is_faithful
         if not leader or is_seen or found.evidence.standing is Standing.ABORTED:
             return found, check
-        # Only the host's check can say what its outputs are worth.
+        # This target's own inspection showed nothing, so its verdict depends on the host's.
         if leader.found and leader.found.lost:
             raise leader.found.lost.bare()
         if leader.check and isinstance(leader.check.lost, RunnerHungError):

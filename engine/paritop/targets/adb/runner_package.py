@@ -45,7 +45,7 @@ async def assemble_package(
     chosen = _choose(list(own), runtime, platform)
     is_gpu = bool(accelerator and accelerator.is_gpu)
     gpu = _choose(list(own), "gpu", platform) if is_gpu else None
-    if is_gpu and chosen and not gpu:  # One of another version might work, but is not what the user ships.
+    if is_gpu and chosen and not gpu:  # The official one might work, but is not what the user ships.
         raise UnavailableError(
             f"{own[chosen].text} comes with no GPU accelerator or delegate. Add its own to `libraries`"
         )

@@ -76,7 +76,7 @@ def _recorded(outputs: Mapping[str, Array], name: str, recorded: UltralyticsHead
     listing = replace(
         raw, scoring=Scoring.SCORE_AND_CLASS, needs_nms=False, is_centred=is_centred, rounds_classes=False
     )
-    # An RT-DETR used to give each class's score, for boxes that are shares.
+    # Older RT-DETR exports give each class's score, with normalised boxes.
     in_rows = replace(raw, needs_nms=not (recorded.is_detr or are_shares(values[:, :4])))
     if recorded.selects:
         options = [listing, in_rows] if _is_list(values) or not recorded.is_detr else [in_rows, listing]

@@ -15,7 +15,7 @@ _AROUND = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 
 @dataclass(frozen=True)
 class Objects:
-    """Each array has a row for each object. Lengths are in the pixels of the model's input."""
+    """The objects in one picture. Each array has a row for each, and lengths are in the pixels of the model's input."""
 
     corners: Array
     """Left, top, right and bottom. An oriented box has those from before it is turned about its centre."""

@@ -8,7 +8,7 @@ from paritop.tasks.detection.similarity import box_similarity
 MAX_OBJECTS = 300
 _NMS_IOU = 0.7
 _BLOCK = 128
-"""So many candidates are compared at once. Most pictures have their objects after a few blocks."""
+"""How many candidates are compared at once. Most pictures have their objects after a few blocks."""
 
 
 def suppressed(candidates: Objects) -> Objects:

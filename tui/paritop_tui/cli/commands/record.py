@@ -25,7 +25,7 @@ async def run(args: Namespace) -> int:
 
 
 def _target(args: Namespace) -> str:
-    """The engine takes any name that it does not know for a serial, so a mistyped one is caught here."""
+    """The target that the flags name. A mistyped one is caught here, since the engine would take it for a serial."""
     on_host = dict.fromkeys([HOST, *(rule.name for rule in load(args.model.absolute().parent).target)])
     if args.device is None:
         target: str = HOST if args.target is None else args.target

@@ -41,7 +41,7 @@ def _columns(context: ActionContext) -> Iterator[Switch]:
 def _target(
     engine: Engine, label: str, remark: str, names: list[str], future: list[str] | None = None, indent: int = 0
 ) -> Switch:
-    """The `future` columns of a device do not exist yet, and must not bring it back on."""
+    """A switch for these targets. `future` ones do not exist yet, and are switched too so that they stay off."""
 
     def turn(on: bool) -> None:
         every = {*names, *(future or ())}

@@ -10,7 +10,7 @@ from paritop_tui.dashboard.key import KeyAction
 from paritop_tui.formatting.fit import spread
 
 _ALWAYS = 2
-"""So many of the last keys show at any width."""
+"""How many of the last keys show at any width."""
 
 
 class KeyBar(Widget):

@@ -142,8 +142,7 @@ class PanelArea(Container):
         self.screen.set_focus(active if active.can_focus else None, scroll_visible=False)
 
     def _companions(self) -> tuple[PanelId, ...]:
-        """The panels to show beside the models: a fault's layers, the last one opened, then any with something to show.
-        """
+        """The panels to show beside the models: a fault's layers, the last one opened, then any with content."""
         state = self.board.state(self.selection)
         return (
             *([PanelId.LAYERS] if has_fault(state.result) and state.layers else []),

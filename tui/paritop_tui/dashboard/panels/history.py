@@ -129,7 +129,7 @@ class HistoryPanel(RowList):
 
     @property
     def _badge(self) -> int:
-        """The verdict's word gives way to the note."""
+        """The width of the verdict. Without room it is only a symbol, so that the note fits."""
         return _BADGE if self._roomy else _SYMBOL
 
     @property

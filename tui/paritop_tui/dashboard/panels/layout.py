@@ -82,7 +82,7 @@ def lay_out(area: Region, needs: LayoutRequest) -> PanelLayout:
 
 
 def _under_models(area: Region, needs: LayoutRequest, share: int) -> tuple[Region, Region]:
-    """The models get their share at most, and leave the lines that they do not need."""
+    """Split an area between the models and the panel under them. The models take only the lines that they need."""
     if needs.fault:
         share = min(share, area.height - _FAULT_LINES)
     return area.split_horizontal(min(needs.models_height or share, max(share, _FEW_MODELS), area.height))

@@ -81,7 +81,7 @@ class VariantsPanel(RowList):
         return "The conversions of the selected model's source are compared here."
 
     def foot(self) -> list[Text]:
-        """The plot goes before the words about the selected file, which the detail has too."""
+        """The plot, and the words about the selected file if they fit too. The detail panel has those as well."""
         cell, variants, about = self._cell, self._variants, self._about()
         plot = trade_off([each for each in variants.current if each.cell.target == cell.target])
         if not plot:

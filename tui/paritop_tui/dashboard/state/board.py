@@ -50,7 +50,7 @@ class Board:
     def __init__(self) -> None:
         self.plan: Planned | None = None
         self.unread = 0
-        """None until the first scan is over."""
+        """How many new models are still being read."""
         self.cells: dict[Cell, CellState] = {}
         self.counts = CellCounts()
         self.revision = 0

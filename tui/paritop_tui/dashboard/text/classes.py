@@ -13,7 +13,7 @@ _LISTED = 6
 
 
 def class_table(task: TaskResult) -> Table:
-    """The worst first. Beside scores, the agreement has a column only if it is what a class misses."""
+    """A table of the classes, the worst first. Beside scores, the agreement has a column only if a class is harmed."""
     classes, harmed = classes_by_loss(task), {each.index: each for each in reversed(task.harmed_classes)}
     is_scored = bool(scores_of(task)) and any(each.source_score is not None for each in classes)
     has_agreement = bool(harmed) or not is_scored

@@ -222,7 +222,7 @@ def _progress(pending: Pending) -> Text:
 
 
 def _output(output: OutputResult, result: Result, width: int, said: str, *, final: bool) -> Iterator[RenderableType]:
-    """The figures that are in `said`, or in the task's rows, are left out."""
+    """One output's verdict and metrics, without the figures that are in `said` or in the task's rows."""
     by_task = bool(result.task and output.tolerance and output.tolerance.rule == "task")
     speaks = printable(output.message) in said
     problem = "" if not final or output.verdict is Verdict.PASS or by_task or speaks else output.message

@@ -55,7 +55,7 @@ class VariantsTable:
         self._names = _fitted(names, self._columns.name - 1, _cut_file)
 
     def _fitting(self, wanted: int, width: int) -> _Columns:
-        """The targets come first, then the names, and the rest as far as it fits."""
+        """The column widths that fit. The targets get room first, then the names, and then the rest."""
         targets, room = self._variants.targets, width - len(self._title) - _SIZE
         shown = max(1, min(len(targets), (room - _MIN_NAME) // _TARGET))
         first = max(targets.index(self._target) - shown + 1, 0)

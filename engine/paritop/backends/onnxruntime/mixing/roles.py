@@ -57,7 +57,7 @@ class Roles:
         return node.name if (node := self._source.writers.get(self.origin(name))) else ""
 
     def origin(self, name: str) -> str:
-        """The same tensor before any casts."""
+        """The tensor that this one is cast from, through any number of casts."""
         while (node := self._source.writers.get(name)) and node.name in self._casts:
             name = node.input[0]
         return name

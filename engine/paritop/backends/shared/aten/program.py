@@ -28,7 +28,7 @@ class AtenTensor:
     is_opaque: bool = False
     """A subclass of Tensor that holds its values in a way of its own, as torchao's quantized weights do."""
     values: tuple[int | float, ...] = ()
-    """Those of a small constant."""
+    """The values, if it is a small constant."""
 
 
 class DelegateTypes(NamedTuple):

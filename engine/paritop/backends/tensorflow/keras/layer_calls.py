@@ -18,9 +18,7 @@ class LayerCall:
     outputs: list[int]
 
     def arguments(self, convert: Callable[[int, Any], Any]) -> tuple[list[Any], dict[str, Any]]:
-        """The call's positional and named arguments, with `convert` applied to each tensor, number or array and its
-        place.
-        """
+        """The positional and named arguments, with `convert` applied to each tensor, number or array and its place."""
         places = itertools.count()
 
         def converted(value: Any) -> Any:

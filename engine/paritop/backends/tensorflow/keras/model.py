@@ -125,7 +125,7 @@ def _layers(model: Any, scope: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _tap(layer: Any, method: str, name: str, inner: dict[str, Any], spans: dict[int, slice]) -> Callable[..., Any]:
-    """The method, which also records its results and its span. The results of a later use are numbered on."""
+    """Wrap a layer's method so that it records its results and its span. The results of a later use are numbered on."""
     call = getattr(layer, method)
     seen: list[Any] = []
 

@@ -127,7 +127,7 @@ class MatrixPanel(LinePanel, inherit_bindings=False):
         return max(self.size.height - self._header, 1)
 
     def _list(self, keep: Cell | Unpaired | None) -> None:
-        """The panel keeps the size for all models, so that the others hold still while a filter is typed."""
+        """Update the listed rows. The panel keeps the size for all models, so nothing moves while a filter is typed."""
         if (outline := self.board.outline()) is not self._outline:
             self._outline = outline
             rows = arrange(MatrixOptions().apply(outline, self.board.cells), gaps=True)
