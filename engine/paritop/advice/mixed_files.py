@@ -131,8 +131,8 @@ class MixedFiles:
             for run in range(1, _MOST_TIMED_RUNS + 1):
                 await session.run(mapping.converted, sample.converted)
                 times += filter(None, [session.latency_ms])
-                is_hopeless = times[1:] and min(times) > _TIMED_RUNS * slowest_ms
-                if is_hopeless or (run >= _TIMED_RUNS and sum(times) > _TIMED_MS):
+                is_too_slow = times[1:] and min(times) > _TIMED_RUNS * slowest_ms
+                if is_too_slow or (run >= _TIMED_RUNS and sum(times) > _TIMED_MS):
                     break
         return min(times, default=None)
 

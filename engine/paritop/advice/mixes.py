@@ -22,7 +22,7 @@ _BYTES = {
 }
 _SIZE_WEIGHT = 2.0
 """A file of twice the size costs this many times as much as doing all its arithmetic in float."""
-_MENDING, _NEW_RANGE = 2e-3, 1e-3
+_BASE_PRICE, _NEW_RANGE_PRICE = 2e-3, 1e-3
 """The base price of any mend, and that of a new range, so that none is made for a negligible gain."""
 _ELEMENT_WORK = 8
 """Writing one element takes as long as so many multiplications."""
@@ -68,7 +68,7 @@ class Prices:
 
     def of(self, ops: Iterable[str], constants: Iterable[str]) -> float:
         size = self.added_bytes(constants) / self._file_bytes
-        return _MENDING + math.fsum(self._latency[name] for name in ops) + _SIZE_WEIGHT * size
+        return _BASE_PRICE + math.fsum(self._latency[name] for name in ops) + _SIZE_WEIGHT * size
 
 
 def _work(op: Op, shapes: Mapping[str, Shape], channels_last: bool) -> float:
@@ -98,10 +98,10 @@ def cheapest_first(
     while any(left.values()):
         price = {each: prices.of(each.ops - mix.ops, each.constants) for each in left}
         best, refit = max(left, key=lambda each: left[each] / price[each]), max(open_refits, key=gain, default=None)
-        if refit and gain(refit) / _NEW_RANGE > left[best] / price[best]:
+        if refit and gain(refit) / _NEW_RANGE_PRICE > left[best] / price[best]:
             open_refits.remove(refit)
             left |= {old: noise[new] for old, new in refit.roundings.items() if old in left}
-            mix = replace(mix, refits=(*mix.refits, refit), price=mix.price + _NEW_RANGE)
+            mix = replace(mix, refits=(*mix.refits, refit), price=mix.price + _NEW_RANGE_PRICE)
         else:
             weights = mix.weights | {best} if best.constants else mix.weights
             mix = replace(mix, ops=mix.ops | best.ops, weights=weights, price=mix.price + price[best])

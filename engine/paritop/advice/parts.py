@@ -15,7 +15,7 @@ from paritop.layers.models.graph_index import INERT, GraphIndex, main_op
 from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.verdict.limits import ALIKE_DB
 
-_TELLING_SHARE = 0.25
+_SIGNIFICANT_SHARE = 0.25
 
 
 @dataclass(eq=False)
@@ -48,7 +48,7 @@ def ranked_parts(converted: GraphIndex, counterparts: Mapping[str, Op], noise: M
         part_of[rounding.op.name].noise[rounding] = share
     order: list[Part] = []
     for part in sorted(parts.values(), key=lambda each: -sum(each.noise.values())):
-        least = _TELLING_SHARE * sum(part.noise.values())
+        least = _SIGNIFICANT_SHARE * sum(part.noise.values())
         telling = (each for each, share in part.noise.items() if each.what is Rounded.CALIBRATED and share > least)
         readers = {name for each in telling for name in each.ops}
         order += [part, *(other for name, other in part_of.items() if name in readers)]

@@ -13,7 +13,7 @@ _EVEN_SHARE = 0.1
 """The share of the weight that is spread evenly over all samples."""
 _MOST_WEIGHT = 20.0
 """The cap on a sample's error, as a multiple of the median, so that one outlier does not dominate."""
-_EVERY_FOURTH = 4
+_HARMED_SAMPLE_STRIDE = 4
 
 
 def error_weights(samples: Sequence[RankedSample], signature: str) -> dict[int, float]:
@@ -35,5 +35,5 @@ def telling_first(weights: Mapping[int, float], harmed: Iterable[HarmedClass]) -
     waits = dict(zip(weights, np.random.default_rng(0).exponential(size=len(weights)), strict=True))
     order = sorted(weights.keys() - examples, key=lambda number: waits[number] / weights[number])
     for at, number in enumerate(examples):
-        order.insert(_EVERY_FOURTH * at, number)
+        order.insert(_HARMED_SAMPLE_STRIDE * at, number)
     return order

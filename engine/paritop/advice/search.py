@@ -15,9 +15,9 @@ EXPECTED_FILES = 5
 _STEP_DB, _LEAST_STEP_DB = 3.0, 1.0
 _SHORT_STEPS = 4
 """After so many files the steps grow."""
-_DEAR_STEP = 1.0
+_MAX_STEP_PRICE = 1.0
 """A step ends early once it has cost this much."""
-_SLOWER = 1.5
+_SLOWDOWN = 1.5
 """How many times slower than float a 16-bit mix may be. It saves no size, so a slower one is of no use."""
 _BEST_FIRST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL, Verdict.SKIPPED, Verdict.ERROR)
 
@@ -96,8 +96,8 @@ class Search:
         step = _STEP_DB * (1 + is_far) * 2 ** max(len(self.points) - _SHORT_STEPS, 0)
         for at in self._stops(start, len(self.mixes)):
             mix, gain = self.mixes[at], self._gain_db(start, at)
-            is_dear = mix.price - self.mixes[start].price > _DEAR_STEP and len(self.points) <= _SHORT_STEPS
-            if gain >= (_LEAST_STEP_DB if is_dear or not mix.ops else step):
+            is_costly = mix.price - self.mixes[start].price > _MAX_STEP_PRICE and len(self.points) <= _SHORT_STEPS
+            if gain >= (_LEAST_STEP_DB if is_costly or not mix.ops else step):
                 return at
         return len(self.mixes) - 1
 
@@ -129,7 +129,7 @@ class Search:
         mix, is_calibrated = self.mixes[at], bool(self.files.copies.converted_side.graph.grids)
         if mix.is_all_float or not (self.files.has_16_bits and is_calibrated and mix.ops - mix.with_float_weights):
             return None
-        mix, slowest = replace(mix, activations=Activations.INT16), _SLOWER * (self.points[at].latency_ms or math.inf)
+        mix, slowest = replace(mix, activations=Activations.INT16), _SLOWDOWN * (self.points[at].latency_ms or math.inf)
         self._begin("trying 16 bits in place of float", 0)
         try:
             found = await self.files.judge(mix, slowest_ms=slowest)

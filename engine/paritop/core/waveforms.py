@@ -5,7 +5,7 @@ import numpy as np
 from paritop.core.tensors import Array
 
 _FEWEST_SAMPLES, _LOUDEST = 256, 1.5
-_SMOOTH = 0.25
+_MIN_CORRELATION = 0.25
 """The least correlation between neighbouring samples of a waveform. Audio has far more, and logits have less."""
 
 
@@ -17,7 +17,7 @@ def is_waveform(values: Array) -> bool:
     if len(rows) > 2 * len(values) or not np.abs(rows).max() <= _LOUDEST or rows.min() >= 0:
         return False
     rows = rows - rows.mean(axis=1, keepdims=True)
-    return bool((rows[:, 1:] * rows[:, :-1]).sum() > _SMOOTH * np.square(rows).sum())
+    return bool((rows[:, 1:] * rows[:, :-1]).sum() > _MIN_CORRELATION * np.square(rows).sum())
 
 
 def stretched_like(reference: Array, values: Array) -> Array:

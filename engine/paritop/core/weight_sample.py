@@ -9,7 +9,7 @@ import numpy as np
 from paritop.core.tensors import Array
 
 SHORTEST, LONGEST = 16, 256
-_RECOGNISED = 0.25
+_MAX_MATCH_ERROR = 0.25
 """The largest error, as a share of a line's energy, at which the line counts as recognised.
 
 Quantizing to two bits loses half as much, and unrelated lines differ by all of the energy.
@@ -48,7 +48,7 @@ class WeightSample:
         energy = own**2 @ np.isfinite(source.lines).T
         shares = (energy + np.isfinite(self.lines) @ other.T**2 - 2 * own @ other.T) / energy
         nearest = shares.min(1, initial=1)
-        return np.where(nearest < _RECOGNISED, np.maximum(nearest, 1e-13), 1)
+        return np.where(nearest < _MAX_MATCH_ERROR, np.maximum(nearest, 1e-13), 1)
 
     def log_likelihood(self, errors: Array) -> float:
         """The log-likelihood of these errors if this is the source, rounded with noise of its own strength per line."""

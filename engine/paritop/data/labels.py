@@ -21,10 +21,10 @@ class ClassNames:
     def __init__(self, names: Sequence[str], count: int) -> None:
         """`names` are ignored unless there are `count` of them, since they would be those of another model."""
         self.names, self.count = names if len(names) == count else (), count
-        self._whole: defaultdict[str, list[int]] = defaultdict(list)
+        self._by_full_name: defaultdict[str, list[int]] = defaultdict(list)
         self._synonyms: defaultdict[str, list[int]] = defaultdict(list)
         for index, name in enumerate(self.names):
-            self._whole[_plain(name)].append(index)
+            self._by_full_name[_plain(name)].append(index)
             for synonym in dict.fromkeys(map(_plain, name.split(","))):  # As in "tabby, tabby cat".
                 self._synonyms[synonym].append(index)
 
@@ -36,7 +36,7 @@ class ClassNames:
         return f"{self.name(index)} {confidence:.2f}" if is_named else f"class {index} ({confidence:.2f})"
 
     def meanings(self, label: str) -> list[int]:
-        if by_name := self._whole.get(_plain(label)) or self._synonyms.get(_plain(label)):
+        if by_name := self._by_full_name.get(_plain(label)) or self._synonyms.get(_plain(label)):
             return by_name
         number = int(re.split("[.,]", label)[0]) if _NUMBER.fullmatch(label) else self.count
         return [number] if number < self.count else []

@@ -91,7 +91,7 @@ _WIDE = {
         InputRole.UNKNOWN_RANGE,
     ),
 }
-_TAILS = 2.9
+_STANDARDISED_LIMIT = 2.9
 """A range beyond this on both sides is taken for that of standardised features, which rarely come near its ends."""
 
 
@@ -174,7 +174,7 @@ def _calibrated(low: float, high: float, is_image: bool) -> InputRecipe:
         return _spread(low, high, description)
     normal = Distribution("normal", 0.7 * low, 0.7 * high)
     middle = InputRecipe((normal,), f"the middle of {description}", InputRole.KNOWN_RANGE)
-    return middle if min(-low, high) > _TAILS else _spread(low, high, description)
+    return middle if min(-low, high) > _STANDARDISED_LIMIT else _spread(low, high, description)
 
 
 def _integers(

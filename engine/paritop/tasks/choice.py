@@ -41,7 +41,7 @@ _MASKS = re.compile("mask|seg|logit", re.IGNORECASE)
 _WRITES = re.compile("LMHead|CausalLM|ConditionalGeneration")
 _USUAL_CLASS_COUNTS = (1000, 1001, 21841, 21843)
 _SMALLEST_MAP, _SHORTEST_SOUND = 8, 2048
-_SURE, _BELOW_BLACK = 0.1, -2.5
+_CONFIDENT, _BELOW_BLACK = 0.1, -2.5
 """How near to 0 or 1 a confident probability is, and a value below any normalised picture's black.
 
 A picture that is normalised by its mean and standard deviation reaches down to about -2.1.
@@ -197,8 +197,8 @@ def _holds_decisions(values: Array, axis: int) -> bool:
     if values.min() >= 0 and values.max() <= 1:
         if values.shape[axis] > 1:
             return bool(np.allclose(values.sum(axis=axis), 1, atol=0.02))
-        return bool(np.mean(np.minimum(values, 1 - values) < _SURE) > 1 - _SURE)
-    return bool(np.mean(values < _BELOW_BLACK) > _SURE)
+        return bool(np.mean(np.minimum(values, 1 - values) < _CONFIDENT) > 1 - _CONFIDENT)
+    return bool(np.mean(values < _BELOW_BLACK) > _CONFIDENT)
 
 
 def _detection(clues: TaskClues, name: str, is_certain: bool) -> TaskChoice:

@@ -15,7 +15,7 @@ from paritop.verdict.chance import Tally
 from paritop.verdict.task_rule import TaskTallies
 
 _FEWEST_LABELS = 8
-_BY_LUCK, _BEYOND_LUCK = 1.5, 3.0
+_CHANCE_SIGMAS, _COMPETENT_SIGMAS = 1.5, 3.0
 """Margins above chance, in standard deviations of the accuracy of random guessing."""
 _LISTED_POSITIONS = 4
 
@@ -128,9 +128,9 @@ class ClassificationScorer(TaskScorer):
     def _judge_source(self, accuracy: float, count: int) -> None:
         chance = 1 / self._classes.count
         luck = math.sqrt(chance * (1 - chance) / count)
-        self.is_competent = count >= _FEWEST_LABELS and accuracy > max(chance + _BEYOND_LUCK * luck, 0.5)
+        self.is_competent = count >= _FEWEST_LABELS and accuracy > max(chance + _COMPETENT_SIGMAS * luck, 0.5)
         self.doubt = ""
-        if count >= _FEWEST_LABELS and accuracy <= chance + _BY_LUCK * luck:
+        if count >= _FEWEST_LABELS and accuracy <= chance + _CHANCE_SIGMAS * luck:
             self.doubt = (
                 f"The source itself is right on {accuracy:.1%} of {count} samples, where guessing gives {chance:.1%}"
             )

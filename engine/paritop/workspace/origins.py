@@ -17,17 +17,17 @@ _INPUTS = ("input_ids", "inputs_embeds", "pixel_values", "input_features", "inpu
 SIZE_KEYS = ("hidden_size", "n_embd", "d_model", "num_hidden_layers", "n_layer", "num_layers", "vocab_size")
 _SHIPPED_IN = ("onnx", "openvino")
 """Where Optimum, transformers.js and sentence-transformers look for a folder's own exports."""
-_SAYS_NOTHING = ("_name_or_path", "transformers_version", "torch_dtype", "dtype", "use_cache")
+_IGNORED_KEYS = ("_name_or_path", "transformers_version", "torch_dtype", "dtype", "use_cache")
 _SHARED_LINES = 0.1
 """The least share of sampled lines that an export must have in common with its source.
 
 It is low because half of the lines are transposed, and quantizers rescale many of the rest.
 """
-_DECISIVE = 12.0
+_LIKELIHOOD_MARGIN = 12.0
 """A difference in log-likelihood that rounding makes by chance less than once in 100,000 times."""
 _SAME_BUT_ROUNDED = 2.0**-16
 """The error of bfloat16, as a share of the energy."""
-_LIKE_SIZE = 1.4
+_SIZE_RATIO = 1.4
 
 
 class FolderOrigin(NamedTuple):
@@ -126,7 +126,7 @@ def _has_shapes_of(own: Array, source: Array) -> bool:
     if not len(source) or (largest := source.max()) not in own:
         return False
     others, its_others = (each[each != largest].sum() for each in (own, source))
-    return bool(others <= _LIKE_SIZE * its_others and its_others <= _LIKE_SIZE * others)
+    return bool(others <= _SIZE_RATIO * its_others and its_others <= _SIZE_RATIO * others)
 
 
 def _may_be_of(export: Export, folder: PairingCandidate) -> bool:
@@ -163,11 +163,11 @@ def _likeliest(export: Export, sources: Sequence[PairingCandidate]) -> list[Pair
     """
     weights = _weights(export)
     scores = {each: weights.log_likelihood(_errors(export, each)) if weights else 0 for each in sources}
-    return [each for each in sources if scores[each] >= max(scores.values()) - _DECISIVE]
+    return [each for each in sources if scores[each] >= max(scores.values()) - _LIKELIHOOD_MARGIN]
 
 
 def _remoteness(folder: PairingCandidate, file: PairingCandidate) -> tuple[int, int]:
-    keys = (folder.config.keys() & file.config.keys()).difference(_SAYS_NOTHING)
+    keys = (folder.config.keys() & file.config.keys()).difference(_IGNORED_KEYS)
     return distance(folder, file)[1], sum(folder.config[key] != file.config[key] for key in keys)
 
 

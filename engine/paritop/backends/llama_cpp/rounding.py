@@ -23,8 +23,8 @@ _CHUNK, _SAMPLE, _GROUP, _LEAST_ROWS = 1 << 18, 1 << 12, 32, 24
 _HALF_STEPS = {np.float32: 2.0**-21, np.float16: 2.0**-11, ml_dtypes.bfloat16: 2.0**-8}
 """The relative rounding error of each float type. That of float32 allows for a few operations of the converter's."""
 _SLACK, _LEAST_FLOAT16 = 1.2, 2.0**-24
-_STANDS_OUT, _STANDARD_ERRORS = 2.5, 5.0
-_WORSE = 3.0
+_OUTLIER_RATIO, _STANDARD_ERRORS = 2.5, 5.0
+_MAX_ERROR_RATIO = 3.0
 """The most error that is allowed, as a multiple of what ggml's plain quantizer leaves.
 
 With SmolLM2's real importance matrix, a row errs at most 1.5 times as much as without, in each of 19 types.
@@ -84,19 +84,19 @@ class RowComparison:
     def __init__(self, stored: GgufRows, wanted: Rows, count: int) -> None:
         self.stored, self.wanted, self.count = stored, wanted, count
         rows = _some(count, max(_SAMPLE // stored.width, _LEAST_ROWS))
-        self._own, self._sample = stored.rows(rows), wanted(rows)
+        self._decoded, self._sample = stored.rows(rows), wanted(rows)
 
     @cached_property
     def distance(self) -> float:
         """The relative error of a typical row, in a sample. Rows of zeros do not count."""
-        telling = self._own.any(1) | self._sample.any(1)
-        errors = np.nan_to_num(_relative(self._own[telling], self._sample[telling]), nan=np.inf)
+        telling = self._decoded.any(1) | self._sample.any(1)
+        errors = np.nan_to_num(_relative(self._decoded[telling], self._sample[telling]), nan=np.inf)
         return float(np.sort(errors)[len(errors) * 3 // 4]) if len(errors) else 0.0
 
     @property
     def is_near(self) -> bool:
         """Whether most of the tensor is made from these rows."""
-        return self.distance <= _LOST and self.distance <= _WORSE * self.usual_error
+        return self.distance <= _LOST and self.distance <= _MAX_ERROR_RATIO * self.usual_error
 
     @property
     def is_close(self) -> bool:
@@ -106,16 +106,16 @@ class RowComparison:
     @property
     def factor(self) -> float | None:
         """The factor, if the tensor is these rows times a factor other than 1."""
-        factor = 1 + float(_slope(self._own.ravel(), self._sample.ravel()))
+        factor = 1 + float(_slope(self._decoded.ravel(), self._sample.ravel()))
         if abs(factor - 1) <= _SHRINKS_TENSOR * self.usual_error:
             return None
-        left = np.median(_relative(self._own, factor * self._sample))
+        left = np.median(_relative(self._decoded, factor * self._sample))
         return factor if left <= _UNEVEN * max(self.usual_error, _HALF_STEPS[np.float16]) else None
 
     @cached_property
     def _blocks(self) -> tuple[Array, Array, Array]:
         """A few blocks: as stored, as they should be, and as ggml rounds them."""
-        own, wanted = (each.reshape(-1, self.stored.block) for each in (self._own, self._sample))
+        own, wanted = (each.reshape(-1, self.stored.block) for each in (self._decoded, self._sample))
         some = np.linspace(0, len(own) - 1, min(len(own), _SAMPLE // self.stored.block)).astype(int)
         return own[some], wanted[some], self._rounded(wanted[some])
 
@@ -130,7 +130,7 @@ class RowComparison:
     def usual_error(self) -> float:
         """The relative error that its type leaves."""
         if self.stored.block == 1:
-            return self._half_step(self._own)
+            return self._half_step(self._decoded)
         _, wanted, plain = self._blocks
         return max(float(np.median(_relative(plain, wanted))), _HALF_STEPS[np.float16])
 
@@ -180,7 +180,7 @@ class RowComparison:
         scales = np.broadcast_to(shared.mean(-1, keepdims=True), shared.shape).reshape(energies.shape)
         slopes.append(slope := _dot(error, wanted) / np.maximum(energies.sum(1), 1e-30))
         chance = _STANDARD_ERRORS * usual / math.sqrt(width)
-        stands_out = ~(errors <= (min(_STANDS_OUT * usual, _LOST) ** 2) * scales).all(1)
+        stands_out = ~(errors <= (min(_OUTLIER_RATIO * usual, _LOST) ** 2) * scales).all(1)
         leans = np.abs(slope - self._shrinkage) > chance if is_plain else np.abs(slope) > _SHRINKS_ROW * usual
         if not len(rows := np.flatnonzero(stands_out | leans)):
             return None
@@ -194,14 +194,14 @@ class RowComparison:
             is_scaled = np.abs(_slope(own, wanted) - _slope(plain, wanted)) > chance
         else:
             columns = np.sqrt(np.quantile(shares, 0.75, axis=0))
-            has_important_column = (columns > _UNEVEN * usual) & (columns < max(_LOST, _WORSE * usual))
-            wrong = ~(errors <= np.maximum(_LOST**2 * scales, _WORSE**2 * allowed)) & ~has_important_column
+            has_important_column = (columns > _UNEVEN * usual) & (columns < max(_LOST, _MAX_ERROR_RATIO * usual))
+            wrong = ~(errors <= np.maximum(_LOST**2 * scales, _MAX_ERROR_RATIO**2 * allowed)) & ~has_important_column
             wrong |= ~np.isfinite(errors)
             wrong |= ~own_groups.any(-1) & plain_groups.any(-1)
             # One weight that is cut off can shrink a row, but not most of its blocks.
             lean = np.median(_slope(own_groups, groups) - _slope(plain_groups, groups), 1)
             is_scaled = np.abs(lean) > _SHRINKS_ROW * usual + chance
-            is_scaled |= np.mean(errors > _WORSE**2 * allowed, 1) > max(0.5, 1 / errors.shape[1])
+            is_scaled |= np.mean(errors > _MAX_ERROR_RATIO**2 * allowed, 1) > max(0.5, 1 / errors.shape[1])
         for at in np.flatnonzero(is_scaled | wrong.any(1))[:1]:
             first = int(wrong[at].argmax()) * size
             is_local = 0 < wrong[at].mean() <= 0.5

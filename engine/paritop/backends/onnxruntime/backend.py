@@ -30,7 +30,7 @@ from paritop.core.onnx_schema import schema
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import OtherFormatError
 
-_SPARED = (
+_SPARING_NOTE = (
     "To hold its weights only once, it ran without ONNX Runtime's layout optimisations and weight packing, so its "
     'latency is not your program\'s. A [[target]] with providers = ["cpu"] runs it with them'
 )
@@ -90,7 +90,7 @@ class OnnxRuntimeBackend(OnnxLoader):
             spare_weights(settings, schema.ModelProto.FromString(outline).graph.node)
         model = LoadedOnnxModel(outline, settings, options)
         if options.sparing:
-            model.notes.append(_SPARED)
+            model.notes.append(_SPARING_NOTE)
         return model
 
     def fix_noise(self, path: Path, new_path: Path) -> None:

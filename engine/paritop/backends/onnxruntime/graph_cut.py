@@ -14,7 +14,7 @@ from paritop.core.wire import ELEMENT_TYPES
 class GraphCut:
     def __init__(self, file: OnnxFile, coded: Mapping[str, Coding], recoder: Recoder) -> None:
         self.coded, self._recoder = coded, recoder
-        self._own: dict[str, str] = {}
+        self._renamed: dict[str, str] = {}
         self.writers = dict(file.writers)
         self.inputs = dict(file.inputs)
 
@@ -26,7 +26,7 @@ class GraphCut:
 
     def own(self, name: str) -> str:
         """The current name of the value that the graph itself computes for a tensor."""
-        return self._own.get(name, name)
+        return self._renamed.get(name, name)
 
     def feed(self, name: str, code: int, fed_code: int) -> str:
         """Make a new input, of the type `fed_code`, from which the readers of this tensor get their values."""
@@ -60,7 +60,7 @@ class GraphCut:
         the real value is taken out on the way, and quantized again for the readers, which gives the same codes.
         """
         writer, coding = self.writers.get(name), self.coded.get(name)
-        is_quantizer = writer is not None and writer.op_type == "QuantizeLinear" and name not in self._own
+        is_quantizer = writer is not None and writer.op_type == "QuantizeLinear" and name not in self._renamed
         if not (coding and is_quantizer and self._recoder.code(name, coding) == Tensor.INT8):
             return self.real(name)
         self._set_aside([name])
@@ -73,7 +73,7 @@ class GraphCut:
 
     def _set_aside(self, names: list[str]) -> None:
         """Let the writer of these tensors give them other names."""
-        self._own |= {one: f"{one}#own" for one in names}
+        self._renamed |= {one: f"{one}#own" for one in names}
         if writer := self.writers.get(name := names[0]):
             self.add(rewired(writer, writer.input, [self.own(one) for one in writer.output]))
         elif name in self.inputs:

@@ -64,7 +64,7 @@ class MixedModel:
                 self._end(layer, node, in_float)
             elif self._passes_on(layer):
                 self._keep(layer, node)
-                self._go_past(layer, node)
+                self._bypass(layer, node)
             elif layer.type in (*_OF_STATE, "ShapeOf") or not (
                 layer in self._listed or self._reads_new_constant(layer)
             ):
@@ -112,7 +112,7 @@ class MixedModel:
             self._floats[port] = partial(node.output, port.at)
             self._stored[port] = _as_type(node.output(port.at), port.element)
 
-    def _go_past(self, layer: IrLayer, node: Any) -> None:
+    def _bypass(self, layer: IrLayer, node: Any) -> None:
         is_widened = layer.elements[0] == "f32" and layer.reads[0] in self._floats
         is_narrowed = layer.elements[0] in NARROW_FLOATS or layer in self._found.code_casts
         if layer in self._found.quantizers:

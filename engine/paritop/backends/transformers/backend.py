@@ -26,7 +26,7 @@ class LoadedFolder:
         self.notes: list[str] = []
         self._model, self._threads = load_model(path), options.threads
         self._calls = calls_of(self._model, path)
-        self._whole: set[tuple[str, ...]] = set()
+        self._known_complete: set[tuple[str, ...]] = set()
         """The signatures, each with its outputs, that are known to need none of the weights that the folder lacks."""
         self.reset()
 
@@ -38,9 +38,9 @@ class LoadedFolder:
         if not (call := self._calls.get(signature)):
             require_weights(self._model)
             return [self._stepped.run(signature, inputs)]
-        if self._model.absent_weights and (signature, *output_names) not in self._whole:
+        if self._model.absent_weights and (signature, *output_names) not in self._known_complete:
             require_weights(self._model, record(call, inputs, output_names).stored)
-            self._whole.add((signature, *output_names))
+            self._known_complete.add((signature, *output_names))
         with torch.inference_mode():
             outputs = call.run({name: torch.tensor(values) for name, values in inputs.items()})
         values = {name: outputs[name].contiguous().numpy() for name in output_names if name in outputs}

@@ -57,7 +57,7 @@ def pair_all(entries: Mapping[str, CatalogEntry], declared: Sequence[Pair], foun
     origins = {each: at for each in exports if each.name not in taken and (at := find_origin(each, sources))}
     rivals = {each.name for origin in origins.values() for each in origin.sources}
     obstacles = {each.name: why for each in sources if (why := _obstacle(entries[each.name]))}
-    result.notes = _do_without(obstacles, origins, [pair for pair in pairs if pair not in settled])
+    result.notes = _drop_unrunnable(obstacles, origins, [pair for pair in pairs if pair not in settled])
     by_name = {each.name: each for each in exports}
     origins |= {by_name[name]: at for name, at in float_siblings(apart, taken | {each.name for each in origins})}
     for export, origin in origins.items():
@@ -143,7 +143,7 @@ def _hops(pairs: Sequence[Pair], files: Sequence[PairingCandidate], found: Surve
     return {pair.converted for pair in between if pair.source in named or is_next(*map(by_name.__getitem__, pair))}
 
 
-def _do_without(
+def _drop_unrunnable(
     obstacles: Mapping[str, str], origins: dict[Export, FolderOrigin], own: Sequence[Pair]
 ) -> dict[Pair, str]:
     """Drop a folder that cannot be run as a source, if its exports pair among themselves. Returns a note per pair."""

@@ -28,7 +28,7 @@ _IF_LEFT_OUT = {
 """The optional inputs, each with what follows for a conversion that lacks it."""
 _BEFORE_THE_HEAD = re.compile(r".*hidden_state|pooler_output|token_embeddings|sentence_embedding|extract_features")
 _AN_ANSWER = re.compile(r"logits|sentence_embedding")
-_TOGETHER = ({"start_logits", "end_logits"}, {"logits", "pred_boxes"})
+_PAIRED_OUTPUTS = ({"start_logits", "end_logits"}, {"logits", "pred_boxes"})
 """Outputs that are only of use together, unless the model also gives masks."""
 _MOST_GUESSES = 4
 
@@ -126,7 +126,7 @@ def _taken(own: Signature, outputs: Bound, rule: PairRule) -> tuple[TensorSpec, 
     """The source's outputs to compare. They include any that the conversion should have and lacks, so that it fails."""
     taken, offered = {*outputs, *rule.outputs}, {spec.name for spec in own.outputs}
     if "pred_masks" not in taken and not rule.outputs:
-        taken.update(*(group for group in _TOGETHER if group & taken and group <= offered))
+        taken.update(*(group for group in _PAIRED_OUTPUTS if group & taken and group <= offered))
     return tuple(spec for spec in own.outputs if spec.name in taken)
 
 

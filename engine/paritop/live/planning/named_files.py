@@ -34,7 +34,7 @@ def data_files(folder: Path, name: str, columns: Iterable[Columns]) -> DataFiles
     if paths == [path] and path.suffix.lower() in tables.SUFFIXES:
         others = [sample for each in columns for sample in _samples_in(*files[0], each)]
     elif paths == [path] and path.suffix.lower() in data_yaml.SUFFIXES:
-        others = _led_to(path)
+        others = _files_of_data_yaml(path)
     elif paths == [path] and kind_of_file(path.name) is DataKind.ARRAYS:
         others = [labels_beside(path)]
     return DataFiles(path, files, stamped([*others, *_label_files([*paths, *others])]))
@@ -45,7 +45,7 @@ def stamped(paths: Iterable[Path]) -> StampedFiles:
     return tuple((path, seen) for path in dict.fromkeys(paths) if (seen := stamp(path)))
 
 
-def _led_to(file: Path) -> list[Path]:
+def _files_of_data_yaml(file: Path) -> list[Path]:
     """The files that a data.yaml refers to: the lists of its pictures, and the pictures."""
     try:
         described = data_yaml.DataYaml.read(file)

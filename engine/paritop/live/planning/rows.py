@@ -20,7 +20,7 @@ from paritop.workspace.kinship import mended_from, origins_of
 from paritop.workspace.pairing import LONELY
 from paritop.workspace.recording import Recording
 
-_SETTLED = ("source", "converted", "convert", "convert_args", "convert_env", "convert_venv", "convert_timeout")
+_APPLIED_KEYS = ("source", "converted", "convert", "convert_args", "convert_env", "convert_venv", "convert_timeout")
 """Keys that the survey has applied already, and that no check reads."""
 
 
@@ -187,7 +187,7 @@ def _row(pair: Pair, claims: Sequence[Claim], found: Survey) -> Row:
         if not claim.output or any(name in names for name in lineage):
             changes = {}
             for key, value in msgspec.structs.asdict(claim.rule).items():
-                if value != getattr(plain, key) and key not in _SETTLED:
+                if value != getattr(plain, key) and key not in _APPLIED_KEYS:
                     changes[key] = getattr(rule, key) | value if isinstance(value, dict) else value
             rule = msgspec.structs.replace(rule, **changes)
             recording, label = claim.recording or recording, claim.label or label

@@ -33,7 +33,7 @@ from paritop.values import Values
 from paritop.verdict.decision import failing_probe, is_settled, so_far
 from paritop.verdict.evidence import Standing
 
-_COURTESY_SECONDS = 2.0
+_YIELD_SECONDS = 2.0
 """How long an inspection waits for other checks to finish first. It is limited because one of them may hang."""
 _RETRY_SECONDS = (1, 3, 10)
 """The delays before retries after losing a worker, which may have been killed from outside. A hang gets one retry."""
@@ -247,7 +247,7 @@ class Scheduler:
         device = check.check_spec.target.device
         checking = [each for each in self._jobs.values() if each.phase is Phase.CHECKING and each.device == device]
         with suppress(TimeoutError):
-            async with asyncio.timeout(_COURTESY_SECONDS):
+            async with asyncio.timeout(_YIELD_SECONDS):
                 for each in checking:
                     if each.check:
                         await each.check.sampled.wait()

@@ -10,7 +10,7 @@ from paritop.core.tensors import Array
 
 VISIBLE = 0.5
 """Applications show a keypoint from this confidence on."""
-_AROUND = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
+_UNIT_CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Objects:
 
     def outlines(self) -> Array:
         """The four corners of each box, in order around it."""
-        offsets = self.sizes[:, None] * _AROUND
+        offsets = self.sizes[:, None] * _UNIT_CORNERS
         offsets = offsets if self.angles is None else turned(offsets, self.angles[:, None])
         return np.asarray(self.centres[:, None] + offsets)
 

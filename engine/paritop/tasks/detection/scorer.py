@@ -22,7 +22,7 @@ from paritop.verdict.limits import NEAR_TIE
 from paritop.verdict.object_limits import SAME_EDGE_PIXELS
 from paritop.verdict.task_rule import TaskTallies
 
-_HOPELESS_MAP = 0.01
+_CHANCE_MAP = 0.01
 _USUAL_INPUT = Placement(0, 0, 640, 640, 640, 640)
 """The placement to assume for a model that takes no picture."""
 _FATES = {
@@ -120,8 +120,8 @@ class DetectionScorer(TaskScorer):
         return result, tallies
 
     def _judge_source(self, score: float | None, boxes: int) -> None:
-        self.doubt, self.is_competent = "", score is not None and score > 10 * _HOPELESS_MAP
-        if score is not None and score < _HOPELESS_MAP:
+        self.doubt, self.is_competent = "", score is not None and score > 10 * _CHANCE_MAP
+        if score is not None and score < _CHANCE_MAP:
             self.doubt = f"The source itself has an mAP of {score:.3f}"
         elif not boxes:
             threshold = self._head.threshold

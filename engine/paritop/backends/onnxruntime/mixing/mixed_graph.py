@@ -136,24 +136,24 @@ class MixedRewrite(Rewrite):
         source, name, result = self.source, node.input[0], node.output[0]
         coding = source.coded.get(name)
         if coding and name in self._floats and (coding.accumulator or name in source.exact):
-            self._go_past(node)
+            self._bypass(node)
             if result not in source.coded:  # These codes stood for no rounding of an activation.
                 self._nodes.append(self._narrowing(result, self._floats[result], self._as_stored(result)))
                 return
-        elif not self._roles.wanted.isdisjoint(node.output) and self._can_go_past(node):
-            real = self._go_past(node)
+        elif not self._roles.wanted.isdisjoint(node.output) and self._can_bypass(node):
+            real = self._bypass(node)
             if node.op_type == "QuantizeLinear" and (real in self._limits or real in self._in_16_bits):
                 self._keep(node, self._narrowed(name, real))
                 return
         self._keep(node, self._narrowed(name, self._read(Operand(name), node)) if name in self._renewed else "")
 
-    def _can_go_past(self, node: Node) -> bool:
+    def _can_bypass(self, node: Node) -> bool:
         if any(name in self._floats or name in self._renewed for name in node.input):
             return True
         is_rounding = self._is_rounded(node.output[0]) and node.input[0] not in self.source.coded
         return is_rounding and not self._roles.is_from_integer_kernel(node.input[0])
 
-    def _go_past(self, node: Node) -> str:
+    def _bypass(self, node: Node) -> str:
         """Note where the results of a node that computes nothing are without their rounding, and return the first."""
         source, form = self.source, self.source.forms.get(node.name)
         has_floats = {source.types.get(name) for name in (node.input[0], node.output[0])} <= _FLOAT32_HOLDS

@@ -51,7 +51,7 @@ class Flattened:
             for body in bodies(node):
                 self._flatten(body, names)
             called = self._functions.get((node.domain, node.op_type, node.overload)) if self._functions else None
-            flat += self._written_out(node, called) if called else [node]
+            flat += self._inlined(node, called) if called else [node]
         return flat
 
     def _flatten(self, body: schema.GraphProto, outer: Mapping[str, str]) -> None:
@@ -66,7 +66,7 @@ class Flattened:
         body.input.extend(inputs)
         fill(body, nodes, self._tensor_names)
 
-    def _written_out(self, call: Node, shared: schema.FunctionProto) -> list[Node]:
+    def _inlined(self, call: Node, shared: schema.FunctionProto) -> list[Node]:
         """Inline a call of a function. The node that gives the first result takes the name of the call."""
         function = schema.FunctionProto.FromString(shared.SerializeToString())
         known = {each.domain for each in self._model.opset_import}
