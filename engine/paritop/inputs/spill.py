@@ -34,8 +34,8 @@ class _Place(NamedTuple):
 class Spill:
     """A file of logits beside the snapshots.
 
-    Logits give a text away, so the file has no name, and vanishes however paritop ends. Entries are never evicted: each
-    check reads in the same order, so dropping the oldest would drop each just before it is needed.
+    Logits give a text away, so the file has no name, and vanishes however paritop ends. Single entries are not evicted:
+    each check reads in the same order, so dropping the oldest would drop each just before it is needed.
     """
 
     def __init__(self) -> None:

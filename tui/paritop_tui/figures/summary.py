@@ -217,7 +217,10 @@ class _ChannelFiguresBuilder:
 
 
 class _HeatMapBuilder:
-    """Builds a heat map over the last two axes that are neither batch nor channel, else the last two over 1."""
+    """Builds a heat map.
+
+    It spans the last two axes that are neither batch nor channel, or else the last two longer than 1.
+    """
 
     def __init__(self, shape: tuple[int, ...], channel_axis: int | None) -> None:
         long = [axis for axis, size in enumerate(shape) if size > 1]
