@@ -22,8 +22,8 @@ _BYTES = {
 }
 _SIZE_WEIGHT = 2.0
 """A file of twice the size costs this many times as much as doing all its arithmetic in float."""
-_MENDING, _NEW_RANGE = 2e-3, 1e-3
-"""What any mend costs, so that none is made for next to nothing."""
+_BASE_PRICE, _NEW_RANGE_PRICE = 2e-3, 1e-3
+"""The base price of any mend, and that of a new range, so that none is made for a negligible gain."""
 _ELEMENT_WORK = 8
 """Writing one element takes as long as so many multiplications."""
 _REAL_GAIN = 0.5
@@ -36,11 +36,11 @@ class Mix:
 
     ops: frozenset[str] = frozenset()
     activations: Activations = Activations.FLOAT
-    """Those of `ops`, apart from the ones that have their weights in float."""
+    """The activation type of `ops`, apart from the ones that have their weights in float."""
     weights: frozenset[Rounding] = frozenset()
     refits: tuple[Refit, ...] = ()
     noise: float
-    """What the roundings that are left add to the outputs, going by what each does alone."""
+    """The estimated noise at the outputs: the sum of what each remaining rounding adds alone."""
     price: float = 0.0
     is_all_float: bool = False
 
@@ -68,7 +68,7 @@ class Prices:
 
     def of(self, ops: Iterable[str], constants: Iterable[str]) -> float:
         size = self.added_bytes(constants) / self._file_bytes
-        return _MENDING + math.fsum(self._latency[name] for name in ops) + _SIZE_WEIGHT * size
+        return _BASE_PRICE + math.fsum(self._latency[name] for name in ops) + _SIZE_WEIGHT * size
 
 
 def _work(op: Op, shapes: Mapping[str, Shape], channels_last: bool) -> float:
@@ -88,7 +88,7 @@ def helpful(refits: Iterable[Refit], noise: Mapping[Rounding, float]) -> list[Re
 def cheapest_first(
     roundings: Sequence[Rounding], refits: Sequence[Refit], noise: Mapping[Rounding, float], prices: Prices
 ) -> Iterator[Mix]:
-    """Each adds the one mend that takes away most noise for its price. The last has nothing left that rounds."""
+    """Mixes of rising price. Each adds the mend that removes most noise for its price, until nothing rounds."""
     left, open_refits = {each: noise[each] for each in roundings}, list(refits)
     mix = Mix(noise=sum(left.values()))
 
@@ -98,10 +98,10 @@ def cheapest_first(
     while any(left.values()):
         price = {each: prices.of(each.ops - mix.ops, each.constants) for each in left}
         best, refit = max(left, key=lambda each: left[each] / price[each]), max(open_refits, key=gain, default=None)
-        if refit and gain(refit) / _NEW_RANGE > left[best] / price[best]:
+        if refit and gain(refit) / _NEW_RANGE_PRICE > left[best] / price[best]:
             open_refits.remove(refit)
             left |= {old: noise[new] for old, new in refit.roundings.items() if old in left}
-            mix = replace(mix, refits=(*mix.refits, refit), price=mix.price + _NEW_RANGE)
+            mix = replace(mix, refits=(*mix.refits, refit), price=mix.price + _NEW_RANGE_PRICE)
         else:
             weights = mix.weights | {best} if best.constants else mix.weights
             mix = replace(mix, ops=mix.ops | best.ops, weights=weights, price=mix.price + price[best])
@@ -119,7 +119,7 @@ def _is_mended(rounding: Rounding, mix: Mix) -> bool:
 
 
 def in_float(parts: Sequence[Part], graph: GraphIndex, noise: Mapping[Rounding, float]) -> Mix:
-    """These operators with their weights, as a quantizer leaves them out."""
+    """The mix with these operators and their weights in float, as when a quantizer is told to skip them."""
     own = [rounding for each in parts for rounding in each.noise]
     between = {name for each in own for name in each.ops} & {op.name for op in graph.ops if op.family in INERT}
     ops = frozenset(op.name for each in parts for op in each.converted) | between

@@ -15,7 +15,7 @@ from paritop.layers.models.graph_index import INERT, GraphIndex, main_op
 from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.verdict.limits import ALIKE_DB
 
-_TELLING_SHARE = 0.25
+_SIGNIFICANT_SHARE = 0.25
 
 
 @dataclass(eq=False)
@@ -32,7 +32,10 @@ class Part:
 
 
 def ranked_parts(converted: GraphIndex, counterparts: Mapping[str, Op], noise: Mapping[Rounding, float]) -> list[Part]:
-    """The costliest first. One that loses much in its result is followed by its readers: it gains only with them."""
+    """The source's operators, the costliest first.
+
+    One that loses much in its result is followed by its readers, since it gains only together with them.
+    """
     parts, part_of = dict[str, Part](), dict[str, Part]()
     involved = {name for each in noise for name in (each.op.name, *each.ops)}
     charged = {each.op.name for each in noise}
@@ -45,7 +48,7 @@ def ranked_parts(converted: GraphIndex, counterparts: Mapping[str, Op], noise: M
         part_of[rounding.op.name].noise[rounding] = share
     order: list[Part] = []
     for part in sorted(parts.values(), key=lambda each: -sum(each.noise.values())):
-        least = _TELLING_SHARE * sum(part.noise.values())
+        least = _SIGNIFICANT_SHARE * sum(part.noise.values())
         telling = (each for each, share in part.noise.items() if each.what is Rounded.CALIBRATED and share > least)
         readers = {name for each in telling for name in each.ops}
         order += [part, *(other for name, other in part_of.items() if name in readers)]

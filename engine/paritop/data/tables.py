@@ -40,7 +40,7 @@ class _Record(NamedTuple):
     lines: list[str]
     """As they are in the file."""
     is_sound: bool
-    """Its quotes are CSV's. Otherwise they were taken as text."""
+    """Whether its quotes are valid CSV. Otherwise they were taken as text."""
 
 
 def read_table(path: Path, columns: Columns) -> DataSet:
@@ -134,7 +134,7 @@ def _key(name: str) -> str:
 def _records(
     lines: Sequence[str], delimiter: str, start: int = 0, is_one_row: Callable[[_Record], bool] = lambda record: True
 ) -> Iterator[_Record]:
-    """Those that hold anything. `is_one_row` is asked about each whose quotes hold several lines together."""
+    """Parse the non-empty records. `is_one_row` decides on each whose quotes hold several lines together."""
     while start < len(lines):
         following = (lines[at] for at in range(start, len(lines)))
         reader = csv.reader(following, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
@@ -154,7 +154,10 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _delimited(path: Path, text: str, columns: Columns) -> tuple[list[str], list[_Row]]:
-    """The header is the early row with the most known names, under the delimiter that gives it those."""
+    """Parse a CSV or TSV file into its column names and rows.
+
+    The header is the early row with the most known names, under the delimiter that gives it those.
+    """
     known = {*_CONTENT_NAMES, _MESSAGES, *_LABELS, *_TRANSCRIPTS[:4], *(name for pair in _PAIRS for name in pair)}
     known |= {_key(name) for name in (*columns.texts, columns.label) if name}
     declared, lines = re.match(r'"?sep=(.)', text), io.StringIO(text, newline="\n").readlines()
@@ -189,7 +192,7 @@ class _RowShape:
         self._names, self._label, self._delimiter = names, label, delimiter
         self._width = len(names) - next((at for at, name in enumerate(reversed(names)) if name), 0)
         self._labels = {self._cells(each.cells).get(label, "").casefold() for each in records if each.is_sound} - {""}
-        # No program that writes CSV leaves these, so in such a file a quote is as likely to be text.
+        # No CSV writer leaves broken quotes or extra cells, so in such a file a quote is as likely to be text.
         self._is_unquoted = any(not each.is_sound or self._has_excess(each.cells) for each in records)
         self._plain_rows = sum(len(each.lines) == 1 for each in records)
         self._has_one_long_row = len(records) == self._plain_rows + 1 > 1
@@ -237,7 +240,7 @@ _EXAMPLE = 'columns = { text = "...", label = "..." }'
 
 
 def _label_column(path: Path, names: Sequence[str], columns: Columns) -> str:
-    """It is empty if there is none."""
+    """The name of the column with the labels, or "" if there is none."""
     content, label = [_key(name) for name in columns.texts], _key(columns.label)
     if lacking := [name for name in (*content, label) if name and name not in names]:
         raise _refusal(path, f"has no column {lacking[0]}, only {', '.join(names)}")

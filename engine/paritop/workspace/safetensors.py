@@ -17,18 +17,18 @@ _LONGEST_HEADER = 100_000_000
 
 
 def missing_shard(files: Sequence[Path]) -> str:
-    """The name of the first. Each shard's name says how many there are."""
+    """The name of the first shard that is missing. Each shard's name says how many there are."""
     names = {file.name for file in files}
     series = {(found[1], len(found[2]), found[3], int(found[4])) for found in map(_SHARD.fullmatch, names) if found}
     gaps = [
         next((name for at in range(count) if (name := f"{start}{at + 1:0{digits}}{end}") not in names), "")
         for start, digits, end, count in series
     ]
-    return min(gaps, default="")  # Those of an earlier save may lie beside a whole series.
+    return min(gaps, default="")  # One complete series is enough: shards of an earlier save may lie beside it.
 
 
 def sample_of(files: Sequence[Path]) -> WeightSample | None:
-    """None if they cannot be read. It takes one small read for each tensor."""
+    """Sample the weights in safetensors files, with one small read per tensor. None if they cannot be read."""
     try:
         found = [each for file in files if file.suffix == ".safetensors" for each in _first_rows(file)]
         return WeightSample.of((shape for shape, _ in found), (row for _, row in found))

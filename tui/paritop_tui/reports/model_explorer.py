@@ -19,7 +19,7 @@ _THRESHOLDS = ((10, "#f59e42"), (20, "#fbc56d"), (40, "#fde9b0"), (80, "#e2f2e4"
 
 
 def render(report: Report, path: Path) -> dict[Path, str]:
-    """A file describes one graph. The worst pair gets `path`, and each other a name made from it and the model's."""
+    """The node data of each inspected pair, by file. The worst gets `path`, and the others names made from it."""
     inspected: dict[Pair, Result] = {}
     for result in worst_first(report):
         if result.layers:
@@ -52,7 +52,7 @@ def _node_data(result: Result) -> dict[str, Any]:
 
 
 def _keys(model: str, tensor: str, operators: tuple[Operator, ...]) -> Iterator[str]:
-    """The built-in adapters find a node by its output tensor. The ONNX adapter knows only the node's own name."""
+    """The keys by which Model Explorer finds a layer's node: its output tensor, or for ONNX the node's own name."""
     if (format := format_of(model)) and format.explorer_finds_operators:
         yield from (operator.name for operator in operators if operator.name)
     else:

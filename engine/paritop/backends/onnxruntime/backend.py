@@ -30,7 +30,7 @@ from paritop.core.onnx_schema import schema
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import OtherFormatError
 
-_SPARED = (
+_SPARING_NOTE = (
     "To hold its weights only once, it ran without ONNX Runtime's layout optimisations and weight packing, so its "
     'latency is not your program\'s. A [[target]] with providers = ["cpu"] runs it with them'
 )
@@ -38,7 +38,7 @@ _SPARED = (
 
 @cache
 def _saturates() -> bool:
-    """Ask the kernels themselves, with the largest products that there are."""
+    """Whether this host's int8 kernels saturate, tested with the largest possible products."""
     feeds = {"a": np.full((4, 64), 255, np.uint8), "b": np.full((64, 16), 127, np.int8)}
     session = single_node_session(make_node("MatMulInteger", list(feeds), "y"), {"a": "uint8", "b": "int8"}, "int32")
     return bool((session.run(None, feeds)[0] != 64 * 255 * 127).any())
@@ -54,7 +54,10 @@ def _further_outputs(graph: schema.GraphProto, names: Sequence[str]) -> bytes:
 
 
 def _on_gpu_as_it_is(path: Path, options: RuntimeOptions) -> LoadedOnnxModel:
-    """ONNX Runtime cannot change an .ort file's layout, nor add the copies between the GPU and the CPU."""
+    """Load an .ort file on the GPU, which must run all of it.
+
+    ONNX Runtime cannot change such a file's layout, nor add the copies between the GPU and the CPU.
+    """
     options = replace(options, plugin_options={"preferredLayout": "NCHW"})
     model = LoadedOnnxModel(path, session_options(options), options)
     if (ran := model.acceleration()) and ran.fallen_back:
@@ -89,7 +92,7 @@ class OnnxRuntimeBackend(OnnxLoader):
         model = LoadedOnnxModel(outline, settings, options)
         model.is_stateless = not (chosen_providers(options) or may_hold_a_generator(nodes))
         if options.sparing:
-            model.notes.append(_SPARED)
+            model.notes.append(_SPARING_NOTE)
         return model
 
     def fix_noise(self, path: Path, new_path: Path) -> None:

@@ -35,7 +35,7 @@ class Pairing:
 
 
 def pair_all(entries: Mapping[str, CatalogEntry], declared: Sequence[Pair], found: Survey) -> Pairing:
-    """Its pairs are the `declared` ones, and one for every other conversion that has a source."""
+    """Pair all models: the `declared` pairs, and one for every other conversion that has a source."""
     has_folders = any(each.found.kind.folder_weights for each in entries.values())
     models = [_candidate(entry, found, has_folders) for _, entry in sorted(entries.items())]
     inner = {path for each in entries.values() for path in each.found.files[1:]}  # As sentence-transformers' modules.
@@ -57,7 +57,7 @@ def pair_all(entries: Mapping[str, CatalogEntry], declared: Sequence[Pair], foun
     origins = {each: at for each in exports if each.name not in taken and (at := find_origin(each, sources))}
     rivals = {each.name for origin in origins.values() for each in origin.sources}
     obstacles = {each.name: why for each in sources if (why := _obstacle(entries[each.name]))}
-    result.notes = _do_without(obstacles, origins, [pair for pair in pairs if pair not in settled])
+    result.notes = _drop_unrunnable(obstacles, origins, [pair for pair in pairs if pair not in settled])
     by_name = {each.name: each for each in exports}
     origins |= {by_name[name]: at for name, at in float_siblings(apart, taken | {each.name for each in origins})}
     for export, origin in origins.items():
@@ -91,7 +91,10 @@ def pair_all(entries: Mapping[str, CatalogEntry], declared: Sequence[Pair], foun
 
 
 def _may_be_a_source(folder: PairingCandidate) -> bool:
-    """Other libraries write a config.json too. One that is damaged leaves its folder a source, and is an error."""
+    """Whether a folder with a config.json can be a source: it names a model type, and is not quantized.
+
+    Other libraries write a config.json too. With a damaged one the folder stays a source, and its check is an error.
+    """
     is_known = folder.config.keys() & {"model_type", "pretrained_cfg"}  # The second is timm's.
     return not folder.config or bool(is_known and not _is_quantized(folder))
 
@@ -116,7 +119,7 @@ def _obstacle(folder: CatalogEntry) -> str:
 
 
 def _declare(result: Pairing, pair: Pair, exports: Sequence[Export], declared: Collection[Pair]) -> None:
-    """A part stands for its export, unless that is named too."""
+    """Add a pair that paritop.toml declares. A part stands for its whole export, unless that is declared too."""
 
     def export_of(name: str) -> Export | None:
         holding = sorted((each for each in exports if name in each.names), key=lambda each: each.name != name)
@@ -140,10 +143,10 @@ def _hops(pairs: Sequence[Pair], files: Sequence[PairingCandidate], found: Surve
     return {pair.converted for pair in between if pair.source in named or is_next(*map(by_name.__getitem__, pair))}
 
 
-def _do_without(
+def _drop_unrunnable(
     obstacles: Mapping[str, str], origins: dict[Export, FolderOrigin], own: Sequence[Pair]
 ) -> dict[Pair, str]:
-    """Where a folder cannot be run, and its exports have pairs among themselves, those stand. Each gets a note."""
+    """Drop a folder that cannot be run as a source, if its exports pair among themselves. Returns a note per pair."""
     notes: dict[Pair, str] = {}
     for folder, obstacle in obstacles.items():
         exports = [each for each, origin in origins.items() if origin.sources[0].name == folder]
@@ -157,7 +160,7 @@ def _do_without(
 
 
 def _unused(folders: Sequence[PairingCandidate]) -> list[Unpaired]:
-    """One stands for those beside it: a training run leaves hundreds."""
+    """Report the folders that nothing was converted from, once per parent. A training run leaves hundreds."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for folder in folders:
         groups.setdefault(folder.folder[:-1], []).append(folder.name)
@@ -175,7 +178,7 @@ def _candidate(entry: CatalogEntry, found: Survey, with_config: bool) -> Pairing
 
 @lru_cache(1024)
 def _config(files: StampedFiles) -> Mapping[str, Any]:
-    """onnxruntime-genai has the same sizes in a file of its own."""
+    """The model's config.json, plus the sizes that onnxruntime-genai keeps in a file of its own."""
     with suppress(ModelError, AttributeError, TypeError):  # The check reports it.
         card = ModelCard.read(files, {})
         model = card.genai_config.get("model", {})

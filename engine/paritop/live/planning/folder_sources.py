@@ -25,11 +25,11 @@ _IF_LEFT_OUT = {
     "pixel_mask": "it is right only for pictures with no padding",
     "position_ids": "",
 }
-"""The inputs that a model can do without."""
+"""The optional inputs, each with what follows for a conversion that lacks it."""
 _BEFORE_THE_HEAD = re.compile(r".*hidden_state|pooler_output|token_embeddings|sentence_embedding|extract_features")
 _AN_ANSWER = re.compile(r"logits|sentence_embedding")
-_TOGETHER = ({"start_logits", "end_logits"}, {"logits", "pred_boxes"})
-"""Neither is of use without the other, unless there are masks."""
+_PAIRED_OUTPUTS = ({"start_logits", "end_logits"}, {"logits", "pred_boxes"})
+"""Outputs that are only of use together, unless the model also gives masks."""
 _MOST_GUESSES = 4
 
 
@@ -61,7 +61,10 @@ def _is_needed(spec: TensorSpec) -> bool:
 
 
 def _by_name(own: Sequence[TensorSpec], other: Sequence[TensorSpec], rule: PairRule, move: ChannelMove) -> Bound:
-    """A name that is only alike, as `embeddings` and `token_embeddings`, needs a shape that fits too."""
+    """Match tensors by name.
+
+    Names that are only alike, as `embeddings` and `token_embeddings`, also need fitting shapes.
+    """
     declared = {key: found for key, name in rule.names.items() if (found := find_tensor(name, other))}
     free = [spec for spec in other if spec not in declared.values() and not spec.by_position]
     alike = names.bind([spec for spec in own if spec.name not in declared], free)
@@ -73,7 +76,7 @@ def _by_name(own: Sequence[TensorSpec], other: Sequence[TensorSpec], rule: PairR
 
 
 def _inputs(own: Signature, other: Signature, rule: PairRule, move: ChannelMove) -> Bound:
-    """This only chooses which are given. Which is which is left to the mapping."""
+    """Choose which of the source's inputs are fed. Which is which is left to the mapping."""
     bound = _by_name(own.inputs, other.inputs, rule, move)
     for spec in sorted((each for each in own.inputs if each.name not in bound), key=lambda each: not _is_needed(each)):
         free = [each for each in other.inputs if each not in bound.values()]
@@ -84,7 +87,10 @@ def _inputs(own: Signature, other: Signature, rule: PairRule, move: ChannelMove)
 
 
 def _outputs(own: Signature, other: Signature, rule: PairRule, move: ChannelMove) -> list[Bound]:
-    """Shapes decide only if no name does. Otherwise what is left is an extra of the conversion's."""
+    """The possible matches of outputs: the one by name, or else all that the shapes allow.
+
+    If any name matches, the conversion's other outputs are taken for extras.
+    """
     if bound := _by_name(own.outputs, other.outputs, rule, move):
         return [bound]
     distinct = [spec for spec in own.outputs if spec.name != "token_embeddings"]
@@ -100,7 +106,10 @@ def _outputs(own: Signature, other: Signature, rule: PairRule, move: ChannelMove
 def _require_counterparts(
     name: str, own: Signature, inputs: Bound, outputs: Bound, other: Signature, rule: PairRule
 ) -> None:
-    """Without them nothing can be said of the conversion, so it is no `fail`."""
+    """Raise ModelError if the source lacks an input or a main output of the conversion.
+
+    Nothing can then be said of the conversion, so it is no `fail`.
+    """
     step = "Use the folder that it was exported from, or say which is which with `names` in paritop.toml"
     if strange := [spec for spec in other.inputs if spec not in inputs.values()]:
         raise ModelError(f"it takes {_listed(strange)}, but {name} takes only {_listed(own.inputs)}. {step}")
@@ -114,15 +123,15 @@ def _listed(specs: Sequence[TensorSpec]) -> str:
 
 
 def _taken(own: Signature, outputs: Bound, rule: PairRule) -> tuple[TensorSpec, ...]:
-    """One that the conversion should have and lacks is among them, so that the check fails on it."""
+    """The source's outputs to compare. They include any that the conversion should have and lacks, so that it fails."""
     taken, offered = {*outputs, *rule.outputs}, {spec.name for spec in own.outputs}
     if "pred_masks" not in taken and not rule.outputs:
-        taken.update(*(group for group in _TOGETHER if group & taken and group <= offered))
+        taken.update(*(group for group in _PAIRED_OUTPUTS if group & taken and group <= offered))
     return tuple(spec for spec in own.outputs if spec.name in taken)
 
 
 def _on_inputs(own: Signature, inputs: Bound, outputs: Bound, is_causal: bool) -> Iterator[str]:
-    """Notes on those that are left out. Raises for one that its usual use cannot do without."""
+    """Notes on the source's inputs that the conversion lacks. Raises MismatchError if its usual use needs one."""
     shape = inputs["input_ids"].shape if "input_ids" in inputs else None
     is_padded = bool(shape and (shape[0] != 1 or isinstance(shape[-1], int))) and not is_causal
     essential = {_MASK: is_padded, _TYPES: "start_logits" in outputs}

@@ -20,7 +20,7 @@ from paritop.workspace.kinship import mended_from, origins_of
 from paritop.workspace.pairing import LONELY
 from paritop.workspace.recording import Recording
 
-_SETTLED = ("source", "converted", "convert", "convert_args", "convert_env", "convert_venv", "convert_timeout")
+_APPLIED_KEYS = ("source", "converted", "convert", "convert_args", "convert_env", "convert_venv", "convert_timeout")
 """Keys that the survey has applied already, and that no check reads."""
 
 
@@ -84,7 +84,7 @@ def plan(entries: Mapping[str, CatalogEntry], found: Survey, folder: Path) -> Pl
     pairs += [Pair(name, name) for name in {claim.source for claim in found.claims} - paired - entries.keys()]
     pairs += [Pair(name, name) for name in found.listing.unreadable]
     unpaired += _out_of_reach(found, entries)
-    if near_misses and not (pairs or unpaired):  # One stands for all: a training run leaves hundreds.
+    if near_misses and not (pairs or unpaired):  # Report only one: a training run leaves hundreds.
         unpaired.append(Unpaired(path=near_misses[-1], reason=near_miss_problem(folder / near_misses[-1], "it")))
     rows = _rows(sorted(pairs), found)
     for pair, row in rows.items():
@@ -109,7 +109,7 @@ def _mended(entries: Mapping[str, CatalogEntry], declared: Collection[Pair]) -> 
 
 
 def _may_be_no_model(entry: CatalogEntry) -> bool:
-    """Other files have its suffix too, and its runtime, which had the chance, does not take it for a model."""
+    """Whether a file that failed to load may be no model: its suffix is ambiguous, and its runtime refused it."""
     never_tried = isinstance(entry.problem, UnavailableError | UnapprovedError | RunnerLostError)
     return not (never_tried or entry.found.kind.is_surely_model(entry.name))
 
@@ -128,7 +128,7 @@ def _out_of_reach(found: Survey, models: Collection[str]) -> Iterator[Unpaired]:
 
 
 def _beside_near_miss(model: Unpaired, near_misses: Sequence[str], folder: Path) -> Unpaired:
-    """Its user may expect a checkpoint of the same name to be its source."""
+    """Explain why a checkpoint of the same name is not this unpaired model's source, as its user may expect."""
     stem = PurePosixPath(model.path).name
     name = next((each for each in near_misses if stem.startswith(PurePosixPath(each).stem)), "")
     if not name or model.reason != LONELY:
@@ -155,7 +155,7 @@ def _rows(pairs: Sequence[Pair], found: Survey) -> dict[Pair, Row]:
 def _pair_recordings(
     found: Survey, entries: Mapping[str, CatalogEntry], conversions: set[str], declared: Sequence[Pair]
 ) -> tuple[list[Pair], list[Unpaired]]:
-    """Recordings belong to the model beside them that is no conversion, unless they say which model made them."""
+    """Pair each recording with the model that it names, or else with the model beside it that is no conversion."""
     by_folder: dict[PurePosixPath, list[PurePosixPath]] = {}
     for model in (PurePosixPath(name) for name, entry in entries.items() if not _is_folder(entry)):
         by_folder.setdefault(model.parent, []).append(model)
@@ -187,7 +187,7 @@ def _row(pair: Pair, claims: Sequence[Claim], found: Survey) -> Row:
         if not claim.output or any(name in names for name in lineage):
             changes = {}
             for key, value in msgspec.structs.asdict(claim.rule).items():
-                if value != getattr(plain, key) and key not in _SETTLED:
+                if value != getattr(plain, key) and key not in _APPLIED_KEYS:
                     changes[key] = getattr(rule, key) | value if isinstance(value, dict) else value
             rule = msgspec.structs.replace(rule, **changes)
             recording, label = claim.recording or recording, claim.label or label

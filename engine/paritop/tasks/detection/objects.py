@@ -10,12 +10,12 @@ from paritop.core.tensors import Array
 
 VISIBLE = 0.5
 """Applications show a keypoint from this confidence on."""
-_AROUND = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
+_UNIT_CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 
 
 @dataclass(frozen=True)
 class Objects:
-    """Each array has a row for each object. Lengths are in the pixels of the model's input."""
+    """The objects in one picture. Each array has a row for each, and lengths are in the pixels of the model's input."""
 
     corners: Array
     """Left, top, right and bottom. An oriented box has those from before it is turned about its centre."""
@@ -51,7 +51,7 @@ class Objects:
 
     def outlines(self) -> Array:
         """The four corners of each box, in order around it."""
-        offsets = self.sizes[:, None] * _AROUND
+        offsets = self.sizes[:, None] * _UNIT_CORNERS
         offsets = offsets if self.angles is None else turned(offsets, self.angles[:, None])
         return np.asarray(self.centres[:, None] + offsets)
 
@@ -76,6 +76,6 @@ def corners_of(centres: Array, sizes: Array) -> Array:
 
 
 def turned(points: Array, angles: Array) -> Array:
-    """About the origin, clockwise on a picture."""
+    """Rotate points about the origin, clockwise on a picture."""
     x, y, cos, sin = points[..., 0], points[..., 1], np.cos(angles), np.sin(angles)
     return np.stack([x * cos - y * sin, x * sin + y * cos], axis=-1)

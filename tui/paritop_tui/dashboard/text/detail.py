@@ -171,7 +171,7 @@ def _task(result: Result, said: str, width: int) -> Iterator[RenderableType]:
 
 
 def _changed(result: Result, width: int) -> Iterator[RenderableType]:
-    """Their dialog has the rest. Two texts need a line each."""
+    """The worst changed samples, whose dialog has the rest. Two texts need a line each."""
     changes = worst_first(result.task) if result.task else []
     if changes and (written := changes[0].written):
         source, converted = (pad(each, width) for each in from_the_difference(written))
@@ -222,7 +222,7 @@ def _progress(pending: Pending) -> Text:
 
 
 def _output(output: OutputResult, result: Result, width: int, said: str, *, final: bool) -> Iterator[RenderableType]:
-    """The figures that are in `said`, or in the task's rows, are left out."""
+    """One output's verdict and metrics, without the figures that are in `said` or in the task's rows."""
     by_task = bool(result.task and output.tolerance and output.tolerance.rule == "task")
     speaks = printable(output.message) in said
     problem = "" if not final or output.verdict is Verdict.PASS or by_task or speaks else output.message

@@ -24,7 +24,7 @@ from paritop_tui.formatting.units import latency, short_precision, size, time_ms
 _GOOD_NAME, _MIN_NAME = 24, 14
 _PRECISION, _FIGURE, _POINTS, _SIZE, _TARGET = 8, 7, 6, 9, 13
 _MIN_BAR, _MAX_BAR = 9, 21
-"""With the space before it."""
+"""The least and the greatest width of a bar, with the space before it."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class _Columns:
     cost_bar: int
     targets: Sequence[str]
     figures: Mapping[LanguageFigure, int]
-    """Of a language model, after the one that the files are ranked by."""
+    """The widths of a language model's figures, after the one that the files are ranked by."""
 
 
 class VariantsTable:
-    """The quality is that on the selected target."""
+    """The table of variants. The quality that it shows is that on the selected target."""
 
     def __init__(self, variants: Variants, target: str, width: int) -> None:
         self._variants, self._target = variants, target
@@ -55,7 +55,7 @@ class VariantsTable:
         self._names = _fitted(names, self._columns.name - 1, _cut_file)
 
     def _fitting(self, wanted: int, width: int) -> _Columns:
-        """The targets come first, then the names, and the rest as far as it fits."""
+        """The column widths that fit. The targets get room first, then the names, and then the rest."""
         targets, room = self._variants.targets, width - len(self._title) - _SIZE
         shown = max(1, min(len(targets), (room - _MIN_NAME) // _TARGET))
         first = max(targets.index(self._target) - shown + 1, 0)
@@ -124,7 +124,7 @@ class VariantsTable:
         return _greyed(line) if state.current is None else line
 
     def _on_target(self, cell: Cell) -> Text:
-        """Its mark, its verdict and its latency."""
+        """A cell's mark, its verdict and its latency."""
         state, width = self._variants.state(cell), self._columns.cost_bar
         result, words = state.result, _TARGET - 5
         if state.current is None:
@@ -145,12 +145,12 @@ def _fitted(names: Sequence[str], width: int, cut: Callable[[str, int], str]) ->
 
 
 def _cut_file(name: str, width: int) -> str:
-    """Of a path, as of `best_int8_openvino_model/best.xml`, the start tells most."""
+    """Shorten a file's name. A path, such as `best_int8_openvino_model/best.xml`, keeps its start, which tells most."""
     return pad(Text(printable(name)), width).plain if "/" in name else shorten(name, width)
 
 
 def _ratio_bar(least: float, cost: float | None, width: int) -> Text:
-    """Full for the least cost, and half for twice that."""
+    """A bar that is full for the least cost, and half full for twice that."""
     return _spaced_bar(least / cost, width) if cost else Text(" " * width)
 
 
