@@ -14,7 +14,7 @@ from pathlib import Path
 
 import paritop
 import paritop_tui
-from speed import cold, data, devices, endurance, giants, growth, large, many, saves, transformers
+from speed import cold, data, devices, endurance, giants, growth, large, many, requantized, saves, transformers
 from speed.rig import Rig
 
 GROUPS = {
@@ -23,6 +23,7 @@ GROUPS = {
     "many": many.measure,
     "large": large.measure,
     "transformers": transformers.measure,
+    "requantized": requantized.measure,
     "giants": giants.measure,
     "growth": growth.measure,
     "data": data.measure,

@@ -2,16 +2,13 @@
 
 import shutil
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
 import onnx
-from onnx import numpy_helper
 
 from speed.rig import PARITOP, Cost, Rig, Row, cost
-from speed.terminal import Terminal
 from speed.two_models import TOKENS
 
 ROUNDS = 3
@@ -25,17 +22,12 @@ def measure(rig: Rig) -> Iterator[Row]:
         check = [*PARITOP, "check", *pair, "--no-devices"]
         rounds = [(cost(check), cost([*BASELINE, *pair])) for _ in range(ROUNDS)]
         ours, script = (Cost(*map(median, zip(*each, strict=True))) for each in zip(*rounds, strict=True))
-        yield Row(f"{title}: a whole check with its layers", ours.seconds, "the script", script.seconds, 4)
-        yield Row("Its peak memory", ours.peak, "the script's", script.peak, 2.5, "MB")
+        yield Row(f"{title}: a whole check with its layers", ours.seconds, "the script", script.seconds, 2.5)
+        yield Row("Its peak memory", ours.peak, "the script's", script.peak, 2, "MB")
         if rig.polygraphy:
             theirs = _polygraphy(rig.polygraphy, *pair)
-            yield Row("Its time", ours.seconds, "Polygraphy on all layers", theirs.seconds, 1)
+            yield Row("Its time", ours.seconds, "Polygraphy on all layers", theirs.seconds, 0.25)
             yield Row("Its peak memory", ours.peak, "Polygraphy's", theirs.peak, 1, "MB")
-    for title, source, converted in rig.transformers[-1:]:  # It must be one that passes.
-        first, again = _one_operator(rig, source, converted)
-        yield Row(
-            f"{title}: from a save that changes one operator to its verdict", again, "the first check", first, None
-        )
 
 
 def _polygraphy(program: str, source: str, converted: str) -> Cost:
@@ -53,17 +45,3 @@ def _polygraphy(program: str, source: str, converted: str) -> Cost:
     )
     (folder / "out.json").unlink()
     return Cost(first.seconds + second.seconds, max(first.peak, second.peak))
-
-
-def _one_operator(rig: Rig, source: Path, converted: Path) -> tuple[float, float]:
-    folder = rig.folder()
-    _, path = (Path(shutil.copy(each, folder)) for each in (source, converted))
-    model = onnx.load(path)
-    bias = [each for each in model.graph.initializer if each.name.endswith("bias")][-4]
-    bias.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(bias) * 1.0000002, bias.name))
-    with Terminal([*PARITOP, folder, "--no-devices"]) as terminal:
-        first = terminal.wait_for("ALL PASS") - terminal.started
-        opened = time.perf_counter()  # It is pending while it is still being written.
-        path.write_bytes(model.SerializeToString())
-        closed = time.perf_counter()
-        return first, terminal.wait_for("ALL PASS", terminal.wait_for("PENDING", opened)) - closed

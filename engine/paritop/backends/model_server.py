@@ -19,9 +19,10 @@ class ModelServer:
         self._loaded: LoadedModel | None = None
         self._loaded_by: list[str] = []
         self._held: Tensors | None = None
-        self._stateless: list[tuple[RuntimeOptions, LoadedModel]] = []
-        """One file's models, with and without the optimiser, which are ready to be used again."""
-        self._path = ""
+        self._stateless: dict[bool, LoadedModel] = {}
+        """Those that are ready to be used again, by whether they were optimised."""
+        self._stateless_of = ""
+        """Their file and their other options."""
 
     def answer(self, request: Message) -> Message:
         try:
@@ -31,7 +32,7 @@ class ModelServer:
             return Message(MessageKind.ERROR, [problem.message, wire.UNAVAILABLE, *other])
 
     def _release(self) -> None:
-        self._loaded, self._loaded_by, self._stateless = None, [], []
+        self._loaded, self._loaded_by, self._stateless = None, [], {}
 
     def _answer(self, request: Message) -> Message:
         if request.kind is MessageKind.RELEASE:
@@ -61,13 +62,11 @@ class ModelServer:
 
     def _loaded_with(self, path: str, options: RuntimeOptions) -> LoadedModel:
         """Only one model is held, but it is kept while its twin without the optimiser runs, which maps its weights."""
-        twins = [replace(options, optimise=each) for each in (True, False)] if path == self._path else []
-        self._stateless, self._path = [each for each in self._stateless if each[0] in twins], path
-        if kept := next((model for own, model in self._stateless if own == options), None):
-            return kept
-        model = self._loader.load(Path(path), options)
+        if (wanted := json.dumps([path, vars(replace(options, optimise=True))])) != self._stateless_of:
+            self._stateless, self._stateless_of = {}, wanted
+        model = self._stateless.get(options.optimise) or self._loader.load(Path(path), options)
         if isinstance(model, Stateless) and model.is_stateless:
-            self._stateless.append((options, model))
+            self._stateless[options.optimise] = model
         return model
 
     def _step(self, request: Message) -> Message:

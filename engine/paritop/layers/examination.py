@@ -298,7 +298,6 @@ class Examination:
             copies.source_alternative and copies.source_alternative.on(source.inputs).forcing(source.forced),
             copies.uncertain,
             has_equal_values=trial.has_equal_values,
-            definitions=await copies.definitions(),
         )
         divergence = where_shapes_part(alignment, misshapen[0]) if misshapen else None
         return GraphCheck(

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from paritop.core.concurrency import meanwhile
-from paritop.core.definitions import Definitions
 from paritop.core.mapped_arrays import ArrayInFile
 from paritop.core.model import Precision
 from paritop.core.quantization import decode
@@ -85,7 +84,6 @@ class FloatCopies:
     clips: Mapping[str, Clip]
     source_alternative: InspectedModel | None
     """For a rounded source, a copy with dithered constants, since the conversion may come from the unrounded ones."""
-    _definitions: list[tuple[Definitions, Definitions]] = field(default_factory=list, init=False)
 
     @classmethod
     async def make(cls, source: Side, converted: Side, sample: Sample) -> "FloatCopies":
@@ -138,14 +136,6 @@ class FloatCopies:
         # Clipping to an input's range is a cost of rounding, and no fault of the first operator.
         unclipped = sample.unclipped if self.converted_side.has_copy else {}
         return source, self.restored.on(self.converted_side.copy_inputs(sample.converted) | unclipped)
-
-    async def definitions(self) -> tuple[Definitions, Definitions]:
-        """Those of `source` and of `restored`. The source's are empty unless both run on one runtime."""
-        if not self._definitions:
-            is_comparable = self.source.session.runtime == self.restored.session.runtime
-            async with meanwhile(self.restored.definitions()) as own:
-                self._definitions.append((await self.source.definitions() if is_comparable else {}, await own))
-        return self._definitions[0]
 
     async def graphs_on(self, sample: Sample) -> tuple[GraphIndex, GraphIndex]:
         """The graphs of both files, with the branches that the sample takes."""

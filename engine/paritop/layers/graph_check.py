@@ -11,6 +11,7 @@ from paritop.core.signature import Signature
 from paritop.core.sketch import solid
 from paritop.errors import ModelError, RunnerLostError
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, SketchedGraph, TensorMatch
+from paritop.layers.align.by_structure import align_by_structure, comparable_definitions
 from paritop.layers.align.by_value import align_by_value, carried_over, output_match
 from paritop.layers.models.graph_index import GraphIndex, GraphSegment
 from paritop.layers.operator_test import OperatorTest, OperatorTester
@@ -47,7 +48,10 @@ async def align(
     alignment = alignment.including(
         [*found, *(carried_over(alignment, usual) if usual else ()), *filter(None, ends.values())]
     )
-    return alignment.without([each.source.name for each in misshapen]), misshapen
+    alignment = alignment.without([each.source.name for each in misshapen])
+    if definitions := await comparable_definitions(source, converted):
+        alignment = alignment.including(await asyncio.to_thread(align_by_structure, alignment, definitions))
+    return alignment, misshapen
 
 
 async def _view(

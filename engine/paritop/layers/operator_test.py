@@ -7,15 +7,15 @@ import asyncio
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from paritop.core.definitions import Definitions
 from paritop.core.graph import NumberType, OpFamily, coarsest
 from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.inputs.masks import AttentionMask
 from paritop.layers.align.alignment import LayerAlignment, TensorMatch
-from paritop.layers.align.by_structure import computed_alike
+from paritop.layers.align.by_structure import comparable_definitions, computed_alike
 from paritop.layers.models.graph_index import INERT, GraphSegment, is_selection
 from paritop.layers.sensitivity import Sensitivity, measure_sensitivity
 from paritop.layers.tolerance import OperatorTolerance
@@ -104,8 +104,6 @@ class OperatorTester:
     """The input is all one value, or nearly. Every rounding in a long sum then goes the same way."""
     in_floats: bool = False
     """Quantized operators are allowed only fp16's rounding and their result's step, and not that of integer kernels."""
-    definitions: tuple[Definitions, Definitions] | None = None
-    """Those of `source` and `converted`. Operators that they show to be the same on both sides are not run."""
 
     async def converted_values(self, names: Iterable[str], one_run: bool = False) -> Tensors:
         """The conversion's values for these tensors of the source, in the source's layout."""
@@ -133,19 +131,21 @@ class OperatorTester:
         tolerance, cleared, local = OperatorTolerance(0, 0, self._grid(match)), Excess(0, 0, 0, 0), local or error
         return OperatorTest(match, *segments, NumberType.FP32, cleared, True, False, tolerance, error, local, local, 0)
 
-    def _unchanged(self, names: Sequence[str]) -> dict[str, OperatorTest]:
+    async def _unchanged(self, names: Sequence[str]) -> dict[str, OperatorTest]:
         """Passing tests for the tensors that both sides compute with the very same operators and constants.
 
         Outputs are left to be run, since the proof of a head needs their values.
         """
-        if not self.definitions or self.source.forced or self.converted.forced:
+        if self.target_arithmetic or not (definitions := await comparable_definitions(self.source, self.converted)):
             return {}
         inner = [name for name in names if name not in self.alignment.source.graph.outputs]
-        found = {}
-        for name in computed_alike(self.alignment, self.definitions, inner):
+
+        def passed(name: str) -> OperatorTest:
             values = self.alignment.source.sketches[name].own
-            found[name] = self._passed(self.alignment.matches[name], TensorError.between(values, values))
-        return found
+            return self._passed(self.alignment.matches[name], TensorError.between(values, values))
+
+        alike = partial(computed_alike, self.alignment, definitions, inner)
+        return await asyncio.to_thread(lambda: {name: passed(name) for name in alike()})
 
     async def test_all(self, known: Mapping[str, OperatorTest]) -> dict[str, OperatorTest]:
         """Test every aligned tensor in order, reusing those in `known` whose alignment and inputs are unchanged."""
@@ -165,7 +165,7 @@ class OperatorTester:
 
     async def test(self, names: Sequence[str], measure: bool = True) -> dict[str, OperatorTest]:
         """Test these tensors. With `measure`, any that fails gets a wider allowance, measured in further runs."""
-        tests = await asyncio.to_thread(self._unchanged, names)
+        tests = await self._unchanged(names)
         for batch in self.source.batches([name for name in names if name not in tests], self.converted):
             self.source.report("testing operators", len(tests) / len(names))
             trials, given, original = await self._trials(batch, one_run=measure)

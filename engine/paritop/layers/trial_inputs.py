@@ -20,6 +20,7 @@ from paritop.errors import ModelError, RunnerLostError
 from paritop.inputs.masks import AttentionMask
 from paritop.inputs.probe import Probe, ProbeKind
 from paritop.inputs.samples import Sample
+from paritop.layers.align.by_structure import comparable_definitions
 from paritop.layers.float_copies import FloatCopies
 from paritop.layers.inspection import LayerInspection
 from paritop.mapping.tensor_mapping import TensorMapping
@@ -142,18 +143,20 @@ async def _copy_outputs(
     It may be the source itself, operator for operator, and then gives what is `expected`. Or it may be the float copy
     of an earlier conversion, since new ranges or another rounding of the weights leave that as it was.
     """
-    (source, copy), run = models, partial(models[1].compute, list(ends.values()), {})
-    if not copies.converted_side.has_copy or not (definitions := await copies.definitions())[1]:
+    source, copy = models
+    run = partial(copy.compute, list(ends.values()), {})
+    if not copies.converted_side.has_copy:
         return await run()
-    fed = {
-        each.converted.name: each.source.name
-        for each in (plan.input_mapping for plan in trial.mapping.feeds)
-        if each.converted and _are_equal(source.inputs.get(each.source.name), copy.inputs.get(each.converted.name))
-    }
-    as_source = structural_hash(definitions[0], ends, {name: name for name in source.inputs})
-    if as_source and as_source == structural_hash(definitions[1], ends.values(), fed) and ends.keys() <= {*expected}:
-        return {own: expected[name] for name, own in ends.items()}
-    if own := structural_hash(definitions[1], ends.values(), {name: name for name in copy.inputs}):
+    if (both := await comparable_definitions(source, copy)) and ends.keys() <= expected.keys():
+        fed = {
+            each.converted.name: each.source.name
+            for each in (plan.input_mapping for plan in trial.mapping.feeds)
+            if each.converted and _are_equal(source.inputs.get(each.source.name), copy.inputs.get(each.converted.name))
+        }
+        as_source = structural_hash(both[0], ends, {name: name for name in source.inputs})
+        if as_source and as_source == structural_hash(both[1], ends.values(), fed):
+            return {own: expected[name] for name, own in ends.items()}
+    if own := structural_hash(await copy.definitions(), ends.values(), {name: name for name in copy.inputs}):
         return await check.cache.outputs(check.check_spec.source, repr((own, [*ends.values()])), copy.inputs, run)
     return await run()
 

@@ -113,7 +113,7 @@ class Layer:
     op: Public[str]
     shape: Public[tuple[int, ...]]
     match: Public[str]
-    """How they were aligned, such as "by value" or "by structure, axes 0,2,3,1"."""
+    """How they were aligned, such as "by value" or "by structure"."""
     snr_db: float | None = None
     """The signal-to-noise ratio, including all the error that has built up before this layer."""
     own_snr_db: float | None = None

@@ -57,6 +57,8 @@ class InspectedModel:
     _latest: Tensors = field(default_factory=dict, init=False)
     _graphs: dict[str, Graph] = field(default_factory=dict)
     """The last graph that was read, by its JSON. Most samples have the same."""
+    _definitions: dict[str, Definitions] = field(default_factory=dict)
+    """By `float_copy`. All the views of one file share this."""
 
     def on(self, inputs: Tensors) -> Self:
         """The same model on another sample."""
@@ -80,8 +82,10 @@ class InspectedModel:
 
     async def definitions(self) -> Definitions:
         """They hold on every sample, so they are asked for without one, and leave branches undefined."""
-        reply = await self.on({}).ask(requests.GetDefinitions())
-        return from_text(reply.texts[0], dict[str, Definition])
+        if self.float_copy not in self._definitions:
+            reply = await self.on({}).ask(requests.GetDefinitions())
+            self._definitions[self.float_copy] = from_text(reply.texts[0], dict[str, Definition])
+        return self._definitions[self.float_copy]
 
     async def constants(self, new_file: Path, with_lines: bool) -> requests.StoredConstants:
         reply = await self.ask(requests.GetConstants(str(new_file), with_lines))

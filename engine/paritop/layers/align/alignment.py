@@ -17,6 +17,7 @@ class AlignedBy(Enum):
     """What showed that two inner tensors are counterparts."""
 
     VALUE = "by value"
+    STRUCTURE = "by structure"
     SUBSTITUTION = "by what follows"
     OUTPUT = "as an output"
 

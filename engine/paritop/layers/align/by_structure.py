@@ -2,16 +2,27 @@
 
 from collections.abc import Iterable
 
+from paritop.core.concurrency import meanwhile
 from paritop.core.definitions import Definitions, structural_hash
-from paritop.layers.align.alignment import LayerAlignment, TensorMatch
+from paritop.layers.align.alignment import AlignedBy, LayerAlignment, TensorMatch
+from paritop.targets.inspected_model import InspectedModel
+
+
+async def comparable_definitions(
+    source: InspectedModel, converted: InspectedModel
+) -> tuple[Definitions, Definitions] | None:
+    """Those of both models, if they run on one runtime, and neither has tensors forced to other values."""
+    if source.session.runtime != converted.session.runtime or source.forced or converted.forced:
+        return None
+    async with meanwhile(converted.definitions()) as other:
+        both = await source.definitions(), await other
+    return both if all(both) else None
 
 
 def computed_alike(
     alignment: LayerAlignment, definitions: tuple[Definitions, Definitions], names: Iterable[str]
 ) -> list[str]:
     """Those of these aligned tensors that both sides compute alike from the aligned tensors before them."""
-    if not all(definitions):
-        return []
     plain = {name: match for name, match in alignment.matches.items() if _is_plain(alignment, match)}
     in_source, in_converted = {name: name for name in plain}, {each.converted: name for name, each in plain.items()}
     return [
@@ -21,6 +32,62 @@ def computed_alike(
         and (own := structural_hash(definitions[0], [name], in_source))
         and own == structural_hash(definitions[1], [plain[name].converted], in_converted)
     ]
+
+
+def align_by_structure(alignment: LayerAlignment, definitions: tuple[Definitions, Definitions]) -> list[TensorMatch]:
+    """Match the tensors behind a fault, whose values no longer agree, by working back from the aligned ones.
+
+    Where both sides compute an aligned tensor with the same operator and constants, its operands are counterparts too.
+    They must also share a name, since a converter may swap the operands of a sum.
+    """
+    views, found = (alignment.source, alignment.converted), dict[str, TensorMatch]()
+    taken = {each.converted for each in alignment.matches.values()}
+    pending = [(each.source, each.converted) for each in alignment.matches.values() if _is_plain(alignment, each)]
+    seen = set(pending)
+    while pending:
+        for pair in _varying_operands(definitions, pending.pop()):
+            copies = [_copies(own, name) for own, name in zip(definitions, pair, strict=True)]
+            own, other = (
+                next((name for name in names if name in view.sketches), "")
+                for names, view in zip(copies, views, strict=True)
+            )
+            if pair in seen or own in alignment.matches or own in found or other in taken:
+                continue
+            seen.add(pair)
+            if own and other:
+                match = TensorMatch(own, other, next(iter(views[1].sketches[other].views)), AlignedBy.STRUCTURE)
+                if {*copies[0]}.isdisjoint(copies[1]) or not _is_plain(alignment, match):
+                    continue
+                found[own] = match
+                taken.add(other)
+            pending.append(pair)
+    return list(found.values())
+
+
+def _varying_operands(definitions: tuple[Definitions, Definitions], pair: tuple[str, str]) -> list[tuple[str, str]]:
+    """The operands of two tensors' operators, side by side, if those operators and their constants are the same."""
+    own, other = (side.get(_copies(side, name)[-1]) for side, name in zip(definitions, pair, strict=True))
+    if not own or not other or own.digest != other.digest:
+        return []
+    operands = list(zip(own.operands, other.operands, strict=True))
+    stored = [[_stored(side, name) for side, name in zip(definitions, each, strict=True)] for each in operands]
+    if any(first != second for first, second in stored):
+        return []
+    return [each for each, (constant, _) in zip(operands, stored, strict=True) if not constant]
+
+
+def _stored(definitions: Definitions, tensor: str) -> str:
+    """The digest of a constant. It is empty for any other tensor."""
+    own = definitions.get(_copies(definitions, tensor)[-1])
+    return own.digest if own and not own.operands else ""
+
+
+def _copies(definitions: Definitions, tensor: str) -> list[str]:
+    """The tensor, and back from it those that it is only a copy of."""
+    names = [tensor]
+    while (own := definitions.get(names[-1])) and not own.digest:
+        names += own.operands
+    return names
 
 
 def _is_plain(alignment: LayerAlignment, match: TensorMatch) -> bool:
