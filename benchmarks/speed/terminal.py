@@ -44,8 +44,8 @@ class Terminal:
         os.write(self._end, key.encode())
         return now
 
-    def wait_for(self, text: str, after: float = 0, seconds: float = 300) -> float:
-        """When this text was first written, after that moment."""
+    def wait_for(self, text: str | tuple[str, ...], after: float = 0, seconds: float = 300) -> float:
+        """When this text, or one of these, was first written, after that moment."""
         with self._news:
             index = len(self._chunks)
             while index and self._chunks[index - 1][0] > after:
@@ -53,10 +53,10 @@ class Terminal:
             tail = b""
             while self._news.wait_for(lambda: index < len(self._chunks), seconds):  # noqa: B023
                 when, data = self._chunks[index]
-                if text.encode() in tail + data:
+                if any(each.encode() in tail + data for each in ([text] if isinstance(text, str) else text)):
                     return when
                 index, tail = index + 1, data[-100:]
-        raise subprocess.TimeoutExpired(text, seconds)
+        raise subprocess.TimeoutExpired(str(text), seconds)
 
     def screens(self) -> Iterator[tuple[float, list[str]]]:
         """The screen after each burst of output."""

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from paritop.advice.adviser import Advised
 from paritop.errors import ParitopError, UsageError
 from paritop.formats.description import Format
 from paritop.formats.registry import FORMATS, list_formats
 from paritop.workspace.kinship import mended_path
+
+if TYPE_CHECKING:
+    from paritop.advice.adviser import Advised
 
 _CHUNK_BYTES = 1 << 24
 
@@ -73,7 +76,7 @@ def _taken(path: object) -> UsageError:
     return UsageError(f"{path} exists already, and paritop replaces nothing. Remove it, or choose another name")
 
 
-async def deliver(advised: Advised, conversion: Path, path: Path) -> None:
+async def deliver(advised: "Advised", conversion: Path, path: Path) -> None:
     """Copy the advised model to `path`. `conversion` is the user's file.
 
     The main file comes last, so that a watcher finds the model complete.

@@ -46,6 +46,7 @@ class InspectionServer:
         self._files: LRUCache[tuple[str, str, str], ModelInspector] = LRUCache(_KEPT_INSPECTORS)
         self._copies: LRUCache[str, ModelInspector] = LRUCache(_KEPT_INSPECTORS)
         self._graphs: WeakKeyDictionary[ModelInspector, str] = WeakKeyDictionary()
+        self._definitions: WeakKeyDictionary[ModelInspector, str] = WeakKeyDictionary()
         self._watched: dict[str, WatchedModel] = {}
 
     def answer(self, message: Message) -> Message:
@@ -65,8 +66,9 @@ class InspectionServer:
                 self._graphs[inspector] = self._graphs.get(inspector) or to_text(inspector.graph())
                 return Message(MessageKind.OK, [self._graphs[inspector]])
             case requests.GetDefinitions():
-                definitions = inspector.definitions() if isinstance(inspector, DefiningInspector) else {}
-                return Message(MessageKind.OK, [to_text(definitions)])
+                if inspector not in self._definitions and isinstance(inspector, DefiningInspector):
+                    self._definitions[inspector] = to_text(inspector.definitions())
+                return Message(MessageKind.OK, [self._definitions.get(inspector, "{}")])
             case requests.GetConstants() as question:
                 return Message(MessageKind.OK, [to_text(_constants(inspector, question))])
             case requests.GetWeights(operator):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from paritop.core import wire
-from paritop.core.backend import Accelerated, LoadedModel, ModelLoader, Resettable, Stateless, TakingShortcuts
+from paritop.core.backend import Accelerated, LoadedModel, ModelLoader, Resettable, Reusable, TakingShortcuts
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
@@ -19,9 +19,9 @@ class ModelServer:
         self._loaded: LoadedModel | None = None
         self._loaded_by: list[str] = []
         self._held: Tensors | None = None
-        self._stateless: dict[bool, LoadedModel] = {}
-        """Those that are ready to be used again, by whether they were optimised."""
-        self._stateless_of = ""
+        self._variants: dict[tuple[bool, bool], LoadedModel] = {}
+        """Those that are ready to be used again, by `optimise` and `usual_kernels`."""
+        self._variants_of = ""
         """Their file and their other options."""
 
     def answer(self, request: Message) -> Message:
@@ -32,7 +32,7 @@ class ModelServer:
             return Message(MessageKind.ERROR, [problem.message, wire.UNAVAILABLE, *other])
 
     def _release(self) -> None:
-        self._loaded, self._loaded_by, self._stateless = None, [], {}
+        self._loaded, self._loaded_by, self._variants = None, [], {}
 
     def _answer(self, request: Message) -> Message:
         if request.kind is MessageKind.RELEASE:
@@ -61,12 +61,16 @@ class ModelServer:
         return Message(MessageKind.OK, self._loaded.notes)
 
     def _loaded_with(self, path: str, options: RuntimeOptions) -> LoadedModel:
-        """Only one model is held, but it is kept while its twin without the optimiser runs, which maps its weights."""
-        if (wanted := json.dumps([path, vars(replace(options, optimise=True))])) != self._stateless_of:
-            self._stateless, self._stateless_of = {}, wanted
-        model = self._stateless.get(options.optimise) or self._loader.load(Path(path), options)
-        if isinstance(model, Stateless) and model.is_stateless:
-            self._stateless[options.optimise] = model
+        """Only one model is held. A check goes back and forth between its variants, so `Reusable` ones are kept."""
+        wanted = json.dumps([path, vars(replace(options, optimise=True, usual_kernels=False))])
+        if wanted != self._variants_of:
+            self._variants, self._variants_of = {}, wanted
+        variant = options.optimise, options.usual_kernels
+        model = self._variants.get(variant) or self._loader.load(Path(path), options)
+        if variant in self._variants and isinstance(model, Resettable):
+            model.reset()
+        if isinstance(model, Reusable) and model.is_reusable:
+            self._variants[variant] = model
         return model
 
     def _step(self, request: Message) -> Message:

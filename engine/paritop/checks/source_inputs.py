@@ -21,7 +21,6 @@ from paritop.data.processors.pool import Ask
 from paritop.errors import MismatchError, ModelError, RunnerLostError
 from paritop.expected_inputs import calibration
 from paritop.expected_inputs.first_norm import FirstNorm, InputStatistics
-from paritop.expected_inputs.presets import PresetSearch
 from paritop.inputs.cache import SampleCache
 from paritop.inputs.samples import InputPlan, Sample
 from paritop.mapping.tensor_mapping import TensorMapping
@@ -61,6 +60,8 @@ class SourceInputs:
 
     async def preset(self, request: StreamRequest, name: str) -> FoundPreset | None:
         """Search for the preprocessing preset that suits the pictures of this input."""
+        from paritop.expected_inputs.presets import PresetSearch  # It brings in all tasks, which only data needs.
+
         boxes_rule = self.check_spec.options.boxes_rule(self.check_spec.converted.info.precision)
         search = PresetSearch(request, boxes_rule, self.run, self._first_norm)
         asked = request.data, repr((request.options, [(slot.name, slot.dims, slot.rule) for slot in request.slots]))

@@ -39,11 +39,11 @@ class Resettable(Protocol):
 
 
 @runtime_checkable
-class Stateless(Protocol):
-    """A loaded model that may never need to be loaded again."""
+class Reusable(Protocol):
+    """A loaded model that may be kept while a variant of it runs: without the optimiser, or on the usual kernels."""
 
-    is_stateless: bool
-    """No run changes it, not even one that fails."""
+    is_reusable: bool
+    """No run changes it, not even one that fails, and its variants take little memory beside it."""
 
 
 @runtime_checkable

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from paritop.errors import RunnerLostError
 from paritop.layers.align.alignment import TensorMatch
+from paritop.layers.calibration import InputStyle
 from paritop.layers.graph_check import GraphCheck
 from paritop.layers.listing import Costs, list_layers
 from paritop.results import Divergence, Finding, Layer, Reason, Result
@@ -30,6 +31,8 @@ class LayerInspection:
     lost: RunnerLostError | None = None
     matches: Mapping[str, TensorMatch] = field(default_factory=dict)
     """The match of each of `layers`, by the source's tensor."""
+    fitting_inputs: InputStyle | None = None
+    """Generated inputs that fit the calibrated ranges better than the samples, on which the cost may be lower."""
     rewrites_were_folds: bool = False
     """Constants that looked tuned by a quantizer turned out to come from the converter's own folding."""
 

@@ -22,6 +22,7 @@ from paritop.errors import ParitopError, RunnerHungError, RunnerLostError
 from paritop.formats.registry import FORMATS
 from paritop.inputs.probe import Probe
 from paritop.layers.align.alignment import TensorMatch
+from paritop.layers.calibration import InputStyle
 from paritop.layers.examination import Examination, wants_samples
 from paritop.layers.extraction import extract_operators
 from paritop.layers.float_copies import FloatCopies, Side
@@ -36,7 +37,8 @@ from paritop.targets.host import HostTarget
 from paritop.targets.inspected_model import InspectedModel, ReportStep, ignore_step
 from paritop.targets.target import RunnerSession, Target, ignore_stage
 from paritop.values import Compared, Values, channel_axis
-from paritop.verdict.evidence import OperatorEvidence, Standing
+from paritop.verdict.decision import decide_on_samples
+from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, Standing
 
 _PLAIN = RuntimeOptions(optimise=False)
 _SCREENED_PAIRS = 64
@@ -176,6 +178,8 @@ class LayerInspector:
                 found.append(replace(seen, rewrites_were_folds=bool(is_taken_back)))
             if found[-1].has_fault:
                 break
+            if style := found[-1].fitting_inputs:  # Only now are the workers that hold both models free again.
+                await _measure_on(style, check)
         return _in_users_names(_merged(found), check)
 
     async def values(self, check: Check, match: TensorMatch, which: int | Probe) -> Values:
@@ -216,8 +220,9 @@ class LayerInspector:
                 return await stack.enter_async_context(place.open(model, timeout, ignore_stage))
 
             plain = HostTarget(workers, options=_PLAIN)
-            async with meanwhile(start(plain, check_spec.source)) as other:
-                converted, source = await start(plain, check_spec.converted), await other
+            # The source goes first, and so gets back the worker that has read it before.
+            async with meanwhile(start(plain, check_spec.converted)) as other:
+                source, converted = await start(plain, check_spec.source), await other
             scores = mapping.source.pair_scores
             inspected = partial(InspectedModel, signature=mapping.converted.name, report=report, pair_scores=scores)
             if not isinstance(target, HostTarget) or _runs_whole_files(target, check_spec.converted):
@@ -241,6 +246,13 @@ class LayerInspector:
             yield OpenPair(
                 inspected(source, signature=mapping.source.name), inspected(converted), real, mapping, folder
             )
+
+
+async def _measure_on(style: InputStyle, check: Check) -> None:
+    """Run the samples again on other generated inputs. Those become the check's own if it passes on them."""
+    outputs = await check.measure_again(style)
+    if decide_on_samples(outputs.evidence, FAITHFUL).passed:
+        check.outputs = outputs
 
 
 def _is_accelerated(check: Check) -> bool:

@@ -63,7 +63,7 @@ class RoundingCost:
             return wrong
         evidence = replace(FAITHFUL, before_head=await self._before_heads(heads, chosen))
         if uses and inputs_are_right and not outputs.real_inputs and not decide_on_samples(outputs, evidence).passed:
-            await self._on_fitting_inputs(uses[0])
+            found = replace(found, fitting_inputs=await self._fitting_inputs(uses[0]))
         return replace(found, evidence=evidence)
 
     def _typical(self, worst: Sequence[TrialInput]) -> Sequence[TrialInput]:
@@ -121,21 +121,19 @@ class RoundingCost:
         }
         return {name: each for name, each in found.items() if each}
 
-    async def _on_fitting_inputs(self, worst: dict[str, RangeUse]) -> None:
-        """Measure again on generated inputs that fit the inner ranges, since those that overflow overstate the cost.
+    async def _fitting_inputs(self, worst: dict[str, RangeUse]) -> InputStyle | None:
+        """Generated inputs that fit the inner ranges better, since those that overflow overstate the cost.
 
         The inputs are chosen by that fit, and never by the outputs that they give.
         """
         mapping = self.samples[0].mapping
         if all(each.uncut_db > limits.COST_LIMIT_DB + limits.WORSE_DB for each in worst.values()):
-            return
+            return None
         styled = {style: mapping.redrawn(style) for style in InputStyle.all()}
         uses = {
             style: await self._uses(await each.sample(0))
             for style, each in styled.items()
             if each.feeds != mapping.feeds
         }
-        if (best := calibration.best_style(uses)) and calibration.fit_db(uses[best]) > calibration.fit_db(worst):
-            outputs = await self.check.measure_again(best)
-            if decide_on_samples(outputs.evidence, FAITHFUL).passed:
-                self.check.outputs = outputs
+        best = calibration.best_style(uses)
+        return best if best and calibration.fit_db(uses[best]) > calibration.fit_db(worst) else None

@@ -13,7 +13,6 @@ from paritop.checks.check import Check
 from paritop.checks.result_builder import RankedSample
 from paritop.core.concurrency import meanwhile
 from paritop.core.counterparts import OutputMapping
-from paritop.core.definitions import structural_hash
 from paritop.core.graph import NumberType
 from paritop.core.tensors import Array, QuantizationGrid, Tensors
 from paritop.errors import ModelError, RunnerLostError
@@ -147,16 +146,16 @@ async def _copy_outputs(
     run = partial(copy.compute, list(ends.values()), {})
     if not copies.converted_side.has_copy:
         return await run()
-    if (both := await comparable_definitions(source, copy)) and ends.keys() <= expected.keys():
+    if await comparable_definitions(source, copy) and ends.keys() <= expected.keys():
         fed = {
             each.converted.name: each.source.name
             for each in (plan.input_mapping for plan in trial.mapping.feeds)
             if each.converted and _are_equal(source.inputs.get(each.source.name), copy.inputs.get(each.converted.name))
         }
-        as_source = structural_hash(both[0], ends, {name: name for name in source.inputs})
-        if as_source and as_source == structural_hash(both[1], ends.values(), fed):
+        as_source = await source.structural_hash([*ends], {name: name for name in source.inputs})
+        if as_source and as_source == await copy.structural_hash([*ends.values()], fed):
             return {own: expected[name] for name, own in ends.items()}
-    if own := structural_hash(await copy.definitions(), ends.values(), {name: name for name in copy.inputs}):
+    if own := await copy.structural_hash([*ends.values()], {name: name for name in copy.inputs}):
         return await check.cache.outputs(check.check_spec.source, repr((own, [*ends.values()])), copy.inputs, run)
     return await run()
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from paritop.advice import delivery
 from paritop.advice.checked_cell import CheckedCell
 from paritop.advice.progress import Countdown
 from paritop.checks.error_results import own_bug
@@ -65,8 +66,6 @@ class AdviceJob:
 
     async def write(self, path: Path | str | None = None) -> Path:
         """Write the advised file, by default beside the conversion under a free name. It replaces nothing."""
-        from paritop.advice import delivery
-
         await self.result()
         assert self._advised
         place = self._free_name() if path is None else Path(path)
@@ -74,8 +73,6 @@ class AdviceJob:
         return place
 
     def _free_name(self) -> Path:
-        from paritop.advice import delivery
-
         return delivery.free_name(self._conversion, FORMATS[self._spec.converted.format])
 
     def _drop(self, why: ParitopError) -> None:

@@ -104,7 +104,9 @@ class WorkerPipe:
 
         try:
             worker = psutil.Process(self._process.pid)  # On Windows that may be only a launcher.
-            return sum(each.memory_info().rss for each in (worker, *worker.children()))
+            uses = [each.memory_info() for each in (worker, *worker.children())]
+            # Linux says which pages are a file's. It takes those back by itself, so mapped weights do not count.
+            return sum(each.rss - getattr(each, "shared", 0) for each in uses)
         except psutil.Error:
             return 0
 

@@ -1,13 +1,13 @@
 """One model under inspection: its graph, and its tensors on one sample, within a bound on memory."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
 from paritop.core import requests
-from paritop.core.definitions import Definition, Definitions
+from paritop.core.definitions import Definition, Definitions, structural_hash
 from paritop.core.graph import Graph, Op
 from paritop.core.layouts import Shape
 from paritop.core.mixing import MixPlan
@@ -58,7 +58,8 @@ class InspectedModel:
     _graphs: dict[str, Graph] = field(default_factory=dict)
     """The last graph that was read, by its JSON. Most samples have the same."""
     _definitions: dict[str, Definitions] = field(default_factory=dict)
-    """By `float_copy`. All the views of one file share this."""
+    _hashes: dict[str, str | None] = field(default_factory=dict)
+    """All the views of one file share these two, so their keys include `float_copy`."""
 
     def on(self, inputs: Tensors) -> Self:
         """The same model on another sample."""
@@ -86,6 +87,12 @@ class InspectedModel:
             reply = await self.on({}).ask(requests.GetDefinitions())
             self._definitions[self.float_copy] = from_text(reply.texts[0], dict[str, Definition])
         return self._definitions[self.float_copy]
+
+    async def structural_hash(self, names: Sequence[str], inputs: Mapping[str, str]) -> str | None:
+        """The hash of all that computes these tensors from the inputs, which are given with their labels."""
+        if (key := repr((self.float_copy, names, inputs))) not in self._hashes:
+            self._hashes[key] = structural_hash(await self.definitions(), names, inputs)
+        return self._hashes[key]
 
     async def constants(self, new_file: Path, with_lines: bool) -> requests.StoredConstants:
         reply = await self.ask(requests.GetConstants(str(new_file), with_lines))

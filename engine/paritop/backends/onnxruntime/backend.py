@@ -90,7 +90,7 @@ class OnnxRuntimeBackend(OnnxLoader):
         if options.sparing or not options.optimise:
             spare_weights(settings, nodes)
         model = LoadedOnnxModel(outline, settings, options)
-        model.is_stateless = not (chosen_providers(options) or may_hold_a_generator(nodes))
+        model.is_reusable = not (chosen_providers(options) or may_hold_a_generator(nodes))
         if options.sparing:
             model.notes.append(_SPARING_NOTE)
         return model

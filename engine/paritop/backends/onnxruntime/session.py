@@ -24,7 +24,7 @@ onnxruntime.disable_telemetry_events()  # Its Windows build does not read ORT_DI
 
 
 class LoadedOnnxModel:
-    is_stateless = False
+    is_reusable = False
 
     def __init__(self, model: Path | bytes, settings: Any, options: RuntimeOptions) -> None:
         self._device = plugin_device(options)

@@ -18,6 +18,9 @@ from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
 from paritop.core.tensors import Array, Tensors
 
+_SMALL_BYTES = 64 << 20
+"""A model with fewer weights is worth holding twice, since compiling it again takes a second or so."""
+
 
 class LoadedOpenVinoModel:
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
@@ -34,6 +37,8 @@ class LoadedOpenVinoModel:
         except RuntimeError as problem:
             raise ValueError(model_file.cause(problem)) from None
         self._options = in_file(model, options)
+        weights = sum(op.get_byte_size() for op in model.get_ops() if op.get_type_name() == "Constant")
+        self.is_reusable = weights < _SMALL_BYTES and options.device == "CPU" and not model.get_variables()
         self.reset()
 
     def reset(self) -> None:

@@ -105,8 +105,10 @@ def _match_nearest(constant: StoredConstant, fitting: Sequence[Origin]) -> Const
     shape = constant.values.shape
     nearest, *others = (each.values.reshape(shape) for each in fitting)
     others += [constant.values] if constant.values.size < limits.LEAST_SLICE else []
+    if not others:
+        return ConstantMatch(Relation.ROUNDED, nearest)
     distances = [power(np.nan_to_num(each - nearest, posinf=0, neginf=0).clip(-1, 1)) for each in others]
-    if max(distances, default=0) <= (limits.FP32_ROUNDOFF * limits.CANCELLATION) ** 2 * power(nearest.clip(-1, 1)):
+    if max(distances) <= (limits.FP32_ROUNDOFF * limits.CANCELLATION) ** 2 * power(nearest.clip(-1, 1)):
         return ConstantMatch(Relation.ROUNDED, nearest)
     return ConstantMatch(Relation.ROUNDED, nearest, others[int(np.argmax(distances))])
 
