@@ -27,13 +27,13 @@ Definitions = Mapping[str, Definition]
 def structural_hash(definitions: Definitions, tensors: Iterable[str], given: Mapping[str, str]) -> str | None:
     """A hash of all that computes these tensors from the `given` ones, which count by their labels.
 
-    Two hashes are equal only if equal values under equal labels give equal results. It is None if a tensor on the way
-    has no definition.
+    Two hashes are equal only if equal values under equal labels give equal results. It is None if one of the tensors,
+    or any on the way to them, has no definition.
     """
     ends = list(tensors)
 
     def is_given(name: str) -> bool:
-        return name in given and (name not in ends or name not in definitions)
+        return name in given and name not in ends
 
     def operands(name: str) -> tuple[str, ...]:
         return () if is_given(name) or name not in definitions else definitions[name].operands

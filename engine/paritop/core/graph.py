@@ -143,6 +143,8 @@ class Graph:
     """The quantization parameters of each tensor that is quantized to a calibrated range, or just dequantized."""
     state: tuple[tuple[str, str], ...] = ()
     """Each tensor that a run stores, with the tensor as which a later run reads it."""
+    elements: dict[str, int] = field(default_factory=dict)
+    """How many each tensor has, if the file fixes that for all of them. Stretches are then sized exactly."""
     has_float_copy: bool = False
     """Its inspector is a `FloatCopyInspector`."""
     is_recorded: bool = False

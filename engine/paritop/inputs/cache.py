@@ -59,6 +59,16 @@ class SampleCache:
                             kept[key] = outputs
         return outputs
 
+    async def float_copy_outputs(
+        self, source: Hashable, structure: str, inputs: Tensors, compute: Callable[[], Awaitable[Tensors]]
+    ) -> Tensors:
+        """The outputs of a float copy with this structure, which are kept for the source's next conversion."""
+        if (outputs := self._outputs.get(key := (source, _fingerprint(structure, inputs)))) is None:
+            outputs = await compute()
+            with suppress(ValueError):  # It is larger than the cache.
+                self._outputs[key] = outputs
+        return outputs
+
     async def _spill(self, owner: Hashable, key: Hashable, outputs: Tensors) -> bool:
         """Store a stepped source's logits on disk for as long as it is in the folder.
 

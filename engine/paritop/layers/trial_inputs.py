@@ -156,7 +156,8 @@ async def _copy_outputs(
         if as_source and as_source == await copy.structural_hash([*ends.values()], fed):
             return {own: expected[name] for name, own in ends.items()}
     if own := await copy.structural_hash([*ends.values()], {name: name for name in copy.inputs}):
-        return await check.cache.outputs(check.check_spec.source, repr((own, [*ends.values()])), copy.inputs, run)
+        structure = repr((own, [*ends.values()]))
+        return await check.cache.float_copy_outputs(check.check_spec.source, structure, copy.inputs, run)
     return await run()
 
 

@@ -1,6 +1,7 @@
 """One model under inspection: its graph, and its tensors on one sample, within a bound on memory."""
 
 import asyncio
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -145,8 +146,9 @@ class InspectedModel:
         return found
 
     def _stretches(self, names: Sequence[str], step: str = "") -> Iterator[Sequence[str]]:
-        """Split the names into stretches that fit the memory budget, judged by the largest tensor so far."""
+        """Split the names into stretches that fit the memory budget, by their sizes or else by the largest so far."""
         guess, start = _FIRST_GUESS * sum(array.nbytes for array in self.inputs.values()), 0
+        elements = next((each.elements for each in self._graphs.values()), {})
         while start < len(names):
             if step:
                 self.report(step, start / len(names))
@@ -155,6 +157,9 @@ class InspectedModel:
             count = (
                 min(count, max(_FIRST_COUNT, start)) if self.resumes and not self.sizes.keys() >= {*names} else count
             )
+            if elements:
+                sizes = itertools.accumulate(4 * elements.get(name, 0) for name in names[start:])
+                count = max(1, sum(total <= room for total in sizes))
             yield names[start : start + count]
             start += count
 

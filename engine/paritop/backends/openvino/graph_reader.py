@@ -48,6 +48,7 @@ class IrGraph:
         self.layer_of = {op.name: layer for op, layer in zip(ops, outer, strict=False)}
         self.layer_of |= {op.name: layer for op, layer in zip(ops[len(first) :], inner, strict=True)}
         read = (port for layer in (*shown, *(each for each in every if each.type == "Result")) for port in layer.reads)
+        shapes = {name: port.shape for port, name in self.names.of.items()}
         self.graph = Graph(
             ops=ops[: len(first)],
             bodies=ops[len(first) :],
@@ -58,6 +59,7 @@ class IrGraph:
                 self.names.of[IrPort(layer)]: grid for layer, each in self.quantizers.items() if (grid := each.grid())
             },
             state=self._state(shown),
+            elements={} if None in shapes.values() else {name: math.prod(each or ()) for name, each in shapes.items()},
             has_float_copy=True,
         )
 

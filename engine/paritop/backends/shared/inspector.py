@@ -11,8 +11,6 @@ from paritop.core.backend import DecodedConstant
 from paritop.core.graph import Graph
 from paritop.core.tensors import Array, Tensors
 
-_MAX_FAILURES = 48
-
 
 class BaseInspector(ABC):
     def __init__(self, tensors: Collection[str], aliases: Mapping[str, str]) -> None:
@@ -51,30 +49,13 @@ class BaseInspector(ABC):
         require_known(overrides, self._tensors)
         sources = {name: self._aliases.get(name, name) for name in names}
         wanted = [name for name in dict.fromkeys(sources.values()) if name in self._tensors]
-        values = self._salvage(inputs, overrides, wanted)
+        values = self._compute(inputs, overrides, wanted) if wanted else {}
         found = {}
         for name, source in sources.items():
             value = overrides[source] if name != source and source in overrides else values.get(source)
             if value is not None and (plain := _plain(name, value)) is not None:
                 found[name] = plain
         return found
-
-    def _salvage(self, inputs: Tensors, overrides: Tensors, names: list[str]) -> Tensors:
-        """Ask for ever fewer at a time, so that a tensor which cannot be reached does not cost the others."""
-        values: Tensors = {}
-        problems: list[Exception] = []
-        pending = [names] if names else []
-        while pending and len(problems) < _MAX_FAILURES:
-            part = pending.pop()
-            try:
-                values |= self._compute(inputs, overrides, part)
-            except Exception as problem:  # Each runtime has classes of its own.
-                problems.append(problem)
-                if half := len(part) // 2:
-                    pending += [part[half:], part[:half]]
-        if problems and not values.keys() - inputs.keys():
-            raise problems[0]
-        return values
 
 
 def _plain(name: str, value: Array) -> Array | None:
