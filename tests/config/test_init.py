@@ -24,7 +24,7 @@ async def test_it_changes_no_verdict(tmp_path):
     text = (await commands.init(tmp_path)).read_text()
     after = check(tmp_path, settings=HOST_ONLY)
     assert verdicts(after, "source", "converted") == verdicts(before, "source", "converted")
-    assert after.unpaired == before.unpaired and "alone/lonely.onnx has no partner" in text
+    assert after.unpaired == before.unpaired and "alone/lonely.onnx is unpaired" in text
     with pytest.raises(UsageError, match="exists already"):
         await commands.init(tmp_path)
 

@@ -242,7 +242,7 @@ def test_no_mend_helps_a_wrong_operator(tmp_path):
     model = onnx.load(tmp_path / "net_int8.onnx")
     next(node for node in model.graph.node if node.output == ["e"]).op_type = "Softsign"
     onnx.save(model, tmp_path / "net_int8.onnx")
-    with pytest.raises(paritop.ParitopError, match=r"/d/Tanh.* is wrong, and no mend of its rounding helps"):
+    with pytest.raises(paritop.ParitopError, match=r"/d/Tanh.* is wrong, and more precision will not help"):
         asyncio.run(in_process(tmp_path, "mended.onnx"))
     assert not (tmp_path / "mended.onnx").exists()
 

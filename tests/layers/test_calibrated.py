@@ -69,7 +69,7 @@ def test_ranges_that_the_usual_generated_inputs_overflow_alike_are_no_fault(tmp_
     source, converted = network(tmp_path / "net.onnx", body), quantized(network(tmp_path / "q.onnx", body), sparse)
     result = paritop.compare(source, converted)
     assert (result.verdict, result.first_divergence) == ("pass", None), result.message
-    assert "fits its inner ranges" in result.inputs[0].values
+    assert "calibrated activation ranges" in result.inputs[0].values
 
 
 def test_one_range_that_is_too_narrow_does_not_shrink_the_inputs_to_fit(tmp_path):
@@ -79,7 +79,7 @@ def test_one_range_that_is_too_narrow_does_not_shrink_the_inputs_to_fit(tmp_path
     zero_point.CopyFrom(onnx.numpy_helper.from_array(np.int8(100), zero_point.name))
     onnx.save(model, converted)
     result = paritop.compare(network(tmp_path / "net.onnx", body), converted)
-    assert not result.passed and "fits its inner ranges" not in result.inputs[0].values
+    assert not result.passed and "calibrated activation ranges" not in result.inputs[0].values
 
 
 @pytest.mark.parametrize("lost", ["r = Relu(a)", "s = Add(r, x)"])

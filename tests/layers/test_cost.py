@@ -28,4 +28,4 @@ def test_noise_that_overflows_the_inner_ranges_does_not_set_the_cost(tmp_path):
     assert 20 * np.log10(np.linalg.norm(exact) / np.linalg.norm(exact - rounded)) < 12
     assert_cleared(result)
     assert result.outputs[0].metrics.snr_db > 18
-    assert "fits its inner ranges" in result.inputs[0].values
+    assert "calibrated activation ranges" in result.inputs[0].values

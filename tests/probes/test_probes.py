@@ -186,7 +186,7 @@ def test_a_function_is_probed_too_and_a_small_difference_is_climbed(tmp_path):
     (tmp_path / "paritop.toml").write_text('[[pair]]\nsource = "ref.py:f"\nconverted = "net.onnx"\n')
     write(tmp_path / "net.onnx", "(float[1,256] x) => (float[1,256] y) { y = Identity(x) }")
     (result,) = paritop.check(tmp_path, paritop.Settings(devices=(), allow_commands=True)).results
-    assert result.verdict == "fail" and "a search reached from values up to ±100" in result.message, result.message
+    assert result.verdict == "fail" and "found by searching from values up to ±100" in result.message, result.message
 
 
 def test_probes_can_be_turned_off_and_leave_the_samples_alone(lost_clip):

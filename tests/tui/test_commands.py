@@ -72,7 +72,7 @@ def test_nothing_proved_is_status_3(paritop, models):
     models.source()
     run = paritop("check", models.folder, "--no-devices")
     assert run.returncode == 3
-    assert re.search(r"No partner.*\n  net.onnx: \w", run.stdout)
+    assert re.search(r"Unpaired.*\n  net.onnx: \w", run.stdout)
 
 
 def test_a_named_device_that_ran_nothing_is_status_3(paritop, models):

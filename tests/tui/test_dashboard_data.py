@@ -44,7 +44,7 @@ async def test_advice_goes_on_in_the_background_and_its_file_becomes_a_row(dashb
         await viewer.press("A", "escape")
         await viewer.sees("Select it and press A")
         await viewer.press("A")
-        await viewer.sees("Keep 1 operator in float", "real file's, on 120 samples", "w write the file")
+        await viewer.sees("Keep 1 operator in float", "real file, on 120 samples", "w write the file")
         await viewer.press("w")
         await viewer.sees("└ net_int8_mended.onnx", "1 fail", "1 pass")
 

@@ -104,7 +104,9 @@ async def test_every_report_leads_with_a_sentence_and_a_command(tmp_path, monkey
 
 
 async def test_a_doubt_about_a_pass_is_in_every_report(tmp_path):
-    doubted = replace(COSTLY, verdict=Verdict.PASS, reason=None, message=f"The data is odd. Then: {OUTPUT.message}")
+    doubted = replace(
+        COSTLY, verdict=Verdict.PASS, reason=None, message=f"The data is odd. On these inputs: {OUTPUT.message}"
+    )
     assert all("The data is odd" in text for text in await texts(tmp_path, doubted))
 
 

@@ -11,7 +11,7 @@ from paritop.targets.host import HostTarget
 from paritop.verdict.decision import decide, decide_on_samples
 from paritop.verdict.evidence import FAITHFUL, FaultPlace, OperatorEvidence, ProbeEvidence, Standing
 
-_NO_MEND = "no mend of its rounding helps"
+_NO_MEND = "more precision will not help"
 
 
 def nothing_compared(result: Result) -> ParitopError:
@@ -30,7 +30,7 @@ def require_mendable(check: Check, found: LayerInspection, result: Result) -> Op
     if not isinstance(spec.source, Model) or not isinstance(spec.target, HostTarget):
         raise ParitopError("Advice needs the operators of a source model, on the host. Choose such a pair and target")
     if spec.converted.shares_noise or spec.layouts:
-        what = "is stepped as a whole" if spec.layouts else "draws noise"
+        what = "generates token by token" if spec.layouts else "draws noise"
         raise ParitopError(f"There is no advice for a model that {what}. Compare its quantizations in Variants")
     is_range = operators.fault is not None and operators.fault.place is FaultPlace.RANGE
     if found.has_fault and not is_range:

@@ -32,7 +32,7 @@ _HEAD = """\
 def render(pairs: Sequence[Pair], unpaired: Sequence[Unpaired], models: Mapping[str, Model]) -> str:
     sections = [_HEAD, *(_pair(pair, models) for pair in pairs if pair.source != pair.converted)]
     for model in unpaired:
-        lines = [f"{model.path} has no partner: {model.reason}", "[[pair]]", 'source = "its source"']
+        lines = [f"{model.path} is unpaired: {model.reason}", "[[pair]]", 'source = "its source"']
         sections.append("".join(_comment(line) for line in [*lines, f"converted = {_quote(model.path)}"]))
     return "\n".join(sections)
 

@@ -133,7 +133,7 @@ def recipe(
     if named and whole and math.prod(shape) == 1 and named[0] > 1 and not only_zero_and_one:
         value = named[0]
         return InputRecipe(
-            (Distribution("integers", value, value),), f"{value}, as the graph names", InputRole.SELECTOR
+            (Distribution("integers", value, value),), f"{value}, a value that the graph tests for", InputRole.SELECTOR
         )
     if whole:
         is_length = any(spec.is_length for spec in specs) and math.prod(shape[1:]) == 1

@@ -41,9 +41,9 @@ def culprit_name(divergence: Divergence, culprit: OperatorTest) -> str:
     ops, name = culprit.source_segment.ops, f"{divergence.node} ({divergence.op})"
     if divergence.delegate:
         first, last = ((op.origin and op.origin.module) or op.name for op in (ops[0], ops[-1]))
-        return f"The stretch from {first} to {last}, which {divergence.delegate} runs as one,"
+        return f"The subgraph from {first} to {last}, which {divergence.delegate} runs as one operator,"
     if not divergence.confirmed:
-        return f"The stretch from {name} to {ops[-1].name}"
+        return f"The subgraph from {name} to {ops[-1].name}"
     return f"The {divergence.op} in {divergence.module}" if divergence.module else name
 
 

@@ -48,13 +48,11 @@ async def _lost_branch(copies: FloatCopies, sample: Sample, right_on: Sample | N
     for op in branches:
         deciding = next((each.inputs for each in source.branches if each.condition == op.condition), ())
         if len({bool(each[op.condition].all()) for each in ways if op.condition in each}) == 2:
-            evidence = "the source goes another way on this input than on the samples, where the two agree"
+            evidence = "on this input the source takes another branch than on the samples, where the two models agree"
         elif deciding and unread.issuperset(deciding):
             evidence = f"the source chooses by {' and '.join(deciding)}, which the conversion never reads"
         else:
             continue
-        fix = (
-            "Export it with its control flow, or export one model for each way. Tracing keeps only the way that it saw"
-        )
+        fix = "Export it with its control flow, or export one model for each branch. Tracing keeps only the branch that ran"
         return found(FindingKind.BRANCH, f"The branch {op.name} is missing", evidence, fix, op)
     return None

@@ -137,7 +137,7 @@ class InputStyle:
         low, high = recipe.span
         centre = 0.0 if low < 0 < high else (low + high) / 2
         low, high = (centre + self.amplitude * (each - centre) for each in (low, high))
-        words = f"from {low:.3g} to {high:.3g}, in the texture that fits its inner ranges best"
+        words = f"from {low:.3g} to {high:.3g}, distributed to fit its calibrated activation ranges"
         return replace(recipe, distributions=(Distribution(self.texture, low, high),), description=words)
 
 

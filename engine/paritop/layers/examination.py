@@ -135,7 +135,9 @@ class Examination:
         if not noise_tensors(self.copies.converted_side.graph):
             if found := await self._graph_fault(self._samples[0], self._judged):
                 return found
-            finding = replace(finding, fix="It has no random operator, so try other kernels or one thread")
+            finding = replace(
+                finding, fix="It has no random operator, so try another runtime or delegate, or one thread"
+            )
         return LayerInspection(findings=(finding,))
 
     @cached_property
@@ -354,7 +356,7 @@ class Examination:
     def _remarks(self) -> list[str]:
         found = []
         if count := len(self.copies.constants.rewritten):
-            found.append(f"Its quantizer has tuned {count} of its constants, by no more than rounding explains.")
+            found.append(f"Its quantizer has tuned {count} of its constants, within rounding error. That is no fault.")
         for checked in self._checks[:1]:
             for test in checked.inaccurate[:1]:
                 name = culprit_name(divergence_at(checked.alignment, test), test)

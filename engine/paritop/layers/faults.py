@@ -23,7 +23,10 @@ from paritop.results import Finding, FindingKind
 from paritop.verdict.evidence import FaultPlace, OperatorEvidence, OperatorFault, Standing
 
 _MAX_EXPLAINED_OPS = 40
-OTHER_KERNELS = "Add a [[target]] with other kernels to confirm it, and report it to the makers of the runtime"
+OTHER_KERNELS = (
+    "Report it to the makers of the runtime. To confirm it, run the file with another runtime or delegate, "
+    "as a [[target]] in paritop.toml"
+)
 _KEEP_IN_FP32 = "Keep this operator in fp32, since a value inside its kernel may need more than fp16"
 _IN_FP32 = (
     "Run this target in fp32, since a sum inside the kernel may need more than fp16. "
@@ -79,7 +82,7 @@ class FaultReports:
         together = f", where {' and '.join(types)} could only be tested together" if len(types) > 1 else ""
         finding = Finding(
             kind=FindingKind.KERNEL,
-            message=f"The target's kernel contradicts the file's own graph.{shown}".removesuffix("."),
+            message=f"The target's kernel does not compute what the file's graph says.{shown}".removesuffix("."),
             evidence=f"In float32 the file agrees with the source. Given the same inputs, {wrong.name} reaches "
             f"{show_db(wrong.local.snr_db)} on this target{together}",
             fix=_IN_FP32 if kernels.tester.target_arithmetic is NumberType.FP16 else OTHER_KERNELS,
@@ -139,7 +142,7 @@ class FaultReports:
     ) -> LayerInspection:
         finding = Finding(
             kind=FindingKind.VANISHES,
-            message="The fault is in the runtime's optimiser or its delegate, and vanishes under inspection",
+            message="The fault is in the runtime's optimiser or its delegate, and vanishes when inner tensors are made outputs",
             evidence=f"With its inner tensors exposed the outputs agree, where they had {show_db(normal_db)}",
             fix=OTHER_KERNELS,
         )

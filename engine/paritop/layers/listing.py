@@ -87,7 +87,7 @@ def cost_finding(checked: GraphCheck, costs: Costs) -> Finding | None:
         fix = "These inputs go beyond its calibrated range. If real ones do too, calibrate on more of them"
     elif stored_as is NumberType.INT8 and op.weights:
         fix = "If its weights share one scale, quantize them for each channel. Otherwise keep it in float"
-    message = f"{op.name} ({op.type}) is faithful, and the cost of its rounding is high: it keeps "
+    message = f"{op.name} ({op.type}) is faithful, but loses much to rounding: its own SNR is "
     return Finding(kind=FindingKind.COST, message=message + show_db(figures[ranked[0]]), evidence=evidence, fix=fix)
 
 

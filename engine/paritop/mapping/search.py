@@ -236,7 +236,9 @@ class MappingSearch:
             await self.run_converted(self.converted, await mapping.sample(RESIZED_SAMPLE))
         except RefusedError:
             return replace(mapping, resized=mapping.feeds, refused=mapping.refused or mapping.resized)
-        return replace(mapping, notes=(*mapping.notes, f"Every fourth sample has a second size: {sizes}."))
+        return replace(
+            mapping, notes=(*mapping.notes, f"To test dynamic axes, every fourth sample has another shape: {sizes}.")
+        )
 
     def _notes(self, first: Sequence[InputPlan], output_mappings: Sequence[OutputMapping]) -> Iterator[str]:
         sides = (
@@ -248,4 +250,4 @@ class MappingSearch:
             if order != [spec.name for spec in declared if spec.name in order]:
                 yield f"The {side} are in another order than the source's, so do not address them by position."
             if extra := [spec.name for spec in declared if spec.name not in order]:
-                yield f"Nothing in the source answers to {', '.join(extra)}, which went unchecked."
+                yield f"The source has no counterpart of {', '.join(extra)}, which went unchecked."

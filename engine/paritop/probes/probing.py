@@ -183,5 +183,5 @@ def _moved(probe: Probe, start: Probe, names: Sequence[str], factor: float, shif
         fill = fills.get(name, Fill(name))
         size = max(fill.scale * max(map(abs, fill.values or (1,))), abs(fill.shift)) or 1
         fills[name] = replace(fill, scale=fill.scale * factor, shift=fill.shift * factor + shift * size)
-    words = f"an input that a search reached from {start.description}"
+    words = f"an input found by searching from {start.description}"
     return replace(probe, description=words, kind=ProbeKind.STEERED, fills=tuple(fills.values()), parts=())

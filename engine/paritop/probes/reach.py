@@ -61,8 +61,8 @@ def out_of_reach(words: str, is_shared: bool) -> Untested:
     If only one graph has it, the models very likely differ there, so it rules out a pass.
     """
     if is_shared:
-        return Untested(f"{words}, which both graphs name and which is too large to run")
+        return Untested(f"{words}, which is a threshold in both graphs and is too large to run")
     return Untested(
-        f"{words}, which only one graph names and which is too large to run",
+        f"{words}, which is a threshold in only one graph and is too large to run",
         "Say which sizes you use, as `shape` or `distribution` under `inputs` in paritop.toml",
     )

@@ -32,7 +32,7 @@ def unused_places(results: Sequence[Result], asked: Iterable[str], unlisted_devi
     used = _used(results)
     for name in (name for name in asked if name not in used):
         on_host_alone = {each.device for each in results if _accelerator(each) == name} == {HOST}
-        step = "Its cells say why" if on_host_alone else "See `paritop devices`"
+        step = "Each skipped result gives the reason" if on_host_alone else "See `paritop devices`"
         yield Gap(name, f"Nothing ran on {name}, which was asked for. {step}")
     if unlisted_devices:
         yield Gap("adb", f"{unlisted_devices}. Or pass --no-devices")
@@ -55,11 +55,11 @@ def unchecked_pairs(results: Sequence[Result], devices: Sequence[str], targets: 
         missed += [name for name in declared if name not in missed] if _is_covered(cells, "") else []
         if not _is_covered(cells, "") or missed:
             where = f"was not checked on {' or '.join(missed)}" if missed else "was checked on no target"
-            yield Gap(pair.converted, f"{pair.converted} {where}. Mend that, or `exclude` it in paritop.toml")
+            yield Gap(pair.converted, f"{pair.converted} {where}. Fix that, or `exclude` it in paritop.toml")
 
 
 def lone_conversions(unpaired: Iterable[Unpaired]) -> Iterator[Gap]:
-    step = "has no partner, and was not checked. Mend that, or add it to `ignore` in paritop.toml"
+    step = "could not be paired with a source, and was not checked. Fix that, or add it to `ignore` in paritop.toml"
     return (Gap(each.path, f"{each.path} {step}") for each in unpaired if each.is_conversion)
 
 

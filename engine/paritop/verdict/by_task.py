@@ -16,7 +16,7 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
     """The result according to the task, or None if the task does not change the verdict of the outputs."""
     task, user_tolerance = outputs.task, outputs.task_tolerance
     if task and task.lowest_step_db < LIMITS_DB[outputs.precision] - DECODER_STEP_SLACK_DB and by_outputs.passed:
-        message = f"on its own cache, its logits fall to {show_db(task.lowest_step_db)} at a later step"
+        message = f"decoding with its own KV cache, its logits fall to {show_db(task.lowest_step_db)} at a later step"
         if not outputs.precision.coarseness and not any(each.declared for each in outputs.outputs):
             return replace(by_outputs, verdict=Verdict.FAIL, message=message, headline=show_db(task.lowest_step_db))
     if task and _is_left_to_kl(task, user_tolerance):

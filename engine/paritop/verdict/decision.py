@@ -123,7 +123,7 @@ def _on_exact_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> R
         return _failed_on_probe(result, fault, describe_fault(operators.fault, result) if operators.fault else "")
     gaps = [*outputs.gaps, *outputs.tokenizer.gaps, *probes.gaps, *_unexplained_gap(outputs, operators)]
     unmoved = [each.label for each in outputs.outputs if each.as_cost.reason is Reason.NO_SIGNAL and result.passed]
-    gaps += (Untested(f"{label} beyond one value, since no input moved it") for label in unmoved)
+    gaps += (Untested(f"{label} beyond one value, since it was the same for every input") for label in unmoved)
     if result.passed and operators.doubt:  # The samples were conclusive, and a probe was not.
         return _unproven(result, f"its outputs agree, but {operators.doubt}", result.headline, Reason.UNTESTED)
     result = replace(result, untested=tuple(each.what for each in gaps))
@@ -244,7 +244,7 @@ def _by_calibration(result: Result, found: Miscalibration) -> Result:
     finding = Finding(
         kind=FindingKind.CALIBRATION,
         message=found.message,
-        evidence=f"As it is: {result.headline}",
+        evidence=f"With this calibration: {result.headline}",
         fix=found.next_step,
     )
     failed = replace(result, verdict=Verdict.FAIL, reason=Reason.CALIBRATION, outputs_only=False, findings=(finding,))
@@ -252,7 +252,7 @@ def _by_calibration(result: Result, found: Miscalibration) -> Result:
 
 
 def _with_warning(doubt: str, result: Result) -> Result:
-    return replace(result, message=f"{doubt}. Then: {result.message}") if doubt else result
+    return replace(result, message=f"{doubt}. On these inputs: {result.message}") if doubt else result
 
 
 def _by_operators(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:

@@ -81,7 +81,7 @@ class DecoderRule:
             return replace(result, message=f"{result.message}, and every operator is faithful")
         message = f"{result.message}. No operator is wrong: this is what its rounding costs"
         if self._is_ruinous and not made_up:
-            message += f". Above {RUINOUS_KL:g} it is another model. Quantize it less"
+            message += f". With a KL above {RUINOUS_KL:g} it acts like another model. Quantize it with more bits"
             return replace(result, message=message, reason=Reason.COSTLY)
         bear = 'If you can bear that, set tolerance = { rule = "task", kl = ... } in paritop.toml'
         if self.found.tightest > RUINOUS_KL:

@@ -46,5 +46,5 @@ class InputSensitivity:
         if len(self._shapes) < 3 and not (self._change if self._repeated else self._varies):
             return "the reference is constant on every input tried"
         if decibels(self._change, self._change_in_error) < needed:
-            return "the reference changes too little from input to input to tell from the error"
+            return "the reference changes too little from input to input, compared with the conversion's error"
         return ""

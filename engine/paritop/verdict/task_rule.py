@@ -149,7 +149,7 @@ def kl_figures(found: Divergences, limit: float) -> list[Figure]:
     text = f"KL {show_kl(found.mean)} and {show_share(found.same_top)} same top tokens (KL may be {limit:g})"
     figures = [Figure(found.kl.proof_of_more(limit), f"KL {show_kl(found.mean)}", text)]
     if found.on_cache and (kl := found.on_cache.share) is not None:
-        text = f"KL is {show_kl(kl)} while it writes on its cache (it may be {limit:g})"
+        text = f"KL is {show_kl(kl)} while it generates with its KV cache (it may be {limit:g})"
         figures.append(Figure(found.on_cache.proof_of_more(limit * found.cache_slack), f"KL {show_kl(kl)}", text))
     return figures
 

@@ -40,7 +40,7 @@ def answer(advice: Advice) -> Iterator[RenderableType]:
 
 def details(advice: Advice) -> Iterator[RenderableType]:
     """The details of the advice: operators, ranges and settings. Each part ends with an empty line."""
-    yield from (SectionHeading("What each one's rounding alone leaves at the outputs"), _operators(advice), Text())
+    yield from (SectionHeading("Output SNR when only this operator is rounded"), _operators(advice), Text())
     if advice.ranges:
         yield SectionHeading("New ranges")
         yield from map(_range, advice.ranges[:_LISTED_RANGES])
@@ -52,7 +52,7 @@ def details(advice: Advice) -> Iterator[RenderableType]:
 def _headline(advice: Advice) -> str:
     before, after = advice.curve[0], advice.point
     if not advice.advised:
-        return f"Keep nothing in float: {'it passes as it is' if _passes(before) else 'no mend gains 1 dB'}."
+        return f"Keep nothing in float: {'it passes as it is' if _passes(before) else 'no change gains 1 dB'}."
     if after.is_all_float:
         what = "Nothing short of float passes. Keep all of it in float" if _passes(after) else "Keep all of it in float"
     else:
@@ -85,7 +85,11 @@ def _warning(advice: Advice) -> str:
     point = advice.point
     if point.verdict is None or _passes(point):
         return ""
-    lead = "No mend passes, not even float. The best" if advice.curve[-1].is_all_float else "That is not enough. It"
+    lead = (
+        "No mix of precisions passes, not even all float. The best"
+        if advice.curve[-1].is_all_float
+        else "That is not enough. It"
+    )
     return f"{lead} has the verdict {point.verdict}: {point.message.partition('. `paritop advise`')[0]}"
 
 
@@ -112,7 +116,11 @@ def _causes(advice: Advice) -> str:
 
 def _basis(advice: Advice) -> str:
     samples = count(advice.samples, "sample")
-    judged = f"Each verdict is a real file's, on {samples}" if advice.point.verdict else f"Measured on {samples}"
+    judged = (
+        f"Each verdict comes from running a real file, on {samples}"
+        if advice.point.verdict
+        else f"Measured on {samples}"
+    )
     if advice.on_real_data:
         return f"{judged} of your data."
     return f"{judged} that were generated: give it --data for advice that holds."

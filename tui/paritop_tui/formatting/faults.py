@@ -18,7 +18,7 @@ def place_of(found: Divergence) -> tuple[str, str]:
     name, kind = (found.module, found.module_type) if found.module else (found.node, found.op)
     more = f" ({kind})" if kind else ""
     if found.delegate and not found.module:
-        name, more = f"a stretch that {found.delegate} runs", ""
+        name, more = f"a subgraph that {found.delegate} runs", ""
     return printable(name), printable(more + (f", {found.location}" if found.location else ""))
 
 

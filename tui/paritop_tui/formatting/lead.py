@@ -7,7 +7,7 @@ from paritop_tui.formatting.quality import deciding_task_rule
 from paritop_tui.formatting.text import printable
 
 _SENTENCES: dict[Reason | None, str] = {
-    Reason.NO_SIGNAL: "These inputs hardly move its outputs, so they prove nothing",
+    Reason.NO_SIGNAL: "Its outputs hardly depend on these inputs, so they prove nothing",
     Reason.NOT_FINITE: "One model gives NaN or infinity where the other gives a number",
     Reason.DOUBTFUL_DATA: "The data may not be what the model expects, so it proves nothing",
     Reason.CALIBRATION: "It may be calibrated on other inputs than it is given",
@@ -33,7 +33,7 @@ def lead_sentence(result: Result) -> str:
         sentence = "Its answers are close enough to its source's" if by_task else "It computes what its source does"
         return sentence + ", as far as it was tested" * result.starred
     if result.reason is Reason.COSTLY:
-        return f"No operator is wrong, but rounding {'costs its task too much' if by_task else 'moves its outputs far'}"
+        return f"No operator is wrong, but rounding {'costs its task too much' if by_task else 'changes its outputs a lot'}"
     if result.reason in _SENTENCES:
         return _SENTENCES[result.reason]
     if result.verdict is Verdict.INCONCLUSIVE:

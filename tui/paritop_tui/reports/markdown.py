@@ -40,7 +40,7 @@ def render(report: Report, commands: Mapping[Cell, str]) -> str:
         _limited(filter(None, (_section(each, commands.get(each.cell, "")) for each in results))).rstrip("\n") + "\n",
     ]
     if report.unpaired:
-        parts.append("### No partner, so not checked\n")
+        parts.append("### Unpaired, so not checked\n")
         parts.append(_limited(f"- {_code(each.path)}: {_code(each.reason)}\n" for each in report.unpaired))
     return "\n".join(part for part in parts if part.strip())
 

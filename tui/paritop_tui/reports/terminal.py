@@ -48,7 +48,7 @@ def report_lines(report: Report, commands: Mapping[Cell, str] | None = None) -> 
             yield Text(f"  {LEGEND}", "muted")
         yield Text()
     if report.unpaired:
-        yield Text("No partner, so not checked", "bold")
+        yield Text("Unpaired, so not checked", "bold")
         for model in report.unpaired:
             yield Text.assemble("  ", printable(model.path), (f": {printable(model.reason)}", "muted"))
         yield Text()

@@ -109,7 +109,7 @@ def _slices(fault: FaultyOperator) -> Explanation | None:
                 what = "channels" if axis == fault.channel_axis else f"entries of axis {axis}"
                 listed = ", ".join(map(str, nearest[:12])) + (", …" if size > 12 else "")
                 message = (
-                    "The channels are reversed, as RGB is against BGR"
+                    "The channels are reversed, as when RGB and BGR are mixed up"
                     if list(nearest) == [2, 1, 0]
                     else f"The {what} are in another order: {listed}"
                 )
@@ -144,7 +144,7 @@ async def _inner_order(fault: FaultyOperator) -> Explanation | None:
                 if evidence := fault.evidence(await fault.outcome(op.outputs[0], moved.reshape(shape))):
                     return found(
                         FindingKind.FLATTEN_ORDER,
-                        "It flattens with the channels on the other side",
+                        "It flattens channels-last where the source flattens channels-first, or the reverse",
                         f"in that order, {evidence}",
                         _FLATTEN_FIX,
                         op,

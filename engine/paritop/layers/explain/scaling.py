@@ -95,7 +95,7 @@ async def other_input(fault: FaultyOperator) -> Explanation | None:
         for axis in [axis for axis in (1, x.ndim - 1) if x.ndim >= 3 and x.shape[axis] == 3][:1]:
             mean, std = (each.reshape(-1, *[1] * (x.ndim - 1 - axis)) for each in _IMAGENET)
             changes |= {
-                "reverses its input's channels, as BGR is against RGB": np.flip(x, axis),
+                "reverses its input's channels (RGB to BGR, or back)": np.flip(x, axis),
                 "normalises its input with ImageNet's mean and deviation": (x - mean) / std,
                 "takes its input as already normalised with ImageNet's mean and deviation": x * std + mean,
             }
@@ -141,7 +141,7 @@ async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
             evidence += f"; scale {before.scale:.4g} and zero point {before.zero_point} "
             evidence += f"become {grid.scale:.4g} and {grid.zero_point}"
             fix = "Give its output the quantization of its input"
-        return found(FindingKind.SCALE, message, f"on that line, {evidence}", fix)
+        return found(FindingKind.SCALE, message, f"with that scale and offset, {evidence}", fix)
     axis = fault.channel_axis
     if expected.ndim < 2 or free.sum() < 8 * expected.shape[axis]:
         return None
@@ -156,7 +156,7 @@ async def scale_or_offset(fault: FaultyOperator) -> Explanation | None:
         return found(
             FindingKind.SCALE,
             "Each channel is the source's with a scale and an offset of its own"
-            + (", as a wrongly folded norm gives" if fault.ops(OpFamily.NORM) else ""),
+            + (", which suggests a wrongly folded normalisation" if fault.ops(OpFamily.NORM) else ""),
             f"with those, {evidence}",
         )
     return None

@@ -78,7 +78,7 @@ class GgufConversion:
         if is_gguf:
             reference, own = await self._write(WriteCopy(""), replace(self._session, path=str(origin.path)))
             wrong += _wrong_settings(own.settings, found.settings)
-        tuned = f"Its quantizer has tuned {len(found.tuned)} of its tensors, by no more than rounding explains."
+        tuned = f"Its quantizer has tuned {len(found.tuned)} of its tensors, within rounding error. That is no fault."
         return FloatCopy(
             decoder=decoder,
             reference=reference,
@@ -230,5 +230,7 @@ def _wrong_settings(own: Mapping[str, Any], other: Mapping[str, Any]) -> Iterato
             values = (f"{each:g}" if isinstance(each, float) else each for each in (other[key], own[key]))
             message = "Its {} is {}, where the source has {}".format(key, *values)
             yield WrongConstant(
-                name=key, parameter="", finding=Finding(kind=kind, message=message, evidence="Both files say so")
+                name=key,
+                parameter="",
+                finding=Finding(kind=kind, message=message, evidence="Read from the two models' metadata"),
             )

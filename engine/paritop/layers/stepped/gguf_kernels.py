@@ -75,7 +75,7 @@ def _of_kernel(seen: Seen, agreement: float, before: float) -> LayerInspection:
     fault = OperatorFault(place=FaultPlace.KERNEL, culprit=f"{name} ({op})", how=how)
     finding = Finding(
         kind=FindingKind.KERNEL,
-        message="llama.cpp's kernel contradicts the file's own weights",
+        message="llama.cpp's kernel does not compute what the file's weights should give",
         evidence=f"In float32 the file agrees with the source. With its own types {name} reaches {show_db(agreement)}",
         fix=OTHER_KERNELS,
     )

@@ -141,7 +141,9 @@ class GraphFiles:
         tables = [name for each in found.values() for name in each.unproved_tables]
         tuned = sum(len(each.compared.rewritten) for each in found.values())
         rounding = next((op for each in graphs for op in each.ops if each.left_rounding([op])), None)
-        notes = [f"Its quantizer has tuned {tuned} of its constants, by no more than rounding explains."] * bool(tuned)
+        notes = [f"Its quantizer has tuned {tuned} of its constants, within rounding error. That is no fault."] * bool(
+            tuned
+        )
         notes += [f"paritop does not know how {rounding.type} rounds."] if rounding else []
         return FloatCopy(
             decoder=None if rounding else restored.decoder(),

@@ -89,7 +89,7 @@ def _of_kernel(wrong: OperatorTest) -> LayerInspection:
     )
     finding = Finding(
         kind=FindingKind.KERNEL,
-        message="The target's kernel contradicts the file's own graph",
+        message="The target's kernel does not compute what the file's graph says",
         evidence=f"In float32 the file agrees with the source. Given the same inputs, {wrong.name} reaches "
         f"{show_db(wrong.local.snr_db)}",
         fix=OTHER_KERNELS,

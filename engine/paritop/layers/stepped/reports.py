@@ -44,7 +44,9 @@ def of_setting(wrong: Cause) -> LayerInspection:
     fault = OperatorFault(place=FaultPlace.GRAPH, culprit="Its graph", how="one of its settings is not the source's")
     fix = "Convert it again, from the same checkpoint"
     return _faulty(
-        fault, None, (Finding(kind=wrong.kind, message=wrong.message, evidence="Both files say so", fix=fix),)
+        fault,
+        None,
+        (Finding(kind=wrong.kind, message=wrong.message, evidence="Read from the two models' metadata", fix=fix),),
     )
 
 
@@ -61,7 +63,7 @@ def of_module(culprit: Culprit, modules: Modules, file: str, script: Script) -> 
         module=culprit.module or None,
         module_type=kind or None,
     )
-    how = "what goes into it agrees with the source, and what comes of that does not"
+    how = "its inputs agree with the source, and its outputs do not"
     if other:
         how = f"its inputs agree, and {first.tensor.name} reaches {_against(first.error, first.allowed_db)}"
     when = " on the cache" * (len(script.ends) > 1)
@@ -88,7 +90,7 @@ def listing(found: Sequence[Counterpart], culprit: Counterpart | None, pins: Col
                 shape=tensor.shape,
                 match=AlignedBy.VALUE.value + ", in another order" * each.in_other_order
                 if other
-                else "nothing is like it",
+                else "no matching tensor",
                 snr_db=each.error.snr_db if other else None,
                 max_abs=each.error.max_abs if other else None,
                 at_fault=each is culprit,

@@ -35,8 +35,8 @@ _FATES = {
     "mask": "with another mask",
 }
 _MISNUMBERED = (
-    "Its class numbers are not whole. Ultralytics' predict cuts the fraction off and its val counts no such box, "
-    "and so do these figures. Keep its last operators in float."
+    "Its class numbers are not whole. Ultralytics' `predict` truncates them and its `val` counts no such box "
+    "as a match, and these figures do the same. Keep its last operators in float."
 )
 _FIGURE_OF_PART = {"keypoints": "keypoint_drift", "mask": "mask_iou"}
 

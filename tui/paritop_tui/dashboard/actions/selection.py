@@ -11,7 +11,7 @@ def selected_cell(context: ActionContext, verb: str) -> Cell:
             why = "the filter hides every model" if context.board.cells else "there are no models yet"
             raise UsageError(f"Nothing to {verb}: {why}.")
         case Unpaired(path=path, reason=reason):
-            raise UsageError(f"Nothing to {verb}: {path} has no partner ({reason}).")
+            raise UsageError(f"Nothing to {verb}: {path} is unpaired ({reason}).")
         case cell:
             return cell
 

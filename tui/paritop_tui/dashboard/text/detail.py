@@ -39,7 +39,7 @@ _TALLER = ", taller is better"
 _FIGURE = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|\bexact\b")
 _WAITING = {
     Stage.PAUSED: "press p to resume, or r to check it now",
-    Stage.PROBING: "Trying the inputs at which the two graphs say that they may part.",
+    Stage.PROBING: "Trying probes: edge cases that are chosen from the two graphs.",
     Stage.TESTING: "The outputs alone cannot tell a fault from rounding.",
 }
 

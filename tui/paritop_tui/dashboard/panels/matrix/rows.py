@@ -29,7 +29,7 @@ class MatrixRow:
 
 
 def arrange(plan: Planned, *, gaps: bool) -> list[MatrixRow]:
-    """Conversions under their sources, in the order of the plan, then the models with no partner."""
+    """Conversions under their sources, in the order of the plan, then the unpaired models."""
     groups = []
     for source, group in groupby(plan.pairs, lambda pair: pair.source):
         pairs = list(group)
@@ -38,7 +38,7 @@ def arrange(plan: Planned, *, gaps: bool) -> list[MatrixRow]:
         else:
             groups.append(_group(model_name(source), _conversions(source, pairs)))
     if plan.unpaired:
-        groups.append(_group("No partner", [(model.path, model) for model in plan.unpaired]))
+        groups.append(_group("Unpaired", [(model.path, model) for model in plan.unpaired]))
     return [row for index, rows in enumerate(groups) for row in ([MatrixRow()] if gaps and index > 0 else []) + rows]
 
 
