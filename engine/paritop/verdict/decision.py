@@ -74,8 +74,8 @@ def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -
         message = f"its outputs are not conclusive, and its layers went unchecked: {operators.detail}"
         result = replace(outputs.base, verdict=Verdict.ERROR, message=message)
     else:
-        result = with_usual_kernels(_on_exact_kernels(outputs, operators), outputs, operators, decide_on_samples)
-        result = with_targets_rounding(result, outputs)
+        exact = with_targets_rounding(_on_exact_kernels(outputs, operators), outputs)
+        result = with_usual_kernels(exact, outputs, operators, decide_on_samples)
     return result if result.verdict is Verdict.SKIPPED else _with_tokenizer(result, outputs.tokenizer)
 
 

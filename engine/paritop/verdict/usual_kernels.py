@@ -7,7 +7,7 @@ from paritop.core.model import Precision
 from paritop.formats.registry import runtimes
 from paritop.results import OutputResult, Reason, Result, Verdict
 from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, OutputEvidence, UsualRun
-from paritop.verdict.worst_output import is_worse
+from paritop.verdict.worst_output import is_worse, worst_output
 
 
 def with_usual_kernels(
@@ -61,8 +61,7 @@ def with_usual_kernels(
 
 def with_targets_rounding(result: Result, outputs: OutputEvidence) -> Result:
     """Blame the target if a float32 file loses too much to the target's rounding. Converting again cannot help."""
-    deciding = next((each for each in result.outputs if each.message == result.message), None)
-    if not (outputs.only_target_rounds and result.reason is Reason.COSTLY and deciding):
+    if not (outputs.only_target_rounds and (deciding := _costly_output(result, outputs))):
         return result
     cause = f"The file is right, but {result.cell.target} computes in {outputs.precision.value}"
     steps = [
@@ -76,10 +75,8 @@ def with_targets_rounding(result: Result, outputs: OutputEvidence) -> Result:
 def _failed_by_shortcuts(usual: Result, run: UsualRun, cause: str) -> Result:
     """The result for a pair that passes on exact kernels, and not with the runtime's shortcuts."""
     outputs = tuple(map(_without_advice, usual.outputs))
-    loss = next(
-        (new.message for old, new in zip(usual.outputs, outputs, strict=True) if old.message == usual.message),
-        usual.message,
-    )
+    deciding = _costly_output(usual, run.evidence)
+    loss = _without_advice(deciding).message if deciding else usual.message
     steps = []
     if run.shortcuts:
         steps.append(f"To avoid that, {_listed(each.remedy for each in run.shortcuts)}")
@@ -95,6 +92,15 @@ def _failed_by_shortcuts(usual: Result, run: UsualRun, cause: str) -> Result:
     message = ". ".join((cause, f"That gives {loss}" if outputs else "Then it does not run", *steps))
     detail = usual.detail if outputs else f"{loss}\n{usual.detail}".strip()
     return replace(usual, verdict=verdict, reason=reason, message=message, outputs=outputs, detail=detail)
+
+
+def _costly_output(result: Result, outputs: OutputEvidence) -> OutputResult | None:
+    """The output whose rounding decides the result. None if the result must first report a problem with the data."""
+    if result.reason is not Reason.COSTLY or outputs.range_doubt:
+        return None
+    worst = worst_output(result.outputs)
+    lacks_data = outputs.task_tolerance is not None and not (worst.tolerance and worst.tolerance.rule == "task")
+    return None if lacks_data else worst
 
 
 def _without_advice(output: OutputResult) -> OutputResult:

@@ -15,15 +15,20 @@ def is_worse(verdict: Verdict, other: Verdict) -> bool:
     return _WORST_LAST.index(verdict) > _WORST_LAST.index(other)
 
 
-def result_of_worst(outputs: OutputEvidence, results: Sequence[OutputResult]) -> Result:
-    """The pair's result, with the verdict, message and headline of its worst output."""
+def worst_output(results: Sequence[OutputResult]) -> OutputResult:
+    """The output that decides the pair's verdict."""
 
     def badness(output: OutputResult) -> tuple[int, float]:
         snr = output.metrics.snr_db if output.metrics else None
         rank = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS].index(output.verdict)
         return rank, -math.inf if snr is None else snr
 
-    worst = min(results, key=badness)
+    return min(results, key=badness)
+
+
+def result_of_worst(outputs: OutputEvidence, results: Sequence[OutputResult]) -> Result:
+    """The pair's result, with the verdict, message and headline of its worst output."""
+    worst = worst_output(results)
     verdict, message, headline, reason = worst.verdict, worst.message, worst.headline, worst.reason
     if outputs.missing_signature is not None:
         message = f"the signature {outputs.missing_signature} is missing"
