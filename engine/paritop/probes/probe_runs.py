@@ -140,14 +140,14 @@ class ProbeRunner:
     def _difference(self, probe: Probe, shown: OutputOnProbe, output: OutputMapping) -> ProbeDifference:
         sign, problem = ProbeSign.VALUES, f"it agrees with the source to {show_db(shown.agreement_db)}"
         if shown.not_finite:
-            sign, problem = ProbeSign.NOT_FINITE, f"{shown.not_finite} values are NaN or infinite on one side only"
+            sign, problem = ProbeSign.NOT_FINITE, shown.not_finite
         elif shown.misfit:
             sign, problem = ProbeSign.SHAPE, shown.misfit
         precision = self.pair.precisions.coarsest
         limit, usual_db = LIMITS_DB[precision], self.usual[output.source.name].suspect_below_db
         slack = WORSE_DB if probe.kind is ProbeKind.STEPS else stress_slack(precision)
         is_gross = sign is not ProbeSign.VALUES or shown.agreement_db < min(limit - slack, usual_db)
-        may_overflow = shown.not_finite and self._computes_in_fp16 and probe.kind in _MAY_LEAVE_FP16
+        may_overflow = bool(shown.not_finite) and self._computes_in_fp16 and probe.kind in _MAY_LEAVE_FP16
         # Most probes overflow a calibrated model's inner ranges.
         is_over_limit = shown.agreement_db < min(limit, usual_db) and not precision.calibrated
         return ProbeDifference(

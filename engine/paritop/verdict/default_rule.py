@@ -46,9 +46,13 @@ class Limit:
     """Where the limit comes from, in words. Empty if the user set it."""
     is_cost: bool = False
     """It limits only the cost of rounding: the operators are known to be faithful, on very large inputs too."""
+    whose: str = "the declared tolerance"
+    """Which of the limits this is, for the message of an output that misses it."""
 
 
-COST_LIMIT = Limit(COST_LIMIT_DB, "every operator is faithful", is_cost=True)
+COST_LIMIT = Limit(
+    COST_LIMIT_DB, "every operator is faithful", is_cost=True, whose="the limit when rounding is the only error"
+)
 
 
 class DefaultRule:
@@ -117,14 +121,14 @@ class DefaultRule:
         if reached >= limit.db:
             return RuleOutcome(True, show_db(whole), "", tolerance)
         if whole < limit.db:
-            reason = f"{show_db(whole)}, needs {limit.db:g}"
+            reason = f"{show_db(whole)}, needs {limit.db:g} ({limit.whose})"
             return RuleOutcome(
                 False, show_db(whole), reason, tolerance, self._doubt(limit, reason, reached, some_agree)
             )
         if (part := min(parts))[0] < limit.db:
             return RuleOutcome(False, "in part", part[1], tolerance, self._doubt(limit, part[1], reached, False))
         needs = limit.db - stress_slack(self._context.precision)
-        reason = f"{show_db(stress)} on very large inputs, needs {needs:g} there"
+        reason = f"{show_db(stress)} on very large inputs, needs {needs:g} there ({limit.whose}, relaxed)"
         return RuleOutcome(False, show_db(stress), reason, tolerance, on_stress=True)
 
     def _parts(self, limit: Limit) -> list[tuple[float, str]]:
@@ -140,7 +144,7 @@ class DefaultRule:
         if channel := self._channels.worst(self._step):
             needs = limit.db - CHANNEL_SLACK_DB
             reason = f"index {channel.index} of axis {channel.axis} has {show_db(channel.snr_db)} on its own scale"
-            parts.append((channel.snr_db + CHANNEL_SLACK_DB, f"{reason}, needs {needs:g}"))
+            parts.append((channel.snr_db + CHANNEL_SLACK_DB, f"{reason}, needs {needs:g} ({limit.whose}, relaxed)"))
         return parts
 
     def _doubt(self, limit: Limit, reason: str, reached: float, some_agree: bool) -> str:
@@ -148,7 +152,7 @@ class DefaultRule:
         if context.real_inputs or not context.precision.quantized or not limit.basis or limit.is_cost:
             return ""
         if context.precision.calibrated and context.range_is_guessed and some_agree:
-            return f"some inputs agree and some do not ({reason}), and its calibrated range is unknown"
+            return f"some inputs agree and some do not, and its calibrated range is unknown: {reason}"
         if reached >= RUINOUS_DB:
             return f"{reason}, but a faithful quantized model can lose that much on random inputs"
         return ""

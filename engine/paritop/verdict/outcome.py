@@ -23,3 +23,13 @@ class RuleOutcome:
     """The output showed nothing to compare."""
     on_stress: bool = False
     """Only the sample of very large inputs failed."""
+
+
+def describe_not_finite(count: int, *, source_has_inf: bool, conversion_is_finite: bool) -> str:
+    """Say which model has the NaN or the infinity. A conversion can also lose an infinity of the source's."""
+    values = "1 value is" if count == 1 else f"{count} values are"
+    if conversion_is_finite:
+        return f"{values} infinite in the source, but finite in the conversion"
+    if source_has_inf:
+        return f"{values} NaN or infinite in one model, and something else in the other"
+    return f"{values} NaN or infinite in the conversion, but not in the source"

@@ -27,7 +27,7 @@ from paritop.verdict.default_rule import COST_LIMIT, DefaultRule, Limit, Verdict
 from paritop.verdict.detections_rule import DetectionsRule
 from paritop.verdict.evidence import JudgedOutput
 from paritop.verdict.limits import LIMITS_DB
-from paritop.verdict.outcome import NO_SIGNAL, RuleOutcome
+from paritop.verdict.outcome import NO_SIGNAL, RuleOutcome, describe_not_finite
 from paritop.verdict.probe_rule import UsualError
 from paritop.verdict.sensitivity import InputSensitivity
 
@@ -137,9 +137,11 @@ class OutputChecker:
         `sensitivity_db` is how well the source agrees with itself on rounded inputs, and may lower the limit.
         """
         precision = self._context.precision
-        limit = Limit(self._declared_db) if self._declared_db else Limit(LIMITS_DB[precision], precision)
+        of_precision = Limit(LIMITS_DB[precision], precision, whose=f"the limit for {precision}")
+        limit = Limit(self._declared_db) if self._declared_db else of_precision
         if not self._declared and sensitivity_db < limit.db:
-            limit = Limit(max(sensitivity_db, COST_LIMIT.db), "the source's own sensitivity")
+            whose = f"the limit for {precision}, lowered since the source magnifies rounding"
+            limit = Limit(max(sensitivity_db, COST_LIMIT.db), "the source's own sensitivity", whose=whose)
         alone = self._result(limit, ranks_classes)
         as_cost = alone if self._declared else self._result(COST_LIMIT, ranks_classes)
         with np.errstate(all="ignore"):
@@ -179,9 +181,9 @@ class OutputChecker:
         ):
             unproven = self._sensitivity.lacking(None if self._declared or limit.is_cost else self._context.precision)
         if broken := self._broken[on_stress]:
-            reason = f"{broken} values are NaN or infinite on one side only" + (
-                " on very large inputs" if on_stress else ""
-            )
+            is_finite = not (metrics.nan_converted or metrics.inf_converted)
+            reason = describe_not_finite(broken, source_has_inf=metrics.inf_source > 0, conversion_is_finite=is_finite)
+            reason += ", on very large inputs" * on_stress
             headline = "NaN" if metrics.nan_converted > metrics.nan_source else "inf"
             result = replace(self._output_result(Verdict.FAIL, headline, reason), reason=Reason.NOT_FINITE)
         elif unproven:

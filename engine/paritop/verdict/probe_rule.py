@@ -18,6 +18,7 @@ from paritop.metrics.comparison import TensorComparison
 from paritop.metrics.decibels import decibels
 from paritop.metrics.logits import row_shifts
 from paritop.verdict.limits import ELEMENT_SLACK_DB, LIMITS_DB, ROUNDING_STEPS, WORSE_DB
+from paritop.verdict.outcome import describe_not_finite
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,8 @@ class OutputOnProbe:
     """One output on one probe."""
 
     agreement_db: float = math.inf
-    not_finite: int = 0
-    """How many of its values are NaN or infinite where the source's are not."""
+    not_finite: str = ""
+    """How many values are NaN or infinite in only one model, and in which, in words."""
     misfit: str = ""
     """Both shapes in words, if they differ."""
 
@@ -79,7 +80,9 @@ def compare_on_probe(
         shifts = row_shifts(expected, actual) if usual.is_logits else None
         error = _error(expected, actual, shifts)
         if error.broken:  # This counts even at a padded position, since a NaN spreads through any sum over positions.
-            return OutputOnProbe(-math.inf, not_finite=error.broken)
+            has_inf, is_finite = bool(np.isinf(expected).any()), bool(np.isfinite(actual).all())
+            words = describe_not_finite(error.broken, source_has_inf=has_inf, conversion_is_finite=is_finite)
+            return OutputOnProbe(-math.inf, not_finite=words)
         hidden = padding.hidden_in(output.source.name, expected)
         if (hidden := output.undecided(expected, actual) if hidden is None else hidden) is not None:
             error = _error(expected, np.where(hidden, expected, actual if shifts is None else actual - shifts))

@@ -29,16 +29,17 @@ def with_usual_kernels(
         replace(run.evidence, precision=precision), replace(FAITHFUL, before_head=operators.before_head_as_usual)
     )
     effects = _listed(each.effect for each in run.shortcuts) or "may round more"
-    default_behaviour = f"by default {runtimes()[exact.runtime or ''].title} {effects}"
+    shortcuts = f"{runtimes()[exact.runtime or ''].title} {effects}"
     if is_worse(exact.verdict, usual.verdict):
         return replace(
-            exact, notes=(*exact.notes, f"That is on exact kernels, but {default_behaviour}: {usual.headline}.")
+            exact, notes=(*exact.notes, f"That is on exact kernels, but by default {shortcuts}: {usual.headline}.")
         )
     if exact.passed and not usual.passed:
-        usual = _failed_by_shortcuts(usual, run, f"The file is right ({exact.headline}), but {default_behaviour}")
+        usual = _failed_by_shortcuts(usual, run, f"The file is right ({exact.headline}), but by default {shortcuts}")
     else:
         usual = replace(
-            usual, message=f"{usual.message}. That is as it runs: {default_behaviour}. Without that: {exact.headline}"
+            usual,
+            message=f"{usual.message}. That is with default settings, where {shortcuts}. Without that: {exact.headline}",
         )
     own_notes = (each for each in exact.notes if each not in outputs.base.notes)
     return replace(
