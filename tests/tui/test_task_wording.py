@@ -7,9 +7,13 @@ import pytest
 
 from paritop import Engine, Report, Result, Settings, Verdict
 from paritop.results import (
+    GIVE_DATA,
+    ONLY_ROUNDING,
     ClassChange,
     ClassFigures,
     DataUsed,
+    Finding,
+    FindingKind,
     HarmedClass,
     OutputResult,
     Reason,
@@ -103,6 +107,16 @@ async def test_every_report_leads_with_a_sentence_and_a_command(tmp_path, monkey
         assert "kind500" not in text
 
 
+async def test_a_cost_on_generated_inputs_is_said_once_and_then_the_next_step(tmp_path):
+    output = replace(OUTPUT, message=f"y: 1.2 dB, needs 18. {ONLY_ROUNDING}. {GIVE_DATA}", tolerance=None)
+    cost = Finding(kind=FindingKind.ACCUMULATES, message="No operator is wrong", evidence="These lose most", fix="Ask")
+    result = replace(COSTLY, verdict=Verdict.INCONCLUSIVE, task=None, data=None, outputs=(output,), findings=(cost,))
+    for text in await texts(tmp_path, replace(result, message=f"{output.message}. It ran in bf16")):
+        order = ["No operator is wrong", GIVE_DATA, "y: 1.2 dB, needs 18. It ran in bf16", "These lose most"]
+        assert [text.count(each) for each in order] == [1] * 4
+        assert [text.index(each) for each in order] == sorted(map(text.index, order))
+
+
 async def test_a_doubt_about_a_pass_is_in_every_report(tmp_path):
     doubted = replace(
         COSTLY, verdict=Verdict.PASS, reason=None, message=f"The data is odd. On these inputs: {OUTPUT.message}"
@@ -113,4 +127,4 @@ async def test_a_doubt_about_a_pass_is_in_every_report(tmp_path):
 async def test_what_holds_for_all_of_a_sources_conversions_is_said_once(tmp_path):
     printed, _, _, page = await texts(tmp_path, COSTLY, replace(COSTLY, converted="c.onnx", notes=("only c",)))
     assert printed.count("letterboxed") == page.count("letterboxed") == 1
-    assert printed.index("c.onnx") < printed.index("only c") < printed.index("letterboxed")
+    assert printed.index("c.onnx") < printed.index("only c") < printed.index("Common to") < printed.index("letterboxed")

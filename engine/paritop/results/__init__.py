@@ -37,10 +37,12 @@ from paritop.results.task import (
     WrittenTexts,
     WrittenToken,
 )
-from paritop.results.verdicts import HOST, Cell, Pair, Reason, Verdict
+from paritop.results.verdicts import GIVE_DATA, HOST, ONLY_ROUNDING, Cell, Pair, Reason, Verdict
 
 __all__ = [
+    "GIVE_DATA",
     "HOST",
+    "ONLY_ROUNDING",
     "Acceleration",
     "Advice",
     "AdvicePoint",

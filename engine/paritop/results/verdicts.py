@@ -14,6 +14,11 @@ class Verdict(StrEnum):
     SKIPPED = "skipped"
 
 
+ONLY_ROUNDING = "No operator is wrong: this is what its rounding costs"
+GIVE_DATA = "Check it on real inputs with --data, since generated ones say little about its accuracy"
+"""Two sentences in the message of a `Reason.COSTLY` result. Reports show them apart from its figures."""
+
+
 class Reason(StrEnum):
     """Why a verdict is what it is, for the cases that programs treat specially. Later releases may add more."""
 

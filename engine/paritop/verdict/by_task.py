@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from paritop.config.schema import TaskTolerance
 from paritop.metrics.shown import show_db
-from paritop.results import OutputResult, Reason, Result, TaskKind, Verdict
+from paritop.results import ONLY_ROUNDING, OutputResult, Reason, Result, TaskKind, Verdict
 from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, Standing, TaskEvidence
 from paritop.verdict.limits import DECODER_STEP_SLACK_DB, LIMITS_DB
 from paritop.verdict.task_rule import TaskOutcome, describe_class, judge_task
@@ -109,7 +109,7 @@ def _with_task(
         reason = Reason.WITHIN_CHANCE if outcome.task.samples_needed else cost
         return replace(judged, verdict=Verdict.INCONCLUSIVE, reason=reason)
     if outcome.verdict is Verdict.FAIL:
-        cause = ". No operator is wrong: this is what its rounding costs. `paritop advise` says what to keep in float"
+        cause = f". {ONLY_ROUNDING}. `paritop advise` says what to keep in float"
         message, reason = (
             outcome.message + cause * operators.file_is_faithful,
             Reason.COSTLY if operators.file_is_faithful else None,

@@ -10,7 +10,17 @@ from dataclasses import replace
 
 from paritop.inputs.probe import Probe, ProbeKind
 from paritop.metrics.shown import show_db
-from paritop.results import FailingInput, Finding, FindingKind, OutputResult, Reason, Result, Verdict
+from paritop.results import (
+    GIVE_DATA,
+    ONLY_ROUNDING,
+    FailingInput,
+    Finding,
+    FindingKind,
+    OutputResult,
+    Reason,
+    Result,
+    Verdict,
+)
 from paritop.verdict.by_task import judge_by_task
 from paritop.verdict.evidence import (
     FAITHFUL,
@@ -297,9 +307,9 @@ def _by_cost(output: JudgedOutput, outputs: OutputEvidence, operators: OperatorE
         return replace(result, verdict=Verdict.PASS, message=message, headline=headline, reason=None)
     if result.verdict is not Verdict.FAIL or not result.snr_by_sample:
         return result
-    message = f"{result.message}. No operator is wrong: this is what its rounding costs"
+    message = f"{result.message}. {ONLY_ROUNDING}"
     if not outputs.real_inputs:
-        message += " on generated inputs. Give it real inputs with --data"
+        message += f". {GIVE_DATA}"
         return replace(result, verdict=Verdict.INCONCLUSIVE, message=message, reason=Reason.COSTLY)
     if statistics.median(result.snr_by_sample) >= RUINOUS_DB:
         message += ". If the task can bear that, set a tolerance in paritop.toml"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from paritop.core.model import Precision
 from paritop.metrics.shown import NO_KL, show_kl, show_share
-from paritop.results import OutputResult, Reason, Tolerance, Verdict
+from paritop.results import ONLY_ROUNDING, OutputResult, Reason, Tolerance, Verdict
 from paritop.verdict.evidence import JudgedOutput, TaskEvidence
 from paritop.verdict.limits import COST_LIMIT_DB, KL_LIMIT, RUINOUS_KL, UNSEEN_KL
 from paritop.verdict.task_rule import Divergences, kl_figures
@@ -79,7 +79,7 @@ class DecoderRule:
             if self.task.too_few_samples and not is_exact:
                 return replace(_unproven(result, self.task.too_few_samples, None), headline="few data")
             return replace(result, message=f"{result.message}, and every operator is faithful")
-        message = f"{result.message}. No operator is wrong: this is what its rounding costs"
+        message = f"{result.message}. {ONLY_ROUNDING}"
         if self._is_ruinous and not made_up:
             message += f". With a KL above {RUINOUS_KL:g} it acts like another model. Quantize it with more bits"
             return replace(result, message=message, reason=Reason.COSTLY)

@@ -1,6 +1,6 @@
 """What a result comes to, in one plain sentence, for the dashboard and every report."""
 
-from paritop.results import Finding, Reason, Result, Verdict
+from paritop.results import GIVE_DATA, ONLY_ROUNDING, Finding, Reason, Result, Verdict
 from paritop_tui.formatting.faults import is_cost
 from paritop_tui.formatting.language import can_be_mended
 from paritop_tui.formatting.quality import deciding_task_rule
@@ -48,7 +48,19 @@ def what_was_measured(result: Result) -> str:
     is_plain = result.passed or (result.reason in (Reason.COSTLY, Reason.WITHIN_CHANCE) and can_be_mended(result))
     if (rule := deciding_task_rule(result)) and is_plain and is_an_outputs_own(result):
         return "" if result.passed else printable(rule.description)
-    return printable(result.message)
+    return without_repeats(result.message, result)
+
+
+def without_repeats(message: str, result: Result) -> str:
+    """A message of this result or of one of its outputs, without what its lead sentence and its next step say."""
+    if result.reason is Reason.COSTLY and result.outputs:
+        message = message.replace(f". {ONLY_ROUNDING}", "").replace(f". {GIVE_DATA}", "")
+    return printable(message)
+
+
+def asks_for_data(result: Result) -> bool:
+    """Whether its message gives real inputs as the next step. A runtime's or a decoder's has other steps."""
+    return result.reason is Reason.COSTLY and GIVE_DATA in result.message
 
 
 def is_an_outputs_own(result: Result) -> bool:

@@ -4,11 +4,18 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from paritop.results import Divergence, Finding, FindingKind, Layer, Reason, Result
+from paritop.results import GIVE_DATA, Divergence, Finding, FindingKind, Layer, Reason, Result
 from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
 from paritop_tui.formatting.gpu import fp16_remark
 from paritop_tui.formatting.language import figure_rows
-from paritop_tui.formatting.lead import cause_of, is_an_outputs_own, lead_sentence, what_was_measured
+from paritop_tui.formatting.lead import (
+    asks_for_data,
+    cause_of,
+    is_an_outputs_own,
+    lead_sentence,
+    what_was_measured,
+    without_repeats,
+)
 from paritop_tui.formatting.tally import untested
 from paritop_tui.formatting.task import TaskRow, data_fed, task_rows, what_was_fed
 from paritop_tui.formatting.text import printable
@@ -37,8 +44,8 @@ def explanation(
     cause, costs, measured = cause_of(result), list(filter(is_cost, result.findings)), _measured(result, command)
     if cause and cause.fix:
         yield "fix", printable(cause.fix)
-    if command:
-        yield "next", command
+    if step := command or GIVE_DATA * asks_for_data(result):
+        yield "next", step
     if divergence := result.first_divergence:
         yield "at fault", culprit(divergence)
         if divergence.code:
@@ -59,8 +66,11 @@ def explanation(
     rows = [row for row in rows if row is not TaskRow.CLASSES or not result.passed]
     yield from task_rows(result, [TaskRow.LEFT_OUT] if tabled else rows, said=measured)
     for finding in () if tabled else costs:
-        is_covered = command and finding.kind == FindingKind.ACCUMULATES  # Its fix is only to ask for advice.
-        yield from [("rounding", printable(finding.evidence))] if is_covered else _finding("rounding", finding)
+        if finding.kind == FindingKind.ACCUMULATES and (step or result.reason is Reason.COSTLY):
+            yield "rounding", printable(finding.evidence)  # Its message is the lead sentence.
+            yield from [("fix", printable(finding.fix))] if finding.fix and not step else ()
+        else:
+            yield from _finding("rounding", finding)
     if remark := fp16_remark(result):
         yield "in fp16", remark
     yield from (("untested", printable(each)) for each in untested(result))
@@ -71,7 +81,7 @@ def _measured(result: Result, command: str) -> str:
     """Its message, unless that says no more than the lead sentence and the next step, or than a pass's figures."""
     if result.passed:
         return "" if is_an_outputs_own(result) or not result.outputs else printable(result.message)
-    measured = what_was_measured(result) if command else printable(result.message)
+    measured = what_was_measured(result) if command else without_repeats(result.message, result)
     is_the_cause = result.reason in (Reason.CALIBRATION, Reason.TOKENIZER, Reason.UNREPEATABLE) and cause_of(result)
     return "" if is_the_cause or measured == lead_sentence(result) else measured
 

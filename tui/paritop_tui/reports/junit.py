@@ -61,7 +61,7 @@ def _result(suite: Element, result: Result, command: str) -> None:
         SubElement(case, "system-out").text = text
         return
     brief = [lines[0], *(f"{label.capitalize()}: {words}" for label, words in rows if label in _IN_BRIEF)]
-    brief += [f"Next: {command}"] if command else []  # Last, so that no full stop follows it.
+    brief += [f"Next: {words}" for label, words in rows if label == "next"]  # Last, so that no full stop follows it.
     kind = {} if result.verdict is Verdict.SKIPPED else {"type": result.verdict.value}
     SubElement(case, _TAGS[result.verdict], kind, message=". ".join(brief)).text = text
 

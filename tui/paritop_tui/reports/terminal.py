@@ -42,8 +42,9 @@ def report_lines(report: Report, commands: Mapping[Cell, str] | None = None) -> 
                 yield from (Text(indent) + each for each in _reason(result))
             command = (commands or {}).get(result.cell, "")
             yield from (Text(indent) + each for each in diagnosis(result, command, shared, tabled=tabled))
-        for position, line in enumerate(aligned(shared)):
-            yield Text.assemble((("" if position else "  all").ljust(len(indent)), "muted"), line)
+        if shared:
+            yield Text("  Common to these results:", "muted")
+            yield from (Text(indent) + each for each in aligned(shared))
         if source.stars:
             yield Text(f"  {LEGEND}", "muted")
         yield Text()

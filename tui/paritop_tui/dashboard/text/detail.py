@@ -25,7 +25,7 @@ from paritop_tui.formatting.faults import doubt_about, is_cost, place_of
 from paritop_tui.formatting.fit import pad, spread
 from paritop_tui.formatting.gpu import adapter, fp16_remark, share_taken
 from paritop_tui.formatting.language import figure_rows, holds_logits, is_stepped, own_inputs, qualities_of
-from paritop_tui.formatting.lead import cause_of, lead_sentence, what_was_measured
+from paritop_tui.formatting.lead import cause_of, lead_sentence, what_was_measured, without_repeats
 from paritop_tui.formatting.tally import WORST_FIRST, untested, verdict_word
 from paritop_tui.formatting.task import TaskRow, data_used, scores_of, task_rows, what_was_fed, worst_first
 from paritop_tui.formatting.text import count, model_name, printable
@@ -224,7 +224,7 @@ def _progress(pending: Pending) -> Text:
 def _output(output: OutputResult, result: Result, width: int, said: str, *, final: bool) -> Iterator[RenderableType]:
     """One output's verdict and metrics, without the figures that are in `said` or in the task's rows."""
     by_task = bool(result.task and output.tolerance and output.tolerance.rule == "task")
-    speaks = printable(output.message) in said
+    speaks = without_repeats(output.message, result) in said
     problem = "" if not final or output.verdict is Verdict.PASS or by_task or speaks else output.message
     said = said if speaks else problem
     headline = "" if by_task or _is_in(output.headline, said) else printable(output.headline)
