@@ -53,6 +53,6 @@ async def _lost_branch(copies: FloatCopies, sample: Sample, right_on: Sample | N
             evidence = f"the source chooses by {' and '.join(deciding)}, which the conversion never reads"
         else:
             continue
-        fix = "Export it with its control flow, or export one model for each branch. Tracing keeps only the branch that ran"
+        fix = "Export it with its control flow, or export one model per branch. Tracing keeps only the branch taken"
         return found(FindingKind.BRANCH, f"The branch {op.name} is missing", evidence, fix, op)
     return None

@@ -142,7 +142,7 @@ class FaultReports:
     ) -> LayerInspection:
         finding = Finding(
             kind=FindingKind.VANISHES,
-            message="The fault is in the runtime's optimiser or its delegate, and vanishes when inner tensors are made outputs",
+            message="The fault is in the runtime's optimiser or delegate: it vanishes when inner tensors are read",
             evidence=f"With its inner tensors exposed the outputs agree, where they had {show_db(normal_db)}",
             fix=OTHER_KERNELS,
         )

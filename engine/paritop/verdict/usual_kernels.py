@@ -37,10 +37,8 @@ def with_usual_kernels(
     if exact.passed and not usual.passed:
         usual = _failed_by_shortcuts(usual, run, f"The file is right ({exact.headline}), but by default {shortcuts}")
     else:
-        usual = replace(
-            usual,
-            message=f"{usual.message}. That is with default settings, where {shortcuts}. Without that: {exact.headline}",
-        )
+        as_run = f"That is with default settings, where {shortcuts}. Without that: {exact.headline}"
+        usual = replace(usual, message=f"{usual.message}. {as_run}")
     own_notes = (each for each in exact.notes if each not in outputs.base.notes)
     return replace(
         exact,

@@ -33,7 +33,8 @@ def lead_sentence(result: Result) -> str:
         sentence = "Its answers are close enough to its source's" if by_task else "It computes what its source does"
         return sentence + ", as far as it was tested" * result.starred
     if result.reason is Reason.COSTLY:
-        return f"No operator is wrong, but rounding {'costs its task too much' if by_task else 'changes its outputs a lot'}"
+        cost = "costs its task too much" if by_task else "changes its outputs a lot"
+        return f"No operator is wrong, but rounding {cost}"
     if result.reason in _SENTENCES:
         return _SENTENCES[result.reason]
     if result.verdict is Verdict.INCONCLUSIVE:

@@ -85,7 +85,7 @@ async def rearranged(fault: FaultyOperator) -> Explanation | None:
     for message, moved in _rearrangements(kernels.op, kernels.source) if before < kernels.same_db else ():
         after = _agreement(moved, kernels.converted) if moved.shape == kernels.converted.shape else -math.inf
         if after >= max(kernels.same_db, before + 10):
-            evidence = f"the two models' weights agree to {show_db(after)} once that is undone, and to {show_db(before)} as stored"
+            evidence = f"the weights agree to {show_db(after)} once that is undone, and to {show_db(before)} as stored"
             fix = "Store the weights in the order that the runtime expects"
             return found(FindingKind.WEIGHTS_ORDER, message, evidence, fix, kernels.op)
     return None
@@ -101,7 +101,7 @@ async def scaled(fault: FaultyOperator) -> Explanation | None:
     before, after = (TensorError.between(kernels.source * each, kernels.converted).snr_db for each in (1, factor))
     if before >= kernels.same_db or after < max(kernels.same_db, before + 10):
         return None
-    evidence = f"the two models' weights agree to {show_db(after)} with that factor, and to {show_db(before)} without"
+    evidence = f"the weights agree to {show_db(after)} with that factor, and to {show_db(before)} without"
     return found(FindingKind.WEIGHTS, f"Its weights are the source's times {factor:.4g}", evidence, op=kernels.op)
 
 
