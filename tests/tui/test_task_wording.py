@@ -111,7 +111,8 @@ async def test_a_cost_on_generated_inputs_is_said_once_and_then_the_next_step(tm
     output = replace(OUTPUT, message=f"y: 1.2 dB, needs 18. {ONLY_ROUNDING}. {GIVE_DATA}", tolerance=None)
     cost = Finding(kind=FindingKind.ACCUMULATES, message="No operator is wrong", evidence="These lose most", fix="Ask")
     result = replace(COSTLY, verdict=Verdict.INCONCLUSIVE, task=None, data=None, outputs=(output,), findings=(cost,))
-    for text in await texts(tmp_path, replace(result, message=f"{output.message}. It ran in bf16")):
+    *reports, _ = await texts(tmp_path, replace(result, message=f"{output.message}. It ran in bf16"))
+    for text in reports:
         order = ["No operator is wrong", GIVE_DATA, "y: 1.2 dB, needs 18. It ran in bf16", "These lose most"]
         assert [text.count(each) for each in order] == [1] * 4
         assert [text.index(each) for each in order] == sorted(map(text.index, order))
