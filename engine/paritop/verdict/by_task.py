@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from paritop.config.schema import TaskTolerance
 from paritop.metrics.shown import show_db
-from paritop.results import OutputResult, Reason, Result, TaskKind, Verdict
+from paritop.results import ONLY_ROUNDING, OutputResult, Reason, Result, TaskKind, Verdict
 from paritop.verdict.evidence import JudgedOutput, OperatorEvidence, OutputEvidence, Standing, TaskEvidence
 from paritop.verdict.limits import DECODER_STEP_SLACK_DB, LIMITS_DB
 from paritop.verdict.task_rule import TaskOutcome, describe_class, judge_task
@@ -16,7 +16,7 @@ def judge_by_task(by_outputs: Result, outputs: OutputEvidence, operators: Operat
     """The result according to the task, or None if the task does not change the verdict of the outputs."""
     task, user_tolerance = outputs.task, outputs.task_tolerance
     if task and task.lowest_step_db < LIMITS_DB[outputs.precision] - DECODER_STEP_SLACK_DB and by_outputs.passed:
-        message = f"on its own cache, its logits fall to {show_db(task.lowest_step_db)} at a later step"
+        message = f"decoding with its own KV cache, its logits fall to {show_db(task.lowest_step_db)} at a later step"
         if not outputs.precision.coarseness and not any(each.declared for each in outputs.outputs):
             return replace(by_outputs, verdict=Verdict.FAIL, message=message, headline=show_db(task.lowest_step_db))
     if task and _is_left_to_kl(task, user_tolerance):
@@ -109,7 +109,7 @@ def _with_task(
         reason = Reason.WITHIN_CHANCE if outcome.task.samples_needed else cost
         return replace(judged, verdict=Verdict.INCONCLUSIVE, reason=reason)
     if outcome.verdict is Verdict.FAIL:
-        cause = ". No operator is wrong: this is what its rounding costs. `paritop advise` says what to keep in float"
+        cause = f". {ONLY_ROUNDING}. `paritop advise` says what to keep in float"
         message, reason = (
             outcome.message + cause * operators.file_is_faithful,
             Reason.COSTLY if operators.file_is_faithful else None,

@@ -10,7 +10,17 @@ from dataclasses import replace
 
 from paritop.inputs.probe import Probe, ProbeKind
 from paritop.metrics.shown import show_db
-from paritop.results import FailingInput, Finding, FindingKind, OutputResult, Reason, Result, Verdict
+from paritop.results import (
+    GIVE_DATA,
+    ONLY_ROUNDING,
+    FailingInput,
+    Finding,
+    FindingKind,
+    OutputResult,
+    Reason,
+    Result,
+    Verdict,
+)
 from paritop.verdict.by_task import judge_by_task
 from paritop.verdict.evidence import (
     FAITHFUL,
@@ -74,8 +84,8 @@ def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -
         message = f"its outputs are not conclusive, and its layers went unchecked: {operators.detail}"
         result = replace(outputs.base, verdict=Verdict.ERROR, message=message)
     else:
-        result = with_usual_kernels(_on_exact_kernels(outputs, operators), outputs, operators, decide_on_samples)
-        result = with_targets_rounding(result, outputs)
+        exact = with_targets_rounding(_on_exact_kernels(outputs, operators), outputs)
+        result = with_usual_kernels(exact, outputs, operators, decide_on_samples)
     return result if result.verdict is Verdict.SKIPPED else _with_tokenizer(result, outputs.tokenizer)
 
 
@@ -123,7 +133,7 @@ def _on_exact_kernels(outputs: OutputEvidence, operators: OperatorEvidence) -> R
         return _failed_on_probe(result, fault, describe_fault(operators.fault, result) if operators.fault else "")
     gaps = [*outputs.gaps, *outputs.tokenizer.gaps, *probes.gaps, *_unexplained_gap(outputs, operators)]
     unmoved = [each.label for each in outputs.outputs if each.as_cost.reason is Reason.NO_SIGNAL and result.passed]
-    gaps += (Untested(f"{label} beyond one value, since no input moved it") for label in unmoved)
+    gaps += (Untested(f"{label} beyond one value, since it was the same for every input") for label in unmoved)
     if result.passed and operators.doubt:  # The samples were conclusive, and a probe was not.
         return _unproven(result, f"its outputs agree, but {operators.doubt}", result.headline, Reason.UNTESTED)
     result = replace(result, untested=tuple(each.what for each in gaps))
@@ -244,7 +254,7 @@ def _by_calibration(result: Result, found: Miscalibration) -> Result:
     finding = Finding(
         kind=FindingKind.CALIBRATION,
         message=found.message,
-        evidence=f"As it is: {result.headline}",
+        evidence=f"With this calibration: {result.headline}",
         fix=found.next_step,
     )
     failed = replace(result, verdict=Verdict.FAIL, reason=Reason.CALIBRATION, outputs_only=False, findings=(finding,))
@@ -252,7 +262,7 @@ def _by_calibration(result: Result, found: Miscalibration) -> Result:
 
 
 def _with_warning(doubt: str, result: Result) -> Result:
-    return replace(result, message=f"{doubt}. Then: {result.message}") if doubt else result
+    return replace(result, message=f"{doubt}. On these inputs: {result.message}") if doubt else result
 
 
 def _by_operators(outputs: OutputEvidence, operators: OperatorEvidence) -> Result:
@@ -297,9 +307,9 @@ def _by_cost(output: JudgedOutput, outputs: OutputEvidence, operators: OperatorE
         return replace(result, verdict=Verdict.PASS, message=message, headline=headline, reason=None)
     if result.verdict is not Verdict.FAIL or not result.snr_by_sample:
         return result
-    message = f"{result.message}. No operator is wrong: this is what its rounding costs"
+    message = f"{result.message}. {ONLY_ROUNDING}"
     if not outputs.real_inputs:
-        message += " on generated inputs. Give it real inputs with --data"
+        message += f". {GIVE_DATA}"
         return replace(result, verdict=Verdict.INCONCLUSIVE, message=message, reason=Reason.COSTLY)
     if statistics.median(result.snr_by_sample) >= RUINOUS_DB:
         message += ". If the task can bear that, set a tolerance in paritop.toml"
