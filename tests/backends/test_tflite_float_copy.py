@@ -275,5 +275,5 @@ def test_data_left_in_a_computed_tensor_is_what_counts(tmp_path):
 def test_constants_beyond_the_reach_of_a_flatbuffer(network, monkeypatch):
     path = network[1]
     expected = outputs(opened(path), path, PICTURES)
-    monkeypatch.setattr(packing, "_NEAR", 1000)
+    monkeypatch.setattr(packing, "MAX_OFFSET", 1000)
     close(outputs(opened(path).float_copy({}, {}), path, PICTURES), expected)

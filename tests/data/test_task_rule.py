@@ -155,7 +155,7 @@ def test_a_false_alarm_is_charged_to_its_own_picture():
 
 
 def test_embeddings_past_the_pool_are_judged_too(monkeypatch):
-    monkeypatch.setattr(embedding, "_POOL", 100)
+    monkeypatch.setattr(embedding, "POOL_SAMPLES", 100)
     source = noise(500, 16)
     converted = np.concatenate([source[:100], noise(400, 16, seed=1)])
     assert simulated.judge((embedding.EmbeddingScorer(), source, source)).task.agreement == 1

@@ -179,7 +179,7 @@ async def test_layers_that_arrive_with_an_unchanged_result_are_kept(folder):
 
 
 async def test_a_lock_is_named_and_waited_for_only_once(folder, file, monkeypatch):
-    monkeypatch.setattr(database, "_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(database, "WAIT_SECONDS", 0.05)
     store = HistoryStore(folder, lambda event: None, lambda: None, live=False)
 
     async def patience_after_a_write():

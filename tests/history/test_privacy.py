@@ -200,7 +200,7 @@ def test_the_current_folder_is_cleared_under_any_of_its_names(tmp_path):
 
 
 def test_a_history_that_cannot_be_cleared_says_so(earlier, monkeypatch):
-    monkeypatch.setattr(database, "_WAIT_SECONDS", 0)
+    monkeypatch.setattr(database, "WAIT_SECONDS", 0)
     with closing(sqlite3.connect(history_file(), isolation_level=None)) as other:
         other.execute("BEGIN EXCLUSIVE")
         with pytest.raises(ParitopError, match=r"not cleared\. Close the program"):

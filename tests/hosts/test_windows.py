@@ -32,7 +32,7 @@ DEAF = """
 import asyncio.proactor_events, sys
 from paritop.core import waiting
 from paritop_tui.cli import main
-waiting._TICK_SECONDS = 0.02
+waiting.TICK_SECONDS = 0.02
 asyncio.proactor_events.BaseProactorEventLoop._write_to_self = lambda loop: None
 sys.exit(main())
 """

@@ -273,7 +273,7 @@ def test_a_declared_export_hides_no_other_that_shares_a_file(lay, planned):
 def test_a_missing_shard_is_named(lay):
     folder = lay({"a/config.json": "a/config.json", "a/model-00001-of-00002.safetensors": "a/model.safetensors"})
     lay({"a/model.onnx": "a-onnx/model.onnx"})
-    with mock.patch("paritop.workspace.catalog._ABANDONED_SECONDS", 0):
+    with mock.patch("paritop.workspace.catalog.ABANDONED_SECONDS", 0):
         expect(only(folder, settings=HOST_ONLY), "error", "a lacks model-00002-of-00002.safetensors")
 
 

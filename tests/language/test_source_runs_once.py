@@ -28,7 +28,7 @@ def asked(monkeypatch):
 
     monkeypatch.setattr(Runner, "request", counting)
     monkeypatch.setattr(catalog, "copy_hashed", lambda *files: counts.update([files[0].name]) or copy(*files))
-    monkeypatch.setattr(catalog, "_LINKED_BYTES", 0)
+    monkeypatch.setattr(catalog, "LINKED_BYTES", 0)
     monkeypatch.setattr(cache, "OUTPUT_BYTES", 1)
     return counts
 

@@ -26,8 +26,8 @@ def dense(path):
 @pytest.fixture
 def machine(monkeypatch):
     """Gives the machine room for so many models of `dense`, which then count as large."""
-    monkeypatch.setattr(memory_needs, "_SMALL_BYTES", MODEL_BYTES)
-    monkeypatch.setattr(memory_needs, "_OWN_BYTES", 0)
+    monkeypatch.setattr(memory_needs, "SMALL_BYTES", MODEL_BYTES)
+    monkeypatch.setattr(memory_needs, "OWN_BYTES", 0)
     return lambda models: monkeypatch.setattr(memory, "total_bytes", lambda: int(models * MODEL_BYTES))
 
 
@@ -52,7 +52,7 @@ def test_only_as_many_checks_run_as_the_memory_holds(tmp_path, machine, monkeypa
 
 
 def test_a_check_that_cannot_fit_says_so_and_never_starts(tmp_path, machine, monkeypatch):
-    monkeypatch.setattr(memory_needs, "_OWN_BYTES", 3e9)
+    monkeypatch.setattr(memory_needs, "OWN_BYTES", 3e9)
     monkeypatch.setattr(memory, "total_bytes", lambda: 2e9)
     monkeypatch.setattr(Check, "run", None)
     dense(tmp_path / "net.onnx"), dense(tmp_path / "net_opt.onnx")
@@ -61,7 +61,7 @@ def test_a_check_that_cannot_fit_says_so_and_never_starts(tmp_path, machine, mon
 
 @pytest.mark.parametrize(("given", "seconds"), [(None, 240), (5, 5)])
 async def test_the_default_timeout_grows_with_the_model(tmp_path, monkeypatch, given, seconds):
-    monkeypatch.setattr(model, "_BYTES_FOR_EACH_TIMEOUT", MODEL_BYTES // 3)
+    monkeypatch.setattr(model, "BYTES_FOR_EACH_TIMEOUT", MODEL_BYTES // 3)
     dense(tmp_path / "net.onnx"), dense(tmp_path / "net_opt.onnx")
     async with Engine(tmp_path, Settings(devices=(), timeout=given)) as engine:
         await Listener(engine).round()

@@ -76,7 +76,7 @@ def test_a_small_budget_changes_neither_the_blame_nor_the_figures(tmp_path, monk
     pair = residual(tmp_path / "net.onnx"), residual(tmp_path / "net_opt.onnx", wrong=5)
     whole = paritop.compare(*pair)
     monkeypatch.setattr(inspected_model, "BUDGET_BYTES", 32 << 10)
-    monkeypatch.setattr(inspected_model, "_STRETCH_BYTES", 4 << 10)
+    monkeypatch.setattr(inspected_model, "STRETCH_BYTES", 4 << 10)
     pieces = paritop.compare(*pair)
     assert pieces.first_divergence.node == "act5"
     assert pieces.findings == whole.findings

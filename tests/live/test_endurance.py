@@ -93,7 +93,7 @@ def test_a_data_set_is_listed_once_and_tools_folders_never(tmp_path, monkeypatch
         digits_folder(tmp_path / name)
     (tmp_path / "env/pyvenv.cfg").touch()
     listed, known, scandir = [], {}, os.scandir
-    monkeypatch.setattr(scan, "_CLOCK_SECONDS", -1)
+    monkeypatch.setattr(scan, "CLOCK_SECONDS", -1)
     monkeypatch.setattr(os, "scandir", lambda path: listed.append(path.name) or scandir(path))
     first = scan.find_models(tmp_path, lambda _: False, known)
     assert sorted(first.models) == ["images/net.onnx", "images/net.tflite"]

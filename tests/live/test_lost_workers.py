@@ -20,7 +20,7 @@ from tiny import Listener, digits_folder, write
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     for module in (catalog, scheduler):
-        monkeypatch.setattr(module, "_RETRY_SECONDS", (0.01,) * 3)
+        monkeypatch.setattr(module, "RETRY_SECONDS", (0.01,) * 3)
 
 
 def fail_first(monkeypatch, owner, name, errors):

@@ -104,7 +104,7 @@ def test_a_threshold_on_the_batch_is_reached_beside_a_length(tmp_path):
 
 def test_a_lost_window_is_passed_by_more_than_one_position(tmp_path, monkeypatch):
     """Only the larger budget reaches it, and one position too many moves the output by a millionth."""
-    monkeypatch.setattr(reach, "_USUAL_WORK_BYTES", 1)
+    monkeypatch.setattr(reach, "USUAL_WORK_BYTES", 1)
     graph = """(float[1,n] x) => (float[1,1] y) {{ size = Shape<start=1>(x) over = Sub(size, {}) far = Cast<to=1>(over)
         s = Mul(far, far) e = Mul(s, tiny) m = ReduceMean(x) o = Add(m, four) y = Add(o, e) }}"""
     constants = {"tiny": 1e-6, "four": 4.0, "window": np.int64([3000])}

@@ -21,7 +21,7 @@ DEAF = """
 import asyncio, sys
 from paritop.core import waiting
 from paritop_tui.cli import main
-waiting._TICK_SECONDS = 0.01
+waiting.TICK_SECONDS = 0.01
 asyncio.selector_events.BaseSelectorEventLoop._write_to_self = lambda loop: None
 """
 STUCK = """
@@ -29,7 +29,7 @@ import sys, threading
 from paritop.core import waiting
 from paritop.workspace import catalog
 from paritop_tui.cli import main, shutdown
-waiting._TICK_SECONDS, waiting._LEAST_STALL_SECONDS, waiting._STALL_TIMEOUTS = 0.01, 0.5, 0
+waiting.TICK_SECONDS, waiting.LEAST_STALL_SECONDS, waiting.STALL_TIMEOUTS = 0.01, 0.5, 0
 shutdown.GRACE_SECONDS = 0.1
 catalog.copy_hashed = lambda *paths: threading.Event().wait()
 sys.exit(main())
@@ -38,7 +38,7 @@ sys.exit(main())
 
 @pytest.fixture
 def quick_stalls(monkeypatch):
-    for name, value in {"_TICK_SECONDS": 0.01, "_LEAST_STALL_SECONDS": 0.1, "_STALL_TIMEOUTS": 0}.items():
+    for name, value in {"TICK_SECONDS": 0.01, "LEAST_STALL_SECONDS": 0.1, "STALL_TIMEOUTS": 0}.items():
         monkeypatch.setattr(waiting, name, value)
 
 
@@ -103,7 +103,7 @@ async def test_two_that_wait_for_each_other_are_stopped(quick_stalls):
 def test_a_check_that_stalls_is_an_error_that_says_where_it_waited(tmp_path, monkeypatch, quick_stalls):
     for name in ("net", "net_opt"):
         unary(tmp_path / f"{name}.onnx", producer=name)
-    monkeypatch.setattr(waiting, "_LEAST_STALL_SECONDS", 1)
+    monkeypatch.setattr(waiting, "LEAST_STALL_SECONDS", 1)
     monkeypatch.setattr(LayerInspector, "_leaves_doubt", lambda *_: asyncio.Event().wait())
     (result,) = paritop.check(tmp_path, Settings(devices=())).results
     assert result.verdict == "error"

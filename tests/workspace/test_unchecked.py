@@ -99,7 +99,7 @@ def test_a_target_that_lacks_its_provider_is_a_gap_unless_it_is_left_out(folder)
 def test_an_adb_server_that_gives_no_list_in_time_is_a_gap(folder, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", str(silent.getsockname()[1]))
-        monkeypatch.setattr(server, "_ANSWER_SECONDS", 0.05)
+        monkeypatch.setattr(server, "ANSWER_SECONDS", 0.05)
         report = check(folder, settings=replace(HOST_ONLY, devices=None))
     assert (unproven(report), report.exit_status) == (["adb"], 3)
 

@@ -7,21 +7,21 @@ from paritop.errors import ModelError
 from paritop.formats.registry import FORMATS
 from paritop.results import HOST
 
-_SMALL_BYTES = 256 << 20
+SMALL_BYTES = 256 << 20
 """Pairs with fewer bytes of weights are limited only by the number of cores."""
 _COPIES = 3
 """A runtime may hold a model's weights as they are, widened and packed."""
-_OWN_BYTES = 500 << 20
+OWN_BYTES = 500 << 20
 """The memory for the processes themselves, and their tensors."""
 
 
 def is_large(check_spec: CheckSpec) -> bool:
-    return _weights(check_spec) > _SMALL_BYTES
+    return _weights(check_spec) > SMALL_BYTES
 
 
 def require_room(check_spec: CheckSpec) -> None:
     """Raise if the pair cannot fit in memory even with each weight held only once."""
-    if is_large(check_spec) and (needed := _weights(check_spec) + _OWN_BYTES) > (total := memory.total_bytes()):
+    if is_large(check_spec) and (needed := _weights(check_spec) + OWN_BYTES) > (total := memory.total_bytes()):
         raise ModelError(
             f"{check_spec.converted.name} needs at least {needed / 1e9:.1f} GB of memory, and this machine has "
             f"{total / 1e9:.1f} GB. Check it on a larger one, or against a recording of its source (`paritop record`)"

@@ -15,7 +15,8 @@ from paritop.core.signature import Signature
 _USAGE_KEYS, _HEAD_KEYS = ("task", "imgsz", "names"), ("head", "end2end", "kpt_shape", "args", "stride")
 """Ultralytics' names for what says how a model is used. Every export has the first three."""
 DEFAULT_TIMEOUT = 60.0
-_BYTES_FOR_EACH_TIMEOUT = 100_000_000
+BYTES_FOR_EACH_TIMEOUT = 100_000_000
+"""A model gets `DEFAULT_TIMEOUT` once more for each so many bytes of its size."""
 _USER_PYTHON = "PARITOP_USER_PYTHON"
 
 
@@ -27,7 +28,7 @@ def usage_metadata(recorded: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
 
 def timeout_for(size: int) -> float:
     """The default limit in seconds for one step of a model of this many bytes."""
-    return DEFAULT_TIMEOUT * (1 + size // _BYTES_FOR_EACH_TIMEOUT)
+    return DEFAULT_TIMEOUT * (1 + size // BYTES_FOR_EACH_TIMEOUT)
 
 
 class Precision(StrEnum):

@@ -10,9 +10,13 @@ from pathlib import Path
 
 from paritop.errors import StalledError
 
-_TICK_SECONDS = 1.0
+TICK_SECONDS = 1.0
+"""The longest step in which waiting is counted, and so the most that a suspension of the process counts for."""
 _LEAST_TICKS = 10
-_LEAST_STALL_SECONDS, _STALL_TIMEOUTS = 300.0, 5
+LEAST_STALL_SECONDS = 300.0
+"""The shortest time without progress that counts as a stall."""
+STALL_TIMEOUTS = 5
+"""A stall also lasts at least this many times the timeout of one step."""
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -37,7 +41,7 @@ def keep_awake() -> Callable[[], None]:
     A thread that has finished wakes the loop with a byte on a socket, and asyncio ignores a send that fails. Wine
     refuses one while another thread's is under way. A loop with no timer then sleeps for ever beside the result.
     """
-    return _Ticker(_TICK_SECONDS, lambda: None).stop
+    return _Ticker(TICK_SECONDS, lambda: None).stop
 
 
 @dataclass(eq=False)
@@ -56,7 +60,7 @@ _watched: ContextVar[_Watched | None] = ContextVar("watched", default=None)
 @asynccontextmanager
 async def time_limit(seconds: float) -> AsyncIterator[None]:
     """Like `asyncio.timeout`, but a suspension of the process counts for at most a second, or a tenth of the limit."""
-    tick, spent = min(_TICK_SECONDS, seconds / _LEAST_TICKS), 0.0
+    tick, spent = min(TICK_SECONDS, seconds / _LEAST_TICKS), 0.0
 
     def count() -> None:
         nonlocal spent
@@ -84,17 +88,17 @@ async def stall_limit(doing: str, timeout: float) -> AsyncIterator[None]:
     The block may take any time while it, or another one that it may be waiting for, gets on: that is, waits within a
     `time_limit`, or ends. Once none has for several times the `timeout` of one step, it raises StalledError.
     """
-    watched = _Watched(max(_LEAST_STALL_SECONDS, _STALL_TIMEOUTS * timeout))
+    watched = _Watched(max(LEAST_STALL_SECONDS, STALL_TIMEOUTS * timeout))
 
     def count() -> None:
         everyone = _all_watched.copy()
         is_quiet = not any(each.limited_waits for each in everyone)
-        watched.quiet_seconds = watched.quiet_seconds + _TICK_SECONDS if is_quiet else 0
+        watched.quiet_seconds = watched.quiet_seconds + TICK_SECONDS if is_quiet else 0
         if watched.quiet_seconds >= max(each.seconds for each in everyone):
             ticker.stop()
             limit.reschedule(0)
 
-    ticker, token = _Ticker(_TICK_SECONDS, count), _watched.set(watched)
+    ticker, token = _Ticker(TICK_SECONDS, count), _watched.set(watched)
     _all_watched.add(watched)
     try:
         async with asyncio.timeout(None) as limit:

@@ -25,7 +25,8 @@ MAX_RUNS = 200
 MAX_BYTES = 256 << 20
 MAX_SAVES = 50
 """How many of a cell's saves are read."""
-_WAIT_SECONDS = 10.0
+WAIT_SECONDS = 10.0
+"""How long to wait for another program's lock on the file."""
 _NOT_KEPT = "its message was not kept, since it may quote your data"
 _RUNS_WITH_NOTES = "runs LEFT JOIN notes USING (folder, pair, source_hash, converted_hash)"
 _OF_CELL = "folder = ? AND pair = ? AND target = ?"
@@ -66,7 +67,7 @@ class HistoryDatabase:
     def __init__(self, path: Path, folder: Path) -> None:
         self._folder = json.dumps(str(folder))
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._sql = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)
+        self._sql = sqlite3.connect(path, timeout=WAIT_SECONDS, isolation_level=None)
         make_private(path)  # SQLite gives its journal the same rights.
         self._sql.execute("PRAGMA secure_delete = ON")
 
@@ -166,7 +167,7 @@ class HistoryDatabase:
                 self._sql.execute("PRAGMA busy_timeout = 0")
             raise
         if writing:
-            self._sql.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000:.0f}")
+            self._sql.execute(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000:.0f}")
 
     def _within_transaction(self, writing: bool) -> Iterator[None]:
         """A transaction that first checks the version, since a newer paritop may migrate the file meanwhile."""

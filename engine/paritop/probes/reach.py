@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from paritop.core.signature import Signature, SizeThreshold
 from paritop.verdict.evidence import Untested
 
-_USUAL_WORK_BYTES, _MOST_WORK_BYTES = 4 << 30, 64 << 30
-"""Budgets for a run's time, as the model's bytes times the growth of its input.
-
-The larger is spent only to reach a threshold that one graph has and the other lacks.
-"""
+USUAL_WORK_BYTES = 4 << 30
+"""The budget for a run's time, as the model's bytes times the growth of its input."""
+_MOST_WORK_BYTES = 64 << 30
+"""A larger one, which is spent only to reach a threshold that one graph has and the other lacks."""
 _MAX_OUTPUT_BYTES = 512 << 20
 _USUAL_SCORE_BYTES, _MOST_SCORE_BYTES = 5 << 26, 5 << 28
 """Budgets for one layer's attention scores. A runtime holds about three such tensors at once."""
@@ -29,7 +28,7 @@ class Reach:
 
     def growth(self, for_threshold: bool) -> float:
         """How many times larger than an ordinary sample a probe may be."""
-        work = _MOST_WORK_BYTES if for_threshold else _USUAL_WORK_BYTES
+        work = _MOST_WORK_BYTES if for_threshold else USUAL_WORK_BYTES
         return min(work / (self.model_bytes or 1), _MAX_OUTPUT_BYTES / (self.output_bytes or 1))
 
     def most_tokens(self, for_threshold: bool) -> float:
@@ -40,7 +39,7 @@ class Reach:
     @property
     def runs_alone(self) -> int:
         """The most probes that each get their own run. Beyond that, several share one."""
-        return min(_USUAL_WORK_BYTES // (self.model_bytes or 1), _MAX_RUNS_ALONE)
+        return min(USUAL_WORK_BYTES // (self.model_bytes or 1), _MAX_RUNS_ALONE)
 
     def thresholds(self) -> Iterator[tuple[SizeThreshold, bool]]:
         """The size thresholds of both graphs, each with whether the other graph has it too."""

@@ -22,7 +22,7 @@ BUDGET_BYTES = 512 << 20
 """The memory for one batch of tensors, and again for those that are kept, if each batch runs from the inputs."""
 _RESUMING_SHARE = 8
 """The budget is divided by this where a batch starts from the one before."""
-_STRETCH_BYTES = 192 << 20
+STRETCH_BYTES = 192 << 20
 """The bytes of the tensors that are sketched at once, if runs can resume. They never leave their worker."""
 _FIRST_GUESS, _FIRST_COUNT = 8, 128
 """Until sizes are known, a tensor is taken to be this many times the inputs, and a stretch has at most so many."""
@@ -150,7 +150,7 @@ class InspectedModel:
         while start < len(names):
             if step:
                 self.report(step, start / len(names))
-            room = _STRETCH_BYTES if self.resumes else BUDGET_BYTES // self.stretch_share
+            room = STRETCH_BYTES if self.resumes else BUDGET_BYTES // self.stretch_share
             count = max(1, room // (max(max(self.sizes.values(), default=guess), self._score_bytes) + 1))
             count = (
                 min(count, max(_FIRST_COUNT, start)) if self.resumes and not self.sizes.keys() >= {*names} else count

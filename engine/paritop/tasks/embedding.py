@@ -18,7 +18,7 @@ from paritop.verdict.limits import NEIGHBOUR_TIE
 from paritop.verdict.task_rule import TaskTallies
 
 MAX_NEIGHBOURS = 10
-_POOL = 2000
+POOL_SAMPLES = 2000
 """Neighbours are sought among this many samples, so that memory does not grow with the data."""
 _MAX_WIDTH = 4096
 _BATCH = 256
@@ -111,7 +111,7 @@ class _PooledScorer(TaskScorer):
         source, converted = (_vector(side[0], sample.kept_tokens, self.model) for side in sides)
         self._cosines.append(float(source @ converted) if source.any() or converted.any() else 1.0)
         if not self._pool or self._pool[0].source.shape == source.shape:
-            place = self._pool if len(self._pool) < _POOL else self._waiting
+            place = self._pool if len(self._pool) < POOL_SAMPLES else self._waiting
             place.append(_Embedded(sample.index, sample.item, source, converted))
         if len(self._waiting) == _BATCH:
             self._seek(self._waiting, self._later)

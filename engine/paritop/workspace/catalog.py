@@ -28,14 +28,15 @@ from paritop.workspace.shared_noise import with_fixed_copy
 from paritop.workspace.snapshots import SnapshotStore, refuse_foreign
 from paritop.workspace.stillness import QUIET_SECONDS, Stillness
 
-_RETRY_SECONDS = (1, 3, 10)
+RETRY_SECONDS = (1, 3, 10)
 """The delays before reading a model again.
 
 After a full disk the last is repeated, and after a lost worker it is not.
 """
 _FIRST_PAUSE = 0.002
-_LINKED_BYTES = 1 << 18
-_ABANDONED_SECONDS = 10.0
+LINKED_BYTES = 1 << 18
+"""An unchanged file of at least this size is linked to its last copy, and not copied again."""
+ABANDONED_SECONDS = 10.0
 """A single pass gives up on a file that stays open and unchanged for this long."""
 _NEXT_SHARD_SECONDS = 600.0
 """How long to wait for a missing shard while watching. A download shows a shard only once it is complete."""
@@ -193,7 +194,7 @@ class ModelCatalog:
                     weights = weights or (await self._sample(entry, model) if is_sampled else None)
             except ParitopError as error:
                 problem = error
-                retry = isinstance(error, RunnerLostError) and mishaps.count(type(error)) < len(_RETRY_SECONDS)
+                retry = isinstance(error, RunnerLostError) and mishaps.count(type(error)) < len(RETRY_SECONDS)
             except OSError as error:
                 mine = retry = error.filename is None or Path(error.filename) not in entry.stamps
                 step = "Free some space, or set PARITOP_HOME" if mine else "Check that it exists and can be read"
@@ -212,7 +213,7 @@ class ModelCatalog:
         entry.task, entry.folder, entry.writing = None, None, False
         self.stamps = self.stamps | entry.stamps
         if problem and retry and self._live:
-            delay = _RETRY_SECONDS[min(mishaps.count(type(problem)), len(_RETRY_SECONDS) - 1)]
+            delay = RETRY_SECONDS[min(mishaps.count(type(problem)), len(RETRY_SECONDS) - 1)]
             entry.retry = asyncio.get_running_loop().call_later(delay, self.reread, entry, [*mishaps, type(problem)])
 
     async def _sample(self, entry: CatalogEntry, model: Model) -> WeightSample | None:
@@ -233,7 +234,7 @@ class ModelCatalog:
 
         Each shard is closed before the next is begun, so the time counts from the last one that came.
         """
-        patience = _NEXT_SHARD_SECONDS if self._live else _ABANDONED_SECONDS
+        patience = _NEXT_SHARD_SECONDS if self._live else ABANDONED_SECONDS
         while missing := missing_shard(entry.found.files):
             newest = max((max(seen.modified, seen.changed) for seen in entry.stamps.values() if seen), default=0)
             if entry.as_now() != entry.found or not 0 <= time.time() - newest / 1e9 < patience:
@@ -260,7 +261,7 @@ class ModelCatalog:
             is_open = open_for_writing(path) if entry.stamps[path] else None
             if is_open is False or (is_open is None and quiet >= QUIET_SECONDS):
                 break
-            if not self._live and quiet >= _ABANDONED_SECONDS:
+            if not self._live and quiet >= ABANDONED_SECONDS:
                 raise ModelError(f"{entry.name} is still open for writing. Check it again once its converter has ended")
             if not entry.writing:
                 entry.writing = True
@@ -321,7 +322,7 @@ class ModelCatalog:
         if not (places and _link(places[0], place)):
             async with stall_limit(f"copying {original.name}", timeout_for(original.stat().st_size)):
                 digest = await asyncio.to_thread(copy_hashed, original, place)
-        if seen and seen.size >= _LINKED_BYTES:
+        if seen and seen.size >= LINKED_BYTES:
             self._copies[original] = seen, digest, [*places, place]
         return digest
 

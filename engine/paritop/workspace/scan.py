@@ -15,7 +15,7 @@ from paritop.formats.registry import folder_formats, format_of, near_miss_of
 from paritop.formats.unsupported import unsupported_format
 from paritop.workspace.recording import DATA_SET
 
-_CLOCK_SECONDS = 3.0
+CLOCK_SECONDS = 3.0
 """A folder that changed more recently might change again under the same time stamp."""
 
 
@@ -152,7 +152,7 @@ def _contents(path: Path, before: FolderContents | None) -> FolderContents:
     version = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
     if before and before.version == version:
         return before
-    settled = time.time() - max(status.st_mtime, status.st_ctime) > _CLOCK_SECONDS
+    settled = time.time() - max(status.st_mtime, status.st_ctime) > CLOCK_SECONDS
     folders, models, is_environment = [], dict[str, ModelFiles | None](), False
     near_misses, unsupported, links = [], [], []
     markers = {kind.folder_marker for kind in folder_formats()}

@@ -39,7 +39,7 @@ async def test_a_board_tells_through_sysfs(device, tmp_path):
 
 
 async def test_a_service_that_hangs_holds_nothing_up(lab, tmp_path, monkeypatch):
-    monkeypatch.setattr(condition, "_READ_SECONDS", 3600)
+    monkeypatch.setattr(condition, "READ_SECONDS", 3600)
     assert await notes_of(lab.attach(programs={"dumpsys": "exec sleep 3600"}), tmp_path, waits=False) == ()
 
 

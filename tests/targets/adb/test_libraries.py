@@ -247,7 +247,7 @@ async def test_16_kb_pages_are_checked_against_the_librarys_own_alignment(lab, a
 
 
 def test_private_copies_outlast_a_rebuild_and_do_not_pile_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "_KEPT_COPIES", 2)
+    monkeypatch.setattr(archives, "KEPT_COPIES", 2)
     copies = []
     for number in range(3):
         (tmp_path / "a.so").write_text("x" * number)

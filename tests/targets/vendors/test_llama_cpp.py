@@ -112,7 +112,7 @@ async def test_a_tool_that_takes_other_tokens_is_an_error(build, device, target,
 
 
 def test_each_way_to_run_it_gets_its_own_verdict(build, device, tmp_path, monkeypatch):
-    monkeypatch.setattr(llama_session, "_MAX_LOGITS_BYTES", 480 * 4 * VOCABULARY)
+    monkeypatch.setattr(llama_session, "MAX_LOGITS_BYTES", 480 * 4 * VOCABULARY)
     write(tmp_path / "m.gguf")
     # It stands for a kernel that is wrong only on single tokens, as in generation.
     wrong = f'case "$*" in *ubatch*) set -- "$@" --rope-freq-base 100;; esac; exec {PROGRAM} "$@"'

@@ -19,7 +19,7 @@ from paritop.core.tensors import Array
 _RESOURCES = ("VAR_HANDLE", "HASHTABLE")
 _VERSION = 3
 _ALIGNMENT = 64
-_NEAR = (1 << 31) - (1 << 27)
+MAX_OFFSET = (1 << 31) - (1 << 27)
 """About the largest offset within a flatbuffer. Data beyond it is found by its position in the file."""
 
 
@@ -138,7 +138,7 @@ class _Buffer:
 
     def Pack(self, builder: Any) -> Any:
         schema.BufferStart(builder)
-        if self.start + self.size < _NEAR:
+        if self.start + self.size < MAX_OFFSET:
             schema.BufferAddData(builder, -1)
         else:
             schema.BufferAddSize(builder, self.size)
@@ -148,7 +148,7 @@ class _Buffer:
 
     def write(self, content: memoryview, structure: int) -> None:
         tensor, slot, start = self._tensor, structure - self._slot, _aligned(structure) + self.start
-        if self.start + self.size < _NEAR:
+        if self.start + self.size < MAX_OFFSET:
             struct.pack_into("<I", content, slot, start - 4 - slot)
             struct.pack_into("<I", content, start - 4, self.size)
         else:

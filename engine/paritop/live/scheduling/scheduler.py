@@ -35,7 +35,7 @@ from paritop.verdict.evidence import Standing
 
 _YIELD_SECONDS = 2.0
 """How long an inspection waits for other checks to finish first. It is limited because one of them may hang."""
-_RETRY_SECONDS = (1, 3, 10)
+RETRY_SECONDS = (1, 3, 10)
 """The delays before retries after losing a worker, which may have been killed from outside. A hang gets one retry."""
 
 
@@ -275,7 +275,7 @@ class Scheduler:
                     each.discard()
             update()
 
-        delays = _RETRY_SECONDS[:1] if isinstance(lost, RunnerHungError) else _RETRY_SECONDS
+        delays = RETRY_SECONDS[:1] if isinstance(lost, RunnerHungError) else RETRY_SECONDS
         if lost and self._on_retry and (tried := job.mishaps[type(lost)]) < len(delays):
             job.retry = asyncio.get_running_loop().call_later(delays[tried], retry, self._on_retry)
             job.mishaps[type(lost)] += 1

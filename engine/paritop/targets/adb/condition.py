@@ -9,7 +9,9 @@ from paritop.core.waiting import time_limit
 from paritop.errors import ParitopError
 from paritop.targets.adb.connection.device_connection import DeviceConnection
 
-_FRESH_SECONDS, _STALE_SECONDS, _READ_SECONDS = 10.0, 60.0, 5.0
+READ_SECONDS = 5.0
+"""How long a device may take to report its condition."""
+_FRESH_SECONDS, _STALE_SECONDS = 10.0, 60.0
 _SCRIPT = """
 exec 2>/dev/null
 if command -v dumpsys; then
@@ -65,7 +67,7 @@ class DeviceCondition:
         with suppress(ParitopError, OSError, TimeoutError):
             stream = await self._connection.start(_SCRIPT, "telling its condition")
             try:
-                async with time_limit(_READ_SECONDS):
+                async with time_limit(READ_SECONDS):
                     said = await stream.finish()
             finally:
                 await stream.close()

@@ -17,7 +17,7 @@ from paritop.targets.vendors.session import VendorSession
 
 _PAGE = 256
 """llama.cpp rounds a context up to a multiple of it."""
-_MAX_LOGITS_BYTES = 2 * MAX_OUTPUT_BYTES
+MAX_LOGITS_BYTES = 2 * MAX_OUTPUT_BYTES
 """The most logits that one run may have. The tool holds those of every token three times."""
 
 
@@ -64,7 +64,7 @@ class LlamaSession(VendorSession):
         # Unless the sizes of its tensors are multiples of 16 bytes, the tool can abort as it writes them.
         extra, wanted, row_bytes = -len(tokens) % 4, rows, 4 * self._vocabulary
         tokens, rows = np.pad(tokens, (0, extra)), rows + extra
-        if len(tokens) * row_bytes > _MAX_LOGITS_BYTES or (rows + 1) * row_bytes > MAX_OUTPUT_BYTES:
+        if len(tokens) * row_bytes > MAX_LOGITS_BYTES or (rows + 1) * row_bytes > MAX_OUTPUT_BYTES:
             raise UnavailableError(
                 f"{self._tool.title} writes the logits of every token, and those of {len(tokens)} are too large. "
                 "Use shorter texts"

@@ -18,7 +18,8 @@ from paritop.core.paths import stamp
 from paritop.errors import ModelError
 
 MAX_BYTES = 1 << 30
-_KEPT_COPIES = 64
+KEPT_COPIES = 64
+"""How many extracted libraries stay in the cache. Those that were used longest ago go first."""
 _ROLES = {
     "onnxruntime": r"libonnxruntime\.so[.\d]*",
     "litert": r"lib(tensorflowlite(_jni|_c)?|litert)\.so[.\d]*",
@@ -75,7 +76,7 @@ def private_copy(file: Path, member: str = "") -> Path:
             Path(output.name).replace(copy)
     copy.parent.touch()
     with suppress(OSError):  # Another paritop is tidying too.
-        for old in sorted(copies.iterdir(), key=lambda each: each.stat().st_mtime)[:-_KEPT_COPIES]:
+        for old in sorted(copies.iterdir(), key=lambda each: each.stat().st_mtime)[:-KEPT_COPIES]:
             shutil.rmtree(old)
     return copy
 

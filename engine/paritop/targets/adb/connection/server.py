@@ -16,7 +16,8 @@ from paritop.targets.adb.host_programs import run_on_host
 
 RETRY_SECONDS = 2.0
 USB_DEVICES = Path("/sys/bus/usb/devices")
-_ANSWER_SECONDS = 3.0
+ANSWER_SECONDS = 3.0
+"""How long the server may take to accept a connection, and then to send its first list of devices."""
 _ADB_INTERFACE = {"bInterfaceClass": "ff", "bInterfaceSubClass": "42", "bInterfaceProtocol": "01"}
 _ATTACH = "Plug in a device, or run `adb connect HOST:PORT`"
 
@@ -81,7 +82,7 @@ async def watch_device_lists(server: AdbServer) -> AsyncGenerator[DeviceList]:
 async def _track(server: AdbServer) -> AsyncGenerator[dict[str, str]]:
     # adbutils' own tracker cannot be stopped, and says nothing when the first list is empty.
     address = (server.host, server.port)
-    connection = await run_in_thread(lambda: socket.create_connection(address, _ANSWER_SECONDS), socket.socket.close)
+    connection = await run_in_thread(lambda: socket.create_connection(address, ANSWER_SECONDS), socket.socket.close)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     reader, writer = await asyncio.open_connection(sock=connection)
 
@@ -93,7 +94,7 @@ async def _track(server: AdbServer) -> AsyncGenerator[dict[str, str]]:
     try:
         request = b"host:track-devices"
         writer.write(b"%04x%s" % (len(request), request))
-        async with time_limit(_ANSWER_SECONDS):
+        async with time_limit(ANSWER_SECONDS):
             if await reader.readexactly(4) != b"OKAY":
                 raise ValueError("not an adb server")
             states = await read_states()
