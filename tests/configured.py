@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 
 import paritop
-from paritop import api
 from paritop.events import Finished
 from paritop.runners.workers import HostWorkers
 from tiny import unary, write
@@ -23,15 +22,18 @@ class Warm:
 
     @contextmanager
     def kept(self):
-        self._workers = HostWorkers()
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as self._runner:
-            with mock.patch.object(self._workers, "close", mock.AsyncMock()):
+        self.workers = HostWorkers()
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as self.runner:
+            with mock.patch.object(self.workers, "close", mock.AsyncMock()):
                 yield
-            self._runner.run(self._workers.close())
+            self.runner.run(self.workers.close())
 
     def check(self, folder, settings):
-        with mock.patch("paritop.live.loop.HostWorkers", lambda: self._workers):
-            return self._runner.run(api._once(paritop.Engine(folder, settings, watch=False)))
+        with (
+            mock.patch("paritop.live.loop.HostWorkers", lambda: self.workers),
+            mock.patch("asyncio.run", self.runner.run),  # Workers belong to the event loop that started them.
+        ):
+            return paritop.check(folder, settings)
 
 
 WARM = Warm()

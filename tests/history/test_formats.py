@@ -76,11 +76,12 @@ def test_format_1_gains_the_reasons_that_its_headlines_tell(tmp_path):
     assert [output_snr_db(each) for each in outputs[2:]] == [float("-inf")] * 2
 
 
-def test_a_migration_that_fails_changes_nothing(tmp_path, monkeypatch):
+def test_a_migration_that_fails_changes_nothing(tmp_path):
     file = fixture(1, tmp_path)
+    with closing(sqlite3.connect(file)) as sql, sql:  # The last row, so that others have been rewritten before it.
+        sql.execute("INSERT INTO runs VALUES (NULL, '', '', '', 0, '', '', '', ?, NULL, 0)", ['{"headline": "NaN"'])
     content = file.read_bytes()
-    monkeypatch.setattr(migrations, "_STEPS", (*migrations._STEPS, lambda sql: sql.execute("SELECT * FROM absent")))
-    with pytest.raises(sqlite3.OperationalError):
+    with pytest.raises(json.JSONDecodeError):
         saves(file, "broken")
     assert file.read_bytes() == content
 

@@ -105,13 +105,16 @@ def test_a_kill_in_the_middle_of_a_write_loses_nothing_older(folder, file):
     shutil.copy(BAD, folder / "net.tflite")
     # With so small a cache the new row has reached the file, uncommitted, by the time of the kill.
     script = """
-import os, signal, sys, paritop
-from paritop.history.database import HistoryDatabase
-def die(self, key):
-    self._sql.execute("PRAGMA cache_size = 1")
-    self._sql.execute("UPDATE runs SET layers = randomblob(1000000), result = 'torn'")
-    os.kill(os.getpid(), signal.SIGKILL)
-HistoryDatabase._prune = die
+import functools, os, signal, sqlite3, sys, paritop
+class Dying(sqlite3.Connection):
+    def execute(self, statement, *values):
+        cursor = super().execute(statement, *values)
+        if statement.startswith("INSERT INTO runs"):
+            super().execute("PRAGMA cache_size = 1")
+            super().execute("UPDATE runs SET layers = randomblob(1000000), result = 'torn'")
+            os.kill(os.getpid(), signal.SIGKILL)
+        return cursor
+sqlite3.connect = functools.partial(sqlite3.connect, factory=Dying)
 paritop.check(sys.argv[1])
 """
     assert subprocess.run([sys.executable, "-c", script, folder]).returncode == -signal.SIGKILL

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from stat import S_ISDIR
 
 import numpy as np
 import onnx
@@ -21,7 +22,7 @@ from paritop.events import Idle
 from paritop.runners.pipe import describe_exit
 from paritop.runners.worker_pipe import WorkerPipe
 from paritop.targets.adb.connection import adb_program
-from paritop.workspace import catalog, scan, stillness
+from paritop.workspace import catalog, stillness
 from tiny import BAD, Listener, digits_folder, unary, write
 
 ROOT = Path(__file__).parents[2]
@@ -112,10 +113,14 @@ def test_only_what_is_fresh_is_waited_for(tmp_path, monkeypatch):
 
 
 async def test_a_new_file_is_seen_where_it_leaves_the_times_of_its_folder_alone(tmp_path, monkeypatch):
-    def as_on_exfat(path, before, contents=scan._contents):
-        return before or contents(path, None)
+    def as_on_exfat(path, stat=Path.stat, **options):
+        status = stat(path, **options)
+        if not (S_ISDIR(status.st_mode) and path.is_relative_to(tmp_path)):
+            return status
+        times = {f"st_{kind}time{unit}": 0 for kind in "amc" for unit in ("", "_ns")}
+        return os.stat_result((*status[:7], 0, 0, 0), times)
 
-    monkeypatch.setattr(scan, "_contents", as_on_exfat)
+    monkeypatch.setattr(Path, "stat", as_on_exfat)
     unary(tmp_path / "deep/net.onnx")
     async with Engine(tmp_path, HOST_ONLY) as engine:
         listener = Listener(engine)

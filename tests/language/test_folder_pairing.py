@@ -10,9 +10,11 @@ import pytest
 from configured import HOST_ONLY, WARM, check, expect, only, verdicts
 from language import building
 from paritop import UsageError
+from paritop.core.paths import copy_hashed
 from paritop.engine import folder_of_pair
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.single_pass import single_pass
+from paritop.workspace import catalog
 from paritop.workspace.catalog import ModelCatalog
 from tiny import unary
 
@@ -82,13 +84,13 @@ def lay(made, tmp_path):
 def planned(monkeypatch):
     """The plan of a folder, on warm workers. Its Hugging Face folders are left asleep."""
     monkeypatch.setattr(ModelCatalog, "wake", lambda self, names: False)
-    monkeypatch.setattr("paritop.live.single_pass.HostWorkers", lambda: WARM._workers)
+    monkeypatch.setattr("paritop.live.single_pass.HostWorkers", lambda: WARM.workers)
 
     async def read(folder):
         async with single_pass(folder, HOST_ONLY):
             return folder.plan
 
-    return lambda folder: WARM._runner.run(read(folder if isinstance(folder, ModelsFolder) else ModelsFolder(folder)))
+    return lambda folder: WARM.runner.run(read(folder if isinstance(folder, ModelsFolder) else ModelsFolder(folder)))
 
 
 def sources(plan):
@@ -250,8 +252,8 @@ def test_checkpoints_are_not_copied_or_loaded_and_leave_the_status_alone(lay, mo
     folder = lay({f"run/checkpoint-{at}": "a" for at in range(3)})
     unary(folder / "net.onnx"), unary(folder / "net_opt.onnx")
     (folder / "run/checkpoint-1/model.safetensors").write_text("cut")
-    copied, snapshot = [], ModelCatalog._snapshot
-    monkeypatch.setattr(ModelCatalog, "_snapshot", lambda *given: copied.append(given[1].name) or snapshot(*given))
+    copied = []
+    monkeypatch.setattr(catalog, "copy_hashed", lambda file, to: copied.append(file.name) or copy_hashed(file, to))
     report = check(folder, settings=HOST_ONLY)
     assert (report.exit_status, len(report.unpaired), sorted(copied)) == (0, 1, ["net.onnx", "net_opt.onnx"])
 

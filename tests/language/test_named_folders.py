@@ -27,9 +27,9 @@ def run(made, tmp_path, monkeypatch):
     """On warm workers, in a copy of the files."""
     monkeypatch.chdir(shutil.copytree(made, tmp_path, dirs_exist_ok=True))
     for module in ("loop", "single_pass"):
-        monkeypatch.setattr(f"paritop.live.{module}.HostWorkers", lambda: WARM._workers)
-    monkeypatch.setattr(api, "_block", WARM._runner.run)
-    return WARM._runner.run
+        monkeypatch.setattr(f"paritop.live.{module}.HostWorkers", lambda: WARM.workers)
+    monkeypatch.setattr("asyncio.run", WARM.runner.run)
+    return WARM.runner.run
 
 
 def test_half_of_a_model_is_never_green(run, tmp_path):

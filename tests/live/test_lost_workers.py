@@ -8,9 +8,9 @@ import paritop
 from paritop import Engine
 from paritop.errors import RunnerHungError, RunnerLostError
 from paritop.events import Finished
-from paritop.layers import explain
+from paritop.layers.explain.faulty_operator import FaultyOperator
 from paritop.live.scheduling import scheduler
-from paritop.mapping import other_orders
+from paritop.mapping.search import MappingSearch
 from paritop.runners.runner import Runner
 from paritop.runners.workers import HostWorkers
 from paritop.workspace import catalog
@@ -39,13 +39,14 @@ def test_a_crash_in_the_search_for_a_cause_is_tried_again_or_told(tmp_path, monk
     for name, function in (("net", "Tanh"), ("net_opt", "Sigmoid")):
         write(tmp_path / f"{name}.onnx", f"(float[1,64] x) => (float[1,64] y) {{ t = {function}(x) y = Neg(t) }}")
     (undisturbed,) = paritop.check(tmp_path).results
-    left = iter(range(crashes, 0, -1))
+    evidence, left = FaultyOperator.evidence, iter(range(crashes, 0, -1))
 
-    async def crash(fault):
+    def crash(*arguments, **options):
         if next(left, 0):
             raise RunnerLostError("it was killed")
+        return evidence(*arguments, **options)
 
-    monkeypatch.setattr(explain, "_HYPOTHESES", [crash, *explain._HYPOTHESES])
+    monkeypatch.setattr(FaultyOperator, "evidence", crash)  # Where a hypothesis tests its prediction.
     (result,) = paritop.check(tmp_path).results
     assert (result.verdict, result.first_divergence.source) == ("fail", "t") and undisturbed.findings
     assert result.findings == (undisturbed.findings if crashes == 1 else ())
@@ -57,14 +58,15 @@ async def test_a_crash_in_the_search_for_swapped_names_is_tried_again(tmp_path, 
     graph = "(float[1,64] a, float[1,64] b) => (float[1,64] y) {{ y = Sub({}) }}"
     write(tmp_path / "net.onnx", graph.format("a, b"))
     write(tmp_path / "net_opt.onnx", graph.format("b, a"))
-    search, left = other_orders._swapped_names, iter([RunnerLostError("it was killed")])
+    build, left = MappingSearch.build, iter([RunnerLostError("it was killed")])
 
-    async def disturbed(*arguments):
+    async def disturbed(search, **options):
         with monkeypatch.context() as patch:
-            fail_first(patch, Runner, "run", left)
-            return await search(*arguments)
+            if search.declared.rules.ignores_names:
+                fail_first(patch, Runner, "run", left)
+            return await build(search, **options)
 
-    monkeypatch.setattr(other_orders, "_swapped_names", disturbed)
+    monkeypatch.setattr(MappingSearch, "build", disturbed)
     async with Engine(tmp_path) as engine:
         listener = Listener(engine)
         assert "swapped" not in (await listener.until(Finished)).result.message

@@ -22,29 +22,31 @@ from tiny import BAD, digits_folder
 
 STEPS = ["starting", "reading it", "loading", "running", "inspecting"]
 STOPS_ITSELF = """
-import os, signal, sys, time
+import contextvars, os, signal, sys, time
 from paritop.live.event_queue import EventQueue
 from paritop.runners.runner import Runner
+from paritop.runners.worker_pipe import WorkerPipe
 from paritop_tui.cli import main
-ask, emit, clock, seen, stage = Runner._ask, EventQueue.emit, time.monotonic, set(), [""]
+request, receive, emit, clock = Runner.request, WorkerPipe.receive, EventQueue.emit, time.monotonic
+seen, stage, step = set(), [""], contextvars.ContextVar("step")
 time.monotonic = lambda: clock() + 3600 * len(seen)  # Each stop lasts an hour.
 
 def noting(queue, event):
     stage[0] = getattr(event, "stage", stage[0])
     emit(queue, event)
 
-async def asking(runner, message, doing, timeout):
-    async def stop_and_receive():
-        del runner._receive
-        seen.add(step)
-        print(*step, sep="/", file=sys.stderr, flush=True)
-        os.killpg(0, signal.SIGSTOP)
-        return await runner._receive()
-    if (step := (stage[0], doing)) not in seen:
-        runner._receive = stop_and_receive
-    return await ask(runner, message, doing, timeout)
+async def requesting(runner, message, doing, timeout):
+    step.set((stage[0], doing))
+    return await request(runner, message, doing, timeout)
 
-Runner._ask, EventQueue.emit = asking, noting
+async def stop_and_receive(pipe, size):
+    if step.get() not in seen:
+        seen.add(step.get())
+        print(*step.get(), sep="/", file=sys.stderr, flush=True)
+        os.killpg(0, signal.SIGSTOP)
+    return await receive(pipe, size)
+
+Runner.request, WorkerPipe.receive, EventQueue.emit = requesting, stop_and_receive, noting
 sys.exit(main())
 """
 
@@ -77,14 +79,14 @@ def test_a_check_that_is_stopped_at_every_stage_gives_the_same_verdicts(tmp_path
 @pytest.mark.parametrize("step", STEPS)
 def test_a_worker_that_is_stopped_alone_gives_an_error_that_names_the_step(tmp_path, monkeypatch, step):
     save_pair(tmp_path, model(TWO_LAYERS, **KERNELS), convert=int8)
-    ask = Runner._ask
+    request = Runner.request
 
     async def stopping(runner, message, doing, timeout):
         if doing == step:
             runner._pipe._process.send_signal(signal.SIGSTOP)
-        return await ask(runner, message, doing, 0.05 if doing == step else timeout)
+        return await request(runner, message, doing, 0.05 if doing == step else timeout)
 
-    monkeypatch.setattr(Runner, "_ask", stopping)
+    monkeypatch.setattr(Runner, "request", stopping)
     (tmp_path / "paritop.toml").write_text(PAIR)
     (result,) = paritop.check(tmp_path, HOST_ONLY).results
     assert result.verdict == "error" and f"no answer in 0.05 s while {step}" in result.message

@@ -1,6 +1,7 @@
 """No wait is without a limit, and a limit counts only the time in which paritop runs."""
 
 import asyncio
+import re
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from paritop import Settings
 from paritop.core import waiting
 from paritop.core.waiting import stall_limit, time_limit
 from paritop.errors import StalledError
-from paritop.layers.inspector import LayerInspector
+from paritop.mapping.search import MappingSearch
 from paritop.runners.pipe import start_piped
 from tiny import digits_folder, unary
 
@@ -104,10 +105,11 @@ def test_a_check_that_stalls_is_an_error_that_says_where_it_waited(tmp_path, mon
     for name in ("net", "net_opt"):
         unary(tmp_path / f"{name}.onnx", producer=name)
     monkeypatch.setattr(waiting, "LEAST_STALL_SECONDS", 1)
-    monkeypatch.setattr(LayerInspector, "_leaves_doubt", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr(MappingSearch, "build", lambda *_: asyncio.Event().wait())
     (result,) = paritop.check(tmp_path, Settings(devices=())).results
     assert result.verdict == "error"
-    assert "while checking net_opt.onnx, waiting in screen of layers/inspector.py" in result.message
+    # It waits in a comprehension, whose own frame would have no name.
+    assert re.search(r"while checking net_opt.onnx, waiting in \w+ of checks/comparison.py", result.message)
 
 
 @pytest.mark.parametrize("turns", range(1, 8))

@@ -32,13 +32,18 @@ def adb_calls(tmp_path, monkeypatch):
     return calls
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows USB devices without a server")
-@pytest.mark.parametrize(("subclass", "started"), [("06", False), ("42", True)])
-async def test_a_server_is_started_quietly_and_only_for_an_adb_interface(adb_calls, capfd, subclass, started):
+def plug_in(subclass):
+    """Show a USB interface on the machine of `adb_calls`. Subclass 42 is adb's."""
     interface = server.USB_DEVICES / "1-2:1.0"
     interface.mkdir(parents=True)
     for name, value in {"Class": "ff", "SubClass": subclass, "Protocol": "01"}.items():
         (interface / f"bInterface{name}").write_text(f"{value}\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows USB devices without a server")
+@pytest.mark.parametrize(("subclass", "started"), [("06", False), ("42", True)])
+async def test_a_server_is_started_quietly_and_only_for_an_adb_interface(adb_calls, capfd, subclass, started):
+    plug_in(subclass)
     found = await list_devices()
     assert found.devices == ()
     assert adb_calls.exists() == started
@@ -187,7 +192,7 @@ async def test_a_server_may_come_late_and_be_restarted(lab, device, tmp_path, mo
 
 async def test_a_server_on_another_host_is_used_and_never_started(lab, tmp_path, monkeypatch, adb_calls):
     monkeypatch.setenv("ADBUTILS_ADB_PATH", str(adb_calls.with_name("adb")))
-    monkeypatch.setattr(server, "_server_could_matter", lambda: True)
+    plug_in("42")  # For which a local server would be started.
     lab.stop_server()
     lab.host = "127.0.0.2"
     monkeypatch.setenv("ANDROID_ADB_SERVER_HOST", lab.host)

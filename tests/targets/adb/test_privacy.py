@@ -4,10 +4,12 @@ import asyncio
 import signal
 import subprocess
 import sys
+from contextlib import asynccontextmanager
 
 import numpy as np
 import pytest
 
+from paritop.targets.adb.connection.device_connection import DeviceConnection
 from paritop.targets.adb.storage.device_storage import FileBundle
 from targets.adb.lab.lab import wait_until
 from targets.adb.models import adder
@@ -112,12 +114,16 @@ async def test_a_device_that_was_never_used_is_not_written_to(device):
 
 
 async def test_a_push_that_outlasts_the_last_sweep_leaves_nothing(device, target, tmp_path, monkeypatch):
-    storage, push = target.storage, target.storage._push
+    storage, command, pushes = target.storage, DeviceConnection.command, []
 
-    async def late(*arguments):
-        await storage.leave()
-        await push(*arguments)
+    @asynccontextmanager
+    async def late(connection, script, activity):
+        if activity.startswith("receiving"):
+            pushes.append(activity)
+            await storage.leave()
+        async with command(connection, script, activity) as stream:
+            yield stream
 
-    monkeypatch.setattr(storage, "_push", late)
+    monkeypatch.setattr(DeviceConnection, "command", late)
     await storage.provide([FileBundle.of_model(adder(tmp_path / "m.onnx"))], print)
-    assert not device.files()
+    assert pushes and not device.files()
