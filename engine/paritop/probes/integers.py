@@ -27,11 +27,11 @@ def integer_probes(plans: Sequence[InputPlan]) -> Iterator[Probe | Untested]:
             case InputRole.IDS:
                 yield from _id_probes(plan, plans, masks)
             case InputRole.LENGTH:
-                yield from _set_to(_lengths(plan, plans), plan, plans)
+                yield from _set_to(_lengths(plan, plans), plan)
             case InputRole.FLAG:
-                yield from _set_to((0, 1), plan, plans)
+                yield from _set_to((0, 1), plan)
             case InputRole.SELECTOR:
-                yield from _set_to(selector_values(plan.input_mapping.specs)[1:], plan, plans)
+                yield from _set_to(selector_values(plan.input_mapping.specs)[1:], plan)
             case InputRole.POSITIONS:
                 words = of_input("positions that do not count up", plan, plans)
                 yield Probe(words, fills=(Fill(plan.name, halves_positions=True),))
@@ -92,7 +92,7 @@ def _number_probes(plan: InputPlan, plans: Sequence[InputPlan]) -> Iterator[Prob
     numbers = [0, 1, *(math.floor(each.value) + step for each in plan.thresholds for step in (0, -1, 1))]
     if len(plan.shape) < 2:
         numbers += [2, *_lengths(plan, plans)]
-    yield from _set_to((n for n in numbers if not sets_sizes or abs(n) <= _MAX_SPAN_OF_A_SIZE), plan, plans)
+    yield from _set_to((n for n in numbers if not sets_sizes or abs(n) <= _MAX_SPAN_OF_A_SIZE), plan)
     for value in (each.value for each in plan.thresholds if sets_sizes and abs(each.value) >= _MAX_SPAN_OF_A_SIZE):
         is_shared = all(any(each.value == value for each in spec.thresholds) for spec in specs)
         yield out_of_reach(f"{plan.label} beyond {value:g}", is_shared)
@@ -105,7 +105,7 @@ def _number_probes(plan: InputPlan, plans: Sequence[InputPlan]) -> Iterator[Prob
             yield Probe(of_input(words, plan, plans), kind, (Fill(plan.name, tuple(values)),))
 
 
-def _set_to(numbers: Iterable[int], plan: InputPlan, plans: Sequence[InputPlan]) -> Iterator[Probe]:
+def _set_to(numbers: Iterable[int], plan: InputPlan) -> Iterator[Probe]:
     for number in dict.fromkeys(each for each in numbers if _fits_type(plan, each)):
         words = f"{plan.label} = {number}" + (" everywhere" if math.prod(plan.shape) > 1 else "")
         yield Probe(words, ProbeKind.CONSTANT, (Fill(plan.name, (number,)),))
