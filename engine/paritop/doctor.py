@@ -84,18 +84,18 @@ async def _runtime(runtime: Runtime, workers: HostWorkers) -> Checkup:
 
     name = runtime.distribution or runtime.package
     wanted = _requirement(name, runtime.extra)
+    others = list(filter(None, (_requirement(each, runtime.extra) for each in runtime.installed_with)))
     if (base := runtime.built_on) and not is_installed(base):
         both = filter(None, (wanted, _requirement(base.package, runtime.extra)))
-        return found(Health.ABSENT, f"it needs {base.title}, which is not installed", pip_install(*both))
+        return found(Health.ABSENT, f"it needs {base.title}, which is not installed", pip_install(*both, *others))
     if not is_installed(runtime):
         why = "is not installed" if wanted else "had no build for this machine and Python when paritop was released"
         if (other := usable(runtime)) is not runtime:
             why += f", so {other.title} runs its models"
         is_needed = other is runtime and not runtime.extra
         if wanted or not is_needed:
-            return found(
-                Health.PROBLEM if is_needed else Health.ABSENT, f"{name} {why}", wanted and pip_install(wanted)
-            )
+            command = wanted and pip_install(wanted, *others)
+            return found(Health.PROBLEM if is_needed else Health.ABSENT, f"{name} {why}", command)
         return found(Health.ABSENT, f"{name} {why}. Python 3.12 has the most", pip_install(name))
     try:
         async with workers.pool(runtime.name).lease() as runner:

@@ -83,7 +83,16 @@ def test_without_litert_tensorflow_runs_tflite_files_and_their_layers(tmp_path):
     assert (status, found["LiteRT"]["health"], found["PyTorch"]["health"]) == (0, "absent", "absent")
     assert "so TensorFlow runs its models" in found["LiteRT"]["detail"]
     assert found["PyTorch"]["command"].endswith("-m pip install 'torch>=2.9'")
-    assert found["transformers"]["command"].endswith("-m pip install 'transformers>=5' 'torch>=2.9'")
+    assert found["transformers"]["command"].endswith(
+        "-m pip install 'transformers>=5' 'torch>=2.9' 'torchvision>=0.24'"
+    )
+
+
+def test_the_command_for_transformers_alone_installs_torchvision_too(tmp_path):
+    absent = ("transformers", "ai_edge_litert", "tensorflow", "executorch", "openvino", "ncnn")
+    environment(tmp_path / "env", lambda name: not name.startswith(absent))
+    command = checkups(tmp_path / "env")[1]["transformers"]["command"]
+    assert command.endswith("-m pip install 'transformers>=5' 'torchvision>=0.24'")
 
 
 def test_a_missing_a_broken_and_an_overwritten_runtime_are_named_with_their_commands(tmp_path):

@@ -59,6 +59,8 @@ class Runtime:
     """Its name for pip, if that is not `package`."""
     built_on: "Runtime | None" = None
     """Another runtime that it cannot run without, although its package installs without it."""
+    installed_with: tuple[str, ...] = ()
+    """Other packages of its extra that the command to install it names too."""
     stand_in: str = ""
     """The runtime that takes its models where it is not installed."""
     guest_backend: str = ""

@@ -9,6 +9,7 @@ TRANSFORMERS = Runtime(
     backend="paritop.backends.transformers.backend",
     package="transformers",
     built_on=PYTORCH,
+    installed_with=("torchvision",),  # Most of its image processors need it.
     extra="transformers",
     start_cost=StartCost.HEAVY,
 )
