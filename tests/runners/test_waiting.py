@@ -1,6 +1,7 @@
 """No wait is without a limit, and a limit counts only the time in which paritop runs."""
 
 import asyncio
+import re
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from paritop import Settings
 from paritop.core import waiting
 from paritop.core.waiting import stall_limit, time_limit
 from paritop.errors import StalledError
-from paritop.layers.inspector import LayerInspector
+from paritop.mapping.search import MappingSearch
 from paritop.runners.pipe import start_piped
 from tiny import digits_folder, unary
 
@@ -21,7 +22,7 @@ DEAF = """
 import asyncio, sys
 from paritop.core import waiting
 from paritop_tui.cli import main
-waiting._TICK_SECONDS = 0.01
+waiting.TICK_SECONDS = 0.01
 asyncio.selector_events.BaseSelectorEventLoop._write_to_self = lambda loop: None
 """
 STUCK = """
@@ -29,7 +30,7 @@ import sys, threading
 from paritop.core import waiting
 from paritop.workspace import catalog
 from paritop_tui.cli import main, shutdown
-waiting._TICK_SECONDS, waiting._LEAST_STALL_SECONDS, waiting._STALL_TIMEOUTS = 0.01, 0.5, 0
+waiting.TICK_SECONDS, waiting.LEAST_STALL_SECONDS, waiting.STALL_TIMEOUTS = 0.01, 0.5, 0
 shutdown.GRACE_SECONDS = 0.1
 catalog.copy_hashed = lambda *paths: threading.Event().wait()
 sys.exit(main())
@@ -38,7 +39,7 @@ sys.exit(main())
 
 @pytest.fixture
 def quick_stalls(monkeypatch):
-    for name, value in {"_TICK_SECONDS": 0.01, "_LEAST_STALL_SECONDS": 0.1, "_STALL_TIMEOUTS": 0}.items():
+    for name, value in {"TICK_SECONDS": 0.01, "LEAST_STALL_SECONDS": 0.1, "STALL_TIMEOUTS": 0}.items():
         monkeypatch.setattr(waiting, name, value)
 
 
@@ -103,11 +104,12 @@ async def test_two_that_wait_for_each_other_are_stopped(quick_stalls):
 def test_a_check_that_stalls_is_an_error_that_says_where_it_waited(tmp_path, monkeypatch, quick_stalls):
     for name in ("net", "net_opt"):
         unary(tmp_path / f"{name}.onnx", producer=name)
-    monkeypatch.setattr(waiting, "_LEAST_STALL_SECONDS", 1)
-    monkeypatch.setattr(LayerInspector, "_leaves_doubt", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr(waiting, "LEAST_STALL_SECONDS", 1)
+    monkeypatch.setattr(MappingSearch, "build", lambda *_: asyncio.Event().wait())
     (result,) = paritop.check(tmp_path, Settings(devices=())).results
     assert result.verdict == "error"
-    assert "while checking net_opt.onnx, waiting in screen of layers/inspector.py" in result.message
+    # It waits in a comprehension, whose own frame would have no name.
+    assert re.search(r"while checking net_opt.onnx, waiting in \w+ of checks/comparison.py", result.message)
 
 
 @pytest.mark.parametrize("turns", range(1, 8))
