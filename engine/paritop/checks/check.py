@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from paritop.checks import usual_kernels
-from paritop.checks.comparison import Comparison, PairMapping, PairSetup, nothing_compared
+from paritop.checks.comparison import PairMapping, PairSetup, SessionComparison, nothing_compared
 from paritop.checks.error_results import own_bug, result_from_error
 from paritop.checks.fp16_range.remark import with_fp16_range
 from paritop.checks.probed_pair import RunningPair
@@ -190,8 +190,8 @@ class Check:
         except Exception as bug:
             return self._unable(own_bug(bug))
 
-    def _comparison(self, session: Session) -> Comparison:
-        return Comparison(
+    def _comparison(self, session: Session) -> SessionComparison:
+        return SessionComparison(
             cell=self._cell,
             check_spec=self.check_spec,
             reference=self.reference,

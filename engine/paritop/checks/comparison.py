@@ -73,7 +73,7 @@ def nothing_compared(cell: Cell, check_spec: CheckSpec, problem: ParitopError) -
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class SessionComparison:
     """Loads the conversion into `session`, matches its tensors with the reference's, and runs the samples on both."""
 
     cell: Cell
