@@ -94,6 +94,16 @@ def test_an_untrained_norm_says_nothing(tmp_path):
     assert only(tmp_path).reason != "calibration"
 
 
+def test_a_norm_with_one_stored_vector_says_nothing(tmp_path):
+    computed = "m = ReduceMean<keepdims=0>(c, axes) s = Exp(m)"
+    graph = f"{ENDS} {{ c = Conv(x, kernel) {computed} n = BatchNormalization(c, s, m, m, ones) {HEAD} }}"
+    constants = {"axes": [0, 2, 3], "ones": np.ones(32, "f"), "head": noise(32, 4), "bias": noise(4)}
+    write(tmp_path / "net.onnx", graph, kernel=KERNEL, **constants)
+    quantized(tmp_path, "unit")
+    result = only(tmp_path)
+    assert result.verdict != "error" and result.reason != "calibration", result.message
+
+
 def test_the_files_beside_the_source_doubt_a_calibration_with_no_data(tmp_path):
     network(tmp_path / "net.onnx", "inception"), quantized(tmp_path, "pixels")
     save_json(tmp_path / "preprocessor_config.json", image_mean=[0.5] * 3, image_std=[0.5] * 3)

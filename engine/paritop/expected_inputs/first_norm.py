@@ -47,9 +47,10 @@ class FirstNorm:
         rows = [each for each in op.operands if each in graph.constants and math.prod(graph.constants[each].shape) > 1]
         with tempfile.TemporaryDirectory(dir=model.session.model.path.parent, ignore_cleanup_errors=True) as folder:
             stored = (await model.constants(Path(folder, "constants"), with_lines=False)).values
-            mean, variance = [np.array(ArrayReader()(stored[each]), float).ravel() for each in rows if each in stored][
-                -2:
-            ] or [np.ones(0)] * 2
+            vectors = [np.array(ArrayReader()(stored[each]), float).ravel() for each in rows if each in stored]
+        if len(vectors) < 2:
+            return None
+        mean, variance = vectors[-2:]
         is_usable = len(mean) == len(variance) >= limits.LEAST_SLICE and (variance > 0).all()
         return cls(model, name, tensor, mean, variance, channels_last) if is_usable else None
 
