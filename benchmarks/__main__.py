@@ -14,7 +14,7 @@ from pathlib import Path
 
 import paritop
 import paritop_tui
-from speed import cold, data, devices, endurance, giants, growth, large, many, requantized, saves, transformers
+from speed import cold, data, devices, endurance, giants, growth, history, large, many, requantized, saves, transformers
 from speed.rig import Rig
 
 GROUPS = {
@@ -27,6 +27,7 @@ GROUPS = {
     "giants": giants.measure,
     "growth": growth.measure,
     "data": data.measure,
+    "history": history.measure,
     "devices": devices.measure,
     "endurance": endurance.measure,
 }

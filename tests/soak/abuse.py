@@ -49,6 +49,20 @@ def from_pytorch(scratch):
     return contents
 
 
+def language_model(scratch):
+    """A Hugging Face folder with an ONNX export and a GGUF file, each of which may be right or wrong."""
+    from language import building, gguf_building  # They need the extras.
+
+    folder = building.source(scratch / "lm", **gguf_building.WIDE)
+    contents = {f"lm/{path.name}": [path.read_bytes()] for path in folder.iterdir()}
+    models = building.load(folder), building.load(folder, hidden_act="relu")
+    exports = (building.optimum(folder, scratch / f"export{at}", each) for at, each in enumerate(models))
+    changes = {}, {"rope.freq_base": 20000.0}
+    files = (gguf_building.write(folder, scratch / "lm.gguf", "Q8_0", each) for each in changes)
+    made = {"lm/onnx/model.onnx": exports, "lm/model-Q8_0.gguf": files}
+    return contents | {name: [path.read_bytes() for path in paths] for name, paths in made.items()}
+
+
 class Abuse:
     def __init__(self, folder, watched, device, random, scratch, with_pytorch):
         self.folder, self.watched, self.device, self.random = folder, watched, device, random
@@ -64,7 +78,7 @@ class Abuse:
             "clip.onnx": clips(scratch)[:1],
             "clip_opt.onnx": clips(scratch),
             "waves.npy": list(arrays(scratch)),
-            **(from_pytorch(scratch) if with_pytorch else {}),
+            **(from_pytorch(scratch) | language_model(scratch) if with_pytorch else {}),
         }
         self.open_files, self.attached, self.broken_configuration = [], True, False
         self.weights = {

@@ -15,8 +15,8 @@ from targets.adb.lab.lab import wait_for_exit, wait_until
 EVENTS = int(os.environ.get("PARITOP_SOAK", 100))
 ROUND = 50
 WITH_PYTORCH = EVENTS > 100
-"""Each fresh check then takes ten seconds longer."""
-RUNTIMES = 5 if WITH_PYTORCH else 2
+"""Each fresh check then has `.pt2`, ExecuTorch, ncnn, a Hugging Face folder and GGUF, and takes far longer."""
+RUNTIMES = 8 if WITH_PYTORCH else 2
 PATIENCE_SECONDS = 120
 TORCHS_OWN_FOLDER = "torchinductor_*"
 """torch makes one for each user, and it stays empty."""
@@ -41,11 +41,11 @@ def differences(live, fresh):
     return "".join(f"\n{cell}\n  live:  {live.get(cell)}\n  fresh: {fresh.get(cell)}" for cell in cells)
 
 
-@pytest.mark.timeout(300 + 2 * EVENTS)
+@pytest.mark.timeout(300 + 3 * EVENTS)
 def test_once_it_is_quiet_every_cell_is_what_a_fresh_check_says(device, tmp_path):
     chance, folder, seen = random.Random(int(os.environ.get("PARITOP_SOAK_SEED", 0))), tmp_path / "models", Counter()
     folder.mkdir()
-    watched = Watched(folder, tmp_path / "home")
+    watched = Watched(folder, tmp_path / "home", 160 if WITH_PYTORCH else 48)
     try:
         assert watched.wait(lambda: watched.idle, PATIENCE_SECONDS)
         abuse = Abuse(folder, watched, device, chance, tmp_path, WITH_PYTORCH)

@@ -27,7 +27,7 @@ def fresh_check(folder):
 
 
 class Watched:
-    def __init__(self, folder, home):
+    def __init__(self, folder, home, megabytes):
         disk = home / "disk"
         for path in (disk, home / "cache"):
             path.mkdir(parents=True)
@@ -37,7 +37,7 @@ class Watched:
         (home / "cache/snapshots").symlink_to(disk / "snapshots")
         (home / "state").symlink_to(disk / "state")
         script = (
-            f"cd {shlex.quote(str(home))} && mount -t tmpfs -o size=48m tmpfs disk "
+            f"cd {shlex.quote(str(home))} && mount -t tmpfs -o size={megabytes}m tmpfs disk "
             '&& mkdir disk/snapshots disk/state disk/tmp && exec "$@"'
         )
         user = [] if os.geteuid() == 0 else ["--map-root-user"]
