@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from configured import HOST_ONLY, PAIR, configure
+from configured import HOST_ONLY, PAIR, configure, only
 from converting import (
     KERNELS,
     ROWS,
@@ -114,6 +114,24 @@ def test_swapped_operands_of_a_sum_are_not_aligned_by_their_places(tmp_path):
     result = checked(tmp_path, source, model(graph.format("q, p"), **KERNELS | {"u": CONSTANTS["ut"]}))
     assert blamed(result) == "first"
     assert all(each.converted == each.source for each in result.layers)
+
+
+@pytest.mark.parametrize("convert", [fp16, dynamic])
+def test_a_scale_moved_from_queries_to_keys_is_no_fault(tmp_path, convert):
+    scores = "q = MatMul(x, u) k = MatMul(x, v) t = Transpose(k) s = MatMul(q, t)"
+    graph = f"{ROWS} {{ {scores} p = Softmax(s) y = MatMul(p, x) }}"
+    moved = model(graph, u=KERNELS["u"] / 8, v=KERNELS["v"] * 8)
+    result = checked(tmp_path, model(graph, **KERNELS), moved, convert)
+    assert_cleared(result)
+    assert {"q", "k", "t"}.isdisjoint(each.source for each in result.layers)
+
+
+def test_inputs_that_are_normalised_differently_are_not_aligned_by_structure(tmp_path):
+    layers = "[first] a = Conv(x, c) r = Relu(a) m = GlobalAveragePool(r) y = Sigmoid(m)"
+    source = model(f"(float[1,3,16,16] x) => (float[1,8,1,1] y) {{ {layers} }}", c=normal(8, 3, 3, 3, spread=0.2))
+    save_pair(tmp_path, source, convert=dynamic)
+    inputs = "[inputs.x]\nmean = 127.5\nstd = 127.5\nconverted = { mean = 127.5, std = 128 }\n"
+    assert blamed(only(tmp_path, PAIR + inputs, HOST_ONLY)) == "first"
 
 
 @pytest.fixture

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from paritop.core.concurrency import meanwhile
 from paritop.core.definitions import Definitions, structural_hash
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, TensorMatch
+from paritop.metrics.tensor_error import TensorError
 from paritop.targets.inspected_model import InspectedModel
+from paritop.verdict import limits
 
 
 async def comparable_definitions(
@@ -38,14 +40,18 @@ def align_by_structure(alignment: LayerAlignment, definitions: tuple[Definitions
     """Match the tensors behind a fault, whose values no longer agree, by working back from the aligned ones.
 
     Where both sides compute an aligned tensor with the same operator and constants, its operands are counterparts too.
-    They must also share a name, since a converter may swap the operands of a sum.
+    They must also share a name, since a converter may swap the operands of a sum. Operands that agree far worse than
+    their result are left out: the operator undoes their difference, as a product does a scale moved between its sides.
+    So are the models' inputs, since no test would show that those differ.
     """
     views, found = (alignment.source, alignment.converted), dict[str, TensorMatch]()
     taken = {each.converted for each in alignment.matches.values()}
-    pending = [(each.source, each.converted) for each in alignment.matches.values() if _is_plain(alignment, each)]
-    seen = set(pending)
+    plain = [each for each in alignment.matches.values() if _is_plain(alignment, each)]
+    pending = [((each.source, each.converted), _agreement_db(alignment, each)) for each in plain]
+    seen = {pair for pair, _ in pending}
     while pending:
-        for pair in _varying_operands(definitions, pending.pop()):
+        result, result_db = pending.pop()
+        for pair in _varying_operands(definitions, result):
             copies = [_copies(own, name) for own, name in zip(definitions, pair, strict=True)]
             own, other = (
                 next((name for name in names if name in view.sketches), "")
@@ -54,14 +60,23 @@ def align_by_structure(alignment: LayerAlignment, definitions: tuple[Definitions
             if pair in seen or own in alignment.matches or own in found or other in taken:
                 continue
             seen.add(pair)
+            own_db = result_db
             if own and other:
                 match = TensorMatch(own, other, next(iter(views[1].sketches[other].views)), AlignedBy.STRUCTURE)
                 if {*copies[0]}.isdisjoint(copies[1]) or not _is_plain(alignment, match):
                     continue
+                own_db = _agreement_db(alignment, match)
+                if own not in views[0].graph.writer or own_db < result_db - limits.WORSE_DB:
+                    continue
                 found[own] = match
                 taken.add(other)
-            pending.append(pair)
+            pending.append((pair, own_db))
     return list(found.values())
+
+
+def _agreement_db(alignment: LayerAlignment, match: TensorMatch) -> float:
+    own, other = alignment.source.sketches[match.source], alignment.converted.sketches[match.converted]
+    return TensorError.between(own.own, match.sketched(other, own.shape)).snr_db
 
 
 def _varying_operands(definitions: tuple[Definitions, Definitions], pair: tuple[str, str]) -> list[tuple[str, str]]:
