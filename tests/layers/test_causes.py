@@ -1,7 +1,9 @@
 """A cause is given only if both graphs agree with it."""
 
+import onnx
 import pytest
 
+from configured import HOST_ONLY, PAIR, only
 from converting import KERNELS, ROWS, blamed, causes, checked, dynamic, fp16, fp32, int8, model, normal
 
 BLOCK = (
@@ -57,3 +59,12 @@ def test_a_wrong_reshape_is_not_blamed_on_the_softmax_after_it(tmp_path, convert
     )
     result = checked(tmp_path, source, changed, convert)
     assert blamed(result) == "split" and "softmax" not in causes(result).lower(), causes(result)
+
+
+def test_a_softmax_whose_opset_was_only_renumbered(tmp_path):
+    graph = "(float[1,4,6] x) => (float[1,4,6] y) { t = Tanh(x) y = Softmax<axis=1>(t) }"
+    paths = tmp_path / "net.onnx", tmp_path / "out.onnx"
+    for path, opset in zip(paths, (11, 13), strict=True):
+        onnx.save(onnx.parser.parse_model(f'<ir_version: 7, opset_import: ["" : {opset}]> g {graph}'), path)
+    (finding,) = only(tmp_path, PAIR, HOST_ONLY).findings
+    assert finding.kind == "axis" and "axis 1 alone" in finding.message and "version_converter" in finding.fix

@@ -126,6 +126,17 @@ def test_a_scale_moved_from_queries_to_keys_is_no_fault(tmp_path, convert):
     assert {"q", "k", "t"}.isdisjoint(each.source for each in result.layers)
 
 
+@pytest.mark.parametrize("is_undone", [True, False])
+def test_a_slight_scale_on_the_queries_is_a_fault_unless_the_keys_undo_it(tmp_path, is_undone):
+    scores = "[queries] q = MatMul(x, u) k = MatMul(x, v) t = Transpose(k) s = MatMul(q, t)"
+    graph, scales = f"{ROWS} {{ {scores} p = Softmax(s) y = MatMul(p, x) }}", np.exp(normal(64, spread=0.05))
+    moved = model(graph, u=KERNELS["u"] * scales, v=KERNELS["v"] / scales if is_undone else KERNELS["v"] * scales)
+    result = checked(tmp_path, model(graph, **KERNELS), moved, dynamic)
+    assert (result.first_divergence and blamed(result), result.passed) == (
+        (None, True) if is_undone else ("queries", False)
+    )
+
+
 def test_inputs_that_are_normalised_differently_are_not_aligned_by_structure(tmp_path):
     layers = "[first] a = Conv(x, c) r = Relu(a) m = GlobalAveragePool(r) y = Sigmoid(m)"
     source = model(f"(float[1,3,16,16] x) => (float[1,8,1,1] y) {{ {layers} }}", c=normal(8, 3, 3, 3, spread=0.2))

@@ -183,13 +183,24 @@ class GraphCheck:
         return source.left_rounding(test.source_segment.ops) or converted.left_rounding(test.converted_segment.ops)
 
     async def _undone(self, suspect: OperatorTest, fixed: set[str]) -> set[str]:
-        """The tensors to drop from the alignment, if a longer subgraph from the suspect on is faithful as a whole.
+        """The tensors to drop from the alignment, if the suspect's error is undone after it, or on a parallel branch.
+
+        A scale can move from attention's queries to its keys, which then both differ until they are multiplied.
+        """
+        later = self.alignment.source.graph.descendants([suspect.name])
+        following = itertools.dropwhile(lambda test: test is not suspect, self.tests.values())
+        beside = next((test.name for test in following if not test.faithful and test.name not in later), None)
+        dropped = await self._faithful_without(suspect, {suspect.name}, fixed)
+        return dropped or (await self._faithful_without(suspect, {suspect.name, beside}, fixed) if beside else set())
+
+    async def _faithful_without(self, suspect: OperatorTest, starts: set[str], fixed: set[str]) -> set[str]:
+        """The tensors to drop from the alignment, if a longer subgraph from `starts` on is faithful as a whole.
 
         Converters move scales and shifts from one operator to the next, and drop what the next one ignores. Two tensors
         may also be alike without being counterparts. Empty if there is no such subgraph.
         """
-        dropped, wrong = set[str](), {suspect.name}
-        origin, later = self.alignment.source.origin, self.alignment.source.graph.descendants([suspect.name])
+        dropped, wrong = set[str](), starts
+        origin, later = self.alignment.source.origin, self.alignment.source.graph.descendants(starts)
         for depth in itertools.count():
             for _ in range(2 ** max(0, depth - limits.IGNORED_WITHIN)):
                 origins = {origin[name] for name in wrong}
@@ -206,7 +217,8 @@ class GraphCheck:
             )
             if not (wrong := {name for name, test in merged.items() if not test.faithful}):
                 return dropped
-            if not depth and suspect.match.by is AlignedBy.VALUE and self._is_false_match(merged):
+            may_be_false = not depth and len(starts) == 1 and suspect.match.by is AlignedBy.VALUE
+            if may_be_false and self._is_false_match(merged):
                 return dropped
             may_be_undone = any(not test.faithful for name, test in self.tests.items() if name in later - dropped)
             if depth + 1 >= limits.IGNORED_WITHIN and not may_be_undone:

@@ -37,7 +37,9 @@ def computed_alike(
 
 
 def align_by_structure(alignment: LayerAlignment, definitions: tuple[Definitions, Definitions]) -> list[TensorMatch]:
-    """Match the tensors behind a fault, whose values no longer agree, by working back from the aligned ones.
+    """Match the tensors behind a gross fault, by working back from the outputs that it has made unrecognisable.
+
+    A milder difference is left to be aligned by value, since it may be a converter's rewrite and no fault at all.
 
     Where both sides compute an aligned tensor with the same operator and constants, its operands are counterparts too.
     They must also share a name, since a converter may swap the operands of a sum. Operands that agree far worse than
@@ -46,8 +48,9 @@ def align_by_structure(alignment: LayerAlignment, definitions: tuple[Definitions
     """
     views, found = (alignment.source, alignment.converted), dict[str, TensorMatch]()
     taken = {each.converted for each in alignment.matches.values()}
-    plain = [each for each in alignment.matches.values() if _is_plain(alignment, each)]
-    pending = [((each.source, each.converted), _agreement_db(alignment, each)) for each in plain]
+    ends = [each for each in alignment.matches.values() if each.by is AlignedBy.OUTPUT and _is_plain(alignment, each)]
+    starts = [((each.source, each.converted), _agreement_db(alignment, each)) for each in ends]
+    pending = [(pair, snr_db) for pair, snr_db in starts if snr_db < limits.ALIKE_DB]
     seen = {pair for pair, _ in pending}
     while pending:
         result, result_db = pending.pop()

@@ -171,9 +171,11 @@ async def other_softmax_axis(fault: FaultyOperator) -> Explanation | None:
         if best := fault.best(options):
             source = int(op.attributes.get("axis", -1)) % x.ndim
             message = f"{op.type} runs over axis {best[0]} where the source's runs over axis {source}"
-            return found(
-                FindingKind.AXIS, message, f"with that axis, {best[1]}", "Move the axis along with the layout", op
-            )
+            fix = "Move the axis along with the layout"
+            if best[0] == source:  # Before opset 13, ONNX's softmax takes the later axes in too.
+                message = f"{op.type} runs over axis {source} alone, where the source's runs over all axes from there"
+                fix = "Change the opset with onnx.version_converter, which flattens those axes first"
+            return found(FindingKind.AXIS, message, f"with that axis, {best[1]}", fix, op)
     return None
 
 
