@@ -71,7 +71,7 @@ def _rearrangements(op: Op, kernel: Array) -> Iterator[tuple[str, Array]]:
     for first, second in itertools.combinations(spatial, 2):
         yield "Its kernel is transposed: two spatial axes are swapped", kernel.swapaxes(first, second)
     if kernel.ndim > 1:
-        yield "Its weights are transposed: inputs and outputs are swapped", kernel.swapaxes(0, 1)
+        yield "Its weights are transposed: the input and output channels are swapped", kernel.swapaxes(0, 1)
         yield "Its weights take the input channels in reverse order", np.flip(kernel, 1)
     for count in range(len(spatial), 0, -1):
         for axes in itertools.combinations(spatial, count):
