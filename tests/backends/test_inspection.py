@@ -144,12 +144,12 @@ def test_shapes_bodies_and_sequences(tmp_path):
     close(InferenceSession(tmp_path / "model.onnx").run(None, {"negative": X}), [X])
 
 
-def test_a_tensor_that_fails_does_not_cost_the_others(tmp_path):
+def test_an_operator_that_fails_is_named_and_its_tensor_is_not_dropped_in_silence(tmp_path):
     graph = "(float[N,4] x) => (float[N,4] y, float[3] z) { y = Neg(x) z = Reshape(x, three) }"
     inspector = inspect(tiny.write(tmp_path / "net.onnx", graph, three=np.array([3])))
-    assert list(inspector.compute({"x": X}, {}, ["z", "y"])) == ["y"]
+    assert list(inspector.compute({"x": X}, {}, ["y"])) == ["y"]
     with pytest.raises(Exception, match="Reshape"):
-        inspector.compute({"x": X}, {}, ["z"])
+        inspector.compute({"x": X}, {}, ["z", "y"])
 
 
 class Calibration(quantization.CalibrationDataReader):

@@ -198,7 +198,7 @@ def test_a_model_is_kept_while_it_runs_without_the_optimiser_unless_a_run_change
 
     onnx.save(model(f"{ROWS} {{ {body} }}"), path := tmp_path / "net.onnx")
     server, outputs = ModelServer(loader := Counting()), []
-    for options in ([], [json.dumps({"optimise": False, "providers": []})], []):
+    for options in ([], [json.dumps({"optimise": False, "sparing": True, "providers": []})], []):
         server.answer(Message(MessageKind.LOAD, [str(path), *options]))
         outputs.append(server.answer(Message(MessageKind.RUN, ["", "y"], {"x": normal(8, 64)})).tensors["y"])
     assert loader.count == loads and np.array_equal(outputs[0], outputs[2])

@@ -19,8 +19,8 @@ class ModelServer:
         self._loaded: LoadedModel | None = None
         self._loaded_by: list[str] = []
         self._held: Tensors | None = None
-        self._variants: dict[tuple[bool, bool], LoadedModel] = {}
-        """Those that are ready to be used again, by `optimise` and `usual_kernels`."""
+        self._variants: dict[tuple[bool, ...], LoadedModel] = {}
+        """Those that are ready to be used again, by the options in which they differ."""
         self._variants_of = ""
         """Their file and their other options."""
 
@@ -62,10 +62,11 @@ class ModelServer:
 
     def _loaded_with(self, path: str, options: RuntimeOptions) -> LoadedModel:
         """Only one model is held. A check goes back and forth between its variants, so `Reusable` ones are kept."""
-        wanted = json.dumps([path, vars(replace(options, optimise=True, usual_kernels=False))])
+        shared = replace(options, usual_kernels=False, sparing=False, optimise=options.optimise or options.sparing)
+        wanted = json.dumps([path, vars(shared)])
         if wanted != self._variants_of:
             self._variants, self._variants_of = {}, wanted
-        variant = options.optimise, options.usual_kernels
+        variant = options.optimise, options.sparing, options.usual_kernels
         model = self._variants.get(variant) or self._loader.load(Path(path), options)
         if variant in self._variants and isinstance(model, Resettable):
             model.reset()

@@ -125,10 +125,20 @@ class ModelReference(Reference):
         """Turn the source's optimiser off if it changes the outputs on this sample. Returns whether it is then off."""
         if not (plain := self._without_optimiser(self._target)):
             return False
-        try:
-            usual, own = await self.run(mapping.source, sample), await self._run_on(plain, mapping.source, sample)
-        except RefusedError:
-            return False
+        # Without packed weights it loads at once, but sums in another order. So it can only clear the optimiser.
+        for target in (replace(plain, options=replace(plain.options, sparing=True)), plain):
+            try:
+                agreement = await self._agreement_db(target, mapping, sample)
+            except RefusedError:
+                return False
+            if agreement >= min(LIMITS_DB[self.precision], EXACT_PART_DB):
+                return self._target == plain
+        self._use(plain, f"changes its outputs, which then agree to {show_db(agreement)}")
+        return True
+
+    async def _agreement_db(self, other: Target, mapping: TensorMapping, sample: Sample) -> float:
+        """How well the source's worst output on another target agrees with that on its own."""
+        usual, own = await self.run(mapping.source, sample), await self._run_on(other, mapping.source, sample)
         for ranked in (each.source.name for each in mapping.output_mappings if each.has_ranked_rows):
             # Either of two rows with equal scores may be selected, so only the scores are compared.
             usual, own = (each | {ranked: each[ranked][..., SCORE_COLUMN]} for each in (usual, own))
@@ -139,11 +149,9 @@ class ModelReference(Reference):
             if own[name].shape != usual[name].shape
             or TensorError.between(own[name], usual[name]).max_abs > 2 * CURVE_ERROR
         ]
-        if (agreement := min(changed, default=math.inf)) < min(LIMITS_DB[self.precision], EXACT_PART_DB):
-            self._use(plain, f"changes its outputs, which then agree to {show_db(agreement)}")
-        return self._target == plain
+        return min(changed, default=math.inf)
 
-    def _without_optimiser(self, target: Target) -> Target | None:
+    def _without_optimiser(self, target: Target) -> HostTarget | None:
         """The same target with its runtime's optimiser off, if it has one."""
         if not isinstance(target, HostTarget) or not target.options.optimise:
             return None

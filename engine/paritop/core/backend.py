@@ -40,7 +40,7 @@ class Resettable(Protocol):
 
 @runtime_checkable
 class Reusable(Protocol):
-    """A loaded model that may be kept while a variant of it runs: without the optimiser, or on the usual kernels."""
+    """A loaded model that may be kept while a variant of it runs: one that is `sparing`, or on the usual kernels."""
 
     is_reusable: bool
     """No run changes it, not even one that fails, and its variants take little memory beside it."""
@@ -82,7 +82,8 @@ class ModelInspector(Protocol):
     def compute(self, inputs: Tensors, overrides: Tensors, names: Sequence[str]) -> Tensors:
         """Run from the initial state, and return the real values of the tensors of these names.
 
-        Quantized tensors are dequantized. Those that are no plain tensors, or cannot be reached, are left out.
+        Quantized tensors are dequantized. Those that hold no plain numbers, or that the runtime never exposes, are
+        left out. An operator that fails to run raises its error.
         Whatever reads a tensor in `overrides` gets that real value instead, while the value that is returned for it
         is still the one that its own operator computes.
         """

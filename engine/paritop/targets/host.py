@@ -60,7 +60,7 @@ class HostTarget:
         """
         saturates = model.info.may_saturate and bool(runtimes()[self.runtime_for(model)].avoiding_saturation)
         exact_sums = saturates and self.options.optimise and not self.options.usual_kernels
-        return replace(self.options, exact_sums=exact_sums, sparing=model.size > SPARING_BYTES)
+        return replace(self.options, exact_sums=exact_sums, sparing=self.options.sparing or model.size > SPARING_BYTES)
 
     @asynccontextmanager
     async def open(

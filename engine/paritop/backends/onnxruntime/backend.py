@@ -87,7 +87,7 @@ class OnnxRuntimeBackend(OnnxLoader):
         if options.expose:  # Protocol buffers merge messages that follow each other.
             outline += _further_outputs(schema.ModelProto.FromString(outline).graph, options.expose)
         nodes = schema.ModelProto.FromString(outline).graph.node
-        if options.sparing or not options.optimise:
+        if options.sparing:
             spare_weights(settings, nodes)
         model = LoadedOnnxModel(outline, settings, options)
         model.is_reusable = not (chosen_providers(options) or may_hold_a_generator(nodes))
