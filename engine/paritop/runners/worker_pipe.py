@@ -104,9 +104,7 @@ class WorkerPipe:
 
         try:
             worker = psutil.Process(self._process.pid)  # On Windows that may be only a launcher.
-            uses = [each.memory_info() for each in (worker, *worker.children())]
-            # Linux says which pages are a file's. It takes those back by itself, so mapped weights do not count.
-            return sum(each.rss - getattr(each, "shared", 0) for each in uses)
+            return sum(each.memory_info().rss for each in (worker, *worker.children()))
         except psutil.Error:
             return 0
 

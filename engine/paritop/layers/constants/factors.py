@@ -8,6 +8,7 @@ from paritop.core.tensors import Array
 from paritop.layers.constants.search import SourceConstants
 
 _ALTERNATIONS = 8
+_GLANCE = 4
 
 
 def folded(exact: Array, rounded: Array, source: SourceConstants) -> Iterator[Array]:
@@ -20,6 +21,17 @@ def folded(exact: Array, rounded: Array, source: SourceConstants) -> Iterator[Ar
         if not (vectors := [option for option in found if option[2].size > 1]):
             return
         exact = exact * min(vectors, key=lambda option: option[1])[2]
+
+
+def folded_at_a_glance(exact: Array, values: Array, source: SourceConstants) -> Iterator[Array]:
+    """`exact` with one of the source's factors along its first or its last axis, chosen by a few elements of `values`.
+
+    That is enough if `values` are not rounded, and takes a fraction of the time.
+    """
+    for axis in (0, exact.ndim - 1):
+        corner = tuple(slice(None) if each == axis else slice(_GLANCE) for each in range(exact.ndim))
+        if found := _nearest_factor(exact[corner], values[corner], axis, source):
+            yield exact * found[2]
 
 
 def _nearest_factor(

@@ -74,6 +74,8 @@ def match_constant(
         return ConstantMatch(found.relation, restored, other)
     if as_bias and (exact := as_bias.by_rounding(origins)) is not None:
         return ConstantMatch(Relation.REWRITTEN, exact)
+    if not rounds and origins and _is_plainly_folded(constant, origins[0], source):
+        return ConstantMatch(Relation.ROUNDED)
     untried, tried = itertools.tee(each for origin in origins for each in _with_folds(constant, origin, source))
     if match := _match_rounded_or_tuned(constant, untried):
         return match
@@ -113,9 +115,21 @@ def _match_nearest(constant: StoredConstant, fitting: Sequence[Origin]) -> Const
     return ConstantMatch(Relation.ROUNDED, nearest, others[int(np.argmax(distances))])
 
 
+def _is_plainly_folded(constant: StoredConstant, origin: Origin, source: SourceConstants) -> bool:
+    """Whether every element of a float32 kernel is the source's with one norm folded in, as most are."""
+    if not _may_fold(origin):
+        return False
+    own = constant.reshaped(origin.values.shape)
+    return any(map(own.is_rounding_of, factors.folded_at_a_glance(origin.values, own.values, source)))
+
+
+def _may_fold(origin: Origin) -> bool:
+    return origin.values.ndim > 1 and origin.values.dtype.kind == "f" and origin.values.size <= _LARGEST_TO_COPY
+
+
 def _with_folds(constant: StoredConstant, origin: Origin, source: SourceConstants) -> Iterator[Origin]:
     yield origin
-    if origin.values.ndim > 1 and origin.values.dtype.kind == "f" and origin.values.size <= _LARGEST_TO_COPY:
+    if _may_fold(origin):
         rounded = constant.values.reshape(origin.values.shape)
         yield from (Origin(origin.name, each) for each in factors.folded(origin.values, rounded, source))
 
