@@ -20,6 +20,7 @@ from converting import (
     model,
     normal,
 )
+from paritop.layers.constants.search import SourceConstants
 
 EMBEDDING = "(int64[1,4] ids) => (float[1,4,16] y) { [lookup] e = Gather(table, ids) [head] y = MatMul(e, w) }"
 TABLE, HEAD = normal(50_000, 16), normal(16, 16, spread=0.25)
@@ -62,3 +63,10 @@ def test_a_kernel_that_is_a_tenth_too_large_fails(tmp_path, graph, convert):
     assert blamed(result) == "first"
     (factor,) = re.findall(r"times ([\d.]+)", causes(result))
     assert float(factor) == pytest.approx(1.1, abs=0.005)
+
+
+def test_among_many_kernels_of_one_shape_an_unchanged_and_a_rounded_one_are_found():
+    kernels = {f"w{at}": normal(64, 64, seed=at) for at in range(40)}
+    source = SourceConstants(kernels, [])
+    assert [each.name for each in source.likeliest(kernels["w31"].T)] == ["w31"]
+    assert source.likeliest(kernels["w7"].astype(np.float16))[0].name == "w7"

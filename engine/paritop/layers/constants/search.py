@@ -30,6 +30,17 @@ class Origin(NamedTuple):
     values: Array
 
 
+class _Candidates(NamedTuple):
+    """The source's constants that can be given one shape, with a few elements of each."""
+
+    origins: list[Origin]
+    sketches: Array
+    norms: Array
+    """Of each row of each sketch."""
+    by_content: dict[int, list[int]]
+    """Their positions, by the hash of their sketch."""
+
+
 class SourceConstants:
     def __init__(self, constants: Tensors, lines: Sequence[Line]) -> None:
         self.constants = constants
@@ -49,15 +60,20 @@ class SourceConstants:
 
     def likeliest(self, values: Array) -> list[Origin]:
         """The source's constants nearest to `values`, in any order of axes, allowing a factor for each channel."""
-        origins, sketches = self._sketched(values.shape)
+        origins, sketches, norms, by_content = self._sketched(values.shape)
         if not origins:
             return []
-        own = _sketch(values, values.shape)
-        distances = np.nan_to_num(np.square(sketches - own).sum(axis=(1, 2, 3)), nan=np.inf)
-        nearest = np.argsort(distances, kind="stable")[:_SHORTLIST]
+        own, is_kernel = _sketch(values, values.shape), len(solid(values.shape)) > 1
+        if is_kernel and 0 < len(equal := by_content.get(hash(own.tobytes()), ())) <= _SHORTLIST and np.ptp(own):
+            return [origins[at] for at in equal]  # Most are unchanged, and then no other needs to be looked at.
+        products = np.einsum("aijk,ijk->aij", sketches, own)
+        roughly = (np.square(norms) - 2 * products).sum(axis=(1, 2))
+        near = np.sort(np.argsort(roughly, kind="stable")[: _SHORTLIST**2])
+        distances = dict(zip(near, np.square(sketches[near] - own).sum(axis=(1, 2, 3)), strict=True))
+        nearest = sorted(distances, key=distances.__getitem__)[:_SHORTLIST]
         chosen = [at for at in nearest if distances[at] <= distances[nearest[0]] * 2]
-        if len(solid(values.shape)) > 1:
-            along = np.abs((sketches * own).sum(-1)) / np.maximum(np.linalg.norm(sketches, axis=-1), 1e-30)
+        if is_kernel:
+            along = np.abs(products) / np.maximum(norms, 1e-30)
             lengths = np.linalg.norm(own, axis=-1)
             likeness = ((along * lengths).sum(-1) / np.maximum(np.square(lengths).sum(-1), 1e-30)).mean(-1)
             best = np.argsort(-likeness, kind="stable")[:_SHORTLIST]
@@ -67,14 +83,17 @@ class SourceConstants:
             chosen = list(nearest)
         return [origins[at] for at in dict.fromkeys(chosen)]
 
-    def _sketches(self, shape: Shape) -> tuple[list[Origin], Array]:
+    def _sketches(self, shape: Shape) -> _Candidates:
         origins = [
             Origin(name, arranged)
             for name, values in self._by_size[math.prod(shape)]
             for arranged in _arrangements(values)
             if _reshapes_to(arranged.shape, shape)
         ]
-        return origins, np.array([_sketch(each.values, shape) for each in origins])
+        sketches, by_content = np.array([_sketch(each.values, shape) for each in origins]), defaultdict(list)
+        for at, each in enumerate(sketches):
+            by_content[hash(each.tobytes())].append(at)
+        return _Candidates(origins, sketches, np.linalg.norm(sketches, axis=-1), by_content)
 
     def assembled(self, values: Array) -> Iterator[Origin]:
         """Candidates built from rows or columns of the source's constants, for joined, split or reordered kernels."""
