@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from paritop.core.model import Model, ModelInfo
@@ -54,3 +55,15 @@ async def test_what_is_beyond_the_budget_is_computed_again_and_other_data_gets_t
         kept.keep_only([STEPPED])
         assert await computed(kept, range(20, 25)) == [*range(20, 25)]
     assert await computed(kept, range(20, 25)) == []
+
+
+def test_arrays_that_are_held_share_one_file_descriptor():
+    kept, process = spill.Spill(), psutil.Process()
+    for key in range(20):
+        assert kept.add(key, {"logits": np.full((3, 5), key, np.float32)})
+    before = process.num_fds()
+    held = [kept.get(key)["logits"] for key in range(20)]
+    assert process.num_fds() <= before + 1
+    assert kept.add("later", {"logits": np.arange(7)}) and kept.get("later")["logits"].tolist() == [*range(7)]
+    kept.close()
+    assert [each[2, 4] for each in held] == [*range(20)]

@@ -3,6 +3,7 @@
 import os
 import random
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
@@ -64,7 +65,9 @@ def test_once_it_is_quiet_every_cell_is_what_a_fresh_check_says(device, tmp_path
             try:
                 wait_until(lambda: not leaks(watched, folder), "what was retired to go")
             except AssertionError:
-                pytest.fail(f"leaked: {leaks(watched, folder)}")
+                held = Counter(str(each.readlink()) for each in Path(f"/proc/{watched.process.pid}/fd").iterdir())
+                files = {name: count for name, count in held.items() if not name.startswith("pipe:")}
+                pytest.fail(f"after {done + ROUND} events it has leaked {leaks(watched, folder)}, and holds {files}")
             seen.update(cell[0] for cell in expected.values())
             seen.update(key[1].rpartition(".")[2] for key, cell in expected.items() if cell[0] in ("pass", "fail"))
             seen.update(

@@ -2,12 +2,14 @@
 
 import math
 import mmap
+import os
 import shutil
 import tempfile
 import threading
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from blake3 import blake3
@@ -19,6 +21,8 @@ SPILL_BYTES = 32 << 30
 FREE_SHARE = 4
 """The file grows only while the disk has this many times its size free."""
 _ALIGNMENT = 64
+_WINDOW_BYTES = 128 << 20
+"""Arrays share a mapping of this much of the file, since each mapping holds a file descriptor while it is in use."""
 
 
 class _Place(NamedTuple):
@@ -43,6 +47,7 @@ class Spill:
         self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         self._kept: dict[Hashable, dict[str, _Place]] = {}
         self._by_content: dict[Hashable, _Place] = {}
+        self._windows: WeakValueDictionary[int, mmap.mmap] = WeakValueDictionary()
         self._used: set[_Place] = set()
         self._size, self._is_full, self._lock = 0, False, threading.Lock()
 
@@ -88,8 +93,10 @@ class Spill:
     def _mapped(self, place: _Place) -> Array:
         if not place.size:
             return np.empty(place.shape, place.dtype)
-        skipped = place.offset % mmap.ALLOCATIONGRANULARITY
-        view = mmap.mmap(
-            self._file.fileno(), skipped + place.size, access=mmap.ACCESS_READ, offset=place.offset - skipped
-        )
-        return np.frombuffer(view, place.dtype, offset=skipped).reshape(place.shape)
+        start, end = place.offset - place.offset % _WINDOW_BYTES, place.offset + place.size
+        if (window := self._windows.get(start)) is None or start + len(window) < end:
+            length = max(end - start, min(os.fstat(self._file.fileno()).st_size - start, _WINDOW_BYTES))
+            window = self._windows[start] = mmap.mmap(
+                self._file.fileno(), length, access=mmap.ACCESS_READ, offset=start
+            )
+        return np.ndarray(place.shape, place.dtype, window, place.offset - start)
