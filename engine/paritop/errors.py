@@ -1,5 +1,7 @@
 """The errors that reach users. Each message names the cause and the next step."""
 
+import errno
+
 SEE_DOCTOR = "Run `paritop doctor`"
 
 
@@ -26,6 +28,16 @@ class RunnerLostError(ModelError):
     def bare(self) -> "RunnerLostError":
         """A copy without the traceback, which would keep every tensor in its frames alive."""
         return type(self)(self.message)
+
+
+class DiskFullError(RunnerLostError):
+    """There was no room for a check's temporary files. That says nothing about the model, so it is tried again."""
+
+    @classmethod
+    def of(cls, problem: BaseException) -> "DiskFullError | None":
+        """None if the problem is another."""
+        is_full = isinstance(problem, OSError) and problem.errno in (errno.ENOSPC, errno.EDQUOT)
+        return cls("the disk is full. Free some space, or set PARITOP_HOME") if is_full else None
 
 
 class RunnerHungError(RunnerLostError):

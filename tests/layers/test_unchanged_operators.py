@@ -202,3 +202,26 @@ def test_a_model_is_kept_while_it_runs_without_the_optimiser_unless_a_run_change
         server.answer(Message(MessageKind.LOAD, [str(path), *options]))
         outputs.append(server.answer(Message(MessageKind.RUN, ["", "y"], {"x": normal(8, 64)})).tensors["y"])
     assert loader.count == loads and np.array_equal(outputs[0], outputs[2])
+
+
+def test_a_model_that_a_failed_run_may_have_spoilt_is_loaded_again():
+    class Spoilable:
+        version, notes, is_reusable, is_spoilt = "", (), True, False
+
+        def load(self, path, options):
+            return Spoilable()
+
+        def reset(self):
+            pass
+
+        def run(self, signature, inputs, names):
+            self.is_spoilt |= not inputs
+            assert not self.is_spoilt
+            return [inputs["x"]]
+
+    server, load = ModelServer(Spoilable()), Message(MessageKind.LOAD, ["net.xml"])
+    server.answer(load)
+    with pytest.raises(AssertionError):
+        server.answer(Message(MessageKind.RUN, ["", "y"]))
+    server.answer(load)
+    assert server.answer(Message(MessageKind.RUN, ["", "y"], {"x": normal(3)})).tensors.keys() == {"y"}

@@ -10,7 +10,7 @@ from paritop.core.backend import Accelerated, LoadedModel, ModelLoader, Resettab
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.core.tensors import Tensors
 from paritop.core.wire import Message, MessageKind
-from paritop.errors import OtherFormatError, UnavailableError
+from paritop.errors import DiskFullError, OtherFormatError, UnavailableError
 
 
 class ModelServer:
@@ -30,6 +30,10 @@ class ModelServer:
         except UnavailableError as problem:
             other = [wire.OTHER_FORMAT] * isinstance(problem, OtherFormatError)
             return Message(MessageKind.ERROR, [problem.message, wire.UNAVAILABLE, *other])
+        except OSError as problem:
+            if not (full := DiskFullError.of(problem)):
+                raise
+            return Message(MessageKind.ERROR, [full.message, wire.DISK_FULL])
 
     def _release(self) -> None:
         self._loaded, self._loaded_by, self._variants = None, [], {}
@@ -93,6 +97,8 @@ class ModelServer:
             raise ValueError("no model is loaded")
         started = time.perf_counter_ns()
         loaded_by, self._loaded_by = self._loaded_by, []  # A reset does not mend what a failed run leaves behind.
+        variants = self._variants
+        self._variants = {} if isinstance(self._loaded, Resettable) else variants
         outputs = self._loaded.run(signature, inputs, names)
-        self._loaded_by = loaded_by
+        self._loaded_by, self._variants = loaded_by, variants
         return Message(MessageKind.OK, [str(time.perf_counter_ns() - started)], dict(zip(names, outputs, strict=True)))

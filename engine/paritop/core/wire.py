@@ -50,7 +50,7 @@ ELEMENT_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool",
     10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128",
 }  # fmt: skip
-UNAVAILABLE, OTHER_FORMAT = "unavailable", "other format"
+UNAVAILABLE, OTHER_FORMAT, DISK_FULL = "unavailable", "other format", "disk full"
 ALL_ROWS = -1
 _CODES = {name: code for code, name in ELEMENT_TYPES.items()}
 _MAX_TEXT = 1 << 26

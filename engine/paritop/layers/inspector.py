@@ -18,7 +18,7 @@ from paritop.core import memory
 from paritop.core.concurrency import meanwhile
 from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
-from paritop.errors import ParitopError, RunnerHungError, RunnerLostError
+from paritop.errors import DiskFullError, ParitopError, RunnerHungError, RunnerLostError
 from paritop.formats.registry import FORMATS
 from paritop.inputs.probe import Probe
 from paritop.layers.align.alignment import TensorMatch
@@ -123,12 +123,10 @@ class LayerInspector:
             try:
                 return await self._inspect(check, extract_to, report)
             except ParitopError as problem:
-                note = f"Its layers could not be inspected: {problem.message}"
-                if isinstance(problem, RunnerLostError):
-                    evidence = OperatorEvidence(standing=Standing.ABORTED, detail=problem.message)
-                    return LayerInspection(evidence=evidence, notes=(note,), lost=problem.bare())
-                return LayerInspection(notes=(note,))
+                return _not_inspected(problem)
             except Exception as bug:
+                if full := DiskFullError.of(bug):
+                    return _not_inspected(full)
                 note = f"paritop itself failed on its layers. Please report it: {traceback.format_exc()}"
                 return LayerInspection(
                     evidence=OperatorEvidence(standing=Standing.ABORTED, detail=f"paritop itself failed ({bug!r})"),
@@ -246,6 +244,14 @@ class LayerInspector:
             yield OpenPair(
                 inspected(source, signature=mapping.source.name), inspected(converted), real, mapping, folder
             )
+
+
+def _not_inspected(problem: ParitopError) -> LayerInspection:
+    note = f"Its layers could not be inspected: {problem.message}"
+    if isinstance(problem, RunnerLostError):
+        evidence = OperatorEvidence(standing=Standing.ABORTED, detail=problem.message)
+        return LayerInspection(evidence=evidence, notes=(note,), lost=problem.bare())
+    return LayerInspection(notes=(note,))
 
 
 async def _measure_on(style: InputStyle, check: Check) -> None:

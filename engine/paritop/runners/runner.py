@@ -9,6 +9,7 @@ from paritop.core.waiting import time_limit
 from paritop.core.wire import Message, MessageKind
 from paritop.errors import (
     SEE_DOCTOR,
+    DiskFullError,
     ModelError,
     OtherFormatError,
     ParitopError,
@@ -20,7 +21,11 @@ from paritop.errors import (
 from paritop.runners.pipe import Pipe
 
 _START_SECONDS, _RELEASE_SECONDS = 120.0, 2.0
-_ERRORS: dict[str, type[ParitopError]] = {wire.UNAVAILABLE: UnavailableError, wire.OTHER_FORMAT: OtherFormatError}
+_ERRORS: dict[str, type[ParitopError]] = {
+    wire.UNAVAILABLE: UnavailableError,
+    wire.OTHER_FORMAT: OtherFormatError,
+    wire.DISK_FULL: DiskFullError,
+}
 _CRASH_STEPS = {
     False: "convert the model again",
     True: "its GPU kernels or the driver crash on this file. Report that to their makers, and `exclude` the cell",

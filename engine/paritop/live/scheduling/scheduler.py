@@ -14,7 +14,14 @@ from paritop.checks.resources import CheckResources
 from paritop.checks.spec import CheckSpec
 from paritop.core.concurrency import spawn
 from paritop.core.waiting import stall_limit
-from paritop.errors import CheckCancelledError, ParitopError, RunnerHungError, RunnerLostError, UsageError
+from paritop.errors import (
+    CheckCancelledError,
+    DiskFullError,
+    ParitopError,
+    RunnerHungError,
+    RunnerLostError,
+    UsageError,
+)
 from paritop.events import Event, Finished, Inspected, Inspecting, Pending, Stage
 from paritop.layers import other_targets
 from paritop.layers.calibration import InputStyle
@@ -276,7 +283,10 @@ class Scheduler:
             update()
 
         delays = RETRY_SECONDS[:1] if isinstance(lost, RunnerHungError) else RETRY_SECONDS
-        if lost and self._on_retry and (tried := job.mishaps[type(lost)]) < len(delays):
+        tried = job.mishaps[type(lost)] if lost else 0
+        if isinstance(lost, DiskFullError):  # There may be room at any time.
+            tried = min(tried, len(delays) - 1)
+        if lost and self._on_retry and tried < len(delays):
             job.retry = asyncio.get_running_loop().call_later(delays[tried], retry, self._on_retry)
             job.mishaps[type(lost)] += 1
 
