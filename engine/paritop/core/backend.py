@@ -43,7 +43,7 @@ class Reusable(Protocol):
     """A loaded model that may be kept while a variant of it runs: one that is `sparing`, or on the usual kernels."""
 
     is_reusable: bool
-    """No run changes it, and its variants take little memory beside it. If it is `Resettable`, a failed run ends that."""
+    """No run changes it, and its variants take little memory. A `Resettable` one is dropped if a run fails."""
 
 
 @runtime_checkable
