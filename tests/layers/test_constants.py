@@ -1,6 +1,7 @@
 """Every element of every constant is compared with the source's, whether or not an input reads it."""
 
 import re
+import weakref
 
 import numpy as np
 import pytest
@@ -71,3 +72,11 @@ def test_among_many_kernels_of_one_shape_an_unchanged_and_a_rounded_one_are_foun
     source = SourceConstants(kernels, [])
     assert [each.name for each in source.likeliest(kernels["w31"].T)] == ["w31"]
     assert source.likeliest(kernels["w7"].astype(np.float16))[0].name == "w7"
+
+
+def test_the_sources_constants_are_let_go_of_without_the_garbage_collector():
+    source = SourceConstants({"w": (kernel := normal(64, 64))}, [])
+    assert source.likeliest(kernel)
+    watched = weakref.ref(source)
+    del source
+    assert watched() is None

@@ -9,6 +9,7 @@ from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from paritop.core.layouts import Shape
 from paritop.core.sketch import solid
@@ -52,7 +53,8 @@ class SourceConstants:
         for factor in (np.ones(()), *(line.factor for line in lines if line.factor.ndim <= 1)):
             if np.isfinite(factor).all():
                 self._factors[factor.size][factor.tobytes()] = factor.astype(np.float32).ravel()
-        self._sketched = lru_cache(16)(self._sketches)
+        self._candidates: LRUCache[Shape, _Candidates] = LRUCache(16)
+        """A cache around a bound method would be a cycle, and keep deleted files mapped until that is collected."""
 
     def factors(self, size: int) -> list[Array]:
         """The source's scale vectors of this length, which a converter may fold into a kernel."""
@@ -60,7 +62,9 @@ class SourceConstants:
 
     def likeliest(self, values: Array) -> list[Origin]:
         """The source's constants nearest to `values`, in any order of axes, allowing a factor for each channel."""
-        origins, sketches, norms, by_content = self._sketched(values.shape)
+        if values.shape not in self._candidates:
+            self._candidates[values.shape] = self._sketches(values.shape)
+        origins, sketches, norms, by_content = self._candidates[values.shape]
         if not origins:
             return []
         own, is_kernel = _sketch(values, values.shape), len(solid(values.shape)) > 1
