@@ -1,6 +1,7 @@
 """Handing large arrays from one process to another through files, so that no weights are copied into memory."""
 
 import mmap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 from weakref import WeakKeyDictionary
@@ -54,8 +55,14 @@ def store(array: Array, file: IO[bytes]) -> ArrayInFile:
         if array.size and 0 <= (offset := array.ctypes.data - address) < len(data):
             return ArrayInFile(str(path), offset, array.dtype.name, array.shape, array.strides)
     file.write(bytes(-file.tell() % _ALIGNMENT))
-    place, rows = ArrayInFile(file.name, file.tell(), array.dtype.name, array.shape), np.atleast_1d(array)
-    step = max(1, _BLOCK_BYTES * len(rows) // max(array.nbytes, 1))
-    for start in range(0, len(rows), step):
-        file.write(np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8).data)
+    place = ArrayInFile(file.name, file.tell(), array.dtype.name, array.shape)
+    file.writelines(byte_blocks(array, _BLOCK_BYTES))
     return place
+
+
+def byte_blocks(array: Array, block_bytes: int, dtype: str | None = None) -> Iterator[memoryview]:
+    """Its bytes in C order, some rows at a time, so that a large array is never copied whole. `dtype` converts it."""
+    rows = np.atleast_1d(array)
+    step = max(1, block_bytes * len(rows) // max(array.nbytes, 1))
+    for start in range(0, len(rows), step):
+        yield np.ascontiguousarray(rows[start : start + step], dtype).reshape(-1).view(np.uint8).data

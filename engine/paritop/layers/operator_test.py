@@ -113,11 +113,6 @@ class OperatorTester:
         sketches = self.alignment.source.sketches
         return {each.source: each.to_source(values[each.converted], sketches[each.source].shape) for each in matches}
 
-    def _by_sketches(self, match: TensorMatch) -> TensorError:
-        """A tensor's accumulated error, estimated from the sketches of both sides."""
-        own, other = self.alignment.source.sketches[match.source], self.alignment.converted.sketches[match.converted]
-        return TensorError.between(own.own, match.sketched(other, own.shape))
-
     def untested(self) -> dict[str, OperatorTest]:
         """Passing tests for all aligned tensors, made without running any operator.
 
@@ -127,7 +122,7 @@ class OperatorTester:
 
     def _passed(self, match: TensorMatch, local: TensorError | None = None) -> OperatorTest:
         """A passing test that took no run. Without a `local` error, the accumulated one stands for it."""
-        error, segments = self._by_sketches(match), self.alignment.segments(match)
+        error, segments = self.alignment.sketched_error(match), self.alignment.segments(match)
         tolerance, cleared, local = OperatorTolerance(0, 0, self._grid(match)), Excess(0, 0, 0, 0), local or error
         return OperatorTest(match, *segments, NumberType.FP32, cleared, True, False, tolerance, error, local, local, 0)
 
@@ -295,7 +290,7 @@ class OperatorTester:
 
         An operator that divides one rounding error by another may give anything when it is run alone.
         """
-        trials = [each for each in trials if self._by_sketches(each.match).snr_db >= limits.EXACT_DB]
+        trials = [each for each in trials if self.alignment.sketched_error(each.match).snr_db >= limits.EXACT_DB]
         original = await self.source.values([each.match.source for each in trials]) if trials else {}
         for trial in trials:
             if (excess := trial.allowance.excess(original[trial.match.source], trial.actual)).within:
@@ -310,7 +305,7 @@ class OperatorTester:
             expected, actual = (np.where(allowance.excused, 0, each) for each in (expected, actual))
         whole, grid = TensorError.between(expected, actual), self._grid(trial.match)
         if original is None or original.shape != actual.shape:
-            total = self._by_sketches(trial.match)
+            total = self.alignment.sketched_error(trial.match)
         else:
             total = TensorError.between(
                 original if allowance.excused is None else np.where(allowance.excused, 0, original), actual

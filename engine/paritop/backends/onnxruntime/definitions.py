@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Iterator
 
-import numpy as np
 from blake3 import blake3
 
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
@@ -10,10 +9,11 @@ from paritop.backends.onnxruntime.reading.nodes import STANDARD_DOMAINS, Node, T
 from paritop.backends.shared.operator_families import family_of
 from paritop.core.definitions import Definition, hash_of
 from paritop.core.graph import OpFamily
+from paritop.core.mapped_arrays import byte_blocks
 from paritop.core.tensors import Array
 from paritop.core.wire import ELEMENT_TYPES
 
-_BLOCK_ELEMENTS = 1 << 18
+_BLOCK_BYTES = 1 << 20
 
 
 def read_definitions(file: OnnxFile, in_float32: Container[str]) -> dict[str, Definition]:
@@ -79,9 +79,7 @@ def _constant(file: OnnxFile, name: str, transposed: bool = False) -> Definition
 
 
 def _digest(values: Array, dtype: str) -> str:
-    """It is read in blocks, so that a large constant is never copied whole."""
-    digest, rows = blake3(ascii((dtype, values.shape)).encode()), np.atleast_1d(values)
-    step = max(1, _BLOCK_ELEMENTS * len(rows) // max(rows.size, 1))
-    for start in range(0, len(rows), step):
-        digest.update(np.ascontiguousarray(rows[start : start + step], dtype).reshape(-1).view(np.uint8).data)
+    digest = blake3(ascii((dtype, values.shape)).encode())
+    for block in byte_blocks(values, _BLOCK_BYTES, dtype):
+        digest.update(block)
     return digest.hexdigest(16)

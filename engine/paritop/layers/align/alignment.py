@@ -11,6 +11,7 @@ from paritop.core.layouts import Shape
 from paritop.core.sketch import TensorSketch
 from paritop.core.tensors import Array
 from paritop.layers.models.graph_index import INERT, GraphIndex, GraphSegment
+from paritop.metrics.tensor_error import TensorError
 
 
 class AlignedBy(Enum):
@@ -88,6 +89,11 @@ class LayerAlignment:
     def in_order(self) -> list[TensorMatch]:
         """The matches of the tensors that the source's operators compute, in the source's order."""
         return [self.matches[name] for name in self.source.graph.writer if name in self.matches]
+
+    def sketched_error(self, match: TensorMatch) -> TensorError:
+        """A tensor's accumulated error, estimated from the sketches of both sides."""
+        own, other = self.source.sketches[match.source], self.converted.sketches[match.converted]
+        return TensorError.between(own.own, match.sketched(other, own.shape))
 
     def segments(self, match: TensorMatch) -> tuple[GraphSegment, GraphSegment]:
         """The subgraph in each model that computes a match's tensor from the aligned tensors before it."""

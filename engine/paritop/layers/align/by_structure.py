@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from paritop.core.concurrency import meanwhile
 from paritop.core.definitions import Definitions, structural_hash
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, TensorMatch
-from paritop.metrics.tensor_error import TensorError
 from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
 
@@ -49,7 +48,7 @@ def align_by_structure(alignment: LayerAlignment, definitions: tuple[Definitions
     views, found = (alignment.source, alignment.converted), dict[str, TensorMatch]()
     taken = {each.converted for each in alignment.matches.values()}
     ends = [each for each in alignment.matches.values() if each.by is AlignedBy.OUTPUT and _is_plain(alignment, each)]
-    starts = [((each.source, each.converted), _agreement_db(alignment, each)) for each in ends]
+    starts = [((each.source, each.converted), alignment.sketched_error(each).snr_db) for each in ends]
     pending = [(pair, snr_db) for pair, snr_db in starts if snr_db < limits.ALIKE_DB]
     seen = {pair for pair, _ in pending}
     while pending:
@@ -68,18 +67,13 @@ def align_by_structure(alignment: LayerAlignment, definitions: tuple[Definitions
                 match = TensorMatch(own, other, next(iter(views[1].sketches[other].views)), AlignedBy.STRUCTURE)
                 if {*copies[0]}.isdisjoint(copies[1]) or not _is_plain(alignment, match):
                     continue
-                own_db = _agreement_db(alignment, match)
+                own_db = alignment.sketched_error(match).snr_db
                 if own not in views[0].graph.writer or own_db < result_db - limits.WORSE_DB:
                     continue
                 found[own] = match
                 taken.add(other)
             pending.append((pair, own_db))
     return list(found.values())
-
-
-def _agreement_db(alignment: LayerAlignment, match: TensorMatch) -> float:
-    own, other = alignment.source.sketches[match.source], alignment.converted.sketches[match.converted]
-    return TensorError.between(own.own, match.sketched(other, own.shape)).snr_db
 
 
 def _varying_operands(definitions: tuple[Definitions, Definitions], pair: tuple[str, str]) -> list[tuple[str, str]]:
