@@ -12,6 +12,7 @@ from paritop.core import requests
 from paritop.core.backend import (
     Backend,
     BranchingInspector,
+    CodedInspector,
     DefiningInspector,
     ExposingInspector,
     ExtractingInspector,
@@ -37,6 +38,8 @@ from paritop.errors import UnavailableError
 _KEPT_INSPECTORS = 3
 """How many inspectors of files are cached, and as many of float copies."""
 _LARGE_KERNEL, _THINNED_KERNEL = 1 << 26, 1 << 24
+_LEAST_CODED = 1 << 12
+"""A smaller constant is decoded sooner than it is described."""
 _MAY_HAVE_A_LINE = (OpFamily.NORM, OpFamily.ARITHMETIC)
 
 
@@ -133,14 +136,21 @@ def _constants(inspector: ModelInspector, question: requests.GetConstants) -> re
     Shapes and axes are left out: converters rewrite them freely, and any run shows one that is wrong.
     """
     graph, found = inspector.graph(), requests.StoredConstants({}, {}, {})
+    coder = inspector if question.as_codes and isinstance(inspector, CodedInspector) else None
     with Path(question.new_file).open("wb") as file:
         for name, constant in graph.constants.items():
             least = SMALL_CONSTANT if constant.stored_as is NumberType.WHOLE else 0
-            if constant.stored_as is not NumberType.UNKNOWN and math.prod(constant.shape) > least:
+            if constant.stored_as is NumberType.UNKNOWN or math.prod(constant.shape) <= least:
+                continue
+            max_error: Array | None
+            if coder and math.prod(constant.shape) > _LEAST_CODED and (as_codes := coder.coded_constant(name)):
+                coded, max_error = as_codes
+                values, found.codings[name] = coded.codes, (store(coded.zeros, file), store(coded.steps, file))
+            else:
                 values, max_error = inspector.constant(name)
-                found.values[name] = store(values if values.dtype.kind in "fiubc" else values.astype("f"), file)
-                if max_error is not None:
-                    found.max_errors[name] = store(np.asarray(max_error, np.float32), file)
+            found.values[name] = store(values if values.dtype.kind in "fiubc" else values.astype("f"), file)
+            if max_error is not None:
+                found.max_errors[name] = store(np.asarray(max_error, np.float32), file)
         for op in graph.ops if question.with_lines else ():
             if op.family in _MAY_HAVE_A_LINE and "factor" in (weights := inspector.weights(op.name)):
                 found.lines[op.name] = store(weights["factor"], file), store(weights["shift"], file)

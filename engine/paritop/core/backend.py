@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from paritop.core.acceleration import Acceleration
+from paritop.core.coded_array import CodedArray
 from paritop.core.graph import Graph
 from paritop.core.model import ModelInfo
 from paritop.core.runtime_options import RuntimeOptions, Shortcut
@@ -114,6 +115,14 @@ class FloatCopyInspector(Protocol):
         But where integers are read with another scale or zero point than they were written with, the copy scales and
         shifts them as the file does: that is no rounding.
         """
+
+
+@runtime_checkable
+class CodedInspector(Protocol):
+    """An inspector that can hand over quantized constants as the file holds them, which saves decoding and copying."""
+
+    def coded_constant(self, name: str) -> tuple[CodedArray, Array] | None:
+        """Return what `constant` would, but not yet decoded. None if it takes more than a scale and a zero point."""
 
 
 @runtime_checkable

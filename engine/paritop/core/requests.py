@@ -33,6 +33,8 @@ class GetConstants(_Tagged, frozen=True):
 
     new_file: str
     with_lines: bool
+    as_codes: bool
+    """Quantized constants may be left as their codes."""
 
 
 class GetWeights(_Tagged, frozen=True):
@@ -161,6 +163,8 @@ class StoredConstants(msgspec.Struct, frozen=True):
     max_errors: dict[str, ArrayInFile]
     lines: dict[str, tuple[ArrayInFile, ArrayInFile]]
     """The factor and the shift of each operator that has those of its own, such as a batch norm."""
+    codings: dict[str, tuple[ArrayInFile, ArrayInFile]] = msgspec.field(default_factory=dict)
+    """The zero points and the steps of the constants whose `values` are still codes. See `CodedArray`."""
 
 
 class Sketched(msgspec.Struct, frozen=True):

@@ -18,7 +18,7 @@ from paritop.core import memory
 from paritop.core.concurrency import meanwhile
 from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
-from paritop.errors import DiskFullError, ParitopError, RunnerHungError, RunnerLostError
+from paritop.errors import DiskFullError, ParitopError, RunnerHungError, RunnerLostError, UnavailableError
 from paritop.formats.registry import FORMATS
 from paritop.inputs.probe import Probe
 from paritop.layers.align.alignment import TensorMatch
@@ -37,7 +37,7 @@ from paritop.targets.host import HostTarget
 from paritop.targets.inspected_model import InspectedModel, ReportStep, ignore_step
 from paritop.targets.target import RunnerSession, Target, ignore_stage
 from paritop.values import Compared, Values, channel_axis
-from paritop.verdict.decision import decide_on_samples
+from paritop.verdict.decision import after_stopping_short, decide_on_samples
 from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, Standing
 
 _PLAIN = RuntimeOptions(optimise=False)
@@ -101,7 +101,7 @@ class LayerInspector:
                 self._screened[key] = any([await self._leaves_doubt(check, each) for each in check.mappings])
             except RunnerHungError:
                 raise
-            except ParitopError:
+            except (ParitopError, OSError):
                 pass  # The inspection meets the same problem, and says what it is.
         if self._screened.get(key, True):
             check.outputs = replace(outputs, evidence=replace(outputs.evidence, needs_operator_tests=True))
@@ -123,10 +123,10 @@ class LayerInspector:
             try:
                 return await self._inspect(check, extract_to, report)
             except ParitopError as problem:
-                return _not_inspected(problem)
+                return _not_inspected(check, problem)
             except Exception as bug:
                 if full := DiskFullError.of(bug):
-                    return _not_inspected(full)
+                    return _not_inspected(check, full)
                 note = f"paritop itself failed on its layers. Please report it: {traceback.format_exc()}"
                 return LayerInspection(
                     evidence=OperatorEvidence(standing=Standing.ABORTED, detail=f"paritop itself failed ({bug!r})"),
@@ -246,12 +246,15 @@ class LayerInspector:
             )
 
 
-def _not_inspected(problem: ParitopError) -> LayerInspection:
+def _not_inspected(check: Check, problem: ParitopError) -> LayerInspection:
     note = f"Its layers could not be inspected: {problem.message}"
     if isinstance(problem, RunnerLostError):
         evidence = OperatorEvidence(standing=Standing.ABORTED, detail=problem.message)
         return LayerInspection(evidence=evidence, notes=(note,), lost=problem.bare())
-    return LayerInspection(notes=(note,))
+    if isinstance(problem, UnavailableError):  # No tool could see them, so the outputs decide.
+        return LayerInspection(notes=(note,))
+    evidence = after_stopping_short(check.outputs.evidence, problem.message)
+    return LayerInspection(evidence=evidence, notes=() if evidence.doubt else (note,))
 
 
 async def _measure_on(style: InputStyle, check: Check) -> None:

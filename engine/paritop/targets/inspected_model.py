@@ -95,8 +95,8 @@ class InspectedModel:
             self._hashes[key] = structural_hash(await self.definitions(), names, inputs)
         return self._hashes[key]
 
-    async def constants(self, new_file: Path, with_lines: bool) -> requests.StoredConstants:
-        reply = await self.ask(requests.GetConstants(str(new_file), with_lines))
+    async def constants(self, new_file: Path, with_lines: bool, as_codes: bool = False) -> requests.StoredConstants:
+        reply = await self.ask(requests.GetConstants(str(new_file), with_lines, as_codes))
         return from_text(reply.texts[0], requests.StoredConstants)
 
     async def weights(self, op: Op) -> Tensors:

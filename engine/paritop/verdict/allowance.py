@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paritop.core.coded_array import CodedArray
 from paritop.core.graph import NumberType
 from paritop.core.quantization import channel_limits
 from paritop.core.tensors import Array, QuantizationGrid
@@ -120,9 +121,13 @@ def result_allowance(
     return Allowance(roundoff(arithmetic), floor, low, high, pooled=arithmetic.rounds)
 
 
-def typical(values: Array) -> float:
+def typical(values: Array | CodedArray) -> float:
     """The RMS of a subsample of the elements, leaving out an attention mask's fill values."""
-    some = values.flat[:: values.size // BLOCK * 8 | 1] if values.size else np.zeros(1)
+    step = values.size // BLOCK * 8 | 1
+    if isinstance(values, CodedArray):
+        some = values[np.unravel_index(np.arange(0, values.size, step), values.shape)]
+    else:
+        some = values.flat[::step] if values.size else np.zeros(1)
     with np.errstate(all="ignore"):
         blocks = list(TensorComparison(some, some, skip_fills=True).blocks())
     return math.sqrt(sum(power(each.expected) for each in blocks) / max(sum(each.compared for each in blocks), 1))

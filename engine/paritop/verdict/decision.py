@@ -77,6 +77,17 @@ def _breaks_tolerance(outputs: OutputEvidence) -> bool:
     return any(each.broken or (each.declared and each.by_outputs.verdict is Verdict.FAIL) for each in outputs.outputs)
 
 
+def after_stopping_short(outputs: OutputEvidence, why: str) -> OperatorEvidence:
+    """The evidence of operator tests that could have been made, and that a runtime's error has ended.
+
+    They might have found a fault, or shown that a loss is only rounding, so the pair can neither pass nor fail. The
+    exception is a float32 pair whose outputs differ, since it has no rounding that could excuse them.
+    """
+    if not outputs.precision.coarseness and decide(outputs).verdict is Verdict.FAIL:
+        return OperatorEvidence()
+    return OperatorEvidence(standing=Standing.UNEXPLAINED, detail=f"paritop could not finish testing its layers: {why}")
+
+
 def decide(outputs: OutputEvidence, operators: OperatorEvidence | None = None) -> Result:
     """The verdict on a pair. `operators` is None or empty if the operators were not tested."""
     operators = operators or OperatorEvidence()

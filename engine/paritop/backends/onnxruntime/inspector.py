@@ -26,6 +26,7 @@ from paritop.backends.shared.float_ops import without_rounding
 from paritop.backends.shared.mix_plans import new_constants, require_fitting
 from paritop.backends.shared.tensors import require_known
 from paritop.core.backend import DecodedConstant
+from paritop.core.coded_array import CodedArray
 from paritop.core.definitions import Definitions
 from paritop.core.graph import Constant, Graph, NumberType
 from paritop.core.mixing import MixPlan
@@ -60,6 +61,9 @@ class OnnxInspector(OnnxRunner):
     def constant(self, name: str) -> DecodedConstant:
         require_known([name], self.source.constants, "constant")
         return self.source.constants[name].read()
+
+    def coded_constant(self, name: str) -> tuple[CodedArray, Array] | None:
+        return self.source.constants[name].coded()
 
     def float_copy(self, constants: Tensors, clips: Mapping[str, tuple[float, float]]) -> "OnnxFloatCopy":
         require_known(constants, self.source.constants, "constant")

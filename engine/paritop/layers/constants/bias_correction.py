@@ -84,13 +84,13 @@ def correctable_biases(graph: GraphIndex, constants: Mapping[str, StoredConstant
     found = {}
     for op in (each for each in graph.ops if each.family in PRODUCTS and each.weights):
         own = {name: constants[name] for name in graph.constants_of([op]) if name in constants}
-        kernel = next((each for each in own.values() if each.values.size == op.weights), None)
+        kernel = next((each for each in own.values() if each.held.size == op.weights), None)
         if kernel is None or not kernel.stored_as.rounds or not (grid := _coarsest_grid(graph, op.inputs[0])):
             continue
         for name in graph.constants_of([op, *_adding_a_bias(graph, op)]) & constants.keys():
             bias = constants[name]
             if bias is not kernel and bias.values.dtype.kind == "f" and op.weights % bias.values.size == 0:
-                norms = _channel_norms(kernel.values, bias.values.size)
+                norms = _channel_norms(kernel.held[...], bias.values.size)
                 gains = limits.REWRITE_FACTOR * (norms + np.sqrt(np.square(norms).mean()))
                 found[name] = CorrectableBias(op, bias, grid, gains.reshape(bias.values.shape))
     return found

@@ -2,16 +2,17 @@
 
 import asyncio
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from paritop.core.coded_array import CodedArray
 from paritop.core.graph import Graph, NumberType, OpFamily
 from paritop.core.mapped_arrays import ArrayInFile, ArrayReader, store
 from paritop.core.requests import StoredConstants
-from paritop.core.tensors import Tensors
+from paritop.core.tensors import Array, Tensors
 from paritop.layers.constants.bias_correction import CorrectableBias, correctable_biases
 from paritop.layers.constants.folds import Line, folded_lines
 from paritop.layers.constants.low_rank_correction import low_rank_corrections
@@ -132,9 +133,14 @@ def dithered_constants(stored: StoredConstants, graph: GraphIndex, folder: Path)
 def stored_constants(stored: StoredConstants, graph: GraphIndex) -> dict[str, StoredConstant]:
     read, errors = ArrayReader(), stored.max_errors
     used = graph.constants_of(op for op in graph.ops if op.family is not OpFamily.CAST)
+
+    def held(name: str) -> Array | CodedArray:
+        values, coding = np.atleast_1d(read(stored.values[name])), stored.codings.get(name)
+        return CodedArray(values, *map(read, coding)) if coding else values
+
     return {
         name: StoredConstant.of(
-            np.atleast_1d(read(place)),
+            held(name),
             graph.whole.constants[name].stored_as,
             read(errors[name]) if name in errors else None,
         )
@@ -155,7 +161,8 @@ def compare_stored(
         known = SourceConstants(exact, folded_lines(source.graph, exact, own_lines))
         corrections = correctable_biases(graph, constants)
         for name, constant in constants.items():
-            if constant.values.size == 1 and constant.stored_as is NumberType.FP32 and name not in corrections:
+            constant = replace(constant)  # What is decoded for this copy is freed with it.
+            if constant.held.size == 1 and constant.stored_as is NumberType.FP32 and name not in corrections:
                 continue
             match, shape = (
                 match_constant(name, constant, known, corrections.get(name)),
@@ -187,7 +194,7 @@ def compare_stored(
         restored = {name: read(place) for name, place in found.restored.items()} if extra else {}
         for name in low_rank_corrections(graph, constants, restored, extra):
             found.restored[name] = store(np.zeros(graph.whole.constants[name].shape, np.float32), file)
-            found.rewritten[name] = found.alternatives.pop(name, converted.values[name])
+            found.rewritten[name] = found.alternatives.pop(name, None) or store(constants[name].values, file)
     corrects_biases = not found.rewritten.keys().isdisjoint(corrections)
     return found, shifts if corrects_biases else {}
 

@@ -61,10 +61,10 @@ class ConstantMatch:
 def match_constant(
     name: str, constant: StoredConstant, source: SourceConstants, as_bias: CorrectableBias | None = None
 ) -> ConstantMatch:
-    values, rounds = constant.values, constant.stored_as.rounds
-    origins = source.likeliest(values)
+    rounds, origins = constant.stored_as.rounds, source.likeliest(constant.held)
     if fitting := [each for each in origins if constant.reshaped(each.values.shape).is_rounding_of(each.values)]:
         return _match_nearest(constant, fitting) if rounds else ConstantMatch(Relation.ROUNDED)
+    values = constant.values
     if values.size > 1 and values.min() == values.max() and rounds:  # A scalar that the converter has broadcast.
         single = StoredConstant(values.ravel()[:1], constant.stored_as, constant.half_steps().ravel()[:1])
         found = match_constant(name, single, source)
@@ -104,9 +104,9 @@ def _match_nearest(constant: StoredConstant, fitting: Sequence[Origin]) -> Const
 
     A few numbers can fit by chance, and so can the wrong one of two constants that differ by less than a step.
     """
-    shape = constant.values.shape
+    shape = constant.held.shape
     nearest, *others = (each.values.reshape(shape) for each in fitting)
-    others += [constant.values] if constant.values.size < limits.LEAST_SLICE else []
+    others += [constant.values] if constant.held.size < limits.LEAST_SLICE else []
     if not others:
         return ConstantMatch(Relation.ROUNDED, nearest)
     distances = [power(np.nan_to_num(each - nearest, posinf=0, neginf=0).clip(-1, 1)) for each in others]

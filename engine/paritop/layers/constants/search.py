@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
+from paritop.core.coded_array import CodedArray
 from paritop.core.layouts import Shape
 from paritop.core.sketch import solid
 from paritop.core.tensors import Array, Tensors
@@ -60,7 +61,7 @@ class SourceConstants:
         """The source's scale vectors of this length, which a converter may fold into a kernel."""
         return list(self._factors[size].values())
 
-    def likeliest(self, values: Array) -> list[Origin]:
+    def likeliest(self, values: Array | CodedArray) -> list[Origin]:
         """The source's constants nearest to `values`, in any order of axes, allowing a factor for each channel."""
         if values.shape not in self._candidates:
             self._candidates[values.shape] = self._sketches(values.shape)
@@ -144,7 +145,6 @@ def _spread(size: int, count: int) -> Array:
     return np.linspace(0, size - 1, min(size, count)).astype(int)
 
 
-@lru_cache(256)
 def _places(shape: Shape) -> Array:
     """The flat indices to sample: some elements of a few rows and columns, which each share one channel's factor."""
     size, core = math.prod(shape), solid(shape)
@@ -159,11 +159,17 @@ def _places(shape: Shape) -> Array:
     return np.stack([rows, columns])
 
 
-def _sketch(values: Array, shape: Shape) -> Array:
+def _sketch(values: Array | CodedArray, shape: Shape) -> Array:
     """The elements at `_places(shape)`, clipped to float16's range so that the fill values of masks look alike."""
-    values = np.atleast_1d(values)
-    picked = values[np.unravel_index(_places(shape), values.shape)].real.astype(np.float64)
-    return np.asarray(np.nan_to_num(picked).clip(-limits.FLOAT16_LIMITS[-1], limits.FLOAT16_LIMITS[-1]))
+    picked = values[_indices(shape, values.shape)].real.astype(np.float64)
+    picked[np.isnan(picked)] = 0
+    return np.asarray(picked.clip(-limits.FLOAT16_LIMITS[-1], limits.FLOAT16_LIMITS[-1]))
+
+
+@lru_cache(64)
+def _indices(shape: Shape, own: Shape) -> tuple[Array, ...]:
+    """`_places(shape)` in an array of the shape `own`."""
+    return np.unravel_index(_places(shape), own)
 
 
 def _columns(values: Array, split: int, columns: Array) -> Array:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from paritop.core.coded_array import CodedArray, broadcast_part
 from paritop.core.graph import NumberType
 from paritop.core.layouts import Shape
 from paritop.core.tensors import Array
@@ -23,29 +24,36 @@ _LEAST_HALF_STEP = {NumberType.FP16: limits.FLOAT16_LIMITS[0], NumberType.FP8: 2
 
 @dataclass(frozen=True, eq=False)
 class StoredConstant:
-    values: Array
-    """The dequantized values."""
+    held: Array | CodedArray
+    """Indexing it gives dequantized values. Most constants are only looked at that way, a block at a time."""
     stored_as: NumberType
     max_error: Array | None = None
 
     @classmethod
-    def of(cls, values: Array, stored_as: NumberType, max_error: Array | None) -> "StoredConstant":
+    def of(cls, held: Array | CodedArray, stored_as: NumberType, max_error: Array | None) -> "StoredConstant":
         """Cap `max_error` at that of the nonzero values. A quantizer gives a channel of zeros any scale, often 1."""
         if max_error is not None and stored_as in (NumberType.INT8, NumberType.INT4):
-            steps = np.broadcast_to(max_error, values.shape)
-            places = (each for each in block_slices(values.shape, _BLOCK) if steps[each].size)
-            largest = 0.0
-            for place in places:
-                if steps[place].max() > largest:
-                    largest = steps[place].max(where=values[place] != 0, initial=largest)
-            max_error = np.minimum(max_error, largest) if max_error.max(initial=0) > largest else max_error
-        return cls(values, stored_as, max_error)
+            largest, highest = 0.0, max_error.max(initial=0)
+            for place in block_slices(held.shape, _BLOCK):
+                if (steps := broadcast_part(max_error, held.shape, place)).max(initial=0) > largest:
+                    nonzero = held[place] != 0
+                    largest = np.broadcast_to(steps, nonzero.shape).max(where=nonzero, initial=largest)
+                if largest == highest:
+                    break
+            max_error = np.minimum(max_error, largest) if highest > largest else max_error
+        return cls(held, stored_as, max_error)
+
+    @cached_property
+    def values(self) -> Array:
+        """All the dequantized values."""
+        return self.held[...]
 
     def reshaped(self, shape: Shape) -> "StoredConstant":
-        error = self.max_error
-        if error is not None and shape != self.values.shape:
-            error = error.reshape(()) if error.size == 1 else np.broadcast_to(error, self.values.shape).reshape(shape)
-        return replace(self, values=self.values.reshape(shape), max_error=error)
+        if shape == self.held.shape:
+            return self
+        if (error := self.max_error) is not None:
+            error = error.reshape(()) if error.size == 1 else np.broadcast_to(error, self.held.shape).reshape(shape)
+        return replace(self, held=self.values.reshape(shape), max_error=error)
 
     @cached_property
     def _negligible(self) -> float:
@@ -53,29 +61,31 @@ class StoredConstant:
 
         A folded bias is a difference of terms of that size, and a denormal may be flushed to zero.
         """
-        return limits.FOLDING_ROUNDOFF * typical(self.values)
+        return limits.FOLDING_ROUNDOFF * typical(self.held)
 
     def half_steps(self, place: BlockSlice = ()) -> Array:
         """How far rounding can have moved each element of this block."""
+        return self._half_steps(self.held[place] if place else self.values, place)
+
+    def _half_steps(self, values: Array, place: BlockSlice) -> Array:
         if self.stored_as is NumberType.WHOLE:
-            return np.zeros(self.values[place].shape, np.float32)
-        sizes = np.abs(self.values[place], dtype=np.float32)
+            return np.zeros(values.shape, np.float32)
+        steps = np.abs(values, dtype=np.float32)
         if self.max_error is not None:
-            return np.asarray(
-                np.broadcast_to(self.max_error, self.values.shape)[place]
-                + limits.FOLDING_ROUNDOFF * sizes
-                + self._negligible
-            )
-        least = _LEAST_HALF_STEP.get(self.stored_as, 0.0)
-        return np.asarray(_HALF_STEP.get(self.stored_as, limits.FOLDING_ROUNDOFF) * sizes + least + self._negligible)
+            steps *= limits.FOLDING_ROUNDOFF
+            steps += broadcast_part(self.max_error, self.held.shape, place) + self._negligible
+        else:
+            steps *= _HALF_STEP.get(self.stored_as, limits.FOLDING_ROUNDOFF)
+            steps += _LEAST_HALF_STEP.get(self.stored_as, 0.0) + self._negligible
+        return np.asarray(steps)
 
     def agrees(self, exact: Array, place: BlockSlice = ()) -> Array:
         """Which elements of this block are those of `exact`, rounded. `exact` is the block alone."""
-        values = self.values[place]
+        values, exact = self.held[place] if place else self.values, np.ascontiguousarray(exact)
         if (same := np.asarray(values == exact)).all() or self.stored_as is NumberType.WHOLE:
             return same
         values = values.astype(np.float32, copy=False)
-        same = same | (np.abs(values - exact) <= limits.ROUNDING_SLACK * self.half_steps(place))
+        same |= np.abs(values - exact) <= limits.ROUNDING_SLACK * self._half_steps(values, place)
         if self.stored_as is NumberType.FP16 and not same.all():
             is_capped = np.isin(np.abs(values), (*limits.FLOAT16_LIMITS[1:], math.inf))
             same = same | (
@@ -84,7 +94,16 @@ class StoredConstant:
         return np.asarray(same)
 
     def is_rounding_of(self, exact: Array) -> bool:
-        return all(self.agrees(exact[place], place).all() for place in block_slices(exact.shape, _BLOCK))
+        blocks = ((exact[place], place) for place in block_slices(exact.shape, _BLOCK))
+        return all(self._is_within_max_error(*each) or self.agrees(*each).all() for each in blocks)
+
+    def _is_within_max_error(self, exact: Array, place: BlockSlice) -> bool:
+        """A quick test that nearly every block of a quantized kernel passes. If it does, all its elements agree."""
+        if self.max_error is None or self.stored_as is NumberType.WHOLE:
+            return False
+        gaps = np.subtract(self.held[place], exact, dtype=np.result_type(exact, np.float32))
+        allowed = limits.ROUNDING_SLACK * broadcast_part(self.max_error, self.held.shape, place)
+        return bool((np.abs(gaps, out=gaps) <= allowed).all())
 
     def agreement(self, exact: Array) -> Array:
         """As `agrees`, for the whole constant."""

@@ -13,10 +13,11 @@ from dataclasses import dataclass, replace
 from paritop.core import requests
 from paritop.core.graph import Graph
 from paritop.core.layouts import Shape
+from paritop.core.model import Model
 from paritop.core.quantization import decode
 from paritop.core.sketch import TensorSketch, sketches_of
 from paritop.core.tensors import Tensors, within
-from paritop.errors import UnavailableError
+from paritop.errors import ModelError, RunnerLostError, UnavailableError
 from paritop.formats.registry import FORMATS, list_formats
 from paritop.runners.workers import HostWorkers
 from paritop.targets.inspected_model import InspectedModel
@@ -71,8 +72,7 @@ class InspectedDeviceModel(InspectedModel):
             info = await self.workers.describe(path, FORMATS[model.format], timeout)
             copy, (signature,) = replace(model, digest=digest, path=path, info=info), info.signatures
             inputs = {spec.name: self.inputs[name] for spec, name in zip(signature.inputs, fed, strict=True)}
-            async with self.target.open(copy, timeout, ignore_stage) as session:
-                outputs = await session.run(signature, inputs)
+            outputs = await self._run(copy, inputs)
         finally:
             with suppress(OSError):  # Windows cannot delete a mapped file. It is then removed with its folder.
                 path.unlink()
@@ -82,3 +82,13 @@ class InspectedDeviceModel(InspectedModel):
             for name, at in positions.items()
             if name in names
         }
+
+    async def _run(self, copy: Model, inputs: Tensors) -> Tensors:
+        """An accelerator may refuse a file with more outputs. Its inner tensors are then beyond any tool's reach."""
+        try:
+            async with self.target.open(copy, self.session.timeout, ignore_stage) as session:
+                return await session.run(copy.info.signatures[0], inputs)
+        except RunnerLostError:
+            raise
+        except ModelError as refusal:
+            raise UnavailableError(refusal.message, refusal.detail) from None

@@ -13,6 +13,7 @@ from paritop.backends.onnxruntime.reading.nodes import Node, Tensor, operand, se
 from paritop.backends.onnxruntime.reading.scopes import StoredProto
 from paritop.backends.onnxruntime.rounding.coding import Coding
 from paritop.core.backend import DecodedConstant
+from paritop.core.coded_array import CodedArray
 from paritop.core.graph import SMALL_CONSTANT, NumberType, coarsest
 from paritop.core.tensors import Array
 from paritop.core.wire import ELEMENT_TYPES
@@ -37,6 +38,36 @@ class Stored:
 
     def values(self) -> Array:
         return self.read().values
+
+    def coded(self) -> tuple[CodedArray, Array] | None:
+        """See `CodedInspector.coded_constant`."""
+        return self.read.coded() if isinstance(self.read, _Dequantizer) else None
+
+
+@dataclass(frozen=True)
+class _Dequantizer:
+    """Reads the constant that stored codes stand for."""
+
+    codes: Stored
+    scale: Stored
+    zero: Stored | None
+    coding: Coding
+
+    def __call__(self) -> DecodedConstant:
+        return scaled(*self._parts(), self.scale.stored_as)
+
+    def coded(self) -> tuple[CodedArray, Array] | None:
+        if self.codes.code not in BYTES or self.coding.block or self.scale.stored_as is not NumberType.FP32:
+            return None
+        codes, zeros, steps, gaps = self._parts()
+        return CodedArray(codes, zeros, steps), _half_steps(steps, gaps)
+
+    def _parts(self) -> tuple[Array, Array, Array, Array]:
+        narrow, codes = NARROW_TYPES[self.codes.code], self.codes.values()
+        zeros = spread(self.zero.values(), self.coding, codes.shape) if self.zero else np.zeros((), np.float32)
+        is_blocked = self.coding.block and narrow.mantissa is None
+        gaps = gaps_in_blocks(codes, narrow.high) if is_blocked else narrow.step(codes)
+        return codes, zeros, spread(self.scale.values(), self.coding, codes.shape), gaps
 
 
 def stored_tensors(file: OnnxFile, types: Mapping[str, int]) -> dict[str, Stored]:
@@ -92,17 +123,7 @@ def dequantized(codes: Stored, coding: Coding, stored: Mapping[str, Stored]) -> 
     narrow, scale, zero = NARROW_TYPES.get(codes.code), stored.get(coding.scale), stored.get(coding.zero)
     if not narrow or not scale or (coding.zero and not zero):
         return None
-
-    def read() -> DecodedConstant:
-        values = codes.values()
-        steps, zeros = (spread(each.values(), coding, values.shape) if each else None for each in (scale, zero))
-        assert steps is not None
-        gaps = narrow.step(values)
-        if coding.block and narrow.mantissa is None:
-            gaps = gaps_in_blocks(values, narrow.high)
-        return scaled(values, zeros, steps, gaps, scale.stored_as)
-
-    return Stored(codes.shape, scale.code, narrow.number, read)
+    return Stored(codes.shape, scale.code, narrow.number, _Dequantizer(codes, scale, zero, coding))
 
 
 def gaps_in_blocks(codes: Array, highest: float) -> Array:
@@ -115,11 +136,12 @@ def gaps_in_blocks(codes: Array, highest: float) -> Array:
 
 def scaled(codes: Array, zeros: Array | None, steps: Array, gaps: Array, scale_type: NumberType) -> DecodedConstant:
     """Dequantize codes, with the bound on their rounding error. `gaps` are those between neighbouring codes."""
-    values = codes.astype(np.float32)
-    if zeros is not None:
-        values -= zeros
-    values *= steps
-    return _also_rounded(DecodedConstant(values, np.abs(steps, dtype=np.float32) / 2 * gaps), scale_type, times=2)
+    values = CodedArray(codes, np.zeros((), np.float32) if zeros is None else np.asarray(zeros), steps)[...]
+    return _also_rounded(DecodedConstant(values, _half_steps(steps, gaps)), scale_type, times=2)
+
+
+def _half_steps(steps: Array, gaps: Array) -> Array:
+    return np.asarray(np.abs(steps, dtype=np.float32) / 2 * gaps)
 
 
 def spread(parameter: Array, coding: Coding, shape: tuple[int, ...]) -> Array:
