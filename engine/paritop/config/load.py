@@ -3,14 +3,13 @@
 import bisect
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import inspect
-from pathspec import GitIgnoreSpec
 
 from paritop.config.schema import Config
 from paritop.core.paths import require_regular
@@ -54,8 +53,13 @@ def load(folder: Path) -> Config:
     return config
 
 
-def ignore_spec(patterns: Iterable[str]) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(pattern.replace("\\", "/") for pattern in patterns)
+def ignore_test(patterns: Sequence[str]) -> Callable[[str], bool]:
+    """A function that tells whether these patterns, written as in a .gitignore, leave a path out."""
+    if not patterns:
+        return lambda name: False
+    from pathspec import GitIgnoreSpec  # It is slow to import, and most folders have no patterns.
+
+    return GitIgnoreSpec.from_lines(pattern.replace("\\", "/") for pattern in patterns).match_file
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -136,7 +140,7 @@ def _refusal(value: Any, annotation: Any) -> str:
 def _cross_checks(config: Config) -> Iterator[tuple[Key, str]]:
     for index, pattern in enumerate(config.ignore):
         try:
-            ignore_spec([pattern])
+            ignore_test([pattern])
         except (ValueError, re.error):
             yield ("ignore", index), f"{pattern!r} is no pattern. Write it as in .gitignore"
     targets = [target.name for target in config.target]

@@ -49,11 +49,18 @@ class ArrayReader:
         return np.ndarray(place.shape, place.dtype, self._files[place.path], place.offset, place.strides)
 
 
-def store(array: Array, file: IO[bytes]) -> ArrayInFile:
-    """Say where the array lies. Unless that is in a mapped file already, it is first appended to `file`."""
+def place_of(array: Array) -> ArrayInFile | None:
+    """Where the array lies, if it is a view of a mapped file."""
     for data, (path, address) in list(_mapped.items()):
         if array.size and 0 <= (offset := array.ctypes.data - address) < len(data):
             return ArrayInFile(str(path), offset, array.dtype.name, array.shape, array.strides)
+    return None
+
+
+def store(array: Array, file: IO[bytes]) -> ArrayInFile:
+    """Say where the array lies. Unless that is in a mapped file already, it is first appended to `file`."""
+    if place := place_of(array):
+        return place
     file.write(bytes(-file.tell() % _ALIGNMENT))
     place = ArrayInFile(file.name, file.tell(), array.dtype.name, array.shape)
     file.writelines(byte_blocks(array, _BLOCK_BYTES))

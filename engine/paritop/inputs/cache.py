@@ -11,12 +11,14 @@ from cachetools import LRUCache
 
 from paritop.core.model import Model
 from paritop.core.tensors import Tensors
+from paritop.core.wire import Message
 from paritop.inputs.samples import Sample
 from paritop.inputs.spill import Spill
 
 OUTPUT_BYTES = 512 << 20
 STREAMED_OUTPUT_BYTES = 16 << 20
 SAMPLE_BYTES = 128 << 20
+REPLY_BYTES = 96 << 20
 _ANSWERS = 256
 T = TypeVar("T")
 _REFUSED = "refused by "
@@ -30,6 +32,9 @@ class SampleCache:
         self._streamed: LRUCache[tuple[Hashable, Hashable], Tensors] = LRUCache(STREAMED_OUTPUT_BYTES, _size)
         self._samples: LRUCache[Hashable, Sample] = LRUCache(
             SAMPLE_BYTES, lambda sample: _size(sample.source) + _size(sample.converted)
+        )
+        self._replies: LRUCache[tuple[Hashable, Hashable], Message] = LRUCache(
+            REPLY_BYTES, lambda reply: _size(reply.tensors) + sum(map(len, reply.texts))
         )
         self._answers: LRUCache[tuple[Hashable, Hashable], Any] = LRUCache(_ANSWERS)
         self._spills: dict[Hashable, Spill] = {}
@@ -63,11 +68,13 @@ class SampleCache:
         self, source: Hashable, structure: str, inputs: Tensors, compute: Callable[[], Awaitable[Tensors]]
     ) -> Tensors:
         """The outputs of a float copy with this structure, which are kept for the source's next conversion."""
-        if (outputs := self._outputs.get(key := (source, _fingerprint(structure, inputs)))) is None:
-            outputs = await compute()
-            with suppress(ValueError):  # It is larger than the cache.
-                self._outputs[key] = outputs
-        return outputs
+        return await _kept_in(self._outputs, (source, _fingerprint(structure, inputs)), compute)
+
+    async def inspection_reply(
+        self, source: Hashable, question: str, inputs: Tensors, ask: Callable[[], Awaitable[Message]]
+    ) -> Message:
+        """A worker's reply about inner tensors, which is kept for the source's next conversion."""
+        return await _kept_in(self._replies, (source, _fingerprint(question, inputs)), ask)
 
     async def _spill(self, owner: Hashable, key: Hashable, outputs: Tensors) -> bool:
         """Store a stepped source's logits on disk for as long as it is in the folder.
@@ -101,7 +108,7 @@ class SampleCache:
         return sample
 
     def forget(self, owners: Collection[Hashable]) -> None:
-        for kept in (self._outputs, self._streamed, self._answers):
+        for kept in (self._outputs, self._streamed, self._replies, self._answers):
             for key in [key for key in kept if key[0] in owners]:
                 del kept[key]
         for owner in self._spills.keys() & {*owners}:
@@ -109,7 +116,7 @@ class SampleCache:
 
     def keep_only(self, owners: Collection[Hashable]) -> None:
         """Drop the entries of all other owners. A model is known by its hash, so it stays however it was called."""
-        known = {*self._spills, *(key[0] for key in (*self._outputs, *self._streamed, *self._answers))}
+        known = {*self._spills, *(key[0] for key in (*self._outputs, *self._streamed, *self._replies, *self._answers))}
         digests = {each.digest for each in owners if isinstance(each, Model)}
         self.forget({each for each in known - {*owners} if not (isinstance(each, Model) and each.digest in digests)})
         self.forget([owner for owner, spill in self._spills.items() if spill.is_outdated()])
@@ -121,8 +128,19 @@ class SampleCache:
         """Give back the memory."""
         self._outputs.clear()
         self._streamed.clear()
+        self._replies.clear()
         self._answers.clear()
         self._samples.clear()
+
+
+async def _kept_in(
+    cache: LRUCache[tuple[Hashable, Hashable], T], key: tuple[Hashable, Hashable], compute: Callable[[], Awaitable[T]]
+) -> T:
+    if (found := cache.get(key)) is None:
+        found = await compute()
+        with suppress(ValueError):  # It is larger than the cache.
+            cache[key] = found
+    return found
 
 
 def _size(tensors: Tensors) -> int:

@@ -89,7 +89,9 @@ class FloatCopies:
     async def make(cls, source: Side, converted: Side, sample: Sample) -> "FloatCopies":
         assumed = {RELU} if source.graph.grids else set()
         exact = source.copy({}, source_clips := folded_clips(source.graph, converted.graph, assumed))
-        async with meanwhile(converted.file.constants(new_file(converted.folder), with_lines=False, as_codes=True)) as own:
+        async with meanwhile(
+            converted.file.constants(new_file(converted.folder), with_lines=False, as_codes=True)
+        ) as own:
             known = ReadConstants(source.graph.whole, await exact.constants(new_file(source.folder), with_lines=True))
             on_sample = exact.on(source.copy_inputs(sample.source))
             computed = await computed_constants(on_sample, source.graph) if converted.has_copy else {}

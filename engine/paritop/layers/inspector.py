@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from paritop.checks.check import Check
 from paritop.checks.spec import CheckSpec
 from paritop.core import memory
-from paritop.core.concurrency import meanwhile
+from paritop.core.concurrency import meanwhile, spawn
 from paritop.core.model import Model
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import DiskFullError, ParitopError, RunnerHungError, RunnerLostError, UnavailableError
@@ -34,7 +34,7 @@ from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.results import Verdict
 from paritop.runners.workers import HostWorkers
 from paritop.targets.host import HostTarget
-from paritop.targets.inspected_model import InspectedModel, ReportStep, ignore_step
+from paritop.targets.inspected_model import InspectedModel, KeepReply, ReportStep, ignore_step
 from paritop.targets.target import RunnerSession, Target, ignore_stage
 from paritop.values import Compared, Values, channel_axis
 from paritop.verdict.decision import after_stopping_short, decide_on_samples
@@ -80,6 +80,7 @@ class LayerInspector:
         self._foreground, self._workers = workers, HostWorkers(background_of=workers) if in_background else workers
         self._device_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """A lock for each device: inspections take turns on one, and a slow device holds up no other."""
+        self._chores: set[asyncio.Task[None]] = set()
         self._screened: LRUCache[tuple[str, str], bool] = LRUCache(_SCREENED_PAIRS)
         """Whether exact outputs leave a doubt, by the digests of both files."""
 
@@ -133,10 +134,15 @@ class LayerInspector:
                     notes=(note,),
                 )
             finally:
-                await self._workers.shed()
-                memory.return_freed()
+                spawn(self._chores, self._give_back_memory())  # The verdict need not wait for that.
+
+    async def _give_back_memory(self) -> None:
+        await self._workers.shed()
+        await asyncio.to_thread(memory.return_freed)
 
     async def aclose(self) -> None:
+        for chore in self._chores:
+            chore.cancel()
         if self._workers is not self._foreground:
             await self._workers.close()
 
@@ -159,11 +165,13 @@ class LayerInspector:
                 evidence.base, notes=tuple(each for each in evidence.base.notes if each not in check.reference.notes)
             )
             check.outputs = replace(check.outputs, evidence=replace(evidence, base=base))
-        if self._workers is self._foreground:  # Otherwise the foreground's workers stay warm for the next save.
+        keep_reply: KeepReply | None = partial(check.cache.inspection_reply, check.check_spec.source)
+        if self._workers is self._foreground:  # No save will follow, for which to keep replies or warm workers.
+            keep_reply = None
             await self._workers.shed()
         found: list[LayerInspection] = []
         for mapping in sorted(check.mappings, key=lambda each: each.source.name != worst.mapping.source.name):
-            async with self.open(check.check_spec, mapping, report, is_accelerated=_is_accelerated(check)) as pair:
+            async with self.open(check.check_spec, mapping, report, None, _is_accelerated(check), keep_reply) as pair:
                 report("comparing constants", 0)
                 copies = await pair.float_copies()
                 if not has_failed and noise_tensors(copies.source_side.graph):
@@ -208,6 +216,7 @@ class LayerInspector:
         report: ReportStep = ignore_step,
         workers: HostWorkers | None = None,
         is_accelerated: bool = False,
+        keep_reply: KeepReply | None = None,
     ) -> AsyncIterator[OpenPair]:
         assert isinstance(check_spec.source, Model)
         workers, target, timeout = workers or self._workers, check_spec.target, check_spec.options.timeout
@@ -241,9 +250,8 @@ class LayerInspector:
             # here.
             scratch = tempfile.TemporaryDirectory(dir=check_spec.converted.path.parent, ignore_cleanup_errors=True)
             folder = Path(stack.enter_context(scratch))
-            yield OpenPair(
-                inspected(source, signature=mapping.source.name), inspected(converted), real, mapping, folder
-            )
+            kept = partial(inspected, keep_reply=keep_reply)
+            yield OpenPair(kept(source, signature=mapping.source.name), kept(converted), real, mapping, folder)
 
 
 def _not_inspected(check: Check, problem: ParitopError) -> LayerInspection:

@@ -37,6 +37,7 @@ class RunnerPool:
         self._idle: dict[Runner, asyncio.TimerHandle] = {}
         self._all: set[Runner] = set()
         self._chores: set[asyncio.Task[None]] = set()
+        self._emptying: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
     async def lease(self, key: str | None = None) -> AsyncIterator[Runner]:
@@ -72,15 +73,19 @@ class RunnerPool:
         large = [runner for runner in self._idle if runner.memory > most_bytes]
         for runner in large:
             self._idle.pop(runner).cancel()
-        if emptying := [spawn(self._chores, empty(runner)) for runner in large]:
-            await asyncio.wait(emptying)  # They go on if the caller is cancelled.
+            spawn(self._emptying, empty(runner))
+        await self._await_emptied()
+
+    async def _await_emptied(self) -> None:
+        if self._emptying:
+            await asyncio.wait(self._emptying)  # They go on if the caller is cancelled.
 
     async def close(self) -> None:
-        for chore in self._chores:
+        for chore in (chores := self._chores | self._emptying):
             chore.cancel()
         while self._idle:
             self._idle.popitem()[1].cancel()
-        await asyncio.gather(*self._chores, *(runner.close() for runner in self._all), return_exceptions=True)
+        await asyncio.gather(*chores, *(runner.close() for runner in self._all), return_exceptions=True)
         self._all.clear()
 
     async def _await_turn(self, model: str) -> None:
@@ -98,6 +103,8 @@ class RunnerPool:
         loan.ended.set()
 
     async def _take(self, key: str | None) -> Runner:
+        if not self._idle:
+            await self._await_emptied()  # That is quicker than starting another.
         for dead in [idle for idle in self._idle if not idle.ready]:
             self._retire(dead)
         if not self._idle:

@@ -2,8 +2,9 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -30,6 +31,8 @@ _FIRST_GUESS, _FIRST_COUNT = 8, 128
 
 ReportStep = Callable[[str, float], None]
 """Reports progress: the current step, and the share of it that is done."""
+KeepReply = Callable[[str, Tensors, Callable[[], Awaitable[Message]]], Awaitable[Message]]
+"""Gives the reply that it has kept for a question on these inputs, or else asks for it and keeps it."""
 
 
 def ignore_step(step: str, share: float) -> None:
@@ -52,6 +55,8 @@ class InspectedModel:
     resumes: bool = False
     pair_scores: int = 0
     """See `Signature.pair_scores`. On a long input those dwarf the tensors that come before them."""
+    keep_reply: KeepReply | None = None
+    """Set if another save may follow. The source and the float copy rarely change when a model is quantized anew."""
     sizes: dict[str, int] = field(default_factory=dict)
     """The size in bytes of each tensor that has been sketched."""
     _kept: Tensors = field(default_factory=dict, init=False)
@@ -78,7 +83,7 @@ class InspectedModel:
         text = (await self.ask(requests.GetGraph())).texts[0]
         if text not in self._graphs:
             self._graphs.clear()
-            self._graphs[text] = from_text(text, Graph)
+            self._graphs[text] = _parsed_graph(text)
         self.resumes = self._graphs[text].resumes
         return self._graphs[text]
 
@@ -118,6 +123,10 @@ class InspectedModel:
         if not names:
             return {}
         return (await self._ask_given(requests.Compute(list(dict.fromkeys(names)), in_float64), overrides)).tensors
+
+    async def compute_once(self, names: Sequence[str]) -> Tensors:
+        """As `compute` without overrides, for small tensors that the next save will ask for again."""
+        return (await self._ask_once(requests.Compute(list(names)))).tensors if names else {}
 
     async def kept(self, names: Sequence[str], overrides: Tensors) -> dict[str, tuple[Shape, Array]]:
         """The shape of each float tensor, and what `watching.kept_of` leaves of it."""
@@ -180,7 +189,7 @@ class InspectedModel:
         self, names: Sequence[str], wanted: Collection[Shape], is_stretch: bool, overrides: Tensors
     ) -> dict[str, TensorSketch]:
         question = requests.Sketch(list(names), list(wanted), 0 if overrides else self._room, is_stretch)
-        reply = await self._ask_given(question, overrides)
+        reply = await (self._ask_given(question, overrides) if overrides else self._ask_once(question))
         found, views = from_text(reply.texts[0], dict[str, requests.Sketched]), requests.tensor_group(reply, 0)
         self._kept |= requests.tensor_group(reply, 1)
         self.sizes |= {name: each.nbytes for name, each in found.items()}
@@ -221,6 +230,17 @@ class InspectedModel:
         if batch:
             yield batch
 
+    async def _ask_once(self, question: requests.Sketch | requests.Compute) -> Message:
+        """Send a request, unless tensors of the very same structure have been asked for on these inputs before."""
+        ask = partial(self._ask_given, question, {})
+        if self.forced or not self.keep_reply:
+            return await ask()
+        computed = [name for name in question.names if name not in self.inputs]
+        if not (structure := await self.structural_hash(computed, {name: name for name in self.inputs})):
+            return await ask()
+        key = requests.to_text((structure, self.session.runtime, self.session.options, self.signature, question))
+        return await self.keep_reply(key, self.inputs, ask)
+
     async def _ask_given(self, question: requests.Question, overrides: Tensors) -> Message:
         """Send a request with overrides.
 
@@ -240,6 +260,12 @@ class InspectedModel:
         return await session.runner.request(
             request.message(self.inputs, overrides or {}), "inspecting", session.timeout
         )
+
+
+@lru_cache(4)
+def _parsed_graph(text: str) -> Graph:
+    """A check reads the conversion's graph for each of its kinds of kernels, and the source's at each save."""
+    return from_text(text, Graph)
 
 
 def floats(tensors: Tensors) -> Tensors:

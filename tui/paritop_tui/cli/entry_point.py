@@ -8,7 +8,7 @@ import sys
 import traceback
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from importlib import import_module
 
 from paritop_tui.cli import status
@@ -95,11 +95,15 @@ def _run(argv: Sequence[str]) -> int:
 
 async def _command(name: str, args: Namespace) -> int:
     from paritop.errors import ParitopError, UsageError
-    from paritop.frontend import head_start, reuse_freed
+    from paritop.frontend import reuse_freed
 
     reuse_freed()
     try:
-        async with head_start(filter(None, map(vars(args).get, ("path", "source", "converted")))):
+        async with AsyncExitStack() as stack:
+            if paths := list(filter(None, map(vars(args).get, ("path", "source", "converted")))):
+                from paritop.frontend import head_start  # The dashboard paints before it imports this.
+
+                await stack.enter_async_context(head_start(paths))
             with fast_imports():
                 command = import_module(f"paritop_tui.cli.commands.{name.replace('-', '_')}")
             exit_status: int = await command.run(args)

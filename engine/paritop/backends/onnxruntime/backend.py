@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from paritop.backends.shared.tensors import require_known
 from paritop.core.backend import Backend
 from paritop.core.model import ModelInfo
 from paritop.core.onnx_schema import schema
+from paritop.core.paths import FileStamp, stamp
 from paritop.core.runtime_options import RuntimeOptions
 from paritop.errors import OtherFormatError
 
@@ -34,6 +36,8 @@ _SPARING_NOTE = (
     "To hold its weights only once, it ran without ONNX Runtime's layout optimisations and weight packing, so its "
     'latency is not your program\'s. A [[target]] with providers = ["cpu"] runs it with them'
 )
+_inspectors: WeakValueDictionary[tuple[Path, FileStamp | None], OnnxInspector] = WeakValueDictionary()
+"""The first inspector of each file, for as long as it is in use."""
 
 
 @cache
@@ -99,7 +103,10 @@ class OnnxRuntimeBackend(OnnxLoader):
         write_with_fixed_noise(path, new_path)
 
     def inspect(self, path: Path, signature: str, options: RuntimeOptions) -> OnnxInspector:
-        return OnnxInspector(OnnxFile.open(path), options)
+        if sibling := _inspectors.get(key := (path, stamp(path))):
+            return OnnxInspector(sibling.file, options, sibling)
+        inspector = _inspectors[key] = OnnxInspector(OnnxFile.open(path), options)
+        return inspector
 
 
 BACKEND: Backend = OnnxRuntimeBackend()

@@ -1,19 +1,24 @@
 """The `Definition` of each tensor of an ONNX model."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Hashable, Iterator
+from pathlib import Path
 
 from blake3 import blake3
+from cachetools import LRUCache
 
 from paritop.backends.onnxruntime.reading.model_file import OnnxFile
 from paritop.backends.onnxruntime.reading.nodes import STANDARD_DOMAINS, Node, Tensor, make_node, settings
 from paritop.backends.shared.operator_families import family_of
 from paritop.core.definitions import Definition, hash_of
 from paritop.core.graph import OpFamily
-from paritop.core.mapped_arrays import byte_blocks
+from paritop.core.mapped_arrays import byte_blocks, place_of
+from paritop.core.paths import stamp
 from paritop.core.tensors import Array
 from paritop.core.wire import ELEMENT_TYPES
 
 _BLOCK_BYTES = 1 << 20
+_digests: LRUCache[Hashable, str] = LRUCache(4096)
+"""Those of large constants, by their places in files. The float copy of each new conversion reads the source's."""
 
 
 def read_definitions(file: OnnxFile, in_float32: Container[str]) -> dict[str, Definition]:
@@ -75,7 +80,17 @@ def _constant(file: OnnxFile, name: str, transposed: bool = False) -> Definition
         code, values = tensor.data_type, file.array(tensor)
     else:
         return None
-    return Definition(_digest(values.T if transposed else values, ELEMENT_TYPES[code]))
+    return Definition(_known_digest(values.T if transposed else values, ELEMENT_TYPES[code]))
+
+
+def _known_digest(values: Array, dtype: str) -> str:
+    place = place_of(values) if values.nbytes > _BLOCK_BYTES else None
+    if not (place and (seen := stamp(Path(place.path)))):
+        return _digest(values, dtype)
+    # Not the time of the last change to the file's status, which each new link to a snapshot alters.
+    if (key := (place, seen.inode, seen.size, seen.modified, dtype)) not in _digests:
+        _digests[key] = _digest(values, dtype)
+    return _digests[key]
 
 
 def _digest(values: Array, dtype: str) -> str:

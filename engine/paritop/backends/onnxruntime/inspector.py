@@ -36,8 +36,10 @@ from paritop.core.tensors import Array, Tensors
 
 @final
 class OnnxInspector(OnnxRunner):
-    def __init__(self, file: OnnxFile, options: RuntimeOptions) -> None:
-        self.source = source = Quantization(file)
+    def __init__(self, file: OnnxFile, options: RuntimeOptions, sibling: "OnnxInspector | None" = None) -> None:
+        """A `sibling` inspects the same file with other options, and shares what it has read."""
+        self.source: Quantization = sibling.source if sibling else Quantization(file)
+        source, self._sibling = self.source, sibling
         self._nodes = {node.name: node for node in file.nodes}
         plain = [
             name for name in file.tensors if name in source.stored and source.constants.get(name) is source.stored[name]
@@ -49,7 +51,7 @@ class OnnxInspector(OnnxRunner):
 
     @cached_property
     def _graph(self) -> Graph:
-        return read_graph(self.source, self.evaluate)
+        return self._sibling.graph() if self._sibling else read_graph(self.source, self.evaluate)
 
     def definitions(self) -> Definitions:
         return read_definitions(self.file, self.of_types([Tensor.FLOAT]))

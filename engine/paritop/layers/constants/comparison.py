@@ -95,7 +95,7 @@ async def computed_constants(source: InspectedModel, graph: GraphIndex) -> Tenso
             name = next(iter(writers[name].inputs), "")
         return name in writers and name not in graph.writer
 
-    values = await source.compute(sorted(filter(is_new, ends)), {})
+    values = await source.compute_once(sorted(filter(is_new, ends)))
     return {name: each for name, each in values.items() if each.dtype.kind == "f" and each.size}
 
 
@@ -194,7 +194,8 @@ def compare_stored(
         restored = {name: read(place) for name, place in found.restored.items()} if extra else {}
         for name in low_rank_corrections(graph, constants, restored, extra):
             found.restored[name] = store(np.zeros(graph.whole.constants[name].shape, np.float32), file)
-            found.rewritten[name] = found.alternatives.pop(name, None) or store(constants[name].values, file)
+            found.rewritten[name] = found.alternatives.get(name) or store(constants[name].values, file)
+            found.alternatives.pop(name, None)
     corrects_biases = not found.rewritten.keys().isdisjoint(corrections)
     return found, shifts if corrects_biases else {}
 

@@ -2,15 +2,13 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 
-from pathspec import GitIgnoreSpec
-
-from paritop.config.load import ignore_spec
+from paritop.config.load import ignore_test
 from paritop.config.schema import FUNCTION, Config, PairRule
 from paritop.core.model import UserPython
 from paritop.core.paths import StampedFiles, expand_glob, tidy_name
@@ -83,7 +81,7 @@ def survey(folder: Path, config: Config, listing: FolderListing, data: str = "")
 
     `listing` is what a search of the folder found, and `data` is that of the command line.
     """
-    found, ignored = Survey(listing, dict(listing.models)), ignore_spec(config.ignore)
+    found, ignored = Survey(listing, dict(listing.models)), ignore_test(config.ignore)
     for name in listing.recordings:
         if recording := find_recording(folder, name):
             found.recordings[name], found.recorded_from[name] = recording, _made_from(recording)
@@ -132,24 +130,26 @@ def _stem(source: str) -> str:
     return PurePosixPath(script_of(source) or source).stem
 
 
-def _beside(folder: Path, name: str, ignored: GitIgnoreSpec) -> Iterator[tuple[str, ModelFiles]]:
+def _beside(folder: Path, name: str, ignored: Callable[[str], bool]) -> Iterator[tuple[str, ModelFiles]]:
     """The files that may make one model with this one."""
     for other in expand_glob(folder, f"{glob.escape(str(PurePosixPath(name).parent))}/*"):
-        if may_be_part_of(other, name) and not ignored.match_file(other) and (model := identify(folder / other)):
+        if may_be_part_of(other, name) and not ignored(other) and (model := identify(folder / other)):
             yield other, model
 
 
 def _claims(
-    folder: Path, rule: PairRule, precisions: tuple[str, ...], ignored: GitIgnoreSpec, models: dict[str, ModelFiles]
+    folder: Path,
+    rule: PairRule,
+    precisions: tuple[str, ...],
+    ignored: Callable[[str], bool],
+    models: dict[str, ModelFiles],
 ) -> Iterator[Claim]:
     """The `Claim`s of a rule, for each source and precision. Adds to `models` those that the search passed over."""
 
     def models_at(literal: str, pattern: str) -> list[str]:
         is_literal = os.path.lexists(folder / tidy_name(folder, literal))
         names = [
-            name
-            for name in expand_glob(folder, literal if is_literal else pattern)
-            if is_literal or not ignored.match_file(name)
+            name for name in expand_glob(folder, literal if is_literal else pattern) if is_literal or not ignored(name)
         ]
         found = {tidy_name(folder, str(model.path)): model for name in names if (model := identify(folder / name))}
         models.update(found)
@@ -157,11 +157,7 @@ def _claims(
 
     def exports_in(place: str) -> dict[str, ModelFiles]:
         inside = {tidy_name(folder, str(each.path)): each for each in models_in(folder / place)}
-        return {
-            name: each
-            for name, each in inside.items()
-            if not ignored.match_file(name) or ignored.match_file(f"{place}/")
-        }
+        return {name: each for name, each in inside.items() if not ignored(name) or ignored(f"{place}/")}
 
     given = tidy_name(folder, rule.source)
     sources = [] if rule.recorded or script_of(given) else models_at(given, given)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from paritop.config.schema import Config, TargetRule
 from paritop.core.model import UserPython
@@ -10,11 +11,12 @@ from paritop.core.runtime_options import RuntimeOptions
 from paritop.live.planning.controls import Controls
 from paritop.results import HOST
 from paritop.runners.workers import HostWorkers
-from paritop.targets.adb.configured_target import builtin_targets
 from paritop.targets.adb.monitor import DeviceMonitor
-from paritop.targets.adb.target import DeviceTarget
 from paritop.targets.host import GPU_OPTIONS, HostTarget
 from paritop.targets.target import Target
+
+if TYPE_CHECKING:
+    from paritop.targets.adb.target import DeviceTarget
 
 
 class TargetList:
@@ -51,7 +53,7 @@ def gpu_targets(accelerators: Collection[str], workers: HostWorkers) -> dict[str
 
 
 def device_targets(
-    devices: Collection[DeviceTarget],
+    devices: Collection["DeviceTarget"],
     config: Config,
     folder: Path,
     files: Mapping[str, StampedFiles],
@@ -59,6 +61,7 @@ def device_targets(
 ) -> dict[str, Target]:
     if not devices:
         return {}
+    from paritop.targets.adb.configured_target import builtin_targets
     from paritop.targets.vendors.target import vendor_targets
 
     return {

@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING
 
 from paritop.core.concurrency import spawn
 from paritop.errors import ParitopError
 from paritop.events import DevicesChanged, DeviceStatus
-from paritop.targets.adb.cache.runtime_cache import RuntimeCache
 from paritop.targets.adb.connection.server import AdbServer, DeviceList, watch_device_lists
-from paritop.targets.adb.target import DeviceTarget
+
+if TYPE_CHECKING:  # What runs models on a device is imported once there is one.
+    from paritop.targets.adb.cache.runtime_cache import RuntimeCache
+    from paritop.targets.adb.target import DeviceTarget
 
 
 class DeviceMonitor:
@@ -29,7 +32,7 @@ class DeviceMonitor:
         self._on_change = on_change
         self._devices: dict[str, DeviceTarget] = {}
         self._hint = ""
-        self._cache = RuntimeCache()
+        self._cache: RuntimeCache | None = None
         self._chores: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -38,7 +41,7 @@ class DeviceMonitor:
             await self._follow()
             await asyncio.Event().wait()
         finally:
-            await asyncio.gather(self._cache.close(), *(device.close() for device in self._devices.values()))
+            await asyncio.gather(*(each.close() for each in (self._cache, *self._devices.values()) if each))
             await asyncio.gather(*self._chores)
 
     async def _follow(self) -> None:
@@ -69,13 +72,17 @@ class DeviceMonitor:
         self._publish()
 
     def _connect(self, server: AdbServer, serial: str, state: str) -> None:
+        from paritop.targets.adb.cache.runtime_cache import RuntimeCache
+        from paritop.targets.adb.target import DeviceTarget
+
+        self._cache = self._cache or RuntimeCache()
         device = self._devices[serial] = DeviceTarget(server, serial, state, self._cache, self._publish)
         spawn(self._chores, _identify(device))
         if state == "device":
             spawn(self._chores, device.storage.tidy())
             spawn(self._chores, self._renew_after_silence(server, device))
 
-    async def _renew_after_silence(self, server: AdbServer, device: DeviceTarget) -> None:
+    async def _renew_after_silence(self, server: AdbServer, device: "DeviceTarget") -> None:
         """Replace a device's target once it recovers from a silence, which makes every check on it run again."""
         with suppress(ParitopError):
             await device.recovery()
@@ -91,7 +98,7 @@ class DeviceMonitor:
             self._on_change()
 
 
-async def _identify(device: DeviceTarget) -> None:
+async def _identify(device: "DeviceTarget") -> None:
     with suppress(ParitopError):  # Its status says why, and the next check asks again.
         await device.identify()
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paritop import Settings, UsageError
-from paritop.frontend import head_start
 from paritop_tui.cli import status
 from paritop_tui.cli.fast_import import fast_imports
 from paritop_tui.cli.settings import settings_from
@@ -54,6 +53,8 @@ async def show(folder: Path, settings: Settings, demo: Demo | None = None) -> in
 async def _serve(app: "Dashboard", running: asyncio.Task[None], folder: Path, settings: Settings) -> None:
     """Start the engine once the screen is up, and attach it to the app until that ends."""
     await app.painted.wait()
+    from paritop.frontend import head_start
+
     async with head_start([folder]):
         engine_class = await asyncio.to_thread(_import_engine)
         async with engine_class(folder, settings) as engine:
