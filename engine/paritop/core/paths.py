@@ -5,6 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 from stat import S_ISREG
@@ -80,10 +81,11 @@ StampedFiles = tuple[tuple[Path, FileStamp | None], ...]
 def copy_hashed(original: Path, copy: Path) -> str:
     """Copy a file, and return the hash of the very bytes that were copied."""
     require_regular(original)
-    digest, chunk = blake3(), memoryview(bytearray(1 << 19))  # It stays in the processor's cache for all three steps.
+    digest, chunk = blake3(), memoryview(bytearray(1 << 20))  # It stays in the processor's cache for all three steps.
     copy.parent.mkdir(parents=True, exist_ok=True)
-    with original.open("rb") as reader, copy.open("wb") as writer:
+    with original.open("rb") as reader, copy.open("wb") as writer, ThreadPoolExecutor(1) as hasher:
         while size := reader.readinto(chunk):
-            digest.update(chunk[:size])
+            hashed = hasher.submit(digest.update, chunk[:size])
             writer.write(chunk[:size])
+            hashed.result()
     return digest.hexdigest()

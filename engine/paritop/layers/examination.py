@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 from paritop.checks.check import Check
 from paritop.checks.result_builder import RankedSample
+from paritop.core.concurrency import meanwhile
 from paritop.core.graph import NumberType, OpFamily
 from paritop.inputs.probe import Probe, ProbeKind
 from paritop.layers import head, trial_inputs
@@ -18,6 +19,7 @@ from paritop.layers.faults import FaultReports
 from paritop.layers.float_copies import FloatCopies
 from paritop.layers.graph_check import GraphCheck, align
 from paritop.layers.inspection import LayerInspection
+from paritop.layers.kernel_check import TargetRun
 from paritop.layers.kernel_faults import TargetKernels
 from paritop.layers.kernel_shortcuts import before_heads_as_usual
 from paritop.layers.listing import cost_finding
@@ -178,9 +180,13 @@ class Examination:
             and all(each.is_exact for each in runs.values())
         ):
             return LayerInspection(evidence=FAITHFUL), usual
-        if graph_is_exact:
-            checked, _ = await self._graph_check(first)
-            self._checks.append(replace(checked, tests=await asyncio.to_thread(checked.tester.untested)))
+        on_target = None
+        if graph_is_exact and kernels_are_exact:
+            await self._pass_graph(first)
+        elif graph_is_exact:  # The kernels are tested next, so the target may as well run while tensors are aligned.
+            async with meanwhile(self._target.read(first)) as reading:
+                await self._pass_graph(first)
+                on_target = await reading
         elif not first_differs and (found := await self._graph_fault(first, judged)):
             return found, []
         if found := await self._head_fault(first, judged):
@@ -197,14 +203,19 @@ class Examination:
         if kernels_are_exact and not (checked.unseen or checked.unexplained):
             return LayerInspection(evidence=FAITHFUL), usual
         on_kernels += [each for each in await self._target.with_largest_values(self._samples) if each not in on_kernels]
-        return await self._on_kernels(on_kernels, judged, checked), usual
+        return await self._on_kernels(on_kernels, judged, checked, on_target), usual
+
+    async def _pass_graph(self, trial: TrialInput) -> None:
+        """List the layers of a float copy whose outputs are exact, which need no tests."""
+        checked, _ = await self._graph_check(trial)
+        self._checks.append(replace(checked, tests=await asyncio.to_thread(checked.tester.untested)))
 
     async def _on_kernels(
-        self, trials: Sequence[TrialInput], judged: Sequence[str], checked: GraphCheck
+        self, trials: Sequence[TrialInput], judged: Sequence[str], checked: GraphCheck, on_target: TargetRun | None
     ) -> LayerInspection:
         """Test the target's kernels and measure the cost of rounding, for a graph that is faithful."""
         first, *others = trials
-        kernels = await self._target.run(first, checked)
+        kernels = await self._target.run(first, checked, on_target)
         for trial, each in [(first, kernels), *[(each, await self._target.run(each)) for each in others]]:
             if found := await self._target.first_fault(trial, each, judged, checked):
                 return found

@@ -86,13 +86,17 @@ class FloatCopies:
     """For a rounded source, a copy with dithered constants, since the conversion may come from the unrounded ones."""
 
     @classmethod
-    async def make(cls, source: Side, converted: Side, sample: Sample) -> "FloatCopies":
+    async def make(
+        cls, source: Side, converted: Side, sample: Sample, found_before: set[bytes] | None
+    ) -> "FloatCopies":
+        """See `ReadConstants.found_before`."""
         assumed = {RELU} if source.graph.grids else set()
         exact = source.copy({}, source_clips := folded_clips(source.graph, converted.graph, assumed))
         async with meanwhile(
             converted.file.constants(new_file(converted.folder), with_lines=False, as_codes=True)
         ) as own:
-            known = ReadConstants(source.graph.whole, await exact.constants(new_file(source.folder), with_lines=True))
+            stored = await exact.constants(new_file(source.folder), with_lines=True)
+            known = ReadConstants(source.graph.whole, stored, None if converted.has_copy else found_before)
             on_sample = exact.on(source.copy_inputs(sample.source))
             computed = await computed_constants(on_sample, source.graph) if converted.has_copy else {}
             found = await compare_constants(

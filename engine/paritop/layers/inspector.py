@@ -42,6 +42,7 @@ from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, Standing
 
 _PLAIN = RuntimeOptions(optimise=False)
 _SCREENED_PAIRS = 64
+_FOUND = "the constants that were found in it"
 
 
 def needs_inspection(check: Check) -> bool:
@@ -65,19 +66,20 @@ class OpenPair:
     mapping: TensorMapping
     folder: Path
 
-    async def float_copies(self) -> FloatCopies:
+    async def float_copies(self, found_before: set[bytes] | None = None) -> FloatCopies:
         mapping, sample = self.mapping, await self.mapping.sample(0)
         async with meanwhile(Side.of(self.converted, mapping.converted, self.folder, sample.converted)) as converted:
             source = await Side.of(self.source, mapping.source, self.folder, sample.source)
-            return await FloatCopies.make(source, await converted, sample)
+            return await FloatCopies.make(source, await converted, sample, found_before)
 
 
 class LayerInspector:
     """Makes the second run of a check, which tests its operators one by one."""
 
-    def __init__(self, workers: HostWorkers, in_background: bool = False) -> None:
-        """With `in_background` it has its own low-priority workers, so that no check of a saved file waits for it."""
-        self._foreground, self._workers = workers, HostWorkers(background_of=workers) if in_background else workers
+    def __init__(self, workers: HostWorkers, is_watching: bool = False) -> None:
+        """While watching, it keeps what the next save can use, and has low-priority workers that hold up no check."""
+        self._is_watching = is_watching
+        self._foreground, self._workers = workers, HostWorkers(background_of=workers) if is_watching else workers
         self._device_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """A lock for each device: inspections take turns on one, and a slow device holds up no other."""
         self._chores: set[asyncio.Task[None]] = set()
@@ -113,8 +115,15 @@ class LayerInspector:
 
             async with open_stepped(check, self._foreground) as stepped:
                 return bool(stepped.copy.wrong or stepped.copy.doubt)
+
+        async def none_yet() -> set[bytes]:
+            return set()
+
+        found_before = None
+        if self._is_watching:
+            found_before = await check.cache.answer(check.check_spec.source, (_FOUND, mapping.source.name), none_yet)
         async with self.open(check.check_spec, mapping, workers=self._foreground) as pair:
-            return (await pair.float_copies()).leave_doubt
+            return (await pair.float_copies(found_before)).leave_doubt
 
     async def inspect(
         self, check: Check, extract_to: Path | None = None, report: ReportStep = ignore_step
@@ -143,7 +152,7 @@ class LayerInspector:
     async def aclose(self) -> None:
         for chore in self._chores:
             chore.cancel()
-        if self._workers is not self._foreground:
+        if self._is_watching:
             await self._workers.close()
 
     async def _inspect(self, check: Check, extract_to: Path | None, report: ReportStep) -> LayerInspection:
@@ -165,9 +174,8 @@ class LayerInspector:
                 evidence.base, notes=tuple(each for each in evidence.base.notes if each not in check.reference.notes)
             )
             check.outputs = replace(check.outputs, evidence=replace(evidence, base=base))
-        keep_reply: KeepReply | None = partial(check.cache.inspection_reply, check.check_spec.source)
-        if self._workers is self._foreground:  # No save will follow, for which to keep replies or warm workers.
-            keep_reply = None
+        keep_reply = partial(check.cache.inspection_reply, check.check_spec.source) if self._is_watching else None
+        if not self._is_watching:  # Otherwise the foreground's workers stay warm for the next save.
             await self._workers.shed()
         found: list[LayerInspection] = []
         for mapping in sorted(check.mappings, key=lambda each: each.source.name != worst.mapping.source.name):

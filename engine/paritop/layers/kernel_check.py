@@ -6,6 +6,7 @@ Both have the same tensors under the same names, so nothing has to be aligned.
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,22 @@ _FLOATS = (NumberType.FP32, NumberType.FP16)
 _FP16_DB = limits.LIMITS_DB[Precision.FP16]
 
 
+class TargetRun(NamedTuple):
+    """The conversion on its target and on one input, with the sketches of its tensors."""
+
+    model: InspectedModel
+    graph: GraphIndex
+    sketches: dict[str, TensorSketch]
+
+    @classmethod
+    async def of(cls, model: InspectedModel, graph: GraphIndex) -> "TargetRun":
+        return cls(model, graph, await model.sketches(_exposable(graph), step="reading the target's tensors"))
+
+
+def _exposable(graph: GraphIndex) -> list[str]:
+    return [name for name in graph.settled() if not graph.awaits_bias(name)]
+
+
 @dataclass(frozen=True)
 class KernelCheck:
     tester: OperatorTester
@@ -38,19 +55,18 @@ class KernelCheck:
         restored: InspectedModel,
         known: Mapping[str, TensorSketch],
         decoded: InspectedModel,
-        real: InspectedModel,
-        graph: GraphIndex,
+        on_target: TargetRun,
         mask: AttentionMask,
         arithmetic: NumberType,
         has_equal_values: bool,
     ) -> "KernelCheck":
-        """Run the target on one input, and measure what each operator's rounding costs.
+        """Measure what each operator's rounding costs in a run on the target.
 
         `known` has the sketches of `restored`, if there are any yet. `arithmetic` is the coarsest type that the target
         computes in, whatever the file says.
         """
-        names = [name for name in graph.settled() if not graph.awaits_bias(name)]
-        sketches = await real.sketches(names, step="reading the target's tensors")
+        real, graph, sketches = on_target
+        names = _exposable(graph)
         own = known or await restored.sketches(names)
         sketches = {
             name: sketches[name]

@@ -15,7 +15,7 @@ from paritop.layers.faults import FaultReports
 from paritop.layers.float_copies import FloatCopies, index
 from paritop.layers.graph_check import GraphCheck
 from paritop.layers.inspection import LayerInspection
-from paritop.layers.kernel_check import KernelCheck
+from paritop.layers.kernel_check import KernelCheck, TargetRun
 from paritop.layers.models.graph_index import is_selection
 from paritop.layers.operator_test import OperatorTest
 from paritop.layers.overflow import Overflow, OverflowSearch, peaks_beyond_fp16
@@ -62,18 +62,25 @@ class TargetKernels:
         furthest = max(peaks, key=lambda trial: (len(peaks[trial]), sum(peaks[trial])), default=None)
         return [furthest] if furthest and peaks[furthest] else []
 
-    async def run(self, trial: TrialInput, checked: GraphCheck | None = None) -> KernelCheck:
+    async def read(self, trial: TrialInput) -> TargetRun:
+        real = self.real.on((await trial.sample()).converted)
+        return await TargetRun.of(real, await index(real, trial.mapping.converted))
+
+    async def run(
+        self, trial: TrialInput, checked: GraphCheck | None = None, on_target: TargetRun | None = None
+    ) -> KernelCheck:
+        """Test the kernels on this input. `on_target` is what `read` gives for it, if that is at hand."""
         sample = await trial.sample()
         copy, known = (
             (checked.tester.converted, checked.alignment.converted.sketches)
             if checked
             else (self.copies.on(sample)[1], {})
         )
-        graph = await index(real := self.real.on(sample.converted), trial.mapping.converted)
+        on_target = on_target or await self.read(trial)
         arithmetic = _TARGET_ARITHMETIC.get(self.check.precisions.target, NumberType.INT8)
         decoded = self.copies.decoded.on(copy.inputs)
         return await KernelCheck.run(
-            copy, known, decoded, real, graph, trial.mask(sample), arithmetic, trial.has_equal_values
+            copy, known, decoded, on_target, trial.mask(sample), arithmetic, trial.has_equal_values
         )
 
     async def first_fault(

@@ -40,7 +40,7 @@ class LiveLoop:
         self._wake = asyncio.Event()
         self._must_scan = self._must_plan = True
         self._workers, self._resources = HostWorkers(), CheckResources()
-        self._inspector = LayerInspector(self._workers, in_background=watch)
+        self._inspector = LayerInspector(self._workers, is_watching=watch)
         self.targets = TargetList(self._workers, controls, self.changed, follow=watch)
         self.scheduler = Scheduler(
             self._resources,

@@ -30,6 +30,11 @@ class ReadConstants(NamedTuple):
 
     graph: Graph
     stored: StoredConstants
+    found_before: set[bytes] | None = None
+    """The digests of the constants of earlier float32 conversions that were found among these, which are added to.
+
+    Converting again seldom changes a weight, and hashing one is several times quicker than finding it.
+    """
 
 
 @dataclass(frozen=True)
@@ -156,7 +161,7 @@ def compare_stored(
     small = {name: np.reshape(each.values, each.shape) for name, each in source.graph.constants.items() if each.values}
     exact = small | {name: read(place) for name, place in source.stored.values.items()} | computed
     own_lines = {name: Line.of(*map(read, places)) for name, places in source.stored.lines.items()}
-    constants = stored_constants(converted, graph)
+    constants, found_before = stored_constants(converted, graph), source.found_before
     with np.errstate(all="ignore"), path.open("wb") as file:
         known = SourceConstants(exact, folded_lines(source.graph, exact, own_lines))
         corrections = correctable_biases(graph, constants)
@@ -164,12 +169,17 @@ def compare_stored(
             constant = replace(constant)  # What is decoded for this copy is freed with it.
             if constant.held.size == 1 and constant.stored_as is NumberType.FP32 and name not in corrections:
                 continue
+            digest = None if found_before is None else constant.digest()
+            if found_before and digest in found_before:
+                continue
             match, shape = (
                 match_constant(name, constant, known, corrections.get(name)),
                 graph.whole.constants[name].shape,
             )
             if match.relation is not Relation.ROUNDED:
                 found.inexact.add(name)
+            elif found_before is not None and digest and not constant.stored_as.rounds:
+                found_before.add(digest)
             if match.relation is Relation.REWRITTEN:
                 found.rewritten[name] = store(constant.dithered().reshape(shape), file)
             for kept, values in ((found.restored, match.restored), (found.alternatives, match.alternative)):

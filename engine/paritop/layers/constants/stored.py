@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from blake3 import blake3
 
 from paritop.core.coded_array import CodedArray, broadcast_part
 from paritop.core.graph import NumberType
 from paritop.core.layouts import Shape
+from paritop.core.mapped_arrays import byte_blocks
 from paritop.core.tensors import Array
 from paritop.layers.constants import blocks
 from paritop.metrics.comparison import BlockSlice, block_slices
@@ -16,7 +18,7 @@ from paritop.metrics.decibels import dot, power
 from paritop.verdict import limits
 from paritop.verdict.allowance import typical
 
-_BLOCK = 1 << 16
+_BLOCK, _HASHED_BYTES = 1 << 16, 1 << 24
 _HALF_STEP = {NumberType.FP16: 2.0**-11, NumberType.BF16: 2.0**-8, NumberType.FP8: 2.0**-3}
 """The largest relative rounding error of each float type."""
 _LEAST_HALF_STEP = {NumberType.FP16: limits.FLOAT16_LIMITS[0], NumberType.FP8: 2.0**-10}
@@ -47,6 +49,14 @@ class StoredConstant:
     def values(self) -> Array:
         """All the dequantized values."""
         return self.held[...]
+
+    def digest(self) -> bytes:
+        """A hash of its values, their shape and their type."""
+        values = self.values
+        digest = blake3(ascii((values.shape, values.dtype, self.stored_as)).encode(), max_threads=blake3.AUTO)
+        for block in byte_blocks(values, _HASHED_BYTES):
+            digest.update(block)
+        return digest.digest()
 
     def reshaped(self, shape: Shape) -> "StoredConstant":
         if shape == self.held.shape:

@@ -14,7 +14,7 @@ from paritop.inputs.masks import AttentionMask
 from paritop.layers.faults import OTHER_KERNELS
 from paritop.layers.float_copies import Side
 from paritop.layers.inspection import LayerInspection
-from paritop.layers.kernel_check import KernelCheck
+from paritop.layers.kernel_check import KernelCheck, TargetRun
 from paritop.layers.models.graph_index import main_op
 from paritop.layers.operator_test import OperatorTest
 from paritop.layers.stepped.watched import Seen, WatchedDecoder
@@ -54,9 +54,8 @@ async def judge_kernels(
     for (at, _), given in runs.items() if as_written < limits.EXACT_DB else ():
         side, inputs = sides[at], as_declared(given, sides[at].signature)
         copy, graph = copies[at].on(side.copy_inputs(inputs)), await side.graph_on(inputs)
-        kernels = await KernelCheck.run(
-            copy, {}, copy, side.file.on(inputs), graph, AttentionMask(), NumberType.FP32, False
-        )
+        on_plain = await TargetRun.of(side.file.on(inputs), graph)
+        kernels = await KernelCheck.run(copy, {}, copy, on_plain, AttentionMask(), NumberType.FP32, False)
         if wrong := await kernels.first_fault(graph.outputs):
             return _of_kernel(wrong)
     is_no_worse = on_target >= min(as_written - limits.WORSE_DB, limits.LIMITS_DB[Precision.FP32])
