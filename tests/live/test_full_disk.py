@@ -7,7 +7,7 @@ import pytest
 from configured import HOST_ONLY, PAIR, configure
 from converting import KERNELS, TWO_LAYERS, assert_cleared, int8, model, save_pair
 from paritop import Engine
-from paritop.events import Inspected
+from paritop.events import Finished, Inspected
 from paritop.layers import float_copies
 from paritop.layers.constants import comparison
 from paritop.live.scheduling import scheduler
@@ -32,3 +32,18 @@ async def test_it_is_an_error_until_there_is_room(tmp_path, monkeypatch, writer)
                 result = (await listener.until(Inspected)).result
                 assert result.verdict == "error" and "the disk is full" in result.message, result.message
         assert_cleared((await listener.until(Inspected, lambda event: event.result.passed)).result)
+
+
+@pytest.mark.skipif(not FULL.exists(), reason="needs /dev/full")
+async def test_exact_outputs_do_not_pass_while_their_constants_cannot_be_compared(tmp_path, monkeypatch):
+    source = model(TWO_LAYERS, **KERNELS)
+    save_pair(tmp_path, source, model(TWO_LAYERS.replace("[bend]", "[renamed]"), **KERNELS))
+    configure(tmp_path, PAIR)
+    monkeypatch.setattr(scheduler, "RETRY_SECONDS", (0.01,))
+    async with Engine(tmp_path, HOST_ONLY) as engine:
+        listener = Listener(engine)
+        with monkeypatch.context() as disk:
+            disk.setattr(comparison, "compare_stored", lambda *_: FULL.write_bytes(b"constants"))
+            result = (await listener.until(Finished)).result
+            assert result.verdict == "error" and "the disk is full" in result.message, result.message
+        assert_cleared((await listener.until(Finished, lambda event: event.result.passed)).result)
