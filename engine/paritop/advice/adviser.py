@@ -21,7 +21,7 @@ from paritop.core.model import Model
 from paritop.errors import ModelError, RunnerLostError, UnavailableError, UsageError
 from paritop.formats.description import Format
 from paritop.formats.registry import FORMATS
-from paritop.layers.inspector import LayerInspector
+from paritop.layers.open_pair import open_pair
 from paritop.metrics.decibels import decibels
 from paritop.results import Advice
 from paritop.runners.workers import HostWorkers
@@ -54,7 +54,7 @@ class Adviser:
         operators, progress, spec = require_mendable(*cell), Progress(report), check.check_spec
         kind, searches = FORMATS[spec.converted.format], keep or not result.passed
         runs = EXPECTED_FILES * runs_for_file(result.samples) + runs_for_file(result.samples, whole_check=True)
-        async with LayerInspector(self.workers).open(spec, check.mappings[0]) as pair:
+        async with open_pair(spec, check.mappings[0], self.workers) as pair:
             found = await study(cell, pair, self.folder, keep, progress, runs if searches else 0)
         files = MixedFiles(
             check=check,

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from paritop.checks.check import Check
 from paritop.layers.inspection import LayerInspection
-from paritop.layers.inspector import LayerInspector, needs_inspection
+from paritop.layers.inspector import LayerInspector
+from paritop.layers.screening import needs_inspection
 from paritop.results import Result
 from paritop.runners.workers import HostWorkers
 
@@ -18,6 +19,7 @@ class CheckedCell(NamedTuple):
 async def inspected(check: Check, workers: HostWorkers) -> CheckedCell:
     """Finish a check that has run, by testing its operators if the verdict needs that."""
     inspector = LayerInspector(workers)
-    await inspector.screen(check)
+    await inspector.screening.run(check)
     found = await inspector.inspect(check) if needs_inspection(check) else LayerInspection()
+    await inspector.memory_is_given_back()
     return CheckedCell(check, found, found.result(check.outputs.evidence))

@@ -15,8 +15,8 @@ from paritop.advice.roundings import Rounding, find_roundings
 from paritop.advice.samples import error_weights, telling_first
 from paritop.formats.registry import FORMATS
 from paritop.layers.float_copies import FloatCopies
-from paritop.layers.inspector import OpenPair
 from paritop.layers.models.device_model import InspectedDeviceModel
+from paritop.layers.open_pair import OpenPair
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,7 +41,7 @@ class Layout:
 
     @property
     def moves_axes(self) -> bool:
-        return self.axes is not None and self.axes != tuple(sorted(self.axes))
+        return self.axes is not None and not are_in_order(self.axes)
 
     def fits(self, source: Sequence[Dim] | None, converted: Sequence[Dim] | None) -> bool:
         if self.axes and any(dims is not None and len(dims) != len(self.axes) for dims in (source, converted)):
@@ -125,3 +125,8 @@ def show_shape(dims: Sequence[Dim] | None) -> str:
     if dims is None:
         return "any shape"
     return "x".join(str(dim) if isinstance(dim, int) else "?" for dim in dims) or "scalar"
+
+
+def are_in_order(axes: Shape) -> bool:
+    """Whether transposing by these axes moves nothing."""
+    return axes == tuple(sorted(axes))

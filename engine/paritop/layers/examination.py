@@ -27,6 +27,7 @@ from paritop.layers.models.graph_index import is_selection, is_step
 from paritop.layers.noise import noise_tensors, shared_noise
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.rounding_cost import RoundingCost
+from paritop.layers.screening import wants_samples
 from paritop.layers.trial_inputs import CopyOutputs, TrialInput
 from paritop.layers.unread_constants import first_unread_difference
 from paritop.metrics.shown import show_db
@@ -37,12 +38,6 @@ from paritop.verdict.decision import decide_on_samples, samples_are_settled
 from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, ProbeDifference, ProbeSign, Standing
 
 OnFault = Callable[[OperatorTester, OperatorTest], Awaitable[None]]
-
-
-def wants_samples(check: Check) -> bool:
-    """Whether to test the operators on the samples: for the verdict, to explain a failure, or for pinned layers."""
-    failed = check.outputs.verdict is Verdict.FAIL
-    return failed or not samples_are_settled(check.outputs.evidence) or check.check_spec.options.pins is not None
 
 
 @dataclass

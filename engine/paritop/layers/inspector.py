@@ -1,76 +1,34 @@
 """Inspecting the layers of a check whose samples have run."""
 
 import asyncio
-import tempfile
 import traceback
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from cachetools import LRUCache
-
 from paritop.checks.check import Check
-from paritop.checks.spec import CheckSpec
 from paritop.core import memory
-from paritop.core.concurrency import meanwhile, spawn
+from paritop.core.concurrency import spawn
 from paritop.core.model import Model
-from paritop.core.runtime_options import RuntimeOptions
-from paritop.errors import DiskFullError, ParitopError, RunnerHungError, RunnerLostError, UnavailableError
+from paritop.errors import DiskFullError, ParitopError, RunnerLostError, UnavailableError
 from paritop.formats.registry import FORMATS
 from paritop.inputs.probe import Probe
 from paritop.layers.align.alignment import TensorMatch
 from paritop.layers.calibration import InputStyle
-from paritop.layers.examination import Examination, wants_samples
 from paritop.layers.extraction import extract_operators
-from paritop.layers.float_copies import FloatCopies, Side
 from paritop.layers.inspection import LayerInspection
-from paritop.layers.models.device_model import InspectedDeviceModel
 from paritop.layers.noise import find_unrepeatable, noise_tensors
+from paritop.layers.open_pair import open_pair
 from paritop.layers.operator_test import OperatorTest, OperatorTester
-from paritop.mapping.tensor_mapping import TensorMapping
+from paritop.layers.screening import Screening
 from paritop.results import Verdict
 from paritop.runners.workers import HostWorkers
-from paritop.targets.host import HostTarget
-from paritop.targets.inspected_model import InspectedModel, KeepReply, ReportStep, ignore_step
-from paritop.targets.target import RunnerSession, Target, ignore_stage
+from paritop.targets.inspected_model import ReportStep, ignore_step
 from paritop.values import Compared, Values, channel_axis
 from paritop.verdict.decision import after_stopping_short, decide_on_samples
 from paritop.verdict.evidence import FAITHFUL, OperatorEvidence, Standing
-
-_PLAIN = RuntimeOptions(optimise=False)
-_SCREENED_PAIRS = 64
-_FOUND = "the constants that were found in it"
-
-
-def needs_inspection(check: Check) -> bool:
-    """Whether the operators are to be tested: for the verdict, to explain a failure, or because layers are pinned."""
-    if not check.outputs.samples or not isinstance(check.check_spec.source, Model) or check.outputs.evidence.swapped:
-        return False
-    if check.outputs.evidence.unrepeatable:
-        return False
-    return wants_samples(check) or bool(check.outputs.evidence.probes.differences)
-
-
-@dataclass(frozen=True)
-class OpenPair:
-    """One signature of both models, opened for inspection."""
-
-    source: InspectedModel
-    converted: InspectedModel
-    """`source` and `converted` both run on the host, with the optimiser off."""
-    real: InspectedModel
-    """The conversion on the check's own target."""
-    mapping: TensorMapping
-    folder: Path
-
-    async def float_copies(self, found_before: set[bytes] | None = None) -> FloatCopies:
-        mapping, sample = self.mapping, await self.mapping.sample(0)
-        async with meanwhile(Side.of(self.converted, mapping.converted, self.folder, sample.converted)) as converted:
-            source = await Side.of(self.source, mapping.source, self.folder, sample.source)
-            return await FloatCopies.make(source, await converted, sample, found_before)
 
 
 class LayerInspector:
@@ -79,57 +37,18 @@ class LayerInspector:
     def __init__(self, workers: HostWorkers, is_watching: bool = False) -> None:
         """While watching, it keeps what the next save can use, and has low-priority workers that hold up no check."""
         self._is_watching = is_watching
-        self._foreground, self._workers = workers, HostWorkers(background_of=workers) if is_watching else workers
+        self._workers = HostWorkers(background_of=workers) if is_watching else workers
         self._device_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """A lock for each device: inspections take turns on one, and a slow device holds up no other."""
         self._chores: set[asyncio.Task[None]] = set()
-        self._screened: LRUCache[tuple[str, str], bool] = LRUCache(_SCREENED_PAIRS)
-        """Whether exact outputs leave a doubt, by the digests of both files."""
-
-    async def screen(self, check: Check) -> None:
-        """Mark a check with exact outputs as needing operator tests, if those outputs could hide a fault.
-
-        They could if a constant differs where no input reads it, or if the source has a Round.
-        """
-        spec, outputs = check.check_spec, check.outputs
-        if (
-            not isinstance(spec.source, Model)
-            or not outputs.evidence.is_exact
-            or outputs.evidence.unrepeatable
-            or spec.source.digest == spec.converted.digest
-        ):
-            return
-        if (key := (spec.source.digest, spec.converted.digest)) not in self._screened:
-            try:
-                self._screened[key] = any([await self._leaves_doubt(check, each) for each in check.mappings])
-            except RunnerHungError:
-                raise
-            except (ParitopError, OSError):
-                pass  # The inspection meets the same problem, and says what it is.
-        if self._screened.get(key, True):
-            check.outputs = replace(outputs, evidence=replace(outputs.evidence, needs_operator_tests=True))
-
-    async def _leaves_doubt(self, check: Check, mapping: TensorMapping) -> bool:
-        if check.check_spec.layouts:
-            from paritop.layers.stepped.pair import open_stepped
-
-            async with open_stepped(check, self._foreground) as stepped:
-                return bool(stepped.copy.wrong or stepped.copy.doubt)
-
-        async def none_yet() -> set[bytes]:
-            return set()
-
-        found_before = None
-        if self._is_watching:
-            found_before = await check.cache.answer(check.check_spec.source, (_FOUND, mapping.source.name), none_yet)
-        async with self.open(check.check_spec, mapping, workers=self._foreground) as pair:
-            return (await pair.float_copies(found_before)).leave_doubt
+        self.screening = Screening(workers, is_watching)
 
     async def inspect(
         self, check: Check, extract_to: Path | None = None, report: ReportStep = ignore_step
     ) -> LayerInspection:
         """Inspect a check's layers. An error is not raised, but returned as an inspection that says what happened."""
         async with self._device_locks[check.check_spec.target.device]:
+            await self.memory_is_given_back()
             try:
                 return await self._inspect(check, extract_to, report)
             except ParitopError as problem:
@@ -145,6 +64,11 @@ class LayerInspector:
             finally:
                 spawn(self._chores, self._give_back_memory())  # The verdict need not wait for that.
 
+    async def memory_is_given_back(self) -> None:
+        """Wait until the workers have let go of the large models of earlier inspections."""
+        if self._chores:
+            await asyncio.wait(self._chores)
+
     async def _give_back_memory(self) -> None:
         await self._workers.shed()
         await asyncio.to_thread(memory.return_freed)
@@ -156,6 +80,8 @@ class LayerInspector:
             await self._workers.close()
 
     async def _inspect(self, check: Check, extract_to: Path | None, report: ReportStep) -> LayerInspection:
+        from paritop.layers.examination import Examination  # A pair whose outputs are exact never needs it.
+
         async def extract(tester: OperatorTester, culprit: OperatorTest) -> None:
             if extract_to:
                 await extract_operators(tester, culprit, extract_to)
@@ -179,7 +105,9 @@ class LayerInspector:
             await self._workers.shed()
         found: list[LayerInspection] = []
         for mapping in sorted(check.mappings, key=lambda each: each.source.name != worst.mapping.source.name):
-            async with self.open(check.check_spec, mapping, report, None, _is_accelerated(check), keep_reply) as pair:
+            async with open_pair(
+                check.check_spec, mapping, self._workers, report, _is_accelerated(check), keep_reply
+            ) as pair:
                 report("comparing constants", 0)
                 copies = await pair.float_copies()
                 if not has_failed and noise_tensors(copies.source_side.graph):
@@ -205,7 +133,7 @@ class LayerInspector:
 
             async with open_stepped(check, self._workers) as stepped:
                 return await stepped_values(stepped, match.source, sample)
-        async with self.open(check.check_spec, mapping, is_accelerated=_is_accelerated(check)) as pair:
+        async with open_pair(check.check_spec, mapping, self._workers, is_accelerated=_is_accelerated(check)) as pair:
             expected = (await pair.source.on(sample.source).values([match.source])).get(match.source)
             actual = (await pair.real.on(sample.converted).values([match.converted])).get(match.converted)
         if expected is None:
@@ -215,51 +143,6 @@ class LayerInspector:
         axis = channel_axis(expected.ndim, check.reference.channels_last)
         compared = Compared(name=match.source, source=expected, converted=actual, channel_axis=axis)
         return Values(inputs=sample.source, converted_inputs=sample.converted, tensors=(compared,))
-
-    @asynccontextmanager
-    async def open(
-        self,
-        check_spec: CheckSpec,
-        mapping: TensorMapping,
-        report: ReportStep = ignore_step,
-        workers: HostWorkers | None = None,
-        is_accelerated: bool = False,
-        keep_reply: KeepReply | None = None,
-    ) -> AsyncIterator[OpenPair]:
-        assert isinstance(check_spec.source, Model)
-        workers, target, timeout = workers or self._workers, check_spec.target, check_spec.options.timeout
-        async with AsyncExitStack() as stack:
-
-            async def start(place: Target, model: Model) -> RunnerSession:
-                assert isinstance(place, HostTarget)
-                return await stack.enter_async_context(place.open(model, timeout, ignore_stage))
-
-            plain = HostTarget(workers, options=_PLAIN)
-            # The source goes first, and so gets back the worker that has read it before.
-            async with meanwhile(start(plain, check_spec.converted)) as other:
-                source, converted = await start(plain, check_spec.source), await other
-            scores = mapping.source.pair_scores
-            inspected = partial(InspectedModel, signature=mapping.converted.name, report=report, pair_scores=scores)
-            if not isinstance(target, HostTarget) or _runs_whole_files(target, check_spec.converted):
-                real: InspectedModel = InspectedDeviceModel(
-                    converted,
-                    mapping.converted.name,
-                    report=report,
-                    target=target,
-                    workers=workers,
-                    is_accelerated=is_accelerated,
-                )
-            elif target.runtime in ("", converted.runtime) and not target.compiles_shaders:
-                real = inspected(replace(converted, options=target.options_for(check_spec.converted)))
-            else:
-                session = await start(replace(target, workers=workers), check_spec.converted)
-                real = inspected(replace(session, timeout=session.compiling_timeout))
-            # Beside the conversion's snapshot, so that it is removed with that even if a mapped file cannot be deleted
-            # here.
-            scratch = tempfile.TemporaryDirectory(dir=check_spec.converted.path.parent, ignore_cleanup_errors=True)
-            folder = Path(stack.enter_context(scratch))
-            kept = partial(inspected, keep_reply=keep_reply)
-            yield OpenPair(kept(source, signature=mapping.source.name), kept(converted), real, mapping, folder)
 
 
 def _not_inspected(check: Check, problem: ParitopError) -> LayerInspection:
@@ -282,14 +165,6 @@ async def _measure_on(style: InputStyle, check: Check) -> None:
 
 def _is_accelerated(check: Check) -> bool:
     return check.outputs.evidence.base.acceleration is not None
-
-
-def _runs_whole_files(target: HostTarget, model: Model) -> bool:
-    """Whether the target is inspected as a device is, by running copies of the file with more outputs.
-
-    A user's interpreter can do no more, and a GPU's runtime splits and fuses the graph as a whole.
-    """
-    return bool(target.python) or (target.compiles_shaders and FORMATS[model.format].inspectable_on_devices)
 
 
 def _merged(found: list[LayerInspection]) -> LayerInspection:

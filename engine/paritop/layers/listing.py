@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from paritop.config.load import suggest
 from paritop.core.graph import NumberType, Op
+from paritop.core.layouts import are_in_order
 from paritop.layers.graph_check import GraphCheck
 from paritop.layers.models.graph_index import GraphSegment, main_op
 from paritop.layers.operator_test import OperatorTest
@@ -39,7 +40,7 @@ def list_layers(
                     op=main_op(test.source_segment.ops).type,
                     shape=shape,
                     match=test.match.by.value
-                    + (", transposed" if test.match.axes != tuple(sorted(test.match.axes)) else "")
+                    + (", transposed" if not are_in_order(test.match.axes) else "")
                     + (", in the source's unit" if test.match.box_scale else ""),
                     snr_db=_combined_db(each.snr_db for each in totals),
                     own_snr_db=_own_db(test, costs),

@@ -7,7 +7,7 @@ from enum import Enum
 import numpy as np
 
 from paritop.core.counterparts import BoxScale
-from paritop.core.layouts import Shape
+from paritop.core.layouts import Shape, are_in_order
 from paritop.core.sketch import TensorSketch
 from paritop.core.tensors import Array
 from paritop.layers.models.graph_index import INERT, GraphIndex, GraphSegment
@@ -36,7 +36,7 @@ class TensorMatch:
     """The factors between the two sides' units of box coordinates. Only an output can have them."""
 
     def to_source(self, converted: Array, shape: Shape) -> Array:
-        moved = converted if self.axes == tuple(sorted(self.axes)) else converted.squeeze().transpose(self.axes)
+        moved = converted if are_in_order(self.axes) else converted.squeeze().transpose(self.axes)
         return self.box_scale.to_source(moved.reshape(shape)) if self.box_scale else moved.reshape(shape)
 
     def sketched(self, converted: TensorSketch, shape: Shape) -> Array:

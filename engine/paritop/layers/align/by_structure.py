@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from paritop.core.concurrency import meanwhile
 from paritop.core.definitions import Definitions, structural_hash
+from paritop.core.layouts import are_in_order
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, TensorMatch
 from paritop.targets.inspected_model import InspectedModel
 from paritop.verdict import limits
@@ -105,5 +106,5 @@ def _copies(definitions: Definitions, tensor: str) -> list[str]:
 def _is_plain(alignment: LayerAlignment, match: TensorMatch) -> bool:
     """Whether both tensors have one shape, type, order of axes and unit, so that either can stand for the other."""
     own, other = alignment.source.sketches[match.source], alignment.converted.sketches[match.converted]
-    is_in_order = match.axes == tuple(sorted(match.axes))
-    return is_in_order and not match.box_scale and (own.shape, own.dtype) == (other.shape, other.dtype)
+    is_unmoved = are_in_order(match.axes)
+    return is_unmoved and not match.box_scale and (own.shape, own.dtype) == (other.shape, other.dtype)

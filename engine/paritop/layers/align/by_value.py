@@ -7,7 +7,7 @@ import numpy as np
 
 from paritop.core.counterparts import OutputMapping
 from paritop.core.graph import OpFamily
-from paritop.core.layouts import Shape
+from paritop.core.layouts import Shape, are_in_order
 from paritop.core.sketch import TensorSketch, channel_moves, ratios, solid
 from paritop.layers.align.alignment import AlignedBy, LayerAlignment, TensorMatch
 from paritop.verdict import limits
@@ -36,7 +36,7 @@ def align_by_value(
 
     def preference(match: TensorMatch) -> tuple[bool, bool, bool, int]:
         has_shape = converted[match.converted].shape == source[match.source].shape
-        is_moved = match.axes != tuple(sorted(match.axes))
+        is_moved = not are_in_order(match.axes)
         return match.converted != match.source, not has_shape, is_moved, views[1].graph.position[match.converted]
 
     chosen: dict[str, TensorMatch] = {}
@@ -117,7 +117,7 @@ def may_be(dims: Shape, converted: TensorSketch, axes: Shape) -> bool:
     It may be transposed or reshaped. Both together are allowed only for a move of the channels, and neither for a
     flatten, whose order matters, nor to get back to the same shape, which similar values would fit by chance.
     """
-    unmoved, is_reshaped = axes == tuple(sorted(axes)), len(dims) > 1 and solid(converted.shape) != dims
+    unmoved, is_reshaped = are_in_order(axes), len(dims) > 1 and solid(converted.shape) != dims
     return unmoved or converted.dims(axes) == dims or (is_reshaped and axes in channel_moves(len(axes)))
 
 

@@ -18,8 +18,8 @@ from paritop.decoders.script import LOGITS, Script
 from paritop.errors import ModelError, RunnerLostError
 from paritop.inputs.probe import Probe, ProbeKind
 from paritop.layers import trial_inputs
-from paritop.layers.examination import wants_samples
 from paritop.layers.inspection import LayerInspection
+from paritop.layers.screening import wants_samples
 from paritop.layers.stepped import placing, reports
 from paritop.layers.stepped.causes import possible_causes
 from paritop.layers.stepped.conversion import FloatCopy, SteppedConversion

@@ -26,7 +26,8 @@ from paritop.events import Event, Finished, Inspected, Inspecting, Pending, Stag
 from paritop.layers import other_targets
 from paritop.layers.calibration import InputStyle
 from paritop.layers.inspection import LayerInspection
-from paritop.layers.inspector import LayerInspector, needs_inspection
+from paritop.layers.inspector import LayerInspector
+from paritop.layers.screening import needs_inspection
 from paritop.live.planning.cells import CellPlan
 from paritop.live.scheduling.job import Job, Phase
 from paritop.live.scheduling.memory_budget import MemoryBudget
@@ -199,7 +200,7 @@ class Scheduler:
             # The memory comes first, so that waiting for it keeps no small check from its turn.
             async with self._memory.holding(check_spec), turns.take(lambda: (cell.pair != self.first, -update)):
                 result = await check.run()
-                await self._inspector.screen(check)
+                await self._inspector.screening.run(check)
             check.release_waiters()
             if job.task is not task:  # An old result never overwrites a newer one.
                 return

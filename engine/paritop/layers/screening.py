@@ -1,0 +1,76 @@
+"""Deciding whether a check's outputs are enough, or its operators are to be tested."""
+
+from dataclasses import replace
+
+from cachetools import LRUCache
+
+from paritop.checks.check import Check
+from paritop.core.model import Model
+from paritop.errors import ParitopError, RunnerHungError
+from paritop.layers.open_pair import open_pair
+from paritop.mapping.tensor_mapping import TensorMapping
+from paritop.results import Verdict
+from paritop.runners.workers import HostWorkers
+from paritop.verdict.decision import samples_are_settled
+
+_SCREENED_PAIRS = 64
+
+
+def needs_inspection(check: Check) -> bool:
+    """Whether the operators are to be tested: for the verdict, to explain a failure, or because layers are pinned."""
+    if not check.outputs.samples or not isinstance(check.check_spec.source, Model) or check.outputs.evidence.swapped:
+        return False
+    if check.outputs.evidence.unrepeatable:
+        return False
+    return wants_samples(check) or bool(check.outputs.evidence.probes.differences)
+
+
+def wants_samples(check: Check) -> bool:
+    """Whether to test the operators on the samples: for the verdict, to explain a failure, or for pinned layers."""
+    failed = check.outputs.verdict is Verdict.FAIL
+    return failed or not samples_are_settled(check.outputs.evidence) or check.check_spec.options.pins is not None
+
+
+class Screening:
+    """Looks for what exact outputs could hide: a constant that differs where no input reads it, or a Round's ties."""
+
+    def __init__(self, workers: HostWorkers, is_watching: bool) -> None:
+        self._workers, self._is_watching = workers, is_watching
+        self._screened: LRUCache[tuple[str, str], bool] = LRUCache(_SCREENED_PAIRS)
+        """Whether exact outputs leave a doubt, by the digests of both files."""
+
+    async def run(self, check: Check) -> None:
+        """Mark a check with exact outputs as needing operator tests, if those outputs could hide a fault."""
+        spec, outputs = check.check_spec, check.outputs
+        if (
+            not isinstance(spec.source, Model)
+            or not outputs.evidence.is_exact
+            or outputs.evidence.unrepeatable
+            or spec.source.digest == spec.converted.digest
+        ):
+            return
+        if (key := (spec.source.digest, spec.converted.digest)) not in self._screened:
+            try:
+                self._screened[key] = any([await self._leaves_doubt(check, each) for each in check.mappings])
+            except RunnerHungError:
+                raise
+            except (ParitopError, OSError):
+                pass  # The inspection meets the same problem, and says what it is.
+        if self._screened.get(key, True):
+            check.outputs = replace(outputs, evidence=replace(outputs.evidence, needs_operator_tests=True))
+
+    async def _leaves_doubt(self, check: Check, mapping: TensorMapping) -> bool:
+        spec, found_before = check.check_spec, None
+        if spec.layouts:
+            from paritop.layers.stepped.pair import open_stepped
+
+            async with open_stepped(check, self._workers) as stepped:
+                return bool(stepped.copy.wrong or stepped.copy.doubt)
+        if self._is_watching:
+            found_before = await check.cache.answer(spec.source, ("found constants", mapping.source.name), _none_yet)
+        async with open_pair(spec, mapping, self._workers) as pair:
+            return (await pair.float_copies(found_before)).leave_doubt
+
+
+async def _none_yet() -> set[bytes]:
+    return set()
