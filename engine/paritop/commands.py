@@ -16,7 +16,7 @@ from paritop.engine import StrPath, file_named, folder_of_pair, model_named, req
 from paritop.errors import ParitopError, UsageError
 from paritop.formats.registry import format_of, list_formats
 from paritop.layers.inspector import LayerInspector
-from paritop.layers.screening import needs_inspection
+from paritop.layers.need import needs_inspection
 from paritop.live.planning.models_folder import ModelsFolder
 from paritop.live.single_pass import single_pass
 from paritop.recorder import Recorder, recording_config

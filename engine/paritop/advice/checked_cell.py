@@ -5,7 +5,7 @@ from typing import NamedTuple
 from paritop.checks.check import Check
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.inspector import LayerInspector
-from paritop.layers.screening import needs_inspection
+from paritop.layers.need import needs_inspection
 from paritop.results import Result
 from paritop.runners.workers import HostWorkers
 

@@ -24,10 +24,10 @@ from paritop.layers.kernel_faults import TargetKernels
 from paritop.layers.kernel_shortcuts import before_heads_as_usual
 from paritop.layers.listing import cost_finding
 from paritop.layers.models.graph_index import is_selection, is_step
+from paritop.layers.need import wants_samples
 from paritop.layers.noise import noise_tensors, shared_noise
 from paritop.layers.operator_test import OperatorTest, OperatorTester
 from paritop.layers.rounding_cost import RoundingCost
-from paritop.layers.screening import wants_samples
 from paritop.layers.trial_inputs import CopyOutputs, TrialInput
 from paritop.layers.unread_constants import first_unread_difference
 from paritop.metrics.shown import show_db

@@ -1,4 +1,4 @@
-"""Deciding whether a check's outputs are enough, or its operators are to be tested."""
+"""Looking for what exact outputs could hide: a constant that differs where no input reads it, or a Round's ties."""
 
 from dataclasses import replace
 
@@ -9,31 +9,12 @@ from paritop.core.model import Model
 from paritop.errors import ParitopError, RunnerHungError
 from paritop.layers.open_pair import open_pair
 from paritop.mapping.tensor_mapping import TensorMapping
-from paritop.results import Verdict
 from paritop.runners.workers import HostWorkers
-from paritop.verdict.decision import samples_are_settled
 
 _SCREENED_PAIRS = 64
 
 
-def needs_inspection(check: Check) -> bool:
-    """Whether the operators are to be tested: for the verdict, to explain a failure, or because layers are pinned."""
-    if not check.outputs.samples or not isinstance(check.check_spec.source, Model) or check.outputs.evidence.swapped:
-        return False
-    if check.outputs.evidence.unrepeatable:
-        return False
-    return wants_samples(check) or bool(check.outputs.evidence.probes.differences)
-
-
-def wants_samples(check: Check) -> bool:
-    """Whether to test the operators on the samples: for the verdict, to explain a failure, or for pinned layers."""
-    failed = check.outputs.verdict is Verdict.FAIL
-    return failed or not samples_are_settled(check.outputs.evidence) or check.check_spec.options.pins is not None
-
-
 class Screening:
-    """Looks for what exact outputs could hide: a constant that differs where no input reads it, or a Round's ties."""
-
     def __init__(self, workers: HostWorkers, is_watching: bool) -> None:
         self._workers, self._is_watching = workers, is_watching
         self._screened: LRUCache[tuple[str, str], bool] = LRUCache(_SCREENED_PAIRS)

@@ -19,7 +19,7 @@ from paritop.errors import ModelError, RunnerLostError
 from paritop.inputs.probe import Probe, ProbeKind
 from paritop.layers import trial_inputs
 from paritop.layers.inspection import LayerInspection
-from paritop.layers.screening import wants_samples
+from paritop.layers.need import wants_samples
 from paritop.layers.stepped import placing, reports
 from paritop.layers.stepped.causes import possible_causes
 from paritop.layers.stepped.conversion import FloatCopy, SteppedConversion

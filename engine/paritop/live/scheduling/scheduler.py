@@ -27,7 +27,7 @@ from paritop.layers import other_targets
 from paritop.layers.calibration import InputStyle
 from paritop.layers.inspection import LayerInspection
 from paritop.layers.inspector import LayerInspector
-from paritop.layers.screening import needs_inspection
+from paritop.layers.need import needs_inspection
 from paritop.live.planning.cells import CellPlan
 from paritop.live.scheduling.job import Job, Phase
 from paritop.live.scheduling.memory_budget import MemoryBudget
