@@ -52,3 +52,39 @@ def test_a_wrong_row_of_codes_that_no_input_reads_is_a_fault(tmp_path):
         onnx.save(quantized, path)
 
     assert blamed(checked(tmp_path, LOOKUP, convert=spoilt)) == "lookup"
+
+
+def table_with(scales):
+    """A converter that writes the table in uint8, with a scale for each row that `scales` may change."""
+    steps = np.abs(TABLE).max(axis=1) / 127
+    graph = """(int64[1,4] x) => (float[1,4,32] y) { real = DequantizeLinear<axis=0>(codes, steps, zeros)
+        wide = Cast<to=1>(real) [lookup] a = Gather(wide, x) y = Tanh(a) }"""
+    codes, zeros = (np.rint(TABLE / steps[:, None]) + 128).astype(np.uint8), np.full(len(TABLE), 128, np.uint8)
+    return model(graph, codes=codes, steps=scales(steps), zeros=zeros)
+
+
+def test_weights_that_are_dequantized_to_fp16_are_no_fault_of_the_runtime(tmp_path):
+    assert_cleared(checked(tmp_path, LOOKUP, table_with(lambda steps: steps.astype(np.float16))))
+
+
+@pytest.mark.parametrize("wrong", [np.inf, np.nan, 0])
+def test_a_row_with_a_broken_scale_is_a_fault(tmp_path, wrong):
+    changed = table_with(lambda steps: np.where(np.arange(len(steps)) == 2500, np.float32(wrong), steps))
+    assert blamed(checked(tmp_path, LOOKUP, changed)) == "lookup"
+
+
+@pytest.mark.parametrize("stored_as", [NumberType.FP32, NumberType.FP16, NumberType.BF16])
+@pytest.mark.parametrize(("exact", "agrees"), [(-3e38, True), (-1e4, True), (-np.inf, True), (-2, False), (1e9, False)])
+def test_only_a_fill_value_rounds_to_infinity(stored_as, exact, agrees):
+    with np.errstate(all="ignore"):
+        constant = StoredConstant(np.float32([1, -np.inf]), stored_as)
+        assert constant.is_rounding_of(np.float32([1, exact])) == agrees
+
+
+def test_integers_that_stand_for_other_values_are_listed_as_assumed(tmp_path):
+    graph = "(uint8[8,64] x) => (float[8,64] y) { real = DequantizeLinear(x, step, zero) y = Tanh(real) }"
+    source, same, other = (model(graph, step=0.01, zero=np.uint8(each)) for each in (128, 128, 120))
+    assert checked(tmp_path, source, same).assumptions == ()
+    assert checked(tmp_path, source, other).assumptions == (
+        "x has scale 0.01 and zero point 120, where the source's has scale 0.01 and zero point 128",
+    )

@@ -7,8 +7,9 @@ from functools import partial
 
 from paritop.core.counterparts import InputMapping, MatchedBy, OutputMapping
 from paritop.core.layouts import show_shape
+from paritop.core.quantization import coding
 from paritop.core.signature import Signature
-from paritop.core.tensors import Tensors
+from paritop.core.tensors import Tensors, TensorSpec
 from paritop.data.user_inputs import UserInputs
 from paritop.inputs import samples
 from paritop.inputs.cache import SampleCache
@@ -112,6 +113,8 @@ class TensorMapping:
                 yield f"{other} is the source's {own}, going by its values"
             if each.converted and each.layout.moves_axes:
                 yield f"{own} goes from {each.layout.label}"
+            if each.converted and (change := _other_quantization(each.source, each.converted)):
+                yield f"{own} has {change}"
         for output, scale in ((each.source.name, each.box_scale) for each in self.output_mappings if each.box_scale):
             divided = f"divided by the input's size ({show_shape(scale.size)})"
             if scale.source_has_shares:
@@ -129,3 +132,13 @@ class TensorMapping:
 
     def _with_plans(self, change: Callable[[InputPlan], InputPlan]) -> "TensorMapping":
         return replace(self, feeds=tuple(map(change, self.feeds)), resized=tuple(map(change, self.resized)))
+
+
+def _other_quantization(source: TensorSpec, converted: TensorSpec) -> str:
+    """Words for both sides' parameters, if integers of the same type stand for other real values. Otherwise ""."""
+    own, other = coding(source), coding(converted)
+    if not (own and other) or source.dtype != converted.dtype:
+        return ""
+    said = [f"scale {grid.scale:.4g} and zero point {grid.zero_point}" for grid in (other, own)]
+    is_alike = all(abs(first - second) < own.scale / 2 for first, second in zip(own.span, other.span, strict=True))
+    return "" if is_alike else f"{said[0]}, where the source's has {said[1]}"

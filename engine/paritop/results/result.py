@@ -229,7 +229,7 @@ class Result:
     untested: Public[tuple[str, ...]] = ()
     """The branches and signatures that never ran, and the outputs that never changed."""
     assumptions: Public[tuple[str, ...]] = ()
-    """The differences in layout and tensor order that paritop adapted to, and that the verdict therefore assumes."""
+    """The differences in layout, order and quantization that paritop adapted to, and that the verdict so assumes."""
     chain: Public[str] = ""
     """If the pair is one hop of a chain in which some hop fails: which hop introduces the fault."""
     task: TaskResult | None = None

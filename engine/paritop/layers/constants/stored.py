@@ -87,7 +87,7 @@ class StoredConstant:
         else:
             steps *= _HALF_STEP.get(self.stored_as, limits.FOLDING_ROUNDOFF)
             steps += _LEAST_HALF_STEP.get(self.stored_as, 0.0) + self._negligible
-        return np.asarray(steps)
+        return np.where(np.isfinite(steps), steps, np.float32(0))  # Or an infinity would be the rounding of anything.
 
     def agrees(self, exact: Array, place: BlockSlice = ()) -> Array:
         """Which elements of this block are those of `exact`, rounded. `exact` is the block alone."""
@@ -96,11 +96,11 @@ class StoredConstant:
             return same
         values = values.astype(np.float32, copy=False)
         same |= np.abs(values - exact) <= limits.ROUNDING_SLACK * self._half_steps(values, place)
+        if (is_infinite := np.isinf(values)).any():  # Only a mask's fill value, or what overflows, rounds to that.
+            same |= is_infinite & (exact * np.sign(values) >= limits.FLOAT16_LIMITS[1])
         if self.stored_as is NumberType.FP16 and not same.all():
-            is_capped = np.isin(np.abs(values), (*limits.FLOAT16_LIMITS[1:], math.inf))
-            same = same | (
-                is_capped & (exact * np.sign(values) > np.minimum(np.abs(values), limits.FLOAT16_LIMITS[-1]))
-            )
+            is_capped = np.isin(np.abs(values), limits.FLOAT16_LIMITS[1:])
+            same = same | (is_capped & (exact * np.sign(values) > np.abs(values)))
         return np.asarray(same)
 
     def is_rounding_of(self, exact: Array) -> bool:
@@ -113,7 +113,7 @@ class StoredConstant:
             return False
         gaps = np.subtract(self.held[place], exact, dtype=np.result_type(exact, np.float32))
         allowed = limits.ROUNDING_SLACK * broadcast_part(self.max_error, self.held.shape, place)
-        return bool((np.abs(gaps, out=gaps) <= allowed).all())
+        return bool((np.abs(gaps, out=gaps) < allowed).all())
 
     def agreement(self, exact: Array) -> Array:
         """As `agrees`, for the whole constant."""
@@ -182,4 +182,4 @@ class StoredConstant:
         """Random values that round to this constant. Those of a small one lie a full half step off."""
         unit = np.random.default_rng(self.values.size).random(self.values.shape, np.float32) * 2 - 1
         unit = np.sign(unit) if self.values.size < limits.ENOUGH_VALUES else unit
-        return np.asarray(self.values + unit * np.nan_to_num(self.half_steps(), posinf=0), np.float32)
+        return np.asarray(self.values + unit * self.half_steps(), np.float32)

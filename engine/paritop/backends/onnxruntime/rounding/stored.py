@@ -179,7 +179,10 @@ def _decoded(
     if kind in ("Cast", "CastLike"):
         return _cast(source, code)
     if kind == "DequantizeLinear":
-        return (real := dequantized(source, linear_coding(node), found)) and replace(real, code=code)
+        real = dequantized(source, linear_coding(node), found)
+        if real and code in NARROW_FLOATS:  # Its result is rounded, whatever type the next operator computes in.
+            return _cast(replace(real, code=Tensor.FLOAT), code)
+        return real and replace(real, code=code)
     if kind == "QuantizeLinear":
         return _quantized(source, linear_coding(node), code, found)
     if kind in _AFFINE and source.from_bytes and second and second.size < source.size:
