@@ -161,8 +161,8 @@ def compare_stored(
     small = {name: np.reshape(each.values, each.shape) for name, each in source.graph.constants.items() if each.values}
     exact = small | {name: read(place) for name, place in source.stored.values.items()} | computed
     own_lines = {name: Line.of(*map(read, places)) for name, places in source.stored.lines.items()}
-    constants, found_before = stored_constants(converted, graph), source.found_before
     with np.errstate(all="ignore"), path.open("wb") as file:
+        constants, found_before = stored_constants(converted, graph), source.found_before
         known = SourceConstants(exact, folded_lines(source.graph, exact, own_lines))
         corrections = correctable_biases(graph, constants)
         for name, constant in constants.items():
