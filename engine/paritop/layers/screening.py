@@ -6,7 +6,7 @@ from cachetools import LRUCache
 
 from paritop.checks.check import Check
 from paritop.core.model import Model
-from paritop.errors import ParitopError, RunnerHungError
+from paritop.errors import DiskFullError, ParitopError, RunnerLostError
 from paritop.layers.open_pair import open_pair
 from paritop.mapping.tensor_mapping import TensorMapping
 from paritop.runners.workers import HostWorkers
@@ -33,10 +33,12 @@ class Screening:
         if (key := (spec.source.digest, spec.converted.digest)) not in self._screened:
             try:
                 self._screened[key] = any([await self._leaves_doubt(check, each) for each in check.mappings])
-            except RunnerHungError:
-                raise
-            except (ParitopError, OSError):
+            except RunnerLostError:
+                raise  # It may pass, and the result must not depend on it.
+            except ParitopError:
                 pass  # The inspection meets the same problem, and says what it is.
+            except OSError as problem:
+                raise DiskFullError.of(problem) or problem from None
         if self._screened.get(key, True):
             check.outputs = replace(outputs, evidence=replace(outputs.evidence, needs_operator_tests=True))
 
