@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from paritop.core.listing import matching
 from paritop.errors import ModelError
 
 CONFIG = "config.json"
@@ -33,7 +34,7 @@ def read_table(path: Path) -> dict[str, Any]:
 
 def weight_files(folder: Path) -> list[Path]:
     """The weight files that transformers would load from the folder."""
-    return next(filter(None, (sorted(folder.glob(each)) for each in (*SAFETENSORS, *PICKLES))), [])
+    return next(filter(None, (matching(folder, each) for each in (*SAFETENSORS, *PICKLES))), [])
 
 
 def own_classes(folder: Path) -> dict[str, str]:

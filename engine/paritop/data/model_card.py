@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from paritop.core.listing import matching
 from paritop.core.paths import StampedFiles, stamp
 from paritop.core.sentence_model import SentenceModel
 from paritop.data.processors.kinds import ProcessorKind
@@ -52,9 +53,9 @@ def nearest(found: Sequence[StampedFiles]) -> StampedFiles:
 def _files_in(place: Path) -> StampedFiles:
     files = [(place / name, stamp(place / name)) for group in _SOURCES for name in group]
     if stamp(place / COMPANIONS[0]):
-        files += [(path, stamp(path)) for path in sorted(place.glob(f"{MORE_TEMPLATES}/*.jinja"))]
+        files += [(path, stamp(path)) for path in matching(place, f"{MORE_TEMPLATES}/*.jinja")]
     if stamp(place / "modules.json"):
-        modules = (path for name in _MODULE_FILES for path in sorted(place.glob(f"{_MODULE}/{name}")))
+        modules = (path for name in _MODULE_FILES for path in matching(place, f"{_MODULE}/{name}"))
         files[:0] = [(path, stamp(path)) for path in modules]
     return tuple(entry for entry in files if entry[1])
 

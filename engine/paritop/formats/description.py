@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paritop.core.activations import Activations
+from paritop.core.listing import matching
 from paritop.core.runtime_options import RuntimeOptions
 
 ZIP_MAGIC = b"PK\x03\x04"
@@ -188,7 +189,7 @@ class Format:
 
     def model_of_folder(self, folder: Path) -> Path | None:
         """The model that such a folder stands for: the only one in it."""
-        found = list(folder.glob(f"*{self.suffixes[0]}")) if self.is_folder_name(folder.name) else []
+        found = matching(folder, f"*{self.suffixes[0]}") if self.is_folder_name(folder.name) else []
         return found[0] if len(found) == 1 else None
 
     def is_lookalike(self, name: str) -> bool:

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from paritop.core.folder_code import CONFIG, PICKLES, SAFETENSORS, own_classes, weight_files
+from paritop.core.listing import matching
 from paritop.errors import ModelError
 from paritop.formats.description import ZIP_MAGIC, Format
 from paritop.formats.runtimes.transformers import TRANSFORMERS
@@ -21,7 +22,7 @@ def _code_in(folder: Path) -> str:
     for module in (name.rpartition(".")[0] for name in classes.values()):
         if not module.isidentifier() or not (folder / f"{module}.py").is_file():
             raise ModelError(f"its own code, {module}.py, is not in the folder. Copy it there, with what it imports")
-    files = sorted(folder.glob("*.py")) if classes else []
+    files = matching(folder, "*.py") if classes else []
     files += [each for each in weight_files(folder) if each.suffix != ".safetensors"]
     digest = hashlib.sha256(json.dumps(classes).encode())
     for path in files:

@@ -9,6 +9,7 @@ from paritop.checks.resources import CheckResources
 from paritop.checks.spec import CheckOptions, CheckSpec
 from paritop.config.schema import DefaultTolerance, PairRule, SharedOptions
 from paritop.core.home import state_dir
+from paritop.core.listing import matching
 from paritop.core.model import Model, Precision, timeout_for
 from paritop.errors import ModelError
 from paritop.results import HOST, Cell, Pair, Verdict
@@ -51,7 +52,7 @@ def keep_save(save: Model) -> ModelError:
         place = state_dir() / "saves" / save.digest[:12]
         shutil.rmtree(place, ignore_errors=True)
         shutil.copytree(save.path.parent, place, copy_function=shutil.copy)
-        for file in list(place.glob(f"{save.path.stem}*")):
+        for file in matching(place, f"{save.path.stem}*"):
             file.rename(place / (name.stem + file.suffix if save.path.is_file() else name.name or file.name))
         step = f"The save is kept in {place}. Copy it back"
     except OSError as problem:

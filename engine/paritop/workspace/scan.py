@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from paritop.core.listing import files_below, matching
 from paritop.core.model import UserPython
 from paritop.core.paths import is_skipped, natural_order, stamp
 from paritop.formats.description import Format
@@ -78,7 +79,7 @@ def identify(path: Path) -> ModelFiles | None:
             others = _matching(folder, each.folder_files)
             if each.folder_weights and not weights:
                 continue
-            rest = sorted(file for part in each.folder_parts for file in (folder / part).rglob("*") if file.is_file())
+            rest = sorted(file for part in each.folder_parts for file in files_below(folder / part))
             return ModelFiles(each, folder, (folder / each.folder_marker, *weights, *others, *rest))
     kind = format_of(path.name)
     if kind is None or os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
@@ -89,7 +90,7 @@ def identify(path: Path) -> ModelFiles | None:
 
 
 def _matching(folder: Path, globs: tuple[str, ...]) -> list[Path]:
-    return sorted(file for each in globs for file in folder.glob(each))
+    return sorted(file for each in globs for file in matching(folder, each))
 
 
 def find_models(folder: Path, ignored: Callable[[str], bool], known: ListingCache) -> FolderListing:
