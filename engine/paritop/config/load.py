@@ -53,7 +53,7 @@ def load(folder: Path) -> Config:
     return config
 
 
-def ignore_test(patterns: Sequence[str]) -> Callable[[str], bool]:
+def ignore_matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     """A function that tells whether these patterns, written as in a .gitignore, leave a path out."""
     if not patterns:
         return lambda name: False
@@ -140,7 +140,7 @@ def _refusal(value: Any, annotation: Any) -> str:
 def _cross_checks(config: Config) -> Iterator[tuple[Key, str]]:
     for index, pattern in enumerate(config.ignore):
         try:
-            ignore_test([pattern])
+            ignore_matcher([pattern])
         except (ValueError, re.error):
             yield ("ignore", index), f"{pattern!r} is no pattern. Write it as in .gitignore"
     targets = [target.name for target in config.target]

@@ -15,6 +15,8 @@ _SCREENED_PAIRS = 64
 
 
 class Screening:
+    """Compares the constants of pairs whose outputs are exact, and remembers the outcome."""
+
     def __init__(self, workers: HostWorkers, is_watching: bool) -> None:
         self._workers, self._is_watching = workers, is_watching
         self._screened: LRUCache[tuple[str, str], bool] = LRUCache(_SCREENED_PAIRS)
@@ -34,7 +36,7 @@ class Screening:
             try:
                 self._screened[key] = any([await self._leaves_doubt(check, each) for each in check.mappings])
             except RunnerLostError:
-                raise  # It may pass, and the result must not depend on it.
+                raise  # The whole check is retried, so that a killed worker leaves no trace in the result.
             except ParitopError:
                 pass  # The inspection meets the same problem, and says what it is.
             except OSError as problem:

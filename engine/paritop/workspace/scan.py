@@ -75,8 +75,8 @@ def identify(path: Path) -> ModelFiles | None:
     for each in folder_formats():
         folder = path.parent if path.name == each.folder_marker else path
         if stamp(folder / each.folder_marker):
-            weights = next(filter(None, (_matching(folder, (glob,)) for glob in each.folder_weights)), [])
-            others = _matching(folder, each.folder_files)
+            weights = next(filter(None, (_matching_any(folder, (glob,)) for glob in each.folder_weights)), [])
+            others = _matching_any(folder, each.folder_files)
             if each.folder_weights and not weights:
                 continue
             rest = sorted(file for part in each.folder_parts for file in files_below(folder / part))
@@ -89,7 +89,7 @@ def identify(path: Path) -> ModelFiles | None:
     return ModelFiles(kind, path, (path, *filter(None, companions)))
 
 
-def _matching(folder: Path, globs: tuple[str, ...]) -> list[Path]:
+def _matching_any(folder: Path, globs: tuple[str, ...]) -> list[Path]:
     return sorted(file for each in globs for file in matching(folder, each))
 
 

@@ -137,7 +137,7 @@ class ModelsFolder:
         await self.catalog.refresh(found.models)
 
     def _look(self, known: ListingCache) -> Survey:
-        ignored = load.ignore_test(self.config.ignore)
+        ignored = load.ignore_matcher(self.config.ignore)
         listing = FolderListing() if self.fixed else find_models(self.path, ignored, known)
         return survey(self.path, self.config, listing, self._data)
 

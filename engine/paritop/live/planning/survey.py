@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 
-from paritop.config.load import ignore_test
+from paritop.config.load import ignore_matcher
 from paritop.config.schema import FUNCTION, Config, PairRule
 from paritop.core.model import UserPython
 from paritop.core.paths import StampedFiles, expand_glob, tidy_name
@@ -81,7 +81,7 @@ def survey(folder: Path, config: Config, listing: FolderListing, data: str = "")
 
     `listing` is what a search of the folder found, and `data` is that of the command line.
     """
-    found, ignored = Survey(listing, dict(listing.models)), ignore_test(config.ignore)
+    found, ignored = Survey(listing, dict(listing.models)), ignore_matcher(config.ignore)
     for name in listing.recordings:
         if recording := find_recording(folder, name):
             found.recordings[name], found.recorded_from[name] = recording, _made_from(recording)
